@@ -1,0 +1,42 @@
+"""What is known about EMNIST: splits, class names, file names and sizes."""
+
+import os
+import re
+import string
+from dataclasses import dataclass
+
+SHAPE = (1, 28, 28)
+
+
+@dataclass(frozen=True)
+class Split:
+    classes: str
+    train_rows: int
+    test_rows: int
+    first_label: int = 0  # as NIST and Kaggle store it
+
+
+_MERGED = string.digits + string.ascii_uppercase + "abdefghnqrt"
+
+SPLITS = {
+    "balanced": Split(_MERGED, 112_800, 18_800),
+    "byclass": Split(string.digits + string.ascii_uppercase + string.ascii_lowercase, 697_932, 116_323),
+    "bymerge": Split(_MERGED, 697_932, 116_323),
+    "digits": Split(string.digits, 240_000, 40_000),
+    "letters": Split(string.ascii_uppercase, 124_800, 20_800, first_label=1),
+    "mnist": Split(string.digits, 60_000, 10_000),
+}
+
+_NAME = re.compile(rf"emnist-({'|'.join(SPLITS)})(?![a-z0-9])", re.IGNORECASE)
+
+
+def split_of(path: str | os.PathLike[str]) -> str | None:
+    """The split in a name such as ``emnist-balanced-train.csv``."""
+    match = _NAME.match(os.path.basename(os.path.abspath(path)))
+    return match[1].lower() if match else None
+
+
+def check_split(split: str) -> Split:
+    if split not in SPLITS:
+        raise ValueError(f"Unknown split {split!r}. EMNIST has {', '.join(SPLITS)}.")
+    return SPLITS[split]

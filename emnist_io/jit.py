@@ -1,0 +1,53 @@
+"""How hot loops are compiled, and the two machine instructions that Numba does not expose."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first use, release the GIL, and keep the machine code for the next process."""
+    try:
+        return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+    except RuntimeError:  # Neither the package's folder nor the home folder can be written.
+        return numba.njit(nogil=True, error_model="numpy")(function)
+
+
+def c_function(name: str, result: str, *arguments: str) -> Callable[..., int]:
+    """A function of the C library that kernels can call. Types go by Numba's names."""
+    signature = getattr(numba.types, result)(*(getattr(numba.types, each) for each in arguments))
+    return cast(Callable[..., int], numba.types.ExternalFunction(name, signature))
+
+
+def _instruction(definition: Callable[..., Any]) -> Callable[..., None]:
+    return cast(Callable[..., None], intrinsic(definition))
+
+
+@_instruction
+def prefetch(context: Any, address: Any) -> Any:
+    """Start fetching a cache line. Never faults, whatever the address."""
+
+    def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), word(0), word(2), word(1)])
+        return target.get_dummy_value()
+
+    return numba.types.none(numba.types.int64), emit
+
+
+@_instruction
+def copy_bytes(context: Any, destination: Any, source: Any, size: Any) -> Any:
+    """``memcpy`` between two addresses."""
+
+    def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        to, start = (builder.inttoptr(address, ir.IntType(8).as_pointer()) for address in arguments[:2])
+        cgutils.raw_memcpy(builder, to, start, arguments[2], 1)
+        return target.get_dummy_value()
+
+    return numba.types.none(numba.types.int64, numba.types.int64, numba.types.int64), emit

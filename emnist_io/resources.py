@@ -1,0 +1,78 @@
+"""What this process may use: cores, memory, and a folder for derived files."""
+
+import functools
+import math
+import os
+import weakref
+from pathlib import Path
+
+import platformdirs
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_reserved: "weakref.WeakKeyDictionary[object, int]" = weakref.WeakKeyDictionary()
+
+
+@functools.cache
+def _cgroup_values(controller: str, name: str) -> list[list[str]]:
+    """The words of one control file, in this process's cgroup and in each one above it."""
+    try:
+        lines = Path("/proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return []
+    found = []
+    for line in lines:
+        _, controllers, group = line.split(":", 2)
+        if controller in controllers.split(","):
+            for folder in (Path(group), *Path(group).parents):
+                try:
+                    found.append((_CGROUPS / controller / str(folder).lstrip("/") / name).read_text().split())
+                except OSError:
+                    continue
+    return found
+
+
+def _ranks_on_node() -> int:
+    for name in ("LOCAL_WORLD_SIZE", "SLURM_NTASKS_PER_NODE"):
+        if os.environ.get(name, "").isdigit():
+            return max(1, int(os.environ[name]))
+    return 1
+
+
+def cores() -> int:
+    """This rank's share of the cores that affinity and the cgroup quota allow."""
+    on_machine = os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else on_machine
+    version_1 = zip(_cgroup_values("cpu", "cpu.cfs_quota_us"), _cgroup_values("cpu", "cpu.cfs_period_us"), strict=False)
+    for quota, period in [*_cgroup_values("", "cpu.max"), *(q + p for q, p in version_1)]:
+        if quota.isdigit():
+            allowed = min(allowed, math.ceil(int(quota) / int(period)))
+    return max(1, allowed // _ranks_on_node())
+
+
+def memory() -> int:
+    """Bytes of RAM, or the cgroup's limit if that is lower."""
+    found = [*_cgroup_values("", "memory.max"), *_cgroup_values("memory", "memory.limit_in_bytes")]
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *(int(limit) for (limit,) in found if limit.isdigit())])
+
+
+def cache_budget() -> int:
+    """Bytes that all caches of this process may hold together."""
+    setting = os.environ.get("EMNIST_IO_CACHE_MB")
+    if setting and not setting.isdigit():
+        raise ValueError(f"EMNIST_IO_CACHE_MB must be a whole number of megabytes, not {setting!r}.")
+    return int(setting) << 20 if setting else memory() // 4 // _ranks_on_node()
+
+
+def reserve(owner: object, size: int) -> bool:
+    """Set the share of the budget that ``owner`` holds for as long as it lives, if that much is free."""
+    others = sum(held for holder, held in list(_reserved.items()) if holder is not owner)
+    if size and others + size > cache_budget():
+        return False
+    _reserved[owner] = size
+    return True
+
+
+def cache_folder(*parts: str) -> Path:
+    """A folder for downloads, conversions and indexes. It is not created here."""
+    return Path(os.environ.get("EMNIST_IO_CACHE_DIR") or platformdirs.user_cache_dir("emnist-io"), *parts)

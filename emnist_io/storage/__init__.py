@@ -1,0 +1,1 @@
+"""Byte ranges, atomic writes and checksums. Knows no format."""

@@ -1,0 +1,122 @@
+"""Write beside the destination, flush to disk, then rename: a reader sees the old thing or the new, whole."""
+
+import errno
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from .files import PathLike
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some file systems cannot flush a folder.
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _exists(dest: PathLike) -> FileExistsError:
+    return FileExistsError(errno.EEXIST, "Already exists; pass overwrite=True (--overwrite) to replace it", str(dest))
+
+
+def _beside(dest: Path, suffix: str) -> Path:
+    return dest.with_name(f".{dest.name[:100]}.{secrets.token_hex(4)}.{suffix}")
+
+
+def refuse_existing(dest: PathLike, overwrite: bool) -> None:
+    """An empty folder holds nothing to lose, so it does not count."""
+    if not overwrite and os.path.exists(dest) and not (os.path.isdir(dest) and not os.listdir(dest)):
+        raise _exists(dest)
+
+
+@contextmanager
+def _partial(dest: Path) -> Iterator[Path]:
+    dest.parent.mkdir(parents=True, exist_ok=True)
+    partial = _beside(dest, "partial")
+    try:
+        yield partial
+        _flush(dest.parent)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EROFS) or error.filename == str(partial):
+            raise OSError(error.errno, f"{os.strerror(error.errno or 0)}; nothing was written", str(dest)) from error
+        raise
+    finally:
+        if partial.is_dir():
+            shutil.rmtree(partial, ignore_errors=True)
+        elif partial.exists():
+            partial.unlink()
+
+
+@contextmanager
+def atomic_file(dest: PathLike, overwrite: bool) -> Iterator[Path]:
+    """Yields the path to write to."""
+    dest = Path(os.path.realpath(dest))
+    if dest.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "Is a folder, but a file is to be written", str(dest))
+    refuse_existing(dest, overwrite)
+    with _partial(dest) as partial:
+        yield partial
+        _flush(partial)
+        if dest.exists():
+            refuse_existing(dest, overwrite)
+            shutil.copymode(dest, partial)
+        if not overwrite:
+            try:
+                os.link(partial, dest)  # Unlike a rename, this fails if someone else got there first.
+                return
+            except FileExistsError:
+                raise _exists(dest) from None
+            except OSError:
+                pass  # The file system has no hard links.
+        os.replace(partial, dest)
+
+
+@contextmanager
+def atomic_folder(dest: PathLike, overwrite: bool) -> Iterator[Path]:
+    """Yields the folder to write into."""
+    dest = Path(os.path.realpath(dest))
+    refuse_existing(dest, overwrite)
+    with _partial(dest) as partial:
+        partial.mkdir()
+        yield partial
+        files = [Path(folder, name) for folder, _, names in os.walk(partial) for name in names[:1001]]
+        if len(files) > 1000:
+            os.sync()  # one flush instead of one per small file
+        else:
+            for path in (*files, partial):
+                _flush(path)
+        refuse_existing(dest, overwrite)
+        if not dest.exists():
+            partial.rename(dest)
+            return
+        old = dest.rename(_beside(dest, "old"))
+        try:
+            partial.rename(dest)
+        except BaseException:
+            old.rename(dest)
+            raise
+        shutil.rmtree(old)
+
+
+@contextmanager
+def one_at_a_time(product: Path) -> Iterator[None]:
+    """Lets one process make ``product`` while the others (ranks that started together) wait for it."""
+    product.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(product.with_name(product.name + ".lock"))
+    try:
+        lock.acquire()
+    except (NotImplementedError, OSError):
+        pass  # With no locks the work may be repeated. Writes are atomic, so that is still correct.
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,41 @@
+"""Checksums that run near memory speed, without the GIL."""
+
+import numpy as np
+from isal import isal_zlib
+
+from ..jit import kernel
+
+_WORDS = 256  # per round: the weighted sum of this many 16-bit words fits 32 bits
+
+
+def crc32(data: bytes | np.ndarray, start: int = 0) -> int:
+    return int(isal_zlib.crc32(memoryview(data), start))  # type: ignore[arg-type]
+
+
+@kernel
+def _fletcher32(words: np.ndarray, odd_byte: int) -> int:
+    # HDF5 sums big-endian words. Modulo 65535 a byte swap is a multiplication by 256, so it is done last.
+    low = high = seen = np.int64(0)
+    for start in range(0, len(words), _WORDS):
+        part = words[start : start + _WORDS]
+        plain = weighted = np.uint32(0)
+        for index in range(len(part)):
+            plain = np.uint32(plain + part[index])
+            weighted = np.uint32(weighted + np.uint32(part[index]) * np.uint32(index))
+        low = low + np.int64(plain)
+        high = (high + len(part) * low - np.int64(weighted)) % 65535
+        low %= 65535
+        seen |= np.int64(plain)
+    if odd_byte >= 0:
+        low += odd_byte
+        high += low
+        seen |= odd_byte
+    if not seen:
+        return 0
+    return int(((high * 256 + 65534) % 65535 + 1) << 16 | ((low * 256 + 65534) % 65535 + 1))
+
+
+def fletcher32(data: np.ndarray) -> int:
+    """HDF5's variant, of a flat uint8 array."""
+    even = len(data) & ~1
+    return int(_fletcher32(data[:even].view("<u2"), int(data[-1]) if even < len(data) else -1))

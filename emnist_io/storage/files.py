@@ -1,0 +1,102 @@
+"""Finding files, and noticing when one changes."""
+
+import errno
+import glob
+import hashlib
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from braceexpand import braceexpand
+
+from ..errors import DataError, data_error
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = PathLike | Sequence[PathLike]
+
+
+def missing(path: PathLike) -> FileNotFoundError:
+    return FileNotFoundError(errno.ENOENT, "No such file or folder", os.fspath(path))
+
+
+def expand(paths: Paths) -> list[str]:
+    """The absolute paths that a path, a glob, a brace pattern or a list of those stands for."""
+    if not isinstance(paths, str | os.PathLike):
+        if not paths:
+            raise ValueError("The list of files is empty.")
+        return [path for pattern in paths for path in expand(pattern)]
+    pattern = os.path.expanduser(paths)
+    if os.path.exists(pattern):
+        return [os.path.abspath(pattern)]
+    try:
+        names = list(braceexpand(pattern))
+    except ValueError:  # unbalanced braces
+        names = [pattern]
+    found = []
+    for name in names:
+        matches = [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True))
+        if not matches:
+            raise missing(name)
+        found += [os.path.abspath(match) for match in matches]
+    return found
+
+
+def head(path: PathLike, size: int) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(size)
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_size, status.st_mtime_ns, status.st_ino
+
+
+@dataclass(frozen=True)
+class File:
+    """A path, and what was there when it was opened. Offsets into it hold only while that stays the same."""
+
+    path: str
+    stamp: tuple[int, int, int]
+
+    @classmethod
+    def at(cls, path: PathLike) -> "File":
+        if os.path.isdir(path):
+            raise data_error(path, None, "is a folder, but a file was expected.")
+        file = cls(os.path.abspath(path), _stamp(os.stat(path)))
+        if file.size == 0:
+            raise data_error(path, None, "the file is empty. Copy or download it again.")
+        return file
+
+    @property
+    def size(self) -> int:
+        return self.stamp[0]
+
+    def check(self, descriptor: int | None = None) -> None:
+        try:
+            now = _stamp(os.stat(self.path if descriptor is None else descriptor))
+        except FileNotFoundError:
+            raise self._changed("removed") from None
+        if now != self.stamp:
+            raise self._changed(f"cut from {self.size:,} to {now[0]:,} bytes" if now[0] < self.size else "changed")
+
+    def _changed(self, how: str) -> DataError:
+        return data_error(self.path, None, f"the file was {how} after it was opened. Open the dataset again.")
+
+
+def identity(paths: Iterable[str]) -> str:
+    """A key for things derived from these files and folders, which changes when any of them does."""
+    digest = hashlib.sha256()
+
+    def add(path: str) -> None:
+        status = os.stat(path)
+        # ctime too: `cp -p` and rsync can change the contents and keep size, mtime and inode.
+        digest.update(repr((path, _stamp(status), status.st_ctime_ns)).encode())
+
+    for path in map(os.path.realpath, paths):
+        if not os.path.isdir(path):
+            add(path)
+        for folder, folders, names in os.walk(path, followlinks=True):
+            folders.sort()
+            for name in sorted(names):
+                add(os.path.join(folder, name))
+    return digest.hexdigest()[:24]

@@ -1,0 +1,96 @@
+"""Random access to the contents of gzipped files, in memory alone.
+
+One pass keeps a copy of the decompressor's state at the start of each span, so that any span can be
+inflated by itself later.
+"""
+
+import threading
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import timing
+from ..threads import ProcessLocal
+from .files import File
+from .inflate import check_inflation, damaged_gzip
+from .mapped import as_bytes
+from .recent import Recent
+
+SPAN_BYTES = 4 << 20
+
+_Mark = tuple[int, Any]  # where in the file, and the decompressor as it was there
+
+
+def _spans(file: File, mark: _Mark) -> Iterator[tuple[_Mark, bytes]]:
+    position, inflater = mark[0], mark[1].copy()
+    file.check()
+    with open(file.path, "rb") as raw:
+        while position < file.size or not inflater.eof:
+            mark, parts, size = (position, inflater.copy()), [], 0
+            while size < SPAN_BYTES and (position < file.size or not inflater.eof):
+                raw.seek(position)
+                data = raw.read(1 << 16)
+                if inflater.eof:
+                    if data and not data.strip(b"\0"):  # padding, as tape blocking leaves
+                        position += len(data)
+                        continue
+                    inflater = zlib.decompressobj(31)
+                try:
+                    part = inflater.decompress(data, SPAN_BYTES - size)
+                except zlib.error as error:
+                    raise damaged_gzip(file, position, error) from None
+                if not data and not part and not inflater.eof:
+                    raise damaged_gzip(file, position, "it ends early")
+                position += len(data) - len(inflater.unused_data if inflater.eof else inflater.unconsumed_tail)
+                parts.append(part)
+                size += len(part)
+            file.check()
+            yield mark, b"".join(parts)
+
+
+class GzipRanges(ProcessLocal):
+    """The counterpart of ``MappedFiles``. Offsets count decompressed bytes."""
+
+    _local = ("_marks", "_lock")
+
+    def __init__(self, files: Sequence[File]) -> None:
+        self.files = list(files)
+        self._recent = Recent()
+        super().__init__()
+
+    def _start(self) -> None:
+        self._marks: dict[int, list[_Mark]] = {}
+        self._forked()
+
+    def _forked(self) -> None:
+        self._lock = threading.Lock()
+
+    def _inflate(self, number: int, span: int) -> np.ndarray:
+        file = self.files[number]
+        with timing.stage("decode"):
+            with self._lock:
+                if number not in self._marks:
+                    marks: list[_Mark] = []
+                    for mark, _ in _spans(file, (0, zlib.decompressobj(31))):
+                        check_inflation(file, mark[0], len(marks) * SPAN_BYTES)
+                        marks.append(mark)
+                    self._marks[number] = marks
+            _, data = next(_spans(file, self._marks[number][span]))
+        timing.count("decoded_bytes", len(data))
+        return np.frombuffer(data, np.uint8)
+
+    def gather(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> None:
+        flat, starts = as_bytes(out), np.cumsum(sizes) - sizes
+        order = np.lexsort((offsets, which))
+        for number, offset, size, start in zip(
+            *(a[order].tolist() for a in (which, offsets, sizes, starts)), strict=True
+        ):
+            while size:
+                span, within = divmod(offset, SPAN_BYTES)
+                part = self._recent.get((number, span), self._inflate)[within : within + size]
+                if not len(part):
+                    raise damaged_gzip(self.files[number], self.files[number].size, "it ends early")
+                flat[start : start + len(part)] = part
+                offset, size, start = offset + len(part), size - len(part), start + len(part)

@@ -1,0 +1,59 @@
+"""Read a file from start to end, whether or not it is gzipped."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO, cast
+
+from isal import igzip, isal_zlib
+
+from .. import limits
+from ..errors import DataError, data_error
+from .files import File, head
+
+GZIP_FAULTS: Any = (EOFError, igzip.BadGzipFile, isal_zlib.error, zlib.error)
+
+
+def is_gzip(path: str) -> bool:
+    return head(path, 2) == b"\x1f\x8b"
+
+
+def damaged_gzip(file: File, position: int, error: object) -> DataError:
+    return data_error(
+        file.path, f"byte {position:,}", f"the gzip stream is cut or damaged ({error}). Copy or download it again."
+    )
+
+
+def check_inflation(file: File, position: int, inflated: int) -> None:
+    """``position`` bytes of the file have given ``inflated`` bytes."""
+    limit = max(limits.INFLATED_BYTES, limits.INFLATION * position)
+    limits.require(file.path, f"byte {position:,}", "the decompressed size", inflated, limit)
+
+
+class Sequential:
+    def __init__(self, file: File, raw: BinaryIO) -> None:
+        self._file, self._raw, self._inflated = file, raw, 0
+        self._stream = cast(BinaryIO, igzip.IGzipFile(fileobj=raw)) if is_gzip(file.path) else raw
+
+    def read(self, size: int) -> bytes:
+        try:
+            data = self._stream.read(size)
+        except GZIP_FAULTS as error:
+            raise damaged_gzip(self._file, self._raw.tell(), error) from None
+        self._inflated += len(data)
+        check_inflation(self._file, self._raw.tell(), self._inflated)
+        return data
+
+
+@contextmanager
+def sequential(file: File) -> Iterator[Sequential]:
+    file.check()
+    with open(file.path, "rb") as raw:
+        yield Sequential(file, raw)
+    file.check()
+
+
+def peek(file: File, size: int) -> bytes:
+    """The first bytes of the contents."""
+    with sequential(file) as stream:
+        return stream.read(size)

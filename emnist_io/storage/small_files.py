@@ -1,0 +1,81 @@
+"""Read many small files in one call, without the GIL."""
+
+import os
+from collections.abc import Iterable
+
+import numpy as np
+
+from .. import limits
+from ..errors import data_error
+from ..jit import c_function, kernel
+
+_openat = c_function("openat", "int32", "int32", "uintp", "int32")
+_read = c_function("read", "int64", "int32", "uintp", "int64")
+_close = c_function("close", "int32", "int32")
+_FLAGS = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK
+_UNREADABLE, _FULL = 1, 2
+
+
+@kernel
+def _read_files(
+    folder: int, names: np.ndarray, starts: np.ndarray, first: int, out: np.ndarray, bounds: np.ndarray
+) -> tuple[int, int]:
+    """Returns the file at which it stopped, and why."""
+    for index in range(first, len(starts)):
+        descriptor = _openat(folder, names[starts[index] :].ctypes.data, _FLAGS)
+        if descriptor < 0:
+            return index, _UNREADABLE
+        end, got = bounds[index], 1
+        while got > 0 and end < len(out):
+            got = _read(descriptor, out[end:].ctypes.data, len(out) - end)
+            end += got
+        _close(descriptor)
+        if got:
+            return index, _UNREADABLE if got < 0 else _FULL
+        bounds[index + 1] = end
+    return len(starts), 0
+
+
+class SmallFiles:
+    """Names under one folder, kept as two flat arrays."""
+
+    def __init__(self, folder: str, names: Iterable[bytes], limit: int = limits.IMAGE_BYTES) -> None:
+        self.folder, self._limit = folder, limit
+        self._names = np.frombuffer(bytearray(b"\0".join(names) + b"\0"), np.uint8)
+        self._starts = np.concatenate([[0], np.flatnonzero(self._names == 0) + 1])
+        self._typical = min(os.path.getsize(self.path(0)), 1 << 20) * 3 // 2 + 64
+
+    def __len__(self) -> int:
+        return len(self._starts) - 1
+
+    def path(self, index: int) -> str:
+        name = self._names[self._starts[index] : self._starts[index + 1] - 1].tobytes()
+        return os.path.join(self.folder, os.fsdecode(name))
+
+    def place(self, index: int) -> tuple[str, str | None]:
+        return self.path(index), None
+
+    def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The files' bytes end to end, and the bounds between them."""
+        out, bounds = np.empty(len(indices) * self._typical + 1, np.uint8), np.zeros(len(indices) + 1, np.int64)
+        starts, done = self._starts[indices], 0
+        try:
+            folder = os.open(self.folder, os.O_RDONLY)
+        except FileNotFoundError:
+            raise data_error(self.folder, None, "the folder was removed after it was opened.") from None
+        try:
+            while True:
+                done, fault = _read_files(folder, self._names, starts, done, out, bounds)
+                if not fault:
+                    return out[: bounds[-1]], bounds
+                path = self.path(indices[done])
+                if fault == _UNREADABLE:
+                    why = "cannot be read; check its permissions" if os.path.exists(path) else "is gone"
+                    raise data_error(path, None, f"the file {why}. It was listed when the dataset was opened.")
+                size = os.path.getsize(path)
+                limits.require(path, None, "the file's size in bytes", size, self._limit)
+                grown = np.empty(2 * len(out) + size, np.uint8)
+                grown[: bounds[done]] = out[: bounds[done]]
+                out = grown
+        finally:
+            os.close(folder)
