@@ -1,0 +1,65 @@
+"""Find the blocks in a chunk of HDF5's LZ4 (32004) or bitshuffle (32008) filter.
+
+Both start with the decoded size (u64) and the block size in bytes (u32), and put a length (u32) before each
+block, all big-endian. The walk is also the bounds check: no decoder sees a chunk that fails it.
+"""
+
+import numpy as np
+
+from ..jit import kernel
+from . import CodecError
+
+# A row of the table is (source offset, source size, target offset, target size, mode).
+COPY, LZ4, LZ4_UNSHUFFLE = 0, 1, 2
+_HEADER = 12
+
+
+@kernel
+def _walk(data: np.ndarray, size: int, block: int, element: int, table: np.ndarray) -> int:
+    """``element`` is 0 for the LZ4 filter. Returns the number of rows, or -1 - the block that does not fit."""
+    # Bitshuffle stores the last n % 8 elements as they are, with no length before them.
+    tail = size % (8 * element) if element else 0
+    at, done, row = _HEADER, 0, 0
+    while done < size - tail:
+        if at + 4 > len(data):
+            return -1 - row
+        length = 0
+        for byte in data[at : at + 4]:
+            length = length * 256 + byte
+        if length == 0 or length > len(data) - at - 4:
+            return -1 - row
+        decoded = min(block, size - tail - done)
+        mode = LZ4_UNSHUFFLE if element else COPY if length == decoded else LZ4
+        table[row, 0], table[row, 1], table[row, 2], table[row, 3], table[row, 4] = at + 4, length, done, decoded, mode
+        at, done, row = at + 4 + length, done + decoded, row + 1
+    if at + tail != len(data):
+        return -1 - row
+    if tail:
+        table[row, 0], table[row, 1], table[row, 2], table[row, 3], table[row, 4] = at, tail, done, tail, COPY
+        row += 1
+    return row
+
+
+def declared_size(data: np.ndarray) -> int:
+    return int.from_bytes(data[:8].tobytes(), "big")
+
+
+def walk(data: np.ndarray, size: int, element: int) -> np.ndarray:
+    """The table of a chunk that must decode to ``size`` bytes."""
+    if len(data) < _HEADER or declared_size(data) != size:
+        raise CodecError(f"its header declares {declared_size(data):,} bytes, but a chunk has {size:,}")
+    block = int.from_bytes(data[8:12].tobytes(), "big")
+    if not 0 < block < 1 << 31 or (element and block % (8 * element)) or size // block > len(data) // 5:
+        raise CodecError(f"its header declares an impossible block size of {block:,} bytes")
+    table = np.empty((size // block + 2, 5), np.int64)
+    rows = _walk(data, size, block, element, table)
+    if rows < 0:
+        raise CodecError(f"the length of block {-1 - rows} does not fit the chunk's {len(data):,} stored bytes")
+    return table[:rows]
+
+
+def copy_table(size: int) -> np.ndarray:
+    """The table of bytes that need no decoding, in pieces that many work-groups can share."""
+    starts = np.arange(0, size, 1 << 16)
+    sizes = np.minimum(1 << 16, size - starts)
+    return np.stack([starts, sizes, starts, sizes, np.full_like(starts, COPY)], axis=1)

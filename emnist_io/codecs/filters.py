@@ -1,0 +1,100 @@
+"""HDF5's filter pipeline, undone outside HDF5."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..storage.checksum import fletcher32
+from . import CodecError, blocks
+
+_SIMPLE = {1: "gzip", 2: "shuffle", 3: "fletcher32", 32004: "lz4", 32015: "zstd"}
+_BITSHUFFLE = {0: "bitshuffle", 2: "bitshuffle-lz4", 3: "bitshuffle-zstd"}
+_KEEP_SIZE = ("shuffle", "bitshuffle", "fletcher32")
+
+
+@dataclass(frozen=True)
+class Filter:
+    name: str
+    element: int = 0  # bytes, for the shuffles
+    block: int = 0  # elements, for bitshuffle with no compression
+
+
+def known_filter(code: int, values: tuple[int, ...], itemsize: int) -> Filter | None:
+    """The filter with this HDF5 code and these ``cd_values``, if it can be undone here."""
+    if code == 32008:
+        _, _, element, block, codec = (*values, 0, 0, 0, 0, 0)[:5]
+        return Filter(_BITSHUFFLE[codec], element, block) if codec in _BITSHUFFLE and element else None
+    if code not in _SIMPLE:
+        return None
+    return Filter(_SIMPLE[code], (values[0] if values else itemsize) if code == 2 else 0)
+
+
+def can_decode(pipeline: tuple[Filter, ...]) -> bool:
+    """With a single compressor every stage's size is known beforehand, so no chunk decides an allocation."""
+    return sum(step.name not in _KEEP_SIZE for step in pipeline) <= 1
+
+
+def applied(pipeline: tuple[Filter, ...], mask: int) -> list[Filter]:
+    return [step for bit, step in enumerate(pipeline) if not mask >> bit & 1]
+
+
+def strip_checksum(data: np.ndarray) -> np.ndarray:
+    stored, found = data[-4:].tobytes(), fletcher32(data[:-4]).to_bytes(4, "little")
+    # HDF5 before 1.6.3 swapped the bytes of each half, and HDF5 still accepts that.
+    if stored != found and stored != bytes(found[i] for i in (1, 0, 3, 2)):
+        raise CodecError(f"its checksum is {found[::-1].hex()}, but {stored[::-1].hex()} was stored")
+    return data[:-4]
+
+
+def _undo(step: Filter, data: np.ndarray, size: int) -> np.ndarray:
+    if step.name == "fletcher32":
+        return strip_checksum(data)
+    if step.name == "shuffle":
+        whole = len(data) - len(data) % step.element
+        out = np.empty_like(data)
+        for byte, plane in enumerate(data[:whole].reshape(step.element, -1)):
+            out[byte : whole : step.element] = plane
+        out[whole:] = data[whole:]
+        return out
+    if step.name in ("lz4", "bitshuffle-lz4", "bitshuffle-zstd"):
+        from dectris.compression import decompress
+
+        blocks.walk(data, size, step.element)
+        algorithm = step.name.replace("bitshuffle-", "bs")
+        return np.frombuffer(decompress(data.data, algorithm, elem_size=step.element), np.uint8)
+    import imagecodecs
+
+    out = np.empty(size, np.uint8)
+    if step.name == "bitshuffle":
+        return np.frombuffer(
+            imagecodecs.bitshuffle_decode(data.data, itemsize=step.element, blocksize=step.block), np.uint8
+        )
+    decoder = imagecodecs.deflate_decode if step.name == "gzip" else imagecodecs.zstd_decode
+    return np.frombuffer(decoder(data.data, out=out.data), np.uint8)
+
+
+def decode(data: np.ndarray, steps: list[Filter], size: int) -> np.ndarray:
+    """The ``size`` bytes of a chunk that went through ``steps``."""
+    for position in reversed(range(len(steps))):
+        before = size + 4 * sum(step.name == "fletcher32" for step in steps[:position])
+        try:
+            data = _undo(steps[position], data, before)
+        except CodecError:
+            raise
+        except Exception as error:  # Each library has error classes of its own.
+            raise CodecError(f"{steps[position].name} cannot decode it ({error})") from None
+    if len(data) != size:
+        raise CodecError(f"it decodes to {len(data):,} bytes, but a chunk has {size:,}")
+    return data
+
+
+def block_table(data: np.ndarray, steps: list[Filter], size: int) -> np.ndarray | None:
+    """What the GPU kernel needs to decode this chunk, or None if it cannot. Verifies the checksum."""
+    if not kernel_decodes(steps):
+        return None
+    return blocks.walk(strip_checksum(data) if len(steps) == 2 else data, size, steps[0].element)
+
+
+def kernel_decodes(steps: list[Filter]) -> bool:
+    names = [step.name for step in steps]
+    return names[:1] in (["lz4"], ["bitshuffle-lz4"]) and names[1:] in ([], ["fletcher32"])

@@ -1,0 +1,116 @@
+"""One sample as PNG, JPEG or .npy. Pictures are (H, W) or (H, W, C), as those formats have them."""
+
+import io
+import math
+import struct
+from dataclasses import dataclass
+from tokenize import TokenError
+
+import numpy as np
+
+from .. import limits
+from . import CodecError
+
+SUFFIXES = {"png": "png", "jpg": "jpeg", "jpeg": "jpeg", "npy": "npy"}
+JPEG_QUALITY = 95
+
+Bytes = bytes | memoryview
+
+
+def encoding_of(data: Bytes) -> str:
+    start = bytes(data[:8])
+    if start == b"\x89PNG\r\n\x1a\n":
+        return "png"
+    if start.startswith(b"\xff\xd8\xff"):
+        return "jpeg"
+    if start.startswith(b"\x93NUMPY"):
+        return "npy"
+    raise CodecError(f"starts with {start!r}, but PNG, JPEG or .npy was expected" if start else "is empty")
+
+
+@dataclass(frozen=True)
+class NpyHeader:
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    fortran_order: bool
+    size: int  # of the header
+
+    @property
+    def data_size(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def npy_header(data: Bytes) -> NpyHeader:
+    stream = io.BytesIO(data[: limits.HEADER_BYTES])
+    try:
+        version = np.lib.format.read_magic(stream)
+        read = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+        shape, fortran_order, dtype = read(stream)
+    except (ValueError, TypeError, SyntaxError, TokenError) as error:
+        raise CodecError(f"has a damaged .npy header ({str(error)[:80]})") from None
+    if dtype.kind not in "biufc" or min(shape, default=0) < 0:
+        raise CodecError(f"holds {dtype} of shape {shape}, but an array of numbers was expected")
+    return NpyHeader(shape, dtype, fortran_order, stream.tell())
+
+
+def _decode_npy(data: Bytes) -> np.ndarray:
+    header = npy_header(data)
+    if len(data) - header.size != header.data_size:
+        raise CodecError(f"has {len(data) - header.size:,} bytes of data, but its header declares {header.data_size:,}")
+    values = np.frombuffer(data, header.dtype, offset=header.size)
+    values = values.reshape(header.shape, order="F" if header.fortran_order else "C")
+    return values.astype(header.dtype.newbyteorder("="), copy=False)
+
+
+def _jpeg_size(data: Bytes) -> tuple[int, int]:
+    from PIL import JpegImagePlugin
+
+    try:
+        return JpegImagePlugin.JpegImageFile(io.BytesIO(data)).size
+    except (OSError, SyntaxError) as error:
+        raise CodecError(f"has a damaged JPEG header ({error})") from None
+
+
+def check_jpeg_end(data: Bytes) -> None:
+    """libjpeg fills a cut picture with grey and reports success."""
+    if data[-2:] != b"\xff\xd9":
+        whole = bytes(data)
+        if whole.rfind(b"\xff\xd9") < whole.rfind(b"\xff\xda"):
+            raise CodecError("is a JPEG that is cut short")
+
+
+def decode(data: Bytes) -> np.ndarray:
+    import imagecodecs
+
+    encoding = encoding_of(data)
+    if encoding == "npy":
+        return _decode_npy(data)
+    width, height = _jpeg_size(data) if encoding == "jpeg" else struct.unpack(">II", bytes(data[16:24]).ljust(8))
+    if width * height * 4 > limits.IMAGE_BYTES:
+        raise CodecError(f"declares {width:,} x {height:,} pixels, over the limit of {limits.IMAGE_BYTES // 4:,}")
+    if encoding == "jpeg":
+        check_jpeg_end(data)
+    try:
+        return np.asarray(imagecodecs.jpeg8_decode(data) if encoding == "jpeg" else imagecodecs.png_decode(data))
+    except (RuntimeError, ValueError) as error:
+        raise CodecError(f"is a damaged {encoding.upper()} ({error})") from None
+
+
+def encode(image: np.ndarray, encoding: str) -> bytes:
+    """``image`` is (C, H, W). One channel is stored without that axis."""
+    import imagecodecs
+
+    if encoding == "npy":
+        stream = io.BytesIO()
+        np.save(stream, image[0] if len(image) == 1 else image)
+        return stream.getvalue()
+    picture = image[0] if len(image) == 1 else np.ascontiguousarray(image.transpose(1, 2, 0))
+    if encoding == "png":
+        return bytes(imagecodecs.png_encode(picture))
+    return bytes(imagecodecs.jpeg8_encode(picture, level=JPEG_QUALITY))
+
+
+def can_encode(shape: tuple[int, ...], dtype: np.dtype, encoding: str) -> bool:
+    if encoding == "png":
+        return dtype in (np.uint8, np.uint16) and shape[0] <= 4
+    return encoding != "jpeg" or (dtype == np.uint8 and shape[0] in (1, 3))

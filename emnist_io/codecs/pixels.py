@@ -1,0 +1,51 @@
+"""Whole numbers in 0..255, and the loops that every image passes through."""
+
+import numpy as np
+
+from ..jit import copy_bytes, kernel, prefetch
+
+
+@kernel
+def scale(pixels: np.ndarray, out: np.ndarray) -> None:
+    """Flat uint8 to float32 in 0..1. It divides, to match ``x / 255`` in torch and NumPy bit for bit."""
+    for index in range(len(pixels)):
+        out[index] = np.float32(pixels[index]) / np.float32(255)
+
+
+@kernel
+def _narrow(values: np.ndarray, out: np.ndarray) -> int:
+    strays = 0
+    for index in range(len(values)):
+        value = values[index]
+        out[index] = np.uint8(value) if 0 <= value <= 255 else np.uint8(0)
+        strays += out[index] != value
+    return strays
+
+
+def narrow(values: np.ndarray) -> tuple[np.ndarray, int]:
+    """``values`` as uint8, and how many of them are not pixels."""
+    if values.dtype == np.uint8:
+        return values, 0
+    wide = np.ascontiguousarray(values, np.float32 if values.dtype == np.float16 else values.dtype).reshape(-1)
+    out = np.empty(values.shape, np.uint8)
+    return out, int(_narrow(wide, out.reshape(-1)))
+
+
+@kernel
+def permute(rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+    """``out[:] = rows[:, columns]``"""
+    for row in range(len(rows)):
+        source, target = rows[row], out[row]
+        for column in range(len(columns)):
+            target[column] = source[columns[column]]
+
+
+@kernel
+def take_rows(rows: np.ndarray, indices: np.ndarray, out: np.ndarray) -> None:
+    """``out[:] = rows[indices]`` for rows of bytes, fetching ahead. The indices must be in range."""
+    size, base, target = rows.shape[1], np.int64(rows.ctypes.data), np.int64(out.ctypes.data)
+    for index in range(len(indices)):
+        if index + 4 < len(indices):
+            for line in range(0, min(size, 1024), 64):
+                prefetch(base + indices[index + 4] * size + line)
+        copy_bytes(target + index * size, base + indices[index] * size, size)

@@ -1,0 +1,191 @@
+"""Rows of numbers as text: a tuned parser for plain whole numbers, and NumPy's for every other spelling."""
+
+import csv
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..jit import kernel
+from . import CodecError
+
+_LF, _CR, _ZERO = 10, 13, 48
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str  # a space stands for any run of blanks
+    columns: int
+    trailing: bool = False  # each row ends with a delimiter
+
+
+class RowError(CodecError):
+    def __init__(self, line: int, problem: str) -> None:
+        super().__init__(problem)
+        self.line = line  # counted from 0, within the block
+
+
+@dataclass(frozen=True)
+class Rows:
+    """``values`` is uint8 if the tuned parser read it. Labels and row numbers can be larger than 255, so
+    the columns that may hold one (the first two and the last) are exact only in ``ends``."""
+
+    values: np.ndarray
+    ends: np.ndarray
+    lines: np.ndarray  # of each row, counted from 0 within the block
+    line_count: int
+
+
+@kernel
+def _parse(
+    text: np.ndarray, delimiter: int, values: np.ndarray, ends: np.ndarray, lines: np.ndarray
+) -> tuple[int, int]:
+    """Returns the numbers of rows and lines, or -1 at the first thing it is not sure of. ``text`` ends in LF."""
+    one, last = np.uint64(1), np.uint64(values.shape[1] - 1)
+    at, size = np.uint64(0), np.uint64(len(text))
+    row = line = 0
+    while at < size:
+        if text[at] == _CR and text[at + one] == _LF:
+            at += one
+        if text[at] == _LF:
+            at, line = at + one, line + 1
+            continue
+        if row == len(values):
+            return -1, 0
+        out, column = values[row], np.uint64(0)
+        while True:
+            # Most of an image is background, so runs of "0," get a loop of their own.
+            while one < column < last and text[at] == _ZERO and text[at + one] == delimiter:
+                out[column] = 0
+                at, column = at + np.uint64(2), column + one
+            start, value = at, np.uint64(0)
+            digit = np.uint8(text[at] - _ZERO)
+            while digit < 10:
+                value, at = value * np.uint64(10) + np.uint64(digit), at + one
+                digit = np.uint8(text[at] - _ZERO)
+            if at - start - one >= np.uint64(15):
+                return -1, 0
+            if column <= one:
+                ends[row, column] = value
+            elif column < last and value > np.uint64(255):
+                return -1, 0
+            out[column] = value
+            if column == last:
+                ends[row, 2] = value
+                break
+            if text[at] != delimiter:
+                return -1, 0
+            at, column = at + one, column + one
+        if text[at] == _CR:
+            at += one
+        if text[at] != _LF:
+            return -1, 0
+        lines[row] = line
+        at, row, line = at + one, row + 1, line + 1
+    return row, line
+
+
+def _parse_tuned(text: bytes | memoryview, dialect: Dialect) -> Rows | None:
+    if dialect.trailing or dialect.columns < 3:
+        return None
+    most = len(text) // (2 * dialect.columns) + 1
+    values, ends, lines = np.empty((most, dialect.columns), np.uint8), np.empty((most, 3)), np.empty(most, np.int64)
+    data = np.frombuffer(text, np.uint8)
+    data.flags.writeable = False
+    rows, line_count = _parse(data, ord(dialect.delimiter), values, ends, lines)
+    return Rows(values[:rows], ends[:rows], lines[:rows], line_count) if rows >= 0 else None
+
+
+def is_blank(line: str) -> bool:
+    return not line.strip(" \t\r,;|\"'\x1a\xa0")
+
+
+def fields(line: str, delimiter: str) -> list[str]:
+    """The cells of one line, without quotes or padding."""
+    line = line.strip("\r")
+    try:
+        if delimiter == " ":
+            cells = next(csv.reader([" ".join(line.split())], delimiter=" "))
+        else:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:
+        cells = [line]
+    return [cell.strip().strip("'") for cell in cells]
+
+
+_NUMBER = re.compile(r"[-+]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?|inf|nan)", re.IGNORECASE)
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def _cells(line: str, number: int, dialect: Dialect) -> list[str]:
+    cells = fields(line, dialect.delimiter)
+    if len(cells) == dialect.columns + 1 and not cells[-1]:
+        cells.pop()
+    if len(cells) != dialect.columns:
+        raise RowError(number, f"{len(cells)} values, but other rows have {dialect.columns}.")
+    for column, cell in enumerate(cells, 1):
+        if not is_number(cell):
+            found = f"holds {cell[:40]!r}" if cell else "is empty"
+            raise RowError(number, f"column {column} {found}, but a number was expected.")
+    return cells
+
+
+def _load(lines: list[str], delimiter: str) -> np.ndarray:
+    return np.loadtxt(lines, delimiter=None if delimiter == " " else delimiter, comments=None, ndmin=2)
+
+
+def _parse_any(text: str, dialect: Dialect) -> Rows:
+    every = text.split("\n")[:-1]
+    numbers = [number for number, line in enumerate(every) if not is_blank(line)]
+    values = np.empty((0, dialect.columns))
+    if numbers:
+        lines = [every[number] for number in numbers]
+        try:
+            values = _load(
+                lines if dialect.delimiter == "," else [x.replace(",", ".") for x in lines], dialect.delimiter
+            )
+        except ValueError:
+            pass
+        if values.shape != (len(numbers), dialect.columns):  # quotes, trailing delimiters, or a fault to name
+            cells = (_cells(every[number], number, dialect) for number in numbers)
+            values = _load([" ".join(row).replace(",", ".") for row in cells], " ")
+    ends = values[:, [0, min(1, dialect.columns - 1), -1]]
+    return Rows(values, ends, np.array(numbers, np.int64), len(every))
+
+
+def parse(text: bytes | memoryview, dialect: Dialect) -> Rows:
+    """Whole lines of UTF-8, each ending in LF."""
+    if len(text) and text[-1] != _LF:
+        raise ValueError("The text must end with a newline.")
+    return _parse_tuned(text, dialect) or _parse_any(bytes(text).decode(errors="replace"), dialect)
+
+
+@kernel
+def _format(labels: np.ndarray, rows: np.ndarray, out: np.ndarray) -> int:
+    at = 0
+    for row in range(len(rows)):
+        for column in range(-1 if len(labels) else 0, rows.shape[1]):
+            value = labels[row] if column < 0 else np.int64(rows[row, column])
+            digits, rest = 1, value // 10
+            while rest:
+                digits, rest = digits + 1, rest // 10
+            for place in range(digits - 1, -1, -1):
+                out[at + place], value = _ZERO + value % 10, value // 10
+            out[at + digits] = 44
+            at += digits + 1
+        out[at - 1] = _LF
+    return at
+
+
+def format_rows(labels: np.ndarray | None, rows: np.ndarray) -> bytes:
+    """Comma-separated lines, label first. Every value reads back exactly."""
+    if rows.dtype == np.uint8 and (labels is None or labels.min() >= 0):
+        out = np.empty(len(rows) * (4 * rows.shape[1] + 21), np.uint8)
+        size = _format(np.empty(0, np.int64) if labels is None else labels, np.ascontiguousarray(rows), out)
+        return out[:size].tobytes()
+    starts = [""] * len(rows) if labels is None else [f"{label}," for label in labels.tolist()]
+    lines = (start + ",".join(map(repr, row)) + "\n" for start, row in zip(starts, rows.tolist(), strict=True))
+    return "".join(lines).encode()
