@@ -1,0 +1,1 @@
+"""Index, reader and writer of each format."""

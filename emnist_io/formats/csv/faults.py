@@ -1,0 +1,50 @@
+"""Every faulty line of a CSV file, where opening it stops at the first."""
+
+from collections.abc import Iterator
+
+from ...codecs import text
+from ...codecs.pixels import narrow
+from ...errors import DataError, data_error
+from ...sources.arranged import first_stray, not_a_pixel
+from ...storage.files import File
+from ..base import Convention, Options, image_size
+from . import columns, lines
+from .dialect import read_top
+from .reader import below_top, exact, image_columns, label_column
+
+
+def faults(path: str, options: Options) -> Iterator[str]:
+    file, convention = File.at(path), Convention.of(path, options)
+    top = read_top(path, lines.blocks(file))
+    chosen: columns.Columns | None = None
+
+    def check(block: bytes, line: int) -> None:
+        nonlocal chosen
+        try:
+            rows = text.parse(block, top.dialect)
+        except text.RowError as error:
+            raise data_error(path, f"line {line + error.line}", str(error)) from None
+        # Values can be judged only where it is known what they should be.
+        if not len(rows.lines) or not (convention.split or options.pixels) or options.pixels is False:
+            return
+        size, values = image_size(options, convention), exact(rows)
+        if chosen is None:
+            chosen = columns.choose(
+                path, top.dialect.columns, top.names, size, options.label, "first", [values], values[:, 0]
+            )
+        convention.labels(label_column(rows, chosen), lambda row: (path, f"line {line + rows.lines[row]}"))
+        if narrow(images := image_columns(rows, chosen))[1]:
+            row, value = first_stray(images)
+            raise data_error(path, f"line {line + rows.lines[row]}", not_a_pixel(value))
+
+    line = top.skip + 1
+    for block in below_top(file, top.skip):
+        try:
+            check(block, line)
+        except DataError:
+            for number, one in enumerate(block.split(b"\n")[:-1], line):
+                try:
+                    check(one + b"\n", number)
+                except DataError as error:
+                    yield str(error)
+        line += block.count(b"\n")

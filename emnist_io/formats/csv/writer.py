@@ -1,0 +1,44 @@
+"""CSV has no place for facts, so the file's name decides how it is written, as it decides how it is read."""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+from isal import igzip
+
+from ... import emnist
+from ...codecs.text import format_rows
+from ...errors import data_error
+from ..base import Content, Convention
+
+
+def _header(content: Content) -> bytes:
+    """Names such as 1x1 ... 28x28, which settle both the label's column and the shape."""
+    shape = content.facts.shape[1:] if content.facts.shape[0] == 1 else content.facts.shape
+    places = ("x".join(map(str, place)) for place in itertools.product(*(range(1, side + 1) for side in shape)))
+    return ",".join(itertools.chain(["label"] * content.labelled, places)).encode() + b"\n"
+
+
+def write(content: Content, partial: Path, dest: str) -> None:
+    split = emnist.split_of(dest)
+    if split and (content.facts.shape != emnist.SHAPE or content.dtype != np.uint8):
+        raise data_error(
+            dest, None, "this name stands for EMNIST's 28 x 28 pixels, which the source is not. Use another."
+        )
+    source_split = content.facts.split
+    if split and source_split and emnist.SPLITS[split].classes != emnist.SPLITS[source_split].classes:
+        raise data_error(
+            dest, None, f"this name stands for the classes of {split}, not of {source_split}. Use another."
+        )
+    with (
+        open(partial, "wb") as raw,
+        igzip.IGzipFile("", "wb", fileobj=raw, mtime=0) if dest.endswith(".gz") else raw as out,
+    ):
+        if not split:
+            out.write(_header(content))
+        for images, labels in content.blocks:
+            if split:
+                images, labels = images.swapaxes(2, 3), labels + emnist.SPLITS[split].first_label
+                if content.labelled:
+                    Convention(split, True, emnist.SPLITS[split].first_label, "").labels(labels, lambda _: (dest, None))
+            out.write(format_rows(labels if content.labelled else None, images.reshape(len(images), -1)))

@@ -1,0 +1,111 @@
+"""One-row CSV files."""
+
+import codecs
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ... import resources, timing
+from ...codecs import text
+from ...codecs.pixels import narrow
+from ...errors import data_error
+from ...sources.arranged import first_stray, not_a_pixel
+from ...sources.base import Source
+from ...storage.small_files import SmallFiles
+from ...threads import ordered_map
+from ..base import Convention, Options, image_size
+from ..csv import columns
+from ..csv.dialect import Top, read_top
+from ..csv.lines import wide_encoding
+from ..csv.reader import exact, image_columns, label_column
+
+_SLAB_FILES = 1024
+
+
+def _utf8(data: bytes) -> bytes:
+    data = data.decode(wide_encoding(data) or "utf-8", "replace").encode().removeprefix(codecs.BOM_UTF8)
+    return b"\n".join(data.splitlines()) + b"\n"
+
+
+class RowFiles(Source):
+    """The labels are inside the files, so opening reads each of them once."""
+
+    costly = True
+    method = "one-row CSV files, parsed many at a time"
+
+    def __init__(self, files: SmallFiles, options: Options, convention: Convention) -> None:
+        self._files, self.count = files, len(files)
+        self._top: Top = read_top(files.path(0), [_utf8(files.fetch(np.zeros(1, np.int64))[0].tobytes())])
+        self._step = max(1, min(_SLAB_FILES, (1 << 20) // self._top.dialect.columns))
+        first = exact(self._parse(next(self._slabs())))
+        self.chosen = columns.choose(
+            files.path(0),
+            self._top.dialect.columns,
+            self._top.names,
+            image_size(options, convention),
+            options.label,
+            "first",
+            (exact(self._parse(indices)) for indices in self._slabs()),
+            first[:, 0],
+        )
+        self.shape = (self.chosen.size,)
+        self._must_be_pixels = options.pixels or (options.pixels is None and convention.split is not None)
+        surveys = list(ordered_map(self._survey, self._slabs(), resources.cores()))
+        self.labels = None if self.chosen.label is None else np.concatenate([labels for labels, _, _, _ in surveys])
+        strays, ink = sum(survey[1] for survey in surveys), sum(survey[2] for survey in surveys)
+        if strays and options.pixels is None and 100 * strays < ink:
+            raise next(error for _, _, _, error in surveys if error)
+        self.dtype = np.dtype(np.float64 if strays or options.pixels is False else np.uint8)
+
+    def _slabs(self) -> Iterator[np.ndarray]:
+        return (np.arange(at, min(at + self._step, self.count)) for at in range(0, self.count, self._step))
+
+    def _stray(self, indices: np.ndarray, values: np.ndarray) -> Exception:
+        row, value = first_stray(values)
+        problem = not_a_pixel(value) + " If these values are not pixels, pass pixels=False."
+        return data_error(self._files.path(indices[row]), None, problem)
+
+    def _survey(self, indices: np.ndarray) -> tuple[np.ndarray, int, int, Exception | None]:
+        rows = self._parse(indices)
+        values = image_columns(rows, self.chosen)
+        strays = narrow(values)[1]
+        if strays and self._must_be_pixels:
+            raise self._stray(indices, values)
+        error = self._stray(indices, values) if strays else None
+        return label_column(rows, self.chosen).copy(), strays, int(np.count_nonzero(values)), error
+
+    def _parse_one(self, index: int, data: bytes) -> np.ndarray:
+        path, data = self._files.path(index), _utf8(data)
+        top = read_top(path, [data])
+        try:
+            rows = text.parse(data.split(b"\n", top.skip)[-1], replace(top.dialect, columns=self._top.dialect.columns))
+        except text.RowError as error:
+            raise data_error(path, f"line {top.skip + error.line + 1}", str(error)) from None
+        if len(rows.lines) != 1:
+            problem = f'has {len(rows.lines)} rows, not one. To read whole tables, pass a glob: "*.csv".'
+            raise data_error(path, None, problem)
+        return exact(rows)
+
+    def _parse(self, indices: np.ndarray) -> text.Rows:
+        data, bounds = self._files.fetch(indices)
+        with timing.stage("decode"):
+            # All files as one table. That is right only if each gave exactly one line, and each line a row.
+            if not self._top.skip and (np.diff(bounds) > 0).all():
+                open_ended = bounds[1:][data[bounds[1:] - 1] != 10]
+                table = np.insert(data, open_ended, 10) if len(open_ended) else data
+                try:
+                    rows = text.parse(table.data, self._top.dialect)
+                    if len(rows.lines) == rows.line_count == len(indices):
+                        return rows
+                except text.RowError:
+                    pass
+            each = zip(indices.tolist(), np.split(data, bounds[1:-1]), strict=True)
+            values = np.concatenate([self._parse_one(index, content.tobytes()) for index, content in each])
+        return text.Rows(values, values[:, [0, 1, -1]], np.arange(len(values)), len(values))
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        values = image_columns(self._parse(indices), self.chosen)
+        if self.dtype == np.uint8 and narrow(values)[1]:
+            raise self._stray(indices, values)
+        np.copyto(out, values, casting="unsafe")

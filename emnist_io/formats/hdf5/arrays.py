@@ -1,0 +1,64 @@
+"""The fastest sound way to read one HDF5 array. The fast ways are allow-listed; h5py takes the rest."""
+
+import h5py
+import numpy as np
+
+from ... import limits
+from ...codecs import filters
+from ...errors import data_error
+from ...sources.base import Source
+from ...sources.table import RowTable, contiguous
+from ...storage.files import File
+from .chunks import Checksums, Chunks
+from .library import ThroughH5py, pipeline
+
+
+def is_numeric(dataset: h5py.Dataset) -> bool:
+    return dataset.dtype.kind in "biufc" and dataset.dtype.char not in "gG"
+
+
+def _chunked(file: File, dataset: h5py.Dataset, complete: bool) -> Source:
+    steps = []
+    for code, values, name in pipeline(dataset):
+        step = filters.known_filter(code, values, dataset.dtype.itemsize)
+        if step is None:
+            return ThroughH5py(dataset, f"it uses the filter {name.split(';')[0] or code}")
+        steps.append(step)
+    if not filters.can_decode(tuple(steps)):
+        return ThroughH5py(dataset, "it is compressed twice")
+    chunks = Chunks(file, dataset, tuple(steps))
+    if dataset.file.userblock_size and not chunks.agrees_with(dataset):
+        return ThroughH5py(dataset, "this HDF5 version misreports offsets behind a user block")
+    if complete and chunks.masks.any():
+        raise chunks.damaged(int(np.flatnonzero(chunks.masks)[0]), "it is missing, or has no checksum")
+    checked = [step.name for step in steps] == ["fletcher32"]
+    plain = (chunks.sizes == chunks.tile_bytes + 4 * checked).all() and not chunks.masks.any()
+    if not (plain and chunks.whole_rows and (checked or not steps)):
+        return chunks
+    which, verify = np.zeros(len(chunks.offsets), np.int32), Checksums(chunks) if checked else None
+    table = RowTable(chunks.mapped, which, chunks.offsets, dataset.chunks[0], dataset.shape, dataset.dtype, verify)
+    table.method += ", each chunk's checksum verified once" if checked else ""
+    return table
+
+
+def open_array(dataset: h5py.Dataset, complete: bool = False) -> Source:
+    """``complete``: we wrote it, so an unwritten chunk is damage."""
+    path = dataset.file.filename  # not the file that was opened, if an external link led here
+    if not isinstance(dataset, h5py.Dataset) or not dataset.shape or not is_numeric(dataset):
+        raise data_error(path, dataset.name, "is not an array of numbers with rows.")
+    row_bytes = dataset.nbytes // max(1, dataset.shape[0])
+    limits.require(path, dataset.name, "the size of one row in bytes", row_bytes, limits.CHUNK_BYTES)
+    file, settings = File.at(path), dataset.id.get_create_plist()
+    if dataset.is_virtual:
+        return ThroughH5py(dataset, "it is a virtual dataset")
+    if dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype, logical=True):
+        return ThroughH5py(dataset, "its numbers are not stored in a plain machine type")
+    if not dataset.size:
+        return ThroughH5py(dataset, "it is empty")
+    if dataset.chunks:
+        return _chunked(file, dataset, complete)
+    if settings.get_layout() != h5py.h5d.CONTIGUOUS or settings.get_external_count():
+        return ThroughH5py(dataset, "it is stored in its header or in an external raw file")
+    if dataset.id.get_storage_size() != dataset.nbytes:
+        return ThroughH5py(dataset, "it was never written")
+    return contiguous(file, dataset.id.get_offset(), dataset.shape, dataset.dtype)

@@ -1,0 +1,43 @@
+"""Find the stack of frames in an HDF5 file."""
+
+import re
+
+import h5py
+
+from ...errors import data_error
+from ...sources.base import Source
+from .arrays import is_numeric, open_array
+from .library import child, datasets, listing, lookup, opened
+
+
+def _series(group: object) -> list[str]:
+    """An Eiger master file's data_000001, data_000002, ..."""
+    if not isinstance(group, h5py.Group):
+        return []
+    names = sorted(name for name in group if re.fullmatch(r"data_\d{6}", name))
+    for number, name in enumerate(names):
+        if int(name[5:]) != int(names[0][5:]) + number:
+            raise data_error(group.file.filename, group.name, f"the series of frames has a gap before {name}.")
+    return names
+
+
+def _only_stack(file: h5py.File) -> str:
+    found = {key: dataset for key, dataset in datasets(file).items() if dataset.shape and is_numeric(dataset)}
+    stacks = {key: dataset for key, dataset in found.items() if dataset.ndim >= 3}
+    stacks = stacks or {key: dataset for key, dataset in found.items() if dataset.ndim == 2} or found
+    if len(stacks) != 1:
+        raise data_error(file.filename, None, f"pass key= to say which array to read. It has {listing(stacks)}.")
+    return next(iter(stacks))
+
+
+def open_frames(path: str, key: str | None) -> list[Source]:
+    with opened(path) as file:
+        if key is None:
+            nexus = file.get("entry/data")
+            if isinstance(nexus, h5py.Group) and "data" in list(nexus):
+                key = "entry/data/data"
+            else:
+                key = "entry/data" if _series(nexus) else _only_stack(file)
+        item = lookup(file, key)
+        # One at a time, so that a long series does not hold a descriptor for each of its files.
+        return [open_array(child(item, name)) for name in _series(item)] or [open_array(item)]

@@ -1,0 +1,91 @@
+"""NIST's and MNIST's IDX pairs, plain or gzipped."""
+
+import functools
+import math
+import os
+import re
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+
+from .. import limits
+from ..errors import data_error
+from ..sources.base import SLAB_BYTES, Source
+from ..sources.spooled import Spooled
+from ..sources.table import contiguous
+from ..storage.files import File
+from ..storage.inflate import is_gzip, peek, sequential
+from .base import Convention, Options, Part, layout_of
+
+_DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+
+
+def recognises(start: bytes) -> bool:
+    return len(start) >= 4 and start[:2] == b"\0\0" and start[2] in _DTYPES and 1 <= start[3] <= 4
+
+
+def _inflate(file: File, offset: int, shape: tuple[int, ...], stored: np.dtype) -> Iterator[np.ndarray]:
+    row_bytes = math.prod(shape[1:]) * stored.itemsize
+    step = max(1, SLAB_BYTES // row_bytes)
+    with sequential(file) as stream:
+        stream.read(offset)
+        for start in range(0, shape[0], step):
+            size = min(step, shape[0] - start) * row_bytes
+            data = stream.read(size)
+            if len(data) < size:
+                problem = f"the data ends here, but the header declares {shape[0]:,} rows. The file is cut."
+                raise data_error(file.path, f"row {start + len(data) // row_bytes}", problem)
+            yield np.frombuffer(data, stored).astype(stored.newbyteorder("=")).reshape(-1, *shape[1:])
+        if stream.read(1):  # Reading to the end is also what checks gzip's checksum.
+            raise data_error(file.path, f"row {shape[0]}", "there is more data than the header declares.")
+
+
+def _array(path: str, cache: str) -> Source:
+    file = File.at(path)
+    start = peek(file, 20)
+    if not recognises(start) or len(start) < 4 + 4 * start[3]:
+        raise data_error(path, "byte 0", f"starts with {start[:8]!r}, which is not an IDX header.")
+    offset, stored = 4 + 4 * start[3], np.dtype(_DTYPES[start[2]])
+    shape = struct.unpack(f">{start[3]}I", start[4:offset])
+    if not math.prod(shape):
+        raise data_error(path, "header", f"declares the shape {shape}, so there are no samples.")
+    row_bytes = math.prod(shape[1:]) * stored.itemsize
+    limits.require(path, "header", "the size of one image in bytes", row_bytes, limits.IMAGE_BYTES)
+    if is_gzip(path):
+        most = max(limits.INFLATED_BYTES, limits.INFLATION * file.size)
+        limits.require(path, "header", "the decompressed size", shape[0] * row_bytes, most)
+        return Spooled(file, functools.partial(_inflate, file, offset, shape, stored), cache, shape[0])
+    if file.size > offset + shape[0] * row_bytes:
+        raise data_error(path, f"row {shape[0]}", "there is more data than the header declares.")
+    return contiguous(file, offset, shape, stored)
+
+
+def labels_beside(path: str) -> str | None:
+    folder, name = os.path.split(path)
+    name = re.sub(r"idx\d", "idx1", "labels".join(name.removesuffix(".gz").rsplit("images", 1)))
+    candidates = [os.path.join(folder, name + suffix) for suffix in ("", ".gz")] if "labels" in name else []
+    return next(filter(os.path.isfile, candidates), None)
+
+
+def open_file(path: str, options: Options) -> Part:
+    images = _array(path, options.cache)
+    if not images.shape:
+        raise data_error(path, None, "holds labels. Pass the images file; its labels are found beside it.")
+    convention = Convention.of(path, options)
+    part = Part(path, images, layout_of(path, images.shape, options, convention), None, convention)
+    labels_path = labels_beside(path)
+    if labels_path is None:
+        if re.search(r"images.idx\d", os.path.basename(path)) and options.label != "none":
+            raise data_error(
+                path, None, 'no labels file lies beside it. Put it there, or pass label="none" to read images alone.'
+            )
+        part.notes.append("no labels file beside it")
+    elif options.label != "none":
+        labels = _array(labels_path, "host")
+        if (labels.count, labels.shape) != (images.count, ()):
+            found = (labels.count, *labels.shape)
+            raise data_error(labels_path, "header", f"has shape {found}, but {path} has {images.count:,} images.")
+        part.labels = convention.labels(labels.take(np.arange(labels.count)), lambda row: (labels_path, f"row {row}"))
+        part.notes.append(f"labels from {os.path.basename(labels_path)}")
+    return part

@@ -1,0 +1,21 @@
+"""A .npy file as a stack of frames."""
+
+from .. import limits
+from ..codecs import CodecError, image
+from ..errors import data_error
+from ..sources.base import Source
+from ..sources.table import column_major, contiguous
+from ..storage.files import File, head
+
+
+def open_frames(path: str) -> Source:
+    file = File.at(path)
+    try:
+        header = image.npy_header(head(path, limits.HEADER_BYTES))
+    except CodecError as error:
+        raise data_error(path, "header", f"the file {error}.") from None
+    if not header.shape:
+        raise data_error(path, None, "holds a single number, which has no rows.")
+    if header.fortran_order:
+        return column_major(contiguous(file, header.size, header.shape[::-1], header.dtype))
+    return contiguous(file, header.size, header.shape, header.dtype)

@@ -1,0 +1,89 @@
+"""The formats of labelled images, and how each is recognised. A new format is one module and one row here."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import data_error
+from ..storage.files import File
+from ..storage.inflate import peek
+from . import csv, files, hdf5, idx, manifest, tar
+from .base import Content, Options, Part
+
+
+@dataclass(frozen=True)
+class Format:
+    open: Callable[[list[str], Options], list[Part]]
+    recognises: Callable[[str, bytes], bool]  # given a file's path and the start of its contents
+    options: tuple[str, ...] = ()  # its own, besides those that every dataset takes
+    write: Callable[[Content, Path, str, str | None], None] | None = None  # content, where, final name, variant
+    suffixes: tuple[str, ...] = ()  # none: it is written as a folder
+    encodings: tuple[str, ...] = ()  # the default first
+    compressions: tuple[str, ...] = ()
+
+
+def _each(open_one: Callable[[str, Options], Part]) -> Callable[[list[str], Options], list[Part]]:
+    return lambda paths, options: [open_one(path, options) for path in paths]
+
+
+def _open_files(paths: list[str], options: Options) -> list[Part]:
+    if all(map(os.path.isdir, paths)):
+        return [files.open_folder(path, options) for path in paths]
+    return [files.open_listed(paths, options)]
+
+
+FORMATS = {
+    "hdf5": Format(
+        _each(hdf5.open_file),
+        lambda path, start: hdf5.recognises(path),
+        ("images", "labels", "label"),
+        lambda content, where, name, compression: hdf5.write(content, where, compression),
+        suffixes=(".h5", ".hdf5", ".hdf"),
+        compressions=hdf5.COMPRESSIONS,
+    ),
+    "tar": Format(
+        tar.open_shards,
+        lambda path, start: tar.recognises(start),
+        (),
+        lambda content, where, name, encoding: tar.write(content, where, str(encoding)),
+        encodings=("npy", "png", "jpeg"),
+    ),
+    "idx": Format(_each(idx.open_file), lambda path, start: idx.recognises(start), ("label",)),
+    "files": Format(
+        _open_files,
+        lambda path, start: start.startswith((b"\x89PNG", b"\xff\xd8\xff", b"\x93NUMPY")),
+        ("label",),
+        lambda content, where, name, encoding: files.write(content, where, str(encoding)),
+        encodings=("png", "npy", "csv"),
+    ),
+    "csv": Format(
+        _each(csv.open_file),
+        lambda path, start: True,  # Text has no signature, so this comes last; its reader refuses what is not text.
+        ("label",),
+        lambda content, where, name, _: csv.write(content, where, name),
+        suffixes=(".csv", ".csv.gz"),
+    ),
+}
+
+
+def format_of(path: str) -> str:
+    """By content. A name counts only where the content is too damaged to tell, for the better error."""
+    if os.path.isdir(path):
+        if ours := manifest.read(path):
+            return manifest.kind_of(ours)
+        with os.scandir(path) as entries:
+            return "tar" if any(tar.is_shard_name(entry.name) for entry in entries) else "files"
+    start = peek(File.at(path), 1024)
+    name = next(name for name, format in FORMATS.items() if format.recognises(path, start))
+    if name == "csv" and b"," not in start[:200] and not start.lstrip().startswith(b"<"):
+        return "tar" if tar.is_shard_name(path) else "hdf5" if path.endswith(FORMATS["hdf5"].suffixes) else name
+    return name
+
+
+def common_format(paths: list[str]) -> str:
+    name = format_of(paths[0])
+    for path in paths[1:] if name != "files" else ():
+        if (other := format_of(path)) != name:
+            raise data_error(path, None, f"is {other}, but {paths[0]} is {name}. A dataset has one format.")
+    return name

@@ -1,0 +1,90 @@
+"""The parts of a dataset, made into one source of upright images with one array of labels."""
+
+import os
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import emnist
+from ..errors import DataWarning, data_error
+from ..sources.arranged import Arranged, holds_pixels
+from ..sources.base import Source, joined
+from .base import NO_LABEL, Options, Part
+
+
+@dataclass(frozen=True)
+class Samples:
+    source: Source  # (C, H, W); uint8 if and only if the values are pixels
+    labels: np.ndarray
+    labelled: bool
+    split: str | None
+    classes: list[str] | None
+    transposed: bool
+    notes: list[str]
+
+
+def _class_names(part: Part) -> list[str] | None:
+    if part.convention.split:
+        return list(emnist.SPLITS[part.convention.split].classes)
+    if part.classes and part.labels is not None and part.labels.max() >= len(part.classes):
+        return None  # Names that do not cover the labels are not their names.
+    return part.classes
+
+
+def _check_alike(parts: list[Part]) -> None:
+    first = parts[0]
+    for part in parts[1:]:
+        if part.layout.shape != first.layout.shape:
+            raise data_error(
+                part.path, None, f"has images of shape {part.layout.shape}, but {first.path} has {first.layout.shape}."
+            )
+        ours, theirs = _class_names(part) or [], _class_names(first) or []
+        if any(mine != other for mine, other in zip(ours, theirs, strict=False)):
+            raise data_error(part.path, None, f"has other classes than {first.path}, so their labels cannot be mixed.")
+        if (part.labels is None) != (first.labels is None):
+            raise data_error(part.path, None, f"only one of this and {first.path} has labels.")
+        if bool(part.convention.split) != bool(first.convention.split):
+            raise data_error(part.path, None, f"only one of this and {first.path} is named as EMNIST. Pass split=.")
+
+
+def _are_pixels(part: Part, options: Options) -> bool:
+    if options.pixels is not None or part.pixels is not None:
+        return bool(part.pixels if options.pixels is None else options.pixels)
+    if not part.convention.split:
+        return holds_pixels(part.stored, part.layout)
+    # EMNIST is pixels, which each read checks, unless it was saved already scaled to 0..1.
+    first = (
+        part.layout.view(part.stored.take(np.arange(min(part.stored.count, 16))))
+        if part.stored.dtype.kind == "f"
+        else None
+    )
+    return first is None or not (first.max() <= 1 and (first != np.floor(first)).any())
+
+
+def _warn_if_cut(part: Part) -> None:
+    name = os.path.basename(part.path).removesuffix(".gz")
+    rows = {"emnist-letters-train.csv": (88_800, 124_800), "emnist-letters-test.csv": (14_800, 20_800)}.get(name)
+    if rows and part.stored.count == rows[0]:
+        message = f"{part.path} has {rows[0]:,} of EMNIST's {rows[1]:,} rows: Kaggle's letters files are cut short."
+        warnings.warn(f"{message} NIST's IDX files are whole.", DataWarning, stacklevel=2)
+
+
+def assemble(parts: list[Part], options: Options) -> Samples:
+    _check_alike(parts)
+    dtype: np.dtype = np.dtype(np.uint8)
+    if not all(_are_pixels(part, options) for part in parts):
+        dtype = np.result_type(*(part.stored.dtype for part in parts))
+        dtype = np.dtype(np.int16) if dtype == np.uint8 else dtype
+    for part in parts:
+        if part.stored.dtype.kind == "c":
+            raise data_error(part.path, None, "holds complex numbers, which are not images. Use FrameDataset.")
+        _warn_if_cut(part)
+    source = joined([Arranged(part.stored, part.layout, dtype, part.path) for part in parts])
+    labels = np.concatenate([np.full(p.stored.count, NO_LABEL) if p.labels is None else p.labels for p in parts])
+    first = parts[0]
+    names = [_class_names(part) for part in parts]
+    classes = max((each for each in names if each), key=len) if all(names) else None
+    notes = list(dict.fromkeys(note for part in parts for note in (*part.notes, part.convention.why)))
+    labelled, convention = first.labels is not None, first.convention
+    return Samples(source, labels, labelled, convention.split, classes, convention.transposed, notes)

@@ -1,0 +1,1 @@
+"""Saved tensors: the safetensors layout, with our structure, version and checksums in its metadata."""

@@ -1,0 +1,38 @@
+"""A saved tensor as a stack of frames."""
+
+import numpy as np
+import torch
+
+from ...errors import data_error
+from ...sources.base import Source
+from ...sources.table import RowTable, contiguous
+from ...storage.checked import CheckedFiles, Region
+from ...storage.files import File, head
+from . import header as headers
+
+
+def recognises(path: str) -> bool:
+    return head(path, 9)[4:] == b"\0\0\0\0{"
+
+
+def _numpy_dtype(dtype: torch.dtype) -> np.dtype:
+    try:
+        return torch.empty(0, dtype=dtype).numpy().dtype
+    except TypeError:  # NumPy lacks it, so the bits travel as integers.
+        return np.dtype(f"i{dtype.itemsize}")
+
+
+def open_frames(path: str, key: str | None) -> tuple[Source, torch.dtype]:
+    file = File.at(path)
+    header = headers.decode(path, head(path, 8 + headers.length(path, head(path, 8)))[8:])
+    headers.check_contents(path, header, file.size - header.size, alone=True)
+    stacks = {name: entry for name, entry in header.entries.items() if entry.shape}
+    if key not in stacks and (key is not None or len(stacks) != 1):
+        names = ", ".join(f"{name!r} {entry.shape}" for name, entry in list(stacks.items())[:12]) or "none"
+        raise data_error(path, None, f"pass key= with the name of a tensor that has rows. It has {names}.")
+    entry = stacks[key or next(iter(stacks))]
+    start, dtype = header.size + entry.start, _numpy_dtype(entry.dtype)
+    if not entry.checksums:
+        return contiguous(file, start, entry.shape, dtype), entry.dtype
+    checked = CheckedFiles([Region(file, start, entry.size, entry.checksums)], headers.BLOCK_BYTES)
+    return RowTable(checked, np.zeros(1, np.int32), np.array([start]), entry.shape[0], entry.shape, dtype), entry.dtype
