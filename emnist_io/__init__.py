@@ -1,0 +1,43 @@
+"""Fast, checked data loading for PyTorch: small labelled images, and stacks of detector frames."""
+
+from .apply import apply, per_frame, per_partition, per_stack, per_tile
+from .convert import convert
+from .datasets import (
+    EmnistCSVDataset,
+    EmnistFilesDataset,
+    EmnistHDF5Dataset,
+    EmnistIDXDataset,
+    EmnistTarDataset,
+    open_dataset,
+)
+from .errors import DataError, DataWarning
+from .frames import FrameDataset
+from .loader import Loader
+from .persist import Symmetric, Triangular, describe, load, register_kind, save
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DataError",
+    "DataWarning",
+    "EmnistCSVDataset",
+    "EmnistFilesDataset",
+    "EmnistHDF5Dataset",
+    "EmnistIDXDataset",
+    "EmnistTarDataset",
+    "FrameDataset",
+    "Loader",
+    "Symmetric",
+    "Triangular",
+    "apply",
+    "convert",
+    "describe",
+    "load",
+    "open_dataset",
+    "per_frame",
+    "per_partition",
+    "per_stack",
+    "per_tile",
+    "register_kind",
+    "save",
+]

@@ -1,0 +1,220 @@
+"""Read once, feed every function, and merge the ranks' results."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import torch
+from torch import distributed
+from torch.utils.data import Subset
+
+from .. import device as devices
+from ..datasets import as_indices, unwrap
+from ..formats.hdf5.library import opened
+from ..formats.hdf5.samples import new_file
+from ..frames import FrameDataset
+from ..loader import Loader
+from ..sampler import process_group
+from ..storage.atomic import atomic_file, refuse_existing
+from ..storage.files import PathLike
+from .caller import Caller
+from .functions import Function
+from .results import FILE_VERSION, Reduced, Result, Rows, RowsInFile, create_array, storable
+
+_BLOCK_BYTES = 2 << 20
+
+Values = dict[str, torch.Tensor | None]  # None: the rows are in a file, or this rank had no frames
+
+
+def _frames_of(batch: Any) -> torch.Tensor:
+    return torch.as_tensor(batch[0] if isinstance(batch, list | tuple) else batch)
+
+
+def _example(dataset: Any, index: int) -> torch.Tensor:
+    found = unwrap(dataset)
+    if found and found[0]._is_plain():
+        return torch.empty(found[0]._reader.source.shape, dtype=found[0]._reader.dtype, device="meta")
+    return _frames_of(dataset[index])
+
+
+def _share(frames: np.ndarray, step: int, rank: int, world_size: int) -> np.ndarray:
+    """Cut between stacks, so that each function sees the stacks that a single process would give it."""
+    stacks = -(-len(frames) // step)
+    return frames[stacks * rank // world_size * step : stacks * (rank + 1) // world_size * step]
+
+
+def _compute(
+    dataset: Any,
+    functions: Mapping[str, Function],
+    frames: np.ndarray,
+    example: torch.Tensor,
+    step: int,
+    file: Any,
+    device: devices.Device,
+    progress: bool | None,
+) -> Values:
+    from tqdm import tqdm
+
+    def result(name: str, function: Function) -> Result:
+        if function.reduce is not None:
+            return Reduced(function.reduce)
+        return Rows(len(frames)) if file is None else RowsInFile(file, name, len(frames))
+
+    if not len(frames):
+        return dict.fromkeys(functions)
+    callers = [Caller(name, each, result(name, each), frames, example) for name, each in functions.items()]
+    block = max(1, min(_BLOCK_BYTES // max(1, example.nbytes), 1 << 14))
+    if step * example.nbytes <= 16 * _BLOCK_BYTES:  # Then every stack is a view of one block.
+        block = max(1, block // step) * step
+    loader = Loader(Subset(dataset, frames), block, device=device, distributed=False)  # type: ignore[arg-type]
+    batches = iter(loader)
+    with (
+        tqdm(total=len(frames), unit=" frames", disable=None if progress is None else not progress) as bar,
+        torch.no_grad(),
+    ):
+        try:
+            for stack in map(_frames_of, batches):
+                for caller in callers:
+                    caller.feed(stack, shared=caller is not callers[-1])
+                bar.update(len(stack))
+        finally:
+            batches.close()  # type: ignore[attr-defined]
+    return {name: caller.finish() for name, caller in zip(functions, callers, strict=True)}
+
+
+@contextmanager
+def _together(world_size: int) -> Iterator[list[Any]]:
+    """Yields a list for this rank's contribution, which afterwards holds every rank's.
+
+    If the block fails on one rank it fails on all, so that none is left waiting.
+    """
+    mine: list[Any] = []
+    if world_size == 1:
+        yield mine
+        return
+    everyone: list[Any] = [None] * world_size
+    try:
+        yield mine
+    except Exception as error:
+        distributed.all_gather_object(everyone, f"{type(error).__name__}: {error}")
+        raise
+    distributed.all_gather_object(everyone, mine)
+    for rank, found in enumerate(everyone):
+        if isinstance(found, str):
+            raise RuntimeError(f"apply failed on rank {rank}: {found}")
+    mine[:] = [item for found in everyone for item in found]
+
+
+def _merged(name: str, function: Function, shares: list[Values]) -> torch.Tensor | None:
+    values = [value for share in shares if (value := share[name]) is not None]
+    if len(values) < 2:
+        return next(iter(values), None)
+    kinds = {(value.dtype, value.shape[function.reduce is None :]) for value in values}
+    if len(kinds) > 1:
+        raise ValueError(f"{name!r} returned rows of different shapes or dtypes on different ranks: {kinds}.")
+    if function.reduce is None:
+        return torch.cat(values)
+    total = Reduced(function.reduce)
+    total.add(torch.stack(values))
+    return total.value()
+
+
+def _join_files(file: Any, parts: list[str], name: str, count: int) -> None:
+    done = 0
+    for part in parts:
+        with opened(part) as source:
+            if name not in source:
+                continue
+        rows = FrameDataset(part, name, cache="none")._reader.source
+        array = file[name] if done else create_array(file, name, (count, *rows.shape), rows.dtype)
+        for slab in rows.slabs():
+            array[done : done + len(slab)] = rows.take(slab)
+            done += len(slab)
+
+
+@contextmanager
+def _results_file(path: PathLike, overwrite: bool) -> Iterator[h5py.File]:
+    with atomic_file(path, overwrite) as partial, new_file(partial, "emnist-io/results", FILE_VERSION) as file:
+        yield file
+
+
+def apply(
+    dataset: Any,
+    functions: Mapping[str, Function],
+    device: devices.Device = None,
+    *,
+    frames: Any = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+) -> dict[str, Any]:
+    """Read and decode ``dataset`` once, and run all ``functions`` over it. Returns a tensor for each name.
+
+    Inside a process group every rank must call this; each takes a share, and all get the whole result.
+
+    Args:
+        dataset: Any of our datasets. Of labelled images, the functions get the images.
+        functions: Names, each with a ``per_frame``, ``per_stack``, ``per_tile`` or ``per_partition``.
+        device: Where the functions' inputs are.
+        frames: A slice, a mask or a list of indices. Rows come in that order.
+        out: An HDF5 file for the results, written atomically. Rows then come back as ``FrameDataset``s.
+        overwrite: Replace ``out`` if it exists.
+        progress: Show a bar. By default, only on a terminal.
+    """
+    if (
+        not isinstance(functions, Mapping)
+        or not functions
+        or not all(isinstance(f, Function) for f in functions.values())
+    ):
+        raise TypeError('functions must be a dict such as {"name": per_frame(fn)}.')
+    chosen = as_indices(slice(None) if frames is None else frames, len(dataset))
+    if not len(chosen):
+        raise ValueError("There are no frames to apply the functions to.")
+    if out is not None:
+        refuse_existing(out, overwrite)
+    rank, world_size = process_group()
+    example = _example(dataset, int(chosen[0]))
+    sizes = [
+        each.frames(tuple(example.shape), example.nbytes) or 1
+        for each in functions.values()
+        if each.unit != "partition"
+    ]
+    step = math.lcm(*sizes)
+    part = f"{os.path.abspath(out)}.rank{rank}.partial" if out is not None and world_size > 1 else None
+    with ExitStack() as stack:
+        file = None
+        if part is not None:
+            stack.callback(Path(part).unlink, missing_ok=True)
+        with _together(world_size) as shares, ExitStack() as own:
+            if out is not None:
+                file = (
+                    own.enter_context(_results_file(part, True))
+                    if part
+                    else stack.enter_context(_results_file(out, overwrite))
+                )
+            mine = _share(chosen, step, rank, world_size)
+            values = _compute(dataset, functions, mine, example, step, file, device, False if rank else progress)
+            shares.append(values if world_size == 1 else {k: v if v is None else v.cpu() for k, v in values.items()})
+        results = {name: _merged(name, function, shares) for name, function in functions.items()}
+        with _together(world_size), ExitStack() as own:
+            if out is not None and rank == 0:
+                file = own.enter_context(_results_file(out, overwrite)) if part else file
+                for name, value in results.items():
+                    if value is not None:
+                        create_array(file, name, tuple(value.shape), storable(value).dtype)[()] = storable(value)
+                    elif part:
+                        _join_files(
+                            file,
+                            [f"{os.path.abspath(out)}.rank{n}.partial" for n in range(world_size)],
+                            name,
+                            len(chosen),
+                        )
+    target = devices.resolve(device)
+    return {
+        name: FrameDataset(str(out), name) if value is None else value.to(target) for name, value in results.items()
+    }

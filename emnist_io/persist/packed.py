@@ -1,0 +1,80 @@
+"""Triangular and symmetric matrices in half the bytes."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from .kinds import register_kind
+
+
+def _side(packed: torch.Tensor) -> int:
+    side = (math.isqrt(8 * packed.numel() + 1) - 1) // 2
+    if packed.ndim != 1 or side * (side + 1) // 2 != len(packed):
+        raise ValueError(
+            f"A packed matrix is n(n+1)/2 values in a row, not shape {tuple(packed.shape)}. See from_dense."
+        )
+    return side
+
+
+def _pack_lower(matrix: torch.Tensor) -> torch.Tensor:
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"A square matrix is needed, not shape {tuple(matrix.shape)}.")
+    return torch.cat([matrix.new_empty(0), *(row[: number + 1] for number, row in enumerate(matrix))])
+
+
+def _unpack(packed: torch.Tensor, mirror: bool) -> torch.Tensor:
+    side = _side(packed)
+    matrix = packed.new_zeros(side, side)
+    for number, row in enumerate(packed.split(list(range(1, side + 1)))):
+        matrix[number, : number + 1] = row
+        if mirror:
+            matrix[: number + 1, number] = row
+    return matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Triangular:
+    """``packed`` is the lower triangle row by row, or the upper one column by column."""
+
+    packed: torch.Tensor
+    upper: bool = False
+
+    def __post_init__(self) -> None:
+        _side(self.packed)
+
+    @classmethod
+    def from_dense(cls, matrix: torch.Tensor, upper: bool = False) -> "Triangular":
+        lower = matrix.t() if upper else matrix
+        packed = _pack_lower(lower)
+        if any(row[number + 1 :].any() for number, row in enumerate(lower)):
+            raise ValueError(f"The matrix is not {'upper' if upper else 'lower'} triangular, so values would be lost.")
+        return cls(packed, upper)
+
+    def dense(self) -> torch.Tensor:
+        matrix = _unpack(self.packed, mirror=False)
+        return matrix.T if self.upper else matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Symmetric:
+    """``packed`` is the lower triangle, row by row."""
+
+    packed: torch.Tensor
+
+    def __post_init__(self) -> None:
+        _side(self.packed)
+
+    @classmethod
+    def from_dense(cls, matrix: torch.Tensor) -> "Symmetric":
+        packed = _pack_lower(matrix)
+        if not torch.allclose(packed, _pack_lower(matrix.T), rtol=0, atol=0, equal_nan=True):
+            raise ValueError("The matrix is not exactly symmetric, so values would be lost. Try (m + m.T) / 2.")
+        return cls(packed)
+
+    def dense(self) -> torch.Tensor:
+        return _unpack(self.packed, mirror=True)
+
+
+register_kind("emnist_io.Triangular", Triangular, vars, lambda parts: Triangular(**parts))
+register_kind("emnist_io.Symmetric", Symmetric, vars, lambda parts: Symmetric(**parts))

@@ -1,0 +1,98 @@
+"""A path or a binary stream, which may not seek and may move fewer bytes than it is asked to."""
+
+import io
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+
+from ..errors import DataError, data_error
+from ..storage.atomic import atomic_file
+from ..storage.files import PathLike
+
+Place: TypeAlias = PathLike | IO[bytes]
+
+
+class EndOfStream(DataError, EOFError):
+    """There is no further object."""
+
+
+def _binary(stream: Any, method: str) -> Any:
+    if isinstance(stream, io.TextIOBase) or not hasattr(stream, method):
+        raise TypeError(f"A path or a binary stream with {method}() is needed, not {type(stream).__name__}.")
+    return stream
+
+
+class Input:
+    def __init__(self, stream: Any, name: str, alone: bool) -> None:
+        self.stream, self.name, self.alone = stream, name, alone  # alone: a regular file, given by its path
+
+    def remaining(self) -> int | None:
+        """Only where asking is free: seeking to the end of a compressed stream would decompress it."""
+        if (
+            isinstance(self.stream, io.BytesIO | io.FileIO | io.BufferedReader | io.BufferedRandom)
+            and self.stream.seekable()
+        ):
+            here = self.stream.tell()
+            end = self.stream.seek(0, os.SEEK_END)
+            return end - self.stream.seek(here)
+        return None
+
+    def fill(self, out: np.ndarray, place: str, offset: int | None = None) -> None:
+        """With ``offset``, which needs ``alone``, threads may call this at once."""
+        view, done = out.data, 0
+        while done < len(view):
+            if offset is not None:
+                got = os.preadv(self.stream.fileno(), [view[done:]], offset + done)
+            elif hasattr(self.stream, "readinto") and type(self.stream).readinto is not io.RawIOBase.readinto:
+                got = self.stream.readinto(view[done:])
+            else:
+                data = self.stream.read(len(view) - done)
+                got = len(data)
+                view[done : done + got] = data
+            if got is None:
+                raise BlockingIOError(f"{self.name} is non-blocking and has no data yet.")
+            if not got and not done and place == "byte 0":
+                raise EndOfStream(f"{self.name}: there is nothing (more) to load.")
+            if not got:
+                raise data_error(self.name, place, "the data ends here. It is cut.")
+            done += got
+
+    def read(self, size: int, place: str) -> bytes:
+        out = np.empty(size, np.uint8)
+        self.fill(out, place)
+        return out.tobytes()
+
+
+@contextmanager
+def reading(source: Place) -> Iterator[Input]:
+    if isinstance(source, str | os.PathLike):
+        with open(os.path.expanduser(source), "rb", buffering=0) as file:
+            yield Input(file, os.fspath(source), stat.S_ISREG(os.fstat(file.fileno()).st_mode))
+    else:
+        yield Input(_binary(source, "read"), str(getattr(source, "name", "the stream")), False)
+
+
+@contextmanager
+def writing(target: Place) -> Iterator[Any]:
+    if not isinstance(target, str | os.PathLike):
+        yield _binary(target, "write")
+        getattr(target, "flush", lambda: None)()
+    elif os.path.exists(target) and not os.path.isfile(target):  # A pipe or a device must not be renamed over.
+        with open(target, "wb") as file:
+            yield file
+    else:
+        with atomic_file(os.path.expanduser(target), overwrite=True) as partial, open(partial, "wb") as file:
+            yield file
+
+
+def write_all(stream: Any, data: bytes | np.ndarray) -> None:
+    view = memoryview(data)  # type: ignore[arg-type]
+    while len(view):
+        written = stream.write(view)
+        if written is None and isinstance(stream, io.RawIOBase):
+            raise BlockingIOError("The stream is non-blocking and full.")
+        view = view[len(view) if written is None else written :]
