@@ -1,0 +1,72 @@
+"""The arguments that name a dataset and say how to read it."""
+
+import argparse
+import os
+from typing import Any
+
+from .. import emnist
+from ..datasets import ImageDataset, open_dataset
+from ..errors import DataError
+from ..formats.registry import FORMATS, common_format
+from ..formats.saved import frames as saved
+from ..frames import FrameDataset
+from ..storage.files import expand
+
+_OPTIONS = ("split", "transpose", "shape", "pixels", "label", "images", "labels")
+
+
+def add_source(parser: argparse.ArgumentParser, frames: bool = True) -> None:
+    parser.add_argument("path", help="a file, a folder, or a quoted glob or brace pattern")
+    group = parser.add_argument_group("how to read it, where that cannot be detected")
+    group.add_argument("--split", choices=emnist.SPLITS, help="treat it as this EMNIST split, whatever its name")
+    group.add_argument("--transpose", action=argparse.BooleanOptionalAction, help="swap rows and columns")
+    group.add_argument("--shape", type=int, nargs="+", metavar="N", help="H W, or C H W, of flat rows")
+    group.add_argument("--pixels", action=argparse.BooleanOptionalAction, help="the values are whole numbers in 0..255")
+    group.add_argument("--label", help="CSV: first, last, none, or a column's name")
+    group.add_argument("--images", metavar="KEY", help="HDF5: the array of images")
+    group.add_argument("--labels", metavar="KEY", help="HDF5: the array of labels, or none")
+    if frames:
+        group.add_argument("--key", help="HDF5 or saved tensors: read this array as frames")
+
+
+def options_of(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in _OPTIONS if getattr(args, name) is not None}
+
+
+def open_images(args: argparse.Namespace, **more: Any) -> ImageDataset:
+    options, name = options_of(args), common_format(expand(args.path))
+    for option in options.keys() & {"label", "images", "labels"} - set(FORMATS[name].options):
+        raise ValueError(f"--{option} does not apply to {args.path}, which is {name}.")
+    return open_dataset(args.path, **options | more)
+
+
+def open_any(args: argparse.Namespace) -> ImageDataset | FrameDataset:
+    """Labelled images where there are any, else frames."""
+    paths = expand(args.path)
+    is_file = os.path.isfile(paths[0])
+    if args.key or (is_file and (saved.recognises(paths[0]) or (len(paths) == 1 and paths[0].endswith(".npy")))):
+        return FrameDataset(paths, args.key, cache="none")
+    if options_of(args) or not is_file or common_format(paths) != "hdf5":
+        return open_images(args)
+    images: ImageDataset | None = None
+    try:
+        images = open_images(args, cache="none")
+        if images._samples.labelled or images._samples.split or _is_flat(images):
+            return images
+    except DataError as error:
+        # Only the failure to find images is a reason to look for frames. Damage is to be reported.
+        if "Pass images=" not in str(error) and "no image" not in str(error) and "complex" not in str(error):
+            raise
+        failure = error
+    try:
+        return FrameDataset(paths, cache="none")
+    except DataError:
+        if images is None:
+            raise failure from None
+        return images
+
+
+def _is_flat(images: ImageDataset) -> bool:
+    """Stored as flat rows or in colour, and so better shown as images."""
+    stored = getattr(images._reader.stored, "stored", None)
+    return stored is not None and len(stored.shape) != 2

@@ -1,0 +1,226 @@
+"""Where a training run's time goes."""
+
+import json
+import textwrap
+from collections import deque
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from ..loader import Loader
+from ..storage.atomic import atomic_file
+from ..storage.files import PathLike
+from ..stream import STAGES
+from . import verdict
+
+_FETCH, _COPY = "train_dataloader_next", "batch_to_device"  # how the names of Lightning's actions end
+
+
+def _leaves(nested: Any) -> list[Any]:
+    if isinstance(nested, dict | list | tuple):
+        return [leaf for item in (nested.values() if isinstance(nested, dict) else nested) for leaf in _leaves(item)]
+    return [nested]
+
+
+@dataclass
+class _Span:
+    steps: int = 0
+    samples: int = 0
+    bytes: int = 0
+    seconds: float = 0.0
+    wait: float = 0.0
+    copy: float = 0.0  # Lightning's own move to the device, which is part of the wait
+
+
+class _GpuClock:
+    """The host runs ahead of a GPU, so its wait costs time only while the GPU has nothing to do."""
+
+    def __init__(self) -> None:
+        self._pending: deque[tuple[Any, Any, _Span, float]] = deque()
+        self._ended: Any = None
+
+    def _mark(self) -> Any:
+        event = torch.cuda.Event(enable_timing=True)
+        event.record()
+        return event
+
+    def step_ends(self) -> None:
+        self._ended = self._mark()
+
+    def step_starts(self, span: _Span, host_wait: float) -> None:
+        self._pending.append((self._ended, self._mark(), span, host_wait))
+        self.collect(block=False)
+
+    def collect(self, block: bool) -> None:
+        while self._pending and (block or self._pending[0][1].query()):
+            ended, started, span, host_wait = self._pending.popleft()
+            started.synchronize()
+            span.wait += min(host_wait, ended.elapsed_time(started) / 1000)
+
+
+class ThroughputProfiler(Callback):
+    """Measures samples/s, MB/s and the share of time spent waiting for data, for any model and loader.
+
+    After training, ``report`` holds the figures and the verdict. Validation is left out.
+
+    Args:
+        path: Write the report there as JSON.
+        warmup_steps: Steps that are set apart. A run with no more steps than this is measured whole.
+        verbose: Print the table and the verdict when training ends.
+    """
+
+    def __init__(self, path: PathLike | None = None, *, warmup_steps: int = 5, verbose: bool = True) -> None:
+        self._path, self._warmup_steps, self._verbose = path, warmup_steps, verbose
+        self.report: dict[str, Any] = {}
+        self._profiler: Any = None
+        self._epoch_began: float | None = None
+
+    def _listen(self, profiler: Any) -> None:
+        """The gap between two steps also holds callbacks, logging and checkpoints. Lightning tells its
+        profiler exactly when a fetch starts and ends, so listen to that."""
+        start, stop, began = profiler.start, profiler.stop, 0.0
+
+        def started(action: str) -> None:
+            nonlocal began
+            start(action)
+            if action.endswith((_FETCH, _COPY)):
+                # An epoch's first fetch includes iter(), where a DataLoader starts its workers.
+                began, self._epoch_began = self._epoch_began or perf_counter(), None
+
+        def stopped(action: str) -> None:
+            if action.endswith((_FETCH, _COPY)) and not self._paused:
+                self._waited += perf_counter() - began
+                self._span.copy += (perf_counter() - began) * action.endswith(_COPY)
+            stop(action)
+
+        self._profiler, profiler.start, profiler.stop = profiler, started, stopped
+
+    def _stop_listening(self) -> None:
+        if self._profiler is not None:
+            del self._profiler.start, self._profiler.stop
+            self._profiler = None
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._warmup, self._steady = _Span(), _Span()
+        self._span = self._warmup if self._warmup_steps else self._steady
+        self._waited, self._paused = 0.0, False
+        self._gpu = _GpuClock() if pl_module.device.type == "cuda" else None
+        self._loaders = [each for each in _leaves(trainer.train_dataloader) if isinstance(each, Loader)]
+        self._at_start = self._at_steady = self._loader_seconds()
+        self._listen(trainer.profiler)  # type: ignore[attr-defined]
+
+    def _loader_seconds(self) -> dict[str, float]:
+        stats = [loader.stats() for loader in self._loaders]
+        return {name: sum(each[f"{name}_seconds"] for each in stats) for name in (*STAGES, "batch_transform")}
+
+    def _resume_clock(self) -> None:
+        self._paused, self._since = False, perf_counter()
+        if self._gpu:
+            self._gpu.step_ends()
+
+    def _pause_clock(self) -> None:
+        if self._gpu:
+            torch.cuda.synchronize()
+        self._span.seconds += (perf_counter() - self._since) * (not self._paused)
+        self._paused = True
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._resume_clock()
+        self._epoch_began = self._since
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        span, tensors = self._span, [leaf for leaf in _leaves(batch) if getattr(leaf, "ndim", 0)]
+        span.samples += len(tensors[0]) if tensors else len(batch) if isinstance(batch, list | tuple) else 1
+        span.bytes += sum(tensor.numel() * tensor.element_size() for tensor in tensors if torch.is_tensor(tensor))
+        if self._gpu:
+            self._gpu.step_starts(span, self._waited)
+        else:
+            span.wait += self._waited
+        self._waited = 0.0
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        span = self._span
+        span.steps += 1
+        if span is self._warmup and span.steps == self._warmup_steps:
+            self._pause_clock()
+            self._span, self._at_steady = self._steady, self._loader_seconds()
+            self._resume_clock()
+        elif self._gpu:
+            self._gpu.step_ends()
+        every = trainer.log_every_n_steps  # type: ignore[attr-defined]
+        if span is self._steady and every and span.steps % every == 0:
+            self._log(trainer, self._rates(span, span.seconds + perf_counter() - self._since))
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._profiler is not None:
+            self._pause_clock()
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._profiler is not None:
+            self._resume_clock()
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._pause_clock()
+
+    @staticmethod
+    def _rates(span: _Span, seconds: float) -> dict[str, float]:
+        return {
+            "samples_per_second": span.samples / seconds,
+            "megabytes_per_second": span.bytes / seconds / 1e6,
+            "data_wait_fraction": min(1.0, span.wait / seconds),
+        }
+
+    @staticmethod
+    def _log(trainer: Trainer, rates: dict[str, float]) -> None:
+        for logger in trainer.loggers:
+            logger.log_metrics({f"throughput/{name}": value for name, value in rates.items()}, step=trainer.global_step)
+
+    def _stages(self, span: _Span) -> dict[str, float] | None:
+        """``batch_transform`` and Lightning's copy are timed where they stall the step. The rest of the
+        wait is shared out as the loader's threads spent their time."""
+        if not self._loaders:
+            return None
+        now, before = self._loader_seconds(), self._at_steady if span is self._steady else self._at_start
+        direct = {"transform": now["batch_transform"] - before["batch_transform"], "copy": span.copy}
+        threads = {stage: now[stage] - self._at_start[stage] for stage in STAGES}
+        threads["transform"] -= now["batch_transform"] - self._at_start["batch_transform"]
+        rest, busy = max(0.0, span.wait - sum(direct.values())), max(sum(threads.values()), 1e-9)
+        seconds = {stage: max(0.0, direct.get(stage, 0.0) + rest * threads[stage] / busy) for stage in STAGES}
+        return {stage: each / max(sum(seconds.values()), 1e-9) for stage, each in seconds.items()}
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._stop_listening()
+        if self._gpu:
+            self._gpu.collect(block=True)
+        span = self._steady if self._steady.steps else self._warmup
+        if not span.steps:
+            return
+        rates = self._rates(span, span.seconds)
+        self._log(trainer, rates)
+        summed = trainer.strategy.reduce(torch.tensor(list(rates.values()), device=pl_module.device), reduce_op="sum")
+        rates = dict(zip(rates, summed.tolist(), strict=True))
+        wait = rates["data_wait_fraction"] = rates["data_wait_fraction"] / trainer.world_size
+        shares = self._stages(span)
+        stages = shares and {stage: share * wait for stage, share in shares.items()}
+        warmup = self._warmup.seconds if span is self._steady else 0.0
+        self.report = {
+            **rates,
+            "steps": span.steps,
+            "seconds": span.seconds,
+            "warmup_seconds": warmup,
+            "stages": stages,
+        }
+        self.report |= verdict.judge(wait, stages)
+        if trainer.is_global_zero and self._path is not None:
+            with atomic_file(self._path, overwrite=True) as partial:
+                partial.write_text(json.dumps(self.report, indent=2) + "\n")
+        if trainer.is_global_zero and self._verbose:
+            print(f"\n{verdict.table(self.report)}\n{textwrap.fill(self.report['verdict'], 100)}")
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self._stop_listening()

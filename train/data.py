@@ -1,0 +1,109 @@
+"""From the flags to opened datasets: the demo set, a download, a conversion, a held-out tenth."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch.utils.data import Subset
+
+from emnist_io import convert, emnist, open_dataset, order, resources
+from emnist_io.datasets import ImageDataset
+from emnist_io.demo import demo_files
+from emnist_io.download import download
+from emnist_io.formats import idx
+from emnist_io.formats.registry import FORMATS, common_format
+from emnist_io.peers import our_shards
+from emnist_io.storage.atomic import one_at_a_time
+from emnist_io.storage.files import expand, identity
+
+from .settings import Settings
+
+_SUFFIXES = {"csv": ".csv", "hdf5": ".h5", "files": "", "tar": ""}
+
+Say = Callable[[str], None]
+
+
+@dataclass
+class Data:
+    train: Any
+    test: Any
+    whole: ImageDataset  # that the training samples come from
+    classes: list[str]
+    conversion_seconds: float
+
+
+def _test_beside(path: str) -> str | None:
+    folder, name = os.path.split(os.path.abspath(os.path.expanduser(path)))
+    found = (os.path.join(folder, word.join(name.rsplit("train", 1))) for word in ("test", "t10k"))
+    return next(filter(os.path.exists, found), None) if "train" in name else None
+
+
+def _locate(settings: Settings, say: Say) -> tuple[str, str | None]:
+    if settings.data is None:
+        say("No --data, so this runs on a SYNTHETIC demo set drawn from fonts. It is not EMNIST.")
+        say("For real EMNIST: python -m train --data balanced (from Kaggle), or --data YOUR_FILE.")
+        train, test = demo_files()
+    elif settings.data in emnist.SPLITS and not os.path.exists(settings.data):
+        train, test = download(settings.data)
+    else:
+        return settings.data, settings.test_data or _test_beside(settings.data)
+    return str(train), settings.test_data or str(test)
+
+
+def _open(path: str, settings: Settings, images: str | None, say: Say) -> tuple[ImageDataset, float]:
+    """The dataset, and the seconds that converting it took."""
+    paths = expand(path)
+    found = common_format(paths)
+    given = {"label": settings.label, "images": images}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value and name in FORMATS[found].options}
+    wanted = "tar" if settings.loader == "webdataset" else settings.format
+    if wanted is None or (wanted == found and (settings.loader != "webdataset" or our_shards(paths[0]))):
+        return open_dataset(paths, cache=settings.cache, **options), 0.0
+    sources = paths + [beside for each in paths if found == "idx" and (beside := idx.labels_beside(each))]
+    key = hashlib.sha256(repr((identity(sources), paths, options, wanted)).encode()).hexdigest()[:20]
+    folder, seconds = resources.cache_folder("converted", key), 0.0
+    with one_at_a_time(folder):
+        dest = next(folder.glob("[!.]*"), None)
+        if dest is None:
+            start, source = perf_counter(), open_dataset(paths, **options)
+            # CSV can say that it is EMNIST only through its name.
+            name = f"emnist-{source._samples.split}" if source._samples.split and source._reader.scaled else "data"
+            dest = convert(source, folder / (name + _SUFFIXES[wanted]), format=wanted)
+            seconds = perf_counter() - start
+            say(f"Converted {path} to {wanted} in {seconds:.1f} s. Later runs reuse {dest}")
+    return open_dataset(dest, cache=settings.cache), seconds
+
+
+def _check_labels(dataset: ImageDataset, path: str) -> None:
+    if dataset._samples.labels.min() < 0:
+        raise ValueError(f"{path} has samples with no label, and --task ocr needs them. Try --task read.")
+
+
+def prepare(settings: Settings, say: Say) -> Data:
+    path, test_path = _locate(settings, say)
+    whole, seconds = _open(path, settings, settings.images, say)
+    say(
+        f"Data: {len(whole):,} images of {' x '.join(map(str, whole._reader.source.shape))} ({whole._format}) from {path}"
+    )
+    if settings.task != "ocr":
+        return Data(whole, None, whole, [], seconds)
+    _check_labels(whole, path)
+    if test_path is None:
+        if len(whole) < 2:
+            raise ValueError(f"{path} has one sample, which cannot be both trained and tested on.")
+        shuffled, held = torch.from_numpy(order.permutation(len(whole), 0, 0)), max(1, len(whole) // 10)
+        say(f"Test: {held:,} of those, held out, as there is no --test-data")
+        train, test = (Subset(whole, part.sort().values.tolist()) for part in (shuffled[held:], shuffled[:held]))
+        return Data(train, test, whole, whole.classes, seconds)
+    tested, more = _open(test_path, settings, settings.images and settings.images.replace("train", "test"), say)
+    _check_labels(tested, test_path)
+    say(f"Test: {len(tested):,} images from {test_path}")
+    if tested._reader.source.shape != whole._reader.source.shape:
+        raise ValueError(f"{test_path} has images of {tested._reader.source.shape}, unlike {path}.")
+    if any(ours != theirs for ours, theirs in zip(whole.classes, tested.classes, strict=False)):
+        raise ValueError(f"{test_path} has other classes than {path}, so an accuracy would mean nothing.")
+    return Data(whole, tested, whole, max(whole.classes, tested.classes, key=len), seconds + more)

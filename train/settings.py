@@ -1,0 +1,159 @@
+"""Flags and YAML configs, through one parser."""
+
+import argparse
+import typing
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Literal
+
+from jsonargparse import ArgumentParser
+
+from .checkpoints import read_checkpoint
+
+_ABOUT = """Train a small OCR model, or time the loading, and see where the time goes.
+With no --data it runs offline on a synthetic demo set."""
+
+_EXAMPLES = """examples:
+  python -m train --data balanced
+  python -m train --data emnist-balanced-train.csv --format hdf5 --model mlp
+  python -m train --config configs/cnn.yaml
+  python -m train predict letter.png --checkpoint runs/NAME/last.ckpt"""
+
+_HELP = {
+    "data": "a file, folder or glob in any format, or an EMNIST split to download (balanced, letters, ...)",
+    "test_data": 'for the accuracy; by default the "test" file beside a "train" file, else a tenth held out',
+    "format": "convert to this once, into the cache, and read that; by default the data is read as it is",
+    "loader": "ours, the stock DataLoader, the webdataset library, or NVIDIA DALI",
+    "task": "train a classifier, take every image's eigenvalues, or only load",
+    "model": "the MLP is light enough for the loader to matter on a CPU",
+    "epochs": "by default 3 for ocr, else 1",
+    "batch_size": "on each device",
+    "learning_rate": "the peak of the one-cycle schedule",
+    "rotate": "turn each training image by up to this many degrees",
+    "shift": "move each training image by up to this many pixels",
+    "seed": "for the weights, the order and the augmentation",
+    "devices": "GPUs on each node, or CPU processes where there is no GPU",
+    "nodes": "machines, under torchrun or Slurm",
+    "workers": "loader threads; with --loader torch, processes",
+    "cache": "what to keep in memory",
+    "label": "CSV: first, last, none or a column's name, where that cannot be detected",
+    "images": "HDF5: the key of the training images, where several would fit",
+    "run_dir": "for the checkpoint, picture and report; by default a new folder under runs/",
+    "checkpoint_every": "steps between checkpoints; one is also written after each epoch",
+    "resume": "continue from this checkpoint, with its settings unless you give others",
+    "report": "also write the figures to this JSON file",
+}
+
+
+@dataclass
+class Settings:
+    data: str | None = None
+    test_data: str | None = None
+    format: Literal["csv", "hdf5", "files", "tar"] | None = None
+    loader: Literal["native", "torch", "webdataset", "dali"] = "native"
+    task: Literal["ocr", "eigen", "read"] = "ocr"
+    model: Literal["cnn", "mlp"] = "cnn"
+    epochs: int | None = None
+    batch_size: int = 128
+    learning_rate: float = 0.005
+    rotate: float = 0.0
+    shift: float = 0.0
+    seed: int = 0
+    devices: int = 1
+    nodes: int = 1
+    workers: int | None = None
+    cache: Literal["auto", "none", "host", "device"] = "auto"
+    label: str | None = None
+    images: str | None = None
+    run_dir: str | None = None
+    checkpoint_every: int = 200
+    resume: str | None = None
+    report: str | None = None
+
+    @property
+    def passes(self) -> int:
+        return self.epochs or (3 if self.task == "ocr" else 1)
+
+    def to_keep(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name not in ("resume", "report", "run_dir")}
+
+
+def _help() -> str:
+    """jsonargparse's own would show a type such as Optional[Literal[...]] beside every flag."""
+    shown = argparse.ArgumentParser(
+        "python -m train",
+        "%(prog)s [flags] | predict IMAGE... --checkpoint C",
+        _ABOUT,
+        _EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    shown.add_argument(
+        "--config", metavar="FILE", help="YAML with these names as keys (batch_size: 64); later flags win"
+    )
+    shown.add_argument("--print_config", action="store_true", help="print the settings as YAML")
+    for field in fields(Settings):
+        kind = next((each for each in typing.get_args(field.type) if typing.get_args(each)), field.type)
+        choices = typing.get_args(kind) if typing.get_origin(kind) is Literal else None
+        default = "" if field.default is None else f" (default: {field.default})"
+        metavar = (
+            None
+            if choices
+            else "N"
+            if "str" not in str(kind)
+            else "KEY"
+            if field.name in ("label", "images")
+            else "PATH"
+        )
+        shown.add_argument(_flag(field.name), choices=choices, metavar=metavar, help=_HELP[field.name] + default)
+    return shown.format_help()
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+class _Parser(ArgumentParser):
+    def format_help(self, formatter: Any = None) -> str:
+        return _help()
+
+    def error(self, message: str, ex: Exception | None = None) -> Any:
+        raise ValueError(" ".join(message.split())[:300] + " (see --help)")
+
+
+def _check(settings: Settings) -> None:
+    least = {"epochs": 1, "batch_size": 1, "devices": 1, "nodes": 1, "checkpoint_every": 1, "workers": 0, "seed": 0}
+    for name, bound in least.items():
+        if getattr(settings, name) is not None and getattr(settings, name) < bound:
+            raise ValueError(f"{_flag(name)} must be at least {bound}, not {getattr(settings, name)}.")
+    if settings.loader == "webdataset" and settings.format not in (None, "tar"):
+        raise ValueError("--loader webdataset reads tar shards only. Drop --format, or pass --format tar.")
+    if settings.loader == "webdataset" and settings.devices * settings.nodes > 1:
+        raise ValueError(
+            "--loader webdataset hangs when ranks get unequal shards. Use the native loader on several devices."
+        )
+    if settings.loader in ("torch", "webdataset") and (settings.resume or settings.rotate or settings.shift):
+        raise ValueError("--resume, --rotate and --shift need --loader native or dali.")
+    if settings.resume and settings.task != "ocr":
+        raise ValueError("--resume is for --task ocr.")
+
+
+def parse(argv: list[str]) -> Settings:
+    parser = _Parser(prog="python -m train")
+    parser.add_argument("--config", action="config")
+    for field in fields(Settings):
+        flags = dict.fromkeys([f"--{field.name}", _flag(field.name)])
+        parser.add_argument(*flags, type=field.type, default=field.default)
+    found = parser.parse_args(argv)
+    if found.resume:
+        kept = read_checkpoint(found.resume)["hyper_parameters"]["settings"]
+        parser.set_defaults(kept)
+        found = parser.parse_args(argv)
+        # The schedule and Lightning's count of steps are tied to the samples in a step.
+        before, now = (each["batch_size"] * each["devices"] * each["nodes"] for each in (kept, found))
+        if before != now or kept["model"] != found.model:
+            raise ValueError(
+                f"The checkpoint has the {kept['model']} with {before} samples a step (batch size x devices), "
+                f"but this run has the {found.model} with {now}."
+            )
+    settings = Settings(**{field.name: found[field.name] for field in fields(Settings)})
+    _check(settings)
+    return settings
