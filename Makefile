@@ -12,7 +12,7 @@ train: $(VENV)/installed
 	$(BIN)/python -m train $(ARGS)
 
 test: $(VENV)/installed
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

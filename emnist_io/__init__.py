@@ -1,7 +1,7 @@
 """Fast, checked data loading for PyTorch: small labelled images, and stacks of detector frames."""
 
-from .apply import apply, per_frame, per_partition, per_stack, per_tile
-from .convert import convert
+from .applying import apply, per_frame, per_partition, per_stack, per_tile
+from .conversion import convert
 from .datasets import (
     EmnistCSVDataset,
     EmnistFilesDataset,

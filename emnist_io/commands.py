@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from .apply.caller import FunctionError
+from .applying.caller import FunctionError
 from .errors import DataError
 from .storage.atomic import atomic_file
 from .storage.files import PathLike

@@ -78,10 +78,13 @@ class _DaliFeed(ReaderFeed):
             images = fn.external_source(name="images")
             augments = bool(self._rotate or self._shift)
             if self.encoding:
+                colours = (
+                    types.GRAY if self.reader.source.shape[0] == 1 else types.RGB
+                )  # ANY_DATA crashes on grey JPEG.
                 images = fn.decoders.image(
                     images,
                     device="mixed" if self._cuda else "cpu",
-                    output_type=types.ANY_DATA,
+                    output_type=colours,
                     adjust_orientation=False,
                 )
                 images = fn.transpose(images, perm=[1, 0, 2], transpose_layout=False) if self._transposed else images

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from . import emnist, resources
-from .convert import write_content
+from .conversion import write_content
 from .formats.base import Content, Facts
 from .formats.registry import FORMATS
 from .storage.atomic import one_at_a_time

@@ -12,7 +12,7 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 
 from . import emnist, limits, resources
-from .convert import convert
+from .conversion import convert
 from .datasets import EmnistCSVDataset, EmnistHDF5Dataset
 from .errors import DataError, DataWarning, data_error
 from .storage.atomic import one_at_a_time

@@ -100,7 +100,7 @@ class Loader(DataLoader[Any]):
             raise ValueError("shuffle cannot be combined with sampler or batch_sampler, which set the order.")
         batch_size, seed = operator.index(batch_size), None if seed is None else operator.index(seed)
         mode = "blocks" if shuffle == "blocks" else bool(shuffle)
-        own = Order(len(dataset), batch_size, mode, seed, drop_last, distributed)
+        own = Order(len(dataset), batch_size, mode, seed, distributed)
         self._own_order = batch_sampler is None and (sampler is None or isinstance(sampler, Order))
         self._order = sampler if isinstance(sampler, Order) else own
         sampler = own if sampler is None and batch_sampler is None else sampler
@@ -185,7 +185,7 @@ class Loader(DataLoader[Any]):
 
     def _tasks(self, feed: Feed, position: _Position) -> Iterator[Task]:
         if self._own_order:
-            indices, steps = self._order.plan(position.epoch, position.consumed)
+            indices, steps = self._order.plan(position.epoch, position.consumed, self.drop_last)
             key = self._order.seed, position.epoch, self._order.rank
             tasks = stream.tasks_of(indices, steps.sizes, steps.consumed + position.consumed, feed.task_rows, key)
         else:
@@ -226,7 +226,7 @@ class Loader(DataLoader[Any]):
         position.epoch, position.consumed = epoch + 1, 0
 
     def __len__(self) -> int:
-        return len(self._order.steps().sizes) if self._own_order else super().__len__()
+        return len(self._order.steps(0, self.drop_last).sizes) if self._own_order else super().__len__()
 
     def set_epoch(self, epoch: int) -> None:
         """Say which epoch the next pass is. Without this, each pass is the next one."""

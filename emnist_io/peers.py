@@ -13,6 +13,7 @@ from .codecs import image
 from .datasets import ImageDataset, unwrap
 from .formats import manifest
 from .loader import Loader
+from .sampler import Order
 
 LOADERS = ("native", "torch", "webdataset", "dali")
 
@@ -58,17 +59,27 @@ class _WebDataset:
         return self._steps
 
 
+class _OurBatches:
+    """A batch sampler that gives the stock DataLoader the native loader's batches, on each rank."""
+
+    def __init__(self, sampler: Order) -> None:
+        self.sampler = sampler  # Lightning calls set_epoch on this attribute.
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return self.sampler.batches()
+
+    def __len__(self) -> int:
+        return len(self.sampler.steps(0, drop_last=False).sizes)
+
+
 def make_loader(kind: str, dataset: Any, batch_size: int, shuffle: bool, seed: int, **options: Any) -> Any:
     """``options`` are ``Loader``'s; the stock DataLoader and webdataset get only what they know."""
     if kind == "webdataset":
         return _WebDataset(dataset, batch_size, shuffle, seed)
     if kind == "torch":
-        # Our order as its sampler: the same batches as the native loader, and no padding over ranks.
-        order = Loader(dataset, batch_size, shuffle, seed=seed).sampler
-        pin = options.get("device") is not None
-        return DataLoader(
-            dataset, batch_size, sampler=order, num_workers=options.get("num_workers") or 0, pin_memory=pin
-        )
+        batches = _OurBatches(Order(len(dataset), batch_size, shuffle, seed, split=True))
+        workers, pin = options.get("num_workers") or 0, options.get("device") is not None
+        return DataLoader(dataset, batch_sampler=batches, num_workers=workers, pin_memory=pin)
     if kind == "dali":
         from .dali import DaliLoader
 

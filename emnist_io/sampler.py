@@ -25,16 +25,8 @@ class Order(DistributedSampler[int]):
     The rank is looked up when it is needed, because a loader may be older than the process group.
     """
 
-    def __init__(
-        self, count: int, batch_size: int, shuffle: bool | str, seed: int | None, drop_last: bool, split: bool
-    ) -> None:
-        self.count, self.batch_size, self.mode, self.drop_last, self._split = (
-            count,
-            batch_size,
-            shuffle,
-            drop_last,
-            split,
-        )
+    def __init__(self, count: int, batch_size: int, shuffle: bool | str, seed: int | None, split: bool) -> None:
+        self.count, self.batch_size, self.mode, self._split = count, batch_size, shuffle, split
         self.shuffle = bool(shuffle)
         self.seed = torch.initial_seed() if seed is None else seed
         self.seed_given = self.seed_agreed = seed is not None
@@ -50,10 +42,10 @@ class Order(DistributedSampler[int]):
     def num_replicas(self) -> int:  # type: ignore[override]
         return process_group()[1] if self._split else 1
 
-    def steps(self, consumed: int = 0) -> order.Steps:
-        return order.steps(self.count - consumed, self.batch_size, self.drop_last, self.rank, self.num_replicas)
+    def steps(self, consumed: int, drop_last: bool) -> order.Steps:
+        return order.steps(self.count - consumed, self.batch_size, drop_last, self.rank, self.num_replicas)
 
-    def plan(self, epoch: int, consumed: int) -> tuple[np.ndarray, order.Steps]:
+    def plan(self, epoch: int, consumed: int, drop_last: bool) -> tuple[np.ndarray, order.Steps]:
         """This rank's samples and batches for the rest of an epoch."""
         if self.shuffle and not self.seed_agreed and self.num_replicas > 1:
             seeds = [self.seed]
@@ -63,7 +55,7 @@ class Order(DistributedSampler[int]):
             indices = order.block_permutation(*self.blocks, self.seed, epoch)
         else:
             indices = order.permutation(self.count, self.seed, epoch) if self.shuffle else np.arange(self.count)
-        steps = self.steps(consumed)
+        steps = self.steps(consumed, drop_last)
         if steps.padding and not self._warned:
             self._warned = True
             message = (
@@ -73,9 +65,15 @@ class Order(DistributedSampler[int]):
             warnings.warn(message, DataWarning, stacklevel=3)
         return steps.take(indices[consumed:]), steps
 
-    def __iter__(self) -> Iterator[int]:
+    def batches(self) -> Iterator[list[int]]:
+        """One epoch, for a loader other than ours. Nothing is dropped: that is its batch sampler's business."""
         epoch, self.epoch = self.epoch, self.epoch + 1
-        yield from self.plan(epoch, 0)[0].tolist()
+        indices, steps = self.plan(epoch, 0, drop_last=False)
+        for end, size in zip(np.cumsum(steps.sizes).tolist(), steps.sizes.tolist(), strict=True):
+            yield indices[end - size : end].tolist()
+
+    def __iter__(self) -> Iterator[int]:
+        return (index for batch in self.batches() for index in batch)
 
     def __len__(self) -> int:
-        return int(self.steps().sizes.sum())
+        return int(self.steps(0, drop_last=False).sizes.sum())

@@ -86,9 +86,8 @@ def _check_labels(dataset: ImageDataset, path: str) -> None:
 def prepare(settings: Settings, say: Say) -> Data:
     path, test_path = _locate(settings, say)
     whole, seconds = _open(path, settings, settings.images, say)
-    say(
-        f"Data: {len(whole):,} images of {' x '.join(map(str, whole._reader.source.shape))} ({whole._format}) from {path}"
-    )
+    shape = " x ".join(map(str, whole._reader.source.shape))
+    say(f"Data: {len(whole):,} images of {shape} ({whole._format}) from {path}")
     if settings.task != "ocr":
         return Data(whole, None, whole, [], seconds)
     _check_labels(whole, path)

@@ -121,6 +121,7 @@ def train_ocr(data: Data, settings: Settings, folder: Path) -> dict[str, Any]:
         enable_model_summary=False,
         enable_progress_bar=bar,
         num_sanity_val_steps=0,
+        use_distributed_sampler=False,  # Every loader here splits the samples itself.
     )
     module = _DataModule(data, settings)
     trainer.fit(model, module, ckpt_path=settings.resume)

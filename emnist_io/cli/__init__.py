@@ -5,14 +5,13 @@ from collections.abc import Sequence
 
 from .. import __version__, emnist
 from ..commands import run_command
-from ..convert import WRITABLE, convert
+from ..conversion import WRITABLE, convert
 from ..download import download
 from ..formats.hdf5 import COMPRESSIONS
 from ..peers import LOADERS
-from .bench import FORMATS, bench
+from . import bench, verify
 from .look import inspect, show
 from .source import add_source, open_images
-from .verify import verify
 
 
 def _download(args: argparse.Namespace) -> None:
@@ -63,12 +62,17 @@ def _parser() -> argparse.ArgumentParser:
     each.add_argument("--count", type=_positive, default=48, help="samples, evenly spread (default: %(default)s)")
     each.add_argument("--overwrite", action="store_true", help="replace the picture if it exists")
 
-    add_source(command("verify", verify, "read everything and list each damaged place; exit code 1 if any"))
+    add_source(command("verify", verify.run, "read everything and list each damaged place; exit code 1 if any"))
 
-    each = command("bench", bench, "time formats, loaders and batch sizes on your own data and disk")
+    each = command("bench", bench.run, "time formats, loaders and batch sizes on your own data and disk")
     add_source(each, frames=False)
     each.add_argument(
-        "--formats", nargs="+", choices=FORMATS, default=list(FORMATS), metavar="F", help=", ".join(FORMATS)
+        "--formats",
+        nargs="+",
+        choices=bench.FORMATS,
+        default=list(bench.FORMATS),
+        metavar="F",
+        help=", ".join(bench.FORMATS),
     )
     each.add_argument(
         "--loaders", nargs="+", choices=LOADERS, default=list(LOADERS), metavar="L", help=", ".join(LOADERS)

@@ -15,7 +15,7 @@ from torch.utils.data import Subset
 
 from .. import jobs, resources
 from ..commands import format_table, write_json
-from ..convert import convert
+from ..conversion import convert
 from ..datasets import open_dataset
 from ..errors import DataError
 from ..peers import make_loader
@@ -125,7 +125,7 @@ def _table(rows: list[dict[str, Any]]) -> str:
     return format_table(lines, text_columns=2)
 
 
-def bench(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     dataset = open_images(args)
     dtype = torch.uint8 if dataset._reader.scaled else torch.float32
     dataset = open_images(args, dtype=dtype) if dtype != torch.float32 else dataset

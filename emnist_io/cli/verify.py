@@ -65,7 +65,7 @@ def _faults(args: argparse.Namespace, paths: list[str], read: list[int]) -> Iter
         yield from _faults_among(source, indices)
 
 
-def verify(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> int:
     found: set[str] = set()
     read: list[int] = []
 

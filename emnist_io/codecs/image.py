@@ -13,6 +13,7 @@ from . import CodecError
 
 SUFFIXES = {"png": "png", "jpg": "jpeg", "jpeg": "jpeg", "npy": "npy"}
 JPEG_QUALITY = 95
+_JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}  # the markers that start a frame
 
 Bytes = bytes | memoryview
 
@@ -62,13 +63,20 @@ def _decode_npy(data: Bytes) -> np.ndarray:
     return values.astype(header.dtype.newbyteorder("="), copy=False)
 
 
-def _jpeg_size(data: Bytes) -> tuple[int, int]:
-    from PIL import JpegImagePlugin
-
+def picture_header(data: Bytes) -> tuple[int, int, bytes]:
+    """Width, height, and the bytes that give depth and colours, of a PNG or a JPEG."""
+    at = 2
     try:
-        return JpegImagePlugin.JpegImageFile(io.BytesIO(data)).size
-    except (OSError, SyntaxError) as error:
-        raise CodecError(f"has a damaged JPEG header ({error})") from None
+        if encoding_of(data) == "png":
+            return struct.unpack_from(">II2s", data, 16)
+        while data[at] == 0xFF:
+            if data[at + 1] in _JPEG_FRAMES:
+                depth, height, width, colours = struct.unpack_from(">BHHB", data, at + 4)
+                return width, height, bytes((depth, colours))
+            at += 1 if data[at + 1] == 0xFF else 2 + struct.unpack_from(">H", data, at + 2)[0]
+    except (IndexError, struct.error):
+        pass
+    raise CodecError("has a damaged header")
 
 
 def check_jpeg_end(data: Bytes) -> None:
@@ -85,7 +93,7 @@ def decode(data: Bytes) -> np.ndarray:
     encoding = encoding_of(data)
     if encoding == "npy":
         return _decode_npy(data)
-    width, height = _jpeg_size(data) if encoding == "jpeg" else struct.unpack(">II", bytes(data[16:24]).ljust(8))
+    width, height, _ = picture_header(data)
     if width * height * 4 > limits.IMAGE_BYTES:
         raise CodecError(f"declares {width:,} x {height:,} pixels, over the limit of {limits.IMAGE_BYTES // 4:,}")
     if encoding == "jpeg":

@@ -44,7 +44,8 @@ class EmnistDataModule(LightningDataModule):
         self.train_data, self.test_data = _opened(data), _opened(test_data)
 
     def _loader(self, dataset: Any, **options: Any) -> Any:
-        return Loader(dataset, self.batch_size, **options)
+        # By keyword: Lightning cannot rebuild, for predicting, a loader that got batch_size by position.
+        return Loader(dataset, batch_size=self.batch_size, **options)
 
     def _options_on_device(self) -> dict[str, Any]:
         device = self.trainer.strategy.root_device if self.trainer else None

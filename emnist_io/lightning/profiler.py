@@ -110,6 +110,7 @@ class ThroughputProfiler(Callback):
         self._gpu = _GpuClock() if pl_module.device.type == "cuda" else None
         self._loaders = [each for each in _leaves(trainer.train_dataloader) if isinstance(each, Loader)]
         self._at_start = self._at_steady = self._loader_seconds()
+        self._resume_clock()  # A run that resumes in mid-epoch has no on_train_epoch_start.
         self._listen(trainer.profiler)  # type: ignore[attr-defined]
 
     def _loader_seconds(self) -> dict[str, float]:

@@ -33,7 +33,7 @@ class Encoded(Source):
         self.method = f"{self.kind} decoded on the host"
         self._npy_header = data[: len(data) - first.nbytes].copy() if self.kind == "npy" else None
         if self._npy_header is None:
-            self.encoding = self.kind
+            self.encoding, self._picture = self.kind, image.picture_header(data.data)
         elif data[len(self._npy_header) :].tobytes() != first.tobytes():  # column-major, or byte-swapped
             self._npy_header = None
 
@@ -77,6 +77,8 @@ class Encoded(Source):
             try:
                 if image.encoding_of(member.data) == "jpeg":
                     image.check_jpeg_end(member.data)
+                if image.picture_header(member.data) != self._picture:
+                    self.take(np.array([index]))  # Another decoder would convert it, where this one refuses.
             except CodecError as error:
                 raise self._error(index, f"the image {error}.") from None
         return members

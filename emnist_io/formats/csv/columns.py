@@ -48,7 +48,8 @@ def label_end(corners: Iterable[np.ndarray]) -> str | None:
         seen = np.concatenate([seen[-_EVIDENCE_ROWS:], block])
         if not len(seen):
             continue
-        whole = [bool((seen[:, end] == np.floor(seen[:, end])).all()) for end in (0, 3)]
+        # Most rows, not all: one damaged label must not move the label to the other end.
+        whole = [(seen[:, end] == np.floor(seen[:, end])).mean() >= 0.5 for end in (0, 3)]
         if whole[0] != whole[1]:
             return "first" if whole[0] else "last"
         first, last = _unlike(seen[:, 0], seen[:, 1]), _unlike(seen[:, 3], seen[:, 2])

@@ -1,8 +1,6 @@
 """Labelled images in HDF5: reading ours and others', and writing ours."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +16,7 @@ from ..csv.columns import label_end
 from . import foreign
 from .arrays import open_array
 from .library import opened
+from .output import new_file
 
 VERSION = 1
 COMPRESSIONS = ("lz4", "bitshuffle-lz4", "zstd", "gzip")
@@ -97,21 +96,11 @@ def _filter(compression: str | None) -> dict[str, Any]:
     return dict(plugins[str(compression)]())
 
 
-@contextmanager
-def new_file(path: Path, format: str, version: int) -> Iterator[h5py.File]:
-    # Format 1.10 has checksums on its metadata too, but not on strings of variable length. Writing through a
-    # Python file needs no locks, and makes a full disk an ordinary OSError.
-    with open(path, "w+b") as raw, h5py.File(raw, "w", libver=("v110", "v110")) as file:
-        file.attrs["format"] = np.bytes_(format)
-        file.attrs["format_version"] = version
-        yield file
-
-
 def write(content: Content, partial: Path, compression: str | None) -> None:
     facts = content.facts
     shape = facts.shape[1:] if facts.shape[0] == 1 else facts.shape
     rows = min(content.count, max(1, _CHUNK_BYTES // (math.prod(shape) * content.dtype.itemsize)))
-    with new_file(partial, "emnist-io", VERSION) as file:
+    with new_file(partial, "emnist-io", VERSION) as (file, check):
         if facts.split:
             file.attrs["split"] = np.bytes_(facts.split)
         if facts.classes:
@@ -133,5 +122,6 @@ def write(content: Content, partial: Path, compression: str | None) -> None:
             images[done : done + len(block)] = block.reshape(-1, *shape)
             labels[done : done + len(block)] = block_labels
             done += len(block)
+            check()
         if content.labelled:
             file.create_dataset("labels", data=labels, chunks=(min(done, _LABELS_PER_CHUNK),), fletcher32=True)

@@ -16,7 +16,7 @@ from torch.utils.data import Subset
 from .. import device as devices
 from ..datasets import as_indices, unwrap
 from ..formats.hdf5.library import opened
-from ..formats.hdf5.samples import new_file
+from ..formats.hdf5.output import new_file
 from ..frames import FrameDataset
 from ..loader import Loader
 from ..sampler import process_group
@@ -139,7 +139,7 @@ def _join_files(file: Any, parts: list[str], name: str, count: int) -> None:
 
 @contextmanager
 def _results_file(path: PathLike, overwrite: bool) -> Iterator[h5py.File]:
-    with atomic_file(path, overwrite) as partial, new_file(partial, "emnist-io/results", FILE_VERSION) as file:
+    with atomic_file(path, overwrite) as partial, new_file(partial, "emnist-io/results", FILE_VERSION) as (file, _):
         yield file
 
 

@@ -161,9 +161,8 @@ class Caller:
             target = rows[(slice(None), *(region if self._stitch else place))]
             if (found.shape, found.dtype) != (target.shape, target.dtype):
                 expected = f"{target.dtype} of shape {tuple(target.shape[one_frame:])}"
-                raise ValueError(
-                    f"for tile {place} it returned {found.dtype} of shape {tuple(found.shape[one_frame:])}, not {expected}"
-                )
+                got = f"{found.dtype} of shape {tuple(found.shape[one_frame:])}"
+                raise ValueError(f"for tile {place} it returned {got}, not {expected}")
             target.copy_(found)
         assert rows is not None
         return rows

@@ -1,0 +1,64 @@
+import os
+import socket
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import made
+from emnist_io import Loader
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA GPU"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_folders(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EMNIST_IO_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PYTHONPATH", os.pathsep.join(filter(None, [str(made.ROOT), os.environ.get("PYTHONPATH")])))
+        patch.setenv("GLOO_SOCKET_IFNAME", next(name for _, name in socket.if_nameindex() if name.startswith("lo")))
+        patch.setenv("OMP_NUM_THREADS", "1")
+        patch.delenv("EMNIST_IO_CACHE_MB", raising=False)
+        torch.set_num_threads(1)  # Tests run side by side.
+        yield
+
+
+@pytest.fixture(autouse=True)
+def no_network(monkeypatch):
+    resolve = socket.getaddrinfo
+
+    def loopback_only(host, *arguments, **options):
+        assert host in (None, "127.0.0.1", "localhost", "::1"), f"a test tried to reach {host}"
+        return resolve(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test runs in its own folder, and Lightning's environment variables do not outlive it."""
+    monkeypatch.chdir(tmp_path)
+    before = dict(os.environ)
+    yield
+    for name in os.environ.keys() - before.keys():
+        del os.environ[name]
+
+
+@pytest.fixture(params=["native", "dali"])
+def loader_class(request):
+    if request.param == "native":
+        return Loader
+    made.require_module("nvidia.dali")
+    from emnist_io.dali import DaliLoader
+
+    return DaliLoader
+
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")

@@ -1,0 +1,143 @@
+import os
+
+import h5py
+import hdf5plugin
+import numpy as np
+import pytest
+import torch
+
+import made
+from emnist_io import FrameDataset, apply, load, open_dataset, per_frame, per_partition, per_stack, per_tile, save
+from emnist_io.applying.sizing import Sizer
+
+FRAMES = np.random.default_rng(0).integers(0, 256, (53, 10, 14), dtype=np.uint8)
+TRUTH = torch.from_numpy(FRAMES)
+
+
+@pytest.fixture(params=[1, 7, 1000], ids=lambda frames: f"blocks of {frames}")
+def frames(request, monkeypatch):
+    monkeypatch.setattr("emnist_io.applying.run._BLOCK_BYTES", request.param * 140)
+    return FrameDataset(made.h5("a.h5", {**hdf5plugin.Bitshuffle(), "chunks": (1, 10, 14)}, a=FRAMES))
+
+
+def test_each_function_gets_its_own_shape_from_one_read(frames, monkeypatch):
+    shapes, read, original = {}, [], frames._reader.source.read
+    monkeypatch.setattr(
+        frames._reader.source, "read", lambda indices, out: (read.extend(indices), original(indices, out))
+    )
+
+    def noting(name):
+        return lambda given: shapes.setdefault(name, []).append(tuple(given.shape)) or given
+
+    results = apply(
+        frames,
+        {
+            "frame": per_frame(noting("frame")),
+            "stack": per_stack(noting("stack"), size=16),
+            "other": per_stack(noting("other"), size=5),
+            "auto": per_stack(noting("auto")),
+            "tile": per_tile(noting("tile"), shape=(8, 8)),
+            "deep": per_tile(noting("deep"), shape=(50, 10, 8)),
+            "partition": per_partition(noting("partition"), memory=140 * 30 + 5),
+        },
+    )
+    assert sorted(read) == list(range(53)) and all(torch.equal(result, TRUTH) for result in results.values())
+    assert shapes["frame"] == [(10, 14)] * 53 and shapes["tile"] == [(8, 8), (8, 6), (2, 8), (2, 6)] * 53
+    assert shapes["deep"] == [(50, 10, 8), (50, 10, 6), (3, 10, 8), (3, 10, 6)]
+    sizes = {name: [shape[0] for shape in shapes[name]] for name in ("stack", "other", "partition")}
+    assert sizes == {"stack": [16, 16, 16, 5], "other": [5] * 10 + [3], "partition": [30, 23]}
+
+
+def test_reductions_do_not_overflow(frames):
+    results = apply(
+        frames,
+        {
+            "sum": per_frame(lambda frame: frame, reduce="sum"),
+            "stacked": per_stack(lambda stack: stack, 8, reduce="sum"),
+            "early": per_stack(lambda stack: stack.sum(0, keepdim=True), 10, reduce="sum"),
+            "merge": per_frame(lambda frame: frame, reduce=lambda a, b: a + b),
+            "min": per_stack(lambda stack: stack.to(torch.uint16), 4, reduce="min"),
+            "max": per_frame(lambda frame: frame, reduce="max"),
+            "half": per_frame(lambda frame: torch.tensor(60_000, dtype=torch.float16), reduce="sum"),
+        },
+    )
+    assert all(torch.equal(results[name], TRUTH.sum(0)) for name in ("sum", "stacked", "early", "merge"))
+    assert np.array_equal(results["min"], FRAMES.min(0)) and results["min"].dtype == torch.uint16
+    assert torch.equal(results["max"], TRUTH.amax(0)) and results["half"] == 53 * 60_000
+    with pytest.raises(RuntimeError, match="'big'.*does not fit int64"):
+        apply(frames, {"big": per_frame(lambda frame: 2**62, reduce="sum")})
+
+
+def test_a_tile_learns_where_it_lies_and_numbers_form_a_grid(frames):
+    def matches(tile, where):
+        return torch.equal(tile, TRUTH[where][0])
+
+    results = apply(
+        frames, {"ok": per_tile(matches, (4, 5)), "sum": per_tile(np.sum, (5, 7), numpy=True)}, frames=[7, 2, -1]
+    )
+    assert results["ok"].shape == (3, 3, 3) and results["ok"].all()
+    assert np.array_equal(results["sum"], FRAMES[[7, 2, -1]].reshape(3, 2, 5, 2, 7).sum((2, 4)))
+
+
+def test_changing_the_input_affects_nobody_else(frames):
+    def through_numpy(stack):
+        stack.numpy()[:] = 9
+        return stack[:, 0, 0]
+
+    vandals = {
+        "a": per_frame(lambda frame: frame.zero_()),
+        "b": per_stack(through_numpy, 4),
+        "c": per_tile(lambda tile: tile.fill(3) or 0, (3, 3), numpy=True),
+        "d": per_partition(lambda stack: stack.zero_()),
+    }
+    assert torch.equal(apply(frames, {**vandals, "plain": per_frame(lambda frame: frame)})["plain"], TRUTH)
+    assert torch.equal(apply(frames, {"plain": per_partition(lambda stack: stack), **vandals})["plain"], TRUTH)
+    assert torch.equal(frames[:], TRUTH)
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (per_stack(lambda stack: stack.sum(0), 16), r"frames 0..15.*shape \(10, 14\)"),
+        (
+            per_stack(lambda stack: stack[:, 0] / (len(stack) - 5) if len(stack) > 5 else 1 / 0, 16),
+            "frames 48..52: ZeroDivisionError",
+        ),
+        (per_frame(lambda frame, where: frame[: 1 + (where[0].start == 9)]), "frame 9.*earlier rows"),
+        (per_frame(lambda frame: None), "frame 0.*NoneType"),
+        (per_frame(lambda frame: open("absent")), "frame 0.*FileNotFoundError"),
+        (per_tile(lambda tile: tile.sum(0), (8, 8)), r"frame 0.*tile \(0, 1\)"),
+    ],
+)
+def test_failures_name_the_function_and_the_frames(frames, function, words):
+    with pytest.raises(RuntimeError, match=f"'mine' failed on {words}"):
+        apply(frames, {"fine": per_frame(torch.sum), "mine": function}, out="out.h5")
+    assert os.listdir() == ["a.h5"]
+
+
+def test_results_go_to_hdf5_or_to_save(frames):
+    functions = {
+        "fft": per_stack(lambda stack: torch.fft.fft2(stack.float()), 8),
+        "total": per_frame(torch.sum, reduce="sum"),
+    }
+    in_memory, on_disk = apply(frames, functions), apply(frames, functions, out="out.h5")
+    assert torch.equal(on_disk["fft"][:], in_memory["fft"]) and on_disk["total"] == TRUTH.sum()
+    with h5py.File("out.h5") as file:
+        assert np.array_equal(file["fft"], in_memory["fft"]) and file["total"][()] == FRAMES.sum()
+    with pytest.raises(FileExistsError):
+        apply(frames, functions, out="out.h5")
+    save(in_memory, "results.safetensors")
+    assert torch.equal(load("results.safetensors")["fft"], FrameDataset("results.safetensors", "fft")[:])
+
+
+def test_labelled_images_and_their_transforms():
+    data = open_dataset(made.numbered("a.h5", 9), transform=lambda image: image[0, :2])
+    assert torch.equal(apply(data, {"same": per_stack(lambda stack: stack, 4)})["same"], data[:][0])
+
+
+@pytest.mark.parametrize("best", [1, 8, 256])
+def test_auto_keeps_the_fastest_size(best):
+    sizer = Sizer(256)
+    while not sizer.settled:
+        sizer.report(1e-5 * sizer.size * (1 + abs(np.log2(sizer.size / best))))
+    assert sizer.size == best

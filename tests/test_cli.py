@@ -1,0 +1,116 @@
+import json
+import os
+from pathlib import Path
+
+import h5py
+import hdf5plugin
+import numpy as np
+import pytest
+from PIL import Image
+
+import made
+from emnist_io import convert
+from emnist_io.cli import bench, main
+
+IMAGES, LABELS = made.glyphs(1100)
+
+
+@pytest.fixture
+def source():
+    return made.kaggle_csv("emnist-balanced-train.csv", IMAGES, LABELS)
+
+
+def test_convert_shows_progress_and_refuses_to_overwrite(source, capsys):
+    assert main(["convert", source, "a.h5", "--compression", "zstd"]) == 0
+    assert "1100/1100" in capsys.readouterr().err
+    made.assert_reads("a.h5", IMAGES, LABELS)
+    assert main(["convert", source, "a.h5"]) == 1 and "--overwrite" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["inspect", "show", "bench"])
+@pytest.mark.parametrize("name", ["absent.csv", "bad.csv"])
+def test_errors_take_one_line(command, name, capsys):
+    Path("bad.csv").write_text("1,2,3,4,5\n1,2,3\n")
+    assert main([command, name]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert name in line
+
+
+def test_inspect_says_what_and_why(source, capsys):
+    assert main(["inspect", source, "--json"]) == 0
+    facts = json.loads(capsys.readouterr().out)
+    assert (facts["format"], facts["samples"], facts["split"], facts["transposed"]) == ("csv", 1100, "balanced", True)
+    assert facts["class_counts"]["A"] == (LABELS == 10).sum() and any(
+        "label first" in note for note in facts["detected"]
+    )
+    for options, words in (
+        (hdf5plugin.Bitshuffle(), "direct chunk reads (bitshuffle-lz4"),
+        (hdf5plugin.Blosc(), "through h5py, because"),
+    ):
+        assert main(["inspect", made.h5("a.h5", dict(options), frames=IMAGES.astype("i4"))]) == 0
+        out = capsys.readouterr().out
+        assert words in out and "int32" in out
+
+
+def test_show_draws_a_picture_and_keeps_an_old_one(source):
+    assert main(["show", source, "--count", "10"]) == 0
+    assert np.asarray(Image.open("samples.png").convert("L")).std() > 30
+    assert main(["show", source]) == 1
+
+
+def faults(capsys, *arguments):
+    code = main(["verify", *arguments])
+    lines = capsys.readouterr().out.splitlines()[:-1]
+    assert code == bool(lines)
+    return lines
+
+
+def test_verify_lists_each_damaged_chunk(source, capsys):
+    with h5py.File(convert(source, "a.h5")) as file:
+        places = [file["images"].id.get_chunk_info(number).byte_offset for number in (0, 1, 3)]
+    assert not faults(capsys, "a.h5")
+    for place in places:
+        made.flip("a.h5", place + 5)
+    assert [line.split(", ")[2][:7] for line in faults(capsys, "a.h5")] == ["chunk 0", "chunk 1", "chunk 3"]
+
+
+def test_verify_lists_each_bad_line(source, capsys):
+    lines = Path(source).read_text().splitlines()
+    lines[2], lines[700], lines[1050] = lines[2][:-2], lines[700] + "300", "99" + lines[1050]
+    Path(source).write_text("\n".join(lines))
+    assert [line.split(", ")[1].split(":")[0] for line in faults(capsys, source)] == ["line 3", "line 701", "line 1051"]
+
+
+def test_verify_lists_each_bad_shard_and_picture(source, capsys, monkeypatch):
+    monkeypatch.setattr("emnist_io.formats.tar.writer.SHARD_SAMPLES", 300)
+    convert(source, "shards", format="tar")
+    (
+        os.remove("shards/shard-000000.tar"),
+        os.truncate("shards/shard-000001.tar", 5120),
+        made.flip("shards/shard-000003.tar", 999),
+    )
+    assert [line.split("shard-")[1][:6] for line in faults(capsys, "shards")] == ["000000", "000001", "000003"]
+    pictures = sorted(convert(source, "files", format="files").glob("*/*.png"), key=lambda path: path.name)
+    for number in (5, 6, 900):
+        made.flip(pictures[number], 70)
+    assert [line.split(":")[0][-11:-4] for line in faults(capsys, "files")] == ["0000005", "0000006", "0000900"]
+
+
+def test_bench_measures_every_combination(source, capsys):
+    made.require_module("nvidia.dali")
+    assert main(["bench", source, "--samples", "40", "--batch-sizes", "16", "--task", "eigen"]) == 0
+    rows = json.loads(Path("results/bench.json").read_text())["rows"]
+    assert len(rows) == 6 * 3 + 2 and all(row["later"] > 0 and row["bytes"] > 0 for row in rows)
+    assert "Fastest later epochs" in capsys.readouterr().out and Image.open("results/bench.png").width > 500
+    assert sorted(os.listdir()) == [source, "results"]
+
+
+def test_bench_notices_a_loader_that_delivers_other_data(source, capsys, monkeypatch):
+    real = bench.make_loader
+    monkeypatch.setattr(
+        bench,
+        "make_loader",
+        lambda kind, *more: [(x.mT, y) for x, y in real(kind, *more)] if kind == "torch" else real(kind, *more),
+    )
+    assert main(["bench", source, "--samples", "40", "--formats", "hdf5", "--loaders", "torch"]) == 1
+    assert "checksum" in capsys.readouterr().err

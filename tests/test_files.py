@@ -1,0 +1,192 @@
+"""A file per sample, and IDX."""
+
+import gzip
+import io
+import os
+import struct
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import made
+from emnist_io import DataError, convert, open_dataset
+from emnist_io.codecs import CodecError, png
+from emnist_io.codecs import image as image_codec
+
+IMAGES, LABELS = made.glyphs(6)
+
+
+def folder(files, name="data"):
+    for path, content in dict(files).items():
+        Path(name, path).parent.mkdir(parents=True, exist_ok=True)
+        Path(name, path).write_bytes(content)
+    return name
+
+
+def row(image, label, sep=",", end="\n"):
+    return (sep.join(map(str, [label, *image.T.reshape(-1)])) + end).encode()
+
+
+CLUTTER = dict.fromkeys([".DS_Store", "README.md", "cat/._0.png", "cat/Thumbs.db", "__MACOSX/cat/0.png"], b"junk")
+
+
+@pytest.mark.parametrize(("suffix", "encode"), [("png", made.png), ("npy", made.npy), ("PNG", made.png)])
+def test_class_folders_are_sorted_and_clutter_is_passed_over(suffix, encode):
+    folder({f"{'dog' if n < 2 else 'cat'}/{n}.{suffix}": encode(image) for n, image in enumerate(IMAGES)} | CLUTTER)
+    for path in ("data", f"data/[cd]*/*.{suffix}"):
+        made.assert_reads(path, IMAGES[[2, 3, 4, 5, 0, 1]], [0, 0, 0, 0, 1, 1])
+    assert open_dataset("data").classes == ["cat", "dog"]
+
+
+def test_numbered_folders_give_their_number():
+    folder({"10/a.png": made.png(IMAGES[0]), "2/a.png": made.png(IMAGES[1])})
+    made.assert_reads("data", IMAGES[:2], [10, 2])
+
+
+def test_images_beside_cls_files():
+    made.assert_reads(folder(made.pairs(IMAGES, LABELS)), IMAGES, LABELS)
+    os.remove("data/3.cls")
+    with pytest.raises(DataError, match="3.png.*no .cls"):
+        open_dataset("data")
+
+
+def test_jpeg_matches_pillow_and_a_cut_one_is_refused():
+    encoded = made.png(IMAGES[0], "JPEG")
+    made.assert_reads(folder({"a/0.jpg": encoded}), np.array(Image.open(io.BytesIO(encoded)))[None], [0])
+    with pytest.raises(DataError, match="1.jpg.*cut short"):
+        made.read_all(folder({"a/1.jpg": encoded[:-40]}))
+
+
+@pytest.mark.parametrize("ends", [["\n"] * 6, [""] * 6, ["", "\r\n", "\n\n", "\n", "", "\r"]])
+def test_one_row_csv_files(ends):
+    files = {f"bof_{n:07d}.csv": row(IMAGES[n], LABELS[n], end=ends[n]) for n in range(6)}
+    made.assert_reads(folder(files, "emnist-balanced-train_bof"), IMAGES, LABELS)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "no rows"),
+        (row(IMAGES[0], 1) * 2, "has 2 rows"),
+        (row(IMAGES[0], 1)[:-9], "values"),
+        (row(IMAGES[0], 99), "label 99"),
+        (row(IMAGES[0] + np.int64(256), 1), "value 256"),
+    ],
+    ids=["empty", "two rows", "short", "label", "pixel"],
+)
+def test_a_bad_csv_file_is_named(content, words):
+    files = {f"bof_{n}.csv": content if n == 3 else row(IMAGES[n], LABELS[n]) for n in range(6)}
+    with pytest.raises(DataError, match=f"bof_3.csv.*{words}"):
+        open_dataset(folder(files, "emnist-balanced-train_bof"))
+
+
+def test_files_larger_than_the_first_and_files_that_vanish():
+    images = np.concatenate([np.zeros_like(IMAGES[:1]), IMAGES])
+    data = open_dataset(
+        folder({f"a/{n}.png": made.png(image) for n, image in enumerate(images)}), cache="none", dtype=torch.uint8
+    )
+    assert np.array_equal(data[:][0][:, 0], images)
+    os.remove("data/a/2.png")
+    with pytest.raises(DataError, match="2.png.*gone"):
+        data[:]
+
+
+def test_a_file_missing_from_our_folder_is_noticed():
+    next(convert(made.h5("a.h5", x=IMAGES, y=LABELS), "out", format="files").glob("*/*.png")).unlink()
+    with pytest.raises(DataError, match="has 5 samples.*says 6"):
+        open_dataset("out")
+
+
+def test_a_folder_of_subsets_is_not_taken_for_classes():
+    with pytest.raises(DataError, match="class folders must lie directly"):
+        open_dataset(folder({"train/a/0.png": made.png(IMAGES[0]), "test/a/0.png": made.png(IMAGES[0])}))
+
+
+def test_an_enormous_picture_is_refused_from_its_header():
+    encoded = made.png(IMAGES[0])
+    with pytest.raises(DataError, match="over the limit"):
+        open_dataset(folder({"a/0.png": encoded[:16] + struct.pack(">II", 10**5, 10**5) + encoded[24:]}))
+
+
+def test_pickles_in_npy_are_refused():
+    with pytest.raises(DataError, match="object"):
+        open_dataset(folder({"a/0.npy": made.npy(np.array([{}]))}))
+
+
+def decode_fast(encoded, shape):
+    out = np.zeros((1, *shape), np.uint8)
+    return (
+        out[0]
+        if png.decode_many(np.frombuffer(encoded, np.uint8).copy(), np.array([0, len(encoded)]), out)[0]
+        else None
+    )
+
+
+@given(
+    st.integers(1, 9),
+    st.integers(1, 9),
+    st.sampled_from([(), (2,), (3,), (4,)]),
+    st.sampled_from(list(imagecodecs.PNG.FILTER)),
+    st.integers(0, 99),
+)
+def test_our_png_reader_undoes_every_filter(height, width, channels, filter, seed):
+    image = np.random.default_rng(seed).choice([0, 1, 128, 254, 255], (height, width, *channels)).astype(np.uint8)
+    assert np.array_equal(decode_fast(imagecodecs.png_encode(image, filter=filter), image.shape), image)
+
+
+@given(st.data())
+def test_our_png_reader_declines_anything_damaged(data):
+    encoded = bytearray(made.png(IMAGES[0]))
+    at = data.draw(st.integers(0, len(encoded) - 1))
+    assert decode_fast(encoded[:at] or b"\0", (28, 28)) is None
+    encoded[at] ^= data.draw(st.integers(1, 255))
+    assert decode_fast(encoded, (28, 28)) is None
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    ("images", "labels", "words"),
+    [
+        (made.idx_bytes(IMAGES)[:-1], made.idx_bytes(LABELS), "cut"),
+        (made.idx_bytes(IMAGES) + b"x", made.idx_bytes(LABELS), "more data"),
+        (made.idx_bytes(IMAGES), made.idx_bytes(LABELS[:5]), "has 6 images"),
+        (made.idx_bytes(IMAGES), None, "no labels file"),
+        (b"\0\0\x08\x03" + b"\x7f\xff\xff\xff" * 3, None, "over the limit"),
+    ],
+    ids=["cut", "long", "few labels", "no labels", "huge"],
+)
+def test_bad_idx_files_are_refused(pack, images, labels, words):
+    Path("train-images.idx3-ubyte").write_bytes(pack(images))
+    if labels:
+        Path("train-labels.idx1-ubyte").write_bytes(pack(labels))
+    with pytest.raises(DataError, match=words):
+        open_dataset("train-images.idx3-ubyte")
+
+
+@given(
+    st.sampled_from([8, 11, 13]),
+    st.lists(st.sampled_from([0, 1, 2, 4, 2**31]), min_size=1, max_size=4),
+    st.binary(max_size=32),
+)
+def test_any_idx_header_opens_or_raises_data_error(kind, shape, body):
+    Path("a.idx").write_bytes(struct.pack(f">HBB{len(shape)}I", 0, kind, len(shape), *shape) + body)
+    try:
+        images, _ = open_dataset("a.idx")[:]
+    except DataError as error:
+        assert "a.idx" in str(error)
+    else:
+        assert images.numel() == np.prod(shape)
+
+
+@given(st.integers(1, 40), st.integers(1, 40), st.booleans(), st.data())
+def test_jpeg_headers_are_read_or_refused(height, width, progressive, data):
+    encoded = made.png(np.zeros((height, width), np.uint8), "JPEG", progressive=progressive, comment=b"\xff\xc0")
+    assert image_codec.picture_header(encoded) == (width, height, b"\x08\x01")
+    with pytest.raises(CodecError):
+        image_codec.decode(encoded[: data.draw(st.integers(0, len(encoded) - 1))])
