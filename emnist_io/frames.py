@@ -13,6 +13,8 @@ from .reader import torch_dtype
 from .sources.base import Source, joined
 from .storage.files import File, Paths, expand, head
 
+_LARGE_FRAME = 1 << 20
+
 
 def _open(path: str, key: str | None) -> tuple[list[Source], torch.dtype]:
     File.at(path)
@@ -36,7 +38,7 @@ class FrameDataset(ReadDataset):
     Args:
         path: A file, or a list or glob of files, read as one stack. An Eiger master file is one stack.
         key: Which array, where a file has more than one that could be meant.
-        cache: As for the image datasets.
+        cache: As for the image datasets, but "auto" leaves out frames of 1 MiB or more with chunks of their own.
     """
 
     def __init__(self, path: Paths, key: str | None = None, *, cache: str = "auto") -> None:
@@ -52,6 +54,10 @@ class FrameDataset(ReadDataset):
                     )
                     raise data_error(each, key, problem)
         stored = joined([source for _, sources, _ in opened for source in sources])
+        if cache == "auto" and stored.row_bytes >= _LARGE_FRAME and stored.chunk_starts() is None:
+            cache = (
+                "none"  # A pass decodes each such frame once anyway, and filling fresh memory would halve its speed.
+            )
         self._set_reader(stored, cache, None, dtype=dtype, stored_dtype=dtype)
 
     def __getitem__(self, index: Any) -> torch.Tensor:

@@ -6,15 +6,29 @@ from typing import Any, cast
 import numba
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
+
+
+class _QuickCache(FunctionCache):
+    """Numba sets up its whole compiler before it looks in the cache, but cached code needs only its runtime."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, release the GIL, and keep the machine code for the next process."""
     try:
-        return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+        compiled: Any = numba.njit(nogil=True, cache=True, error_model="numpy")(function)
     except RuntimeError:  # Neither the package's folder nor the home folder can be written.
         return numba.njit(nogil=True, error_model="numpy")(function)
+    if all(hasattr(FunctionCache, name) for name in ("_load_overload", "_guard_against_spurious_io_errors")):
+        compiled._cache = _QuickCache(function)
+    return cast(Callable[..., Any], compiled)
 
 
 def c_function(name: str, result: str, *arguments: str) -> Callable[..., int]:

@@ -3,7 +3,7 @@
 import inspect
 import itertools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from time import perf_counter
 from typing import Any
 
@@ -63,6 +63,13 @@ class Caller:
             .view(count, *self._shape)
         )
 
+    def _private(self, block: torch.Tensor) -> torch.Tensor:
+        """Copy-on-write where torch offers it, so that a function that only reads costs no copy."""
+        if block.is_cpu:
+            with suppress(AttributeError, RuntimeError):  # It is not public, and needs memory that torch allocated.
+                return torch._lazy_clone(block)
+        return self._empty(len(block), block).copy_(block)
+
     def feed(self, block: torch.Tensor, shared: bool) -> None:
         """``shared``: other functions have yet to see the block, so this one works on a copy."""
         at = 0
@@ -70,7 +77,7 @@ class Caller:
             size = self._next_size(block) if self._partial is None else len(self._partial)
             if self._partial is None and size <= len(block) - at:
                 if shared:
-                    block, at, shared = self._empty(len(block) - at, block).copy_(block[at:]), 0, False
+                    block, at, shared = self._private(block[at:]), 0, False
                 self._run(block[at : at + size])
                 at += size
                 continue

@@ -15,10 +15,12 @@ from torch.utils.data import Subset
 
 from .. import device as devices
 from ..datasets import as_indices, unwrap
+from ..feeds import Feed, ReaderFeed, Task
 from ..formats.hdf5.library import opened
 from ..formats.hdf5.output import new_file
 from ..frames import FrameDataset
 from ..loader import Loader
+from ..reader import Reader
 from ..sampler import process_group
 from ..storage.atomic import atomic_file, refuse_existing
 from ..storage.files import PathLike
@@ -29,6 +31,22 @@ from .results import FILE_VERSION, Reduced, Result, Rows, RowsInFile, create_arr
 _BLOCK_BYTES = 2 << 20
 
 Values = dict[str, torch.Tensor | None]  # None: the rows are in a file, or this rank had no frames
+
+
+class _TorchMemoryFeed(ReaderFeed):
+    """Reads into memory that torch allocated, which it can share among functions copy-on-write."""
+
+    def produce(self, task: Task) -> list[torch.Tensor]:
+        source = self.reader.source
+        data = torch.empty(len(task.indices) * source.row_bytes, dtype=torch.uint8)
+        self.reader.fill(task.indices, data.numpy().view(source.dtype).reshape(-1, *source.shape))
+        return list(self.reader.cast(data.view(self.reader.stored_dtype).view(-1, *source.shape)).split(task.sizes))
+
+
+class _SharingLoader(Loader):
+    def _make_feed(self, reader: Reader | None) -> Feed:
+        on_host = reader is not None and reader.source.row_bytes and self._target.type == "cpu"
+        return _TorchMemoryFeed(reader) if reader and on_host else super()._make_feed(reader)
 
 
 def _frames_of(batch: Any) -> torch.Tensor:
@@ -71,7 +89,8 @@ def _compute(
     block = max(1, min(_BLOCK_BYTES // max(1, example.nbytes), 1 << 14))
     if step * example.nbytes <= 16 * _BLOCK_BYTES:  # Then every stack is a view of one block.
         block = max(1, block // step) * step
-    loader = Loader(Subset(dataset, frames), block, device=device, distributed=False)  # type: ignore[arg-type]
+    reading = _SharingLoader if len(callers) > 1 else Loader
+    loader = reading(Subset(dataset, frames), block, device=device, distributed=False)  # type: ignore[arg-type]
     batches = iter(loader)
     with (
         tqdm(total=len(frames), unit=" frames", disable=None if progress is None else not progress) as bar,

@@ -1,5 +1,8 @@
 """HDF5's filter pipeline, undone outside HDF5."""
 
+import ctypes
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,7 +49,32 @@ def strip_checksum(data: np.ndarray) -> np.ndarray:
     return data[:-4]
 
 
-def _undo(step: Filter, data: np.ndarray, size: int) -> np.ndarray:
+@functools.cache
+def _decompress_into() -> Callable[..., int] | None:
+    """dectris-compression's C interface. Its Python function returns new memory, which costs a third more."""
+    from dectris import compression
+
+    function = getattr(ctypes.CDLL(compression.__file__), "compression_decompress_buffer", None)
+    if function is not None:
+        size, address = ctypes.c_size_t, ctypes.c_void_p
+        function.restype, function.argtypes = size, [ctypes.c_int, address, size, address, size, size]
+    return function
+
+
+def _undo_blocks(step: Filter, data: np.ndarray, size: int, into: np.ndarray | None) -> np.ndarray:
+    blocks.walk(data, size, step.element)
+    algorithm, decompress_into = step.name.replace("bitshuffle-", "bs"), _decompress_into()
+    if decompress_into is None:
+        from dectris.compression import decompress
+
+        return np.frombuffer(decompress(data.data, algorithm, elem_size=step.element), np.uint8)
+    out, number = np.empty(size, np.uint8) if into is None else into, ("bslz4", "lz4", "bszstd").index(algorithm)
+    if decompress_into(number, out.ctypes.data, len(out), data.ctypes.data, len(data), step.element) != size:
+        raise CodecError(f"a block is not valid {step.name}")
+    return out
+
+
+def _undo(step: Filter, data: np.ndarray, size: int, into: np.ndarray | None) -> np.ndarray:
     if step.name == "fletcher32":
         return strip_checksum(data)
     if step.name == "shuffle":
@@ -57,11 +85,7 @@ def _undo(step: Filter, data: np.ndarray, size: int) -> np.ndarray:
         out[whole:] = data[whole:]
         return out
     if step.name in ("lz4", "bitshuffle-lz4", "bitshuffle-zstd"):
-        from dectris.compression import decompress
-
-        blocks.walk(data, size, step.element)
-        algorithm = step.name.replace("bitshuffle-", "bs")
-        return np.frombuffer(decompress(data.data, algorithm, elem_size=step.element), np.uint8)
+        return _undo_blocks(step, data, size, into)
     import imagecodecs
 
     out = np.empty(size, np.uint8)
@@ -73,12 +97,12 @@ def _undo(step: Filter, data: np.ndarray, size: int) -> np.ndarray:
     return np.frombuffer(decoder(data.data, out=out.data), np.uint8)
 
 
-def decode(data: np.ndarray, steps: list[Filter], size: int) -> np.ndarray:
-    """The ``size`` bytes of a chunk that went through ``steps``."""
+def decode(data: np.ndarray, steps: list[Filter], size: int, into: np.ndarray | None = None) -> np.ndarray:
+    """The ``size`` bytes of a chunk that went through ``steps``. The result may be ``into``, which saves a copy."""
     for position in reversed(range(len(steps))):
         before = size + 4 * sum(step.name == "fletcher32" for step in steps[:position])
         try:
-            data = _undo(steps[position], data, before)
+            data = _undo(steps[position], data, before, None if position else into)
         except CodecError:
             raise
         except Exception as error:  # Each library has error classes of its own.
