@@ -29,9 +29,12 @@ class Cuda:
         with torch.cuda.device(self.device):
             return torch.empty(size, dtype=torch.uint8, pin_memory=True)
 
-    def side(self) -> AbstractContextManager[Any]:
+    @contextmanager
+    def side(self) -> Iterator[None]:
         """Within this, torch allocates and runs on the side stream."""
-        return torch.cuda.stream(self._side)
+        # A new thread starts on GPU 0, and restoring that one's stream on the way out would open a context there.
+        with torch.cuda.device(self.device), torch.cuda.stream(self._side):
+            yield
 
     def copy(self, target: torch.Tensor, source: torch.Tensor) -> None:
         with self.side():
@@ -72,6 +75,11 @@ def cuda_for(device: torch.device) -> Cuda | None:
 
 def can_pin() -> bool:
     return torch.cuda.is_available()
+
+
+def pinning_for(device: torch.device) -> AbstractContextManager[Any]:
+    """Pinning opens a context on the thread's current GPU, which should be the one that the batches go to."""
+    return torch.cuda.device(device if device.type == "cuda" else -1)
 
 
 def synchronize(device: torch.device) -> None:

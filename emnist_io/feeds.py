@@ -17,7 +17,7 @@ from .reader import SHARED_BYTES, Reader
 from .sources.on_device import ThroughOpenCL, all_in_order, check_blocks, launch_for
 from .storage.buffers import Buffers
 
-TASK_BYTES = 2 << 20  # of stored rows: enough to make the cost of a queue and a thread vanish
+TASK_BYTES = 4 << 20  # of stored rows: enough to make the cost of a queue and a thread vanish
 DECODES = ("auto", "host", "device", "opencl")
 
 
@@ -228,7 +228,10 @@ class SampleFeed(Feed):
         with timing.stage("transform"):
             batch = self._collate(samples)
         with timing.stage("copy"):
-            return [moved(batch, torch.device("cpu"), pin=True) if self._pin else batch]
+            if self._pin:
+                with devices.pinning_for(self._device):
+                    batch = moved(batch, torch.device("cpu"), pin=True)
+            return [batch]
 
     def deliver(self, task: Task, produced: Any) -> list[Any]:
         if self._device.type == "cpu":

@@ -14,7 +14,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, IterableDataset, default_collate
+from torch.utils.data import (
+    DataLoader,
+    IterableDataset,
+    RandomSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+    default_collate,
+)
 
 from . import device as devices
 from . import resources, stream, timing
@@ -27,6 +34,7 @@ from .sampler import Order, process_group
 from .storage.recent import RECENT_BYTES
 
 STATE_VERSION = 1
+_UNREPEATABLE = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
 _MOST_THREADS = 8  # by default; past this the GIL and the memory bus leave little to gain
 
 
@@ -182,6 +190,10 @@ class Loader(DataLoader[Any]):
                 indices = keys if isinstance(feed, SampleFeed) else as_indices(keys, self._order.count)
                 yield Task(indices, [len(each) for each in batches], key, ends)
                 batches, ends = [], []
+        if 0 < seen <= skip:
+            # Nothing was left. Lightning tells only the user's sampler that the next epoch has begun, so begin it.
+            position.epoch, position.consumed, self._order.epoch = position.epoch + 1, 0, position.epoch + 2
+            yield from self._sampled_tasks(feed, position, (key[0], position.epoch, key[2]))
 
     def _tasks(self, feed: Feed, position: _Position) -> Iterator[Task]:
         if self._own_order:
@@ -223,7 +235,7 @@ class Loader(DataLoader[Any]):
                     totals["samples"] += size
                     yield batch
                 started = perf_counter()
-        position.epoch, position.consumed = epoch + 1, 0
+        position.epoch, position.consumed = position.epoch + 1, 0
 
     def __len__(self) -> int:
         return len(self._order.steps(0, self.drop_last).sizes) if self._own_order else super().__len__()
@@ -273,6 +285,10 @@ class Loader(DataLoader[Any]):
                 raise ValueError(f"Cannot resume: the state has {name} {state[name]!r}, but this loader has {value!r}.")
         if state["consumed"] < 0 or (self._own_order and state["consumed"] > self._order.count):
             raise ValueError(f"The state has consumed {state['consumed']} of {self._order.count} samples.")
+        samplers = (self.sampler, self.batch_sampler, getattr(self.batch_sampler, "sampler", None))
+        if state["consumed"] and any(isinstance(each, _UNREPEATABLE) for each in samplers):
+            message = "This sampler draws anew on each pass, so the resumed epoch may repeat or miss samples."
+            warnings.warn(message, DataWarning, stacklevel=2)
         self._order.seed, self._order.seed_agreed = state["seed"], True
         self._position, self._resume = _Position(state["epoch"], state["consumed"]), True
         self.set_epoch(state["epoch"])

@@ -104,9 +104,18 @@ def test_values_that_are_not_pixels_keep_their_scale():
 @pytest.mark.parametrize("line", [1, 7, 400])
 @pytest.mark.parametrize(
     ("column", "value", "words"),
-    [(300, "256", "value 256"), (784, "256", "value 256"), (1, "-1", "value -1"), (9, "1.5", "value 1.5"), (9, "nan", "value nan"),
-     (9, "x", "column 10 holds 'x'"), (9, "", "column 10 is empty"), (9, "1,2", "786 values"), (0, "2.5", "label 2.5")],
-)  # fmt: skip
+    [
+        (300, "256", "value 256"),
+        (784, "256", "value 256"),
+        (1, "-1", "value -1"),
+        (9, "1.5", "value 1.5"),
+        (9, "nan", "value nan"),
+        (9, "x", "column 10 holds 'x'"),
+        (9, "", "column 10 is empty"),
+        (9, "1,2", "786 values"),
+        (0, "2.5", "label 2.5"),
+    ],
+)
 def test_a_bad_value_is_named_with_its_line(name, line, column, value, words, monkeypatch):
     monkeypatch.setattr(lines, "BLOCK_BYTES", 100_000)
     rows = made.table(*made.glyphs(400, classes=10)).tolist()
@@ -185,3 +194,10 @@ def test_any_text_opens_or_raises_data_error(content):
         assert "a.csv" in str(error)
     else:
         assert len(data[:][0]) == len(data) > 0
+
+
+def test_row_numbers_under_an_unknown_name_are_not_taken_for_labels():
+    Path("a.csv").write_text(written([[n, *ROWS[0][1:]] for n in range(300)], above=[",".join(["row", *NAMES[1:]])]))
+    with pytest.raises(DataError, match="row numbers or labels"):
+        open_dataset("a.csv")
+    made.assert_reads("a.csv", IMAGES[[0] * 300], [-1] * 300, label="none")

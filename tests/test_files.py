@@ -190,3 +190,18 @@ def test_jpeg_headers_are_read_or_refused(height, width, progressive, data):
     assert image_codec.picture_header(encoded) == (width, height, b"\x08\x01")
     with pytest.raises(CodecError):
         image_codec.decode(encoded[: data.draw(st.integers(0, len(encoded) - 1))])
+
+
+@pytest.mark.parametrize("store", [np.asfortranarray, lambda image: image.astype(">u2")])
+def test_npy_order_comes_from_the_header_even_if_the_first_image_is_blank(store):
+    images = np.concatenate([np.zeros_like(IMAGES[:1]), IMAGES])
+    made.assert_reads(folder({f"a/{n}.npy": made.npy(store(image)) for n, image in enumerate(images)}), images, [0] * 7)
+
+
+def test_folders_that_disagree_about_classes_are_not_joined():
+    for name, classes in (("one", "a"), ("two", "ab"), ("three", "ac")):
+        folder({f"{each}/0.png": made.png(IMAGES[0]) for each in classes}, name)
+    with pytest.raises(DataError, match="other classes"):
+        open_dataset(["one", "two", "three"])
+    with pytest.raises(DataError, match="open the folder above"):
+        open_dataset("two/*")

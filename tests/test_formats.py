@@ -196,6 +196,9 @@ def test_our_hdf5_is_plain_hdf5(folder):
 def test_transpose_overrides_the_name(folder):
     made.assert_reads(folder / FOREIGN[0], IMAGES.transpose(0, 2, 1), LABELS, transpose=False)
     made.assert_reads(folder / "data.csv", IMAGES.transpose(0, 2, 1), LABELS, split="balanced")
+    unknown = convert(folder / "data.csv", "unknown.h5")
+    with pytest.raises(DataError, match="transpose="):
+        open_dataset(unknown, split="balanced")
 
 
 def test_missing_empty_and_mistaken_files_are_named(folder, tmp_path):

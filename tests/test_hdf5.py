@@ -71,3 +71,23 @@ def test_a_newer_version_is_refused():
         file.attrs["format_version"] = 99
     with pytest.raises(DataError, match="version is 99.*Upgrade"):
         open_dataset("b.h5")
+
+
+def test_shape_never_scrambles_an_image():
+    colour = np.stack([IMAGES, IMAGES // 2, IMAGES // 3], axis=-1)
+    made.assert_reads(made.h5("a.h5", x=colour, y=LABELS), colour.transpose(0, 3, 1, 2), LABELS, shape=(3, 8, 8))
+    with pytest.raises(DataError, match="scramble"):
+        open_dataset(made.h5("b.h5", x=IMAGES[:, :4]), shape=(8, 4))
+
+
+def test_unrelated_arrays_are_not_taken_for_labels():
+    made.assert_reads(
+        made.h5("a.h5", x_train=IMAGES, y_train=LABELS, x_test=IMAGES), IMAGES, [-1] * 20, images="x_test"
+    )
+    with pytest.raises(DataError, match="'labels'.*no numbers"):
+        open_dataset(made.h5("b.h5", images=IMAGES, labels=[b"cat"] * 20, ids=np.arange(20)))
+
+
+def test_files_of_different_scales_are_not_mixed():
+    with pytest.raises(DataError, match="b.h5.*scales differ"):
+        open_dataset([made.h5("a.h5", x=IMAGES), made.h5("b.h5", x=IMAGES / 255)])

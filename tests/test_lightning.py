@@ -137,3 +137,8 @@ def test_gpu_time_is_not_counted_as_waiting(data):
             return self.weight * batch[0].mean()
 
     assert profile(Loader(data, 4, device="cuda"), Busy(), accelerator="cuda", devices=1)["bound"] == "model"
+
+
+def test_a_training_sampler_does_not_reach_validation(data):
+    trainer(max_epochs=1).fit(model := Recorder(), EmnistDataModule(data, data, sampler=[3, 1]))
+    assert model.trained == [[3, 1]] and model.validated == [list(range(43))]

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from torch.utils.data import BatchSampler, Subset, TensorDataset
 
 import made
-from emnist_io import DataError, Loader, convert, open_dataset, order
+from emnist_io import DataError, DataWarning, Loader, convert, open_dataset, order
 
 
 @pytest.fixture
@@ -203,3 +203,12 @@ def test_ranks_take_equal_steps_and_each_sample_once(count, batch_size, world_si
 def test_the_shuffle_is_uniform():
     counts = np.unique([order.permutation(4, 0, epoch) for epoch in range(4800)], axis=0, return_counts=True)[1]
     assert len(counts) == 24 and 150 < counts.min() and counts.max() < 250
+
+
+def test_the_users_sampler_resumes_at_an_epochs_end_and_warns_if_it_is_random(data):
+    loader = Loader(data, 5, sampler=range(10))
+    whole = made.labels_of(itertools.islice(loader, 2))
+    loader.load_state_dict(state := loader.state_dict())
+    assert made.labels_of(loader) == whole and loader.state_dict()["epoch"] == 2
+    with pytest.warns(DataWarning, match="draws anew"):
+        Loader(data, 5, sampler=torch.utils.data.RandomSampler(data)).load_state_dict(state)

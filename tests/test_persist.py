@@ -59,9 +59,20 @@ BASE = torch.arange(7 * 9 * 5.0).view(7, 9, 5)
 
 @pytest.mark.parametrize(
     "tensor",
-    [BASE[0].T, BASE.permute(1, 2, 0), BASE[::2, 3:, ::3], BASE[0, 0, 0], BASE[:, 0, 0], BASE[:1, :1, 0], BASE[0, 0].expand(4, 5),
-     (BASE * 1j).conj(), (BASE * 1j).conj().imag, BASE.to(torch.complex128).transpose(0, 2), torch.nn.Parameter(BASE)],
-)  # fmt: skip
+    [
+        BASE[0].T,
+        BASE.permute(1, 2, 0),
+        BASE[::2, 3:, ::3],
+        BASE[0, 0, 0],
+        BASE[:, 0, 0],
+        BASE[:1, :1, 0],
+        BASE[0, 0].expand(4, 5),
+        (BASE * 1j).conj(),
+        (BASE * 1j).conj().imag,
+        BASE.to(torch.complex128).transpose(0, 2),
+        torch.nn.Parameter(BASE),
+    ],
+)
 def test_views_keep_their_values(tensor, small_blocks):
     save(tensor, "a.safetensors")
     assert torch.equal(load("a.safetensors"), tensor) and torch.equal(again(tensor), tensor)

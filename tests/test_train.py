@@ -215,3 +215,9 @@ def test_help_names_every_flag(capsys):
         main(["--help"])
     shown = capsys.readouterr().out
     assert all(flag in shown for flag in ("--test-data", "--batch-size", "{ocr,eigen,read}", "predict"))
+
+
+def test_an_unlabelled_test_file_beside_the_data_is_passed_over(source, capsys):
+    np.savetxt("emnist-balanced-test.csv", IMAGES.reshape(120, -1), fmt="%d", delimiter=",")
+    train("--data", source, "--model", "mlp", "--epochs", 1)
+    assert "12 of those, held out" in capsys.readouterr().out

@@ -78,6 +78,11 @@ def _open(path: str, settings: Settings, images: str | None, say: Say) -> tuple[
     return open_dataset(dest, cache=settings.cache), seconds
 
 
+def _is_labelled(path: str, settings: Settings) -> bool:
+    """With --label or --images the file may not open without them, and its own error is the better one."""
+    return bool(settings.label or settings.images) or open_dataset(path)._samples.labelled
+
+
 def _check_labels(dataset: ImageDataset, path: str) -> None:
     if dataset._samples.labels.min() < 0:
         raise ValueError(f"{path} has samples with no label, and --task ocr needs them. Try --task read.")
@@ -91,6 +96,8 @@ def prepare(settings: Settings, say: Say) -> Data:
     if settings.task != "ocr":
         return Data(whole, None, whole, [], seconds)
     _check_labels(whole, path)
+    if test_path and not settings.test_data and settings.data and not _is_labelled(test_path, settings):
+        test_path = None  # as in a Kaggle competition, whose test.csv has no labels
     if test_path is None:
         if len(whole) < 2:
             raise ValueError(f"{path} has one sample, which cannot be both trained and tested on.")

@@ -56,6 +56,9 @@ class Convention:
         if facts is not None:
             if options.split and facts.split and options.split != facts.split:
                 raise data_error(path, None, f"holds the split {facts.split!r}, not {options.split!r}. Drop split=.")
+            if options.split and not facts.split and options.transpose is None:
+                problem = "was converted without being known as EMNIST, so it may be upright or not."
+                raise data_error(path, None, f"{problem} With split=, also pass transpose=True or False.")
             found = cls(facts.split or options.split, False, 0, "written by emnist-io, so stored upright")
         elif split := options.split or emnist.split_of(path):
             why = f"EMNIST {split} by {'split=' if options.split else 'its name'}, so stored transposed"
@@ -130,8 +133,13 @@ def layout_of(
     if options.shape:
         if math.prod(options.shape) != size:
             raise data_error(path, None, f"a sample has {size} values, which does not fit shape={options.shape}.")
-        if len(stored) == 1 or channels_last is None:
+        sides = [side for side in options.shape if side > 1]
+        if len(stored) == 1:
             shape, channels_last = options.shape, None
+        elif len(stored) == 3 and options.shape == (stored[2], *stored[:2]) != stored and channels_last is not False:
+            channels_last = True
+        elif sides != [side for side in stored if side > 1]:
+            raise data_error(path, None, f"a sample has shape {stored}, which shape={options.shape} would scramble.")
     elif len(stored) == 1 and (side := square_side(size)):
         shape = (side, side)
     if len(shape) not in (2, 3) or not size:

@@ -29,7 +29,11 @@ def _each(open_one: Callable[[str, Options], Part]) -> Callable[[list[str], Opti
 
 def _open_files(paths: list[str], options: Options) -> list[Part]:
     if all(map(os.path.isdir, paths)):
-        return [files.open_folder(path, options) for path in paths]
+        parts = [files.open_folder(path, options) for path in paths]
+        if len(parts) > 1 and all(part.labels is None for part in parts) and options.label != "none":
+            problem = 'has no labels. If these are class folders, open the folder above; if not, pass label="none".'
+            raise data_error(paths[0], None, problem)
+        return parts
     return [files.open_listed(paths, options)]
 
 

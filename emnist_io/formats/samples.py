@@ -33,8 +33,8 @@ def _class_names(part: Part) -> list[str] | None:
 
 
 def _check_alike(parts: list[Part]) -> None:
-    first = parts[0]
-    for part in parts[1:]:
+    first = max(parts, key=lambda part: len(_class_names(part) or ()))  # All class lists must be its beginning.
+    for part in parts:
         if part.layout.shape != first.layout.shape:
             raise data_error(
                 part.path, None, f"has images of shape {part.layout.shape}, but {first.path} has {first.layout.shape}."
@@ -73,7 +73,11 @@ def _warn_if_cut(part: Part) -> None:
 def assemble(parts: list[Part], options: Options) -> Samples:
     _check_alike(parts)
     dtype: np.dtype = np.dtype(np.uint8)
-    if not all(_are_pixels(part, options) for part in parts):
+    pixels = [_are_pixels(part, options) for part in parts]
+    if any(pixels) and not all(pixels):
+        problem = f"holds values that are not pixels, unlike {parts[pixels.index(True)].path}, so their scales differ."
+        raise data_error(parts[pixels.index(False)].path, None, problem + " To keep all as stored, pass pixels=False.")
+    if not all(pixels):
         dtype = np.result_type(*(part.stored.dtype for part in parts))
         dtype = np.dtype(np.int16) if dtype == np.uint8 else dtype
     for part in parts:

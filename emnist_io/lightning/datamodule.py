@@ -22,7 +22,7 @@ class EmnistDataModule(LightningDataModule):
         data: A dataset, what ``open_dataset`` takes, or the name of an EMNIST split to download.
         test_data: Likewise, for validating, testing and predicting. A split brings its own.
         batch_size: On each rank.
-        **options: For ``Loader``. ``shuffle``, ``drop_last`` and ``batch_transform`` apply to training alone.
+        **options: For ``Loader``. The order, ``drop_last`` and ``batch_transform`` apply to training alone.
     """
 
     def __init__(self, data: Any, test_data: Any = None, *, batch_size: int = 128, **options: Any) -> None:
@@ -52,7 +52,8 @@ class EmnistDataModule(LightningDataModule):
         return {"device": device if device is not None and device.type == "cuda" else None, **self._options}
 
     def train_dataloader(self) -> Any:
-        self._train_loader = self._loader(self.train_data, **{"shuffle": True, **self._options_on_device()})
+        shuffle = self._options.get("sampler") is None and self._options.get("batch_sampler") is None
+        self._train_loader = self._loader(self.train_data, **{"shuffle": shuffle, **self._options_on_device()})
         if self._saved is not None and hasattr(self._train_loader, "load_state_dict"):
             self._train_loader.load_state_dict(self._saved)
         self._saved = None
@@ -61,7 +62,13 @@ class EmnistDataModule(LightningDataModule):
     def val_dataloader(self) -> Any:
         if self.test_data is None:
             return []
-        training_only = {"shuffle": False, "drop_last": False, "batch_transform": None}
+        training_only = {
+            "shuffle": False,
+            "drop_last": False,
+            "batch_transform": None,
+            "sampler": None,
+            "batch_sampler": None,
+        }
         return self._loader(self.test_data, **self._options_on_device() | training_only)
 
     def test_dataloader(self) -> Any:

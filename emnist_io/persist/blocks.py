@@ -84,9 +84,10 @@ class Mover:
 
     def get(self, block: Block) -> np.ndarray:
         if staging := self._staging.get(block.tensor.device):
-            with staging.lend(block.size) as pinned:
+            with staging.lend(block.size) as pinned, staging.cuda.side():
                 for view, flat in block.pairs(pinned):
-                    staging.cuda.copy(flat, view)
+                    # Left to the copy, torch would conjugate the host buffer before the bytes had arrived.
+                    staging.cuda.copy(flat, view.resolve_conj().resolve_neg())
                 staging.cuda.record().synchronize()
                 data = self._buffer(block)
                 data[:] = pinned.numpy()
@@ -101,7 +102,7 @@ class Mover:
 
     def put(self, block: Block, fill: Callable[[np.ndarray], None]) -> None:
         if staging := self._staging.get(block.tensor.device):
-            with staging.lend(block.size) as pinned:
+            with staging.lend(block.size) as pinned, torch.inference_mode(block.tensor.is_inference()):
                 fill(pinned.numpy())
                 for view, flat in block.pairs(pinned):
                     staging.cuda.copy(view, flat)

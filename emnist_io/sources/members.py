@@ -31,11 +31,11 @@ class Encoded(Source):
         first = self._decode(0, data)
         self.shape, self.dtype, self.kind = first.shape, first.dtype, image.encoding_of(data.data)
         self.method = f"{self.kind} decoded on the host"
-        self._npy_header = data[: len(data) - first.nbytes].copy() if self.kind == "npy" else None
-        if self._npy_header is None:
+        self._npy_header: np.ndarray | None = None  # where the values after it can be copied as they are
+        if self.kind != "npy":
             self.encoding, self._picture = self.kind, image.picture_header(data.data)
-        elif data[len(self._npy_header) :].tobytes() != first.tobytes():  # column-major, or byte-swapped
-            self._npy_header = None
+        elif (header := image.npy_header(data.data)).dtype.isnative and not header.fortran_order:
+            self._npy_header = data[: header.size].copy()
 
     def _error(self, index: int, problem: str) -> DataError:
         return data_error(*self._members.place(index), problem)

@@ -121,16 +121,17 @@ def choose(
             raise wrong_size("")
         found = with_label(start + named, "label passed over, by label=")
         return Columns(found.start, found.size, None, found.why)
-    if names and named is not None and (not fits(left) or names[start + named].lower() in _LABEL_NAMES):
+    counts_up = len(first_column) > _MOST_CLASSES and (np.diff(first_column) == 1).all()
+    is_named = names and named is not None and names[start + named].lower() in _LABEL_NAMES
+    if counts_up and not (start or default or is_named or fits(left)) and fits(left - 1):
+        problem = 'counts up, so it may be row numbers or labels. Pass label="none" or label="first".'
+        raise data_error(path, "column 1", problem)
+    if names and named is not None and (is_named or not fits(left)):
         return with_label(start + named, f"label in column {names[start + named]!r}, by its name")
     if fits(left):
         return Columns(start, left, None, "no label, as the image takes every column" + index)
     if not fits(left - 1):
         raise wrong_size("a label (or none) and ")
-    counts_up = len(first_column) > _MOST_CLASSES and (np.diff(first_column) == 1).all()
-    if counts_up and not start and not default:
-        problem = 'counts up, so it may be row numbers or labels. Pass label="none" or label="first".'
-        raise data_error(path, "column 1", problem)
     end = label_end(block[:, [start, start + 1, -2, -1]] for block in blocks)
     if end is None and default is None:
         raise data_error(

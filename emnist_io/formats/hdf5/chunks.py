@@ -83,13 +83,13 @@ class Chunks(Source):
     def _steps(self, number: int) -> list[filters.Filter]:
         return filters.applied(self.pipeline, int(self.masks[number]))
 
-    def _decode(self, number: int) -> np.ndarray:
+    def _decode(self, number: int, into: np.ndarray | None = None) -> np.ndarray:
         if self.offsets[number] == _UNWRITTEN:
             return np.broadcast_to(np.array(self._fill, self.dtype), self.chunk_shape)
         data = self.raw(number)
         with timing.stage("decode"):
             try:
-                data = filters.decode(data, self._steps(number), self.tile_bytes)
+                data = filters.decode(data, self._steps(number), self.tile_bytes, into)
             except CodecError as error:
                 raise self.damaged(number, error) from None
         timing.count("decoded_bytes", self.tile_bytes)
@@ -110,6 +110,11 @@ class Chunks(Source):
             used_up = in_order and len(rows) == min(height, self.count - band * height)
             target: Any = slice(positions[0], positions[-1] + 1) if in_order else positions
             taken: Any = slice(rows[0], rows[-1] + 1) if in_order else rows
+            if used_up and self.whole_rows and len(rows) == height and self.stored_dtype.isnative:
+                chunk = self._decode(band, as_bytes(out[target]))
+                if not np.may_share_memory(chunk, out):
+                    out[target] = chunk
+                continue
             for number, tile in enumerate(itertools.product(*spans), band * across):
                 chunk = self._decode(number) if used_up else self._recent.get((number,), self._decode)
                 out[(target, *(there for there, _ in tile))] = chunk[(taken, *(here for _, here in tile))]

@@ -16,6 +16,7 @@ from .library import datasets, listing, lookup
 
 Arrays = dict[str, h5py.Dataset]
 
+_SUBSET_WORDS = {"train", "test", "val", "valid", "validation"}
 _LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
 
 
@@ -82,8 +83,17 @@ def _labels_for(file: h5py.File, images: str, arrays: Arrays) -> str | None:
     # With train_x, train_y, test_x and test_y of one length, the names still leave one choice.
     beside = {key: d for key, d in fitting.items() if posixpath.dirname(key) == posixpath.dirname(images)}
     fitting = beside or fitting
-    subset = _words(images) & {"train", "test", "val", "valid", "validation"}
-    fitting = {key: dataset for key, dataset in fitting.items() if subset & _words(key)} or fitting
+    if subset := _words(images) & _SUBSET_WORDS:
+        fitting = {key: dataset for key, dataset in fitting.items() if _words(key) & _SUBSET_WORDS <= subset}
+        fitting = {key: dataset for key, dataset in fitting.items() if subset & _words(key)} or fitting
+    words = {
+        key: dataset
+        for key, dataset in datasets(file).items()
+        if dataset.shape[:1] == (count,) and not is_numeric(dataset) and _words(key) & _LABEL_WORDS
+    }
+    if words and not fitting.keys() & named.keys():
+        problem = f'{listing(words)} holds no numbers, as labels must. Pass labels= with another array, or "none".'
+        raise data_error(file.filename, None, problem)
     if len(fitting) > 1:
         raise data_error(file.filename, None, f"several arrays could be the labels: {listing(fitting)}. Pass labels=.")
     return next(iter(fitting), None)
