@@ -1,0 +1,44 @@
+"""What a release wrote must open in every later one. Never regenerate these files; add a folder for a new version."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+import made
+from emnist_io import FrameDataset, Loader, load, open_dataset
+from train.__main__ import main
+
+V1 = made.ROOT / "tests" / "stored" / "v1"
+
+
+@pytest.mark.parametrize("name", ["data.h5", "lz4.h5", "shards", "files"])
+def test_datasets_v1(name):
+    made.assert_reads(V1 / name, np.load(V1 / "images.npy"), [0, 25, 4])
+    assert open_dataset(V1 / name).classes[25] == "Z"
+
+
+def test_saved_tensors_and_results_v1():
+    found = load(V1 / "saved.safetensors")
+    assert found["m"].tolist() == [[0, 3], [1, 4], [2, 5]] and found["m"].stride() == (1, 3)
+    assert found["t"].dense().tolist() == [[0, 0], [1, 2]] and found["z"].tolist() == [1j]
+    assert found["n"].tolist() == [0, 1, 2] and found[1] == (0.5, "x", None)
+    assert np.array_equal(FrameDataset(V1 / "results.h5", "peak")[:], np.load(V1 / "images.npy").max((1, 2)))
+
+
+@pytest.mark.parametrize("shuffle", [True, "blocks"])
+def test_loader_state_v1(shuffle):
+    saved = json.loads((V1 / "loader.json").read_text())[str(shuffle)]
+    loader = Loader(open_dataset(V1 / "numbered.h5"), 4, shuffle)
+    loader.load_state_dict(saved["state"])
+    assert made.labels_of(loader) == saved["remaining"]
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_checkpoint_v1():
+    for name in ("last.ckpt", "tiny.h5"):
+        shutil.copy(V1 / name, name)
+    main(["--resume", "last.ckpt", "--epochs", "2"])
+    assert torch.load("last.ckpt")["global_step"] == 2
