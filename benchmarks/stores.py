@@ -1,0 +1,60 @@
+"""The benchmarks' files, each made on first use from the user's CSV file."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import h5py
+import hdf5plugin
+import numpy as np
+import torch
+
+from emnist_io import convert, open_dataset
+
+WAYS: dict[str, dict[str, Any]] = {
+    "hdf5": {"format": "hdf5"},
+    **{f"hdf5-{name}": {"format": "hdf5", "compression": name} for name in ("lz4", "gzip")},
+    "csv": {"format": "csv"},
+    **{f"tar-{name}": {"format": "tar", "encoding": name} for name in ("npy", "png")},
+    **{f"files-{name}": {"format": "files", "encoding": name} for name in ("png", "csv")},
+}
+PILATUS = (1679, 1475)
+
+
+class Stores:
+    def __init__(self, source: Path, folder: Path) -> None:
+        self.source, self.folder = source, folder
+
+    @functools.cached_property
+    def tensors(self) -> tuple[torch.Tensor, torch.Tensor]:
+        return open_dataset(self.source, dtype=torch.uint8)[:]
+
+    def path(self, way: str) -> Path:
+        # The CSV copy keeps the source's name, and with it Kaggle's layout.
+        dest = self.folder / (self.source.name.removesuffix(".gz") if way == "csv" else way)
+        return dest if dest.exists() else convert(self.source, dest, progress=False, **WAYS[way])
+
+    def plain_hdf5(self) -> Path:
+        """As h5py's users write it: contiguous, with no checksums. This is its fastest layout."""
+        dest = self.folder / "plain.h5"
+        if not dest.exists():
+            with h5py.File(dest, "w") as file:
+                file["images"], file["labels"] = self.tensors[0][:, 0].numpy(), self.tensors[1].numpy()
+        return dest
+
+    def frames(self, name: str, frames: np.ndarray, count: int, compress: bool = True) -> Path:
+        """``frames`` repeated up to ``count``: in bitshuffle-LZ4 with one to a chunk, or contiguous."""
+        dest = self.folder / f"{name}.h5"
+        if not dest.exists():
+            options = {"chunks": (1, *frames.shape[1:]), **hdf5plugin.Bitshuffle()} if compress else {}
+            with h5py.File(dest, "w") as file:
+                array = file.create_dataset("data", (count, *frames.shape[1:]), frames.dtype, **options)
+                for start in range(0, count, len(frames)):
+                    array[start : start + len(frames)] = frames[: count - start]
+        return dest
+
+    def pilatus(self) -> Path:
+        """100 synthetic frames: Poisson counts around a bright centre."""
+        y, x = np.indices(PILATUS) - np.reshape(PILATUS, (2, 1, 1)) / 2
+        counts = np.random.default_rng(0).poisson(0.5 + 40 * np.exp(-np.hypot(y, x) / 200), (4, *PILATUS))
+        return self.frames("pilatus", counts.astype(np.int32), 100)
