@@ -51,7 +51,7 @@ def against_silx(stores: Stores) -> Iterator[Result]:
     expected = stored.take(rows)
     with h5py.File(stores.pilatus()) as file:
         chunks = [file["data"].id.read_direct_chunk((row, 0, 0))[1] for row in rows]
-    # silx needs a whole number of groups of 8 elements, which this frame size is not; its tail is not compared.
+    # silx can get the tail wrong where the elements are no multiple of 8, as here, so only its time is taken.
     silx = BitshuffleLz4(max(map(len, chunks)), expected[0].size, expected.dtype, ctx=pyopencl.Context([runner.device]))
     sources = {"ours": ThroughOpenCL(stored, runner), "warp": ThroughOpenCL(stored, gpu.OpenCL(gpu.WARP))}
     if not all(np.array_equal(source.take(rows), expected) for source in sources.values()):

@@ -40,7 +40,8 @@ def timed_epoch(batches: Iterable[Any], count: int, patience: float, began: floa
             first, first_size = perf_counter(), seen
         elif step >= 6 and (now := perf_counter()) - first > patience and seen < count:
             return first - began + (now - first) * (count - first_size) / (seen - first_size), False
-    return perf_counter() - began, True
+    # After an epoch that was cut off, DALI delivers only the rest of it.
+    return (perf_counter() - began) * count / seen, True
 
 
 class _Runner:

@@ -1,5 +1,6 @@
 """Our order and our reads, with DALI doing the decoding, normalising and augmenting."""
 
+import functools
 import logging
 import math
 import threading
@@ -22,7 +23,10 @@ from .sources.arranged import Arranged
 
 __all__ = ["DaliLoader"]
 
-_log = logging.getLogger(__name__)
+
+@functools.cache
+def _say_once(message: str) -> None:
+    logging.getLogger(__name__).log(logging.INFO if torch.cuda.is_available() else logging.WARNING, message)
 
 
 def _dali() -> Any:
@@ -212,7 +216,7 @@ class DaliLoader(Loader):
         feed = self._current_feed()
         assert isinstance(feed, _DaliFeed)
         self.backend = feed.where()
-        _log.info(self.backend)
+        _say_once(self.backend)
 
     def _make_feed(self, reader: Reader | None) -> Feed:
         if reader is None:

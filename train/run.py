@@ -33,6 +33,7 @@ def _quieten() -> None:
     """Lightning's tips and deprecation notices are about choices that this program has made for the user."""
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    logging.getLogger("emnist_io.dali").setLevel(logging.ERROR)  # The tasks print where DALI runs.
     warnings.filterwarnings("ignore", module="lightning")
     warnings.filterwarnings("ignore", message=".*LeafSpec.*")
     warnings.filterwarnings("default", category=DataWarning)
