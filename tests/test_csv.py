@@ -32,6 +32,7 @@ VARIANTS = {
     "blank rows": "\n" + written(end="\n\n") + ",,,,\n  \n",
     "title": written(above=["My digits, 2024", "", ",".join(NAMES)]),
     "padded title": written(above=["Digits" + "," * 36]),
+    "comment": written(above=["# 2024 1 2"]),
     "sep line": written(sep=";", above=["sep=;"]),
     "semicolons": written(sep=";"),
     "tabs": written(sep="\t"),
@@ -201,3 +202,18 @@ def test_row_numbers_under_an_unknown_name_are_not_taken_for_labels():
     with pytest.raises(DataError, match="row numbers or labels"):
         open_dataset("a.csv")
     made.assert_reads("a.csv", IMAGES[[0] * 300], [-1] * 300, label="none")
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (written([["#N/A", *ROWS[0][1:]], *ROWS]), "line 1: column 1 holds '#N/A'"),
+        (written([row[::-1] for row in ROWS], above=[",".join(NAMES[::-1])]), "'pixel34' comes after 'pixel35'"),
+        (written([[*row[:-1], ""] for row in ROWS]), "column 37: is empty in every row"),
+    ],
+    ids=["error cell", "reordered", "emptied column"],
+)
+def test_what_a_spreadsheet_spoils_is_not_read_silently(content, words):
+    Path("a.csv").write_text(content)
+    with pytest.raises(DataError, match=words):
+        open_dataset("a.csv")

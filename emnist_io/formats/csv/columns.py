@@ -30,6 +30,16 @@ def shape_in_names(names: list[str] | None) -> tuple[int, ...] | None:
     return shape if shape and np.prod(shape) == len(places) else None
 
 
+def check_order(path: str, names: list[str]) -> None:
+    """Pixels are taken in the order of their columns, so names such as pixel0, pixel1, ... must count up."""
+    if len({re.sub(r"[0-9]+", "0", name) for name in names}) == 1:
+        numbers = [[int(number) for number in re.findall(r"[0-9]{1,18}", name)] for name in names]
+        for at in range(1, len(names)):
+            if numbers[at] < numbers[at - 1]:
+                problem = f"{names[at]!r} comes after {names[at - 1]!r}. Put the pixels' columns in order."
+                raise data_error(path, "header", problem)
+
+
 def _unlike(one: np.ndarray, other: np.ndarray) -> float:
     """The largest gap between two columns' distributions (the Kolmogorov-Smirnov distance)."""
     points = np.concatenate([one, other])

@@ -69,7 +69,8 @@ def read_top(path: str, blocks: Iterable[bytes]) -> Top:
         cells = fields(line, delimiter)
         filled = [cell for cell in cells if cell]
         is_title = 2 * len(filled) <= widest and 2 * _numbers(filled) <= len(filled)
-        is_title |= line.lstrip().startswith("#") and not _is_header(cells)
+        # A comment, but not a full row whose first cell is a spreadsheet's #N/A.
+        is_title |= line.lstrip().startswith("#") and 2 * len(filled) <= widest
         if rows or not (is_title or (_is_header(cells) and not (above and _numbers(filled) == len(filled)))):
             rows.append((number, cells))
         elif not is_title:

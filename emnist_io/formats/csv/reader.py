@@ -128,9 +128,15 @@ def _choose_columns(file: File, top: Top, options: Options, convention: Conventi
             yield from (values for values, _ in parsed)
 
         size, default = image_size(options, convention), "first" if convention.split else None
-        return columns.choose(
+        chosen = columns.choose(
             file.path, top.dialect.columns, top.names, size, options.label, default, blocks(), first[:, 0]
         )
+    columns.check_order(file.path, (top.names or [])[chosen.start : chosen.start + chosen.size])
+    guessed_none = chosen.label is None and options.label is None and not top.names and chosen.size >= 4
+    if guessed_none and top.dialect.trailing and columns.label_end([first[:, [0, 1, -2, -1]]]) == "first":
+        problem = 'is empty in every row, and the first looks like a label. If there is no label, pass label="none".'
+        raise data_error(file.path, f"column {top.dialect.columns + 1}", problem)
+    return chosen
 
 
 def open_file(path: str, options: Options) -> Part:
