@@ -184,7 +184,11 @@ def test_ctrl_c_ends_a_run_and_leaves_a_checkpoint(source):
         "--model",
         "mlp",
     ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    # A shell's background job ignores SIGINT, and children inherit that. They do not inherit a handler.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    signal.signal(signal.SIGINT, before)
+    with process:
         try:
             while not Path("run/last.ckpt").exists() and process.poll() is None:
                 time.sleep(0.05)
@@ -192,7 +196,7 @@ def test_ctrl_c_ends_a_run_and_leaves_a_checkpoint(source):
             errors = process.communicate(timeout=60)[1]
         finally:
             process.kill()
-    assert process.returncode != 0 and "Traceback" not in errors and weights("run").isfinite().all()
+    assert process.returncode == -signal.SIGINT and "Traceback" not in errors and weights("run").isfinite().all()
 
 
 @pytest.mark.parametrize(

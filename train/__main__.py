@@ -1,3 +1,4 @@
+import signal
 import sys
 
 from emnist_io.commands import run_command
@@ -18,4 +19,7 @@ def main(argv: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    # Let Ctrl-C end the process at once: a KeyboardInterrupt can be lost in a finalizer. Checkpoints are atomic.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     sys.exit(run_command(lambda: main(sys.argv[1:])))
