@@ -67,7 +67,7 @@ class ReadDataset(Dataset[Any]):
         return self._reader.source.count
 
     def _tensor(self, indices: np.ndarray) -> torch.Tensor:
-        return torch.as_tensor(self._reader.images(indices, resources.cores()))
+        return torch.as_tensor(self._reader.images(indices, resources.cores() if len(indices) > 1 else 1))
 
     def _where(self) -> str:
         return repr(self._paths[0]) + (f" and {len(self._paths) - 1} more" if len(self._paths) > 1 else "")

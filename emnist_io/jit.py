@@ -1,4 +1,4 @@
-"""How hot loops are compiled, and the two machine instructions that Numba does not expose."""
+"""How hot loops are compiled, and the machine instructions that Numba does not expose."""
 
 from collections.abc import Callable
 from typing import Any, cast
@@ -37,8 +37,8 @@ def c_function(name: str, result: str, *arguments: str) -> Callable[..., int]:
     return cast(Callable[..., int], numba.types.ExternalFunction(name, signature))
 
 
-def _instruction(definition: Callable[..., Any]) -> Callable[..., None]:
-    return cast(Callable[..., None], intrinsic(definition))
+def _instruction(definition: Callable[..., Any]) -> Callable[..., Any]:
+    return cast(Callable[..., Any], intrinsic(definition))
 
 
 @_instruction
@@ -65,3 +65,27 @@ def copy_bytes(context: Any, destination: Any, source: Any, size: Any) -> Any:
         return target.get_dummy_value()
 
     return numba.types.none(numba.types.int64, numba.types.int64, numba.types.int64), emit
+
+
+@_instruction
+def set_jump(context: Any, buffer: Any) -> Any:
+    """C's ``_setjmp``. Unlike a ``c_function``, it tells the compiler that it can return twice."""
+
+    def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(32), [ir.IntType(64)])
+        function = cgutils.get_or_insert_function(builder.module, kind, "_setjmp")
+        function.attributes.add("returns_twice")
+        return builder.call(function, arguments)
+
+    return numba.types.int32(numba.types.int64), emit
+
+
+@_instruction
+def int64_at(context: Any, address: Any, index: Any) -> Any:
+    """An element of the int64 array at an address."""
+
+    def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = builder.inttoptr(arguments[0], ir.IntType(64).as_pointer())
+        return builder.load(builder.gep(first, [arguments[1]]))
+
+    return numba.types.int64(numba.types.int64, numba.types.int64), emit

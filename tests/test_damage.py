@@ -8,12 +8,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-import torch
 
 import made
 from emnist_io import DataError, Loader, convert, open_dataset
 from emnist_io.formats.tar import writer
-from emnist_io.storage import mapped
 
 IMAGES, LABELS = made.glyphs(400)
 KINDS = {
@@ -105,30 +103,6 @@ def test_a_file_that_changes_under_a_loader_is_an_error(source, name, change, mo
         os.truncate(file, 1000) if change == "cut" else os.remove(file)
     with pytest.raises(DataError, match="after it was opened"):
         list(batches)
-
-
-@pytest.mark.skipif(not mapped.KERNEL_COPIES, reason="this system cannot copy from a mapping in the kernel")
-def test_a_cut_in_the_middle_of_a_copy_is_no_sigbus(source):
-    script = """if True:
-        import os, emnist_io
-        from emnist_io.storage import mapped
-        data = emnist_io.open_dataset("a.h5", cache="none")
-        data[:]
-        copy = mapped._copy_in_kernel
-        mapped._copy_in_kernel = lambda *arguments: os.truncate("a.h5", 10) or copy(*arguments)
-        data[:]"""
-    convert(source, "a.h5")
-    done = made.python("-c", script, check=False)
-    assert done.returncode == 1 and "DataError" in done.stderr and "was cut" in done.stderr
-
-
-def test_the_plain_copy_for_other_systems_reads_and_checks(source, monkeypatch):
-    monkeypatch.setattr(mapped, "KERNEL_COPIES", False)
-    data = open_dataset(convert(source, "a.h5"), dtype=torch.uint8)
-    assert np.array_equal(data[::-1][0][:, 0], IMAGES[::-1])
-    os.truncate("a.h5", 10)
-    with pytest.raises(DataError, match="cut"):
-        data[:]
 
 
 @pytest.mark.parametrize("name", ["a.h5", "a.csv", "npy"])

@@ -1,0 +1,118 @@
+"""Copy out of mapped files at memory speed, and live to report a page that has gone.
+
+Reading a mapping whose file has been cut, or whose disk fails, raises SIGBUS, and no check beforehand can
+rule that out. So while a copy runs, and only then, a handler of ours is installed, which jumps back out of
+the copy. Any other thread's SIGBUS goes to the handler that was there before.
+"""
+
+import ctypes
+import signal
+import threading
+
+import numpy as np
+from llvmlite import binding as llvm
+
+from ..jit import c_function, copy_bytes, int64_at, kernel, prefetch, set_jump
+from ..threads import ProcessLocal
+
+_AHEAD = 4  # ranges whose first lines are fetched while this one is copied
+
+# Python cannot run in a signal handler, and Numba would take half a second to compile this in each process.
+_HANDLER = """
+declare i64 @pthread_getspecific(i64)
+declare void @_longjmp(i64, i32)
+declare i32 @sigaction(i32, i64, i64)
+declare i32 @raise(i32)
+
+define void @on_sigbus(i32 %signal) {{
+  %resume = call i64 @pthread_getspecific(i64 {key})
+  %copying = icmp ne i64 %resume, 0
+  br i1 %copying, label %leave_the_copy, label %pass_it_on
+leave_the_copy:
+  call void @_longjmp(i64 %resume, i32 1)
+  unreachable
+pass_it_on:
+  call i32 @sigaction(i32 %signal, i64 {previous}, i64 0)
+  call i32 @raise(i32 %signal)
+  ret void
+}}
+"""
+
+_libc = ctypes.PyDLL(None)  # These calls are too short to give up the GIL for.
+_Struct = (
+    ctypes.c_size_t * 128
+)  # Room for any system's jmp_buf, or its struct sigaction, which starts with the handler.
+_set_for_thread = c_function("pthread_setspecific", "int32", "int64", "int64")
+
+
+@kernel
+def _copy(key: int, resume: int, addresses: int, sizes: int, count: int, out: int) -> bool:
+    """It takes addresses, not arrays: the jump would pass over Numba's counting of references to them."""
+    if set_jump(resume):
+        _set_for_thread(key, 0)
+        return False
+    _set_for_thread(key, resume)
+    for index in range(count):
+        if index + _AHEAD < count:
+            for line in range(0, min(int64_at(sizes, index + _AHEAD), 1024) + 63, 64):
+                prefetch(int64_at(addresses, index + _AHEAD) + line)
+        copy_bytes(out, int64_at(addresses, index), int64_at(sizes, index))
+        out += int64_at(sizes, index)
+    _set_for_thread(key, 0)
+    return True
+
+
+class _Guard(ProcessLocal):
+    """Keeps our handler installed for as long as any thread is inside a ``with`` block."""
+
+    def __init__(self) -> None:
+        key = ctypes.c_size_t()
+        if error := _libc.pthread_key_create(ctypes.byref(key), None):
+            raise OSError(error, "Cannot create a thread-local key")
+        self.key, self._previous = key.value, _Struct()
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        module = llvm.parse_assembly(_HANDLER.format(key=self.key, previous=ctypes.addressof(self._previous)))
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=0, jit=True)
+        self._engine = llvm.create_mcjit_compiler(module, machine)  # It owns the handler's code.
+        self._engine.finalize_object()
+        self._handler = self._engine.get_function_address("on_sigbus")
+        super().__init__()
+
+    def _start(self) -> None:
+        self._lock, self._copies = threading.Lock(), 0
+
+    def _is_installed(self) -> bool:
+        current = _Struct()
+        _libc.sigaction(signal.SIGBUS, None, current)
+        return bool(current[0] == self._handler)
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._copies += 1
+            if not self._is_installed():
+                _libc.sigaction(signal.SIGBUS, None, self._previous)
+                _libc.signal(signal.SIGBUS, ctypes.c_void_p(self._handler))
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._copies -= 1
+            if not self._copies:
+                if self._is_installed():  # Otherwise someone has set their own since, and that stays.
+                    _libc.sigaction(signal.SIGBUS, self._previous, None)
+                self._previous[0] = signal.SIG_DFL  # in case theirs passes a signal on to ours
+
+
+_guard = _Guard()
+
+
+def copy_ranges(addresses: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> bool:
+    """Fill the bytes ``out``, which must be large enough, with the ranges end to end. False if a page had gone."""
+    resume = _Struct()
+    addresses, sizes = np.ascontiguousarray(addresses, np.int64), np.ascontiguousarray(sizes, np.int64)
+    ranges = addresses.ctypes.data, sizes.ctypes.data, len(addresses)
+    with _guard:
+        copied = bool(_copy(_guard.key, ctypes.addressof(resume), *ranges, out.ctypes.data))
+    if not copied:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGBUS])  # The handler never returned to do so.
+    return copied
