@@ -19,6 +19,7 @@ from .stores import Stores
 
 _COUNTS = {28: 60_000, 128: 8192, 512: 768, 1024: 512}
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+_SECONDS = 6  # for which short runs are repeated
 
 
 def _peak(frames: torch.Tensor) -> torch.Tensor:
@@ -50,10 +51,8 @@ def stack_sizes(stores: Stores) -> Iterator[Result]:
         found = {name: count / each for name, each in seconds(runs, 1, warm=False).items()}
         # The best of nine noisy timings is too good, so the leaders run again beside "auto".
         leaders = sorted(map(str, _SIZES), key=lambda size: -found[size])[:2]
-        found |= {
-            name: count / each
-            for name, each in seconds({name: runs[name] for name in ("auto", *leaders)}, 3, warm=False).items()
-        }
+        repeats = max(7, round(_SECONDS * found["auto"] / count))
+        found |= rates(count, {name: runs[name] for name in ("auto", *leaders)}, repeats)
         best = max(leaders, key=lambda size: found[size])
         yield faster(f'fft2 of {side} x {side}, size="auto"', found["auto"], found[best], f"stacks of {best}", 0.85)
         if side == 28:
@@ -76,17 +75,22 @@ def one_read(stores: Stores) -> Iterator[Result]:
         "centre": per_frame(lambda frame: frame[800:900, 700:800].sum()),
         "binned": per_frame(lambda frame: frame[::16, ::16]),
     }
-    apart = {"apart": lambda: [_run(path, only=function) for function in cheap.values()]}
-    times = seconds({"together": lambda: _run(path, **cheap), **apart})
-    ratio = times["together"] / times["apart"]
-    yield Result(
-        "three cheap functions, compressed frames",
-        f"{times['together']:.2f} s",
-        f"three passes: {times['apart']:.2f} s",
-        ratio,
-        0.5,
-        True,
-    )
+    runs = {
+        "together": lambda: _run(path, **cheap),
+        "apart": lambda: [_run(path, only=function) for function in cheap.values()],
+    }
+    default = torch.get_num_threads()
+    for threads, note, target in ((1, ", torch on one thread", None), (default, "", 0.5)):
+        torch.set_num_threads(threads)
+        times = seconds(runs, 11)
+        yield Result(
+            f"three cheap functions, compressed frames{note}",
+            f"{times['together']:.2f} s",
+            f"three passes: {times['apart']:.2f} s",
+            times["together"] / times["apart"],
+            target,
+            True,
+        )
 
 
 def eigen(stores: Stores) -> Iterator[Result]:

@@ -1,4 +1,5 @@
 import os
+import time
 
 import h5py
 import hdf5plugin
@@ -141,3 +142,44 @@ def test_auto_keeps_the_fastest_size(best):
     while not sizer.settled:
         sizer.report(1e-5 * sizer.size * (1 + abs(np.log2(sizer.size / best))))
     assert sizer.size == best
+
+
+def test_auto_passes_over_slow_first_calls_and_stops_where_the_cache_ends():
+    sizer, tried = Sizer(256), []
+    while not sizer.settled:
+        compiling = 0.0 if sizer.size in tried else 3.0
+        tried.append(sizer.size)
+        sizer.report(compiling + 1e-3 + 1e-3 * sizer.size * (1 if sizer.size <= 4 else 3))
+    assert (sizer.size, max(tried)) == (4, 8)
+
+
+def test_auto_settles_on_one_size_and_copies_no_frames(monkeypatch):
+    monkeypatch.setattr("emnist_io.applying.run._BLOCK_BYTES", 100 * 8)
+    monkeypatch.setattr("emnist_io.applying.caller._AUTO_FRAMES", 16)
+    monkeypatch.delattr("emnist_io.applying.caller.Caller._assemble")
+    np.save("a.npy", np.arange(1024))
+    sizes = []
+    found = apply(FrameDataset("a.npy"), {"a": per_stack(lambda s: sizes.append(len(s)) or time.sleep(0.002) or s)})
+    assert found["a"].tolist() == list(range(1024)) and sizes[-48:] == [16] * 48
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64])
+def test_a_sum_does_not_depend_on_the_stack_size(dtype):
+    rng = np.random.default_rng(0)
+    np.save("a.npy", rng.normal(size=(40, 3, 1000)) * 10.0 ** rng.integers(-9, 4, (40, 1, 1)))
+    frames = FrameDataset("a.npy")
+    sums = {str(size): per_stack(lambda stack: stack.to(dtype).mT, size, reduce="sum") for size in (1, 7, 40, "auto")}
+    expected = sum(frame.to(dtype).to(torch.promote_types(dtype, torch.float64)).T for frame in frames[:])
+    assert all(torch.equal(found, expected) for found in apply(frames, sums).values())
+
+
+def test_frames_that_a_function_keeps_stay_as_they_were(frames, monkeypatch):
+    monkeypatch.setattr("emnist_io.feeds.TASK_BYTES", 1)
+    tensors, arrays = [], []
+    keepers = {
+        "tensors": per_frame(lambda frame: tensors.append(frame) or 0),
+        "arrays": per_frame(lambda frame: arrays.append(frame) or 0, numpy=True),
+        "last": per_frame(lambda frame: frame.zero_()),
+    }
+    apply(frames, keepers)
+    assert torch.equal(torch.stack(tensors), TRUTH) and np.array_equal(arrays, FRAMES)

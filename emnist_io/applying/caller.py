@@ -3,7 +3,7 @@
 import inspect
 import itertools
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
@@ -14,6 +14,7 @@ from .. import device as devices
 from ..storage.buffers import Buffers
 from .functions import Function
 from .results import Result, storable
+from .sharing import lazy_copy
 from .sizing import Sizer
 
 _AUTO_BYTES = {"cpu": 64 << 20, "gpu": 1 << 30}
@@ -43,6 +44,7 @@ class Caller:
         self._sizer: Sizer | None = None
         self._buffers = Buffers(2)
         self._partial: torch.Tensor | None = None  # a stack being put together
+        self._copying = 0.0  # seconds spent on that
         self._filled = self._done = 0
         self._row: tuple[torch.Size, torch.dtype] | None = None
         self._stitch: bool | None = None
@@ -64,31 +66,37 @@ class Caller:
         )
 
     def _private(self, block: torch.Tensor) -> torch.Tensor:
-        """Copy-on-write where torch offers it, so that a function that only reads costs no copy."""
-        if block.is_cpu:
-            with suppress(AttributeError, RuntimeError):  # It is not public, and needs memory that torch allocated.
-                return torch._lazy_clone(block)
-        return self._empty(len(block), block).copy_(block)
+        lazy = lazy_copy(block)
+        return self._empty(len(block), block).copy_(block) if lazy is None else lazy
 
     def feed(self, block: torch.Tensor, shared: bool) -> None:
         """``shared``: other functions have yet to see the block, so this one works on a copy."""
-        at = 0
-        while at < len(block):
-            size = self._next_size(block) if self._partial is None else len(self._partial)
-            if self._partial is None and size <= len(block) - at:
+        rest = block
+        while len(rest):
+            size = self._next_size(rest) if self._partial is None else len(self._partial)
+            if self._sizer and self._partial is None and len(block) % size == 0:
+                size = min(size, len(rest))  # One short stack, after which none has to be put together.
+            if self._partial is None and size <= len(rest):
                 if shared:
-                    block, at, shared = self._private(block[at:]), 0, False
-                self._run(block[at : at + size])
-                at += size
-                continue
-            if self._partial is None:
-                self._partial, self._filled = self._empty(size, block), 0
-            taken = min(size - self._filled, len(block) - at)
-            self._partial[self._filled : self._filled + taken] = block[at : at + taken]
-            at, self._filled = at + taken, self._filled + taken
-            if self._filled == size:
-                stack, self._partial = self._partial, None
-                self._run(stack)
+                    rest, shared = self._private(rest), False
+                self._run(rest[:size])
+                rest = rest[size:]
+            else:
+                rest = self._assemble(rest, size)
+
+    def _assemble(self, frames: torch.Tensor, size: int) -> torch.Tensor:
+        """Copy frames into a stack that spans blocks, and run it once it is full. Returns the frames left over."""
+        start = perf_counter()
+        if self._partial is None:
+            self._partial, self._filled, self._copying = self._empty(size, frames), 0, 0.0
+        taken = min(size - self._filled, len(frames))
+        self._partial[self._filled : self._filled + taken] = frames[:taken]
+        self._filled += taken
+        self._copying += perf_counter() - start
+        if self._filled == size:
+            stack, self._partial = self._partial, None
+            self._run(stack, self._copying)
+        return frames[taken:]
 
     @contextmanager
     def _named(self, start: int, count: int) -> Iterator[None]:
@@ -104,7 +112,7 @@ class Caller:
         frames = f"frame {first}" if count == 1 else f"frames {first}..{last}"
         return FunctionError(f"{self._name!r} failed on {frames}: {type(error).__name__}: {error}")
 
-    def _run(self, stack: torch.Tensor) -> None:
+    def _run(self, stack: torch.Tensor, copying: float = 0.0) -> None:
         sizer = self._sizer if self._sizer and not self._sizer.settled and len(stack) == self._sizer.size else None
         if sizer:
             devices.synchronize(stack.device)
@@ -119,7 +127,7 @@ class Caller:
         self._done += len(stack)
         if sizer:
             devices.synchronize(stack.device)
-            sizer.report(perf_counter() - start)
+            sizer.report(perf_counter() - start + copying)
 
     def _call(self, stack: torch.Tensor, one_frame: bool, region: tuple[slice, ...] | None = None) -> torch.Tensor:
         """The function's result, with a first axis for the frames."""

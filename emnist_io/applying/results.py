@@ -6,19 +6,12 @@ import numpy as np
 import torch
 
 from .. import resources
+from ..jit import kernel
 from .functions import Reduce
 
 FILE_VERSION = 1
-_SUMMED_BY_NUMPY = (
-    torch.bool,
-    torch.uint8,
-    torch.int8,
-    torch.uint16,
-    torch.int16,
-    torch.uint32,
-    torch.int32,
-    torch.float32,
-)
+_COLUMNS = 2048  # of a sum, which stay in the L1 cache while all rows are added to them
+_WIDENED_FIRST = (torch.uint64, torch.float16, torch.complex32)  # Numba cannot add these exactly.
 
 
 class Result(Protocol):
@@ -83,6 +76,17 @@ def _wide(dtype: torch.dtype) -> torch.dtype:
     return torch.complex128 if dtype.is_complex else torch.float64 if dtype.is_floating_point else torch.int64
 
 
+@kernel
+def _accumulate(total: np.ndarray, rows: np.ndarray) -> None:
+    """One row after another, so that rounding does not depend on how they were stacked."""
+    for start in range(0, len(total), _COLUMNS):
+        sums = total[start : start + _COLUMNS]
+        for index in range(len(rows)):
+            row = rows[index, start : start + _COLUMNS]
+            for column in range(len(sums)):
+                sums[column] += row[column]
+
+
 class Reduced:
     """Sums and the user's merge work in int64, float64 or complex128. Minima and maxima keep their dtype."""
 
@@ -117,9 +121,9 @@ class Reduced:
             self._total = torch.zeros(rows.shape[1:], dtype=wide, device=rows.device)
         if rows.dtype in (torch.int64, torch.uint64):
             self._estimate = self._estimate + rows.to(torch.float64).sum(0)
-        if rows.is_cpu and rows.dtype in _SUMMED_BY_NUMPY:  # torch would first make a wide copy of all rows.
-            total, values = self._total.numpy(), rows.resolve_neg().numpy()
-            np.add(total, values[0] if len(values) == 1 else values.sum(0, total.dtype), out=total)
+        if rows.is_cpu:
+            values = storable(rows.to(wide) if rows.dtype in _WIDENED_FIRST else rows)
+            _accumulate(self._total.numpy().reshape(-1), np.ascontiguousarray(values).reshape(len(rows), -1))
         else:
             self._total += rows[0].to(wide) if len(rows) == 1 else rows.to(wide).sum(0)
 

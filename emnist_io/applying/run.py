@@ -15,38 +15,21 @@ from torch.utils.data import Subset
 
 from .. import device as devices
 from ..datasets import as_indices, unwrap
-from ..feeds import Feed, ReaderFeed, Task
 from ..formats.hdf5.library import opened
 from ..formats.hdf5.output import new_file
 from ..frames import FrameDataset
 from ..loader import Loader
-from ..reader import Reader
 from ..sampler import process_group
 from ..storage.atomic import atomic_file, refuse_existing
 from ..storage.files import PathLike
 from .caller import Caller
 from .functions import Function
 from .results import FILE_VERSION, Reduced, Result, Rows, RowsInFile, create_array, storable
+from .sharing import SharingLoader
 
-_BLOCK_BYTES = 2 << 20
+_BLOCK_BYTES = 4 << 20
 
 Values = dict[str, torch.Tensor | None]  # None: the rows are in a file, or this rank had no frames
-
-
-class _TorchMemoryFeed(ReaderFeed):
-    """Reads into memory that torch allocated, which it can share among functions copy-on-write."""
-
-    def produce(self, task: Task) -> list[torch.Tensor]:
-        source = self.reader.source
-        data = torch.empty(len(task.indices) * source.row_bytes, dtype=torch.uint8)
-        self.reader.fill(task.indices, data.numpy().view(source.dtype).reshape(-1, *source.shape))
-        return list(self.reader.cast(data.view(self.reader.stored_dtype).view(-1, *source.shape)).split(task.sizes))
-
-
-class _SharingLoader(Loader):
-    def _make_feed(self, reader: Reader | None) -> Feed:
-        on_host = reader is not None and reader.source.row_bytes and self._target.type == "cpu"
-        return _TorchMemoryFeed(reader) if reader and on_host else super()._make_feed(reader)
 
 
 def _frames_of(batch: Any) -> torch.Tensor:
@@ -64,6 +47,14 @@ def _share(frames: np.ndarray, step: int, rank: int, world_size: int) -> np.ndar
     """Cut between stacks, so that each function sees the stacks that a single process would give it."""
     stacks = -(-len(frames) // step)
     return frames[stacks * rank // world_size * step : stacks * (rank + 1) // world_size * step]
+
+
+def _block_frames(frame_bytes: int, step: int) -> int:
+    """A power of two times ``step``, so that fixed and "auto" stacks alike are views of one block."""
+    if step * frame_bytes > 8 * _BLOCK_BYTES:
+        step = 1
+    fitting = min(_BLOCK_BYTES // max(1, frame_bytes), 1 << 14) // step
+    return step << max(0, fitting.bit_length() - 1)
 
 
 def _compute(
@@ -86,10 +77,8 @@ def _compute(
     if not len(frames):
         return dict.fromkeys(functions)
     callers = [Caller(name, each, result(name, each), frames, example) for name, each in functions.items()]
-    block = max(1, min(_BLOCK_BYTES // max(1, example.nbytes), 1 << 14))
-    if step * example.nbytes <= 16 * _BLOCK_BYTES:  # Then every stack is a view of one block.
-        block = max(1, block // step) * step
-    reading = _SharingLoader if len(callers) > 1 else Loader
+    reading = SharingLoader if len(callers) > 1 else Loader
+    block = _block_frames(example.nbytes, step)
     loader = reading(Subset(dataset, frames), block, device=device, distributed=False)  # type: ignore[arg-type]
     batches = iter(loader)
     with (

@@ -1,9 +1,8 @@
 """Choose a stack size by timing the real work. No frame is computed twice."""
 
-import statistics
-
-_TRIALS = 5  # of each size; a median passes over the call that builds a plan or compiles
-_ENOUGH_SECONDS = 0.05  # after which two trials will do
+_TRIALS = 5  # of each size. The quickest counts: building a plan, compiling and other processes only add time.
+_ENOUGH_SECONDS = 0.02  # after which two trials will do
+_OUTGROWN = 1.5  # A size this much slower than the best has left the cache, and larger ones are worse.
 
 
 class Sizer:
@@ -19,10 +18,11 @@ class Sizer:
         self._times.append(seconds)
         if len(self._times) < _TRIALS and sum(self._times[1:]) < _ENOUGH_SECONDS:
             return
-        self._per_frame[self.size] = statistics.median_low(self._times) / self.size
+        self._per_frame[self.size] = min(self._times) / self.size
         self._times = []
         best = min(self._per_frame, key=lambda size: self._per_frame[size])
-        if 2 * self.size > self._largest or self.size >= 4 * best:
+        outgrown = self._per_frame[self.size] > _OUTGROWN * self._per_frame[best]
+        if outgrown or self.size >= 4 * best or 2 * self.size > self._largest:
             self.size, self.settled = best, True
         else:
             self.size *= 2
