@@ -19,8 +19,9 @@ from time import perf_counter
 from typing import Any
 
 from emnist_io import jobs
-from emnist_io.commands import format_table, run_command, write_json
+from emnist_io.commands import format_table, run_command
 from emnist_io.pictures import bar_chart, write_png
+from emnist_io.storage.atomic import write_json
 
 from . import classic
 from .contenders import CONTENDERS, LIMIT

@@ -1,6 +1,5 @@
 """How both commands treat errors and warnings."""
 
-import json
 import sys
 import warnings
 from collections.abc import Callable
@@ -8,8 +7,6 @@ from typing import Any
 
 from .applying.caller import FunctionError
 from .errors import DataError
-from .storage.atomic import atomic_file
-from .storage.files import PathLike
 
 
 def _one_line(message: Warning | str, *where: Any, **more: Any) -> None:
@@ -30,11 +27,6 @@ def run_command(command: Callable[[], int | None]) -> int:
         named = isinstance(error, OSError) and error.filename is not None
         print(f"Error: {f'{error.filename}: {error.strerror}' if named else error}", file=sys.stderr)  # type: ignore[union-attr]
         return 1
-
-
-def write_json(value: Any, path: PathLike) -> None:
-    with atomic_file(path, overwrite=True) as partial:
-        partial.write_text(json.dumps(value, indent=2) + "\n")
 
 
 def format_table(rows: list[list[str]], text_columns: int = 1) -> str:

@@ -15,6 +15,7 @@ from .errors import data_error
 from .formats import manifest
 from .formats.base import Content, Facts
 from .formats.registry import FORMATS, Format
+from .progress import progress_bar
 from .storage.atomic import atomic_file, atomic_folder, refuse_existing
 from .storage.files import PathLike
 from .threads import ordered_map
@@ -83,8 +84,6 @@ def convert(
         overwrite: Replace ``dest`` if it exists.
         progress: Show a bar. By default, only on a terminal.
     """
-    from tqdm import tqdm
-
     dest = os.path.expanduser(dest)
     name, writer = _format_for(dest, format)
     variant = _variant(name, writer, compression, encoding)
@@ -108,10 +107,9 @@ def convert(
         raise data_error(dataset._paths[0], None, problem)
     step = max(1, min(4096, (4 << 20) // stored.row_bytes))
     slabs = (indices[start : start + step] for start in range(0, len(indices), step))
-    disable = None if progress is None else not progress
     with (
         closing(ordered_map(lambda rows: (stored.take(rows), samples.labels[rows]), slabs, resources.cores())) as read,
-        tqdm(total=len(indices), desc=os.path.basename(dest), unit=" samples", disable=disable) as bar,
+        progress_bar(len(indices), "samples", progress, os.path.basename(dest)) as bar,
     ):
 
         def blocks() -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -77,7 +77,7 @@ class HostFeed(ReaderFeed):
 
     def __init__(self, reader: Reader, pin: bool, device: torch.device, threads: int) -> None:
         super().__init__(reader)
-        self._buffers = Buffers(2 * threads + 3), Buffers(2 * threads + 3)  # as stored, and as delivered
+        self._buffers = Buffers(3 * threads + 3), Buffers(3 * threads + 3)  # as stored, and as delivered
         self._pin, self._device = pin, device
 
     def produce(self, task: Task) -> list[Any]:

@@ -3,6 +3,7 @@
 import gc
 import itertools
 import json
+import sys
 import threading
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch.utils.data import BatchSampler, Subset, TensorDataset
 
 import made
 from emnist_io import DataError, DataWarning, Loader, convert, open_dataset, order
+from emnist_io.storage.buffers import Buffers
 
 
 @pytest.fixture
@@ -44,6 +46,16 @@ def test_images_go_with_their_labels_and_never_change(loader_class, monkeypatch)
         if step % 5 == 0
     ]
     assert all(np.array_equal(images, data[labels][0]) for images, labels in kept)
+
+
+def test_dropping_a_batch_frees_its_memory_and_runs_no_python_that_could_swallow_a_ctrl_c():
+    buffers, calls = Buffers(2), []
+    batch = torch.from_numpy(buffers.empty((1 << 20,), np.dtype(np.uint8)))[5:]
+    address, kept = batch.data_ptr() - 5, buffers.empty((1 << 20,), np.dtype(np.uint8))
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame))
+    del batch
+    sys.setprofile(None)
+    assert not calls and kept.ctypes.data != address == buffers.empty((1 << 20,), np.dtype(np.uint8)).ctypes.data
 
 
 def test_default_seed_follows_torch(data):

@@ -171,19 +171,7 @@ def test_two_devices_on_cpus_convert_once_and_agree_with_one(source, monkeypatch
 
 
 def test_ctrl_c_ends_a_run_and_leaves_a_checkpoint(source):
-    command = [
-        sys.executable,
-        "-m",
-        "train",
-        "--data",
-        source,
-        "--epochs",
-        "100000",
-        "--run-dir",
-        "run",
-        "--model",
-        "mlp",
-    ]
+    command = [sys.executable, "-m", "train", "--data", source, *"--epochs 100000 --run-dir run --model mlp".split()]
     # A shell's background job ignores SIGINT, and children inherit that. They do not inherit a handler.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)

@@ -78,11 +78,6 @@ def _open(path: str, settings: Settings, images: str | None, say: Say) -> tuple[
     return open_dataset(dest, cache=settings.cache), seconds
 
 
-def _is_labelled(path: str, settings: Settings) -> bool:
-    """With --label or --images the file may not open without them, and its own error is the better one."""
-    return bool(settings.label or settings.images) or open_dataset(path)._samples.labelled
-
-
 def _check_labels(dataset: ImageDataset, path: str) -> None:
     if dataset._samples.labels.min() < 0:
         raise ValueError(f"{path} has samples with no label, and --task ocr needs them. Try --task read.")
@@ -96,16 +91,17 @@ def prepare(settings: Settings, say: Say) -> Data:
     if settings.task != "ocr":
         return Data(whole, None, whole, [], seconds)
     _check_labels(whole, path)
-    if test_path and not settings.test_data and settings.data and not _is_labelled(test_path, settings):
-        test_path = None  # as in a Kaggle competition, whose test.csv has no labels
-    if test_path is None:
+    tested, more = None, 0.0
+    if test_path is not None:
+        tested, more = _open(test_path, settings, settings.images and settings.images.replace("train", "test"), say)
+    # The test.csv beside a Kaggle competition's train.csv has no labels.
+    if test_path is None or tested is None or not (settings.test_data or tested._samples.labelled):
         if len(whole) < 2:
             raise ValueError(f"{path} has one sample, which cannot be both trained and tested on.")
         shuffled, held = torch.from_numpy(order.permutation(len(whole), 0, 0)), max(1, len(whole) // 10)
         say(f"Test: {held:,} of those, held out, as there is no --test-data")
         train, test = (Subset(whole, part.sort().values.tolist()) for part in (shuffled[held:], shuffled[:held]))
-        return Data(train, test, whole, whole.classes, seconds)
-    tested, more = _open(test_path, settings, settings.images and settings.images.replace("train", "test"), say)
+        return Data(train, test, whole, whole.classes, seconds + more)
     _check_labels(tested, test_path)
     say(f"Test: {len(tested):,} images from {test_path}")
     if tested._reader.source.shape != whole._reader.source.shape:

@@ -12,7 +12,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from torch import distributed
 
 from emnist_io import DataWarning
-from emnist_io.commands import write_json
+from emnist_io.storage.atomic import write_json
 
 from .data import prepare
 from .ocr import train_ocr

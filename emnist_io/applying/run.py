@@ -19,6 +19,7 @@ from ..formats.hdf5.library import opened
 from ..formats.hdf5.output import new_file
 from ..frames import FrameDataset
 from ..loader import Loader
+from ..progress import progress_bar
 from ..sampler import process_group
 from ..storage.atomic import atomic_file, refuse_existing
 from ..storage.files import PathLike
@@ -67,8 +68,6 @@ def _compute(
     device: devices.Device,
     progress: bool | None,
 ) -> Values:
-    from tqdm import tqdm
-
     def result(name: str, function: Function) -> Result:
         if function.reduce is not None:
             return Reduced(function.reduce)
@@ -81,10 +80,7 @@ def _compute(
     block = _block_frames(example.nbytes, step)
     loader = reading(Subset(dataset, frames), block, device=device, distributed=False)  # type: ignore[arg-type]
     batches = iter(loader)
-    with (
-        tqdm(total=len(frames), unit=" frames", disable=None if progress is None else not progress) as bar,
-        torch.no_grad(),
-    ):
+    with progress_bar(len(frames), "frames", progress) as bar, torch.no_grad():
         try:
             for stack in map(_frames_of, batches):
                 for caller in callers:

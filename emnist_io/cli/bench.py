@@ -14,12 +14,13 @@ import torch
 from torch.utils.data import Subset
 
 from .. import jobs, resources
-from ..commands import format_table, write_json
+from ..commands import format_table
 from ..conversion import convert
 from ..datasets import open_dataset
 from ..errors import DataError
 from ..peers import make_loader
 from ..pictures import bar_chart, write_png
+from ..storage.atomic import write_json
 from .source import open_images
 
 FORMATS: dict[str, dict[str, Any]] = {

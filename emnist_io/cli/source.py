@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import emnist
 from ..datasets import ImageDataset, open_dataset
-from ..errors import DataError
+from ..errors import DataError, NotImages
 from ..formats.registry import FORMATS, common_format
 from ..formats.saved import frames as saved
 from ..frames import FrameDataset
@@ -53,10 +53,7 @@ def open_any(args: argparse.Namespace) -> ImageDataset | FrameDataset:
         images = open_images(args, cache="none")
         if images._samples.labelled or images._samples.split or _is_flat(images):
             return images
-    except DataError as error:
-        # Only the failure to find images is a reason to look for frames. Damage is to be reported.
-        if "Pass images=" not in str(error) and "no image" not in str(error) and "complex" not in str(error):
-            raise
+    except NotImages as error:
         failure = error
     try:
         return FrameDataset(paths, cache="none")

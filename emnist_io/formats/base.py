@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import emnist, limits
-from ..errors import data_error
+from ..errors import NotImages, data_error
 from ..sources.arranged import Layout
 from ..sources.base import Source
 
@@ -143,7 +143,8 @@ def layout_of(
     elif len(stored) == 1 and (side := square_side(size)):
         shape = (side, side)
     if len(shape) not in (2, 3) or not size:
-        raise data_error(path, None, f"a sample has shape {stored}, which is no image. Pass shape=(height, width).")
+        problem = f"a sample has shape {stored}, which is no image. Pass shape=(height, width)."
+        raise data_error(path, None, problem, NotImages)
     if len(shape) == 2:
         shape, channels_last = (1, *shape), False
     if channels_last is None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import emnist
-from ..errors import DataWarning, data_error
+from ..errors import DataWarning, NotImages, data_error
 from ..sources.arranged import Arranged, holds_pixels
 from ..sources.base import Source, joined
 from .base import NO_LABEL, Options, Part
@@ -82,7 +82,8 @@ def assemble(parts: list[Part], options: Options) -> Samples:
         dtype = np.dtype(np.int16) if dtype == np.uint8 else dtype
     for part in parts:
         if part.stored.dtype.kind == "c":
-            raise data_error(part.path, None, "holds complex numbers, which are not images. Use FrameDataset.")
+            problem = "holds complex numbers, which are not images. Use FrameDataset."
+            raise data_error(part.path, None, problem, NotImages)
         _warn_if_cut(part)
     source = joined([Arranged(part.stored, part.layout, dtype, part.path) for part in parts])
     labels = np.concatenate([np.full(p.stored.count, NO_LABEL) if p.labels is None else p.labels for p in parts])

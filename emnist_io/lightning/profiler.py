@@ -1,6 +1,5 @@
 """Where a training run's time goes."""
 
-import json
 import textwrap
 from collections import deque
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from ..loader import Loader
-from ..storage.atomic import atomic_file
+from ..storage.atomic import write_json
 from ..storage.files import PathLike
 from ..stream import STAGES
 from . import verdict
@@ -218,8 +217,7 @@ class ThroughputProfiler(Callback):
         }
         self.report |= verdict.judge(wait, stages)
         if trainer.is_global_zero and self._path is not None:
-            with atomic_file(self._path, overwrite=True) as partial:
-                partial.write_text(json.dumps(self.report, indent=2) + "\n")
+            write_json(self.report, self._path)
         if trainer.is_global_zero and self._verbose:
             print(f"\n{verdict.table(self.report)}\n{textwrap.fill(self.report['verdict'], 100)}")
 

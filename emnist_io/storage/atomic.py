@@ -1,12 +1,14 @@
 """Write beside the destination, flush to disk, then rename: a reader sees the old thing or the new, whole."""
 
 import errno
+import json
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -120,3 +122,8 @@ def one_at_a_time(product: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def write_json(value: Any, path: PathLike) -> None:
+    with atomic_file(path, overwrite=True) as partial:
+        partial.write_text(json.dumps(value, indent=2) + "\n")

@@ -3,31 +3,54 @@
 import math
 import weakref
 from collections import deque
+from typing import Any
 
 import numpy as np
 
 _SMALLEST, _LARGEST = 1 << 17, 1 << 26  # malloc reuses smaller blocks itself; larger ones are too much to keep
 
 
+class Loans:
+    """The last ``keep`` buffers that were lent out. Thread-safe.
+
+    It looks for free ones when asked. A finalizer could tell it, but would swallow a Ctrl-C that landed there.
+    """
+
+    def __init__(self, keep: int) -> None:
+        self._loans: deque[tuple[weakref.ref[Any], Any]] = deque(maxlen=keep)
+
+    def lend(self, memory: Any, borrower: Any) -> None:
+        self._loans.append((weakref.ref(borrower), memory))
+
+    def reclaim(self) -> Any:
+        """A buffer whose borrower is gone, or None."""
+        for _ in range(len(self._loans)):
+            try:
+                borrower, memory = loan = self._loans.popleft()
+            except IndexError:
+                break
+            if borrower() is None:
+                return memory
+            self._loans.append(loan)
+        return None
+
+
 class Buffers:
-    """Like ``np.empty``, but memory comes back once the array and every view and tensor of it are gone."""
+    """Like ``np.empty``, but memory is used again once the array and every view and tensor of it are gone."""
 
     def __init__(self, keep: int = 0) -> None:
-        self._free: deque[np.ndarray] = deque(maxlen=keep)
+        self._loans = Loans(keep) if keep else None
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         size = math.prod(shape) * dtype.itemsize
-        if not self._free.maxlen or not _SMALLEST <= size <= _LARGEST:
+        if self._loans is None or not _SMALLEST <= size <= _LARGEST:
             return np.empty(shape, dtype)
-        try:
-            memory = self._free.pop()
-        except IndexError:
-            memory = np.empty(size, np.uint8)
-        if len(memory) < size:
+        memory = self._loans.reclaim()
+        if memory is None or len(memory) < size:
             memory = np.empty(size, np.uint8)
         # Going through a memoryview makes `lent`, not `memory`, the base of all later views.
         lent = np.frombuffer(memory.data, np.uint8, size)
-        weakref.finalize(lent, self._free.append, memory).atexit = False
+        self._loans.lend(memory, lent)
         return lent.view(dtype).reshape(shape)
 
 

@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from ... import limits
-from ...errors import data_error
+from ...errors import NotImages, data_error
 from ...sources.base import Source
 from ..base import square_side
 from .arrays import is_numeric, open_array
@@ -61,7 +61,8 @@ def find(file: h5py.File, images: str | None, labels: str | None, size: int | No
                 if fitting
                 else "no array looks like images (flat rows need shape=)"
             )
-            raise data_error(file.filename, None, f"{what}: {listing(fitting or arrays)}. Pass images= (--images).")
+            problem = f"{what}: {listing(fitting or arrays)}. Pass images= (--images)."
+            raise data_error(file.filename, None, problem, NotImages)
         images = next(iter(fitting))
     if labels is not None:
         return images, None if labels == "none" else labels

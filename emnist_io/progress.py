@@ -1,0 +1,10 @@
+"""The progress bar of long jobs."""
+
+from typing import Any
+
+
+def progress_bar(total: int, unit: str, show: bool | None, title: str | None = None) -> Any:
+    """With ``show=None`` it appears only on a terminal."""
+    from tqdm import tqdm
+
+    return tqdm(total=total, desc=title, unit=f" {unit}", disable=None if show is None else not show)
