@@ -131,6 +131,12 @@ def test_results_go_to_hdf5_or_to_save(frames):
     assert torch.equal(load("results.safetensors")["fft"], FrameDataset("results.safetensors", "fft")[:])
 
 
+def test_out_may_start_with_a_tilde(frames, monkeypatch):
+    monkeypatch.setenv("HOME", os.getcwd())
+    assert torch.equal(apply(frames, {"a": per_frame(lambda frame: frame)}, out="~/out.h5")["a"][:], TRUTH)
+    assert sorted(os.listdir()) == ["a.h5", "out.h5"]
+
+
 def test_labelled_images_and_their_transforms():
     data = open_dataset(made.numbered("a.h5", 9), transform=lambda image: image[0, :2])
     assert torch.equal(apply(data, {"same": per_stack(lambda stack: stack, 4)})["same"], data[:][0])
@@ -183,3 +189,27 @@ def test_frames_that_a_function_keeps_stay_as_they_were(frames, monkeypatch):
     }
     apply(frames, keepers)
     assert torch.equal(torch.stack(tensors), TRUTH) and np.array_equal(arrays, FRAMES)
+
+
+def test_arrays_that_the_last_function_keeps_stay_valid_while_an_earlier_one_holds_a_stack(monkeypatch):
+    monkeypatch.setattr("emnist_io.applying.run._BLOCK_BYTES", 1 << 16)
+    data, held, kept = open_dataset(made.h5("a.h5", x=np.tile(FRAMES, (40, 1, 1)))), {}, []
+    keepers = {
+        "holds": per_stack(lambda stack: held.update(last=stack) or stack[:, 0, 0, 0], 8),
+        "keeps": per_stack(lambda stack: kept.append(stack) or stack[:, 0, 0, 0], 8, numpy=True),
+    }
+    apply(data, keepers)
+    assert np.array_equal(np.concatenate(kept), data[:][0])
+
+
+def test_a_function_may_change_the_shape_of_its_input(frames):
+    def reshaping(stack, where):
+        return torch.arange(where[0].start, where[0].start + len(stack.transpose_(0, 1)[0]))
+
+    assert apply(frames, {"a": per_stack(reshaping, 4)})["a"].tolist() == list(range(53))
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint32, torch.uint64, torch.float8_e4m3fn, torch.complex128])
+def test_rows_of_any_dtype_are_summed(frames, dtype):
+    found = apply(frames, {"a": per_stack(lambda stack: (stack % 2).to(dtype), 4, reduce="sum")})["a"]
+    assert np.array_equal(found, (FRAMES % 2).sum(0))

@@ -81,14 +81,21 @@ def test_verify_lists_each_bad_line(source, capsys):
     assert [line.split(", ")[1].split(":")[0] for line in faults(capsys, source)] == ["line 3", "line 701", "line 1051"]
 
 
+def test_verify_lists_each_bad_one_row_file(source, capsys):
+    os.mkdir("emnist-balanced-rows")
+    for number, line in enumerate(Path(source).read_text().splitlines()[:40]):
+        spoilt = {0: line[:-2], 7: line + "300", 8: "", 39: "99" + line}.get(number, line)
+        Path(f"emnist-balanced-rows/{number:02d}.csv").write_text(spoilt)
+    listed = [line.split(".csv")[0][-2:] for line in faults(capsys, "emnist-balanced-rows")]
+    assert sorted(listed) == ["00", "07", "08", "39"]
+
+
 def test_verify_lists_each_bad_shard_and_picture(source, capsys, monkeypatch):
     monkeypatch.setattr("emnist_io.formats.tar.writer.SHARD_SAMPLES", 300)
     convert(source, "shards", format="tar")
-    (
-        os.remove("shards/shard-000000.tar"),
-        os.truncate("shards/shard-000001.tar", 5120),
-        made.flip("shards/shard-000003.tar", 999),
-    )
+    os.remove("shards/shard-000000.tar")
+    os.truncate("shards/shard-000001.tar", 5120)
+    made.flip("shards/shard-000003.tar", 999)
     assert [line.split("shard-")[1][:6] for line in faults(capsys, "shards")] == ["000000", "000001", "000003"]
     pictures = sorted(convert(source, "files", format="files").glob("*/*.png"), key=lambda path: path.name)
     for number in (5, 6, 900):

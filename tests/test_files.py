@@ -86,6 +86,38 @@ def test_a_bad_csv_file_is_named(content, words):
         open_dataset(folder(files, "emnist-balanced-train_bof"))
 
 
+def headed(names, values):
+    return f"{','.join(names)}\n{','.join(map(str, values))}\n".encode().removeprefix(b"\n")
+
+
+PIXELS = [f"pixel{n}" for n in range(16)]
+VALUES = list(range(100, 116))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "words"),
+    [
+        (["label", *sorted(PIXELS)], ["label", *sorted(PIXELS)], "0.csv, header.*in order"),
+        (["label", *PIXELS], [*PIXELS, "label"], "1.csv, header.*unlike"),
+        (["label", *PIXELS], ["label", *PIXELS[::-1]], "1.csv, header.*unlike"),
+        ([], [*PIXELS, "label"], "1.csv, header.*unlike"),
+        ([], ["label", *sorted(PIXELS)], "1.csv, header.*in order"),
+    ],
+)
+def test_one_row_files_whose_headers_tell_of_another_order_are_refused(first, second, words):
+    with pytest.raises(DataError, match=words):
+        open_dataset(folder({"0.csv": headed(first, [3, *VALUES]), "1.csv": headed(second, [3, *VALUES])}))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "shape"),
+    [([], ["label", *PIXELS], (4, 4)), (["label", *(f"{y}x{x}" for y in (1, 2) for x in range(1, 9))], [], (2, 8))],
+)
+def test_one_row_files_with_and_without_headers(first, second, shape):
+    path = folder({"0.csv": headed(first, [3, *VALUES]), "1.csv": headed(second, [4, *VALUES])})
+    made.assert_reads(path, np.reshape([VALUES] * 2, (2, *shape)), [3, 4])
+
+
 def test_files_larger_than_the_first_and_files_that_vanish():
     images = np.concatenate([np.zeros_like(IMAGES[:1]), IMAGES])
     data = open_dataset(

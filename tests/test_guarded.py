@@ -43,11 +43,14 @@ def test_a_cut_in_the_middle_of_a_copy_is_an_error_every_time_and_everywhere():
         for _ in range(3):
             print(failure(lambda: frames[:]))
         print(failure(lambda: list(Loader(frames, 8, True, num_workers=4))))
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGBUS])
+        print(failure(lambda: frames[-1]))
+        assert signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGBUS]) == {signal.SIGBUS}
         workers = torch.utils.data.DataLoader(frames, 8, num_workers=1, multiprocessing_context="fork")
         print(failure(lambda: list(workers)).splitlines()[-1])
         assert other[:].all()
     """)
-    assert (done.returncode, done.stdout.count("the file was cut from")) == (0, 5), done.stderr
+    assert (done.returncode, done.stdout.count("the file was cut from")) == (0, 6), done.stderr
     assert "Bus error" not in done.stderr
 
 

@@ -274,3 +274,13 @@ def test_any_header_loads_or_raises_data_error(value):
             assert "the stream" in str(error)
         else:
             assert saved(found)
+
+
+def test_a_tilde_names_the_same_file_in_every_check(monkeypatch):
+    monkeypatch.setenv("HOME", os.getcwd())
+    with pytest.raises(ValueError, match="same file"):
+        save(torch.ones(3), "~/a", descriptor="a")
+    os.mkfifo("pipe")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        save(torch.ones(3), "~/pipe")
+        assert load(pipe).tolist() == [1, 1, 1]

@@ -131,7 +131,7 @@ class Caller:
 
     def _call(self, stack: torch.Tensor, one_frame: bool, region: tuple[slice, ...] | None = None) -> torch.Tensor:
         """The function's result, with a first axis for the frames."""
-        given: Any = stack[0] if one_frame else stack
+        given: Any = stack[0] if one_frame else stack[:]  # A view, whose shape the function may change.
         extra = {}
         if self._where:
             frames = self._frames[self._done : self._done + len(stack)]

@@ -11,7 +11,6 @@ from .functions import Reduce
 
 FILE_VERSION = 1
 _COLUMNS = 2048  # of a sum, which stay in the L1 cache while all rows are added to them
-_WIDENED_FIRST = (torch.uint64, torch.float16, torch.complex32)  # Numba cannot add these exactly.
 
 
 class Result(Protocol):
@@ -61,9 +60,12 @@ class RowsInFile:
     def add(self, rows: torch.Tensor) -> None:
         self._waiting.append(storable(rows).copy())
         if len(self._waiting) >= 1024 or len(self._waiting) * self._waiting[-1].nbytes >= 1 << 20:
-            self.value()
+            self._flush()
 
     def value(self) -> None:
+        self._flush()
+
+    def _flush(self) -> None:
         if self._waiting:
             rows = self._waiting[0] if len(self._waiting) == 1 else np.concatenate(self._waiting)
             if self._array is None:
@@ -122,7 +124,8 @@ class Reduced:
         if rows.dtype in (torch.int64, torch.uint64):
             self._estimate = self._estimate + rows.to(torch.float64).sum(0)
         if rows.is_cpu:
-            values = storable(rows.to(wide) if rows.dtype in _WIDENED_FIRST else rows)
+            numba_lacks_it = rows.dtype == torch.uint64 or (wide != torch.int64 and rows.real.element_size() < 4)
+            values = storable(rows.to(wide) if numba_lacks_it else rows)
             _accumulate(self._total.numpy().reshape(-1), np.ascontiguousarray(values).reshape(len(rows), -1))
         else:
             self._total += rows[0].to(wide) if len(rows) == 1 else rows.to(wide).sum(0)

@@ -1,7 +1,6 @@
 """Read once, feed every function, and merge the ranks' results."""
 
 import math
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -21,7 +20,7 @@ from ..frames import FrameDataset
 from ..loader import Loader
 from ..progress import progress_bar
 from ..sampler import process_group
-from ..storage.atomic import atomic_file, refuse_existing
+from ..storage.atomic import atomic_file, refuse_existing, resolved
 from ..storage.files import PathLike
 from .caller import Caller
 from .functions import Function
@@ -189,35 +188,28 @@ def apply(
         if each.unit != "partition"
     ]
     step = math.lcm(*sizes)
-    part = f"{os.path.abspath(out)}.rank{rank}.partial" if out is not None and world_size > 1 else None
+    # With several ranks each writes its rows to a file of its own, and rank 0 joins those.
+    parts = [] if out is None or world_size == 1 else [f"{resolved(out)}.rank{n}.partial" for n in range(world_size)]
     with ExitStack() as stack:
         file = None
-        if part is not None:
-            stack.callback(Path(part).unlink, missing_ok=True)
         with _together(world_size) as shares, ExitStack() as own:
-            if out is not None:
-                file = (
-                    own.enter_context(_results_file(part, True))
-                    if part
-                    else stack.enter_context(_results_file(out, overwrite))
-                )
+            if parts:
+                stack.callback(Path(parts[rank]).unlink, missing_ok=True)
+                file = own.enter_context(_results_file(parts[rank], overwrite=True))
+            elif out is not None:
+                file = stack.enter_context(_results_file(out, overwrite))
             mine = _share(chosen, step, rank, world_size)
             values = _compute(dataset, functions, mine, example, step, file, device, False if rank else progress)
             shares.append(values if world_size == 1 else {k: v if v is None else v.cpu() for k, v in values.items()})
         results = {name: _merged(name, function, shares) for name, function in functions.items()}
         with _together(world_size), ExitStack() as own:
             if out is not None and rank == 0:
-                file = own.enter_context(_results_file(out, overwrite)) if part else file
+                file = own.enter_context(_results_file(out, overwrite)) if parts else file
                 for name, value in results.items():
                     if value is not None:
                         create_array(file, name, tuple(value.shape), storable(value).dtype)[()] = storable(value)
-                    elif part:
-                        _join_files(
-                            file,
-                            [f"{os.path.abspath(out)}.rank{n}.partial" for n in range(world_size)],
-                            name,
-                            len(chosen),
-                        )
+                    elif parts:
+                        _join_files(file, parts, name, len(chosen))
     target = devices.resolve(device)
     return {
         name: FrameDataset(str(out), name) if value is None else value.to(target) for name, value in results.items()

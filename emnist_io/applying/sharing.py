@@ -1,4 +1,4 @@
-"""Give several functions the same block copy-on-write, so that one that only reads costs no copy."""
+"""Give several functions the same block copy-on-write, so that reading it with torch costs no copy."""
 
 import torch
 
@@ -21,6 +21,8 @@ class _TorchMemoryFeed(ReaderFeed):
 
     def __init__(self, reader: Reader, threads: int) -> None:
         super().__init__(reader)
+        # A storage for each block. Sharing it again for a later block would move it from under NumPy's views.
+        self.task_rows = 1
         self._loans = Loans(3 * threads + 3)
 
     def produce(self, task: Task) -> list[torch.Tensor]:
@@ -32,7 +34,7 @@ class _TorchMemoryFeed(ReaderFeed):
             lent = buffer
         else:
             self._loans.lend(buffer, lent.untyped_storage())
-        return list(self.reader.cast(lent.view(self.reader.stored_dtype).view(-1, *source.shape)).split(task.sizes))
+        return [self.reader.cast(lent.view(self.reader.stored_dtype).view(-1, *source.shape))]
 
 
 class SharingLoader(Loader):

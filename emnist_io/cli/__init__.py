@@ -8,6 +8,7 @@ from ..commands import run_command
 from ..conversion import WRITABLE, convert
 from ..download import download
 from ..formats.hdf5 import COMPRESSIONS
+from ..formats.registry import FORMATS
 from ..peers import LOADERS
 from . import bench, verify
 from .look import inspect, show
@@ -36,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, run: object, about: str) -> argparse.ArgumentParser:
-        each = commands.add_parser(name, help=about, description=about.capitalize() + ".")
+        each = commands.add_parser(name, help=about, description=f"{about[0].upper()}{about[1:]}.")
         each.set_defaults(run=run)
         return each
 
@@ -48,7 +49,8 @@ def _parser() -> argparse.ArgumentParser:
     each.add_argument("dest", help="a .h5, .csv or .csv.gz file, or a folder with --format")
     each.add_argument("--format", choices=WRITABLE)
     each.add_argument("--compression", choices=COMPRESSIONS, help="for hdf5")
-    each.add_argument("--encoding", choices=("npy", "png", "jpeg", "csv"), help="for tar (default npy) and files (png)")
+    encodings = sorted({encoding for known in FORMATS.values() for encoding in known.encodings})
+    each.add_argument("--encoding", choices=encodings, help="for tar (default npy) and files (png)")
     each.add_argument("--overwrite", action="store_true", help="replace dest if it exists")
     each.add_argument("--quiet", action="store_true", help="no progress bar")
 

@@ -10,6 +10,7 @@ from ..errors import DataError
 from ..formats import manifest
 from ..formats.base import Options
 from ..formats.csv.faults import faults as csv_faults
+from ..formats.files import row_faults
 from ..formats.registry import format_of
 from ..formats.tar import is_shard_name
 from ..sources.base import Source
@@ -59,6 +60,8 @@ def _faults(args: argparse.Namespace, paths: list[str], read: list[int]) -> Iter
                 yield from _faults(args, [piece], read) if os.path.exists(piece) else [gone]
         elif format_of(paths[0]) == "csv":
             yield from csv_faults(paths[0], Options(**options_of(args)))
+        elif os.path.isdir(paths[0]):
+            yield from row_faults(paths[0], Options(**options_of(args)))
         return
     read.append(source.count)
     for indices in source.slabs():

@@ -88,13 +88,12 @@ def _undo(step: Filter, data: np.ndarray, size: int, into: np.ndarray | None) ->
         return _undo_blocks(step, data, size, into)
     import imagecodecs
 
-    out = np.empty(size, np.uint8)
     if step.name == "bitshuffle":
         return np.frombuffer(
             imagecodecs.bitshuffle_decode(data.data, itemsize=step.element, blocksize=step.block), np.uint8
         )
     decoder = imagecodecs.deflate_decode if step.name == "gzip" else imagecodecs.zstd_decode
-    return np.frombuffer(decoder(data.data, out=out.data), np.uint8)
+    return np.frombuffer(decoder(data.data, out=np.empty(size, np.uint8).data), np.uint8)
 
 
 def decode(data: np.ndarray, steps: list[Filter], size: int, into: np.ndarray | None = None) -> np.ndarray:

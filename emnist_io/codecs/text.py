@@ -25,6 +25,10 @@ class RowError(CodecError):
         self.line = line  # counted from 0, within the block
 
 
+class WrongLength(RowError):
+    pass
+
+
 @dataclass(frozen=True)
 class Rows:
     """``values`` is uint8 if the tuned parser read it. Labels and row numbers can be larger than 255, so
@@ -125,7 +129,7 @@ def _cells(line: str, number: int, dialect: Dialect) -> list[str]:
     if len(cells) == dialect.columns + 1 and not cells[-1]:
         cells.pop()
     if len(cells) != dialect.columns:
-        raise RowError(number, f"{len(cells)} values, but other rows have {dialect.columns}.")
+        raise WrongLength(number, f"{len(cells)} values, but other rows have {dialect.columns}.")
     for column, cell in enumerate(cells, 1):
         if not is_number(cell):
             found = f"holds {cell[:40]!r}" if cell else "is empty"

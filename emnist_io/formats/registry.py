@@ -1,4 +1,4 @@
-"""The formats of labelled images, and how each is recognised. A new format is one module and one row here."""
+"""The formats of labelled images, and how each is recognised."""
 
 import os
 from collections.abc import Callable

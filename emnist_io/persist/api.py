@@ -17,7 +17,7 @@ from ..storage.checked import check_block
 from ..storage.checksum import crc32
 from ..threads import ordered_map
 from .blocks import Block, Mover, blocks_of
-from .streams import Input, Place, reading, write_all, writing
+from .streams import Input, PathOrStream, path_of, reading, write_all, writing
 from .structure import Description, Flattened, build, layout_name
 
 _MOST_THREADS = 4  # which keeps the blocks in flight under 64 MB
@@ -27,7 +27,7 @@ def _threads(blocks: list[Block]) -> int:
     return min(resources.cores(), _MOST_THREADS) if any(block.number for block in blocks) else 0
 
 
-def save(obj: Any, target: Place, *, descriptor: Place | None = None) -> None:
+def save(obj: Any, target: PathOrStream, *, descriptor: PathOrStream | None = None) -> None:
     """Write ``obj`` in the safetensors layout, with checksums. A path is replaced atomically and durably.
 
     Args:
@@ -35,7 +35,7 @@ def save(obj: Any, target: Place, *, descriptor: Place | None = None) -> None:
         target: A path or a binary stream, which need not seek. Several objects can follow each other in one.
         descriptor: Put the description here, and only the contents in ``target``.
     """
-    paths = [os.path.realpath(place) for place in (target, descriptor) if isinstance(place, str | os.PathLike)]
+    paths = [os.path.realpath(path) for path in map(path_of, (target, descriptor)) if path is not None]
     if len(set(paths)) < len(paths):
         raise ValueError("target and descriptor are the same file.")
     flat = Flattened(obj)
@@ -63,7 +63,7 @@ def save(obj: Any, target: Place, *, descriptor: Place | None = None) -> None:
 
 
 def _read_header(source: Input) -> Header:
-    size = headers.length(source.name, source.read(8, "byte 0"))
+    size = headers.length(source.name, source.read(8, "byte 0", first=True))
     return headers.decode(source.name, source.read(size, "header"))
 
 
@@ -71,7 +71,7 @@ def _description(tag: str, entry: Entry, order: list[int]) -> Description:
     return Description(entry.shape, entry.dtype, layout_name(order), tag.removesuffix("-scalar"))
 
 
-def describe(source: Place) -> Any:
+def describe(source: PathOrStream) -> Any:
     """The saved structure, with each tensor's shape, dtype, layout and kind in its place. Reads no contents.
 
     ``source`` may be a descriptor. A stream that can seek is left where it was.
@@ -140,7 +140,11 @@ def _fill(source: Input, header: Header, tensors: dict[str, torch.Tensor]) -> No
 
 
 def load(
-    source: Place | None, *, device: devices.Device = None, out: Any = None, descriptor: Place | None = None
+    source: PathOrStream | None,
+    *,
+    device: devices.Device = None,
+    out: Any = None,
+    descriptor: PathOrStream | None = None,
 ) -> Any:
     """Read what ``save`` or the safetensors library wrote. Damage raises ``DataError``.
 

@@ -13,11 +13,15 @@ from ..errors import DataError, data_error
 from ..storage.atomic import atomic_file
 from ..storage.files import PathLike
 
-Place: TypeAlias = PathLike | IO[bytes]
+PathOrStream: TypeAlias = PathLike | IO[bytes]
 
 
 class EndOfStream(DataError, EOFError):
     """There is no further object."""
+
+
+def path_of(given: PathOrStream | None) -> str | None:
+    return os.path.expanduser(given) if isinstance(given, str | os.PathLike) else None
 
 
 def _binary(stream: Any, method: str) -> Any:
@@ -41,8 +45,8 @@ class Input:
             return end - self.stream.seek(here)
         return None
 
-    def fill(self, out: np.ndarray, place: str, offset: int | None = None) -> None:
-        """With ``offset``, which needs ``alone``, threads may call this at once."""
+    def fill(self, out: np.ndarray, place: str, offset: int | None = None, first: bool = False) -> None:
+        """With ``offset``, which needs ``alone``, threads may call this at once. ``first``: an object starts here."""
         view, done = out.data, 0
         while done < len(view):
             if offset is not None:
@@ -55,37 +59,37 @@ class Input:
                 view[done : done + got] = data
             if got is None:
                 raise BlockingIOError(f"{self.name} is non-blocking and has no data yet.")
-            if not got and not done and place == "byte 0":
+            if not got and not done and first:
                 raise EndOfStream(f"{self.name}: there is nothing (more) to load.")
             if not got:
                 raise data_error(self.name, place, "the data ends here. It is cut.")
             done += got
 
-    def read(self, size: int, place: str) -> bytes:
+    def read(self, size: int, place: str, first: bool = False) -> bytes:
         out = np.empty(size, np.uint8)
-        self.fill(out, place)
+        self.fill(out, place, first=first)
         return out.tobytes()
 
 
 @contextmanager
-def reading(source: Place) -> Iterator[Input]:
-    if isinstance(source, str | os.PathLike):
-        with open(os.path.expanduser(source), "rb", buffering=0) as file:
-            yield Input(file, os.fspath(source), stat.S_ISREG(os.fstat(file.fileno()).st_mode))
+def reading(source: PathOrStream) -> Iterator[Input]:
+    if (path := path_of(source)) is not None:
+        with open(path, "rb", buffering=0) as file:
+            yield Input(file, path, stat.S_ISREG(os.fstat(file.fileno()).st_mode))
     else:
         yield Input(_binary(source, "read"), str(getattr(source, "name", "the stream")), False)
 
 
 @contextmanager
-def writing(target: Place) -> Iterator[Any]:
-    if not isinstance(target, str | os.PathLike):
+def writing(target: PathOrStream) -> Iterator[Any]:
+    if (path := path_of(target)) is None:
         yield _binary(target, "write")
         getattr(target, "flush", lambda: None)()
-    elif os.path.exists(target) and not os.path.isfile(target):  # A pipe or a device must not be renamed over.
-        with open(target, "wb") as file:
+    elif os.path.exists(path) and not os.path.isfile(path):  # A pipe or a device must not be renamed over.
+        with open(path, "wb") as file:
             yield file
     else:
-        with atomic_file(os.path.expanduser(target), overwrite=True) as partial, open(partial, "wb") as file:
+        with atomic_file(path, overwrite=True) as partial, open(partial, "wb") as file:
             yield file
 
 

@@ -72,6 +72,7 @@ class Arranged(Source):
         self._same = layout.in_order and stored.dtype == dtype and math.prod(stored.shape) == layout.size
         self.method, self.encoding, self.chunk_bytes = stored.method, stored.encoding, stored.chunk_bytes
         self.costly, self.packs = stored.costly or not self._same, stored.packs and self._same
+        self.in_memory = stored.in_memory
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         if self._same:

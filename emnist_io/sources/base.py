@@ -36,6 +36,7 @@ class Source(ABC):
     dtype: np.dtype  # in the machine's byte order
     method: str  # how it reads, in words, for `inspect`
     costly = False  # slower than copying the rows would be, and so worth a cache
+    in_memory = False  # so that a cache would only hold it twice
     encoding: str | None = None  # "png" or "jpeg" if `encoded` works
     chunk_bytes = 1  # what is decoded to reach one row, where `chunk_starts` is not None
     packs = False  # whether `pack` works
@@ -74,7 +75,7 @@ class Source(ABC):
 
 
 class InMemory(Source):
-    method = "held in memory"
+    method, in_memory = "held in memory", True
 
     def __init__(self, rows: np.ndarray) -> None:
         self.rows = np.ascontiguousarray(rows)
@@ -101,6 +102,7 @@ class Joined(Source):
         self.count, self.shape, self.dtype = int(self._starts[-1]), parts[0].shape, parts[0].dtype
         self.method = "; ".join(dict.fromkeys(part.method for part in parts))
         self.costly = any(part.costly for part in parts)
+        self.in_memory = all(part.in_memory for part in parts)
         self.chunk_bytes = max(part.chunk_bytes for part in parts)
         self.packs = all(part.packs for part in parts)
 

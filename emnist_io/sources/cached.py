@@ -13,7 +13,7 @@ class Cached(Source, ProcessLocal):
     _local = ("_memory",)
 
     def __init__(self, inner: Source) -> None:
-        self.inner = inner
+        self._inner = inner
         self.count, self.shape, self.dtype = inner.count, inner.shape, inner.dtype
         self.method = f"{inner.method}, then kept in memory"
         self._starts = inner.chunk_starts()
@@ -34,9 +34,9 @@ class Cached(Source, ProcessLocal):
             ends = np.append(self._starts[1:], self.count)
             rows = np.concatenate([np.arange(self._starts[piece], ends[piece]) for piece in pieces])
         if rows[-1] - rows[0] + 1 == len(rows):
-            self.inner.read(rows, self._memory.rows[rows[0] : rows[-1] + 1])
+            self._inner.read(rows, self._memory.rows[rows[0] : rows[-1] + 1])
         else:
-            self._memory.rows[rows] = self.inner.take(rows)
+            self._memory.rows[rows] = self._inner.take(rows)
 
     def _ensure(self, indices: np.ndarray) -> None:
         pieces = indices if self._starts is None else np.searchsorted(self._starts, indices, "right") - 1
@@ -54,7 +54,7 @@ class Cached(Source, ProcessLocal):
 
 def with_cache(source: Source, cache: str) -> Source:
     """``"host"`` reads everything now, whatever the budget. ``"auto"`` keeps what is costly, if it fits."""
-    if cache == "host" and source.method != InMemory.method:
+    if cache == "host" and not source.in_memory:
         cached = Cached(source)
         cached.fill()
         return cached

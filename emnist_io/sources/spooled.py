@@ -7,11 +7,10 @@ from typing import IO, Any
 import numpy as np
 
 from .. import resources
-from ..codecs.pixels import take_rows
 from ..storage.files import File
 from ..storage.mapped import MappedFiles, as_bytes
 from .base import InMemory, Source
-from .table import RowTable
+from .table import contiguous
 
 
 class _Scratch(File):
@@ -37,7 +36,7 @@ class Spooled(Source):
         """``blocks`` must pickle, and yield at least one row. ``expected`` is a guess at the number of rows."""
         self._arguments = file, blocks, cache, expected
         self._file, self._cache = file, cache
-        self._table: RowTable | None = None
+        self._rows: Source
         self.count = 0
         memory, scratch = np.empty(0, np.uint8), None
         try:
@@ -60,10 +59,11 @@ class Spooled(Source):
                     memory[start:end] = as_bytes(block)
                 self.count += len(block)
             if scratch is None:
-                self._rows = memory[: self.count * self.row_bytes].reshape(self.count, -1)
-                self.method = InMemory.method
+                self._rows = InMemory(memory[: self.count * self.row_bytes].view(self.dtype).reshape(-1, *self.shape))
             else:
-                self._map(scratch)
+                self._rows = self._mapped(scratch)
+            self.in_memory = self._rows.in_memory
+            self.method = self._rows.method if self.in_memory else "decoded once into a scratch file"
         finally:
             if scratch is not None:
                 scratch.close()
@@ -71,20 +71,17 @@ class Spooled(Source):
     def _may_hold(self, size: int) -> bool:
         return self._cache == "host" or (self._cache != "none" and resources.reserve(self, size))
 
-    def _map(self, scratch: IO[bytes]) -> None:
+    def _mapped(self, scratch: IO[bytes]) -> Source:
         scratch.flush()
-        mapped = MappedFiles([_Scratch(f"/dev/fd/{scratch.fileno()}", (scratch.tell(), 0, 0))])
+        file = _Scratch(f"/dev/fd/{scratch.fileno()}", (scratch.tell(), 0, 0))
+        mapped = MappedFiles([file])
         mapped.read(0, 0, 1)  # The mapping outlives the descriptor.
-        shape = (self.count, *self.shape)
-        self._table = RowTable(mapped, np.zeros(1, np.int32), np.zeros(1, np.int64), self.count, shape, self.dtype)
-        self.method = "decoded once into a scratch file"
+        return contiguous(file, 0, (self.count, *self.shape), self.dtype, mapped)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return Spooled, self._arguments
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        if self._table is None:
-            take_rows(self._rows, indices, as_bytes(out))
-        else:
+        if not self.in_memory:
             self._file.check()
-            self._table.read(indices, out)
+        self._rows.read(indices, out)

@@ -60,8 +60,12 @@ class RowTable(Source):
             out.byteswap(inplace=True)
 
 
-def contiguous(file: File, offset: int, shape: tuple[int, ...], stored: np.dtype) -> RowTable:
-    table = RowTable(MappedFiles([file]), np.zeros(1, np.int32), np.array([offset], np.int64), shape[0], shape, stored)
+def contiguous(
+    file: File, offset: int, shape: tuple[int, ...], stored: np.dtype, ranges: Ranges | None = None
+) -> RowTable:
+    """Rows that follow each other from ``offset``. ``ranges`` reads the file, if a plain mapping will not do."""
+    offsets = np.array([offset], np.int64)
+    table = RowTable(ranges or MappedFiles([file]), np.zeros(1, np.int32), offsets, shape[0], shape, stored)
     end = offset + table.count * table.row_bytes
     if end > file.size:
         raise data_error(

@@ -34,9 +34,15 @@ def _beside(dest: Path, suffix: str) -> Path:
     return dest.with_name(f".{dest.name[:100]}.{secrets.token_hex(4)}.{suffix}")
 
 
+def resolved(dest: PathLike) -> Path:
+    """The file that writing to ``dest`` makes or replaces."""
+    return Path(os.path.realpath(os.path.expanduser(dest)))
+
+
 def refuse_existing(dest: PathLike, overwrite: bool) -> None:
     """An empty folder holds nothing to lose, so it does not count."""
-    if not overwrite and os.path.exists(dest) and not (os.path.isdir(dest) and not os.listdir(dest)):
+    path = resolved(dest)
+    if not overwrite and path.exists() and not (path.is_dir() and not os.listdir(path)):
         raise _exists(dest)
 
 
@@ -61,7 +67,7 @@ def _partial(dest: Path) -> Iterator[Path]:
 @contextmanager
 def atomic_file(dest: PathLike, overwrite: bool) -> Iterator[Path]:
     """Yields the path to write to."""
-    dest = Path(os.path.realpath(dest))
+    dest = resolved(dest)
     if dest.is_dir():
         raise IsADirectoryError(errno.EISDIR, "Is a folder, but a file is to be written", str(dest))
     refuse_existing(dest, overwrite)
@@ -85,7 +91,7 @@ def atomic_file(dest: PathLike, overwrite: bool) -> Iterator[Path]:
 @contextmanager
 def atomic_folder(dest: PathLike, overwrite: bool) -> Iterator[Path]:
     """Yields the folder to write into."""
-    dest = Path(os.path.realpath(dest))
+    dest = resolved(dest)
     refuse_existing(dest, overwrite)
     with _partial(dest) as partial:
         partial.mkdir()

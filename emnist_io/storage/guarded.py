@@ -39,9 +39,7 @@ pass_it_on:
 """
 
 _libc = ctypes.PyDLL(None)  # These calls are too short to give up the GIL for.
-_Struct = (
-    ctypes.c_size_t * 128
-)  # Room for any system's jmp_buf, or its struct sigaction, which starts with the handler.
+_Struct = ctypes.c_size_t * 128  # Room for a jmp_buf, a sigset_t, or a struct sigaction, whose handler comes first.
 _set_for_thread = c_function("pthread_setspecific", "int32", "int64", "int64")
 
 
@@ -104,15 +102,19 @@ class _Guard(ProcessLocal):
 
 
 _guard = _Guard()
+_only_sigbus = _Struct()
+_libc.sigaddset(_only_sigbus, signal.SIGBUS)
 
 
 def copy_ranges(addresses: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> bool:
     """Fill the bytes ``out``, which must be large enough, with the ranges end to end. False if a page had gone."""
-    resume = _Struct()
+    resume, mask = _Struct(), _Struct()
     addresses, sizes = np.ascontiguousarray(addresses, np.int64), np.ascontiguousarray(sizes, np.int64)
     ranges = addresses.ctypes.data, sizes.ctypes.data, len(addresses)
-    with _guard:
-        copied = bool(_copy(_guard.key, ctypes.addressof(resume), *ranges, out.ctypes.data))
-    if not copied:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGBUS])  # The handler never returned to do so.
-    return copied
+    # A blocked SIGBUS kills, whatever the handler. And the jump out of the handler leaves it blocked.
+    _libc.pthread_sigmask(signal.SIG_UNBLOCK, _only_sigbus, mask)
+    try:
+        with _guard:
+            return bool(_copy(_guard.key, ctypes.addressof(resume), *ranges, out.ctypes.data))
+    finally:
+        _libc.pthread_sigmask(signal.SIG_SETMASK, mask, None)

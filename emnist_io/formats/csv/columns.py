@@ -1,13 +1,17 @@
 """Which columns of a table are the image, which the label, and which only number the rows."""
 
+import itertools
+import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...errors import data_error
-from ..base import square_side
+from ...sources.arranged import Layout
+from ..base import Convention, Options, image_size, layout_of, square_side
+from .dialect import Top
 
 _LABEL_NAMES = {"label", "labels", "class", "classes", "target", "targets", "y", "digit", "category"}
 _INDEX_NAMES = {"", "unnamed: 0", "index", "id", "imageid", "image_id"}
@@ -21,16 +25,22 @@ class Columns:
     size: int
     label: int | None
     why: str
+    named_shape: tuple[int, ...] | None = None
+
+    def layout(self, path: str, options: Options, convention: Convention) -> Layout:
+        if self.named_shape:
+            return layout_of(path, self.named_shape, options, convention, channels_last=False)
+        return layout_of(path, (self.size,), options, convention)
 
 
-def shape_in_names(names: list[str] | None) -> tuple[int, ...] | None:
+def _shape_in_names(names: list[str] | None) -> tuple[int, ...] | None:
     """Columns named 1x1 ... 28x28 give the shape."""
     places = [name for name in names or [] if re.fullmatch(r"[1-9]\d{0,8}(x[1-9]\d{0,8}){1,2}", name)]
     shape = tuple(map(int, places[-1].split("x"))) if places else None
     return shape if shape and np.prod(shape) == len(places) else None
 
 
-def check_order(path: str, names: list[str]) -> None:
+def _check_order(path: str, names: list[str]) -> None:
     """Pixels are taken in the order of their columns, so names such as pixel0, pixel1, ... must count up."""
     if len({re.sub(r"[0-9]+", "0", name) for name in names}) == 1:
         numbers = [[int(number) for number in re.findall(r"[0-9]{1,18}", name)] for name in names]
@@ -77,7 +87,7 @@ def _named_label(names: list[str]) -> int | None:
     return odd[0] if len(odd) == 1 and len(set(stems)) == 2 else None
 
 
-def choose(
+def _choose(
     path: str,
     count: int,
     names: list[str] | None,
@@ -87,8 +97,6 @@ def choose(
     blocks: Iterable[np.ndarray],
     first_column: np.ndarray,
 ) -> Columns:
-    """``size`` is the image's, if known. ``blocks`` yields rows, and is read only as far as needed."""
-
     def fits(values: int) -> bool:
         return values == size if size else square_side(values) is not None
 
@@ -149,3 +157,20 @@ def choose(
         )
     why = "as that column is unlike the pixel beside it" if end else "as in Kaggle's files"
     return with_label(start if (end or default) == "first" else count - 1, f"label {end or default}, {why}")
+
+
+def choose(
+    path: str, top: Top, options: Options, convention: Convention, default: str | None, blocks: Iterable[np.ndarray]
+) -> Columns:
+    """``blocks`` yields rows, and is read only as far as needed. ``default``: the label's end, if they do not say."""
+    named_shape = None if options.shape else _shape_in_names(top.names)
+    size = math.prod(named_shape) if named_shape else image_size(options, convention)
+    first = next(rest := iter(blocks))
+    every = itertools.chain([first], rest)
+    chosen = _choose(path, top.dialect.columns, top.names, size, options.label, default, every, first[:, 0])
+    _check_order(path, (top.names or [])[chosen.start : chosen.start + chosen.size])
+    guessed_none = chosen.label is None and options.label is None and not top.names and chosen.size >= 4
+    if guessed_none and top.dialect.trailing and label_end([first[:, [0, 1, -2, -1]]]) == "first":
+        problem = 'is empty in every row, and the first looks like a label. If there is no label, pass label="none".'
+        raise data_error(path, f"column {top.dialect.columns + 1}", problem)
+    return replace(chosen, named_shape=named_shape)

@@ -7,10 +7,10 @@ from ...codecs.pixels import narrow
 from ...errors import DataError, data_error
 from ...sources.arranged import first_stray, not_a_pixel
 from ...storage.files import File
-from ..base import Convention, Options, image_size
+from ..base import Convention, Options
 from . import columns, lines
 from .dialect import read_top
-from .reader import below_top, exact, image_columns, label_column
+from .reader import below_top, exact, image_columns, label_column, must_be_pixels
 
 
 def faults(path: str, options: Options) -> Iterator[str]:
@@ -25,13 +25,10 @@ def faults(path: str, options: Options) -> Iterator[str]:
         except text.RowError as error:
             raise data_error(path, f"line {line + error.line}", str(error)) from None
         # Values can be judged only where it is known what they should be.
-        if not len(rows.lines) or not (convention.split or options.pixels) or options.pixels is False:
+        if not len(rows.lines) or not must_be_pixels(options, convention):
             return
-        size, values = image_size(options, convention), exact(rows)
         if chosen is None:
-            chosen = columns.choose(
-                path, top.dialect.columns, top.names, size, options.label, "first", [values], values[:, 0]
-            )
+            chosen = columns.choose(path, top, options, convention, "first", [exact(rows)])
         convention.labels(label_column(rows, chosen), lambda row: (path, f"line {line + rows.lines[row]}"))
         if narrow(images := image_columns(rows, chosen))[1]:
             row, value = first_stray(images)

@@ -16,11 +16,13 @@ from ...sources.spooled import Spooled
 from ...storage.files import File
 from ...storage.inflate import is_gzip
 from ...threads import ordered_map
-from ..base import Convention, Options, Part, image_size, layout_of
+from ..base import Convention, Options, Part
 from . import columns, lines
 from .dialect import Top, read_top
 
 T = TypeVar("T")
+
+STRAY_REMEDY = "If these values are not pixels, pass pixels=False."
 
 
 def below_top(file: File, skip: int) -> Iterator[bytes]:
@@ -50,7 +52,7 @@ def _parsed(
                 line += line_count
     except text.RowError as error:
         line, problem = line + error.line, str(error)
-        if "values, but" in problem and line == sum(block.count(b"\n") for block in lines.blocks(file)):
+        if isinstance(error, text.WrongLength) and line == sum(block.count(b"\n") for block in lines.blocks(file)):
             problem += " The file ends here, so the download was probably cut short."
         raise data_error(file.path, f"line {line}", problem) from None
 
@@ -73,6 +75,12 @@ def label_column(rows: text.Rows, chosen: columns.Columns) -> np.ndarray:
     return np.empty(0) if chosen.label is None else rows.ends[:, min(chosen.label, 2)]
 
 
+@dataclass(frozen=True)
+class _Stray:
+    row: int  # within its block
+    value: float
+
+
 class _NotPixels(Exception):
     pass
 
@@ -91,13 +99,12 @@ class _Pass:
     strays: int = 0
     ink: int = 0  # values that are not zero
 
-    def _finish(self, rows: text.Rows) -> tuple[np.ndarray, np.ndarray]:
+    def _finish(self, rows: text.Rows) -> tuple[np.ndarray, np.ndarray] | _Stray:
         values = image_columns(rows, self.chosen)
         if self.pixels and values.dtype != np.uint8:
             pixels, strays = narrow(values)
             if strays:
-                row, value = first_stray(values)
-                return np.array([row, value]), np.empty(0)
+                return _Stray(*first_stray(values))
             values = pixels
         images = np.empty((len(values), *self.layout.shape), np.uint8 if self.pixels else np.float64)
         if values.dtype == np.uint8 and values.base is not None and rows.values.dtype == np.uint8:
@@ -108,9 +115,10 @@ class _Pass:
 
     def __call__(self) -> Iterator[np.ndarray]:
         with closing(_parsed(self.file, self.top, self._finish, resources.cores())) as blocks:
-            for (images, labels), numbers in blocks:
-                if images.ndim == 1:
-                    raise _NotPixels(f"line {numbers[int(images[0])]}", not_a_pixel(images[1]))
+            for found, numbers in blocks:
+                if isinstance(found, _Stray):
+                    raise _NotPixels(f"line {numbers[found.row]}", not_a_pixel(found.value))
+                images, labels = found
                 if not self.pixels:
                     self.strays += narrow(images)[1]
                     self.ink += int(np.count_nonzero(images))
@@ -119,39 +127,24 @@ class _Pass:
                 yield images
 
 
-def _choose_columns(file: File, top: Top, options: Options, convention: Convention) -> columns.Columns:
-    with closing(_parsed(file, top, exact, 0)) as parsed:
-        first, _ = next(parsed)
+def must_be_pixels(options: Options, convention: Convention) -> bool:
+    return convention.split is not None if options.pixels is None else options.pixels
 
-        def blocks() -> Iterator[np.ndarray]:
-            yield first
-            yield from (values for values, _ in parsed)
 
-        size, default = image_size(options, convention), "first" if convention.split else None
-        chosen = columns.choose(
-            file.path, top.dialect.columns, top.names, size, options.label, default, blocks(), first[:, 0]
-        )
-    columns.check_order(file.path, (top.names or [])[chosen.start : chosen.start + chosen.size])
-    guessed_none = chosen.label is None and options.label is None and not top.names and chosen.size >= 4
-    if guessed_none and top.dialect.trailing and columns.label_end([first[:, [0, 1, -2, -1]]]) == "first":
-        problem = 'is empty in every row, and the first looks like a label. If there is no label, pass label="none".'
-        raise data_error(file.path, f"column {top.dialect.columns + 1}", problem)
-    return chosen
+def look_like_damage(strays: int, ink: int) -> bool:
+    """A few strays among pixels are damage more often than data, and would change the scale of every image."""
+    return 100 * strays < ink
 
 
 def open_file(path: str, options: Options) -> Part:
     file = File.at(path)
     top = read_top(path, lines.blocks(file))
     convention = Convention.of(path, options)
-    named_shape = None if options.shape else columns.shape_in_names(top.names)
-    options = replace(options, shape=options.shape or named_shape)
-    chosen = _choose_columns(file, top, options, convention)
-    if named_shape:
-        layout = layout_of(path, named_shape, replace(options, shape=None), convention, channels_last=False)
-    else:
-        layout = layout_of(path, (chosen.size,), options, convention)
+    with closing(_parsed(file, top, exact, 0)) as parsed:
+        default = "first" if convention.split else None
+        chosen = columns.choose(path, top, options, convention, default, (values for values, _ in parsed))
+    layout = chosen.layout(path, options, convention)
     expected = file.size * (8 if is_gzip(path) else 1) // (2 * top.dialect.columns)
-    must_be_pixels = options.pixels or (options.pixels is None and convention.split is not None)
     reading, stray = _Pass(file, top, chosen, layout, options.pixels is not False), None
     try:
         stored = Spooled(file, reading, options.cache, expected)
@@ -159,14 +152,12 @@ def open_file(path: str, options: Options) -> Part:
         stray = error.args
     if stray:
         place, problem = stray
-        remedy = " If these values are not pixels, pass pixels=False."
-        if must_be_pixels:
-            raise data_error(path, place, problem + remedy)
+        if must_be_pixels(options, convention):
+            raise data_error(path, place, f"{problem} {STRAY_REMEDY}")
         reading = _Pass(file, top, chosen, layout, pixels=False)
         stored = Spooled(file, reading, options.cache, expected)
-        # A few strays among pixels are damage more often than data, and would change the scale of every image.
-        if 100 * reading.strays < reading.ink:
-            raise data_error(path, place, problem + " Nearly all others are." + remedy)
+        if look_like_damage(reading.strays, reading.ink):
+            raise data_error(path, place, f"{problem} Nearly all others are. {STRAY_REMEDY}")
     numbers, values = np.concatenate(reading.lines), np.concatenate(reading.labels)
     reading.lines, reading.labels = [], []
     labels = None if chosen.label is None else convention.labels(values, lambda row: (path, f"line {numbers[row]}"))

@@ -1,6 +1,6 @@
 """A file per sample."""
 
-from .reader import is_sample_name, open_folder, open_listed
+from .reader import open_folder, open_listed, row_faults
 from .writer import write
 
-__all__ = ["is_sample_name", "open_folder", "open_listed", "write"]
+__all__ = ["open_folder", "open_listed", "row_faults", "write"]

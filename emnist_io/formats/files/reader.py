@@ -10,7 +10,7 @@ import numpy as np
 
 from ... import emnist, limits
 from ...codecs import CodecError, image
-from ...errors import data_error
+from ...errors import DataError, data_error
 from ...sources.members import Encoded
 from ...storage.small_files import SmallFiles
 from .. import manifest
@@ -21,10 +21,6 @@ from .rows import RowFiles
 _IMAGES = tuple(f".{suffix}".encode() for suffix in image.SUFFIXES)
 _UNSUPPORTED = (b".bmp", b".gif", b".tif", b".tiff", b".webp", b".pgm", b".ppm")
 _LARGEST_NUMBERED_CLASS = 9999
-
-
-def is_sample_name(path: str) -> bool:
-    return os.fsencode(path).lower().endswith(_IMAGES)
 
 
 def _walk(root: bytes, prefix: bytes = b"", above: tuple[bytes, ...] = ()) -> Iterator[bytes]:
@@ -120,7 +116,7 @@ def _open(folder: str, names: list[bytes], cls: set[bytes], ours: dict[str, Any]
             layout = layout_of(folder, facts.shape, options, convention, channels_last=False)
         else:
             rows = RowFiles(files, options, convention)
-            layout = layout_of(folder, rows.shape, options, convention)
+            layout = rows.chosen.layout(folder, options, convention)
         part = Part(folder, rows, layout, rows.labels, convention, classes, rows.dtype == np.uint8, [rows.chosen.why])
         if rows.labels is None:
             part.labels, named, note = _folder_labels(folder, names, convention, ours is not None)
@@ -171,3 +167,25 @@ def open_listed(paths: list[str], options: Options) -> Part:
     beside = (name.rpartition(b".")[0] + b".cls" for name in names)
     cls = {name for name in beside if os.path.exists(os.path.join(os.fsencode(folder), name))}
     return _open(folder, names, cls, ours, options)
+
+
+def row_faults(folder: str, options: Options) -> Iterator[str]:
+    """Each faulty one-row CSV file, where opening the folder stops at the first."""
+    ours, names = manifest.read(folder), sorted(_walk(os.fsencode(folder)))
+    if any(name.lower().endswith(_IMAGES) for name in names):
+        return
+    sound: list[bytes] = []  # the first file that opens, which the others must match
+
+    def among(some: list[bytes]) -> Iterator[str]:
+        try:
+            _open(folder, sound + some, set(), ours, options)
+            sound[:] = sound or some[:1]
+        except DataError as error:
+            if len(some) == 1:
+                yield str(error)
+            else:
+                yield from among(some[: len(some) // 2])
+                yield from among(some[len(some) // 2 :])
+
+    if tables := [name for name in names if name.lower().endswith(b".csv")]:
+        yield from among(tables)

@@ -14,11 +14,11 @@ from ...sources.arranged import first_stray, not_a_pixel
 from ...sources.base import Source
 from ...storage.small_files import SmallFiles
 from ...threads import ordered_map
-from ..base import Convention, Options, image_size
+from ..base import Convention, Options
 from ..csv import columns
 from ..csv.dialect import Top, read_top
 from ..csv.lines import wide_encoding
-from ..csv.reader import exact, image_columns, label_column
+from ..csv.reader import STRAY_REMEDY, exact, image_columns, label_column, look_like_damage, must_be_pixels
 
 _SLAB_FILES = 1024
 
@@ -38,23 +38,15 @@ class RowFiles(Source):
         self._files, self.count = files, len(files)
         self._top: Top = read_top(files.path(0), [_utf8(files.fetch(np.zeros(1, np.int64))[0].tobytes())])
         self._step = max(1, min(_SLAB_FILES, (1 << 20) // self._top.dialect.columns))
-        first = exact(self._parse(next(self._slabs())))
-        self.chosen = columns.choose(
-            files.path(0),
-            self._top.dialect.columns,
-            self._top.names,
-            image_size(options, convention),
-            options.label,
-            "first",
-            (exact(self._parse(indices)) for indices in self._slabs()),
-            first[:, 0],
-        )
+        self._options, self._convention, self._chosen_yet = options, convention, False
+        slabs = (exact(self._parse(indices)) for indices in self._slabs())
+        self.chosen = columns.choose(files.path(0), self._top, options, convention, "first", slabs)
+        self._chosen_yet = True
         self.shape = (self.chosen.size,)
-        self._must_be_pixels = options.pixels or (options.pixels is None and convention.split is not None)
         surveys = list(ordered_map(self._survey, self._slabs(), resources.cores()))
         self.labels = None if self.chosen.label is None else np.concatenate([labels for labels, _, _, _ in surveys])
         strays, ink = sum(survey[1] for survey in surveys), sum(survey[2] for survey in surveys)
-        if strays and options.pixels is None and 100 * strays < ink:
+        if strays and options.pixels is None and look_like_damage(strays, ink):
             raise next(error for _, _, _, error in surveys if error)
         self.dtype = np.dtype(np.float64 if strays or options.pixels is False else np.uint8)
 
@@ -63,14 +55,13 @@ class RowFiles(Source):
 
     def _stray(self, indices: np.ndarray, values: np.ndarray) -> Exception:
         row, value = first_stray(values)
-        problem = not_a_pixel(value) + " If these values are not pixels, pass pixels=False."
-        return data_error(self._files.path(indices[row]), None, problem)
+        return data_error(self._files.path(indices[row]), None, f"{not_a_pixel(value)} {STRAY_REMEDY}")
 
     def _survey(self, indices: np.ndarray) -> tuple[np.ndarray, int, int, Exception | None]:
         rows = self._parse(indices)
         values = image_columns(rows, self.chosen)
         strays = narrow(values)[1]
-        if strays and self._must_be_pixels:
+        if strays and must_be_pixels(self._options, self._convention):
             raise self._stray(indices, values)
         error = self._stray(indices, values) if strays else None
         return label_column(rows, self.chosen).copy(), strays, int(np.count_nonzero(values)), error
@@ -85,7 +76,18 @@ class RowFiles(Source):
         if len(rows.lines) != 1:
             problem = f'has {len(rows.lines)} rows, not one. To read whole tables, pass a glob: "*.csv".'
             raise data_error(path, None, problem)
-        return exact(rows)
+        values = exact(rows)
+        if top.names and top.names != self._top.names and not self._fits_the_first(path, top, values):
+            problem = f"names its columns unlike {self._files.path(0)}, so they may be in another order."
+            raise data_error(path, "header", problem)
+        return values
+
+    def _fits_the_first(self, path: str, top: Top, values: np.ndarray) -> bool:
+        """Another header will do only where the first file has none, and if it leads to the same columns."""
+        if self._top.names or not self._chosen_yet:
+            return not self._top.names
+        own = columns.choose(path, top, self._options, self._convention, "first", [values])
+        return replace(own, why="") == replace(self.chosen, why="")
 
     def _parse(self, indices: np.ndarray) -> text.Rows:
         data, bounds = self._files.fetch(indices)

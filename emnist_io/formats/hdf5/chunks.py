@@ -26,23 +26,21 @@ class Chunks(Source):
     costly = True
 
     def __init__(self, file: File, dataset: h5py.Dataset, pipeline: tuple[filters.Filter, ...]) -> None:
-        self.mapped, self.pipeline, self.stored_dtype = MappedFiles([file]), pipeline, dataset.dtype
+        self.mapped, self._pipeline, self._stored_dtype = MappedFiles([file]), pipeline, dataset.dtype
         self._path, self._key, self._fill = file.path, dataset.name, dataset.fillvalue
         self.count, self.shape, self.dtype = dataset.shape[0], dataset.shape[1:], dataset.dtype.newbyteorder("=")
-        self.chunk_shape: tuple[int, ...] = dataset.chunks
-        self.tile_bytes = math.prod(self.chunk_shape) * self.dtype.itemsize
-        self._grid = tuple(-(-size // step) for size, step in zip(dataset.shape, self.chunk_shape, strict=True))
+        self._chunk_shape: tuple[int, ...] = dataset.chunks
+        self.tile_bytes = math.prod(self._chunk_shape) * self.dtype.itemsize
+        self._grid = tuple(-(-size // step) for size, step in zip(dataset.shape, self._chunk_shape, strict=True))
         limits.require(file.path, self._key, "the size of a chunk in bytes", self.tile_bytes, limits.CHUNK_BYTES)
         limits.require(file.path, self._key, "the number of chunks", math.prod(self._grid), limits.CHUNKS)
         self.chunk_bytes = self.tile_bytes * math.prod(self._grid[1:])  # A row needs all the tiles across it.
         self._index(dataset)
-        self.whole_rows = self.chunk_shape[1:] == self.shape
-        self.packs = self.whole_rows and self.stored_dtype.isnative and filters.kernel_decodes(list(pipeline))
-        self.packs &= (
-            not pipeline or pipeline[0].element in (0, 1, 2, 4, 8) and pipeline[0].element <= self.dtype.itemsize
-        )
+        self.whole_rows = self._chunk_shape[1:] == self.shape
+        plain = self.whole_rows and self._stored_dtype.isnative and filters.kernel_decodes(list(pipeline))
+        self.packs = plain and pipeline[0].element in (0, 1, 2, 4, 8) and pipeline[0].element <= self.dtype.itemsize
         names = ", ".join(step.name for step in pipeline) or "no filter"
-        self.method = f"direct chunk reads ({names}; chunks of {self.chunk_shape}), decoded on all cores"
+        self.method = f"direct chunk reads ({names}; chunks of {self._chunk_shape}), decoded on all cores"
         self._recent = Recent()
 
     def _index(self, dataset: h5py.Dataset) -> None:
@@ -53,7 +51,7 @@ class Chunks(Source):
 
         dataset.id.chunk_iter(note)
         table = np.array(found, np.int64).reshape(-1, 3 + len(self._grid))
-        places, misplaced = np.divmod(table[:, 3:], self.chunk_shape)
+        places, misplaced = np.divmod(table[:, 3:], self._chunk_shape)
         numbers = np.ravel_multi_index(tuple(places.T), self._grid)
         if misplaced.any() or len(np.unique(numbers)) < len(numbers):
             raise data_error(self._path, self._key, "the index of its chunks is damaged.")
@@ -62,47 +60,47 @@ class Chunks(Source):
 
     def _corner(self, number: int) -> tuple[int, ...]:
         return tuple(
-            int(at) * step for at, step in zip(np.unravel_index(number, self._grid), self.chunk_shape, strict=True)
+            int(at) * step for at, step in zip(np.unravel_index(number, self._grid), self._chunk_shape, strict=True)
         )
 
     def agrees_with(self, dataset: h5py.Dataset) -> bool:
         """Some versions of HDF5 report offsets that leave out the user block."""
         written = np.flatnonzero(self.offsets != _UNWRITTEN)[:1].tolist()
-        return all(dataset.id.read_direct_chunk(self._corner(n))[1] == self.raw(n).tobytes() for n in written)
+        return all(dataset.id.read_direct_chunk(self._corner(n))[1] == self._raw(n).tobytes() for n in written)
 
     def place(self, number: int) -> str:
         first = self._corner(number)[0]
-        return f"{self._key}, chunk {number} (rows {first}..{min(first + self.chunk_shape[0], self.count) - 1})"
+        return f"{self._key}, chunk {number} (rows {first}..{min(first + self._chunk_shape[0], self.count) - 1})"
 
     def damaged(self, number: int, problem: object) -> DataError:
         return data_error(self._path, self.place(number), f"the chunk is damaged: {problem}. Copy the file again.")
 
-    def raw(self, number: int) -> np.ndarray:
+    def _raw(self, number: int) -> np.ndarray:
         return self.mapped.read(0, int(self.offsets[number]), int(self.sizes[number]))
 
     def _steps(self, number: int) -> list[filters.Filter]:
-        return filters.applied(self.pipeline, int(self.masks[number]))
+        return filters.applied(self._pipeline, int(self.masks[number]))
 
     def _decode(self, number: int, into: np.ndarray | None = None) -> np.ndarray:
         if self.offsets[number] == _UNWRITTEN:
-            return np.broadcast_to(np.array(self._fill, self.dtype), self.chunk_shape)
-        data = self.raw(number)
+            return np.broadcast_to(np.array(self._fill, self.dtype), self._chunk_shape)
+        data = self._raw(number)
         with timing.stage("decode"):
             try:
                 data = filters.decode(data, self._steps(number), self.tile_bytes, into)
             except CodecError as error:
                 raise self.damaged(number, error) from None
         timing.count("decoded_bytes", self.tile_bytes)
-        return data.view(self.stored_dtype).reshape(self.chunk_shape)
+        return data.view(self._stored_dtype).reshape(self._chunk_shape)
 
     def chunk_starts(self) -> np.ndarray | None:
-        return np.arange(0, self.count, self.chunk_shape[0]) if self.chunk_shape[0] > 1 else None
+        return np.arange(0, self.count, self._chunk_shape[0]) if self._chunk_shape[0] > 1 else None
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        height, across = self.chunk_shape[0], math.prod(self._grid[1:])
+        height, across = self._chunk_shape[0], math.prod(self._grid[1:])
         spans = [
             [(slice(at, min(at + step, size)), slice(min(step, size - at))) for at in range(0, size, step)]
-            for size, step in zip(self.shape, self.chunk_shape[1:], strict=True)
+            for size, step in zip(self.shape, self._chunk_shape[1:], strict=True)
         ]
         for band, positions in groups(indices // height):
             rows = indices[positions] - band * height
@@ -110,7 +108,7 @@ class Chunks(Source):
             used_up = in_order and len(rows) == min(height, self.count - band * height)
             target: Any = slice(positions[0], positions[-1] + 1) if in_order else positions
             taken: Any = slice(rows[0], rows[-1] + 1) if in_order else rows
-            if used_up and self.whole_rows and len(rows) == height and self.stored_dtype.isnative:
+            if used_up and self.whole_rows and len(rows) == height and self._stored_dtype.isnative:
                 chunk = self._decode(band, as_bytes(out[target]))
                 if not np.may_share_memory(chunk, out):
                     out[target] = chunk
@@ -123,17 +121,17 @@ class Chunks(Source):
     def _pack(self, number: int) -> Packed:
         table, steps = None, self._steps(number)
         if self.offsets[number] != _UNWRITTEN:
-            data = self.raw(number)
+            data = self._raw(number)
             try:
                 table = filters.block_table(data, steps, self.tile_bytes)
             except CodecError as error:
                 raise self.damaged(number, error) from None
         if table is None:  # unwritten, or stored with the filter skipped
             data, table = as_bytes(np.ascontiguousarray(self._decode(number))), blocks.copy_table(self.tile_bytes)
-        return Packed(data, table, self.chunk_shape[0], self.pipeline[0].element, self._path, self.place(number))
+        return Packed(data, table, self._chunk_shape[0], self._pipeline[0].element, self._path, self.place(number))
 
     def pack(self, indices: np.ndarray) -> tuple[list[Packed], np.ndarray]:
-        height = self.chunk_shape[0]
+        height = self._chunk_shape[0]
         numbers, slots = np.unique(indices // height, return_inverse=True)
         return [self._pack(number) for number in numbers.tolist()], slots * height + indices % height
 

@@ -5,7 +5,7 @@ import torch
 
 from ...errors import data_error
 from ...sources.base import Source
-from ...sources.table import RowTable, contiguous
+from ...sources.table import contiguous
 from ...storage.checked import CheckedFiles, Region
 from ...storage.files import File, head
 from . import header as headers
@@ -32,7 +32,7 @@ def open_frames(path: str, key: str | None) -> tuple[Source, torch.dtype]:
         raise data_error(path, None, f"pass key= with the name of a tensor that has rows. It has {names}.")
     entry = stacks[key or next(iter(stacks))]
     start, dtype = header.size + entry.start, _numpy_dtype(entry.dtype)
-    if not entry.checksums:
-        return contiguous(file, start, entry.shape, dtype), entry.dtype
-    checked = CheckedFiles([Region(file, start, entry.size, entry.checksums)], headers.BLOCK_BYTES)
-    return RowTable(checked, np.zeros(1, np.int32), np.array([start]), entry.shape[0], entry.shape, dtype), entry.dtype
+    checked = None
+    if entry.checksums:
+        checked = CheckedFiles([Region(file, start, entry.size, entry.checksums)], headers.BLOCK_BYTES)
+    return contiguous(file, start, entry.shape, dtype, checked), entry.dtype
