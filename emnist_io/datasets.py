@@ -31,6 +31,12 @@ def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
         raise ValueError(f"{name}={value!r} is not one of {', '.join(map(repr, choices))}.")
 
 
+def refuse_path(dataset: object) -> None:
+    """A string has a length and items, and so would pass for a dataset."""
+    if isinstance(dataset, str | bytes | os.PathLike):
+        raise TypeError(f"{dataset!r} is a path, not a dataset. Open it with open_dataset or FrameDataset.")
+
+
 def as_indices(index: Any, count: int) -> np.ndarray:
     """A slice, a mask, or indices in any order, as int64 within 0..count."""
     if isinstance(index, slice):
@@ -50,6 +56,8 @@ def as_indices(index: Any, count: int) -> np.ndarray:
 
 
 def as_one_index(index: Any) -> int | None:
+    if isinstance(index, tuple):  # NumPy and h5py would read it as one index for each axis.
+        raise TypeError(f"{index!r:.60} is a tuple. Pass a list for several samples, or index twice: data[i][...].")
     return operator.index(index) if hasattr(index, "__index__") and getattr(index, "ndim", 0) == 0 else None
 
 
@@ -128,7 +136,9 @@ class ImageDataset(ReadDataset):
             emnist.check_split(split)
         if not isinstance(dtype, torch.dtype):
             raise TypeError(f"dtype must be a torch dtype such as torch.float32, not {dtype!r}.")
-        if shape is not None and (len(shape) not in (2, 3) or min(shape) < 1):
+        check_choice("transpose", transpose, (None, True, False))
+        check_choice("pixels", pixels, (None, True, False))
+        if shape is not None and (np.shape(shape) not in ((2,), (3,)) or min(shape) < 1):
             raise ValueError(f"shape must be (height, width) or (channels, height, width), not {shape!r}.")
         for name in format_options.keys() - FORMATS[self._format].options:
             raise TypeError(f"{type(self).__name__} takes no argument {name!r}.")
@@ -148,7 +158,9 @@ class ImageDataset(ReadDataset):
         first = self._paths[0]
         if self._format in ("csv", "hdf5", "idx") or os.path.isfile(first):
             found = format_of(first)
-            if found not in (self._format, "csv"):  # "csv" is only what is left when nothing else fits.
+            # "csv" is only what is left when nothing else fits, so that needs the name too.
+            named_csv = self._format != "files" and first.lower().endswith(FORMATS["csv"].suffixes)
+            if found != self._format and (found != "csv" or named_csv):
                 raise data_error(
                     first, None, f"is {found}, not {self._format}. open_dataset picks the format by content."
                 )
@@ -160,6 +172,11 @@ class ImageDataset(ReadDataset):
         if not self._samples.classes:
             limits.require(self._paths[0], None, "the number of classes", count, limits.CLASSES)
         return self._samples.classes or [str(label) for label in range(count)]
+
+    @functools.cached_property
+    def targets(self) -> torch.Tensor:
+        """A copy of all labels, before any ``target_transform``. No image is read."""
+        return torch.tensor(self._samples.labels)
 
     def _is_plain(self) -> bool:
         return self.transform is None and self.target_transform is None and not self._is_overridden()

@@ -25,7 +25,7 @@ from torch.utils.data import (
 
 from . import device as devices
 from . import resources, stream, timing
-from .datasets import as_indices, check_choice, unwrap
+from .datasets import as_indices, check_choice, refuse_path, unwrap
 from .errors import DataWarning
 from .feeds import DECODES, Feed, SampleFeed, Task, choose_feed
 from .order import derive_seed
@@ -93,6 +93,7 @@ class Loader(DataLoader[Any]):
         batch_sampler: Iterable[list[Any]] | None = None,
         collate_fn: Callable[[Any], Any] | None = None,
     ) -> None:
+        refuse_path(dataset)
         if isinstance(dataset, IterableDataset):
             raise TypeError("Loader needs random access, which an IterableDataset lacks. Use torch's DataLoader.")
         check_choice("shuffle", shuffle or False, (False, True, "blocks"))

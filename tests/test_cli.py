@@ -6,10 +6,11 @@ import h5py
 import hdf5plugin
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import made
-from emnist_io import convert
+from emnist_io import FrameDataset, apply, convert, per_frame, save
 from emnist_io.cli import bench, main
 
 IMAGES, LABELS = made.glyphs(1100)
@@ -72,6 +73,21 @@ def test_verify_lists_each_damaged_chunk(source, capsys):
     for place in places:
         made.flip("a.h5", place + 5)
     assert [line.split(", ")[2][:7] for line in faults(capsys, "a.h5")] == ["chunk 0", "chunk 1", "chunk 3"]
+
+
+def test_verify_reads_every_array_of_a_file(capsys):
+    functions = {"rows": per_frame(torch.sum), "total": per_frame(lambda frame: frame, reduce="sum")}
+    apply(FrameDataset(made.h5("a.h5", x=IMAGES, z=IMAGES), "x"), functions, out="out.h5")
+    save({"a": torch.ones(3, 4), "b": torch.ones(5), "empty": torch.ones(0), "c": torch.tensor(1.0)}, "saved")
+    assert not any(faults(capsys, name) for name in ("a.h5", "out.h5", "saved"))
+    with h5py.File("out.h5") as file:
+        places = [file[name].id.get_chunk_info(0).byte_offset for name in functions]
+    for place in places:
+        made.flip("out.h5", place)
+    made.flip("saved", os.path.getsize("saved") - 1)
+    assert [line.split(", ")[1] for line in faults(capsys, "out.h5")] == ["/rows", "/total"]
+    assert len(faults(capsys, "saved")) == 1
+    assert main(["inspect", "out.h5"]) == 1 and "--key" in capsys.readouterr().err
 
 
 def test_verify_lists_each_bad_line(source, capsys):

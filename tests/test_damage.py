@@ -160,3 +160,18 @@ def test_impossible_conversions_write_nothing(source, dest, options, error, word
     with pytest.raises(error, match=words):
         convert(source, dest, **options)
     assert os.listdir() == [source]
+
+
+@pytest.mark.parametrize("key", ["images", "labels"])
+def test_a_chunk_zeroed_with_its_checksum_is_told_from_one_that_was_blank(key, monkeypatch):
+    monkeypatch.setattr("emnist_io.formats.hdf5.samples._CHUNK_BYTES", 784)
+    monkeypatch.setattr("emnist_io.formats.hdf5.samples._LABELS_PER_CHUNK", 1)
+    images, labels = made.glyphs(11)[0], np.arange(11) % 9
+    images[[0, 9]] = 0
+    made.assert_reads(convert(made.h5("in.h5", x=images, y=labels), "a.h5"), images, labels)
+    with h5py.File("a.h5") as file:
+        chunk = file[key].id.get_chunk_info(10)
+    with open("a.h5", "r+b") as file:
+        os.pwrite(file.fileno(), bytes(chunk.size), chunk.byte_offset)
+    with pytest.raises(DataError, match=f"{key}, chunk 10.*only zeros"):
+        made.read_all("a.h5")

@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import ConcatDataset, DataLoader, Subset, random_split
 
 import made
-from emnist_io import DataError, EmnistCSVDataset, EmnistHDF5Dataset, Loader, convert, open_dataset
+from emnist_io import DataError, DataWarning, EmnistCSVDataset, EmnistHDF5Dataset, Loader, convert, open_dataset
 
 IMAGES, LABELS = made.glyphs(700)
 WRITTEN = {
@@ -195,7 +195,8 @@ def test_our_hdf5_is_plain_hdf5(folder):
 
 def test_transpose_overrides_the_name(folder):
     made.assert_reads(folder / FOREIGN[0], IMAGES.transpose(0, 2, 1), LABELS, transpose=False)
-    made.assert_reads(folder / "data.csv", IMAGES.transpose(0, 2, 1), LABELS, split="balanced")
+    with pytest.warns(DataWarning, match="upright"):
+        made.assert_reads(folder / "data.csv", IMAGES.transpose(0, 2, 1), LABELS, split="balanced")
     unknown = convert(folder / "data.csv", "unknown.h5")
     with pytest.raises(DataError, match="transpose="):
         open_dataset(unknown, split="balanced")
@@ -209,5 +210,5 @@ def test_missing_empty_and_mistaken_files_are_named(folder, tmp_path):
         EmnistHDF5Dataset("empty.h5")
     with pytest.raises(DataError, match="is hdf5, not csv"):
         EmnistCSVDataset(folder / "data.h5")
-    with pytest.raises(DataError, match="HDF5"):
+    with pytest.raises(DataError, match="is csv, not hdf5"):
         EmnistHDF5Dataset(folder / "data.csv")

@@ -13,6 +13,7 @@ import made
 from emnist_io import Loader, feeds, open_dataset, order
 from emnist_io.codecs import filters
 from emnist_io.lightning import EmnistDataModule, ThroughputProfiler
+from emnist_io.storage import mapped
 from recording import Recorder, trainer
 
 pytestmark = [pytest.mark.filterwarnings("ignore:::lightning"), pytest.mark.filterwarnings("ignore:.*LeafSpec")]
@@ -98,7 +99,7 @@ def test_the_profiler_names_the_stage_that_was_slowed(slow, monkeypatch, capsys)
     data[0]
     model = Recorder()
     if slow == "read":
-        monkeypatch.setattr("emnist_io.storage.mapped.MappedFiles._check", slowly(lambda *_: None))
+        monkeypatch.setattr(mapped, "copy_ranges", slowly(mapped.copy_ranges))
     if slow == "decode":
         monkeypatch.setattr(filters, "_undo", slowly(filters._undo))
     if slow == "copy":

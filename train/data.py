@@ -107,5 +107,6 @@ def prepare(settings: Settings, say: Say) -> Data:
     if tested._reader.source.shape != whole._reader.source.shape:
         raise ValueError(f"{test_path} has images of {tested._reader.source.shape}, unlike {path}.")
     if any(ours != theirs for ours, theirs in zip(whole.classes, tested.classes, strict=False)):
-        raise ValueError(f"{test_path} has other classes than {path}, so an accuracy would mean nothing.")
+        hint = "CSV keeps EMNIST's classes only under a name such as emnist-balanced-test.csv."
+        raise ValueError(f"{test_path} has other classes than {path}, so an accuracy would mean nothing. {hint}")
     return Data(whole, tested, whole, max(whole.classes, tested.classes, key=len), seconds + more)

@@ -16,7 +16,7 @@ from emnist_io.peers import make_loader
 from emnist_io.pictures import contact_sheet, write_png
 
 from .checkpoints import read_checkpoint, write_checkpoint
-from .data import Data
+from .data import Data, Say
 from .models import Jitter, network
 from .settings import Settings
 
@@ -104,7 +104,7 @@ def _draw_predictions(model: Classifier, data: Data, path: Path) -> None:
     write_png(contact_sheet(torch.stack(images), captions, title, [guess != label for guess, label in pairs]), path)
 
 
-def train_ocr(data: Data, settings: Settings, folder: Path) -> dict[str, Any]:
+def train_ocr(data: Data, settings: Settings, folder: Path, say: Say) -> dict[str, Any]:
     seed_everything(settings.seed, verbose=False)
     paths = {name: getattr(settings, name) for name in ("data", "test_data")}
     kept = settings.to_keep() | {name: os.path.abspath(p) for name, p in paths.items() if p and os.path.exists(p)}
@@ -124,9 +124,11 @@ def train_ocr(data: Data, settings: Settings, folder: Path) -> dict[str, Any]:
         use_distributed_sampler=False,  # Every loader here splits the samples itself.
     )
     module = _DataModule(data, settings)
+    say(f"If this is interrupted, go on with: python -m train --resume {checkpoint}")
     trainer.fit(model, module, ckpt_path=settings.resume)
     report = dict(profiler.report)
-    if not report:  # The checkpoint had no steps left.
+    if not report:
+        say(f"{settings.resume} has no steps left, so it is only tested. Raise --epochs to train on.")
         trainer.validate(model, module, verbose=False)
         report = {"samples_per_second": 0.0, "data_wait_fraction": 0.0}
         checkpoint = Path(str(settings.resume))

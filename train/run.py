@@ -79,7 +79,7 @@ def run(settings: Settings) -> None:
     os.environ.setdefault("LOCAL_WORLD_SIZE", str(settings.devices))  # so that the ranks share cores and cache
     data = prepare(settings, _say)
     folder = _folder(settings) if settings.task == "ocr" else None
-    report = run_passes(data, settings, _say) if folder is None else train_ocr(data, settings, folder)
+    report = run_passes(data, settings, _say) if folder is None else train_ocr(data, settings, folder, _say)
     report |= {"conversion_seconds": data.conversion_seconds, "synthetic": settings.data is None}
     report["settings"] = settings.to_keep()
     if not _rank():

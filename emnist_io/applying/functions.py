@@ -76,8 +76,8 @@ def per_tile(fn: Callable[..., Any], shape: Sequence[int], *, reduce: Reduce = N
     ``fn`` returns a row for each. Results of the tile's own shape are stitched into frames; any others are
     laid out on the grid of tiles. The other arguments are ``per_frame``'s.
     """
-    if not len(shape):
-        raise ValueError("shape needs at least one axis.")
+    if not hasattr(shape, "__len__") or not len(shape):
+        raise ValueError(f"shape needs a side for at least one axis, such as (32, 32), not {shape!r}.")
     return Function(
         fn, "tile", reduce, numpy, size=1, tile=tuple(_positive("Each side of shape", side) for side in shape)
     )

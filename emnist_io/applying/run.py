@@ -13,9 +13,9 @@ from torch import distributed
 from torch.utils.data import Subset
 
 from .. import device as devices
-from ..datasets import as_indices, unwrap
+from ..datasets import as_indices, refuse_path, unwrap
 from ..formats.hdf5.library import opened
-from ..formats.hdf5.output import new_file
+from ..formats.hdf5.output import RESULTS, new_file
 from ..frames import FrameDataset
 from ..loader import Loader
 from ..progress import progress_bar
@@ -142,8 +142,21 @@ def _join_files(file: Any, parts: list[str], name: str, count: int) -> None:
 
 @contextmanager
 def _results_file(path: PathLike, overwrite: bool) -> Iterator[h5py.File]:
-    with atomic_file(path, overwrite) as partial, new_file(partial, "emnist-io/results", FILE_VERSION) as (file, _):
+    with atomic_file(path, overwrite) as partial, new_file(partial, RESULTS, FILE_VERSION) as (file, _):
         yield file
+
+
+def _check_arguments(dataset: Any, functions: Mapping[str, Function], out: PathLike | None, overwrite: bool) -> None:
+    refuse_path(dataset)
+    if not isinstance(functions, Mapping) or not functions:
+        raise TypeError('functions must be a dict such as {"name": per_frame(fn)}.')
+    for name, function in functions.items():
+        if not isinstance(function, Function):
+            raise TypeError(f"Wrap the function {name!r} in per_frame, per_stack, per_tile or per_partition.")
+    if out is not None:
+        if (found := unwrap(dataset)) and resolved(out) in map(resolved, found[0]._paths):
+            raise ValueError(f"out={str(out)!r} is the dataset's own file, which the results would replace.")
+        refuse_existing(out, overwrite)
 
 
 def apply(
@@ -169,17 +182,10 @@ def apply(
         overwrite: Replace ``out`` if it exists.
         progress: Show a bar. By default, only on a terminal.
     """
-    if (
-        not isinstance(functions, Mapping)
-        or not functions
-        or not all(isinstance(f, Function) for f in functions.values())
-    ):
-        raise TypeError('functions must be a dict such as {"name": per_frame(fn)}.')
+    _check_arguments(dataset, functions, out, overwrite)
     chosen = as_indices(slice(None) if frames is None else frames, len(dataset))
     if not len(chosen):
         raise ValueError("There are no frames to apply the functions to.")
-    if out is not None:
-        refuse_existing(out, overwrite)
     rank, world_size = process_group()
     example = _example(dataset, int(chosen[0]))
     sizes = [

@@ -36,7 +36,7 @@ def _advice(dataset: ImageDataset | FrameDataset) -> list[str]:
         if samples.labelled and (absent := set(range(len(samples.classes or ()))) - set(samples.labels.tolist())):
             advice.append(f"{len(absent)} of the {len(samples.classes or ())} classes have no samples.")
         if not samples.split and "emnist" in dataset._paths[0].lower().rpartition("/")[2]:
-            advice.append("If this is EMNIST, pass --split so that it is turned upright. Check with: emnist-io show")
+            advice.append("If this is EMNIST and `emnist-io show` draws it sideways, pass --split and --transpose.")
     return advice
 
 

@@ -1,18 +1,21 @@
 """``verify``: read everything, and carry on past each fault."""
 
 import argparse
+import itertools
 import os
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..errors import DataError
-from ..formats import manifest
+from ..errors import DataError, NotImages
+from ..formats import hdf5, manifest
 from ..formats.base import Options
 from ..formats.csv.faults import faults as csv_faults
 from ..formats.files import row_faults
 from ..formats.registry import format_of
+from ..formats.saved import frames as saved
 from ..formats.tar import is_shard_name
+from ..frames import FrameDataset
 from ..sources.base import Source
 from ..storage.files import expand
 from .source import open_any, options_of
@@ -49,23 +52,41 @@ def _pieces(paths: list[str]) -> list[str]:
     ] or paths
 
 
+def _sources(args: argparse.Namespace, paths: list[str]) -> list[Source]:
+    """The dataset. For one file with no flags that pick from it, also every array that it holds."""
+    whole = len(paths) == 1 and os.path.isfile(paths[0]) and not (args.key or args.images or args.labels)
+    if whole and saved.recognises(paths[0]):
+        return saved.every_array(paths[0])
+    arrays = hdf5.every_array(paths[0]) if whole and hdf5.recognises(paths[0]) else []
+    try:
+        dataset = open_any(argparse.Namespace(**vars(args) | {"path": paths}))
+    except NotImages:
+        if not arrays:
+            raise
+        return arrays
+    return arrays if arrays and isinstance(dataset, FrameDataset) else [dataset._reader.stored, *arrays]
+
+
 def _faults(args: argparse.Namespace, paths: list[str], read: list[int]) -> Iterator[str]:
     try:
-        source = open_any(argparse.Namespace(**vars(args) | {"path": paths}))._reader.stored
+        sources = _sources(args, paths)
     except DataError as error:
+        options, is_folder = Options(**options_of(args)), len(paths) == 1 and os.path.isdir(paths[0])
+        if is_folder and (rows := list(itertools.islice(row_faults(paths[0], options), _MOST))):
+            yield from rows  # If the first file is the odd one, the error blames the second.
+            return
         yield str(error)
         if (pieces := _pieces(paths)) != paths or len(paths) > 1:
             for piece in pieces:
                 gone = f"{piece}: the shard is missing, but the manifest lists it. Copy it again."
                 yield from _faults(args, [piece], read) if os.path.exists(piece) else [gone]
         elif format_of(paths[0]) == "csv":
-            yield from csv_faults(paths[0], Options(**options_of(args)))
-        elif os.path.isdir(paths[0]):
-            yield from row_faults(paths[0], Options(**options_of(args)))
+            yield from csv_faults(paths[0], options)
         return
-    read.append(source.count)
-    for indices in source.slabs():
-        yield from _faults_among(source, indices)
+    read += [source.count for source in sources]
+    for source in sources:
+        for indices in source.slabs():
+            yield from _faults_among(source, indices)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -86,9 +107,9 @@ def run(args: argparse.Namespace) -> int:
                 break
     except DataError as error:  # a fault past which nothing can be read
         report(str(error))
-    print(
-        f"{len(found)} damaged place{'s' * (len(found) > 1)}."
-        if found
-        else f"OK: {sum(read):,} samples read, no fault found."
-    )
+    if found:
+        print(f"{len(found)} damaged place{'s' * (len(found) > 1)}.")
+    else:
+        arrays = " in them or in any array of the file" if len(read) > 1 else ""
+        print(f"OK: {max(read, default=0):,} samples read, no fault found{arrays}.")
     return 1 if found else 0

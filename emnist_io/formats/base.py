@@ -58,8 +58,8 @@ class Convention:
                 raise data_error(path, None, f"holds the split {facts.split!r}, not {options.split!r}. Drop split=.")
             if options.split and not facts.split and options.transpose is None:
                 problem = "was converted without being known as EMNIST, so it may be upright or not."
-                raise data_error(path, None, f"{problem} With split=, also pass transpose=True or False.")
-            found = cls(facts.split or options.split, False, 0, "written by emnist-io, so stored upright")
+                raise data_error(path, None, f"{problem} Also pass transpose=True or False (--[no-]transpose).")
+            found = cls(facts.split or options.split, False, 0, "written by emnist-io, so read as stored")
         elif split := options.split or emnist.split_of(path):
             why = f"EMNIST {split} by {'split=' if options.split else 'its name'}, so stored transposed"
             found = cls(split, True, emnist.SPLITS[split].first_label, why)

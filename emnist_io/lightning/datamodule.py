@@ -72,10 +72,12 @@ class EmnistDataModule(LightningDataModule):
         return self._loader(self.test_data, **self._options_on_device() | training_only)
 
     def test_dataloader(self) -> Any:
+        if self.test_data is None:
+            raise ValueError("Testing and predicting need EmnistDataModule(data, test_data).")
         return self.val_dataloader()
 
     def predict_dataloader(self) -> Any:
-        return self.val_dataloader()
+        return self.test_dataloader()
 
     # Lightning saves the loader's state too, but drops it if the model reads estimated_stepping_batches, as
     # OneCycleLR needs: that makes the loader before the checkpoint's loop state is there. Ours comes earlier.

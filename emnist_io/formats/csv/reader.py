@@ -1,5 +1,6 @@
 """Parse a CSV file on all cores, checking every value."""
 
+import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,7 @@ import numpy as np
 from ... import resources
 from ...codecs import text
 from ...codecs.pixels import narrow
-from ...errors import data_error
+from ...errors import DataWarning, data_error
 from ...sources.arranged import Layout, first_stray, not_a_pixel
 from ...sources.spooled import Spooled
 from ...storage.files import File
@@ -144,6 +145,12 @@ def open_file(path: str, options: Options) -> Part:
         default = "first" if convention.split else None
         chosen = columns.choose(path, top, options, convention, default, (values for values, _ in parsed))
     layout = chosen.layout(path, options, convention)
+    if chosen.named_shape and convention.split and options.transpose is None:
+        message = (
+            f"{path} is read as EMNIST, and so turned, but has the header of the upright CSV that emnist-io writes. "
+            "Pass transpose=False if it is upright, or else transpose=True."
+        )
+        warnings.warn(message, DataWarning, stacklevel=2)
     expected = file.size * (8 if is_gzip(path) else 1) // (2 * top.dialect.columns)
     reading, stray = _Pass(file, top, chosen, layout, options.pixels is not False), None
     try:

@@ -174,18 +174,25 @@ def row_faults(folder: str, options: Options) -> Iterator[str]:
     ours, names = manifest.read(folder), sorted(_walk(os.fsencode(folder)))
     if any(name.lower().endswith(_IMAGES) for name in names):
         return
-    sound: list[bytes] = []  # the first file that opens, which the others must match
+    tables = [name for name in names if name.lower().endswith(b".csv")]
+
+    def fault(some: list[bytes]) -> str | None:
+        try:
+            _open(folder, some, set(), ours, options)
+        except DataError as error:
+            return str(error)
+        return None
+
+    # The first file sets the columns, so it must be a sound one: one that agrees with its neighbour.
+    sound = next((tables[at : at + 1] for at in range(len(tables) - 1) if not fault(tables[at : at + 2])), [])
 
     def among(some: list[bytes]) -> Iterator[str]:
-        try:
-            _open(folder, sound + some, set(), ours, options)
-            sound[:] = sound or some[:1]
-        except DataError as error:
+        if found := fault(sound + some):
             if len(some) == 1:
-                yield str(error)
+                yield found
             else:
                 yield from among(some[: len(some) // 2])
                 yield from among(some[len(some) // 2 :])
 
-    if tables := [name for name in names if name.lower().endswith(b".csv")]:
+    if tables:
         yield from among(tables)

@@ -2,7 +2,7 @@
 
 from h5py import is_hdf5 as recognises
 
-from .frames import open_frames
+from .frames import every_array, open_frames
 from .samples import COMPRESSIONS, open_file, write
 
-__all__ = ["COMPRESSIONS", "open_file", "open_frames", "recognises", "write"]
+__all__ = ["COMPRESSIONS", "every_array", "open_file", "open_frames", "recognises", "write"]

@@ -11,6 +11,7 @@ from ...sources.table import RowTable, contiguous
 from ...storage.files import File
 from .chunks import Checksums, Chunks
 from .library import ThroughH5py, pipeline
+from .output import blank_chunks
 
 
 def is_numeric(dataset: h5py.Dataset) -> bool:
@@ -35,7 +36,8 @@ def _chunked(file: File, dataset: h5py.Dataset, complete: bool) -> Source:
     plain = (chunks.sizes == chunks.tile_bytes + 4 * checked).all() and not chunks.masks.any()
     if not (plain and chunks.whole_rows and (checked or not steps)):
         return chunks
-    which, verify = np.zeros(len(chunks.offsets), np.int32), Checksums(chunks) if checked else None
+    which = np.zeros(len(chunks.offsets), np.int32)
+    verify = Checksums(chunks, blank_chunks(dataset, len(which))) if checked else None
     table = RowTable(chunks.mapped, which, chunks.offsets, dataset.chunks[0], dataset.shape, dataset.dtype, verify)
     table.method += ", each chunk's checksum verified once" if checked else ""
     return table

@@ -139,8 +139,9 @@ class Chunks(Source):
 class Checksums:
     """Verifies each uncompressed chunk the first time that a row of it is read."""
 
-    def __init__(self, chunks: Chunks) -> None:
-        self._chunks, self._verified = chunks, Once(len(chunks.offsets))
+    def __init__(self, chunks: Chunks, blank: np.ndarray | None) -> None:
+        """``blank``: which chunks may hold only zeros, if that is known."""
+        self._chunks, self._blank, self._verified = chunks, blank, Once(len(chunks.offsets))
 
     def _verify(self, numbers: np.ndarray) -> None:
         chunks = self._chunks
@@ -151,6 +152,8 @@ class Checksums:
                 filters.strip_checksum(chunk)
             except CodecError as error:
                 raise chunks.damaged(number, error) from None
+            if self._blank is not None and not self._blank[number] and not chunk[-4:].any():
+                raise chunks.damaged(number, "it holds only zeros, but did not when it was written")
 
     def __call__(self, numbers: np.ndarray) -> None:
         if self._verified.left:

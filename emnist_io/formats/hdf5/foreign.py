@@ -61,7 +61,7 @@ def find(file: h5py.File, images: str | None, labels: str | None, size: int | No
                 if fitting
                 else "no array looks like images (flat rows need shape=)"
             )
-            problem = f"{what}: {listing(fitting or arrays)}. Pass images= (--images)."
+            problem = f"{what}: {listing(fitting or arrays)}. Pass images= (--images), or for frames --key."
             raise data_error(file.filename, None, problem, NotImages)
         images = next(iter(fitting))
     if labels is not None:

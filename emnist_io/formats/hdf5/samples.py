@@ -16,7 +16,7 @@ from ..csv.columns import label_end
 from . import foreign
 from .arrays import open_array
 from .library import opened
-from .output import new_file
+from .output import SAMPLES, new_file, written_as
 
 VERSION = 1
 COMPRESSIONS = ("lz4", "bitshuffle-lz4", "zstd", "gzip")
@@ -29,7 +29,7 @@ def _text(value: Any) -> str:
 
 
 def _facts(file: h5py.File) -> Facts | None:
-    if _text(file.attrs.get("format")) != "emnist-io":
+    if written_as(file) != SAMPLES:
         return None
     version = file.attrs.get("format_version")
     check_version(file.filename, int(version) if isinstance(version, np.integer) else version, VERSION)
@@ -59,6 +59,8 @@ def open_file(path: str, options: Options) -> Part:
         facts = _facts(file)
         convention = Convention.of(path, options, facts)
         size = image_size(options, convention)
+        if options.label == "none" and options.labels is None:
+            options = replace(options, labels="none")
         if facts:
             default = "labels" if "labels" in list(file) else "none"
             options = replace(options, images=options.images or "images", labels=options.labels or default)
@@ -100,7 +102,7 @@ def write(content: Content, partial: Path, compression: str | None) -> None:
     facts = content.facts
     shape = facts.shape[1:] if facts.shape[0] == 1 else facts.shape
     rows = min(content.count, max(1, _CHUNK_BYTES // (math.prod(shape) * content.dtype.itemsize)))
-    with new_file(partial, "emnist-io", VERSION) as (file, check):
+    with new_file(partial, SAMPLES, VERSION) as (file, check):
         if facts.split:
             file.attrs["split"] = np.bytes_(facts.split)
         if facts.classes:

@@ -96,7 +96,10 @@ def length(path: str, field: bytes) -> int:
     size = int.from_bytes(field, "little")
     if not 2 <= size <= limits.MANIFEST_BYTES:
         problem = f"declares a header of {size:,} bytes; the limit is {limits.MANIFEST_BYTES:,}."
-        raise data_error(path, "byte 0", problem + " It is damaged, or not saved tensors.")
+        hint = "It is damaged, not saved tensors, or contents that need their descriptor=."
+        if field.startswith(b"PK\x03\x04"):
+            hint = "It is a zip archive, such as torch.save writes. Read that with torch.load."
+        raise data_error(path, "byte 0", f"{problem} {hint}")
     return size
 
 

@@ -1,0 +1,73 @@
+"""What newcomers get wrong is refused in words, and never read as something else."""
+
+import shutil
+
+import pytest
+import torch
+
+import made
+from emnist_io import (
+    DataError,
+    DataWarning,
+    EmnistHDF5Dataset,
+    FrameDataset,
+    Loader,
+    apply,
+    convert,
+    load,
+    open_dataset,
+    per_frame,
+    per_tile,
+)
+from emnist_io.lightning import EmnistDataModule
+
+IMAGES, LABELS = made.glyphs(12)
+SUM = {"a": per_frame(torch.sum)}
+
+
+@pytest.fixture(autouse=True)
+def path(isolated):
+    return made.h5("a.h5", x=IMAGES, y=LABELS)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "error", "words"),
+    [
+        (lambda: FrameDataset("a.h5")[0, 5], TypeError, "tuple"),
+        (lambda: FrameDataset("a.h5")[()], TypeError, "tuple"),
+        (lambda: open_dataset("a.h5")[0, 1], TypeError, "tuple"),
+        (lambda: Loader("a.h5", 4), TypeError, "is a path"),
+        (lambda: apply("a.h5", SUM), TypeError, "is a path"),
+        (lambda: apply(FrameDataset("a.h5"), {"a": torch.sum}), TypeError, "Wrap the function 'a'"),
+        (lambda: apply(FrameDataset("a.h5"), SUM, out="./a.h5", overwrite=True), ValueError, "own file"),
+        (lambda: per_tile(torch.sum, 32), ValueError, "such as"),
+        (lambda: open_dataset("a.h5", shape=28), ValueError, "height, width"),
+        (lambda: open_dataset("a.h5", transpose="no"), ValueError, "transpose='no'"),
+        (lambda: open_dataset("a.h5", pixels="no"), ValueError, "pixels='no'"),
+        (lambda: EmnistHDF5Dataset(convert("a.h5", "a.csv")), DataError, "is csv, not hdf5"),
+        (lambda: torch.save({}, "a.pt") or load("a.pt"), DataError, "torch.load"),
+        (lambda: EmnistDataModule("a.h5").predict_dataloader(), ValueError, "test_data"),
+    ],
+)
+def test_a_mistake_is_named(mistake, error, words):
+    with pytest.raises(error, match=words):
+        mistake()
+    made.assert_reads("a.h5", IMAGES, LABELS)
+
+
+def test_our_upright_csv_under_an_emnist_name_gives_a_warning(path):
+    renamed = shutil.copy(convert(path, "a.csv"), "emnist-balanced-train.csv")
+    with pytest.warns(DataWarning, match="transpose=False"):
+        open_dataset(renamed)
+    made.assert_reads(renamed, IMAGES, LABELS, transpose=False)
+
+
+def test_label_none_drops_the_labels_of_hdf5_too(path):
+    made.assert_reads(path, IMAGES, [-1] * 12, label="none")
+
+
+def test_changing_the_targets_changes_no_sample(path):
+    data = open_dataset(path)
+    assert data.targets.tolist() == LABELS.tolist()
+    data.targets.zero_()
+    assert data[:][1].tolist() == LABELS.tolist()
