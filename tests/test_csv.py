@@ -217,3 +217,9 @@ def test_what_a_spreadsheet_spoils_is_not_read_silently(content, words):
     Path("a.csv").write_text(content)
     with pytest.raises(DataError, match=words):
         open_dataset("a.csv")
+
+
+def test_a_space_after_each_comma_leaves_the_names_whole():
+    names = ["label", *(f"{y}x{x}" for y in (1, 2) for x in range(1, 9))]
+    Path("a.csv").write_text("".join(", ".join(map(str, row)) + "\n" for row in (names, [3, *range(100, 116)])))
+    made.assert_reads("a.csv", np.arange(100, 116).reshape(1, 2, 8), [3], label="label")

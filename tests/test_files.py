@@ -111,7 +111,11 @@ def test_one_row_files_whose_headers_tell_of_another_order_are_refused(first, se
 
 @pytest.mark.parametrize(
     ("first", "second", "shape"),
-    [([], ["label", *PIXELS], (4, 4)), (["label", *(f"{y}x{x}" for y in (1, 2) for x in range(1, 9))], [], (2, 8))],
+    [
+        ([], ["label", *PIXELS], (4, 4)),
+        (["Label", *(f" {name}" for name in PIXELS)], ["label", *PIXELS], (4, 4)),
+        (["label", *(f"{y}x{x}" for y in (1, 2) for x in range(1, 9))], [], (2, 8)),
+    ],
 )
 def test_one_row_files_with_and_without_headers(first, second, shape):
     path = folder({"0.csv": headed(first, [3, *VALUES]), "1.csv": headed(second, [4, *VALUES])})

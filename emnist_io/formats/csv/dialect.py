@@ -30,7 +30,11 @@ def _numbers(cells: list[str]) -> int:
 
 def _delimiter(lines: list[str]) -> str:
     """The one that finds the most numbers. Commas must win outright: "0,5;0,5" is two numbers, not three."""
-    found = {mark: sum(_numbers(fields(line, mark)) for line in lines if mark in line) for mark in _DELIMITERS}
+
+    def count(line: str, mark: str) -> int:
+        return _numbers([cell for cell in fields(line, mark) if not cell.endswith(",")])  # "1, 2" has no "1,"
+
+    found = {mark: sum(count(line, mark) for line in lines if mark in line) for mark in _DELIMITERS}
     best = max(found, key=lambda mark: found[mark])
     return best if found[best] else ","
 

@@ -28,6 +28,10 @@ def _utf8(data: bytes) -> bytes:
     return b"\n".join(data.splitlines()) + b"\n"
 
 
+def _lower(names: list[str] | None) -> list[str]:
+    return [name.lower() for name in names or []]
+
+
 class RowFiles(Source):
     """The labels are inside the files, so opening reads each of them once."""
 
@@ -77,7 +81,7 @@ class RowFiles(Source):
             problem = f'has {len(rows.lines)} rows, not one. To read whole tables, pass a glob: "*.csv".'
             raise data_error(path, None, problem)
         values = exact(rows)
-        if top.names and top.names != self._top.names and not self._fits_the_first(path, top, values):
+        if top.names and _lower(top.names) != _lower(self._top.names) and not self._fits_the_first(path, top, values):
             problem = f"names its columns unlike {self._files.path(0)}, so they may be in another order."
             raise data_error(path, "header", problem)
         return values
