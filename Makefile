@@ -32,9 +32,9 @@ targets: $(VENV)/installed
 bench: .venv-peers/installed
 	.venv-peers/bin/python -m benchmarks.race $(or $(DATA),$(error Name a CSV file: make bench DATA=emnist-balanced-train.csv)) $(ARGS)
 
-$(VENV)/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[$(EXTRAS)]'
+%/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $*
+	$*/bin/pip install --quiet -c constraints.txt -e '.[$(EXTRAS)]'
 	touch $@
 
 # A peer that will not install is passed over here, and named by the benchmark.

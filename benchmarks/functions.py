@@ -64,7 +64,7 @@ def stack_sizes(stores: Stores) -> Iterator[Result]:
         axes.set_xticks(_SIZES[::2], map(str, _SIZES[::2]))
         axes.set(title=f"{side} x {side}", xlabel="frames in a stack", ylim=(0, 1.15 * max(found.values())))
     figure.axes[0].set_ylabel("frames/s")
-    figure.axes[0].legend(loc="upper left", fontsize=8)
+    figure.axes[-1].legend(loc="lower left", fontsize=8)
     write_png(figure, stores.folder.parent / "stacks.png")
 
 

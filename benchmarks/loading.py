@@ -1,6 +1,7 @@
 """Small samples: each format against its baseline."""
 
 import itertools
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -124,11 +125,13 @@ def png(stores: Stores) -> Iterator[Result]:
 
 def start_up(stores: Stores) -> Iterator[Result]:
     def python(code: str, path: Path) -> Callable[[], object]:
-        return lambda: subprocess.run([sys.executable, "-c", code, path], check=True)
+        # An installed package has its bytecode, as torch does. A checkout needs leave to keep it.
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+        return lambda: subprocess.run([sys.executable, "-c", code, path], env=environment, check=True)
 
     first_batch = "import sys, emnist_io as e; next(iter(e.Loader(e.EmnistHDF5Dataset(sys.argv[1]), 256, True)))"
     path = stores.path("hdf5")
-    times = seconds({"ours": python(first_batch, path), "torch": python("import torch", path)}, 5)
+    times = seconds({"ours": python(first_batch, path), "torch": python("import torch", path)}, 11)
     extra = times["ours"] - times["torch"]
     yield Result(
         "import and first batch, whole process",

@@ -79,6 +79,8 @@ class HostFeed(ReaderFeed):
         super().__init__(reader)
         self._buffers = Buffers(3 * threads + 3), Buffers(3 * threads + 3)  # as stored, and as delivered
         self._pin, self._device = pin, device
+        if reader.labels is not None and reader.dtype == reader.stored_dtype and not reader.stored.costly:
+            self.task_rows *= 2  # A bare copy is so quick that a task's own cost would still show.
 
     def produce(self, task: Task) -> list[Any]:
         images: Any

@@ -20,15 +20,27 @@ class _QuickCache(FunctionCache):
             return self._load_overload(sig, target_context)
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile on first use, release the GIL, and keep the machine code for the next process."""
+def _compiled(function: Callable[..., Any], nogil: bool) -> Callable[..., Any]:
     try:
-        compiled: Any = numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+        compiled: Any = numba.njit(nogil=nogil, cache=True, error_model="numpy")(function)
     except RuntimeError:  # Neither the package's folder nor the home folder can be written.
-        return numba.njit(nogil=True, error_model="numpy")(function)
+        return numba.njit(nogil=nogil, error_model="numpy")(function)
     if all(hasattr(FunctionCache, name) for name in ("_load_overload", "_guard_against_spurious_io_errors")):
         compiled._cache = _QuickCache(function)
     return cast(Callable[..., Any], compiled)
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first use, release the GIL, and keep the machine code for the next process.
+
+    One that allocates an array makes Numba import more of itself, so those before a first batch do not.
+    """
+    return _compiled(function, nogil=True)
+
+
+def brief_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel that keeps the GIL, since getting it back would take longer than the work."""
+    return _compiled(function, nogil=False)
 
 
 def c_function(name: str, result: str, *arguments: str) -> Callable[..., int]:

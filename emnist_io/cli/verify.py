@@ -71,8 +71,9 @@ def _faults(args: argparse.Namespace, paths: list[str], read: list[int]) -> Iter
     try:
         sources = _sources(args, paths)
     except DataError as error:
-        options, is_folder = Options(**options_of(args)), len(paths) == 1 and os.path.isdir(paths[0])
-        if is_folder and (rows := list(itertools.islice(row_faults(paths[0], options), _MOST))):
+        options = Options(**options_of(args))
+        of_files = len(paths) == 1 and os.path.isdir(paths[0]) and format_of(paths[0]) == "files"
+        if of_files and (rows := list(itertools.islice(row_faults(paths[0], options), _MOST))):
             yield from rows  # If the first file is the odd one, the error blames the second.
             return
         yield str(error)

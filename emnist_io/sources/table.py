@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from ..errors import data_error
-from ..jit import kernel
+from ..jit import brief_kernel
 from ..storage.files import File
 from ..storage.mapped import MappedFiles
 from .base import InMemory, Source
@@ -18,17 +18,21 @@ class Ranges(Protocol):
     def gather(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> None: ...
 
 
-@kernel
+@brief_kernel
 def _find(
-    indices: np.ndarray, run_rows: int, files: np.ndarray, starts: np.ndarray, size: int
-) -> tuple[np.ndarray, ...]:
-    """Each row's run, file, offset and size."""
-    found, which = np.empty((3, len(indices)), np.int64), np.empty(len(indices), np.int32)
+    indices: np.ndarray,
+    run_rows: int,
+    files: np.ndarray,
+    starts: np.ndarray,
+    size: int,
+    which: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    """Fill ``which`` with each row's file, and ``found`` with its run, offset and size."""
     for at in range(len(indices)):
         run = np.int64(indices[at] / run_rows)  # Exact below 2**52, and quicker than integer division.
         found[0, at], which[at] = run, files[run]
         found[1, at], found[2, at] = starts[run] + (indices[at] - run * run_rows) * size, size
-    return found[0], which, found[1], found[2]
 
 
 class RowTable(Source):
@@ -52,7 +56,9 @@ class RowTable(Source):
         self.count, self.shape, self.dtype = shape[0], shape[1:], stored.newbyteorder("=")
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        runs, which, offsets, sizes = _find(indices, self._run_rows, self._which, self._offsets, self.row_bytes)
+        which, found = np.empty(len(indices), np.int32), np.empty((3, len(indices)), np.int64)
+        _find(indices, self._run_rows, self._which, self._offsets, self.row_bytes, which, found)
+        runs, offsets, sizes = found
         if self._verify:
             self._verify(runs)
         self._ranges.gather(which, offsets, sizes, out)

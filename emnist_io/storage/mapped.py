@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..errors import data_error
-from ..jit import kernel
+from ..jit import brief_kernel
 from ..threads import ProcessLocal
 from .files import File
 from .guarded import copy_ranges
@@ -24,20 +24,26 @@ _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 
 
-@kernel
+@brief_kernel
 def _locate(
-    bases: np.ndarray, lengths: np.ndarray, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, used: np.ndarray
-) -> tuple[np.ndarray, int, int]:
-    """The ranges' addresses and total size, and the first that is outside its file (or -1). Marks the files used."""
-    addresses, total = np.empty(len(offsets), np.int64), 0
+    bases: np.ndarray,
+    lengths: np.ndarray,
+    which: np.ndarray,
+    offsets: np.ndarray,
+    sizes: np.ndarray,
+    addresses: np.ndarray,
+    used: np.ndarray,
+) -> tuple[int, int]:
+    """Fill ``addresses`` and mark the files ``used``. Returns the total size, and a range outside its file or -1."""
+    total = 0
     for index in range(len(offsets)):
         file = which[index]
         if offsets[index] < 0 or sizes[index] < 0 or sizes[index] > lengths[file] - offsets[index]:
-            return addresses, total, index
+            return total, index
         addresses[index] = bases[file] + offsets[index]
         total += sizes[index]
         used[file] = True
-    return addresses, total, -1
+    return total, -1
 
 
 def as_bytes(array: np.ndarray) -> np.ndarray:
@@ -84,9 +90,9 @@ class MappedFiles(ProcessLocal):
 
     def gather(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> None:
         """Fill ``out`` with the ranges ``offsets[i]:+sizes[i]`` of the files ``which[i]``, end to end."""
-        used = np.zeros(len(self.files), np.bool_)
+        addresses, used = np.empty(len(offsets), np.int64), np.zeros(len(self.files), np.bool_)
         mapped = self._bases.copy()
-        addresses, total, outside = _locate(mapped, self._lengths, which, offsets, sizes, used)
+        total, outside = _locate(mapped, self._lengths, which, offsets, sizes, addresses, used)
         if outside >= 0:
             file, end = self.files[which[outside]], int(offsets[outside]) + int(sizes[outside])
             raise data_error(
@@ -97,7 +103,7 @@ class MappedFiles(ProcessLocal):
         if unmapped:
             for number in unmapped:
                 self._map(number)
-            addresses = _locate(self._bases, self._lengths, which, offsets, sizes, used)[0]
+            _locate(self._bases, self._lengths, which, offsets, sizes, addresses, used)
         if total != out.nbytes:
             raise ValueError(f"The ranges have {total:,} bytes, but out has {out.nbytes:,}.")
         copied = copy_ranges(addresses, sizes, as_bytes(out))

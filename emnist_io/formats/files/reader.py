@@ -1,5 +1,6 @@
 """List a folder's samples and find their labels."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -184,7 +185,7 @@ def row_faults(folder: str, options: Options) -> Iterator[str]:
         return None
 
     # The first file sets the columns, so it must be a sound one: one that agrees with its neighbour.
-    sound = next((tables[at : at + 1] for at in range(len(tables) - 1) if not fault(tables[at : at + 2])), [])
+    sound = next((list(pair[:1]) for pair in itertools.pairwise(tables[:100]) if not fault(list(pair))), [])
 
     def among(some: list[bytes]) -> Iterator[str]:
         if found := fault(sound + some):
