@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import made
-from emnist_io import FrameDataset, Loader, load, open_dataset
+from emnist_io import DataError, FrameDataset, Loader, load, open_dataset
 from train.__main__ import main
 
 V1 = made.ROOT / "tests" / "stored" / "v1"
@@ -18,6 +18,17 @@ V1 = made.ROOT / "tests" / "stored" / "v1"
 def test_datasets_v1(name):
     made.assert_reads(V1 / name, np.load(V1 / "images.npy"), [0, 25, 4])
     assert open_dataset(V1 / name).classes[25] == "Z"
+
+
+def test_hdf5_v1_with_a_note_of_its_blank_chunks():
+    images = np.arange(48).reshape(3, 4, 4) * np.reshape([1, 0, 1], (3, 1, 1))
+    made.assert_reads(V1 / "blank.h5", images, [0, 1, 2])
+    data = (V1 / "blank.h5").read_bytes()
+    start = data.index(bytes(range(32, 48)))
+    with open("zeroed.h5", "wb") as file:
+        file.write(data[:start] + bytes(20) + data[start + 20 :])
+    with pytest.raises(DataError, match="chunk 2.*only zeros"):
+        made.read_all("zeroed.h5")
 
 
 def test_saved_tensors_and_results_v1():
