@@ -27,11 +27,11 @@ def new_figure(width: float, height: float) -> Any:
 def contact_sheet(images: torch.Tensor, captions: Sequence[str], title: str, wrong: Sequence[bool] = ()) -> Any:
     """``images`` is [n, C, H, W] in any range. Captions marked ``wrong`` are red."""
     values = np.nan_to_num(images.double().numpy().transpose(0, 2, 3, 1))
-    low, high = 0, 1
-    if values.min() < 0 or values.max() > 1:
+    low, high, least, most = 0, 1, values.min(), values.max()
+    if least < 0 or most > 1:
         # Detectors mark their gaps with an extreme value, which must not set the scale.
-        inner = values[(values.min() < values) & (values < values.max())]
-        low, high = np.percentile(inner, (0, 99.5)) if inner.size and np.ptp(inner) else (values.min(), values.max())
+        inner = values[(least < values) & (values < most)]
+        low, high = np.percentile(inner, (0, 99.5)) if inner.size and np.ptp(inner) else (least, most)
     values = np.clip((values - low) / max(high - low, 1e-12), 0, 1)
     columns = min(8, len(values))
     rows, side = math.ceil(len(values) / columns), max(1.0, min(4.0, 6 / columns))

@@ -179,8 +179,7 @@ def test_a_sum_does_not_depend_on_the_stack_size(dtype):
     assert all(torch.equal(found, expected) for found in apply(frames, sums).values())
 
 
-def test_frames_that_a_function_keeps_stay_as_they_were(frames, monkeypatch):
-    monkeypatch.setattr("emnist_io.feeds.TASK_BYTES", 1)
+def test_frames_that_a_function_keeps_stay_as_they_were(frames):
     tensors, arrays = [], []
     keepers = {
         "tensors": per_frame(lambda frame: tensors.append(frame) or 0),

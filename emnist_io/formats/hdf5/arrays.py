@@ -10,12 +10,17 @@ from ...sources.base import Source
 from ...sources.table import RowTable, contiguous
 from ...storage.files import File
 from .chunks import Checksums, Chunks
-from .library import ThroughH5py, pipeline
+from .library import ThroughH5py, datasets, pipeline
 from .output import blank_chunks
 
 
 def is_numeric(dataset: h5py.Dataset) -> bool:
     return dataset.dtype.kind in "biufc" and dataset.dtype.char not in "gG"
+
+
+def numeric_arrays(file: h5py.File) -> dict[str, h5py.Dataset]:
+    """Every array of numbers that has rows, by its key."""
+    return {key: dataset for key, dataset in datasets(file).items() if dataset.shape and is_numeric(dataset)}
 
 
 def _chunked(file: File, dataset: h5py.Dataset, complete: bool) -> Source:

@@ -11,7 +11,7 @@ from ... import limits
 from ...errors import NotImages, data_error
 from ...sources.base import Source
 from ..base import square_side
-from .arrays import is_numeric, open_array
+from .arrays import is_numeric, numeric_arrays, open_array
 from .library import datasets, listing, lookup
 
 Arrays = dict[str, h5py.Dataset]
@@ -52,7 +52,7 @@ def find(file: h5py.File, images: str | None, labels: str | None, size: int | No
             )
     if images is not None and labels is not None:
         return images, None if labels == "none" else labels
-    arrays = {key: dataset for key, dataset in datasets(file).items() if dataset.shape and is_numeric(dataset)}
+    arrays = numeric_arrays(file)
     if images is None:
         fitting = {k: d for k, d in arrays.items() if _could_be_images(d, size) and not _could_be_labels(d)}
         if len(fitting) != 1:

@@ -6,8 +6,8 @@ import h5py
 
 from ...errors import data_error
 from ...sources.base import Source
-from .arrays import is_numeric, open_array
-from .library import child, datasets, listing, lookup, opened
+from .arrays import numeric_arrays, open_array
+from .library import child, listing, lookup, opened
 from .output import RESULTS, written_as
 
 
@@ -22,21 +22,16 @@ def _series(group: object) -> list[str]:
     return names
 
 
-def _arrays(file: h5py.File) -> dict[str, h5py.Dataset]:
-    return {key: dataset for key, dataset in datasets(file).items() if dataset.shape and is_numeric(dataset)}
-
-
 def every_array(path: str) -> list[Source]:
     with opened(path) as file:
-        return [open_array(dataset) for dataset in _arrays(file).values()]
+        return [open_array(dataset) for dataset in numeric_arrays(file).values()]
 
 
 def _only_stack(file: h5py.File) -> str:
-    found = _arrays(file)
-    stacks = {key: dataset for key, dataset in found.items() if dataset.ndim >= 3}
-    stacks = stacks or {key: dataset for key, dataset in found.items() if dataset.ndim == 2} or found
-    if written_as(file) == RESULTS:  # A reduced result can look more like frames than the rows do.
-        stacks = found
+    stacks = found = numeric_arrays(file)
+    if written_as(file) != RESULTS:  # There a reduced result can look more like frames than the rows do.
+        stacks = {key: dataset for key, dataset in found.items() if dataset.ndim >= 3}
+        stacks = stacks or {key: dataset for key, dataset in found.items() if dataset.ndim == 2} or found
     if len(stacks) != 1:
         raise data_error(file.filename, None, f"pass key= (--key) to pick an array. It has {listing(stacks)}.")
     return next(iter(stacks))
