@@ -7,8 +7,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from emnist_io import apply, jobs, open_dataset, per_stack
-from emnist_io.commands import format_table
+from emnist_io import apply, open_dataset, per_stack
+from emnist_io.cli import workloads
+from emnist_io.cli.console import format_table
 
 from .measure import seconds
 from .stores import Stores
@@ -47,7 +48,8 @@ def compare(stores: Stores, repeats: int, only: Iterable[str] = ()) -> dict[str,
     def ours(name: str) -> None:
         data = open_dataset(folder / name, label="first")
         sums.append(
-            255 * float(apply(data, {"eigen": per_stack(jobs.eigen_magnitudes, 1024)}, progress=False)["eigen"].sum())
+            255
+            * float(apply(data, {"eigen": per_stack(workloads.eigen_magnitudes, 1024)}, progress=False)["eigen"].sum())
         )
 
     runs = {

@@ -17,7 +17,8 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
-from emnist_io import Loader, open_dataset, resources
+from emnist_io import Loader, open_dataset
+from emnist_io.base import resources
 
 from .stores import Stores
 

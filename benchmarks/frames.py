@@ -10,7 +10,7 @@ import torch
 
 from emnist_io import FrameDataset, Loader
 from emnist_io.codecs import gpu
-from emnist_io.sources.on_device import ThroughOpenCL
+from emnist_io.loading.kernel_decoding import ThroughOpenCL
 
 from .measure import Result, drain, faster, rates
 from .stores import Stores

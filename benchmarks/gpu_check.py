@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
-from emnist_io.commands import run_command
-from emnist_io.demo import demo_files
+from emnist_io.cli.console import run_command
+from emnist_io.emnist.demo import demo_files
 
 from . import frames, transfer
 from .targets import run_group

@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from emnist_io import Loader, open_dataset, resources
+from emnist_io import Loader, open_dataset
+from emnist_io.base import resources
 
 from . import contenders
 from .contenders import Epoch, H5pySamples, ours

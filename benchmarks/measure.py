@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 import torch
 
-from emnist_io import resources
+from emnist_io.base import resources
 
 
 @dataclass(frozen=True)

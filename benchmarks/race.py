@@ -18,9 +18,9 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from emnist_io import jobs
-from emnist_io.commands import format_table, run_command
-from emnist_io.pictures import bar_chart, write_png
+from emnist_io.cli import workloads
+from emnist_io.cli.charts import bar_chart, write_png
+from emnist_io.cli.console import format_table, run_command
 from emnist_io.storage.atomic import write_json
 
 from . import classic
@@ -54,7 +54,7 @@ class _Runner:
 
     def checksum(self, workers: int) -> int:
         epoch = self._contender.start(self._stores, 256, workers)
-        return sum(jobs.checksum(*batch) for batch in epoch()) % jobs.CHECKSUM_MODULUS
+        return sum(workloads.checksum(*batch) for batch in epoch()) % workloads.CHECKSUM_MODULUS
 
     def prepare(self) -> None:
         self._contender.start(self._stores, 256, self._contender.workers[0])
@@ -151,7 +151,7 @@ def _table(rows: dict[str, Any]) -> str:
 
 
 def race(args: argparse.Namespace, stores: Stores) -> None:
-    count, expected = len(stores.tensors[1]), jobs.checksum(*stores.tensors) % jobs.CHECKSUM_MODULUS
+    count, expected = len(stores.tensors[1]), workloads.checksum(*stores.tensors) % workloads.CHECKSUM_MODULUS
     remotes: dict[str, _Remote] = {}
     rows, absent = {}, {}
     try:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from emnist_io.commands import format_table, run_command
+from emnist_io.cli.console import format_table, run_command
 from emnist_io.storage.atomic import write_json
 
 from . import frames, functions, loading, saving, scaling, training

@@ -1,8 +1,10 @@
 """Fast, checked data loading for PyTorch: small labelled images, and stacks of detector frames."""
 
 from .applying import apply, per_frame, per_partition, per_stack, per_tile
+from .base.errors import DataError, DataWarning
 from .conversion import convert
-from .datasets import (
+from .datasets.frames import FrameDataset
+from .datasets.images import (
     EmnistCSVDataset,
     EmnistFilesDataset,
     EmnistHDF5Dataset,
@@ -10,9 +12,7 @@ from .datasets import (
     EmnistTarDataset,
     open_dataset,
 )
-from .errors import DataError, DataWarning
-from .frames import FrameDataset
-from .loader import Loader
+from .loading.loader import Loader
 from .persist import Symmetric, Triangular, describe, load, register_kind, save
 
 __version__ = "0.1.0"

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from . import resources
+from .base import resources
+from .base.errors import data_error
+from .base.progress import progress_bar
+from .base.threads import ordered_map
 from .codecs.image import can_encode
-from .datasets import ImageDataset, check_choice, open_dataset, unwrap
-from .errors import data_error
+from .datasets.images import ImageDataset, check_choice, open_dataset, unwrap
 from .formats import manifest
-from .formats.base import Content, Facts
+from .formats.parts import Content, Facts
 from .formats.registry import FORMATS, Format
-from .progress import progress_bar
 from .storage.atomic import atomic_file, atomic_folder, refuse_existing
 from .storage.files import PathLike
-from .threads import ordered_map
 
 WRITABLE = tuple(sorted(name for name, each in FORMATS.items() if each.write))
 

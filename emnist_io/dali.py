@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import device as devices
-from . import timing
-from .errors import DataWarning
-from .feeds import Feed, ReaderFeed, Task
-from .loader import Loader
-from .order import derive_seed
-from .reader import Reader
-from .sources.arranged import Arranged
+from .base import timing
+from .base.errors import DataWarning
+from .loading import cuda as devices
+from .loading.feeds import Feed, ReaderFeed, Task
+from .loading.loader import Loader
+from .loading.order import derive_seed
+from .plans.plan import Reader
+from .table.layout import Arranged
 
 __all__ = ["DaliLoader"]
 

@@ -1,7 +1,7 @@
 import signal
 import sys
 
-from emnist_io.commands import run_command
+from emnist_io.cli.console import run_command
 
 
 def main(argv: list[str]) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from emnist_io.errors import data_error
-from emnist_io.formats.base import check_version
+from emnist_io.base.errors import data_error
+from emnist_io.formats.parts import check_version
 from emnist_io.storage.atomic import atomic_file
 from emnist_io.storage.files import File, PathLike
 

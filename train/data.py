@@ -10,13 +10,16 @@ from typing import Any
 import torch
 from torch.utils.data import Subset
 
-from emnist_io import convert, emnist, open_dataset, order, resources
-from emnist_io.datasets import ImageDataset
-from emnist_io.demo import demo_files
-from emnist_io.download import download
+from emnist_io import convert, open_dataset
+from emnist_io.base import resources
+from emnist_io.cli.loaders import our_shards
+from emnist_io.datasets.images import ImageDataset
+from emnist_io.emnist import splits
+from emnist_io.emnist.demo import demo_files
+from emnist_io.emnist.download import download
 from emnist_io.formats import idx
 from emnist_io.formats.registry import FORMATS, common_format
-from emnist_io.peers import our_shards
+from emnist_io.loading import order
 from emnist_io.storage.atomic import one_at_a_time
 from emnist_io.storage.files import expand, identity
 
@@ -47,7 +50,7 @@ def _locate(settings: Settings, say: Say) -> tuple[str, str | None]:
         say("No --data, so this runs on a SYNTHETIC demo set drawn from fonts. It is not EMNIST.")
         say("For real EMNIST: python -m train --data balanced (from Kaggle), or --data YOUR_FILE.")
         train, test = demo_files()
-    elif settings.data in emnist.SPLITS and not os.path.exists(settings.data):
+    elif settings.data in splits.SPLITS and not os.path.exists(settings.data):
         train, test = download(settings.data)
     else:
         return settings.data, settings.test_data or _test_beside(settings.data)

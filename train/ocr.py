@@ -11,9 +11,9 @@ from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch.nn import functional
 
+from emnist_io.cli.charts import contact_sheet, write_png
+from emnist_io.cli.loaders import make_loader
 from emnist_io.lightning import EmnistDataModule, ThroughputProfiler
-from emnist_io.peers import make_loader
-from emnist_io.pictures import contact_sheet, write_png
 
 from .checkpoints import read_checkpoint, write_checkpoint
 from .data import Data, Say

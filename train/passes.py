@@ -8,8 +8,9 @@ import torch
 from lightning.fabric import Fabric
 from torch import distributed
 
-from emnist_io import apply, jobs, per_stack
-from emnist_io.peers import make_loader
+from emnist_io import apply, per_stack
+from emnist_io.cli import workloads
+from emnist_io.cli.loaders import make_loader
 
 from .data import Data, Say
 from .settings import Settings
@@ -24,9 +25,9 @@ class _Job:
     def __call__(self, images: torch.Tensor, labels: torch.Tensor | None = None) -> Any:
         start = perf_counter()
         found = (
-            jobs.checksum(images, labels)
+            workloads.checksum(images, labels)
             if labels is not None and self._task == "read"
-            else jobs.eigen_magnitudes(images)
+            else workloads.eigen_magnitudes(images)
         )
         self.seconds += perf_counter() - start
         return found
@@ -42,7 +43,7 @@ def _from_all_ranks(values: list[Any]) -> list[Any]:
 
 def _one_pass(data: Data, settings: Settings, loader: Any, job: _Job) -> int | float:
     if settings.task == "read":
-        return sum(_from_all_ranks([sum(job(*batch) for batch in loader)])) % jobs.CHECKSUM_MODULUS
+        return sum(_from_all_ranks([sum(job(*batch) for batch in loader)])) % workloads.CHECKSUM_MODULUS
     if settings.loader == "native":
         values = apply(data.train, {"eigen": per_stack(job, size=settings.batch_size)})["eigen"].tolist()
     else:

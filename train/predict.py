@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageFilter, ImageOps
 
-from emnist_io.errors import data_error
+from emnist_io.base.errors import data_error
 from emnist_io.storage.files import File
 
 from .checkpoints import read_checkpoint

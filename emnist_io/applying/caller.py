@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import device as devices
+from ..loading import cuda as devices
 from ..storage.buffers import Buffers
 from .functions import Function
 from .results import Result, storable

@@ -5,8 +5,8 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from .. import resources
-from ..jit import kernel
+from ..base import resources
+from ..base.compiling import kernel
 from .functions import Reduce
 
 FILE_VERSION = 1

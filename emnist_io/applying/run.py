@@ -12,14 +12,14 @@ import torch
 from torch import distributed
 from torch.utils.data import Subset
 
-from .. import device as devices
-from ..datasets import as_indices, refuse_path, unwrap
+from ..base.progress import progress_bar
+from ..datasets.frames import FrameDataset
+from ..datasets.images import as_indices, refuse_path, unwrap
 from ..formats.hdf5.library import opened
 from ..formats.hdf5.output import RESULTS, new_file
-from ..frames import FrameDataset
-from ..loader import Loader
-from ..progress import progress_bar
-from ..sampler import process_group
+from ..loading import cuda as devices
+from ..loading.loader import Loader
+from ..loading.sampler import process_group
 from ..storage.atomic import atomic_file, refuse_existing, resolved
 from ..storage.files import PathLike
 from .caller import Caller

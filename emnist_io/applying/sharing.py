@@ -2,9 +2,9 @@
 
 import torch
 
-from ..feeds import Feed, ReaderFeed, Task
-from ..loader import Loader
-from ..reader import Reader
+from ..loading.feeds import Feed, ReaderFeed, Task
+from ..loading.loader import Loader
+from ..plans.plan import Reader
 from ..storage.buffers import Loans
 
 

@@ -3,14 +3,15 @@
 import argparse
 from collections.abc import Sequence
 
-from .. import __version__, emnist
-from ..commands import run_command
+from .. import __version__
 from ..conversion import WRITABLE, convert
-from ..download import download
+from ..emnist import splits
+from ..emnist.download import download
 from ..formats.hdf5 import COMPRESSIONS
 from ..formats.registry import FORMATS
-from ..peers import LOADERS
 from . import bench, verify
+from .console import run_command
+from .loaders import LOADERS
 from .look import inspect, show
 from .source import add_source, open_images
 
@@ -42,7 +43,7 @@ def _parser() -> argparse.ArgumentParser:
         return each
 
     each = command("download", _download, "fetch one split from Kaggle, and print where its files are")
-    each.add_argument("split", choices=emnist.SPLITS)
+    each.add_argument("split", choices=splits.SPLITS)
 
     each = command("convert", _convert, "write a dataset in another format")
     add_source(each, frames=False)

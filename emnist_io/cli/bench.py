@@ -13,14 +13,15 @@ from typing import Any
 import torch
 from torch.utils.data import Subset
 
-from .. import jobs, resources
-from ..commands import format_table
+from ..base import resources
+from ..base.errors import DataError
 from ..conversion import convert
-from ..datasets import open_dataset
-from ..errors import DataError
-from ..peers import make_loader
-from ..pictures import bar_chart, write_png
+from ..datasets.images import open_dataset
 from ..storage.atomic import write_json
+from . import workloads
+from .charts import bar_chart, write_png
+from .console import format_table
+from .loaders import make_loader
 from .source import open_images
 
 FORMATS: dict[str, dict[str, Any]] = {
@@ -52,10 +53,10 @@ def _evict(path: Path) -> bool:
 def _epoch(loader: Any, task: str) -> int:
     total = 0
     for images, labels in loader:
-        total += jobs.checksum(images, labels)
+        total += workloads.checksum(images, labels)
         if task == "eigen":
-            jobs.eigen_magnitudes(images)
-    return total % jobs.CHECKSUM_MODULUS
+            workloads.eigen_magnitudes(images)
+    return total % workloads.CHECKSUM_MODULUS
 
 
 def _measure(

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..datasets import ImageDataset
-from ..frames import FrameDataset
-from ..pictures import contact_sheet, write_png
+from ..datasets.frames import FrameDataset
+from ..datasets.images import ImageDataset
 from ..storage.atomic import refuse_existing
+from .charts import contact_sheet, write_png
 from .source import open_any
 
 

@@ -4,12 +4,12 @@ import argparse
 import os
 from typing import Any
 
-from .. import emnist
-from ..datasets import ImageDataset, open_dataset
-from ..errors import DataError, NotImages
+from ..base.errors import DataError, NotImages
+from ..datasets.frames import FrameDataset
+from ..datasets.images import ImageDataset, open_dataset
+from ..emnist import splits
 from ..formats.registry import FORMATS, common_format
 from ..formats.saved import frames as saved
-from ..frames import FrameDataset
 from ..storage.files import expand
 
 _OPTIONS = ("split", "transpose", "shape", "pixels", "label", "images", "labels")
@@ -18,7 +18,7 @@ _OPTIONS = ("split", "transpose", "shape", "pixels", "label", "images", "labels"
 def add_source(parser: argparse.ArgumentParser, frames: bool = True) -> None:
     parser.add_argument("path", help="a file, a folder, or a quoted glob or brace pattern")
     group = parser.add_argument_group("how to read it, where that cannot be detected")
-    group.add_argument("--split", choices=emnist.SPLITS, help="treat it as this EMNIST split, whatever its name")
+    group.add_argument("--split", choices=splits.SPLITS, help="treat it as this EMNIST split, whatever its name")
     group.add_argument("--transpose", action=argparse.BooleanOptionalAction, help="swap rows and columns")
     group.add_argument("--shape", type=int, nargs="+", metavar="N", help="H W, or C H W, of flat rows")
     group.add_argument("--pixels", action=argparse.BooleanOptionalAction, help="the values are whole numbers in 0..255")

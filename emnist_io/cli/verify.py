@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..errors import DataError, NotImages
+from ..base.errors import DataError, NotImages
+from ..datasets.frames import FrameDataset
 from ..formats import hdf5, manifest
-from ..formats.base import Options
 from ..formats.csv.faults import faults as csv_faults
 from ..formats.files import row_faults
+from ..formats.parts import Options
 from ..formats.registry import format_of
 from ..formats.saved import frames as saved
 from ..formats.tar import is_shard_name
-from ..frames import FrameDataset
-from ..sources.base import Source
 from ..storage.files import expand
+from ..table.column import Source
 from .source import open_any, options_of
 
 _MOST = 1000

@@ -6,7 +6,7 @@ block, all big-endian. The walk is also the bounds check: no decoder sees a chun
 
 import numpy as np
 
-from ..jit import kernel
+from ..base.compiling import kernel
 from . import CodecError
 
 # A row of the table is (source offset, source size, target offset, target size, mode).

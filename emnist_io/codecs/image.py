@@ -8,7 +8,7 @@ from tokenize import TokenError
 
 import numpy as np
 
-from .. import limits
+from ..base import limits
 from . import CodecError
 
 SUFFIXES = {"png": "png", "jpg": "jpeg", "jpeg": "jpeg", "npy": "npy"}

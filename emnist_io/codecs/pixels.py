@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..jit import copy_bytes, kernel, prefetch
+from ..base.compiling import copy_bytes, kernel, prefetch
 
 
 @kernel

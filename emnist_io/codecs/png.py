@@ -10,7 +10,7 @@ import functools
 import numpy as np
 from llvmlite import binding
 
-from ..jit import c_function, kernel
+from ..base.compiling import c_function, kernel
 
 _uncompress = c_function("emnist_io_uncompress", "int32", "uintp", "uintp", "uintp", "uint64")
 _crc32 = c_function("emnist_io_crc32", "uint64", "uint64", "uintp", "uint32")

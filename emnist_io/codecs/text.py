@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..jit import kernel
+from ..base.compiling import kernel
 from . import CodecError
 
 _LF, _CR, _ZERO = 10, 13, 48

@@ -5,10 +5,10 @@ from contextlib import closing
 
 import numpy as np
 
-from .. import resources
+from ..base import resources
+from ..base.threads import ordered_map
 from ..codecs import image, text
-from ..threads import ordered_map
-from .base import Content
+from .parts import Content
 
 SUFFIX = {"png": "png", "jpeg": "jpg", "npy": "npy", "csv": "csv"}
 

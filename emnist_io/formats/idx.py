@@ -9,14 +9,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .. import limits
-from ..errors import data_error
-from ..sources.base import SLAB_BYTES, Source
-from ..sources.spooled import Spooled
-from ..sources.table import contiguous
+from ..base import limits
+from ..base.errors import data_error
 from ..storage.files import File
 from ..storage.inflate import is_gzip, peek, sequential
-from .base import Convention, Options, Part, layout_of
+from ..table.column import SLAB_BYTES, Source
+from ..table.file_rows import contiguous
+from ..table.spooled import Spooled
+from .parts import Convention, Options, Part, layout_of
 
 _DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 

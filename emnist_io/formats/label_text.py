@@ -2,7 +2,7 @@
 
 import re
 
-from .. import limits
+from ..base import limits
 from ..codecs import CodecError
 
 _LABEL = re.compile(rb"(?:\xef\xbb\xbf)?\s*([-+]?\d{1,15})(?:\.0*)?\s*")

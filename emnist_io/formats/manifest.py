@@ -5,10 +5,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .. import limits
-from ..errors import DataError, data_error
+from ..base import limits
+from ..base.errors import DataError, data_error
 from ..storage.checksum import crc32
-from .base import Content, Facts, check_version
+from .parts import Content, Facts, check_version
 
 NAME = "manifest.json"
 VERSION = 1

@@ -1,11 +1,11 @@
 """A .npy file as a stack of frames."""
 
-from .. import limits
+from ..base import limits
+from ..base.errors import data_error
 from ..codecs import CodecError, image
-from ..errors import data_error
-from ..sources.base import Source
-from ..sources.table import column_major, contiguous
 from ..storage.files import File, head
+from ..table.column import Source
+from ..table.file_rows import column_major, contiguous
 
 
 def open_frames(path: str) -> Source:

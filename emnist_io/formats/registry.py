@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import data_error
+from ..base.errors import data_error
 from ..storage.files import File
 from ..storage.inflate import peek
 from . import csv, files, hdf5, idx, manifest, tar
-from .base import Content, Options, Part
+from .parts import Content, Options, Part
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .. import emnist
-from ..errors import DataWarning, NotImages, data_error
-from ..sources.arranged import Arranged, holds_pixels
-from ..sources.base import Source, joined
-from .base import NO_LABEL, Options, Part
+from ..base.errors import DataWarning, NotImages, data_error
+from ..emnist import splits
+from ..table.column import Source, joined
+from ..table.layout import Arranged, holds_pixels
+from .parts import NO_LABEL, Options, Part
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Samples:
 
 def _class_names(part: Part) -> list[str] | None:
     if part.convention.split:
-        return list(emnist.SPLITS[part.convention.split].classes)
+        return list(splits.SPLITS[part.convention.split].classes)
     if part.classes and part.labels is not None and part.labels.max() >= len(part.classes):
         return None  # Names that do not cover the labels are not their names.
     return part.classes

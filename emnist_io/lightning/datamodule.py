@@ -5,10 +5,10 @@ from typing import Any
 
 from lightning.pytorch import LightningDataModule
 
-from .. import emnist
-from ..datasets import open_dataset
-from ..download import download
-from ..loader import Loader
+from ..datasets.images import open_dataset
+from ..emnist import splits
+from ..emnist.download import download
+from ..loading.loader import Loader
 
 
 def _opened(data: Any) -> Any:
@@ -38,7 +38,7 @@ class EmnistDataModule(LightningDataModule):
         if self.train_data is not None:
             return
         data, test_data = self._data, self._test_data
-        if isinstance(data, str) and data in emnist.SPLITS and not os.path.exists(data):
+        if isinstance(data, str) and data in splits.SPLITS and not os.path.exists(data):
             data, downloaded = download(data)
             test_data = downloaded if test_data is None else test_data
         self.train_data, self.test_data = _opened(data), _opened(test_data)

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from ..loader import Loader
+from ..loading.executor import STAGES
+from ..loading.loader import Loader
 from ..storage.atomic import write_json
 from ..storage.files import PathLike
-from ..stream import STAGES
 from . import verdict
 
 _FETCH, _COPY = "train_dataloader_next", "batch_to_device"  # how the names of Lightning's actions end

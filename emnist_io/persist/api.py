@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import device as devices
-from .. import resources
-from ..errors import data_error
+from ..base import resources
+from ..base.errors import data_error
+from ..base.threads import ordered_map
 from ..formats.saved import header as headers
 from ..formats.saved.header import Entry, Header
+from ..loading import cuda as devices
 from ..storage.checked import check_block
 from ..storage.checksum import crc32
-from ..threads import ordered_map
 from .blocks import Block, Mover, blocks_of
 from .streams import Input, PathOrStream, path_of, reading, write_all, writing
 from .structure import Description, Flattened, build, layout_name

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from .. import device as devices
 from ..formats.saved.header import BLOCK_BYTES
+from ..loading import cuda as devices
 from ..storage.buffers import Buffers
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}

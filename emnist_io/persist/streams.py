@@ -9,7 +9,7 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 
-from ..errors import DataError, data_error
+from ..base.errors import DataError, data_error
 from ..storage.atomic import atomic_file
 from ..storage.files import PathLike
 

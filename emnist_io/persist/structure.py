@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import limits
-from ..errors import data_error
+from ..base import limits
+from ..base.errors import data_error
 from ..formats.saved.header import Entry, Header, can_store, damaged
 from . import kinds
 

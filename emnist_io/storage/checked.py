@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import data_error
-from ..threads import Once
+from ..base.errors import data_error
+from ..base.threads import Once
 from .checksum import crc32
 from .files import File
 from .mapped import MappedFiles

@@ -3,7 +3,7 @@
 import numpy as np
 from isal import isal_zlib
 
-from ..jit import kernel
+from ..base.compiling import kernel
 
 _WORDS = 256  # per round: the weighted sum of this many 16-bit words fits 32 bits
 

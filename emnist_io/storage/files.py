@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from braceexpand import braceexpand
 
-from ..errors import DataError, data_error
+from ..base.errors import DataError, data_error
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = PathLike | Sequence[PathLike]

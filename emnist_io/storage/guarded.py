@@ -12,8 +12,8 @@ import threading
 import numpy as np
 from llvmlite import binding as llvm
 
-from ..jit import c_function, copy_bytes, int64_at, kernel, prefetch, set_jump
-from ..threads import ProcessLocal
+from ..base.compiling import c_function, copy_bytes, int64_at, kernel, prefetch, set_jump
+from ..base.threads import ProcessLocal
 
 _AHEAD = 4  # ranges whose first lines are fetched while this one is copied
 

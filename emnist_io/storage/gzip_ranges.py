@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import timing
-from ..threads import ProcessLocal
+from ..base import timing
+from ..base.threads import ProcessLocal
 from .files import File
 from .inflate import check_inflation, damaged_gzip
 from .mapped import as_bytes

@@ -7,8 +7,8 @@ from typing import Any, BinaryIO, cast
 
 from isal import igzip, isal_zlib
 
-from .. import limits
-from ..errors import DataError, data_error
+from ..base import limits
+from ..base.errors import DataError, data_error
 from .files import File, head
 
 GZIP_FAULTS: Any = (EOFError, igzip.BadGzipFile, isal_zlib.error, zlib.error)

@@ -12,9 +12,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..errors import data_error
-from ..jit import brief_kernel
-from ..threads import ProcessLocal
+from ..base.compiling import brief_kernel
+from ..base.errors import data_error
+from ..base.threads import ProcessLocal
 from .files import File
 from .guarded import copy_ranges
 

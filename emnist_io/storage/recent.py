@@ -8,7 +8,7 @@ from concurrent.futures import Future
 
 import numpy as np
 
-from ..threads import ProcessLocal
+from ..base.threads import ProcessLocal
 
 RECENT_BYTES = 64 << 20  # for the whole process, however many files are open
 

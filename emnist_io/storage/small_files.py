@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from .. import limits
-from ..errors import data_error
-from ..jit import c_function, kernel
+from ..base import limits
+from ..base.compiling import c_function, kernel
+from ..base.errors import data_error
 
 _openat = c_function("openat", "int32", "int32", "uintp", "int32")
 _read = c_function("read", "int64", "int32", "uintp", "int64")

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...errors import data_error
-from ...sources.arranged import Layout
-from ..base import Convention, Options, image_size, layout_of, square_side
+from ...base.errors import data_error
+from ...table.layout import Layout
+from ..parts import Convention, Options, image_size, layout_of, square_side
 from .dialect import Top
 
 _LABEL_NAMES = {"label", "labels", "class", "classes", "target", "targets", "y", "digit", "category"}

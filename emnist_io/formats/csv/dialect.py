@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from ...base.errors import data_error
 from ...codecs.text import Dialect, fields, is_blank, is_number
-from ...errors import data_error
 
 _LINES = 40  # that are looked at, blank ones apart
 _DELIMITERS = {";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces", ",": "commas"}

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
+from ...base.errors import DataError, data_error
 from ...codecs import text
 from ...codecs.pixels import narrow
-from ...errors import DataError, data_error
-from ...sources.arranged import first_stray, not_a_pixel
 from ...storage.files import File
-from ..base import Convention, Options
+from ...table.layout import first_stray, not_a_pixel
+from ..parts import Convention, Options
 from . import columns, lines
 from .dialect import read_top
-from .reader import below_top, exact, image_columns, label_column, must_be_pixels
+from .parsing import below_top, exact, image_columns, label_column, must_be_pixels
 
 
 def faults(path: str, options: Options) -> Iterator[str]:

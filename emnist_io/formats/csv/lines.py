@@ -3,8 +3,8 @@
 import codecs
 from collections.abc import Iterator
 
-from ... import limits
-from ...errors import data_error
+from ...base import limits
+from ...base.errors import data_error
 from ...storage.files import File
 from ...storage.inflate import Sequential, sequential
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from isal import igzip
 
-from ... import emnist
+from ...base.errors import data_error
 from ...codecs.text import format_rows
-from ...errors import data_error
-from ..base import Content, Convention
+from ...emnist import splits
+from ..parts import Content, Convention
 
 
 def _header(content: Content) -> bytes:
@@ -20,13 +20,13 @@ def _header(content: Content) -> bytes:
 
 
 def write(content: Content, partial: Path, dest: str) -> None:
-    split = emnist.split_of(dest)
-    if split and (content.facts.shape != emnist.SHAPE or content.dtype != np.uint8):
+    split = splits.split_of(dest)
+    if split and (content.facts.shape != splits.SHAPE or content.dtype != np.uint8):
         raise data_error(
             dest, None, "this name stands for EMNIST's 28 x 28 pixels, which the source is not. Use another."
         )
     source_split = content.facts.split
-    if split and source_split and emnist.SPLITS[split].classes != emnist.SPLITS[source_split].classes:
+    if split and source_split and splits.SPLITS[split].classes != splits.SPLITS[source_split].classes:
         raise data_error(
             dest, None, f"this name stands for the classes of {split}, not of {source_split}. Use another."
         )
@@ -38,7 +38,7 @@ def write(content: Content, partial: Path, dest: str) -> None:
             out.write(_header(content))
         for images, labels in content.blocks:
             if split:
-                images, labels = images.swapaxes(2, 3), labels + emnist.SPLITS[split].first_label
+                images, labels = images.swapaxes(2, 3), labels + splits.SPLITS[split].first_label
                 if content.labelled:
-                    Convention(split, True, emnist.SPLITS[split].first_label, "").labels(labels, lambda _: (dest, None))
+                    Convention(split, True, splits.SPLITS[split].first_label, "").labels(labels, lambda _: (dest, None))
             out.write(format_rows(labels if content.labelled else None, images.reshape(len(images), -1)))

@@ -6,19 +6,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from ... import resources, timing
+from ...base import resources, timing
+from ...base.errors import data_error
+from ...base.threads import ordered_map
 from ...codecs import text
 from ...codecs.pixels import narrow
-from ...errors import data_error
-from ...sources.arranged import first_stray, not_a_pixel
-from ...sources.base import Source
 from ...storage.small_files import SmallFiles
-from ...threads import ordered_map
-from ..base import Convention, Options
+from ...table.column import Source
+from ...table.layout import first_stray, not_a_pixel
 from ..csv import columns
 from ..csv.dialect import Top, read_top
 from ..csv.lines import wide_encoding
-from ..csv.reader import STRAY_REMEDY, exact, image_columns, label_column, look_like_damage, must_be_pixels
+from ..csv.parsing import STRAY_REMEDY, exact, image_columns, label_column, look_like_damage, must_be_pixels
+from ..parts import Convention, Options
 
 _SLAB_FILES = 1024
 

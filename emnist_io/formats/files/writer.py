@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from .. import manifest
-from ..base import Content
 from ..encoding import SUFFIX, encoded_samples
+from ..parts import Content
 
 
 def write(content: Content, folder: Path, encoding: str) -> None:

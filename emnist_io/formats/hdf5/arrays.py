@@ -3,12 +3,12 @@
 import h5py
 import numpy as np
 
-from ... import limits
+from ...base import limits
+from ...base.errors import data_error
 from ...codecs import filters
-from ...errors import data_error
-from ...sources.base import Source
-from ...sources.table import RowTable, contiguous
 from ...storage.files import File
+from ...table.column import Source
+from ...table.file_rows import RowTable, contiguous
 from .chunks import Checksums, Chunks
 from .library import ThroughH5py, datasets, pipeline
 from .output import blank_chunks

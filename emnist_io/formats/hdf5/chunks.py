@@ -8,14 +8,14 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ... import limits, timing
+from ...base import limits, timing
+from ...base.errors import DataError, data_error
+from ...base.threads import Once
 from ...codecs import CodecError, blocks, filters
-from ...errors import DataError, data_error
-from ...sources.base import Packed, Source, groups
 from ...storage.files import File
 from ...storage.mapped import MappedFiles, as_bytes
 from ...storage.recent import Recent
-from ...threads import Once
+from ...table.column import Packed, Source, groups
 
 _UNWRITTEN = -1
 

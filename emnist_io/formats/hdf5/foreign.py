@@ -7,10 +7,10 @@ import re
 import h5py
 import numpy as np
 
-from ... import limits
-from ...errors import NotImages, data_error
-from ...sources.base import Source
-from ..base import square_side
+from ...base import limits
+from ...base.errors import NotImages, data_error
+from ...table.column import Source
+from ..parts import square_side
 from .arrays import is_numeric, numeric_arrays, open_array
 from .library import datasets, listing, lookup
 

@@ -4,8 +4,8 @@ import re
 
 import h5py
 
-from ...errors import data_error
-from ...sources.base import Source
+from ...base.errors import data_error
+from ...table.column import Source
 from .arrays import numeric_arrays, open_array
 from .library import child, listing, lookup, opened
 from .output import RESULTS, written_as

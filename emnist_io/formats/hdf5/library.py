@@ -8,10 +8,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ... import timing
-from ...errors import data_error
-from ...sources.base import SLAB_BYTES, Source, groups
+from ...base import timing
+from ...base.errors import data_error
 from ...storage.files import File
+from ...table.column import SLAB_BYTES, Source, groups
 
 FAULTS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError)
 _DEPTH = 32

@@ -8,11 +8,12 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ... import emnist, limits
-from ...errors import data_error
-from ...sources.base import Source
-from ..base import Content, Convention, Facts, Options, Part, check_version, image_size, layout_of, square_side
+from ...base import limits
+from ...base.errors import data_error
+from ...emnist import splits
+from ...table.column import Source
 from ..csv.columns import label_end
+from ..parts import Content, Convention, Facts, Options, Part, check_version, image_size, layout_of, square_side
 from . import foreign
 from .arrays import open_array
 from .library import opened
@@ -34,7 +35,7 @@ def _facts(file: h5py.File) -> Facts | None:
     version = file.attrs.get("format_version")
     check_version(file.filename, int(version) if isinstance(version, np.integer) else version, VERSION)
     split = _text(file.attrs["split"]) if "split" in file.attrs else None
-    if split is not None and split not in emnist.SPLITS:
+    if split is not None and split not in splits.SPLITS:
         raise data_error(file.filename, "attribute 'split'", f"is {split!r}, which is no split of EMNIST.")
     classes = [_text(name) for name in file["classes"][()]] if "classes" in list(file) else None
     shape = file["images"].shape[1:]
@@ -81,7 +82,7 @@ def open_file(path: str, options: Options) -> Part:
             from_zero = (
                 one_hot
                 and convention.split
-                and file[labels_key].shape[1] == len(emnist.SPLITS[convention.split].classes)
+                and file[labels_key].shape[1] == len(splits.SPLITS[convention.split].classes)
             )
             counting = replace(convention, first_label=0) if from_zero else convention
             labels = counting.labels(values, lambda row: (path, f"{labels_key}, row {row}"))

@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from ...errors import data_error
-from ...sources.base import Source
-from ...sources.table import contiguous
+from ...base.errors import data_error
 from ...storage.checked import CheckedFiles, Region
 from ...storage.files import File, head
+from ...table.column import Source
+from ...table.file_rows import contiguous
 from . import header as headers
 
 

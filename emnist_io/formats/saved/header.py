@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from ... import limits
-from ...errors import DataError, data_error
+from ...base import limits
+from ...base.errors import DataError, data_error
 from ...storage.checksum import crc32
-from ..base import check_version
+from ..parts import check_version
 
 VERSION = 1
 BLOCK_BYTES = 4 << 20  # of a tensor, under one checksum

@@ -1,7 +1,7 @@
 """WebDataset shards, with random access through an index."""
 
 from .headers import recognises
-from .reader import is_shard_name, open_shards
+from .shards import is_shard_name, open_shards
 from .writer import write
 
 __all__ = ["is_shard_name", "open_shards", "recognises", "write"]

@@ -7,8 +7,8 @@ and is ten times slower than this.
 import zlib
 from collections.abc import Iterator
 
-from ... import limits
-from ...errors import data_error
+from ...base import limits
+from ...base.errors import data_error
 from ...storage.files import File
 from ...storage.inflate import sequential
 

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from ... import limits, resources
+from ...base import limits, resources
+from ...base.errors import DataError, data_error
 from ...codecs import CodecError, image
-from ...errors import DataError, data_error
 from ...storage.atomic import atomic_file, one_at_a_time
 from ...storage.checksum import crc32
 from ...storage.files import File, identity
-from ..base import is_clutter
 from ..label_text import parse_label
+from ..parts import is_clutter
 from .headers import members
 
 VERSION = 1

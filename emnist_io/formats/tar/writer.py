@@ -12,8 +12,8 @@ import numpy as np
 
 from ...storage.checksum import crc32
 from .. import manifest
-from ..base import Content
 from ..encoding import SUFFIX, encoded_samples
+from ..parts import Content
 from .headers import BLOCK
 from .index import shared_npy_header, write_shipped
 

@@ -1,0 +1,1 @@
+"""What every other package uses: errors, limits, cores and memory, threads, timing and compiling."""

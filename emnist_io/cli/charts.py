@@ -1,0 +1,65 @@
+"""Contact sheets and bar charts, drawn without a screen."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..storage.atomic import atomic_file
+from ..storage.files import PathLike
+
+_INK, _OURS, _OTHER, _WRONG = "#222222", "#1f6fb2", "#a9b0b8", "#c62828"
+
+
+def write_png(figure: Any, path: PathLike, overwrite: bool = True) -> None:
+    with atomic_file(path, overwrite) as partial:
+        figure.savefig(partial, format="png", dpi=110)
+
+
+def new_figure(width: float, height: float) -> Any:
+    from matplotlib.figure import Figure
+
+    return Figure((width, height), layout="constrained")
+
+
+def contact_sheet(images: torch.Tensor, captions: Sequence[str], title: str, wrong: Sequence[bool] = ()) -> Any:
+    """``images`` is [n, C, H, W] in any range. Captions marked ``wrong`` are red."""
+    values = np.nan_to_num(images.double().numpy().transpose(0, 2, 3, 1))
+    low, high, least, most = 0, 1, values.min(), values.max()
+    if least < 0 or most > 1:
+        # Detectors mark their gaps with an extreme value, which must not set the scale.
+        inner = values[(least < values) & (values < most)]
+        low, high = np.percentile(inner, (0, 99.5)) if inner.size and np.ptp(inner) else (least, most)
+    values = np.clip((values - low) / max(high - low, 1e-12), 0, 1)
+    columns = min(8, len(values))
+    rows, side = math.ceil(len(values) / columns), max(1.0, min(4.0, 6 / columns))
+    figure = new_figure(max(6.0, side * columns), (side + 0.25) * rows + 0.4)
+    figure.suptitle(title, fontsize=11, parse_math=False)
+    for number, (picture, caption) in enumerate(zip(values, captions, strict=True)):
+        axes = figure.add_subplot(rows, columns, number + 1)
+        axes.imshow(picture[..., :3] if picture.shape[2] >= 3 else picture[..., 0], cmap="gray", vmin=0, vmax=1)
+        axes.set_title(caption, fontsize=10, color=_WRONG if wrong and wrong[number] else _INK, pad=3, parse_math=False)
+        axes.set_axis_off()
+    return figure
+
+
+def bar_chart(panels: Mapping[str, Mapping[str, float]], highlighted: Sequence[str], title: str, unit: str) -> Any:
+    """One panel of horizontal bars for each key, on a shared logarithmic axis."""
+    names = list(dict.fromkeys(name for bars in panels.values() for name in bars))
+    values = [value for bars in panels.values() for value in bars.values()]
+    figure = new_figure(3.2 + 3.0 * len(panels), 1.3 + 0.27 * len(names))
+    figure.suptitle(title, fontsize=11, parse_math=False)
+    for axes, (heading, bars) in zip(
+        figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], panels.items(), strict=True
+    ):
+        colours = [_OURS if name in highlighted else _OTHER for name in bars]
+        drawn = axes.barh([names.index(name) for name in bars], list(bars.values()), color=colours)
+        axes.bar_label(drawn, [f"{value:,.0f}" for value in bars.values()], padding=3, fontsize=8)
+        axes.set(xscale="log", xlim=(min(values) / 3, max(values) * 12), ylim=(len(names) - 0.4, -0.6))
+        axes.set_yticks(range(len(names)), names, fontsize=9)
+        axes.set_title(heading, fontsize=10)
+        axes.set_xlabel(f"{unit} (log scale)", fontsize=9)
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure

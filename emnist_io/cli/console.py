@@ -1,0 +1,41 @@
+"""How both commands treat errors and warnings."""
+
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from ..applying.caller import FunctionError
+from ..base.errors import DataError
+
+
+def _one_line(message: Warning | str, *where: Any, **more: Any) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
+
+
+def run_command(command: Callable[[], int | None]) -> int:
+    """The exit code. What the user can mend is printed in a line or two, with no traceback."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _one_line
+            return command() or 0
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        return 141
+    except (DataError, OSError, ValueError, ImportError, FunctionError) as error:
+        named = isinstance(error, OSError) and error.filename is not None
+        print(f"Error: {f'{error.filename}: {error.strerror}' if named else error}", file=sys.stderr)  # type: ignore[union-attr]
+        return 1
+
+
+def format_table(rows: list[list[str]], text_columns: int = 1) -> str:
+    """Markdown, aligned so that it reads as plain text too. The first row is the heading."""
+    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
+    rule = ["-" * width if at < text_columns else "-" * (width - 1) + ":" for at, width in enumerate(widths)]
+
+    def line(row: list[str]) -> str:
+        cells = ((cell.ljust if at < text_columns else cell.rjust)(widths[at]) for at, cell in enumerate(row))
+        return f"| {' | '.join(cells)} |"
+
+    return "\n".join(map(line, [rows[0], rule, *rows[1:]]))

@@ -1,0 +1,87 @@
+"""Each loader that ``python -m train`` and ``emnist-io bench`` can use, behind one call."""
+
+import io
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from ..codecs import image
+from ..datasets.images import ImageDataset, unwrap
+from ..formats import manifest
+from ..loading.loader import Loader
+from ..loading.sampler import Order
+
+LOADERS = ("native", "torch", "webdataset", "dali")
+
+
+def our_shards(path: str) -> list[str] | None:
+    found = manifest.read(path) if os.path.isdir(path) else None
+    return [os.path.join(path, shard["name"]) for shard in found["shards"]] if found and "shards" in found else None
+
+
+class _WebDataset:
+    """Our shards through the webdataset library, which shuffles shards and then within a buffer."""
+
+    def __init__(self, dataset: Any, batch_size: int, shuffle: bool, seed: int) -> None:
+        try:
+            import webdataset
+        except ImportError as error:
+            raise ImportError("The webdataset library is not installed. Run: pip install webdataset") from error
+        whole, chosen = unwrap(dataset) or (None, None)
+        shards = our_shards(whole._paths[0]) if isinstance(whole, ImageDataset) else None
+        if whole is None or shards is None:
+            raise ValueError("The webdataset loader needs a folder of shards that emnist-io wrote.")
+        self._reader, self._steps = whole._reader, -(-len(dataset) // batch_size)
+        samples = webdataset.WebDataset(shards, shardshuffle=100 if shuffle else False, seed=seed, detshuffle=True)
+        if chosen is not None:
+            keys = set(chosen.tolist())
+            samples = samples.select(lambda sample: int(sample["__key__"]) in keys)
+        if shuffle:
+            samples = samples.compose(webdataset.detshuffle(10_000, 10_000, seed=seed))
+        self._batches = samples.map(self._decode).batched(batch_size)
+
+    def _decode(self, sample: dict[str, Any]) -> tuple[np.ndarray, int]:
+        if "npy" in sample:
+            pixels = np.load(io.BytesIO(sample["npy"]))
+        else:
+            pixels = np.atleast_3d(image.decode(sample.get("png") or sample["jpg"])).transpose(2, 0, 1)
+        return pixels.reshape(self._reader.source.shape), int(sample.get("cls", -1))
+
+    def __iter__(self) -> Iterator[list[torch.Tensor]]:
+        for images, labels in self._batches:
+            yield [self._reader.cast(torch.from_numpy(images)), torch.from_numpy(labels)]
+
+    def __len__(self) -> int:
+        return self._steps
+
+
+class _OurBatches:
+    """A batch sampler that gives the stock DataLoader the native loader's batches, on each rank."""
+
+    def __init__(self, sampler: Order) -> None:
+        self.sampler = sampler  # Lightning calls set_epoch on this attribute.
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return self.sampler.batches()
+
+    def __len__(self) -> int:
+        return len(self.sampler.steps(0, drop_last=False).sizes)
+
+
+def make_loader(kind: str, dataset: Any, batch_size: int, shuffle: bool, seed: int, **options: Any) -> Any:
+    """``options`` are ``Loader``'s; the stock DataLoader and webdataset get only what they know."""
+    if kind == "webdataset":
+        return _WebDataset(dataset, batch_size, shuffle, seed)
+    if kind == "torch":
+        batches = _OurBatches(Order(len(dataset), batch_size, shuffle, seed, split=True))
+        workers, pin = options.get("num_workers") or 0, options.get("device") is not None
+        return DataLoader(dataset, batch_sampler=batches, num_workers=workers, pin_memory=pin)
+    if kind == "dali":
+        from ..dali import DaliLoader
+
+        return DaliLoader(dataset, batch_size, shuffle, seed=seed, **options)
+    return Loader(dataset, batch_size, shuffle, seed=seed, **options)

@@ -1,0 +1,1 @@
+"""The public dataset classes, and how their samples become batches."""

@@ -1,0 +1,71 @@
+"""A synthetic stand-in for EMNIST balanced, drawn from the fonts that matplotlib ships. It needs no network."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from ..base import resources
+from ..conversion import write_content
+from ..formats.parts import Content, Facts
+from ..formats.registry import FORMATS
+from ..storage.atomic import one_at_a_time
+from . import splits
+
+_RECIPE = 1  # in the folder's name; raise it when the drawing changes
+_PER_CLASS = {"train": 300, "test": 40}
+_FONTS = (
+    *(f"DejaVuSans{style}" for style in ("", "-Bold", "-Oblique", "Mono", "Mono-Oblique")),
+    *(f"DejaVuSerif{style}" for style in ("", "-Italic")),
+    *(f"STIXGeneral{style}" for style in ("", "Bol", "Italic")),
+    *("cmss10", "cmtt10", "cmr10"),
+)
+_CANVAS, _GLYPH = 56, 42
+_CLASSES = splits.SPLITS["balanced"].classes
+
+
+def _glyphs() -> torch.Tensor:
+    """[class, font and stroke, 1, H, W]. Each fills its box, as EMNIST's characters do."""
+    import matplotlib
+    from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+    fonts = [ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", f"{name}.ttf"), 80) for name in _FONTS]
+    drawn = []
+    for character in _CLASSES:
+        for font in fonts:
+            for stroke in (1, 3):
+                page = Image.new("L", (160, 160))
+                ImageDraw.Draw(page).text((40, 30), character, 255, font, stroke_width=stroke)
+                glyph = ImageOps.pad(page.crop(page.getbbox()), (_GLYPH, _GLYPH))
+                drawn.append(np.array(ImageOps.expand(glyph, (_CANVAS - _GLYPH) // 2)))
+    return torch.from_numpy(np.stack(drawn)).view(len(_CLASSES), -1, 1, _CANVAS, _CANVAS)
+
+
+def _distorted(glyphs: torch.Tensor, labels: torch.Tensor, generator: torch.Generator) -> np.ndarray:
+    count = len(labels)
+    chosen = glyphs[labels, torch.randint(glyphs.shape[1], (count,), generator=generator)].float()
+    spread = torch.tensor([[0.12, 0.18, 0.05], [0.10, 0.06, 0.05]])
+    affine = torch.eye(2, 3) * 1.03 + spread * torch.randn(count, 2, 3, generator=generator).clamp(-1.5, 1.5)
+    wobble = 0.05 * torch.randn(count, 2, 4, 4, generator=generator)
+    grid = functional.affine_grid(affine, list(chosen.shape), align_corners=False)
+    grid += functional.interpolate(wobble, _CANVAS, mode="bicubic").permute(0, 2, 3, 1)
+    images = functional.avg_pool2d(functional.grid_sample(chosen, grid, align_corners=False), 2)
+    return images.round().clamp(0, 255).to(torch.uint8).numpy()
+
+
+def demo_files() -> tuple[Path, Path]:
+    """The training and the test file, drawn on first use."""
+    train, test = (resources.cache_folder(f"demo-{_RECIPE}", f"demo-{subset}.h5") for subset in _PER_CLASS)
+    with one_at_a_time(train):
+        glyphs = None if train.exists() and test.exists() else _glyphs()
+        for seed, (path, per_class) in enumerate(zip((train, test), _PER_CLASS.values(), strict=True)):
+            if glyphs is not None and not path.exists():
+                generator = torch.Generator().manual_seed(seed)
+                labels = torch.randperm(per_class * len(_CLASSES), generator=generator) % len(_CLASSES)
+                blocks = ((_distorted(glyphs, some, generator), some.numpy()) for some in labels.split(1024))
+                content = Content(
+                    len(labels), np.dtype(np.uint8), Facts(None, list(_CLASSES), splits.SHAPE), True, blocks
+                )
+                write_content(content, str(path), FORMATS["hdf5"], None, overwrite=True)
+    return train, test

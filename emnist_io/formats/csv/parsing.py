@@ -1,0 +1,172 @@
+"""Parse a CSV file on all cores, checking every value."""
+
+import warnings
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+import numpy as np
+
+from ...base import resources
+from ...base.errors import DataWarning, data_error
+from ...base.threads import ordered_map
+from ...codecs import text
+from ...codecs.pixels import narrow
+from ...storage.files import File
+from ...storage.inflate import is_gzip
+from ...table.layout import Layout, first_stray, not_a_pixel
+from ...table.spooled import Spooled
+from ..parts import Convention, Options, Part
+from . import columns, lines
+from .dialect import Top, read_top
+
+T = TypeVar("T")
+
+STRAY_REMEDY = "If these values are not pixels, pass pixels=False."
+
+
+def below_top(file: File, skip: int) -> Iterator[bytes]:
+    for block in lines.blocks(file):
+        start = 0
+        while skip and start < len(block):
+            start, skip = block.index(b"\n", start) + 1, skip - 1
+        if start < len(block):
+            yield block[start:]
+
+
+def _parsed(
+    file: File, top: Top, finish: Callable[[text.Rows], T], threads: int
+) -> Generator[tuple[T, np.ndarray], None, None]:
+    """``finish`` of each block's rows, with their line numbers in the file."""
+
+    def work(block: bytes) -> tuple[T | None, np.ndarray, int]:
+        rows = text.parse(block, top.dialect)
+        return finish(rows) if len(rows.lines) else None, rows.lines, rows.line_count
+
+    line = top.skip + 1
+    try:
+        with closing(ordered_map(work, below_top(file, top.skip), threads)) as results:
+            for result, numbers, line_count in results:
+                if result is not None:
+                    yield result, numbers + line
+                line += line_count
+    except text.RowError as error:
+        line, problem = line + error.line, str(error)
+        if isinstance(error, text.WrongLength) and line == sum(block.count(b"\n") for block in lines.blocks(file)):
+            problem += " The file ends here, so the download was probably cut short."
+        raise data_error(file.path, f"line {line}", problem) from None
+
+
+def exact(rows: text.Rows) -> np.ndarray:
+    values = rows.values.astype(np.float64)
+    values[:, [0, min(1, values.shape[1] - 1), -1]] = rows.ends
+    return values
+
+
+def image_columns(rows: text.Rows, chosen: columns.Columns) -> np.ndarray:
+    """The images, flat: uint8 if the tuned parser found pixels alone, else float64."""
+    positions = (0, 1, rows.values.shape[1] - 1)
+    inside = [end for end, column in enumerate(positions) if chosen.start <= column < chosen.start + chosen.size]
+    values = exact(rows) if rows.values.dtype == np.uint8 and (rows.ends[:, inside] > 255).any() else rows.values
+    return values[:, chosen.start : chosen.start + chosen.size]
+
+
+def label_column(rows: text.Rows, chosen: columns.Columns) -> np.ndarray:
+    return np.empty(0) if chosen.label is None else rows.ends[:, min(chosen.label, 2)]
+
+
+@dataclass(frozen=True)
+class _Stray:
+    row: int  # within its block
+    value: float
+
+
+class _NotPixels(Exception):
+    pass
+
+
+@dataclass
+class _Pass:
+    """One pass over the file. Calling it yields the images; it notes the labels on the way."""
+
+    file: File
+    top: Top
+    chosen: columns.Columns
+    layout: Layout
+    pixels: bool
+    labels: list[np.ndarray] = field(default_factory=list)
+    lines: list[np.ndarray] = field(default_factory=list)
+    strays: int = 0
+    ink: int = 0  # values that are not zero
+
+    def _finish(self, rows: text.Rows) -> tuple[np.ndarray, np.ndarray] | _Stray:
+        values = image_columns(rows, self.chosen)
+        if self.pixels and values.dtype != np.uint8:
+            pixels, strays = narrow(values)
+            if strays:
+                return _Stray(*first_stray(values))
+            values = pixels
+        images = np.empty((len(values), *self.layout.shape), np.uint8 if self.pixels else np.float64)
+        if values.dtype == np.uint8 and values.base is not None and rows.values.dtype == np.uint8:
+            replace(self.layout, skip=self.chosen.start).arrange(rows.values, images)  # saves a copy
+        else:
+            self.layout.arrange(values, images)
+        return images, label_column(rows, self.chosen).copy()
+
+    def __call__(self) -> Iterator[np.ndarray]:
+        with closing(_parsed(self.file, self.top, self._finish, resources.cores())) as blocks:
+            for found, numbers in blocks:
+                if isinstance(found, _Stray):
+                    raise _NotPixels(f"line {numbers[found.row]}", not_a_pixel(found.value))
+                images, labels = found
+                if not self.pixels:
+                    self.strays += narrow(images)[1]
+                    self.ink += int(np.count_nonzero(images))
+                self.labels.append(labels)
+                self.lines.append(numbers)
+                yield images
+
+
+def must_be_pixels(options: Options, convention: Convention) -> bool:
+    return convention.split is not None if options.pixels is None else options.pixels
+
+
+def look_like_damage(strays: int, ink: int) -> bool:
+    """A few strays among pixels are damage more often than data, and would change the scale of every image."""
+    return 100 * strays < ink
+
+
+def open_file(path: str, options: Options) -> Part:
+    file = File.at(path)
+    top = read_top(path, lines.blocks(file))
+    convention = Convention.of(path, options)
+    with closing(_parsed(file, top, exact, 0)) as parsed:
+        default = "first" if convention.split else None
+        chosen = columns.choose(path, top, options, convention, default, (values for values, _ in parsed))
+    layout = chosen.layout(path, options, convention)
+    if chosen.named_shape and convention.split and options.transpose is None:
+        message = (
+            f"{path} is read as EMNIST, and so turned, but has the header of the upright CSV that emnist-io writes. "
+            "Pass transpose=False if it is upright, or else transpose=True."
+        )
+        warnings.warn(message, DataWarning, stacklevel=2)
+    expected = file.size * (8 if is_gzip(path) else 1) // (2 * top.dialect.columns)
+    reading, stray = _Pass(file, top, chosen, layout, options.pixels is not False), None
+    try:
+        stored = Spooled(file, reading, options.cache, expected)
+    except _NotPixels as error:
+        stray = error.args
+    if stray:
+        place, problem = stray
+        if must_be_pixels(options, convention):
+            raise data_error(path, place, f"{problem} {STRAY_REMEDY}")
+        reading = _Pass(file, top, chosen, layout, pixels=False)
+        stored = Spooled(file, reading, options.cache, expected)
+        if look_like_damage(reading.strays, reading.ink):
+            raise data_error(path, place, f"{problem} Nearly all others are. {STRAY_REMEDY}")
+    numbers, values = np.concatenate(reading.lines), np.concatenate(reading.labels)
+    reading.lines, reading.labels = [], []
+    labels = None if chosen.label is None else convention.labels(values, lambda row: (path, f"line {numbers[row]}"))
+    notes = [top.note(), chosen.why]
+    return Part(path, stored, Layout(*layout.shape), labels, convention, pixels=reading.pixels, notes=notes)

@@ -1,0 +1,1 @@
+"""The loader: its order, its position, its threads and the way to the device."""

@@ -1,0 +1,121 @@
+"""Pinned staging, streams and events. Every CUDA call of the loader is in the class ``Cuda``."""
+
+import queue
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from ..base import timing
+from ..codecs import gpu
+
+Device = str | int | torch.device | None
+
+
+class Event(Protocol):
+    def synchronize(self) -> None: ...
+
+
+class Cuda:
+    """One device and a side stream on it. Tests put a stand-in here whose work completes late."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
+        self._side = torch.cuda.Stream(self.device)
+
+    def pinned(self, size: int) -> torch.Tensor:
+        with torch.cuda.device(self.device):
+            return torch.empty(size, dtype=torch.uint8, pin_memory=True)
+
+    @contextmanager
+    def side(self) -> Iterator[None]:
+        """Within this, torch allocates and runs on the side stream."""
+        # A new thread starts on GPU 0, and restoring that one's stream on the way out would open a context there.
+        with torch.cuda.device(self.device), torch.cuda.stream(self._side):
+            yield
+
+    def copy(self, target: torch.Tensor, source: torch.Tensor) -> None:
+        with self.side():
+            target.copy_(source, non_blocking=True)
+
+    def decode(self, launch: gpu.Launch, arguments: Sequence[torch.Tensor]) -> None:
+        capability, pointers = torch.cuda.get_device_capability(self.device), [a.data_ptr() for a in arguments]
+        with self.side():
+            self._side.query()  # Any runtime call makes the context current, which the driver's calls need.
+            gpu.launch_cuda(launch, self.device.index, capability, self._side.cuda_stream, pointers)
+
+    def record(self) -> Event:
+        """An event that fires when everything now on the side stream is done."""
+        return self._side.record_event()
+
+    def hand_over(self, ready: Any, tensors: Sequence[torch.Tensor]) -> None:
+        """Make the caller's stream wait for ``ready``, and keep the tensors' memory until it is done with them."""
+        stream = torch.cuda.current_stream(self.device)
+        stream.wait_event(ready)
+        for tensor in tensors:
+            tensor.record_stream(stream)
+
+    def catch_up(self) -> None:
+        """Make the side stream wait for what the caller has queued."""
+        self._side.wait_stream(torch.cuda.current_stream(self.device))
+
+
+def resolve(device: Device) -> torch.device:
+    target = torch.device("cpu" if device is None else device)
+    if target.type == "cuda" and not torch.cuda.is_available():
+        raise RuntimeError(f"device={device!r} was asked for, but torch {torch.__version__} finds no CUDA GPU.")
+    return target
+
+
+def cuda_for(device: torch.device) -> Cuda | None:
+    return Cuda(device) if device.type == "cuda" else None
+
+
+def can_pin() -> bool:
+    return torch.cuda.is_available()
+
+
+def pinning_for(device: torch.device) -> AbstractContextManager[Any]:
+    """Pinning opens a context on the thread's current GPU, which should be the one that the batches go to."""
+    return torch.cuda.device(device if device.type == "cuda" else -1)
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.get_device_module(device).synchronize(*([device] if device.type == "cuda" else []))
+
+
+class Staging:
+    """A fixed number of pinned buffers. One is lent again only after the copy that used it has finished."""
+
+    def __init__(self, cuda: Cuda, count: int) -> None:
+        self.cuda = cuda
+        self._free: queue.SimpleQueue[tuple[torch.Tensor | None, Event | None]] = queue.SimpleQueue()
+        for _ in range(count):
+            self._free.put((None, None))
+
+    @contextmanager
+    def lend(self, size: int) -> Iterator[torch.Tensor]:
+        buffer, in_use = self._free.get()
+        try:
+            with timing.stage("copy"):
+                if in_use is not None:
+                    in_use.synchronize()
+                if buffer is None or len(buffer) < size:
+                    buffer = self.cuda.pinned(size)
+            yield buffer[:size]
+        finally:
+            self._free.put((buffer, self.cuda.record()))
+
+    def upload(self, size: int, fill: Callable[[np.ndarray], object], into: torch.Tensor | None = None) -> torch.Tensor:
+        """Have ``fill`` write ``size`` bytes, and start copying them. Wait for ``cuda.record()`` before use."""
+        with self.lend(size) as buffer:
+            fill(buffer.numpy())
+            with timing.stage("copy"):
+                if into is None:
+                    with self.cuda.side():
+                        into = torch.empty(size, dtype=torch.uint8, device=self.cuda.device)
+                self.cuda.copy(into, buffer)
+        return into

@@ -1,0 +1,79 @@
+"""The loader's order, as a sampler that torch and Lightning understand."""
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import distributed
+from torch.utils.data import DistributedSampler
+
+from ..base.errors import DataWarning
+from . import order
+
+
+def process_group() -> tuple[int, int]:
+    """Rank and world size."""
+    if distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return 0, 1
+
+
+class Order(DistributedSampler[int]):
+    """A ``DistributedSampler``, so that Lightning does not wrap it and split it a second time.
+
+    The rank is looked up when it is needed, because a loader may be older than the process group.
+    """
+
+    def __init__(self, count: int, batch_size: int, shuffle: bool | str, seed: int | None, split: bool) -> None:
+        self.count, self.batch_size, self.mode, self._split = count, batch_size, shuffle, split
+        self.shuffle = bool(shuffle)
+        self.seed = torch.initial_seed() if seed is None else seed
+        self.seed_given = self.seed_agreed = seed is not None
+        self.epoch = 0  # of the next pass
+        self.blocks: tuple[np.ndarray, int] | None = None  # each sample's block, and the blocks in a window
+        self._warned = False
+
+    @property
+    def rank(self) -> int:  # type: ignore[override]
+        return process_group()[0] if self._split else 0
+
+    @property
+    def num_replicas(self) -> int:  # type: ignore[override]
+        return process_group()[1] if self._split else 1
+
+    def steps(self, consumed: int, drop_last: bool) -> order.Steps:
+        return order.steps(self.count - consumed, self.batch_size, drop_last, self.rank, self.num_replicas)
+
+    def plan(self, epoch: int, consumed: int, drop_last: bool) -> tuple[np.ndarray, order.Steps]:
+        """This rank's samples and batches for the rest of an epoch."""
+        if self.shuffle and not self.seed_agreed and self.num_replicas > 1:
+            seeds = [self.seed]
+            distributed.broadcast_object_list(seeds, src=0)
+            self.seed, self.seed_agreed = seeds[0], True
+        if self.blocks is not None:
+            indices = order.block_permutation(*self.blocks, self.seed, epoch)
+        else:
+            indices = order.permutation(self.count, self.seed, epoch) if self.shuffle else np.arange(self.count)
+        steps = self.steps(consumed, drop_last)
+        if steps.padding and not self._warned:
+            self._warned = True
+            message = (
+                f"{self.count - consumed} samples cannot fill the same number of batches on {self.num_replicas} ranks, "
+                f"so {steps.padding} of them are repeated. A larger batch size or drop_last=True avoids that."
+            )
+            warnings.warn(message, DataWarning, stacklevel=3)
+        return steps.take(indices[consumed:]), steps
+
+    def batches(self) -> Iterator[list[int]]:
+        """One epoch, for a loader other than ours. Nothing is dropped: that is its batch sampler's business."""
+        epoch, self.epoch = self.epoch, self.epoch + 1
+        indices, steps = self.plan(epoch, 0, drop_last=False)
+        for end, size in zip(np.cumsum(steps.sizes).tolist(), steps.sizes.tolist(), strict=True):
+            yield indices[end - size : end].tolist()
+
+    def __iter__(self) -> Iterator[int]:
+        return (index for batch in self.batches() for index in batch)
+
+    def __len__(self) -> int:
+        return int(self.steps(0, drop_last=False).sizes.sum())

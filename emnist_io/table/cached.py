@@ -1,0 +1,63 @@
+"""Keep decoded rows in RAM."""
+
+import numpy as np
+
+from ..base import resources
+from ..base.threads import Once, ProcessLocal, ordered_map
+from .column import SLAB_BYTES, InMemory, Source
+
+
+class Cached(Source, ProcessLocal):
+    """Fills as it is read; each chunk is decoded once. A forked process inherits what is there."""
+
+    _local = ("_memory",)
+
+    def __init__(self, inner: Source) -> None:
+        self._inner = inner
+        self.count, self.shape, self.dtype = inner.count, inner.shape, inner.dtype
+        self.method = f"{inner.method}, then kept in memory"
+        self._starts = inner.chunk_starts()
+        pieces = self.count if self._starts is None else len(self._starts)
+        self._step = max(1, SLAB_BYTES // 4 * pieces // max(1, self.count * self.row_bytes))
+        self._filled = Once(pieces)
+        ProcessLocal.__init__(self)
+
+    def _start(self) -> None:
+        self._memory = InMemory(np.empty((self.count, *self.shape), self.dtype))
+
+    def _forked(self) -> None:
+        pass
+
+    def _fill(self, pieces: np.ndarray) -> None:
+        rows = pieces
+        if self._starts is not None:
+            ends = np.append(self._starts[1:], self.count)
+            rows = np.concatenate([np.arange(self._starts[piece], ends[piece]) for piece in pieces])
+        if rows[-1] - rows[0] + 1 == len(rows):
+            self._inner.read(rows, self._memory.rows[rows[0] : rows[-1] + 1])
+        else:
+            self._memory.rows[rows] = self._inner.take(rows)
+
+    def _ensure(self, indices: np.ndarray) -> None:
+        pieces = indices if self._starts is None else np.searchsorted(self._starts, indices, "right") - 1
+        self._filled.ensure(pieces, self._fill, self._step)
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        if self._filled.left:
+            self._ensure(indices)
+        self._memory.read(indices, out)
+
+    def fill(self) -> None:
+        for _ in ordered_map(self._ensure, self.slabs(), resources.cores()):
+            pass
+
+
+def with_cache(source: Source, cache: str) -> Source:
+    """``"host"`` reads everything now, whatever the budget. ``"auto"`` keeps what is costly, if it fits."""
+    if cache == "host" and not source.in_memory:
+        cached = Cached(source)
+        cached.fill()
+        return cached
+    if cache == "auto" and source.costly and resources.reserve(source, source.count * source.row_bytes):
+        return Cached(source)
+    return source

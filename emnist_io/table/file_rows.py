@@ -1,0 +1,85 @@
+"""Rows that lie in files as they are: uncompressed HDF5, IDX, .npy, .npy members of a tar, saved tensors."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from ..base.compiling import brief_kernel
+from ..base.errors import data_error
+from ..storage.files import File
+from ..storage.mapped import MappedFiles
+from .column import InMemory, Source
+
+
+class Ranges(Protocol):
+    files: list[File]
+
+    def gather(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> None: ...
+
+
+@brief_kernel
+def _find(
+    indices: np.ndarray,
+    run_rows: int,
+    files: np.ndarray,
+    starts: np.ndarray,
+    size: int,
+    which: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    """Fill ``which`` with each row's file, and ``found`` with its run, offset and size."""
+    for at in range(len(indices)):
+        run = np.int64(indices[at] / run_rows)  # Exact below 2**52, and quicker than integer division.
+        found[0, at], which[at] = run, files[run]
+        found[1, at], found[2, at] = starts[run] + (indices[at] - run * run_rows) * size, size
+
+
+class RowTable(Source):
+    """Run ``r`` holds ``run_rows`` rows, one after another, from ``offsets[r]`` in file ``which[r]``."""
+
+    method = "rows copied straight from the file"
+
+    def __init__(
+        self,
+        ranges: Ranges,
+        which: np.ndarray,
+        offsets: np.ndarray,
+        run_rows: int,
+        shape: tuple[int, ...],
+        stored: np.dtype,
+        verify: Callable[[np.ndarray], None] | None = None,
+    ) -> None:
+        """``shape`` starts with the number of rows. ``verify`` is given the runs before they are read."""
+        self._ranges, self._which, self._offsets, self._run_rows = ranges, which, offsets, max(1, run_rows)
+        self._swap, self._verify = not stored.isnative, verify
+        self.count, self.shape, self.dtype = shape[0], shape[1:], stored.newbyteorder("=")
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        which, found = np.empty(len(indices), np.int32), np.empty((3, len(indices)), np.int64)
+        _find(indices, self._run_rows, self._which, self._offsets, self.row_bytes, which, found)
+        runs, offsets, sizes = found
+        if self._verify:
+            self._verify(runs)
+        self._ranges.gather(which, offsets, sizes, out)
+        if self._swap:
+            out.byteswap(inplace=True)
+
+
+def contiguous(
+    file: File, offset: int, shape: tuple[int, ...], stored: np.dtype, ranges: Ranges | None = None
+) -> RowTable:
+    """Rows that follow each other from ``offset``. ``ranges`` reads the file, if a plain mapping will not do."""
+    offsets = np.array([offset], np.int64)
+    table = RowTable(ranges or MappedFiles([file]), np.zeros(1, np.int32), offsets, shape[0], shape, stored)
+    end = offset + table.count * table.row_bytes
+    if end > file.size:
+        raise data_error(
+            file.path, f"byte {file.size:,}", f"the file ends here, but its header needs {end:,} bytes. It is cut."
+        )
+    return table
+
+
+def column_major(reversed_axes: Source) -> Source:
+    """Each row of a column-major array is spread over the whole file, so it is read whole."""
+    return InMemory(reversed_axes.take(np.arange(reversed_axes.count)).T)

@@ -1,0 +1,84 @@
+"""Samples that are each a PNG, JPEG or .npy of their own: files in a folder, members of a tar."""
+
+from typing import Protocol
+
+import numpy as np
+
+from ..base import timing
+from ..base.errors import DataError, data_error
+from ..codecs import CodecError, image, png
+from .column import Source
+
+
+class Members(Protocol):
+    def __len__(self) -> int: ...
+
+    def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The members' bytes end to end, and the bounds between them."""
+
+    def place(self, index: int) -> tuple[str, str | None]:
+        """The file, and the place in it, for an error."""
+
+
+class Encoded(Source):
+    """The first sample says what shape and dtype all must have."""
+
+    costly = True
+
+    def __init__(self, members: Members) -> None:
+        self._members, self.count = members, len(members)
+        data, _ = members.fetch(np.zeros(1, np.int64))
+        first = self._decode(0, data)
+        self.shape, self.dtype, self.kind = first.shape, first.dtype, image.encoding_of(data.data)
+        self.method = f"{self.kind} decoded on the host"
+        self._npy_header: np.ndarray | None = None  # where the values after it can be copied as they are
+        if self.kind != "npy":
+            self.encoding, self._picture = self.kind, image.picture_header(data.data)
+        elif (header := image.npy_header(data.data)).dtype.isnative and not header.fortran_order:
+            self._npy_header = data[: header.size].copy()
+
+    def _error(self, index: int, problem: str) -> DataError:
+        return data_error(*self._members.place(index), problem)
+
+    def _decode(self, index: int, data: np.ndarray) -> np.ndarray:
+        try:
+            return image.decode(data.data)
+        except CodecError as error:
+            raise self._error(index, f"the image {error}.") from None
+
+    def _decode_alike(self, data: np.ndarray, bounds: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """Decode at once the samples that are stored like the first. Returns which those were."""
+        if self.kind == "png":
+            return png.decode_many(data, bounds, out)
+        header = self._npy_header
+        if header is None or (np.diff(bounds) != len(header) + self.row_bytes).any():
+            return np.zeros(len(out), np.bool_)
+        rows = data.reshape(len(out), -1)
+        out.reshape(len(out), -1).view(np.uint8)[:] = rows[:, len(header) :]
+        return np.asarray((rows[:, : len(header)] == header).all(axis=1))
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        data, bounds = self._members.fetch(indices)
+        with timing.stage("decode"):
+            for position in np.flatnonzero(~self._decode_alike(data, bounds, out)).tolist():
+                sample = self._decode(indices[position], data[bounds[position] : bounds[position + 1]])
+                if (sample.shape, sample.dtype) != (self.shape, self.dtype):
+                    raise self._error(
+                        indices[position],
+                        f"the image is {sample.dtype} of shape {sample.shape}, but the first is {self.dtype} of "
+                        f"shape {self.shape}. All images of a dataset must be alike.",
+                    )
+                out[position] = sample
+
+    def encoded(self, indices: np.ndarray) -> list[np.ndarray]:
+        data, bounds = self._members.fetch(indices)
+        members = np.split(data, bounds[1:-1])
+        for index, member in zip(indices.tolist(), members, strict=True):
+            try:
+                if image.encoding_of(member.data) == "jpeg":
+                    image.check_jpeg_end(member.data)
+                if image.picture_header(member.data) != self._picture:
+                    self.take(np.array([index]))  # Another decoder would convert it, where this one refuses.
+            except CodecError as error:
+                raise self._error(index, f"the image {error}.") from None
+        return members

@@ -1,0 +1,87 @@
+"""Rows of a file that can only be read from start to end (CSV, gzipped IDX), decoded once at open."""
+
+import tempfile
+from collections.abc import Callable, Iterable
+from typing import IO, Any
+
+import numpy as np
+
+from ..base import resources
+from ..storage.files import File
+from ..storage.mapped import MappedFiles, as_bytes
+from .column import InMemory, Source
+from .file_rows import contiguous
+
+
+class _Scratch(File):
+    """A file with no name: nobody else can change it, and it goes with the process however that ends."""
+
+    def check(self, descriptor: int | None = None) -> None:
+        pass
+
+
+def _scratch_file() -> IO[bytes]:
+    # The cache folder comes first because /tmp is often memory.
+    try:
+        resources.cache_folder().mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(dir=resources.cache_folder())
+    except OSError:
+        return tempfile.TemporaryFile()
+
+
+class Spooled(Source):
+    """In memory while the budget allows, else in a scratch file. A pickled copy decodes the file again."""
+
+    def __init__(self, file: File, blocks: Callable[[], Iterable[np.ndarray]], cache: str, expected: int) -> None:
+        """``blocks`` must pickle, and yield at least one row. ``expected`` is a guess at the number of rows."""
+        self._arguments = file, blocks, cache, expected
+        self._file, self._cache = file, cache
+        self._rows: Source
+        self.count = 0
+        memory, scratch = np.empty(0, np.uint8), None
+        try:
+            for block in blocks():
+                self.shape, self.dtype = block.shape[1:], block.dtype
+                start, end = self.count * self.row_bytes, (self.count + len(block)) * self.row_bytes
+                if scratch is None and not self._may_hold(end):
+                    scratch = _scratch_file()
+                    scratch.write(memory[:start].data)
+                    memory = np.empty(0, np.uint8)
+                    resources.reserve(self, 0)
+                if scratch is not None:
+                    scratch.write(as_bytes(block).data)
+                else:
+                    if end > len(memory):  # Pages that are never written cost nothing.
+                        guess = min(expected * self.row_bytes, resources.cache_budget())
+                        memory, old = np.empty(max(2 * end, guess), np.uint8), memory
+                        memory[:start] = old[:start]
+                        del old
+                    memory[start:end] = as_bytes(block)
+                self.count += len(block)
+            if scratch is None:
+                self._rows = InMemory(memory[: self.count * self.row_bytes].view(self.dtype).reshape(-1, *self.shape))
+            else:
+                self._rows = self._mapped(scratch)
+            self.in_memory = self._rows.in_memory
+            self.method = self._rows.method if self.in_memory else "decoded once into a scratch file"
+        finally:
+            if scratch is not None:
+                scratch.close()
+
+    def _may_hold(self, size: int) -> bool:
+        return self._cache == "host" or (self._cache != "none" and resources.reserve(self, size))
+
+    def _mapped(self, scratch: IO[bytes]) -> Source:
+        scratch.flush()
+        file = _Scratch(f"/dev/fd/{scratch.fileno()}", (scratch.tell(), 0, 0))
+        mapped = MappedFiles([file])
+        mapped.read(0, 0, 1)  # The mapping outlives the descriptor.
+        return contiguous(file, 0, (self.count, *self.shape), self.dtype, mapped)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Spooled, self._arguments
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        if not self.in_memory:
+            self._file.check()
+        self._rows.read(indices, out)

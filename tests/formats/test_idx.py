@@ -1,0 +1,48 @@
+import gzip
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import made
+from emnist_io import DataError, open_dataset
+
+IMAGES, LABELS = made.glyphs(6)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    ("images", "labels", "words"),
+    [
+        (made.idx_bytes(IMAGES)[:-1], made.idx_bytes(LABELS), "cut"),
+        (made.idx_bytes(IMAGES) + b"x", made.idx_bytes(LABELS), "more data"),
+        (made.idx_bytes(IMAGES), made.idx_bytes(LABELS[:5]), "has 6 images"),
+        (made.idx_bytes(IMAGES), None, "no labels file"),
+        (b"\0\0\x08\x03" + b"\x7f\xff\xff\xff" * 3, None, "over the limit"),
+    ],
+    ids=["cut", "long", "few labels", "no labels", "huge"],
+)
+def test_bad_idx_files_are_refused(pack, images, labels, words):
+    Path("train-images.idx3-ubyte").write_bytes(pack(images))
+    if labels:
+        Path("train-labels.idx1-ubyte").write_bytes(pack(labels))
+    with pytest.raises(DataError, match=words):
+        open_dataset("train-images.idx3-ubyte")
+
+
+@given(
+    st.sampled_from([8, 11, 13]),
+    st.lists(st.sampled_from([0, 1, 2, 4, 2**31]), min_size=1, max_size=4),
+    st.binary(max_size=32),
+)
+def test_any_idx_header_opens_or_raises_data_error(kind, shape, body):
+    Path("a.idx").write_bytes(struct.pack(f">HBB{len(shape)}I", 0, kind, len(shape), *shape) + body)
+    try:
+        images, _ = open_dataset("a.idx")[:]
+    except DataError as error:
+        assert "a.idx" in str(error)
+    else:
+        assert images.numel() == np.prod(shape)

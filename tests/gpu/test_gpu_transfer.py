@@ -1,0 +1,56 @@
+"""Pinned transfer on a real GPU."""
+
+import hdf5plugin
+import numpy as np
+import pytest
+import torch
+
+import made
+from emnist_io import FrameDataset, Loader, apply, load, open_dataset, per_stack, save
+from emnist_io.lightning import ThroughputProfiler
+from loading.test_transfer import delivers_the_truth
+from recording import Recorder, trainer
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("cache", ["auto", "device"])
+def test_gpu_batches_equal_the_hosts(cache):
+    assert delivers_the_truth(made.numbered("a.h5", 50_003), cache=cache, device="cuda")
+
+
+@pytest.mark.parametrize("decode", ["host", "device"])
+def test_gpu_a_dropped_batch_outlives_a_long_kernel(decode):
+    frames = np.random.default_rng(0).integers(0, 99, (96, 1024, 1024), dtype=np.int32)
+    path = made.h5("a.h5", {**hdf5plugin.Bitshuffle(), "chunks": (1, 1024, 1024)}, a=frames)
+    sums = []
+    for batch in Loader(FrameDataset(path, cache="none"), 1, device="cuda", decode=decode):
+        torch.cuda._sleep(30_000_000)
+        sums.append(batch.sum())
+        del batch
+    assert torch.stack(sums).tolist() == frames.sum((1, 2)).tolist()
+
+
+def test_gpu_transform_apply_save_and_load():
+    data = open_dataset(made.numbered("a.h5", 100))
+    assert next(iter(Loader(data, 5, device="cuda", batch_transform=lambda images: images.device.type)))[0] == "cuda"
+    found = apply(data, {"peak": per_stack(lambda stack: stack.amax((1, 2, 3)))}, device="cuda")["peak"]
+    assert found.is_cuda and torch.equal(found.cpu(), data[:][0].amax((1, 2, 3)))
+    matrix = torch.randn(3000, 4000, device="cuda").T[::2]
+    save(matrix, "a.safetensors")
+    assert torch.equal(load("a.safetensors", device="cuda"), matrix) and torch.equal(
+        load("a.safetensors"), matrix.cpu()
+    )
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_gpu_time_is_not_counted_as_waiting():
+    class Busy(Recorder):
+        def training_step(self, batch, batch_idx):
+            torch.cuda._sleep(200_000_000)
+            return self.weight * batch[0].mean()
+
+    loader = Loader(open_dataset(made.numbered("a.h5", 43)), 4, device="cuda")
+    profiler = ThroughputProfiler(warmup_steps=2)
+    trainer(max_epochs=1, callbacks=[profiler], accelerator="cuda", devices=1).fit(Busy(), loader)
+    assert profiler.report["bound"] == "model"

@@ -1,0 +1,75 @@
+import itertools
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import made
+from emnist_io import DataError, Loader, convert, open_dataset
+from emnist_io.dali import DaliLoader
+
+IMAGES, LABELS = made.glyphs(25)
+
+
+@pytest.fixture
+def device():
+    return "cpu"
+
+
+@pytest.fixture
+def source():
+    made.require_module("nvidia.dali")
+    return made.h5("a.h5", x=IMAGES, y=LABELS)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.uint8])
+@pytest.mark.parametrize(
+    ("format", "encoding", "words"),
+    [
+        ("csv", None, "no encoded"),
+        ("hdf5", None, "no encoded"),
+        ("tar", "npy", "no encoded"),
+        ("tar", "png", "PNG on the CPU"),
+        ("files", "png", "PNG on the CPU"),
+        ("tar", "jpeg", "decodes JPEG"),
+    ],
+)
+def test_batches_equal_the_native_loaders(source, format, encoding, words, dtype, device):
+    data = open_dataset(convert(source, "out", format=format, encoding=encoding), dtype=dtype, transpose=True)
+    loader = DaliLoader(data, 8, True, seed=1, device=device)
+    assert words in loader.backend and ("CPU backend" in loader.backend) == (device == "cpu")
+    for (images, labels), (expected, expected_labels) in zip(list(loader), Loader(data, 8, True, seed=1), strict=True):
+        slack = (2 if dtype == torch.uint8 else 2.01 / 255) if encoding == "jpeg" else 0
+        torch.testing.assert_close(images.cpu(), expected, rtol=0, atol=slack)
+        assert labels.tolist() == expected_labels.tolist() and images.device.type == device
+
+
+def test_colour_pictures_come_out_channels_first(source):
+    colour = np.stack([IMAGES[:, :20], IMAGES[:, 8:], IMAGES[:, 4:24]], axis=1)
+    data = open_dataset(convert(made.h5("b.h5", x=colour), "out", format="tar", encoding="png"), dtype=torch.uint8)
+    assert np.array_equal(next(iter(DaliLoader(data, 25)))[0], colour)
+
+
+@pytest.mark.parametrize("encoding", ["npy", "png"])
+def test_augmentation_is_small_seeded_and_resumable(source, encoding):
+    data = open_dataset(convert(source, "out", format="tar", encoding=encoding))
+    whole, broken, resumed = (DaliLoader(data, 5, seed=1, rotate=5, shift=1) for _ in range(3))
+    first, second = (torch.cat([images for images, _ in whole]) for _ in range(2))
+    assert not torch.equal(first, second) and float(first.sum()) == pytest.approx(float(data[:][0].sum()), rel=0.05)
+    list(itertools.islice(broken, 2))
+    resumed.load_state_dict(broken.state_dict())
+    assert torch.equal(torch.cat([images for images, _ in resumed]), first[10:])
+
+
+def test_without_dali_the_error_has_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "nvidia.dali", None)
+    with pytest.raises(ImportError, match="pip install.*dali-cuda13"):
+        DaliLoader(open_dataset(made.numbered("a.h5", 3)))
+
+
+@pytest.mark.parametrize("format", ["PNG", "JPEG"])
+def test_a_colour_picture_among_grey_ones_is_refused_as_by_the_native_loader(source, format):
+    members = [("0.jpg", made.png(IMAGES[0], format)), ("1.jpg", made.png(IMAGES[:3].transpose(1, 2, 0), format))]
+    with pytest.raises(DataError, match="1.jpg.*must be alike"):
+        list(DaliLoader(open_dataset(made.tar("a.tar", members)), 2))

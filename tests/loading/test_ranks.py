@@ -1,0 +1,98 @@
+"""Real processes, over gloo on the loopback address, on shards of 100, 100 and 7 samples."""
+
+import importlib.util
+import itertools
+import json
+import socket
+
+import pytest
+import torch
+
+import made
+from emnist_io import Loader, apply, open_dataset, per_stack
+from emnist_io.loading import order
+
+pytestmark = pytest.mark.xdist_group("ranks")
+EVERY = list(range(207))
+
+
+@pytest.fixture(scope="module", params=[2, 3])
+def run(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    (folder / "shards").mkdir()
+    members = list(made.pairs(made.glyphs(207, 6)[0], EVERY))
+    for number in range(3):
+        made.tar(folder / "shards" / f"{number}.tar", members[200 * number : 200 * (number + 1)])
+    alone = Loader(open_dataset(made.tar(folder / "whole.tar", members)), 10, True, seed=7)
+    list(itertools.islice(alone, 5))
+    (folder / "state.json").write_text(json.dumps(alone.state_dict()))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    dali = ["dali"] if importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali") else []
+    launch = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node",
+        request.param,
+        "--master-addr",
+        "127.0.0.1",
+        "--master-port",
+        port,
+    ]
+    made.python(*launch, made.ROOT / "tests" / "on_ranks.py", *dali, cwd=folder)
+    return folder, [torch.load(folder / f"rank{rank}.pt") for rank in range(request.param)]
+
+
+@pytest.fixture(params=["native", "dali"])
+def ranks(run, request):
+    made.require(request.param in run[1][0], "DALI")
+    return [rank[request.param] for rank in run[1]]
+
+
+def in_step_order(per_rank):
+    """Fails unless every rank took the same number of steps, and none an empty batch."""
+    assert all(batch for batches in per_rank for batch in batches)
+    return made.flat(made.flat(zip(*per_rank, strict=True)))
+
+
+def test_each_sample_once_in_equal_steps_with_rank_0s_seed(ranks):
+    for epoch in range(2):
+        assert in_step_order([rank["epochs"][epoch] for rank in ranks]) == order.permutation(207, 0, epoch).tolist()
+    assert all(rank["len"] == len(rank["epochs"][0]) for rank in ranks)
+    assert in_step_order([rank["tight"] for rank in ranks]) == list(range(4 * len(ranks) + 1))
+
+
+def test_padding_only_where_needed_and_with_a_warning(ranks):
+    assert all(rank["padded"] == [[5]] and rank["warned"] for rank in ranks)
+
+
+@pytest.mark.parametrize("inject", [True, False])
+def test_a_trainer_sees_each_sample_once_and_gets_the_exact_metric(ranks, inject):
+    trained, validated, sums = zip(*(rank[f"fit {inject}"] for rank in ranks), strict=True)
+    assert sorted(in_step_order(trained)) == in_step_order(validated) == EVERY
+    assert set(sums) == {sum(EVERY)}
+
+
+def test_resume_across_world_sizes(run, ranks):
+    whole = order.permutation(207, 7, 0).tolist()
+    assert in_step_order([rank["resumed"] for rank in ranks]) == whole[50:]
+    assert all(rank["state"] == ranks[0]["state"] for rank in ranks)
+    alone = Loader(open_dataset(run[0] / "whole.tar"), 9, True)
+    alone.load_state_dict(ranks[0]["state"])
+    assert in_step_order([rank["before"] for rank in ranks]) + made.flat(made.labels_of(alone)) == whole
+
+
+def test_each_shard_is_indexed_once(run):
+    assert len((run[0] / "scans.txt").read_text().splitlines()) == 3
+
+
+def test_apply_equals_a_single_process(run):
+    data = open_dataset(run[0] / "whole.tar")
+    rows = apply(data, {"rows": per_stack(lambda stack: stack - stack[:1], 4)})["rows"]
+    for results in (rank["apply"] for rank in run[1]):
+        assert torch.equal(results["rows"], rows) and torch.equal(results["file"], rows)
+        assert torch.equal(results["sum"], data[:][0].double().sum(0)) and torch.equal(
+            results["few"], data[9][0].double()
+        )
+        assert "'bad' failed on frame 200" in results["error"]
+    assert not list(run[0].glob("*partial*"))
