@@ -15,7 +15,7 @@ from .base.threads import ordered_map
 from .codecs.image import can_encode
 from .datasets.images import ImageDataset, check_choice, open_dataset, unwrap
 from .formats import manifest
-from .formats.parts import Content, Facts
+from .formats.parts import Content, Description
 from .formats.registry import FORMATS, Format
 from .storage.atomic import atomic_file, atomic_folder, refuse_existing
 from .storage.files import PathLike
@@ -117,7 +117,7 @@ def convert(
                 bar.update(len(block[1]))
                 yield block
 
-        facts = Facts(samples.split, samples.classes, stored.shape)
+        facts = Description(samples.split, samples.classes, stored.shape)
         write_content(
             Content(len(indices), stored.dtype, facts, samples.labelled, blocks()), dest, writer, variant, overwrite
         )

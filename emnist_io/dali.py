@@ -58,7 +58,7 @@ class _DaliFeed(ReaderFeed):
         self._threads, self._rotate, self._shift = max(1, loader.num_workers), loader.rotate, loader.shift
         self._pin = loader.pin_memory and devices.can_pin()
         stored = reader.stored
-        decodable = isinstance(stored, Arranged) and stored.dtype == stored.stored.dtype == np.uint8
+        decodable = isinstance(stored, Arranged) and stored.dtype == stored.inner.dtype == np.uint8
         self.encoding = stored.encoding if decodable and stored.shape[0] in (1, 3) else None
         self._transposed = self.encoding is not None and isinstance(stored, Arranged) and stored.layout.transposed
         self._lock = threading.Lock()

@@ -43,20 +43,20 @@ def ordered_map(work: Callable[[T], R], tasks: Iterable[T], threads: int, ahead:
 class ProcessLocal:
     """Base of objects with locks or handles, which are made anew after a fork and after unpickling."""
 
-    _local: tuple[str, ...] = ()  # the attributes that _start sets
+    process_local: tuple[str, ...] = ()  # the attributes that start_in_process sets
 
     def __init__(self) -> None:
-        self._start()
+        self.start_in_process()
         _instances.add(self)
 
-    def _start(self) -> None:
+    def start_in_process(self) -> None:
         raise NotImplementedError
 
-    def _forked(self) -> None:
-        self._start()
+    def after_fork(self) -> None:
+        self.start_in_process()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in self._local}
+        return {name: value for name, value in vars(self).items() if name not in self.process_local}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -68,7 +68,7 @@ _instances: "weakref.WeakSet[ProcessLocal]" = weakref.WeakSet()
 
 def _after_fork() -> None:
     for instance in list(_instances):
-        instance._forked()
+        instance.after_fork()
 
 
 os.register_at_fork(after_in_child=_after_fork)
@@ -79,18 +79,18 @@ _NEW, _BUSY, _DONE = 0, 1, 2
 class Once(ProcessLocal):
     """Numbered pieces of work, each done once, by whichever thread needs it first."""
 
-    _local = ("_changed", "_state", "left")
+    process_local = ("_changed", "_state", "left")
 
     def __init__(self, count: int) -> None:
         self._count = count
         super().__init__()
 
-    def _start(self) -> None:
+    def start_in_process(self) -> None:
         self._changed = threading.Condition()
         self._state = np.zeros(self._count, np.uint8)
         self.left = self._count
 
-    def _forked(self) -> None:
+    def after_fork(self) -> None:
         self._changed = threading.Condition()
         self._state[self._state == _BUSY] = _NEW
 

@@ -65,5 +65,5 @@ def open_any(args: argparse.Namespace) -> ImageDataset | FrameDataset:
 
 def _is_flat(images: ImageDataset) -> bool:
     """Stored as flat rows or in colour, and so better shown as images."""
-    stored = getattr(images._reader.stored, "stored", None)
+    stored = getattr(images._reader.stored, "inner", None)
     return stored is not None and len(stored.shape) != 2

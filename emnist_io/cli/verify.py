@@ -17,7 +17,7 @@ from ..formats.registry import format_of
 from ..formats.saved import frames as saved
 from ..formats.tar import is_shard_name
 from ..storage.files import expand
-from ..table.column import Source
+from ..table.column import Column
 from .source import open_any, options_of
 
 _MOST = 1000
@@ -31,7 +31,7 @@ def _attempt(read: Callable[[], object]) -> str | None:
     return None
 
 
-def _faults_among(source: Source, indices: np.ndarray) -> Iterator[str]:
+def _faults_among(source: Column, indices: np.ndarray) -> Iterator[str]:
     """Halves the rows until each fault stands alone. Rows between two that fail alike are taken to share it."""
     if (fault := _attempt(lambda: source.take(indices))) is None:
         return
@@ -52,7 +52,7 @@ def _pieces(paths: list[str]) -> list[str]:
     ] or paths
 
 
-def _sources(args: argparse.Namespace, paths: list[str]) -> list[Source]:
+def _sources(args: argparse.Namespace, paths: list[str]) -> list[Column]:
     """The dataset. For one file with no flags that pick from it, also every array that it holds."""
     whole = len(paths) == 1 and os.path.isfile(paths[0]) and not (args.key or args.images or args.labels)
     if whole and saved.recognises(paths[0]):

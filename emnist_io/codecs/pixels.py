@@ -14,12 +14,12 @@ def scale(pixels: np.ndarray, out: np.ndarray) -> None:
 
 @kernel
 def _narrow(values: np.ndarray, out: np.ndarray) -> int:
-    strays = 0
+    non_pixels = 0
     for index in range(len(values)):
         value = values[index]
         out[index] = np.uint8(value) if 0 <= value <= 255 else np.uint8(0)
-        strays += out[index] != value
-    return strays
+        non_pixels += out[index] != value
+    return non_pixels
 
 
 def narrow(values: np.ndarray) -> tuple[np.ndarray, int]:

@@ -8,15 +8,16 @@ import torch
 from ..base.errors import data_error
 from ..formats import hdf5, npy
 from ..formats.saved import frames as saved
-from ..plans.plan import torch_dtype
 from ..storage.files import File, Paths, expand, head
-from ..table.column import Source, joined
+from ..table.column import Column
+from ..table.field import torch_dtype
+from ..table.joined import joined
 from .images import CACHES, ReadDataset, as_indices, as_one_index, check_choice
 
 _LARGE_FRAME = 1 << 20
 
 
-def _open(path: str, key: str | None) -> tuple[list[Source], torch.dtype]:
+def _open(path: str, key: str | None) -> tuple[list[Column], torch.dtype]:
     File.at(path)
     if hdf5.recognises(path):
         sources = hdf5.open_frames(path, key)

@@ -13,13 +13,14 @@ from torch.utils.data import Dataset, Subset, default_collate
 from ..base import limits, resources, timing
 from ..base.errors import data_error
 from ..emnist import splits
+from ..formats.assembly import assemble
 from ..formats.parts import Options
 from ..formats.registry import FORMATS, common_format, format_of
-from ..formats.samples import assemble
-from ..plans.plan import Reader, torch_dtype
+from ..plans.plan import Reader
 from ..storage.files import Paths, expand
-from ..table.cached import Cached, with_cache
-from ..table.column import Source
+from ..table.cached import with_cache
+from ..table.column import Column
+from ..table.field import IMAGE, torch_dtype
 from .collate import Stacked
 
 CACHES = ("auto", "none", "host", "device")
@@ -68,9 +69,9 @@ class ReadDataset(Dataset[Any]):
     _reader: Reader
     _paths: list[str]
 
-    def _set_reader(self, stored: Source, cache: str, labels: np.ndarray | None, **conversion: Any) -> None:
-        source = Cached(stored) if cache == "device" else with_cache(stored, cache)
-        self._reader = Reader(source, stored, labels, resident={} if cache == "device" else None, **conversion)
+    def _set_reader(self, stored: Column, cache: str, labels: np.ndarray | None, **conversion: Any) -> None:
+        source = with_cache(stored, cache)
+        self._reader = Reader(source, stored, labels, resident=source.on_devices, **conversion)
 
     def __len__(self) -> int:
         return self._reader.source.count
@@ -148,12 +149,13 @@ class ImageDataset(ReadDataset):
         options = Options(split, transpose, tuple(shape) if shape else None, cache, pixels, **format_options)
         self._samples = samples = assemble(FORMATS[self._format].open(self._paths, options), options)
         self.transform, self.target_transform = transform, target_transform
-        stored = torch_dtype(samples.source.dtype)
-        if not dtype.is_floating_point and not _holds(dtype, samples.source.dtype):
-            problem = f"holds {samples.source.dtype} values that dtype={dtype} cannot keep. Use torch.float32."
+        images = samples.table.columns[IMAGE]
+        stored = torch_dtype(images.dtype)
+        if not dtype.is_floating_point and not _holds(dtype, images.dtype):
+            problem = f"holds {images.dtype} values that dtype={dtype} cannot keep. Use torch.float32."
             raise data_error(self._paths[0], None, problem)
         scaled = stored == torch.uint8 and dtype.is_floating_point
-        self._set_reader(samples.source, cache, samples.labels, dtype=dtype, stored_dtype=stored, scaled=scaled)
+        self._set_reader(images, cache, samples.labels, dtype=dtype, stored_dtype=stored, scaled=scaled)
 
     def _refuse_other_format(self) -> None:
         first = self._paths[0]

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from ..base import resources
 from ..conversion import write_content
-from ..formats.parts import Content, Facts
+from ..formats.parts import Content, Description
 from ..formats.registry import FORMATS
 from ..storage.atomic import one_at_a_time
 from . import splits
@@ -65,7 +65,7 @@ def demo_files() -> tuple[Path, Path]:
                 labels = torch.randperm(per_class * len(_CLASSES), generator=generator) % len(_CLASSES)
                 blocks = ((_distorted(glyphs, some, generator), some.numpy()) for some in labels.split(1024))
                 content = Content(
-                    len(labels), np.dtype(np.uint8), Facts(None, list(_CLASSES), splits.SHAPE), True, blocks
+                    len(labels), np.dtype(np.uint8), Description(None, list(_CLASSES), splits.SHAPE), True, blocks
                 )
                 write_content(content, str(path), FORMATS["hdf5"], None, overwrite=True)
     return train, test

@@ -13,7 +13,7 @@ from ..base import limits
 from ..base.errors import data_error
 from ..storage.files import File
 from ..storage.inflate import is_gzip, peek, sequential
-from ..table.column import SLAB_BYTES, Source
+from ..table.column import SLAB_BYTES, Column
 from ..table.file_rows import contiguous
 from ..table.spooled import Spooled
 from .parts import Convention, Options, Part, layout_of
@@ -41,7 +41,7 @@ def _inflate(file: File, offset: int, shape: tuple[int, ...], stored: np.dtype) 
             raise data_error(file.path, f"row {shape[0]}", "there is more data than the header declares.")
 
 
-def _array(path: str, cache: str) -> Source:
+def _array(path: str, cache: str) -> Column:
     file = File.at(path)
     start = peek(file, 20)
     if not recognises(start) or len(start) < 4 + 4 * start[3]:

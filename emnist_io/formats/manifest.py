@@ -8,7 +8,7 @@ from typing import Any
 from ..base import limits
 from ..base.errors import DataError, data_error
 from ..storage.checksum import crc32
-from .parts import Content, Facts, check_version
+from .parts import Content, Description, check_version
 
 NAME = "manifest.json"
 VERSION = 1
@@ -21,7 +21,7 @@ def _checksum(manifest: dict[str, Any]) -> int:
 
 def write(folder: Path, kind: str, content: Content, **more: Any) -> None:
     manifest = {"format": f"emnist-io/{kind}", "version": VERSION, "count": content.count}
-    manifest |= content.facts.plain() | more
+    manifest |= content.description.plain() | more
     (folder / NAME).write_text(json.dumps(manifest | {"crc32": _checksum(manifest)}) + "\n")
 
 
@@ -52,8 +52,8 @@ def kind_of(manifest: dict[str, Any]) -> str:
     return str(manifest.get("format")).removeprefix("emnist-io/")
 
 
-def facts_of(manifest: dict[str, Any] | None) -> Facts | None:
-    return Facts(manifest["split"], manifest["classes"], tuple(manifest["shape"])) if manifest else None
+def description_of(manifest: dict[str, Any] | None) -> Description | None:
+    return Description(manifest["split"], manifest["classes"], tuple(manifest["shape"])) if manifest else None
 
 
 def is_in(folder: str) -> bool:

@@ -4,11 +4,11 @@ from ..base import limits
 from ..base.errors import data_error
 from ..codecs import CodecError, image
 from ..storage.files import File, head
-from ..table.column import Source
+from ..table.column import Column
 from ..table.file_rows import column_major, contiguous
 
 
-def open_frames(path: str) -> Source:
+def open_frames(path: str) -> Column:
     file = File.at(path)
     try:
         header = image.npy_header(head(path, limits.HEADER_BYTES))

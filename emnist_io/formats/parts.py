@@ -11,7 +11,7 @@ import numpy as np
 from ..base import limits
 from ..base.errors import NotImages, data_error
 from ..emnist import splits
-from ..table.column import Source
+from ..table.column import Column
 from ..table.layout import Layout
 
 NO_LABEL = -1
@@ -32,7 +32,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Facts:
+class Description:
     """What our own files record. They are stored upright, with labels from 0."""
 
     split: str | None
@@ -53,14 +53,16 @@ class Convention:
     why: str
 
     @classmethod
-    def of(cls, path: str, options: Options, facts: Facts | None = None) -> "Convention":
-        if facts is not None:
-            if options.split and facts.split and options.split != facts.split:
-                raise data_error(path, None, f"holds the split {facts.split!r}, not {options.split!r}. Drop split=.")
-            if options.split and not facts.split and options.transpose is None:
+    def of(cls, path: str, options: Options, described: Description | None = None) -> "Convention":
+        if described is not None:
+            if options.split and described.split and options.split != described.split:
+                raise data_error(
+                    path, None, f"holds the split {described.split!r}, not {options.split!r}. Drop split=."
+                )
+            if options.split and not described.split and options.transpose is None:
                 problem = "was converted without being known as EMNIST, so it may be upright or not."
                 raise data_error(path, None, f"{problem} Also pass transpose=True or False (--[no-]transpose).")
-            found = cls(facts.split or options.split, False, 0, "written by emnist-io, so read as stored")
+            found = cls(described.split or options.split, False, 0, "written by emnist-io, so read as stored")
         elif split := options.split or splits.split_of(path):
             why = f"EMNIST {split} by {'split=' if options.split else 'its name'}, so stored transposed"
             found = cls(split, True, splits.SPLITS[split].first_label, why)
@@ -89,7 +91,7 @@ class Part:
     """One file or folder, opened."""
 
     path: str
-    stored: Source
+    raw: Column  # the images' rows, as they lie in the file
     layout: Layout
     labels: np.ndarray | None
     convention: Convention
@@ -104,7 +106,7 @@ class Content:
 
     count: int
     dtype: np.dtype
-    facts: Facts
+    description: Description
     labelled: bool
     blocks: Iterator[tuple[np.ndarray, np.ndarray]]
 

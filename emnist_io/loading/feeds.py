@@ -186,7 +186,7 @@ class DecodingFeed(StagedFeed):
         self.task_rows = max(1, SHARED_BYTES // reader.source.row_bytes)  # A GPU needs thousands of blocks.
 
     def produce(self, task: Task) -> tuple[torch.Tensor, torch.Tensor | None, devices.Event]:
-        chunks, rows = self.reader.stored.pack(task.indices)
+        chunks, rows = self.reader.stored.compressed_chunks(task.indices)
         launch, labels = launch_for(chunks), self.labels(task.indices)
         numbers = np.concatenate([launch.table.reshape(-1), rows, rows[:0] if labels is None else labels])
 
@@ -243,7 +243,7 @@ class SampleFeed(Feed):
 
 
 def require_packed(reader: Reader, decode: str) -> None:
-    if not reader.stored.packs:
+    if not reader.stored.kernel_decodable:
         raise ValueError(
             f"decode={decode!r} needs HDF5 chunks of whole samples in LZ4 or bitshuffle-LZ4, stored upright. "
             f'This dataset is read as: {reader.stored.method}. Use decode="auto".'
@@ -262,7 +262,7 @@ def choose_feed(reader: Reader, device: torch.device, decode: str, pin: bool, th
         return HostFeed(reader, pin and devices.can_pin(), device, threads)
     staging = devices.Staging(cuda, threads + 2)
     # A chunk of many samples would be decoded again for each task that needs it, so those stay on the host.
-    suits = reader.stored.packs and reader.stored.chunk_starts() is None and reader.resident is None
+    suits = reader.stored.kernel_decodable and reader.stored.chunk_starts() is None and reader.resident is None
     if reader.source.count and (decode == "device" or (decode == "auto" and suits)):
         feed = DecodingFeed(reader, staging)
         try:

@@ -6,10 +6,10 @@ from ..base import timing
 from ..base.errors import data_error
 from ..codecs import gpu
 from ..storage.mapped import as_bytes
-from ..table.column import Packed, Source
+from ..table.column import Column, CompressedChunk
 
 
-def launch_for(chunks: list[Packed]) -> gpu.Launch:
+def launch_for(chunks: list[CompressedChunk]) -> gpu.Launch:
     elements = {chunk.element for chunk in chunks} - {0}
     if len(elements) > 1:
         raise data_error(
@@ -20,7 +20,7 @@ def launch_for(chunks: list[Packed]) -> gpu.Launch:
     )
 
 
-def check_blocks(chunks: list[Packed], launch: gpu.Launch, damaged: np.ndarray) -> None:
+def check_blocks(chunks: list[CompressedChunk], launch: gpu.Launch, damaged: np.ndarray) -> None:
     if damaged.any():
         chunk = chunks[launch.chunk_of[np.flatnonzero(damaged)[0]]]
         raise data_error(
@@ -29,18 +29,18 @@ def check_blocks(chunks: list[Packed], launch: gpu.Launch, damaged: np.ndarray) 
     timing.count("decoded_bytes", launch.out_size)
 
 
-def all_in_order(rows: np.ndarray, chunks: list[Packed]) -> bool:
+def all_in_order(rows: np.ndarray, chunks: list[CompressedChunk]) -> bool:
     return len(rows) == sum(chunk.rows for chunk in chunks) and bool((np.diff(rows) == 1).all())
 
 
-class ThroughOpenCL(Source):
-    def __init__(self, inner: Source, runner: gpu.OpenCL) -> None:
+class ThroughOpenCL(Column):
+    def __init__(self, inner: Column, runner: gpu.OpenCL) -> None:
         self._inner, self._runner = inner, runner
         self.count, self.shape, self.dtype = inner.count, inner.shape, inner.dtype
         self.method = f"decoded by OpenCL on {runner.device.name}"
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        chunks, rows = self._inner.pack(indices)
+        chunks, rows = self._inner.compressed_chunks(indices)
         launch = launch_for(chunks)
         with timing.stage("decode"):
             decoded = as_bytes(out) if all_in_order(rows, chunks) else np.empty(launch.out_size, np.uint8)

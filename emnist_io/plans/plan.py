@@ -11,15 +11,16 @@ from ..base import timing
 from ..base.threads import ordered_map
 from ..codecs.pixels import scale
 from ..storage.buffers import FRESH, Buffers
-from ..table.column import Source
+from ..table.column import Column
+from ..table.field import torch_dtype
 
 SHARED_BYTES = 32 << 20  # A read this large is shared among threads.
 
 
 @dataclass(eq=False)
 class Reader:
-    source: Source  # with its cache, if it has one
-    stored: Source  # without
+    source: Column  # with its cache, if it has one
+    stored: Column  # without
     labels: np.ndarray | None  # None for frames
     dtype: torch.dtype  # of what is delivered
     stored_dtype: torch.dtype  # NumPy has no bfloat16, so a source may hold such values as integers
@@ -74,12 +75,3 @@ class Reader:
         digest = hashlib.sha256(b"" if self.labels is None else self.labels.astype("<i8").tobytes())
         digest.update(self.source.take(np.arange(self.source.count)[-1:]).tobytes())
         return f"{self.source.count} x {self.source.shape}, {digest.hexdigest()[:16]}"
-
-
-_TORCH_DTYPES: dict[np.dtype, torch.dtype] = {}
-
-
-def torch_dtype(dtype: np.dtype) -> torch.dtype:
-    if dtype not in _TORCH_DTYPES:
-        _TORCH_DTYPES[dtype] = torch.from_numpy(np.empty(0, dtype)).dtype
-    return _TORCH_DTYPES[dtype]

@@ -77,7 +77,7 @@ class _Guard(ProcessLocal):
         self._handler = self._engine.get_function_address("on_sigbus")
         super().__init__()
 
-    def _start(self) -> None:
+    def start_in_process(self) -> None:
         self._lock, self._copies = threading.Lock(), 0
 
     def _is_installed(self) -> bool:

@@ -53,18 +53,18 @@ def _spans(file: File, mark: _Mark) -> Iterator[tuple[_Mark, bytes]]:
 class GzipRanges(ProcessLocal):
     """The counterpart of ``MappedFiles``. Offsets count decompressed bytes."""
 
-    _local = ("_marks", "_lock")
+    process_local = ("_marks", "_lock")
 
     def __init__(self, files: Sequence[File]) -> None:
         self.files = list(files)
         self._recent = Recent()
         super().__init__()
 
-    def _start(self) -> None:
+    def start_in_process(self) -> None:
         self._marks: dict[int, list[_Mark]] = {}
-        self._forked()
+        self.after_fork()
 
-    def _forked(self) -> None:
+    def after_fork(self) -> None:
         self._lock = threading.Lock()
 
     def _inflate(self, number: int, span: int) -> np.ndarray:

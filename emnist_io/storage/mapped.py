@@ -62,19 +62,19 @@ def _unmap(bases: np.ndarray, lengths: np.ndarray) -> None:
 class MappedFiles(ProcessLocal):
     """Thread-safe and picklable. A file is mapped when it is first read."""
 
-    _local = ("_bases", "_lock")
+    process_local = ("_bases", "_lock")
 
     def __init__(self, files: Sequence[File]) -> None:
         self.files = list(files)
         self._lengths = np.array([file.size for file in files], np.int64)
         super().__init__()
 
-    def _start(self) -> None:
+    def start_in_process(self) -> None:
         self._lock = threading.Lock()
         self._bases = np.zeros(len(self.files), np.int64)
         weakref.finalize(self, _unmap, self._bases, self._lengths).atexit = False
 
-    def _forked(self) -> None:
+    def after_fork(self) -> None:
         self._lock = threading.Lock()
 
     def _map(self, number: int) -> None:

@@ -14,7 +14,7 @@ RECENT_BYTES = 64 << 20  # for the whole process, however many files are open
 
 
 class _Pieces(ProcessLocal):
-    def _start(self) -> None:
+    def start_in_process(self) -> None:
         self.lock = threading.Lock()
         self.kept: OrderedDict[object, np.ndarray] = OrderedDict()
         self.underway: dict[object, Future[np.ndarray]] = {}

@@ -4,29 +4,33 @@ import numpy as np
 
 from ..base import resources
 from ..base.threads import Once, ProcessLocal, ordered_map
-from .column import SLAB_BYTES, InMemory, Source
+from .column import SLAB_BYTES, Column, InMemory, Wrapper
 
 
-class Cached(Source, ProcessLocal):
-    """Fills as it is read; each chunk is decoded once. A forked process inherits what is there."""
+class Cached(Wrapper, ProcessLocal):
+    """Fills as it is read, so that each chunk is decoded once. A forked process inherits what is there."""
 
-    _local = ("_memory",)
+    process_local = ("_memory", "on_devices")
 
-    def __init__(self, inner: Source) -> None:
-        self._inner = inner
-        self.count, self.shape, self.dtype = inner.count, inner.shape, inner.dtype
-        self.method = f"{inner.method}, then kept in memory"
+    def __init__(self, inner: Column, on_device: bool = False) -> None:
+        Wrapper.__init__(self, inner)
+        self.method, self.in_memory, self._on_device = f"{inner.method}, then kept in memory", True, on_device
         self._starts = inner.chunk_starts()
         pieces = self.count if self._starts is None else len(self._starts)
         self._step = max(1, SLAB_BYTES // 4 * pieces // max(1, self.count * self.row_bytes))
         self._filled = Once(pieces)
         ProcessLocal.__init__(self)
 
-    def _start(self) -> None:
+    def start_in_process(self) -> None:
         self._memory = InMemory(np.empty((self.count, *self.shape), self.dtype))
+        self.on_devices = {} if self._on_device else None
 
-    def _forked(self) -> None:
+    def after_fork(self) -> None:
         pass
+
+    @property
+    def uncached(self) -> Column:
+        return self.inner
 
     def _fill(self, pieces: np.ndarray) -> None:
         rows = pieces
@@ -34,9 +38,9 @@ class Cached(Source, ProcessLocal):
             ends = np.append(self._starts[1:], self.count)
             rows = np.concatenate([np.arange(self._starts[piece], ends[piece]) for piece in pieces])
         if rows[-1] - rows[0] + 1 == len(rows):
-            self._inner.read(rows, self._memory.rows[rows[0] : rows[-1] + 1])
+            self.inner.read(rows, self._memory.rows[rows[0] : rows[-1] + 1])
         else:
-            self._memory.rows[rows] = self._inner.take(rows)
+            self._memory.rows[rows] = self.inner.take(rows)
 
     def _ensure(self, indices: np.ndarray) -> None:
         pieces = indices if self._starts is None else np.searchsorted(self._starts, indices, "right") - 1
@@ -52,12 +56,14 @@ class Cached(Source, ProcessLocal):
             pass
 
 
-def with_cache(source: Source, cache: str) -> Source:
+def with_cache(column: Column, cache: str) -> Column:
     """``"host"`` reads everything now, whatever the budget. ``"auto"`` keeps what is costly, if it fits."""
-    if cache == "host" and not source.in_memory:
-        cached = Cached(source)
+    if cache == "device":
+        return Cached(column, on_device=True)
+    if cache == "host" and not column.in_memory:
+        cached = Cached(column)
         cached.fill()
         return cached
-    if cache == "auto" and source.costly and resources.reserve(source, source.count * source.row_bytes):
-        return Cached(source)
-    return source
+    if cache == "auto" and column.costly and resources.reserve(column, column.count * column.row_bytes):
+        return Cached(column)
+    return column

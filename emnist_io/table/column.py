@@ -1,9 +1,10 @@
-"""The contract of a source, and the two simplest ones."""
+"""The contract of a column, and the simplest columns."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +15,8 @@ SLAB_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
-class Packed:
-    """One chunk as the GPU kernel takes it."""
+class CompressedChunk:
+    """One LZ4 or bitshuffle-LZ4 chunk, as the GPU kernel takes it."""
 
     data: np.ndarray
     table: np.ndarray  # see codecs.blocks
@@ -25,10 +26,11 @@ class Packed:
     place: str
 
 
-class Source(ABC):
-    """Thread-safe and picklable, with no position of its own.
+class Column(ABC):
+    """One field's numbered rows, all of one shape and dtype, which are read many at a time.
 
-    Indices are int64 and within range. The result of a read depends on nothing but the indices.
+    A column is thread-safe and picklable, and what a read gives depends on nothing but its indices. Those are
+    int64, and the caller has checked that they are in range.
     """
 
     count: int
@@ -36,10 +38,11 @@ class Source(ABC):
     dtype: np.dtype  # in the machine's byte order
     method: str  # how it reads, in words, for `inspect`
     costly = False  # slower than copying the rows would be, and so worth a cache
-    in_memory = False  # so that a cache would only hold it twice
+    in_memory = False  # already in memory, so that a cache would hold it twice
     encoding: str | None = None  # "png" or "jpeg" if `encoded` works
     chunk_bytes = 1  # what is decoded to reach one row, where `chunk_starts` is not None
-    packs = False  # whether `pack` works
+    kernel_decodable = False  # whether `compressed_chunks` works
+    on_devices: dict[Any, Any] | None = None  # with cache="device": a copy of all rows for each GPU that asked
 
     @abstractmethod
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
@@ -50,12 +53,17 @@ class Source(ABC):
         return None
 
     def encoded(self, indices: np.ndarray) -> list[np.ndarray]:
-        """The rows' bytes as stored, for another decoder."""
+        """Each row as the bytes of its PNG or JPEG, for another decoder."""
         raise NotImplementedError
 
-    def pack(self, indices: np.ndarray) -> tuple[list[Packed], np.ndarray]:
+    def compressed_chunks(self, indices: np.ndarray) -> tuple[list[CompressedChunk], np.ndarray]:
         """The chunks that hold the rows, and where each row lies once they are decoded end to end."""
         raise NotImplementedError
+
+    @property
+    def uncached(self) -> "Column":
+        """The same rows, read from the file every time."""
+        return self
 
     @property
     def row_bytes(self) -> int:
@@ -74,7 +82,29 @@ class Source(ABC):
             yield np.arange(start, min(start + step, self.count))
 
 
-class InMemory(Source):
+class Wrapper(Column):
+    """Base of the columns that are made from another, row for row. What they do not override is the inner one's."""
+
+    def __init__(self, inner: Column) -> None:
+        self.inner, self.count, self.shape, self.dtype = inner, inner.count, inner.shape, inner.dtype
+        self.method, self.costly, self.in_memory = inner.method, inner.costly, inner.in_memory
+        self.encoding, self.chunk_bytes = inner.encoding, inner.chunk_bytes
+        self.kernel_decodable = inner.kernel_decodable
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        self.inner.read(indices, out)
+
+    def chunk_starts(self) -> np.ndarray | None:
+        return self.inner.chunk_starts()
+
+    def encoded(self, indices: np.ndarray) -> list[np.ndarray]:
+        return self.inner.encoded(indices)
+
+    def compressed_chunks(self, indices: np.ndarray) -> tuple[list[CompressedChunk], np.ndarray]:
+        return self.inner.compressed_chunks(indices)
+
+
+class InMemory(Column):
     method, in_memory = "held in memory", True
 
     def __init__(self, rows: np.ndarray) -> None:
@@ -91,48 +121,3 @@ def groups(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     cuts = np.flatnonzero(np.diff(keys[order])) + 1
     for positions in np.split(order, cuts) if len(keys) else ():
         yield int(keys[positions[0]]), positions
-
-
-class Joined(Source):
-    """Sources of one shape and dtype, end to end."""
-
-    def __init__(self, parts: Sequence[Source]) -> None:
-        self._parts = list(parts)
-        self._starts = np.cumsum([0, *(part.count for part in parts)])
-        self.count, self.shape, self.dtype = int(self._starts[-1]), parts[0].shape, parts[0].dtype
-        self.method = "; ".join(dict.fromkeys(part.method for part in parts))
-        self.costly = any(part.costly for part in parts)
-        self.in_memory = all(part.in_memory for part in parts)
-        self.chunk_bytes = max(part.chunk_bytes for part in parts)
-        self.packs = all(part.packs for part in parts)
-
-    def _split(self, indices: np.ndarray) -> Iterator[tuple[Source, np.ndarray, np.ndarray]]:
-        for number, positions in groups(np.searchsorted(self._starts, indices, "right") - 1):
-            yield self._parts[number], indices[positions] - self._starts[number], positions
-
-    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        for part, within, positions in self._split(indices):
-            if positions[-1] - positions[0] + 1 == len(positions):
-                part.read(within, out[positions[0] : positions[-1] + 1])
-            else:
-                out[positions] = part.take(within)
-
-    def chunk_starts(self) -> np.ndarray | None:
-        starts = [part.chunk_starts() for part in self._parts]
-        if all(each is None for each in starts):
-            return None
-        each_part = zip(starts, self._parts, self._starts, strict=False)
-        return np.concatenate([(np.arange(p.count) if own is None else own) + first for own, p, first in each_part])
-
-    def pack(self, indices: np.ndarray) -> tuple[list[Packed], np.ndarray]:
-        chunks: list[Packed] = []
-        rows = np.empty_like(indices)
-        for part, within, positions in self._split(indices):
-            more, where = part.pack(within)
-            rows[positions] = where + sum(chunk.rows for chunk in chunks)
-            chunks += more
-        return chunks, rows
-
-
-def joined(parts: Sequence[Source]) -> Source:
-    return parts[0] if len(parts) == 1 else Joined(parts)

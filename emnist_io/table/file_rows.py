@@ -9,7 +9,7 @@ from ..base.compiling import brief_kernel
 from ..base.errors import data_error
 from ..storage.files import File
 from ..storage.mapped import MappedFiles
-from .column import InMemory, Source
+from .column import Column, InMemory
 
 
 class Ranges(Protocol):
@@ -35,7 +35,7 @@ def _find(
         found[1, at], found[2, at] = starts[run] + (indices[at] - run * run_rows) * size, size
 
 
-class RowTable(Source):
+class FileRows(Column):
     """Run ``r`` holds ``run_rows`` rows, one after another, from ``offsets[r]`` in file ``which[r]``."""
 
     method = "rows copied straight from the file"
@@ -68,10 +68,10 @@ class RowTable(Source):
 
 def contiguous(
     file: File, offset: int, shape: tuple[int, ...], stored: np.dtype, ranges: Ranges | None = None
-) -> RowTable:
+) -> FileRows:
     """Rows that follow each other from ``offset``. ``ranges`` reads the file, if a plain mapping will not do."""
     offsets = np.array([offset], np.int64)
-    table = RowTable(ranges or MappedFiles([file]), np.zeros(1, np.int32), offsets, shape[0], shape, stored)
+    table = FileRows(ranges or MappedFiles([file]), np.zeros(1, np.int32), offsets, shape[0], shape, stored)
     end = offset + table.count * table.row_bytes
     if end > file.size:
         raise data_error(
@@ -80,6 +80,6 @@ def contiguous(
     return table
 
 
-def column_major(reversed_axes: Source) -> Source:
+def column_major(reversed_axes: Column) -> Column:
     """Each row of a column-major array is spread over the whole file, so it is read whole."""
     return InMemory(reversed_axes.take(np.arange(reversed_axes.count)).T)

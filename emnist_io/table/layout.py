@@ -1,4 +1,4 @@
-"""Stored rows, turned into (C, H, W) images of one dtype."""
+"""Rows as a file has them, turned into (C, H, W) images of one dtype."""
 
 import math
 from dataclasses import dataclass
@@ -8,12 +8,12 @@ import numpy as np
 from ..base import timing
 from ..base.errors import data_error
 from ..codecs.pixels import narrow, permute
-from .column import Packed, Source
+from .column import Column, Wrapper
 
 
 @dataclass(frozen=True)
 class Layout:
-    """How one image lies in a stored row."""
+    """How one image lies in a row of its file."""
 
     channels: int
     height: int
@@ -52,7 +52,7 @@ class Layout:
             np.copyto(out, self.view(rows), casting="unsafe")
 
 
-def first_stray(images: np.ndarray) -> tuple[int, float]:
+def first_non_pixel(images: np.ndarray) -> tuple[int, float]:
     """The first image with a value that is not a pixel, and that value."""
     flat = images.reshape(len(images), -1)
     row, column = np.argwhere(narrow(flat)[0] != flat)[0]
@@ -63,41 +63,31 @@ def not_a_pixel(value: float) -> str:
     return f"found the value {value:g}, but pixels are whole numbers in 0..255."
 
 
-class Arranged(Source):
-    """With ``dtype`` uint8, every value is checked to be a pixel."""
+class Arranged(Wrapper):
+    """Raw rows as (C, H, W) images. With ``dtype`` uint8, every value is checked to be a pixel."""
 
-    def __init__(self, stored: Source, layout: Layout, dtype: np.dtype, path: str) -> None:
-        self.stored, self.layout, self._path = stored, layout, path
-        self.count, self.shape, self.dtype = stored.count, layout.shape, dtype
-        self._same = layout.in_order and stored.dtype == dtype and math.prod(stored.shape) == layout.size
-        self.method, self.encoding, self.chunk_bytes = stored.method, stored.encoding, stored.chunk_bytes
-        self.costly, self.packs = stored.costly or not self._same, stored.packs and self._same
-        self.in_memory = stored.in_memory
+    def __init__(self, raw: Column, layout: Layout, dtype: np.dtype, path: str) -> None:
+        super().__init__(raw)
+        self.layout, self.shape, self.dtype, self._path = layout, layout.shape, dtype, path
+        self._unchanged = layout.in_order and raw.dtype == dtype and math.prod(raw.shape) == layout.size
+        self.costly |= not self._unchanged
+        self.kernel_decodable &= self._unchanged
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        if self._same:
-            self.stored.read(indices, out.reshape(len(out), *self.stored.shape))
+        if self._unchanged:
+            self.inner.read(indices, out.reshape(len(out), *self.inner.shape))
             return
-        rows = self.stored.take(indices)
+        rows = self.inner.take(indices)
         with timing.stage("decode"):
             if self.dtype == np.uint8 and rows.dtype != np.uint8:
-                pixels, strays = narrow(rows)
-                if strays and narrow(self.layout.view(rows))[1]:  # A stray outside the image is a label.
-                    row, value = first_stray(self.layout.view(rows))
+                pixels, non_pixels = narrow(rows)
+                if non_pixels and narrow(self.layout.view(rows))[1]:  # A label in the row need not be a pixel.
+                    row, value = first_non_pixel(self.layout.view(rows))
                     raise data_error(self._path, f"row {indices[row]}", not_a_pixel(value))
                 rows = pixels
             self.layout.arrange(rows, out)
 
-    def chunk_starts(self) -> np.ndarray | None:
-        return self.stored.chunk_starts()
 
-    def encoded(self, indices: np.ndarray) -> list[np.ndarray]:
-        return self.stored.encoded(indices)
-
-    def pack(self, indices: np.ndarray) -> tuple[list[Packed], np.ndarray]:
-        return self.stored.pack(indices)
-
-
-def holds_pixels(stored: Source, layout: Layout) -> bool:
-    """Reads on until a value says no. A guess from the first rows could scale the later ones wrongly."""
-    return stored.dtype == np.uint8 or not any(narrow(layout.view(stored.take(rows)))[1] for rows in stored.slabs())
+def holds_pixels(raw: Column, layout: Layout) -> bool:
+    """Reads until it finds a value that is no pixel. A guess from the first rows could scale later ones wrongly."""
+    return raw.dtype == np.uint8 or not any(narrow(layout.view(raw.take(rows)))[1] for rows in raw.slabs())

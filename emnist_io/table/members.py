@@ -7,7 +7,7 @@ import numpy as np
 from ..base import timing
 from ..base.errors import DataError, data_error
 from ..codecs import CodecError, image, png
-from .column import Source
+from .column import Column
 
 
 class Members(Protocol):
@@ -20,7 +20,7 @@ class Members(Protocol):
         """The file, and the place in it, for an error."""
 
 
-class Encoded(Source):
+class DecodedMembers(Column):
     """The first sample says what shape and dtype all must have."""
 
     costly = True

@@ -9,7 +9,7 @@ import numpy as np
 from ..base import resources
 from ..storage.files import File
 from ..storage.mapped import MappedFiles, as_bytes
-from .column import InMemory, Source
+from .column import Column, InMemory
 from .file_rows import contiguous
 
 
@@ -29,14 +29,14 @@ def _scratch_file() -> IO[bytes]:
         return tempfile.TemporaryFile()
 
 
-class Spooled(Source):
+class Spooled(Column):
     """In memory while the budget allows, else in a scratch file. A pickled copy decodes the file again."""
 
     def __init__(self, file: File, blocks: Callable[[], Iterable[np.ndarray]], cache: str, expected: int) -> None:
         """``blocks`` must pickle, and yield at least one row. ``expected`` is a guess at the number of rows."""
         self._arguments = file, blocks, cache, expected
         self._file, self._cache = file, cache
-        self._rows: Source
+        self._rows: Column
         self.count = 0
         memory, scratch = np.empty(0, np.uint8), None
         try:
@@ -71,7 +71,7 @@ class Spooled(Source):
     def _may_hold(self, size: int) -> bool:
         return self._cache == "host" or (self._cache != "none" and resources.reserve(self, size))
 
-    def _mapped(self, scratch: IO[bytes]) -> Source:
+    def _mapped(self, scratch: IO[bytes]) -> Column:
         scratch.flush()
         file = _Scratch(f"/dev/fd/{scratch.fileno()}", (scratch.tell(), 0, 0))
         mapped = MappedFiles([file])

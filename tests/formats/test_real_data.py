@@ -84,7 +84,7 @@ def test_every_numeric_array_equals_h5pys(path, monkeypatch):
     for key, expected in arrays.items():
         frames = FrameDataset(path, key)
         np.testing.assert_array_equal(frames[:].numpy(), expected, err_msg=key)
-        if frames._reader.stored.packs:
+        if frames._reader.stored.kernel_decodable:
             np.testing.assert_array_equal(
                 next(iter(Loader(frames, len(frames), decode="opencl"))), expected, err_msg=key
             )

@@ -6,7 +6,7 @@ from ...base.errors import DataError, data_error
 from ...codecs import text
 from ...codecs.pixels import narrow
 from ...storage.files import File
-from ...table.layout import first_stray, not_a_pixel
+from ...table.layout import first_non_pixel, not_a_pixel
 from ..parts import Convention, Options
 from . import columns, lines
 from .dialect import read_top
@@ -31,7 +31,7 @@ def faults(path: str, options: Options) -> Iterator[str]:
             chosen = columns.choose(path, top, options, convention, "first", [exact(rows)])
         convention.labels(label_column(rows, chosen), lambda row: (path, f"line {line + rows.lines[row]}"))
         if narrow(images := image_columns(rows, chosen))[1]:
-            row, value = first_stray(images)
+            row, value = first_non_pixel(images)
             raise data_error(path, f"line {line + rows.lines[row]}", not_a_pixel(value))
 
     line = top.skip + 1

@@ -15,7 +15,7 @@ from ...codecs import text
 from ...codecs.pixels import narrow
 from ...storage.files import File
 from ...storage.inflate import is_gzip
-from ...table.layout import Layout, first_stray, not_a_pixel
+from ...table.layout import Layout, first_non_pixel, not_a_pixel
 from ...table.spooled import Spooled
 from ..parts import Convention, Options, Part
 from . import columns, lines
@@ -23,7 +23,7 @@ from .dialect import Top, read_top
 
 T = TypeVar("T")
 
-STRAY_REMEDY = "If these values are not pixels, pass pixels=False."
+NON_PIXEL_REMEDY = "If these values are not pixels, pass pixels=False."
 
 
 def below_top(file: File, skip: int) -> Iterator[bytes]:
@@ -77,7 +77,7 @@ def label_column(rows: text.Rows, chosen: columns.Columns) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class _Stray:
+class _NonPixel:
     row: int  # within its block
     value: float
 
@@ -97,15 +97,15 @@ class _Pass:
     pixels: bool
     labels: list[np.ndarray] = field(default_factory=list)
     lines: list[np.ndarray] = field(default_factory=list)
-    strays: int = 0
-    ink: int = 0  # values that are not zero
+    non_pixels: int = 0
+    nonzero: int = 0  # values that are not zero
 
-    def _finish(self, rows: text.Rows) -> tuple[np.ndarray, np.ndarray] | _Stray:
+    def _finish(self, rows: text.Rows) -> tuple[np.ndarray, np.ndarray] | _NonPixel:
         values = image_columns(rows, self.chosen)
         if self.pixels and values.dtype != np.uint8:
-            pixels, strays = narrow(values)
-            if strays:
-                return _Stray(*first_stray(values))
+            pixels, non_pixels = narrow(values)
+            if non_pixels:
+                return _NonPixel(*first_non_pixel(values))
             values = pixels
         images = np.empty((len(values), *self.layout.shape), np.uint8 if self.pixels else np.float64)
         if values.dtype == np.uint8 and values.base is not None and rows.values.dtype == np.uint8:
@@ -117,12 +117,12 @@ class _Pass:
     def __call__(self) -> Iterator[np.ndarray]:
         with closing(_parsed(self.file, self.top, self._finish, resources.cores())) as blocks:
             for found, numbers in blocks:
-                if isinstance(found, _Stray):
+                if isinstance(found, _NonPixel):
                     raise _NotPixels(f"line {numbers[found.row]}", not_a_pixel(found.value))
                 images, labels = found
                 if not self.pixels:
-                    self.strays += narrow(images)[1]
-                    self.ink += int(np.count_nonzero(images))
+                    self.non_pixels += narrow(images)[1]
+                    self.nonzero += int(np.count_nonzero(images))
                 self.labels.append(labels)
                 self.lines.append(numbers)
                 yield images
@@ -132,9 +132,9 @@ def must_be_pixels(options: Options, convention: Convention) -> bool:
     return convention.split is not None if options.pixels is None else options.pixels
 
 
-def look_like_damage(strays: int, ink: int) -> bool:
-    """A few strays among pixels are damage more often than data, and would change the scale of every image."""
-    return 100 * strays < ink
+def look_like_damage(non_pixels: int, nonzero: int) -> bool:
+    """A few other values among pixels are more often damage than data, and would change every image's scale."""
+    return 100 * non_pixels < nonzero
 
 
 def open_file(path: str, options: Options) -> Part:
@@ -152,21 +152,21 @@ def open_file(path: str, options: Options) -> Part:
         )
         warnings.warn(message, DataWarning, stacklevel=2)
     expected = file.size * (8 if is_gzip(path) else 1) // (2 * top.dialect.columns)
-    reading, stray = _Pass(file, top, chosen, layout, options.pixels is not False), None
+    reading, non_pixel = _Pass(file, top, chosen, layout, options.pixels is not False), None
     try:
-        stored = Spooled(file, reading, options.cache, expected)
+        raw = Spooled(file, reading, options.cache, expected)
     except _NotPixels as error:
-        stray = error.args
-    if stray:
-        place, problem = stray
+        non_pixel = error.args
+    if non_pixel:
+        place, problem = non_pixel
         if must_be_pixels(options, convention):
-            raise data_error(path, place, f"{problem} {STRAY_REMEDY}")
+            raise data_error(path, place, f"{problem} {NON_PIXEL_REMEDY}")
         reading = _Pass(file, top, chosen, layout, pixels=False)
-        stored = Spooled(file, reading, options.cache, expected)
-        if look_like_damage(reading.strays, reading.ink):
-            raise data_error(path, place, f"{problem} Nearly all others are. {STRAY_REMEDY}")
+        raw = Spooled(file, reading, options.cache, expected)
+        if look_like_damage(reading.non_pixels, reading.nonzero):
+            raise data_error(path, place, f"{problem} Nearly all others are. {NON_PIXEL_REMEDY}")
     numbers, values = np.concatenate(reading.lines), np.concatenate(reading.labels)
     reading.lines, reading.labels = [], []
     labels = None if chosen.label is None else convention.labels(values, lambda row: (path, f"line {numbers[row]}"))
     notes = [top.note(), chosen.why]
-    return Part(path, stored, Layout(*layout.shape), labels, convention, pixels=reading.pixels, notes=notes)
+    return Part(path, raw, Layout(*layout.shape), labels, convention, pixels=reading.pixels, notes=notes)

@@ -1,4 +1,4 @@
-"""CSV has no place for facts, so the file's name decides how it is written, as it decides how it is read."""
+"""CSV has no place for a description, so the file's name decides how it is written, as it decides how it is read."""
 
 import itertools
 from pathlib import Path
@@ -14,18 +14,18 @@ from ..parts import Content, Convention
 
 def _header(content: Content) -> bytes:
     """Names such as 1x1 ... 28x28, which settle both the label's column and the shape."""
-    shape = content.facts.shape[1:] if content.facts.shape[0] == 1 else content.facts.shape
+    shape = content.description.shape[1:] if content.description.shape[0] == 1 else content.description.shape
     places = ("x".join(map(str, place)) for place in itertools.product(*(range(1, side + 1) for side in shape)))
     return ",".join(itertools.chain(["label"] * content.labelled, places)).encode() + b"\n"
 
 
 def write(content: Content, partial: Path, dest: str) -> None:
     split = splits.split_of(dest)
-    if split and (content.facts.shape != splits.SHAPE or content.dtype != np.uint8):
+    if split and (content.description.shape != splits.SHAPE or content.dtype != np.uint8):
         raise data_error(
             dest, None, "this name stands for EMNIST's 28 x 28 pixels, which the source is not. Use another."
         )
-    source_split = content.facts.split
+    source_split = content.description.split
     if split and source_split and splits.SPLITS[split].classes != splits.SPLITS[source_split].classes:
         raise data_error(
             dest, None, f"this name stands for the classes of {split}, not of {source_split}. Use another."

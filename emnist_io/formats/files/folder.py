@@ -14,7 +14,7 @@ from ...base.errors import DataError, data_error
 from ...codecs import CodecError, image
 from ...emnist import splits
 from ...storage.small_files import SmallFiles
-from ...table.members import Encoded
+from ...table.members import DecodedMembers
 from .. import manifest
 from ..label_text import parse_label
 from ..parts import Convention, Options, Part, is_clutter, layout_of
@@ -96,26 +96,26 @@ def _folder_labels(
 
 
 def _open(folder: str, names: list[bytes], cls: set[bytes], ours: dict[str, Any] | None, options: Options) -> Part:
-    facts = manifest.facts_of(ours)
-    convention = Convention.of(folder, options, facts)
-    classes = facts.classes if facts else None
+    described = manifest.description_of(ours)
+    convention = Convention.of(folder, options, described)
+    classes = described.classes if described else None
     if not names[0].lower().endswith(b".csv"):
         files = SmallFiles(folder, names)
-        stored = Encoded(files)
-        channels_last = True if stored.encoding else False if facts else None
-        layout = layout_of(folder, stored.shape, options, convention, channels_last)
+        raw = DecodedMembers(files)
+        channels_last = True if raw.encoding else False if described else None
+        layout = layout_of(folder, raw.shape, options, convention, channels_last)
         if cls:
             labels, note = _cls_labels(folder, names, cls), "labels from .cls files"
         else:
             labels, named, note = _folder_labels(folder, names, convention, ours is not None)  # type: ignore[assignment]
             classes = classes or named
-        part = Part(folder, stored, layout, labels, convention, classes, notes=[f"{stored.kind} files", note])
+        part = Part(folder, raw, layout, labels, convention, classes, notes=[f"{raw.kind} files", note])
     else:
         files = SmallFiles(folder, names, limits.LINE_BYTES)
-        if ours and facts:
+        if ours and described:
             label, pixels = "first" if ours["labelled"] else "none", ours["dtype"] == "uint8"
-            rows = RowFiles(files, replace(options, shape=facts.shape, label=label, pixels=pixels), convention)
-            layout = layout_of(folder, facts.shape, options, convention, channels_last=False)
+            rows = RowFiles(files, replace(options, shape=described.shape, label=label, pixels=pixels), convention)
+            layout = layout_of(folder, described.shape, options, convention, channels_last=False)
         else:
             rows = RowFiles(files, options, convention)
             layout = rows.chosen.layout(folder, options, convention)

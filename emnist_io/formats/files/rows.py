@@ -12,12 +12,12 @@ from ...base.threads import ordered_map
 from ...codecs import text
 from ...codecs.pixels import narrow
 from ...storage.small_files import SmallFiles
-from ...table.column import Source
-from ...table.layout import first_stray, not_a_pixel
+from ...table.column import Column
+from ...table.layout import first_non_pixel, not_a_pixel
 from ..csv import columns
 from ..csv.dialect import Top, read_top
 from ..csv.lines import wide_encoding
-from ..csv.parsing import STRAY_REMEDY, exact, image_columns, label_column, look_like_damage, must_be_pixels
+from ..csv.parsing import NON_PIXEL_REMEDY, exact, image_columns, label_column, look_like_damage, must_be_pixels
 from ..parts import Convention, Options
 
 _SLAB_FILES = 1024
@@ -32,7 +32,7 @@ def _lower(names: list[str] | None) -> list[str]:
     return [name.lower() for name in names or []]
 
 
-class RowFiles(Source):
+class RowFiles(Column):
     """The labels are inside the files, so opening reads each of them once."""
 
     costly = True
@@ -49,26 +49,26 @@ class RowFiles(Source):
         self.shape = (self.chosen.size,)
         surveys = list(ordered_map(self._survey, self._slabs(), resources.cores()))
         self.labels = None if self.chosen.label is None else np.concatenate([labels for labels, _, _, _ in surveys])
-        strays, ink = sum(survey[1] for survey in surveys), sum(survey[2] for survey in surveys)
-        if strays and options.pixels is None and look_like_damage(strays, ink):
+        non_pixels, nonzero = sum(survey[1] for survey in surveys), sum(survey[2] for survey in surveys)
+        if non_pixels and options.pixels is None and look_like_damage(non_pixels, nonzero):
             raise next(error for _, _, _, error in surveys if error)
-        self.dtype = np.dtype(np.float64 if strays or options.pixels is False else np.uint8)
+        self.dtype = np.dtype(np.float64 if non_pixels or options.pixels is False else np.uint8)
 
     def _slabs(self) -> Iterator[np.ndarray]:
         return (np.arange(at, min(at + self._step, self.count)) for at in range(0, self.count, self._step))
 
-    def _stray(self, indices: np.ndarray, values: np.ndarray) -> Exception:
-        row, value = first_stray(values)
-        return data_error(self._files.path(indices[row]), None, f"{not_a_pixel(value)} {STRAY_REMEDY}")
+    def _non_pixel_error(self, indices: np.ndarray, values: np.ndarray) -> Exception:
+        row, value = first_non_pixel(values)
+        return data_error(self._files.path(indices[row]), None, f"{not_a_pixel(value)} {NON_PIXEL_REMEDY}")
 
     def _survey(self, indices: np.ndarray) -> tuple[np.ndarray, int, int, Exception | None]:
         rows = self._parse(indices)
         values = image_columns(rows, self.chosen)
-        strays = narrow(values)[1]
-        if strays and must_be_pixels(self._options, self._convention):
-            raise self._stray(indices, values)
-        error = self._stray(indices, values) if strays else None
-        return label_column(rows, self.chosen).copy(), strays, int(np.count_nonzero(values)), error
+        non_pixels = narrow(values)[1]
+        if non_pixels and must_be_pixels(self._options, self._convention):
+            raise self._non_pixel_error(indices, values)
+        error = self._non_pixel_error(indices, values) if non_pixels else None
+        return label_column(rows, self.chosen).copy(), non_pixels, int(np.count_nonzero(values)), error
 
     def _parse_one(self, index: int, data: bytes) -> np.ndarray:
         path, data = self._files.path(index), _utf8(data)
@@ -113,5 +113,5 @@ class RowFiles(Source):
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         values = image_columns(self._parse(indices), self.chosen)
         if self.dtype == np.uint8 and narrow(values)[1]:
-            raise self._stray(indices, values)
+            raise self._non_pixel_error(indices, values)
         np.copyto(out, values, casting="unsafe")

@@ -7,8 +7,8 @@ from ...base import limits
 from ...base.errors import data_error
 from ...codecs import filters
 from ...storage.files import File
-from ...table.column import Source
-from ...table.file_rows import RowTable, contiguous
+from ...table.column import Column
+from ...table.file_rows import FileRows, contiguous
 from .chunks import Checksums, Chunks
 from .library import ThroughH5py, datasets, pipeline
 from .output import blank_chunks
@@ -23,7 +23,7 @@ def numeric_arrays(file: h5py.File) -> dict[str, h5py.Dataset]:
     return {key: dataset for key, dataset in datasets(file).items() if dataset.shape and is_numeric(dataset)}
 
 
-def _chunked(file: File, dataset: h5py.Dataset, complete: bool) -> Source:
+def _chunked(file: File, dataset: h5py.Dataset, complete: bool) -> Column:
     steps = []
     for code, values, name in pipeline(dataset):
         step = filters.known_filter(code, values, dataset.dtype.itemsize)
@@ -43,12 +43,12 @@ def _chunked(file: File, dataset: h5py.Dataset, complete: bool) -> Source:
         return chunks
     which = np.zeros(len(chunks.offsets), np.int32)
     verify = Checksums(chunks, blank_chunks(dataset, len(which))) if checked else None
-    table = RowTable(chunks.mapped, which, chunks.offsets, dataset.chunks[0], dataset.shape, dataset.dtype, verify)
+    table = FileRows(chunks.mapped, which, chunks.offsets, dataset.chunks[0], dataset.shape, dataset.dtype, verify)
     table.method += ", each chunk's checksum verified once" if checked else ""
     return table
 
 
-def open_array(dataset: h5py.Dataset, complete: bool = False) -> Source:
+def open_array(dataset: h5py.Dataset, complete: bool = False) -> Column:
     """``complete``: we wrote it, so an unwritten chunk is damage."""
     path = dataset.file.filename  # not the file that was opened, if an external link led here
     if not isinstance(dataset, h5py.Dataset) or not dataset.shape or not is_numeric(dataset):

@@ -15,12 +15,12 @@ from ...codecs import CodecError, blocks, filters
 from ...storage.files import File
 from ...storage.mapped import MappedFiles, as_bytes
 from ...storage.recent import Recent
-from ...table.column import Packed, Source, groups
+from ...table.column import Column, CompressedChunk, groups
 
 _UNWRITTEN = -1
 
 
-class Chunks(Source):
+class Chunks(Column):
     """Chunks are numbered in row-major order of their grid, which is not their order in the file."""
 
     costly = True
@@ -38,7 +38,9 @@ class Chunks(Source):
         self._index(dataset)
         self.whole_rows = self._chunk_shape[1:] == self.shape
         plain = self.whole_rows and self._stored_dtype.isnative and filters.kernel_decodes(list(pipeline))
-        self.packs = plain and pipeline[0].element in (0, 1, 2, 4, 8) and pipeline[0].element <= self.dtype.itemsize
+        self.kernel_decodable = (
+            plain and pipeline[0].element in (0, 1, 2, 4, 8) and pipeline[0].element <= self.dtype.itemsize
+        )
         names = ", ".join(step.name for step in pipeline) or "no filter"
         self.method = f"direct chunk reads ({names}; chunks of {self._chunk_shape}), decoded on all cores"
         self._recent = Recent()
@@ -118,7 +120,7 @@ class Chunks(Source):
                 out[(target, *(there for there, _ in tile))] = chunk[(taken, *(here for _, here in tile))]
         self.mapped.files[0].check()
 
-    def _pack(self, number: int) -> Packed:
+    def _pack(self, number: int) -> CompressedChunk:
         table, steps = None, self._steps(number)
         if self.offsets[number] != _UNWRITTEN:
             data = self._raw(number)
@@ -128,9 +130,11 @@ class Chunks(Source):
                 raise self.damaged(number, error) from None
         if table is None:  # unwritten, or stored with the filter skipped
             data, table = as_bytes(np.ascontiguousarray(self._decode(number))), blocks.copy_table(self.tile_bytes)
-        return Packed(data, table, self._chunk_shape[0], self._pipeline[0].element, self._path, self.place(number))
+        return CompressedChunk(
+            data, table, self._chunk_shape[0], self._pipeline[0].element, self._path, self.place(number)
+        )
 
-    def pack(self, indices: np.ndarray) -> tuple[list[Packed], np.ndarray]:
+    def compressed_chunks(self, indices: np.ndarray) -> tuple[list[CompressedChunk], np.ndarray]:
         height = self._chunk_shape[0]
         numbers, slots = np.unique(indices // height, return_inverse=True)
         return [self._pack(number) for number in numbers.tolist()], slots * height + indices % height

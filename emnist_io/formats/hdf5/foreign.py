@@ -9,7 +9,7 @@ import numpy as np
 
 from ...base import limits
 from ...base.errors import NotImages, data_error
-from ...table.column import Source
+from ...table.column import Column
 from ..parts import square_side
 from .arrays import is_numeric, numeric_arrays, open_array
 from .library import datasets, listing, lookup
@@ -103,7 +103,7 @@ def _labels_for(file: h5py.File, images: str, arrays: Arrays) -> str | None:
 def read_labels(dataset: h5py.Dataset, count: int, complete: bool) -> tuple[np.ndarray, bool]:
     """The labels as a flat array, and whether they were one-hot."""
     path = dataset.file.filename
-    source: Source = open_array(dataset, complete)
+    source: Column = open_array(dataset, complete)
     if dataset.shape == (1, count):
         return source.take(np.zeros(1, np.int64))[0], False
     if source.count != count or len(source.shape) > 1 and dataset.size != count:

@@ -5,7 +5,7 @@ import re
 import h5py
 
 from ...base.errors import data_error
-from ...table.column import Source
+from ...table.column import Column
 from .arrays import numeric_arrays, open_array
 from .library import child, listing, lookup, opened
 from .output import RESULTS, written_as
@@ -22,7 +22,7 @@ def _series(group: object) -> list[str]:
     return names
 
 
-def every_array(path: str) -> list[Source]:
+def every_array(path: str) -> list[Column]:
     with opened(path) as file:
         return [open_array(dataset) for dataset in numeric_arrays(file).values()]
 
@@ -37,7 +37,7 @@ def _only_stack(file: h5py.File) -> str:
     return next(iter(stacks))
 
 
-def open_frames(path: str, key: str | None) -> list[Source]:
+def open_frames(path: str, key: str | None) -> list[Column]:
     with opened(path) as file:
         if key is None:
             nexus = file.get("entry/data")

@@ -11,7 +11,7 @@ import numpy as np
 from ...base import timing
 from ...base.errors import data_error
 from ...storage.files import File
-from ...table.column import SLAB_BYTES, Source, groups
+from ...table.column import SLAB_BYTES, Column, groups
 
 FAULTS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError)
 _DEPTH = 32
@@ -110,7 +110,7 @@ def sources_of(dataset: h5py.Dataset, depth: int = 0) -> list[File]:
     return files
 
 
-class ThroughH5py(Source):
+class ThroughH5py(Column):
     """Opens the file for each read, so that no handle crosses a fork or counts against ``ulimit -n``."""
 
     costly = True

@@ -11,9 +11,9 @@ import numpy as np
 from ...base import limits
 from ...base.errors import data_error
 from ...emnist import splits
-from ...table.column import Source
+from ...table.column import Column
 from ..csv.columns import label_end
-from ..parts import Content, Convention, Facts, Options, Part, check_version, image_size, layout_of, square_side
+from ..parts import Content, Convention, Description, Options, Part, check_version, image_size, layout_of, square_side
 from . import foreign
 from .arrays import open_array
 from .library import opened
@@ -29,7 +29,7 @@ def _text(value: Any) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def _facts(file: h5py.File) -> Facts | None:
+def _description(file: h5py.File) -> Description | None:
     if written_as(file) != SAMPLES:
         return None
     version = file.attrs.get("format_version")
@@ -39,46 +39,46 @@ def _facts(file: h5py.File) -> Facts | None:
         raise data_error(file.filename, "attribute 'split'", f"is {split!r}, which is no split of EMNIST.")
     classes = [_text(name) for name in file["classes"][()]] if "classes" in list(file) else None
     shape = file["images"].shape[1:]
-    return Facts(split, classes, (1, *shape) if len(shape) == 2 else shape)
+    return Description(split, classes, (1, *shape) if len(shape) == 2 else shape)
 
 
-def _with_label_column(path: str, stored: Source, options: Options, convention: Convention) -> Part:
+def _with_label_column(path: str, raw: Column, options: Options, convention: Convention) -> Part:
     """A CSV table saved as one array, as a popular notebook recipe does."""
-    corners = (stored.take(rows)[:, [0, 1, -2, -1]].astype(np.float64) for rows in stored.slabs())
+    corners = (raw.take(rows)[:, [0, 1, -2, -1]].astype(np.float64) for rows in raw.slabs())
     end = options.label or label_end(corners) or ("first" if convention.split else None)
     if end not in ("first", "last"):
         raise data_error(path, None, 'the label may be the first column or the last. Pass label="first" or "last".')
     first = end == "first"
-    values = np.concatenate([stored.take(rows)[:, 0 if first else -1].copy() for rows in stored.slabs()])
-    layout = layout_of(path, (stored.shape[0] - 1,), options, convention, skip=int(first))
+    values = np.concatenate([raw.take(rows)[:, 0 if first else -1].copy() for rows in raw.slabs()])
+    layout = layout_of(path, (raw.shape[0] - 1,), options, convention, skip=int(first))
     labels = convention.labels(values, lambda row: (path, f"row {row}"))
-    return Part(path, stored, layout, labels, convention, notes=[f"label in the {end} column"])
+    return Part(path, raw, layout, labels, convention, notes=[f"label in the {end} column"])
 
 
 def open_file(path: str, options: Options) -> Part:
     with opened(path) as file:
-        facts = _facts(file)
-        convention = Convention.of(path, options, facts)
+        described = _description(file)
+        convention = Convention.of(path, options, described)
         size = image_size(options, convention)
         if options.label == "none" and options.labels is None:
             options = replace(options, labels="none")
-        if facts:
+        if described:
             default = "labels" if "labels" in list(file) else "none"
             options = replace(options, images=options.images or "images", labels=options.labels or default)
         images_key, labels_key = foreign.find(file, options.images, options.labels, size)
-        stored = open_array(file[images_key], complete=facts is not None)
-        if not stored.count:
+        raw = open_array(file[images_key], complete=described is not None)
+        if not raw.count:
             raise data_error(path, images_key, "has no rows.")
-        limits.require(path, images_key, "the number of samples", stored.count, limits.SAMPLES)
+        limits.require(path, images_key, "the number of samples", raw.count, limits.SAMPLES)
         notes = [f"images in {images_key!r}: {file[images_key].dtype} of shape {file[images_key].shape}"]
-        width = stored.shape[0] if len(stored.shape) == 1 else 0
+        width = raw.shape[0] if len(raw.shape) == 1 else 0
         if labels_key is None and width > 2 and (width - 1 == size if size else square_side(width - 1)):
-            part = _with_label_column(path, stored, options, convention)
+            part = _with_label_column(path, raw, options, convention)
             return replace(part, notes=notes + part.notes)
-        layout = layout_of(path, stored.shape, options, convention, channels_last=False if facts else None)
-        labels, classes = None, facts.classes if facts else foreign.class_names(file)
+        layout = layout_of(path, raw.shape, options, convention, channels_last=False if described else None)
+        labels, classes = None, described.classes if described else foreign.class_names(file)
         if labels_key is not None:
-            values, one_hot = foreign.read_labels(file[labels_key], stored.count, complete=facts is not None)
+            values, one_hot = foreign.read_labels(file[labels_key], raw.count, complete=described is not None)
             from_zero = (
                 one_hot
                 and convention.split
@@ -87,7 +87,7 @@ def open_file(path: str, options: Options) -> Part:
             counting = replace(convention, first_label=0) if from_zero else convention
             labels = counting.labels(values, lambda row: (path, f"{labels_key}, row {row}"))
         notes.append(f"labels in {labels_key!r}" if labels_key else "no array of labels")
-        return Part(path, stored, layout, labels, convention, classes, notes=notes)
+        return Part(path, raw, layout, labels, convention, classes, notes=notes)
 
 
 def _filter(compression: str | None) -> dict[str, Any]:
@@ -100,14 +100,14 @@ def _filter(compression: str | None) -> dict[str, Any]:
 
 
 def write(content: Content, partial: Path, compression: str | None) -> None:
-    facts = content.facts
-    shape = facts.shape[1:] if facts.shape[0] == 1 else facts.shape
+    described = content.description
+    shape = described.shape[1:] if described.shape[0] == 1 else described.shape
     rows = min(content.count, max(1, _CHUNK_BYTES // (math.prod(shape) * content.dtype.itemsize)))
     with new_file(partial, SAMPLES, VERSION) as (file, check):
-        if facts.split:
-            file.attrs["split"] = np.bytes_(facts.split)
-        if facts.classes:
-            names = np.array([name.encode() for name in facts.classes])
+        if described.split:
+            file.attrs["split"] = np.bytes_(described.split)
+        if described.classes:
+            names = np.array([name.encode() for name in described.classes])
             file.create_dataset(
                 "classes", data=names.astype(h5py.string_dtype("utf-8", names.itemsize)), fletcher32=True
             )

@@ -1,4 +1,4 @@
-"""Many shards as one source."""
+"""Many shards as one column."""
 
 import os
 from typing import Any
@@ -12,9 +12,9 @@ from ...storage.files import File
 from ...storage.gzip_ranges import SPAN_BYTES, GzipRanges
 from ...storage.inflate import is_gzip
 from ...storage.mapped import MappedFiles
-from ...table.column import Source
-from ...table.file_rows import Ranges, RowTable
-from ...table.members import Encoded
+from ...table.column import Column, Wrapper
+from ...table.file_rows import FileRows, Ranges
+from ...table.members import DecodedMembers
 from .. import manifest
 from ..parts import Convention, Options, Part, is_clutter, layout_of
 from .headers import members
@@ -46,23 +46,14 @@ class _Members:
         return file.path, f"member {name.decode(errors='replace')}"
 
 
-class _Gzipped(Source):
+class _Gzipped(Wrapper):
     """Says which samples share a span of a gzip stream, for the cache and for shuffling by blocks."""
 
-    costly = True
-    chunk_bytes = SPAN_BYTES
-
-    def __init__(self, inner: Source, found: _Members) -> None:
-        self._inner, self.count, self.shape, self.dtype = inner, inner.count, inner.shape, inner.dtype
-        self.method, self.encoding = f"gzip inflated in memory, {inner.method}", inner.encoding
+    def __init__(self, inner: Column, found: _Members) -> None:
+        super().__init__(inner)
+        self.method, self.costly, self.chunk_bytes = f"gzip inflated in memory, {inner.method}", True, SPAN_BYTES
         changes = (np.diff(found.which) != 0) | (np.diff(found.offsets // SPAN_BYTES) != 0)
         self._starts = np.concatenate([[0], np.flatnonzero(changes) + 1])
-
-    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        self._inner.read(indices, out)
-
-    def encoded(self, indices: np.ndarray) -> list[np.ndarray]:
-        return self._inner.encoded(indices)
 
     def chunk_starts(self) -> np.ndarray | None:
         return self._starts
@@ -101,7 +92,7 @@ def _open_alike(shards: list[str], ours: dict[str, Any] | None, options: Options
     def verifier(number: int) -> Any:
         return lambda: ranges.verify_file(number) if isinstance(ranges, CheckedFiles) else None
 
-    facts, folder = manifest.facts_of(ours), os.path.dirname(shards[0])
+    described, folder = manifest.description_of(ours), os.path.dirname(shards[0])
     known = shipped(folder, ours) if ours else {}
     indexes = [
         known.get(os.path.basename(file.path)) or index_of(file, verifier(n)) for n, file in enumerate(ranges.files)
@@ -118,25 +109,25 @@ def _open_alike(shards: list[str], ours: dict[str, Any] | None, options: Options
     )
     found = _Members(ranges, np.repeat(np.arange(len(shards), dtype=np.int32), counts), offsets, sizes)
     headers = {index["npy"].tobytes() for _, index in filled}
-    stored: Source
+    raw: Column
     if len(headers) == 1 and b"" not in headers:
         header = image.npy_header(headers.pop())
-        stored = RowTable(ranges, found.which, offsets + header.size, 1, (len(found), *header.shape), header.dtype)
+        raw = FileRows(ranges, found.which, offsets + header.size, 1, (len(found), *header.shape), header.dtype)
     else:
-        stored = Encoded(found)
-    convention = Convention.of(shards[0], options, facts)
+        raw = DecodedMembers(found)
+    convention = Convention.of(shards[0], options, described)
     layout = layout_of(
-        shards[0], stored.shape, options, convention, True if stored.encoding else False if facts else None
+        shards[0], raw.shape, options, convention, True if raw.encoding else False if described else None
     )
     checks = "checksums from the manifest, each verified once" if ours else "no manifest, so no checksums"
     return Part(
         folder if len(shards) > 1 else shards[0],
-        _Gzipped(stored, found) if isinstance(ranges, GzipRanges) else stored,
+        _Gzipped(raw, found) if isinstance(ranges, GzipRanges) else raw,
         layout,
         convention.labels(labels, found.place) if len(labels) else None,
         convention,
-        facts.classes if facts else None,
-        notes=[f"{len(shards)} shard{'s' * (len(shards) > 1)} of {stored.encoding or 'npy'} members", checks],
+        described.classes if described else None,
+        notes=[f"{len(shards)} shard{'s' * (len(shards) > 1)} of {raw.encoding or 'npy'} members", checks],
     )
 
 

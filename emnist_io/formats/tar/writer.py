@@ -44,7 +44,9 @@ def _entry(path: Path, count: int) -> dict[str, Any]:
 
 
 def write(content: Content, folder: Path, encoding: str) -> None:
-    per_shard = max(1, min(SHARD_SAMPLES, SHARD_BYTES // (math.prod(content.facts.shape) * content.dtype.itemsize)))
+    per_shard = max(
+        1, min(SHARD_SAMPLES, SHARD_BYTES // (math.prod(content.description.shape) * content.dtype.itemsize))
+    )
     samples, suffix, shards = enumerate(encoded_samples(content, encoding)), SUFFIX[encoding].encode(), []
     table, npy = array("q"), b""
     for number, first in enumerate(range(0, content.count, per_shard)):

@@ -1,5 +1,6 @@
-"""The parts of a dataset, made into one source of upright images with one array of labels."""
+"""The parts of a dataset, made into one table of upright images and their labels."""
 
+import functools
 import os
 import warnings
 from dataclasses import dataclass
@@ -8,20 +9,28 @@ import numpy as np
 
 from ..base.errors import DataWarning, NotImages, data_error
 from ..emnist import splits
-from ..table.column import Source, joined
+from ..table.column import InMemory
+from ..table.field import IMAGE, LABEL
+from ..table.joined import joined
 from ..table.layout import Arranged, holds_pixels
+from ..table.table import Table
 from .parts import NO_LABEL, Options, Part
 
 
 @dataclass(frozen=True)
 class Samples:
-    source: Source  # (C, H, W); uint8 if and only if the values are pixels
-    labels: np.ndarray
+    """Labelled images as they were opened, and what was found out about them."""
+
+    table: Table  # Its images are (C, H, W), and uint8 if and only if the values are pixels.
     labelled: bool
     split: str | None
     classes: list[str] | None
     transposed: bool
     notes: list[str]
+
+    @functools.cached_property
+    def labels(self) -> np.ndarray:
+        return self.table.columns[LABEL].take(np.arange(self.table.count))
 
 
 def _class_names(part: Part) -> list[str] | None:
@@ -52,20 +61,16 @@ def _are_pixels(part: Part, options: Options) -> bool:
     if options.pixels is not None or part.pixels is not None:
         return bool(part.pixels if options.pixels is None else options.pixels)
     if not part.convention.split:
-        return holds_pixels(part.stored, part.layout)
+        return holds_pixels(part.raw, part.layout)
     # EMNIST is pixels, which each read checks, unless it was saved already scaled to 0..1.
-    first = (
-        part.layout.view(part.stored.take(np.arange(min(part.stored.count, 16))))
-        if part.stored.dtype.kind == "f"
-        else None
-    )
+    first = part.layout.view(part.raw.take(np.arange(min(part.raw.count, 16)))) if part.raw.dtype.kind == "f" else None
     return first is None or not (first.max() <= 1 and (first != np.floor(first)).any())
 
 
 def _warn_if_cut(part: Part) -> None:
     name = os.path.basename(part.path).removesuffix(".gz")
     rows = {"emnist-letters-train.csv": (88_800, 124_800), "emnist-letters-test.csv": (14_800, 20_800)}.get(name)
-    if rows and part.stored.count == rows[0]:
+    if rows and part.raw.count == rows[0]:
         message = f"{part.path} has {rows[0]:,} of EMNIST's {rows[1]:,} rows: Kaggle's letters files are cut short."
         warnings.warn(f"{message} NIST's IDX files are whole.", DataWarning, stacklevel=2)
 
@@ -78,18 +83,25 @@ def assemble(parts: list[Part], options: Options) -> Samples:
         problem = f"holds values that are not pixels, unlike {parts[pixels.index(True)].path}, so their scales differ."
         raise data_error(parts[pixels.index(False)].path, None, problem + " To keep all as stored, pass pixels=False.")
     if not all(pixels):
-        dtype = np.result_type(*(part.stored.dtype for part in parts))
+        dtype = np.result_type(*(part.raw.dtype for part in parts))
         dtype = np.dtype(np.int16) if dtype == np.uint8 else dtype
     for part in parts:
-        if part.stored.dtype.kind == "c":
+        if part.raw.dtype.kind == "c":
             problem = "holds complex numbers, which are not images. Use FrameDataset."
             raise data_error(part.path, None, problem, NotImages)
         _warn_if_cut(part)
-    source = joined([Arranged(part.stored, part.layout, dtype, part.path) for part in parts])
-    labels = np.concatenate([np.full(p.stored.count, NO_LABEL) if p.labels is None else p.labels for p in parts])
+    images = joined([Arranged(part.raw, part.layout, dtype, part.path) for part in parts])
+    labels = np.concatenate([np.full(p.raw.count, NO_LABEL) if p.labels is None else p.labels for p in parts])
     first = parts[0]
     names = [_class_names(part) for part in parts]
     classes = max((each for each in names if each), key=len) if all(names) else None
     notes = list(dict.fromkeys(note for part in parts for note in (*part.notes, part.convention.why)))
     labelled, convention = first.labels is not None, first.convention
-    return Samples(source, labels, labelled, convention.split, classes, convention.transposed, notes)
+    return Samples(
+        Table.of({IMAGE: images, LABEL: InMemory(labels)}),
+        labelled,
+        convention.split,
+        classes,
+        convention.transposed,
+        notes,
+    )
