@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from .base import resources
-from .base.errors import data_error
+from .base.errors import check_choice, data_error
 from .base.progress import progress_bar
 from .base.threads import ordered_map
 from .codecs.image import can_encode
-from .datasets.images import ImageDataset, check_choice, open_dataset, unwrap
+from .datasets.images import open_dataset
+from .datasets.planning import contents_under, plan_for
 from .formats import manifest
 from .formats.parts import Content, Description
 from .formats.registry import FORMATS, Format
 from .storage.atomic import atomic_file, atomic_folder, refuse_existing
 from .storage.files import PathLike
+from .table.field import IMAGE, LABEL
 
 WRITABLE = tuple(sorted(name for name, each in FORMATS.items() if each.write))
 
@@ -91,34 +93,38 @@ def convert(
     if not writer.suffixes:
         _refuse_foreign_folder(dest)
     is_path = isinstance(source, str | os.PathLike | list | tuple)
-    dataset, chosen = unwrap(open_dataset(source, cache="none") if is_path else source) or (None, None)
-    if not isinstance(dataset, ImageDataset):
+    dataset = open_dataset(source, cache="none") if is_path else source
+    plan, contents = plan_for(dataset, ignore_transforms=True), contents_under(dataset)
+    if plan is None or contents is None or contents.format == "frames":
         raise TypeError(
             f"convert takes a path, or one of our image datasets or a Subset of one, not {type(source).__name__}."
         )
-    samples, stored = dataset._samples, dataset._reader.source
-    indices = np.arange(stored.count) if chosen is None else chosen
+    images, indices = contents.images, np.arange(plan.table.count)
     if not len(indices):
         raise ValueError("The source has no samples.")
-    if not can_encode(stored.shape, stored.dtype, str(variant)):
+    if not can_encode(images.shape, images.dtype, str(variant)):
         problem = (
-            f'has {stored.dtype} images of shape {stored.shape}, which {variant} cannot hold. Pass encoding="npy".'
+            f'has {images.dtype} images of shape {images.shape}, which {variant} cannot hold. Pass encoding="npy".'
         )
-        raise data_error(dataset._paths[0], None, problem)
-    step = max(1, min(4096, (4 << 20) // stored.row_bytes))
+        raise data_error(contents.paths[0], None, problem)
+    step = max(1, min(4096, (4 << 20) // images.row_bytes))
     slabs = (indices[start : start + step] for start in range(0, len(indices), step))
     with (
-        closing(ordered_map(lambda rows: (stored.take(rows), samples.labels[rows]), slabs, resources.cores())) as read,
+        closing(ordered_map(plan.read, slabs, resources.cores())) as read,
         progress_bar(len(indices), "samples", progress, os.path.basename(dest)) as bar,
     ):
 
         def blocks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
             for block in read:
-                bar.update(len(block[1]))
-                yield block
+                bar.update(len(block[LABEL]))
+                yield block[IMAGE], block[LABEL]
 
-        facts = Description(samples.split, samples.classes, stored.shape)
+        description = Description(contents.split, contents.classes, images.shape)
         write_content(
-            Content(len(indices), stored.dtype, facts, samples.labelled, blocks()), dest, writer, variant, overwrite
+            Content(len(indices), images.dtype, description, contents.labelled, blocks()),
+            dest,
+            writer,
+            variant,
+            overwrite,
         )
     return Path(dest)

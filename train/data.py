@@ -14,6 +14,7 @@ from emnist_io import convert, open_dataset
 from emnist_io.base import resources
 from emnist_io.cli.loaders import our_shards
 from emnist_io.datasets.images import ImageDataset
+from emnist_io.datasets.planning import contents_of
 from emnist_io.emnist import splits
 from emnist_io.emnist.demo import demo_files
 from emnist_io.emnist.download import download
@@ -74,7 +75,8 @@ def _open(path: str, settings: Settings, images: str | None, say: Say) -> tuple[
         if dest is None:
             start, source = perf_counter(), open_dataset(paths, **options)
             # CSV can say that it is EMNIST only through its name.
-            name = f"emnist-{source._samples.split}" if source._samples.split and source._reader.scaled else "data"
+            contents = contents_of(source)
+            name = f"emnist-{contents.split}" if contents.split and contents.images.dtype == "uint8" else "data"
             dest = convert(source, folder / (name + _SUFFIXES[wanted]), format=wanted)
             seconds = perf_counter() - start
             say(f"Converted {path} to {wanted} in {seconds:.1f} s. Later runs reuse {dest}")
@@ -82,15 +84,15 @@ def _open(path: str, settings: Settings, images: str | None, say: Say) -> tuple[
 
 
 def _check_labels(dataset: ImageDataset, path: str) -> None:
-    if dataset._samples.labels.min() < 0:
+    if dataset.targets.min() < 0:
         raise ValueError(f"{path} has samples with no label, and --task ocr needs them. Try --task read.")
 
 
 def prepare(settings: Settings, say: Say) -> Data:
     path, test_path = _locate(settings, say)
     whole, seconds = _open(path, settings, settings.images, say)
-    shape = " x ".join(map(str, whole._reader.source.shape))
-    say(f"Data: {len(whole):,} images of {shape} ({whole._format}) from {path}")
+    shape = " x ".join(map(str, contents_of(whole).images.shape))
+    say(f"Data: {len(whole):,} images of {shape} ({contents_of(whole).format}) from {path}")
     if settings.task != "ocr":
         return Data(whole, None, whole, [], seconds)
     _check_labels(whole, path)
@@ -98,7 +100,7 @@ def prepare(settings: Settings, say: Say) -> Data:
     if test_path is not None:
         tested, more = _open(test_path, settings, settings.images and settings.images.replace("train", "test"), say)
     # The test.csv beside a Kaggle competition's train.csv has no labels.
-    if test_path is None or tested is None or not (settings.test_data or tested._samples.labelled):
+    if test_path is None or tested is None or not (settings.test_data or contents_of(tested).labelled):
         if len(whole) < 2:
             raise ValueError(f"{path} has one sample, which cannot be both trained and tested on.")
         shuffled, held = torch.from_numpy(order.permutation(len(whole), 0, 0)), max(1, len(whole) // 10)
@@ -107,8 +109,8 @@ def prepare(settings: Settings, say: Say) -> Data:
         return Data(train, test, whole, whole.classes, seconds + more)
     _check_labels(tested, test_path)
     say(f"Test: {len(tested):,} images from {test_path}")
-    if tested._reader.source.shape != whole._reader.source.shape:
-        raise ValueError(f"{test_path} has images of {tested._reader.source.shape}, unlike {path}.")
+    if contents_of(tested).images.shape != contents_of(whole).images.shape:
+        raise ValueError(f"{test_path} has images of {contents_of(tested).images.shape}, unlike {path}.")
     if any(ours != theirs for ours, theirs in zip(whole.classes, tested.classes, strict=False)):
         hint = "CSV keeps EMNIST's classes only under a name such as emnist-balanced-test.csv."
         raise ValueError(f"{test_path} has other classes than {path}, so an accuracy would mean nothing. {hint}")

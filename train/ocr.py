@@ -108,7 +108,7 @@ def train_ocr(data: Data, settings: Settings, folder: Path, say: Say) -> dict[st
     seed_everything(settings.seed, verbose=False)
     paths = {name: getattr(settings, name) for name in ("data", "test_data")}
     kept = settings.to_keep() | {name: os.path.abspath(p) for name, p in paths.items() if p and os.path.exists(p)}
-    model = Classifier(list(data.whole._reader.source.shape), data.classes, kept)
+    model = Classifier(list(data.whole[0][0].shape), data.classes, kept)
     profiler, checkpoint, bar = ThroughputProfiler(verbose=False), folder / "last.ckpt", sys.stdout.isatty()
     trainer = Trainer(
         max_epochs=settings.passes,

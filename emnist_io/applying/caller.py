@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..loading import cuda as devices
+from ..loading import cuda as cudas
 from ..storage.buffers import Buffers
 from .functions import Function
 from .results import Result, storable
@@ -115,7 +115,7 @@ class Caller:
     def _run(self, stack: torch.Tensor, copying: float = 0.0) -> None:
         sizer = self._sizer if self._sizer and not self._sizer.settled and len(stack) == self._sizer.size else None
         if sizer:
-            devices.synchronize(stack.device)
+            cudas.synchronize(stack.device)
             start = perf_counter()
         try:
             rows = self._tiles(stack) if self._function.unit == "tile" else self._whole(stack)
@@ -126,7 +126,7 @@ class Caller:
             self._result.add(rows)
         self._done += len(stack)
         if sizer:
-            devices.synchronize(stack.device)
+            cudas.synchronize(stack.device)
             sizer.report(perf_counter() - start + copying)
 
     def _call(self, stack: torch.Tensor, one_frame: bool, region: tuple[slice, ...] | None = None) -> torch.Tensor:

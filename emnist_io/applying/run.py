@@ -1,8 +1,9 @@
 """Read once, feed every function, and merge the ranks' results."""
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +11,29 @@ import h5py
 import numpy as np
 import torch
 from torch import distributed
-from torch.utils.data import Subset
+from torch.utils.data import default_collate
 
 from ..base.progress import progress_bar
 from ..datasets.frames import FrameDataset
-from ..datasets.images import as_indices, refuse_path, unwrap
+from ..datasets.indices import as_indices
+from ..datasets.planning import contents_under, plan_for, refuse_path
+from ..formats.hdf5 import open_frames
 from ..formats.hdf5.library import opened
 from ..formats.hdf5.output import RESULTS, new_file
-from ..loading import cuda as devices
-from ..loading.loader import Loader
+from ..loading import cuda as cudas
+from ..loading import order
+from ..loading.executor import default_threads, execute, tasks_of
+from ..loading.kernel_decoding import decoding_runner
+from ..loading.runners import SampleRunner
 from ..loading.sampler import process_group
+from ..loading.transfer import transfer_to
 from ..storage.atomic import atomic_file, refuse_existing, resolved
 from ..storage.files import PathLike
+from ..table.field import IMAGE
 from .caller import Caller
 from .functions import Function
 from .results import FILE_VERSION, Reduced, Result, Rows, RowsInFile, create_array, storable
-from .sharing import SharingLoader
+from .sharing import SharingTransfer
 
 _BLOCK_BYTES = 4 << 20
 
@@ -37,10 +45,29 @@ def _frames_of(batch: Any) -> torch.Tensor:
 
 
 def _example(dataset: Any, index: int) -> torch.Tensor:
-    found = unwrap(dataset)
-    if found and found[0]._is_plain():
-        return torch.empty(found[0]._reader.source.shape, dtype=found[0]._reader.dtype, device="meta")
+    """A tensor with the shape and dtype of a frame."""
+    if plan := plan_for(dataset):
+        return torch.empty(plan.field(IMAGE).shape, dtype=plan.field(IMAGE).dtype, device="meta")
     return _frames_of(dataset[index])
+
+
+def _blocks(
+    dataset: Any, frames: np.ndarray, size: int, device: torch.device, shared: bool
+) -> Generator[Any, None, None]:
+    """The frames, ``size`` at a time. ``shared``: several functions will be given each block."""
+    plan, threads = plan_for(dataset), default_threads()
+    shared = shared and device.type == "cpu"
+    transfer = SharingTransfer(threads) if shared else transfer_to(device, False, threads)
+    runner = (
+        decoding_runner(plan.only(IMAGE), transfer, "auto")
+        if plan
+        else SampleRunner(dataset, default_collate, transfer)
+    )
+    steps = order.steps(len(frames), size, False, 0, 1)
+    tasks = tasks_of(frames, steps.sizes, steps.consumed, 1 if shared else runner.task_rows)
+    with closing(execute(runner, tasks, size, threads, 2, defaultdict(float))) as results:
+        for _, batches in results:
+            yield from map(_frames_of, batches)
 
 
 def _share(frames: np.ndarray, step: int, rank: int, world_size: int) -> np.ndarray:
@@ -64,7 +91,7 @@ def _compute(
     example: torch.Tensor,
     step: int,
     file: Any,
-    device: devices.Device,
+    device: cudas.Device,
     progress: bool | None,
 ) -> Values:
     def result(name: str, function: Function) -> Result:
@@ -75,18 +102,12 @@ def _compute(
     if not len(frames):
         return dict.fromkeys(functions)
     callers = [Caller(name, each, result(name, each), frames, example) for name, each in functions.items()]
-    reading = SharingLoader if len(callers) > 1 else Loader
-    block = _block_frames(example.nbytes, step)
-    loader = reading(Subset(dataset, frames), block, device=device, distributed=False)  # type: ignore[arg-type]
-    batches = iter(loader)
-    with progress_bar(len(frames), "frames", progress) as bar, torch.no_grad():
-        try:
-            for stack in map(_frames_of, batches):
-                for caller in callers:
-                    caller.feed(stack, shared=caller is not callers[-1])
-                bar.update(len(stack))
-        finally:
-            batches.close()  # type: ignore[attr-defined]
+    blocks = _blocks(dataset, frames, _block_frames(example.nbytes, step), cudas.resolve(device), len(callers) > 1)
+    with closing(blocks), progress_bar(len(frames), "frames", progress) as bar, torch.no_grad():
+        for stack in blocks:
+            for caller in callers:
+                caller.feed(stack, shared=caller is not callers[-1])
+            bar.update(len(stack))
     return {name: caller.finish() for name, caller in zip(functions, callers, strict=True)}
 
 
@@ -133,7 +154,7 @@ def _join_files(file: Any, parts: list[str], name: str, count: int) -> None:
         with opened(part) as source:
             if name not in source:
                 continue
-        rows = FrameDataset(part, name, cache="none")._reader.source
+        (rows,) = open_frames(part, name)
         array = file[name] if done else create_array(file, name, (count, *rows.shape), rows.dtype)
         for slab in rows.slabs():
             array[done : done + len(slab)] = rows.take(slab)
@@ -154,7 +175,7 @@ def _check_arguments(dataset: Any, functions: Mapping[str, Function], out: PathL
         if not isinstance(function, Function):
             raise TypeError(f"Wrap the function {name!r} in per_frame, per_stack, per_tile or per_partition.")
     if out is not None:
-        if (found := unwrap(dataset)) and resolved(out) in map(resolved, found[0]._paths):
+        if (found := contents_under(dataset)) and resolved(out) in map(resolved, found.paths):
             raise ValueError(f"out={str(out)!r} is the dataset's own file, which the results would replace.")
         refuse_existing(out, overwrite)
 
@@ -162,7 +183,7 @@ def _check_arguments(dataset: Any, functions: Mapping[str, Function], out: PathL
 def apply(
     dataset: Any,
     functions: Mapping[str, Function],
-    device: devices.Device = None,
+    device: cudas.Device = None,
     *,
     frames: Any = None,
     out: PathLike | None = None,
@@ -216,7 +237,7 @@ def apply(
                         create_array(file, name, tuple(value.shape), storable(value).dtype)[()] = storable(value)
                     elif parts:
                         _join_files(file, parts, name, len(chosen))
-    target = devices.resolve(device)
+    target = cudas.resolve(device)
     return {
         name: FrameDataset(str(out), name) if value is None else value.to(target) for name, value in results.items()
     }

@@ -1,6 +1,7 @@
 """Named failures."""
 
 import os
+from collections.abc import Sequence
 
 
 class DataError(Exception):
@@ -20,3 +21,8 @@ def data_error(
 ) -> DataError:
     """The one wording of every error about a file: ``file, place: problem``."""
     return kind(f"{os.fspath(path)}{f', {place}' if place else ''}: {problem}")
+
+
+def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name}={value!r} is not one of {', '.join(map(repr, choices))}.")

@@ -10,6 +10,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import Subset
 
@@ -17,6 +18,7 @@ from ..base import resources
 from ..base.errors import DataError
 from ..conversion import convert
 from ..datasets.images import open_dataset
+from ..datasets.planning import contents_of
 from ..storage.atomic import write_json
 from . import workloads
 from .charts import bar_chart, write_png
@@ -129,10 +131,11 @@ def _table(rows: list[dict[str, Any]]) -> str:
 
 def run(args: argparse.Namespace) -> None:
     dataset = open_images(args)
-    dtype = torch.uint8 if dataset._reader.scaled else torch.float32
+    contents = contents_of(dataset)
+    dtype = torch.uint8 if contents.images.dtype == np.uint8 else torch.float32
     dataset = open_images(args, dtype=dtype) if dtype != torch.float32 else dataset
     source = Subset(dataset, range(min(args.samples, len(dataset))))
-    beside = os.path.dirname(dataset._paths[0])
+    beside = os.path.dirname(contents.paths[0])
     writable = os.access(beside, os.W_OK) and os.stat(beside).st_mode & 0o222
     scratch = Path(args.scratch or (beside if writable else resources.cache_folder()))
     scratch.mkdir(parents=True, exist_ok=True)
@@ -150,7 +153,7 @@ def run(args: argparse.Namespace) -> None:
         title: {name: row[epoch] for name, row in drawn.items()} for epoch, title in _EPOCHS.items() if rows[0][epoch]
     }
     title = (
-        f"{os.path.basename(dataset._paths[0])}: {len(source):,} samples, shuffled batches of {size}, task {args.task}"
+        f"{os.path.basename(contents.paths[0])}: {len(source):,} samples, shuffled batches of {size}, task {args.task}"
     )
     write_png(
         bar_chart(panels, [name for name in drawn if name.endswith("native")], title, "samples/s"), out / "bench.png"

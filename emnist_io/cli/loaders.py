@@ -10,10 +10,11 @@ import torch
 from torch.utils.data import DataLoader
 
 from ..codecs import image
-from ..datasets.images import ImageDataset, unwrap
+from ..datasets.planning import contents_under, plan_for
 from ..formats import manifest
 from ..loading.loader import Loader
 from ..loading.sampler import Order
+from ..table.field import IMAGE
 
 LOADERS = ("native", "torch", "webdataset", "dali")
 
@@ -31,14 +32,14 @@ class _WebDataset:
             import webdataset
         except ImportError as error:
             raise ImportError("The webdataset library is not installed. Run: pip install webdataset") from error
-        whole, chosen = unwrap(dataset) or (None, None)
-        shards = our_shards(whole._paths[0]) if isinstance(whole, ImageDataset) else None
-        if whole is None or shards is None:
+        plan, contents = plan_for(dataset), contents_under(dataset)
+        shards = our_shards(contents.paths[0]) if contents else None
+        if plan is None or shards is None:
             raise ValueError("The webdataset loader needs a folder of shards that emnist-io wrote.")
-        self._reader, self._steps = whole._reader, -(-len(dataset) // batch_size)
+        self._plan, self._steps = plan, -(-len(dataset) // batch_size)
         samples = webdataset.WebDataset(shards, shardshuffle=100 if shuffle else False, seed=seed, detshuffle=True)
-        if chosen is not None:
-            keys = set(chosen.tolist())
+        if plan.table.rows is not None:
+            keys = set(plan.table.rows.tolist())
             samples = samples.select(lambda sample: int(sample["__key__"]) in keys)
         if shuffle:
             samples = samples.compose(webdataset.detshuffle(10_000, 10_000, seed=seed))
@@ -49,11 +50,11 @@ class _WebDataset:
             pixels = np.load(io.BytesIO(sample["npy"]))
         else:
             pixels = np.atleast_3d(image.decode(sample.get("png") or sample["jpg"])).transpose(2, 0, 1)
-        return pixels.reshape(self._reader.source.shape), int(sample.get("cls", -1))
+        return pixels.reshape(self._plan.field(IMAGE).shape), int(sample.get("cls", -1))
 
     def __iter__(self) -> Iterator[list[torch.Tensor]]:
         for images, labels in self._batches:
-            yield [self._reader.cast(torch.from_numpy(images)), torch.from_numpy(labels)]
+            yield [torch.as_tensor(self._plan.finish(IMAGE, images)), torch.from_numpy(labels)]
 
     def __len__(self) -> int:
         return self._steps

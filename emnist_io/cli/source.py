@@ -7,10 +7,13 @@ from typing import Any
 from ..base.errors import DataError, NotImages
 from ..datasets.frames import FrameDataset
 from ..datasets.images import ImageDataset, open_dataset
+from ..datasets.planning import contents_of
 from ..emnist import splits
 from ..formats.registry import FORMATS, common_format
 from ..formats.saved import frames as saved
 from ..storage.files import expand
+from ..table.column import Column
+from ..table.layout import Arranged
 
 _OPTIONS = ("split", "transpose", "shape", "pixels", "label", "images", "labels")
 
@@ -51,7 +54,8 @@ def open_any(args: argparse.Namespace) -> ImageDataset | FrameDataset:
     images: ImageDataset | None = None
     try:
         images = open_images(args, cache="none")
-        if images._samples.labelled or images._samples.split or _is_flat(images):
+        contents = contents_of(images)
+        if contents.labelled or contents.split or _is_flat(contents.images):
             return images
     except NotImages as error:
         failure = error
@@ -63,7 +67,6 @@ def open_any(args: argparse.Namespace) -> ImageDataset | FrameDataset:
         return images
 
 
-def _is_flat(images: ImageDataset) -> bool:
-    """Stored as flat rows or in colour, and so better shown as images."""
-    stored = getattr(images._reader.stored, "inner", None)
-    return stored is not None and len(stored.shape) != 2
+def _is_flat(images: Column) -> bool:
+    """Stored as flat rows or in colour, and so better shown as images than as frames."""
+    return isinstance(images, Arranged) and len(images.inner.shape) != 2

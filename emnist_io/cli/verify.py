@@ -9,6 +9,7 @@ import numpy as np
 
 from ..base.errors import DataError, NotImages
 from ..datasets.frames import FrameDataset
+from ..datasets.planning import contents_of
 from ..formats import hdf5, manifest
 from ..formats.csv.faults import faults as csv_faults
 from ..formats.files import row_faults
@@ -31,15 +32,15 @@ def _attempt(read: Callable[[], object]) -> str | None:
     return None
 
 
-def _faults_among(source: Column, indices: np.ndarray) -> Iterator[str]:
+def _faults_among(column: Column, indices: np.ndarray) -> Iterator[str]:
     """Halves the rows until each fault stands alone. Rows between two that fail alike are taken to share it."""
-    if (fault := _attempt(lambda: source.take(indices))) is None:
+    if (fault := _attempt(lambda: column.take(indices))) is None:
         return
-    if _attempt(lambda: source.take(indices[:1])) == fault == _attempt(lambda: source.take(indices[-1:])):
+    if _attempt(lambda: column.take(indices[:1])) == fault == _attempt(lambda: column.take(indices[-1:])):
         yield fault
     else:
         for half in np.array_split(indices, 2):
-            yield from _faults_among(source, half)
+            yield from _faults_among(column, half)
 
 
 def _pieces(paths: list[str]) -> list[str]:
@@ -52,7 +53,7 @@ def _pieces(paths: list[str]) -> list[str]:
     ] or paths
 
 
-def _sources(args: argparse.Namespace, paths: list[str]) -> list[Column]:
+def _columns(args: argparse.Namespace, paths: list[str]) -> list[Column]:
     """The dataset. For one file with no flags that pick from it, also every array that it holds."""
     whole = len(paths) == 1 and os.path.isfile(paths[0]) and not (args.key or args.images or args.labels)
     if whole and saved.recognises(paths[0]):
@@ -64,12 +65,12 @@ def _sources(args: argparse.Namespace, paths: list[str]) -> list[Column]:
         if not arrays:
             raise
         return arrays
-    return arrays if arrays and isinstance(dataset, FrameDataset) else [dataset._reader.stored, *arrays]
+    return arrays if arrays and isinstance(dataset, FrameDataset) else [contents_of(dataset).images, *arrays]
 
 
 def _faults(args: argparse.Namespace, paths: list[str], read: list[int]) -> Iterator[str]:
     try:
-        sources = _sources(args, paths)
+        columns = _columns(args, paths)
     except DataError as error:
         options = Options(**options_of(args))
         of_files = len(paths) == 1 and os.path.isdir(paths[0]) and format_of(paths[0]) == "files"
@@ -84,10 +85,10 @@ def _faults(args: argparse.Namespace, paths: list[str], read: list[int]) -> Iter
         elif format_of(paths[0]) == "csv":
             yield from csv_faults(paths[0], options)
         return
-    read += [source.count for source in sources]
-    for source in sources:
-        for indices in source.slabs():
-            yield from _faults_among(source, indices)
+    read += [column.count for column in columns]
+    for column in columns:
+        for indices in column.slabs():
+            yield from _faults_among(column, indices)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -6,10 +6,10 @@ from ..base.compiling import copy_bytes, kernel, prefetch
 
 
 @kernel
-def scale(pixels: np.ndarray, out: np.ndarray) -> None:
+def scale(pixels: np.ndarray, white: np.float32, out: np.ndarray) -> None:
     """Flat uint8 to float32 in 0..1. It divides, to match ``x / 255`` in torch and NumPy bit for bit."""
     for index in range(len(pixels)):
-        out[index] = np.float32(pixels[index]) / np.float32(255)
+        out[index] = np.float32(pixels[index]) / white
 
 
 @kernel

@@ -1,18 +1,17 @@
 """Any numeric array, as a dataset of its rows."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import torch
 
-from ..base.errors import data_error
+from ..base.errors import check_choice, data_error
 from ..formats import hdf5, npy
+from ..formats.assembly import Contents
 from ..formats.saved import frames as saved
 from ..storage.files import File, Paths, expand, head
 from ..table.column import Column
-from ..table.field import torch_dtype
+from ..table.field import IMAGE, Field, torch_dtype
 from ..table.joined import joined
-from .images import CACHES, ReadDataset, as_indices, as_one_index, check_choice
+from ..table.table import Table
+from .base import CACHES, PlannedDataset
 
 _LARGE_FRAME = 1 << 20
 
@@ -20,20 +19,20 @@ _LARGE_FRAME = 1 << 20
 def _open(path: str, key: str | None) -> tuple[list[Column], torch.dtype]:
     File.at(path)
     if hdf5.recognises(path):
-        sources = hdf5.open_frames(path, key)
+        columns = hdf5.open_frames(path, key)
     elif head(path, 6) == b"\x93NUMPY":
         if key is not None:
             raise ValueError(f"{path} is a .npy file, which holds one array. Drop key={key!r}.")
-        sources = [npy.open_frames(path)]
+        columns = [npy.open_frames(path)]
     elif saved.recognises(path):
-        source, dtype = saved.open_frames(path, key)
-        return [source], dtype
+        column, dtype = saved.open_frames(path, key)
+        return [column], dtype
     else:
         raise data_error(path, None, "is not HDF5, .npy or a saved tensor.")
-    return sources, torch_dtype(sources[0].dtype)
+    return columns, torch_dtype(columns[0].dtype)
 
 
-class FrameDataset(ReadDataset):
+class FrameDataset(PlannedDataset):
     """The rows of an array in HDF5, .npy or a saved tensor, with values and dtype as stored.
 
     Args:
@@ -44,34 +43,21 @@ class FrameDataset(ReadDataset):
 
     def __init__(self, path: Paths, key: str | None = None, *, cache: str = "auto") -> None:
         check_choice("cache", cache, CACHES)
-        self._paths = expand(path)
-        opened = [(each, *_open(each, key)) for each in self._paths]
+        paths = expand(path)
+        opened = [(each, *_open(each, key)) for each in paths]
         _, (first, *_), dtype = opened[0]
-        for each, sources, its_dtype in opened:
-            for source in sources:
-                if (source.shape, source.dtype, its_dtype) != (first.shape, first.dtype, dtype):
-                    problem = (
-                        f"has frames of {source.dtype} {source.shape}, but the first are {first.dtype} {first.shape}."
-                    )
-                    raise data_error(each, key, problem)
-        stored = joined([source for _, sources, _ in opened for source in sources])
-        if cache == "auto" and stored.row_bytes >= _LARGE_FRAME and stored.chunk_starts() is None:
-            cache = (
-                "none"  # A pass decodes each such frame once anyway, and filling fresh memory would halve its speed.
-            )
-        self._set_reader(stored, cache, None, dtype=dtype, stored_dtype=dtype)
-
-    def __getitem__(self, index: Any) -> torch.Tensor:
-        if (one := as_one_index(index)) is not None:
-            return self._tensor(as_indices([one], self._reader.source.count))[0]
-        return self._tensor(as_indices(index, self._reader.source.count))
-
-    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        if self._is_overridden() or (len(indices) and as_one_index(indices[0]) is None):
-            return [self[index] for index in indices]
-        return list(self[list(indices)].unbind())
+        for each, columns, its_dtype in opened:
+            for column in columns:
+                if (column.shape, column.dtype, its_dtype) != (first.shape, first.dtype, dtype):
+                    found = f"{column.dtype} {column.shape}, but the first are {first.dtype} {first.shape}"
+                    raise data_error(each, key, f"has frames of {found}.")
+        frames = joined([column for _, columns, _ in opened for column in columns])
+        # A pass decodes each large frame once anyway, and filling fresh memory would halve its speed.
+        if cache == "auto" and frames.row_bytes >= _LARGE_FRAME and frames.chunk_starts() is None:
+            cache = "none"
+        table = Table({IMAGE: frames}, {IMAGE: Field(IMAGE, dtype, frames.shape)})
+        super().__init__(Contents(paths, "frames", table), cache, (), IMAGE)
 
     def __repr__(self) -> str:
-        source = self._reader.source
-        frames = f"{len(self):,} frames of {source.shape} {self._reader.dtype}"
-        return f"FrameDataset({self._where()}: {frames}; {source.method})"
+        field, method = self._plan.field(IMAGE), self._plan.table.columns[IMAGE].method
+        return f"FrameDataset({self._contents.where}: {len(self):,} frames of {field.shape} {field.dtype}; {method})"

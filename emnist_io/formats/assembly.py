@@ -9,7 +9,7 @@ import numpy as np
 
 from ..base.errors import DataWarning, NotImages, data_error
 from ..emnist import splits
-from ..table.column import InMemory
+from ..table.column import Column, InMemory
 from ..table.field import IMAGE, LABEL
 from ..table.joined import joined
 from ..table.layout import Arranged, holds_pixels
@@ -18,15 +18,25 @@ from .parts import NO_LABEL, Options, Part
 
 
 @dataclass(frozen=True)
-class Samples:
-    """Labelled images as they were opened, and what was found out about them."""
+class Contents:
+    """What a dataset's files hold, and what was found out about them."""
 
-    table: Table  # Its images are (C, H, W), and uint8 if and only if the values are pixels.
-    labelled: bool
-    split: str | None
-    classes: list[str] | None
-    transposed: bool
-    notes: list[str]
+    paths: list[str]
+    format: str
+    table: Table  # Labelled images are (C, H, W), and uint8 if and only if the values are pixels.
+    labelled: bool = False
+    split: str | None = None
+    classes: list[str] | None = None
+    transposed: bool = False
+    notes: tuple[str, ...] = ()  # what was detected, and why
+
+    @property
+    def images(self) -> Column:
+        return self.table.columns[IMAGE]
+
+    @property
+    def where(self) -> str:
+        return repr(self.paths[0]) + (f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else "")
 
     @functools.cached_property
     def labels(self) -> np.ndarray:
@@ -75,7 +85,7 @@ def _warn_if_cut(part: Part) -> None:
         warnings.warn(f"{message} NIST's IDX files are whole.", DataWarning, stacklevel=2)
 
 
-def assemble(parts: list[Part], options: Options) -> Samples:
+def assemble(paths: list[str], format: str, parts: list[Part], options: Options) -> Contents:
     _check_alike(parts)
     dtype: np.dtype = np.dtype(np.uint8)
     pixels = [_are_pixels(part, options) for part in parts]
@@ -95,13 +105,7 @@ def assemble(parts: list[Part], options: Options) -> Samples:
     first = parts[0]
     names = [_class_names(part) for part in parts]
     classes = max((each for each in names if each), key=len) if all(names) else None
-    notes = list(dict.fromkeys(note for part in parts for note in (*part.notes, part.convention.why)))
+    notes = tuple(dict.fromkeys(note for part in parts for note in (*part.notes, part.convention.why)))
     labelled, convention = first.labels is not None, first.convention
-    return Samples(
-        Table.of({IMAGE: images, LABEL: InMemory(labels)}),
-        labelled,
-        convention.split,
-        classes,
-        convention.transposed,
-        notes,
-    )
+    table = Table.of({IMAGE: images, LABEL: InMemory(labels)})
+    return Contents(paths, format, table, labelled, convention.split, classes, convention.transposed, notes)

@@ -2,7 +2,7 @@
 
 import queue
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import numpy as np
@@ -77,9 +77,8 @@ def can_pin() -> bool:
     return torch.cuda.is_available()
 
 
-def pinning_for(device: torch.device) -> AbstractContextManager[Any]:
-    """Pinning opens a context on the thread's current GPU, which should be the one that the batches go to."""
-    return torch.cuda.device(device if device.type == "cuda" else -1)
+def pinned_copy(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.pin_memory() if tensor.is_cpu else tensor
 
 
 def synchronize(device: torch.device) -> None:

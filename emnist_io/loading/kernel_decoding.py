@@ -1,15 +1,28 @@
 """The host's side of decoding chunks with the GPU kernel."""
 
+import functools
+import warnings
+from dataclasses import replace
+
 import numpy as np
+import torch
 
 from ..base import timing
-from ..base.errors import data_error
+from ..base.errors import DataError, DataWarning, data_error
 from ..codecs import gpu
+from ..plans.plan import Plan
 from ..storage.mapped import as_bytes
-from ..table.column import Column, CompressedChunk
+from ..table.column import Column, CompressedChunk, Wrapper
+from ..table.field import torch_dtype
+from .cuda import Cuda
+from .executor import Task
+from .runners import Fetch, PlanRunner
+from .transfer import CudaTransfer, Load, Transfer
+
+DECODES = ("auto", "host", "device", "opencl")
 
 
-def launch_for(chunks: list[CompressedChunk]) -> gpu.Launch:
+def _launch_for(chunks: list[CompressedChunk]) -> gpu.Launch:
     elements = {chunk.element for chunk in chunks} - {0}
     if len(elements) > 1:
         raise data_error(
@@ -20,7 +33,7 @@ def launch_for(chunks: list[CompressedChunk]) -> gpu.Launch:
     )
 
 
-def check_blocks(chunks: list[CompressedChunk], launch: gpu.Launch, damaged: np.ndarray) -> None:
+def _check_blocks(chunks: list[CompressedChunk], launch: gpu.Launch, damaged: np.ndarray) -> None:
     if damaged.any():
         chunk = chunks[launch.chunk_of[np.flatnonzero(damaged)[0]]]
         raise data_error(
@@ -29,22 +42,85 @@ def check_blocks(chunks: list[CompressedChunk], launch: gpu.Launch, damaged: np.
     timing.count("decoded_bytes", launch.out_size)
 
 
-def all_in_order(rows: np.ndarray, chunks: list[CompressedChunk]) -> bool:
+def _all_in_order(rows: np.ndarray, chunks: list[CompressedChunk]) -> bool:
     return len(rows) == sum(chunk.rows for chunk in chunks) and bool((np.diff(rows) == 1).all())
 
 
-class ThroughOpenCL(Column):
+class ThroughOpenCL(Wrapper):
+    """A column whose chunks the kernel decodes through OpenCL, into host memory."""
+
     def __init__(self, inner: Column, runner: gpu.OpenCL) -> None:
-        self._inner, self._runner = inner, runner
-        self.count, self.shape, self.dtype = inner.count, inner.shape, inner.dtype
-        self.method = f"decoded by OpenCL on {runner.device.name}"
+        super().__init__(inner)
+        self._runner, self.method = runner, f"decoded by OpenCL on {runner.device.name}"
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        chunks, rows = self._inner.compressed_chunks(indices)
-        launch = launch_for(chunks)
+        chunks, rows = self.inner.compressed_chunks(indices)
+        launch = _launch_for(chunks)
         with timing.stage("decode"):
-            decoded = as_bytes(out) if all_in_order(rows, chunks) else np.empty(launch.out_size, np.uint8)
+            decoded = as_bytes(out) if _all_in_order(rows, chunks) else np.empty(launch.out_size, np.uint8)
             damaged = self._runner.run(launch, np.concatenate([chunk.data for chunk in chunks]), decoded)
-            check_blocks(chunks, launch, damaged)
-            if not all_in_order(rows, chunks):
+            _check_blocks(chunks, launch, damaged)
+            if not _all_in_order(rows, chunks):
                 out[:] = decoded.view(self.dtype).reshape(-1, *self.shape)[rows]
+
+
+def _compressed(column: Column, cuda: Cuda, indices: np.ndarray, task: Task | None = None) -> Load:
+    """The chunks cross as they are stored, and one launch on the side stream decodes them all."""
+    chunks, rows = column.compressed_chunks(indices)
+    launch = _launch_for(chunks)
+    numbers = np.concatenate([launch.table.reshape(-1), rows])
+
+    def decode(sent: torch.Tensor) -> torch.Tensor:
+        table, where = sent[: numbers.nbytes].view(torch.int64).split([launch.table.size, len(rows)])
+        with timing.stage("decode"), cuda.side():
+            out, scratch = (sent.new_empty(size) for size in (launch.out_size, launch.scratch_size))
+            damaged = sent.new_empty(len(launch.table), dtype=torch.int32)
+            cuda.decode(launch, [sent[numbers.nbytes :], table, out, scratch, damaged])
+            # Wait for the kernel's damage flags, so that a damaged chunk raises before its batch is delivered.
+            cuda.record().synchronize()
+            _check_blocks(chunks, launch, damaged.cpu().numpy())
+            if not _all_in_order(rows, chunks):
+                out = out.view(-1, column.row_bytes).index_select(0, where).view(-1)
+        return out.view(torch_dtype(column.dtype)).view(-1, *column.shape)
+
+    pieces, size = [as_bytes(numbers), *(chunk.data for chunk in chunks)], numbers.nbytes + launch.data_size
+    return Load((size,), np.dtype(np.uint8), lambda out: np.concatenate(pieces, out=out), decode)
+
+
+def _agrees_with_host(column: Column, transfer: CudaTransfer, insist: bool) -> bool:
+    """Whether the kernel runs, and gives the first row as the host does. If not, it warns, or raises if ``insist``."""
+    first = np.zeros(1, np.int64)
+    expected = column.take(first)  # Damage to the file raises here, and so is not blamed on the kernel.
+    try:
+        (found,) = transfer.carry({0: _compressed(column, transfer.cuda, first)}, lambda sent: [sent[0]])()
+        if found.reshape(-1).view(torch.uint8).cpu().numpy().tobytes() != expected.tobytes():
+            raise gpu.KernelUnavailable("the GPU's result for the first chunk differs from the host's")
+    except (RuntimeError, DataError) as error:
+        if insist:
+            raise
+        warnings.warn(f"Decoding on the host instead of the GPU: {error}", DataWarning, stacklevel=3)
+        return False
+    return True
+
+
+def decoding_runner(plan: Plan, transfer: Transfer, decode: str) -> PlanRunner:
+    """A runner whose compressed columns are decoded where the loader's ``decode=`` says."""
+    columns = {name: each.uncached for name, each in plan.table.columns.items() if each.kernel_decodable}
+    if decode == "device" and not isinstance(transfer, CudaTransfer):
+        raise ValueError('decode="device" needs device="cuda". For other GPUs there is decode="opencl".')
+    if decode in ("device", "opencl") and not columns:
+        raise ValueError(
+            f"decode={decode!r} needs HDF5 chunks of whole samples in LZ4 or bitshuffle-LZ4, stored upright. "
+            f'This dataset is read as: {next(iter(plan.table.columns.values())).uncached.method}. Use decode="auto".'
+        )
+    if decode == "opencl":
+        through = {name: ThroughOpenCL(column, gpu.opencl()) for name, column in columns.items()}
+        plan = replace(plan, table=replace(plan.table, columns=plan.table.columns | through))
+    fetches: dict[str, Fetch] = {}
+    for name, column in columns.items():
+        # A chunk of many samples would be decoded again for each task that needs it, so those stay on the host.
+        suits = decode == "auto" and column.chunk_starts() is None and plan.table.columns[name].on_devices is None
+        if isinstance(transfer, CudaTransfer) and column.count and (suits or decode == "device"):
+            if _agrees_with_host(column, transfer, insist=decode == "device"):
+                fetches[name] = functools.partial(_compressed, column, transfer.cuda)
+    return PlanRunner(plan, transfer, fetches)

@@ -8,7 +8,6 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
@@ -23,26 +22,24 @@ from torch.utils.data import (
     default_collate,
 )
 
-from ..base import resources, timing
-from ..base.errors import DataWarning
-from ..datasets.images import as_indices, check_choice, refuse_path, unwrap
-from ..plans.plan import Reader
+from ..base import timing
+from ..base.errors import DataWarning, check_choice
+from ..datasets.indices import as_indices
+from ..datasets.planning import plan_for, refuse_path
+from ..plans.plan import Plan
 from ..storage.recent import RECENT_BYTES
-from . import cuda as devices
-from . import executor
-from .feeds import DECODES, Feed, SampleFeed, Task, choose_feed
+from ..table.field import IMAGE
+from ..table.table import Table
+from . import cuda as cudas
+from .cursor import Position, fingerprint
+from .executor import STAGES, Runner, Task, default_threads, execute, tasks_of
+from .kernel_decoding import DECODES, decoding_runner
 from .order import derive_seed
+from .runners import SampleRunner
 from .sampler import Order, process_group
+from .transfer import Transfer, transfer_to
 
-STATE_VERSION = 1
 _UNREPEATABLE = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
-_MOST_THREADS = 8  # by default; past this the GIL and the memory bus leave little to gain
-
-
-@dataclass
-class _Position:
-    epoch: int = 0
-    consumed: int = 0  # samples of the epoch, on all ranks together; with the user's sampler, on this rank
 
 
 def _takes_generator(function: Callable[..., Any]) -> bool:
@@ -86,7 +83,7 @@ class Loader(DataLoader[Any]):
         num_workers: int | None = None,
         prefetch: int = 2,
         pin_memory: bool | None = None,
-        device: devices.Device = None,
+        device: cudas.Device = None,
         decode: str = "auto",
         batch_transform: Callable[..., Any] | None = None,
         distributed: bool = True,
@@ -123,32 +120,34 @@ class Loader(DataLoader[Any]):
             drop_last=drop_last,
         )
         # Lightning rebuilds loaders from the attributes that are named like these parameters.
-        self.num_workers = min(resources.cores(), _MOST_THREADS) if num_workers is None else num_workers
+        self.num_workers = default_threads() if num_workers is None else num_workers
         self.shuffle, self.seed, self.prefetch, self.pin_memory = shuffle, seed, prefetch, bool(pin_memory)
         self.device, self.decode, self.batch_transform, self.distributed = device, decode, batch_transform, distributed
-        self._target, self._unwrapped = devices.resolve(device), unwrap(dataset)
-        self._position, self._resume = _Position(), False
+        self._target, self._cursor = cudas.resolve(device), self._order.cursor
         self._totals: timing.Tally = defaultdict(float)
-        self._feed: Feed | None = None
+        self._runner: Runner | None = None
+        plan = plan_for(dataset, ignore_transforms=True)
+        self._table = plan.table if plan else None
         if decode in ("device", "opencl"):
-            self._current_feed()  # so that it fails here, if it cannot run
-        if self._unwrapped and shuffle:
-            self._mind_chunks(self._unwrapped[0]._reader, self._unwrapped[1])
+            self._current_runner()  # so that it fails here, if it cannot run
+        if self._table and shuffle:
+            self._mind_chunks(self._table)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_feed": None}
+        return vars(self) | {"_runner": None}
 
-    def _mind_chunks(self, reader: Reader, chosen: np.ndarray | None) -> None:
-        starts, size = reader.stored.chunk_starts(), reader.stored.count * reader.stored.row_bytes
-        if starts is None or not size:
+    def _mind_chunks(self, table: Table) -> None:
+        """Set up shuffling by blocks, or warn if a global shuffle would decode each chunk many times."""
+        column = table.columns[IMAGE]
+        if (starts := column.chunk_starts()) is None or not column.count * column.row_bytes:
             return
         if self.shuffle == "blocks":
-            blocks = np.searchsorted(starts, np.arange(reader.stored.count) if chosen is None else chosen, "right")
+            blocks = np.searchsorted(starts, table.rows_of(np.arange(table.count)), "right")
             # A quarter, because threads work on two windows at once, and other datasets share that memory.
-            self._order.blocks = blocks, max(1, RECENT_BYTES // 4 // reader.stored.chunk_bytes)
+            self._order.blocks = blocks, max(1, RECENT_BYTES // 4 // column.chunk_bytes)
             return
-        per_chunk = reader.stored.count // len(starts)
-        decodes_anew = reader.source is reader.stored and len(starts) * reader.stored.chunk_bytes > RECENT_BYTES
+        per_chunk = column.count // len(starts)
+        decodes_anew = not column.in_memory and len(starts) * column.chunk_bytes > RECENT_BYTES
         if per_chunk >= 4 and (decodes_anew or self.decode in ("device", "opencl")):
             message = (
                 f"Each shuffled sample costs decoding a chunk of about {per_chunk:,}, as the data is not cached. "
@@ -156,56 +155,46 @@ class Loader(DataLoader[Any]):
             )
             warnings.warn(message, DataWarning, stacklevel=3)
 
-    def _plain_reader(self) -> Reader | None:
-        if self._unwrapped and self._unwrapped[0]._is_plain() and self.collate_fn is default_collate:
-            return self._unwrapped[0]._reader
-        return None
-
-    def _make_feed(self, reader: Reader | None) -> Feed:
-        if reader is not None:
-            return choose_feed(reader, self._target, self.decode, self.pin_memory, self.num_workers)
+    def _make_runner(self, plan: Plan | None, transfer: Transfer) -> Runner:
+        if plan is not None:
+            return decoding_runner(plan, transfer, self.decode)
         if self.decode in ("device", "opencl"):
             raise ValueError(f"decode={self.decode!r} needs one of our datasets, with no transform or collate_fn.")
-        pin = (self.pin_memory or self._target.type == "cuda") and devices.can_pin()
-        return SampleFeed(self.dataset, self.collate_fn, pin, self._target)
+        return SampleRunner(self.dataset, self.collate_fn, transfer)
 
-    def _current_feed(self) -> Feed:
-        reader = self._plain_reader()  # A transform may have been set since the last pass.
-        if self._feed is None or isinstance(self._feed, SampleFeed) != (reader is None):
-            self._feed = self._make_feed(reader)
-        return self._feed
+    def _current_runner(self) -> Runner:
+        # The dataset may have been given a transform since the last pass.
+        plan = plan_for(self.dataset) if self.collate_fn is default_collate else None
+        if self._runner is None or isinstance(self._runner, SampleRunner) != (plan is None):
+            self._runner = self._make_runner(plan, transfer_to(self._target, self.pin_memory, self.num_workers))
+        return self._runner
 
-    def _sampled_tasks(self, feed: Feed, position: _Position, key: tuple[int, ...]) -> Iterator[Task]:
+    def _sampled_tasks(self, runner: Runner, position: Position) -> Iterator[Task]:
         """The user's sampler cannot jump, so a resume draws the earlier batches again, without reading them."""
         assert self.batch_sampler is not None
         seen, skip, batches, ends = 0, position.consumed, [], []
+        seed, by_sample = (self._cursor.seed, position.epoch, process_group()[0]), isinstance(runner, SampleRunner)
         for batch in itertools.chain(self.batch_sampler, [None]):
             if batch is not None:
                 seen += len(batch)
                 if seen > skip or not skip:
                     batches.append(list(batch)[max(0, len(batch) - seen + skip) :])
                     ends.append(seen)
-            if batches and (
-                batch is None or isinstance(feed, SampleFeed) or seen - ends[0] + len(batches[0]) >= feed.task_rows
-            ):
+            if batches and (batch is None or by_sample or seen - ends[0] + len(batches[0]) >= runner.task_rows):
                 keys: Any = [index for each in batches for index in each]
-                indices = keys if isinstance(feed, SampleFeed) else as_indices(keys, self._order.count)
-                yield Task(indices, [len(each) for each in batches], key, ends)
+                yield Task(keys if by_sample else as_indices(keys, len(self.dataset)), [*map(len, batches)], seed, ends)  # type: ignore[arg-type]
                 batches, ends = [], []
         if 0 < seen <= skip:
             # Nothing was left. Lightning tells only the user's sampler that the next epoch has begun, so begin it.
-            position.epoch, position.consumed, self._order.epoch = position.epoch + 1, 0, position.epoch + 2
-            yield from self._sampled_tasks(feed, position, (key[0], position.epoch, key[2]))
+            position.epoch, position.consumed, self._cursor.next_epoch = position.epoch + 1, 0, position.epoch + 2
+            yield from self._sampled_tasks(runner, position)
 
-    def _tasks(self, feed: Feed, position: _Position) -> Iterator[Task]:
-        if self._own_order:
-            indices, steps = self._order.plan(position.epoch, position.consumed, self.drop_last)
-            key = self._order.seed, position.epoch, self._order.rank
-            tasks = executor.tasks_of(indices, steps.sizes, steps.consumed + position.consumed, feed.task_rows, key)
-        else:
-            tasks = self._sampled_tasks(feed, position, (self._order.seed, position.epoch, process_group()[0]))
-        chosen = self._unwrapped[1] if self._unwrapped and not isinstance(feed, SampleFeed) else None
-        return tasks if chosen is None else (replace(task, indices=chosen[task.indices]) for task in tasks)
+    def _tasks(self, runner: Runner, position: Position) -> Iterator[Task]:
+        if not self._own_order:
+            return self._sampled_tasks(runner, position)
+        samples, steps = self._order.share(position.epoch, position.consumed, self.drop_last)
+        seed = self._cursor.seed, position.epoch, self._order.rank
+        return tasks_of(samples, steps.sizes, steps.consumed + position.consumed, runner.task_rows, seed)
 
     def _transformed(self, batch: Any, seed: tuple[int, ...] | None) -> Any:
         assert self.batch_transform is not None
@@ -220,21 +209,16 @@ class Loader(DataLoader[Any]):
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         # As a generator this starts at the first next(). Lightning calls set_epoch() after iter().
-        started, totals, epoch = perf_counter(), self._totals, self._order.epoch
-        resumes = self._resume and self._position.epoch == epoch
-        position = self._position = _Position(epoch, self._position.consumed if resumes else 0)
-        self._resume, self._order.epoch = False, epoch + 1
-        feed = self._current_feed()
+        started, totals, position = perf_counter(), self._totals, self._cursor.start_pass()
+        runner = self._current_runner()
         seeded = self.batch_transform is not None and _takes_generator(self.batch_transform)
-        tasks = self._tasks(feed, position)
-        with closing(
-            executor.run(feed, tasks, self.batch_size or 1, self.num_workers, self.prefetch, totals)
-        ) as results:
+        tasks = self._tasks(runner, position)
+        with closing(execute(runner, tasks, self.batch_size or 1, self.num_workers, self.prefetch, totals)) as results:
             for task, batches in results:
                 totals["wait"] += perf_counter() - started
                 for batch, size, consumed in zip(batches, task.sizes, task.positions, strict=True):
                     if self.batch_transform is not None:
-                        batch = self._transformed(batch, (*task.key, consumed) if seeded else None)
+                        batch = self._transformed(batch, (*task.seed, consumed) if seeded else None)
                     position.consumed = consumed
                     totals["samples"] += size
                     yield batch
@@ -253,54 +237,32 @@ class Loader(DataLoader[Any]):
 
     @functools.cached_property
     def _fingerprint(self) -> str:
-        if self._unwrapped is None:
-            return f"{self._order.count} samples"
-        dataset, chosen = self._unwrapped
-        subset = "" if chosen is None else f", subset {derive_seed(chosen.astype('<i8').tobytes().hex()):x}"
-        return dataset._reader.fingerprint() + subset
+        return fingerprint(self._table) if self._table else f"{self._order.count} samples"
 
     def _settings(self) -> dict[str, Any]:
         shuffle = self._order.mode if self._own_order else "sampler"
         if self._order.blocks is not None:  # The order then depends on how the file is chunked.
             blocks, window = self._order.blocks
             shuffle = f"blocks ({int(blocks.max(initial=0))} chunks, {window} to a window)"
-        return {"dataset": self._fingerprint, "seed": self._order.seed, "shuffle": shuffle}
+        return {"dataset": self._fingerprint, "shuffle": shuffle}
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loader stands, counting delivered samples. Plain values, the same on every rank."""
-        position = self._position
-        finished = not position.consumed and not self._resume
-        epoch = self._order.epoch if finished else position.epoch
-        return {"version": STATE_VERSION, **self._settings(), "epoch": epoch, "consumed": position.consumed}
+        return self._cursor.state(self._settings())
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """The next pass delivers what was left, whatever the batch size, threads and ranks are now."""
-        if not isinstance(state.get("version"), int) or not 1 <= state["version"] <= STATE_VERSION:
-            raise ValueError(
-                f"The state has version {state.get('version')!r}, but this release reads 1..{STATE_VERSION}."
-            )
-        settings = self._settings()
-        if absent := {*settings, "epoch", "consumed"} - state.keys():
-            raise ValueError(f"The state lacks {', '.join(sorted(absent))}. It must come from Loader.state_dict().")
-        if not self._order.seed_given:
-            del settings["seed"]  # The default differs from run to run, so the saved one is taken over.
-        for name, value in settings.items():
-            if state[name] != value:
-                raise ValueError(f"Cannot resume: the state has {name} {state[name]!r}, but this loader has {value!r}.")
-        if state["consumed"] < 0 or (self._own_order and state["consumed"] > self._order.count):
-            raise ValueError(f"The state has consumed {state['consumed']} of {self._order.count} samples.")
+        self._cursor.restore(state, self._settings(), self._order.count if self._own_order else None)
         samplers = (self.sampler, self.batch_sampler, getattr(self.batch_sampler, "sampler", None))
         if state["consumed"] and any(isinstance(each, _UNREPEATABLE) for each in samplers):
             message = "This sampler draws anew on each pass, so the resumed epoch may repeat or miss samples."
             warnings.warn(message, DataWarning, stacklevel=2)
-        self._order.seed, self._order.seed_agreed = state["seed"], True
-        self._position, self._resume = _Position(state["epoch"], state["consumed"]), True
         self.set_epoch(state["epoch"])
 
     def stats(self) -> dict[str, float]:
         """Totals since the loader was made. Stage times are summed over threads; the wait is the caller's."""
         totals = self._totals
-        stages = {f"{stage}_seconds": totals[stage] for stage in executor.STAGES}
+        stages = {f"{stage}_seconds": totals[stage] for stage in STAGES}
         stages["transform_seconds"] += totals["batch_transform"]
         return {
             "samples": int(totals["samples"]),

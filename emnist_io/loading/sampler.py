@@ -4,12 +4,12 @@ import warnings
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 from torch import distributed
 from torch.utils.data import DistributedSampler
 
 from ..base.errors import DataWarning
 from . import order
+from .cursor import Cursor
 
 
 def process_group() -> tuple[int, int]:
@@ -27,12 +27,12 @@ class Order(DistributedSampler[int]):
 
     def __init__(self, count: int, batch_size: int, shuffle: bool | str, seed: int | None, split: bool) -> None:
         self.count, self.batch_size, self.mode, self._split = count, batch_size, shuffle, split
-        self.shuffle = bool(shuffle)
-        self.seed = torch.initial_seed() if seed is None else seed
-        self.seed_given = self.seed_agreed = seed is not None
-        self.epoch = 0  # of the next pass
+        self.shuffle, self.cursor = bool(shuffle), Cursor(seed)
         self.blocks: tuple[np.ndarray, int] | None = None  # each sample's block, and the blocks in a window
         self._warned = False
+
+    def set_epoch(self, epoch: int) -> None:
+        self.cursor.next_epoch = epoch
 
     @property
     def rank(self) -> int:  # type: ignore[override]
@@ -45,16 +45,16 @@ class Order(DistributedSampler[int]):
     def steps(self, consumed: int, drop_last: bool) -> order.Steps:
         return order.steps(self.count - consumed, self.batch_size, drop_last, self.rank, self.num_replicas)
 
-    def plan(self, epoch: int, consumed: int, drop_last: bool) -> tuple[np.ndarray, order.Steps]:
+    def share(self, epoch: int, consumed: int, drop_last: bool) -> tuple[np.ndarray, order.Steps]:
         """This rank's samples and batches for the rest of an epoch."""
-        if self.shuffle and not self.seed_agreed and self.num_replicas > 1:
-            seeds = [self.seed]
+        if self.shuffle and not self.cursor.seed_agreed and self.num_replicas > 1:
+            seeds = [self.cursor.seed]
             distributed.broadcast_object_list(seeds, src=0)
-            self.seed, self.seed_agreed = seeds[0], True
+            self.cursor.seed, self.cursor.seed_agreed = seeds[0], True
         if self.blocks is not None:
-            indices = order.block_permutation(*self.blocks, self.seed, epoch)
+            indices = order.block_permutation(*self.blocks, self.cursor.seed, epoch)
         else:
-            indices = order.permutation(self.count, self.seed, epoch) if self.shuffle else np.arange(self.count)
+            indices = order.permutation(self.count, self.cursor.seed, epoch) if self.shuffle else np.arange(self.count)
         steps = self.steps(consumed, drop_last)
         if steps.padding and not self._warned:
             self._warned = True
@@ -67,8 +67,7 @@ class Order(DistributedSampler[int]):
 
     def batches(self) -> Iterator[list[int]]:
         """One epoch, for a loader other than ours. Nothing is dropped: that is its batch sampler's business."""
-        epoch, self.epoch = self.epoch, self.epoch + 1
-        indices, steps = self.plan(epoch, 0, drop_last=False)
+        indices, steps = self.share(self.cursor.start_pass().epoch, 0, drop_last=False)
         for end, size in zip(np.cumsum(steps.sizes).tolist(), steps.sizes.tolist(), strict=True):
             yield indices[end - size : end].tolist()
 

@@ -13,7 +13,7 @@ from ..base.errors import data_error
 from ..base.threads import ordered_map
 from ..formats.saved import header as headers
 from ..formats.saved.header import Entry, Header
-from ..loading import cuda as devices
+from ..loading import cuda as cudas
 from ..storage.checked import check_block
 from ..storage.checksum import crc32
 from .blocks import Block, Mover, blocks_of
@@ -142,7 +142,7 @@ def _fill(source: Input, header: Header, tensors: dict[str, torch.Tensor]) -> No
 def load(
     source: PathOrStream | None,
     *,
-    device: devices.Device = None,
+    device: cudas.Device = None,
     out: Any = None,
     descriptor: PathOrStream | None = None,
 ) -> Any:
@@ -160,7 +160,7 @@ def load(
         raise ValueError("load(None) makes a skeleton, so it needs descriptor= and takes no out=.")
     if out is not None and device is not None:
         raise ValueError("Pass device= or out=, not both: the tensors of out= stay where they are.")
-    target = devices.resolve(device)
+    target = cudas.resolve(device)
     with ExitStack() as stack:
         contents = None if source is None else stack.enter_context(reading(source))
         described = contents if descriptor is None else stack.enter_context(reading(descriptor))

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ..formats.saved.header import BLOCK_BYTES
-from ..loading import cuda as devices
+from ..loading import cuda as cudas
 from ..storage.buffers import Buffers
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -73,11 +73,11 @@ class Mover:
 
     def __init__(self, tensors: dict[str, torch.Tensor], threads: int) -> None:
         self._buffers = Buffers(2 * threads + 3)
-        self._staging: dict[torch.device, devices.Staging] = {}
+        self._staging: dict[torch.device, cudas.Staging] = {}
         for device in {tensor.device for tensor in tensors.values()}:
-            if cuda := devices.cuda_for(device):
+            if cuda := cudas.cuda_for(device):
                 cuda.catch_up()  # The caller's stream may still be computing these tensors.
-                self._staging[device] = devices.Staging(cuda, threads + 2)
+                self._staging[device] = cudas.Staging(cuda, threads + 2)
 
     def _buffer(self, block: Block) -> np.ndarray:
         return self._buffers.empty((block.size,), np.dtype(np.uint8))

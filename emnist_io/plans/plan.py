@@ -1,77 +1,65 @@
-"""From indices to tensors, for one dataset. Datasets, loaders and ``apply`` all read through this."""
+"""The plan: all that is needed to turn sample numbers into samples."""
 
-import hashlib
-from dataclasses import dataclass, field
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..base import timing
-from ..base.threads import ordered_map
-from ..codecs.pixels import scale
 from ..storage.buffers import FRESH, Buffers
-from ..table.column import Column
-from ..table.field import torch_dtype
+from ..table.column import read_on_threads
+from ..table.field import Field, torch_dtype
+from ..table.table import Table
+from .steps import Step, Values
 
-SHARED_BYTES = 32 << 20  # A read this large is shared among threads.
+Packing = str | tuple["Packing", ...] | dict[str, "Packing"]  # a sample, with a column's name in each value's place
 
 
-@dataclass(eq=False)
-class Reader:
-    source: Column  # with its cache, if it has one
-    stored: Column  # without
-    labels: np.ndarray | None  # None for frames
-    dtype: torch.dtype  # of what is delivered
-    stored_dtype: torch.dtype  # NumPy has no bfloat16, so a source may hold such values as integers
-    scaled: bool = False  # pixels, to be divided by 255
-    resident: dict[Any, Any] | None = field(default=None, repr=False)  # by device, with cache="device"
+def pack(packing: Packing, values: Mapping[str, list[Any]], sequence: type) -> list[Any]:
+    """Each name has a list of values, one for each sample or batch. Gives those samples or batches, packed."""
+    if isinstance(packing, str):
+        return values[packing]
+    parts = packing.values() if isinstance(packing, dict) else packing
+    rows = zip(*(pack(part, values, sequence) for part in parts), strict=True)
+    if isinstance(packing, dict):
+        return [dict(zip(packing, row, strict=True)) for row in rows]
+    return list(map(sequence, rows))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"resident": None if self.resident is None else {}}
 
-    def fill(self, indices: np.ndarray, out: np.ndarray, threads: int = 1) -> None:
-        """The rows as stored."""
-        if not out.size:
-            return
-        if threads < 2 or out.nbytes < SHARED_BYTES:
-            self.source.read(indices, out)
-            return
-        step = max(1, SHARED_BYTES // 4 // self.source.row_bytes)
+@dataclass(frozen=True)
+class Plan:
+    """A table, the steps that follow the read of each column, and how the results are packed. It never changes."""
 
-        def share(start: int) -> timing.Tally:
-            tally = timing.start_tally()
-            self.source.read(indices[start : start + step], out[start : start + step])
-            return tally
+    table: Table
+    steps: dict[str, tuple[Step, ...]]
+    packing: Packing
 
-        for tally in ordered_map(share, range(0, len(indices), step), threads):
-            timing.count("decoded_bytes", tally["decoded_bytes"])
-            timing.count("decode", tally["decode"] / threads)
+    def field(self, name: str) -> Field:
+        """A field as it is delivered."""
+        return functools.reduce(lambda field, step: step.output(field), self.steps[name], self.table.fields[name])
 
-    def cast(self, stored: torch.Tensor) -> torch.Tensor:
-        """On whichever device ``stored`` is, with the same result on each."""
-        if not self.scaled:
-            return stored.to(self.dtype)
-        wide = stored.to(torch.float64 if self.dtype == torch.float64 else torch.float32)
-        # With a plain 255, CUDA would multiply by the reciprocal and differ in the last bit.
-        return wide.div_(wide.new_full((), 255)).to(self.dtype)
+    def only(self, name: str) -> "Plan":
+        """The plan that reads one column, and delivers it unpacked."""
+        return Plan(replace(self.table, columns={name: self.table.columns[name]}), {name: self.steps[name]}, name)
 
-    def images(
-        self, indices: np.ndarray, threads: int = 1, buffers: tuple[Buffers, Buffers] = (FRESH, FRESH)
-    ) -> np.ndarray | torch.Tensor:
-        """As delivered. An array where NumPy has the dtype, because slicing one is much cheaper."""
-        rows = buffers[0].empty((len(indices), *self.source.shape), self.source.dtype)
-        self.fill(indices, rows, threads)
-        if self.scaled and self.dtype == torch.float32:
-            out = buffers[1].empty(rows.shape, np.dtype(np.float32))
-            scale(rows.reshape(-1), out.reshape(-1))
-            return out
-        if self.dtype == self.stored_dtype == torch_dtype(rows.dtype):
-            return rows
-        return self.cast(torch.from_numpy(rows).view(self.stored_dtype))
+    def finish(self, name: str, values: Values, memory: Buffers = FRESH) -> Values:
+        """Run a column's steps on values that were read from it."""
+        if (dtype := self.table.fields[name].dtype) != torch_dtype(self.table.columns[name].dtype):
+            values = torch.as_tensor(values).view(dtype)  # NumPy lacks the dtype, so the column holds its bits.
+        for step in self.steps[name]:
+            values = step(values, memory)
+        return values
 
-    def fingerprint(self) -> str:
-        """The same for the same samples, wherever and in whichever format they are stored."""
-        digest = hashlib.sha256(b"" if self.labels is None else self.labels.astype("<i8").tobytes())
-        digest.update(self.source.take(np.arange(self.source.count)[-1:]).tobytes())
-        return f"{self.source.count} x {self.source.shape}, {digest.hexdigest()[:16]}"
+    def read(self, samples: np.ndarray, threads: int = 0) -> dict[str, Any]:
+        """Each column's values for these samples, before the steps."""
+        rows, found = self.table.rows_of(samples), {}
+        for name, column in self.table.columns.items():
+            found[name] = np.empty((len(rows), *column.shape), column.dtype)
+            read_on_threads(column, rows, threads, found[name])
+        return found
+
+    def run(self, samples: np.ndarray, threads: int = 0) -> dict[str, Any]:
+        """Each field of these samples, on the host."""
+        return {name: torch.as_tensor(self.finish(name, each)) for name, each in self.read(samples, threads).items()}

@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ..base import timing
+from ..base.threads import ordered_map
 from ..codecs.pixels import take_rows
 from ..storage.mapped import as_bytes
 
 SLAB_BYTES = 4 << 20
+LARGE_READ_BYTES = 32 << 20  # from which one read is worth sharing among threads
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,22 @@ class Column(ABC):
         step = max(1, SLAB_BYTES // max(1, self.row_bytes))
         for start in range(0, self.count, step):
             yield np.arange(start, min(start + step, self.count))
+
+
+def read_on_threads(column: Column, indices: np.ndarray, threads: int, out: np.ndarray) -> None:
+    """``column.read``, shared among ``threads`` if it is large."""
+    if threads < 2 or out.nbytes < LARGE_READ_BYTES:
+        return column.read(indices, out) if out.size else None
+    step = max(1, LARGE_READ_BYTES // 4 // column.row_bytes)
+
+    def share(start: int) -> timing.Tally:
+        tally = timing.start_tally()
+        column.read(indices[start : start + step], out[start : start + step])
+        return tally
+
+    for tally in ordered_map(share, range(0, len(indices), step), threads):
+        timing.count("decoded_bytes", tally["decoded_bytes"])
+        timing.count("decode", tally["decode"] / threads)
 
 
 class Wrapper(Column):

@@ -29,3 +29,11 @@ def numpy_dtype(dtype: torch.dtype) -> np.dtype:
         return torch.empty(0, dtype=dtype).numpy().dtype
     except TypeError:
         return np.dtype(f"i{dtype.itemsize}")
+
+
+def as_array(tensor: torch.Tensor) -> np.ndarray | None:
+    """A view of an ordinary tensor on the host. None for any other: sparse, with a gradient, on a GPU, a subclass."""
+    try:
+        return tensor.numpy() if type(tensor) is torch.Tensor else None
+    except (TypeError, RuntimeError):
+        return None

@@ -10,6 +10,7 @@ import torch
 import made
 from emnist_io import FrameDataset, apply, load, open_dataset, per_frame, per_partition, per_stack, per_tile, save
 from emnist_io.applying.sizing import Sizer
+from emnist_io.datasets.planning import plan_for
 
 FRAMES = np.random.default_rng(0).integers(0, 256, (53, 10, 14), dtype=np.uint8)
 TRUTH = torch.from_numpy(FRAMES)
@@ -22,9 +23,11 @@ def frames(request, monkeypatch):
 
 
 def test_each_function_gets_its_own_shape_from_one_read(frames, monkeypatch):
-    shapes, read, original = {}, [], frames._reader.source.read
+    shapes, read, original = {}, [], plan_for(frames).table.columns["image"].read
     monkeypatch.setattr(
-        frames._reader.source, "read", lambda indices, out: (read.extend(indices), original(indices, out))
+        plan_for(frames).table.columns["image"],
+        "read",
+        lambda indices, out: (read.extend(indices), original(indices, out)),
     )
 
     def noting(name):

@@ -111,8 +111,7 @@ def test_npy_files_and_the_loader(array):
 
 
 def test_a_large_batch_is_shared_among_threads(monkeypatch):
-    for module in ("plans.plan", "loading.executor"):
-        monkeypatch.setattr(f"emnist_io.{module}.SHARED_BYTES", 2000)
+    monkeypatch.setattr("emnist_io.table.column.LARGE_READ_BYTES", 2000)
     frames = FrameDataset(made.h5("a.h5", {**FILTERS["lz4"], "chunks": (1, 17, 13)}, a=FRAMES), cache="none")
     batches = Loader(frames, 12, num_workers=3)
     assert np.array_equal(torch.cat(list(batches)), FRAMES) and batches.stats()["decoded_bytes"] == FRAMES.nbytes
@@ -145,7 +144,7 @@ def compressed(monkeypatch):
     """200 chunks of 20 samples, of which only 40 can be kept at a time."""
     for module in (recent, loader):
         monkeypatch.setattr(module, "RECENT_BYTES", 40 * 20 * 36)
-    monkeypatch.setattr("emnist_io.loading.feeds.TASK_BYTES", 1)
+    monkeypatch.setattr("emnist_io.loading.runners.TASK_BYTES", 1)
     images = made.glyphs(4000, 6)[0]
     return made.h5("a.h5", {**FILTERS["lz4"], "chunks": (20, 6, 6)}, images=images, labels=np.arange(4000))
 

@@ -12,6 +12,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset, random_split
 
 import made
 from emnist_io import DataError, DataWarning, EmnistCSVDataset, EmnistHDF5Dataset, Loader, convert, open_dataset
+from emnist_io.datasets.planning import plan_for
 
 IMAGES, LABELS = made.glyphs(700)
 WRITTEN = {
@@ -126,9 +127,11 @@ BALANCED_LETTERS = made.BALANCED[10:36]
 
 def test_stock_dataloader_reads_each_batch_once(folder, monkeypatch):
     data = EmnistHDF5Dataset(folder / "data.h5", dtype=torch.uint8)
-    reads, read = [], data._reader.source.read
+    reads, read = [], plan_for(data).table.columns["image"].read
     monkeypatch.setattr(
-        data._reader.source, "read", lambda indices, out: (reads.append(len(indices)), read(indices, out))
+        plan_for(data).table.columns["image"],
+        "read",
+        lambda indices, out: (reads.append(len(indices)), read(indices, out)),
     )
     monkeypatch.setattr(torch, "stack", None)
     part, _ = random_split(data, [250, 450])

@@ -92,7 +92,7 @@ def test_a_missing_shard_is_named(source, shard):
 @pytest.mark.parametrize("name", [*KINDS, "a.csv"])
 @pytest.mark.parametrize("change", ["cut", "replaced", "removed"])
 def test_a_file_that_changes_under_a_loader_is_an_error(source, name, change, monkeypatch):
-    monkeypatch.setattr("emnist_io.loading.feeds.TASK_BYTES", 1)
+    monkeypatch.setattr("emnist_io.loading.runners.TASK_BYTES", 1)
     path = convert(source, name, **KINDS.get(name, {}))
     file = path / "shard-000002.tar" if path.is_dir() else path
     batches = iter(Loader(open_dataset(path, cache="none"), 4, True, num_workers=2))

@@ -13,7 +13,7 @@ import made
 from emnist_io import Loader, open_dataset
 from emnist_io.codecs import filters
 from emnist_io.lightning import EmnistDataModule, ThroughputProfiler
-from emnist_io.loading import feeds, order
+from emnist_io.loading import cuda, order, runners
 from emnist_io.storage import mapped
 from recording import Recorder, trainer
 
@@ -94,7 +94,7 @@ def slowly(function):
 
 @pytest.mark.parametrize("slow", ["read", "decode", "transform", "batch_transform", "copy", "lightning_copy"])
 def test_the_profiler_names_the_stage_that_was_slowed(slow, monkeypatch, capsys):
-    monkeypatch.setattr(feeds, "TASK_BYTES", 1)
+    monkeypatch.setattr(runners, "TASK_BYTES", 1)
     path = made.h5("a.h5", {"compression": "gzip", "chunks": (1, 6, 6)}, images=made.glyphs(16, 6)[0], labels=range(16))
     data = open_dataset(path, cache="none", transform=slowly(torch.clone) if slow == "transform" else None)
     data[0]
@@ -104,8 +104,8 @@ def test_the_profiler_names_the_stage_that_was_slowed(slow, monkeypatch, capsys)
     if slow == "decode":
         monkeypatch.setattr(filters, "_undo", slowly(filters._undo))
     if slow == "copy":
-        monkeypatch.setattr(feeds.devices, "can_pin", lambda: True)
-        monkeypatch.setattr(feeds, "moved", slowly(lambda batch, *_: torch.as_tensor(batch)))
+        monkeypatch.setattr(cuda, "can_pin", lambda: True)
+        monkeypatch.setattr(cuda, "pinned_copy", slowly(torch.clone))
     if slow == "lightning_copy":
         model.transfer_batch_to_device = slowly(lambda batch, *_: batch)
     batch_transform = slowly(torch.clone) if slow == "batch_transform" else None

@@ -15,6 +15,7 @@ from torch.utils.data import BatchSampler, Subset, TensorDataset
 
 import made
 from emnist_io import DataError, DataWarning, Loader, convert, open_dataset
+from emnist_io.datasets.planning import plan_for
 from emnist_io.loading import order
 from emnist_io.storage.buffers import Buffers
 
@@ -37,7 +38,7 @@ def test_order_depends_on_seed_and_epoch_alone(loader_class, data):
 
 def test_images_go_with_their_labels_and_never_change(loader_class, monkeypatch):
     monkeypatch.setattr("emnist_io.storage.buffers._SMALLEST", 1)
-    monkeypatch.setattr("emnist_io.loading.feeds.TASK_BYTES", 300)
+    monkeypatch.setattr("emnist_io.loading.runners.TASK_BYTES", 300)
     data = open_dataset(made.numbered("a.h5", 500))
     loader = loader_class(data, 4, True)
     kept = [
@@ -102,9 +103,11 @@ def test_resume_reads_only_the_remaining_samples_at_any_batch_size(data, monkeyp
     seen = made.flat(made.labels_of(itertools.islice(loader, 4)))
     resumed = Loader(data, 16, True, seed=3)
     resumed.load_state_dict(loader.state_dict())
-    read, original = [], data._reader.source.read
+    read, original = [], plan_for(data).table.columns["image"].read
     monkeypatch.setattr(
-        data._reader.source, "read", lambda indices, out: (read.extend(indices), original(indices, out))
+        plan_for(data).table.columns["image"],
+        "read",
+        lambda indices, out: (read.extend(indices), original(indices, out)),
     )
     rest = made.flat(made.labels_of(resumed))
     assert seen + rest == order.permutation(103, 3, 0).tolist() and sorted(read) == sorted(rest)

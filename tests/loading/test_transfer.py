@@ -67,7 +67,7 @@ class LateCuda:
 def late(monkeypatch):
     cuda = LateCuda()
     monkeypatch.setattr("emnist_io.loading.cuda.cuda_for", lambda target: cuda)
-    monkeypatch.setattr("emnist_io.loading.feeds.TASK_BYTES", 36 * 20)
+    monkeypatch.setattr("emnist_io.loading.runners.TASK_BYTES", (36 + 8) * 20)
     return cuda
 
 
@@ -83,8 +83,8 @@ def delivers_the_truth(path, **options):
 @pytest.mark.parametrize("cache", ["auto", "device"])
 def test_late_copies_still_deliver_the_right_batches(late, cache):
     assert delivers_the_truth(made.numbered("a.h5", 1000), cache=cache, num_workers=2, prefetch=8)
-    assert late.pinned_buffers <= 5
-    assert late.copies == 50 + (cache == "device")  # four batches to a copy
+    assert late.pinned_buffers <= 6
+    assert late.copies == 50 + 2 * (cache == "device")  # four batches to a copy, and each resident column
 
 
 def test_the_stand_in_catches_a_buffer_reused_too_soon(late, monkeypatch):
@@ -104,7 +104,7 @@ def test_delivered_memory_is_recorded_on_the_consumers_stream(late):
 def test_the_resident_copy_is_made_once_for_all_loaders(late):
     data = open_dataset(made.numbered("a.h5", 20), cache="device")
     list(Loader(data, 5)), list(Loader(data, 5))
-    assert late.copies == 3
+    assert late.copies == 4  # two columns, and the indices of two passes
 
 
 def compressed(rows):

@@ -1,0 +1,31 @@
+"""Users' indices, checked before any column sees them."""
+
+import operator
+from typing import Any
+
+import numpy as np
+import torch
+
+
+def as_indices(index: Any, count: int) -> np.ndarray:
+    """A slice, a mask, or indices in any order, as int64 within 0..count."""
+    if isinstance(index, slice):
+        return np.arange(*index.indices(count))
+    indices = np.asarray(index.cpu() if isinstance(index, torch.Tensor) else index)
+    if indices.dtype == np.bool_ and indices.shape == (count,):
+        return np.flatnonzero(indices)
+    if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
+        raise TypeError(f"An index is an integer, a slice or a list of integers, not {index!r:.80}.")
+    if not indices.size:
+        return np.empty(0, np.int64)
+    low, high = int(indices.min()), int(indices.max())
+    if low < -count or high >= count:
+        raise IndexError(f"Index {high if high >= count else low} is out of range for {count:,} samples.")
+    indices = np.ascontiguousarray(indices, np.int64)
+    return np.where(indices < 0, indices + count, indices) if low < 0 else indices
+
+
+def as_one_index(index: Any) -> int | None:
+    if isinstance(index, tuple):  # NumPy and h5py would read it as one index for each axis.
+        raise TypeError(f"{index!r:.60} is a tuple. Pass a list for several samples, or index twice: data[i][...].")
+    return operator.index(index) if hasattr(index, "__index__") and getattr(index, "ndim", 0) == 0 else None

@@ -1,0 +1,218 @@
+"""Our order and our reads, with DALI doing the decoding, normalising and augmenting."""
+
+import functools
+import logging
+import math
+import threading
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..base import timing
+from ..base.errors import DataWarning
+from ..plans.plan import Plan
+from ..plans.steps import Cast
+from ..table.field import IMAGE, torch_dtype
+from ..table.layout import Arranged
+from . import cuda as cudas
+from .executor import Runner, Task
+from .loader import Loader
+from .order import derive_seed
+from .runners import PlanRunner
+from .transfer import CudaTransfer, Transfer
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    logging.getLogger("emnist_io.dali").log(logging.INFO if torch.cuda.is_available() else logging.WARNING, message)
+
+
+def _dali() -> Any:
+    try:
+        import nvidia.dali
+    except ImportError as error:
+        raise ImportError(
+            "DALI is not installed. In the emnist-io folder run: pip install '.[dali-cuda13]' (or '.[dali-cuda12]'). "
+            "Those are nvidia-dali-cuda130 and nvidia-dali-cuda120; plain nvidia-dali is only a placeholder."
+        ) from error
+    return nvidia.dali
+
+
+def _warps(count: int, height: int, width: int, degrees: float, pixels: float, seed: int) -> np.ndarray:
+    """From our seed, not DALI's, whose generator would depend on which batches it had seen before a resume."""
+    turn, x, y = np.random.RandomState(seed % 2**32).uniform(-1, 1, (3, count))
+    cos, sin = np.cos(turn * math.radians(degrees)), np.sin(turn * math.radians(degrees))
+    across = [cos, -sin, (width - cos * width + sin * height) / 2 + x * pixels]
+    down = [sin, cos, (height - sin * width - cos * height) / 2 + y * pixels]
+    return np.ascontiguousarray(np.array([across, down], np.float32).transpose(2, 0, 1))
+
+
+class _Pipeline:
+    """Fetches a plan's images through DALI. Threads read side by side, and take turns at the one pipeline."""
+
+    def __init__(self, plan: Plan, transfer: Transfer, threads: int, rotate: float, shift: float) -> None:
+        self._cuda = transfer.cuda if isinstance(transfer, CudaTransfer) else None
+        self._threads, self._rotate, self._shift = max(1, threads), rotate, shift
+        self._column, steps = plan.table.columns[IMAGE], plan.steps[IMAGE]
+        # DALI takes over the division by 255, unless that is wanted in float64.
+        self.scales = any(isinstance(step, Cast) and step.scales and step.dtype != torch.float64 for step in steps)
+        self.encoding, self._transposed, images = None, False, self._column.uncached
+        if (
+            isinstance(images, Arranged)
+            and images.dtype == images.inner.dtype == np.uint8
+            and images.shape[0] in (1, 3)
+        ):
+            self.encoding, self._transposed = images.encoding, images.layout.transposed
+        self._lock = threading.Lock()
+        self._pipeline: Any = None
+
+    def where(self) -> str:
+        rest = "on the GPU" if self._cuda else "on its CPU backend, as no GPU is in use"
+        if self.encoding is None:
+            return f"DALI has no encoded images to decode here. It normalises {rest}."
+        on_gpu = self._cuda and self.encoding == "jpeg"
+        place = "on the GPU (small images keep their Huffman stage on the CPU)" if on_gpu else "on the CPU"
+        never = " (never on the GPU)" if self.encoding == "png" else ""
+        return f"DALI decodes {self.encoding.upper()} {place}{never}. It normalises {rest}."
+
+    def _build(self, batch_size: int) -> Any:
+        dali = _dali()
+        fn, types = dali.fn, dali.types
+        device_id = self._cuda.device.index if self._cuda else None
+        pipeline = dali.Pipeline(batch_size, self._threads, device_id, prefetch_queue_depth=1)
+        with pipeline:
+            images = fn.external_source(name="images")
+            augments = bool(self._rotate or self._shift)
+            if self.encoding:
+                colours = types.GRAY if self._column.shape[0] == 1 else types.RGB  # ANY_DATA crashes on grey JPEG.
+                device = "mixed" if self._cuda else "cpu"
+                images = fn.decoders.image(images, device=device, output_type=colours, adjust_orientation=False)
+                images = fn.transpose(images, perm=[1, 0, 2], transpose_layout=False) if self._transposed else images
+            else:
+                images = images.gpu() if self._cuda else images
+                images = fn.transpose(images, perm=[1, 2, 0], output_layout="HWC") if augments else images
+            if augments:
+                images = fn.warp_affine(images, matrix=fn.external_source(name="warps"), fill_value=0)
+            if self.encoding or augments:
+                images = fn.transpose(images, perm=[2, 0, 1])
+            if self.scales:
+                images = fn.cast(images, dtype=types.FLOAT) / np.float32(Cast.WHITE)
+            pipeline.set_outputs(images)
+        pipeline.build()
+        return pipeline
+
+    def _run(self, inputs: Any, seed: int, out: torch.Tensor) -> None:
+        from nvidia.dali.plugin.pytorch import feed_ndarray
+
+        if self._pipeline is None or self._pipeline.max_batch_size < len(inputs):
+            self._pipeline = self._build(len(inputs))
+        pipeline, self._pipeline = self._pipeline, None  # After an error a pipeline is of no further use.
+        pipeline.feed_input("images", inputs)
+        if self._rotate or self._shift:
+            pipeline.feed_input("warps", _warps(len(out), out.shape[2], out.shape[3], self._rotate, self._shift, seed))
+        found = pipeline.run()[0].as_tensor()
+        if tuple(found.shape()) != out.shape:
+            raise RuntimeError(f"DALI decoded images of shape {found.shape()[1:]}, not {self._column.shape}.")
+        feed_ndarray(found, out, cuda_stream=torch.cuda.current_stream() if self._cuda else None)
+        if self._cuda:
+            self._cuda.record().synchronize()  # DALI reuses its output buffer at the next run.
+        self._pipeline = pipeline
+
+    def __call__(self, rows: np.ndarray, task: Task) -> torch.Tensor:
+        column, start = self._column, 0
+        inputs = column.encoded(rows) if self.encoding else column.take(rows)
+        dtype = torch.float32 if self.scales else torch_dtype(column.dtype)
+        with self._cuda.side() if self._cuda else nullcontext():
+            out = torch.empty(
+                (len(rows), *column.shape), dtype=dtype, device=self._cuda.device if self._cuda else "cpu"
+            )
+            for size, position in zip(task.sizes, task.positions, strict=True):
+                batch, start = slice(start, start + size), start + size
+                with self._lock, timing.stage("decode" if self.encoding else "transform"):
+                    try:
+                        self._run(inputs[batch], derive_seed(*task.seed, position, "dali"), out[batch])
+                    except (RuntimeError, ValueError):
+                        column.uncached.take(rows[batch])  # DALI cannot name a damaged sample, but this read does.
+                        raise
+        return out
+
+
+class DaliLoader(Loader):
+    """A ``Loader`` whose batches pass through NVIDIA DALI: the same order, last batch, ranks and resume.
+
+    It takes ``Loader``'s arguments, and two for augmentation that repeats after a resume. ``backend`` says
+    where each step runs.
+
+    Args:
+        rotate: Turn each image by up to this many degrees either way.
+        shift: Move each image by up to this many pixels along each axis.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int = 1,
+        shuffle: bool | str = False,
+        *,
+        seed: int | None = None,
+        drop_last: bool = False,
+        num_workers: int | None = None,
+        prefetch: int = 2,
+        pin_memory: bool | None = None,
+        device: cudas.Device = None,
+        decode: str = "auto",
+        batch_transform: Callable[..., Any] | None = None,
+        distributed: bool = True,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[list[Any]] | None = None,
+        collate_fn: Callable[[Any], Any] | None = None,
+        rotate: float = 0,
+        shift: float = 0,
+    ) -> None:
+        _dali()
+        if decode in ("device", "opencl"):
+            raise ValueError(f"decode={decode!r} runs our own kernel. Use Loader for that.")
+        if device is not None and torch.device(device).type == "cuda" and not torch.cuda.is_available():
+            warnings.warn("There is no CUDA GPU, so DALI runs on its CPU backend.", DataWarning, stacklevel=2)
+            device = None
+        self.rotate, self.shift = rotate, shift
+        # The parameters are spelled out because Lightning rebuilds a loader from its signature.
+        super().__init__(
+            dataset,
+            batch_size,
+            shuffle,
+            seed=seed,
+            drop_last=drop_last,
+            num_workers=num_workers,
+            prefetch=prefetch,
+            pin_memory=pin_memory,
+            device=device,
+            decode=decode,
+            batch_transform=batch_transform,
+            distributed=distributed,
+            sampler=sampler,
+            batch_sampler=batch_sampler,
+            collate_fn=collate_fn,
+        )
+        self.backend = ""
+        self._current_runner()
+        _say_once(self.backend)
+
+    def _make_runner(self, plan: Plan | None, transfer: Transfer) -> Runner:
+        if plan is None:
+            raise ValueError(
+                "DaliLoader needs one of our datasets, or a Subset of one, with no transform, collate_fn or "
+                "__getitem__ of its own. Use batch_transform, or Loader."
+            )
+        if (self.rotate or self.shift) and len(shape := plan.field(IMAGE).shape) != 3:
+            raise ValueError(f"rotate and shift need images of shape (C, H, W), not {shape}.")
+        pipeline = _Pipeline(plan, transfer, self.num_workers, self.rotate, self.shift)
+        self.backend = pipeline.where()
+        if pipeline.scales:
+            plan = replace(plan, steps=plan.steps | {IMAGE: (Cast(plan.field(IMAGE).dtype),)})
+        return PlanRunner(plan, transfer, {IMAGE: pipeline})

@@ -1,0 +1,102 @@
+"""How a task's values get from the thread that reads them to the device that the caller wants them on."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ..base import timing
+from ..storage.buffers import Buffers
+from ..table.field import torch_dtype
+from . import cuda as cudas
+
+_ALIGNMENT = 256
+
+Assemble = Callable[[dict[Any, Any]], list[Any]]  # makes a task's batches from its values
+Deliver = Callable[[], list[Any]]  # gives a task's batches, and is called on the caller's thread
+
+
+class Load(NamedTuple):
+    """An array that has yet to be read, so that the transfer can choose the memory that it is read into."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    fill: Callable[[np.ndarray], object]
+    on_arrival: Callable[[torch.Tensor], torch.Tensor] | None = None  # runs on the GPU, straight after the upload
+
+
+def map_tensors(function: Callable[[torch.Tensor], Any], batch: Any) -> Any:
+    """A nested batch, with ``function`` applied to every tensor and array in it."""
+    if isinstance(batch, torch.Tensor | np.ndarray):
+        return function(torch.as_tensor(batch))
+    if isinstance(batch, dict):
+        return {key: map_tensors(function, value) for key, value in batch.items()}
+    if isinstance(batch, list | tuple):
+        items = [map_tensors(function, item) for item in batch]
+        return type(batch)(*items) if hasattr(batch, "_fields") else items
+    return batch
+
+
+class Transfer:
+    """Reads into reused host memory. It serves the CPU, and every device that is not a CUDA GPU."""
+
+    def __init__(self, device: torch.device, pin: bool, threads: int) -> None:
+        self.device, self._pin = device, pin and cudas.can_pin()
+        self.memory: defaultdict[Any, Buffers] = defaultdict(lambda: Buffers(3 * threads + 3))
+
+    def filled(self, name: Any, load: Load) -> Any:
+        out = self.memory[name].empty(load.shape, load.dtype)
+        load.fill(out)
+        return out
+
+    def carry(self, values: dict[Any, Any], assemble: Assemble) -> Deliver:
+        """Read each value that is a ``Load``, and start it on its way. Other values are passed on as they are."""
+        batches = assemble({name: self.filled(name, x) if isinstance(x, Load) else x for name, x in values.items()})
+        if self._pin:
+            with timing.stage("copy"):
+                batches = map_tensors(cudas.pinned_copy, batches)
+
+        def deliver() -> list[Any]:
+            with timing.stage("copy"):
+                return batches if self.device.type == "cpu" else map_tensors(lambda x: x.to(self.device), batches)
+
+        return deliver
+
+
+class CudaTransfer(Transfer):
+    """Reads all of a task's loads into one pinned buffer, which crosses in one copy on a side stream."""
+
+    def __init__(self, cuda: cudas.Cuda, threads: int) -> None:
+        super().__init__(cuda.device, False, threads)
+        self.cuda, self.staging = cuda, cudas.Staging(cuda, threads + 2)
+
+    def carry(self, values: dict[Any, Any], assemble: Assemble) -> Deliver:
+        loads, places, size = {name: x for name, x in values.items() if isinstance(x, Load)}, {}, 0
+        for name, load in loads.items():
+            places[name] = slice(size, size + int(np.prod(load.shape)) * load.dtype.itemsize)
+            size = -(-places[name].stop // _ALIGNMENT) * _ALIGNMENT
+
+        def fill(buffer: np.ndarray) -> None:
+            for name, load in loads.items():
+                load.fill(buffer[places[name]].view(load.dtype).reshape(load.shape))
+
+        sent, values = self.staging.upload(size, fill), dict(values)
+        for name, load in loads.items():
+            arrived = sent[places[name]].view(torch_dtype(load.dtype)).view(load.shape)
+            values[name] = load.on_arrival(arrived) if load.on_arrival else arrived
+        ready = self.cuda.record()
+
+        def deliver() -> list[Any]:
+            self.cuda.hand_over(ready, [value for value in values.values() if isinstance(value, torch.Tensor)])
+            # Labels are often kept for a whole epoch. As views they would keep the images' memory with them.
+            small = {name: values[name].clone() for name in loads if 8 * values[name].nbytes < size}
+            return assemble(values | small)
+
+        return deliver
+
+
+def transfer_to(device: torch.device, pin: bool, threads: int) -> Transfer:
+    cuda = cudas.cuda_for(device)
+    return Transfer(device, pin, threads) if cuda is None else CudaTransfer(cuda, threads)
