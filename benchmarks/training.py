@@ -56,8 +56,9 @@ def profiler_cost(stores: Stores) -> Iterator[Result]:
         on_train_batch_start = timed(ThroughputProfiler.on_train_batch_start)
         on_train_batch_end = timed(ThroughputProfiler.on_train_batch_end)
 
-        def _listen(self, profiler: Any) -> None:
-            super()._listen(profiler)
+        def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+            super().on_train_start(trainer, pl_module)
+            profiler = trainer.profiler  # whose start and stop are now ThroughputProfiler's
             profiler.start, profiler.stop = timed(profiler.start), timed(profiler.stop)
 
     data, profiler = open_dataset(stores.path("hdf5")), Timed(warmup_steps=0, verbose=False)

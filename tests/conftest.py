@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import made
 from emnist_io import Loader
+from emnist_io.storage import guarded
 
 
 def pytest_collection_modifyitems(items):
@@ -46,6 +47,14 @@ def isolated(tmp_path, monkeypatch):
     yield
     for name in os.environ.keys() - before.keys():
         del os.environ[name]
+
+
+@pytest.fixture(params=["mapped", "positional"])
+def either_store(request, monkeypatch):
+    """Runs a test on mapped files, and again as on a system where the guard of a mapping cannot be set up."""
+    assert guarded.guard() is not None
+    if request.param == "positional":
+        monkeypatch.setattr(guarded, "guard", lambda: None)
 
 
 @pytest.fixture(params=["native", "dali"])

@@ -14,6 +14,7 @@ from torch.nn import functional
 from emnist_io.cli.charts import contact_sheet, write_png
 from emnist_io.cli.loaders import make_loader
 from emnist_io.lightning import EmnistDataModule, ThroughputProfiler
+from emnist_io.lightning.datamodule import use_loader
 
 from .checkpoints import read_checkpoint, write_checkpoint
 from .data import Data, Say
@@ -63,11 +64,12 @@ class _DataModule(EmnistDataModule):
         options = {"seed": settings.seed, "num_workers": settings.workers, "batch_transform": jitter}
         super().__init__(data.train, data.test, batch_size=settings.batch_size, **options)
         self._kind = settings.loader
+        use_loader(self, self._chosen_loader)
 
-    def _loader(self, dataset: Any, **options: Any) -> Any:
+    def _chosen_loader(self, dataset: Any, **options: Any) -> Any:
         if self._kind == "dali" and (jitter := options.pop("batch_transform")):
             options |= {"rotate": jitter.degrees, "shift": jitter.pixels}
-        loader = make_loader(self._kind, dataset, self.batch_size, **options)
+        loader = make_loader(self._kind, dataset, **options)
         if self._kind == "dali" and options["shuffle"] and self.trainer and self.trainer.is_global_zero:
             print(loader.backend)
         return loader

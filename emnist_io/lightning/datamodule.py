@@ -1,6 +1,7 @@
 """Loaders for a Trainer."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 from lightning.pytorch import LightningDataModule
@@ -31,6 +32,7 @@ class EmnistDataModule(LightningDataModule):
         self._data, self._test_data, self._options = data, test_data, options
         self.train_data: Any = None
         self.test_data: Any = None
+        self._make_loader: Callable[..., Any] = Loader
         self._train_loader: Any = None
         self._saved: dict[str, Any] | None = None
 
@@ -45,7 +47,7 @@ class EmnistDataModule(LightningDataModule):
 
     def _loader(self, dataset: Any, **options: Any) -> Any:
         # By keyword: Lightning cannot rebuild, for predicting, a loader that got batch_size by position.
-        return Loader(dataset, batch_size=self.batch_size, **options)
+        return self._make_loader(dataset, batch_size=self.batch_size, **options)
 
     def _options_on_device(self) -> dict[str, Any]:
         device = self.trainer.strategy.root_device if self.trainer else None
@@ -86,3 +88,8 @@ class EmnistDataModule(LightningDataModule):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._saved = state_dict.get("loader")
+
+
+def use_loader(module: EmnistDataModule, make_loader: Callable[..., Any]) -> None:
+    """Have the module call ``make_loader`` in the place of ``Loader``, as ``python -m train --loader`` needs."""
+    module._make_loader = make_loader

@@ -11,7 +11,7 @@ from ..base import timing
 from ..base.errors import DataError, DataWarning, data_error
 from ..codecs import gpu
 from ..plans.plan import Plan
-from ..storage.mapped import as_bytes
+from ..storage.buffers import as_bytes
 from ..table.column import Column, CompressedChunk, Wrapper
 from ..table.field import torch_dtype
 from .cuda import Cuda

@@ -55,3 +55,10 @@ class Buffers:
 
 
 FRESH = Buffers()
+
+
+def as_bytes(array: np.ndarray) -> np.ndarray:
+    """The memory of a contiguous array, as a flat view."""
+    if not array.flags.c_contiguous:
+        raise ValueError("A contiguous array is needed.")
+    return array.reshape(-1).view(np.uint8)

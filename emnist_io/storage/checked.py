@@ -9,7 +9,8 @@ from ..base.errors import data_error
 from ..base.threads import Once
 from .checksum import crc32
 from .files import File
-from .mapped import MappedFiles
+from .mapped import MappedStore
+from .store import Store
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,13 @@ def check_block(path: str, place: str, data: np.ndarray, expected: int) -> None:
         )
 
 
-class CheckedFiles:
-    """Stands in for ``MappedFiles``."""
+class CheckedStore(Store):
+    """Verifies the blocks that a range touches before it reads the range."""
 
     def __init__(self, regions: Sequence[Region], block: int) -> None:
-        self.files, self._regions, self._block = [region.file for region in regions], regions, block
-        self._mapped = MappedFiles(self.files)
+        super().__init__([region.file for region in regions])
+        self._regions, self._block = regions, block
+        self._unchecked = MappedStore(self.files)
         self._starts = np.array([region.start for region in regions])
         self._firsts = np.cumsum([0, *(len(region.checksums) for region in regions)])
         self._verified = Once(int(self._firsts[-1]))
@@ -45,7 +47,7 @@ class CheckedFiles:
             region, within = self._regions[number], int(block - self._firsts[number])
             start = region.start + within * self._block
             end = min(start + self._block, region.start + region.size)
-            data = self._mapped.read(number, start, end - start)
+            data = self._unchecked.read(number, start, end - start)
             check_block(region.file.path, f"bytes {start:,}..{end - 1:,}", data, region.checksums[within])
 
     def verify_file(self, number: int) -> None:
@@ -61,4 +63,4 @@ class CheckedFiles:
             between = [np.arange(low[member], high[member]) for member in np.flatnonzero(high - low > 1)]
             before = np.maximum(self._firsts[which], self._firsts[which] + (within - 1024) // self._block)
             self._verified.ensure(np.concatenate([before, low, high, *between]), self._verify, 4)
-        self._mapped.gather(which, offsets, sizes, out)
+        self._unchecked.gather(which, offsets, sizes, out)

@@ -4,7 +4,8 @@ import errno
 import glob
 import hashlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -78,6 +79,14 @@ class File:
             raise self._changed("removed") from None
         if now != self.stamp:
             raise self._changed(f"cut from {self.size:,} to {now[0]:,} bytes" if now[0] < self.size else "changed")
+
+    @contextmanager
+    def opened(self) -> Iterator[int]:
+        """A descriptor of the file as it was."""
+        self.check()
+        with open(self.path, "rb", buffering=0) as file:
+            self.check(file.fileno())
+            yield file.fileno()
 
     def _changed(self, how: str) -> DataError:
         return data_error(self.path, None, f"the file was {how} after it was opened. Open the dataset again.")

@@ -6,6 +6,7 @@ the copy. Any other thread's SIGBUS goes to the handler that was there before.
 """
 
 import ctypes
+import logging
 import signal
 import threading
 
@@ -13,7 +14,7 @@ import numpy as np
 from llvmlite import binding as llvm
 
 from ..base.compiling import c_function, copy_bytes, int64_at, kernel, prefetch, set_jump
-from ..base.threads import ProcessLocal
+from ..base.threads import Once, ProcessLocal
 
 _AHEAD = 4  # ranges whose first lines are fetched while this one is copied
 
@@ -60,17 +61,18 @@ def _copy(key: int, resume: int, addresses: int, sizes: int, count: int, out: in
     return True
 
 
-class _Guard(ProcessLocal):
+class Guard(ProcessLocal):
     """Keeps our handler installed for as long as any thread is inside a ``with`` block."""
 
     def __init__(self) -> None:
         key = ctypes.c_size_t()
         if error := _libc.pthread_key_create(ctypes.byref(key), None):
             raise OSError(error, "Cannot create a thread-local key")
-        self.key, self._previous = key.value, _Struct()
+        self._key, self._previous, self._only_sigbus = key.value, _Struct(), _Struct()
+        _libc.sigaddset(self._only_sigbus, signal.SIGBUS)
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        module = llvm.parse_assembly(_HANDLER.format(key=self.key, previous=ctypes.addressof(self._previous)))
+        module = llvm.parse_assembly(_HANDLER.format(key=self._key, previous=ctypes.addressof(self._previous)))
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=0, jit=True)
         self._engine = llvm.create_mcjit_compiler(module, machine)  # It owns the handler's code.
         self._engine.finalize_object()
@@ -96,25 +98,40 @@ class _Guard(ProcessLocal):
         with self._lock:
             self._copies -= 1
             if not self._copies:
-                if self._is_installed():  # Otherwise someone has set their own since, and that stays.
+                if self._is_installed():  # Otherwise the program has set its own handler since, which stays.
                     _libc.sigaction(signal.SIGBUS, self._previous, None)
-                self._previous[0] = signal.SIG_DFL  # in case theirs passes a signal on to ours
+                self._previous[0] = signal.SIG_DFL  # in case their handler passes a signal on to ours
+
+    def copy(self, addresses: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> bool:
+        """Fill the bytes ``out``, which must be large enough, with the ranges end to end. False if a page had gone."""
+        resume, mask = _Struct(), _Struct()
+        addresses, sizes = np.ascontiguousarray(addresses, np.int64), np.ascontiguousarray(sizes, np.int64)
+        ranges = addresses.ctypes.data, sizes.ctypes.data, len(addresses)
+        # A blocked SIGBUS kills, whatever the handler. And the jump out of the handler leaves it blocked.
+        _libc.pthread_sigmask(signal.SIG_UNBLOCK, self._only_sigbus, mask)
+        try:
+            with self:
+                return bool(_copy(self._key, ctypes.addressof(resume), *ranges, out.ctypes.data))
+        finally:
+            _libc.pthread_sigmask(signal.SIG_SETMASK, mask, None)
 
 
-_guard = _Guard()
-_only_sigbus = _Struct()
-_libc.sigaddset(_only_sigbus, signal.SIGBUS)
+_made: list[Guard | None] = []
+_making = Once(1)
 
 
-def copy_ranges(addresses: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> bool:
-    """Fill the bytes ``out``, which must be large enough, with the ranges end to end. False if a page had gone."""
-    resume, mask = _Struct(), _Struct()
-    addresses, sizes = np.ascontiguousarray(addresses, np.int64), np.ascontiguousarray(sizes, np.int64)
-    ranges = addresses.ctypes.data, sizes.ctypes.data, len(addresses)
-    # A blocked SIGBUS kills, whatever the handler. And the jump out of the handler leaves it blocked.
-    _libc.pthread_sigmask(signal.SIG_UNBLOCK, _only_sigbus, mask)
+def _make(pieces: np.ndarray) -> None:
     try:
-        with _guard:
-            return bool(_copy(_guard.key, ctypes.addressof(resume), *ranges, out.ctypes.data))
-    finally:
-        _libc.pthread_sigmask(signal.SIG_SETMASK, mask, None)
+        made = Guard()
+        made.copy(np.empty(0), np.empty(0), np.empty(0))  # The copy is compiled now, so that it too fails here.
+    except Exception as error:  # LLVM, Numba and ctypes each have errors of their own.
+        logging.getLogger("emnist_io").warning("Files cannot be mapped safely (%s), so reading is slower.", error)
+        made = None
+    _made.append(made)
+
+
+def guard() -> Guard | None:
+    """The process's one guard, which is set up at first use. None if that failed."""
+    if not _made:
+        _making.ensure(np.zeros(1, np.int64), _make, 1)
+    return _made[0]

@@ -13,10 +13,11 @@ import numpy as np
 
 from ..base import timing
 from ..base.threads import ProcessLocal
+from .buffers import as_bytes
 from .files import File
 from .inflate import check_inflation, damaged_gzip
-from .mapped import as_bytes
 from .recent import Recent
+from .store import Store
 
 SPAN_BYTES = 4 << 20
 
@@ -50,15 +51,15 @@ def _spans(file: File, mark: _Mark) -> Iterator[tuple[_Mark, bytes]]:
             yield mark, b"".join(parts)
 
 
-class GzipRanges(ProcessLocal):
-    """The counterpart of ``MappedFiles``. Offsets count decompressed bytes."""
+class GzipStore(Store, ProcessLocal):
+    """Offsets count decompressed bytes."""
 
     process_local = ("_marks", "_lock")
 
     def __init__(self, files: Sequence[File]) -> None:
-        self.files = list(files)
+        Store.__init__(self, files)
         self._recent = Recent()
-        super().__init__()
+        ProcessLocal.__init__(self)
 
     def start_in_process(self) -> None:
         self._marks: dict[int, list[_Mark]] = {}

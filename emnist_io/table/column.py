@@ -11,7 +11,7 @@ import numpy as np
 from ..base import timing
 from ..base.threads import ordered_map
 from ..codecs.pixels import take_rows
-from ..storage.mapped import as_bytes
+from ..storage.buffers import as_bytes
 
 SLAB_BYTES = 4 << 20
 LARGE_READ_BYTES = 32 << 20  # from which one read is worth sharing among threads
@@ -132,11 +132,3 @@ class InMemory(Column):
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         take_rows(as_bytes(self.rows).reshape(self.count, -1), indices, as_bytes(out))
-
-
-def groups(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each distinct key, with the positions that hold it."""
-    order = np.argsort(keys, kind="stable")
-    cuts = np.flatnonzero(np.diff(keys[order])) + 1
-    for positions in np.split(order, cuts) if len(keys) else ():
-        yield int(keys[positions[0]]), positions

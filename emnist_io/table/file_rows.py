@@ -1,21 +1,15 @@
 """Rows that lie in files as they are: uncompressed HDF5, IDX, .npy, .npy members of a tar, saved tensors."""
 
 from collections.abc import Callable
-from typing import Protocol
 
 import numpy as np
 
 from ..base.compiling import brief_kernel
 from ..base.errors import data_error
 from ..storage.files import File
-from ..storage.mapped import MappedFiles
+from ..storage.mapped import MappedStore
+from ..storage.store import Store
 from .column import Column, InMemory
-
-
-class Ranges(Protocol):
-    files: list[File]
-
-    def gather(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> None: ...
 
 
 @brief_kernel
@@ -42,18 +36,18 @@ class FileRows(Column):
 
     def __init__(
         self,
-        ranges: Ranges,
+        store: Store,
         which: np.ndarray,
         offsets: np.ndarray,
         run_rows: int,
         shape: tuple[int, ...],
-        stored: np.dtype,
+        dtype: np.dtype,
         verify: Callable[[np.ndarray], None] | None = None,
     ) -> None:
         """``shape`` starts with the number of rows. ``verify`` is given the runs before they are read."""
-        self._ranges, self._which, self._offsets, self._run_rows = ranges, which, offsets, max(1, run_rows)
-        self._swap, self._verify = not stored.isnative, verify
-        self.count, self.shape, self.dtype = shape[0], shape[1:], stored.newbyteorder("=")
+        self._store, self._which, self._offsets, self._run_rows = store, which, offsets, max(1, run_rows)
+        self._swap, self._verify = not dtype.isnative, verify
+        self.count, self.shape, self.dtype = shape[0], shape[1:], dtype.newbyteorder("=")
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         which, found = np.empty(len(indices), np.int32), np.empty((3, len(indices)), np.int64)
@@ -61,23 +55,23 @@ class FileRows(Column):
         runs, offsets, sizes = found
         if self._verify:
             self._verify(runs)
-        self._ranges.gather(which, offsets, sizes, out)
+        self._store.gather(which, offsets, sizes, out)
         if self._swap:
             out.byteswap(inplace=True)
 
 
 def contiguous(
-    file: File, offset: int, shape: tuple[int, ...], stored: np.dtype, ranges: Ranges | None = None
+    file: File, offset: int, shape: tuple[int, ...], dtype: np.dtype, store: Store | None = None
 ) -> FileRows:
-    """Rows that follow each other from ``offset``. ``ranges`` reads the file, if a plain mapping will not do."""
+    """Rows that follow each other from ``offset``. ``store`` reads the file, if a plain mapping will not do."""
     offsets = np.array([offset], np.int64)
-    table = FileRows(ranges or MappedFiles([file]), np.zeros(1, np.int32), offsets, shape[0], shape, stored)
-    end = offset + table.count * table.row_bytes
+    rows = FileRows(store or MappedStore([file]), np.zeros(1, np.int32), offsets, shape[0], shape, dtype)
+    end = offset + rows.count * rows.row_bytes
     if end > file.size:
         raise data_error(
             file.path, f"byte {file.size:,}", f"the file ends here, but its header needs {end:,} bytes. It is cut."
         )
-    return table
+    return rows
 
 
 def column_major(reversed_axes: Column) -> Column:

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from .column import Column, CompressedChunk, groups
+from ..storage.store import groups
+from .column import Column, CompressedChunk
 
 
 class Joined(Column):

@@ -1,14 +1,16 @@
 """Rows of a file that can only be read from start to end (CSV, gzipped IDX), decoded once at open."""
 
 import tempfile
+import weakref
 from collections.abc import Callable, Iterable
 from typing import IO, Any
 
 import numpy as np
 
 from ..base import resources
+from ..storage.buffers import as_bytes
 from ..storage.files import File
-from ..storage.mapped import MappedFiles, as_bytes
+from ..storage.mapped import MappedStore
 from .column import Column, InMemory
 from .file_rows import contiguous
 
@@ -61,22 +63,24 @@ class Spooled(Column):
             if scratch is None:
                 self._rows = InMemory(memory[: self.count * self.row_bytes].view(self.dtype).reshape(-1, *self.shape))
             else:
-                self._rows = self._mapped(scratch)
+                self._rows = self._read_back(scratch)
             self.in_memory = self._rows.in_memory
             self.method = self._rows.method if self.in_memory else "decoded once into a scratch file"
-        finally:
+        except BaseException:
             if scratch is not None:
                 scratch.close()
+            raise
 
     def _may_hold(self, size: int) -> bool:
         return self._cache == "host" or (self._cache != "none" and resources.reserve(self, size))
 
-    def _mapped(self, scratch: IO[bytes]) -> Column:
+    def _read_back(self, scratch: IO[bytes]) -> Column:
         scratch.flush()
         file = _Scratch(f"/dev/fd/{scratch.fileno()}", (scratch.tell(), 0, 0))
-        mapped = MappedFiles([file])
-        mapped.read(0, 0, 1)  # The mapping outlives the descriptor.
-        return contiguous(file, 0, (self.count, *self.shape), self.dtype, mapped)
+        store, close = MappedStore([file]), weakref.finalize(self, scratch.close)
+        if store.map(0):
+            close()  # A mapping outlives the descriptor. Positional reads need it for as long as the column lives.
+        return contiguous(file, 0, (self.count, *self.shape), self.dtype, store)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return Spooled, self._arguments

@@ -16,6 +16,7 @@ from emnist_io import DataError, DataWarning, FrameDataset, Loader, open_dataset
 from emnist_io.loading import loader
 from emnist_io.storage import checksum, recent
 
+pytestmark = pytest.mark.usefixtures("either_store")
 FRAMES = np.random.default_rng(0).poisson(3, (23, 17, 13)).astype(np.int32)
 FILTERS = {
     "none": {},

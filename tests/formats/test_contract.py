@@ -1,4 +1,4 @@
-"""One contract for every format."""
+"""One contract for every format, on both stores."""
 
 import gzip
 import itertools
@@ -14,6 +14,7 @@ import made
 from emnist_io import DataError, DataWarning, EmnistCSVDataset, EmnistHDF5Dataset, Loader, convert, open_dataset
 from emnist_io.datasets.planning import plan_for
 
+pytestmark = pytest.mark.usefixtures("either_store")
 IMAGES, LABELS = made.glyphs(700)
 WRITTEN = {
     "data.csv": {},

@@ -100,7 +100,7 @@ def test_the_profiler_names_the_stage_that_was_slowed(slow, monkeypatch, capsys)
     data[0]
     model = Recorder()
     if slow == "read":
-        monkeypatch.setattr(mapped, "copy_ranges", slowly(mapped.copy_ranges))
+        monkeypatch.setattr(mapped.MappedStore, "gather", slowly(mapped.MappedStore.gather))
     if slow == "decode":
         monkeypatch.setattr(filters, "_undo", slowly(filters._undo))
     if slow == "copy":

@@ -77,7 +77,7 @@ def test_a_sigbus_that_is_not_ours_reaches_the_earlier_handler(during_a_copy):
         theirs = np.load("a.npy", mmap_mode="r")
         os.truncate("a.npy", 10)
         if {during_a_copy}:
-            guarded._guard.__enter__()
+            guarded.guard().__enter__()
         theirs.sum()
     """)
     assert done.returncode == -signal.SIGBUS and "Fatal Python error: Bus error" in done.stderr
@@ -86,7 +86,7 @@ def test_a_sigbus_that_is_not_ours_reaches_the_earlier_handler(during_a_copy):
 def test_a_handler_that_is_set_during_a_copy_stays():
     done = run("""
         frames = opened()
-        with guarded._guard:
+        with guarded.guard():
             signal.signal(signal.SIGBUS, lambda *_: print("theirs"))
         frames[:]
         for _ in range(2):

@@ -43,7 +43,7 @@ def _chunked(file: File, dataset: h5py.Dataset, complete: bool) -> Column:
         return chunks
     which = np.zeros(len(chunks.offsets), np.int32)
     verify = Checksums(chunks, blank_chunks(dataset, len(which))) if checked else None
-    table = FileRows(chunks.mapped, which, chunks.offsets, dataset.chunks[0], dataset.shape, dataset.dtype, verify)
+    table = FileRows(chunks.store, which, chunks.offsets, dataset.chunks[0], dataset.shape, dataset.dtype, verify)
     table.method += ", each chunk's checksum verified once" if checked else ""
     return table
 

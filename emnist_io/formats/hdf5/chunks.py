@@ -12,10 +12,12 @@ from ...base import limits, timing
 from ...base.errors import DataError, data_error
 from ...base.threads import Once
 from ...codecs import CodecError, blocks, filters
+from ...storage.buffers import as_bytes
 from ...storage.files import File
-from ...storage.mapped import MappedFiles, as_bytes
+from ...storage.mapped import MappedStore
 from ...storage.recent import Recent
-from ...table.column import Column, CompressedChunk, groups
+from ...storage.store import groups
+from ...table.column import Column, CompressedChunk
 
 _UNWRITTEN = -1
 
@@ -26,7 +28,7 @@ class Chunks(Column):
     costly = True
 
     def __init__(self, file: File, dataset: h5py.Dataset, pipeline: tuple[filters.Filter, ...]) -> None:
-        self.mapped, self._pipeline, self._stored_dtype = MappedFiles([file]), pipeline, dataset.dtype
+        self.store, self._pipeline, self._stored_dtype = MappedStore([file]), pipeline, dataset.dtype
         self._path, self._key, self._fill = file.path, dataset.name, dataset.fillvalue
         self.count, self.shape, self.dtype = dataset.shape[0], dataset.shape[1:], dataset.dtype.newbyteorder("=")
         self._chunk_shape: tuple[int, ...] = dataset.chunks
@@ -78,7 +80,7 @@ class Chunks(Column):
         return data_error(self._path, self.place(number), f"the chunk is damaged: {problem}. Copy the file again.")
 
     def _raw(self, number: int) -> np.ndarray:
-        return self.mapped.read(0, int(self.offsets[number]), int(self.sizes[number]))
+        return self.store.read(0, int(self.offsets[number]), int(self.sizes[number]))
 
     def _steps(self, number: int) -> list[filters.Filter]:
         return filters.applied(self._pipeline, int(self.masks[number]))
@@ -118,7 +120,7 @@ class Chunks(Column):
             for number, tile in enumerate(itertools.product(*spans), band * across):
                 chunk = self._decode(number) if used_up else self._recent.get((number,), self._decode)
                 out[(target, *(there for there, _ in tile))] = chunk[(taken, *(here for _, here in tile))]
-        self.mapped.files[0].check()
+        self.store.files[0].check()
 
     def _pack(self, number: int) -> CompressedChunk:
         table, steps = None, self._steps(number)
@@ -150,7 +152,7 @@ class Checksums:
     def _verify(self, numbers: np.ndarray) -> None:
         chunks = self._chunks
         data = np.empty((len(numbers), chunks.tile_bytes + 4), np.uint8)
-        chunks.mapped.gather(np.zeros(len(numbers), np.int32), chunks.offsets[numbers], chunks.sizes[numbers], data)
+        chunks.store.gather(np.zeros(len(numbers), np.int32), chunks.offsets[numbers], chunks.sizes[numbers], data)
         for number, chunk in zip(numbers.tolist(), data, strict=True):
             try:
                 filters.strip_checksum(chunk)

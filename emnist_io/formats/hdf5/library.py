@@ -11,7 +11,8 @@ import numpy as np
 from ...base import timing
 from ...base.errors import data_error
 from ...storage.files import File
-from ...table.column import SLAB_BYTES, Column, groups
+from ...storage.store import groups
+from ...table.column import SLAB_BYTES, Column
 
 FAULTS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError)
 _DEPTH = 32

@@ -3,7 +3,7 @@
 import torch
 
 from ...base.errors import data_error
-from ...storage.checked import CheckedFiles, Region
+from ...storage.checked import CheckedStore, Region
 from ...storage.files import File, head
 from ...table.column import Column
 from ...table.field import numpy_dtype
@@ -25,7 +25,7 @@ def _opened(path: str) -> tuple[File, headers.Header]:
 def _rows(file: File, header: headers.Header, entry: headers.Entry) -> Column:
     start, checked = header.size + entry.start, None
     if entry.checksums:
-        checked = CheckedFiles([Region(file, start, entry.size, entry.checksums)], headers.BLOCK_BYTES)
+        checked = CheckedStore([Region(file, start, entry.size, entry.checksums)], headers.BLOCK_BYTES)
     return contiguous(file, start, entry.shape or (1,), numpy_dtype(entry.dtype), checked)
 
 

@@ -7,13 +7,14 @@ import numpy as np
 
 from ...base.errors import data_error
 from ...codecs import image
-from ...storage.checked import CheckedFiles, Region
+from ...storage.checked import CheckedStore, Region
 from ...storage.files import File
-from ...storage.gzip_ranges import SPAN_BYTES, GzipRanges
+from ...storage.gzip_ranges import SPAN_BYTES, GzipStore
 from ...storage.inflate import is_gzip
-from ...storage.mapped import MappedFiles
+from ...storage.mapped import MappedStore
+from ...storage.store import Store
 from ...table.column import Column, Wrapper
-from ...table.file_rows import FileRows, Ranges
+from ...table.file_rows import FileRows
 from ...table.members import DecodedMembers
 from .. import manifest
 from ..parts import Convention, Options, Part, is_clutter, layout_of
@@ -26,8 +27,8 @@ def is_shard_name(name: str) -> bool:
 
 
 class _Members:
-    def __init__(self, ranges: Ranges, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> None:
-        self.ranges, self.which, self.offsets, self.sizes = ranges, which, offsets, sizes
+    def __init__(self, store: Store, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> None:
+        self.store, self.which, self.offsets, self.sizes = store, which, offsets, sizes
 
     def __len__(self) -> int:
         return len(self.offsets)
@@ -36,12 +37,12 @@ class _Members:
         sizes = self.sizes[indices]
         bounds = np.concatenate([[0], np.cumsum(sizes)])
         data = np.empty(bounds[-1], np.uint8)
-        self.ranges.gather(self.which[indices], self.offsets[indices], sizes, data)
+        self.store.gather(self.which[indices], self.offsets[indices], sizes, data)
         return data, bounds
 
     def place(self, index: int) -> tuple[str, str | None]:
         """Names are not kept, so this walks the shard again."""
-        file = self.ranges.files[self.which[index]]
+        file = self.store.files[self.which[index]]
         name = next(name for name, offset, _, _ in members(file) if offset == self.offsets[index])
         return file.path, f"member {name.decode(errors='replace')}"
 
@@ -72,10 +73,10 @@ def _shards_in(folder: str, ours: dict[str, Any] | None) -> list[str]:
     return [os.path.join(folder, name) for name in names]
 
 
-def _ranges(shards: list[str], ours: dict[str, Any] | None) -> Ranges:
+def _store(shards: list[str], ours: dict[str, Any] | None) -> Store:
     files = [File.at(shard) for shard in shards]
     if not ours:
-        return GzipRanges(files) if is_gzip(shards[0]) else MappedFiles(files)
+        return GzipStore(files) if is_gzip(shards[0]) else MappedStore(files)
     listed = {entry["name"]: entry for entry in ours["shards"]}
     entries = [listed[os.path.basename(shard)] for shard in shards]
     for file, entry in zip(files, entries, strict=True):
@@ -83,19 +84,19 @@ def _ranges(shards: list[str], ours: dict[str, Any] | None) -> Ranges:
             problem = f"the shard has {file.size:,} bytes, but the manifest says {entry['size']:,}. Copy it again."
             raise data_error(file.path, None, problem)
     regions = [Region(file, 0, file.size, entry["crc32"]) for file, entry in zip(files, entries, strict=True)]
-    return CheckedFiles(regions, ours["block_bytes"])
+    return CheckedStore(regions, ours["block_bytes"])
 
 
 def _open_alike(shards: list[str], ours: dict[str, Any] | None, options: Options) -> Part | None:
-    ranges = _ranges(shards, ours)
+    store = _store(shards, ours)
 
     def verifier(number: int) -> Any:
-        return lambda: ranges.verify_file(number) if isinstance(ranges, CheckedFiles) else None
+        return lambda: store.verify_file(number) if isinstance(store, CheckedStore) else None
 
     described, folder = manifest.description_of(ours), os.path.dirname(shards[0])
     known = shipped(folder, ours) if ours else {}
     indexes = [
-        known.get(os.path.basename(file.path)) or index_of(file, verifier(n)) for n, file in enumerate(ranges.files)
+        known.get(os.path.basename(file.path)) or index_of(file, verifier(n)) for n, file in enumerate(store.files)
     ]
     counts = [len(index["offsets"]) for index in indexes]
     filled = [(shard, index) for shard, index, count in zip(shards, indexes, counts, strict=True) if count]
@@ -107,12 +108,12 @@ def _open_alike(shards: list[str], ours: dict[str, Any] | None, options: Options
     offsets, sizes, labels = (
         np.concatenate([index[name] for index in indexes]) for name in ("offsets", "sizes", "labels")
     )
-    found = _Members(ranges, np.repeat(np.arange(len(shards), dtype=np.int32), counts), offsets, sizes)
+    found = _Members(store, np.repeat(np.arange(len(shards), dtype=np.int32), counts), offsets, sizes)
     headers = {index["npy"].tobytes() for _, index in filled}
     raw: Column
     if len(headers) == 1 and b"" not in headers:
         header = image.npy_header(headers.pop())
-        raw = FileRows(ranges, found.which, offsets + header.size, 1, (len(found), *header.shape), header.dtype)
+        raw = FileRows(store, found.which, offsets + header.size, 1, (len(found), *header.shape), header.dtype)
     else:
         raw = DecodedMembers(found)
     convention = Convention.of(shards[0], options, described)
@@ -122,7 +123,7 @@ def _open_alike(shards: list[str], ours: dict[str, Any] | None, options: Options
     checks = "checksums from the manifest, each verified once" if ours else "no manifest, so no checksums"
     return Part(
         folder if len(shards) > 1 else shards[0],
-        _Gzipped(raw, found) if isinstance(ranges, GzipRanges) else raw,
+        _Gzipped(raw, found) if isinstance(store, GzipStore) else raw,
         layout,
         convention.labels(labels, found.place) if len(labels) else None,
         convention,
