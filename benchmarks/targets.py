@@ -11,7 +11,7 @@ from pathlib import Path
 from emnist_io.cli.console import format_table, run_command
 from emnist_io.storage.atomic import write_json
 
-from . import frames, functions, loading, saving, scaling, training
+from . import fields, frames, functions, loading, saving, scaling, training
 from .measure import Result, machine
 from .stores import Stores
 
@@ -19,6 +19,7 @@ Benchmark = Callable[[Stores], Iterator[Result]]
 
 GROUPS: dict[str, list[Benchmark]] = {
     "loading": [loading.against_the_limit, loading.against_h5py, loading.text, loading.png, loading.start_up],
+    "fields": [fields.four_fields, fields.combined],
     "frames": [frames.against_h5py, frames.against_silx],
     "apply": [functions.stack_sizes, functions.one_read, functions.eigen, functions.against_libertem],
     "saving": [saving.against_peers],

@@ -1,12 +1,16 @@
 """Write any dataset in another format."""
 
+import functools
 import os
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from torch.utils.data import IterableDataset
 
 from .base import resources
 from .base.errors import check_choice, data_error
@@ -14,13 +18,16 @@ from .base.progress import progress_bar
 from .base.threads import ordered_map
 from .codecs.image import can_encode
 from .datasets.images import open_dataset
-from .datasets.planning import contents_under, plan_for
+from .datasets.planning import opened_in, plan_for
 from .formats import manifest
-from .formats.parts import Content, Description
+from .formats.opening import Contents, own_name
+from .formats.parts import Content, field_name
 from .formats.registry import FORMATS, Format
+from .plans.plan import Plan
 from .storage.atomic import atomic_file, atomic_folder, refuse_existing
 from .storage.files import PathLike
-from .table.field import IMAGE, LABEL
+from .table.column import SLAB_BYTES
+from .table.field import IMAGE, INDEX, LABEL
 
 WRITABLE = tuple(sorted(name for name, each in FORMATS.items() if each.write))
 
@@ -64,6 +71,56 @@ def write_content(content: Content, dest: str, format: Format, variant: str | No
         format.write(content, partial, dest, variant)
 
 
+def _needs_opening(source: Any) -> bool:
+    """Paths and arrays do. A list of anything but paths is a dataset itself."""
+    if isinstance(source, list | tuple):
+        return all(isinstance(each, str | os.PathLike) for each in source)
+    return isinstance(source, str | os.PathLike | np.ndarray | torch.Tensor)
+
+
+def _our_content(plan: Plan, opened: list[Contents]) -> Content:
+    """The chosen fields as they are read, before the plan's steps."""
+    names = {name: field_name(own) if (own := own_name(name)) else name for name in plan.table.columns}
+    # The index of the new data is its own. The old one is kept only where a dict has given it another name.
+    keys = {name: key for key, name in plan.packing.items()} if isinstance(plan.packing, dict) else {}
+    if names.pop(INDEX, None) and (kept := str(keys.get(INDEX, INDEX))) not in (INDEX, *names.values()):
+        names[INDEX] = field_name(kept)
+    if not any(each.labelled for each in opened):
+        names.pop(LABEL, None)
+    if not names:
+        raise ValueError("None of the chosen fields has anything to write.")
+    count, row_bytes = plan.table.count, max(1, sum(plan.table.columns[name].row_bytes for name in names))
+    step = max(1, min(4096, SLAB_BYTES // row_bytes))
+
+    def read(start: int) -> dict[str, np.ndarray]:
+        values = plan.read(np.arange(start, min(start + step, count)))
+        return {new: values[old] for old, new in names.items()}
+
+    fields = {new: replace(plan.table.fields[old], name=new) for old, new in names.items()}
+    blocks = ordered_map(read, range(0, count, step), resources.cores())
+    agree = all((each.split, each.classes) == (opened[0].split, opened[0].classes) for each in opened)
+    return Content(count, fields, blocks, row_bytes, *((opened[0].split, opened[0].classes) if agree else ()))
+
+
+def _check_fits(content: Content, format: str, variant: str | None, where: str) -> None:
+    others, images = [name for name in content.fields if name not in (IMAGE, LABEL)], content.fields.get(IMAGE)
+    if not FORMATS[format].holds_fields and (others or images is None):
+        what = f"cannot hold {', '.join(map(repr, others))}" if others else "needs images"
+        remedy = 'Write "hdf5" or "tar", which hold any field, or choose only "image" and "label" with fields=.'
+        raise ValueError(f"The {format} format {what}. {remedy}")
+    if images and not images.stacks and "csv" in (format, variant):
+        raise ValueError('CSV cannot hold images of several sizes. Write shards instead: format="tar".')
+    if images and not can_encode(images.shape[0] or 1, content.dtype(), str(variant)):
+        found = f"has {content.dtype()} images of shape {images.shape}"
+        raise data_error(where, None, f'{found}, which {variant} cannot hold. Pass encoding="npy".')
+
+
+def _counted(blocks: Iterator[dict[str, np.ndarray]], bar: Any) -> Iterator[dict[str, np.ndarray]]:
+    for block in blocks:
+        bar.update(len(next(iter(block.values()))))
+        yield block
+
+
 def convert(
     source: Any,
     dest: PathLike,
@@ -77,54 +134,38 @@ def convert(
     """Write ``source`` to ``dest``, atomically and in bounded memory. Returns ``dest``.
 
     Args:
-        source: What ``open_dataset`` takes, or a dataset (or a ``Subset`` of one) opened with your own options.
-            Samples are written as stored: the dataset's dtype and transforms play no part.
-        dest: A file for "csv" and "hdf5", a folder for "files" and "tar".
+        source: What ``open_dataset`` takes, or any map-style dataset. Of ours, the chosen ``fields`` are written as
+            they are stored: the dataset's dtype and transforms play no part. Of any other, ``source[i]`` is written.
+        dest: A file for "csv" and "hdf5", a folder for "files" and "tar". Only "hdf5" and "tar" hold more than
+            images and labels.
         format: By default it follows from the suffix of ``dest``.
         compression: For HDF5: "lz4", "bitshuffle-lz4", "zstd" or "gzip".
         encoding: For tar: "npy" (default), "png" or "jpeg" (lossy). For files: "png" (default), "npy" or "csv".
         overwrite: Replace ``dest`` if it exists.
         progress: Show a bar. By default, only on a terminal.
     """
+    from .datasets.foreign import Foreign, Widened  # It imports Pillow, which reading does not need.
+
     dest = os.path.expanduser(dest)
     name, writer = _format_for(dest, format)
     variant = _variant(name, writer, compression, encoding)
     refuse_existing(dest, overwrite)
     if not writer.suffixes:
         _refuse_foreign_folder(dest)
-    is_path = isinstance(source, str | os.PathLike | list | tuple)
-    dataset = open_dataset(source, cache="none") if is_path else source
-    plan, contents = plan_for(dataset, ignore_transforms=True), contents_under(dataset)
-    if plan is None or contents is None or contents.format == "frames":
-        raise TypeError(
-            f"convert takes a path, or one of our image datasets or a Subset of one, not {type(source).__name__}."
-        )
-    images, indices = contents.images, np.arange(plan.table.count)
-    if not len(indices):
+    dataset = open_dataset(source, cache="none") if _needs_opening(source) else source
+    if isinstance(dataset, IterableDataset) or not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")):
+        raise TypeError(f"convert takes a path, an array or a map-style dataset, not {type(source).__name__}.")
+    if not len(dataset):
         raise ValueError("The source has no samples.")
-    if not can_encode(images.shape, images.dtype, str(variant)):
-        problem = (
-            f'has {images.dtype} images of shape {images.shape}, which {variant} cannot hold. Pass encoding="npy".'
-        )
-        raise data_error(contents.paths[0], None, problem)
-    step = max(1, min(4096, (4 << 20) // images.row_bytes))
-    slabs = (indices[start : start + step] for start in range(0, len(indices), step))
-    with (
-        closing(ordered_map(plan.read, slabs, resources.cores())) as read,
-        progress_bar(len(indices), "samples", progress, os.path.basename(dest)) as bar,
-    ):
-
-        def blocks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            for block in read:
-                bar.update(len(block[LABEL]))
-                yield block[IMAGE], block[LABEL]
-
-        description = Description(contents.split, contents.classes, images.shape)
-        write_content(
-            Content(len(indices), images.dtype, description, contents.labelled, blocks()),
-            dest,
-            writer,
-            variant,
-            overwrite,
-        )
-    return Path(dest)
+    plan, opened = plan_for(dataset, ignore_transforms=True), opened_in(dataset)
+    ours = plan is not None and opened and all(each.format != "frames" for each in opened)
+    read = functools.partial(_our_content, plan, opened) if plan and ours else Foreign(dataset).content
+    while True:
+        content = read()
+        _check_fits(content, name, variant, opened[0].paths[0] if opened else dest)
+        with closing(content.blocks), progress_bar(content.count, "samples", progress, os.path.basename(dest)) as bar:  # type: ignore[type-var]
+            try:
+                write_content(replace(content, blocks=_counted(content.blocks, bar)), dest, writer, variant, overwrite)
+            except Widened:
+                continue
+        return Path(dest)

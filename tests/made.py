@@ -1,7 +1,9 @@
 """Small data that the tests make for themselves, written without our own writers."""
 
+import csv
 import importlib.util
 import io
+import json
 import os
 import struct
 import subprocess
@@ -131,3 +133,123 @@ def python(*arguments, check=True, **options):
     )
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def assert_same(found, expected):
+    """Equal in type, dtype, shape and value, all the way down."""
+    if isinstance(expected, dict):
+        assert isinstance(found, dict) and list(found) == list(expected)
+        found, expected = list(found.values()), list(expected.values())
+    if isinstance(expected, list | tuple):
+        assert isinstance(found, type(expected))
+        for one, other in zip(found, expected, strict=True):
+            assert_same(one, other)
+    elif torch.is_tensor(expected):
+        torch.testing.assert_close(found.cpu(), expected, rtol=0, atol=0)
+    else:
+        assert type(found) is type(expected) and found == expected
+
+
+def palette_png(values, **options):
+    picture, stream = Image.fromarray(values, "P"), io.BytesIO()
+    picture.putpalette(np.random.default_rng(0).integers(0, 256, 768, np.uint8).tobytes())
+    picture.save(stream, "PNG", **options)
+    return stream.getvalue()
+
+
+def folder(files, name="data"):
+    for path, data in dict(files).items():
+        Path(name, path).parent.mkdir(parents=True, exist_ok=True)
+        Path(name, path).write_bytes(data)
+    return name
+
+
+class Scans:
+    """Samples with a field of each kind. A method for each format writes them, and returns what to open, the options
+    that it needs, and the names of the fields that it holds."""
+
+    def __init__(self, count):
+        random = np.random.default_rng(1)
+        self.images = random.integers(0, 256, (count, 6, 8), np.uint8)
+        self.masks = random.integers(0, 5, (count, 6, 8), np.uint8)
+        self.labels, self.ages = np.arange(count) % 4, (np.arange(count) / 4 + 0.25).astype(np.float32)
+        self.captions = [f'scan {n}, "über" ' * (n % 3) + "x" * 40 * n + "." for n in range(count)]
+        self.boxes = [random.integers(0, 9999, n % 4 * 2, np.int32) for n in range(count)]
+        self.notes = [{"age": float(self.ages[n]), "seen": [n] * (n % 2), "by": None} for n in range(count)]
+
+    def sample(self, n, keys):
+        values = {
+            "image": torch.tensor(self.images[n : n + 1]) / 255,
+            "label": int(self.labels[n]),
+            "mask": torch.tensor(self.masks[n]),
+            "age": torch.tensor(self.ages[n]),
+            "wide age": torch.tensor(self.ages[n]).double(),
+            "caption": self.captions[n],
+            "boxes": torch.tensor(self.boxes[n]),
+            "notes": self.notes[n],
+            "index": n,
+        }
+        return {key: values[key] for key in keys}
+
+    def batch(self, indices, keys):
+        columns = {key: [self.sample(n, [key])[key] for n in indices] for key in keys}
+        listed = "caption", "boxes", "notes"
+        return {key: x if key in listed else torch.stack([*map(torch.as_tensor, x)]) for key, x in columns.items()}
+
+    ROLES = {"image": "image", "label": "label", "mask": "mask", "index": "__index__"}
+
+    def hdf5(self, where):
+        path = h5(where / "scans.h5", pixels=self.images, outline=self.masks, y=self.labels, meta__age=self.ages)
+        with h5py.File(path, "r+") as file:
+            file["meta/caption"] = self.captions
+            boxes = file.create_dataset("boxes", (len(self.boxes),), h5py.vlen_dtype(np.int32))
+            for n, box in enumerate(self.boxes):
+                boxes[n] = box
+        names = self.ROLES | {"age": "meta/age", "caption": "meta/caption", "boxes": "boxes"}
+        return path, {"masks": "outline", "labels": "y"}, names
+
+    def members(self, prefix=""):
+        for n in range(len(self.images)):
+            yield f"{prefix}s{n:02d}.mask.png", palette_png(self.masks[n])
+            yield f"{prefix}s{n:02d}.png", png(self.images[n])
+            yield f"{prefix}s{n:02d}.cls", b"%d" % self.labels[n]
+            yield f"{prefix}s{n:02d}.txt", self.captions[n].encode()
+            yield f"{prefix}s{n:02d}.boxes.npy", npy(self.boxes[n])
+            yield f"{prefix}s{n:02d}.age.npy", npy(self.ages[n])
+            yield f"{prefix}s{n:02d}.json", json.dumps(self.notes[n]).encode()
+
+    MEMBERS = ROLES | {
+        "age": "age.npy",
+        "wide age": "json/age",
+        "caption": "txt",
+        "boxes": "boxes.npy",
+        "notes": "json",
+    }
+
+    def tar(self, where, name="scans.tar"):
+        return tar(where / name, self.members("set/")), {}, self.MEMBERS
+
+    def tgz(self, where):
+        return self.tar(where, "scans.tgz")
+
+    def folder(self, where):
+        files = {name: data for name, data in self.members() if not name.endswith(".npy")}
+        names = {key: name for key, name in self.MEMBERS.items() if not name.endswith(".npy")}
+        return folder(files, where / "scans"), {"masks": "mask.png"}, names
+
+    def csv(self, where):
+        with open(where / "scans.csv", "w", newline="", encoding="utf-8") as file:
+            rows = csv.writer(file)
+            rows.writerow(["id", "caption", *(f"pixel{n}" for n in range(48)), "age", "label"])
+            for n, image in enumerate(self.images):
+                rows.writerow([f"s{n}", self.captions[n], *image.reshape(-1), self.ages[n], self.labels[n]])
+        options = {"shape": (6, 8), "masks": self.masks}
+        return where / "scans.csv", options, self.ROLES | {"wide age": "age", "caption": "caption"}
+
+    def idx(self, where):
+        for name, array in (("images-idx3", self.images), ("labels-idx1", self.labels), ("masks-idx3", self.masks)):
+            (where / name).write_bytes(idx_bytes(array))
+        return where / "images-idx3", {"masks": where / "masks-idx3"}, self.ROLES
+
+    def arrays(self, where):
+        return self.images, {"labels": self.labels, "masks": self.masks}, self.ROLES

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 from torch import distributed
-from torch.utils.data import Subset
+from torch.utils.data import ConcatDataset, Subset
 
 from emnist_io import Loader, apply, open_dataset, per_frame, per_stack
 from emnist_io.formats.tar import index
@@ -35,6 +35,10 @@ def loaders(cls, data, early):
     resumed = cls(data, 5, True)
     resumed.load_state_dict(json.loads(Path("state.json").read_text()))
     seen["resumed"] = labels_of(resumed)
+    named = cls(ConcatDataset([open_dataset("shards", fields=("image", "label", "__index__", "__key__"))]), 8, True)
+    seen["named"] = [
+        (label, n, key) for _, *x, keys in named for label, n, key in zip(*(y.tolist() for y in x), keys, strict=True)
+    ]
     seen["tight"] = labels_of(cls(Subset(data, range(4 * WORLD_SIZE + 1)), 4))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -62,7 +62,7 @@ def _open(path: str, settings: Settings, images: str | None, say: Say) -> tuple[
     """The dataset, and the seconds that converting it took."""
     paths = expand(path)
     found = common_format(paths)
-    given = {"label": settings.label, "images": images}
+    given = {"label": settings.label, "images": images if found == "hdf5" else None}
     options: dict[str, Any] = {name: value for name, value in given.items() if value and name in FORMATS[found].options}
     wanted = "tar" if settings.loader == "webdataset" else settings.format
     if wanted is None or (wanted == found and (settings.loader != "webdataset" or our_shards(paths[0]))):

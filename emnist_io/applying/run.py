@@ -16,7 +16,7 @@ from torch.utils.data import default_collate
 from ..base.progress import progress_bar
 from ..datasets.frames import FrameDataset
 from ..datasets.indices import as_indices
-from ..datasets.planning import contents_under, plan_for, refuse_path
+from ..datasets.planning import name_of_images, opened_in, place_of_images, plan_for, refuse_path
 from ..formats.hdf5 import open_frames
 from ..formats.hdf5.library import opened
 from ..formats.hdf5.output import RESULTS, new_file
@@ -27,9 +27,9 @@ from ..loading.kernel_decoding import decoding_runner
 from ..loading.runners import SampleRunner
 from ..loading.sampler import process_group
 from ..loading.transfer import transfer_to
+from ..plans.plan import Plan
 from ..storage.atomic import atomic_file, refuse_existing, resolved
 from ..storage.files import PathLike
-from ..table.field import IMAGE
 from .caller import Caller
 from .functions import Function
 from .results import FILE_VERSION, Reduced, Result, Rows, RowsInFile, create_array, storable
@@ -40,34 +40,40 @@ _BLOCK_BYTES = 4 << 20
 Values = dict[str, torch.Tensor | None]  # None: the rows are in a file, or this rank had no frames
 
 
-def _frames_of(batch: Any) -> torch.Tensor:
-    return torch.as_tensor(batch[0] if isinstance(batch, list | tuple) else batch)
+def _frames_of(dataset: Any, batch: Any) -> torch.Tensor:
+    return torch.as_tensor(batch[place_of_images(dataset)] if isinstance(batch, list | tuple | dict) else batch)  # type: ignore[index]
+
+
+def _plan_of_frames(dataset: Any) -> Plan | None:
+    """The plan that reads the frames, and no other field."""
+    if (plan := plan_for(dataset)) is None:
+        return None
+    name = name_of_images(plan)
+    if not plan.field(name).stacks:
+        raise ValueError(f"apply needs arrays of one shape, but {name!r} is {plan.field(name)}.")
+    return plan.only(name)
 
 
 def _example(dataset: Any, index: int) -> torch.Tensor:
     """A tensor with the shape and dtype of a frame."""
-    if plan := plan_for(dataset):
-        return torch.empty(plan.field(IMAGE).shape, dtype=plan.field(IMAGE).dtype, device="meta")
-    return _frames_of(dataset[index])
+    if plan := _plan_of_frames(dataset):
+        return torch.empty(plan.table.lead.shape, dtype=plan.field(str(plan.packing)).dtype, device="meta")
+    return _frames_of(dataset, dataset[index])
 
 
 def _blocks(
     dataset: Any, frames: np.ndarray, size: int, device: torch.device, shared: bool
 ) -> Generator[Any, None, None]:
     """The frames, ``size`` at a time. ``shared``: several functions will be given each block."""
-    plan, threads = plan_for(dataset), default_threads()
+    plan, threads = _plan_of_frames(dataset), default_threads()
     shared = shared and device.type == "cpu"
     transfer = SharingTransfer(threads) if shared else transfer_to(device, False, threads)
-    runner = (
-        decoding_runner(plan.only(IMAGE), transfer, "auto")
-        if plan
-        else SampleRunner(dataset, default_collate, transfer)
-    )
+    runner = decoding_runner(plan, transfer, "auto") if plan else SampleRunner(dataset, default_collate, transfer)
     steps = order.steps(len(frames), size, False, 0, 1)
     tasks = tasks_of(frames, steps.sizes, steps.consumed, 1 if shared else runner.task_rows)
     with closing(execute(runner, tasks, size, threads, 2, defaultdict(float))) as results:
         for _, batches in results:
-            yield from map(_frames_of, batches)
+            yield from (_frames_of(dataset, batch) for batch in batches)
 
 
 def _share(frames: np.ndarray, step: int, rank: int, world_size: int) -> np.ndarray:
@@ -175,7 +181,7 @@ def _check_arguments(dataset: Any, functions: Mapping[str, Function], out: PathL
         if not isinstance(function, Function):
             raise TypeError(f"Wrap the function {name!r} in per_frame, per_stack, per_tile or per_partition.")
     if out is not None:
-        if (found := contents_under(dataset)) and resolved(out) in map(resolved, found.paths):
+        if any(resolved(out) in map(resolved, each.paths) for each in opened_in(dataset)):
             raise ValueError(f"out={str(out)!r} is the dataset's own file, which the results would replace.")
         refuse_existing(out, overwrite)
 

@@ -12,7 +12,7 @@ from ..formats.registry import FORMATS
 from . import bench, verify
 from .console import run_command
 from .loaders import LOADERS
-from .look import inspect, show
+from .look import inspect, show, unused_fields
 from .source import add_source, open_images
 
 
@@ -24,6 +24,8 @@ def _convert(args: argparse.Namespace) -> None:
     options = {name: getattr(args, name) for name in ("format", "compression", "encoding", "overwrite")}
     dataset = open_images(args)
     print(f"Wrote {len(dataset):,} samples to {convert(dataset, args.dest, progress=not args.quiet, **options)}")
+    if unused := unused_fields(dataset):
+        print(f"Left out: {', '.join(unused)}. Name them in --fields to keep them.")
 
 
 def _positive(text: str) -> int:
@@ -55,11 +57,11 @@ def _parser() -> argparse.ArgumentParser:
     each.add_argument("--overwrite", action="store_true", help="replace dest if it exists")
     each.add_argument("--quiet", action="store_true", help="no progress bar")
 
-    each = command("inspect", inspect, "say what was detected and why, with class counts and advice")
+    each = command("inspect", inspect, "say what was detected and why, with the fields, class counts and advice")
     add_source(each)
     each.add_argument("--json", action="store_true")
 
-    each = command("show", show, "draw a labelled contact sheet")
+    each = command("show", show, "draw a labelled contact sheet, with the masks over the images")
     add_source(each)
     each.add_argument("-o", "--out", default="samples.png", help="default: %(default)s")
     each.add_argument("--count", type=_positive, default=48, help="samples, evenly spread (default: %(default)s)")

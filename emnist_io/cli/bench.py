@@ -130,6 +130,8 @@ def _table(rows: list[dict[str, Any]]) -> str:
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.fields or args.masks:
+        raise ValueError("bench times images with their labels, so it takes no --fields or --masks.")
     dataset = open_images(args)
     contents = contents_of(dataset)
     dtype = torch.uint8 if contents.images.dtype == np.uint8 else torch.float32

@@ -1,7 +1,7 @@
 """Contact sheets and bar charts, drawn without a screen."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,15 +24,32 @@ def new_figure(width: float, height: float) -> Any:
     return Figure((width, height), layout="constrained")
 
 
-def contact_sheet(images: torch.Tensor, captions: Sequence[str], title: str, wrong: Sequence[bool] = ()) -> Any:
-    """``images`` is [n, C, H, W] in any range. Captions marked ``wrong`` are red."""
-    values = np.nan_to_num(images.double().numpy().transpose(0, 2, 3, 1))
-    low, high, least, most = 0, 1, values.min(), values.max()
+def _mask_colours(mask: torch.Tensor) -> np.ndarray:
+    """A layer to draw over an image: clear where the mask is 0, and elsewhere a colour for each value."""
+    from matplotlib import colormaps
+
+    planes = np.ceil(np.abs(np.nan_to_num(mask.double().numpy()))).reshape(-1, *mask.shape[-2:])
+    values = np.tensordot(np.arange(1, len(planes) + 1), planes, 1).astype(np.int64)
+    colours = colormaps["hsv"](values * 0.618034 % 1)  # The golden ratio keeps neighbouring values far apart.
+    colours[..., 3] = 0.45 * (values > 0)
+    return colours
+
+
+def contact_sheet(
+    images: Iterable[torch.Tensor],
+    captions: Sequence[str],
+    title: str,
+    wrong: Sequence[bool] = (),
+    masks: Sequence[torch.Tensor] = (),
+) -> Any:
+    """Each image is [C, H, W] in any range. Captions marked ``wrong`` are red. ``masks`` are drawn over the images."""
+    values = [np.nan_to_num(image.double().numpy().transpose(1, 2, 0)) for image in images]
+    low, high, least, most = 0, 1, min(each.min() for each in values), max(each.max() for each in values)
     if least < 0 or most > 1:
         # Detectors mark their gaps with an extreme value, which must not set the scale.
-        inner = values[(least < values) & (values < most)]
+        inner = np.concatenate([each[(least < each) & (each < most)] for each in values])
         low, high = np.percentile(inner, (0, 99.5)) if inner.size and np.ptp(inner) else (least, most)
-    values = np.clip((values - low) / max(high - low, 1e-12), 0, 1)
+    values = [np.clip((each - low) / max(high - low, 1e-12), 0, 1) for each in values]
     columns = min(8, len(values))
     rows, side = math.ceil(len(values) / columns), max(1.0, min(4.0, 6 / columns))
     figure = new_figure(max(6.0, side * columns), (side + 0.25) * rows + 0.4)
@@ -40,6 +57,8 @@ def contact_sheet(images: torch.Tensor, captions: Sequence[str], title: str, wro
     for number, (picture, caption) in enumerate(zip(values, captions, strict=True)):
         axes = figure.add_subplot(rows, columns, number + 1)
         axes.imshow(picture[..., :3] if picture.shape[2] >= 3 else picture[..., 0], cmap="gray", vmin=0, vmax=1)
+        if len(masks):
+            axes.imshow(_mask_colours(masks[number]), interpolation="nearest")
         axes.set_title(caption, fontsize=10, color=_WRONG if wrong and wrong[number] else _INK, pad=3, parse_math=False)
         axes.set_axis_off()
     return figure

@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from ..codecs import image
-from ..datasets.planning import contents_under, plan_for
+from ..datasets.planning import contents_of, ours_under, plan_for
 from ..formats import manifest
 from ..loading.loader import Loader
 from ..loading.sampler import Order
@@ -32,8 +32,8 @@ class _WebDataset:
             import webdataset
         except ImportError as error:
             raise ImportError("The webdataset library is not installed. Run: pip install webdataset") from error
-        plan, contents = plan_for(dataset), contents_under(dataset)
-        shards = our_shards(contents.paths[0]) if contents else None
+        plan, whole = plan_for(dataset), ours_under(dataset)
+        shards = our_shards(contents_of(whole).paths[0]) if whole is not None else None
         if plan is None or shards is None:
             raise ValueError("The webdataset loader needs a folder of shards that emnist-io wrote.")
         self._plan, self._steps = plan, -(-len(dataset) // batch_size)
@@ -78,7 +78,7 @@ def make_loader(kind: str, dataset: Any, batch_size: int, shuffle: bool, seed: i
     if kind == "webdataset":
         return _WebDataset(dataset, batch_size, shuffle, seed)
     if kind == "torch":
-        batches = _OurBatches(Order(len(dataset), batch_size, shuffle, seed, split=True))
+        batches = _OurBatches(Order(dataset, batch_size, shuffle, seed, split=True))
         workers, pin = options.get("num_workers") or 0, options.get("device") is not None
         return DataLoader(dataset, batch_sampler=batches, num_workers=workers, pin_memory=pin)
     if kind == "dali":

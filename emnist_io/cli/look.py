@@ -8,28 +8,43 @@ from typing import Any
 
 import numpy as np
 
-from ..datasets.planning import contents_of
-from ..formats.assembly import Contents
+from ..datasets.base import PlannedDataset
+from ..datasets.planning import contents_of, plan_for
+from ..formats.opening import Contents
+from ..formats.parts import field_name
 from ..storage.atomic import refuse_existing
-from ..table.field import IMAGE
+from ..table.field import IMAGE, INDEX, KEY, LABEL, MASK, ROLES, Field
 from .charts import contact_sheet, write_png
-from .source import open_any
+from .source import open_any, open_images
 
 
 def _name(contents: Contents, label: int) -> str:
     return contents.classes[label] if contents.classes and label >= 0 else str(label)
 
 
+def unused_fields(dataset: PlannedDataset) -> list[str]:
+    """The data's own fields that are neither delivered nor bound to a role that is."""
+    contents = contents_of(dataset)
+    used = {
+        *contents.table.fields,
+        *(field_name(own) for role, own in contents.bound.items() if role in contents.table.fields),
+    }
+    used |= {
+        name.partition("/")[0] for name in used if "/" in name.strip("/") and name.partition("/")[0].endswith("json")
+    }
+    return [name for name in dataset.fields if name not in (*used, *ROLES, INDEX, KEY)]
+
+
 def _advice(contents: Contents) -> list[str]:
-    rows, advice = contents.images, []
+    rows, advice = contents.table.lead, []
     starts = rows.chunk_starts()
     if starts is not None and rows.count >= 4 * len(starts):
         advice.append(
             f'About {rows.count // len(starts):,} samples share a chunk. Past the cache, use shuffle="blocks".'
         )
-    if contents.format != "frames":
-        if rows.costly or contents.format == "csv":
-            advice.append("Uncompressed HDF5 opens faster and needs no cache: emnist-io convert PATH data.h5")
+    if contents.format != "frames" and IMAGE in contents.table.fields and (rows.costly or contents.format == "csv"):
+        advice.append("Uncompressed HDF5 opens faster and needs no cache: emnist-io convert PATH data.h5")
+    if contents.format != "frames" and LABEL in contents.table.fields:
         if len(np.unique(contents.labels)) > 1 and (np.diff(contents.labels) >= 0).all():
             advice.append("The samples are sorted by label, so train with shuffle=True.")
         if contents.labelled and (absent := set(range(len(contents.classes or ()))) - set(contents.labels.tolist())):
@@ -39,33 +54,44 @@ def _advice(contents: Contents) -> list[str]:
     return advice
 
 
-def _findings(contents: Contents) -> dict[str, Any]:
-    rows = contents.images
-    findings = {
-        "path": contents.where.replace("'", ""),
-        "format": contents.format,
-        "samples": contents.table.count,
-        "shape": list(rows.shape),
-        "dtype": str(contents.table.fields[IMAGE].dtype).removeprefix("torch."),
-        "read": rows.method,
-    }
+def _findings(dataset: PlannedDataset) -> dict[str, Any]:
+    contents = contents_of(dataset)
+    findings = {"path": contents.where.replace("'", ""), "format": contents.format, "samples": len(dataset)}
+    if images := contents.table.fields.get(IMAGE):
+        findings |= {"shape": list(images.shape), "dtype": _dtype(images), "read": contents.images.method}
     if contents.format != "frames":
         counts = zip(*np.unique(contents.labels, return_counts=True), strict=True) if contents.labelled else ()
         findings |= {"split": contents.split, "transposed": contents.transposed, "detected": list(contents.notes)}
         findings["class_counts"] = {_name(contents, int(label)): int(count) for label, count in counts}
-    return findings | {"advice": _advice(contents)}
+    fields = {name: {"dtype": _dtype(x), "shape": list(x.shape), "kind": x.kind} for name, x in dataset.fields.items()}
+    return findings | {"fields": fields, "unused_fields": unused_fields(dataset), "advice": _advice(contents)}
+
+
+def _dtype(field: Field) -> str | None:
+    return None if field.dtype is None else str(field.dtype).removeprefix("torch.")
+
+
+def _field_lines(dataset: PlannedDataset, unused: list[str]) -> list[str]:
+    sources = {field_name(own): f"read as {role}" for role, own in contents_of(dataset).bound.items()}
+    remarks = sources | dict.fromkeys(unused, "unused")
+    return [
+        f"{name}: {field}" + (f" ({remarks[name]})" if name in remarks else "")
+        for name, field in dataset.fields.items()
+    ]
 
 
 def inspect(args: argparse.Namespace) -> None:
-    findings = _findings(contents_of(open_any(args)))
+    dataset = open_any(args)
+    findings = _findings(dataset)
     if args.json:
         print(json.dumps(findings, indent=2))
         return
-    findings |= {"shape": " x ".join(map(str, findings["shape"])) or "scalar", "samples": f"{findings['samples']:,}"}
+    findings |= {"samples": f"{findings['samples']:,}", "fields": _field_lines(dataset, findings.pop("unused_fields"))}
+    if "shape" in findings:
+        findings["shape"] = " x ".join("any" if side is None else str(side) for side in findings["shape"]) or "scalar"
     if "class_counts" in findings:
-        findings["class_counts"] = (
-            "  ".join(f"{name}:{count}" for name, count in findings["class_counts"].items()) or None
-        )
+        counts = findings["class_counts"].items()
+        findings["class_counts"] = "  ".join(f"{name}:{count}" for name, count in counts) or None
     for name, value in findings.items():
         items = value if isinstance(value, list) else [] if value is None else [str(value)]
         lines = [
@@ -78,18 +104,21 @@ def inspect(args: argparse.Namespace) -> None:
 def show(args: argparse.Namespace) -> None:
     refuse_existing(args.out, args.overwrite)
     dataset = open_any(args)
-    contents = contents_of(dataset)
-    rows = contents.images
-    if len(rows.shape) not in (2, 3) or not len(dataset) or rows.dtype.kind == "c":
-        raise ValueError(f"{args.path} has {len(dataset)} rows of {rows.dtype} {rows.shape}, which are no pictures.")
-    count = min(args.count, len(dataset), max(1, (64 << 20) // rows.row_bytes))
+    if MASK in dataset.fields and not (args.fields or args.masks):
+        dataset = open_images(args, fields=(IMAGE, LABEL, MASK))
+    contents, plan = contents_of(dataset), plan_for(dataset)
+    field = contents.table.fields.get(IMAGE)
+    if (
+        not (plan and field and field.dtype and len(dataset))
+        or len(field.shape) not in (2, 3)
+        or field.dtype.is_complex
+    ):
+        raise ValueError(f"{args.path} has {len(dataset)} rows of {field or 'other fields'}, which are no pictures.")
+    count = min(args.count, len(dataset), max(1, (64 << 20) // contents.images.row_bytes))
     indices = np.linspace(0, len(dataset) - 1, count).round().astype(np.int64)
-    captions = [f"#{index}" for index in indices]
-    if contents.format != "frames":
-        images, labels = dataset[indices]
-        captions = [_name(contents, label) for label in labels.tolist()] if contents.labelled else captions
-    else:
-        images = dataset[indices].reshape(count, -1, *rows.shape[-2:])
-    title = f"{os.path.basename(contents.paths[0])}: {count} of {len(dataset):,}"
-    write_png(contact_sheet(images, captions, title), args.out, args.overwrite)
+    values = plan.run(indices)
+    captions = [_name(contents, x) for x in values[LABEL].tolist()] if contents.labelled else [f"#{x}" for x in indices]
+    images = [image.reshape(-1, *image.shape[-2:]) for image in values[IMAGE]]
+    title = f"{os.path.basename(contents.paths[0])}: {count} of {len(dataset):,}" + ", with masks" * (MASK in values)
+    write_png(contact_sheet(images, captions, title, masks=values.get(MASK, ())), args.out, args.overwrite)
     print(f"Wrote {args.out}")

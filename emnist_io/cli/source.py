@@ -13,9 +13,10 @@ from ..formats.registry import FORMATS, common_format
 from ..formats.saved import frames as saved
 from ..storage.files import expand
 from ..table.column import Column
+from ..table.field import IMAGE, LABEL, MASK
 from ..table.layout import Arranged
 
-_OPTIONS = ("split", "transpose", "shape", "pixels", "label", "images", "labels")
+_OPTIONS = ("split", "transpose", "shape", "pixels", "label", "images", "labels", "masks")
 
 
 def add_source(parser: argparse.ArgumentParser, frames: bool = True) -> None:
@@ -26,8 +27,15 @@ def add_source(parser: argparse.ArgumentParser, frames: bool = True) -> None:
     group.add_argument("--shape", type=int, nargs="+", metavar="N", help="H W, or C H W, of flat rows")
     group.add_argument("--pixels", action=argparse.BooleanOptionalAction, help="the values are whole numbers in 0..255")
     group.add_argument("--label", help="CSV: first, last, none, or a column's name")
-    group.add_argument("--images", metavar="KEY", help="HDF5: the array of images")
-    group.add_argument("--labels", metavar="KEY", help="HDF5: the array of labels, or none")
+    group.add_argument("--images", metavar="NAME", help="the images: an HDF5 array, a member's suffix, a subfolder")
+    group.add_argument("--labels", metavar="NAME", help="the labels: a name in the data, another file, or none")
+    group.add_argument("--masks", metavar="NAME", help="the masks: a name in the data, another file or a folder")
+    group.add_argument(
+        "--fields",
+        metavar="A,B",
+        type=lambda text: [name.strip() for name in text.split(",")],
+        help="what a sample holds, such as image,mask,meta/age (default: image,label, and mask with --masks)",
+    )
     if frames:
         group.add_argument("--key", help="HDF5 or saved tensors: read this array as frames")
 
@@ -38,9 +46,10 @@ def options_of(args: argparse.Namespace) -> dict[str, Any]:
 
 def open_images(args: argparse.Namespace, **more: Any) -> ImageDataset:
     options, name = options_of(args), common_format(expand(args.path))
-    for option in options.keys() & {"label", "images", "labels"} - set(FORMATS[name].options):
+    for option in options.keys() & {"label"} - set(FORMATS[name].options):
         raise ValueError(f"--{option} does not apply to {args.path}, which is {name}.")
-    return open_dataset(args.path, **options | more)
+    fields = args.fields or [IMAGE, LABEL, *[MASK] * bool(args.masks)]
+    return open_dataset(args.path, **{"fields": fields, **options, **more})
 
 
 def open_any(args: argparse.Namespace) -> ImageDataset | FrameDataset:
@@ -48,14 +57,14 @@ def open_any(args: argparse.Namespace) -> ImageDataset | FrameDataset:
     paths = expand(args.path)
     is_file = os.path.isfile(paths[0])
     if args.key or (is_file and (saved.recognises(paths[0]) or (len(paths) == 1 and paths[0].endswith(".npy")))):
-        return FrameDataset(paths, args.key, cache="none")
-    if options_of(args) or not is_file or common_format(paths) != "hdf5":
+        return FrameDataset(paths, args.key, fields=args.fields or IMAGE, cache="none")
+    if options_of(args) or args.fields or not is_file or common_format(paths) != "hdf5":
         return open_images(args)
     images: ImageDataset | None = None
     try:
         images = open_images(args, cache="none")
         contents = contents_of(images)
-        if contents.labelled or contents.split or _is_flat(contents.images):
+        if contents.labelled or contents.split or MASK in images.fields or _is_flat(contents.images):
             return images
     except NotImages as error:
         failure = error

@@ -13,12 +13,13 @@ from ..datasets.planning import contents_of
 from ..formats import hdf5, manifest
 from ..formats.csv.faults import faults as csv_faults
 from ..formats.files import row_faults
-from ..formats.parts import Options
+from ..formats.parts import Options, field_name
 from ..formats.registry import format_of
 from ..formats.saved import frames as saved
 from ..formats.tar import is_shard_name
 from ..storage.files import expand
 from ..table.column import Column
+from ..table.field import IMAGE, LABEL
 from .source import open_any, options_of
 
 _MOST = 1000
@@ -53,19 +54,33 @@ def _pieces(paths: list[str]) -> list[str]:
     ] or paths
 
 
+def _written_fields(path: str) -> list[str] | None:
+    """All fields of shards that we wrote with more than images and labels."""
+    ours = manifest.read(path if os.path.isdir(path) else os.path.dirname(path))
+    if not ours or "fields" not in ours or not (os.path.isdir(path) or is_shard_name(path)):
+        return None
+    return [*[IMAGE] * bool(ours["shape"]), LABEL, *map(field_name, ours["fields"])]
+
+
 def _columns(args: argparse.Namespace, paths: list[str]) -> list[Column]:
     """The dataset. For one file with no flags that pick from it, also every array that it holds."""
-    whole = len(paths) == 1 and os.path.isfile(paths[0]) and not (args.key or args.images or args.labels)
+    whole = len(paths) == 1 and os.path.isfile(paths[0]) and not (args.key or args.images or args.labels or args.fields)
     if whole and saved.recognises(paths[0]):
         return saved.every_array(paths[0])
     arrays = hdf5.every_array(paths[0]) if whole and hdf5.recognises(paths[0]) else []
     try:
-        dataset = open_any(argparse.Namespace(**vars(args) | {"path": paths}))
+        fields = args.fields or _written_fields(paths[0])
+        dataset = open_any(argparse.Namespace(**vars(args) | {"path": paths, "fields": fields}))
     except NotImages:
         if not arrays:
             raise
         return arrays
-    return arrays if arrays and isinstance(dataset, FrameDataset) else [contents_of(dataset).images, *arrays]
+    columns = [column for column in contents_of(dataset).table.columns.values() if not column.in_memory]
+    return (
+        arrays
+        if arrays and isinstance(dataset, FrameDataset)
+        else (columns or [contents_of(dataset).table.lead]) + arrays
+    )
 
 
 def _faults(args: argparse.Namespace, paths: list[str], read: list[int]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from tokenize import TokenError
 import numpy as np
 
 from ..base import limits
-from . import CodecError
+from . import CodecError, png
 
 SUFFIXES = {"png": "png", "jpg": "jpeg", "jpeg": "jpeg", "npy": "npy"}
 JPEG_QUALITY = 95
@@ -87,38 +87,54 @@ def check_jpeg_end(data: Bytes) -> None:
             raise CodecError("is a JPEG that is cut short")
 
 
-def decode(data: Bytes) -> np.ndarray:
+def _stored_values(data: Bytes, depth: int) -> np.ndarray:
+    """The numbers in a PNG of one channel. imagecodecs would look them up in the palette, or stretch them to 255."""
+    from PIL import Image
+
+    try:
+        Image.open(io.BytesIO(data)).verify()  # Decoding alone passes over the checksums.
+        picture = Image.open(io.BytesIO(data))
+        values = np.array(picture).astype(np.uint16 if depth == 16 else np.uint8)
+    except Exception as error:  # Pillow's errors have no common base.
+        raise CodecError(f"is a damaged PNG ({error})") from None
+    return values // (255 // (2**depth - 1)) if picture.mode == "L" else values
+
+
+def decode(data: Bytes, colours: bool = True) -> np.ndarray:
+    """Without ``colours``, a PNG gives the values that it stores, as a mask must: no palette is applied."""
     import imagecodecs
 
     encoding = encoding_of(data)
     if encoding == "npy":
         return _decode_npy(data)
-    width, height, _ = picture_header(data)
+    width, height, (depth, colour_type) = picture_header(data)
     if width * height * 4 > limits.IMAGE_BYTES:
         raise CodecError(f"declares {width:,} x {height:,} pixels, over the limit of {limits.IMAGE_BYTES // 4:,}")
     if encoding == "jpeg":
         check_jpeg_end(data)
+    elif not colours and (colour_type == png.PALETTE or (colour_type == 0 and (depth < 8 or b"tRNS" in bytes(data)))):
+        return _stored_values(data, depth)
     try:
         return np.asarray(imagecodecs.jpeg8_decode(data) if encoding == "jpeg" else imagecodecs.png_decode(data))
     except (RuntimeError, ValueError) as error:
         raise CodecError(f"is a damaged {encoding.upper()} ({error})") from None
 
 
-def encode(image: np.ndarray, encoding: str) -> bytes:
-    """``image`` is (C, H, W). One channel is stored without that axis."""
+def encode(array: np.ndarray, encoding: str) -> bytes:
+    """What ``decode`` turns back into ``array``, or for JPEG into nearly that."""
     import imagecodecs
 
     if encoding == "npy":
         stream = io.BytesIO()
-        np.save(stream, image[0] if len(image) == 1 else image)
+        np.save(stream, np.asarray(array, order="C"))
         return stream.getvalue()
-    picture = image[0] if len(image) == 1 else np.ascontiguousarray(image.transpose(1, 2, 0))
-    if encoding == "png":
-        return bytes(imagecodecs.png_encode(picture))
-    return bytes(imagecodecs.jpeg8_encode(picture, level=JPEG_QUALITY))
+    picture = np.ascontiguousarray(array)
+    return bytes(
+        imagecodecs.png_encode(picture) if encoding == "png" else imagecodecs.jpeg8_encode(picture, level=JPEG_QUALITY)
+    )
 
 
-def can_encode(shape: tuple[int, ...], dtype: np.dtype, encoding: str) -> bool:
+def can_encode(channels: int, dtype: np.dtype, encoding: str) -> bool:
     if encoding == "png":
-        return dtype in (np.uint8, np.uint16) and shape[0] <= 4
-    return encoding != "jpeg" or (dtype == np.uint8 and shape[0] in (1, 3))
+        return dtype in (np.uint8, np.uint16) and channels <= 4
+    return encoding != "jpeg" or (dtype == np.uint8 and channels in (1, 3))

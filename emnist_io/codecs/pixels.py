@@ -49,3 +49,11 @@ def take_rows(rows: np.ndarray, indices: np.ndarray, out: np.ndarray) -> None:
             for line in range(0, min(size, 1024), 64):
                 prefetch(base + indices[index + 4] * size + line)
         copy_bytes(target + index * size, base + indices[index] * size, size)
+
+
+@kernel
+def put_rows(rows: np.ndarray, positions: np.ndarray, out: np.ndarray) -> None:
+    """``out[positions] = rows`` for rows of bytes, where ``out`` is flat. The positions must be in range."""
+    size, base, target = rows.shape[1], np.int64(rows.ctypes.data), np.int64(out.ctypes.data)
+    for index in range(len(positions)):
+        copy_bytes(target + positions[index] * size, base + index * size, size)

@@ -15,7 +15,8 @@ from ..base.compiling import c_function, kernel
 _uncompress = c_function("emnist_io_uncompress", "int32", "uintp", "uintp", "uintp", "uint64")
 _crc32 = c_function("emnist_io_crc32", "uint64", "uint64", "uintp", "uint32")
 _SIGNATURE, _IHDR, _IDAT, _IEND, _TRNS = (int.from_bytes(x) for x in (b"\x89PNG", b"IHDR", b"IDAT", b"IEND", b"tRNS"))
-_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
+_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
+PALETTE = 3  # the colour type whose values are places in a palette
 
 
 @functools.cache
@@ -99,11 +100,15 @@ def _decode(
             done[index] = size[0] == lines.size and _unfilter(lines, channels, out[index])
 
 
-def decode_many(data: np.ndarray, bounds: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """Decode into ``out``, which is (n, H, W) or (n, H, W, C). Returns which images were decoded."""
+def decode_many(data: np.ndarray, bounds: np.ndarray, out: np.ndarray, palette: bool = False) -> np.ndarray:
+    """Decode into ``out``, which is (n, H, W) or (n, H, W, C). Returns which images were decoded.
+
+    With ``palette`` it takes pictures that have one, and gives their places in it.
+    """
     channels, done = out.shape[3] if out.ndim == 4 else 1, np.zeros(len(out), np.bool_)
     if out.dtype == np.uint8 and out.ndim >= 3 and channels in _COLOUR_TYPES and out.size and _link_zlib():
         rows = out.reshape(*out.shape[:2], -1)
         packed, lines = np.empty(np.diff(bounds).max(), np.uint8), np.empty(np.add(rows.shape[1:], (0, 1)), np.uint8)
-        _decode(data, bounds, channels, _COLOUR_TYPES[channels], rows, done, packed, lines, np.empty(1, np.int64))
+        colour_type = PALETTE if palette else _COLOUR_TYPES[channels]
+        _decode(data, bounds, channels, colour_type, rows, done, packed, lines, np.empty(1, np.int64))
     return done

@@ -1,6 +1,7 @@
 """What all of our datasets have in common: indexing them runs a plan."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,12 +9,12 @@ import numpy as np
 from torch.utils.data import Dataset, default_collate
 
 from ..base import resources, timing
-from ..formats.assembly import Contents
-from ..plans.plan import Packing, Plan, pack
+from ..formats.opening import Contents
+from ..plans.plan import Packing, Plan, names_in
 from ..plans.steps import Step
 from ..table.cached import with_cache
-from ..table.field import IMAGE, LABEL
-from .collate import Stacked, unstack
+from ..table.field import IMAGE, LABEL, ROLES, Field, listing
+from .collate import Stacked, as_batch, as_samples, unstack
 from .indices import as_indices, as_one_index
 
 CACHES = ("auto", "none", "host", "device")
@@ -21,14 +22,52 @@ CACHES = ("auto", "none", "host", "device")
 Transform = Callable[[Any], Any] | None
 
 
+Fields = str | Sequence[str] | Mapping[str, str]
+
+
+def as_packing(fields: Fields) -> Packing:
+    """A checked ``fields=``: one name gives bare values, a sequence of names tuples, and a mapping dicts."""
+    packing: Any = fields if isinstance(fields, str) else dict(fields) if isinstance(fields, Mapping) else None
+    packing = tuple(fields) if packing is None and isinstance(fields, Sequence) else packing
+    names = (
+        [packing]
+        if isinstance(packing, str)
+        else list(packing.values() if isinstance(packing, dict) else packing or ())
+    )
+    if not names or not all(isinstance(name, str) and name.strip("/") for name in names):
+        raise ValueError(f'fields must be names, such as ("image", "label") or {{"x": "image"}}, not {fields!r:.80}.')
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise ValueError(f"fields names {twice!r} twice. Ask for it once, and clone it where you need a copy.")
+    return packing
+
+
 class PlannedDataset(Dataset[Any]):
+    """A dataset whose samples are those of a plan, after its transforms."""
+
     transform: Transform = None
     target_transform: Transform = None
 
     def __init__(self, contents: Contents, cache: str, image_steps: tuple[Step, ...], packing: Packing) -> None:
-        columns = {name: with_cache(column, cache) for name, column in contents.table.columns.items()}
+        table = contents.table.only(names_in(packing))
+        columns = {name: with_cache(column, cache) for name, column in table.columns.items()}
         steps = {name: image_steps if name == IMAGE else () for name in columns}
-        self._contents, self._plan = contents, Plan(replace(contents.table, columns=columns), steps, packing)
+        self._contents, self._plan = contents, Plan(replace(table, columns=columns), steps, packing)
+
+    def _offered(self) -> dict[str, Field]:
+        raise NotImplementedError
+
+    @functools.cached_property
+    def fields(self) -> dict[str, Field]:
+        """Every name that ``fields=`` can take, each with the ``dtype``, ``shape`` and ``kind`` of its values."""
+        offered = self._offered() | self._contents.table.fields | {x: self._plan.field(x) for x in self._plan.steps}
+        return {name: offered[name] for name in (*ROLES, *offered) if name in offered}
+
+    def _others(self) -> str:
+        """For the repr: the fields that are delivered, unless they are the usual ones."""
+        names = names_in(self._plan.packing)
+        return (
+            "" if names in ([IMAGE], [IMAGE, LABEL]) else f"; fields {listing({x: self._plan.field(x) for x in names})}"
+        )
 
     def __len__(self) -> int:
         return self._plan.table.count
@@ -40,6 +79,9 @@ class PlannedDataset(Dataset[Any]):
 
     def _transforms(self) -> dict[str, Callable[[Any], Any]]:
         given = {IMAGE: self.transform, LABEL: self.target_transform}
+        for name, argument in ((IMAGE, "transform"), (LABEL, "target_transform")):
+            if given[name] is not None and name not in self._plan.steps:
+                raise ValueError(f"{argument} is called on the field {name!r}, which fields= leaves out.")
         return {name: transform for name, transform in given.items() if transform is not None}
 
     def _run(self, indices: np.ndarray) -> dict[str, Any]:
@@ -49,15 +91,16 @@ class PlannedDataset(Dataset[Any]):
         values = unstack(self._run(indices))
         with timing.stage("transform"):
             values |= {name: list(map(transform, values[name])) for name, transform in self._transforms().items()}
-        return pack(self._plan.packing, values, tuple)
+        return as_samples(self._plan, values)
 
     def __getitem__(self, index: Any) -> Any:
         if (one := as_one_index(index)) is not None:
             return self._samples(as_indices([one], self._plan.table.count))[0]
         indices = as_indices(index, self._plan.table.count)
         if self._transforms() and len(indices):
-            return tuple(default_collate(self._samples(indices)))
-        return pack(self._plan.packing, {name: [batch] for name, batch in self._run(indices).items()}, tuple)[0]
+            batch = default_collate(self._samples(indices))
+            return tuple(batch) if isinstance(self._plan.packing, tuple) else batch
+        return as_batch(self._plan, self._run(indices), indices, tuple)
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
         if self._is_overridden() or (len(indices) and as_one_index(indices[0]) is None):
@@ -65,4 +108,4 @@ class PlannedDataset(Dataset[Any]):
         checked = as_indices(indices, len(self))
         if self._transforms() or isinstance(self._plan.packing, str):
             return self._samples(checked)
-        return Stacked(batch=self._run(checked), packing=self._plan.packing)
+        return Stacked(batch=(self._plan, self._run(checked), checked))

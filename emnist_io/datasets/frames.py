@@ -1,35 +1,35 @@
 """Any numeric array, as a dataset of its rows."""
 
-import torch
-
 from ..base.errors import check_choice, data_error
-from ..formats import hdf5, npy
-from ..formats.assembly import Contents
-from ..formats.saved import frames as saved
-from ..storage.files import File, Paths, expand, head
-from ..table.column import Column
-from ..table.field import IMAGE, Field, torch_dtype
-from ..table.joined import joined
+from ..formats import frames
+from ..formats.opening import SPECIAL, Contents, join, keys_of, on_offer, own_column
+from ..plans.plan import names_in
+from ..storage.files import Paths, expand
+from ..table.column import RowNumbers
+from ..table.field import IMAGE, INDEX, KEY, Field
 from ..table.table import Table
-from .base import CACHES, PlannedDataset
+from .base import CACHES, Fields, PlannedDataset, as_packing
 
 _LARGE_FRAME = 1 << 20
 
 
-def _open(path: str, key: str | None) -> tuple[list[Column], torch.dtype]:
-    File.at(path)
-    if hdf5.recognises(path):
-        columns = hdf5.open_frames(path, key)
-    elif head(path, 6) == b"\x93NUMPY":
-        if key is not None:
-            raise ValueError(f"{path} is a .npy file, which holds one array. Drop key={key!r}.")
-        columns = [npy.open_frames(path)]
-    elif saved.recognises(path):
-        column, dtype = saved.open_frames(path, key)
-        return [column], dtype
-    else:
-        raise data_error(path, None, "is not HDF5, .npy or a saved tensor.")
-    return columns, torch_dtype(columns[0].dtype)
+def _open(paths: list[str], key: str | None, names: list[str]) -> Contents:
+    own = [name for name in names if name != IMAGE and name not in SPECIAL]
+    parts = [frames.open_part(path, key, with_frames=IMAGE in names or not own) for path in paths]
+    stacks, counts = [part.images for part in parts if part.images], [part.count for part in parts]
+    for path, (field, column) in zip(paths, stacks, strict=False):
+        frames.check_alike(path, key, column, stacks[0][1])
+        if field.dtype != stacks[0][0].dtype:
+            raise data_error(path, key, f"has frames of {field.dtype}, but the first are {stacks[0][0].dtype}.")
+    columns = {IMAGE: join(IMAGE, stacks, parts)} if stacks else {}
+    for name in own:
+        pieces = [own_column(part, name.removeprefix("/"), count) for part, count in zip(parts, counts, strict=True)]
+        columns[name], counts = join(name, pieces, parts), [column.count for _, column in pieces]
+    sizes = [count or 0 for count in counts]
+    columns |= {INDEX: (SPECIAL[INDEX], RowNumbers(sum(sizes)))} | (
+        {KEY: keys_of(parts, sizes)} if KEY in names else {}
+    )
+    return Contents(paths, "frames", Table.of(columns).only(names), first_count=sizes[0])
 
 
 class FrameDataset(PlannedDataset):
@@ -38,26 +38,25 @@ class FrameDataset(PlannedDataset):
     Args:
         path: A file, or a list or glob of files, read as one stack. An Eiger master file is one stack.
         key: Which array, where a file has more than one that could be meant.
+        fields: By default a sample is a bare frame. Names give tuples, and a dict of names gives dicts: "image" is
+            the frame, and the others are "__index__", "__key__" and the file's other arrays of the same length.
         cache: As for the image datasets, but "auto" leaves out frames of 1 MiB or more with chunks of their own.
     """
 
-    def __init__(self, path: Paths, key: str | None = None, *, cache: str = "auto") -> None:
+    def __init__(self, path: Paths, key: str | None = None, *, fields: Fields = IMAGE, cache: str = "auto") -> None:
         check_choice("cache", cache, CACHES)
-        paths = expand(path)
-        opened = [(each, *_open(each, key)) for each in paths]
-        _, (first, *_), dtype = opened[0]
-        for each, columns, its_dtype in opened:
-            for column in columns:
-                if (column.shape, column.dtype, its_dtype) != (first.shape, first.dtype, dtype):
-                    found = f"{column.dtype} {column.shape}, but the first are {first.dtype} {first.shape}"
-                    raise data_error(each, key, f"has frames of {found}.")
-        frames = joined([column for _, columns, _ in opened for column in columns])
+        packing = as_packing(fields)
+        contents = _open(expand(path), key, names_in(packing))
+        lead = contents.table.lead
         # A pass decodes each large frame once anyway, and filling fresh memory would halve its speed.
-        if cache == "auto" and frames.row_bytes >= _LARGE_FRAME and frames.chunk_starts() is None:
+        if cache == "auto" and lead.row_bytes >= _LARGE_FRAME and lead.chunk_starts() is None:
             cache = "none"
-        table = Table({IMAGE: frames}, {IMAGE: Field(IMAGE, dtype, frames.shape)})
-        super().__init__(Contents(paths, "frames", table), cache, (), IMAGE)
+        super().__init__(contents, cache, (), packing)
+
+    def _offered(self) -> dict[str, Field]:
+        return on_offer(frames.open_part(self._contents.paths[0], None, with_frames=False), self._contents.first_count)
 
     def __repr__(self) -> str:
-        field, method = self._plan.field(IMAGE), self._plan.table.columns[IMAGE].method
-        return f"FrameDataset({self._contents.where}: {len(self):,} frames of {field.shape} {field.dtype}; {method})"
+        table = self._plan.table
+        what = f"frames of {field.shape} {field.dtype}" if (field := table.fields.get(IMAGE)) else "rows"
+        return f"FrameDataset({self._contents.where}: {len(self):,} {what}; {table.lead.method}{self._others()})"

@@ -3,28 +3,38 @@
 import functools
 import os
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
 from ..base import limits
-from ..base.errors import check_choice, data_error
+from ..base.errors import DataError, check_choice, data_error
 from ..emnist import splits
-from ..formats.assembly import assemble
+from ..formats import arrays, outside
+from ..formats.opening import MASK_NAMES, Contents, offered, open_contents
 from ..formats.parts import Options
 from ..formats.registry import FORMATS, common_format, format_of
+from ..plans.plan import names_in
 from ..plans.steps import Cast
 from ..storage.files import Paths, expand
-from ..table.field import IMAGE, LABEL, numpy_dtype, torch_dtype
-from .base import CACHES, PlannedDataset, Transform
+from ..table.field import IMAGE, LABEL, MASK, Field, numpy_dtype
+from .base import CACHES, Fields, PlannedDataset, Transform, as_packing
 
 
 class ImageDataset(PlannedDataset):
-    """Labelled images of one size. ``data[i]`` is ``(image [C, H, W], label)``; a slice or list gives a batch.
+    """Images and what goes with them. ``data[i]`` is ``(image [C, H, W], label)``; a slice or list gives a batch.
 
     Args:
         path: A file or folder, or a list, glob or brace pattern of them, read as one dataset.
+        fields: What a sample holds: a tuple of names for tuples, or a dict of them for dicts with its keys. "image",
+            "label" and "mask" are roles; "__index__" and "__key__" say which sample it is; any other name is the
+            data's own, and comes as stored. ``data.fields`` lists them all.
+        images: Where the images are, if that is not plain: a name in the data, another file, or an array.
+        labels: Likewise for the labels. "none" gives each sample the label -1.
+        masks: Likewise for the masks, which may also be a folder of pictures with the images' names.
         split: Treat the data as this EMNIST split, whatever its name.
         transpose: Whether to swap rows and columns. By default, only EMNIST as NIST stores it is turned.
         shape: (H, W) or (C, H, W), for flat rows that are not square.
@@ -40,8 +50,12 @@ class ImageDataset(PlannedDataset):
 
     def __init__(
         self,
-        path: Paths,
+        path: Any,
         *,
+        fields: Fields = (IMAGE, LABEL),
+        images: Any = None,
+        labels: Any = None,
+        masks: Any = None,
         split: str | None = None,
         transpose: bool | None = None,
         shape: Sequence[int] | None = None,
@@ -61,21 +75,56 @@ class ImageDataset(PlannedDataset):
         check_choice("pixels", pixels, (None, True, False))
         if shape is not None and (np.shape(shape) not in ((2,), (3,)) or min(shape) < 1):
             raise ValueError(f"shape must be (height, width) or (channels, height, width), not {shape!r}.")
-        for name in format_options.keys() - FORMATS[self._format].options:
+        for name in format_options.keys() - ({"label"} & {*FORMATS[self._format].options}):
             raise TypeError(f"{type(self).__name__} takes no argument {name!r}.")
-        paths = expand(path)
+        if isinstance(images, str) and not (
+            outside.is_file_or_array(images) or "images" in FORMATS[self._format].options
+        ):
+            raise ValueError(f"images={images!r} is no file, and {self._format} has no names for images= to pick from.")
+        packing = as_packing(fields)
+        array = outside.as_rows(path, "A dataset") if self._format == "arrays" else None
+        paths = expand(path) if array is None else [arrays.NAME]
         self._refuse_other_format(paths[0])
-        options = Options(split, transpose, tuple(shape) if shape else None, cache, pixels, **format_options)
-        contents = assemble(paths, self._format, FORMATS[self._format].open(paths, options), options)
-        found = contents.images.dtype
-        if not dtype.is_floating_point and not np.can_cast(found, numpy_dtype(dtype)):
-            raise data_error(paths[0], None, f"holds {found} values that dtype={dtype} cannot keep. Use torch.float32.")
-        cast = Cast(dtype, scales=found == np.uint8 and dtype.is_floating_point)
-        super().__init__(contents, cache, () if torch_dtype(found) == dtype else (cast,), (IMAGE, LABEL))
+        sides = tuple(shape) if shape else None
+        self._options = Options(
+            split, transpose, sides, cache, pixels, images, labels, masks, format_options.get("label"), array
+        )
+        contents, self._dtype = open_contents(paths, self._format, self._options, names_in(packing)), dtype
+        super().__init__(contents, cache, self._image_steps(contents), packing)
         self.transform, self.target_transform = transform, target_transform
+        self._transforms()  # so that one with nothing to work on fails here
+
+    def _image_steps(self, contents: Contents) -> tuple[Cast, ...]:
+        found, dtype = (
+            contents.table.fields[IMAGE].dtype if IMAGE in contents.table.fields else self._dtype,
+            self._dtype,
+        )
+        if found == dtype:
+            return ()
+        if not dtype.is_floating_point and not np.can_cast(numpy_dtype(found), numpy_dtype(dtype)):
+            problem = f"holds {numpy_dtype(found)} values that dtype={dtype} cannot keep. Use torch.float32."
+            raise data_error(contents.paths[0], None, problem)
+        return (Cast(dtype, scales=found == torch.uint8 and dtype.is_floating_point),)
+
+    def _with(self, role: str) -> Contents:
+        """Contents that have this role. If ``fields=`` left it out, it is looked for now."""
+        if role in self._contents.table.fields:
+            return self._contents
+        return open_contents(self._contents.paths, self._format, self._options, [role])
+
+    def _offered(self) -> dict[str, Field]:
+        fields = offered(self._options, self._contents)
+        for role in (IMAGE, LABEL, MASK):
+            if role not in self._contents.table.fields and (role != MASK or fields.keys() & MASK_NAMES):
+                with suppress(DataError):  # It is then not on offer.
+                    found = self._with(role)
+                    if role != LABEL or found.labelled:
+                        field = found.table.fields[role]
+                        fields[role] = replace(field, dtype=self._dtype) if role == IMAGE else field
+        return fields
 
     def _refuse_other_format(self, first: str) -> None:
-        if self._format in ("csv", "hdf5", "idx") or os.path.isfile(first):
+        if self._format in ("csv", "hdf5", "idx") or (self._format != "arrays" and os.path.isfile(first)):
             found = format_of(first)
             # "csv" is only what is left when nothing else fits, so that needs the name too.
             named_csv = self._format != "files" and first.lower().endswith(FORMATS["csv"].suffixes)
@@ -87,21 +136,26 @@ class ImageDataset(PlannedDataset):
     @functools.cached_property
     def classes(self) -> list[str]:
         """The name of each label. Where the data has no names, the labels' numbers."""
-        count = int(self._contents.labels.max()) + 1
-        if not self._contents.classes:
-            limits.require(self._contents.paths[0], None, "the number of classes", count, limits.CLASSES)
-        return self._contents.classes or [str(label) for label in range(count)]
+        contents = self._with(LABEL)
+        count = int(contents.labels.max()) + 1
+        if not contents.classes:
+            limits.require(contents.paths[0], None, "the number of classes", count, limits.CLASSES)
+        return contents.classes or [str(label) for label in range(count)]
 
     @functools.cached_property
     def targets(self) -> torch.Tensor:
         """A copy of all labels, before any ``target_transform``. No image is read."""
-        return torch.tensor(self._contents.labels)
+        return torch.tensor(self._with(LABEL).labels)
 
     def __repr__(self) -> str:
-        images, where = self._plan.table.columns[IMAGE], self._contents.where
-        kind = "pixels" if images.dtype == np.uint8 else f"{images.dtype} values"
-        found = "; ".join([*self._contents.notes, images.method])
-        return f"{type(self).__name__}({where}: {len(self):,} images of {images.shape} {kind}; {found})"
+        what, found, table = "samples", list(self._contents.notes), self._plan.table
+        if field := table.fields.get(IMAGE):
+            kind = "pixels" if field.dtype == torch.uint8 else f"{numpy_dtype(field.dtype)} values"
+            what = f"images of {field.shape if field.stacks else 'several sizes, of'} {kind}"
+            found.append(table.columns[IMAGE].method)
+        return (
+            f"{type(self).__name__}({self._contents.where}: {len(self):,} {what}; {'; '.join(found)}{self._others()})"
+        )
 
 
 class EmnistCSVDataset(ImageDataset):
@@ -111,7 +165,7 @@ class EmnistCSVDataset(ImageDataset):
 
 
 class EmnistHDF5Dataset(ImageDataset):
-    """HDF5, ours or other people's. ``images=`` and ``labels=`` name the arrays where several would fit."""
+    """HDF5, ours or other people's. ``images=``, ``labels=`` and ``masks=`` name arrays by their paths."""
 
     _format = "hdf5"
 
@@ -134,12 +188,20 @@ class EmnistIDXDataset(ImageDataset):
     _format = "idx"
 
 
+class ArrayDataset(ImageDataset):
+    """Images that are in memory already, which ``open_dataset`` takes in the place of a path. They are not copied."""
+
+    _format = "arrays"
+
+
 _CLASSES = {each._format: each for each in ImageDataset.__subclasses__()}
 for _class in _CLASSES.values():
     _class.__doc__ = f"{_class.__doc__}\n\n    {ImageDataset.__doc__}"
 
 
-def open_dataset(path: Paths, **options: Any) -> ImageDataset:
-    """Open labelled images in any format, which is recognised by content. Takes that dataset's arguments."""
-    paths = expand(path)
+def open_dataset(path: Paths | np.ndarray | torch.Tensor, **options: Any) -> ImageDataset:
+    """Open files of any format, which is recognised by content, or an array of images. Takes a dataset's arguments."""
+    if isinstance(path, torch.Tensor) or (isinstance(path, np.ndarray) and path.dtype.kind not in "OSU"):
+        return ArrayDataset(path, **options)
+    paths = expand(path)  # type: ignore[arg-type]
     return _CLASSES[common_format(paths)](paths, **options)

@@ -11,6 +11,8 @@ def as_indices(index: Any, count: int) -> np.ndarray:
     """A slice, a mask, or indices in any order, as int64 within 0..count."""
     if isinstance(index, slice):
         return np.arange(*index.indices(count))
+    if isinstance(index, range):
+        index = np.arange(index.start, index.stop, index.step)
     indices = np.asarray(index.cpu() if isinstance(index, torch.Tensor) else index)
     if indices.dtype == np.bool_ and indices.shape == (count,):
         return np.flatnonzero(indices)

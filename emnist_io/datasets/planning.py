@@ -1,13 +1,18 @@
 """Find the plan behind a dataset. The other packages look inside datasets through this module alone."""
 
+import copy
 import os
 from dataclasses import replace
 from typing import Any
 
-from torch.utils.data import Subset
+import numpy as np
+import torch
+from torch.utils.data import ConcatDataset, StackDataset, Subset, TensorDataset
 
-from ..formats.assembly import Contents
-from ..plans.plan import Plan
+from ..formats.opening import Contents
+from ..plans.combining import end_to_end, of_array, side_by_side
+from ..plans.plan import Plan, names_in
+from ..table.field import IMAGE
 from .base import PlannedDataset
 from .indices import as_indices
 
@@ -22,11 +27,32 @@ def contents_of(dataset: PlannedDataset) -> Contents:
     return dataset._contents
 
 
-def contents_under(dataset: Any) -> Contents | None:
-    """What was opened, for one of our datasets or a ``Subset`` of one. None for any other dataset."""
+def opened_in(dataset: Any) -> list[Contents]:
+    """What was opened, for one of our datasets, or ``Subset``s and ``ConcatDataset``s of them. Else it is empty."""
     if type(dataset) is Subset:
-        return contents_under(dataset.dataset)
-    return dataset._contents if isinstance(dataset, PlannedDataset) else None
+        return opened_in(dataset.dataset)
+    if type(dataset) is ConcatDataset:
+        found = [opened_in(part) for part in dataset.datasets]
+        return [each for some in found for each in some] if all(found) else []
+    return [dataset._contents] if isinstance(dataset, PlannedDataset) else []
+
+
+def ours_under(dataset: Any) -> PlannedDataset | None:
+    """One of our datasets, or the one under any number of ``Subset``s."""
+    if type(dataset) is Subset:
+        return ours_under(dataset.dataset)
+    return dataset if isinstance(dataset, PlannedDataset) else None
+
+
+def _parts(dataset: Any) -> dict[Any, Any] | None:
+    """What one of torch's own datasets is made of. A subclass may do anything, and so does not count."""
+    if type(dataset) is Subset:
+        return {0: dataset.dataset}
+    if type(dataset) is TensorDataset:
+        return dict(enumerate(dataset.tensors))
+    if type(dataset) in (ConcatDataset, StackDataset):
+        return dataset.datasets if isinstance(dataset.datasets, dict) else dict(enumerate(dataset.datasets))
+    return None
 
 
 def plan_for(dataset: Any, ignore_transforms: bool = False) -> Plan | None:
@@ -34,6 +60,45 @@ def plan_for(dataset: Any, ignore_transforms: bool = False) -> Plan | None:
     if isinstance(dataset, PlannedDataset):
         runs_python = dataset._is_overridden() or (dataset._transforms() and not ignore_transforms)
         return None if runs_python else dataset._plan
-    if type(dataset) is Subset and (plan := plan_for(dataset.dataset, ignore_transforms)):
-        return replace(plan, table=plan.table.choose(as_indices(dataset.indices, plan.table.count)))
-    return None
+    if (parts := _parts(dataset)) is None:
+        return of_array(dataset)
+    plans = {key: plan for key, part in parts.items() if (plan := plan_for(part, ignore_transforms))}
+    if len(plans) < len(parts) or not plans:
+        return None
+    if type(dataset) is Subset:
+        try:
+            return replace(plans[0], table=plans[0].table.choose(as_indices(dataset.indices, plans[0].table.count)))
+        except TypeError:
+            return None  # Its indices are not numbers, but lists or slices perhaps.
+    if type(dataset) is ConcatDataset:
+        plan = end_to_end(list(plans.values()))
+    else:
+        plan = side_by_side(plans, as_dict=isinstance(getattr(dataset, "datasets", None), dict))
+    return plan if plan and plan.table.count == len(dataset) else None
+
+
+def snapshot(dataset: Any) -> Any:
+    """A value that stays equal for as long as ``plan_for`` would give the same plan. It is much quicker to make."""
+    if isinstance(dataset, PlannedDataset):
+        return id(dataset._plan), bool(dataset._transforms())
+    if type(dataset) is torch.Tensor and dataset.layout == torch.strided:
+        return dataset.data_ptr(), dataset.shape, dataset.stride(), dataset.dtype, dataset.requires_grad
+    chosen = dataset.indices if type(dataset) is Subset else None
+    if isinstance(chosen, torch.Tensor | np.ndarray):
+        chosen = (chosen.numpy(force=True) if isinstance(chosen, torch.Tensor) else chosen).tobytes()
+    return id(dataset), copy.copy(chosen), {key: snapshot(part) for key, part in (_parts(dataset) or {}).items()}
+
+
+def place_of_images(dataset: Any) -> int | str:
+    """Where a sample that is a tuple or a dict has its image. Unless ``fields=`` says otherwise, it is first."""
+    while type(dataset) in (Subset, ConcatDataset):
+        dataset = dataset.dataset if type(dataset) is Subset else dataset.datasets[0]
+    packing = dataset._plan.packing if isinstance(dataset, PlannedDataset) else ()
+    places = packing.items() if isinstance(packing, dict) else enumerate(packing)
+    return next((place for place, name in places if name == IMAGE), 0)
+
+
+def name_of_images(plan: Plan) -> str:
+    """The column that DALI and ``apply`` work on: the images, or else the first."""
+    names = names_in(plan.packing)
+    return next((name for name in names if name.rpartition("/")[2] == IMAGE and name != f"/{IMAGE}"), names[0])

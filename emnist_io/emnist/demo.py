@@ -1,5 +1,6 @@
 """A synthetic stand-in for EMNIST balanced, drawn from the fonts that matplotlib ships. It needs no network."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,10 @@ from torch.nn import functional
 
 from ..base import resources
 from ..conversion import write_content
-from ..formats.parts import Content, Description
+from ..formats.parts import Content
 from ..formats.registry import FORMATS
 from ..storage.atomic import one_at_a_time
+from ..table.field import IMAGE, LABEL, Field
 from . import splits
 
 _RECIPE = 1  # in the folder's name; raise it when the drawing changes
@@ -63,9 +65,8 @@ def demo_files() -> tuple[Path, Path]:
             if glyphs is not None and not path.exists():
                 generator = torch.Generator().manual_seed(seed)
                 labels = torch.randperm(per_class * len(_CLASSES), generator=generator) % len(_CLASSES)
-                blocks = ((_distorted(glyphs, some, generator), some.numpy()) for some in labels.split(1024))
-                content = Content(
-                    len(labels), np.dtype(np.uint8), Description(None, list(_CLASSES), splits.SHAPE), True, blocks
-                )
+                blocks = ({IMAGE: _distorted(glyphs, x, generator), LABEL: x.numpy()} for x in labels.split(1024))
+                fields = {IMAGE: Field(IMAGE, torch.uint8, splits.SHAPE), LABEL: Field(LABEL, torch.int64)}
+                content = Content(len(labels), fields, blocks, math.prod(splits.SHAPE), classes=list(_CLASSES))
                 write_content(content, str(path), FORMATS["hdf5"], None, overwrite=True)
     return train, test

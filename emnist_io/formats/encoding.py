@@ -1,4 +1,4 @@
-"""Each sample as the bytes of its own file or member, for the writers of folders and shards."""
+"""Each field of each sample as the bytes of its own file or member, for the writers of folders and shards."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -7,24 +7,40 @@ import numpy as np
 
 from ..base import resources
 from ..base.threads import ordered_map
-from ..codecs import image, text
+from ..codecs import image, text, values
+from ..table.field import IMAGE, LABEL
 from .parts import Content
 
 SUFFIX = {"png": "png", "jpeg": "jpg", "npy": "npy", "csv": "csv"}
 
 
-def encoded_samples(content: Content, encoding: str) -> Iterator[tuple[bytes, int]]:
-    def encode(block: tuple[np.ndarray, np.ndarray]) -> list[tuple[bytes, int]]:
-        images, labels = block
-        if encoding == "csv":
-            rows = text.format_rows(labels if content.labelled else None, images.reshape(len(images), -1))
-            samples = rows.splitlines(keepends=True)
-        elif encoding == "npy":
-            header = image.encode(images[0], encoding)[: -images[0].nbytes]
-            samples = [header + sample.tobytes() for sample in images]
-        else:
-            samples = [image.encode(sample, encoding) for sample in images]
-        return list(zip(samples, labels.tolist(), strict=True))
+def _as_stored(upright: np.ndarray, encoding: str) -> np.ndarray:
+    """A (C, H, W) image as that encoding has it. One channel is stored without its axis."""
+    if not image.can_encode(len(upright), upright.dtype, encoding):
+        raise ValueError(
+            f'{encoding} cannot hold a {upright.dtype} image of shape {upright.shape}. Pass encoding="npy".'
+        )
+    return upright[0] if len(upright) == 1 else upright if encoding == "npy" else upright.transpose(1, 2, 0)
+
+
+def _encode(name: str, encoding: str, block: dict[str, np.ndarray]) -> list[bytes]:
+    rows = block[name]
+    if encoding == "csv":
+        return text.format_rows(block.get(LABEL), rows.reshape(len(rows), -1)).splitlines(keepends=True)
+    if encoding == "cls":
+        return [b"%d" % label for label in rows.tolist()]
+    if encoding == "npy" and not rows.dtype.hasobject:  # One header serves them all.
+        first = image.encode(_as_stored(rows[0], encoding) if name == IMAGE else rows[0], encoding)
+        header = first[: len(first) - rows[0].nbytes]
+        return [header + row.tobytes() for row in rows]
+    return [values.encode(_as_stored(row, encoding) if name == IMAGE else row, encoding) for row in rows]
+
+
+def encoded_samples(content: Content, encodings: dict[str, str]) -> Iterator[tuple[bytes, ...]]:
+    """For each sample, the bytes of each field that ``encodings`` names. "cls" is a label as text."""
+
+    def encode(block: dict[str, np.ndarray]) -> list[tuple[bytes, ...]]:
+        return list(zip(*(_encode(name, encoding, block) for name, encoding in encodings.items()), strict=True))
 
     with closing(ordered_map(encode, content.blocks, resources.cores(), ahead=1)) as blocks:
         for block in blocks:

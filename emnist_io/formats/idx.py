@@ -14,8 +14,10 @@ from ..base.errors import data_error
 from ..storage.files import File
 from ..storage.inflate import is_gzip, peek, sequential
 from ..table.column import SLAB_BYTES, Column
+from ..table.field import LABEL
 from ..table.file_rows import contiguous
 from ..table.spooled import Spooled
+from ..table.table import typed
 from .parts import Convention, Options, Part, layout_of
 
 _DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
@@ -25,8 +27,8 @@ def recognises(start: bytes) -> bool:
     return len(start) >= 4 and start[:2] == b"\0\0" and start[2] in _DTYPES and 1 <= start[3] <= 4
 
 
-def _inflate(file: File, offset: int, shape: tuple[int, ...], stored: np.dtype) -> Iterator[np.ndarray]:
-    row_bytes = math.prod(shape[1:]) * stored.itemsize
+def _inflate(file: File, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> Iterator[np.ndarray]:
+    row_bytes = math.prod(shape[1:]) * dtype.itemsize
     step = max(1, SLAB_BYTES // row_bytes)
     with sequential(file) as stream:
         stream.read(offset)
@@ -36,29 +38,29 @@ def _inflate(file: File, offset: int, shape: tuple[int, ...], stored: np.dtype) 
             if len(data) < size:
                 problem = f"the data ends here, but the header declares {shape[0]:,} rows. The file is cut."
                 raise data_error(file.path, f"row {start + len(data) // row_bytes}", problem)
-            yield np.frombuffer(data, stored).astype(stored.newbyteorder("=")).reshape(-1, *shape[1:])
+            yield np.frombuffer(data, dtype).astype(dtype.newbyteorder("=")).reshape(-1, *shape[1:])
         if stream.read(1):  # Reading to the end is also what checks gzip's checksum.
             raise data_error(file.path, f"row {shape[0]}", "there is more data than the header declares.")
 
 
-def _array(path: str, cache: str) -> Column:
+def open_array(path: str, cache: str) -> Column:
     file = File.at(path)
     start = peek(file, 20)
     if not recognises(start) or len(start) < 4 + 4 * start[3]:
         raise data_error(path, "byte 0", f"starts with {start[:8]!r}, which is not an IDX header.")
-    offset, stored = 4 + 4 * start[3], np.dtype(_DTYPES[start[2]])
+    offset, dtype = 4 + 4 * start[3], np.dtype(_DTYPES[start[2]])
     shape = struct.unpack(f">{start[3]}I", start[4:offset])
     if not math.prod(shape):
         raise data_error(path, "header", f"declares the shape {shape}, so there are no samples.")
-    row_bytes = math.prod(shape[1:]) * stored.itemsize
+    row_bytes = math.prod(shape[1:]) * dtype.itemsize
     limits.require(path, "header", "the size of one image in bytes", row_bytes, limits.IMAGE_BYTES)
     if is_gzip(path):
         most = max(limits.INFLATED_BYTES, limits.INFLATION * file.size)
         limits.require(path, "header", "the decompressed size", shape[0] * row_bytes, most)
-        return Spooled(file, functools.partial(_inflate, file, offset, shape, stored), cache, shape[0])
+        return Spooled(file, functools.partial(_inflate, file, offset, shape, dtype), cache, shape[0])
     if file.size > offset + shape[0] * row_bytes:
         raise data_error(path, f"row {shape[0]}", "there is more data than the header declares.")
-    return contiguous(file, offset, shape, stored)
+    return contiguous(file, offset, shape, dtype)
 
 
 def labels_beside(path: str) -> str | None:
@@ -69,11 +71,14 @@ def labels_beside(path: str) -> str | None:
 
 
 def open_file(path: str, options: Options) -> Part:
-    images = _array(path, options.cache)
+    images = open_array(path, options.cache)
     if not images.shape:
         raise data_error(path, None, "holds labels. Pass the images file; its labels are found beside it.")
     convention = Convention.of(path, options)
-    part = Part(path, images, layout_of(path, images.shape, options, convention), None, convention)
+    layout = layout_of(path, images.shape, options, convention)
+    part = Part(path, convention, images=typed("", images), layout=layout)
+    if LABEL not in options.roles:
+        return part
     labels_path = labels_beside(path)
     if labels_path is None:
         if re.search(r"images.idx\d", os.path.basename(path)) and options.label != "none":
@@ -82,7 +87,7 @@ def open_file(path: str, options: Options) -> Part:
             )
         part.notes.append("no labels file beside it")
     elif options.label != "none":
-        labels = _array(labels_path, "host")
+        labels = open_array(labels_path, "host")
         if (labels.count, labels.shape) != (images.count, ()):
             found = (labels.count, *labels.shape)
             raise data_error(labels_path, "header", f"has shape {found}, but {path} has {images.count:,} images.")

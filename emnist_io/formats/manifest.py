@@ -11,7 +11,7 @@ from ..storage.checksum import crc32
 from .parts import Content, Description, check_version
 
 NAME = "manifest.json"
-VERSION = 1
+VERSION = 2  # the newest that is read: shards with more fields than an image and a label
 _KINDS = ("files", "tar")
 
 
@@ -20,7 +20,7 @@ def _checksum(manifest: dict[str, Any]) -> int:
 
 
 def write(folder: Path, kind: str, content: Content, **more: Any) -> None:
-    manifest = {"format": f"emnist-io/{kind}", "version": VERSION, "count": content.count}
+    manifest = {"format": f"emnist-io/{kind}", "version": 1, "count": content.count}
     manifest |= content.description.plain() | more
     (folder / NAME).write_text(json.dumps(manifest | {"crc32": _checksum(manifest)}) + "\n")
 

@@ -1,4 +1,4 @@
-"""What a format's reader returns and its writer is given, and the rules that all formats share."""
+"""What opening a file returns, what a writer is given, and the rules that all formats share."""
 
 import math
 import os
@@ -11,10 +11,22 @@ import numpy as np
 from ..base import limits
 from ..base.errors import NotImages, data_error
 from ..emnist import splits
-from ..table.column import Column
+from ..table.column import Names
+from ..table.field import IMAGE, LABEL, ROLES, Field, numpy_dtype
 from ..table.layout import Layout
+from ..table.table import Typed
 
 NO_LABEL = -1
+
+
+def field_name(own: str) -> str:
+    """How ``fields=`` spells a name from the data. One that is also a role's name gets a slash before it."""
+    return f"/{own}" if own in ROLES else own
+
+
+def as_a_field(own: str) -> str:
+    """The remedy for values that are not labels."""
+    return f'Ask for other targets with fields=("image", "{field_name(own) or "NAME"}").'
 
 
 @dataclass(frozen=True)
@@ -26,9 +38,14 @@ class Options:
     shape: tuple[int, ...] | None = None
     cache: str = "auto"
     pixels: bool | None = None
-    images: str | None = None
-    labels: str | None = None
+    images: Any = None  # Each of these three is a name inside the data, a path or an array.
+    labels: Any = None
+    masks: Any = None
     label: str | None = None
+    array: np.ndarray | None = None  # that was given in the place of a path
+    # What a format needs to know of the fields that are wanted. `opening` works both out.
+    roles: tuple[str, ...] = (IMAGE, LABEL)  # those that the format itself is to find
+    claimed: tuple[str, ...] = ()  # names in the data that are wanted as something else, and so are not those
 
 
 @dataclass(frozen=True)
@@ -37,7 +54,7 @@ class Description:
 
     split: str | None
     classes: list[str] | None
-    shape: tuple[int, ...]  # C, H, W
+    shape: tuple[int | None, ...]  # of the images: C, H, W
 
     def plain(self) -> dict[str, Any]:
         return {"split": self.split, "classes": self.classes, "shape": list(self.shape)}
@@ -72,43 +89,81 @@ class Convention:
             return found
         return replace(found, transposed=options.transpose, why=f"{found.why}; transpose={options.transpose} overrides")
 
-    def labels(self, values: np.ndarray, place: Callable[[int], tuple[str, str | None]]) -> np.ndarray:
-        """Stored labels as checked int64, counted from 0."""
+    def labels(self, values: np.ndarray, place: Callable[[int], tuple[str, str | None]], name: str = "") -> np.ndarray:
+        """A file's labels as checked int64, counted from 0. ``name`` is their field's own, if they have one."""
         if self.split:
             low, high = self.first_label, self.first_label + len(splits.SPLITS[self.split].classes) - 1
-            expected = f"the labels of EMNIST {self.split} are {low}..{high}"
+            expected = f"the labels of EMNIST {self.split} are {low}..{high}."
         else:
-            low, high, expected = -(1 << 53), 1 << 53, "labels are whole numbers"
+            low, high, expected = -(1 << 53), 1 << 53, f"labels are whole numbers. {as_a_field(name)}"
         values = values.astype(np.float64)
         wrong = np.flatnonzero(~((values >= low) & (values <= high) & (values == np.floor(values))))
         if len(wrong):
-            raise data_error(*place(int(wrong[0])), f"found the label {values[wrong[0]]:g}, but {expected}.")
+            raise data_error(*place(int(wrong[0])), f"found the label {values[wrong[0]]:g}, but {expected}")
         return values.astype(np.int64) - self.first_label
+
+
+class OwnFields:
+    """The fields that a file or folder has under its own names. Nothing is read until one is asked for."""
+
+    def describe(self, count: int | None) -> dict[str, Field]:
+        """Those that have ``count`` rows, or all if that is None. It reads no more than a few rows of each."""
+        return {}
+
+    def open(self, name: str) -> Typed | None:
+        """None if there is no such field."""
+        return None
+
+    def has(self, name: str) -> bool:
+        return self.open(name) is not None
 
 
 @dataclass
 class Part:
-    """One file or folder, opened."""
+    """One file or folder, opened. It has the roles of ``Options.roles``, where it could find them."""
 
     path: str
-    raw: Column  # the images' rows, as they lie in the file
-    layout: Layout
-    labels: np.ndarray | None
     convention: Convention
+    own: OwnFields = field(default_factory=OwnFields)
+    images: Typed | None = None  # as they lie in the file
+    layout: Layout | None = None  # of the images; of the first, if they differ in size
+    labels: np.ndarray | None = None
     classes: list[str] | None = None
     pixels: bool | None = None  # None: the values decide
+    keys: Callable[[], Names] | None = None  # where each sample has a name
+    rows: int | None = None  # the number of samples, where the format knows that without opening a column
+    keys_are_paths: bool = False  # relative to `path`
+    ours: bool = False  # written by emnist-io, and so with the channels first
+    bound: dict[str, str] = field(default_factory=dict)  # for a role, the own name of the field that it was found in
     notes: list[str] = field(default_factory=list)  # what was detected and why
+
+    @property
+    def count(self) -> int | None:
+        """The number of samples. None for a table of which no column has been opened yet."""
+        return self.images[1].count if self.images else self.rows if self.labels is None else len(self.labels)
 
 
 @dataclass(frozen=True)
 class Content:
-    """What a writer is given. ``blocks`` yields upright images (n, C, H, W) with their labels, in order."""
+    """What a writer is given. ``blocks`` yields some samples' values for each field, with images upright (C, H, W)."""
 
     count: int
-    dtype: np.dtype
-    description: Description
-    labelled: bool
-    blocks: Iterator[tuple[np.ndarray, np.ndarray]]
+    fields: dict[str, Field]
+    blocks: Iterator[dict[str, np.ndarray]]
+    row_bytes: int  # of one sample, roughly
+    split: str | None = None
+    classes: list[str] | None = None
+
+    @property
+    def description(self) -> Description:
+        return Description(self.split, self.classes, self.fields[IMAGE].shape if IMAGE in self.fields else ())
+
+    @property
+    def labelled(self) -> bool:
+        return LABEL in self.fields
+
+    def dtype(self, name: str = IMAGE) -> np.dtype:
+        return numpy_dtype(self.fields[name].dtype)
 
 
 def square_side(size: int) -> int | None:
@@ -123,37 +178,34 @@ def image_size(options: Options, convention: Convention) -> int | None:
 
 def layout_of(
     path: str,
-    stored: tuple[int, ...],
+    raw: tuple[int, ...],
     options: Options,
     convention: Convention,
     channels_last: bool | None = None,
     skip: int = 0,
 ) -> Layout:
-    """Read a sample's stored shape as an image. ``channels_last`` is given where the format settles it."""
-    size = math.prod(stored)
+    """Read the shape of a file's rows as an image. ``channels_last`` is given where the format settles it."""
+    size = math.prod(raw)
     limits.require(path, None, "the number of values in one image", size, limits.IMAGE_BYTES)
-    shape = stored
+    shape = raw
     if options.shape:
         if math.prod(options.shape) != size:
             raise data_error(path, None, f"a sample has {size} values, which does not fit shape={options.shape}.")
         sides = [side for side in options.shape if side > 1]
-        if len(stored) == 1:
+        if len(raw) == 1:
             shape, channels_last = options.shape, None
-        elif len(stored) == 3 and options.shape == (stored[2], *stored[:2]) != stored and channels_last is not False:
+        elif len(raw) == 3 and options.shape == (raw[2], *raw[:2]) != raw and channels_last is not False:
             channels_last = True
-        elif sides != [side for side in stored if side > 1]:
-            raise data_error(path, None, f"a sample has shape {stored}, which shape={options.shape} would scramble.")
-    elif len(stored) == 1 and (side := square_side(size)):
+        elif sides != [side for side in raw if side > 1]:
+            raise data_error(path, None, f"a sample has shape {raw}, which shape={options.shape} would scramble.")
+    elif len(raw) == 1 and (side := square_side(size)):
         shape = (side, side)
     if len(shape) not in (2, 3) or not size:
-        problem = f"a sample has shape {stored}, which is no image. Pass shape=(height, width)."
+        problem = f"a sample has shape {raw}, which is no image. Pass shape=(height, width)."
         raise data_error(path, None, problem, NotImages)
-    if len(shape) == 2:
-        shape, channels_last = (1, *shape), False
     if channels_last is None:
-        channels_last = shape[2] <= 4 and shape[2] < shape[0]
-    channels, height, width = (shape[2], *shape[:2]) if channels_last else shape
-    return Layout(channels, height, width, channels_last, convention.transposed, skip)
+        channels_last = shape[-1] <= 4 and shape[-1] < shape[0]
+    return Layout.of(shape, channels_last, convention.transposed, skip)
 
 
 def check_version(path: str, found: object, newest: int) -> None:

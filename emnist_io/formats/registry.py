@@ -8,7 +8,8 @@ from pathlib import Path
 from ..base.errors import data_error
 from ..storage.files import File
 from ..storage.inflate import peek
-from . import csv, files, hdf5, idx, manifest, tar
+from ..table.field import LABEL
+from . import arrays, csv, files, hdf5, idx, manifest, tar
 from .parts import Content, Options, Part
 
 
@@ -16,11 +17,12 @@ from .parts import Content, Options, Part
 class Format:
     open: Callable[[list[str], Options], list[Part]]
     recognises: Callable[[str, bytes], bool]  # given a file's path and the start of its contents
-    options: tuple[str, ...] = ()  # its own, besides those that every dataset takes
+    options: tuple[str, ...] = ()  # "label" if it takes label=, and "images" if images= can name a field
     write: Callable[[Content, Path, str, str | None], None] | None = None  # content, where, final name, variant
     suffixes: tuple[str, ...] = ()  # none: it is written as a folder
     encodings: tuple[str, ...] = ()  # the default first
     compressions: tuple[str, ...] = ()
+    holds_fields: bool = False  # whether it can be written with more than images and labels
 
 
 def _each(open_one: Callable[[str, Options], Part]) -> Callable[[list[str], Options], list[Part]]:
@@ -30,7 +32,8 @@ def _each(open_one: Callable[[str, Options], Part]) -> Callable[[list[str], Opti
 def _open_files(paths: list[str], options: Options) -> list[Part]:
     if all(map(os.path.isdir, paths)):
         parts = [files.open_folder(path, options) for path in paths]
-        if len(parts) > 1 and all(part.labels is None for part in parts) and options.label != "none":
+        wanted = LABEL in options.roles and options.label != "none"
+        if len(parts) > 1 and wanted and all(part.labels is None for part in parts):
             problem = 'has no labels. If these are class folders, open the folder above; if not, pass label="none".'
             raise data_error(paths[0], None, problem)
         return parts
@@ -41,23 +44,26 @@ FORMATS = {
     "hdf5": Format(
         _each(hdf5.open_file),
         lambda path, start: hdf5.recognises(path),
-        ("images", "labels", "label"),
+        ("images", "label"),
         lambda content, where, name, compression: hdf5.write(content, where, compression),
         suffixes=(".h5", ".hdf5", ".hdf"),
         compressions=hdf5.COMPRESSIONS,
+        holds_fields=True,
     ),
     "tar": Format(
         tar.open_shards,
         lambda path, start: tar.recognises(start),
-        (),
+        ("images",),
         lambda content, where, name, encoding: tar.write(content, where, str(encoding)),
         encodings=("npy", "png", "jpeg"),
+        holds_fields=True,
     ),
+    "arrays": Format(lambda paths, options: [arrays.open_array(options)], lambda path, start: False),
     "idx": Format(_each(idx.open_file), lambda path, start: idx.recognises(start), ("label",)),
     "files": Format(
         _open_files,
         lambda path, start: start.startswith((b"\x89PNG", b"\xff\xd8\xff", b"\x93NUMPY")),
-        ("label",),
+        ("images", "label"),
         lambda content, where, name, encoding: files.write(content, where, str(encoding)),
         encodings=("png", "npy", "csv"),
     ),

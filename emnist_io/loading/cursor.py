@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..table.field import IMAGE, LABEL
+from ..table.field import LABEL
 from ..table.table import Table
 from .order import derive_seed
 
@@ -61,9 +61,10 @@ class Cursor:
 
 def fingerprint(table: Table) -> str:
     """The same for the same samples, wherever and in whichever format they are stored."""
-    images = table.columns[IMAGE]
-    rows = np.arange(images.count)
-    digest = hashlib.sha256(table.columns[LABEL].take(rows).astype("<i8").tobytes() if LABEL in table.columns else b"")
-    digest.update(images.take(rows[-1:]).tobytes())
+    lead, labels = table.lead, table.columns.get(LABEL)
+    rows = np.arange(lead.count)
+    digest = hashlib.sha256(labels.take(rows).astype("<i8").tobytes() if labels and not labels.dtype.hasobject else b"")
+    for last in lead.take(rows[-1:]):
+        digest.update(last.tobytes() if isinstance(last, np.ndarray | np.generic) else ascii(last).encode())
     subset = "" if table.rows is None else f", subset {derive_seed(table.rows.astype('<i8').tobytes().hex()):x}"
-    return f"{images.count} x {images.shape}, {digest.hexdigest()[:16]}{subset}"
+    return f"{lead.count} x {lead.shape}, {digest.hexdigest()[:16]}{subset}"

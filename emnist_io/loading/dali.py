@@ -1,11 +1,12 @@
 """Our order and our reads, with DALI doing the decoding, normalising and augmenting."""
 
 import functools
+import itertools
 import logging
 import math
 import threading
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -14,17 +15,19 @@ import numpy as np
 import torch
 
 from ..base import timing
-from ..base.errors import DataWarning
+from ..base.errors import DataError, DataWarning
+from ..datasets.planning import name_of_images
 from ..plans.plan import Plan
 from ..plans.steps import Cast
-from ..table.field import IMAGE, torch_dtype
+from ..table.column import Column
+from ..table.field import MASK, torch_dtype
 from ..table.layout import Arranged
 from . import cuda as cudas
 from .executor import Runner, Task
 from .loader import Loader
 from .order import derive_seed
-from .runners import PlanRunner
-from .transfer import CudaTransfer, Transfer
+from .runners import Fetch, PlanRunner
+from .transfer import CudaTransfer, Load, Transfer
 
 
 @functools.cache
@@ -52,13 +55,37 @@ def _warps(count: int, height: int, width: int, degrees: float, pixels: float, s
     return np.ascontiguousarray(np.array([across, down], np.float32).transpose(2, 0, 1))
 
 
+def _batches(task: Task) -> Iterator[tuple[slice, int]]:
+    """Where each batch lies in a task, and the seed of its augmentation."""
+    for end, size, position in zip(itertools.accumulate(task.sizes), task.sizes, task.positions, strict=True):
+        yield slice(end - size, end), derive_seed(*task.seed, position, "dali")
+
+
+def _warped_masks(column: Column, rotate: float, shift: float, rows: np.ndarray, task: Task) -> Load:
+    """Masks moved as their images are, each value taken from the nearest place. DALI's warp knows too few dtypes."""
+    height, width = column.shape[-2:]
+    y, x = np.indices((height, width), np.float32).reshape(2, -1) + 0.5
+
+    def fill(out: np.ndarray) -> None:
+        masks, flat = (each.reshape(len(rows), -1, height * width) for each in (column.take(rows), out))
+        with timing.stage("transform"):
+            for batch, seed in _batches(task):
+                warps = _warps(batch.stop - batch.start, height, width, rotate, shift, seed)
+                across, down = np.floor(warps @ np.stack([x, y, np.ones_like(x)])).astype(np.int64).swapaxes(0, 1)
+                inside = (0 <= across) & (across < width) & (0 <= down) & (down < height)
+                moved = np.take_along_axis(masks[batch], ((down * width + across) * inside)[:, None], axis=2)
+                flat[batch] = np.where(inside[:, None], moved, column.dtype.type(0))
+
+    return Load((len(rows), *column.shape), column.dtype, fill)
+
+
 class _Pipeline:
     """Fetches a plan's images through DALI. Threads read side by side, and take turns at the one pipeline."""
 
-    def __init__(self, plan: Plan, transfer: Transfer, threads: int, rotate: float, shift: float) -> None:
+    def __init__(self, plan: Plan, name: str, transfer: Transfer, threads: int, rotate: float, shift: float) -> None:
         self._cuda = transfer.cuda if isinstance(transfer, CudaTransfer) else None
         self._threads, self._rotate, self._shift = max(1, threads), rotate, shift
-        self._column, steps = plan.table.columns[IMAGE], plan.steps[IMAGE]
+        self._column, steps = plan.table.columns[name], plan.steps[name]
         # DALI takes over the division by 255, unless that is wanted in float64.
         self.scales = any(isinstance(step, Cast) and step.scales and step.dtype != torch.float64 for step in steps)
         self.encoding, self._transposed, images = None, False, self._column.uncached
@@ -124,18 +151,17 @@ class _Pipeline:
         self._pipeline = pipeline
 
     def __call__(self, rows: np.ndarray, task: Task) -> torch.Tensor:
-        column, start = self._column, 0
+        column = self._column
         inputs = column.encoded(rows) if self.encoding else column.take(rows)
         dtype = torch.float32 if self.scales else torch_dtype(column.dtype)
         with self._cuda.side() if self._cuda else nullcontext():
             out = torch.empty(
                 (len(rows), *column.shape), dtype=dtype, device=self._cuda.device if self._cuda else "cpu"
             )
-            for size, position in zip(task.sizes, task.positions, strict=True):
-                batch, start = slice(start, start + size), start + size
+            for batch, seed in _batches(task):
                 with self._lock, timing.stage("decode" if self.encoding else "transform"):
                     try:
-                        self._run(inputs[batch], derive_seed(*task.seed, position, "dali"), out[batch])
+                        self._run(inputs[batch], seed, out[batch])
                     except (RuntimeError, ValueError):
                         column.uncached.take(rows[batch])  # DALI cannot name a damaged sample, but this read does.
                         raise
@@ -149,7 +175,7 @@ class DaliLoader(Loader):
     where each step runs.
 
     Args:
-        rotate: Turn each image by up to this many degrees either way.
+        rotate: Turn each image, and its mask, by up to this many degrees either way.
         shift: Move each image by up to this many pixels along each axis.
     """
 
@@ -206,13 +232,24 @@ class DaliLoader(Loader):
     def _make_runner(self, plan: Plan | None, transfer: Transfer) -> Runner:
         if plan is None:
             raise ValueError(
-                "DaliLoader needs one of our datasets, or a Subset of one, with no transform, collate_fn or "
+                "DaliLoader needs a dataset that Loader reads at full speed, with no transform, collate_fn or "
                 "__getitem__ of its own. Use batch_transform, or Loader."
             )
-        if (self.rotate or self.shift) and len(shape := plan.field(IMAGE).shape) != 3:
-            raise ValueError(f"rotate and shift need images of shape (C, H, W), not {shape}.")
-        pipeline = _Pipeline(plan, transfer, self.num_workers, self.rotate, self.shift)
-        self.backend = pipeline.where()
+        name, augments = name_of_images(plan), bool(self.rotate or self.shift)
+        field = plan.field(name)
+        if plan.of_several_sizes:
+            some = np.unique(np.linspace(0, plan.table.count - 1, min(16, plan.table.count)).astype(np.int64))
+            plan.stacked(plan.run(some), some)  # This names two that differ, if they are among these.
+            raise DataError("For DaliLoader all images must be alike in size, and these are not. Use Loader.")
+        if not field.stacks or not field.shape:
+            raise ValueError(f"DaliLoader needs images, but {name!r} is {field}. Use Loader.")
+        if augments and len(field.shape) != 3:
+            raise ValueError(f"rotate and shift need images of shape (C, H, W), not {field.shape}.")
+        pipeline = _Pipeline(plan, name, transfer, self.num_workers, self.rotate, self.shift)
+        fetches: dict[str, Fetch] = {name: pipeline}
+        if augments and (mask := name.removesuffix("image") + MASK) in plan.table.columns:
+            fetches[mask] = functools.partial(_warped_masks, plan.table.columns[mask], self.rotate, self.shift)
         if pipeline.scales:
-            plan = replace(plan, steps=plan.steps | {IMAGE: (Cast(plan.field(IMAGE).dtype),)})
-        return PlanRunner(plan, transfer, {IMAGE: pipeline})
+            plan = replace(plan, steps=plan.steps | {name: (Cast(field.dtype or torch.float32),)})
+        self.backend = pipeline.where()
+        return PlanRunner(plan, transfer, fetches)

@@ -1,6 +1,5 @@
 """The loader: order, threads, device, and a position that can be saved."""
 
-import functools
 import inspect
 import itertools
 import operator
@@ -25,10 +24,9 @@ from torch.utils.data import (
 from ..base import timing
 from ..base.errors import DataWarning, check_choice
 from ..datasets.indices import as_indices
-from ..datasets.planning import plan_for, refuse_path
+from ..datasets.planning import ours_under, place_of_images, plan_for, refuse_path, snapshot
 from ..plans.plan import Plan
 from ..storage.recent import RECENT_BYTES
-from ..table.field import IMAGE
 from ..table.table import Table
 from . import cuda as cudas
 from .cursor import Position, fingerprint
@@ -49,11 +47,25 @@ def _takes_generator(function: Callable[..., Any]) -> bool:
         return False
 
 
+def _blocks_of(table: Table) -> tuple[np.ndarray, int] | None:
+    """Each sample's block and the number of blocks in a window, if the images or the like are decoded in chunks."""
+    large = [
+        each for each in table.columns.values() if each.count and 8 * each.row_bytes >= max(1, table.lead.row_bytes)
+    ]
+    if not (chunked := [each for each in large if each.chunk_starts() is not None]):
+        return None
+    starts: Any = (table.lead if table.lead in chunked else chunked[0]).chunk_starts()
+    # A quarter, because threads work on two windows at once, and other datasets share that memory.
+    window = RECENT_BYTES // 4 // sum(each.chunk_bytes for each in chunked)
+    return np.searchsorted(starts, table.rows_of(np.arange(table.count)), "right"), max(1, window)
+
+
 class Loader(DataLoader[Any]):
     """A ``DataLoader`` that reads whole batches on threads, splits them over ranks, and can resume.
 
     Args:
-        dataset: Ours and ``Subset``s of ours are read at full speed; others a sample at a time, on threads.
+        dataset: Ours, ``TensorDataset``s, arrays, and any ``Subset``, ``ConcatDataset`` or ``StackDataset`` of those
+            are read at full speed. Others are read a sample at a time, on threads.
         batch_size: Samples per batch on each rank.
         shuffle: True for a global permutation. "blocks" shuffles chunks and then within a window of them,
             for compressed data that is larger than the cache.
@@ -107,9 +119,10 @@ class Loader(DataLoader[Any]):
             raise ValueError("shuffle cannot be combined with sampler or batch_sampler, which set the order.")
         batch_size, seed = operator.index(batch_size), None if seed is None else operator.index(seed)
         mode = "blocks" if shuffle == "blocks" else bool(shuffle)
-        own = Order(len(dataset), batch_size, mode, seed, distributed)
-        self._own_order = batch_sampler is None and (sampler is None or isinstance(sampler, Order))
-        self._order = sampler if isinstance(sampler, Order) else own
+        own = Order(dataset, batch_size, mode, seed, distributed)
+        # Lightning hands our own order back when it rebuilds a loader. One of another length is just a sampler.
+        self._order = sampler if isinstance(sampler, Order) and sampler.count == len(dataset) else own
+        self._own_order = batch_sampler is None and (sampler is None or sampler is self._order)
         sampler = own if sampler is None and batch_sampler is None else sampler
         super().__init__(
             dataset,
@@ -126,46 +139,52 @@ class Loader(DataLoader[Any]):
         self._target, self._cursor = cudas.resolve(device), self._order.cursor
         self._totals: timing.Tally = defaultdict(float)
         self._runner: Runner | None = None
-        plan = plan_for(dataset, ignore_transforms=True)
-        self._table = plan.table if plan else None
+        self._seen: Any = None  # a snapshot of the dataset, from when it was last looked at
+        self._by_blocks = shuffle == "blocks"
+        if (table := self._look_at_dataset()) and shuffle and not self._by_blocks:
+            self._warn_of_chunks(table)
         if decode in ("device", "opencl"):
             self._current_runner()  # so that it fails here, if it cannot run
-        if self._table and shuffle:
-            self._mind_chunks(self._table)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_runner": None}
+        return vars(self) | {"_runner": None, "_seen": None}
 
-    def _mind_chunks(self, table: Table) -> None:
-        """Set up shuffling by blocks, or warn if a global shuffle would decode each chunk many times."""
-        column = table.columns[IMAGE]
-        if (starts := column.chunk_starts()) is None or not column.count * column.row_bytes:
-            return
-        if self.shuffle == "blocks":
-            blocks = np.searchsorted(starts, table.rows_of(np.arange(table.count)), "right")
-            # A quarter, because threads work on two windows at once, and other datasets share that memory.
-            self._order.blocks = blocks, max(1, RECENT_BYTES // 4 // column.chunk_bytes)
-            return
-        per_chunk = column.count // len(starts)
-        decodes_anew = not column.in_memory and len(starts) * column.chunk_bytes > RECENT_BYTES
-        if per_chunk >= 4 and (decodes_anew or self.decode in ("device", "opencl")):
-            message = (
-                f"Each shuffled sample costs decoding a chunk of about {per_chunk:,}, as the data is not cached. "
-                'Pass shuffle="blocks", or raise EMNIST_IO_CACHE_MB and use cache="auto".'
-            )
-            warnings.warn(message, DataWarning, stacklevel=3)
+    def _look_at_dataset(self) -> Table | None:
+        """Its table, whatever its transforms. If it has changed since the last look, the runner is dropped."""
+        if (seen := (snapshot(self.dataset), id(self.collate_fn))) == self._seen:
+            return self._table
+        plan = plan_for(self.dataset, ignore_transforms=True)
+        self._seen, self._runner, self._fingerprint = seen, None, ""
+        self._table: Table | None = plan.table if plan else None
+        if self._by_blocks:
+            self._order.blocks = _blocks_of(self._table) if self._table else None
+        return self._table
+
+    def _warn_of_chunks(self, table: Table) -> None:
+        """A global shuffle of data that is not cached decodes each chunk many times."""
+        for column in table.columns.values():
+            if (starts := column.chunk_starts()) is None or not len(starts):
+                continue
+            per_chunk = column.count // len(starts)
+            decodes_anew = not column.in_memory and len(starts) * column.chunk_bytes > RECENT_BYTES
+            if per_chunk >= 4 and (decodes_anew or (self.decode in ("device", "opencl") and column.kernel_decodable)):
+                message = (
+                    f"Each shuffled sample costs decoding a chunk of about {per_chunk:,}, as the data is not cached. "
+                    'Pass shuffle="blocks", or raise EMNIST_IO_CACHE_MB and use cache="auto".'
+                )
+                return warnings.warn(message, DataWarning, stacklevel=3)
 
     def _make_runner(self, plan: Plan | None, transfer: Transfer) -> Runner:
         if plan is not None:
             return decoding_runner(plan, transfer, self.decode)
         if self.decode in ("device", "opencl"):
-            raise ValueError(f"decode={self.decode!r} needs one of our datasets, with no transform or collate_fn.")
+            raise ValueError(f"decode={self.decode!r} needs our datasets, with no transform or collate_fn.")
         return SampleRunner(self.dataset, self.collate_fn, transfer)
 
     def _current_runner(self) -> Runner:
-        # The dataset may have been given a transform since the last pass.
-        plan = plan_for(self.dataset) if self.collate_fn is default_collate else None
-        if self._runner is None or isinstance(self._runner, SampleRunner) != (plan is None):
+        self._look_at_dataset()
+        if self._runner is None:
+            plan = plan_for(self.dataset) if self.collate_fn is default_collate else None
             self._runner = self._make_runner(plan, transfer_to(self._target, self.pin_memory, self.num_workers))
         return self._runner
 
@@ -200,8 +219,12 @@ class Loader(DataLoader[Any]):
         assert self.batch_transform is not None
         start = perf_counter()
         extra = {} if seed is None else {"generator": torch.Generator(self._target).manual_seed(derive_seed(*seed))}
+        place: Any = place_of_images(self.dataset)
         if isinstance(batch, list | tuple):
-            batch = [self.batch_transform(batch[0], **extra), *batch[1:]]
+            batch, place = list(batch), place if isinstance(place, int) and place < len(batch) else 0
+            batch[place] = self.batch_transform(batch[place], **extra)
+        elif isinstance(batch, dict) and isinstance(place, str) and place in batch:
+            batch[place] = self.batch_transform(batch[place], **extra)
         else:
             batch = self.batch_transform(batch, **extra)
         self._totals["batch_transform"] += perf_counter() - start
@@ -235,11 +258,12 @@ class Loader(DataLoader[Any]):
             if sampler is not self._order and hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(epoch)  # type: ignore[union-attr]
 
-    @functools.cached_property
-    def _fingerprint(self) -> str:
-        return fingerprint(self._table) if self._table else f"{self._order.count} samples"
-
     def _settings(self) -> dict[str, Any]:
+        table = self._look_at_dataset()
+        if not self._fingerprint:  # Only our own datasets are known by their contents.
+            self._fingerprint = (
+                fingerprint(table) if table and ours_under(self.dataset) else f"{self._order.count} samples"
+            )
         shuffle = self._order.mode if self._own_order else "sampler"
         if self._order.blocks is not None:  # The order then depends on how the file is chunked.
             blocks, window = self._order.blocks
@@ -252,6 +276,9 @@ class Loader(DataLoader[Any]):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """The next pass delivers what was left, whatever the batch size, threads and ranks are now."""
+        if state.get("shuffle") == "blocks" and self._by_blocks and not ours_under(self.dataset):
+            # Such a state is from a release that shuffled a ConcatDataset as a whole. Its order must go on.
+            self._by_blocks, self._seen, self._order.blocks = False, None, None
         self._cursor.restore(state, self._settings(), self._order.count if self._own_order else None)
         samplers = (self.sampler, self.batch_sampler, getattr(self.batch_sampler, "sampler", None))
         if state["consumed"] and any(isinstance(each, _UNREPEATABLE) for each in samplers):

@@ -13,7 +13,7 @@ from ..base import timing
 from ..plans.plan import Plan, pack
 from ..plans.steps import Values
 from ..table.column import LARGE_READ_BYTES, Column, read_on_threads
-from ..table.field import as_array, torch_dtype
+from ..table.field import as_array, numpy_dtype, torch_dtype
 from .executor import Runner, Task
 from .transfer import CudaTransfer, Deliver, Load, Transfer, map_tensors
 
@@ -22,7 +22,9 @@ TASK_BYTES = 4 << 20  # that a task reads: enough to make the cost of a queue an
 Fetch = Callable[[np.ndarray, Task], Any]  # gives a column's rows in a way of its own: as a Load, or as a tensor
 
 
-def _split(values: Values, sizes: list[int]) -> list[Any]:
+def _split(values: Values | list[Any], sizes: list[int]) -> list[Any]:
+    if isinstance(values, list):
+        return [values[end - size : end] for end, size in zip(itertools.accumulate(sizes), sizes, strict=True)]
     if isinstance(values, torch.Tensor):
         return list(values.split(sizes))
     if sizes.count(sizes[0]) == len(sizes):
@@ -70,25 +72,35 @@ class PlanRunner(Runner):
         elif len(columns) > 1 and not (on_gpu or fetches or any(plan.steps[n] or c.costly for n, c in columns.items())):
             self.task_rows *= 2  # A bare copy of samples is so quick that a task's own cost would still show.
         for name, column in columns.items() if not fetches else ():
-            self.row_bytes += column.row_bytes // column.dtype.itemsize * plan.field(name).dtype.itemsize
+            self.row_bytes += column.row_bytes // column.dtype.itemsize * numpy_dtype(plan.field(name).dtype).itemsize
 
     def start(self, task: Task, threads: int) -> Deliver:
         rows, values = self._plan.table.rows_of(task.samples), {}
         for name, column in self._plan.table.columns.items():
             if name in self._fetches:
                 values[name] = self._fetches[name](rows, task)
+            elif column.dtype.hasobject:
+                values[name] = column.take(rows)
             elif name in self._on_device:  # Only the rows' numbers cross.
                 values[name] = Load(rows.shape, rows.dtype, lambda out: np.copyto(out, rows))
             else:
                 values[name] = _load(column, rows, threads)
-        return self._transfer.carry(values, functools.partial(self._assemble, task.sizes))
+        return self._transfer.carry(values, functools.partial(self._assemble, task))
 
-    def _assemble(self, sizes: list[int], values: dict[str, Any]) -> list[Any]:
+    def _assemble(self, task: Task, values: dict[str, Any]) -> list[Any]:
         plan, memory = self._plan, self._transfer.memory
         for name, rows in self._on_device.items():
             column = plan.table.columns[name]
             values[name] = rows.index_select(0, values[name]).view(torch_dtype(column.dtype)).view(-1, *column.shape)
-        batches = {name: _split(plan.finish(name, each, memory[name, "steps"]), sizes) for name, each in values.items()}
+        plan.check_masks(values, task.samples)
+        for name, column in plan.table.columns.items():
+            values[name] = plan.finish(name, values[name], memory[name, "steps"])
+            if column.dtype.hasobject and isinstance(self._transfer, CudaTransfer):
+                values[name] = map_tensors(lambda tensor: tensor.to(self._transfer.device), values[name])
+        batches = {name: _split(each, task.sizes) for name, each in values.items()}
+        for number, samples in enumerate(_split(task.samples.tolist(), task.sizes) if plan.of_several_sizes else ()):
+            for name, stacked in plan.stacked({x: batches[x][number] for x in plan.of_several_sizes}, samples).items():
+                batches[name][number] = stacked
         return pack(plan.packing, batches, list)
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from torch import distributed
@@ -25,14 +26,18 @@ class Order(DistributedSampler[int]):
     The rank is looked up when it is needed, because a loader may be older than the process group.
     """
 
-    def __init__(self, count: int, batch_size: int, shuffle: bool | str, seed: int | None, split: bool) -> None:
-        self.count, self.batch_size, self.mode, self._split = count, batch_size, shuffle, split
+    def __init__(self, dataset: Any, batch_size: int, shuffle: bool | str, seed: int | None, split: bool) -> None:
+        self.dataset, self.batch_size, self.mode, self._split = dataset, batch_size, shuffle, split
         self.shuffle, self.cursor = bool(shuffle), Cursor(seed)
         self.blocks: tuple[np.ndarray, int] | None = None  # each sample's block, and the blocks in a window
         self._warned = False
 
     def set_epoch(self, epoch: int) -> None:
         self.cursor.next_epoch = epoch
+
+    @property
+    def count(self) -> int:
+        return len(self.dataset)  # type: ignore[arg-type]
 
     @property
     def rank(self) -> int:  # type: ignore[override]

@@ -29,7 +29,7 @@ class Load(NamedTuple):
 
 def map_tensors(function: Callable[[torch.Tensor], Any], batch: Any) -> Any:
     """A nested batch, with ``function`` applied to every tensor and array in it."""
-    if isinstance(batch, torch.Tensor | np.ndarray):
+    if isinstance(batch, torch.Tensor) or (isinstance(batch, np.ndarray) and batch.dtype.kind in "biufc"):
         return function(torch.as_tensor(batch))
     if isinstance(batch, dict):
         return {key: map_tensors(function, value) for key, value in batch.items()}

@@ -48,9 +48,11 @@ class SmallFiles:
     def __len__(self) -> int:
         return len(self._starts) - 1
 
+    def name(self, index: int) -> str:
+        return os.fsdecode(self._names[self._starts[index] : self._starts[index + 1] - 1].tobytes())
+
     def path(self, index: int) -> str:
-        name = self._names[self._starts[index] : self._starts[index + 1] - 1].tobytes()
-        return os.path.join(self.folder, os.fsdecode(name))
+        return os.path.join(self.folder, self.name(index))
 
     def place(self, index: int) -> tuple[str, str | None]:
         return self.path(index), None

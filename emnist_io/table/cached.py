@@ -59,7 +59,7 @@ class Cached(Wrapper, ProcessLocal):
 def with_cache(column: Column, cache: str) -> Column:
     """``"host"`` reads everything now, whatever the budget. ``"auto"`` keeps what is costly, if it fits."""
     if cache == "device":
-        return Cached(column, on_device=True)
+        return Cached(column, on_device=not column.dtype.hasobject)
     if cache == "host" and not column.in_memory:
         cached = Cached(column)
         cached.fill()

@@ -1,8 +1,9 @@
 """The contract of a column, and the simplest columns."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,7 +34,8 @@ class Column(ABC):
     """One field's numbered rows, all of one shape and dtype, which are read many at a time.
 
     A column is thread-safe and picklable, and what a read gives depends on nothing but its indices. Those are
-    int64, and the caller has checked that they are in range.
+    int64, and the caller has checked that they are in range. Values that do not stack, such as text or arrays of
+    varying shape, are rows with the dtype ``object`` and no axes.
     """
 
     count: int
@@ -44,6 +46,7 @@ class Column(ABC):
     in_memory = False  # already in memory, so that a cache would hold it twice
     encoding: str | None = None  # "png" or "jpeg" if `encoded` works
     chunk_bytes = 1  # what is decoded to reach one row, where `chunk_starts` is not None
+    object_bytes = 256  # an estimate of one row's size, where the dtype is `object`
     kernel_decodable = False  # whether `compressed_chunks` works
     on_devices: dict[Any, Any] | None = None  # with cache="device": a copy of all rows for each GPU that asked
 
@@ -70,7 +73,11 @@ class Column(ABC):
 
     @property
     def row_bytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return self.object_bytes if self.dtype.hasobject else math.prod(self.shape) * self.dtype.itemsize
+
+    def name_of(self, row: int) -> str:
+        """Where a row comes from, for an error."""
+        return f"row {row}"
 
     def take(self, indices: np.ndarray) -> np.ndarray:
         out = np.empty((len(indices), *self.shape), self.dtype)
@@ -108,7 +115,7 @@ class Wrapper(Column):
         self.inner, self.count, self.shape, self.dtype = inner, inner.count, inner.shape, inner.dtype
         self.method, self.costly, self.in_memory = inner.method, inner.costly, inner.in_memory
         self.encoding, self.chunk_bytes = inner.encoding, inner.chunk_bytes
-        self.kernel_decodable = inner.kernel_decodable
+        self.kernel_decodable, self.object_bytes = inner.kernel_decodable, inner.object_bytes
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         self.inner.read(indices, out)
@@ -119,16 +126,70 @@ class Wrapper(Column):
     def encoded(self, indices: np.ndarray) -> list[np.ndarray]:
         return self.inner.encoded(indices)
 
+    def name_of(self, row: int) -> str:
+        return self.inner.name_of(row)
+
     def compressed_chunks(self, indices: np.ndarray) -> tuple[list[CompressedChunk], np.ndarray]:
         return self.inner.compressed_chunks(indices)
 
 
 class InMemory(Column):
+    """The rows of an array, which is not copied."""
+
     method, in_memory = "held in memory", True
 
     def __init__(self, rows: np.ndarray) -> None:
-        self.rows = np.ascontiguousarray(rows)
-        self.count, self.shape, self.dtype = len(rows), rows.shape[1:], rows.dtype
+        self.rows, self.count, self.shape, self.dtype = rows, len(rows), rows.shape[1:], rows.dtype
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        take_rows(as_bytes(self.rows).reshape(self.count, -1), indices, as_bytes(out))
+        if self.dtype.hasobject:  # Whoever is given a list or an array may change it.
+            for position, value in enumerate(self.rows[indices]):
+                out[position] = value if type(value) is str else copy.deepcopy(value)
+        elif self.rows.flags.c_contiguous:
+            take_rows(as_bytes(self.rows).reshape(self.count, -1), indices, as_bytes(out))
+        else:
+            out[:] = self.rows[indices]
+
+
+class RowNumbers(Column):
+    """Each row's own number."""
+
+    shape, dtype, method, in_memory = (), np.dtype(np.int64), "counted", True
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        out[:] = indices
+
+
+class Names(Column):
+    """Text that a picklable function gives for each row's number."""
+
+    shape, dtype, method, in_memory = (), np.dtype(object), "listed at open", True
+
+    def __init__(self, count: int, name: Callable[[int], str], prefix: str = "") -> None:
+        self.count, self._name, self._prefix = count, name, prefix
+
+    def under(self, folder: str) -> "Names":
+        return Names(self.count, self._name, f"{folder}/{self._prefix}")
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        out[:] = [self._prefix + self._name(index) for index in indices.tolist()]
+
+
+class Chosen(Column):
+    """Some rows of another column."""
+
+    def __init__(self, inner: Column, rows: np.ndarray) -> None:
+        self._inner, self._rows, self.count, self.shape, self.dtype = inner, rows, len(rows), inner.shape, inner.dtype
+        self.method, self.costly, self.in_memory = inner.method, inner.costly, inner.in_memory
+        self.object_bytes, self.on_devices = inner.object_bytes, None if inner.on_devices is None else {}
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        self._inner.read(self._rows[indices], out)
+
+
+def objects(values: list[Any]) -> np.ndarray:
+    """The rows of a column of objects. ``np.array`` would look inside values that are lists or arrays."""
+    return np.fromiter(values, object, len(values))

@@ -1,12 +1,14 @@
 """What one part of a sample is."""
 
 import functools
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-IMAGE, LABEL = "image", "label"
+IMAGE, LABEL, MASK = ROLES = "image", "label", "mask"  # which images=, labels= and masks= bind to the data
+INDEX, KEY = "__index__", "__key__"
 
 
 @dataclass(frozen=True)
@@ -14,17 +16,45 @@ class Field:
     """The name, dtype and shape of one part of every sample."""
 
     name: str
-    dtype: torch.dtype
-    shape: tuple[int, ...]
+    dtype: torch.dtype | None  # None for text, bytes and JSON
+    shape: tuple[int | None, ...] = ()  # None for an axis whose length varies from sample to sample
+    kind: str = "array"  # or "picture" if it is decoded from PNG or JPEG, "text", "bytes" or "json"
+
+    @property
+    def stacks(self) -> bool:
+        """Whether many samples' values make one array. If not, a column holds them as objects."""
+        return self.dtype is not None and None not in self.shape
+
+    def __str__(self) -> str:
+        if self.dtype is None:
+            return self.kind
+        sides = " x ".join("any" if side is None else str(side) for side in self.shape)
+        return f"{str(self.dtype).removeprefix('torch.')} {sides}".rstrip()
+
+
+def common_shape(shapes: Iterable[tuple[int | None, ...]]) -> tuple[int | None, ...]:
+    """One shape that covers them all, with None for each axis on which they differ."""
+    distinct = set(shapes)
+    if len({len(shape) for shape in distinct}) > 1:
+        return (None,) * max(map(len, distinct))
+    return tuple(sides[0] if len(set(sides)) == 1 else None for sides in zip(*distinct, strict=True))
+
+
+def listing(fields: Mapping[str, Field], most: int = 24) -> str:
+    """Fields in words, for an error."""
+    words = [f"{name!r} ({field})" for name, field in fields.items()]
+    return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")
 
 
 @functools.cache
 def torch_dtype(dtype: np.dtype) -> torch.dtype:
-    return torch.from_numpy(np.empty(0, dtype)).dtype
+    return torch.from_numpy(np.empty(0, dtype.str)).dtype
 
 
-def numpy_dtype(dtype: torch.dtype) -> np.dtype:
+def numpy_dtype(dtype: torch.dtype | None) -> np.dtype:
     """The dtype in which a column holds such values. Those that NumPy lacks, such as bfloat16, travel as integers."""
+    if dtype is None:
+        return np.dtype(object)
     try:
         return torch.empty(0, dtype=dtype).numpy().dtype
     except TypeError:

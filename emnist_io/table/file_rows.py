@@ -76,4 +76,4 @@ def contiguous(
 
 def column_major(reversed_axes: Column) -> Column:
     """Each row of a column-major array is spread over the whole file, so it is read whole."""
-    return InMemory(reversed_axes.take(np.arange(reversed_axes.count)).T)
+    return InMemory(np.ascontiguousarray(reversed_axes.take(np.arange(reversed_axes.count)).T))

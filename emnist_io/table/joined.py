@@ -4,33 +4,88 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..storage.store import groups
-from .column import Column, CompressedChunk
+from ..base.compiling import brief_kernel
+from ..codecs.pixels import put_rows
+from ..storage.buffers import Buffers, as_bytes
+from .column import Column, CompressedChunk, objects
+
+_SCRATCH = Buffers(8, largest=8 << 20)  # for one part's rows, on their way to their places in a batch
+
+
+@brief_kernel
+def _deal(indices: np.ndarray, starts: np.ndarray, ends: np.ndarray, found: np.ndarray) -> None:
+    """Sort indices by the part that they lie in, keeping their order within each.
+
+    ``ends`` starts as zeros and becomes the end of each part's run. The rows of ``found`` become the sorted indices,
+    counted from their parts' starts, and their positions in ``indices``. Its third row is scratch space.
+    """
+    for at in range(len(indices)):
+        part, left = 0, len(ends)
+        while left > 1:  # a binary search with no branch to mispredict
+            half = left // 2
+            part, left = part + half * (starts[part + half] <= indices[at]), left - half
+        found[2, at] = part
+        ends[part] += 1
+    total = 0
+    for part in range(len(ends)):
+        ends[part], total = total, total + ends[part]
+    for at in range(len(indices)):
+        part = found[2, at]
+        found[0, ends[part]], found[1, ends[part]] = indices[at] - starts[part], at
+        ends[part] += 1
 
 
 class Joined(Column):
-    """Columns of one shape and dtype, end to end."""
+    """Columns end to end. If their rows differ in shape they become objects, and else they take a common dtype."""
 
     def __init__(self, parts: Sequence[Column]) -> None:
         self._parts = list(parts)
         self._starts = np.cumsum([0, *(part.count for part in parts)])
-        self.count, self.shape, self.dtype = int(self._starts[-1]), parts[0].shape, parts[0].dtype
+        self.count, self.shape = int(self._starts[-1]), parts[0].shape
+        self.dtype = np.result_type(*{part.dtype for part in parts})
+        if any(part.shape != self.shape for part in parts):
+            self.shape, self.dtype = (), np.dtype(object)
         self.method = "; ".join(dict.fromkeys(part.method for part in parts))
         self.costly = any(part.costly for part in parts)
         self.in_memory = all(part.in_memory for part in parts)
         self.chunk_bytes = max(part.chunk_bytes for part in parts)
-        self.kernel_decodable = all(part.kernel_decodable for part in parts)
+        self.object_bytes = max(part.row_bytes for part in parts)
+        self.kernel_decodable = all(part.kernel_decodable and self._is_like(part) for part in parts)
+        self.on_devices = {} if all(part.on_devices is not None for part in parts) else None
+
+    @property
+    def uncached(self) -> Column:
+        parts = [part.uncached for part in self._parts]
+        return self if parts == self._parts else Joined(parts)
+
+    def _is_like(self, part: Column) -> bool:
+        return (part.shape, part.dtype) == (self.shape, self.dtype)
 
     def _split(self, indices: np.ndarray) -> Iterator[tuple[Column, np.ndarray, np.ndarray]]:
-        for number, positions in groups(np.searchsorted(self._starts, indices, "right") - 1):
-            yield self._parts[number], indices[positions] - self._starts[number], positions
+        """Each part that is needed, with its own indices and their positions in ``indices``."""
+        ends, found, start = np.zeros(len(self._parts), np.int64), np.empty((3, len(indices)), np.int64), 0
+        _deal(indices, self._starts, ends, found)
+        for part, end in zip(self._parts, ends.tolist(), strict=True):
+            if end > start:
+                yield part, found[0, start:end], found[1, start:end]
+            start = end
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         for part, within, positions in self._split(indices):
-            if positions[-1] - positions[0] + 1 == len(positions):
+            if self.dtype.hasobject:
+                out[positions] = objects([np.asarray(x) if part.dtype != object else x for x in part.take(within)])
+            elif not self._is_like(part):
+                out[positions] = part.take(within)
+            elif positions[-1] - positions[0] + 1 == len(positions):
                 part.read(within, out[positions[0] : positions[-1] + 1])
             else:
-                out[positions] = part.take(within)
+                rows = _SCRATCH.empty((len(within), *self.shape), self.dtype)
+                part.read(within, rows)
+                put_rows(as_bytes(rows).reshape(len(rows), -1), positions, as_bytes(out))
+
+    def name_of(self, row: int) -> str:
+        part, within, _ = next(self._split(np.array([row])))
+        return part.name_of(int(within[0]))
 
     def chunk_starts(self) -> np.ndarray | None:
         starts = [part.chunk_starts() for part in self._parts]

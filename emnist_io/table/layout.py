@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..base import timing
-from ..base.errors import data_error
+from ..base.errors import DataError, data_error
 from ..codecs.pixels import narrow, permute
 from .column import Column, Wrapper
 
@@ -21,6 +21,14 @@ class Layout:
     channels_last: bool = False
     transposed: bool = False
     skip: int = 0  # values before the image: a label, a row number
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], channels_last: bool, transposed: bool, skip: int = 0) -> "Layout":
+        """For rows of two axes, or of three with the channels first or last."""
+        if len(shape) == 2:
+            return cls(1, *shape, False, transposed, skip)
+        channels, height, width = (shape[2], *shape[:2]) if channels_last else shape
+        return cls(channels, height, width, channels_last, transposed, skip)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -66,9 +74,10 @@ def not_a_pixel(value: float) -> str:
 class Arranged(Wrapper):
     """Raw rows as (C, H, W) images. With ``dtype`` uint8, every value is checked to be a pixel."""
 
-    def __init__(self, raw: Column, layout: Layout, dtype: np.dtype, path: str) -> None:
+    def __init__(self, raw: Column, layout: Layout, dtype: np.dtype, path: str, channels: bool = True) -> None:
+        """Without ``channels``, rows of one channel come as (H, W)."""
         super().__init__(raw)
-        self.layout, self.shape, self.dtype, self._path = layout, layout.shape, dtype, path
+        self.layout, self.shape, self.dtype, self._path = layout, layout.shape[not channels :], dtype, path
         self._unchanged = layout.in_order and raw.dtype == dtype and math.prod(raw.shape) == layout.size
         self.costly |= not self._unchanged
         self.kernel_decodable &= self._unchanged
@@ -85,9 +94,33 @@ class Arranged(Wrapper):
                     row, value = first_non_pixel(self.layout.view(rows))
                     raise data_error(self._path, f"row {indices[row]}", not_a_pixel(value))
                 rows = pixels
-            self.layout.arrange(rows, out)
+            self.layout.arrange(rows, out.reshape(-1, *self.layout.shape))
+
+
+class ArrangedEach(Wrapper):
+    """``Arranged``, for arrays that differ in size. A row with two axes has one channel."""
+
+    def __init__(self, raw: Column, channels_last: bool, transposed: bool, dtype: np.dtype, channels: bool) -> None:
+        super().__init__(raw)
+        self._channels_last, self._transposed, self._dtype, self._channels = channels_last, transposed, dtype, channels
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        for position, row in enumerate(self.inner.take(indices)):
+            if row.ndim not in (2, 3):
+                raise DataError(f"{self.name_of(indices[position])}: has shape {row.shape}, which is no image.")
+            layout = Layout.of(row.shape, self._channels_last, self._transposed)
+            image = layout.view(row[None])[0].astype(self._dtype, order="C")
+            out[position] = image if self._channels or row.ndim == 3 else image[0]
 
 
 def holds_pixels(raw: Column, layout: Layout) -> bool:
     """Reads until it finds a value that is no pixel. A guess from the first rows could scale later ones wrongly."""
-    return raw.dtype == np.uint8 or not any(narrow(layout.view(raw.take(rows)))[1] for rows in raw.slabs())
+    if raw.dtype == np.uint8:
+        return True
+    brightest = 0
+    for rows in raw.slabs():
+        pixels, non_pixels = narrow(layout.view(raw.take(rows)))
+        if non_pixels:
+            return False
+        brightest = max(brightest, pixels.max())
+    return raw.dtype.kind != "f" or brightest != 1  # Floats that are all 0 or 1 have been scaled already.

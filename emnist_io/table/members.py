@@ -1,6 +1,7 @@
-"""Samples that are each a PNG, JPEG or .npy of their own: files in a folder, members of a tar."""
+"""Columns whose rows each have bytes of their own, and are called members: files in a folder, members of a tar."""
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,12 +22,13 @@ class Members(Protocol):
 
 
 class DecodedMembers(Column):
-    """The first sample says what shape and dtype all must have."""
+    """PNG, JPEG or .npy members, which must all have the shape and dtype of the first."""
 
     costly = True
 
-    def __init__(self, members: Members) -> None:
-        self._members, self.count = members, len(members)
+    def __init__(self, members: Members, colours: bool = True) -> None:
+        """Without ``colours``, a PNG gives the values that it stores; see ``image.decode``."""
+        self._members, self.count, self._colours = members, len(members), colours
         data, _ = members.fetch(np.zeros(1, np.int64))
         first = self._decode(0, data)
         self.shape, self.dtype, self.kind = first.shape, first.dtype, image.encoding_of(data.data)
@@ -42,14 +44,14 @@ class DecodedMembers(Column):
 
     def _decode(self, index: int, data: np.ndarray) -> np.ndarray:
         try:
-            return image.decode(data.data)
+            return image.decode(data.data, self._colours)
         except CodecError as error:
             raise self._error(index, f"the image {error}.") from None
 
     def _decode_alike(self, data: np.ndarray, bounds: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """Decode at once the samples that are stored like the first. Returns which those were."""
+        """Decode in one call the members that are stored like the first. Returns which those were."""
         if self.kind == "png":
-            return png.decode_many(data, bounds, out)
+            return png.decode_many(data, bounds, out, palette=not self._colours and self._picture[2][1] == png.PALETTE)
         header = self._npy_header
         if header is None or (np.diff(bounds) != len(header) + self.row_bytes).any():
             return np.zeros(len(out), np.bool_)
@@ -78,7 +80,30 @@ class DecodedMembers(Column):
                 if image.encoding_of(member.data) == "jpeg":
                     image.check_jpeg_end(member.data)
                 if image.picture_header(member.data) != self._picture:
-                    self.take(np.array([index]))  # Another decoder would convert it, where this one refuses.
+                    self.take(np.array([index]))  # DALI would convert such a picture, so have our decoder refuse it.
             except CodecError as error:
                 raise self._error(index, f"the image {error}.") from None
         return members
+
+
+class ListedMembers(Column):
+    """Members that are decoded one by one, into objects: text, JSON, or arrays of varying shape."""
+
+    shape, dtype, method = (), np.dtype(object), "decoded one by one"
+
+    def __init__(self, members: Members, decode: Callable[[memoryview], Any], object_bytes: int) -> None:
+        """``decode`` must pickle, and raise ``CodecError`` for bytes that it cannot take."""
+        self._members, self.count, self._decode, self.object_bytes = members, len(members), decode, object_bytes
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        data, bounds = self._members.fetch(indices)
+        view, edges = data.data, bounds.tolist()
+        with timing.stage("decode"):
+            for position in range(len(indices)):
+                try:
+                    out[position] = self._decode(view[edges[position] : edges[position + 1]])
+                except CodecError as error:
+                    raise data_error(*self._members.place(indices[position]), f"it {error}.") from None
+
+    def name_of(self, row: int) -> str:
+        return ", ".join(filter(None, self._members.place(row)))

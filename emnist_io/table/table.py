@@ -1,12 +1,18 @@
 """Named columns of one length."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .column import Column
-from .field import Field, torch_dtype
+from .field import IMAGE, INDEX, Field, torch_dtype
+
+Typed = tuple[Field, Column]  # a column, with the field that describes its values
+
+
+def typed(name: str, column: Column, kind: str = "array") -> Typed:
+    """For a column of numbers, whose own dtype and shape say what it holds."""
+    return Field(name, torch_dtype(column.dtype), column.shape, kind), column
 
 
 @dataclass(frozen=True)
@@ -18,9 +24,14 @@ class Table:
     rows: np.ndarray | None = None  # the columns' rows that are this table's samples, in order; None for all
 
     @classmethod
-    def of(cls, columns: Mapping[str, Column]) -> "Table":
-        fields = {name: Field(name, torch_dtype(each.dtype), each.shape) for name, each in columns.items()}
-        return cls(dict(columns), fields)
+    def of(cls, columns: dict[str, Typed]) -> "Table":
+        fields = {name: replace(field, name=name) for name, (field, _) in columns.items()}
+        return cls({name: column for name, (_, column) in columns.items()}, fields)
+
+    @property
+    def lead(self) -> Column:
+        """The column that stands for the table in saved states and in shuffling by blocks: the images, if any."""
+        return self.columns[min(self.columns, key=lambda name: (name != IMAGE, name == INDEX))]
 
     @property
     def count(self) -> int:
@@ -31,3 +42,8 @@ class Table:
 
     def choose(self, samples: np.ndarray) -> "Table":
         return replace(self, rows=self.rows_of(samples))
+
+    def only(self, names: list[str]) -> "Table":
+        return Table(
+            {name: self.columns[name] for name in names}, {name: self.fields[name] for name in names}, self.rows
+        )

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import made
-from emnist_io import FrameDataset, apply, convert, per_frame, save
+from emnist_io import FrameDataset, apply, convert, open_dataset, per_frame, save
 from emnist_io.cli import bench, main
 
 IMAGES, LABELS = made.glyphs(1100)
@@ -137,3 +137,36 @@ def test_bench_notices_a_loader_that_delivers_other_data(source, capsys, monkeyp
     )
     assert main(["bench", source, "--samples", "40", "--formats", "hdf5", "--loaders", "torch"]) == 1
     assert "checksum" in capsys.readouterr().err
+
+
+def test_inspect_lists_the_fields_and_convert_says_which_it_leaves_out(tmp_path, capsys):
+    scans = made.Scans(9)
+    flags = [str(scans.hdf5(tmp_path)[0]), "--masks", "outline", "--labels", "y"]
+    assert main(["inspect", *flags, "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["unused_fields"] == ["boxes", "meta/age", "meta/caption"]
+    assert found["fields"]["boxes"] == {"dtype": "int32", "shape": [None], "kind": "array"}
+    assert main(["inspect", flags[0], "--fields", "meta/age"]) == 0
+    assert "meta/age: float32\n" in (out := capsys.readouterr().out) and "outline: uint8 6 x 8 (unused)" in out
+    assert main(["convert", *flags, "shards", "--format", "tar", "--fields", "image,mask,meta/age", "--quiet"]) == 0
+    assert "Left out: boxes, meta/caption, y." in capsys.readouterr().out
+    made.assert_same(
+        open_dataset("shards", fields={"mask": "mask", "age": "meta/age"})[3], scans.sample(3, ["mask", "age"])
+    )
+
+
+def test_show_draws_masks_in_colour(tmp_path):
+    path = str(made.Scans(9).tar(tmp_path)[0])
+    for name, flags in (("with.png", []), ("without.png", ["--fields", "image,label"])):
+        assert main(["show", path, "-o", name, *flags]) == 0
+        colourful = np.ptp(np.asarray(Image.open(name).convert("RGB")), axis=2) > 30
+        assert colourful.mean() > 0.05 if name == "with.png" else not colourful.any()
+
+
+def test_verify_reads_every_field_of_our_shards(capsys):
+    wide = np.random.default_rng(0).random((2, 1 << 19))
+    data = open_dataset(made.h5("a.h5", images=IMAGES[:2], wide=wide), images="images", fields=("image", "wide"))
+    shard = convert(data, "shards", format="tar") / "shard-000000.tar"
+    assert not faults(capsys, "shards")
+    made.flip(shard, 6 << 20)
+    assert len(faults(capsys, "shards")) == 1

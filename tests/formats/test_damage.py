@@ -164,8 +164,8 @@ def test_impossible_conversions_write_nothing(source, dest, options, error, word
 
 @pytest.mark.parametrize("key", ["images", "labels"])
 def test_a_chunk_zeroed_with_its_checksum_is_told_from_one_that_was_blank(key, monkeypatch):
-    monkeypatch.setattr("emnist_io.formats.hdf5.samples._CHUNK_BYTES", 784)
-    monkeypatch.setattr("emnist_io.formats.hdf5.samples._LABELS_PER_CHUNK", 1)
+    monkeypatch.setattr("emnist_io.formats.hdf5.writer._CHUNK_BYTES", 784)
+    monkeypatch.setattr("emnist_io.formats.hdf5.writer._LABELS_PER_CHUNK", 1)
     images, labels = made.glyphs(11)[0], np.arange(11) % 9
     images[[0, 9]] = 0
     made.assert_reads(convert(made.h5("in.h5", x=images, y=labels), "a.h5"), images, labels)

@@ -3,7 +3,6 @@
 import io
 import os
 import struct
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,15 +11,9 @@ from PIL import Image
 
 import made
 from emnist_io import DataError, convert, open_dataset
+from made import folder
 
 IMAGES, LABELS = made.glyphs(6)
-
-
-def folder(files, name="data"):
-    for path, content in dict(files).items():
-        Path(name, path).parent.mkdir(parents=True, exist_ok=True)
-        Path(name, path).write_bytes(content)
-    return name
 
 
 def row(image, label, sep=",", end="\n"):

@@ -95,3 +95,14 @@ def test_the_master_file_opens_and_the_missing_virtual_source_is_refused():
     assert torch.equal(FrameDataset(HDF5 / "test_master.h5")[:], FrameDataset(HDF5 / "test_data_000001.h5")[:])
     with pytest.raises(DataError, match="Therm_6_2.*missing"):
         FrameDataset(HDF5 / "Therm_6_2.nxs")
+
+
+def test_photographs_come_with_their_masks():
+    from PIL import Image
+
+    root = made.REAL / "photos"
+    data = open_dataset(root / "images", masks=root / "masks", fields=("image", "mask", "__key__"), dtype=torch.uint8)
+    assert len(data) == 100
+    for image, mask, key in Loader(data, 1):
+        assert np.array_equal(mask[0], Image.open(root / "masks" / key[0].replace(".jpg", ".png")))
+        assert np.array_equal(image[0].permute(1, 2, 0).squeeze(), Image.open(root / "images" / key[0]))

@@ -8,7 +8,7 @@ import torch
 import made
 from emnist_io import FrameDataset, Loader, apply, load, open_dataset, per_stack, save
 from emnist_io.lightning import ThroughputProfiler
-from loading.test_transfer import delivers_the_truth
+from loading.test_transfer import EVERY_PATH, delivers_every_field, delivers_the_truth
 from recording import Recorder, trainer
 
 pytestmark = pytest.mark.gpu
@@ -54,3 +54,9 @@ def test_gpu_time_is_not_counted_as_waiting():
     profiler = ThroughputProfiler(warmup_steps=2)
     trainer(max_epochs=1, callbacks=[profiler], accelerator="cuda", devices=1).fit(Busy(), loader)
     assert profiler.report["bound"] == "model"
+
+
+@pytest.mark.parametrize(("cache", "transform"), EVERY_PATH)
+def test_gpu_every_field_arrives(tmp_path, cache, transform):
+    batch, *_ = delivers_every_field(tmp_path, cache=cache, transform=transform, device="cuda")
+    assert all(batch[key].is_cuda for key in ("image", "mask", "age", "index")) and batch["boxes"][0].is_cuda

@@ -73,3 +73,14 @@ def test_a_colour_picture_among_grey_ones_is_refused_as_by_the_native_loader(sou
     members = [("0.jpg", made.png(IMAGES[0], format)), ("1.jpg", made.png(IMAGES[:3].transpose(1, 2, 0), format))]
     with pytest.raises(DataError, match="1.jpg.*must be alike"):
         list(DaliLoader(open_dataset(made.tar("a.tar", members)), 2))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.bool_])
+def test_a_mask_is_moved_with_its_image(source, dtype):
+    masks = np.kron(np.random.default_rng(0).integers(0, 2, (25, 3, 4)), np.ones((1, 8, 8))).astype(dtype)
+    data = open_dataset(masks.astype(np.uint8) * 255, masks=masks, fields=("mask", "image"))
+    moved, images = map(torch.cat, zip(*DaliLoader(data, 7, rotate=40, shift=4), strict=True))
+    assert moved.numpy().dtype == dtype and (moved.numpy() != masks).mean() > 0.2
+    # Away from the edges of its squares, where DALI interpolates, the image has exactly the mask's values.
+    sure = (images[:, 0] - 0.5).abs() > 0.26
+    assert sure.float().mean() > 0.8 and torch.equal(moved[sure].bool(), images[:, 0][sure] > 0.5)

@@ -62,6 +62,10 @@ def test_each_sample_once_in_equal_steps_with_rank_0s_seed(ranks):
     assert in_step_order([rank["tight"] for rank in ranks]) == list(range(4 * len(ranks) + 1))
 
 
+def test_the_index_and_the_key_name_each_sample_on_every_rank(ranks):
+    assert sorted(made.flat(rank["named"] for rank in ranks)) == [(n, n, str(n)) for n in EVERY]
+
+
 def test_padding_only_where_needed_and_with_a_warning(ranks):
     assert all(rank["padded"] == [[5]] and rank["warned"] for rank in ranks)
 

@@ -8,6 +8,7 @@ import hdf5plugin
 import numpy as np
 import pytest
 import torch
+from torch.utils.data import ConcatDataset, Subset
 
 import made
 from emnist_io import DataWarning, Loader, load, open_dataset, save
@@ -134,3 +135,32 @@ def test_save_and_load_go_through_a_few_pinned_slabs(late):
     save(matrix, stream)
     stream.seek(0)
     assert torch.equal(load(stream), matrix) and late.pinned_buffers <= 12 and late.copies > 30
+
+
+def delivers_every_field(tmp_path, **options):
+    scans = made.Scans(40)
+    path, given, names = scans.hdf5(tmp_path)
+    data = open_dataset(path, fields=names, cache=options.pop("cache"), **given, transform=options.pop("transform"))
+    batches = list(Loader(ConcatDataset([Subset(data, range(30)), data]), 3, True, **options))
+    for batch in batches:
+        made.assert_same(batch, scans.batch(batch["index"].tolist(), names))
+    return batches
+
+
+EVERY_PATH = [("auto", None), ("device", None), ("auto", torch.clone)]
+
+
+@pytest.mark.parametrize(("cache", "transform"), EVERY_PATH)
+def test_all_fields_of_a_task_cross_in_one_copy(late, tmp_path, cache, transform):
+    batches = delivers_every_field(tmp_path, cache=cache, transform=transform, prefetch=8)
+    assert late.copies == len(batches) + 5 * (cache == "device")
+
+
+def test_masks_and_images_are_both_decoded_by_the_kernel(late):
+    runner(1)
+    masks = np.random.default_rng(0).integers(0, 999, (50, 6, 6), np.int32)
+    path = made.h5("a.h5", {**hdf5plugin.Bitshuffle(), "chunks": (1, 6, 6)}, images=made.glyphs(50, 6)[0], masks=masks)
+    data = open_dataset(path, fields=("mask", "__index__", "image"))
+    (batch,) = Loader(data, 50, True, decode="device")
+    made.assert_same(tuple(batch), data[batch[1]])
+    assert late.launches == 4

@@ -13,8 +13,8 @@ from ...table.layout import Layout
 from ..parts import Convention, Options, image_size, layout_of, square_side
 from .dialect import Top
 
-_LABEL_NAMES = {"label", "labels", "class", "classes", "target", "targets", "y", "digit", "category"}
-_INDEX_NAMES = {"", "unnamed: 0", "index", "id", "imageid", "image_id"}
+LABEL_NAMES = {"label", "labels", "class", "classes", "target", "targets", "y", "digit", "category"}
+INDEX_NAMES = {"", "unnamed: 0", "index", "id", "imageid", "image_id"}
 _MOST_CLASSES = 62  # A column that counts up further than EMNIST has classes may be row numbers.
 _EVIDENCE_ROWS = 200_000
 
@@ -33,7 +33,7 @@ class Columns:
         return layout_of(path, (self.size,), options, convention)
 
 
-def _shape_in_names(names: list[str] | None) -> tuple[int, ...] | None:
+def shape_in_names(names: list[str] | None) -> tuple[int, ...] | None:
     """Columns named 1x1 ... 28x28 give the shape."""
     places = [name for name in names or [] if re.fullmatch(r"[1-9]\d{0,8}(x[1-9]\d{0,8}){1,2}", name)]
     shape = tuple(map(int, places[-1].split("x"))) if places else None
@@ -79,7 +79,7 @@ def label_end(corners: Iterable[np.ndarray]) -> str | None:
 
 
 def _named_label(names: list[str]) -> int | None:
-    known = [column for column, name in enumerate(names) if name.lower() in _LABEL_NAMES]
+    known = [column for column, name in enumerate(names) if name.lower() in LABEL_NAMES]
     if len(known) == 1:
         return known[0]
     stems = [re.sub(r"\d+", "", name) for name in names]
@@ -102,7 +102,7 @@ def _choose(
 
     numbered = len(first_column) > 0 and bool((np.diff(first_column) > 0).all())
     if names:
-        start = int(names[0].lower() in _INDEX_NAMES and label != names[0])
+        start = int(names[0].lower() in INDEX_NAMES and label != names[0])
     else:
         start = int(numbered and not fits(count - (label != "none")) and fits(count - 1 - (label != "none")))
     left = count - start
@@ -118,9 +118,9 @@ def _choose(
 
     def wrong_size(label_part: str) -> Exception:
         image = f"an image of {size} values" if size else "a square image"
-        return data_error(
-            path, "first row", f"{left} values, which is not {label_part}{image}. For other sizes pass shape=."
-        )
+        table = f", and for a plain table fields= with some of {', '.join(map(repr, names[:12]))}" if names else ""
+        problem = f"{left} values, which is not {label_part}{image}. For other sizes pass shape={table}."
+        return data_error(path, "first row", problem)
 
     if label in ("first", "last"):
         return with_label(start if label == "first" else count - 1, f"label {label}, by label=")
@@ -140,7 +140,7 @@ def _choose(
         found = with_label(start + named, "label passed over, by label=")
         return Columns(found.start, found.size, None, found.why)
     counts_up = len(first_column) > _MOST_CLASSES and (np.diff(first_column) == 1).all()
-    is_named = names and named is not None and names[start + named].lower() in _LABEL_NAMES
+    is_named = names and named is not None and names[start + named].lower() in LABEL_NAMES
     if counts_up and not (start or default or is_named or fits(left)) and fits(left - 1):
         problem = 'counts up, so it may be row numbers or labels. Pass label="none" or label="first".'
         raise data_error(path, "column 1", problem)
@@ -163,7 +163,7 @@ def choose(
     path: str, top: Top, options: Options, convention: Convention, default: str | None, blocks: Iterable[np.ndarray]
 ) -> Columns:
     """``blocks`` yields rows, and is read only as far as needed. ``default``: the label's end, if they do not say."""
-    named_shape = None if options.shape else _shape_in_names(top.names)
+    named_shape = None if options.shape else shape_in_names(top.names)
     size = math.prod(named_shape) if named_shape else image_size(options, convention)
     first = next(rest := iter(blocks))
     every = itertools.chain([first], rest)

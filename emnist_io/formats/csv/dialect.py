@@ -9,19 +9,24 @@ from dataclasses import dataclass
 from ...base.errors import data_error
 from ...codecs.text import Dialect, fields, is_blank, is_number
 
-_LINES = 40  # that are looked at, blank ones apart
-_DELIMITERS = {";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces", ",": "commas"}
+TOP_LINES = 40  # that are looked at, blank ones apart
+DELIMITERS = {";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces", ",": "commas"}
 
 
 @dataclass(frozen=True)
 class Top:
+    """What the first lines of a file say about the rest."""
+
     dialect: Dialect
     names: list[str] | None
     skip: int  # lines before the first row
+    # Where further columns stand around the image's: how many before and after, and which of those is the label.
+    # They are cut out of each line before it is parsed, and `dialect` and `names` describe what is left.
+    cut: tuple[int, int, int | None] | None = None
 
     def note(self) -> str:
         header = "a header" if self.names else "no header"
-        return f"{self.dialect.columns} columns separated by {_DELIMITERS[self.dialect.delimiter]}, {header}"
+        return f"{self.dialect.columns} columns separated by {DELIMITERS[self.dialect.delimiter]}, {header}"
 
 
 def _numbers(cells: list[str]) -> int:
@@ -34,12 +39,12 @@ def _delimiter(lines: list[str]) -> str:
     def count(line: str, mark: str) -> int:
         return _numbers([cell for cell in fields(line, mark) if not cell.endswith(",")])  # "1, 2" has no "1,"
 
-    found = {mark: sum(count(line, mark) for line in lines if mark in line) for mark in _DELIMITERS}
+    found = {mark: sum(count(line, mark) for line in lines if mark in line) for mark in DELIMITERS}
     best = max(found, key=lambda mark: found[mark])
     return best if found[best] else ","
 
 
-def _is_header(cells: list[str]) -> bool:
+def is_header(cells: list[str]) -> bool:
     filled = [cell for cell in cells if cell]
     numbers = [cell for cell in filled if is_number(cell)]
     if 2 * len(numbers) < len(filled):
@@ -47,6 +52,13 @@ def _is_header(cells: list[str]) -> bool:
     # pandas names columns 0, 1, 2, ... A row with one typo in it must not pass for a header.
     least = 10 if len(numbers) == len(cells) else 4
     return len(numbers) >= least and any(numbers == [str(n + first) for n in range(len(numbers))] for first in (0, 1))
+
+
+def unnumbered(names: list[str]) -> list[int]:
+    """The places of the columns that are not in a numbered series, as pixel0, pixel1, ... are."""
+    stems = [re.sub(r"[0-9]+", "0", name) for name in names]
+    counts = Counter(stems)
+    return [place for place, stem in enumerate(stems) if counts[stem] < 4]
 
 
 def _refuse_non_text(path: str, start: str) -> None:
@@ -60,7 +72,7 @@ def _refuse_non_text(path: str, start: str) -> None:
 
 def read_top(path: str, blocks: Iterable[bytes]) -> Top:
     every = (line.decode(errors="replace") for block in blocks for line in block[:-1].split(b"\n"))
-    lines = list(itertools.islice(((n, line) for n, line in enumerate(every) if not is_blank(line)), _LINES))
+    lines = list(itertools.islice(((n, line) for n, line in enumerate(every) if not is_blank(line)), TOP_LINES))
     if not lines:
         raise data_error(path, None, "the file has no rows.")
     _refuse_non_text(path, lines[0][1])
@@ -75,7 +87,7 @@ def read_top(path: str, blocks: Iterable[bytes]) -> Top:
         is_title = 2 * len(filled) <= widest and 2 * _numbers(filled) <= len(filled)
         # A comment, but not a full row whose first cell is a spreadsheet's #N/A.
         is_title |= line.lstrip().startswith("#") and 2 * len(filled) <= widest
-        if rows or not (is_title or (_is_header(cells) and not (above and _numbers(filled) == len(filled)))):
+        if rows or not (is_title or (is_header(cells) and not (above and _numbers(filled) == len(filled)))):
             rows.append((number, cells))
         elif not is_title:
             above.append(cells)

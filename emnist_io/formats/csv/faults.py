@@ -10,12 +10,13 @@ from ...table.layout import first_non_pixel, not_a_pixel
 from ..parts import Convention, Options
 from . import columns, lines
 from .dialect import read_top
+from .further import set_aside
 from .parsing import below_top, exact, image_columns, label_column, must_be_pixels
 
 
 def faults(path: str, options: Options) -> Iterator[str]:
     file, convention = File.at(path), Convention.of(path, options)
-    top = read_top(path, lines.blocks(file))
+    top, options = set_aside(path, read_top(path, lines.blocks(file)), options, convention)
     chosen: columns.Columns | None = None
 
     def check(block: bytes, line: int) -> None:
@@ -35,7 +36,7 @@ def faults(path: str, options: Options) -> Iterator[str]:
             raise data_error(path, f"line {line + rows.lines[row]}", not_a_pixel(value))
 
     line = top.skip + 1
-    for block in below_top(file, top.skip):
+    for block in below_top(file, top):
         try:
             check(block, line)
         except DataError:

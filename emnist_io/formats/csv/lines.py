@@ -1,7 +1,7 @@
 """A text file as blocks of whole lines in UTF-8, whatever its encoding and line ends."""
 
 import codecs
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from ...base import limits
 from ...base.errors import data_error
@@ -44,7 +44,7 @@ def _utf8(file: File, stream: Sequential) -> Iterator[bytes]:
         raise data_error(file.path, None, f"starts as {encoding} text, but is damaged further on ({error}).") from None
 
 
-def blocks(file: File) -> Iterator[bytes]:
+def blocks(file: File) -> Generator[bytes, None, None]:
     """Each block ends in LF."""
     rest: list[bytes] = []
     cr_only = None

@@ -15,24 +15,31 @@ from ...codecs import text
 from ...codecs.pixels import narrow
 from ...storage.files import File
 from ...storage.inflate import is_gzip
+from ...table.field import IMAGE, LABEL
 from ...table.layout import Layout, first_non_pixel, not_a_pixel
 from ...table.spooled import Spooled
+from ...table.table import typed
+from ..labels import as_labels
 from ..parts import Convention, Options, Part
 from . import columns, lines
 from .dialect import Top, read_top
+from .further import set_aside, without_further
+from .named import NamedColumns
 
 T = TypeVar("T")
 
 NON_PIXEL_REMEDY = "If these values are not pixels, pass pixels=False."
 
 
-def below_top(file: File, skip: int) -> Iterator[bytes]:
+def below_top(file: File, top: Top) -> Iterator[bytes]:
+    """Blocks of the lines that hold the images."""
+    skip = top.skip
     for block in lines.blocks(file):
         start = 0
         while skip and start < len(block):
             start, skip = block.index(b"\n", start) + 1, skip - 1
         if start < len(block):
-            yield block[start:]
+            yield without_further(block[start:], top) if top.cut else block[start:]
 
 
 def _parsed(
@@ -46,7 +53,7 @@ def _parsed(
 
     line = top.skip + 1
     try:
-        with closing(ordered_map(work, below_top(file, top.skip), threads)) as results:
+        with closing(ordered_map(work, below_top(file, top), threads)) as results:
             for result, numbers, line_count in results:
                 if result is not None:
                     yield result, numbers + line
@@ -137,10 +144,25 @@ def look_like_damage(non_pixels: int, nonzero: int) -> bool:
     return 100 * non_pixels < nonzero
 
 
+def _without_images(part: Part, own: NamedColumns, options: Options) -> Part | None:
+    """For a plain table. None if labels are wanted, and only the image's columns can show which they are."""
+    if LABEL not in options.roles:
+        return part
+    named = [
+        name for name in own.names if (name == options.label if options.label else name.lower() in columns.LABEL_NAMES)
+    ]
+    if len(named) != 1 or (found := own.open(named[0])) is None:
+        return None
+    part.labels, part.bound[LABEL] = as_labels(found, part.path, named[0], None, part.convention), named[0]
+    return part
+
+
 def open_file(path: str, options: Options) -> Part:
     file = File.at(path)
-    top = read_top(path, lines.blocks(file))
-    convention = Convention.of(path, options)
+    convention, own = Convention.of(path, options), NamedColumns(file, options.claimed)
+    if IMAGE not in options.roles and (part := _without_images(Part(path, convention, own), own, options)):
+        return part
+    top, options = set_aside(path, read_top(path, lines.blocks(file)), options, convention)
     with closing(_parsed(file, top, exact, 0)) as parsed:
         default = "first" if convention.split else None
         chosen = columns.choose(path, top, options, convention, default, (values for values, _ in parsed))
@@ -167,6 +189,10 @@ def open_file(path: str, options: Options) -> Part:
             raise data_error(path, place, f"{problem} Nearly all others are. {NON_PIXEL_REMEDY}")
     numbers, values = np.concatenate(reading.lines), np.concatenate(reading.labels)
     reading.lines, reading.labels = [], []
-    labels = None if chosen.label is None else convention.labels(values, lambda row: (path, f"line {numbers[row]}"))
-    notes = [top.note(), chosen.why]
-    return Part(path, raw, Layout(*layout.shape), labels, convention, pixels=reading.pixels, notes=notes)
+    part = Part(path, convention, own, typed("", raw), Layout(*layout.shape), pixels=reading.pixels)
+    part.notes = [top.note(), chosen.why]
+    if chosen.label is not None and LABEL in options.roles:
+        name = top.names[chosen.label] if top.names else ""
+        part.labels = convention.labels(values, lambda row: (path, f"line {numbers[row]}"), name)
+        part.bound |= {LABEL: name} if name else {}
+    return part

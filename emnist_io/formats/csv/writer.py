@@ -2,6 +2,7 @@
 
 import itertools
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from isal import igzip
@@ -9,23 +10,24 @@ from isal import igzip
 from ...base.errors import data_error
 from ...codecs.text import format_rows
 from ...emnist import splits
+from ...table.field import IMAGE, LABEL
 from ..parts import Content, Convention
 
 
 def _header(content: Content) -> bytes:
     """Names such as 1x1 ... 28x28, which settle both the label's column and the shape."""
-    shape = content.description.shape[1:] if content.description.shape[0] == 1 else content.description.shape
+    shape: Any = content.description.shape[content.description.shape[0] == 1 :]
     places = ("x".join(map(str, place)) for place in itertools.product(*(range(1, side + 1) for side in shape)))
     return ",".join(itertools.chain(["label"] * content.labelled, places)).encode() + b"\n"
 
 
 def write(content: Content, partial: Path, dest: str) -> None:
     split = splits.split_of(dest)
-    if split and (content.description.shape != splits.SHAPE or content.dtype != np.uint8):
+    if split and (content.description.shape != splits.SHAPE or content.dtype() != np.uint8):
         raise data_error(
             dest, None, "this name stands for EMNIST's 28 x 28 pixels, which the source is not. Use another."
         )
-    source_split = content.description.split
+    source_split = content.split
     if split and source_split and splits.SPLITS[split].classes != splits.SPLITS[source_split].classes:
         raise data_error(
             dest, None, f"this name stands for the classes of {split}, not of {source_split}. Use another."
@@ -36,9 +38,11 @@ def write(content: Content, partial: Path, dest: str) -> None:
     ):
         if not split:
             out.write(_header(content))
-        for images, labels in content.blocks:
+        for block in content.blocks:
+            images, labels = block[IMAGE], block.get(LABEL)
             if split:
-                images, labels = images.swapaxes(2, 3), labels + splits.SPLITS[split].first_label
-                if content.labelled:
+                images = images.swapaxes(2, 3)
+                if labels is not None:
+                    labels = labels + splits.SPLITS[split].first_label
                     Convention(split, True, splits.SPLITS[split].first_label, "").labels(labels, lambda _: (dest, None))
-            out.write(format_rows(labels if content.labelled else None, images.reshape(len(images), -1)))
+            out.write(format_rows(labels, images.reshape(len(images), -1)))

@@ -1,5 +1,6 @@
 """List a folder's samples and find their labels."""
 
+import functools
 import itertools
 import os
 import re
@@ -11,32 +12,20 @@ import numpy as np
 
 from ...base import limits
 from ...base.errors import DataError, data_error
-from ...codecs import CodecError, image
+from ...codecs import image
 from ...emnist import splits
 from ...storage.small_files import SmallFiles
-from ...table.members import DecodedMembers
+from ...table.column import Names
+from ...table.field import IMAGE, LABEL
+from ...table.table import typed
 from .. import manifest
-from ..label_text import parse_label
+from ..member_fields import arrays_in, extension, image_layout, labels_in, spread
 from ..parts import Convention, Options, Part, is_clutter, layout_of
+from .partners import PICTURES, Partners, stem, walk, without_partners
 from .rows import RowFiles
 
-_IMAGES = tuple(f".{suffix}".encode() for suffix in image.SUFFIXES)
 _UNSUPPORTED = (b".bmp", b".gif", b".tif", b".tiff", b".webp", b".pgm", b".ppm")
 _LARGEST_NUMBERED_CLASS = 9999
-
-
-def _walk(root: bytes, prefix: bytes = b"", above: tuple[bytes, ...] = ()) -> Iterator[bytes]:
-    folder = os.path.realpath(os.path.join(root, prefix))
-    if folder in above:  # a link back to a folder further up
-        return
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.name[0] in b"._Rr" and is_clutter(os.fsdecode(entry.name)):
-                continue
-            if entry.is_dir():
-                yield from _walk(root, prefix + entry.name + b"/", (*above, folder))
-            else:
-                yield prefix + entry.name
 
 
 def _cls_labels(folder: str, names: list[bytes], present: set[bytes]) -> np.ndarray:
@@ -49,15 +38,7 @@ def _cls_labels(folder: str, names: list[bytes], present: set[bytes]) -> np.ndar
         present.remove(label)
     if present:
         raise data_error(os.path.join(folder, os.fsdecode(min(present))), None, "has no image beside it.")
-    files, labels = SmallFiles(folder, wanted, limits.LABEL_BYTES), np.empty(len(names), np.int64)
-    for start in range(0, len(names), 4096):
-        data, bounds = files.fetch(np.arange(start, min(start + 4096, len(names))))
-        for index, content in enumerate(np.split(data, bounds[1:-1]), start):
-            try:
-                labels[index] = parse_label(content.tobytes(), len(content))
-            except CodecError as error:
-                raise data_error(files.path(index), None, str(error)) from None
-    return labels
+    return labels_in(SmallFiles(folder, wanted, limits.LABEL_BYTES))
 
 
 def _folder_labels(
@@ -69,9 +50,9 @@ def _folder_labels(
         return None, None, "no labels: there are no class folders and no .cls files"
     classes = [os.fsdecode(parent) for parent in parents]
     if parents[0] == b"":
-        stray = os.fsdecode(next(name for name in names if b"/" not in name))
+        outside = os.fsdecode(next(name for name in names if b"/" not in name))
         raise data_error(
-            os.path.join(folder, stray), None, "lies outside the class folders, so it has no label. Move it."
+            os.path.join(folder, outside), None, "lies outside the class folders, so it has no label. Move it."
         )
     if nested := next((name for name in classes if "/" in name), None):
         problem = "class folders must lie directly in the folder given. Open the folder above this one."
@@ -95,45 +76,88 @@ def _folder_labels(
     return np.fromiter((label_of[name.rpartition(b"/")[0]] for name in names), np.int64, len(names)), named, note
 
 
-def _open(folder: str, names: list[bytes], cls: set[bytes], ours: dict[str, Any] | None, options: Options) -> Part:
-    described = manifest.description_of(ours)
-    convention = Convention.of(folder, options, described)
-    classes = described.classes if described else None
-    if not names[0].lower().endswith(b".csv"):
-        files = SmallFiles(folder, names)
-        raw = DecodedMembers(files)
-        channels_last = True if raw.encoding else False if described else None
-        layout = layout_of(folder, raw.shape, options, convention, channels_last)
-        if cls:
-            labels, note = _cls_labels(folder, names, cls), "labels from .cls files"
-        else:
-            labels, named, note = _folder_labels(folder, names, convention, ours is not None)  # type: ignore[assignment]
-            classes = classes or named
-        part = Part(folder, raw, layout, labels, convention, classes, notes=[f"{raw.kind} files", note])
+def _open_rows(part: Part, files: SmallFiles, ours: dict[str, Any] | None, options: Options) -> None:
+    """One-row CSV files, which may hold their labels too."""
+    if ours:
+        label, pixels = "first" if ours["labelled"] else "none", ours["dtype"] == "uint8"
+        rows = RowFiles(
+            files, replace(options, shape=tuple(ours["shape"]), label=label, pixels=pixels), part.convention
+        )
+        part.layout = layout_of(part.path, tuple(ours["shape"]), options, part.convention, channels_last=False)
     else:
-        files = SmallFiles(folder, names, limits.LINE_BYTES)
-        if ours and described:
-            label, pixels = "first" if ours["labelled"] else "none", ours["dtype"] == "uint8"
-            rows = RowFiles(files, replace(options, shape=described.shape, label=label, pixels=pixels), convention)
-            layout = layout_of(folder, described.shape, options, convention, channels_last=False)
+        rows = RowFiles(files, options, part.convention)
+        part.layout = rows.chosen.layout(part.path, options, part.convention)
+    part.images, part.pixels = typed("", rows), rows.dtype == np.uint8
+    if LABEL in options.roles and rows.labels is not None:
+        part.labels, part.notes = rows.labels, [rows.chosen.why]
+
+
+def _open(own: Partners, cls: set[bytes], ours: dict[str, Any] | None, options: Options) -> Part:
+    folder, names, described = own.folder, own.samples, manifest.description_of(ours)
+    of_rows = names[0].lower().endswith(b".csv")
+    files = SmallFiles(folder, names, limits.LINE_BYTES if of_rows else limits.IMAGE_BYTES)
+    part = Part(folder, Convention.of(folder, options, described), own, rows=len(names), ours=bool(ours))
+    part.keys, part.keys_are_paths = functools.partial(Names, len(names), files.name), True
+    part.classes = described.classes if described else None
+    if of_rows and options.roles:
+        _open_rows(part, files, ours, options)
+    elif IMAGE in options.roles:
+        part.images = arrays_in(files, spread(len(files)), colours=True)
+        part.layout = image_layout(folder, part.images, options, part.convention, part.ours)
+        part.notes.append(f"{image.SUFFIXES.get(extension(files.name(0)), 'image')} files")
+    if LABEL in options.roles and part.labels is None:
+        if cls and not of_rows:
+            part.labels, note, part.bound[LABEL] = _cls_labels(folder, names, cls), "labels from .cls files", "cls"
         else:
-            rows = RowFiles(files, options, convention)
-            layout = rows.chosen.layout(folder, options, convention)
-        part = Part(folder, rows, layout, rows.labels, convention, classes, rows.dtype == np.uint8, [rows.chosen.why])
-        if rows.labels is None:
-            part.labels, named, note = _folder_labels(folder, names, convention, ours is not None)
-            part.classes, part.notes = classes or named, [note]
+            part.labels, named, note = _folder_labels(folder, names, part.convention, part.ours)
+            part.classes = part.classes or named
+        part.notes.append(note)
     if part.labels is not None:
-        part.labels = convention.labels(part.labels, files.place)
+        part.labels = part.convention.labels(part.labels, files.place)
     return part
 
 
-def open_folder(folder: str, options: Options) -> Part:
-    ours = manifest.read(folder)
+def _under(names: list[bytes], subfolder: str) -> list[bytes]:
+    start = os.fsencode(subfolder) + b"/"
+    return [name[len(start) :] for name in names if name.startswith(start)]
+
+
+def _side_by_side(folder: str, names: list[bytes], options: Options) -> tuple[str, list[str]]:
+    """The subfolder that holds the images, or "" for the folder itself, and the subfolders that hold other fields."""
+    fields = [name for name in options.claimed if not os.path.isabs(name) and os.path.isdir(os.path.join(folder, name))]
+    if options.images and os.path.isdir(os.path.join(folder, options.images)):
+        images = options.images.strip("/")
+    elif os.path.isdir(os.path.join(folder, "images")):
+        images = "images"
+    else:
+        if not fields:
+            return "", []
+        starts = tuple(os.fsencode(name) + b"/" for name in fields)
+        rest = {x.rpartition(b"/")[0] for x in names if x.lower().endswith(PICTURES) and not x.startswith(starts)}
+        return os.fsdecode(min(rest)) if len(rest) == 1 else "", fields
+
+    def stems(subfolder: str) -> set[bytes]:
+        return {stem(name) for name in _under(names, subfolder) if name.lower().endswith(PICTURES)}
+
+    # A folder with the same names as the images is another field of theirs, and no class.
+    others = sorted({os.fsdecode(name.partition(b"/")[0]) for name in names if b"/" in name} - {images, *fields})
+    fields += [name for name in others if stems(name) & stems(images)]
+    return images if fields or options.images else "", fields
+
+
+def open_folder(root: str, options: Options) -> Part:
+    ours, listed = manifest.read(root), list(walk(os.fsencode(root)))
+    inner, fields = _side_by_side(root, listed, options)
+    folder, starts = os.path.join(root, inner).rstrip("/"), tuple(os.fsencode(name) + b"/" for name in fields)
+    if inner or fields:
+        listed = [name for name in listed if not name.startswith(starts)]
+        listed = _under(listed, inner) if inner else listed
+        options = replace(options, split=options.split or splits.split_of(root))
+    ending = os.fsencode(f".{options.images}".lower()) if options.images and not inner else b""
     images, tables, cls = [], [], set()
-    for name in _walk(os.fsencode(folder)):
+    for name in listed:
         lower = name.lower()
-        if lower.endswith(_IMAGES):
+        if lower.endswith(PICTURES):
             images.append(name)
         elif lower.endswith(b".csv"):
             tables.append(name)
@@ -142,7 +166,9 @@ def open_folder(folder: str, options: Options) -> Part:
         elif lower.endswith(_UNSUPPORTED):
             problem = "only PNG, JPEG and .npy images are read. Convert it, or move it away."
             raise data_error(os.path.join(folder, os.fsdecode(name)), None, problem)
-    names = images or tables
+    if ending and not (images := [name for name in images if name.lower().endswith(ending)]):
+        raise data_error(root, None, f"has no subfolder {options.images!r} for images=, nor pictures with that suffix.")
+    names = (images if ours else without_partners(images, options.claimed)) or tables
     if not names:
         problem = 'the folder has no .png, .jpg, .npy, .csv or .tar files. For other files pass one, or a glob: "*.h5".'
         raise data_error(folder, None, problem)
@@ -151,7 +177,10 @@ def open_folder(folder: str, options: Options) -> Part:
         raise data_error(
             folder, None, f"has {len(names):,} samples, but its manifest says {ours['count']:,}. Copy it again."
         )
-    part = _open(folder, names, cls, ours, options)
+    part = _open(Partners(folder, names, {name: os.path.join(root, name) for name in fields}, True), cls, ours, options)
+    if inner and part.keys:
+        keys, part.path, part.bound[IMAGE] = part.keys, root, inner
+        part.keys = lambda: keys().under(inner)
     if images and tables:
         part.notes.append(f"{len(tables)} CSV files beside the images are passed over")
     return part
@@ -165,22 +194,22 @@ def open_listed(paths: list[str], options: Options) -> Part:
     if ours is None and (ours := manifest.read(os.path.dirname(folder))):  # one class folder of ours
         folder = os.path.dirname(folder) if manifest.kind_of(ours) == "files" else folder
     ours = ours if ours and manifest.kind_of(ours) == "files" else None
-    names = [os.fsencode(os.path.relpath(path, folder)) for path in paths]
+    names = without_partners([os.fsencode(os.path.relpath(path, folder)) for path in paths], options.claimed)
     beside = (name.rpartition(b".")[0] + b".cls" for name in names)
     cls = {name for name in beside if os.path.exists(os.path.join(os.fsencode(folder), name))}
-    return _open(folder, names, cls, ours, options)
+    return _open(Partners(folder, names, {}, whole=False), cls, ours, options)
 
 
 def row_faults(folder: str, options: Options) -> Iterator[str]:
     """Each faulty one-row CSV file, where opening the folder stops at the first."""
-    ours, names = manifest.read(folder), sorted(_walk(os.fsencode(folder)))
-    if any(name.lower().endswith(_IMAGES) for name in names):
+    ours, names = manifest.read(folder), sorted(walk(os.fsencode(folder)))
+    if any(name.lower().endswith(PICTURES) for name in names):
         return
     tables = [name for name in names if name.lower().endswith(b".csv")]
 
     def fault(some: list[bytes]) -> str | None:
         try:
-            _open(folder, some, set(), ours, options)
+            _open(Partners(folder, some, {}, whole=False), set(), ours, options)
         except DataError as error:
             return str(error)
         return None

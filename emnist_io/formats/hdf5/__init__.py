@@ -2,7 +2,9 @@
 
 from h5py import is_hdf5 as recognises
 
+from .fields import Arrays
 from .frames import every_array, open_frames
-from .samples import COMPRESSIONS, open_file, write
+from .samples import open_file
+from .writer import COMPRESSIONS, write
 
-__all__ = ["COMPRESSIONS", "every_array", "open_file", "open_frames", "recognises", "write"]
+__all__ = ["COMPRESSIONS", "Arrays", "every_array", "open_file", "open_frames", "recognises", "write"]

@@ -1,6 +1,7 @@
 """Going through h5py: opening, walking, refusing what it would get silently wrong, and the slow way to read."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,7 +13,7 @@ from ...base import timing
 from ...base.errors import data_error
 from ...storage.files import File
 from ...storage.store import groups
-from ...table.column import SLAB_BYTES, Column
+from ...table.column import SLAB_BYTES, Column, objects
 
 FAULTS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError)
 _DEPTH = 32
@@ -111,17 +112,31 @@ def sources_of(dataset: h5py.Dataset, depth: int = 0) -> list[File]:
     return files
 
 
+def _as_object(value: Any, text: bool) -> Any:
+    """A string or an array of varying length, as h5py gives it. Opaque values are bytes."""
+    if not text:
+        return value.astype(value.dtype.newbyteorder("=")) if isinstance(value, np.ndarray) else bytes(value)
+    return value.decode() if isinstance(value, bytes) else [_as_object(each, text) for each in value]
+
+
 class ThroughH5py(Column):
     """Opens the file for each read, so that no handle crosses a fork or counts against ``ulimit -n``."""
 
     costly = True
 
-    def __init__(self, dataset: h5py.Dataset, reason: str) -> None:
-        self._files, self._key = sources_of(dataset), dataset.name
-        self.count, self.shape, self.dtype = dataset.shape[0], dataset.shape[1:], dataset.dtype.newbyteorder("=")
+    def __init__(self, dataset: h5py.Dataset, reason: str, member: str | None = None) -> None:
+        """``member`` picks one member of a compound array."""
+        self._files, self._key, self._member = sources_of(dataset), dataset.name, member
+        dtype = dataset.dtype if member is None else dataset.dtype[member]
+        self.count, self.shape = dataset.shape[0], dataset.shape[1:] + dtype.shape
+        self.dtype, self._text = dtype.base.newbyteorder("="), h5py.check_string_dtype(dtype.base) is not None
+        if self.dtype.kind not in "biufc":
+            self.shape, self.dtype = (), np.dtype(object)
         self.method = f"through h5py, because {reason}"
         self._run = dataset.chunks[0] if dataset.chunks else max(1, SLAB_BYTES // 16 // max(1, self.row_bytes))
         self.chunk_bytes = self._run * self.row_bytes
+        if self.dtype.hasobject and self.count:
+            self.object_bytes += max(map(sys.getsizeof, self.take(np.arange(min(self.count, 16)))))
 
     def chunk_starts(self) -> np.ndarray | None:
         return np.arange(0, self.count, self._run) if self._run > 1 else None
@@ -130,12 +145,15 @@ class ThroughH5py(Column):
         _register_plugins()
         self._files[0].check()
         with timing.stage("decode"), opened(self._files[0].path) as file:
-            dataset = file[self._key]
+            dataset = file[self._key] if self._member is None else file[self._key].fields(self._member)
             for _, positions in groups(indices // self._run):
                 rows = indices[positions]
                 low, high = int(rows.min()), int(rows.max()) + 1
                 try:
-                    out[positions] = dataset[low:high][rows - low]
+                    found = dataset[low:high][rows - low]
+                    out[positions] = (
+                        objects([_as_object(x, self._text) for x in found]) if out.dtype == object else found
+                    )
                 except FAULTS as error:
                     place = f"{self._key}, rows {low}..{high - 1}"
                     raise data_error(file.filename, place, f"HDF5 cannot read them ({error}).") from None

@@ -1,28 +1,25 @@
-"""Labelled images in HDF5: reading ours and others', and writing ours."""
+"""Labelled images in HDF5: ours, and other people's."""
 
-import math
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
 from ...base import limits
-from ...base.errors import data_error
+from ...base.errors import NotImages, data_error
 from ...emnist import splits
 from ...table.column import Column
+from ...table.field import IMAGE, LABEL, MASK, listing
+from ...table.table import typed
 from ..csv.columns import label_end
-from ..parts import Content, Convention, Description, Options, Part, check_version, image_size, layout_of, square_side
+from ..labels import as_labels
+from ..parts import Convention, Description, Options, Part, check_version, image_size, layout_of, square_side
 from . import foreign
 from .arrays import open_array
+from .fields import Arrays
 from .library import opened
-from .output import SAMPLES, new_file, written_as
-
-VERSION = 1
-COMPRESSIONS = ("lz4", "bitshuffle-lz4", "zstd", "gzip")
-_CHUNK_BYTES = 1 << 18
-_LABELS_PER_CHUNK = 1 << 13
+from .output import SAMPLES, written_as
+from .writer import VERSION
 
 
 def _text(value: Any) -> str:
@@ -38,93 +35,71 @@ def _description(file: h5py.File) -> Description | None:
     if split is not None and split not in splits.SPLITS:
         raise data_error(file.filename, "attribute 'split'", f"is {split!r}, which is no split of EMNIST.")
     classes = [_text(name) for name in file["classes"][()]] if "classes" in list(file) else None
-    shape = file["images"].shape[1:]
+    shape = file["images"].shape[1:] if "images" in file else ()
     return Description(split, classes, (1, *shape) if len(shape) == 2 else shape)
 
 
-def _with_label_column(path: str, raw: Column, options: Options, convention: Convention) -> Part:
-    """A CSV table saved as one array, as a popular notebook recipe does."""
+def _take_label_column(part: Part, raw: Column, options: Options) -> None:
+    """For a CSV table that was saved as one array, as a popular notebook recipe does."""
     corners = (raw.take(rows)[:, [0, 1, -2, -1]].astype(np.float64) for rows in raw.slabs())
-    end = options.label or label_end(corners) or ("first" if convention.split else None)
+    given = options.label if options.label != "none" else None
+    end = given or label_end(corners) or ("first" if part.convention.split else None)
     if end not in ("first", "last"):
-        raise data_error(path, None, 'the label may be the first column or the last. Pass label="first" or "last".')
-    first = end == "first"
-    values = np.concatenate([raw.take(rows)[:, 0 if first else -1].copy() for rows in raw.slabs()])
-    layout = layout_of(path, (raw.shape[0] - 1,), options, convention, skip=int(first))
-    labels = convention.labels(values, lambda row: (path, f"row {row}"))
-    return Part(path, raw, layout, labels, convention, notes=[f"label in the {end} column"])
+        problem = 'the label may be the first column or the last. Pass label="first" or "last".'
+        raise data_error(part.path, None, problem)
+    part.layout = layout_of(part.path, (raw.shape[0] - 1,), options, part.convention, skip=int(end == "first"))
+    part.notes.append(f"label in the {end} column")
+    if LABEL in options.roles and options.label != "none":
+        values = np.concatenate([raw.take(rows)[:, 0 if end == "first" else -1].copy() for rows in raw.slabs()])
+        part.labels = part.convention.labels(values, lambda row: (part.path, f"row {row}"))
+
+
+def _open_images(file: h5py.File, part: Part, options: Options) -> Column:
+    size = image_size(options, part.convention)
+    key = options.images or ("images" if part.ours else foreign.find_images(file, size, options.claimed))
+    if part.ours and "images" not in file and not options.images:
+        problem = f"was written with no images. Pass fields= with some of {listing(part.own.describe(None))}."
+        raise data_error(part.path, None, problem, NotImages)
+    if isinstance(file.get(key), h5py.Dataset) or (found := part.own.open(key)) is None or not found[0].stacks:
+        foreign.check_is_array(file, key)
+        found = typed("", open_array(file[key], complete=part.ours))
+        part.notes.append(f"images in {key!r}: {file[key].dtype} of shape {file[key].shape}")
+    if not found[1].count:
+        raise data_error(part.path, key, "has no rows.")
+    limits.require(part.path, key, "the number of samples", found[1].count, limits.SAMPLES)
+    part.images, part.bound[IMAGE] = found, key.strip("/")
+    return found[1]
 
 
 def open_file(path: str, options: Options) -> Part:
     with opened(path) as file:
         described = _description(file)
-        convention = Convention.of(path, options, described)
-        size = image_size(options, convention)
-        if options.label == "none" and options.labels is None:
-            options = replace(options, labels="none")
-        if described:
-            default = "labels" if "labels" in list(file) else "none"
-            options = replace(options, images=options.images or "images", labels=options.labels or default)
-        images_key, labels_key = foreign.find(file, options.images, options.labels, size)
-        raw = open_array(file[images_key], complete=described is not None)
-        if not raw.count:
-            raise data_error(path, images_key, "has no rows.")
-        limits.require(path, images_key, "the number of samples", raw.count, limits.SAMPLES)
-        notes = [f"images in {images_key!r}: {file[images_key].dtype} of shape {file[images_key].shape}"]
-        width = raw.shape[0] if len(raw.shape) == 1 else 0
-        if labels_key is None and width > 2 and (width - 1 == size if size else square_side(width - 1)):
-            part = _with_label_column(path, raw, options, convention)
-            return replace(part, notes=notes + part.notes)
-        layout = layout_of(path, raw.shape, options, convention, channels_last=False if described else None)
-        labels, classes = None, described.classes if described else foreign.class_names(file)
-        if labels_key is not None:
-            values, one_hot = foreign.read_labels(file[labels_key], raw.count, complete=described is not None)
-            from_zero = (
-                one_hot
-                and convention.split
-                and file[labels_key].shape[1] == len(splits.SPLITS[convention.split].classes)
-            )
-            counting = replace(convention, first_label=0) if from_zero else convention
-            labels = counting.labels(values, lambda row: (path, f"{labels_key}, row {row}"))
-        notes.append(f"labels in {labels_key!r}" if labels_key else "no array of labels")
-        return Part(path, raw, layout, labels, convention, classes, notes=notes)
-
-
-def _filter(compression: str | None) -> dict[str, Any]:
-    if compression in (None, "gzip"):
-        return {"compression": compression}
-    import hdf5plugin
-
-    plugins = {"lz4": hdf5plugin.LZ4, "bitshuffle-lz4": hdf5plugin.Bitshuffle, "zstd": hdf5plugin.Zstd}
-    return dict(plugins[str(compression)]())
-
-
-def write(content: Content, partial: Path, compression: str | None) -> None:
-    described = content.description
-    shape = described.shape[1:] if described.shape[0] == 1 else described.shape
-    rows = min(content.count, max(1, _CHUNK_BYTES // (math.prod(shape) * content.dtype.itemsize)))
-    with new_file(partial, SAMPLES, VERSION) as (file, check):
-        if described.split:
-            file.attrs["split"] = np.bytes_(described.split)
-        if described.classes:
-            names = np.array([name.encode() for name in described.classes])
-            file.create_dataset(
-                "classes", data=names.astype(h5py.string_dtype("utf-8", names.itemsize)), fletcher32=True
-            )
-        images = file.create_dataset(
-            "images",
-            (content.count, *shape),
-            content.dtype,
-            chunks=(rows, *shape),
-            fletcher32=True,
-            **_filter(compression),
-        )
-        labels = np.empty(content.count, np.int64)
-        done = 0
-        for block, block_labels in content.blocks:
-            images[done : done + len(block)] = block.reshape(-1, *shape)
-            labels[done : done + len(block)] = block_labels
-            done += len(block)
-            check()
-        if content.labelled:
-            file.create_dataset("labels", data=labels, chunks=(min(done, _LABELS_PER_CHUNK),), fletcher32=True)
+        part = Part(path, Convention.of(path, options, described), Arrays(path), ours=described is not None)
+        wants_labels, labels_key, raw = LABEL in options.roles and options.label != "none", None, None
+        if described and "masks" in file:
+            part.bound[MASK] = "masks"
+        if wants_labels and (described or IMAGE not in options.roles):
+            labels_key = next((name for name in foreign.LABEL_NAMES[: 1 if described else 2] if name in file), None)
+        if IMAGE in options.roles or (
+            LABEL in options.roles and not labels_key and not (described and options.claimed)
+        ):
+            raw = _open_images(file, part, options)
+            if wants_labels and not described:
+                labels_key = foreign.find_labels(file, part.bound[IMAGE], raw.count, options.claimed)
+        if labels_key:
+            found = part.own.open(labels_key) if not described else typed("", open_array(file[labels_key], True))
+            if found is None:
+                raise data_error(path, labels_key, 'is no array of labels. Pass labels=, or labels="none".')
+            part.labels = as_labels(found, path, labels_key, part.count, part.convention)
+            part.bound[LABEL] = labels_key
+        if LABEL in options.roles or options.labels is not None:
+            part.classes = described.classes if described else foreign.class_names(file)
+    size, width = image_size(options, part.convention), raw.shape[0] if raw and len(raw.shape) == 1 else 0
+    if raw and labels_key is None and width > 2 and (width - 1 == size if size else square_side(width - 1)):
+        _take_label_column(part, raw, options)
+        return part
+    if raw:
+        part.layout = layout_of(path, raw.shape, options, part.convention, channels_last=False if described else None)
+    if wants_labels:
+        part.notes.append(f"labels in {labels_key!r}" if labels_key else "no array of labels")
+    return part

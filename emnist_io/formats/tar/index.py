@@ -1,38 +1,55 @@
-"""Where each sample of a shard lies, and its label. Ours ship with it; others are scanned once."""
+"""Where each member of a shard lies, and which sample it belongs to. Ours ship with this; others are scanned once."""
 
 import hashlib
 import io
+import math
 import os
 import zipfile
 from array import array
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...base import limits, resources
-from ...base.errors import DataError, data_error
+from ...base import resources
+from ...base.errors import data_error
 from ...codecs import CodecError, image
 from ...storage.atomic import atomic_file, one_at_a_time
 from ...storage.checksum import crc32
 from ...storage.files import File, identity
-from ..label_text import parse_label
+from .. import labels
+from ..encoding import SUFFIX
+from ..member_fields import extension
 from ..parts import is_clutter
-from .headers import members
+from .grouping import group_by_evidence
+from .headers import BLOCK, members
 
-VERSION = 1
+_CACHED_VERSION = 2  # An index of another version in the cache folder is made anew.
 _SHIPPED = "index.npz"
 
-# offsets, sizes: of each image. labels: empty if there are none. npy: the header that all images share, if any.
+# For each member: its "sample", counted within the shard; its "suffix", as a place in "suffixes"; the "offset" of its
+# data, or -1 for a link; its "size"; and its "value", which is `form` of an array, or a label, or NaN if neither.
+# A scanned shard also has its members' "names", and one of ours the "first" sample's number, which is its key.
 Index = dict[str, np.ndarray]
+PER_MEMBER = ("sample", "suffix", "offset", "size", "value")
 
-_IMAGES = {suffix.encode() for suffix in image.SUFFIXES}
-_LABELS = {b"cls", b"cls2", b"class", b"label"}
+
+def form(start: bytes, size: int) -> float:
+    """A number that is the same for arrays or pictures with the same header. NaN if ``start`` does not hold it all."""
+    try:
+        if start.startswith(b"\x93NUMPY\x01"):
+            header = start[: 10 + int.from_bytes(start[8:10], "little")] + b"%d" % size
+        else:
+            header = repr(image.picture_header(start)).encode()
+    except CodecError:
+        return math.nan
+    return int.from_bytes(hashlib.blake2b(header, digest_size=6).digest())
 
 
 def shared_npy_header(start: bytes, size: int) -> bytes:
+    """The header of a .npy member whose values can be copied as they are. Empty for any other member."""
     try:
         header = image.npy_header(start)
     except CodecError:
@@ -41,86 +58,28 @@ def shared_npy_header(start: bytes, size: int) -> bytes:
 
 
 def _scan(file: File) -> Index:
-    """A sample's key is a member's name less its last suffix, so "a.1.png" goes with "a.1.cls".
-
-    Members need not be adjacent: each waits for its partner. If none finds one, WebDataset's own rule is
-    tried, by which the key ends at the first dot ("a.input.png" with "a.target.cls").
-    """
-    by_last_dot = _pair(file, lambda name: name.rpartition(b".")[0], strict=False)
-    if by_last_dot is not None:
-        return by_last_dot
-
-    def to_first_dot(name: bytes) -> bytes:
-        folder, slash, base = name.rpartition(b"/")
-        return folder + slash + base.partition(b".")[0]
-
-    index = _pair(file, to_first_dot, strict=True)
-    assert index is not None
-    return index
-
-
-def _pair(file: File, key_of: Callable[[bytes], bytes], strict: bool) -> Index | None:
-    def fault(name: bytes, problem: str) -> DataError:
-        return data_error(file.path, f"member {name.decode(errors='replace')}", problem)
-
-    offsets, sizes, labels, keys = array("q"), array("q"), array("d"), bytearray()
-    lone_images: dict[bytes, int] = {}
-    lone_labels: dict[bytes, int] = {}
-    npy, paired = None, 0
+    names, offsets, sizes, values = bytearray(), array("q"), array("q"), array("d")
     for name, offset, size, start in members(file):
-        suffix = name.rpartition(b".")[2].lower()
-        is_image = suffix in _IMAGES
-        if not (is_image or suffix in _LABELS) or is_clutter(os.fsdecode(name)):
+        text = os.fsdecode(name)
+        if "." not in os.path.basename(text) or "\0" in text or is_clutter(text):
             continue
-        if offset < 0:
-            raise fault(name, "is a link or a sparse file. Pack the shard with `tar -h --hard-dereference`.")
-        key = key_of(name.removeprefix(b"./"))
-        if key in (lone_images if is_image else lone_labels):
-            raise fault(name, f"its sample has {'an image' if is_image else 'a label'} already.")
-        if is_image:
-            limits.require(file.path, f"byte {offset:,}", "the size of an image", size, limits.IMAGE_BYTES)
-            if npy is None:
-                npy = shared_npy_header(start, size)
-            elif npy and (size != sizes[0] or not start.startswith(npy)):
-                npy = b""
-            lone_images[key] = len(offsets)
-            offsets.append(offset)
-            sizes.append(size)
-            labels.append(0)
-            keys += hashlib.blake2b(key, digest_size=12).digest()
-        else:
-            try:
-                lone_labels[key] = parse_label(start, size)
-            except CodecError as error:
-                raise fault(name, str(error)) from None
-        if key in lone_images and key in lone_labels:
-            labels[lone_images.pop(key)] = lone_labels.pop(key)
-            paired += 1
-    if lone_labels and not paired and not strict:
-        return None
-    if lone_labels:
-        raise fault(next(iter(lone_labels)) + b".*", "has a label but no image (.png, .jpg or .npy), or two labels.")
-    if lone_images and paired:
-        raise fault(next(iter(lone_images)) + b".*", "has an image but no label (.cls), unlike others, or two images.")
-    _, firsts = np.unique(np.frombuffer(keys, "V12"), return_index=True)
-    if len(firsts) < len(offsets):
-        repeat = offsets[np.setdiff1d(np.arange(len(offsets)), firsts)[0]]
-        raise data_error(
-            file.path, f"byte {repeat:,}", "this sample has the name of an earlier one. Names must differ."
-        )
-    return {
-        "offsets": np.array(offsets, np.int64),
-        "sizes": np.array(sizes, np.int64),
-        "labels": np.array(labels if paired else [], np.int64),
-        "npy": np.frombuffer(npy or b"", np.uint8),
-    }
+        names += name.removeprefix(b"./") + b"\0"
+        offsets.append(offset)
+        sizes.append(size)
+        values.append(form(start, size) if extension(text) in image.SUFFIXES else math.nan)
+        if extension(text) in labels.SUFFIXES:
+            with suppress(CodecError):  # That is an error only if the labels are asked for.
+                values[-1] = labels.parse_label(start, size)
+    found: Index = {"names": np.frombuffer(names, np.uint8), "offset": np.array(offsets, np.int64)}
+    found |= {"size": np.array(sizes, np.int64), "value": np.array(values, np.float64)}
+    return found | group_by_evidence(found["names"])
 
 
 def _saved(path: os.PathLike[str], stamp: str) -> Index | None:
     try:
         with open(path, "rb") as file, np.load(io.BytesIO(file.read())) as saved:  # A zip, so it has checksums.
-            if saved["version"] == VERSION and saved["identity"] == stamp:
-                return {name: saved[name] for name in ("offsets", "sizes", "labels", "npy")}
+            if saved["version"] == _CACHED_VERSION and saved["identity"] == stamp:
+                return {name: saved[name] for name in (*PER_MEMBER, "suffixes", "names", "first_dot")}
     except (OSError, EOFError, KeyError, ValueError, TypeError, NotImplementedError, RuntimeError, zipfile.BadZipFile):
         pass
     return None
@@ -144,7 +103,7 @@ def index_of(file: File, verify: Callable[[], None]) -> Index:
             index = _scan(file)
             try:
                 with atomic_file(path, overwrite=True) as partial, open(partial, "wb") as out:
-                    np.savez(out, version=VERSION, identity=stamp, **index)  # type: ignore[arg-type]
+                    np.savez(out, version=_CACHED_VERSION, identity=stamp, **index)  # type: ignore[arg-type]
             except OSError:
                 pass
     return index
@@ -166,10 +125,28 @@ def shipped(folder: str, ours: dict[str, Any]) -> dict[str, Index]:
         raise data_error(path, None, "the index is damaged. Delete it, and the shards will be scanned instead.")
     with np.load(io.BytesIO(data)) as saved:
         whole = dict(saved)
-    ends = np.cumsum([entry["count"] for entry in ours["shards"]])
-    return {
-        entry["name"]: {
-            key: value if key == "npy" else value[end - entry["count"] : end] for key, value in whole.items()
+    # Each suffix, with its members' offsets, sizes and values. Version 1 knows only an image and the label after it.
+    slots: dict[str, Any] = {}
+    if ours["version"] == 1:  # Its images are all alike.
+        slots[SUFFIX[ours["encoding"]]] = whole["offsets"], whole["sizes"], np.zeros(ours["count"])
+    if ours["version"] == 1 and len(whole["labels"]):
+        digits = 1 + np.searchsorted(10 ** np.arange(1, 19), np.abs(whole["labels"]), "right") + (whole["labels"] < 0)
+        slots["cls"] = whole["offsets"] - whole["sizes"] // -BLOCK * BLOCK + BLOCK, digits, whole["labels"]
+    slots |= {key.removeprefix("."): tuple(rows) for key, rows in whole.items() if key.startswith(".")}
+    suffixes, indexes, first = np.frombuffer("".join(f"{each}\0" for each in slots).encode(), np.uint8), {}, 0
+    for entry in ours["shards"]:
+        count = entry["count"]
+        offset, size, value = (
+            np.concatenate([slot[n][first : first + count] for slot in slots.values()]) for n in range(3)
+        )
+        indexes[entry["name"]] = {
+            "sample": np.tile(np.arange(count, dtype=np.int32), len(slots)),
+            "suffix": np.repeat(np.arange(len(slots), dtype=np.int32), count),
+            "offset": offset.astype(np.int64, copy=False),
+            "size": size.astype(np.int64, copy=False),
+            "value": value.astype(np.float64, copy=False),
+            "suffixes": suffixes,
+            "first": np.array(first),
         }
-        for entry, end in zip(ours["shards"], ends, strict=True)
-    }
+        first += count
+    return indexes

@@ -1,63 +1,29 @@
-"""Many shards as one column."""
+"""Many shards as one part of a dataset."""
 
 import os
 from typing import Any
 
-import numpy as np
-
-from ...base.errors import data_error
-from ...codecs import image
+from ...base.errors import NotImages, data_error
 from ...storage.checked import CheckedStore, Region
 from ...storage.files import File
-from ...storage.gzip_ranges import SPAN_BYTES, GzipStore
+from ...storage.gzip_ranges import GzipStore
 from ...storage.inflate import is_gzip
 from ...storage.mapped import MappedStore
 from ...storage.store import Store
-from ...table.column import Column, Wrapper
-from ...table.file_rows import FileRows
-from ...table.members import DecodedMembers
+from ...table.field import IMAGE, LABEL, MASK, listing
 from .. import manifest
-from ..parts import Convention, Options, Part, is_clutter, layout_of
-from .headers import members
-from .index import index_of, shipped
+from ..encoding import SUFFIX
+from ..member_fields import image_layout
+from ..parts import Convention, Options, Part, is_clutter
+from .catalog import Catalog
+from .grouping import each_name, group
+from .index import Index, index_of, shipped
+
+_NO_IMAGES = "no member is an image (.png, .jpg or .npy)"
 
 
 def is_shard_name(name: str) -> bool:
     return name.lower().endswith((".tar", ".tgz", ".tar.gz")) and not is_clutter(name)
-
-
-class _Members:
-    def __init__(self, store: Store, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> None:
-        self.store, self.which, self.offsets, self.sizes = store, which, offsets, sizes
-
-    def __len__(self) -> int:
-        return len(self.offsets)
-
-    def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        sizes = self.sizes[indices]
-        bounds = np.concatenate([[0], np.cumsum(sizes)])
-        data = np.empty(bounds[-1], np.uint8)
-        self.store.gather(self.which[indices], self.offsets[indices], sizes, data)
-        return data, bounds
-
-    def place(self, index: int) -> tuple[str, str | None]:
-        """Names are not kept, so this walks the shard again."""
-        file = self.store.files[self.which[index]]
-        name = next(name for name, offset, _, _ in members(file) if offset == self.offsets[index])
-        return file.path, f"member {name.decode(errors='replace')}"
-
-
-class _Gzipped(Wrapper):
-    """Says which samples share a span of a gzip stream, for the cache and for shuffling by blocks."""
-
-    def __init__(self, inner: Column, found: _Members) -> None:
-        super().__init__(inner)
-        self.method, self.costly, self.chunk_bytes = f"gzip inflated in memory, {inner.method}", True, SPAN_BYTES
-        changes = (np.diff(found.which) != 0) | (np.diff(found.offsets // SPAN_BYTES) != 0)
-        self._starts = np.concatenate([[0], np.flatnonzero(changes) + 1])
-
-    def chunk_starts(self) -> np.ndarray | None:
-        return self._starts
 
 
 def _shards_in(folder: str, ours: dict[str, Any] | None) -> list[str]:
@@ -87,49 +53,61 @@ def _store(shards: list[str], ours: dict[str, Any] | None) -> Store:
     return CheckedStore(regions, ours["block_bytes"])
 
 
-def _open_alike(shards: list[str], ours: dict[str, Any] | None, options: Options) -> Part | None:
-    store = _store(shards, ours)
-
+def _indexes(store: Store, ours: dict[str, Any] | None, options: Options) -> list[Index]:
     def verifier(number: int) -> Any:
         return lambda: store.verify_file(number) if isinstance(store, CheckedStore) else None
 
-    described, folder = manifest.description_of(ours), os.path.dirname(shards[0])
-    known = shipped(folder, ours) if ours else {}
-    indexes = [
-        known.get(os.path.basename(file.path)) or index_of(file, verifier(n)) for n, file in enumerate(store.files)
-    ]
-    counts = [len(index["offsets"]) for index in indexes]
-    filled = [(shard, index) for shard, index, count in zip(shards, indexes, counts, strict=True) if count]
-    if not filled:
-        return None
-    for shard, index in filled:
-        if bool(len(index["labels"])) != bool(len(filled[0][1]["labels"])):
-            raise data_error(shard, None, f"only one of this shard and {filled[0][0]} has labels (.cls members).")
-    offsets, sizes, labels = (
-        np.concatenate([index[name] for index in indexes]) for name in ("offsets", "sizes", "labels")
-    )
-    found = _Members(store, np.repeat(np.arange(len(shards), dtype=np.int32), counts), offsets, sizes)
-    headers = {index["npy"].tobytes() for _, index in filled}
-    raw: Column
-    if len(headers) == 1 and b"" not in headers:
-        header = image.npy_header(headers.pop())
-        raw = FileRows(store, found.which, offsets + header.size, 1, (len(found), *header.shape), header.dtype)
+    known = shipped(os.path.dirname(store.files[0].path), ours) if ours else {}
+    found = [known.get(os.path.basename(x.path)) or index_of(x, verifier(n)) for n, x in enumerate(store.files)]
+    # Whoever asks for a suffix with a dot in it, such as "0.jpg", means WebDataset's rule.
+    wanted = {os.fsencode(name.lower()) for name in (*options.claimed, options.images or "") if "." in name}
+    for number, index in enumerate(found):
+        if not index.get("first_dot", True) and (wanted or ours):
+            regrouped = group(index["names"], first_dot=True)
+            found[number] = index | regrouped if ours or wanted & set(each_name(regrouped["suffixes"])) else index
+    return found
+
+
+def _pick_images(part: Part, catalog: Catalog, ours: dict[str, Any] | None, options: Options) -> None:
+    if options.images:
+        suffixes = [each for each in catalog.pictures if each == catalog.resolve(options.images).lower()]
+    elif ours:
+        suffixes = [SUFFIX[ours["encoding"]]] if ours["shape"] else []
     else:
-        raw = DecodedMembers(found)
-    convention = Convention.of(shards[0], options, described)
-    layout = layout_of(
-        shards[0], raw.shape, options, convention, True if raw.encoding else False if described else None
-    )
+        suffixes = catalog.image_suffixes(options.claimed)
+    if not suffixes:
+        problem = f"has no pictures or arrays under {options.images!r}" if options.images else _NO_IMAGES
+        has = f"There is {listing(catalog.describe(None))}, for images= or fields=."
+        raise data_error(part.path, None, f"{problem}. {has}", NotImages)
+    remedy = f"Pass images= with one of {', '.join(map(repr, suffixes[:8]))}."
+    part.images = catalog.column(catalog.pick(suffixes, "image", remedy), suffixes[0], colours=True)
+    part.layout = image_layout(part.path, part.images, options, part.convention, part.ours)
+    part.bound |= {IMAGE: suffixes[0]} if len(suffixes) == 1 else {}
+
+
+def _open_alike(shards: list[str], ours: dict[str, Any] | None, options: Options) -> Part | None:
+    store, described = _store(shards, ours), manifest.description_of(ours)
+    renamed = ours.get("fields", {}) if ours else None
+    catalog = Catalog(store, _indexes(store, ours, options), renamed)
+    if not catalog.count:
+        return None
+    path = os.path.dirname(shards[0]) if len(shards) > 1 else shards[0]
+    convention, classes = Convention.of(shards[0], options, described), described.classes if described else None
+    part = Part(path, convention, catalog, classes=classes, keys=catalog.keys, rows=catalog.count, ours=bool(ours))
+    if renamed and "masks" in renamed:
+        part.bound[MASK] = "masks"
+    if IMAGE in options.roles:
+        _pick_images(part, catalog, ours, options)
+    if LABEL in options.roles and (suffixes := catalog.label_suffixes(options.claimed)):
+        picked = catalog.pick(
+            suffixes, "label (.cls)", f"Pass labels= with one of {', '.join(map(repr, suffixes[:8]))}."
+        )
+        part.labels = convention.labels(catalog.labels(picked), picked.place)
+        part.bound |= {LABEL: suffixes[0]} if len(suffixes) == 1 else {}
+    kind = f" of {part.images[1].encoding or part.bound.get(IMAGE, 'npy')} members" if part.images else ""
     checks = "checksums from the manifest, each verified once" if ours else "no manifest, so no checksums"
-    return Part(
-        folder if len(shards) > 1 else shards[0],
-        _Gzipped(raw, found) if isinstance(store, GzipStore) else raw,
-        layout,
-        convention.labels(labels, found.place) if len(labels) else None,
-        convention,
-        described.classes if described else None,
-        notes=[f"{len(shards)} shard{'s' * (len(shards) > 1)} of {raw.encoding or 'npy'} members", checks],
-    )
+    part.notes = [f"{len(shards)} shard{'s' * (len(shards) > 1)}{kind}", checks]
+    return part
 
 
 def open_shards(paths: list[str], options: Options) -> list[Part]:
@@ -151,5 +129,5 @@ def open_shards(paths: list[str], options: Options) -> list[Part]:
             runs[-1][2].append(shard)
     parts = [part for _, ours, shards in runs if (part := _open_alike(shards, ours, options))]
     if not parts:
-        raise data_error(paths[0], None, "no member is an image (.png, .jpg or .npy).")
+        raise data_error(paths[0], None, f"{_NO_IMAGES}, or any other sample.")
     return parts

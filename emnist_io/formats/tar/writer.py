@@ -2,20 +2,24 @@
 
 import functools
 import itertools
-import math
+import re
 import tarfile
 from array import array
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
+from ...codecs import image
 from ...storage.checksum import crc32
-from .. import manifest
+from ...table.field import IMAGE, LABEL, MASK, Field
+from .. import labels, manifest
 from ..encoding import SUFFIX, encoded_samples
+from ..member_fields import extension
 from ..parts import Content
 from .headers import BLOCK
-from .index import shared_npy_header, write_shipped
+from .index import form, shared_npy_header, write_shipped
 
 SHARD_SAMPLES = 10_000
 SHARD_BYTES = 1 << 30
@@ -43,26 +47,57 @@ def _entry(path: Path, count: int) -> dict[str, Any]:
     return {"name": path.name, "count": count, "size": path.stat().st_size, "crc32": checksums}
 
 
+def _encoding(field: Field, of_images: str) -> str:
+    if field.name in (IMAGE, LABEL):
+        return of_images if field.name == IMAGE else "cls"
+    if field.dtype is None:
+        return {"text": "txt", "json": "json"}.get(field.kind, "bin")
+    # A picture stays one, and masks follow their images. Neither is ever written as JPEG, which would change values.
+    wants_png = of_images != "npy" and len(field.shape) == 2 if field.name == MASK else field.kind == "picture"
+    return "png" if wants_png and field.dtype in (torch.uint8, torch.uint16) else "npy"
+
+
+def _suffixes(encodings: dict[str, str]) -> dict[str, str]:
+    """A different suffix for each field. One that came from a shard keeps its own where that says how it is encoded."""
+    suffixes = {name: SUFFIX.get(encodings[name], "cls") for name in (IMAGE, LABEL) if name in encodings}
+    for name, encoding in sorted(encodings.items(), key=lambda item: item[0] != MASK):
+        if name not in suffixes:
+            tag = re.sub(r"[^a-z0-9.]+", "_", name.lower())[-60:].strip("._") or "field"
+            known = extension(tag) in (*image.SUFFIXES, *labels.SUFFIXES, "txt", "text", "json")
+            suffix = tag if extension(tag) == encoding or (encoding == "bin" and not known) else f"{tag}.{encoding}"
+            while suffix in suffixes.values():
+                suffix = f"other.{suffix}"
+            suffixes[name] = suffix
+    return suffixes
+
+
 def write(content: Content, folder: Path, encoding: str) -> None:
-    per_shard = max(
-        1, min(SHARD_SAMPLES, SHARD_BYTES // (math.prod(content.description.shape) * content.dtype.itemsize))
-    )
-    samples, suffix, shards = enumerate(encoded_samples(content, encoding)), SUFFIX[encoding].encode(), []
-    table, npy = array("q"), b""
+    encodings = {name: _encoding(field, encoding) for name, field in content.fields.items()}
+    suffixes = _suffixes(encodings)
+    endings = [suffix.encode() for suffix in suffixes.values()]
+    samples = enumerate(encoded_samples(content, {name: encodings[name] for name in suffixes}))
+    plain = IMAGE in content.fields and content.fields[IMAGE].stacks and content.fields.keys() <= {IMAGE, LABEL}
+    per_shard = max(1, min(SHARD_SAMPLES, SHARD_BYTES // content.row_bytes))
+    table, shards, npy = array("d"), [], b""  # for each member: offset, size and value, as `Index` has them
     for number, first in enumerate(range(0, content.count, per_shard)):
         path, written = folder / f"shard-{number:06d}.tar", 0
         with open(path, "wb", buffering=1 << 20) as file:
-            for index, (data, label) in itertools.islice(samples, per_shard):
-                table.extend((written + BLOCK, len(data), label))
-                written += file.write(_member(b"%09d.%s" % (index, suffix), data))
-                if content.labelled:
-                    written += file.write(_member(b"%09d.cls" % index, b"%d" % label))
-                npy = shared_npy_header(data, len(data)) if not index else npy
+            for index, sample in itertools.islice(samples, per_shard):
+                for ending, data in zip(endings, sample, strict=True):
+                    value = int(data) if ending == b"cls" else 0 if plain else form(data[:1024], len(data))
+                    table.extend((written + BLOCK, len(data), value))
+                    written += file.write(_member(b"%09d.%s" % (index, ending), data))
+                npy = npy if index else shared_npy_header(sample[0], len(sample[0]))
             file.write(bytes(2 * BLOCK))
         shards.append(_entry(path, min(per_shard, content.count - first)))
-    offsets, sizes, labels = np.array(table, np.int64).reshape(-1, 3).T
-    whole = {"offsets": offsets, "sizes": sizes, "labels": labels[: None if content.labelled else 0]}
-    index_crc32 = write_shipped(folder, whole | {"npy": np.frombuffer(npy, np.uint8)})
-    manifest.write(
-        folder, "tar", content, encoding=encoding, index_crc32=index_crc32, block_bytes=_CHECKSUM_BYTES, shards=shards
-    )
+    slots = np.array(table).reshape(-1, len(endings), 3).transpose(1, 2, 0)
+    more: dict[str, Any] = {"encoding": encoding, "block_bytes": _CHECKSUM_BYTES, "shards": shards}
+    if plain:  # Version 1, which earlier releases read too.
+        offsets, sizes, _ = slots[0].astype(np.int64)
+        found = slots[1, 2].astype(np.int64) if content.labelled else np.empty(0, np.int64)
+        whole = {"offsets": offsets, "sizes": sizes, "labels": found, "npy": np.frombuffer(npy, np.uint8)}
+    else:
+        whole = {f".{suffix}": slot for suffix, slot in zip(suffixes.values(), slots, strict=True)}
+        own = {name: suffix for name, suffix in suffixes.items() if name not in (IMAGE, LABEL)}
+        more |= {"version": 2, "fields": {"masks" if n == MASK else n.removeprefix("/"): x for n, x in own.items()}}
+    manifest.write(folder, "tar", content, index_crc32=write_shipped(folder, whole), **more)

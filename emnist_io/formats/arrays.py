@@ -1,0 +1,14 @@
+"""Images that are an array or a tensor in memory."""
+
+from ..table.column import InMemory
+from ..table.table import typed
+from .parts import Convention, Options, Part, layout_of
+
+NAME = "the array"  # which stands where a file's path would
+
+
+def open_array(options: Options) -> Part:
+    assert options.array is not None
+    convention = Convention.of(NAME, options)
+    layout = layout_of(NAME, options.array.shape[1:], options, convention)
+    return Part(NAME, convention, images=typed("", InMemory(options.array)), layout=layout)

@@ -1,0 +1,111 @@
+"""The files that go with a folder's images: beside each with another suffix, or under its name in another folder."""
+
+import functools
+import os
+from collections import Counter
+from collections.abc import Iterator
+
+from ...base.errors import data_error
+from ...codecs import image
+from ...storage.small_files import SmallFiles
+from ...table.members import Members
+from ...table.table import Typed
+from ..member_fields import MemberFields, spread
+from ..parts import is_clutter
+
+PICTURES = tuple(f".{suffix}".encode() for suffix in image.SUFFIXES)
+_PARTNER_TAGS = (b"mask", b"masks", b"seg", b"depth")  # 0.mask.png is never a sample if there is a 0.png
+
+
+def walk(root: bytes, prefix: bytes = b"", above: tuple[bytes, ...] = ()) -> Iterator[bytes]:
+    folder = os.path.realpath(os.path.join(root, prefix))
+    if folder in above:  # a link back to a folder further up
+        return
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name[0] in b"._Rr" and is_clutter(os.fsdecode(entry.name)):
+                continue
+            if entry.is_dir():
+                yield from walk(root, prefix + entry.name + b"/", (*above, folder))
+            else:
+                yield prefix + entry.name
+
+
+def stem(name: bytes) -> bytes:
+    return name.rpartition(b".")[0] if name.lower().endswith((*PICTURES, b".csv")) else name
+
+
+def without_partners(names: list[bytes], claimed: tuple[str, ...]) -> list[bytes]:
+    """The pictures that are samples. The others have a suffix that is ``claimed``, or one such as "mask.png"."""
+    endings = {b"." + os.fsencode(suffix).lower() for suffix in claimed}
+    tagged = tuple(b"." + tag + ending for tag in _PARTNER_TAGS for ending in PICTURES)
+    if suspects := [name for name in names if name.lower().endswith(tagged)]:
+        stems = set(map(stem, names))
+        keys = ((name, stem(name).rpartition(b".")[0]) for name in suspects)
+        endings |= {name[len(key) :].lower() for name, key in keys if key in stems}
+    others = tuple(endings)
+    return ([name for name in names if not name.lower().endswith(others)] if others else names) or names
+
+
+def partners_in(folder: str, samples: list[bytes], whole: bool) -> SmallFiles:
+    """The picture in ``folder`` that has each sample's name. With ``whole``, none may be left over.
+
+    Subfolders must match too, unless the file names alone are all different.
+    """
+    names = [name for name in walk(os.fsencode(folder)) if name.lower().endswith(PICTURES)]
+    wanted, found = list(map(stem, samples)), list(map(stem, names))
+    short, short_found = ([os.path.basename(name) for name in each] for each in (wanted, found))
+    if len(set(short)) == len(short) and len(set(short_found)) == len(found):
+        wanted, found = short, short_found
+    by_stem = dict(zip(found, names, strict=True))
+    if len(by_stem) < len(names):
+        twice = os.fsdecode(Counter(found).most_common(1)[0][0])
+        raise data_error(os.path.join(folder, twice), None, "is there with two suffixes. Remove one of them.")
+    if missing := [sample for sample, name in zip(samples, wanted, strict=True) if name not in by_stem]:
+        more = f" Nor have {len(missing) - 1:,} others." if len(missing) > 1 else ""
+        raise data_error(folder, None, f"{os.fsdecode(missing[0])} has no file of its name in this folder.{more}")
+    if whole and (extra := by_stem.keys() - set(wanted)):
+        problem = "has no image of its name. To use only some of this folder, open the images as a list or a glob."
+        raise data_error(os.path.join(folder, os.fsdecode(by_stem[min(extra)])), None, problem)
+    return SmallFiles(folder, [by_stem[name] for name in wanted])
+
+
+class Partners(MemberFields):
+    """A field for each suffix of the files beside the samples, and for each of ``folders``."""
+
+    def __init__(self, folder: str, samples: list[bytes], folders: dict[str, str], whole: bool) -> None:
+        """``whole``: the samples are all those of the folder, so that no partner may be left over."""
+        self.folder, self.samples, self._folders, self._whole = folder, samples, folders, whole
+
+    @functools.cached_property
+    def _beside(self) -> set[bytes]:
+        """The files in the samples' folders that are not samples."""
+        root, parents = os.fsencode(self.folder), {os.path.dirname(name) for name in self.samples}
+        listed = {os.path.join(parent, name) for parent in parents for name in os.listdir(os.path.join(root, parent))}
+        return {name for name in listed - set(self.samples) if not is_clutter(os.fsdecode(name))}
+
+    def suffixes(self) -> list[str]:
+        start = stem(self.samples[0]) + b"."
+        return [*sorted(os.fsdecode(x[len(start) :]) for x in self._beside if x.startswith(start)), *self._folders]
+
+    def members(self, suffix: str, few: bool) -> Members | None:
+        if folder := self._folders.get(suffix):
+            some = [self.samples[row] for row in spread(len(self.samples))] if few else self.samples
+            return partners_in(folder, some, self._whole and not few)
+        ending = b"." + os.fsencode(suffix)
+        wanted = [stem(name) + ending for name in self.samples]
+        if not (present := [name for name in wanted if name in self._beside]):
+            return None
+        if few:
+            return SmallFiles(self.folder, [present[row] for row in spread(len(present))])
+        for sample, name in zip(self.samples, wanted, strict=True):
+            if name not in self._beside:
+                path = os.path.join(self.folder, os.fsdecode(sample))
+                raise data_error(path, None, f"has no .{suffix} file of its own, unlike others.")
+        extra = {name for name in self._beside if name.endswith(ending)} - set(wanted)
+        if self._whole and extra and ending.endswith(PICTURES):
+            raise data_error(os.path.join(self.folder, os.fsdecode(min(extra))), None, "has no image beside it.")
+        return SmallFiles(self.folder, wanted)
+
+    def column(self, members: Members, suffix: str, colours: bool = False) -> Typed:
+        return super().column(members, "png" if suffix in self._folders else suffix, colours)

@@ -1,0 +1,121 @@
+"""The arrays of an HDF5 file as fields, and the layout that we give to fields whose values do not stack."""
+
+import functools
+
+import h5py
+import numpy as np
+
+from ...codecs import values
+from ...table.column import Column
+from ...table.field import Field, torch_dtype
+from ...table.members import ListedMembers
+from ...table.table import Typed, typed
+from ..member_fields import objects_in
+from ..parts import OwnFields
+from .arrays import open_array
+from .library import ThroughH5py, child, datasets, opened
+from .output import SAMPLES, written_as
+
+# Such a field is a group. All samples' encoded values lie end to end in BYTES, in rows of PAGE bytes, and ENDS says
+# where each ends. HDF5's own strings of varying length would have no checksum.
+BYTES, ENDS, PAGE = "__bytes__", "__ends__", 256
+ASIDE = "fields/"  # where a field goes whose name our layout has a use for
+RESERVED = ("images", "labels", "masks", "classes", "fields")
+
+
+class _Paged:
+    """The members that lie end to end in a column of pages."""
+
+    def __init__(self, path: str, name: str, pages: Column, ends: np.ndarray) -> None:
+        self._path, self._name, self._pages, self._edges = path, name, pages, np.concatenate([[0], ends])
+
+    def __len__(self) -> int:
+        return len(self._edges) - 1
+
+    def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        starts, ends = self._edges[indices], self._edges[indices + 1]
+        counts = -(-ends // PAGE) - starts // PAGE
+        before = np.cumsum(counts) - counts
+        data = self._pages.take(np.repeat(starts // PAGE - before, counts) + np.arange(counts.sum())).reshape(-1)
+        places = zip((before * PAGE + starts % PAGE).tolist(), (ends - starts).tolist(), strict=True)
+        return np.concatenate([data[at : at + size] for at, size in places]), np.cumsum([0, *(ends - starts)])
+
+    def place(self, index: int) -> tuple[str, str | None]:
+        return self._path, f"{self._name}, row {index}"
+
+
+def _paged_field(group: h5py.Group) -> Field:
+    kind = group.attrs["kind"].decode()
+    if "dtype" not in group.attrs:
+        return Field("", None, kind=kind)
+    shape = tuple(None if side < 0 else side for side in group.attrs["shape"].tolist())
+    return Field("", torch_dtype(np.dtype(group.attrs["dtype"].decode())), shape)
+
+
+def _open_paged(group: h5py.Group) -> Typed:
+    path, field = group.file.filename, _paged_field(group)
+    pages, ends_column = open_array(group[BYTES], complete=True), open_array(group[ENDS], complete=True)
+    ends = ends_column.take(np.arange(ends_column.count))
+    if pages.shape != (PAGE,) or (np.diff(ends, prepend=0) < 0).any() or ends[-1] > pages.count * PAGE:
+        raise ValueError(f"{group.name}/{ENDS} does not fit {BYTES}")
+    members = _Paged(path, group.name, pages, ends)
+    if field.dtype is None:
+        column = objects_in(members, {"text": "txt"}.get(field.kind, field.kind))[1]
+    else:
+        decode = functools.partial(values.array, colours=False, dtype=np.dtype(group.attrs["dtype"].decode()))
+        column = ListedMembers(members, decode, 256 + int(ends[-1]) // len(ends))
+    column.costly = pages.costly
+    return field, column
+
+
+def _field(dtype: np.dtype, shape: tuple[int, ...]) -> Field | None:
+    """What rows of this dtype and shape are delivered as. None if they cannot be."""
+    dtype, shape = dtype.base, shape + dtype.shape
+    if h5py.check_string_dtype(dtype):
+        return Field("", None, kind="json" if shape else "text")  # Several strings to a row come as a list.
+    if (element := h5py.check_vlen_dtype(dtype)) is not None:
+        found = None if shape else _field(element, ())
+        return Field("", found.dtype, (None,)) if found and found.stacks else None
+    if dtype.kind in "biufc" and dtype.char not in "gG":
+        return Field("", torch_dtype(np.dtype(dtype.newbyteorder("=").str)), shape)
+    return Field("", None, kind="bytes") if dtype.kind == "V" and not dtype.names and not shape else None
+
+
+class Arrays(OwnFields):
+    """Each array by its path, and each member of a compound array as "array/member"."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def describe(self, count: int | None) -> dict[str, Field]:
+        found: dict[str, Field | None] = {}
+        with opened(self._path) as file:
+            ours = written_as(file) == SAMPLES
+            for key, array in datasets(file).items():
+                if not array.shape or count not in (None, array.shape[0]) or (ours and key == "classes"):
+                    continue
+                name = key.removeprefix(ASIDE) if ours else key
+                if ours and name.endswith((BYTES, ENDS)):
+                    found[name.rpartition("/")[0]] = _paged_field(array.parent)
+                for member in array.dtype.names or ():
+                    found[f"{name}/{member}"] = _field(array.dtype[member], array.shape[1:])
+                if not (ours and name.endswith((BYTES, ENDS))):
+                    found[name] = _field(array.dtype, array.shape[1:])
+        return {name: field for name, field in found.items() if field}
+
+    def open(self, name: str) -> Typed | None:
+        with opened(self._path) as file:
+            ours = written_as(file) == SAMPLES
+            item, steps = file, (ASIDE + name if ours and ASIDE + name in file else name).strip("/").split("/")
+            while steps and isinstance(item, h5py.Group) and steps[0] in item.keys():
+                item = child(item, steps.pop(0))
+            if isinstance(item, h5py.Group):
+                return _open_paged(item) if ours and not steps and ENDS in item else None
+            member = "/".join(steps) or None
+            if not isinstance(item, h5py.Dataset) or not item.shape or member not in (item.dtype.names or [None]):
+                return None
+            if (field := _field(item.dtype[member] if member else item.dtype, item.shape[1:])) is None:
+                return None
+            if field.stacks and not member and not item.dtype.shape:
+                return typed("", open_array(item, complete=ours))
+            return field, ThroughH5py(item, "it is not a plain array of numbers", member)

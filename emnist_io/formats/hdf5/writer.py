@@ -1,0 +1,112 @@
+"""Write samples as HDF5."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from ...codecs import values
+from ...table.field import IMAGE, LABEL, MASK, Field
+from ..parts import Content
+from .fields import ASIDE, BYTES, ENDS, PAGE, RESERVED
+from .output import SAMPLES, new_file
+
+VERSION = 1
+COMPRESSIONS = ("lz4", "bitshuffle-lz4", "zstd", "gzip")
+_CHUNK_BYTES = 1 << 18
+_LABELS_PER_CHUNK = 1 << 13
+_ROLE_KEYS = {IMAGE: "images", LABEL: "labels", MASK: "masks"}
+
+Append = Callable[[int, np.ndarray], None]  # writes a block of one field's values, given the number of its first row
+
+
+def _filter(compression: str | None) -> dict[str, Any]:
+    if compression in (None, "gzip"):
+        return {"compression": compression}
+    import hdf5plugin
+
+    plugins = {"lz4": hdf5plugin.LZ4, "bitshuffle-lz4": hdf5plugin.Bitshuffle, "zstd": hdf5plugin.Zstd}
+    return dict(plugins[str(compression)]())
+
+
+def _key(name: str) -> str:
+    own = name.removeprefix("/")
+    return _ROLE_KEYS.get(name) or (ASIDE + own if own.partition("/")[0] in RESERVED else own)
+
+
+def _array(
+    file: h5py.File, key: str, shape: tuple[int, ...], dtype: np.dtype, most_rows: int | None = None, **filters: Any
+) -> Append:
+    row_bytes = math.prod(shape[1:]) * dtype.itemsize
+    rows = min(shape[0], most_rows or max(1, _CHUNK_BYTES // max(1, row_bytes)))
+    layout = {"chunks": (rows, *shape[1:]), "fletcher32": True, **filters} if row_bytes else {}
+    array = file.create_dataset(key, shape, dtype, **layout)
+
+    def append(start: int, block: np.ndarray) -> None:
+        array[start : start + len(block)] = block.reshape(len(block), *shape[1:])
+
+    return append
+
+
+def _paged(file: h5py.File, key: str, field: Field, content: Content, filters: dict[str, Any]) -> Append:
+    """See ``fields`` for this layout."""
+    group, suffix = file.require_group(key), {"text": "txt", "json": "json", "bytes": "bin"}.get(field.kind, "npy")
+    group.attrs["kind"] = np.bytes_(field.kind)
+    if field.dtype is not None:
+        group.attrs["dtype"] = np.bytes_(content.dtype(field.name).str)
+        group.attrs["shape"] = np.array([-1 if side is None else side for side in field.shape], np.int64)
+    layout = {"maxshape": (None, PAGE), "chunks": (_CHUNK_BYTES // 4 // PAGE, PAGE), "fletcher32": True, **filters}
+    pages = group.create_dataset(BYTES, (0, PAGE), np.uint8, **layout)
+    append_ends = _array(file, f"{key}/{ENDS}", (content.count,), np.dtype(np.int64))
+    size, open_page = 0, b""
+
+    def append(start: int, block: np.ndarray) -> None:
+        nonlocal size, open_page
+        encoded = [values.encode(value, suffix) for value in block]
+        ends, data = size + np.cumsum([*map(len, encoded)]), b"".join([open_page, *encoded])
+        full = len(data) // PAGE
+        pages.resize(size // PAGE + full + 1, axis=0)
+        pages[size // PAGE :] = np.frombuffer(data.ljust((full + 1) * PAGE, b"\0"), np.uint8).reshape(-1, PAGE)
+        append_ends(start, ends)
+        size, open_page = int(ends[-1]), data[full * PAGE :]
+
+    return append
+
+
+def _check_keys(content: Content) -> None:
+    arrays = {_key(name): name for name, field in content.fields.items() if field.stacks}
+    for name, field in content.fields.items():
+        if name in (IMAGE, MASK) and not field.stacks:
+            raise ValueError(f'HDF5 cannot hold {name}s of several sizes. Write shards instead: format="tar".')
+        if inside := next((other for key, other in arrays.items() if _key(name).startswith(f"{key}/")), None):
+            raise ValueError(f"HDF5 cannot hold both {inside!r} and {name!r}, as an array cannot also be a group.")
+
+
+def write(content: Content, partial: Path, compression: str | None) -> None:
+    _check_keys(content)
+    with new_file(partial, SAMPLES, VERSION) as (file, check):
+        if content.split:
+            file.attrs["split"] = np.bytes_(content.split)
+        if content.classes:
+            names = np.array([name.encode() for name in content.classes])
+            text = h5py.string_dtype("utf-8", names.itemsize)
+            file.create_dataset("classes", data=names.astype(text), fletcher32=True)
+        appends: dict[str, Append] = {}
+        for name, field in content.fields.items():
+            shape: Any = (content.count, *field.shape[name == IMAGE and field.shape[0] == 1 :])
+            if not field.stacks:
+                appends[name] = _paged(file, _key(name), field, content, _filter(compression))
+            elif name == LABEL:
+                appends[name] = _array(file, _key(name), shape, content.dtype(name), _LABELS_PER_CHUNK)
+            else:  # Single numbers are not worth compressing, and are much quicker to read at random without.
+                filters = _filter(compression) if field.shape else {}
+                appends[name] = _array(file, _key(name), shape, content.dtype(name), **filters)
+        done = 0
+        for block in content.blocks:
+            for name, append in appends.items():
+                append(done, block[name])
+            done += len(next(iter(block.values())))
+            check()

@@ -1,0 +1,179 @@
+"""The fields of samples that have a file or a tar member for each. The suffix says what a member holds."""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..base.errors import DataError, data_error
+from ..codecs import CodecError, image, values
+from ..table.column import Column, InMemory
+from ..table.field import Field, common_shape, torch_dtype
+from ..table.layout import Layout
+from ..table.members import DecodedMembers, ListedMembers, Members
+from ..table.table import Typed, typed
+from . import labels
+from .parts import Convention, Options, OwnFields, layout_of
+
+EXAMPLES = 16  # members that are looked at to learn what a field holds
+_DECODERS: dict[str, tuple[str, Callable[[memoryview], Any]]] = {
+    "txt": ("text", values.text),
+    "text": ("text", values.text),
+    "json": ("json", values.from_json),
+}
+
+
+def extension(suffix: str) -> str:
+    return suffix.rpartition(".")[2].lower()
+
+
+def spread(count: int) -> np.ndarray:
+    """A few rows from all over, the first among them."""
+    return np.unique(np.linspace(0, count - 1, EXAMPLES).astype(np.int64))
+
+
+def _each(members: Members, rows: np.ndarray) -> list[memoryview]:
+    data, bounds = members.fetch(rows)
+    return [part.data for part in np.split(data, bounds[1:-1])]
+
+
+def _header(data: memoryview) -> object:
+    return image.npy_header(data) if image.encoding_of(data) == "npy" else image.picture_header(data)
+
+
+def arrays_in(members: Members, examples: np.ndarray, colours: bool = False) -> Typed:
+    """PNG, JPEG or .npy members. They are taken to have one shape unless ``examples``, some of their rows, differ."""
+    column = DecodedMembers(members, colours)
+    kind, shapes = "array" if column.kind == "npy" else "picture", [column.shape]
+    headers = {_header(_each(members, np.zeros(1, np.int64))[0])}
+    for row in examples[examples > 0]:
+        try:
+            (data,) = _each(members, np.array([row]))
+            if (header := _header(data)) not in headers:
+                headers.add(header)
+                shapes.append(image.decode(data, colours).shape)
+        except (CodecError, DataError):
+            continue  # The damage is reported when that member is read.
+        if kind == "picture" and shapes[-1] != shapes[0]:
+            shapes.append((None, None, *shapes[0][2:]))  # type: ignore[arg-type]
+            break  # Decoding more photographs would only slow the opening.
+    if len(set(shapes)) == 1:
+        return typed("", column, kind)
+    decode = functools.partial(values.array, colours=colours, dtype=column.dtype)
+    listed = ListedMembers(members, decode, max(256, column.row_bytes))
+    listed.method = f"{column.kind} of several sizes, {listed.method}"
+    return Field("", torch_dtype(column.dtype), common_shape(shapes), kind), listed
+
+
+def image_layout(path: str, images: Typed, options: Options, convention: Convention, ours: bool) -> Layout:
+    field, column = images
+    shape = column.shape if field.stacks else column.take(np.zeros(1, np.int64))[0].shape
+    return layout_of(path, shape, options, convention, True if field.kind == "picture" else False if ours else None)
+
+
+def labels_in(members: Members) -> np.ndarray:
+    found = np.empty(len(members), np.int64)
+    for start in range(0, len(members), 4096):
+        for row, data in enumerate(_each(members, np.arange(start, min(start + 4096, len(members)))), start):
+            try:
+                found[row] = labels.parse_label(bytes(data), len(data))
+            except CodecError as error:
+                raise data_error(*members.place(row), str(error)) from None
+    return found
+
+
+def objects_in(members: Members, suffix: str) -> Typed:
+    """Text or JSON, by the suffix. Any other member comes as its bytes."""
+    kind, decode = _DECODERS.get(extension(suffix), ("bytes", bytes))
+    return Field("", None, kind=kind), ListedMembers(
+        members, decode, 256 + len(_each(members, np.zeros(1, np.int64))[0])
+    )
+
+
+def _numbers(column: Column) -> np.ndarray | None:
+    """All of a column's JSON values as one array, or None at the first that is not numbers of the others' shape."""
+    blocks: list[np.ndarray] = []
+    for rows in (np.zeros(1, np.int64), *column.slabs()):
+        found = column.take(rows).tolist()
+        try:
+            blocks.append(np.array(found))
+        except ValueError:  # lists of different lengths
+            return None
+        if blocks[-1].dtype.kind not in "bif" or blocks[-1].shape[1:] != blocks[0].shape[1:]:
+            return None
+    return np.concatenate(blocks[1:])
+
+
+def json_keys(documents: Column) -> list[str]:
+    first = documents.take(np.zeros(1, np.int64))[0]
+    return list(first) if isinstance(first, dict) else []
+
+
+def json_key(members: Members, key: str) -> Typed | None:
+    """One key of JSON members. Numbers are all read now, as only the whole column shows their dtype and shape."""
+    (first,) = _each(members, np.zeros(1, np.int64))
+    try:
+        example = values.from_json(first, key)
+    except CodecError:
+        objects_in(members, "json")[1].take(np.zeros(1, np.int64))  # raises if the fault is not the key's
+        return None
+    column = ListedMembers(members, functools.partial(values.from_json, key=key), 256 + len(first))
+    if (numbers := _numbers(column)) is not None:
+        return typed("", InMemory(numbers))
+    return Field("", None, kind="text" if isinstance(example, str) else "json"), column
+
+
+class MemberFields(OwnFields):
+    """A field for each suffix, and "json/KEY" for each key of JSON members."""
+
+    @abstractmethod
+    def suffixes(self) -> list[str]:
+        """Those that ``describe`` lists."""
+
+    @abstractmethod
+    def members(self, suffix: str, few: bool) -> Members | None:
+        """Each sample's member, or None if no sample has one. With ``few``, those of a few samples that have one."""
+
+    def resolve(self, name: str) -> str:
+        """The suffix that a field lies under."""
+        return name
+
+    def column(self, members: Members, suffix: str, colours: bool = False) -> Typed:
+        if extension(suffix) in image.SUFFIXES:
+            return arrays_in(members, spread(len(members)), colours)
+        if extension(suffix) in labels.SUFFIXES:
+            try:
+                return typed("", InMemory(labels_in(members)))
+            except DataError:
+                return objects_in(members, "txt")  # class names, perhaps
+        return objects_in(members, suffix)
+
+    def _open(self, name: str, few: bool) -> Typed | None:
+        if (members := self.members(suffix := self.resolve(name), few)) is not None:
+            return self.column(members, suffix)
+        suffix, _, key = name.partition("/")
+        members = self.members(self.resolve(suffix), few) if key and extension(self.resolve(suffix)) == "json" else None
+        return None if members is None else json_key(members, key)
+
+    def open(self, name: str) -> Typed | None:
+        return self._open(name, few=False)
+
+    def has(self, name: str) -> bool:
+        return self._open(name, few=True) is not None
+
+    def describe(self, count: int | None) -> dict[str, Field]:
+        fields, names = {}, self.suffixes()
+        for name in names:  # The list grows by the keys of JSON members.
+            try:
+                if found := self._open(name, few=True):
+                    fields[name] = found[0]
+                    names += (
+                        [f"{name}/{key}" for key in json_keys(found[1])]
+                        if found[0].kind == "json" and "/" not in name
+                        else []
+                    )
+            except DataError:
+                continue  # A damaged field that nobody asked for must not hide the others.
+        return fields

@@ -1,0 +1,235 @@
+"""From paths and the names of the wanted fields to one table, whatever the format."""
+
+import functools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ..base.errors import DataError, data_error
+from ..table.column import Chosen, Column, InMemory, Names, RowNumbers
+from ..table.field import IMAGE, INDEX, KEY, LABEL, MASK, ROLES, Field, common_shape, listing, torch_dtype
+from ..table.joined import joined
+from ..table.table import Table, Typed, typed
+from . import outside, roles
+from .labels import as_labels
+from .parts import NO_LABEL, Options, Part, field_name, layout_of
+from .registry import FORMATS
+
+MASK_NAMES = ("masks", "mask", "mask.png", "mask.npy")  # where "mask" is looked for, if masks= does not say
+SPECIAL = {INDEX: Field(INDEX, torch_dtype(np.dtype(np.int64))), KEY: Field(KEY, None, kind="text")}
+_ARGUMENTS = {IMAGE: "images", LABEL: "labels", MASK: "masks"}
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a dataset's files hold, and what was found out about them."""
+
+    paths: list[str]
+    format: str
+    table: Table  # the wanted fields, and the masks if masks= was given
+    labelled: bool = False
+    split: str | None = None
+    classes: list[str] | None = None
+    transposed: bool = False
+    notes: tuple[str, ...] = ()  # what was detected, and why
+    bound: dict[str, str] = field(default_factory=dict)  # for a role, the own name of the field that it was found in
+    first_count: int | None = None  # of the first part's samples
+
+    @property
+    def images(self) -> Column:
+        return self.table.columns[IMAGE]
+
+    @property
+    def where(self) -> str:
+        return repr(self.paths[0]) + (f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else "")
+
+    @functools.cached_property
+    def labels(self) -> np.ndarray:
+        return self.table.columns[LABEL].take(np.arange(self.table.count))
+
+
+def own_name(name: str) -> str | None:
+    """The data's own name for a field, or None for a role, the index and the key."""
+    return None if name in ROLES or name in SPECIAL else name.removeprefix("/")
+
+
+def on_offer(part: Part, count: int | None) -> dict[str, Field]:
+    """A part's own fields and the two that every dataset has, by the names that ``fields=`` takes."""
+    own = {field_name(name): each for name, each in part.own.describe(count).items()}
+    return {name: replace(each, name=name) for name, each in own.items()} | SPECIAL
+
+
+def not_there(part: Part, problem: str) -> DataError:
+    return data_error(
+        part.path, None, f'{problem} Besides "image" and "label" there is {listing(on_offer(part, None))}.'
+    )
+
+
+def own_column(part: Part, name: str, count: int | None) -> Typed:
+    """One of a part's own fields, which must have ``count`` rows if that is given."""
+    if (found := part.own.open(name)) is None:
+        raise not_there(part, f"has no field {name!r}.")
+    if count not in (None, found[1].count):
+        problem = f"{name!r} has {found[1].count:,} rows, but the other fields have {count:,}."
+        raise data_error(part.path, None, f"{problem} The fields of that length are {listing(on_offer(part, count))}.")
+    return found
+
+
+def join(name: str, pieces: list[Typed], parts: list[Part]) -> Typed:
+    """One field of all parts, end to end."""
+    first = pieces[0][0]
+    for (each, _), part in zip(pieces, parts, strict=True):
+        alike = each.dtype == first.dtype or (each.stacks and first.stacks and each.shape == first.shape)
+        if not alike or (each.dtype is None and each.kind != first.kind):
+            raise data_error(part.path, name, f"holds {each}, but in {parts[0].path} it holds {first}.")
+    column, shape = joined([column for _, column in pieces]), common_shape(each.shape for each, _ in pieces)
+    promoted = len({each.dtype for each, _ in pieces}) > 1
+    return replace(first, dtype=torch_dtype(column.dtype) if promoted else first.dtype, shape=shape), column
+
+
+def keys_of(parts: list[Part], counts: list[int]) -> Typed:
+    """Names are relative to the folder that holds all parts. A row with no name of its own is "FILE:ROW"."""
+    above = os.path.commonpath([os.path.dirname(part.path) for part in parts])
+    columns: list[Column] = []
+    for part, count in zip(parts, counts, strict=True):
+        place = os.path.relpath(part.path, above) if os.path.isabs(part.path) else ""
+        if part.ours and part.own.has(KEY):
+            columns.append(own_column(part, KEY, count)[1])
+        elif part.keys is None:
+            columns.append(Names(count, str, f"{place}:".lstrip(":")))
+        else:
+            columns.append(part.keys().under(place) if len(parts) > 1 and part.keys_are_paths else part.keys())
+    return SPECIAL[KEY], joined(columns)
+
+
+class _Opening:
+    """Opens the parts, and gathers one field after another from them. The first says how many rows each part has."""
+
+    def __init__(self, paths: list[str], format: str, options: Options, names: Sequence[str]) -> None:
+        given = {role: outside.normalised(getattr(options, each), paths, format) for role, each in _ARGUMENTS.items()}
+        self.given = {role: value for role, value in given.items() if value is not None}
+        self.wanted = [*names, *[MASK] * (MASK in self.given and MASK not in names)]
+        self.images_outside = outside.is_file_or_array(given[IMAGE])
+        unlabelled = isinstance(given[LABEL], str) and given[LABEL] == "none"
+        self.labels_bound = LABEL in names and LABEL in self.given and not unlabelled
+        claimed = [own for name in names if (own := own_name(name))]
+        claimed += [each.removeprefix("/") for role in (LABEL, MASK) if isinstance(each := given[role], str)]
+        claimed += MASK_NAMES if MASK in names and MASK not in self.given else ()
+        roles_to_find = [IMAGE] * (IMAGE in names and not self.images_outside)
+        roles_to_find += [LABEL] * (LABEL in names and LABEL not in self.given)
+        if not (roles_to_find or self.labels_bound or any(own_name(name) or name in (IMAGE, MASK) for name in names)):
+            roles_to_find = [IMAGE]  # Nothing else says how many samples there are.
+        images = None if self.images_outside else given[IMAGE]
+        self.options = replace(options, images=images, roles=tuple(roles_to_find), claimed=tuple(claimed))
+        self.parts = FORMATS[format].open(paths, self.options)
+        self.counts = [part.count for part in self.parts]
+        self.whole_folders = all(map(os.path.isdir, paths))
+
+    def sizes(self) -> list[int]:
+        return [count or 0 for count in self.counts]
+
+    def own(self, name: str) -> list[Typed]:
+        pieces = [own_column(part, name, count) for part, count in zip(self.parts, self.counts, strict=True)]
+        self.counts = [column.count for _, column in pieces]
+        return pieces
+
+    def inside(self, role: str) -> str | None:
+        """The own name that a role is bound to. None if it is bound to another file, a folder or an array."""
+        value, first = self.given.get(role), self.parts[0]
+        if value is None:
+            found = [first.bound[role]] if role in first.bound else [n for n in MASK_NAMES if first.own.has(n)]
+            if len(found) != 1:
+                raise not_there(
+                    first, 'the field "mask" needs masks=: a name in the data, a file, a folder or an array.'
+                )
+            return found[0]
+        if not isinstance(value, str):
+            return None
+        if first.own.has(value.removeprefix("/")):
+            return value.removeprefix("/")
+        if not os.path.exists(os.path.expanduser(value)):
+            raise not_there(first, f"has no {value!r} for {_ARGUMENTS[role]}=, and there is no such file or folder.")
+        return None
+
+    def outside(self, role: str) -> tuple[str, list[Typed]]:
+        """Where a role's values are, and each part's share of them."""
+        known = None not in self.counts
+        keys = (lambda: keys_of(self.parts, self.sizes())[1]) if self.parts[0].keys else None
+        where, (each, column) = outside.open_column(self.given[role], _ARGUMENTS[role], keys, self.whole_folders)
+        if not known and len(self.parts) > 1:
+            raise ValueError(f"To share {_ARGUMENTS[role]}= out among several files, also ask for a field of theirs.")
+        if known and column.count != sum(self.sizes()):
+            problem = f"has {column.count:,} rows, but {self.parts[0].path} has {sum(self.sizes()):,} samples."
+            raise data_error(where, None, f"{problem} Its own fields are {listing(on_offer(self.parts[0], None))}.")
+        if len(self.parts) == 1:
+            self.counts = [column.count]
+            return where, [(each, column)]
+        rows = np.split(np.arange(column.count), np.cumsum(self.sizes())[:-1])
+        return where, [(each, Chosen(column, some)) for some in rows]
+
+    def images(self) -> list[Typed]:
+        if self.images_outside:
+            for part, found in zip(self.parts, self.outside(IMAGE)[1], strict=True):
+                part.images, part.layout = found, layout_of(part.path, found[1].shape, self.options, part.convention)
+        return roles.upright_images(self.parts, self.options)
+
+    def masks(self) -> list[Typed]:
+        where, pieces = (name, self.own(name)) if (name := self.inside(MASK)) else self.outside(MASK)
+        self.parts[0].notes.append(f"masks in {where!r}")
+        if name:
+            self.parts[0].bound.setdefault(MASK, name)
+        return [
+            roles.upright_masks(part, each, where, self.options) for part, each in zip(self.parts, pieces, strict=True)
+        ]
+
+    def bind_labels(self) -> None:
+        name = self.inside(LABEL)
+        where, pieces = (name, [own_column(part, name, None) for part in self.parts]) if name else self.outside(LABEL)
+        for number, (part, found) in enumerate(zip(self.parts, pieces, strict=True)):
+            if not isinstance(self.given[LABEL], str | os.PathLike):  # An array's labels are the user's own classes.
+                part.convention = replace(part.convention, split=None, first_label=0)
+            if not name:
+                part.classes = None
+            path = part.path if name else where
+            part.labels = as_labels(found, path, name or "", self.counts[number], part.convention)
+            part.notes.append(f"labels in {where!r}")
+            self.counts[number] = len(part.labels)
+        self.parts[0].bound |= {LABEL: name} if name else {}
+
+    def table(self) -> Table:
+        own = {name: self.own(each) for name in self.wanted if (each := own_name(name))}
+        pieces = ({IMAGE: self.images()} if IMAGE in self.wanted else {}) | own
+        pieces |= {MASK: self.masks()} if MASK in self.wanted else {}
+        columns = {name: join(name, each, self.parts) for name, each in pieces.items()}
+        if LABEL in self.wanted:
+            if self.labels_bound:
+                self.bind_labels()
+            parts = zip(self.parts, self.sizes(), strict=True)
+            labels = [np.full(count, NO_LABEL) if part.labels is None else part.labels for part, count in parts]
+            columns[LABEL] = typed(LABEL, InMemory(np.concatenate(labels)))
+        if KEY in self.wanted:
+            columns[KEY] = keys_of(self.parts, self.sizes())
+        columns[INDEX] = SPECIAL[INDEX], RowNumbers(sum(self.sizes()))
+        return Table.of(columns).only(self.wanted)
+
+
+def open_contents(paths: list[str], format: str, options: Options, names: Sequence[str]) -> Contents:
+    """Open the fields ``names``, and nothing else. Only the parts' indexes are read, and the labels."""
+    opening = _Opening(paths, format, options, names)
+    table, parts = opening.table(), opening.parts
+    first, classes = parts[0], roles.common_classes(parts)
+    notes = tuple(dict.fromkeys(note for part in parts for note in (*part.notes, part.convention.why)))
+    labelled, convention = first.labels is not None, first.convention
+    found = labelled, convention.split, classes, convention.transposed, notes
+    return Contents(paths, format, table, *found, first.bound, opening.counts[0])
+
+
+def offered(options: Options, contents: Contents) -> dict[str, Field]:
+    """The data's own fields, by looking at the first part again."""
+    claimed = tuple(filter(None, [contents.bound.get(MASK), *map(own_name, contents.table.fields)]))
+    looking = replace(options, images=contents.bound.get(IMAGE), roles=(), claimed=claimed)
+    paths = contents.paths if contents.format in ("files", "tar") else contents.paths[:1]  # Those may share a part.
+    parts = FORMATS[contents.format].open(paths, looking)
+    return on_offer(parts[0], contents.first_count)

@@ -1,0 +1,76 @@
+"""Which members of a shard make one sample.
+
+By WebDataset's rule a member's name is its sample's key up to the first dot of the file name, and its suffix after
+that: 0.png and 0.mask.png are one sample. A shard of ordinary files, such as cat.0.jpg and cat.1.jpg, would come out
+as one sample by that rule, so where the names show that, the key ends at the last dot instead.
+"""
+
+import hashlib
+import re
+from array import array
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...codecs import image
+from .. import labels
+
+_PICTURES = {suffix.encode() for suffix in image.SUFFIXES}
+_LABELS = {suffix.encode() for suffix in labels.SUFFIXES}
+_FIELD_LIKE = re.compile(rb"([a-z][a-z_-]*[0-9]{0,2}\.)+[a-z]+")  # mask.png or view2.jpg, but not 17.jpg
+
+
+def split_name(name: bytes, first_dot: bool) -> tuple[bytes, bytes]:
+    """A member's key and its suffix."""
+    dot = name.find(b".", name.rfind(b"/") + 1) if first_dot else name.rfind(b".")
+    return name[:dot], name[dot + 1 :].lower()
+
+
+def each_name(names: np.ndarray) -> Iterator[bytes]:
+    """``names`` is bytes, with a zero after each name."""
+    return (match[1] for match in re.finditer(rb"([^\0]*)\0", names.tobytes()))
+
+
+def has_extension(suffixes: list[bytes], extensions: set[bytes]) -> np.ndarray:
+    return np.array([suffix.rpartition(b".")[2] in extensions for suffix in suffixes], np.bool_)
+
+
+def group(names: np.ndarray, first_dot: bool) -> dict[str, np.ndarray]:
+    """Each member's sample, and its suffix as a place in ``suffixes``. Samples come in the order of their images."""
+    digests, suffix, places = bytearray(), array("i"), dict[bytes, int]()
+    for name in each_name(names):
+        key, ending = split_name(name, first_dot)
+        digests += hashlib.blake2b(key, digest_size=12).digest()
+        suffix.append(places.setdefault(ending, len(places)))
+    pictures_first = np.argsort(~has_extension(list(places), _PICTURES)[np.array(suffix, np.int32)], kind="stable")
+    _, firsts, key_of = np.unique(np.frombuffer(digests, "V12")[pictures_first], return_index=True, return_inverse=True)
+    sample = np.empty(len(suffix), np.int32)
+    sample[pictures_first] = np.argsort(np.argsort(firsts))[key_of]
+    suffixes = np.frombuffer(b"".join(ending + b"\0" for ending in places), np.uint8)
+    return {
+        "sample": sample,
+        "suffix": np.array(suffix, np.int32),
+        "suffixes": suffixes,
+        "first_dot": np.array(first_dot),
+    }
+
+
+def _per_sample(grouped: dict[str, np.ndarray], extensions: set[bytes]) -> np.ndarray:
+    """How many members with one of these extensions each sample has."""
+    chosen = has_extension(list(each_name(grouped["suffixes"])), extensions)[grouped["suffix"]]
+    return np.bincount(grouped["sample"][chosen], minlength=grouped["sample"].max(initial=-1) + 1)
+
+
+def group_by_evidence(names: np.ndarray) -> dict[str, np.ndarray]:
+    """``group`` by WebDataset's rule, unless the dots before the last are plainly part of the samples' names."""
+    grouped = group(names, first_dot=True)
+    crowded = _per_sample(grouped, _PICTURES) > 1
+    if not crowded.any():
+        return grouped
+    by_last_dot = group(names, first_dot=False)
+    pictures = _per_sample(by_last_dot, _PICTURES)
+    if (pictures <= 1).all() and (_per_sample(by_last_dot, _LABELS) == pictures).all():
+        return by_last_dot  # Each picture has a label of its own.
+    suffixes = list(each_name(grouped["suffixes"]))
+    shared = [suffixes[place] for place in np.unique(grouped["suffix"][crowded[grouped["sample"]]])]
+    return grouped if any(b"." not in each or _FIELD_LIKE.fullmatch(each) for each in shared) else by_last_dot
