@@ -41,19 +41,11 @@ def permute(rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def take_rows(rows: np.ndarray, indices: np.ndarray, out: np.ndarray) -> None:
-    """``out[:] = rows[indices]`` for rows of bytes, fetching ahead. The indices must be in range."""
+def take_rows(rows: np.ndarray, indices: np.ndarray, out: np.ndarray, places: np.ndarray | None) -> None:
+    """``out[places] = rows[indices]`` for rows of bytes, fetching ahead. Indices and places must be in range."""
     size, base, target = rows.shape[1], np.int64(rows.ctypes.data), np.int64(out.ctypes.data)
     for index in range(len(indices)):
         if index + 4 < len(indices):
             for line in range(0, min(size, 1024), 64):
                 prefetch(base + indices[index + 4] * size + line)
-        copy_bytes(target + index * size, base + indices[index] * size, size)
-
-
-@kernel
-def put_rows(rows: np.ndarray, positions: np.ndarray, out: np.ndarray) -> None:
-    """``out[positions] = rows`` for rows of bytes, where ``out`` is flat. The positions must be in range."""
-    size, base, target = rows.shape[1], np.int64(rows.ctypes.data), np.int64(out.ctypes.data)
-    for index in range(len(positions)):
-        copy_bytes(target + positions[index] * size, base + index * size, size)
+        copy_bytes(target + (index if places is None else places[index]) * size, base + indices[index] * size, size)

@@ -38,12 +38,12 @@ class Loans:
 class Buffers:
     """Like ``np.empty``, but memory is used again once the array and every view and tensor of it are gone."""
 
-    def __init__(self, keep: int = 0, largest: int = _LARGEST) -> None:
-        self._loans, self._largest = Loans(keep) if keep else None, largest
+    def __init__(self, keep: int = 0) -> None:
+        self._loans = Loans(keep) if keep else None
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         size = math.prod(shape) * dtype.itemsize
-        if self._loans is None or not _SMALLEST <= size <= self._largest or dtype.hasobject:
+        if self._loans is None or not _SMALLEST <= size <= _LARGEST:
             return np.empty(shape, dtype)
         memory = self._loans.reclaim()
         if memory is None or len(memory) < size:

@@ -53,7 +53,14 @@ class CheckedStore(Store):
     def verify_file(self, number: int) -> None:
         self._verified.ensure(np.arange(self._firsts[number], self._firsts[number + 1]), self._verify, 4)
 
-    def gather(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> None:
+    def gather(
+        self,
+        which: np.ndarray,
+        offsets: np.ndarray,
+        sizes: np.ndarray,
+        out: np.ndarray,
+        starts: np.ndarray | None = None,
+    ) -> None:
         if self._verified.left:
             # A little past each range too. In a tar that is where the label and the end marker lie.
             within, last = offsets - self._starts[which], self._firsts[which + 1] - 1
@@ -63,4 +70,4 @@ class CheckedStore(Store):
             between = [np.arange(low[member], high[member]) for member in np.flatnonzero(high - low > 1)]
             before = np.maximum(self._firsts[which], self._firsts[which] + (within - 1024) // self._block)
             self._verified.ensure(np.concatenate([before, low, high, *between]), self._verify, 4)
-        self._unchecked.gather(which, offsets, sizes, out)
+        self._unchecked.gather(which, offsets, sizes, out, starts)

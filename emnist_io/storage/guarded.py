@@ -45,7 +45,7 @@ _set_for_thread = c_function("pthread_setspecific", "int32", "int64", "int64")
 
 
 @kernel
-def _copy(key: int, resume: int, addresses: int, sizes: int, count: int, out: int) -> bool:
+def _copy(key: int, resume: int, copies: int, count: int) -> bool:
     """It takes addresses, not arrays: the jump would pass over Numba's counting of references to them."""
     if set_jump(resume):
         _set_for_thread(key, 0)
@@ -53,10 +53,9 @@ def _copy(key: int, resume: int, addresses: int, sizes: int, count: int, out: in
     _set_for_thread(key, resume)
     for index in range(count):
         if index + _AHEAD < count:
-            for line in range(0, min(int64_at(sizes, index + _AHEAD), 1024) + 63, 64):
-                prefetch(int64_at(addresses, index + _AHEAD) + line)
-        copy_bytes(out, int64_at(addresses, index), int64_at(sizes, index))
-        out += int64_at(sizes, index)
+            for line in range(0, min(int64_at(copies, 3 * (index + _AHEAD) + 2), 1024) + 63, 64):
+                prefetch(int64_at(copies, 3 * (index + _AHEAD)) + line)
+        copy_bytes(int64_at(copies, 3 * index + 1), int64_at(copies, 3 * index), int64_at(copies, 3 * index + 2))
     _set_for_thread(key, 0)
     return True
 
@@ -102,16 +101,14 @@ class Guard(ProcessLocal):
                     _libc.sigaction(signal.SIGBUS, self._previous, None)
                 self._previous[0] = signal.SIG_DFL  # in case their handler passes a signal on to ours
 
-    def copy(self, addresses: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> bool:
-        """Fill the bytes ``out``, which must be large enough, with the ranges end to end. False if a page had gone."""
-        resume, mask = _Struct(), _Struct()
-        addresses, sizes = np.ascontiguousarray(addresses, np.int64), np.ascontiguousarray(sizes, np.int64)
-        ranges = addresses.ctypes.data, sizes.ctypes.data, len(addresses)
+    def copy(self, copies: np.ndarray) -> bool:
+        """Each row of ``copies`` is a source address, a target address and a size. False if a page had gone."""
+        resume, mask, copies = _Struct(), _Struct(), np.ascontiguousarray(copies, np.int64)
         # A blocked SIGBUS kills, whatever the handler. And the jump out of the handler leaves it blocked.
         _libc.pthread_sigmask(signal.SIG_UNBLOCK, self._only_sigbus, mask)
         try:
             with self:
-                return bool(_copy(self._key, ctypes.addressof(resume), *ranges, out.ctypes.data))
+                return bool(_copy(self._key, ctypes.addressof(resume), copies.ctypes.data, len(copies)))
         finally:
             _libc.pthread_sigmask(signal.SIG_SETMASK, mask, None)
 
@@ -123,7 +120,7 @@ _making = Once(1)
 def _make(pieces: np.ndarray) -> None:
     try:
         made = Guard()
-        made.copy(np.empty(0), np.empty(0), np.empty(0))  # The copy is compiled now, so that it too fails here.
+        made.copy(np.empty((0, 3), np.int64))  # The copy is compiled now, so that it too fails here.
     except Exception as error:  # LLVM, Numba and ctypes each have errors of their own.
         logging.getLogger("emnist_io").warning("Files cannot be mapped safely (%s), so reading is slower.", error)
         made = None

@@ -82,8 +82,15 @@ class GzipStore(Store, ProcessLocal):
         timing.count("decoded_bytes", len(data))
         return np.frombuffer(data, np.uint8)
 
-    def gather(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> None:
-        flat, starts = as_bytes(out), np.cumsum(sizes) - sizes
+    def gather(
+        self,
+        which: np.ndarray,
+        offsets: np.ndarray,
+        sizes: np.ndarray,
+        out: np.ndarray,
+        starts: np.ndarray | None = None,
+    ) -> None:
+        flat, starts = as_bytes(out), np.cumsum(sizes) - sizes if starts is None else starts
         order = np.lexsort((offsets, which))
         for number, offset, size, start in zip(
             *(a[order].tolist() for a in (which, offsets, sizes, starts)), strict=True

@@ -25,22 +25,24 @@ _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 def _locate(
     bases: np.ndarray,
     lengths: np.ndarray,
-    which: np.ndarray,
-    offsets: np.ndarray,
-    sizes: np.ndarray,
-    addresses: np.ndarray,
+    ranges: tuple[np.ndarray, np.ndarray, np.ndarray],
+    starts: np.ndarray | None,
+    out: np.ndarray,
+    copies: np.ndarray,
     used: np.ndarray,
-) -> int:
-    """Fill ``addresses`` and mark the files ``used``. Returns the total size, or -1 if a range is outside its file."""
-    total = 0
+) -> bool:
+    """Fill ``copies`` for the guard, and mark the files ``used``. False if a range lies outside its file or ``out``."""
+    (which, offsets, sizes), start, target = ranges, 0, np.int64(out.ctypes.data)
     for index in range(len(offsets)):
-        file = which[index]
-        if offsets[index] < 0 or sizes[index] < 0 or sizes[index] > lengths[file] - offsets[index]:
-            return -1
-        addresses[index] = bases[file] + offsets[index]
-        total += sizes[index]
+        file, offset, size = which[index], offsets[index], sizes[index]
+        if starts is not None:
+            start = starts[index]
+        if offset < 0 or size < 0 or size > lengths[file] - offset or start < 0 or size > len(out) - start:
+            return False
+        copies[index, 0], copies[index, 1], copies[index, 2] = bases[file] + offset, target + start, size
+        start += size
         used[file] = True
-    return total
+    return True
 
 
 def _unmap(bases: np.ndarray, lengths: np.ndarray) -> None:
@@ -76,17 +78,27 @@ class MappedStore(PositionalStore, ProcessLocal):
                 self._bases[number] = 0 if base == -1 else base
         return bool(self._bases[number])
 
-    def gather(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> None:
-        addresses, used = np.empty(len(offsets), np.int64), np.zeros(len(self.files), np.bool_)
-        bases = self._bases.copy()
-        total = _locate(bases, self.lengths, which, offsets, sizes, addresses, used)
+    def gather(
+        self,
+        which: np.ndarray,
+        offsets: np.ndarray,
+        sizes: np.ndarray,
+        out: np.ndarray,
+        starts: np.ndarray | None = None,
+    ) -> None:
+        copies, used = np.empty((len(offsets), 3), np.int64), np.zeros(len(self.files), np.bool_)
+        bases, arguments = (
+            self._bases.copy(),
+            (self.lengths, (which, offsets, sizes), starts, as_bytes(out), copies, used),
+        )
+        fits = _locate(bases, *arguments)
         numbers = used.nonzero()[0].tolist()
         unmapped = [number for number in numbers if not bases[number]]
-        if total != out.nbytes or not all(map(self.map, unmapped)) or (guard := guarded.guard()) is None:
-            return super().gather(which, offsets, sizes, out)  # This also names a range that lies outside its file.
+        if not fits or not all(map(self.map, unmapped)) or (guard := guarded.guard()) is None:
+            return super().gather(which, offsets, sizes, out, starts)  # This also names a range that does not fit.
         if unmapped:
-            _locate(self._bases, self.lengths, which, offsets, sizes, addresses, used)
-        copied = guard.copy(addresses, sizes, as_bytes(out))
+            _locate(self._bases, *arguments)
+        copied = guard.copy(copies)
         for number in numbers:
             self.files[number].check()  # afterwards, to see a change made during the copy
         if not copied:

@@ -25,8 +25,18 @@ class Store(ABC):
         self.lengths = np.array([file.size for file in files], np.int64)
 
     @abstractmethod
-    def gather(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> None:
-        """Fill ``out`` with the ranges ``offsets[i]:+sizes[i]`` of the files ``which[i]``, end to end."""
+    def gather(
+        self,
+        which: np.ndarray,
+        offsets: np.ndarray,
+        sizes: np.ndarray,
+        out: np.ndarray,
+        starts: np.ndarray | None = None,
+    ) -> None:
+        """Fill ``out`` with the ranges ``offsets[i]:+sizes[i]`` of the files ``which[i]``.
+
+        They go end to end, or each to the byte ``starts[i]`` of ``out``.
+        """
 
     def read(self, number: int, offset: int, size: int) -> np.ndarray:
         out = np.empty(min(size, self.files[number].size), np.uint8)  # A damaged size must not be allocated.
@@ -65,14 +75,22 @@ def _read_ranges(descriptor: int, offsets: np.ndarray, sizes: np.ndarray, target
 class PositionalStore(Store):
     """Opens each file for each call, and reads with ``pread``, without the GIL."""
 
-    def gather(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> None:
+    def gather(
+        self,
+        which: np.ndarray,
+        offsets: np.ndarray,
+        sizes: np.ndarray,
+        out: np.ndarray,
+        starts: np.ndarray | None = None,
+    ) -> None:
         for index in np.flatnonzero((offsets < 0) | (sizes < 0) | (sizes > self.lengths[which] - offsets))[:1]:
             file, end = self.files[which[index]], int(offsets[index]) + int(sizes[index])
             problem = f"data is expected here, but the file has {file.size:,} bytes. It is cut."
             raise data_error(file.path, f"byte {end:,}", problem)
-        if sizes.sum() != out.nbytes:
-            raise ValueError(f"The ranges have {sizes.sum():,} bytes, but out has {out.nbytes:,}.")
-        targets = as_bytes(out).ctypes.data + np.cumsum(sizes) - sizes
+        starts = np.cumsum(sizes) - sizes if starts is None else starts
+        if (starts < 0).any() or (starts + sizes > out.nbytes).any():
+            raise ValueError(f"The ranges do not fit the {out.nbytes:,} bytes of out.")
+        targets = as_bytes(out).ctypes.data + starts
         for number, positions in groups(which):
             file = self.files[number]
             with file.opened() as descriptor:

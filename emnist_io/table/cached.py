@@ -51,6 +51,11 @@ class Cached(Wrapper, ProcessLocal):
             self._ensure(indices)
         self._memory.read(indices, out)
 
+    def read_to(self, indices: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
+        if self._filled.left:
+            self._ensure(indices)
+        self._memory.read_to(indices, out, places)
+
     def fill(self) -> None:
         for _ in ordered_map(self._ensure, self.slabs(), resources.cores()):
             pass

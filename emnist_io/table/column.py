@@ -54,6 +54,10 @@ class Column(ABC):
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         """Fill the contiguous array ``out``, which has a row for each index."""
 
+    def read_to(self, indices: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
+        """Read rows of numbers into ``out[places]``. The quickest columns do so without a second copy."""
+        out[places] = self.take(indices)
+
     def chunk_starts(self) -> np.ndarray | None:
         """The first row of each run of rows that can only be decoded together. None if each stands alone."""
         return None
@@ -141,12 +145,17 @@ class InMemory(Column):
     def __init__(self, rows: np.ndarray) -> None:
         self.rows, self.count, self.shape, self.dtype = rows, len(rows), rows.shape[1:], rows.dtype
 
+    def read_to(self, indices: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
+        if self.dtype.hasobject or not self.rows.flags.c_contiguous:
+            return super().read_to(indices, out, places)
+        take_rows(as_bytes(self.rows).reshape(self.count, -1), indices, as_bytes(out), places)
+
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         if self.dtype.hasobject:  # Whoever is given a list or an array may change it.
             for position, value in enumerate(self.rows[indices]):
                 out[position] = value if type(value) is str else copy.deepcopy(value)
         elif self.rows.flags.c_contiguous:
-            take_rows(as_bytes(self.rows).reshape(self.count, -1), indices, as_bytes(out))
+            take_rows(as_bytes(self.rows).reshape(self.count, -1), indices, as_bytes(out), None)
         else:
             out[:] = self.rows[indices]
 

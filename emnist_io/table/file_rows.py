@@ -50,14 +50,22 @@ class FileRows(Column):
         self.count, self.shape, self.dtype = shape[0], shape[1:], dtype.newbyteorder("=")
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        self._gather(indices, out, None)
+        if self._swap:
+            out.byteswap(inplace=True)
+
+    def read_to(self, indices: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
+        if self._swap:
+            return super().read_to(indices, out, places)
+        self._gather(indices, out, places * self.row_bytes)
+
+    def _gather(self, indices: np.ndarray, out: np.ndarray, starts: np.ndarray | None) -> None:
         which, found = np.empty(len(indices), np.int32), np.empty((3, len(indices)), np.int64)
         _find(indices, self._run_rows, self._which, self._offsets, self.row_bytes, which, found)
         runs, offsets, sizes = found
         if self._verify:
             self._verify(runs)
-        self._store.gather(which, offsets, sizes, out)
-        if self._swap:
-            out.byteswap(inplace=True)
+        self._store.gather(which, offsets, sizes, out, starts)
 
 
 def contiguous(

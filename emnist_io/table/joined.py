@@ -5,11 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..base.compiling import brief_kernel
-from ..codecs.pixels import put_rows
-from ..storage.buffers import Buffers, as_bytes
 from .column import Column, CompressedChunk, objects
-
-_SCRATCH = Buffers(8, largest=8 << 20)  # for one part's rows, on their way to their places in a batch
 
 
 @brief_kernel
@@ -79,9 +75,7 @@ class Joined(Column):
             elif positions[-1] - positions[0] + 1 == len(positions):
                 part.read(within, out[positions[0] : positions[-1] + 1])
             else:
-                rows = _SCRATCH.empty((len(within), *self.shape), self.dtype)
-                part.read(within, rows)
-                put_rows(as_bytes(rows).reshape(len(rows), -1), positions, as_bytes(out))
+                part.read_to(within, out, positions)
 
     def name_of(self, row: int) -> str:
         part, within, _ = next(self._split(np.array([row])))

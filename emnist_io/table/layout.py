@@ -96,6 +96,11 @@ class Arranged(Wrapper):
                 rows = pixels
             self.layout.arrange(rows, out.reshape(-1, *self.layout.shape))
 
+    def read_to(self, indices: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
+        if not self._unchanged:
+            return super().read_to(indices, out, places)
+        self.inner.read_to(indices, out.reshape(len(out), *self.inner.shape), places)
+
 
 class ArrangedEach(Wrapper):
     """``Arranged``, for arrays that differ in size. A row with two axes has one channel."""

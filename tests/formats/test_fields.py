@@ -133,7 +133,7 @@ def test_the_key_says_where_a_sample_is_from_and_survives_conversion(sources, wa
 def test_only_the_fields_asked_for_are_read(sources, way, monkeypatch):
     path, options, names = sources[way]
     data, read, gather = open_dataset(path, fields=(names["age"], "mask"), **options), [], MappedStore.gather
-    monkeypatch.setattr(MappedStore, "gather", lambda self, *x: (gather(self, *x), read.append(x[-1].tobytes())))
+    monkeypatch.setattr(MappedStore, "gather", lambda self, *x: (gather(self, *x), read.append(x[3].tobytes())))
     list(Loader(data, 8))
     image = SCANS.images[3].tobytes() if way == "hdf5" else made.png(SCANS.images[3])
     assert read and not any(image in each for each in read)

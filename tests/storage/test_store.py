@@ -35,6 +35,16 @@ def test_ranges_come_end_to_end_in_the_order_asked(kind, ranges):
 
 
 @both
+def test_ranges_go_where_they_are_sent_and_never_outside(kind):
+    out, store, ranges = np.zeros(9, np.uint8), opened(kind), (np.array([2, 0], np.int32), *np.array([[5, 7], [2, 3]]))
+    store.gather(*ranges, out, np.array([7, 1]))
+    assert out.tobytes() == b"\0" + CONTENTS[0][7:10] + bytes(3) + CONTENTS[2][5:7]
+    for starts in ([8, 1], [7, -1]):
+        with pytest.raises(ValueError, match="do not fit"):
+            store.gather(*ranges, out, np.array(starts))
+
+
+@both
 @pytest.mark.parametrize(("offset", "size"), [(99, 2), (-1, 1), (0, 1 << 62)])
 def test_a_range_outside_its_file_is_named(kind, offset, size):
     with pytest.raises(DataError, match="2.bin, byte.*has 100 bytes"):
