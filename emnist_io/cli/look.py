@@ -74,6 +74,8 @@ def _dtype(field: Field) -> str | None:
 def _field_lines(dataset: PlannedDataset, unused: list[str]) -> list[str]:
     sources = {field_name(own): f"read as {role}" for role, own in contents_of(dataset).bound.items()}
     remarks = sources | dict.fromkeys(unused, "unused")
+    if LABEL in contents_of(dataset).table.fields and not contents_of(dataset).labelled:
+        remarks[LABEL] = "none found, so always -1"
     return [
         f"{name}: {field}" + (f" ({remarks[name]})" if name in remarks else "")
         for name, field in dataset.fields.items()

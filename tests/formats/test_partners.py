@@ -7,6 +7,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch.utils.data import DataLoader
 
 import made
@@ -187,3 +188,10 @@ def test_a_mask_of_another_size_than_its_image_is_named():
     for read_it in (lambda: data[4], lambda: list(Loader(data, 1))):
         with pytest.raises(DataError, match=r"masks/4.png.*is \(3, 8\), but its image is \(7, 8\)"):
             read_it()
+
+
+def test_a_cmyk_picture_among_others_is_refused_and_not_inverted():
+    made.folder({"0.jpg": made.png(np.stack([IMAGES[0]] * 3, -1), "JPEG")})
+    Image.new("CMYK", (8, 8)).save("data/1.jpg")
+    with pytest.raises(DataError, match="1.jpg.*CMYK"):
+        open_dataset("data")[1]

@@ -20,6 +20,15 @@ def test_datasets_v1(name):
     assert open_dataset(V1 / name).classes[25] == "Z"
 
 
+@pytest.mark.parametrize("path", [V1 / "fields.h5", V1.parent / "v2" / "shards"])
+def test_hdf5_v1_and_shards_v2_with_fields(path):
+    data = open_dataset(path, fields=("image", "label", "mask", "age.npy", "txt", "boxes.npy", "json", "__key__"))
+    image, label, mask, age, text, boxes, notes, key = data[1]
+    assert (image * 255).round().tolist() == [[[4, 5], [6, 7]]] and mask.tolist() == [[1, 0], [0, 1]]
+    assert (label, age.item(), text, boxes.tolist(), notes, key) == (7, 1.5, "é1", [0, 1], {"n": 1}, "s1")
+    assert data[:][5][0].tolist() == [0]
+
+
 def test_hdf5_v1_with_a_note_of_its_blank_chunks():
     images = np.arange(48).reshape(3, 4, 4) * np.reshape([1, 0, 1], (3, 1, 1))
     made.assert_reads(V1 / "blank.h5", images, [0, 1, 2])
