@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import made
-from emnist_io import DataError, open_dataset
+from emnist_io import DataError, DataWarning, open_dataset
 
 IMAGES, LABELS = made.glyphs(3, side=4)
 PIXELS = [f"p{n}" for n in range(16)]
@@ -55,6 +55,14 @@ def test_codes_stay_text_and_text_may_span_lines():
 def test_a_faulty_table_is_named(text, words):
     with pytest.raises(DataError, match=words):
         open_dataset(written(text, "latin-1"), fields="a")
+
+
+@pytest.mark.parametrize(
+    ("cell", "words", "value"), [("#DIV/0!", "comes as text.*#DIV/0!", "#DIV/0!"), ("1.200", "thousands", 1.2)]
+)
+def test_a_doubtful_number_gives_a_warning(cell, words, value):
+    with pytest.warns(DataWarning, match=f"'a' .*{words}"):
+        assert open_dataset(written(f"a;b\n1;2,5\n2;1\n{cell};3\n"), fields="a")[2] == value
 
 
 def with_further(before, after, delimiter=","):

@@ -4,12 +4,13 @@ import csv
 import functools
 import itertools
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import closing
 
 import numpy as np
 
-from ...base.errors import data_error
+from ...base.errors import DataWarning, data_error
 from ...codecs.text import fields, is_blank, is_number
 from ...storage.files import File
 from ...table.column import InMemory, objects
@@ -21,20 +22,32 @@ from .dialect import DELIMITERS, TOP_LINES, is_header, unnumbered
 
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})")
 _CODE = re.compile(r"0[0-9]+|[0-9]{19,}")  # such as 007: as a number it would lose digits
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
 _MISSING = {"", "na", "n/a", "#n/a", "null"}
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _DESCRIBED_ROWS = 200
 
 
-def _typed(cells: list[str], decimal_commas: bool) -> Typed:
-    """int64 or float64 if all cells are numbers, with NaN for a missing one. Else text."""
+def _typed(cells: list[str], delimiter: str) -> tuple[Typed, str | None]:
+    """int64 or float64 if all cells are numbers, with NaN for a missing one, and else text. Also any doubt of that."""
     if all(map(_WHOLE.fullmatch, cells)):
-        return typed("", InMemory(np.array(list(map(int, cells)), np.int64)))
+        return typed("", InMemory(np.array(list(map(int, cells)), np.int64))), None
     given = [cell for cell in cells if cell.lower() not in _MISSING]
-    if given and all(is_number(x) and not _CODE.fullmatch(x) and (decimal_commas or "," not in x) for x in given):
-        numbers = [np.nan if cell.lower() in _MISSING else float(cell.replace(",", ".")) for cell in cells]
-        return typed("", InMemory(np.array(numbers, np.float64)))
-    return Field("", None, kind="text"), InMemory(objects(cells))
+    others = [cell for cell in given if not is_number(cell) or (delimiter == "," and "," in cell)]
+    if others or not given or any(map(_CODE.fullmatch, given)):
+        doubt = (
+            f"comes as text, because among its numbers is {others[0][:40]!r}"
+            if 0 < 2 * len(others) < len(given)
+            else None
+        )
+        return (Field("", None, kind="text"), InMemory(objects(cells))), doubt
+    numbers = [np.nan if cell.lower() in _MISSING else float(cell.replace(",", ".")) for cell in cells]
+    marked = [cell for cell in given if not _WHOLE.fullmatch(cell)]
+    grouped = delimiter == ";" and marked and all(map(_THOUSANDS.fullmatch, marked))
+    doubt = (
+        f"has {marked[0]}, whose point is read as a decimal one. If it marks thousands, remove it" if grouped else None
+    )
+    return typed("", InMemory(np.array(numbers, np.float64))), doubt
 
 
 class NamedColumns(OwnFields):
@@ -92,7 +105,12 @@ class NamedColumns(OwnFields):
                         raise csv.Error(f"{names[place]!r} is not UTF-8 text. Save the file as UTF-8")
         except csv.Error as error:
             raise data_error(path, f"line {skip + reader.line_num}", f"{error}.") from None
-        return {name: _typed(column, delimiter != ",") for name, column in zip(wanted, columns, strict=True)}
+        found = {}
+        for name, column in zip(wanted, columns, strict=True):
+            found[name], doubt = _typed(column, delimiter)
+            if doubt and most is None:
+                warnings.warn(f"{path}: the column {name!r} {doubt}.", DataWarning, stacklevel=2)
+        return found
 
     def describe(self, count: int | None) -> dict[str, Field]:
         """Long runs of numbered columns, which are an image's pixels, are left out."""
