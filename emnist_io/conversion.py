@@ -27,7 +27,7 @@ from .plans.plan import Plan
 from .storage.atomic import atomic_file, atomic_folder, refuse_existing
 from .storage.files import PathLike
 from .table.column import SLAB_BYTES
-from .table.field import IMAGE, INDEX, LABEL
+from .table.field import IMAGE, INDEX, LABEL, ROLES, numpy_dtype, torch_dtype
 
 WRITABLE = tuple(sorted(name for name, each in FORMATS.items() if each.write))
 
@@ -81,11 +81,19 @@ def _needs_opening(source: Any) -> bool:
 def _our_content(plan: Plan, opened: list[Contents]) -> Content:
     """The chosen fields as they are read, before the plan's steps."""
     names = {name: field_name(own) if (own := own_name(name)) else name for name in plan.table.columns}
+    frames, shape = opened[0].format == "frames", plan.table.fields[IMAGE].shape if IMAGE in names else ()
+    if frames:  # These have no roles but the frame, which is an image if it has an image's axes.
+        names |= {
+            name: field_name(name) for name in ROLES if name in names and (name != IMAGE or len(shape) not in (2, 3))
+        }
+    for field in plan.table.fields.values():
+        if field.dtype and field.dtype != torch_dtype(numpy_dtype(field.dtype)):
+            raise ValueError(f"No format can hold {field.name!r}, which is {field}. Convert it to float32 first.")
     # The index of the new data is its own. The old one is kept only where a dict has given it another name.
     keys = {name: key for key, name in plan.packing.items()} if isinstance(plan.packing, dict) else {}
     if names.pop(INDEX, None) and (kept := str(keys.get(INDEX, INDEX))) not in (INDEX, *names.values()):
         names[INDEX] = field_name(kept)
-    if not any(each.labelled for each in opened):
+    if not frames and not any(each.labelled for each in opened):
         names.pop(LABEL, None)
     if not names:
         raise ValueError("None of the chosen fields has anything to write.")
@@ -94,9 +102,11 @@ def _our_content(plan: Plan, opened: list[Contents]) -> Content:
 
     def read(start: int) -> dict[str, np.ndarray]:
         values = plan.read(np.arange(start, min(start + step, count)))
+        values |= {IMAGE: values[IMAGE][:, None]} if len(shape) == 2 else {}
         return {new: values[old] for old, new in names.items()}
 
     fields = {new: replace(plan.table.fields[old], name=new) for old, new in names.items()}
+    fields |= {IMAGE: replace(fields[IMAGE], shape=(1, *shape))} if len(shape) == 2 else {}
     blocks = ordered_map(read, range(0, count, step), resources.cores())
     agree = all((each.split, each.classes) == (opened[0].split, opened[0].classes) for each in opened)
     return Content(count, fields, blocks, row_bytes, *((opened[0].split, opened[0].classes) if agree else ()))
@@ -157,9 +167,12 @@ def convert(
         raise TypeError(f"convert takes a path, an array or a map-style dataset, not {type(source).__name__}.")
     if not len(dataset):
         raise ValueError("The source has no samples.")
-    plan, opened = plan_for(dataset, ignore_transforms=True), opened_in(dataset)
-    ours = plan is not None and opened and all(each.format != "frames" for each in opened)
-    read = functools.partial(_our_content, plan, opened) if plan and ours else Foreign(dataset).content
+    plan, opened = plan_for(dataset, ignore_transforms=True), opened_in(dataset, subclasses=False)
+    if opened and plan is None:
+        raise ValueError(
+            "The parts of this ConcatDataset differ in their fields, dtypes or shapes, so none is written."
+        )
+    read = functools.partial(_our_content, plan, opened) if plan and opened else Foreign(dataset).content
     while True:
         content = read()
         _check_fits(content, name, variant, opened[0].paths[0] if opened else dest)

@@ -1,6 +1,7 @@
 """`convert` of other people's datasets, and what it says of fields that a format cannot hold."""
 
 import os
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +11,7 @@ from PIL import Image
 from torch.utils.data import ConcatDataset, IterableDataset, Subset, TensorDataset
 
 import made
-from emnist_io import convert, open_dataset
+from emnist_io import DataError, FrameDataset, convert, open_dataset
 
 IMAGES, LABELS = made.glyphs(50, 6, classes=3)
 COLOUR = np.stack([IMAGES, IMAGES // 2, 255 - IMAGES], -1)
@@ -145,3 +146,30 @@ def test_fields_whose_names_our_layout_uses_are_kept_apart(format):
     fields = ("image", "label", "images", "labels", "/label", "A b", "a_b")
     data = open_dataset(path, labels="y", fields=fields)
     made.assert_same(open_dataset(convert(data, "out", format=format), fields=fields)[:], data[:])
+
+
+@both_formats
+def test_the_mask_and_a_field_called_masks_are_kept_apart(format):
+    dest = convert([{"image": IMAGES[0], "mask": IMAGES[1], "masks": IMAGES[2]}], "out", format=format)
+    np.testing.assert_array_equal(open_dataset(dest, fields=("mask", "masks"))[0], IMAGES[1:3])
+
+
+@both_formats
+def test_frames_keep_the_names_of_their_fields(format):
+    path = made.h5("a.h5", frames=IMAGES.astype(np.int32), shot=LABELS, label=LABELS / 2)
+    dest = convert(FrameDataset(path, fields=("image", "shot", "label", "__index__")), "out", format=format)
+    found = open_dataset(dest, fields=("image", "shot", "/label"), dtype=torch.int32)[:]
+    made.assert_same(found, (torch.tensor(IMAGES[:, None]).int(), torch.tensor(LABELS), torch.tensor(LABELS / 2)))
+    with pytest.raises(DataError, match='fields=\\("image", "/label"\\)'):
+        open_dataset(dest)
+
+
+def test_a_concat_of_unlike_parts_is_not_written_through_its_transforms():
+    with pytest.raises(ValueError, match="differ"):
+        convert(open_dataset(IMAGES, transform=torch.neg) + open_dataset(IMAGES[:, :3]), "out", format="tar")
+
+
+def test_truth_values_paths_and_arrays_of_objects():
+    samples = [(IMAGES[n] > 9, n == 1, Path("a"), np.array([np.ones(1), np.ones(2)], object)) for n in range(2)]
+    image, *rest = open_dataset(convert(samples, "out.h5"), fields=("image", "label", "2", "3"))[1]
+    assert np.array_equal(image[0], IMAGES[1] > 9) and rest == [1, "a", [[1], [1, 1]]]

@@ -28,10 +28,10 @@ def _mask_colours(mask: torch.Tensor) -> np.ndarray:
     """A layer to draw over an image: clear where the mask is 0, and elsewhere a colour for each value."""
     from matplotlib import colormaps
 
-    planes = np.ceil(np.abs(np.nan_to_num(mask.double().numpy()))).reshape(-1, *mask.shape[-2:])
+    planes = np.ceil(np.nan_to_num(mask.double().numpy())).reshape(-1, *mask.shape[-2:])
     values = np.tensordot(np.arange(1, len(planes) + 1), planes, 1).astype(np.int64)
     colours = colormaps["hsv"](values * 0.618034 % 1)  # The golden ratio keeps neighbouring values far apart.
-    colours[..., 3] = 0.45 * (values > 0)
+    colours[..., 3] = 0.45 * (values != 0)
     return colours
 
 

@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from ..base.errors import DataError
 from ..datasets.base import PlannedDataset
 from ..datasets.planning import contents_of, plan_for
 from ..formats.opening import Contents
-from ..formats.parts import field_name
+from ..formats.parts import Options, field_name
+from ..formats.registry import FORMATS, common_format
 from ..storage.atomic import refuse_existing
+from ..storage.files import expand
 from ..table.field import IMAGE, INDEX, KEY, LABEL, MASK, ROLES, Field
 from .charts import contact_sheet, write_png
-from .source import open_any, open_images
+from .source import open_any, open_with_masks
 
 
 def _name(contents: Contents, label: int) -> str:
@@ -73,7 +76,7 @@ def _dtype(field: Field) -> str | None:
 
 def _field_lines(dataset: PlannedDataset, unused: list[str]) -> list[str]:
     sources = {field_name(own): f"read as {role}" for role, own in contents_of(dataset).bound.items()}
-    remarks = sources | dict.fromkeys(unused, "unused")
+    remarks = sources | dict.fromkeys([*unused, *{*ROLES} - contents_of(dataset).table.fields.keys()], "unused")
     if LABEL in contents_of(dataset).table.fields and not contents_of(dataset).labelled:
         remarks[LABEL] = "none found, so always -1"
     return [
@@ -82,8 +85,22 @@ def _field_lines(dataset: PlannedDataset, unused: list[str]) -> list[str]:
     ]
 
 
+def _fields_without_roles(path: str) -> list[str]:
+    try:
+        paths = expand(path)
+        (part, *_) = FORMATS[common_format(paths)].open(paths, Options(roles=(), claimed=(INDEX,)))
+        return [f"{name}: {field}" for name, field in part.own.on_offer(None).items()]
+    except DataError:
+        return []
+
+
 def inspect(args: argparse.Namespace) -> None:
-    dataset = open_any(args)
+    try:
+        dataset = open_any(args)
+    except DataError:
+        if not args.json and (lines := _fields_without_roles(args.path)):
+            print("It does not open as asked. For --fields it has:", *lines, sep="\n  ")
+        raise
     findings = _findings(dataset)
     if args.json:
         print(json.dumps(findings, indent=2))
@@ -105,9 +122,7 @@ def inspect(args: argparse.Namespace) -> None:
 
 def show(args: argparse.Namespace) -> None:
     refuse_existing(args.out, args.overwrite)
-    dataset = open_any(args)
-    if MASK in dataset.fields and not (args.fields or args.masks):
-        dataset = open_images(args, fields=(IMAGE, LABEL, MASK))
+    dataset = open_with_masks(args)
     contents, plan = contents_of(dataset), plan_for(dataset)
     field = contents.table.fields.get(IMAGE)
     if (

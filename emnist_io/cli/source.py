@@ -76,6 +76,14 @@ def open_any(args: argparse.Namespace) -> ImageDataset | FrameDataset:
         return images
 
 
+def open_with_masks(args: argparse.Namespace) -> ImageDataset | FrameDataset:
+    """``open_any``, and unless the flags choose the fields, with the masks if there are any."""
+    dataset = open_any(args)
+    if args.fields or args.masks or isinstance(dataset, FrameDataset) or MASK not in dataset.fields:
+        return dataset
+    return open_images(args, fields=(IMAGE, LABEL, MASK))
+
+
 def _is_flat(images: Column) -> bool:
     """Stored as flat rows or in colour, and so better shown as images than as frames."""
     return isinstance(images, Arranged) and len(images.inner.shape) != 2

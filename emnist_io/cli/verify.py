@@ -9,7 +9,7 @@ import numpy as np
 
 from ..base.errors import DataError, NotImages
 from ..datasets.frames import FrameDataset
-from ..datasets.planning import contents_of
+from ..datasets.planning import contents_of, plan_for
 from ..formats import hdf5, manifest
 from ..formats.csv.faults import faults as csv_faults
 from ..formats.files import row_faults
@@ -17,10 +17,11 @@ from ..formats.parts import Options, field_name
 from ..formats.registry import format_of
 from ..formats.saved import frames as saved
 from ..formats.tar import is_shard_name
+from ..plans.plan import Plan
 from ..storage.files import expand
-from ..table.column import Column
-from ..table.field import IMAGE, LABEL
-from .source import open_any, options_of
+from ..table.column import Column, Wrapper
+from ..table.field import IMAGE, LABEL, MASK
+from .source import open_with_masks, options_of
 
 _MOST = 1000
 
@@ -54,12 +55,27 @@ def _pieces(paths: list[str]) -> list[str]:
     ] or paths
 
 
+class _Pairs(Wrapper):
+    """Images of several sizes, each of which is compared with its mask as it is read."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan.table.lead)
+        self._plan = plan
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        self._plan.read(indices)
+
+
 def _written_fields(path: str) -> list[str] | None:
     """All fields of shards that we wrote with more than images and labels."""
     ours = manifest.read(path if os.path.isdir(path) else os.path.dirname(path))
     if not ours or "fields" not in ours or not (os.path.isdir(path) or is_shard_name(path)):
         return None
-    return [*[IMAGE] * bool(ours["shape"]), LABEL, *map(field_name, ours["fields"])]
+    return [
+        *[IMAGE] * bool(ours["shape"]),
+        LABEL,
+        *(MASK if name == "/masks" else field_name(name) for name in ours["fields"]),
+    ]
 
 
 def _columns(args: argparse.Namespace, paths: list[str]) -> list[Column]:
@@ -70,11 +86,13 @@ def _columns(args: argparse.Namespace, paths: list[str]) -> list[Column]:
     arrays = hdf5.every_array(paths[0]) if whole and hdf5.recognises(paths[0]) else []
     try:
         fields = args.fields or _written_fields(paths[0])
-        dataset = open_any(argparse.Namespace(**vars(args) | {"path": paths, "fields": fields}))
+        dataset = open_with_masks(argparse.Namespace(**vars(args) | {"path": paths, "fields": fields}))
     except NotImages:
         if not arrays:
             raise
         return arrays
+    if (plan := plan_for(dataset)) and plan.of_several_sizes:
+        return [_Pairs(plan)]
     columns = [column for column in contents_of(dataset).table.columns.values() if not column.in_memory]
     return (
         arrays
@@ -127,6 +145,6 @@ def run(args: argparse.Namespace) -> int:
     if found:
         print(f"{len(found)} damaged place{'s' * (len(found) > 1)}.")
     else:
-        arrays = " in them or in any array of the file" if len(read) > 1 else ""
+        arrays = " in them or in any other array" if len(read) > 1 else ""
         print(f"OK: {max(read, default=0):,} samples read, no fault found{arrays}.")
     return 1 if found else 0

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch.utils.data import Dataset, default_collate
 
 from ..base import resources, timing
@@ -13,7 +14,7 @@ from ..formats.opening import Contents
 from ..plans.plan import Packing, Plan, names_in
 from ..plans.steps import Step
 from ..table.cached import with_cache
-from ..table.field import IMAGE, LABEL, ROLES, Field, listing
+from ..table.field import IMAGE, LABEL, MASK, ROLES, Field, listing
 from .collate import Stacked, as_batch, as_samples, unstack
 from .indices import as_indices, as_one_index
 
@@ -91,6 +92,12 @@ class PlannedDataset(Dataset[Any]):
         values = unstack(self._run(indices))
         with timing.stage("transform"):
             values |= {name: list(map(transform, values[name])) for name, transform in self._transforms().items()}
+        for image, mask in zip(values[IMAGE], values[MASK], strict=True) if self.transform and MASK in values else ():
+            if isinstance(image, torch.Tensor) and image.shape[-2:] != mask.shape[-2:]:
+                raise ValueError(
+                    f"transform made an image {tuple(image.shape[-2:])}, but its mask is {tuple(mask.shape[-2:])}. "
+                    "A transform sees only the image. To resize or crop both, use a collate_fn."
+                )
         return as_samples(self._plan, values)
 
     def __getitem__(self, index: Any) -> Any:

@@ -1,6 +1,7 @@
 """Any map-style dataset, read a sample at a time, as the content that a writer takes."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,7 +17,7 @@ from ..table.column import SLAB_BYTES, objects
 from ..table.field import IMAGE, LABEL, MASK, Field, common_shape, numpy_dtype, torch_dtype
 
 _IMAGE_KEYS = ("image", "images", "img", "pixel_values")
-_WHOLE = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint16, torch.uint32)
+_WHOLE = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint16, torch.uint32)
 
 
 class Widened(Exception):
@@ -45,6 +46,9 @@ def _plain(value: Any) -> Any:
     """Numbers as an array. Text, bytes and whatever else there is stay as they are."""
     if isinstance(value, torch.Tensor):
         value = (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "biufc":
+        value = value.tolist()
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if isinstance(value, str | bytes | Mapping):
         return value
     try:
@@ -61,6 +65,7 @@ def _upright(value: Any) -> np.ndarray:
     if picture and value.mode not in ("L", "LA", "RGB", "RGBA", "I", "I;16", "F"):
         value = value.convert("L" if value.mode == "1" else "RGB")
     array = np.asarray(_plain(value))
+    array = array.astype(np.float32) if array.dtype == np.bool_ else array
     if array.ndim == 3 and (picture or (array.shape[2] <= 4 and array.shape[2] < array.shape[0])):
         return array.transpose(2, 0, 1)
     return array[None] if array.ndim == 2 else array
@@ -124,7 +129,8 @@ class Foreign:
         """The name that each of a sample's values is written under."""
         whole = [key for key, field in self._fields.items() if field.dtype in _WHOLE and not field.shape]
         label = next((key for key in (LABEL, "labels", "target", "1") if key in whole), None)
-        roles = {self._image: IMAGE, label: LABEL, self._mask: MASK}
+        mask = self._mask if self._mask and self._fields[self._mask].dtype else None
+        roles = {self._image: IMAGE, label: LABEL, mask: MASK}
         return {key: roles.get(key) or field_name(key) for key in self._fields}
 
     def _column(self, field: Field, values: list[Any], start: int) -> np.ndarray:

@@ -2,13 +2,14 @@
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from torch.utils.data import Dataset
 
 from ..base import limits
 from ..base.errors import DataError, check_choice, data_error
@@ -110,7 +111,7 @@ class ImageDataset(PlannedDataset):
         """Contents that have this role. If ``fields=`` left it out, it is looked for now."""
         if role in self._contents.table.fields:
             return self._contents
-        return open_contents(self._contents.paths, self._format, self._options, [role])
+        return open_contents(self._contents.paths, self._format, self._options, [*self._contents.table.fields, role])
 
     def _offered(self) -> dict[str, Field]:
         fields = offered(self._options, self._contents)
@@ -203,5 +204,7 @@ def open_dataset(path: Paths | np.ndarray | torch.Tensor, **options: Any) -> Ima
     """Open files of any format, which is recognised by content, or an array of images. Takes a dataset's arguments."""
     if isinstance(path, torch.Tensor) or (isinstance(path, np.ndarray) and path.dtype.kind not in "OSU"):
         return ArrayDataset(path, **options)
+    if isinstance(path, Dataset | Mapping):
+        raise TypeError(f"open_dataset takes paths or an array, not a {type(path).__name__}. convert takes datasets.")
     paths = expand(path)  # type: ignore[arg-type]
     return _CLASSES[common_format(paths)](paths, **options)

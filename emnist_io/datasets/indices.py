@@ -27,7 +27,11 @@ def as_indices(index: Any, count: int) -> np.ndarray:
     return np.where(indices < 0, indices + count, indices) if low < 0 else indices
 
 
+def is_one_index(index: Any) -> bool:
+    return hasattr(index, "__index__") and getattr(index, "ndim", 0) == 0
+
+
 def as_one_index(index: Any) -> int | None:
     if isinstance(index, tuple):  # NumPy and h5py would read it as one index for each axis.
         raise TypeError(f"{index!r:.60} is a tuple. Pass a list for several samples, or index twice: data[i][...].")
-    return operator.index(index) if hasattr(index, "__index__") and getattr(index, "ndim", 0) == 0 else None
+    return operator.index(index) if is_one_index(index) else None

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -27,14 +28,21 @@ def contents_of(dataset: PlannedDataset) -> Contents:
     return dataset._contents
 
 
-def opened_in(dataset: Any) -> list[Contents]:
-    """What was opened, for one of our datasets, or ``Subset``s and ``ConcatDataset``s of them. Else it is empty."""
+def opened_in(dataset: Any, subclasses: bool = True) -> list[Contents]:
+    """What was opened, for one of our datasets, or ``Subset``s and ``ConcatDataset``s of them. Else it is empty.
+
+    Without ``subclasses``, a subclass that decides what a sample is does not count as ours.
+    """
     if type(dataset) is Subset:
-        return opened_in(dataset.dataset)
+        return opened_in(dataset.dataset, subclasses)
     if type(dataset) is ConcatDataset:
-        found = [opened_in(part) for part in dataset.datasets]
+        found = [opened_in(part, subclasses) for part in dataset.datasets]
         return [each for some in found for each in some] if all(found) else []
-    return [dataset._contents] if isinstance(dataset, PlannedDataset) else []
+    return (
+        [dataset._contents]
+        if isinstance(dataset, PlannedDataset) and (subclasses or not dataset._is_overridden())
+        else []
+    )
 
 
 def ours_under(dataset: Any) -> PlannedDataset | None:
@@ -62,15 +70,16 @@ def plan_for(dataset: Any, ignore_transforms: bool = False) -> Plan | None:
         return None if runs_python else dataset._plan
     if (parts := _parts(dataset)) is None:
         return of_array(dataset)
-    plans = {key: plan for key, part in parts.items() if (plan := plan_for(part, ignore_transforms))}
+    plans = {key: found for key, part in parts.items() if (found := plan_for(part, ignore_transforms))}
     if len(plans) < len(parts) or not plans:
         return None
+    plan: Plan | None
     if type(dataset) is Subset:
         try:
-            return replace(plans[0], table=plans[0].table.choose(as_indices(dataset.indices, plans[0].table.count)))
+            plan = replace(plans[0], table=plans[0].table.choose(as_indices(dataset.indices, plans[0].table.count)))
         except TypeError:
             return None  # Its indices are not numbers, but lists or slices perhaps.
-    if type(dataset) is ConcatDataset:
+    elif type(dataset) is ConcatDataset:
         plan = end_to_end(list(plans.values()))
     else:
         plan = side_by_side(plans, as_dict=isinstance(getattr(dataset, "datasets", None), dict))
@@ -98,7 +107,19 @@ def place_of_images(dataset: Any) -> int | str:
     return next((place for place, name in places if name == IMAGE), 0)
 
 
+def lacks_images(dataset: Any) -> bool:
+    """Whether ``place_of_images`` would lead to one of our fields that is not the image."""
+    while parts := _parts(dataset):
+        dataset = next(iter(parts.values()))
+    return isinstance(dataset, PlannedDataset) and IMAGE not in dataset._plan.steps
+
+
+def columns_in_role(plan: Plan, role: str) -> list[str]:
+    """The column of that name, or those of the parts of a ``StackDataset``, which have numbers before it."""
+    names = names_in(plan.packing)
+    return [role] if role in names else [name for name in names if re.fullmatch(rf"([0-9]+/)+{role}", name)]
+
+
 def name_of_images(plan: Plan) -> str:
     """The column that DALI and ``apply`` work on: the images, or else the first."""
-    names = names_in(plan.packing)
-    return next((name for name in names if name.rpartition("/")[2] == IMAGE and name != f"/{IMAGE}"), names[0])
+    return (columns_in_role(plan, IMAGE) or names_in(plan.packing))[0]

@@ -18,6 +18,7 @@ from . import labels
 from .parts import Convention, Options, OwnFields, layout_of
 
 EXAMPLES = 16  # members that are looked at to learn what a field holds
+PARTNER_TAGS = (b"mask", b"masks", b"seg", b"depth")  # 0.mask.png is never a sample if there is a 0.png
 _DECODERS: dict[str, tuple[str, Callable[[memoryview], Any]]] = {
     "txt": ("text", values.text),
     "text": ("text", values.text),
@@ -57,7 +58,7 @@ def arrays_in(members: Members, examples: np.ndarray, colours: bool = False) -> 
         except (CodecError, DataError):
             continue  # The damage is reported when that member is read.
         if kind == "picture" and shapes[-1] != shapes[0]:
-            shapes.append((None, None, *shapes[0][2:]))  # type: ignore[arg-type]
+            shapes.append((None,) * len(shapes[0]))  # type: ignore[arg-type]
             break  # Decoding more photographs would only slow the opening.
     if len(set(shapes)) == 1:
         return typed("", column, kind)
@@ -92,6 +93,12 @@ def objects_in(members: Members, suffix: str) -> Typed:
     )
 
 
+def _large_whole(column: Column, numbers: np.ndarray) -> bool:
+    """Whether some of these floats were whole numbers with more digits than a float keeps."""
+    rows = np.flatnonzero((np.abs(numbers.reshape(len(numbers), -1)) >= 2.0**53).any(axis=1))
+    return bool(len(rows)) and any(type(x) is int for x in np.array(column.take(rows).tolist(), object).flat)
+
+
 def _numbers(column: Column) -> np.ndarray | None:
     """All of a column's JSON values as one array, or None at the first that is not numbers of the others' shape."""
     blocks: list[np.ndarray] = []
@@ -103,7 +110,8 @@ def _numbers(column: Column) -> np.ndarray | None:
             return None
         if blocks[-1].dtype.kind not in "bif" or blocks[-1].shape[1:] != blocks[0].shape[1:]:
             return None
-    return np.concatenate(blocks[1:])
+    numbers = np.concatenate(blocks[1:])
+    return None if numbers.dtype.kind == "f" and _large_whole(column, numbers) else numbers
 
 
 def json_keys(documents: Column) -> list[str]:
@@ -115,14 +123,14 @@ def json_key(members: Members, key: str) -> Typed | None:
     """One key of JSON members. Numbers are all read now, as only the whole column shows their dtype and shape."""
     (first,) = _each(members, np.zeros(1, np.int64))
     try:
-        example = values.from_json(first, key)
+        values.from_json(first, key)
     except CodecError:
         objects_in(members, "json")[1].take(np.zeros(1, np.int64))  # raises if the fault is not the key's
         return None
     column = ListedMembers(members, functools.partial(values.from_json, key=key), 256 + len(first))
     if (numbers := _numbers(column)) is not None:
         return typed("", InMemory(numbers))
-    return Field("", None, kind="text" if isinstance(example, str) else "json"), column
+    return Field("", None, kind="json"), column
 
 
 class MemberFields(OwnFields):

@@ -14,7 +14,7 @@ from ..table.joined import joined
 from ..table.table import Table, Typed, typed
 from . import outside, roles
 from .labels import as_labels
-from .parts import NO_LABEL, Options, Part, field_name, layout_of
+from .parts import NO_LABEL, Options, Part, layout_of
 from .registry import FORMATS
 
 MASK_NAMES = ("masks", "mask", "mask.png", "mask.npy")  # where "mask" is looked for, if masks= does not say
@@ -57,14 +57,12 @@ def own_name(name: str) -> str | None:
 
 def on_offer(part: Part, count: int | None) -> dict[str, Field]:
     """A part's own fields and the two that every dataset has, by the names that ``fields=`` takes."""
-    own = {field_name(name): each for name, each in part.own.describe(count).items()}
-    return {name: replace(each, name=name) for name, each in own.items()} | SPECIAL
+    return part.own.on_offer(count) | SPECIAL
 
 
 def not_there(part: Part, problem: str) -> DataError:
-    return data_error(
-        part.path, None, f'{problem} Besides "image" and "label" there is {listing(on_offer(part, None))}.'
-    )
+    others = listing(on_offer(part, None))
+    return data_error(part.path, None, f'{problem} Besides the roles "image", "label" and "mask", it has {others}.')
 
 
 def own_column(part: Part, name: str, count: int | None) -> Typed:
@@ -114,17 +112,24 @@ class _Opening:
         self.images_outside = outside.is_file_or_array(given[IMAGE])
         unlabelled = isinstance(given[LABEL], str) and given[LABEL] == "none"
         self.labels_bound = LABEL in names and LABEL in self.given and not unlabelled
-        claimed = [own for name in names if (own := own_name(name))]
-        claimed += [each.removeprefix("/") for role in (LABEL, MASK) if isinstance(each := given[role], str)]
-        claimed += MASK_NAMES if MASK in names and MASK not in self.given else ()
+        taken = [each for each in (None if unlabelled else given[LABEL], given[MASK]) if isinstance(each, str)]
+        taken = [each.removeprefix("/") for each in taken] + [*MASK_NAMES] * (MASK in names and MASK not in self.given)
+        claimed = [own for name in names if (own := own_name(name))] + taken
         roles_to_find = [IMAGE] * (IMAGE in names and not self.images_outside)
         roles_to_find += [LABEL] * (LABEL in names and LABEL not in self.given)
         if not (roles_to_find or self.labels_bound or any(own_name(name) or name in (IMAGE, MASK) for name in names)):
             roles_to_find = [IMAGE]  # Nothing else says how many samples there are.
         images = None if self.images_outside else given[IMAGE]
-        self.options = replace(options, images=images, roles=tuple(roles_to_find), claimed=tuple(claimed))
+        self.options = replace(
+            options, images=images, roles=tuple(roles_to_find), claimed=tuple(claimed), taken=tuple(taken)
+        )
         self.parts = FORMATS[format].open(paths, self.options)
         self.counts = [part.count for part in self.parts]
+        first = self.parts[0]
+        if LABEL in roles_to_find and first.ours and first.labels is None and options.label != "none":
+            # What was written under such a name as a field of its own is meant, or else its error says what it is.
+            if name := next((x for x in ("label", "labels") if x not in claimed and first.own.has(x)), None):
+                self.given[LABEL], self.labels_bound = name, True
         self.whole_folders = all(map(os.path.isdir, paths))
 
     def sizes(self) -> list[int]:
@@ -190,7 +195,7 @@ class _Opening:
         for number, (part, found) in enumerate(zip(self.parts, pieces, strict=True)):
             if not isinstance(self.given[LABEL], str | os.PathLike):  # An array's labels are the user's own classes.
                 part.convention = replace(part.convention, split=None, first_label=0)
-            if not name:
+            if not name or (part.ours and name not in ("labels", "cls")):  # The names are those of other labels.
                 part.classes = None
             path = part.path if name else where
             part.labels = as_labels(found, path, name or "", self.counts[number], part.convention)
@@ -228,8 +233,9 @@ def open_contents(paths: list[str], format: str, options: Options, names: Sequen
 
 def offered(options: Options, contents: Contents) -> dict[str, Field]:
     """The data's own fields, by looking at the first part again."""
-    claimed = tuple(filter(None, [contents.bound.get(MASK), *map(own_name, contents.table.fields)]))
-    looking = replace(options, images=contents.bound.get(IMAGE), roles=(), claimed=claimed)
+    taken = tuple(filter(None, [contents.bound.get(MASK)]))
+    claimed = (*taken, *filter(None, map(own_name, contents.table.fields)))
+    looking = replace(options, images=contents.bound.get(IMAGE), roles=(), claimed=claimed, taken=taken)
     paths = contents.paths if contents.format in ("files", "tar") else contents.paths[:1]  # Those may share a part.
     parts = FORMATS[contents.format].open(paths, looking)
     return on_offer(parts[0], contents.first_count)

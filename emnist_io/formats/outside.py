@@ -55,11 +55,16 @@ def open_column(value: Any, argument: str, keys: Callable[[], Column] | None, wh
         if keys is None or argument != "masks":
             problem = "is a folder, which can only hold masks for samples that have names: files, or members of shards."
             raise data_error(path, None, problem)
-        names = keys()
-        files = partners_in(path, [os.fsencode(name) for name in names.take(np.arange(names.count))], whole)
+        column = keys()
+        files = partners_in(path, [os.fsencode(name) for name in column.take(np.arange(column.count))], whole)
         return path, arrays_in(files, spread(len(files)))
     if idx.recognises(peek(File.at(path), 4)):
         return path, typed("", idx.open_array(path, "auto"))
     if not frames.recognises(path):
         raise data_error(path, None, f"is not HDF5, .npy, IDX or a saved tensor, as a file for {argument}= must be.")
-    return path, frames.open_stack(path, None)
+    own = frames.open_part(path, None, with_frames=False).own
+    names = [name for name, field in own.describe(None).items() if field.stacks]
+    if len(called := [name for name in names if name in (argument, argument.removesuffix("s"))] or names) > 1:
+        problem = f"has several arrays, and none is called {argument!r}: {', '.join(map(repr, names[:12]))}."
+        raise data_error(path, None, f"{problem} Pass {argument}=FrameDataset(path, key)[:] for one of them.")
+    return path, (own.open(called[0]) if called else None) or frames.open_stack(path, None)

@@ -26,7 +26,9 @@ def field_name(own: str) -> str:
 
 def as_a_field(own: str) -> str:
     """The remedy for values that are not labels."""
-    return f'Ask for other targets with fields=("image", "{field_name(own) or "NAME"}").'
+    if not own:
+        return 'For other targets, use torch\'s StackDataset(open_dataset(..., fields="image"), targets).'
+    return f'Ask for other targets with fields=("image", "{field_name(own)}").'
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,10 @@ class Options:
     masks: Any = None
     label: str | None = None
     array: np.ndarray | None = None  # that was given in the place of a path
-    # What a format needs to know of the fields that are wanted. `opening` works both out.
+    # What a format needs to know of the fields that are wanted. `opening` works these out.
     roles: tuple[str, ...] = (IMAGE, LABEL)  # those that the format itself is to find
-    claimed: tuple[str, ...] = ()  # names in the data that are wanted as something else, and so are not those
+    claimed: tuple[str, ...] = ()  # the data's own names that are wanted. Where several could be a role, these are not.
+    taken: tuple[str, ...] = ()  # those of them that are bound to a role, and so can never be another
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,11 @@ class OwnFields:
     def open(self, name: str) -> Typed | None:
         """None if there is no such field."""
         return None
+
+    def on_offer(self, count: int | None) -> dict[str, Field]:
+        """``describe``, by the names that ``fields=`` takes."""
+        found = {field_name(name): each for name, each in self.describe(count).items() if not name.startswith("/")}
+        return {name: replace(each, name=name) for name, each in found.items()}
 
     def has(self, name: str) -> bool:
         return self.open(name) is not None

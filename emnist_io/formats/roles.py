@@ -70,7 +70,8 @@ def _arranged(part: Part, found: Typed, layout: Layout, dtype: np.dtype, channel
     if field.stacks:
         return typed("", Arranged(raw, layout, dtype, part.path, channels), field.kind)
     channels_last = field.kind == "picture" or layout.channels_last
-    depth = field.shape[2 if channels_last else 0] if len(field.shape) == 3 else 1
+    # Only a few pictures were looked at, and any other may be grey among colour ones.
+    depth = None if field.kind == "picture" else field.shape[2 if channels_last else 0] if len(field.shape) == 3 else 1
     column = ArrangedEach(raw, channels_last, layout.transposed, dtype, channels)
     return Field("", torch_dtype(dtype), (depth, None, None)[not channels :], field.kind), column
 
@@ -112,8 +113,11 @@ def upright_masks(part: Part, masks: Typed, name: str, options: Options) -> Type
     channels_last = True if field.kind == "picture" else False if part.ours and name == part.bound.get("mask") else None
     if channels_last is None and (shape[:2] == size) != (shape[1:] == size):
         channels_last = shape[:2] == size
+    elif channels_last is None and not size and len(shape) == 3:
+        channels_last = shape[2] < min(shape[:2])
     flat_shape = options.shape[-2:] if options.shape and len(shape) == 1 else None
     layout = layout_of(part.path, shape, replace(options, shape=flat_shape), part.convention, channels_last)
+    misread = "If the images' axes were misread, pass shape=(C, H, W)."
     if size not in (None, (layout.height, layout.width)):
-        raise data_error(part.path, name, f"has masks of shape {shape}, but the images are {size}. {remedy}")
+        raise data_error(part.path, name, f"has masks of shape {shape}, but the images are {size}. {misread} {remedy}")
     return _arranged(part, masks, layout, numpy_dtype(field.dtype), channels=max(len(shape), len(field.shape)) == 3)

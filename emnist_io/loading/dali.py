@@ -16,7 +16,7 @@ import torch
 
 from ..base import timing
 from ..base.errors import DataError, DataWarning
-from ..datasets.planning import name_of_images
+from ..datasets.planning import columns_in_role, name_of_images
 from ..plans.plan import Plan
 from ..plans.steps import Cast
 from ..table.column import Column
@@ -247,7 +247,9 @@ class DaliLoader(Loader):
             raise ValueError(f"rotate and shift need images of shape (C, H, W), not {field.shape}.")
         pipeline = _Pipeline(plan, name, transfer, self.num_workers, self.rotate, self.shift)
         fetches: dict[str, Fetch] = {name: pipeline}
-        if augments and (mask := name.removesuffix("image") + MASK) in plan.table.columns:
+        for mask in columns_in_role(plan, MASK) if augments else ():
+            if plan.field(mask).shape[-2:] != field.shape[-2:]:
+                raise ValueError(f"rotate and shift need masks of the images' size, not {plan.field(mask)}.")
             fetches[mask] = functools.partial(_warped_masks, plan.table.columns[mask], self.rotate, self.shift)
         if pipeline.scales:
             plan = replace(plan, steps=plan.steps | {name: (Cast(field.dtype or torch.float32),)})

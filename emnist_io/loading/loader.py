@@ -23,8 +23,8 @@ from torch.utils.data import (
 
 from ..base import timing
 from ..base.errors import DataWarning, check_choice
-from ..datasets.indices import as_indices
-from ..datasets.planning import ours_under, place_of_images, plan_for, refuse_path, snapshot
+from ..datasets.indices import as_indices, is_one_index
+from ..datasets.planning import lacks_images, ours_under, place_of_images, plan_for, refuse_path, snapshot
 from ..plans.plan import Plan
 from ..storage.recent import RECENT_BYTES
 from ..table.table import Table
@@ -117,6 +117,10 @@ class Loader(DataLoader[Any]):
                 raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
         if shuffle and (sampler is not None or batch_sampler is not None):
             raise ValueError("shuffle cannot be combined with sampler or batch_sampler, which set the order.")
+        if batch_transform is not None and collate_fn is None and lacks_images(dataset):
+            raise ValueError(
+                'batch_transform is called on the field "image", which this dataset\'s fields= leaves out.'
+            )
         batch_size, seed = operator.index(batch_size), None if seed is None else operator.index(seed)
         mode = "blocks" if shuffle == "blocks" else bool(shuffle)
         own = Order(dataset, batch_size, mode, seed, distributed)
@@ -188,16 +192,19 @@ class Loader(DataLoader[Any]):
             self._runner = self._make_runner(plan, transfer_to(self._target, self.pin_memory, self.num_workers))
         return self._runner
 
-    def _sampled_tasks(self, runner: Runner, position: Position) -> Iterator[Task]:
-        """The user's sampler cannot jump, so a resume draws the earlier batches again, without reading them."""
+    def _batches(self) -> Iterator[Any]:
         assert self.batch_sampler is not None
+        return (list(batch) for batch in self.batch_sampler)
+
+    def _sampled_tasks(self, runner: Runner, position: Position, drawn: Iterable[Any]) -> Iterator[Task]:
+        """The user's sampler cannot jump, so a resume draws the earlier batches again, without reading them."""
         seen, skip, batches, ends = 0, position.consumed, [], []
         seed, by_sample = (self._cursor.seed, position.epoch, process_group()[0]), isinstance(runner, SampleRunner)
-        for batch in itertools.chain(self.batch_sampler, [None]):
+        for batch in itertools.chain(drawn, [None]):
             if batch is not None:
                 seen += len(batch)
                 if seen > skip or not skip:
-                    batches.append(list(batch)[max(0, len(batch) - seen + skip) :])
+                    batches.append(batch[max(0, len(batch) - seen + skip) :])
                     ends.append(seen)
             if batches and (batch is None or by_sample or seen - ends[0] + len(batches[0]) >= runner.task_rows):
                 keys: Any = [index for each in batches for index in each]
@@ -206,14 +213,19 @@ class Loader(DataLoader[Any]):
         if 0 < seen <= skip:
             # Nothing was left. Lightning tells only the user's sampler that the next epoch has begun, so begin it.
             position.epoch, position.consumed, self._cursor.next_epoch = position.epoch + 1, 0, position.epoch + 2
-            yield from self._sampled_tasks(runner, position)
+            yield from self._sampled_tasks(runner, position, self._batches())
 
-    def _tasks(self, runner: Runner, position: Position) -> Iterator[Task]:
+    def _tasks(self, position: Position) -> tuple[Runner, Iterator[Task]]:
+        runner = self._current_runner()
         if not self._own_order:
-            return self._sampled_tasks(runner, position)
+            first = list(itertools.islice(drawn := self._batches(), 1))
+            if not isinstance(runner, SampleRunner) and not all(is_one_index(key) for batch in first for key in batch):
+                # The sampler yields lists or slices, which only the dataset itself can make sense of.
+                runner = self._make_runner(None, transfer_to(self._target, self.pin_memory, self.num_workers))
+            return runner, self._sampled_tasks(runner, position, itertools.chain(first, drawn))
         samples, steps = self._order.share(position.epoch, position.consumed, self.drop_last)
         seed = self._cursor.seed, position.epoch, self._order.rank
-        return tasks_of(samples, steps.sizes, steps.consumed + position.consumed, runner.task_rows, seed)
+        return runner, tasks_of(samples, steps.sizes, steps.consumed + position.consumed, runner.task_rows, seed)
 
     def _transformed(self, batch: Any, seed: tuple[int, ...] | None) -> Any:
         assert self.batch_transform is not None
@@ -233,9 +245,8 @@ class Loader(DataLoader[Any]):
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         # As a generator this starts at the first next(). Lightning calls set_epoch() after iter().
         started, totals, position = perf_counter(), self._totals, self._cursor.start_pass()
-        runner = self._current_runner()
         seeded = self.batch_transform is not None and _takes_generator(self.batch_transform)
-        tasks = self._tasks(runner, position)
+        runner, tasks = self._tasks(position)
         with closing(execute(runner, tasks, self.batch_size or 1, self.num_workers, self.prefetch, totals)) as results:
             for task, batches in results:
                 totals["wait"] += perf_counter() - started

@@ -93,10 +93,11 @@ class Plan:
             first = values[name][0]
             for sample, each in zip(samples, values[name], strict=True):
                 if each.shape != first.shape:
+                    resize = "a collate_fn" if MASK in values else "a collate_fn or a transform"
                     raise DataError(
                         f"{self._name_of(name, sample)}: the {name} has shape {tuple(each.shape)}, but "
                         f"{self._name_of(name, samples[0])} has {tuple(first.shape)}. All {name}s of a batch must be "
-                        "alike. Use batch_size=1, a collate_fn, or a transform that gives them one size."
+                        f"alike. Use batch_size=1, or {resize} that gives them one size."
                     )
             values[name] = torch.stack(values[name])
         return values

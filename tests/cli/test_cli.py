@@ -170,3 +170,15 @@ def test_verify_reads_every_field_of_our_shards(capsys):
     assert not faults(capsys, "shards")
     made.flip(shard, 6 << 20)
     assert len(faults(capsys, "shards")) == 1
+
+
+def test_inspect_lists_the_fields_of_what_holds_no_images(capsys):
+    Path("a.csv").write_text("name,age\nAnn,3\nBo,4\n")
+    assert main(["inspect", "a.csv"]) == 1 and "  age: int64" in capsys.readouterr().out
+
+
+def test_verify_compares_each_mask_with_its_image(capsys):
+    files = {f"{kind}/{n}.png": made.png(IMAGES[n, : 9 + n]) for n in range(5) for kind in ("images", "masks")}
+    assert not faults(capsys, made.folder(files))
+    (line,) = faults(capsys, made.folder({"masks/3.png": made.png(IMAGES[0])}))
+    assert "masks/3.png" in line

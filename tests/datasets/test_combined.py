@@ -135,3 +135,8 @@ def test_batch_transform_and_apply_get_the_images_wherever_they_stand(fields, tr
     (batch,) = Loader(data, 40, batch_transform=lambda images: images // 2)
     made.assert_same(list(batch.values()) if isinstance(batch, dict) else batch, [TARGETS, PIXELS // 2])
     made.assert_same(apply(data, {"same": per_stack(torch.clone)})["same"], PIXELS)
+
+
+def test_a_sampler_may_yield_lists():
+    data, lists = TensorDataset(TARGETS), [[0, 1], [5, 4]]
+    made.assert_same(list(Loader(data, sampler=lists)), list(DataLoader(data, sampler=lists)))

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import ConcatDataset, DataLoader, Subset
+from torch.utils.data import ConcatDataset, DataLoader, StackDataset, Subset
 
 import made
 from emnist_io import DataError, FrameDataset, Loader, convert, open_dataset, save
@@ -172,8 +172,11 @@ def test_labels_that_are_no_labels_point_to_fields_and_the_hint_works(values, ke
         open_dataset(path, labels=key if key == "other" else None)
     hint = eval(str(error.value).rpartition("fields=")[2].rstrip("."))
     assert np.array_equal(open_dataset(path, fields=hint)[:][1], values)
-    with pytest.raises(DataError, match="fields="):
+    with pytest.raises(DataError, match="StackDataset"):
         open_dataset(SCANS.images, labels=values)
+    assert np.array_equal(
+        next(iter(Loader(StackDataset(open_dataset(SCANS.images, fields="image"), values), 99)))[1], values
+    )
 
 
 @pytest.mark.parametrize("store", ["flat", "channels last", "channels first", "npy", "idx", "saved", "tensor"])
@@ -269,3 +272,49 @@ def test_damage_to_any_written_field_is_noticed(sources, name):
         with pytest.raises(DataError, match="checksum"):
             open_dataset(dest, fields=names)[:]
         made.flip(file, at)
+
+
+def test_the_labels_of_a_test_set_are_its_own_whatever_the_fields():
+    labels = SCANS.labels
+    path = made.h5("a.h5", images=SCANS.images, labels=labels, test_images=SCANS.images, test_labels=labels + 5)
+    for fields in (("image", "label"), ("image", "__index__"), ("label", "__index__")):
+        assert open_dataset(path, images="test_images", fields=fields).targets.tolist() == (labels + 5).tolist()
+    made.assert_reads(made.h5("b.h5", x=SCANS.images, labels=np.ones((COUNT, 3)), y=labels), SCANS.images, labels)
+    made.assert_reads(made.h5("c.h5", x=SCANS.images, g__y=labels), SCANS.images, labels, labels="./g/y")
+
+
+def test_asking_for_a_roles_array_by_its_own_name_does_not_move_the_role(tmp_path):
+    path = made.h5("a.h5", images=SCANS.images, outline=SCANS.masks, labels=SCANS.labels, patient=SCANS.labels + 9)
+    expected = list(SCANS.sample(5, ["image", "label"]).values())
+    for source, own in (
+        (path, ["images", "labels"]),
+        (SCANS.tar(tmp_path)[0], ["png", "cls"]),
+        (SCANS.folder(tmp_path)[0], ["cls"]),
+    ):
+        assert_same(list(open_dataset(source, fields=["image", "label", *own])[5][:2]), expected)
+
+
+def test_masks_are_never_taken_for_the_images():
+    with pytest.raises(DataError, match="no array looks like images"):
+        open_dataset(made.h5("a.h5", images=np.zeros((3, 4, 5, 6, 8)), masks=SCANS.masks[:3]), fields=("image", "mask"))
+    with pytest.raises(DataError, match="no member is an image"):
+        open_dataset(made.tar("a.tar", [("0.png", made.png(SCANS.masks[0]))]), masks="png")
+
+
+def test_another_file_gives_the_array_that_has_the_roles_name():
+    other = made.h5("b.h5", labels=SCANS.labels, masks=SCANS.masks)
+    data = open_dataset(SCANS.images, labels=other, masks=other, fields={x: x for x in ("label", "mask")})
+    assert_same(data[3], SCANS.sample(3, ["label", "mask"]))
+    with pytest.raises(DataError, match="several arrays.*FrameDataset"):
+        open_dataset(SCANS.images, labels=made.h5("c.h5", a=SCANS.labels, b=SCANS.labels))
+    groups = made.h5("d.h5", test__x=SCANS.images, test__masks=SCANS.masks, masks=SCANS.masks * 0)
+    assert np.array_equal(open_dataset(groups, images="test/x", fields=("image", "mask"))[:][1], SCANS.masks)
+
+
+def test_code_that_would_miss_the_image_or_leave_its_mask_behind_is_refused():
+    with pytest.raises(ValueError, match="transform sees only the image"):
+        open_dataset(SCANS.images, masks=SCANS.masks, fields=("image", "mask"), transform=lambda x: x[:, 1:])[0]
+    with pytest.raises(ValueError, match="transform is called on the field 'image'"):
+        open_dataset(SCANS.images, masks=SCANS.masks, fields="mask", transform=torch.neg)
+    with pytest.raises(ValueError, match="batch_transform"):
+        Loader(open_dataset(SCANS.images, masks=SCANS.masks, fields=["mask"]), batch_transform=torch.neg)

@@ -101,3 +101,32 @@ def test_a_row_with_a_cell_too_many_is_named():
     lines = Path(with_further(["id", "label"], ["weight"])).read_text().splitlines()
     with pytest.raises(DataError, match="line 3"):
         open_dataset(written("\n".join([*lines[:2], "5," + lines[2], lines[3]])))
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "values"),
+    [
+        (",caption\n0,a cat\n1,a dog\n", "caption", ["a cat", "a dog"]),
+        ("name\nAnn Lee\nBob Ray\n", "name", ["Ann Lee", "Bob Ray"]),
+        ("file\tcaption\na.png\ta cat, sitting\nb.png\ta dog, too\n", "caption", ["a cat, sitting", "a dog, too"]),
+        ("country,2019,2020\nAT,1,2\nDE,3,4\n", "2020", [2, 4]),
+        ("a,b\n1,2\n,\n3,4\n,\n", "a", [1, np.nan, 3]),
+        ('y\n1.0\n""\n3.0\n', "y", [1, np.nan, 3]),
+        ("id,b\n9007199254740993,1\n,2\n", "id", ["9007199254740993", ""]),
+    ],
+)
+def test_headers_and_gaps_as_pandas_writes_them(text, name, values):
+    np.testing.assert_array_equal(open_dataset(written(text), fields=name)[:], values)
+    with pytest.raises(DataError, match=f"no field 'absent'.* {name!r}"):
+        open_dataset("a.csv", fields="absent")
+
+
+def test_a_plain_table_opened_as_images_points_to_fields():
+    with pytest.raises(DataError, match="fields= with some of 'name', '/label'"):
+        open_dataset(written("name,label\nAnn,0.5\nBo,2\n"))
+
+
+def test_a_last_column_may_start_out_empty():
+    rows = [",".join(map(str, [LABELS[0], *IMAGES[0].flat, "odd" * (n == 7)])) for n in range(8)]
+    data = open_dataset(written("\n".join([",".join(["label", *PIXELS, "note"]), *rows])), fields=("image", "note"))
+    assert data[:][1] == [""] * 7 + ["odd"]

@@ -11,7 +11,7 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 import made
-from emnist_io import DataError, Loader, convert, open_dataset
+from emnist_io import DataError, DataWarning, Loader, convert, open_dataset
 
 IMAGES, LABELS = made.glyphs(6, side=8)
 MASKS = IMAGES // 64
@@ -152,7 +152,7 @@ def test_masks_may_mirror_class_folders_or_lie_flat():
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda: os.remove("data/outlines/2.png"), "outlines: 2.npy has no file of its name"),
+        (lambda: os.remove("data/outlines/2.png"), "outlines: 2.npy has no PNG"),
         (lambda: os.remove("data/scans/2.npy"), "outlines/2.png: has no image"),
         (lambda: shutil.copy("data/outlines/2.png", "data/outlines/2.jpg"), "two suffixes"),
     ],
@@ -171,7 +171,7 @@ def test_images_of_several_sizes_come_one_by_one_with_their_masks(shards):
     images, masks = ([each[n, : 3 + n] for n in range(6)] for each in (IMAGES, MASKS))
     data = open_dataset(side_by_side(images, masks), fields=BOTH, transpose=True)
     data = open_dataset(convert(data, "out", format="tar", encoding="png"), fields=BOTH) if shards else data
-    assert data.fields["image"].shape == (1, None, None)
+    assert data.fields["image"].shape == (None if shards else 1, None, None)
     for n, (image, mask) in enumerate(Loader(data, 1)):
         made.assert_same((image[0, 0], mask[0]), (torch.tensor(images[n].T) / 255, torch.tensor(masks[n].T)))
         made.assert_same(data[n], (image[0], mask[0]))
@@ -195,3 +195,62 @@ def test_a_cmyk_picture_among_others_is_refused_and_not_inverted():
     Image.new("CMYK", (8, 8)).save("data/1.jpg")
     with pytest.raises(DataError, match="1.jpg.*CMYK"):
         open_dataset("data")[1]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "t_0.png t_0.25.png t_0.5.png t_1.png t_1.25.png t_1.5.png",
+        "cat.0.png cat.1.png cat.2.png cat.3.png cat.4.png cat.5.png cat.txt",
+        "ann.lee.png bo.li.png cy.png john.doe.png john.smith.png zed.png",
+    ],
+)
+def test_names_that_only_start_alike_stay_samples(names):
+    made.assert_reads(
+        made.tar("a.tar", zip(names.split(), [*map(made.png, IMAGES), b""], strict=False)), IMAGES, [-1] * 6
+    )
+
+
+def test_a_last_shard_of_one_sample_follows_the_rule_of_the_others():
+    pairs = members(png=IMAGES, ir_png=MASKS)
+    made.assert_reads([made.tar("a.tar", pairs[:10]), made.tar("b.tar", pairs[10:])], IMAGES, [-1] * 6)
+
+
+def test_class_folders_stay_classes_whatever_they_are_called():
+    for name, classes in (
+        ("a", ["images", "tables", "text"]),
+        ("b", ["mild", "none", "severe"]),
+        ("c", ["imgs", "masks", "x"]),
+    ):
+        made.folder({f"{classes[n // 2]}/{n % 2}.png": made.png(IMAGES[n]) for n in range(6)}, name)
+    made.assert_reads("a", IMAGES, [0, 0, 1, 1, 2, 2])
+    made.assert_reads("b", IMAGES, [-1] * 6, labels="none")
+    with pytest.warns(DataWarning, match="'masks' is read as a class"):
+        made.assert_reads("c", IMAGES, [0, 0, 1, 1, 2, 2])
+
+
+def test_a_suffix_that_is_asked_for_is_no_sample_in_targets_or_in_a_glob():
+    made.folder(
+        {
+            f"{'ab'[n // 3]}/{name}": data
+            for n in range(6)
+            for name, data in members(png=IMAGES, ir_png=MASKS)[2 * n : 2 * n + 2]
+        }
+    )
+    assert open_dataset("data", fields=("image", "ir.png")).targets.tolist() == [0, 0, 0, 1, 1, 1]
+    made.assert_reads("data/*/*", MASKS, [0, 0, 0, 1, 1, 1], images="ir.png")
+
+
+def test_masks_may_end_in_mask_but_samples_must_have_different_names():
+    made.folder({f"{n}_mask.png": made.png(MASKS[n]) for n in range(6)})
+    shards = [made.tar(name, members(png=IMAGES)) for name in ("a.tar", "b.tar")]
+    np.testing.assert_array_equal(read(shards[0], masks="data"), [IMAGES, MASKS])
+    with pytest.raises(DataError, match="several samples are called"):
+        read(shards, masks="data")
+
+
+@pytest.mark.parametrize("format", ["hdf5", "tar"])
+def test_json_values_that_no_tensor_would_keep_stay_as_they_are(format):
+    path = made.tar("a.tar", [("0.json", b'{"a": "x", "b": 9007199254740993}'), ("1.json", b'{"a": null, "b": 0.5}')])
+    dest = convert(open_dataset(path, fields=("json/a", "json/b")), "out", format=format)
+    assert open_dataset(dest, fields=("json/a", "json/b"))[:] == (["x", None], [9007199254740993, 0.5])

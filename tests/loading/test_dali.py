@@ -1,9 +1,11 @@
+import functools
 import itertools
 import sys
 
 import numpy as np
 import pytest
 import torch
+from torch.utils.data import StackDataset
 
 import made
 from emnist_io import DataError, Loader, convert, open_dataset
@@ -76,9 +78,11 @@ def test_a_colour_picture_among_grey_ones_is_refused_as_by_the_native_loader(sou
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.bool_])
-def test_a_mask_is_moved_with_its_image(source, dtype):
+@pytest.mark.parametrize("stacked", [False, True])
+def test_a_mask_is_moved_with_its_image(source, dtype, stacked):
     masks = np.kron(np.random.default_rng(0).integers(0, 2, (25, 3, 4)), np.ones((1, 8, 8))).astype(dtype)
-    data = open_dataset(masks.astype(np.uint8) * 255, masks=masks, fields=("mask", "image"))
+    opened = functools.partial(open_dataset, masks.astype(np.uint8) * 255, masks=masks)
+    data = StackDataset(opened(fields="mask"), opened(fields="image")) if stacked else opened(fields=("mask", "image"))
     moved, images = map(torch.cat, zip(*DaliLoader(data, 7, rotate=40, shift=4), strict=True))
     assert moved.numpy().dtype == dtype and (moved.numpy() != masks).mean() > 0.2
     # Away from the edges of its squares, where DALI interpolates, the image has exactly the mask's values.

@@ -11,7 +11,7 @@ import numpy as np
 from ...base.errors import data_error
 from ...table.layout import Layout
 from ..parts import Convention, Options, image_size, layout_of, square_side
-from .dialect import Top, unnumbered
+from .dialect import Top
 
 LABEL_NAMES = {"label", "labels", "class", "classes", "target", "targets", "y", "digit", "category"}
 INDEX_NAMES = {"", "unnamed: 0", "index", "id", "imageid", "image_id"}
@@ -118,9 +118,7 @@ def _choose(
 
     def wrong_size(label_part: str) -> Exception:
         image = f"an image of {size} values" if size else "a square image"
-        plain = [repr(names[place]) for place in unnumbered(names)] if names else []
-        table = f", and for a plain table fields= with some of {', '.join(plain[:12])}" if len(plain) > 1 else ""
-        problem = f"{left} values, which is not {label_part}{image}. For other sizes pass shape={table}."
+        problem = f"{left} values, which is not {label_part}{image}. For other sizes pass shape=."
         return data_error(path, "first row", problem)
 
     if label in ("first", "last"):

@@ -98,6 +98,8 @@ def read_top(path: str, blocks: Iterable[bytes]) -> Top:
     trailing = all(not cells[-1] for _, cells in rows)
     columns = Counter(len(cells) - trailing for _, cells in rows).most_common(1)[0][0]
     names = above[-1] if above else None
+    if names and trailing and names[-1] and len(names) == columns + 1:  # The last column just starts out empty.
+        trailing, columns = False, columns + 1
     if names:
         names = names[:-1] if len(names) == columns + 1 and not names[-1] else names
         names = [names[0].lstrip("# "), *names[1:]]

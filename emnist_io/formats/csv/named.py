@@ -18,11 +18,11 @@ from ...table.field import Field
 from ...table.table import Typed, typed
 from ..parts import OwnFields
 from . import lines
-from .dialect import DELIMITERS, TOP_LINES, is_header, unnumbered
+from .dialect import DELIMITERS, TOP_LINES, unnumbered
 
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})")
-_CODE = re.compile(r"0[0-9]+|[0-9]{19,}")  # such as 007: as a number it would lose digits
-_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
+_CODE = re.compile(r"0[0-9]+|[-+]?[0-9]{16,}")  # such as 007: as a number it would lose digits
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _MISSING = {"", "na", "n/a", "#n/a", "null"}
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _DESCRIBED_ROWS = 200
@@ -43,10 +43,10 @@ def _typed(cells: list[str], delimiter: str) -> tuple[Typed, str | None]:
         return (Field("", None, kind="text"), InMemory(objects(cells))), doubt
     numbers = [np.nan if cell.lower() in _MISSING else float(cell.replace(",", ".")) for cell in cells]
     marked = [cell for cell in given if not _WHOLE.fullmatch(cell)]
-    grouped = delimiter == ";" and marked and all(map(_THOUSANDS.fullmatch, marked))
-    doubt = (
-        f"has {marked[0]}, whose point is read as a decimal one. If it marks thousands, remove it" if grouped else None
-    )
+    # Beside semicolons a comma is the usual decimal mark, and beside other delimiters a point is.
+    unusual = "." if delimiter == ";" else ","
+    grouped = marked and all(_THOUSANDS.fullmatch(cell) and unusual in cell for cell in marked)
+    doubt = f"has {marked[0]}, which is read as a fraction. If that marks thousands, remove it" if grouped else None
     return typed("", InMemory(np.array(numbers, np.float64))), doubt
 
 
@@ -61,31 +61,49 @@ class NamedColumns(OwnFields):
             for block in blocks:
                 yield from (line + "\n" for line in block.decode(errors="surrogateescape").split("\n")[:-1])
 
+    def _header_under(self, delimiter: str, top: list[tuple[int, str]]) -> tuple[list[str], str, int] | None:
+        rows = [(number, fields(line, delimiter)) for number, line in top]
+        usual = sorted(len(cells) for _, cells in rows)[len(rows) // 2]
+        for (number, cells), (_, below) in itertools.pairwise(rows):
+            cells = [cells[0].lstrip("# "), *cells[1:]]
+            asked = any(name in cells for name in self._claimed)
+            if asked or 2 * (sum(map(bool, cells)) + (not cells[0])) > usual:  # Lines above this one are titles.
+                if len(below) > len(cells) + 1 or not (asked or any(cell and not is_number(cell) for cell in cells)):
+                    return None
+                # R leaves out the name of the row numbers.
+                shifted = len(cells) > 1 and len(below) > len(cells) and bool(below[-1])
+                return [""] * shifted + cells, delimiter, number + 1
+        return None
+
     @functools.cached_property
     def _header(self) -> tuple[list[str], str, int]:
         """The names, the delimiter, and the number of lines up to the first row. With no header there are no names."""
-        top = [
-            (n, line)
-            for n, line in enumerate(itertools.islice(self._lines(), 10 * TOP_LINES))
-            if not is_blank(line.strip())
-        ]
-        found = []
-        for delimiter in reversed(DELIMITERS):
-            rows = [(number, fields(line.rstrip("\n"), delimiter)) for number, line in top[:TOP_LINES]]
-            widths = sorted(len(cells) for _, cells in rows)
-            for (number, cells), (_, below) in itertools.pairwise(rows):
-                if 2 * sum(map(bool, cells)) > widths[len(widths) // 2]:  # Lines above this one are titles.
-                    if is_header(cells) and len(below) <= len(cells) + 1:
-                        # R leaves out the name of the row numbers.
-                        names = [""] * (len(below) > len(cells) and bool(below[-1])) + cells
-                        found.append(([names[0].lstrip("# "), *names[1:]], delimiter, number + 1))
-                    break
-        # Spaces separate words too, so they count only where nothing else divides the header.
-        return max(found, key=lambda each: (len(each[0]) > 1, each[1] != " ", len(each[0])), default=([], ",", 0))
+        numbered = enumerate(line.rstrip("\n") for line in itertools.islice(self._lines(), 10 * TOP_LINES))
+        top = [(number, line) for number, line in numbered if not is_blank(line) or line == '""'][:TOP_LINES]
+        found = [each for delimiter in reversed(DELIMITERS) if top and (each := self._header_under(delimiter, top))]
+
+        def evidence(header: tuple[list[str], str, int]) -> tuple[object, ...]:
+            # Text holds commas and spaces too. So a line that has the wanted names wins, and then the earliest that is
+            # divided at all. Spaces divide a header only if it is the first line and nothing else does.
+            names, delimiter, skip = header
+            divided = len(names) > 1 and (delimiter != " " or skip == top[0][0] + 1)
+            return sum(name in names for name in self._claimed), divided, delimiter != " ", -skip, len(names)
+
+        return max(found, key=evidence, default=([], ",", 0))
 
     @property
     def names(self) -> list[str]:
         return self._header[0]
+
+    def _rows(self, reader: Iterator[list[str]]) -> Iterator[list[str]]:
+        """In a plain table a row of empty cells is a sample, unless no other follows. Among images it never is."""
+        plain, empty = len(unnumbered(self.names)) == len(self.names), 0
+        for cells in reader:
+            if is_blank("".join(cells)):
+                empty += plain and len(cells) == len(self.names)
+                continue
+            yield from [[""] * len(self.names)] * empty + [cells]
+            empty = 0
 
     def _columns(self, wanted: list[str], most: int | None = None) -> dict[str, Typed]:
         (names, delimiter, skip), path = self._header, self._file.path
@@ -96,7 +114,7 @@ class NamedColumns(OwnFields):
         text = (" ".join(line.split()) for line in text) if delimiter == " " else text
         reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
-            for cells in itertools.islice((cells for cells in reader if not is_blank("".join(cells))), most):
+            for cells in itertools.islice(self._rows(reader), most):
                 if len(cells) < len(names) - (not names[-1]) or any(cells[len(names) :]):
                     raise csv.Error(f"{len(cells)} values, but the header has {len(names)} names")
                 for column, place in zip(columns, places, strict=True):

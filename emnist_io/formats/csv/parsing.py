@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from ...base import resources
-from ...base.errors import DataWarning, data_error
+from ...base.errors import DataError, DataWarning, data_error
 from ...base.threads import ordered_map
 from ...codecs import text
 from ...codecs.pixels import narrow
@@ -20,9 +20,9 @@ from ...table.layout import Layout, first_non_pixel, not_a_pixel
 from ...table.spooled import Spooled
 from ...table.table import typed
 from ..labels import as_labels
-from ..parts import Convention, Options, Part
+from ..parts import Convention, Options, Part, field_name
 from . import columns, lines
-from .dialect import Top, read_top
+from .dialect import Top, is_header, read_top, unnumbered
 from .further import set_aside, without_further
 from .named import NamedColumns
 
@@ -162,6 +162,17 @@ def open_file(path: str, options: Options) -> Part:
     convention, own = Convention.of(path, options), NamedColumns(file, options.claimed)
     if IMAGE not in options.roles and (part := _without_images(Part(path, convention, own), own, options)):
         return part
+    try:
+        return _with_images(file, convention, own, options)
+    except DataError as error:
+        if len(own.names) < 2 or len(unnumbered(own.names)) < len(own.names) or not is_header(own.names):
+            raise
+        names = ", ".join(repr(field_name(name)) for name in own.names[:12] if name)
+        raise DataError(f"{error} If this is a plain table, pass fields= with some of {names}.") from None
+
+
+def _with_images(file: File, convention: Convention, own: NamedColumns, options: Options) -> Part:
+    path = file.path
     top, options = set_aside(path, read_top(path, lines.blocks(file)), options, convention)
     with closing(_parsed(file, top, exact, 0)) as parsed:
         default = "first" if convention.split else None

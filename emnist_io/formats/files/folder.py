@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...base import limits
-from ...base.errors import DataError, data_error
+from ...base.errors import DataError, DataWarning, data_error
 from ...codecs import image
 from ...emnist import splits
 from ...storage.small_files import SmallFiles
@@ -21,10 +22,11 @@ from ...table.table import typed
 from .. import manifest
 from ..member_fields import arrays_in, extension, image_layout, labels_in, spread
 from ..parts import Convention, Options, Part, is_clutter, layout_of
-from .partners import PICTURES, Partners, stem, walk, without_partners
+from .partners import PICTURES, Partners, stem, walk, with_suffix, without_partners
 from .rows import RowFiles
 
 _UNSUPPORTED = (b".bmp", b".gif", b".tif", b".tiff", b".webp", b".pgm", b".ppm")
+_MASK_FOLDERS = ("masks", "mask", "labels", "annotations")
 _LARGEST_NUMBERED_CLASS = 9999
 
 
@@ -57,6 +59,9 @@ def _folder_labels(
     if nested := next((name for name in classes if "/" in name), None):
         problem = "class folders must lie directly in the folder given. Open the folder above this one."
         raise data_error(os.path.join(folder, nested), None, problem)
+    if "masks" in classes and len(classes) > 1:
+        advice = 'If it holds masks, pass masks="masks". If it is a class, give it another name.'
+        warnings.warn(f"{folder}: the subfolder 'masks' is read as a class. {advice}", DataWarning, stacklevel=2)
     known = list(splits.SPLITS[convention.split].classes) if convention.split else []
     numbers = [int(name) for name in classes if re.fullmatch(r"-?[0-9]{1,16}", name)]
     named: list[str] | None = None
@@ -139,10 +144,13 @@ def _side_by_side(folder: str, names: list[bytes], options: Options) -> tuple[st
     def stems(subfolder: str) -> set[bytes]:
         return {stem(name) for name in _under(names, subfolder) if name.lower().endswith(PICTURES)}
 
-    # A folder with the same names as the images is another field of theirs, and no class.
-    others = sorted({os.fsdecode(name.partition(b"/")[0]) for name in names if b"/" in name} - {images, *fields})
-    fields += [name for name in others if stems(name) & stems(images)]
-    return images if fields or options.images else "", fields
+    # A folder with the same names as the images is another field of theirs. Class folders may be numbered alike too,
+    # so that takes a name that says so, or an argument.
+    others = sorted({os.fsdecode(name.partition(b"/")[0]) for name in names if b"/" in name} - {images})
+    others = [name for name in others if stems(name) and not any(x.startswith(f"{name}/") for x in (images, *fields))]
+    alike = [name for name in others if name not in fields and stems(name) & stems(images)]
+    evident = (fields or {*alike} & {*_MASK_FOLDERS}) and {*others} <= {*fields, *alike}
+    return (images, fields + alike) if options.images or evident else ("", fields)
 
 
 def open_folder(root: str, options: Options) -> Part:
@@ -153,7 +161,6 @@ def open_folder(root: str, options: Options) -> Part:
         listed = [name for name in listed if not name.startswith(starts)]
         listed = _under(listed, inner) if inner else listed
         options = replace(options, split=options.split or splits.split_of(root))
-    ending = os.fsencode(f".{options.images}".lower()) if options.images and not inner else b""
     images, tables, cls = [], [], set()
     for name in listed:
         lower = name.lower()
@@ -166,9 +173,9 @@ def open_folder(root: str, options: Options) -> Part:
         elif lower.endswith(_UNSUPPORTED):
             problem = "only PNG, JPEG and .npy images are read. Convert it, or move it away."
             raise data_error(os.path.join(folder, os.fsdecode(name)), None, problem)
-    if ending and not (images := [name for name in images if name.lower().endswith(ending)]):
-        raise data_error(root, None, f"has no subfolder {options.images!r} for images=, nor pictures with that suffix.")
-    names = (images if ours else without_partners(images, options.claimed)) or tables
+    if options.images and not inner:
+        images = with_suffix(root, images, options.images)
+    names = (images if ours else without_partners(images, options)) or tables
     if not names:
         problem = 'the folder has no .png, .jpg, .npy, .csv or .tar files. For other files pass one, or a glob: "*.h5".'
         raise data_error(folder, None, problem)
@@ -194,7 +201,11 @@ def open_listed(paths: list[str], options: Options) -> Part:
     if ours is None and (ours := manifest.read(os.path.dirname(folder))):  # one class folder of ours
         folder = os.path.dirname(folder) if manifest.kind_of(ours) == "files" else folder
     ours = ours if ours and manifest.kind_of(ours) == "files" else None
-    names = without_partners([os.fsencode(os.path.relpath(path, folder)) for path in paths], options.claimed)
+    names = [os.fsencode(os.path.relpath(path, folder)) for path in paths]
+    if not (
+        names := without_partners(with_suffix(folder, names, options.images) if options.images else names, options)
+    ):
+        raise data_error(folder, None, "all of these files are masks. Pass the images, with masks= for these.")
     beside = (name.rpartition(b".")[0] + b".cls" for name in names)
     cls = {name for name in beside if os.path.exists(os.path.join(os.fsencode(folder), name))}
     return _open(Partners(folder, names, {}, whole=False), cls, ours, options)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -10,11 +11,11 @@ from ...codecs import image
 from ...storage.small_files import SmallFiles
 from ...table.members import Members
 from ...table.table import Typed
-from ..member_fields import MemberFields, spread
-from ..parts import is_clutter
+from ..member_fields import PARTNER_TAGS, MemberFields, spread
+from ..parts import Options, is_clutter
 
 PICTURES = tuple(f".{suffix}".encode() for suffix in image.SUFFIXES)
-_PARTNER_TAGS = (b"mask", b"masks", b"seg", b"depth")  # 0.mask.png is never a sample if there is a 0.png
+_MASK_ENDING = re.compile(rb"[._-](masks?|seg|segmentation|labels?|gt)$")  # as in 0_mask.png
 
 
 def walk(root: bytes, prefix: bytes = b"", above: tuple[bytes, ...] = ()) -> Iterator[bytes]:
@@ -35,16 +36,27 @@ def stem(name: bytes) -> bytes:
     return name.rpartition(b".")[0] if name.lower().endswith((*PICTURES, b".csv")) else name
 
 
-def without_partners(names: list[bytes], claimed: tuple[str, ...]) -> list[bytes]:
-    """The pictures that are samples. The others have a suffix that is ``claimed``, or one such as "mask.png"."""
-    endings = {b"." + os.fsencode(suffix).lower() for suffix in claimed}
-    tagged = tuple(b"." + tag + ending for tag in _PARTNER_TAGS for ending in PICTURES)
+def without_partners(names: list[bytes], options: Options) -> list[bytes]:
+    """The pictures that are samples. The others have a suffix that is asked for as a field, or one such as mask.png."""
+
+    def without(endings: set[bytes]) -> list[bytes]:
+        others = tuple(endings)
+        return [name for name in names if not name.lower().endswith(others)] if others else names
+
+    tagged, partners = tuple(b"." + tag + ending for tag in PARTNER_TAGS for ending in PICTURES), set()
     if suspects := [name for name in names if name.lower().endswith(tagged)]:
         stems = set(map(stem, names))
         keys = ((name, stem(name).rpartition(b".")[0]) for name in suspects)
-        endings |= {name[len(key) :].lower() for name, key in keys if key in stems}
-    others = tuple(endings)
-    return ([name for name in names if not name.lower().endswith(others)] if others else names) or names
+        partners = {name[len(key) :].lower() for name, key in keys if key in stems}
+    taken, claimed = ({os.fsencode(f".{x}".lower()) for x in each} for each in (options.taken, options.claimed))
+    return without(partners | claimed) or without(partners | taken)
+
+
+def with_suffix(folder: str, names: list[bytes], suffix: str) -> list[bytes]:
+    """The pictures that images= picks by their suffix."""
+    if not (found := [name for name in names if name.lower().endswith(os.fsencode(f".{suffix}".lower()))]):
+        raise data_error(folder, None, f"has no subfolder {suffix!r} for images=, nor pictures with that suffix.")
+    return found
 
 
 def partners_in(folder: str, samples: list[bytes], whole: bool) -> SmallFiles:
@@ -54,6 +66,11 @@ def partners_in(folder: str, samples: list[bytes], whole: bool) -> SmallFiles:
     """
     names = [name for name in walk(os.fsencode(folder)) if name.lower().endswith(PICTURES)]
     wanted, found = list(map(stem, samples)), list(map(stem, names))
+    if len(set(wanted)) < len(wanted):
+        twice = os.fsdecode(Counter(wanted).most_common(1)[0][0])
+        raise data_error(folder, None, f"cannot be matched by name, as several samples are called {twice!r}.")
+    if all(map(_MASK_ENDING.search, found)) and not any(map(_MASK_ENDING.search, wanted)):
+        found = [_MASK_ENDING.sub(b"", name) for name in found]
     short, short_found = ([os.path.basename(name) for name in each] for each in (wanted, found))
     if len(set(short)) == len(short) and len(set(short_found)) == len(found):
         wanted, found = short, short_found
@@ -63,7 +80,7 @@ def partners_in(folder: str, samples: list[bytes], whole: bool) -> SmallFiles:
         raise data_error(os.path.join(folder, twice), None, "is there with two suffixes. Remove one of them.")
     if missing := [sample for sample, name in zip(samples, wanted, strict=True) if name not in by_stem]:
         more = f" Nor have {len(missing) - 1:,} others." if len(missing) > 1 else ""
-        raise data_error(folder, None, f"{os.fsdecode(missing[0])} has no file of its name in this folder.{more}")
+        raise data_error(folder, None, f"{os.fsdecode(missing[0])} has no PNG, JPEG or .npy of its name here.{more}")
     if whole and (extra := by_stem.keys() - set(wanted)):
         problem = "has no image of its name. To use only some of this folder, open the images as a list or a glob."
         raise data_error(os.path.join(folder, os.fsdecode(by_stem[min(extra)])), None, problem)

@@ -106,7 +106,9 @@ class Arrays(OwnFields):
     def open(self, name: str) -> Typed | None:
         with opened(self._path) as file:
             ours = written_as(file) == SAMPLES
-            item, steps = file, (ASIDE + name if ours and ASIDE + name in file else name).strip("/").split("/")
+            # A name that starts with a slash is the array at that very path.
+            key = ASIDE + name if ours and name[0] != "/" and ASIDE + name in file else name
+            item, steps = file, [step for step in key.split("/") if step not in ("", ".")]
             while steps and isinstance(item, h5py.Group) and steps[0] in item.keys():
                 item = child(item, steps.pop(0))
             if isinstance(item, h5py.Group):

@@ -10,7 +10,7 @@ import numpy as np
 from ...base import limits
 from ...base.errors import NotImages, data_error
 from ..labels import is_one_hot
-from ..parts import square_side
+from ..parts import Options, square_side
 from .arrays import is_numeric, numeric_arrays, open_array
 from .library import datasets, listing, lookup
 
@@ -45,14 +45,15 @@ def check_is_array(file: h5py.File, key: str) -> None:
         raise data_error(file.filename, key, f"is a group. Name an array: {listing(datasets(file[key], key + '/'))}.")
 
 
-def find_images(file: h5py.File, size: int | None, claimed: tuple[str, ...]) -> str:
-    """The key of the images. The arrays that are ``claimed`` are wanted as something else."""
+def find_images(file: h5py.File, size: int | None, options: Options) -> str:
+    """The key of the images."""
     arrays = numeric_arrays(file)
-    fitting = {key: d for key, d in arrays.items() if _could_be_images(d, size) and not _could_be_labels(d)}
-    fitting = {key: dataset for key, dataset in fitting.items() if key not in claimed} or fitting
+    free = {key: dataset for key, dataset in arrays.items() if key not in options.taken}
+    fitting = {key: d for key, d in free.items() if _could_be_images(d, size) and not _could_be_labels(d)}
     # Arrays of one length in one group are fields of the same samples, so one that is called the images is those.
     if len({(posixpath.dirname(key), len(dataset)) for key, dataset in fitting.items()}) == 1:
         fitting = {key: d for key, d in fitting.items() if posixpath.basename(key) in ("images", "image")} or fitting
+    fitting = {key: dataset for key, dataset in fitting.items() if key not in options.claimed} or fitting
     if len(fitting) != 1:
         what = "several arrays could be the images" if fitting else "no array looks like images (flat rows need shape=)"
         remedy = "Pass images= (--images), or fields= for other samples than images, or for frames --key."
@@ -60,14 +61,17 @@ def find_images(file: h5py.File, size: int | None, claimed: tuple[str, ...]) -> 
     return next(iter(fitting))
 
 
-def find_labels(file: h5py.File, images: str, count: int, claimed: tuple[str, ...]) -> str | None:
-    """The key of the labels that go with ``images``. The arrays that are ``claimed`` are wanted as something else."""
-    others = {key: d for key, d in numeric_arrays(file).items() if key != images and key not in claimed}
-    # An array that is called just that is meant, even if it holds something else and another array would fit.
-    called = [posixpath.join(posixpath.dirname(images), name) for name in LABEL_NAMES]
-    if len(called := [key for key in called if key in others and len(others[key]) == count]) == 1:
-        return called[0]
+def find_labels(file: h5py.File, images: str, count: int, options: Options) -> str | None:
+    """The key of the labels that go with ``images``."""
+    others = {key: d for key, d in numeric_arrays(file).items() if key != images and key not in options.taken}
     named = {key: dataset for key, dataset in others.items() if _words(posixpath.basename(key)) & _LABEL_WORDS}
+    others = {key: dataset for key, dataset in others.items() if key in named or key not in options.claimed}
+    # An array beside the images that is called just that is meant, unless another's name could mean labels too.
+    # If it holds something else, that is an error, and no reason to take an array of ids.
+    if len(rivals := [key for key, dataset in named.items() if len(dataset) == count]) == 1:
+        called = posixpath.split(rivals[0]) in [(posixpath.dirname(images), name) for name in LABEL_NAMES]
+        if called and not _words(posixpath.basename(images)) & _SUBSET_WORDS:
+            return rivals[0]
     fitting = {k: d for k, d in others.items() if (len(d) == count or d.shape == (1, count)) and _could_be_labels(d)}
     if (
         not fitting
@@ -88,7 +92,7 @@ def find_labels(file: h5py.File, images: str, count: int, claimed: tuple[str, ..
         if dataset.shape[:1] == (count,)
         and not is_numeric(dataset)
         and _words(key) & _LABEL_WORDS
-        and key not in claimed
+        and key not in options.claimed
     }
     if words and not fitting.keys() & named.keys():
         problem = f'{listing(words)} holds no numbers, as labels must. Name it in fields=, or pass labels="none".'

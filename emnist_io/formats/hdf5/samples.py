@@ -1,5 +1,6 @@
 """Labelled images in HDF5: ours, and other people's."""
 
+import posixpath
 from typing import Any
 
 import h5py
@@ -13,10 +14,19 @@ from ...table.field import IMAGE, LABEL, MASK, listing
 from ...table.table import typed
 from ..csv.columns import label_end
 from ..labels import as_labels
-from ..parts import Convention, Description, Options, Part, check_version, image_size, layout_of, square_side
+from ..parts import (
+    Convention,
+    Description,
+    Options,
+    Part,
+    check_version,
+    image_size,
+    layout_of,
+    square_side,
+)
 from . import foreign
 from .arrays import open_array
-from .fields import Arrays
+from .fields import ASIDE, Arrays
 from .library import opened
 from .output import SAMPLES, written_as
 from .writer import VERSION
@@ -56,9 +66,9 @@ def _take_label_column(part: Part, raw: Column, options: Options) -> None:
 
 def _open_images(file: h5py.File, part: Part, options: Options) -> Column:
     size = image_size(options, part.convention)
-    key = options.images or ("images" if part.ours else foreign.find_images(file, size, options.claimed))
+    key = options.images or ("images" if part.ours else foreign.find_images(file, size, options))
     if part.ours and "images" not in file and not options.images:
-        problem = f"was written with no images. Pass fields= with some of {listing(part.own.describe(None))}."
+        problem = f"was written with no images. Pass fields= with some of {listing(part.own.on_offer(None))}."
         raise data_error(part.path, None, problem, NotImages)
     if isinstance(file.get(key), h5py.Dataset) or (found := part.own.open(key)) is None or not found[0].stacks:
         foreign.check_is_array(file, key)
@@ -77,15 +87,19 @@ def open_file(path: str, options: Options) -> Part:
         part = Part(path, Convention.of(path, options, described), Arrays(path), ours=described is not None)
         wants_labels, labels_key, raw = LABEL in options.roles and options.label != "none", None, None
         if described and "masks" in file:
-            part.bound[MASK] = "masks"
-        if wants_labels and (described or IMAGE not in options.roles):
+            part.bound[MASK] = "/masks" if ASIDE + "masks" in file else "masks"
+        plain_table = IMAGE not in options.roles and options.claimed and not options.images
+        if wants_labels and (described or plain_table):
             labels_key = next((name for name in foreign.LABEL_NAMES[: 1 if described else 2] if name in file), None)
         if IMAGE in options.roles or (
             LABEL in options.roles and not labels_key and not (described and options.claimed)
         ):
             raw = _open_images(file, part, options)
             if wants_labels and not described:
-                labels_key = foreign.find_labels(file, part.bound[IMAGE], raw.count, options.claimed)
+                labels_key = foreign.find_labels(file, part.bound[IMAGE], raw.count, options)
+        group = posixpath.dirname(part.bound.get(IMAGE, ""))
+        if group and len(beside := [key for x in ("masks", "mask") if (key := f"{group}/{x}") in file]) == 1:
+            part.bound[MASK] = beside[0]
         if labels_key:
             found = part.own.open(labels_key) if not described else typed("", open_array(file[labels_key], True))
             if found is None:

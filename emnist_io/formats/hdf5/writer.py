@@ -80,7 +80,7 @@ def _check_keys(content: Content) -> None:
     arrays = {_key(name): name for name, field in content.fields.items() if field.stacks}
     for name, field in content.fields.items():
         if name in (IMAGE, MASK) and not field.stacks:
-            raise ValueError(f'HDF5 cannot hold {name}s of several sizes. Write shards instead: format="tar".')
+            raise ValueError(f'HDF5 cannot hold {name}s of several sizes or numbers of channels. Pass format="tar".')
         if inside := next((other for key, other in arrays.items() if _key(name).startswith(f"{key}/")), None):
             raise ValueError(f"HDF5 cannot hold both {inside!r} and {name!r}, as an array cannot also be a group.")
 

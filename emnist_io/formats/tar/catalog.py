@@ -16,6 +16,7 @@ from ...table.members import Members
 from ...table.table import Typed, typed
 from .. import labels
 from ..member_fields import EXAMPLES, MemberFields, arrays_in, extension, labels_in, spread
+from ..parts import Options
 from .grouping import each_name, split_name
 from .headers import members
 from .index import PER_MEMBER, Index, shared_npy_header
@@ -134,18 +135,17 @@ class Catalog(MemberFields):
             raise self._fault(int(np.argmax(self._sample == sample)), f"its sample has no {what}, unlike others.")
         return self._at(chosen)
 
-    def image_suffixes(self, claimed: tuple[str, ...]) -> list[str]:
+    def image_suffixes(self, options: Options) -> list[str]:
         """Those under which the images lie: each sample's only picture, or else the one with a plain suffix."""
-        plain = [suffix for suffix in self.pictures if "." not in suffix]
-        free = [suffix for suffix in self.pictures if suffix not in claimed] or plain
-        samples = self._sample[self._among(free)]
-        if len(free) < 2 or np.bincount(samples).max() < 2:
-            return free
-        return [suffix for suffix in free if suffix in plain] or free
+        found = [suffix for suffix in self.pictures if suffix not in options.taken]
+        if len(found) < 2 or np.bincount(self._sample[self._among(found)]).max() < 2:
+            return found
+        found = [suffix for suffix in found if "." not in suffix] or found
+        return [suffix for suffix in found if suffix not in options.claimed] or found
 
-    def label_suffixes(self, claimed: tuple[str, ...]) -> list[str]:
+    def label_suffixes(self, options: Options) -> list[str]:
         found = [suffix for suffix in self._places if extension(suffix) in labels.SUFFIXES]
-        return [suffix for suffix in found if suffix not in claimed] or found
+        return [suffix for suffix in found if suffix not in options.claimed] or found
 
     def labels(self, picked: Picked) -> np.ndarray:
         """They were parsed when the shards were scanned. If one could not be, parsing again names it."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from ...codecs import image
 from .. import labels
+from ..member_fields import PARTNER_TAGS
 
 _PICTURES = {suffix.encode() for suffix in image.SUFFIXES}
 _LABELS = {suffix.encode() for suffix in labels.SUFFIXES}
@@ -61,16 +62,30 @@ def _per_sample(grouped: dict[str, np.ndarray], extensions: set[bytes]) -> np.nd
     return np.bincount(grouped["sample"][chosen], minlength=grouped["sample"].max(initial=-1) + 1)
 
 
+def _shows_fields(grouped: dict[str, np.ndarray], crowded: np.ndarray) -> bool:
+    """Whether the suffixes of the samples that have several pictures, which are ``crowded``, look like fields."""
+    suffixes = list(each_name(grouped["suffixes"]))
+    uses = np.bincount(grouped["suffix"][crowded[grouped["sample"]]], minlength=len(suffixes))
+    for suffix, count, is_picture in zip(suffixes, uses, has_extension(suffixes, _PICTURES), strict=True):
+        if count and suffix.partition(b".")[0] in PARTNER_TAGS:
+            return True
+        # Numbered views, such as 0.1.jpg, are fields only if they share something else, such as 0.json.
+        if count > 1 and (_FIELD_LIKE.fullmatch(suffix) if is_picture else b"." not in suffix):
+            return True
+    return False
+
+
 def group_by_evidence(names: np.ndarray) -> dict[str, np.ndarray]:
-    """``group`` by WebDataset's rule, unless the dots before the last are plainly part of the samples' names."""
+    """``group`` by WebDataset's rule, unless the dots before the last are plainly part of the samples' names.
+
+    The result also says whether the shard "has_fields": samples of several pictures.
+    """
     grouped = group(names, first_dot=True)
     crowded = _per_sample(grouped, _PICTURES) > 1
-    if not crowded.any():
-        return grouped
-    by_last_dot = group(names, first_dot=False)
-    pictures = _per_sample(by_last_dot, _PICTURES)
-    if (pictures <= 1).all() and (_per_sample(by_last_dot, _LABELS) == pictures).all():
-        return by_last_dot  # Each picture has a label of its own.
-    suffixes = list(each_name(grouped["suffixes"]))
-    shared = [suffixes[place] for place in np.unique(grouped["suffix"][crowded[grouped["sample"]]])]
-    return grouped if any(b"." not in each or _FIELD_LIKE.fullmatch(each) for each in shared) else by_last_dot
+    if crowded.any():
+        by_last_dot = group(names, first_dot=False)
+        pictures = _per_sample(by_last_dot, _PICTURES)
+        each_has_a_label = (pictures <= 1).all() and (_per_sample(by_last_dot, _LABELS) == pictures).all()
+        if each_has_a_label or not _shows_fields(grouped, crowded):
+            return by_last_dot | {"has_fields": np.array(False)}
+    return grouped | {"has_fields": np.array(crowded.any())}

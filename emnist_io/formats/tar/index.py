@@ -31,7 +31,8 @@ _SHIPPED = "index.npz"
 
 # For each member: its "sample", counted within the shard; its "suffix", as a place in "suffixes"; the "offset" of its
 # data, or -1 for a link; its "size"; and its "value", which is `form` of an array, or a label, or NaN if neither.
-# A scanned shard also has its members' "names", and one of ours the "first" sample's number, which is its key.
+# A scanned shard also has its members' "names" and what `grouping` made of them.
+# One of ours has the "first" sample's number, which is its key.
 Index = dict[str, np.ndarray]
 PER_MEMBER = ("sample", "suffix", "offset", "size", "value")
 
@@ -79,7 +80,7 @@ def _saved(path: os.PathLike[str], stamp: str) -> Index | None:
     try:
         with open(path, "rb") as file, np.load(io.BytesIO(file.read())) as saved:  # A zip, so it has checksums.
             if saved["version"] == _CACHED_VERSION and saved["identity"] == stamp:
-                return {name: saved[name] for name in (*PER_MEMBER, "suffixes", "names", "first_dot")}
+                return {name: saved[name] for name in (*PER_MEMBER, "suffixes", "names", "first_dot", "has_fields")}
     except (OSError, EOFError, KeyError, ValueError, TypeError, NotImplementedError, RuntimeError, zipfile.BadZipFile):
         pass
     return None

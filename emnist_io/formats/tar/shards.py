@@ -61,10 +61,12 @@ def _indexes(store: Store, ours: dict[str, Any] | None, options: Options) -> lis
     found = [known.get(os.path.basename(x.path)) or index_of(x, verifier(n)) for n, x in enumerate(store.files)]
     # Whoever asks for a suffix with a dot in it, such as "0.jpg", means WebDataset's rule.
     wanted = {os.fsencode(name.lower()) for name in (*options.claimed, options.images or "") if "." in name}
+    # A last shard of one sample shows too little, so it follows the others.
+    insist = ours or any(index.get("has_fields", False) for index in found)
     for number, index in enumerate(found):
-        if not index.get("first_dot", True) and (wanted or ours):
+        if not index.get("first_dot", True) and (wanted or insist):
             regrouped = group(index["names"], first_dot=True)
-            found[number] = index | regrouped if ours or wanted & set(each_name(regrouped["suffixes"])) else index
+            found[number] = index | regrouped if insist or wanted & set(each_name(regrouped["suffixes"])) else index
     return found
 
 
@@ -74,10 +76,10 @@ def _pick_images(part: Part, catalog: Catalog, ours: dict[str, Any] | None, opti
     elif ours:
         suffixes = [SUFFIX[ours["encoding"]]] if ours["shape"] else []
     else:
-        suffixes = catalog.image_suffixes(options.claimed)
+        suffixes = catalog.image_suffixes(options)
     if not suffixes:
         problem = f"has no pictures or arrays under {options.images!r}" if options.images else _NO_IMAGES
-        has = f"There is {listing(catalog.describe(None))}, for images= or fields=."
+        has = f"There is {listing(catalog.on_offer(None))}, for images= or fields=."
         raise data_error(part.path, None, f"{problem}. {has}", NotImages)
     remedy = f"Pass images= with one of {', '.join(map(repr, suffixes[:8]))}."
     part.images = catalog.column(catalog.pick(suffixes, "image", remedy), suffixes[0], colours=True)
@@ -94,11 +96,11 @@ def _open_alike(shards: list[str], ours: dict[str, Any] | None, options: Options
     path = os.path.dirname(shards[0]) if len(shards) > 1 else shards[0]
     convention, classes = Convention.of(shards[0], options, described), described.classes if described else None
     part = Part(path, convention, catalog, classes=classes, keys=catalog.keys, rows=catalog.count, ours=bool(ours))
-    if renamed and "masks" in renamed:
-        part.bound[MASK] = "masks"
+    if masks := next((name for name in ("/masks", "masks") if name in (renamed or ())), None):
+        part.bound[MASK] = masks
     if IMAGE in options.roles:
         _pick_images(part, catalog, ours, options)
-    if LABEL in options.roles and (suffixes := catalog.label_suffixes(options.claimed)):
+    if LABEL in options.roles and (suffixes := catalog.label_suffixes(options)):
         picked = catalog.pick(
             suffixes, "label (.cls)", f"Pass labels= with one of {', '.join(map(repr, suffixes[:8]))}."
         )

@@ -99,5 +99,6 @@ def write(content: Content, folder: Path, encoding: str) -> None:
     else:
         whole = {f".{suffix}": slot for suffix, slot in zip(suffixes.values(), slots, strict=True)}
         own = {name: suffix for name, suffix in suffixes.items() if name not in (IMAGE, LABEL)}
-        more |= {"version": 2, "fields": {"masks" if n == MASK else n.removeprefix("/"): x for n, x in own.items()}}
+        masks = "/masks" if "masks" in own else "masks"  # The role's place is "masks", unless a field has that name.
+        more |= {"version": 2, "fields": {masks if n == MASK else n.removeprefix("/"): x for n, x in own.items()}}
     manifest.write(folder, "tar", content, index_crc32=write_shipped(folder, whole), **more)
