@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from torch.utils.data import DataLoader
 
 from emnist_io import Loader, open_dataset
 from emnist_io.base import resources
+from emnist_io.storage import guarded
 
 from . import contenders
 from .contenders import Epoch, H5pySamples, ours
@@ -143,3 +145,11 @@ def start_up(stores: Stores) -> Iterator[Result]:
         True,
         " s",
     )
+
+
+def without_mappings(stores: Stores) -> Iterator[Result]:
+    """What is left on a system where the guard of a mapping cannot be set up."""
+    mapped, positional = (_whole(ours("hdf5", "none")(stores, BATCH)) for _ in range(2))
+    positional = mock.patch.object(guarded, "guard", lambda: None)(positional)
+    found = rates(len(stores.tensors[1]), {"mapped": mapped, "positional": positional}, 11)
+    yield faster("HDF5, uncached, uint8, by positional reads", found["positional"], found["mapped"], "mapped", None)

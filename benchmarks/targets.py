@@ -18,7 +18,14 @@ from .stores import Stores
 Benchmark = Callable[[Stores], Iterator[Result]]
 
 GROUPS: dict[str, list[Benchmark]] = {
-    "loading": [loading.against_the_limit, loading.against_h5py, loading.text, loading.png, loading.start_up],
+    "loading": [
+        loading.against_the_limit,
+        loading.without_mappings,
+        loading.against_h5py,
+        loading.text,
+        loading.png,
+        loading.start_up,
+    ],
     "fields": [fields.four_fields, fields.combined],
     "frames": [frames.against_h5py, frames.against_silx],
     "apply": [functions.stack_sizes, functions.one_read, functions.eigen, functions.against_libertem],

@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -102,33 +103,49 @@ def keys_of(parts: list[Part], counts: list[int]) -> Typed:
     return SPECIAL[KEY], joined(columns)
 
 
+def _is_none(labels: Any) -> bool:
+    return isinstance(labels, str) and labels == "none"
+
+
+def _for_the_format(options: Options, given: dict[str, Any], names: Sequence[str]) -> Options:
+    """Tell the format which roles it is to find itself, and which of the data's names are wanted as something else.
+
+    ``given`` has what images=, labels= and masks= said, by role.
+    """
+    bound = [given.get(MASK), None if _is_none(given.get(LABEL)) else given.get(LABEL)]
+    taken = [each.removeprefix("/") for each in bound if isinstance(each, str)]
+    if MASK in names and MASK not in given:
+        taken += MASK_NAMES
+    own = [each for name in names if (each := own_name(name))]
+    images = None if outside.is_file_or_array(given.get(IMAGE)) else given.get(IMAGE)
+    found_by_format = {IMAGE: IMAGE not in given or images is not None, LABEL: LABEL not in given}
+    to_find = [role for role in (IMAGE, LABEL) if role in names and found_by_format[role]]
+    unread = {INDEX, KEY, LABEL} if _is_none(given.get(LABEL)) else {INDEX, KEY}
+    if unread.issuperset(names):
+        to_find = [IMAGE]  # Nothing else would say how many samples there are.
+    return replace(options, images=images, roles=tuple(to_find), claimed=(*own, *taken), taken=tuple(taken))
+
+
 class _Opening:
-    """Opens the parts, and gathers one field after another from them. The first says how many rows each part has."""
+    """Opens the parts, and gathers one field after another from them.
+
+    The first field that is opened says how many rows each part has, and every later one must agree.
+    """
 
     def __init__(self, paths: list[str], format: str, options: Options, names: Sequence[str]) -> None:
         given = {role: outside.normalised(getattr(options, each), paths, format) for role, each in _ARGUMENTS.items()}
         self.given = {role: value for role, value in given.items() if value is not None}
-        self.wanted = [*names, *[MASK] * (MASK in self.given and MASK not in names)]
-        self.images_outside = outside.is_file_or_array(given[IMAGE])
-        unlabelled = isinstance(given[LABEL], str) and given[LABEL] == "none"
-        self.labels_bound = LABEL in names and LABEL in self.given and not unlabelled
-        taken = [each for each in (None if unlabelled else given[LABEL], given[MASK]) if isinstance(each, str)]
-        taken = [each.removeprefix("/") for each in taken] + [*MASK_NAMES] * (MASK in names and MASK not in self.given)
-        claimed = [own for name in names if (own := own_name(name))] + taken
-        roles_to_find = [IMAGE] * (IMAGE in names and not self.images_outside)
-        roles_to_find += [LABEL] * (LABEL in names and LABEL not in self.given)
-        if not (roles_to_find or self.labels_bound or any(own_name(name) or name in (IMAGE, MASK) for name in names)):
-            roles_to_find = [IMAGE]  # Nothing else says how many samples there are.
-        images = None if self.images_outside else given[IMAGE]
-        self.options = replace(
-            options, images=images, roles=tuple(roles_to_find), claimed=tuple(claimed), taken=tuple(taken)
-        )
+        self.wanted = [*names, MASK] if MASK in self.given and MASK not in names else list(names)
+        self.labels_bound = LABEL in self.given and not _is_none(self.given[LABEL])
+        self.options = _for_the_format(options, self.given, names)
         self.parts = FORMATS[format].open(paths, self.options)
         self.counts = [part.count for part in self.parts]
         first = self.parts[0]
-        if LABEL in roles_to_find and first.ours and first.labels is None and options.label != "none":
-            # What was written under such a name as a field of its own is meant, or else its error says what it is.
-            if name := next((x for x in ("label", "labels") if x not in claimed and first.own.has(x)), None):
+        if LABEL in self.options.roles and first.ours and first.labels is None and options.label != "none":
+            # We wrote no labels, but perhaps a field called "label". Taking it gives an error that says what it holds.
+            if name := next(
+                (x for x in ("label", "labels") if x not in self.options.claimed and first.own.has(x)), None
+            ):
                 self.given[LABEL], self.labels_bound = name, True
         self.whole_folders = all(map(os.path.isdir, paths))
 
@@ -175,7 +192,7 @@ class _Opening:
         return where, [(each, Chosen(column, some)) for some in rows]
 
     def images(self) -> list[Typed]:
-        if self.images_outside:
+        if IMAGE not in self.options.roles:
             for part, found in zip(self.parts, self.outside(IMAGE)[1], strict=True):
                 part.images, part.layout = found, layout_of(part.path, found[1].shape, self.options, part.convention)
         return roles.upright_images(self.parts, self.options)

@@ -10,7 +10,6 @@ from contextlib import closing
 from time import perf_counter
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import (
     DataLoader,
@@ -26,9 +25,9 @@ from ..base.errors import DataWarning, check_choice
 from ..datasets.indices import as_indices, is_one_index
 from ..datasets.planning import lacks_images, ours_under, place_of_images, plan_for, refuse_path, snapshot
 from ..plans.plan import Plan
-from ..storage.recent import RECENT_BYTES
 from ..table.table import Table
 from . import cuda as cudas
+from .chunked import blocks_of, warn_of_chunks
 from .cursor import Position, fingerprint
 from .executor import STAGES, Runner, Task, default_threads, execute, tasks_of
 from .kernel_decoding import DECODES, decoding_runner
@@ -45,19 +44,6 @@ def _takes_generator(function: Callable[..., Any]) -> bool:
         return "generator" in inspect.signature(getattr(function, "forward", function)).parameters
     except (TypeError, ValueError):  # Built-in functions have no signature.
         return False
-
-
-def _blocks_of(table: Table) -> tuple[np.ndarray, int] | None:
-    """Each sample's block and the number of blocks in a window, if the images or the like are decoded in chunks."""
-    large = [
-        each for each in table.columns.values() if each.count and 8 * each.row_bytes >= max(1, table.lead.row_bytes)
-    ]
-    if not (chunked := [each for each in large if each.chunk_starts() is not None]):
-        return None
-    starts: Any = (table.lead if table.lead in chunked else chunked[0]).chunk_starts()
-    # A quarter, because threads work on two windows at once, and other datasets share that memory.
-    window = RECENT_BYTES // 4 // sum(each.chunk_bytes for each in chunked)
-    return np.searchsorted(starts, table.rows_of(np.arange(table.count)), "right"), max(1, window)
 
 
 class Loader(DataLoader[Any]):
@@ -146,7 +132,7 @@ class Loader(DataLoader[Any]):
         self._seen: Any = None  # a snapshot of the dataset, from when it was last looked at
         self._by_blocks = shuffle == "blocks"
         if (table := self._look_at_dataset()) and shuffle and not self._by_blocks:
-            self._warn_of_chunks(table)
+            warn_of_chunks(table, decode)
         if decode in ("device", "opencl"):
             self._current_runner()  # so that it fails here, if it cannot run
 
@@ -161,22 +147,8 @@ class Loader(DataLoader[Any]):
         self._seen, self._runner, self._fingerprint = seen, None, ""
         self._table: Table | None = plan.table if plan else None
         if self._by_blocks:
-            self._order.blocks = _blocks_of(self._table) if self._table else None
+            self._order.blocks = blocks_of(self._table) if self._table else None
         return self._table
-
-    def _warn_of_chunks(self, table: Table) -> None:
-        """A global shuffle of data that is not cached decodes each chunk many times."""
-        for column in table.columns.values():
-            if (starts := column.chunk_starts()) is None or not len(starts):
-                continue
-            per_chunk = column.count // len(starts)
-            decodes_anew = not column.in_memory and len(starts) * column.chunk_bytes > RECENT_BYTES
-            if per_chunk >= 4 and (decodes_anew or (self.decode in ("device", "opencl") and column.kernel_decodable)):
-                message = (
-                    f"Each shuffled sample costs decoding a chunk of about {per_chunk:,}, as the data is not cached. "
-                    'Pass shuffle="blocks", or raise EMNIST_IO_CACHE_MB and use cache="auto".'
-                )
-                return warnings.warn(message, DataWarning, stacklevel=3)
 
     def _make_runner(self, plan: Plan | None, transfer: Transfer) -> Runner:
         if plan is not None:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import made
 from emnist_io import DataError, DataWarning, FrameDataset, Loader, open_dataset
-from emnist_io.loading import loader
+from emnist_io.loading import chunked
 from emnist_io.storage import checksum, recent
 
 pytestmark = pytest.mark.usefixtures("either_store")
@@ -143,7 +143,7 @@ def test_fletcher32_matches_the_library(data):
 @pytest.fixture
 def compressed(monkeypatch):
     """200 chunks of 20 samples, of which only 40 can be kept at a time."""
-    for module in (recent, loader):
+    for module in (recent, chunked):
         monkeypatch.setattr(module, "RECENT_BYTES", 40 * 20 * 36)
     monkeypatch.setattr("emnist_io.loading.runners.TASK_BYTES", 1)
     images = made.glyphs(4000, 6)[0]
