@@ -14,6 +14,7 @@ from ..formats.opening import Contents
 from ..plans.plan import Packing, Plan, names_in
 from ..plans.steps import Step
 from ..table.cached import with_cache
+from ..table.column import LARGE_READ_BYTES
 from ..table.field import IMAGE, LABEL, MASK, ROLES, Field, listing
 from .collate import Stacked, as_batch, as_samples, unstack
 from .indices import as_indices, as_one_index
@@ -86,7 +87,8 @@ class PlannedDataset(Dataset[Any]):
         return {name: transform for name, transform in given.items() if transform is not None}
 
     def _run(self, indices: np.ndarray) -> dict[str, Any]:
-        return self._plan.run(indices, resources.cores() if len(indices) > 1 else 0)
+        large = len(indices) > 1 and len(indices) * self._plan.row_bytes >= LARGE_READ_BYTES
+        return self._plan.run(indices, resources.cores() if large else 0)
 
     def _samples(self, indices: np.ndarray) -> list[Any]:
         values = unstack(self._run(indices))

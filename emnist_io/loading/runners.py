@@ -65,7 +65,7 @@ class PlanRunner(Runner):
             for name, column in columns.items()
             if isinstance(transfer, CudaTransfer) and column.on_devices is not None and name not in fetches
         }
-        size = max(1, sum(column.row_bytes for column in columns.values()))
+        size = max(1, plan.row_bytes)
         self.task_rows = max(1, min(TASK_BYTES // size, 1 << 14))
         if on_gpu and fetches:
             self.task_rows = max(1, min(LARGE_READ_BYTES // size, 1 << 14))  # A GPU needs thousands of blocks.

@@ -55,6 +55,11 @@ class Plan:
         return Plan(self.table.only([name]), {name: self.steps[name]}, name)
 
     @functools.cached_property
+    def row_bytes(self) -> int:
+        """How much is read for one sample."""
+        return sum(column.row_bytes for column in self.table.columns.values())
+
+    @functools.cached_property
     def of_several_sizes(self) -> list[str]:
         """The images and the masks, if they differ in size from sample to sample."""
         return [name for name in (IMAGE, MASK) if name in self.table.fields and not self.table.fields[name].stacks]

@@ -231,6 +231,19 @@ def test_members_of_compound_arrays_and_odd_dtypes():
         assert_same(open_dataset(convert(data, name, **options), fields=fields)[:], data[:])
 
 
+def test_our_shards_give_their_fields_in_part_and_without_their_index(sources, monkeypatch):
+    monkeypatch.setattr("emnist_io.formats.tar.writer.SHARD_SAMPLES", 10)
+    path, _, names = sources["tar"]
+    dest = convert(open_dataset(path, fields=names), "shards", format="tar")
+    keys = [key for key in names if key != "index"]
+    for _ in range(2):
+        data = open_dataset(
+            "shards/shard-00000{2,0}.tar", fields={key: names[key] for key in keys} | {"key": "__key__"}
+        )
+        assert_same(data[[2, 3]], SCANS.batch([22, 0], keys) | {"key": ["000000022", "000000000"]})
+        (dest / "index.npz").unlink(missing_ok=True)
+
+
 def test_frames_take_fields():
     path = made.h5("a.h5", frames=SCANS.masks, meta__energy=SCANS.ages)
     frames = FrameDataset(path, fields={"frame": "image", "energy": "meta/energy", "n": "__index__"})

@@ -1,4 +1,4 @@
-"""Where each member of a shard lies, and which sample it belongs to. Ours ship with this; others are scanned once."""
+"""Scan a shard once for where each member lies and which sample it belongs to, and keep that in the cache folder."""
 
 import hashlib
 import io
@@ -8,31 +8,24 @@ import zipfile
 from array import array
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ...base import resources
-from ...base.errors import data_error
 from ...codecs import CodecError, image
 from ...storage.atomic import atomic_file, one_at_a_time
-from ...storage.checksum import crc32
 from ...storage.files import File, identity
 from .. import labels
-from ..encoding import SUFFIX
 from ..member_fields import extension
 from ..parts import is_clutter
 from .grouping import group_by_evidence
-from .headers import BLOCK, members
+from .headers import members
 
 _CACHED_VERSION = 2  # An index of another version in the cache folder is made anew.
-_SHIPPED = "index.npz"
 
 # For each member: its "sample", counted within the shard; its "suffix", as a place in "suffixes"; the "offset" of its
 # data, or -1 for a link; its "size"; and its "value", which is `form` of an array, or a label, or NaN if neither.
-# A scanned shard also has its members' "names" and what `grouping` made of them.
-# One of ours has the "first" sample's number, which is its key.
+# An index also has the members' "names", and what else `grouping` made of them.
 Index = dict[str, np.ndarray]
 PER_MEMBER = ("sample", "suffix", "offset", "size", "value")
 
@@ -108,46 +101,3 @@ def index_of(file: File, verify: Callable[[], None]) -> Index:
             except OSError:
                 pass
     return index
-
-
-def write_shipped(folder: Path, whole: Index) -> int:
-    """The index of all shards of a folder, end to end. Returns the file's checksum."""
-    np.savez_compressed(folder / _SHIPPED, **whole)  # type: ignore[arg-type]
-    return crc32((folder / _SHIPPED).read_bytes())
-
-
-def shipped(folder: str, ours: dict[str, Any]) -> dict[str, Index]:
-    """Each shard's index by its name. Empty if the file is gone: the shards can be scanned instead."""
-    path = Path(folder, _SHIPPED)
-    if not path.is_file():
-        return {}
-    data = path.read_bytes()
-    if crc32(data) != ours["index_crc32"]:
-        raise data_error(path, None, "the index is damaged. Delete it, and the shards will be scanned instead.")
-    with np.load(io.BytesIO(data)) as saved:
-        whole = dict(saved)
-    # Each suffix, with its members' offsets, sizes and values. Version 1 knows only an image and the label after it.
-    slots: dict[str, Any] = {}
-    if ours["version"] == 1:  # Its images are all alike.
-        slots[SUFFIX[ours["encoding"]]] = whole["offsets"], whole["sizes"], np.zeros(ours["count"])
-    if ours["version"] == 1 and len(whole["labels"]):
-        digits = 1 + np.searchsorted(10 ** np.arange(1, 19), np.abs(whole["labels"]), "right") + (whole["labels"] < 0)
-        slots["cls"] = whole["offsets"] - whole["sizes"] // -BLOCK * BLOCK + BLOCK, digits, whole["labels"]
-    slots |= {key.removeprefix("."): tuple(rows) for key, rows in whole.items() if key.startswith(".")}
-    suffixes, indexes, first = np.frombuffer("".join(f"{each}\0" for each in slots).encode(), np.uint8), {}, 0
-    for entry in ours["shards"]:
-        count = entry["count"]
-        offset, size, value = (
-            np.concatenate([slot[n][first : first + count] for slot in slots.values()]) for n in range(3)
-        )
-        indexes[entry["name"]] = {
-            "sample": np.tile(np.arange(count, dtype=np.int32), len(slots)),
-            "suffix": np.repeat(np.arange(len(slots), dtype=np.int32), count),
-            "offset": offset.astype(np.int64, copy=False),
-            "size": size.astype(np.int64, copy=False),
-            "value": value.astype(np.float64, copy=False),
-            "suffixes": suffixes,
-            "first": np.array(first),
-        }
-        first += count
-    return indexes

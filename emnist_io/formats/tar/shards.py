@@ -17,7 +17,9 @@ from ..member_fields import image_layout
 from ..parts import Convention, Options, Part, is_clutter
 from .catalog import Catalog
 from .grouping import each_name, group
-from .index import Index, index_of, shipped
+from .index import index_of
+from .scanned import ScannedCatalog
+from .shipped import ShippedCatalog, has_index
 
 _NO_IMAGES = "no member is an image (.png, .jpg or .npy)"
 
@@ -53,30 +55,29 @@ def _store(shards: list[str], ours: dict[str, Any] | None) -> Store:
     return CheckedStore(regions, ours["block_bytes"])
 
 
-def _indexes(store: Store, ours: dict[str, Any] | None, options: Options) -> list[Index]:
+def _scanned(store: Store, ours: dict[str, Any] | None, options: Options) -> ScannedCatalog:
     def verifier(number: int) -> Any:
         return lambda: store.verify_file(number) if isinstance(store, CheckedStore) else None
 
-    known = shipped(os.path.dirname(store.files[0].path), ours) if ours else {}
-    found = [known.get(os.path.basename(x.path)) or index_of(x, verifier(n)) for n, x in enumerate(store.files)]
+    found = [index_of(file, verifier(number)) for number, file in enumerate(store.files)]
     # Whoever asks for a suffix with a dot in it, such as "0.jpg", means WebDataset's rule.
     wanted = {os.fsencode(name.lower()) for name in (*options.claimed, options.images or "") if "." in name}
     # A last shard of one sample shows too little, so it follows the others.
-    insist = ours or any(index.get("has_fields", False) for index in found)
+    insist = ours or any(index["has_fields"] for index in found)
     for number, index in enumerate(found):
-        if not index.get("first_dot", True) and (wanted or insist):
+        if not index["first_dot"] and (wanted or insist):
             regrouped = group(index["names"], first_dot=True)
             found[number] = index | regrouped if insist or wanted & set(each_name(regrouped["suffixes"])) else index
-    return found
+    return ScannedCatalog(store, found, ours.get("fields", {}) if ours else None)
 
 
 def _pick_images(part: Part, catalog: Catalog, ours: dict[str, Any] | None, options: Options) -> None:
     if options.images:
         suffixes = [each for each in catalog.pictures if each == catalog.resolve(options.images).lower()]
-    elif ours:
-        suffixes = [SUFFIX[ours["encoding"]]] if ours["shape"] else []
-    else:
+    elif ours is None and isinstance(catalog, ScannedCatalog):
         suffixes = catalog.image_suffixes(options)
+    else:
+        suffixes = [SUFFIX[ours["encoding"]]] if ours and ours["shape"] else []
     if not suffixes:
         problem = f"has no pictures or arrays under {options.images!r}" if options.images else _NO_IMAGES
         has = f"There is {listing(catalog.on_offer(None))}, for images= or fields=."
@@ -89,14 +90,14 @@ def _pick_images(part: Part, catalog: Catalog, ours: dict[str, Any] | None, opti
 
 def _open_alike(shards: list[str], ours: dict[str, Any] | None, options: Options) -> Part | None:
     store, described = _store(shards, ours), manifest.description_of(ours)
-    renamed = ours.get("fields", {}) if ours else None
-    catalog = Catalog(store, _indexes(store, ours, options), renamed)
+    shipped = ours is not None and has_index(os.path.dirname(shards[0]))
+    catalog = ShippedCatalog(store, ours) if ours and shipped else _scanned(store, ours, options)
     if not catalog.count:
         return None
     path = os.path.dirname(shards[0]) if len(shards) > 1 else shards[0]
     convention, classes = Convention.of(shards[0], options, described), described.classes if described else None
     part = Part(path, convention, catalog, classes=classes, keys=catalog.keys, rows=catalog.count, ours=bool(ours))
-    if masks := next((name for name in ("/masks", "masks") if name in (renamed or ())), None):
+    if masks := next((name for name in ("/masks", "masks") if name in (ours or {}).get("fields", ())), None):
         part.bound[MASK] = masks
     if IMAGE in options.roles:
         _pick_images(part, catalog, ours, options)

@@ -19,7 +19,8 @@ from ..encoding import SUFFIX, encoded_samples
 from ..member_fields import extension
 from ..parts import Content
 from .headers import BLOCK
-from .index import form, shared_npy_header, write_shipped
+from .index import form, shared_npy_header
+from .shipped import write_index
 
 SHARD_SAMPLES = 10_000
 SHARD_BYTES = 1 << 30
@@ -74,23 +75,26 @@ def _suffixes(encodings: dict[str, str]) -> dict[str, str]:
 def write(content: Content, folder: Path, encoding: str) -> None:
     encodings = {name: _encoding(field, encoding) for name, field in content.fields.items()}
     suffixes = _suffixes(encodings)
-    endings = [suffix.encode() for suffix in suffixes.values()]
+    patterns = [b"%09d." + suffix.encode() for suffix in suffixes.values()]  # of the members' names
+    label_place = list(suffixes).index(LABEL) if content.labelled else None
     samples = enumerate(encoded_samples(content, {name: encodings[name] for name in suffixes}))
     plain = IMAGE in content.fields and content.fields[IMAGE].stacks and content.fields.keys() <= {IMAGE, LABEL}
     per_shard = max(1, min(SHARD_SAMPLES, SHARD_BYTES // content.row_bytes))
-    table, shards, npy = array("d"), [], b""  # for each member: offset, size and value, as `Index` has them
+    shards, table, npy = [], [], b""  # The table has each member's offset, size and value, as `Index` has them.
     for number, first in enumerate(range(0, content.count, per_shard)):
-        path, written = folder / f"shard-{number:06d}.tar", 0
+        path, sizes, values = folder / f"shard-{number:06d}.tar", array("q"), array("d")
         with open(path, "wb", buffering=1 << 20) as file:
             for index, sample in itertools.islice(samples, per_shard):
-                for ending, data in zip(endings, sample, strict=True):
-                    value = int(data) if ending == b"cls" else 0 if plain else form(data[:1024], len(data))
-                    table.extend((written + BLOCK, len(data), value))
-                    written += file.write(_member(b"%09d.%s" % (index, ending), data))
+                for place, data in enumerate(sample):
+                    file.write(_member(patterns[place] % index, data))
+                    sizes.append(len(data))
+                    values.append(int(data) if place == label_place else 0 if plain else form(data[:1024], len(data)))
                 npy = npy if index else shared_npy_header(sample[0], len(sample[0]))
             file.write(bytes(2 * BLOCK))
+        padded = -(-np.array(sizes) // BLOCK) * BLOCK
+        table.append(np.stack([np.cumsum(padded + BLOCK) - padded, sizes, values], axis=1))
         shards.append(_entry(path, min(per_shard, content.count - first)))
-    slots = np.array(table).reshape(-1, len(endings), 3).transpose(1, 2, 0)
+    slots = np.concatenate(table).reshape(-1, len(suffixes), 3).transpose(1, 2, 0)
     more: dict[str, Any] = {"encoding": encoding, "block_bytes": _CHECKSUM_BYTES, "shards": shards}
     if plain:  # Version 1, which earlier releases read too.
         offsets, sizes, _ = slots[0].astype(np.int64)
@@ -101,4 +105,4 @@ def write(content: Content, folder: Path, encoding: str) -> None:
         own = {name: suffix for name, suffix in suffixes.items() if name not in (IMAGE, LABEL)}
         masks = "/masks" if "masks" in own else "masks"  # The role's place is "masks", unless a field has that name.
         more |= {"version": 2, "fields": {masks if n == MASK else n.removeprefix("/"): x for n, x in own.items()}}
-    manifest.write(folder, "tar", content, index_crc32=write_shipped(folder, whole), **more)
+    manifest.write(folder, "tar", content, index_crc32=write_index(folder, whole), **more)

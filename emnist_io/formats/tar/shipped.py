@@ -1,0 +1,87 @@
+"""The index that our shards ship with, in which every sample has every member."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...base.errors import data_error
+from ...storage.checksum import crc32
+from ...storage.store import Store
+from ...table.column import Names
+from ..encoding import SUFFIX
+from .catalog import Catalog, Picked
+from .headers import BLOCK
+
+_NAME = "index.npz"
+
+
+def write_index(folder: Path, arrays: dict[str, Any]) -> int:
+    """The index of all shards of a folder, end to end. Returns the file's checksum."""
+    np.savez_compressed(folder / _NAME, **arrays)
+    return crc32((folder / _NAME).read_bytes())
+
+
+def has_index(folder: str) -> bool:
+    return Path(folder, _NAME).is_file()
+
+
+def _members_by_suffix(path: Path, ours: dict[str, Any]) -> dict[str, Any]:
+    """For each suffix, its members' offsets, sizes and values, as ``Index`` has them."""
+    data = path.read_bytes()
+    if crc32(data) != ours["index_crc32"]:
+        raise data_error(path, None, "the index is damaged. Delete it, and the shards will be scanned instead.")
+    with np.load(io.BytesIO(data)) as saved:
+        arrays = dict(saved)
+    if ours["version"] > 1:
+        return {key[1:]: (*rows[:2].astype(np.int64), rows[2]) for key, rows in arrays.items()}
+    # Version 1 has images that are all alike, each followed by its label, whose bytes are never read.
+    offsets, sizes, zeros = arrays["offsets"], arrays["sizes"], np.zeros(ours["count"], np.int64)
+    found = {SUFFIX[ours["encoding"]]: (offsets, sizes, zeros)}
+    if len(arrays["labels"]):
+        found["cls"] = offsets + ((sizes + BLOCK - 1) & -BLOCK) + BLOCK, zeros, arrays["labels"]
+    return found
+
+
+class _Keys:
+    """A sample's key is its number among all the shards that were written together."""
+
+    def __init__(self, numbers: np.ndarray) -> None:
+        self._numbers = numbers
+
+    def __call__(self, sample: int) -> str:
+        return f"{self._numbers[sample]:09d}"
+
+
+class ShippedCatalog(Catalog):
+    def __init__(self, store: Store, ours: dict[str, Any]) -> None:
+        """``ours`` is the manifest. The store may have only some of its shards, in any order."""
+        super().__init__(store)
+        self._ours, self._members = ours, _members_by_suffix(Path(store.files[0].path).with_name(_NAME), ours)
+        ends = np.cumsum([entry["count"] for entry in ours["shards"]]).tolist()
+        spans = {x["name"]: slice(end - x["count"], end) for x, end in zip(ours["shards"], ends, strict=True)}
+        self._spans = [spans[Path(file.path).name] for file in store.files]
+        self._which = np.repeat(np.arange(len(self._spans), dtype=np.int32), [x.stop - x.start for x in self._spans])
+        self.count = len(self._which)
+
+    def _opened(self, everyones: np.ndarray) -> np.ndarray:
+        return np.concatenate([everyones[span] for span in self._spans])
+
+    def pick(self, suffixes: list[str], what: str, remedy: str = "") -> Picked:
+        return Picked(self.store, self._which, *map(self._opened, self._members[suffixes[0]]))
+
+    def all_suffixes(self) -> list[str]:
+        return list(self._members)
+
+    def keys(self) -> Names:
+        return Names(self.count, _Keys(self._opened(np.arange(self._ours["count"]))))
+
+    def suffixes(self) -> list[str]:
+        return list(self._ours.get("fields", ()))
+
+    def resolve(self, name: str) -> str:
+        return self._ours.get("fields", {}).get(name, name)
+
+    def members(self, suffix: str, few: bool) -> Picked | None:
+        return self.pick([suffix], suffix) if suffix in self._members else None
