@@ -5,6 +5,7 @@ import itertools
 import re
 import tarfile
 from array import array
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,18 @@ def _suffixes(encodings: dict[str, str]) -> dict[str, str]:
     return suffixes
 
 
+def _index_of_shard(sizes: np.ndarray, values: np.ndarray, suffixes: list[str], plain: bool) -> dict[str, np.ndarray]:
+    """From the members' sizes and values, as ``Index`` has them. Each array has the samples along its last axis."""
+    padded = -(-sizes // BLOCK) * BLOCK
+    offsets, step = np.cumsum(padded + BLOCK) - padded, len(suffixes)
+    if not plain:
+        return {
+            f".{suffix}": np.stack([offsets, sizes, values])[:, at::step].copy() for at, suffix in enumerate(suffixes)
+        }
+    found = values[1::step] if step > 1 else values[:0]
+    return {"offsets": offsets[::step].copy(), "sizes": sizes[::step].copy(), "labels": found.astype(np.int64)}
+
+
 def write(content: Content, folder: Path, encoding: str) -> None:
     encodings = {name: _encoding(field, encoding) for name, field in content.fields.items()}
     suffixes = _suffixes(encodings)
@@ -80,7 +93,7 @@ def write(content: Content, folder: Path, encoding: str) -> None:
     samples = enumerate(encoded_samples(content, {name: encodings[name] for name in suffixes}))
     plain = IMAGE in content.fields and content.fields[IMAGE].stacks and content.fields.keys() <= {IMAGE, LABEL}
     per_shard = max(1, min(SHARD_SAMPLES, SHARD_BYTES // content.row_bytes))
-    shards, table, npy = [], [], b""  # The table has each member's offset, size and value, as `Index` has them.
+    shards, npy, index_parts = [], b"", defaultdict(list)
     for number, first in enumerate(range(0, content.count, per_shard)):
         path, sizes, values = folder / f"shard-{number:06d}.tar", array("q"), array("d")
         with open(path, "wb", buffering=1 << 20) as file:
@@ -91,17 +104,14 @@ def write(content: Content, folder: Path, encoding: str) -> None:
                     values.append(int(data) if place == label_place else 0 if plain else form(data[:1024], len(data)))
                 npy = npy if index else shared_npy_header(sample[0], len(sample[0]))
             file.write(bytes(2 * BLOCK))
-        padded = -(-np.array(sizes) // BLOCK) * BLOCK
-        table.append(np.stack([np.cumsum(padded + BLOCK) - padded, sizes, values], axis=1))
+        for key, part in _index_of_shard(np.array(sizes), np.array(values), list(suffixes.values()), plain).items():
+            index_parts[key].append(part)
         shards.append(_entry(path, min(per_shard, content.count - first)))
-    slots = np.concatenate(table).reshape(-1, len(suffixes), 3).transpose(1, 2, 0)
+    whole = {key: np.concatenate(index_parts.pop(key), axis=-1) for key in list(index_parts)}
     more: dict[str, Any] = {"encoding": encoding, "block_bytes": _CHECKSUM_BYTES, "shards": shards}
     if plain:  # Version 1, which earlier releases read too.
-        offsets, sizes, _ = slots[0].astype(np.int64)
-        found = slots[1, 2].astype(np.int64) if content.labelled else np.empty(0, np.int64)
-        whole = {"offsets": offsets, "sizes": sizes, "labels": found, "npy": np.frombuffer(npy, np.uint8)}
+        whole["npy"] = np.frombuffer(npy, np.uint8)
     else:
-        whole = {f".{suffix}": slot for suffix, slot in zip(suffixes.values(), slots, strict=True)}
         own = {name: suffix for name, suffix in suffixes.items() if name not in (IMAGE, LABEL)}
         masks = "/masks" if "masks" in own else "masks"  # The role's place is "masks", unless a field has that name.
         more |= {"version": 2, "fields": {masks if n == MASK else n.removeprefix("/"): x for n, x in own.items()}}
