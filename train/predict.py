@@ -38,9 +38,9 @@ def _open(path: str) -> Image.Image:
 
 def _thickened(glyph: Image.Image) -> Image.Image:
     """A fine pen would fade to nothing at 28 pixels, so it is widened towards EMNIST's strokes."""
-    nonzero = np.asarray(glyph) > 127
-    outline = np.count_nonzero(np.diff(nonzero, axis=0)) + np.count_nonzero(np.diff(nonzero, axis=1))
-    grow = round((_STROKE * max(glyph.size) - 2.5 * nonzero.sum() / max(1, outline)) / 2)
+    ink = np.asarray(glyph) > 127
+    outline = np.count_nonzero(np.diff(ink, axis=0)) + np.count_nonzero(np.diff(ink, axis=1))
+    grow = round((_STROKE * max(glyph.size) - 2.5 * ink.sum() / max(1, outline)) / 2)
     return glyph if grow < 1 else ImageOps.expand(glyph, grow).filter(ImageFilter.MaxFilter(2 * grow + 1))
 
 
@@ -54,14 +54,14 @@ def prepared(path: str, shape: list[int]) -> torch.Tensor:
     values = np.asarray(picture.convert("L"), np.float32)
     paper = np.median(np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]]))
     dark_ink = paper - values.min() > values.max() - paper
-    nonzero = np.clip(paper - values if dark_ink else values - paper, 0, None)
-    if nonzero.max() < 16:
+    ink = np.clip(paper - values if dark_ink else values - paper, 0, None)
+    if ink.max() < 16:
         raise data_error(path, None, "the picture is blank.")
-    nonzero /= nonzero.max()
-    if nonzero.shape == (height, width) and max(np.ptp(np.nonzero(nonzero > 0.1), axis=1) / nonzero.shape) > 0.6:
-        return torch.from_numpy(nonzero)[None]  # It is a sample of the training kind already.
+    ink /= ink.max()
+    if ink.shape == (height, width) and max(np.ptp(np.nonzero(ink > 0.1), axis=1) / ink.shape) > 0.6:
+        return torch.from_numpy(ink)[None]  # It is a sample of the training kind already.
     glyph = Image.fromarray(
-        (np.clip((nonzero - 0.25) / 0.5, 0, 1) * 255).astype(np.uint8)
+        (np.clip((ink - 0.25) / 0.5, 0, 1) * 255).astype(np.uint8)
     )  # This also drops the paper's grain.
     glyph = _thickened(ImageOps.expand(ImageOps.contain(glyph.crop(glyph.getbbox()), (112, 112)), 1))
     glyph = ImageOps.contain(glyph, (round(4 * width * _BOX) - 4, round(4 * height * _BOX) - 4))
