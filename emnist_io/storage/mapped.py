@@ -31,7 +31,10 @@ def _locate(
     copies: np.ndarray,
     used: np.ndarray,
 ) -> bool:
-    """Fill ``copies`` for the guard, and mark the files ``used``. False if a range lies outside its file or ``out``."""
+    """Fill ``copies`` for the guard, and mark the files ``used``. False unless the ranges fit their files and ``out``.
+
+    Ranges that go end to end must fill it, or the rest would be handed out as data.
+    """
     (which, offsets, sizes), start, target = ranges, 0, np.int64(out.ctypes.data)
     for index in range(len(offsets)):
         file, offset, size = which[index], offsets[index], sizes[index]
@@ -42,7 +45,7 @@ def _locate(
         copies[index, 0], copies[index, 1], copies[index, 2] = bases[file] + offset, target + start, size
         start += size
         used[file] = True
-    return True
+    return starts is not None or start == len(out)
 
 
 def _unmap(bases: np.ndarray, lengths: np.ndarray) -> None:

@@ -87,8 +87,11 @@ class PositionalStore(Store):
             file, end = self.files[which[index]], int(offsets[index]) + int(sizes[index])
             problem = f"data is expected here, but the file has {file.size:,} bytes. It is cut."
             raise data_error(file.path, f"byte {end:,}", problem)
-        starts = np.cumsum(sizes) - sizes if starts is None else starts
-        if (starts < 0).any() or (starts + sizes > out.nbytes).any():
+        if starts is None:
+            if sizes.sum() != out.nbytes:
+                raise ValueError(f"The ranges have {sizes.sum():,} bytes, but out has {out.nbytes:,}.")
+            starts = np.cumsum(sizes) - sizes
+        elif (starts < 0).any() or (starts + sizes > out.nbytes).any():
             raise ValueError(f"The ranges do not fit the {out.nbytes:,} bytes of out.")
         targets = as_bytes(out).ctypes.data + starts
         for number, positions in groups(which):

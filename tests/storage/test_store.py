@@ -35,6 +35,13 @@ def test_ranges_come_end_to_end_in_the_order_asked(kind, ranges):
 
 
 @both
+@pytest.mark.parametrize("size", [4, 6])
+def test_ranges_that_go_end_to_end_must_fill_out_exactly(kind, size):
+    with pytest.raises(ValueError, match=f"have 5 bytes, but out has {size}"):
+        opened(kind).gather(np.array([2, 0], np.int32), *np.array([[5, 7], [2, 3]]), np.zeros(size, np.uint8))
+
+
+@both
 def test_ranges_go_where_they_are_sent_and_never_outside(kind):
     out, store, ranges = np.zeros(9, np.uint8), opened(kind), (np.array([2, 0], np.int32), *np.array([[5, 7], [2, 3]]))
     store.gather(*ranges, out, np.array([7, 1]))
