@@ -32,8 +32,22 @@ class Order(DistributedSampler[int]):
         self.blocks: tuple[np.ndarray, int] | None = None  # each sample's block, and the blocks in a window
         self._warned = False
 
-    def set_epoch(self, epoch: int) -> None:
+    @property
+    def epoch(self) -> int:
+        """The epoch of the next pass. This and ``seed`` are attributes of every ``DistributedSampler``."""
+        return self.cursor.next_epoch
+
+    @epoch.setter
+    def epoch(self, epoch: int) -> None:
         self.cursor.next_epoch = epoch
+
+    @property
+    def seed(self) -> int:
+        return self.cursor.seed
+
+    @seed.setter
+    def seed(self, seed: int) -> None:
+        self.cursor.seed = seed
 
     @property
     def count(self) -> int:

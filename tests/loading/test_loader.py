@@ -36,6 +36,14 @@ def test_order_depends_on_seed_and_epoch_alone(loader_class, data):
     assert made.labels_of(loader_class(data, 10, True, seed=6)) != first
 
 
+def test_the_sampler_has_the_epoch_and_seed_of_a_distributed_sampler(data):
+    loader, other = Loader(data, 10, True, seed=5), Loader(data, 10, True, seed=6)
+    loader.sampler.set_epoch(3)
+    assert (loader.sampler.epoch, loader.sampler.seed) == (3, 5)
+    other.sampler.epoch, other.sampler.seed = 3, 5
+    assert made.labels_of(other) == made.labels_of(loader) and loader.sampler.epoch == 4
+
+
 def test_images_go_with_their_labels_and_never_change(loader_class, monkeypatch):
     monkeypatch.setattr("emnist_io.storage.buffers._SMALLEST", 1)
     monkeypatch.setattr("emnist_io.loading.runners.TASK_BYTES", 300)
