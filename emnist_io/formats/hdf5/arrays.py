@@ -10,7 +10,7 @@ from ...storage.files import File
 from ...table.column import Column
 from ...table.file_rows import FileRows, contiguous
 from .chunks import Checksums, Chunks
-from .library import ThroughH5py, datasets, pipeline
+from .library import ThroughH5py, pipeline
 from .output import blank_chunks
 
 
@@ -18,9 +18,9 @@ def is_numeric(dataset: h5py.Dataset) -> bool:
     return dataset.dtype.kind in "biufc" and dataset.dtype.char not in "gG"
 
 
-def numeric_arrays(file: h5py.File) -> dict[str, h5py.Dataset]:
-    """Every array of numbers that has rows, by its key."""
-    return {key: dataset for key, dataset in datasets(file).items() if dataset.shape and is_numeric(dataset)}
+def numeric_arrays(arrays: dict[str, h5py.Dataset]) -> dict[str, h5py.Dataset]:
+    """Those that hold numbers and have rows."""
+    return {key: dataset for key, dataset in arrays.items() if dataset.shape and is_numeric(dataset)}
 
 
 def _chunked(file: File, dataset: h5py.Dataset, complete: bool) -> Column:

@@ -81,6 +81,25 @@ def _field(dtype: np.dtype, shape: tuple[int, ...]) -> Field | None:
     return Field("", None, kind="bytes") if dtype.kind == "V" and not dtype.names and not shape else None
 
 
+def open_field(file: h5py.File, name: str) -> Typed | None:
+    ours = written_as(file) == SAMPLES
+    # A name that starts with a slash is the array at that very path.
+    key = ASIDE + name if ours and name[0] != "/" and ASIDE + name in file else name
+    item, steps = file, [step for step in key.split("/") if step not in ("", ".")]
+    while steps and isinstance(item, h5py.Group) and steps[0] in item.keys():
+        item = child(item, steps.pop(0))
+    if isinstance(item, h5py.Group):
+        return _open_paged(item) if ours and not steps and ENDS in item else None
+    member = "/".join(steps) or None
+    if not isinstance(item, h5py.Dataset) or not item.shape or member not in (item.dtype.names or [None]):
+        return None
+    if (field := _field(item.dtype[member] if member else item.dtype, item.shape[1:])) is None:
+        return None
+    if field.stacks and not member and not item.dtype.shape:
+        return typed("", open_array(item, complete=ours))
+    return field, ThroughH5py(item, "it is not a plain array of numbers", member)
+
+
 class Arrays(OwnFields):
     """Each array by its path, and each member of a compound array as "array/member"."""
 
@@ -105,19 +124,4 @@ class Arrays(OwnFields):
 
     def open(self, name: str) -> Typed | None:
         with opened(self._path) as file:
-            ours = written_as(file) == SAMPLES
-            # A name that starts with a slash is the array at that very path.
-            key = ASIDE + name if ours and name[0] != "/" and ASIDE + name in file else name
-            item, steps = file, [step for step in key.split("/") if step not in ("", ".")]
-            while steps and isinstance(item, h5py.Group) and steps[0] in item.keys():
-                item = child(item, steps.pop(0))
-            if isinstance(item, h5py.Group):
-                return _open_paged(item) if ours and not steps and ENDS in item else None
-            member = "/".join(steps) or None
-            if not isinstance(item, h5py.Dataset) or not item.shape or member not in (item.dtype.names or [None]):
-                return None
-            if (field := _field(item.dtype[member] if member else item.dtype, item.shape[1:])) is None:
-                return None
-            if field.stacks and not member and not item.dtype.shape:
-                return typed("", open_array(item, complete=ours))
-            return field, ThroughH5py(item, "it is not a plain array of numbers", member)
+            return open_field(file, name)

@@ -45,9 +45,9 @@ def check_is_array(file: h5py.File, key: str) -> None:
         raise data_error(file.filename, key, f"is a group. Name an array: {listing(datasets(file[key], key + '/'))}.")
 
 
-def find_images(file: h5py.File, size: int | None, options: Options) -> str:
+def find_images(path: str, everything: Arrays, size: int | None, options: Options) -> str:
     """The key of the images."""
-    arrays = numeric_arrays(file)
+    arrays = numeric_arrays(everything)
     free = {key: dataset for key, dataset in arrays.items() if key not in options.taken}
     fitting = {key: d for key, d in free.items() if _could_be_images(d, size) and not _could_be_labels(d)}
     # Arrays of one length in one group are fields of the same samples, so one that is called the images is those.
@@ -57,13 +57,13 @@ def find_images(file: h5py.File, size: int | None, options: Options) -> str:
     if len(fitting) != 1:
         what = "several arrays could be the images" if fitting else "no array looks like images (flat rows need shape=)"
         remedy = "Pass images= (--images), or fields= for other samples than images, or for frames --key."
-        raise data_error(file.filename, None, f"{what}: {listing(fitting or arrays)}. {remedy}", NotImages)
+        raise data_error(path, None, f"{what}: {listing(fitting or arrays)}. {remedy}", NotImages)
     return next(iter(fitting))
 
 
-def find_labels(file: h5py.File, images: str, count: int, options: Options) -> str | None:
+def find_labels(path: str, everything: Arrays, images: str, count: int, options: Options) -> str | None:
     """The key of the labels that go with ``images``."""
-    others = {key: d for key, d in numeric_arrays(file).items() if key != images and key not in options.taken}
+    others = {key: d for key, d in numeric_arrays(everything).items() if key != images and key not in options.taken}
     named = {key: dataset for key, dataset in others.items() if _words(posixpath.basename(key)) & _LABEL_WORDS}
     others = {key: dataset for key, dataset in others.items() if key in named or key not in options.claimed}
     # An array beside the images that is called just that is meant, unless another's name could mean labels too.
@@ -79,7 +79,7 @@ def find_labels(file: h5py.File, images: str, count: int, options: Options) -> s
         and not any(d.ndim > 1 and _could_be_images(d, None) for k, d in others.items() if k not in named)
     ):
         problem = f'{listing(named)} cannot be the labels of {count:,} images. Pass labels=, labels="none" or fields=.'
-        raise data_error(file.filename, None, problem)
+        raise data_error(path, None, problem)
     # With train_x, train_y, test_x and test_y of one length, the names still leave one choice.
     beside = {key: d for key, d in fitting.items() if posixpath.dirname(key) == posixpath.dirname(images)}
     fitting = beside or fitting
@@ -88,7 +88,7 @@ def find_labels(file: h5py.File, images: str, count: int, options: Options) -> s
         fitting = {key: dataset for key, dataset in fitting.items() if subset & _words(key)} or fitting
     words = {
         key: dataset
-        for key, dataset in datasets(file).items()
+        for key, dataset in everything.items()
         if dataset.shape[:1] == (count,)
         and not is_numeric(dataset)
         and _words(key) & _LABEL_WORDS
@@ -96,16 +96,16 @@ def find_labels(file: h5py.File, images: str, count: int, options: Options) -> s
     }
     if words and not fitting.keys() & named.keys():
         problem = f'{listing(words)} holds no numbers, as labels must. Name it in fields=, or pass labels="none".'
-        raise data_error(file.filename, None, problem)
+        raise data_error(path, None, problem)
     if len(fitting) > 1:
-        raise data_error(file.filename, None, f"several arrays could be the labels: {listing(fitting)}. Pass labels=.")
+        raise data_error(path, None, f"several arrays could be the labels: {listing(fitting)}. Pass labels=.")
     return next(iter(fitting), None)
 
 
-def class_names(file: h5py.File) -> list[str] | None:
+def class_names(everything: Arrays) -> list[str] | None:
     lists = [
         dataset
-        for key, dataset in datasets(file).items()
+        for key, dataset in everything.items()
         if "class" in key.lower() and dataset.ndim == 1 and h5py.check_string_dtype(dataset.dtype)
     ]
     if len(lists) != 1 or lists[0].nbytes > limits.MANIFEST_BYTES:

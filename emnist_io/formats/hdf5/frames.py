@@ -7,7 +7,7 @@ import h5py
 from ...base.errors import data_error
 from ...table.column import Column
 from .arrays import numeric_arrays, open_array
-from .library import child, listing, lookup, opened
+from .library import child, datasets, listing, lookup, opened
 from .output import RESULTS, written_as
 
 
@@ -24,11 +24,11 @@ def _series(group: object) -> list[str]:
 
 def every_array(path: str) -> list[Column]:
     with opened(path) as file:
-        return [open_array(dataset) for dataset in numeric_arrays(file).values()]
+        return [open_array(dataset) for dataset in numeric_arrays(datasets(file)).values()]
 
 
 def _only_stack(file: h5py.File) -> str:
-    stacks = found = numeric_arrays(file)
+    stacks = found = numeric_arrays(datasets(file))
     if written_as(file) != RESULTS:  # There a reduced result can look more like frames than the rows do.
         stacks = {key: dataset for key, dataset in found.items() if dataset.ndim >= 3}
         stacks = stacks or {key: dataset for key, dataset in found.items() if dataset.ndim == 2} or found

@@ -1,6 +1,8 @@
 """Labelled images in HDF5: ours, and other people's."""
 
+import functools
 import posixpath
+from collections.abc import Callable
 from typing import Any
 
 import h5py
@@ -26,8 +28,8 @@ from ..parts import (
 )
 from . import foreign
 from .arrays import open_array
-from .fields import ASIDE, Arrays
-from .library import opened
+from .fields import ASIDE, Arrays, open_field
+from .library import datasets, opened
 from .output import SAMPLES, written_as
 from .writer import VERSION
 
@@ -64,13 +66,13 @@ def _take_label_column(part: Part, raw: Column, options: Options) -> None:
         part.labels = part.convention.labels(values, lambda row: (part.path, f"row {row}"))
 
 
-def _open_images(file: h5py.File, part: Part, options: Options) -> Column:
+def _open_images(file: h5py.File, walk: Callable[[], foreign.Arrays], part: Part, options: Options) -> Column:
     size = image_size(options, part.convention)
-    key = options.images or ("images" if part.ours else foreign.find_images(file, size, options))
+    key = options.images or ("images" if part.ours else foreign.find_images(part.path, walk(), size, options))
     if part.ours and "images" not in file and not options.images:
         problem = f"was written with no images. Pass fields= with some of {listing(part.own.on_offer(None))}."
         raise data_error(part.path, None, problem, NotImages)
-    if isinstance(file.get(key), h5py.Dataset) or (found := part.own.open(key)) is None or not found[0].stacks:
+    if isinstance(file.get(key), h5py.Dataset) or (found := open_field(file, key)) is None or not found[0].stacks:
         foreign.check_is_array(file, key)
         found = typed("", open_array(file[key], complete=part.ours))
         part.notes.append(f"images in {key!r}: {file[key].dtype} of shape {file[key].shape}")
@@ -84,6 +86,7 @@ def _open_images(file: h5py.File, part: Part, options: Options) -> Column:
 def open_file(path: str, options: Options) -> Part:
     with opened(path) as file:
         described = _description(file)
+        walk = functools.cache(lambda: datasets(file))  # It is slow, and a file of ours needs none.
         part = Part(path, Convention.of(path, options, described), Arrays(path), ours=described is not None)
         wants_labels, labels_key, raw = LABEL in options.roles and options.label != "none", None, None
         if described and "masks" in file:
@@ -94,20 +97,20 @@ def open_file(path: str, options: Options) -> Part:
         if IMAGE in options.roles or (
             LABEL in options.roles and not labels_key and not (described and options.claimed)
         ):
-            raw = _open_images(file, part, options)
+            raw = _open_images(file, walk, part, options)
             if wants_labels and not described:
-                labels_key = foreign.find_labels(file, part.bound[IMAGE], raw.count, options)
+                labels_key = foreign.find_labels(path, walk(), part.bound[IMAGE], raw.count, options)
         group = posixpath.dirname(part.bound.get(IMAGE, ""))
         if group and len(beside := [key for x in ("masks", "mask") if (key := f"{group}/{x}") in file]) == 1:
             part.bound[MASK] = beside[0]
         if labels_key:
-            found = part.own.open(labels_key) if not described else typed("", open_array(file[labels_key], True))
+            found = open_field(file, labels_key) if not described else typed("", open_array(file[labels_key], True))
             if found is None:
                 raise data_error(path, labels_key, 'is no array of labels. Pass labels=, or labels="none".')
             part.labels = as_labels(found, path, labels_key, part.count, part.convention)
             part.bound[LABEL] = labels_key
         if LABEL in options.roles or options.labels is not None:
-            part.classes = described.classes if described else foreign.class_names(file)
+            part.classes = described.classes if described else foreign.class_names(walk())
     size, width = image_size(options, part.convention), raw.shape[0] if raw and len(raw.shape) == 1 else 0
     if raw and labels_key is None and width > 2 and (width - 1 == size if size else square_side(width - 1)):
         _take_label_column(part, raw, options)
