@@ -27,7 +27,7 @@ _CACHED_VERSION = 2  # An index of another version in the cache folder is made a
 # data, or -1 for a link; its "size"; and its "value", which is `form` of an array, or a label, or NaN if neither.
 # An index also has the members' "names", and what else `grouping` made of them.
 Index = dict[str, np.ndarray]
-PER_MEMBER = ("sample", "suffix", "offset", "size", "value")
+_PER_MEMBER = ("sample", "suffix", "offset", "size", "value")
 
 
 def form(start: bytes, size: int) -> float:
@@ -60,8 +60,9 @@ def _scan(file: File) -> Index:
         names += name.removeprefix(b"./") + b"\0"
         offsets.append(offset)
         sizes.append(size)
-        values.append(form(start, size) if extension(text) in image.SUFFIXES else math.nan)
-        if extension(text) in labels.SUFFIXES:
+        ending = extension(text)
+        values.append(form(start, size) if ending in image.SUFFIXES else math.nan)
+        if ending in labels.SUFFIXES:
             with suppress(CodecError):  # That is an error only if the labels are asked for.
                 values[-1] = labels.parse_label(start, size)
     found: Index = {"names": np.frombuffer(names, np.uint8), "offset": np.array(offsets, np.int64)}
@@ -73,7 +74,7 @@ def _saved(path: os.PathLike[str], stamp: str) -> Index | None:
     try:
         with open(path, "rb") as file, np.load(io.BytesIO(file.read())) as saved:  # A zip, so it has checksums.
             if saved["version"] == _CACHED_VERSION and saved["identity"] == stamp:
-                return {name: saved[name] for name in (*PER_MEMBER, "suffixes", "names", "first_dot", "has_fields")}
+                return {name: saved[name] for name in (*_PER_MEMBER, "suffixes", "names", "first_dot", "has_fields")}
     except (OSError, EOFError, KeyError, ValueError, TypeError, NotImplementedError, RuntimeError, zipfile.BadZipFile):
         pass
     return None

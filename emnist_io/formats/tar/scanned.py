@@ -14,7 +14,7 @@ from ..member_fields import extension, spread
 from ..parts import Options
 from .catalog import Catalog, Picked, unlike
 from .grouping import each_name, split_name
-from .index import PER_MEMBER, Index
+from .index import Index
 
 _LISTED = 100  # suffixes, the commonest, that `describe` looks at
 
@@ -50,17 +50,20 @@ class ScannedCatalog(Catalog):
             own = [self._places.setdefault(os.fsdecode(x), len(self._places)) for x in each_name(index["suffixes"])]
             suffixes.append(np.array(own, np.int32)[index["suffix"]])
         self._suffix = np.concatenate(suffixes)
-        _, _, self._offset, self._size, self._value = (np.concatenate([x[key] for x in indexes]) for key in PER_MEMBER)
+        self._offset, self._size, self._value = (
+            np.concatenate([x[key] for x in indexes]) for key in ("offset", "size", "value")
+        )
         self._firsts = np.cumsum([0, *(len(index["sample"]) for index in indexes)])  # of each shard's members
         self._shard = np.repeat(np.arange(len(indexes), dtype=np.int32), np.diff(self._firsts))
         anchors = self._among(self.pictures if self.pictures and renamed is None else list(self._places))
         # Within a shard the keys with a picture come first, so that the rest can be numbered -1.
-        samples, self._counts = [], list[int]()
+        samples, self._counts, self.count = [], list[int](), 0
         for index, anchor in zip(indexes, np.split(anchors, self._firsts[1:-1]), strict=True):
             count = int(index["sample"][anchor].max(initial=-1)) + 1
-            samples.append(np.where(index["sample"] < count, index["sample"] + sum(self._counts), -1))
+            samples.append(np.where(index["sample"] < count, index["sample"] + self.count, -1))
             self._counts.append(count)
-        self._sample, self.count = np.concatenate(samples), sum(self._counts)
+            self.count += count
+        self._sample = np.concatenate(samples)
 
     def _among(self, suffixes: list[str]) -> np.ndarray:
         """Which members have one of these suffixes."""
