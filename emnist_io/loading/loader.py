@@ -199,11 +199,10 @@ class Loader(DataLoader[Any]):
         seed = self._cursor.seed, position.epoch, self._order.rank
         return runner, tasks_of(samples, steps.sizes, steps.consumed + position.consumed, runner.task_rows, seed)
 
-    def _transformed(self, batch: Any, seed: tuple[int, ...] | None) -> Any:
+    def _transformed(self, batch: Any, place: int | str, seed: tuple[int, ...] | None) -> Any:
         assert self.batch_transform is not None
         start = perf_counter()
         extra = {} if seed is None else {"generator": torch.Generator(self._target).manual_seed(derive_seed(*seed))}
-        place: Any = place_of_images(self.dataset)
         if isinstance(batch, list | tuple):
             batch, place = list(batch), place if isinstance(place, int) and place < len(batch) else 0
             batch[place] = self.batch_transform(batch[place], **extra)
@@ -219,12 +218,13 @@ class Loader(DataLoader[Any]):
         started, totals, position = perf_counter(), self._totals, self._cursor.start_pass()
         seeded = self.batch_transform is not None and _takes_generator(self.batch_transform)
         runner, tasks = self._tasks(position)
+        place = place_of_images(self.dataset)
         with closing(execute(runner, tasks, self.batch_size or 1, self.num_workers, self.prefetch, totals)) as results:
             for task, batches in results:
                 totals["wait"] += perf_counter() - started
                 for batch, size, consumed in zip(batches, task.sizes, task.positions, strict=True):
                     if self.batch_transform is not None:
-                        batch = self._transformed(batch, (*task.seed, consumed) if seeded else None)
+                        batch = self._transformed(batch, place, (*task.seed, consumed) if seeded else None)
                     position.consumed = consumed
                     totals["samples"] += size
                     yield batch
