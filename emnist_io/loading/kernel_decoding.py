@@ -12,7 +12,7 @@ from ..base.errors import DataError, DataWarning, data_error
 from ..codecs import gpu
 from ..plans.plan import Plan
 from ..storage.buffers import as_bytes
-from ..table.column import Column, CompressedChunk, Wrapper
+from ..table.column import LARGE_READ_BYTES, Column, CompressedChunk, Wrapper
 from ..table.field import torch_dtype
 from .cuda import Cuda
 from .executor import Task
@@ -123,4 +123,5 @@ def decoding_runner(plan: Plan, transfer: Transfer, decode: str) -> PlanRunner:
         if isinstance(transfer, CudaTransfer) and column.count and (suits or decode == "device"):
             if _agrees_with_host(column, transfer, insist=decode == "device"):
                 fetches[name] = functools.partial(_compressed, column, transfer.cuda)
-    return PlanRunner(plan, transfer, fetches)
+    # Our kernel gets larger tasks, because it needs thousands of blocks to fill a GPU.
+    return PlanRunner(plan, transfer, fetches, LARGE_READ_BYTES if fetches else None)

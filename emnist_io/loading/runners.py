@@ -12,7 +12,7 @@ import torch
 from ..base import timing
 from ..plans.plan import Plan, pack
 from ..plans.steps import Values
-from ..table.column import LARGE_READ_BYTES, Column, read_on_threads
+from ..table.column import Column, read_on_threads
 from ..table.field import as_array, numpy_dtype, torch_dtype
 from .executor import Runner, Task
 from .transfer import CudaTransfer, Deliver, Load, Transfer, map_tensors
@@ -56,7 +56,9 @@ def _copy_on_device(column: Column, transfer: CudaTransfer) -> torch.Tensor:
 class PlanRunner(Runner):
     """Reads each column once for a task, runs the steps where the transfer leaves the values, and splits them."""
 
-    def __init__(self, plan: Plan, transfer: Transfer, fetches: dict[str, Fetch]) -> None:
+    def __init__(
+        self, plan: Plan, transfer: Transfer, fetches: dict[str, Fetch], task_bytes: int | None = None
+    ) -> None:
         """``fetches`` names the columns that are not simply read, because DALI or our kernel decodes them."""
         self._plan, self._transfer, self._fetches = plan, transfer, fetches
         columns, on_gpu = plan.table.columns, isinstance(transfer, CudaTransfer)
@@ -65,11 +67,8 @@ class PlanRunner(Runner):
             for name, column in columns.items()
             if isinstance(transfer, CudaTransfer) and column.on_devices is not None and name not in fetches
         }
-        size = max(1, plan.row_bytes)
-        self.task_rows = max(1, min(TASK_BYTES // size, 1 << 14))
-        if on_gpu and fetches:
-            self.task_rows = max(1, min(LARGE_READ_BYTES // size, 1 << 14))  # A GPU needs thousands of blocks.
-        elif len(columns) > 1 and not (on_gpu or fetches or any(plan.steps[n] or c.costly for n, c in columns.items())):
+        self.task_rows = max(1, min((task_bytes or TASK_BYTES) // max(1, plan.row_bytes), 1 << 14))
+        if len(columns) > 1 and not (on_gpu or fetches or any(plan.steps[n] or c.costly for n, c in columns.items())):
             self.task_rows *= 2  # A bare copy of samples is so quick that a task's own cost would still show.
         for name, column in columns.items() if not fetches else ():
             self.row_bytes += column.row_bytes // column.dtype.itemsize * numpy_dtype(plan.field(name).dtype).itemsize
