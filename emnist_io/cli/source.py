@@ -46,8 +46,8 @@ def options_of(args: argparse.Namespace) -> dict[str, Any]:
 
 def open_images(args: argparse.Namespace, **more: Any) -> ImageDataset:
     options, name = options_of(args), common_format(expand(args.path))
-    for option in options.keys() & {"label"} - set(FORMATS[name].options):
-        raise ValueError(f"--{option} does not apply to {args.path}, which is {name}.")
+    if "label" in options and "label" not in FORMATS[name].options:
+        raise ValueError(f"--label does not apply to {args.path}, which is {name}.")
     fields = args.fields or [IMAGE, LABEL, *[MASK] * bool(args.masks)]
     return open_dataset(args.path, **{"fields": fields, **options, **more})
 

@@ -11,4 +11,4 @@ def open_array(options: Options) -> Part:
     assert options.array is not None
     convention = Convention.of(NAME, options)
     layout = layout_of(NAME, options.array.shape[1:], options, convention)
-    return Part(NAME, convention, images=typed("", InMemory(options.array)), layout=layout)
+    return Part(NAME, convention, images=typed(InMemory(options.array)), layout=layout)

@@ -30,11 +30,11 @@ def open_stack(path: str, key: str | None) -> Typed:
         series = hdf5.open_frames(path, key)
         for column in series:
             check_alike(path, key, column, series[0])
-        return typed("", joined(series))
+        return typed(joined(series))
     if _is_npy(path):
         if key is not None:
             raise ValueError(f"{path} is a .npy file, which holds one array. Drop key={key!r}.")
-        return typed("", npy.open_frames(path))
+        return typed(npy.open_frames(path))
     if saved.recognises(path):
         return saved.open_frames(path, key)
     raise data_error(path, None, "is not HDF5, .npy or a saved tensor.")

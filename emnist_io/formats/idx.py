@@ -76,7 +76,7 @@ def open_file(path: str, options: Options) -> Part:
         raise data_error(path, None, "holds labels. Pass the images file; its labels are found beside it.")
     convention = Convention.of(path, options)
     layout = layout_of(path, images.shape, options, convention)
-    part = Part(path, convention, images=typed("", images), layout=layout)
+    part = Part(path, convention, images=typed(images), layout=layout)
     if LABEL not in options.roles:
         return part
     labels_path = labels_beside(path)

@@ -61,7 +61,7 @@ def arrays_in(members: Members, examples: np.ndarray, colours: bool = False) -> 
             shapes.append((None,) * len(shapes[0]))  # type: ignore[arg-type]
             break  # Decoding more photographs would only slow the opening.
     if len(set(shapes)) == 1:
-        return typed("", column, kind)
+        return typed(column, kind)
     decode = functools.partial(values.array, colours=colours, dtype=column.dtype)
     listed = ListedMembers(members, decode, max(256, column.row_bytes))
     listed.method = f"{column.kind} of several sizes, {listed.method}"
@@ -129,7 +129,7 @@ def json_key(members: Members, key: str) -> Typed | None:
         return None
     column = ListedMembers(members, functools.partial(values.from_json, key=key), 256 + len(first))
     if (numbers := _numbers(column)) is not None:
-        return typed("", InMemory(numbers))
+        return typed(InMemory(numbers))
     return Field("", None, kind="json"), column
 
 
@@ -153,7 +153,7 @@ class MemberFields(OwnFields):
             return arrays_in(members, spread(len(members)), colours)
         if extension(suffix) in labels.SUFFIXES:
             try:
-                return typed("", InMemory(labels_in(members)))
+                return typed(InMemory(labels_in(members)))
             except DataError:
                 return objects_in(members, "txt")  # class names, perhaps
         return objects_in(members, suffix)

@@ -230,7 +230,7 @@ class _Opening:
                 self.bind_labels()
             parts = zip(self.parts, self.sizes(), strict=True)
             labels = [np.full(count, NO_LABEL) if part.labels is None else part.labels for part, count in parts]
-            columns[LABEL] = typed(LABEL, InMemory(np.concatenate(labels)))
+            columns[LABEL] = typed(InMemory(np.concatenate(labels)))
         if KEY in self.wanted:
             columns[KEY] = keys_of(self.parts, self.sizes())
         columns[INDEX] = SPECIAL[INDEX], RowNumbers(sum(self.sizes()))

@@ -49,7 +49,7 @@ def open_column(value: Any, argument: str, keys: Callable[[], Column] | None, wh
     ``keys`` names the samples, if they have names. ``whole`` says that they are all the samples of their folder.
     """
     if not isinstance(value, str | os.PathLike):
-        return f"{argument}=", typed("", InMemory(as_rows(value, f"{argument}=")))
+        return f"{argument}=", typed(InMemory(as_rows(value, f"{argument}=")))
     path = os.path.abspath(os.path.expanduser(value))
     if os.path.isdir(path):
         if keys is None or argument != "masks":
@@ -59,7 +59,7 @@ def open_column(value: Any, argument: str, keys: Callable[[], Column] | None, wh
         files = partners_in(path, [os.fsencode(name) for name in column.take(np.arange(column.count))], whole)
         return path, arrays_in(files, spread(len(files)))
     if idx.recognises(peek(File.at(path), 4)):
-        return path, typed("", idx.open_array(path, "auto"))
+        return path, typed(idx.open_array(path, "auto"))
     if not frames.recognises(path):
         raise data_error(path, None, f"is not HDF5, .npy, IDX or a saved tensor, as a file for {argument}= must be.")
     own = frames.open_part(path, None, with_frames=False).own

@@ -68,7 +68,7 @@ def _warn_if_cut(part: Part, raw: Column) -> None:
 def _arranged(part: Part, found: Typed, layout: Layout, dtype: np.dtype, channels: bool) -> Typed:
     field, raw = found
     if field.stacks:
-        return typed("", Arranged(raw, layout, dtype, part.path, channels), field.kind)
+        return typed(Arranged(raw, layout, dtype, part.path, channels), field.kind)
     channels_last = field.kind == "picture" or layout.channels_last
     # Only a few pictures were looked at, and any other may be grey among colour ones.
     depth = None if field.kind == "picture" else field.shape[2 if channels_last else 0] if len(field.shape) == 3 else 1

@@ -90,10 +90,8 @@ class MappedStore(PositionalStore, ProcessLocal):
         starts: np.ndarray | None = None,
     ) -> None:
         copies, used = np.empty((len(offsets), 3), np.int64), np.zeros(len(self.files), np.bool_)
-        bases, arguments = (
-            self._bases.copy(),
-            (self.lengths, (which, offsets, sizes), starts, as_bytes(out), copies, used),
-        )
+        bases = self._bases.copy()  # Another thread may map a file meanwhile.
+        arguments = self.lengths, (which, offsets, sizes), starts, as_bytes(out), copies, used
         fits = _locate(bases, *arguments)
         numbers = used.nonzero()[0].tolist()
         unmapped = [number for number in numbers if not bases[number]]

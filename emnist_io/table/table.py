@@ -10,9 +10,9 @@ from .field import IMAGE, INDEX, Field, torch_dtype
 Typed = tuple[Field, Column]  # a column, with the field that describes its values
 
 
-def typed(name: str, column: Column, kind: str = "array") -> Typed:
-    """For a column of numbers, whose own dtype and shape say what it holds."""
-    return Field(name, torch_dtype(column.dtype), column.shape, kind), column
+def typed(column: Column, kind: str = "array") -> Typed:
+    """For a column of numbers, whose own dtype and shape say what it holds. ``Table.of`` names the field."""
+    return Field("", torch_dtype(column.dtype), column.shape, kind), column
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ _DESCRIBED_ROWS = 200
 def _typed(cells: list[str], delimiter: str) -> tuple[Typed, str | None]:
     """int64 or float64 if all cells are numbers, with NaN for a missing one, and else text. Also any doubt of that."""
     if all(map(_WHOLE.fullmatch, cells)):
-        return typed("", InMemory(np.array(list(map(int, cells)), np.int64))), None
+        return typed(InMemory(np.array(list(map(int, cells)), np.int64))), None
     given = [cell for cell in cells if cell.lower() not in _MISSING]
     others = [cell for cell in given if not is_number(cell) or (delimiter == "," and "," in cell)]
     if others or not given or any(map(_CODE.fullmatch, given)):
@@ -47,7 +47,7 @@ def _typed(cells: list[str], delimiter: str) -> tuple[Typed, str | None]:
     unusual = "." if delimiter == ";" else ","
     grouped = marked and all(_THOUSANDS.fullmatch(cell) and unusual in cell for cell in marked)
     doubt = f"has {marked[0]}, which is read as a fraction. If that marks thousands, remove it" if grouped else None
-    return typed("", InMemory(np.array(numbers, np.float64))), doubt
+    return typed(InMemory(np.array(numbers, np.float64))), doubt
 
 
 class NamedColumns(OwnFields):

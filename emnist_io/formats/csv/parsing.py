@@ -200,7 +200,7 @@ def _with_images(file: File, convention: Convention, own: NamedColumns, options:
             raise data_error(path, place, f"{problem} Nearly all others are. {NON_PIXEL_REMEDY}")
     numbers, values = np.concatenate(reading.lines), np.concatenate(reading.labels)
     reading.lines, reading.labels = [], []
-    part = Part(path, convention, own, typed("", raw), Layout(*layout.shape), pixels=reading.pixels)
+    part = Part(path, convention, own, typed(raw), Layout(*layout.shape), pixels=reading.pixels)
     part.notes = [top.note(), chosen.why]
     if chosen.label is not None and LABEL in options.roles:
         name = top.names[chosen.label] if top.names else ""

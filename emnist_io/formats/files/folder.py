@@ -92,7 +92,7 @@ def _open_rows(part: Part, files: SmallFiles, ours: dict[str, Any] | None, optio
     else:
         rows = RowFiles(files, options, part.convention)
         part.layout = rows.chosen.layout(part.path, options, part.convention)
-    part.images, part.pixels = typed("", rows), rows.dtype == np.uint8
+    part.images, part.pixels = typed(rows), rows.dtype == np.uint8
     if LABEL in options.roles and rows.labels is not None:
         part.labels, part.notes = rows.labels, [rows.chosen.why]
 

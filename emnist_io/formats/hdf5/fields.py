@@ -96,7 +96,7 @@ def open_field(file: h5py.File, name: str) -> Typed | None:
     if (field := _field(item.dtype[member] if member else item.dtype, item.shape[1:])) is None:
         return None
     if field.stacks and not member and not item.dtype.shape:
-        return typed("", open_array(item, complete=ours))
+        return typed(open_array(item, complete=ours))
     return field, ThroughH5py(item, "it is not a plain array of numbers", member)
 
 

@@ -74,7 +74,7 @@ def _open_images(file: h5py.File, walk: Callable[[], foreign.Arrays], part: Part
         raise data_error(part.path, None, problem, NotImages)
     if isinstance(file.get(key), h5py.Dataset) or (found := open_field(file, key)) is None or not found[0].stacks:
         foreign.check_is_array(file, key)
-        found = typed("", open_array(file[key], complete=part.ours))
+        found = typed(open_array(file[key], complete=part.ours))
         part.notes.append(f"images in {key!r}: {file[key].dtype} of shape {file[key].shape}")
     if not found[1].count:
         raise data_error(part.path, key, "has no rows.")
@@ -104,7 +104,7 @@ def open_file(path: str, options: Options) -> Part:
         if group and len(beside := [key for x in ("masks", "mask") if (key := f"{group}/{x}") in file]) == 1:
             part.bound[MASK] = beside[0]
         if labels_key:
-            found = open_field(file, labels_key) if not described else typed("", open_array(file[labels_key], True))
+            found = open_field(file, labels_key) if not described else typed(open_array(file[labels_key], True))
             if found is None:
                 raise data_error(path, labels_key, 'is no array of labels. Pass labels=, or labels="none".')
             part.labels = as_labels(found, path, labels_key, part.count, part.convention)

@@ -90,7 +90,7 @@ class Catalog(MemberFields):
     def column(self, members: Members, suffix: str, colours: bool = False) -> Typed:
         assert isinstance(members, Picked)
         if extension(suffix) in labels.SUFFIXES and not np.isnan(members.values).any():
-            return typed("", InMemory(self.labels(members)))
+            return typed(InMemory(self.labels(members)))
         field, column = (
             self._arrays(members, colours) if extension(suffix) in image.SUFFIXES else super().column(members, suffix)
         )
@@ -103,7 +103,7 @@ class Catalog(MemberFields):
             if npy := shared_npy_header(start, picked.sizes[0]):
                 header = image.npy_header(npy)
                 shape = (len(picked), *header.shape)
-                return typed("", FileRows(self.store, picked.which, picked.offsets + len(npy), 1, shape, header.dtype))
+                return typed(FileRows(self.store, picked.which, picked.offsets + len(npy), 1, shape, header.dtype))
         return arrays_in(picked, unlike(picked.values), colours)
 
 
