@@ -91,7 +91,7 @@ def _check_labels(dataset: ImageDataset, path: str) -> None:
 def prepare(settings: Settings, say: Say) -> Data:
     path, test_path = _locate(settings, say)
     whole, seconds = _open(path, settings, settings.images, say)
-    shape = " x ".join(map(str, contents_of(whole).images.shape))
+    shape = " x ".join(map(str, contents_of(whole).images.shape)) or "several sizes"
     say(f"Data: {len(whole):,} images of {shape} ({contents_of(whole).format}) from {path}")
     if settings.task != "ocr":
         return Data(whole, None, whole, [], seconds)
