@@ -21,12 +21,11 @@ from .datasets.images import open_dataset
 from .datasets.planning import opened_in, plan_for
 from .formats import manifest
 from .formats.opening import Contents, own_name
-from .formats.parts import Content, field_name
+from .formats.parts import Content, block_rows, field_name
 from .formats.registry import FORMATS, Format
 from .plans.plan import Plan
 from .storage.atomic import atomic_file, atomic_folder, refuse_existing
 from .storage.files import PathLike
-from .table.column import SLAB_BYTES
 from .table.field import IMAGE, INDEX, LABEL, ROLES, numpy_dtype, torch_dtype
 
 WRITABLE = tuple(sorted(name for name, each in FORMATS.items() if each.write))
@@ -98,7 +97,7 @@ def _our_content(plan: Plan, opened: list[Contents]) -> Content:
     if not names:
         raise ValueError("None of the chosen fields has anything to write.")
     count, row_bytes = plan.table.count, max(1, sum(plan.table.columns[name].row_bytes for name in names))
-    step = max(1, min(4096, SLAB_BYTES // row_bytes))
+    step = block_rows(row_bytes)
 
     def read(start: int) -> dict[str, np.ndarray]:
         values = plan.read(np.arange(start, min(start + step, count)))

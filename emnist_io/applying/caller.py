@@ -12,8 +12,9 @@ import torch
 
 from ..loading import cuda as cudas
 from ..storage.buffers import Buffers
+from ..table.field import storable
 from .functions import Function
-from .results import Result, storable
+from .results import Result
 from .sharing import lazy_copy
 from .sizing import Sizer
 

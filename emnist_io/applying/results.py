@@ -7,6 +7,7 @@ import torch
 
 from ..base import resources
 from ..base.compiling import kernel
+from ..table.field import storable
 from .functions import Reduce
 
 FILE_VERSION = 1
@@ -36,11 +37,6 @@ class Rows:
 
     def value(self) -> torch.Tensor | None:
         return self._rows
-
-
-def storable(values: torch.Tensor) -> np.ndarray:
-    values = values.cpu().resolve_conj().resolve_neg()
-    return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
 
 
 def create_array(file: Any, name: str, shape: tuple[int, ...], dtype: np.dtype) -> Any:

@@ -30,9 +30,10 @@ from ..loading.transfer import transfer_to
 from ..plans.plan import Plan
 from ..storage.atomic import atomic_file, refuse_existing, resolved
 from ..storage.files import PathLike
+from ..table.field import storable
 from .caller import Caller
 from .functions import Function
-from .results import FILE_VERSION, Reduced, Result, Rows, RowsInFile, create_array, storable
+from .results import FILE_VERSION, Reduced, Result, Rows, RowsInFile, create_array
 from .sharing import SharingTransfer
 
 _BLOCK_BYTES = 4 << 20

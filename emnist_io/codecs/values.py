@@ -7,6 +7,8 @@ import numpy as np
 
 from . import CodecError, image
 
+SUFFIX_OF_KIND = {"text": "txt", "json": "json", "bytes": "bin"}
+
 
 def text(data: image.Bytes) -> str:
     try:

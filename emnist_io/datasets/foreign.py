@@ -12,9 +12,9 @@ from PIL import Image
 from torch.utils.data import Subset
 
 from ..formats.member_fields import spread
-from ..formats.parts import Content, field_name
-from ..table.column import SLAB_BYTES, objects
-from ..table.field import IMAGE, LABEL, MASK, Field, common_shape, numpy_dtype, torch_dtype
+from ..formats.parts import Content, block_rows, field_name
+from ..table.column import objects
+from ..table.field import IMAGE, LABEL, MASK, Field, common_shape, numpy_dtype, storable, torch_dtype
 
 _IMAGE_KEYS = ("image", "images", "img", "pixel_values")
 _WHOLE = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint16, torch.uint32)
@@ -45,7 +45,7 @@ def _values(sample: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 def _plain(value: Any) -> Any:
     """Numbers as an array. Text, bytes and whatever else there is stay as they are."""
     if isinstance(value, torch.Tensor):
-        value = (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+        value = storable(value)
     if isinstance(value, np.ndarray) and value.dtype.kind not in "biufc":
         value = value.tolist()
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -149,7 +149,7 @@ class Foreign:
         count, names = len(self._dataset), self._names()
         fields = {name: replace(self._fields[key], name=name) for key, name in names.items()}
         fields |= {LABEL: Field(LABEL, torch.int64)} if LABEL in fields else {}
-        step = max(1, min(4096, SLAB_BYTES // self._row_bytes))
+        step = block_rows(self._row_bytes)
 
         def blocks() -> Iterator[dict[str, np.ndarray]]:
             for start in range(0, count, step):

@@ -32,7 +32,7 @@ def extension(suffix: str) -> str:
 
 def spread(count: int) -> np.ndarray:
     """A few rows from all over, the first among them."""
-    return np.unique(np.linspace(0, count - 1, EXAMPLES).astype(np.int64))
+    return np.unique(np.linspace(0, count - 1, min(EXAMPLES, count)).astype(np.int64))
 
 
 def _each(members: Members, rows: np.ndarray) -> list[memoryview]:

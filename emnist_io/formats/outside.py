@@ -11,6 +11,7 @@ from ..base.errors import data_error
 from ..storage.files import File
 from ..storage.inflate import peek
 from ..table.column import Column, InMemory
+from ..table.field import storable
 from ..table.table import Typed, typed
 from . import frames, idx
 from .files import partners_in
@@ -20,7 +21,7 @@ from .member_fields import arrays_in, spread
 def as_rows(values: Any, what: str) -> np.ndarray:
     """An array, a tensor or a list of numbers as an array with rows. It shares their memory where it can."""
     if isinstance(values, torch.Tensor):
-        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+        values = storable(values)
     rows = np.asarray(values)
     if rows.dtype.kind not in "biufc" or not rows.ndim or not len(rows):
         raise ValueError(f"{what} needs numbers with a row for each sample, not {rows.dtype} of shape {rows.shape}.")

@@ -11,7 +11,7 @@ import numpy as np
 from ..base import limits
 from ..base.errors import NotImages, data_error
 from ..emnist import splits
-from ..table.column import Names
+from ..table.column import SLAB_BYTES, Names
 from ..table.field import IMAGE, LABEL, ROLES, Field, numpy_dtype
 from ..table.layout import Layout
 from ..table.table import Typed
@@ -172,6 +172,11 @@ class Content:
 
     def dtype(self, name: str = IMAGE) -> np.dtype:
         return numpy_dtype(self.fields[name].dtype)
+
+
+def block_rows(row_bytes: int) -> int:
+    """How many samples go into one of a ``Content``'s blocks."""
+    return max(1, min(4096, SLAB_BYTES // row_bytes))
 
 
 def square_side(size: int) -> int | None:

@@ -17,6 +17,7 @@ import torch
 from ..base import timing
 from ..base.errors import DataError, DataWarning
 from ..datasets.planning import columns_in_role, name_of_images
+from ..formats.member_fields import spread
 from ..plans.plan import Plan
 from ..plans.steps import Cast
 from ..table.column import Column
@@ -238,7 +239,7 @@ class DaliLoader(Loader):
         name, augments = name_of_images(plan), bool(self.rotate or self.shift)
         field = plan.field(name)
         if plan.of_several_sizes:
-            some = np.unique(np.linspace(0, plan.table.count - 1, min(16, plan.table.count)).astype(np.int64))
+            some = spread(plan.table.count)
             plan.stacked(plan.run(some), some)  # This names two that differ, if they are among these.
             raise DataError("For DaliLoader all images must be alike in size, and these are not. Use Loader.")
         if not field.stacks or not field.shape:

@@ -14,13 +14,13 @@ from .library import ThroughH5py, pipeline
 from .output import blank_chunks
 
 
-def is_numeric(dataset: h5py.Dataset) -> bool:
-    return dataset.dtype.kind in "biufc" and dataset.dtype.char not in "gG"
+def is_numeric(dtype: np.dtype) -> bool:
+    return dtype.kind in "biufc" and dtype.char not in "gG"
 
 
 def numeric_arrays(arrays: dict[str, h5py.Dataset]) -> dict[str, h5py.Dataset]:
     """Those that hold numbers and have rows."""
-    return {key: dataset for key, dataset in arrays.items() if dataset.shape and is_numeric(dataset)}
+    return {key: dataset for key, dataset in arrays.items() if dataset.shape and is_numeric(dataset.dtype)}
 
 
 def _chunked(file: File, dataset: h5py.Dataset, complete: bool) -> Column:
@@ -51,7 +51,7 @@ def _chunked(file: File, dataset: h5py.Dataset, complete: bool) -> Column:
 def open_array(dataset: h5py.Dataset, complete: bool = False) -> Column:
     """``complete``: we wrote it, so an unwritten chunk is damage."""
     path = dataset.file.filename  # not the file that was opened, if an external link led here
-    if not isinstance(dataset, h5py.Dataset) or not dataset.shape or not is_numeric(dataset):
+    if not isinstance(dataset, h5py.Dataset) or not dataset.shape or not is_numeric(dataset.dtype):
         raise data_error(path, dataset.name, "is not an array of numbers with rows.")
     row_bytes = dataset.nbytes // max(1, dataset.shape[0])
     limits.require(path, dataset.name, "the size of one row in bytes", row_bytes, limits.CHUNK_BYTES)

@@ -12,7 +12,7 @@ from ...table.members import ListedMembers
 from ...table.table import Typed, typed
 from ..member_fields import objects_in
 from ..parts import OwnFields
-from .arrays import open_array
+from .arrays import is_numeric, open_array
 from .library import ThroughH5py, child, datasets, opened
 from .output import SAMPLES, written_as
 
@@ -60,7 +60,7 @@ def _open_paged(group: h5py.Group) -> Typed:
         raise ValueError(f"{group.name}/{ENDS} does not fit {BYTES}")
     members = _Paged(path, group.name, pages, ends)
     if field.dtype is None:
-        column = objects_in(members, {"text": "txt"}.get(field.kind, field.kind))[1]
+        column = objects_in(members, values.SUFFIX_OF_KIND.get(field.kind, field.kind))[1]
     else:
         decode = functools.partial(values.array, colours=False, dtype=np.dtype(group.attrs["dtype"].decode()))
         column = ListedMembers(members, decode, 256 + int(ends[-1]) // len(ends))
@@ -76,7 +76,7 @@ def _field(dtype: np.dtype, shape: tuple[int, ...]) -> Field | None:
     if (element := h5py.check_vlen_dtype(dtype)) is not None:
         found = None if shape else _field(element, ())
         return Field("", found.dtype, (None,)) if found and found.stacks else None
-    if dtype.kind in "biufc" and dtype.char not in "gG":
+    if is_numeric(dtype):
         return Field("", torch_dtype(np.dtype(dtype.newbyteorder("=").str)), shape)
     return Field("", None, kind="bytes") if dtype.kind == "V" and not dtype.names and not shape else None
 

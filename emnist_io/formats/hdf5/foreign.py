@@ -90,7 +90,7 @@ def find_labels(path: str, everything: Arrays, images: str, count: int, options:
         key: dataset
         for key, dataset in everything.items()
         if dataset.shape[:1] == (count,)
-        and not is_numeric(dataset)
+        and not is_numeric(dataset.dtype)
         and _words(key) & _LABEL_WORDS
         and key not in options.claimed
     }

@@ -53,7 +53,7 @@ def _array(
 
 def _paged(file: h5py.File, key: str, field: Field, content: Content, filters: dict[str, Any]) -> Append:
     """See ``fields`` for this layout."""
-    group, suffix = file.require_group(key), {"text": "txt", "json": "json", "bytes": "bin"}.get(field.kind, "npy")
+    group, suffix = file.require_group(key), values.SUFFIX_OF_KIND.get(field.kind, "npy")
     group.attrs["kind"] = np.bytes_(field.kind)
     if field.dtype is not None:
         group.attrs["dtype"] = np.bytes_(content.dtype(field.name).str)

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from ...codecs import image
+from ...codecs.values import SUFFIX_OF_KIND
 from ...storage.checksum import crc32
 from ...table.field import IMAGE, LABEL, MASK, Field
 from .. import labels, manifest
@@ -53,7 +54,7 @@ def _encoding(field: Field, of_images: str) -> str:
     if field.name in (IMAGE, LABEL):
         return of_images if field.name == IMAGE else "cls"
     if field.dtype is None:
-        return {"text": "txt", "json": "json"}.get(field.kind, "bin")
+        return SUFFIX_OF_KIND[field.kind]
     # A picture stays one, and masks follow their images. Neither is ever written as JPEG, which would change values.
     wants_png = of_images != "npy" and len(field.shape) == 2 if field.name == MASK else field.kind == "picture"
     return "png" if wants_png and field.dtype in (torch.uint8, torch.uint16) else "npy"
