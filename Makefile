@@ -11,7 +11,7 @@ EXTRAS = dev$(if $(DALI),$(comma)$(DALI))
 train: $(VENV)/installed
 	$(BIN)/python -m train $(ARGS)
 
-test: $(VENV)/installed
+test: $(VENV)/installed $(VENV)/torchvision.installed
 	$(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: $(VENV)/installed
@@ -26,7 +26,7 @@ wheel-check: $(VENV)/installed
 gpu-check: $(VENV)/installed
 	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
-targets: $(VENV)/installed
+targets: $(VENV)/installed $(VENV)/torchvision.installed
 	$(BIN)/python -m benchmarks.targets $(or $(DATA),$(error Name a CSV file: make targets DATA=emnist-balanced-train.csv)) $(ARGS)
 
 bench: .venv-peers/installed
@@ -35,6 +35,11 @@ bench: .venv-peers/installed
 %/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $*
 	$*/bin/pip install --quiet -c constraints.txt -e '.[$(EXTRAS)]'
+	touch $@
+
+# Only the tests and the benchmarks use torchvision. benchmarks/reference.py says why it has a folder of its own.
+%/torchvision.installed: constraints.txt | %/installed
+	$*/bin/pip install --quiet -c constraints.txt --no-deps --upgrade --target $*/torchvision torchvision
 	touch $@
 
 # A peer that will not install is passed over here, and named by the benchmark.

@@ -6,6 +6,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import made
+from benchmarks import reference
 from emnist_io import Loader
 from emnist_io.storage import guarded
 
@@ -65,6 +66,25 @@ def loader_class(request):
     from emnist_io.dali import DaliLoader
 
     return DaliLoader
+
+
+@pytest.fixture
+def v1():
+    try:
+        return reference.torchvision().transforms
+    except ModuleNotFoundError:
+        made.require(False, "torchvision")
+
+
+@pytest.fixture
+def v2(v1):
+    return v1.v2
+
+
+@pytest.fixture(params=["v1", "v2"])
+def tv(request):
+    """Each generation of torchvision's transforms."""
+    return request.getfixturevalue(request.param)
 
 
 settings.register_profile(

@@ -39,6 +39,14 @@ def require_module(name):
         require(False, name)
 
 
+def clone(image):
+    """Python code for each sample, which changes nothing."""
+    return image.clone()
+
+
+clone.moves_pixels = False
+
+
 def glyphs(count, side=28, classes=47, seed=0):
     """Upright images with a dark border and no symmetry, and their labels."""
     random = np.random.default_rng(seed)

@@ -1,5 +1,6 @@
 """Run by test_ranks.py under torchrun. Each rank writes down what it was given."""
 
+import importlib.util
 import itertools
 import json
 import os
@@ -13,6 +14,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 from emnist_io import Loader, apply, open_dataset, per_frame, per_stack
 from emnist_io.formats.tar import index
+from emnist_io.transforms import RandomRotation
 from made import labels_of
 from recording import Recorder, trainer
 
@@ -39,6 +41,8 @@ def loaders(cls, data, early):
     seen["named"] = [
         (label, n, key) for _, *x, keys in named for label, n, key in zip(*(y.tolist() for y in x), keys, strict=True)
     ]
+    turned = data.with_transform(RandomRotation(180))
+    seen["turned"] = [images.flatten(1).tolist() for images, _ in cls(turned, 8)]
     seen["tight"] = labels_of(cls(Subset(data, range(4 * WORLD_SIZE + 1)), 4))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -66,6 +70,20 @@ def applied(data):
     return results
 
 
+def under_accelerate(data):
+    from accelerate import Accelerator
+
+    accelerator, seen = Accelerator(cpu=True), {"refused": []}
+    for loader in (Loader(data, 8, True, seed=0), Loader(data, 8, True, distributed=False)):
+        try:
+            accelerator.prepare(loader)
+        except TypeError as error:
+            seen["refused"].append(str(error))
+    seen["as advised"] = labels_of(Loader(data, 8, True, device=accelerator.device))
+    seen["unsplit"] = labels_of(accelerator.prepare(Loader(data, 8, True, seed=0, num_workers=0, distributed=False)))
+    return seen
+
+
 def main():
     index._scan = noting_scans(index._scan)
     torch.manual_seed(RANK)
@@ -77,6 +95,8 @@ def main():
     early = {name: cls(data, 8, True) for name, cls in classes.items()}  # older than the process group
     distributed.init_process_group("gloo")
     seen = {name: loaders(cls, data, early[name]) for name, cls in classes.items()}
+    if importlib.util.find_spec("accelerate"):
+        seen["accelerate"] = under_accelerate(data)
     torch.save(seen | {"apply": applied(data)}, f"rank{RANK}.pt")
     distributed.barrier()
     distributed.destroy_process_group()

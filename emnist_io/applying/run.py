@@ -28,6 +28,7 @@ from ..loading.runners import SampleRunner
 from ..loading.sampler import process_group
 from ..loading.transfer import transfer_to
 from ..plans.plan import Plan
+from ..plans.steps import Cast
 from ..storage.atomic import atomic_file, refuse_existing, resolved
 from ..storage.files import PathLike
 from ..table.field import storable
@@ -50,6 +51,8 @@ def _plan_of_frames(dataset: Any) -> Plan | None:
     if (plan := plan_for(dataset)) is None:
         return None
     name = name_of_images(plan)
+    if not all(isinstance(step, Cast) for step in plan.steps[name]):
+        return None  # A transform may give frames of any shape, which only a sample can show.
     if not plan.field(name).stacks:
         raise ValueError(f"apply needs arrays of one shape, but {name!r} is {plan.field(name)}.")
     return plan.only(name)
@@ -71,7 +74,7 @@ def _blocks(
     transfer = SharingTransfer(threads) if shared else transfer_to(device, False, threads)
     runner = decoding_runner(plan, transfer, "auto") if plan else SampleRunner(dataset, default_collate, transfer)
     steps = order.steps(len(frames), size, False, 0, 1)
-    tasks = tasks_of(frames, steps.sizes, steps.consumed, 1 if shared else runner.task_rows)
+    tasks = tasks_of(frames, steps, 1 if shared else runner.task_rows)
     with closing(execute(runner, tasks, size, threads, 2, defaultdict(float))) as results:
         for _, batches in results:
             yield from (_frames_of(dataset, batch) for batch in batches)

@@ -20,11 +20,11 @@ class _QuickCache(FunctionCache):
             return self._load_overload(sig, target_context)
 
 
-def _compiled(function: Callable[..., Any], nogil: bool) -> Callable[..., Any]:
+def _compiled(function: Callable[..., Any], nogil: bool, **options: Any) -> Callable[..., Any]:
     try:
-        compiled: Any = numba.njit(nogil=nogil, cache=True, error_model="numpy")(function)
+        compiled: Any = numba.njit(nogil=nogil, cache=True, error_model="numpy", **options)(function)
     except RuntimeError:  # Neither the package's folder nor the home folder can be written.
-        return numba.njit(nogil=nogil, error_model="numpy")(function)
+        return numba.njit(nogil=nogil, error_model="numpy", **options)(function)
     if all(hasattr(FunctionCache, name) for name in ("_load_overload", "_guard_against_spurious_io_errors")):
         compiled._cache = _QuickCache(function)
     return cast(Callable[..., Any], compiled)
@@ -41,6 +41,11 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 def brief_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """A kernel that keeps the GIL, since getting it back would take longer than the work."""
     return _compiled(function, nogil=False)
+
+
+def finite_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel whose floats are never NaN. Only then are ``min`` and ``max`` single instructions."""
+    return _compiled(function, nogil=True, fastmath={"nnan", "nsz"})
 
 
 def c_function(name: str, result: str, *arguments: str) -> Callable[..., int]:
@@ -77,6 +82,32 @@ def copy_bytes(context: Any, destination: Any, source: Any, size: Any) -> Any:
         return target.get_dummy_value()
 
     return numba.types.none(numba.types.int64, numba.types.int64, numba.types.int64), emit
+
+
+def vector_copy(count: int, backwards: bool = False) -> Callable[..., Any]:
+    """An instruction ``copy(target, to, source, start)`` that moves ``count`` elements between flat arrays.
+
+    The compiler's own vector loops begin at about a hundred bytes, which is more than a row of a small image.
+    """
+
+    def copy(context: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
+        def emit(machine: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            vector = ir.VectorType(machine.get_data_type(source.dtype), count)
+
+            def pointer(kind: Any, array: Any, index: Any) -> Any:
+                data = machine.make_array(kind)(machine, builder, array).data
+                return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
+
+            values = builder.load(pointer(source, *arguments[2:]), align=1)
+            if backwards:
+                order = ir.Constant(ir.VectorType(ir.IntType(32), count), list(range(count))[::-1])
+                values = builder.shuffle_vector(values, values, order)
+            builder.store(values, pointer(target, *arguments[:2]), align=1)
+            return machine.get_dummy_value()
+
+        return numba.types.none(target, numba.types.int64, source, numba.types.int64), emit
+
+    return _instruction(copy)
 
 
 @_instruction

@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
+from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -16,21 +17,34 @@ R = TypeVar("R")
 _THREAD_NAME = "emnist-io"
 
 
-def ordered_map(work: Callable[[T], R], tasks: Iterable[T], threads: int, ahead: int = 2) -> Generator[R, None, None]:
-    """``map`` on threads, with at most ``ahead`` tasks per thread outstanding. Closing it ends the threads."""
+def ordered_map(
+    work: Callable[[T], R], tasks: Iterable[T], threads: int, ahead: int = 2, timeout: float = 0
+) -> Generator[R, None, None]:
+    """``map`` on threads, with at most ``ahead`` tasks per thread outstanding. Closing it ends the threads.
+
+    With a ``timeout``, a result that takes more seconds to come raises RuntimeError, and its thread is left behind.
+    """
     if threads == 0:
         yield from map(work, tasks)
         return
     pool = ThreadPoolExecutor(threads, _THREAD_NAME)
     pending: deque[Future[R]] = deque()
     wait = True
+
+    def oldest() -> R:
+        nonlocal wait
+        if timeout and not futures.wait([pending[0]], timeout).done:
+            wait = False
+            raise RuntimeError(f"Loading timed out after {timeout} seconds.")
+        return pending.popleft().result()
+
     try:
         for task in tasks:
             pending.append(pool.submit(work, task))
             if len(pending) > threads * ahead:
-                yield pending.popleft().result()
+                yield oldest()
         while pending:
-            yield pending.popleft().result()
+            yield oldest()
     except KeyboardInterrupt:
         wait = False
         raise

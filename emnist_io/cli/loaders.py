@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
+from ..base import draws
 from ..codecs import image
 from ..datasets.planning import contents_of, ours_under, plan_for
 from ..formats import manifest
@@ -50,11 +51,12 @@ class _WebDataset:
             pixels = np.load(io.BytesIO(sample["npy"]))
         else:
             pixels = np.atleast_3d(image.decode(sample.get("png") or sample["jpg"])).transpose(2, 0, 1)
-        return pixels.reshape(self._plan.field(IMAGE).shape), int(sample.get("cls", -1))
+        return pixels.reshape(self._plan.table.fields[IMAGE].shape), int(sample.get("cls", -1))
 
     def __iter__(self) -> Iterator[list[torch.Tensor]]:
         for images, labels in self._batches:
-            yield [torch.as_tensor(self._plan.finish(IMAGE, images)), torch.from_numpy(labels)]
+            seeds = draws.take(len(images)) if self._plan.random else None
+            yield [torch.as_tensor(self._plan.finish(IMAGE, images, seeds)), torch.from_numpy(labels)]
 
     def __len__(self) -> int:
         return self._steps

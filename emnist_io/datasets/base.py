@@ -1,21 +1,23 @@
 """What all of our datasets have in common: indexing them runs a plan."""
 
+import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-import torch
-from torch.utils.data import Dataset, default_collate
+from torch.utils.data import Dataset
 
-from ..base import resources, timing
+from ..base import draws, resources
 from ..formats.opening import Contents
 from ..plans.plan import Packing, Plan, names_in
 from ..plans.steps import Step
 from ..table.cached import with_cache
 from ..table.column import LARGE_READ_BYTES
-from ..table.field import IMAGE, LABEL, MASK, ROLES, Field, listing
+from ..table.field import IMAGE, LABEL, ROLES, Field, listing
+from ..transforms.planning import transformed
+from ..transforms.reading import read, settings_of
 from .collate import Stacked, as_batch, as_samples, unstack
 from .indices import as_indices, as_one_index
 
@@ -48,6 +50,7 @@ class PlannedDataset(Dataset[Any]):
 
     transform: Transform = None
     target_transform: Transform = None
+    _transformed: tuple[Any, Plan] | None = None  # the transforms as they were last read, and the plan with them
 
     def __init__(self, contents: Contents, cache: str, image_steps: tuple[Step, ...], packing: Packing) -> None:
         table = contents.table.only(names_in(packing))
@@ -74,47 +77,48 @@ class PlannedDataset(Dataset[Any]):
     def __len__(self) -> int:
         return self._plan.table.count
 
-    def _is_overridden(self) -> bool:
+    def _overrides(self, *methods: str) -> bool:
         """Whether a user's subclass decides what a sample is, so that running the plan alone would be wrong."""
-        owners = (next(c for c in type(self).__mro__ if name in vars(c)) for name in ("__getitem__", "__len__"))
+        owners = (
+            next(c for c in type(self).__mro__ if name in vars(c)) for name in ("__getitem__", "__len__", *methods)
+        )
         return any(owner is not PlannedDataset for owner in owners)
 
-    def _transforms(self) -> dict[str, Callable[[Any], Any]]:
-        given = {IMAGE: self.transform, LABEL: self.target_transform}
-        for name, argument in ((IMAGE, "transform"), (LABEL, "target_transform")):
-            if given[name] is not None and name not in self._plan.steps:
-                raise ValueError(f"{argument} is called on the field {name!r}, which fields= leaves out.")
-        return {name: transform for name, transform in given.items() if transform is not None}
+    def _with_transforms(self) -> Plan:
+        """The plan with the transforms as they are now. They are looked at each time, as any part may have changed."""
+        if self.transform is None and self.target_transform is None:
+            return self._plan
+        given = settings_of(self.transform), self.target_transform
+        if (known := self._transformed) is None or known[0] != given:
+            for name, argument in ((IMAGE, "transform"), (LABEL, "target_transform")):
+                if getattr(self, argument) is not None and name not in self._plan.steps:
+                    raise ValueError(f"{argument} is called on the field {name!r}, which fields= leaves out.")
+            entries = () if self.transform is None else read(self.transform)
+            known = self._transformed = given, transformed(self._plan, entries, self.target_transform)
+        return known[1]
 
-    def _run(self, indices: np.ndarray) -> dict[str, Any]:
-        large = len(indices) > 1 and len(indices) * self._plan.row_bytes >= LARGE_READ_BYTES
-        return self._plan.run(indices, resources.cores() if large else 0)
+    def with_transform(self, transform: Transform) -> Self:
+        """The same samples with another ``transform``. The two datasets share their open files and their cache."""
+        other = copy.copy(self)
+        other.transform = transform
+        other._with_transforms()  # so that a transform that cannot work fails here
+        return other
 
-    def _samples(self, indices: np.ndarray) -> list[Any]:
-        values = unstack(self._run(indices))
-        with timing.stage("transform"):
-            values |= {name: list(map(transform, values[name])) for name, transform in self._transforms().items()}
-        for image, mask in zip(values[IMAGE], values[MASK], strict=True) if self.transform and MASK in values else ():
-            if isinstance(image, torch.Tensor) and image.shape[-2:] != mask.shape[-2:]:
-                raise ValueError(
-                    f"transform made an image {tuple(image.shape[-2:])}, but its mask is {tuple(mask.shape[-2:])}. "
-                    "A transform sees only the image. To resize or crop both, use a collate_fn."
-                )
-        return as_samples(self._plan, values)
+    def _run(self, plan: Plan, indices: np.ndarray) -> dict[str, Any]:
+        large = len(indices) > 1 and len(indices) * plan.row_bytes >= LARGE_READ_BYTES
+        return plan.run(indices, resources.cores() if large else 0)
 
     def __getitem__(self, index: Any) -> Any:
+        plan = self._with_transforms()
         if (one := as_one_index(index)) is not None:
-            return self._samples(as_indices([one], self._plan.table.count))[0]
-        indices = as_indices(index, self._plan.table.count)
-        if self._transforms() and len(indices):
-            batch = default_collate(self._samples(indices))
-            return tuple(batch) if isinstance(self._plan.packing, tuple) else batch
-        return as_batch(self._plan, self._run(indices), indices, tuple)
+            return as_samples(plan, unstack(self._run(plan, as_indices([one], plan.table.count))))[0]
+        indices = as_indices(index, plan.table.count)
+        return as_batch(plan, self._run(plan, indices), indices, tuple)
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
-        if self._is_overridden() or (len(indices) and as_one_index(indices[0]) is None):
-            return [self[index] for index in indices]
-        checked = as_indices(indices, len(self))
-        if self._transforms() or isinstance(self._plan.packing, str):
-            return self._samples(checked)
-        return Stacked(batch=(self._plan, self._run(checked), checked))
+        if self._overrides() or (len(indices) and as_one_index(indices[0]) is None):
+            return draws.for_each(self.__getitem__, indices)
+        plan, checked = self._with_transforms(), as_indices(indices, len(self))
+        if isinstance(plan.packing, str) or self._overrides("__getitems__"):
+            return as_samples(plan, unstack(self._run(plan, checked)))
+        return Stacked(batch=(plan, self._run(plan, checked), checked))

@@ -54,7 +54,7 @@ def as_samples(plan: Plan, values: dict[str, list[Any]]) -> list[Any]:
 
 
 def as_batch(plan: Plan, values: dict[str, Any], indices: np.ndarray, sequence: type) -> Any:
-    stacked = plan.stacked(values, indices) if plan.of_several_sizes else values
+    stacked = values | {name: plan.stacked(name, values[name], indices) for name in plan.listed}
     return pack(plan.packing, {name: [each] for name, each in stacked.items()}, sequence)[0]
 
 

@@ -40,7 +40,8 @@ class ImageDataset(PlannedDataset):
         transpose: Whether to swap rows and columns. By default, only EMNIST as NIST stores it is turned.
         shape: (H, W) or (C, H, W), for flat rows that are not square.
         dtype: Pixels are divided by 255 for a floating-point dtype. Other values keep their scale.
-        transform: Called on each image. ``Loader(batch_transform=...)`` is much faster.
+        transform: Applied to each image. The steps of ``emnist_io.transforms``, and torchvision's of the same names,
+            run on whole batches and move the mask too. Anything else is called a sample at a time.
         target_transform: Called on each label.
         cache: "auto" keeps samples that are costly to decode in RAM, within a budget. "none" never does,
             "host" reads everything into RAM now, and "device" keeps everything on the loader's GPU.
@@ -93,7 +94,7 @@ class ImageDataset(PlannedDataset):
         contents, self._dtype = open_contents(paths, self._format, self._options, names_in(packing)), dtype
         super().__init__(contents, cache, self._image_steps(contents), packing)
         self.transform, self.target_transform = transform, target_transform
-        self._transforms()  # so that one with nothing to work on fails here
+        self._with_transforms()  # so that a transform that cannot work fails here
 
     def _image_steps(self, contents: Contents) -> tuple[Cast, ...]:
         found, dtype = (

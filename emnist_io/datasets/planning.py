@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +11,13 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, StackDataset, Subset, TensorDataset
 
+from ..base import draws
 from ..formats.opening import Contents
 from ..plans.combining import end_to_end, of_array, side_by_side
 from ..plans.plan import Plan, names_in
-from ..table.field import IMAGE
-from .base import PlannedDataset
-from .indices import as_indices
+from ..table.field import IMAGE, MASK
+from .base import PlannedDataset, Transform
+from .indices import as_indices, is_one_index
 
 
 def refuse_path(dataset: object) -> None:
@@ -39,9 +41,7 @@ def opened_in(dataset: Any, subclasses: bool = True) -> list[Contents]:
         found = [opened_in(part, subclasses) for part in dataset.datasets]
         return [each for some in found for each in some] if all(found) else []
     return (
-        [dataset._contents]
-        if isinstance(dataset, PlannedDataset) and (subclasses or not dataset._is_overridden())
-        else []
+        [dataset._contents] if isinstance(dataset, PlannedDataset) and (subclasses or not dataset._overrides()) else []
     )
 
 
@@ -64,10 +64,11 @@ def _parts(dataset: Any) -> dict[Any, Any] | None:
 
 
 def plan_for(dataset: Any, ignore_transforms: bool = False) -> Plan | None:
-    """The plan that gives this dataset's samples. None if they depend on Python code that runs for each one."""
+    """The plan that gives this dataset's samples. None if the dataset's own Python code decides what they are."""
     if isinstance(dataset, PlannedDataset):
-        runs_python = dataset._is_overridden() or (dataset._transforms() and not ignore_transforms)
-        return None if runs_python else dataset._plan
+        if ignore_transforms:
+            return None if dataset._overrides() else dataset._plan
+        return None if dataset._overrides("__getitems__") else dataset._with_transforms()
     if (parts := _parts(dataset)) is None:
         return of_array(dataset)
     plans = {key: found for key, part in parts.items() if (found := plan_for(part, ignore_transforms))}
@@ -86,10 +87,66 @@ def plan_for(dataset: Any, ignore_transforms: bool = False) -> Plan | None:
     return plan if plan and plan.table.count == len(dataset) else None
 
 
+def why_no_plan(dataset: Any) -> str:
+    """For a dataset for which ``plan_for`` gives None."""
+    name = type(dataset).__name__
+    if isinstance(dataset, PlannedDataset):
+        return f"{name} has a __getitem__, __getitems__ or __len__ of its own"
+    if (parts := _parts(dataset)) is None:
+        return f"{name} is not one of our datasets; convert() can write its samples in one of our formats"
+    if lacking := [part for part in parts.values() if plan_for(part) is None]:
+        return why_no_plan(lacking[0])
+    if type(dataset) is Subset:
+        return "the Subset's indices are not numbers"
+    return f"the parts of the {name} differ in their fields, shapes or random transforms"
+
+
+def read_samples(dataset: Any, keys: list[Any]) -> Sequence[Any]:
+    """What torch's ``DataLoader`` would read for one batch, with each sample offered its own seed."""
+    if type(dataset) is Subset and all(type(key) is int for key in keys):
+        return read_samples(dataset.dataset, [dataset.indices[key] for key in keys])
+    if type(dataset) is ConcatDataset and all(map(is_one_index, keys)):
+        return _read_by_part(dataset, as_indices(keys, len(dataset)))
+    many = getattr(dataset, "__getitems__", None)
+    return many(keys) if many else draws.for_each(dataset.__getitem__, keys)
+
+
+def _read_by_part(dataset: ConcatDataset[Any], indices: np.ndarray) -> list[Any]:
+    samples: list[Any] = [None] * len(indices)
+    starts, seeds = [0, *dataset.cumulative_sizes], draws.take(len(indices)) if draws.are_offered() else None
+    parts = np.searchsorted(starts, indices, "right") - 1
+    for part in np.unique(parts).tolist():
+        places = np.flatnonzero(parts == part)
+        inner, keys = dataset.datasets[part], (indices[places] - starts[part]).tolist()
+        ours = ours_under(inner)
+        with draws.Offer(None if seeds is None else seeds[places]):
+            # torch reads the parts of a ConcatDataset by __getitem__ alone. For ours, a batch gives the same.
+            plain = ours is not None and not ours._overrides("__getitems__")
+            found = read_samples(inner, keys) if plain else draws.for_each(inner.__getitem__, keys)
+        for place, sample in zip(places.tolist(), list(found), strict=True):
+            samples[place] = sample
+    return samples
+
+
+def with_transform(dataset: Any, transform: Transform) -> Any:
+    """``PlannedDataset.with_transform``, also through any ``Subset`` and ``ConcatDataset``."""
+    if type(dataset) is Subset:
+        return Subset(with_transform(dataset.dataset, transform), dataset.indices)
+    if type(dataset) is ConcatDataset:
+        return ConcatDataset([with_transform(part, transform) for part in dataset.datasets])
+    if not isinstance(dataset, PlannedDataset):
+        raise TypeError(f"A {type(dataset).__name__} cannot be given a transform here. Give it one where it is made.")
+    return dataset.with_transform(transform)
+
+
+def has_transform(dataset: Any) -> bool:
+    return (ours := _first_of_ours(dataset)) is not None and ours.transform is not None
+
+
 def snapshot(dataset: Any) -> Any:
     """A value that stays equal for as long as ``plan_for`` would give the same plan. It is much quicker to make."""
     if isinstance(dataset, PlannedDataset):
-        return id(dataset._plan), bool(dataset._transforms())
+        return id(dataset._plan), dataset._with_transforms().steps
     if type(dataset) is torch.Tensor and dataset.layout == torch.strided:
         return dataset.data_ptr(), dataset.shape, dataset.stride(), dataset.dtype, dataset.requires_grad
     chosen = dataset.indices if type(dataset) is Subset else None
@@ -107,11 +164,19 @@ def place_of_images(dataset: Any) -> int | str:
     return next((place for place, name in places if name == IMAGE), 0)
 
 
-def lacks_images(dataset: Any) -> bool:
-    """Whether ``place_of_images`` would lead to one of our fields that is not the image."""
+def _first_of_ours(dataset: Any) -> PlannedDataset | None:
     while parts := _parts(dataset):
         dataset = next(iter(parts.values()))
-    return isinstance(dataset, PlannedDataset) and IMAGE not in dataset._plan.steps
+    return dataset if isinstance(dataset, PlannedDataset) else None
+
+
+def has_masks(dataset: Any) -> bool:
+    return (ours := _first_of_ours(dataset)) is not None and MASK in ours._plan.steps
+
+
+def lacks_images(dataset: Any) -> bool:
+    """Whether ``place_of_images`` would lead to one of our fields that is not the image."""
+    return (ours := _first_of_ours(dataset)) is not None and IMAGE not in ours._plan.steps
 
 
 def columns_in_role(plan: Plan, role: str) -> list[str]:

@@ -6,7 +6,7 @@ import logging
 import math
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -19,7 +19,7 @@ from ..base.errors import DataError, DataWarning
 from ..datasets.planning import columns_in_role, name_of_images
 from ..formats.member_fields import spread
 from ..plans.plan import Plan
-from ..plans.steps import Cast
+from ..plans.steps import Cast, Values
 from ..table.column import Column
 from ..table.field import MASK, torch_dtype
 from ..table.layout import Arranged
@@ -84,7 +84,8 @@ class _Pipeline:
     """Fetches a plan's images through DALI. Threads read side by side, and take turns at the one pipeline."""
 
     def __init__(self, plan: Plan, name: str, transfer: Transfer, threads: int, rotate: float, shift: float) -> None:
-        self._cuda = transfer.cuda if isinstance(transfer, CudaTransfer) else None
+        self._before_transform = plan.steps_on_host(name) > 0
+        self._cuda = transfer.cuda if isinstance(transfer, CudaTransfer) and not self._before_transform else None
         self._threads, self._rotate, self._shift = max(1, threads), rotate, shift
         self._column, steps = plan.table.columns[name], plan.steps[name]
         # DALI takes over the division by 255, unless that is wanted in float64.
@@ -100,6 +101,9 @@ class _Pipeline:
         self._pipeline: Any = None
 
     def where(self) -> str:
+        if self._before_transform:
+            does = f"decodes {self.encoding.upper()}" if self.encoding else "has no encoded images to decode, and runs"
+            return f"DALI {does} on the CPU, as the dataset's transform needs the images there."
         rest = "on the GPU" if self._cuda else "on its CPU backend, as no GPU is in use"
         if self.encoding is None:
             return f"DALI has no encoded images to decode here. It normalises {rest}."
@@ -151,7 +155,7 @@ class _Pipeline:
             self._cuda.record().synchronize()  # DALI reuses its output buffer at the next run.
         self._pipeline = pipeline
 
-    def __call__(self, rows: np.ndarray, task: Task) -> torch.Tensor:
+    def __call__(self, rows: np.ndarray, task: Task) -> Values:
         column = self._column
         inputs = column.encoded(rows) if self.encoding else column.take(rows)
         dtype = torch.float32 if self.scales else torch_dtype(column.dtype)
@@ -166,7 +170,7 @@ class _Pipeline:
                     except (RuntimeError, ValueError):
                         column.uncached.take(rows[batch])  # DALI cannot name a damaged sample, but this read does.
                         raise
-        return out
+        return out if self._cuda else out.numpy()
 
 
 class DaliLoader(Loader):
@@ -187,19 +191,14 @@ class DaliLoader(Loader):
         shuffle: bool | str = False,
         *,
         seed: int | None = None,
-        drop_last: bool = False,
-        num_workers: int | None = None,
         prefetch: int = 2,
-        pin_memory: bool | None = None,
         device: cudas.Device = None,
         decode: str = "auto",
         batch_transform: Callable[..., Any] | None = None,
         distributed: bool = True,
-        sampler: Iterable[Any] | None = None,
-        batch_sampler: Iterable[list[Any]] | None = None,
-        collate_fn: Callable[[Any], Any] | None = None,
         rotate: float = 0,
         shift: float = 0,
+        **options: Any,
     ) -> None:
         _dali()
         if decode in ("device", "opencl"):
@@ -208,39 +207,33 @@ class DaliLoader(Loader):
             warnings.warn("There is no CUDA GPU, so DALI runs on its CPU backend.", DataWarning, stacklevel=2)
             device = None
         self.rotate, self.shift = rotate, shift
-        # The parameters are spelled out because Lightning rebuilds a loader from its signature.
+        if options.get("processes"):
+            raise ValueError("DALI cannot run in worker processes. Use Loader for processes=True.")
+        # Lightning rebuilds a loader from its signature, and takes **options to be those of DataLoader.
+        own: Any = {"seed": seed, "prefetch": prefetch, "device": device, "decode": decode, "distributed": distributed}
         super().__init__(
-            dataset,
-            batch_size,
-            shuffle,
-            seed=seed,
-            drop_last=drop_last,
-            num_workers=num_workers,
-            prefetch=prefetch,
-            pin_memory=pin_memory,
-            device=device,
-            decode=decode,
-            batch_transform=batch_transform,
-            distributed=distributed,
-            sampler=sampler,
-            batch_sampler=batch_sampler,
-            collate_fn=collate_fn,
+            dataset, batch_size, shuffle, batch_transform=batch_transform, **options | own | {"processes": False}
         )
         self.backend = ""
         self._current_runner()
         _say_once(self.backend)
 
+    def _harm_of_rebuild(self) -> str:
+        return "leaves out rotate and shift" if self.rotate or self.shift else super()._harm_of_rebuild()
+
     def _make_runner(self, plan: Plan | None, transfer: Transfer) -> Runner:
         if plan is None:
             raise ValueError(
-                "DaliLoader needs a dataset that Loader reads at full speed, with no transform, collate_fn or "
-                "__getitem__ of its own. Use batch_transform, or Loader."
+                "DaliLoader needs a dataset that Loader reads at full speed, with no collate_fn or __getitem__ of its "
+                "own. Use Loader."
             )
         name, augments = name_of_images(plan), bool(self.rotate or self.shift)
-        field = plan.field(name)
+        field = plan.table.fields[name]
         if plan.of_several_sizes:
             some = spread(plan.table.count)
-            plan.stacked(plan.run(some), some)  # This names two that differ, if they are among these.
+            plan.stacked(
+                name, [*map(torch.as_tensor, plan.read(some)[name])], some
+            )  # This names two that differ, if it sees them.
             raise DataError("For DaliLoader all images must be alike in size, and these are not. Use Loader.")
         if not field.stacks or not field.shape:
             raise ValueError(f"DaliLoader needs images, but {name!r} is {field}. Use Loader.")
@@ -249,10 +242,10 @@ class DaliLoader(Loader):
         pipeline = _Pipeline(plan, name, transfer, self.num_workers, self.rotate, self.shift)
         fetches: dict[str, Fetch] = {name: pipeline}
         for mask in columns_in_role(plan, MASK) if augments else ():
-            if plan.field(mask).shape[-2:] != field.shape[-2:]:
-                raise ValueError(f"rotate and shift need masks of the images' size, not {plan.field(mask)}.")
+            if (stored := plan.table.fields[mask]).shape[-2:] != field.shape[-2:]:
+                raise ValueError(f"rotate and shift need masks of the images' size, not {stored}.")
             fetches[mask] = functools.partial(_warped_masks, plan.table.columns[mask], self.rotate, self.shift)
         if pipeline.scales:
-            plan = replace(plan, steps=plan.steps | {name: (Cast(field.dtype or torch.float32),)})
+            plan = replace(plan, steps=plan.steps | {name: (Cast(plan.field(name).dtype or torch.float32),)})
         self.backend = pipeline.where()
-        return PlanRunner(plan, transfer, fetches)
+        return PlanRunner(plan, transfer, fetches, self.backend)

@@ -1,5 +1,6 @@
 """The one executor: it runs tasks on threads, delivers them in order, and keeps the time of each stage."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -10,9 +11,13 @@ from typing import Any
 import numpy as np
 
 from ..base import resources, timing
+from ..base.draws import seeds_at
 from ..base.threads import ordered_map
+from ..plans.plan import Plan
 from ..table import column
-from .transfer import Deliver
+from .order import Steps, derive_seed
+from .pacing import Pace
+from .transfer import Deliver, Transfer
 
 STAGES = ("read", "decode", "transform", "copy")
 _MOST_THREADS = 8  # by default; past this the GIL and the memory bus leave little to gain
@@ -26,13 +31,31 @@ class Task:
     sizes: list[int]  # of the batches
     seed: tuple[int, ...] = ()  # the loader's seed, the epoch and the rank
     positions: Sequence[int] = ()  # how many samples of the epoch are consumed after each batch
+    starts: Sequence[int] = ()  # where each batch begins in the epoch's order
+    draws: tuple[int, ...] = ()  # all that its samples' draws depend on, besides their places in that order
+
+    def seeds(self) -> np.ndarray | None:
+        """Each sample's seed. None for a task that belongs to no epoch."""
+        if not self.draws:
+            return None
+        places = [np.arange(start, start + size) for start, size in zip(self.starts, self.sizes, strict=True)]
+        return seeds_at(_seed_of_draws(self.draws), np.concatenate(places) if len(places) > 1 else places[0])
+
+
+@functools.lru_cache(16)
+def _seed_of_draws(parts: tuple[int, ...]) -> int:
+    return derive_seed(*parts, "draws")
 
 
 class Runner(ABC):
     """Makes the batches of one task. Several threads use a runner at once."""
 
+    transfer: Transfer
+    plan: Plan | None = None  # if it runs one
     task_rows = 1  # how many samples a task should have
     row_bytes = 0  # of a delivered sample; 0 if threads cannot share the read of one batch
+    decoders: dict[str, str] = {}  # in words, for each column that is not read in its own way
+    runs_python = False  # whether the user's code is called for each sample, on more than its label
 
     @abstractmethod
     def start(self, task: Task, threads: int) -> Deliver:
@@ -44,19 +67,35 @@ def default_threads() -> int:
 
 
 def tasks_of(
-    samples: np.ndarray, sizes: np.ndarray, positions: np.ndarray, rows: int, seed: tuple[int, ...] = ()
+    samples: np.ndarray, steps: Steps, rows: int, skipped: int = 0, seed: tuple[int, ...] = ()
 ) -> Iterator[Task]:
-    """Batches that follow each other in ``samples``, grouped into tasks of about ``rows`` rows."""
-    group = max(1, rows // int(sizes.max(initial=1)))
-    start = 0
-    for first in range(0, len(sizes), group):
-        some = sizes[first : first + group].tolist()
-        yield Task(samples[start : start + sum(some)], some, seed, positions[first : first + group].tolist())
-        start += sum(some)
+    """The batches of ``steps``, grouped into tasks of about ``rows`` rows. ``skipped`` samples came before them."""
+    group, start = max(1, rows // int(steps.sizes.max(initial=1))), 0
+    columns = steps.sizes, steps.consumed + skipped, steps.starts + skipped
+    for first in range(0, len(steps.sizes), group):
+        sizes, positions, starts = (each[first : first + group].tolist() for each in columns)
+        # The rank is left out of the draws, because the places are those in the order of all ranks together.
+        yield Task(samples[start : start + sum(sizes)], sizes, seed, positions, starts, seed[:2])
+        start += sum(sizes)
+
+
+def timed_start(runner: Runner, task: Task, threads: int) -> tuple[Deliver, timing.Tally]:
+    """Time that no stage claims counts as reading."""
+    tally, began = timing.start_tally(), perf_counter()
+    deliver = runner.start(task, threads)
+    tally["read"] += max(0.0, perf_counter() - began - sum(tally[stage] for stage in STAGES))
+    return deliver, tally
 
 
 def execute(
-    runner: Runner, tasks: Iterable[Task], batch_size: int, threads: int, prefetch: int, totals: timing.Tally
+    runner: Runner,
+    tasks: Iterable[Task],
+    batch_size: int,
+    threads: int,
+    prefetch: int,
+    totals: timing.Tally,
+    timeout: float = 0,
+    pace: Pace | None = None,
 ) -> Generator[tuple[Task, list[Any]], None, None]:
     """Each task with its batches. Seconds per stage, summed over the threads, are added to ``totals``."""
     sharing = 0
@@ -65,12 +104,10 @@ def execute(
         sharing, threads = threads, 1
 
     def start(task: Task) -> tuple[Task, Deliver, timing.Tally]:
-        tally, began = timing.start_tally(), perf_counter()
-        deliver = runner.start(task, sharing)
-        tally["read"] += max(0.0, perf_counter() - began - sum(tally[stage] for stage in STAGES))
-        return task, deliver, tally
+        return task, *timed_start(runner, task, sharing)
 
-    with closing(ordered_map(start, tasks, threads, prefetch)) as results:
+    started = pace.map(start, tasks, prefetch) if pace else ordered_map(start, tasks, threads, prefetch, timeout)
+    with closing(started) as results:
         for task, deliver, tally in results:
             own = timing.start_tally()
             batches = deliver()

@@ -118,10 +118,16 @@ def decoding_runner(plan: Plan, transfer: Transfer, decode: str) -> PlanRunner:
         plan = replace(plan, table=replace(plan.table, columns=plan.table.columns | through))
     fetches: dict[str, Fetch] = {}
     for name, column in columns.items():
+        if plan.steps_on_host(name):
+            if decode == "device":
+                raise ValueError(f'decode="device" cannot be used, as a transform needs the {name} on the host.')
+            continue
         # A chunk of many samples would be decoded again for each task that needs it, so those stay on the host.
         suits = decode == "auto" and column.chunk_starts() is None and plan.table.columns[name].on_devices is None
         if isinstance(transfer, CudaTransfer) and column.count and (suits or decode == "device"):
             if _agrees_with_host(column, transfer, insist=decode == "device"):
                 fetches[name] = functools.partial(_compressed, column, transfer.cuda)
     # Our kernel gets larger tasks, because it needs thousands of blocks to fill a GPU.
-    return PlanRunner(plan, transfer, fetches, LARGE_READ_BYTES if fetches else None)
+    return PlanRunner(
+        plan, transfer, fetches, "decoded by our kernel on the GPU", LARGE_READ_BYTES if fetches else None
+    )

@@ -1,11 +1,11 @@
 """The loader: order, threads, device, and a position that can be saved."""
 
-import inspect
 import itertools
 import operator
+import sys
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from time import perf_counter
 from typing import Any
@@ -23,27 +23,30 @@ from torch.utils.data import (
 from ..base import timing
 from ..base.errors import DataWarning, check_choice
 from ..datasets.indices import as_indices, is_one_index
-from ..datasets.planning import lacks_images, ours_under, place_of_images, plan_for, refuse_path, snapshot
+from ..datasets.planning import ours_under, plan_for, refuse_path, snapshot
 from ..plans.plan import Plan
 from ..table.table import Table
 from . import cuda as cudas
+from . import explaining
+from .batch_transforms import BatchTransform, check_for
 from .chunked import blocks_of, warn_of_chunks
 from .cursor import Position, fingerprint
-from .executor import STAGES, Runner, Task, default_threads, execute, tasks_of
+from .dispatch import Dispatch
+from .executor import STAGES, Runner, Task, default_threads, tasks_of
 from .kernel_decoding import DECODES, decoding_runner
 from .order import derive_seed
 from .runners import SampleRunner
+from .sampled import sampled_tasks
 from .sampler import Order, process_group
-from .transfer import Transfer, transfer_to
+from .transfer import CudaTransfer, Transfer, transfer_to
 
 _UNREPEATABLE = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
 
 
-def _takes_generator(function: Callable[..., Any]) -> bool:
-    try:
-        return "generator" in inspect.signature(getattr(function, "forward", function)).parameters
-    except (TypeError, ValueError):  # Built-in functions have no signature.
-        return False
+def _check_numbers(**numbers: tuple[Any, int]) -> None:
+    for name, (value, least) in numbers.items():
+        if value is not None and (not hasattr(value, "__index__") or value < least):
+            raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
 class Loader(DataLoader[Any]):
@@ -51,65 +54,85 @@ class Loader(DataLoader[Any]):
 
     Args:
         dataset: Ours, ``TensorDataset``s, arrays, and any ``Subset``, ``ConcatDataset`` or ``StackDataset`` of those
-            are read at full speed. Others are read a sample at a time, on threads.
-        batch_size: Samples per batch on each rank.
+            are read at full speed. Others are read a sample at a time.
+        batch_size: Samples per batch on each rank. None delivers each of the dataset's items as it is.
         shuffle: True for a global permutation. "blocks" shuffles chunks and then within a window of them,
             for compressed data that is larger than the cache.
-        seed: With the epoch, all that the order depends on. By default ``torch.initial_seed()`` of rank 0.
-        drop_last: Leave out the samples that do not fill a batch on every rank.
-        num_workers: Threads. 0 reads on the calling thread. By default this rank's share of the cores.
-        prefetch: Tasks read ahead per thread. A task is one batch, or several small ones.
+        sampler: As in torch. It is followed as it is, and not split over ranks.
+        batch_sampler: Likewise.
+        num_workers: Threads, or processes. 0 reads on the calling thread. By default this rank's share of the cores.
+        collate_fn: As in torch.
         pin_memory: Deliver host batches in pinned memory, if there is a GPU.
+        drop_last: Leave out the samples that do not fill a batch on every rank.
+        timeout: Raise RuntimeError if a worker takes more seconds than this to deliver.
+        worker_init_fn: As in torch: called in each worker process.
+        multiprocessing_context: As in torch.
+        generator: Its initial seed takes the place of torch's, where ``seed`` is not given.
+        prefetch_factor: torch's name for ``prefetch``.
+        persistent_workers: Keep the worker processes from one pass to the next.
+        pin_memory_device: Without effect, as in torch.
+        in_order: Without effect. Batches always come in order, because a resume depends on that.
+        seed: With the epoch, all that the order and the transforms' draws depend on. By default
+            ``torch.initial_seed()`` of rank 0.
+        prefetch: Tasks read ahead per worker. A task is one batch, or several small ones.
+        processes: Run your own Python code, if there is any, in worker processes instead of threads. ``timeout``,
+            ``worker_init_fn``, ``multiprocessing_context``, ``prefetch_factor`` and ``persistent_workers`` imply it.
         device: Deliver batches on this device.
         decode: Where LZ4 and bitshuffle-LZ4 chunks are decoded: "auto", "host", "device" or "opencl".
         batch_transform: Called on each batch's images, on the device. If it has a parameter named
             ``generator``, it gets a ``torch.Generator`` seeded by seed, epoch and position.
         distributed: False gives this process the whole dataset even inside a process group.
-        sampler: As in torch. It is followed as it is, and not split over ranks.
-        batch_sampler: Likewise.
-        collate_fn: As in torch.
     """
 
     def __init__(
         self,
         dataset: Any,
-        batch_size: int = 1,
-        shuffle: bool | str = False,
-        *,
-        seed: int | None = None,
-        drop_last: bool = False,
+        batch_size: int | None = 1,
+        shuffle: bool | str | None = False,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[list[Any]] | None = None,
         num_workers: int | None = None,
-        prefetch: int = 2,
+        collate_fn: Callable[[Any], Any] | None = None,
         pin_memory: bool | None = None,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        seed: int | None = None,
+        prefetch: int = 2,
+        processes: bool | None = None,
         device: cudas.Device = None,
         decode: str = "auto",
         batch_transform: Callable[..., Any] | None = None,
         distributed: bool = True,
-        sampler: Iterable[Any] | None = None,
-        batch_sampler: Iterable[list[Any]] | None = None,
-        collate_fn: Callable[[Any], Any] | None = None,
     ) -> None:
         refuse_path(dataset)
         if isinstance(dataset, IterableDataset):
             raise TypeError("Loader needs random access, which an IterableDataset lacks. Use torch's DataLoader.")
         check_choice("shuffle", shuffle or False, (False, True, "blocks"))
         check_choice("decode", decode, DECODES)
-        for name, value, least in (
-            ("batch_size", batch_size, 1),
-            ("prefetch", prefetch, 1),
-            ("num_workers", num_workers or 0, 0),
-        ):
-            if not hasattr(value, "__index__") or value < least:
-                raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        check_choice("processes", processes, (None, True, False))
+        _check_numbers(
+            batch_size=(batch_size, 1),
+            prefetch=(prefetch or 0, 1),
+            prefetch_factor=(prefetch_factor, 1),
+            num_workers=(num_workers, 0),
+        )
         if shuffle and (sampler is not None or batch_sampler is not None):
             raise ValueError("shuffle cannot be combined with sampler or batch_sampler, which set the order.")
-        if batch_transform is not None and collate_fn is None and lacks_images(dataset):
-            raise ValueError(
-                'batch_transform is called on the field "image", which this dataset\'s fields= leaves out.'
-            )
-        batch_size, seed = operator.index(batch_size), None if seed is None else operator.index(seed)
+        if batch_transform is not None:
+            check_for(dataset, batch_transform, own_layout=collate_fn in (None, default_collate))
+        batch_size, seed = (None if each is None else operator.index(each) for each in (batch_size, seed))
         mode = "blocks" if shuffle == "blocks" else bool(shuffle)
-        own = Order(dataset, batch_size, mode, seed, distributed)
+        own = Order(dataset, batch_size or 1, mode, seed, distributed)
+        if seed is None and generator is not None:
+            own.seed = generator.initial_seed()
         # Lightning hands our own order back when it rebuilds a loader. One of another length is just a sampler.
         self._order = sampler if isinstance(sampler, Order) and sampler.count == len(dataset) else own
         self._own_order = batch_sampler is None and (sampler is None or sampler is self._order)
@@ -121,11 +144,20 @@ class Loader(DataLoader[Any]):
             batch_sampler=batch_sampler,
             collate_fn=collate_fn,
             drop_last=drop_last,
+            timeout=timeout,
+            worker_init_fn=worker_init_fn,
+            generator=generator,
+            pin_memory_device=pin_memory_device,
+            in_order=in_order,
         )
         # Lightning rebuilds loaders from the attributes that are named like these parameters.
         self.num_workers = default_threads() if num_workers is None else num_workers
         self.shuffle, self.seed, self.prefetch, self.pin_memory = shuffle, seed, prefetch, bool(pin_memory)
         self.device, self.decode, self.batch_transform, self.distributed = device, decode, batch_transform, distributed
+        self.processes, self.prefetch_factor = processes, prefetch_factor
+        self.multiprocessing_context = multiprocessing_context if self.num_workers else None
+        vars(self)["persistent_workers"] = persistent_workers  # torch lets only its own __init__ set this.
+        self._dispatch = Dispatch(has_worker_init=worker_init_fn is not None, expects_cores=(num_workers or 0) > 1)
         self._target, self._cursor = cudas.resolve(device), self._order.cursor
         self._totals: timing.Tally = defaultdict(float)
         self._runner: Runner | None = None
@@ -136,15 +168,39 @@ class Loader(DataLoader[Any]):
         if decode in ("device", "opencl"):
             self._current_runner()  # so that it fails here, if it cannot run
 
+    @property
+    def batch_sampler(self) -> Any:
+        # Accelerate's prepare() offers no hook. It reads this, and builds a stock DataLoader around it.
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("accelerate.") and (
+            harm := self._harm_of_rebuild()
+        ):
+            raise TypeError(
+                f"Accelerate's prepare() would replace this loader with one that {harm}. Leave the loader out of "
+                "prepare(), and pass it device=accelerator.device: it splits the data over the ranks by itself."
+            )
+        return vars(self)["batch_sampler"]
+
+    @batch_sampler.setter
+    def batch_sampler(self, batch_sampler: Any) -> None:
+        vars(self)["batch_sampler"] = batch_sampler
+
+    def _harm_of_rebuild(self) -> str:
+        """What would go wrong in a stock ``DataLoader`` that splits this loader's batches over the ranks."""
+        if self._own_order and self._order.num_replicas > 1:
+            return "splits this rank's share a second time, and so loses samples"
+        if self._own_order and self._order.shuffle and not self._cursor.seed_agreed and process_group()[1] > 1:
+            return "may shuffle differently on each rank, and so lose samples"
+        return "leaves out batch_transform" if self.batch_transform is not None else ""
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_runner": None, "_seen": None}
+        return vars(self) | {"_runner": None, "_seen": None, "_dispatch": self._dispatch.anew()}
 
     def _look_at_dataset(self) -> Table | None:
         """Its table, whatever its transforms. If it has changed since the last look, the runner is dropped."""
         if (seen := (snapshot(self.dataset), id(self.collate_fn))) == self._seen:
             return self._table
         plan = plan_for(self.dataset, ignore_transforms=True)
-        self._seen, self._runner, self._fingerprint = seen, None, ""
+        self._seen, self._runner, self._dispatch, self._fingerprint = seen, None, self._dispatch.anew(), ""
         self._table: Table | None = plan.table if plan else None
         if self._by_blocks:
             self._order.blocks = blocks_of(self._table) if self._table else None
@@ -154,82 +210,84 @@ class Loader(DataLoader[Any]):
         if plan is not None:
             return decoding_runner(plan, transfer, self.decode)
         if self.decode in ("device", "opencl"):
-            raise ValueError(f"decode={self.decode!r} needs our datasets, with no transform or collate_fn.")
-        return SampleRunner(self.dataset, self.collate_fn, transfer)
+            raise ValueError(f"decode={self.decode!r} needs our datasets, with no collate_fn.")
+        return SampleRunner(self.dataset, self.collate_fn, transfer, self.batch_sampler is not None)
 
     def _current_runner(self) -> Runner:
         self._look_at_dataset()
         if self._runner is None:
-            plan = plan_for(self.dataset) if self.collate_fn is default_collate else None
-            self._runner = self._make_runner(plan, transfer_to(self._target, self.pin_memory, self.num_workers))
+            stacks = self.collate_fn is default_collate and self.batch_sampler is not None
+            transfer = transfer_to(self._target, self.pin_memory, self.num_workers)
+            self._runner = self._make_runner(plan_for(self.dataset) if stacks else None, transfer)
         return self._runner
 
-    def _batches(self) -> Iterator[Any]:
-        assert self.batch_sampler is not None
+    def _batches(self) -> Iterator[list[Any]]:
+        if self.batch_sampler is None:
+            return ([key] for key in self.sampler)
         return (list(batch) for batch in self.batch_sampler)
 
-    def _sampled_tasks(self, runner: Runner, position: Position, drawn: Iterable[Any]) -> Iterator[Task]:
-        """The user's sampler cannot jump, so a resume draws the earlier batches again, without reading them."""
-        seen, skip, batches, ends = 0, position.consumed, [], []
-        seed, by_sample = (self._cursor.seed, position.epoch, process_group()[0]), isinstance(runner, SampleRunner)
-        for batch in itertools.chain(drawn, [None]):
-            if batch is not None:
-                seen += len(batch)
-                if seen > skip or not skip:
-                    batches.append(batch[max(0, len(batch) - seen + skip) :])
-                    ends.append(seen)
-            if batches and (batch is None or by_sample or seen - ends[0] + len(batches[0]) >= runner.task_rows):
-                keys: Any = [index for each in batches for index in each]
-                yield Task(keys if by_sample else as_indices(keys, len(self.dataset)), [*map(len, batches)], seed, ends)  # type: ignore[arg-type]
-                batches, ends = [], []
-        if 0 < seen <= skip:
+    def _sampled_tasks(self, runner: Runner, position: Position, drawn: Iterable[Any], rows: int) -> Iterator[Task]:
+        checked: Any = list if isinstance(runner, SampleRunner) else lambda keys: as_indices(keys, len(self.dataset))  # type: ignore[arg-type]
+        skip, seed = position.consumed, (self._cursor.seed, position.epoch, process_group()[0])
+        tasks = sampled_tasks(drawn, skip, rows, seed, checked)
+        if (first := next(tasks, None)) is not None:
+            yield from itertools.chain([first], tasks)
+        elif skip:
             # Nothing was left. Lightning tells only the user's sampler that the next epoch has begun, so begin it.
             position.epoch, position.consumed, self._cursor.next_epoch = position.epoch + 1, 0, position.epoch + 2
-            yield from self._sampled_tasks(runner, position, self._batches())
+            yield from self._sampled_tasks(runner, position, self._batches(), rows)
 
-    def _tasks(self, position: Position) -> tuple[Runner, Iterator[Task]]:
+    def _results(self, position: Position) -> Generator[tuple[Task, list[Any]], None, None]:
+        """The tasks of one pass, each with its batches."""
         runner = self._current_runner()
         if not self._own_order:
             first = list(itertools.islice(drawn := self._batches(), 1))
             if not isinstance(runner, SampleRunner) and not all(is_one_index(key) for batch in first for key in batch):
                 # The sampler yields lists or slices, which only the dataset itself can make sense of.
-                runner = self._make_runner(None, transfer_to(self._target, self.pin_memory, self.num_workers))
-            return runner, self._sampled_tasks(runner, position, itertools.chain(first, drawn))
-        samples, steps = self._order.share(position.epoch, position.consumed, self.drop_last)
-        seed = self._cursor.seed, position.epoch, self._order.rank
-        return runner, tasks_of(samples, steps.sizes, steps.consumed + position.consumed, runner.task_rows, seed)
-
-    def _transformed(self, batch: Any, place: int | str, seed: tuple[int, ...] | None) -> Any:
-        assert self.batch_transform is not None
-        start = perf_counter()
-        extra = {} if seed is None else {"generator": torch.Generator(self._target).manual_seed(derive_seed(*seed))}
-        if isinstance(batch, list | tuple):
-            batch, place = list(batch), place if isinstance(place, int) and place < len(batch) else 0
-            batch[place] = self.batch_transform(batch[place], **extra)
-        elif isinstance(batch, dict) and isinstance(place, str) and place in batch:
-            batch[place] = self.batch_transform(batch[place], **extra)
+                runner = self._make_runner(None, runner.transfer)
+        rows = 1 if self._dispatch.uses_processes(self, runner) else runner.task_rows
+        if self._own_order:
+            if runner.plan and runner.plan.random:
+                self._order.agree_on_seed()
+            samples, steps = self._order.share(position.epoch, position.consumed, self.drop_last)
+            seed = self._cursor.seed, position.epoch, self._order.rank
+            tasks = tasks_of(samples, steps, rows, position.consumed, seed)
         else:
-            batch = self.batch_transform(batch, **extra)
-        self._totals["batch_transform"] += perf_counter() - start
-        return batch
+            tasks = self._sampled_tasks(runner, position, itertools.chain(first, drawn), rows)
+        of_pass = derive_seed(self._cursor.seed, position.epoch, process_group()[0], position.consumed)
+        return self._dispatch.execute(self, runner, tasks, of_pass, self._totals)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         # As a generator this starts at the first next(). Lightning calls set_epoch() after iter().
         started, totals, position = perf_counter(), self._totals, self._cursor.start_pass()
-        seeded = self.batch_transform is not None and _takes_generator(self.batch_transform)
-        runner, tasks = self._tasks(position)
-        place = place_of_images(self.dataset)
-        with closing(execute(runner, tasks, self.batch_size or 1, self.num_workers, self.prefetch, totals)) as results:
+        last = (
+            None if self.batch_transform is None else BatchTransform(self.batch_transform, self.dataset, self._target)
+        )
+        with closing(self._results(position)) as results:
             for task, batches in results:
                 totals["wait"] += perf_counter() - started
-                for batch, size, consumed in zip(batches, task.sizes, task.positions, strict=True):
-                    if self.batch_transform is not None:
-                        batch = self._transformed(batch, place, (*task.seed, consumed) if seeded else None)
-                    position.consumed = consumed
-                    totals["samples"] += size
+                for number, batch in enumerate(batches):
+                    if last is not None:
+                        began = perf_counter()
+                        batch = last(batch, task, number)
+                        totals["batch_transform"] += perf_counter() - began
+                    position.consumed = task.positions[number]
+                    totals["samples"] += task.sizes[number]
                     yield batch
                 started = perf_counter()
         position.epoch, position.consumed = position.epoch + 1, 0
+
+    def explain(self) -> str:
+        """In words: how each field is read, where each step runs, and what keeps any of them off the fast path."""
+        runner = self._current_runner()
+        processes = self._dispatch.uses_processes(self, runner)
+        device = str(self._target) if isinstance(runner.transfer, CudaTransfer) and not processes else None
+        lines = explaining.of_dataset(
+            self.dataset, self.collate_fn, self.batch_sampler is not None, device, runner.decoders
+        )
+        if self.batch_transform is not None:
+            lines.append(f"batch_transform: whole batches, on {self._target}, on your own thread")
+        return "\n".join([*lines, explaining.of_workers(self.num_workers, processes, runner.runs_python)])
 
     def __len__(self) -> int:
         return len(self._order.steps(0, self.drop_last).sizes) if self._own_order else super().__len__()
@@ -239,7 +297,7 @@ class Loader(DataLoader[Any]):
         self._order.set_epoch(epoch)
         for sampler in (self.sampler, self.batch_sampler):
             if sampler is not self._order and hasattr(sampler, "set_epoch"):
-                sampler.set_epoch(epoch)  # type: ignore[union-attr]
+                sampler.set_epoch(epoch)
 
     def _settings(self) -> dict[str, Any]:
         table = self._look_at_dataset()

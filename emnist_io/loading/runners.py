@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..base import timing
+from ..base import draws, timing
+from ..datasets.planning import read_samples
 from ..plans.plan import Plan, pack
 from ..plans.steps import Values
 from ..table.column import Column, read_on_threads
-from ..table.field import as_array, numpy_dtype, torch_dtype
+from ..table.field import LABEL, numpy_dtype, torch_dtype
 from .executor import Runner, Task
-from .transfer import CudaTransfer, Deliver, Load, Transfer, map_tensors
+from .transfer import CudaTransfer, Deliver, Load, Ready, Transfer
 
 TASK_BYTES = 4 << 20  # that a task reads: enough to make the cost of a queue and a thread vanish
 
@@ -54,53 +55,89 @@ def _copy_on_device(column: Column, transfer: CudaTransfer) -> torch.Tensor:
 
 
 class PlanRunner(Runner):
-    """Reads each column once for a task, runs the steps where the transfer leaves the values, and splits them."""
+    """Reads each column once for a task, runs its steps before or after the transfer, and splits it into batches."""
+
+    plan: Plan
 
     def __init__(
-        self, plan: Plan, transfer: Transfer, fetches: dict[str, Fetch], task_bytes: int | None = None
+        self,
+        plan: Plan,
+        transfer: Transfer,
+        fetches: dict[str, Fetch],
+        decoder: str = "",
+        task_bytes: int | None = None,
     ) -> None:
-        """``fetches`` names the columns that are not simply read, because DALI or our kernel decodes them."""
-        self._plan, self._transfer, self._fetches = plan, transfer, fetches
+        """``fetches`` names the columns that DALI or our kernel decodes, and ``decoder`` says so in words."""
+        self.plan, self.transfer, self._fetches = plan, transfer, fetches
         columns, on_gpu = plan.table.columns, isinstance(transfer, CudaTransfer)
+        self.decoders = dict.fromkeys(fetches, decoder)
+        self._on_host = {name: plan.steps_on_host(name) for name in columns}
+        # These become lists, which may hold anything, and so are made into batches before the transfer.
+        self._in_lists = [name for name in columns if not plan.field(name).stacks]
+        self._early = [x for x in columns if self._on_host[x] or x in self._in_lists or plan.of_several_sizes]
         self._on_device = {
             name: _copy_on_device(column, transfer)
             for name, column in columns.items()
-            if isinstance(transfer, CudaTransfer) and column.on_devices is not None and name not in fetches
+            if isinstance(transfer, CudaTransfer) and column.on_devices is not None
+            if name not in fetches and name not in self._early
         }
+        self.runs_python = any(
+            step.runs_python for name in columns if name.split("/")[-1] != LABEL for step in plan.steps[name]
+        )
         self.task_rows = max(1, min((task_bytes or TASK_BYTES) // max(1, plan.row_bytes), 1 << 14))
         if len(columns) > 1 and not (on_gpu or fetches or any(plan.steps[n] or c.costly for n, c in columns.items())):
             self.task_rows *= 2  # A bare copy of samples is so quick that a task's own cost would still show.
-        for name, column in columns.items() if not fetches else ():
-            self.row_bytes += column.row_bytes // column.dtype.itemsize * numpy_dtype(plan.field(name).dtype).itemsize
+        for name, column in columns.items():
+            # Steps may enlarge a sample. A task is allowed the growth from bytes to floats, and no more.
+            if (largest := plan.largest(name)) != 0:
+                self.task_rows = max(1, min(self.task_rows, 4 * TASK_BYTES // largest)) if largest else 1
+            if not fetches and not self._on_host[name]:
+                self.row_bytes += (
+                    column.row_bytes // column.dtype.itemsize * numpy_dtype(plan.field(name).dtype).itemsize
+                )
+
+    def _source(self, name: str, rows: np.ndarray, task: Task, threads: int) -> Any:
+        column = self.plan.table.columns[name]
+        if name in self._fetches:
+            return self._fetches[name](rows, task)
+        if column.dtype.hasobject:
+            return column.take(rows)
+        if name in self._on_device:  # Only the rows' numbers cross.
+            return Load(rows.shape, rows.dtype, lambda out: np.copyto(out, rows))
+        return _load(column, rows, threads)
 
     def start(self, task: Task, threads: int) -> Deliver:
-        rows, values = self._plan.table.rows_of(task.samples), {}
-        for name, column in self._plan.table.columns.items():
-            if name in self._fetches:
-                values[name] = self._fetches[name](rows, task)
-            elif column.dtype.hasobject:
-                values[name] = column.take(rows)
-            elif name in self._on_device:  # Only the rows' numbers cross.
-                values[name] = Load(rows.shape, rows.dtype, lambda out: np.copyto(out, rows))
-            else:
-                values[name] = _load(column, rows, threads)
-        return self._transfer.carry(values, functools.partial(self._assemble, task))
+        plan, transfer, rows = self.plan, self.transfer, self.plan.table.rows_of(task.samples)
+        seeds = task.seeds() if plan.random or plan.runs_python else None
+        values = {name: self._source(name, rows, task, threads) for name in plan.table.columns}
+        early = {x: transfer.on_host(x, values[x]) for x in self._early}
+        plan.check_masks(early, task.samples)
+        for name, each in early.items():
+            early[name] = plan.finish(name, each, seeds, transfer.memory.__getitem__, slice(self._on_host[name]))
+        plan.check_moved_masks(values | early)
+        for name in self._in_lists:
+            early[name] = _split(early[name], task.sizes)
+            if name in plan.listed and isinstance(early[name][0], list):
+                with timing.stage("transform"):
+                    samples = np.split(task.samples, list(itertools.accumulate(task.sizes[:-1])))
+                    early[name] = [plan.stacked(name, *each) for each in zip(early[name], samples, strict=True)]
+        values |= {name: Ready(each) for name, each in early.items()}
+        return transfer.carry(values, functools.partial(self._assemble, task, seeds))
 
-    def _assemble(self, task: Task, values: dict[str, Any]) -> list[Any]:
-        plan, memory = self._plan, self._transfer.memory
+    def _assemble(self, task: Task, seeds: np.ndarray | None, values: dict[str, Any]) -> list[Any]:
+        plan, memory = self.plan, self.transfer.memory.__getitem__
         for name, rows in self._on_device.items():
             column = plan.table.columns[name]
             values[name] = rows.index_select(0, values[name]).view(torch_dtype(column.dtype)).view(-1, *column.shape)
-        plan.check_masks(values, task.samples)
-        for name, column in plan.table.columns.items():
-            values[name] = plan.finish(name, values[name], memory[name, "steps"])
-            if column.dtype.hasobject and isinstance(self._transfer, CudaTransfer):
-                values[name] = map_tensors(lambda tensor: tensor.to(self._transfer.device), values[name])
-        batches = {name: _split(each, task.sizes) for name, each in values.items()}
-        for number, samples in enumerate(_split(task.samples.tolist(), task.sizes) if plan.of_several_sizes else ()):
-            for name, stacked in plan.stacked({x: batches[x][number] for x in plan.of_several_sizes}, samples).items():
-                batches[name][number] = stacked
-        return pack(plan.packing, batches, list)
+        for name, done in self._on_host.items():
+            if name not in self._in_lists:
+                values[name] = _split(plan.finish(name, values[name], seeds, memory, slice(done, None)), task.sizes)
+        return pack(plan.packing, values, list)
+
+
+def sent(batches: list[Any], transfer: Transfer) -> Deliver:
+    """Start batches that are complete on their way to the device."""
+    return transfer.carry({0: Ready(batches)}, lambda arrived: arrived[0])
 
 
 @dataclass
@@ -110,22 +147,14 @@ class SampleRunner(Runner):
     dataset: Any
     collate: Callable[[Any], Any]
     transfer: Transfer
+    batched: bool = True  # If not, each of the sampler's keys gives a whole batch, as with torch's batch_size=None.
+
+    runs_python = True
 
     def start(self, task: Task, threads: int) -> Deliver:
         keys = task.samples.tolist() if isinstance(task.samples, np.ndarray) else task.samples
-        many = getattr(self.dataset, "__getitems__", None)
-        samples = many(keys) if many else [self.dataset[key] for key in keys]
-        with timing.stage("transform"):
-            batch = self.collate(samples)
-        if not isinstance(self.transfer, CudaTransfer):
-            return self.transfer.carry({}, lambda _: [batch])
-        tensors: list[torch.Tensor] = []
-        map_tensors(tensors.append, batch)
-
-        def assemble(sent: dict[int, torch.Tensor]) -> list[Any]:
-            moved = (sent[n] if n in sent else each.to(self.transfer.device) for n, each in enumerate(tensors))
-            return [map_tensors(lambda _: next(moved), batch)]
-
-        arrays = {n: array for n, each in enumerate(tensors) if (array := as_array(each)) is not None}
-        loads = {n: Load(x.shape, x.dtype, functools.partial(np.copyto, src=x)) for n, x in arrays.items()}
-        return self.transfer.carry(loads, assemble)
+        with draws.Offer(task.seeds()):
+            samples = read_samples(self.dataset, keys) if self.batched else self.dataset[keys[0]]
+            with timing.stage("transform"):
+                batch = self.collate(samples)
+        return sent([batch], self.transfer)

@@ -64,12 +64,17 @@ class Order(DistributedSampler[int]):
     def steps(self, consumed: int, drop_last: bool) -> order.Steps:
         return order.steps(self.count - consumed, self.batch_size, drop_last, self.rank, self.num_replicas)
 
-    def share(self, epoch: int, consumed: int, drop_last: bool) -> tuple[np.ndarray, order.Steps]:
-        """This rank's samples and batches for the rest of an epoch."""
-        if self.shuffle and not self.cursor.seed_agreed and self.num_replicas > 1:
+    def agree_on_seed(self) -> None:
+        """Take rank 0's seed, unless one was given. Every rank must call this."""
+        if not self.cursor.seed_agreed and self.num_replicas > 1:
             seeds = [self.cursor.seed]
             distributed.broadcast_object_list(seeds, src=0)
             self.cursor.seed, self.cursor.seed_agreed = seeds[0], True
+
+    def share(self, epoch: int, consumed: int, drop_last: bool) -> tuple[np.ndarray, order.Steps]:
+        """This rank's samples and batches for the rest of an epoch."""
+        if self.shuffle:
+            self.agree_on_seed()
         if self.blocks is not None:
             indices = order.block_permutation(*self.blocks, self.cursor.seed, epoch)
         else:

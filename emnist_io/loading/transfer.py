@@ -1,5 +1,7 @@
 """How a task's values get from the thread that reads them to the device that the caller wants them on."""
 
+import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,8 +11,9 @@ import torch
 
 from ..base import timing
 from ..storage.buffers import Buffers
-from ..table.field import torch_dtype
+from ..table.field import as_array, torch_dtype
 from . import cuda as cudas
+from .nested import map_tensors, pinned
 
 _ALIGNMENT = 256
 
@@ -27,16 +30,10 @@ class Load(NamedTuple):
     on_arrival: Callable[[torch.Tensor], torch.Tensor] | None = None  # runs on the GPU, straight after the upload
 
 
-def map_tensors(function: Callable[[torch.Tensor], Any], batch: Any) -> Any:
-    """A nested batch, with ``function`` applied to every tensor and array in it."""
-    if isinstance(batch, torch.Tensor) or (isinstance(batch, np.ndarray) and batch.dtype.kind in "biufc"):
-        return function(torch.as_tensor(batch))
-    if isinstance(batch, dict):
-        return {key: map_tensors(function, value) for key, value in batch.items()}
-    if isinstance(batch, list | tuple):
-        items = [map_tensors(function, item) for item in batch]
-        return type(batch)(*items) if hasattr(batch, "_fields") else items
-    return batch
+class Ready(NamedTuple):
+    """Values that are on the host already: an array, or any nesting of tensors and other things."""
+
+    values: Any
 
 
 class Transfer:
@@ -51,12 +48,17 @@ class Transfer:
         load.fill(out)
         return out
 
+    def on_host(self, name: Any, value: Any) -> Any:
+        return (
+            self.filled(name, value) if isinstance(value, Load) else value.values if isinstance(value, Ready) else value
+        )
+
     def carry(self, values: dict[Any, Any], assemble: Assemble) -> Deliver:
-        """Read each value that is a ``Load``, and start it on its way. Other values are passed on as they are."""
-        batches = assemble({name: self.filled(name, x) if isinstance(x, Load) else x for name, x in values.items()})
+        """Start each ``Load`` and each ``Ready`` on its way. Other values are passed on as they are."""
+        batches = assemble({name: self.on_host(name, value) for name, value in values.items()})
         if self._pin:
             with timing.stage("copy"):
-                batches = map_tensors(cudas.pinned_copy, batches)
+                batches = pinned(batches)
 
         def deliver() -> list[Any]:
             with timing.stage("copy"):
@@ -73,6 +75,28 @@ class CudaTransfer(Transfer):
         self.cuda, self.staging = cuda, cudas.Staging(cuda, threads + 2)
 
     def carry(self, values: dict[Any, Any], assemble: Assemble) -> Deliver:
+        ready, loads = {name: x.values for name, x in values.items() if isinstance(x, Ready)}, {}
+        for name, nested in ready.items():
+            leaves: list[Any] = []
+            map_tensors(lambda leaf, leaves=leaves: leaves.append(leaf) or leaf, nested)  # type: ignore[misc]
+            for number, array in enumerate(map(as_array, leaves)):
+                if array is not None:
+                    loads[name, number] = Load(array.shape, array.dtype, functools.partial(np.copyto, src=array))
+
+        def arrived(sent: dict[Any, Any], name: Any) -> Any:
+            keys = ((name, number) for number in itertools.count())
+            # What cannot lie in a buffer of bytes, such as a sparse tensor, crosses by itself.
+            return map_tensors(
+                lambda x: sent.pop(key) if (key := next(keys)) in loads else x.to(self.device), ready[name]
+            )
+
+        def assemble_all(sent: dict[Any, Any]) -> list[Any]:
+            moved = {name: arrived(sent, name) for name in ready}
+            return assemble(sent | moved)
+
+        return self._upload(values | loads, assemble_all)
+
+    def _upload(self, values: dict[Any, Any], assemble: Assemble) -> Deliver:
         loads, places, size = {name: x for name, x in values.items() if isinstance(x, Load)}, {}, 0
         for name, load in loads.items():
             places[name] = slice(size, size + int(np.prod(load.shape)) * load.dtype.itemsize)

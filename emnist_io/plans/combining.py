@@ -43,10 +43,13 @@ def end_to_end(plans: Sequence[Plan]) -> Plan | None:
         name, each = names[0], list(zip(plans, names, strict=True))
         if len({(plan.field(own).dtype, plan.field(own).shape) for plan, own in each}) > 1:
             return None
-        if len({(plan.table.fields[own].dtype, plan.steps[own]) for plan, own in each}) == 1:
+        stored = {(plan.table.fields[own].dtype, plan.table.fields[own].shape) for plan, own in each}
+        if len(stored) == 1 and all(plan.steps[own] == first.steps[name] for plan, own in each):
             columns[name] = first.table.fields[name], joined([plan.table.columns[own] for plan, own in each])
             steps[name] = first.steps[name]
-        elif first.field(name).stacks:
+        elif first.field(name).stacks and not any(
+            step.random or step.runs_python for plan, own in each for step in plan.steps[own]
+        ):
             columns[name], steps[name] = (first.field(name), joined([_Finished(*pair) for pair in each])), ()
         else:
             return None

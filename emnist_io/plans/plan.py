@@ -1,19 +1,22 @@
 """The plan: all that is needed to turn sample numbers into samples."""
 
 import functools
-from collections.abc import Mapping
+import zlib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import default_collate
 
+from ..base import draws
 from ..base.errors import DataError
 from ..storage.buffers import FRESH, Buffers
 from ..table.column import read_on_threads
 from ..table.field import IMAGE, MASK, Field, torch_dtype
 from ..table.table import Table
-from .steps import Step, Values
+from .steps import Step
 
 Packing = str | tuple["Packing", ...] | dict[str, "Packing"]  # a sample, with a column's name in each value's place
 
@@ -48,7 +51,14 @@ class Plan:
 
     def field(self, name: str) -> Field:
         """A field as it is delivered."""
-        return functools.reduce(lambda field, step: step.output(field), self.steps[name], self.table.fields[name])
+        return self._fields[name]
+
+    @functools.cached_property
+    def _fields(self) -> dict[str, Field]:
+        fields = self.table.fields
+        return {
+            x: functools.reduce(lambda field, step: step.output(field), self.steps[x], fields[x]) for x in self.steps
+        }
 
     def only(self, name: str) -> "Plan":
         """The plan that reads one column, and delivers it unpacked."""
@@ -64,20 +74,55 @@ class Plan:
         """The images and the masks, if they differ in size from sample to sample."""
         return [name for name in (IMAGE, MASK) if name in self.table.fields and not self.table.fields[name].stacks]
 
-    def finish(self, name: str, values: Values, memory: Buffers = FRESH) -> Any:
-        """Run a column's steps on values that were read from it. Values that do not stack become a list."""
-        field, column = self.table.fields[name], self.table.columns[name]
-        if column.dtype.hasobject:
+    @functools.cached_property
+    def listed(self) -> list[str]:
+        """The fields that steps may leave as lists, though a batch should have them stacked."""
+        names = [name for name, steps in self.steps.items() if name in (IMAGE, MASK) or steps]
+        return [name for name in names if not self.field(name).stacks]
+
+    @functools.cached_property
+    def random(self) -> bool:
+        return any(step.random for steps in self.steps.values() for step in steps)
+
+    @functools.cached_property
+    def runs_python(self) -> bool:
+        return any(step.runs_python for steps in self.steps.values() for step in steps)
+
+    def steps_on_host(self, name: str) -> int:
+        """How many of a column's steps come before the upload."""
+        if not self.field(name).stacks:
+            return len(self.steps[name])
+        return max((number + 1 for number, step in enumerate(self.steps[name]) if step.on_host), default=0)
+
+    def largest(self, name: str) -> int | None:
+        """The most bytes that one sample of a column has within its steps. None if that cannot be known."""
+        field, sizes = self.table.fields[name], []
+        for step in self.steps[name]:
+            sizes.append(step.largest(field))
+            field = step.output(field)
+        return None if None in sizes else max(filter(None, sizes), default=0)
+
+    def finish(
+        self,
+        name: str,
+        values: Any,
+        seeds: np.ndarray | None = None,
+        memory: Callable[[Any], Buffers] = lambda use: FRESH,
+        part: slice = slice(None),
+    ) -> Any:
+        """Run a column's steps, or a ``part`` of them, on its values. Values that do not stack become a list."""
+        field, column, steps = self.table.fields[name], self.table.columns[name], self.steps[name]
+        if column.dtype.hasobject and not any(step.on_host for step in steps):
             if field.dtype is None:
                 return list(values)
-            return [torch.as_tensor(self._through_steps(name, each, FRESH)) for each in values]
-        if field.dtype is not None and field.dtype != torch_dtype(column.dtype):
+            return [torch.as_tensor(functools.reduce(lambda x, step: step(x, FRESH), steps, each)) for each in values]
+        if not (part.start or column.dtype.hasobject) and field.dtype not in (None, torch_dtype(column.dtype)):
             values = torch.as_tensor(values).view(field.dtype)  # NumPy lacks the dtype, so the column holds its bits.
-        return self._through_steps(name, values, memory)
-
-    def _through_steps(self, name: str, values: Values, memory: Buffers) -> Values:
-        for step in self.steps[name]:
-            values = step(values, memory)
+        if seeds is not None and "/" in name:
+            # Each part of a StackDataset has a prefix of its own, and so draws of its own, shared by image and mask.
+            seeds = draws.varied(seeds, zlib.crc32(name.rpartition("/")[0].encode()) << 31)
+        for number in range(len(steps))[part]:
+            values = steps[number](values, memory((name, number)), seeds)
         return values
 
     def _name_of(self, name: str, sample: int) -> str:
@@ -91,21 +136,29 @@ class Plan:
                     sizes = f"is {tuple(mask.shape[-2:])}, but its image is {tuple(image.shape[-2:])}"
                     raise DataError(f"{self._name_of(MASK, sample)}: the mask of sample {sample} {sizes}.")
 
-    def stacked(self, values: dict[str, Any], samples: np.ndarray) -> dict[str, Any]:
-        """One batch's values, with its images and its masks each in one tensor. That needs them to be of one size."""
-        values = dict(values)
-        for name in self.of_several_sizes if len(samples) else ():
-            first = values[name][0]
-            for sample, each in zip(samples, values[name], strict=True):
-                if each.shape != first.shape:
-                    resize = "a collate_fn" if MASK in values else "a collate_fn or a transform"
-                    raise DataError(
-                        f"{self._name_of(name, sample)}: the {name} has shape {tuple(each.shape)}, but "
-                        f"{self._name_of(name, samples[0])} has {tuple(first.shape)}. All {name}s of a batch must be "
-                        f"alike. Use batch_size=1, or {resize} that gives them one size."
+    def check_moved_masks(self, values: dict[str, Any]) -> None:
+        """Python code in a transform sees only the image. If it changed the size, the mask no longer fits."""
+        if IMAGE in self.listed and MASK in values and any(step.runs_python for step in self.steps[IMAGE]):
+            for number, image in enumerate(values[IMAGE]):
+                size = tuple((self.field(MASK) if self.field(MASK).stacks else values[MASK][number]).shape[-2:])
+                if isinstance(image, torch.Tensor | np.ndarray) and tuple(image.shape[-2:]) != size:
+                    raise ValueError(
+                        f"transform made an image {tuple(image.shape[-2:])}, but its mask is {size}. "
+                        "Your own transform sees only the image. The steps of emnist_io.transforms change both."
                     )
-            values[name] = torch.stack(values[name])
-        return values
+
+    def stacked(self, name: str, values: Any, samples: Any) -> Any:
+        """One batch of a field that is ``listed``, as torch would collate it. Tensors must be of one size for that."""
+        if not isinstance(values, list) or not values:
+            return values
+        for sample, each in zip(samples, values, strict=True) if isinstance(first := values[0], torch.Tensor) else ():
+            if each.shape != first.shape:
+                raise DataError(
+                    f"{self._name_of(name, sample)}: the {name} has shape {tuple(each.shape)}, but "
+                    f"{self._name_of(name, samples[0])} has {tuple(first.shape)}. All {name}s of a batch must be "
+                    "alike. Use batch_size=1, or a collate_fn or a transform that gives them one size."
+                )
+        return default_collate(values)
 
     def read(self, samples: np.ndarray, threads: int = 0) -> dict[str, Any]:
         """Each column's values for these samples, before the steps."""
@@ -118,5 +171,7 @@ class Plan:
 
     def run(self, samples: np.ndarray, threads: int = 0) -> dict[str, Any]:
         """Each field of these samples on the host: a tensor, or a list if its values do not stack."""
-        values = {name: self.finish(name, each) for name, each in self.read(samples, threads).items()}
+        seeds = draws.take(len(samples)) if self.random or (self.runs_python and draws.are_offered()) else None
+        values = {name: self.finish(name, each, seeds) for name, each in self.read(samples, threads).items()}
+        self.check_moved_masks(values)
         return {name: torch.from_numpy(each) if type(each) is np.ndarray else each for name, each in values.items()}

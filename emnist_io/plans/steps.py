@@ -1,4 +1,4 @@
-"""What is done to a column's values after they are read. A step runs on whichever device the values are."""
+"""What is done to a column's values after they are read. Most steps run on whichever device the values are."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -16,13 +16,25 @@ Values = np.ndarray | torch.Tensor  # On the host they stay arrays for as long a
 class Step(ABC):
     """Takes one field of many samples, and gives it changed. A step is thread-safe and picklable."""
 
+    on_host = False  # It must run before the upload. It also takes rows of objects, and may give a list.
+    random = False  # It draws from the samples' seeds.
+    runs_python = False  # It calls the user's code for each sample.
+
     def output(self, field: Field) -> Field:
-        """What the step makes of this field."""
+        """What the step makes of this field. The dtype is None if the user's code decides that."""
         return field
 
+    def largest(self, field: Field) -> int | None:
+        """The most bytes that one sample has within the step. None if that is unknown, and so could be very many."""
+        return 0
+
     @abstractmethod
-    def __call__(self, values: Values, memory: Buffers) -> Values:
-        """A result on the host may be allocated from ``memory``."""
+    def describe(self) -> list[tuple[str, str]]:
+        """Each thing that it does, with the reason if that is done a sample at a time."""
+
+    @abstractmethod
+    def __call__(self, values: Values, memory: Buffers, seeds: np.ndarray | None = None) -> Values:
+        """A result on the host may be allocated from ``memory``. The step may write to ``values``."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +48,10 @@ class Cast(Step):
     def output(self, field: Field) -> Field:
         return replace(field, dtype=self.dtype)
 
-    def __call__(self, values: Values, memory: Buffers) -> Values:
+    def describe(self) -> list[tuple[str, str]]:
+        return [(f"convert to {self.dtype}{', and divide by 255' * self.scales}", "")]
+
+    def __call__(self, values: Values, memory: Buffers, seeds: np.ndarray | None = None) -> Values:
         if not self.scales:
             return torch.as_tensor(values).to(self.dtype)
         if isinstance(values, np.ndarray) and self.dtype == torch.float32:

@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import ConcatDataset, DataLoader, StackDataset, Subset
 
 import made
-from emnist_io import DataError, FrameDataset, Loader, convert, open_dataset, save
+from emnist_io import DataError, DataWarning, FrameDataset, Loader, convert, open_dataset, save
 from emnist_io.storage.mapped import MappedStore
 from made import Scans, assert_same
 
@@ -72,7 +72,7 @@ def test_samples_are_collated_alike_off_the_fast_path(scans):
     open_scans, keys = scans
     expected = SCANS.batch(range(5), keys)
     for data in (
-        open_scans(transform=torch.clone),
+        open_scans(transform=made.clone),
         ConcatDataset([open_scans()]),
         pickle.loads(pickle.dumps(open_scans())),
     ):
@@ -325,7 +325,10 @@ def test_another_file_gives_the_array_that_has_the_roles_name():
 
 
 def test_code_that_would_miss_the_image_or_leave_its_mask_behind_is_refused():
-    with pytest.raises(ValueError, match="transform sees only the image"):
+    with (
+        pytest.raises(ValueError, match="transform sees only the image"),
+        pytest.warns(DataWarning, match="stays behind"),
+    ):
         open_dataset(SCANS.images, masks=SCANS.masks, fields=("image", "mask"), transform=lambda x: x[:, 1:])[0]
     with pytest.raises(ValueError, match="transform is called on the field 'image'"):
         open_dataset(SCANS.images, masks=SCANS.masks, fields="mask", transform=torch.neg)

@@ -8,7 +8,7 @@ import torch
 import made
 from emnist_io import FrameDataset, Loader, apply, load, open_dataset, per_stack, save
 from emnist_io.lightning import ThroughputProfiler
-from loading.test_transfer import EVERY_PATH, delivers_every_field, delivers_the_truth
+from loading.test_transfer import EVERY_PATH, augmented, delivers_every_field, delivers_the_truth
 from recording import Recorder, trainer
 
 pytestmark = pytest.mark.gpu
@@ -60,3 +60,8 @@ def test_gpu_time_is_not_counted_as_waiting():
 def test_gpu_every_field_arrives(tmp_path, cache, transform):
     batch, *_ = delivers_every_field(tmp_path, cache=cache, transform=transform, device="cuda")
     assert all(batch[key].is_cuda for key in ("image", "mask", "age", "index")) and batch["boxes"][0].is_cuda
+
+
+def test_gpu_transforms_give_what_the_host_gives(tmp_path):
+    truth = list(augmented(tmp_path))
+    torch.testing.assert_close(list(augmented(tmp_path, device="cuda")), truth, check_device=False)

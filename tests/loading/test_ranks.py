@@ -11,6 +11,7 @@ import torch
 import made
 from emnist_io import Loader, apply, open_dataset, per_stack
 from emnist_io.loading import order
+from emnist_io.transforms import RandomRotation
 
 pytestmark = pytest.mark.xdist_group("ranks")
 EVERY = list(range(207))
@@ -100,3 +101,16 @@ def test_apply_equals_a_single_process(run):
         )
         assert "'bad' failed on frame 200" in results["error"]
     assert not list(run[0].glob("*partial*"))
+
+
+def test_draws_are_those_of_a_single_process_with_rank_0s_seed(run, ranks):
+    alone = Loader(open_dataset(run[0] / "whole.tar", transform=RandomRotation(180)), 207, seed=0)
+    assert in_step_order([rank["turned"] for rank in ranks]) == next(iter(alone))[0].flatten(1).tolist()
+
+
+def test_accelerate_is_refused_where_it_would_lose_samples_and_the_remedy_works(run):
+    made.require("accelerate" in run[1][0], "Accelerate")
+    ranks = [rank["accelerate"] for rank in run[1]]
+    assert all(["lose" in message for message in rank["refused"]] == [True, True] for rank in ranks)
+    assert sorted(in_step_order([rank["as advised"] for rank in ranks])) == EVERY
+    assert set(in_step_order([rank["unsplit"] for rank in ranks])) == set(EVERY)

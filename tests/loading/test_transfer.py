@@ -12,6 +12,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 import made
 from emnist_io import DataWarning, Loader, load, open_dataset, save
+from emnist_io import transforms as T
 from emnist_io.codecs import gpu
 from emnist_io.loading import cuda
 from loading.test_kernel import runner
@@ -147,7 +148,7 @@ def delivers_every_field(tmp_path, **options):
     return batches
 
 
-EVERY_PATH = [("auto", None), ("device", None), ("auto", torch.clone)]
+EVERY_PATH = [("auto", None), ("device", None), ("auto", made.clone)]
 
 
 @pytest.mark.parametrize(("cache", "transform"), EVERY_PATH)
@@ -164,3 +165,26 @@ def test_masks_and_images_are_both_decoded_by_the_kernel(late):
     (batch,) = Loader(data, 50, True, decode="device")
     made.assert_same(tuple(batch), data[batch[1]])
     assert late.launches == 4
+
+
+def augmented(tmp_path, **options):
+    steps = T.Compose([T.RandomCrop(6, 2), T.ToTensor(), T.Normalize(0.2, 0.3), T.RandomErasing(value=9)])
+    images = made.glyphs(40, 6)[0]
+    path = made.h5(tmp_path / "a.h5", images=images, masks=images.astype(np.int32))
+    data = open_dataset(path, fields=("image", "mask"), transform=steps, cache=options.pop("cache", "auto"))
+    return Loader(data, 5, True, seed=0, **options)
+
+
+@pytest.mark.parametrize("cache", ["auto", "device"])
+def test_transformed_pixels_cross_as_bytes_and_become_floats_after_the_upload(tmp_path, request, monkeypatch, cache):
+    truth, late, sizes = list(augmented(tmp_path)), request.getfixturevalue("late"), []
+    monkeypatch.setattr(late, "copy", lambda to, x, copy=late.copy: sizes.append(len(x)) or copy(to, x))
+    loader = augmented(tmp_path, cache=cache)
+    torch.testing.assert_close(list(loader), truth)
+    assert sizes == [256 + 768] * 8 and loader.explain().count("after the upload") == 3
+
+
+def test_batches_from_worker_processes_cross_in_one_copy_each(late):
+    data = open_dataset(made.numbered("a.h5", 20), transform=torch.neg)
+    batches = list(Loader(data, 5, num_workers=1, processes=True))
+    assert torch.equal(torch.cat([images for images, _ in batches]), data[:][0]) and late.copies == 4

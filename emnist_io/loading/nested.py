@@ -1,0 +1,76 @@
+"""Finds the tensors in a batch, whatever a dataset or a ``collate_fn`` has put around them."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping, MutableMapping, MutableSequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from . import cuda as cudas
+
+
+def _with_attributes(batch: Any, names: list[str], inner: Callable[[Any], Any]) -> Any:
+    clone = copy.copy(batch)
+    for name in names:
+        object.__setattr__(clone, name, inner(getattr(batch, name)))  # It may be a frozen dataclass.
+    return clone
+
+
+def _rebuilt(batch: Any, inner: Callable[[Any], Any]) -> Any:
+    """A container of the same class, with ``inner`` applied to what it holds. Anything else is given back."""
+    if isinstance(batch, Mapping):
+        items = {key: inner(value) for key, value in batch.items()}
+        try:
+            if not isinstance(batch, MutableMapping):
+                return type(batch)(items)  # type: ignore[call-arg]
+            clone = copy.copy(batch)
+            clone.update(items)
+            return clone
+        except TypeError:
+            return items
+    if isinstance(batch, tuple) and hasattr(batch, "_fields"):
+        return type(batch)(*map(inner, batch))
+    if type(batch) is list or isinstance(batch, tuple):
+        return list(map(inner, batch))
+    if isinstance(batch, MutableSequence) and not isinstance(batch, bytearray):
+        sequence = copy.copy(batch)
+        for place, item in enumerate(batch):
+            sequence[place] = inner(item)
+        return sequence
+    if dataclasses.is_dataclass(batch) and not isinstance(batch, type):
+        names = [each.name for each in dataclasses.fields(batch) if hasattr(batch, each.name)]
+        return _with_attributes(batch, list(dict.fromkeys([*names, *getattr(batch, "__dict__", ())])), inner)
+    return batch
+
+
+def _is_tensor(batch: Any) -> bool:
+    return isinstance(batch, torch.Tensor) or (isinstance(batch, np.ndarray) and batch.dtype.kind in "biufc")
+
+
+def map_tensors(function: Callable[[Any], Any], batch: Any) -> Any:
+    """A batch with ``function`` applied to every tensor and array in it, and to every object that can move itself."""
+
+    def inner(value: Any) -> Any:
+        if _is_tensor(value):
+            return function(torch.as_tensor(value))
+        if not hasattr(value, "pin_memory") or isinstance(value, Mapping):
+            return _rebuilt(value, inner)
+        if hasattr(value, "to"):
+            return function(value)
+        if (rebuilt := _rebuilt(value, inner)) is not value:
+            return rebuilt
+        slots = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ()) if name[:2] != "__"]
+        return _with_attributes(
+            value, [x for x in (*getattr(value, "__dict__", ()), *slots) if hasattr(value, x)], inner
+        )
+
+    return inner(batch)
+
+
+def pinned(batch: Any) -> Any:
+    """As in torch, an object with a ``pin_memory`` method pins itself."""
+    if _is_tensor(batch):
+        return cudas.pinned_copy(torch.as_tensor(batch))
+    return batch.pin_memory() if hasattr(batch, "pin_memory") else _rebuilt(batch, pinned)

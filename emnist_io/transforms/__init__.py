@@ -1,0 +1,36 @@
+"""torchvision's common transforms, under the same names and arguments, for whole batches and without torchvision.
+
+Pass them to a dataset as ``transform=``. torchvision's own objects are recognised there, and become these steps.
+"""
+
+from .base import Compose, RandomApply
+from .colour import ColorJitter, Grayscale, RandomErasing
+from .conversions import ConvertImageDtype, Normalize, PILToTensor, ToDtype, ToImage, ToTensor
+from .crops import CenterCrop, Pad, RandomCrop, RandomHorizontalFlip, RandomVerticalFlip
+from .parameters import InterpolationMode
+from .resizing import RandomResizedCrop, Resize
+from .warps import RandomAffine, RandomRotation
+
+__all__ = [
+    "CenterCrop",
+    "ColorJitter",
+    "Compose",
+    "ConvertImageDtype",
+    "Grayscale",
+    "InterpolationMode",
+    "Normalize",
+    "PILToTensor",
+    "Pad",
+    "RandomAffine",
+    "RandomApply",
+    "RandomCrop",
+    "RandomErasing",
+    "RandomHorizontalFlip",
+    "RandomResizedCrop",
+    "RandomRotation",
+    "RandomVerticalFlip",
+    "Resize",
+    "ToDtype",
+    "ToImage",
+    "ToTensor",
+]

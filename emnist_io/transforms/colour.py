@@ -1,0 +1,154 @@
+"""The steps that change an image's values and move nothing, so that a mask stays as it is."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..base.errors import check_choice
+from ..table.field import Field
+from . import colour_kernels, moving_kernels, parameters
+from .base import Transform, Uniform, between, box_limits, check_colour, sums_dtype
+from .images import Images, bits
+from .parameters import Range
+
+_CHANGES = ("brightness", "contrast", "saturation", "hue")  # in the order of their numbers in colour_kernels
+
+
+def _check_grey_or_rgb(what: str, field: Field) -> None:
+    if field.shape[0] not in (None, 1, 3):
+        raise ValueError(f"{what} needs images of 1 or 3 channels, but they are {field}.")
+
+
+def _planes(values: np.ndarray) -> np.ndarray:
+    return values.reshape(*values.shape[:2], -1)
+
+
+@dataclass(repr=False)
+class ColorJitter(Transform):
+    """Changes brightness, contrast, saturation and hue, in a random order.
+
+    Each argument is (min, max), or one number for as much either way. The first three are factors around 1, and
+    ``hue`` is a share of the colour circle within -0.5..0.5. Results are kept within 0..1, or the range of integers.
+    """
+
+    brightness: Range = 0
+    contrast: Range = 0
+    saturation: Range = 0
+    hue: Range = 0
+
+    _random = True
+
+    def __post_init__(self) -> None:
+        for name in _CHANGES:
+            neutral, least, most = (0.0, -0.5, 0.5) if name == "hue" else (1.0, 0.0, np.inf)
+            given = parameters.numbers(name, getattr(self, name) or 0, (1, 2))
+            if len(given) == 1:
+                given = neutral - given[0] if name == "hue" else max(0, neutral - given[0]), neutral + given[0]
+            limits = parameters.interval(name, given, least, most)
+            setattr(self, name, 0 if limits == (neutral, neutral) else limits)
+
+    def _output(self, field: Field) -> Field:
+        if self.saturation or self.hue:
+            _check_grey_or_rgb("A change of saturation or hue", field)
+        if field.dtype == torch.bool:
+            raise ValueError("ColorJitter needs numbers, but the images are bool.")
+        return field
+
+    def _draw(self, uniform: Uniform) -> tuple[np.ndarray, np.ndarray]:
+        """Each image's order of the four changes, and its four factors."""
+        drawn, limits = uniform(8), np.array([getattr(self, name) or (np.nan, np.nan) for name in _CHANGES])
+        return np.argsort(drawn[:, :4]), between(limits.T, drawn[:, 4:])
+
+    def _apply(self, images: Images, uniform: Uniform) -> None:
+        planes = _planes(images.values)
+        whole, base = planes.dtype.kind != "f", np.empty(planes.shape[2], sums_dtype(planes))
+        white = float(np.iinfo(planes.dtype).max) if whole else 1.0
+        colour_kernels.jitter(planes, *self._draw(uniform), white, whole, images.like_pillow, base)
+
+
+@dataclass(repr=False)
+class Grayscale(Transform):
+    """Makes the image grey, in 1 channel or in 3 equal ones."""
+
+    num_output_channels: int = 1
+
+    def __post_init__(self) -> None:
+        check_choice("num_output_channels", self.num_output_channels, (1, 3))
+
+    def _output(self, field: Field) -> Field:
+        _check_grey_or_rgb("Grayscale", field)
+        return replace(field, shape=(self.num_output_channels, *field.shape[1:]))
+
+    def _apply(self, images: Images, uniform: Uniform) -> None:
+        planes, out = _planes(images.values), images.empty(images.size, self.num_output_channels)
+        if planes.shape[1] == 1:
+            out[:] = images.values
+        else:
+            line = np.empty(planes.shape[2], sums_dtype(planes))
+            colour_kernels.to_grey(planes, planes.dtype.kind != "f", images.like_pillow, line, _planes(out))
+        images.values = out
+
+
+@dataclass(repr=False)
+class RandomErasing(Transform):
+    """With the probability ``p``, fills a random box with ``value``: a number, one for each channel, or "random".
+
+    The box has a share ``scale`` of the area, and height over width in ``ratio``. "random" is standard normal noise.
+    """
+
+    p: float = 0.5
+    scale: tuple[float, float] = (0.02, 0.33)
+    ratio: tuple[float, float] = (0.3, 3.3)
+    value: Any = 0
+    inplace: bool = False  # as in torchvision, but without effect: the caller's tensor is never changed
+
+    _random = True
+
+    def __post_init__(self) -> None:
+        self.p, self.scale = parameters.probability(self.p), parameters.interval("scale", self.scale, 0, 1)
+        self.ratio = parameters.positive_interval("ratio", self.ratio)
+        if not (isinstance(self.value, str) and self.value == "random"):
+            self.value = parameters.numbers("value", self.value)
+
+    @property
+    def _any_device(self) -> bool:  # type: ignore[override]
+        return self.value != "random"
+
+    def _colours(self) -> tuple[float, ...]:
+        return (0.5,) if self.value == "random" else self.value  # Noise is on the scale of floats.
+
+    def _output(self, field: Field) -> Field:
+        if self.value != "random":
+            check_colour("value", self.value, field)
+        elif field.dtype and not field.dtype.is_floating_point:
+            raise ValueError(f'value="random" needs floats, but the images are {field}. Put the step after ToTensor.')
+        return field
+
+    def _draw(self, uniform: Uniform, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each image's box (top, left, height, width), which is empty if nothing is erased, and a seed for noise."""
+        drawn = uniform(24)
+        boxes = np.zeros((len(drawn), 4), np.int64)
+        moving_kernels.try_boxes(drawn, height, width, box_limits(self.scale, self.ratio), True, boxes)
+        return boxes * (drawn[:, 22:23] < self.p), (drawn[:, 23] * 2**32).astype(np.uint32)
+
+    def _apply(self, images: Images, uniform: Uniform) -> None:
+        (boxes, seeds), values = self._draw(uniform, *images.size), images.values
+        if self.value == "random":
+            colour_kernels.erase_with_noise(values, boxes, seeds)
+        elif isinstance(values, np.ndarray):
+            colour_kernels.erase(bits(values), boxes, bits(images.colour(self.value)))
+        else:
+            top, left, height, width = (
+                torch.from_numpy(boxes).to(values.device, non_blocking=True).T[..., None, None, None]
+            )
+            rows, columns = (torch.arange(side, device=values.device) for side in images.size)
+            inside = (
+                (rows[:, None] >= top) & (rows[:, None] < top + height) & (columns >= left) & (columns < left + width)
+            )
+            images.values = torch.where(inside, per_channel(self.value, values), values)
+
+
+def per_channel(numbers: tuple[float, ...], like: torch.Tensor) -> torch.Tensor:
+    return torch.tensor(numbers, dtype=like.dtype).view(-1, 1, 1).to(like.device, non_blocking=True)

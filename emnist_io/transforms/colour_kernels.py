@@ -1,0 +1,142 @@
+"""The loops that change values and move nothing. Planes are flat: (count, channels, pixels)."""
+
+import numpy as np
+
+from ..base.compiling import finite_kernel, kernel
+
+BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
+
+u64, f32 = np.uint64, np.float32
+
+
+@kernel
+def normalise(planes: np.ndarray, white: np.float32, mean: np.ndarray, std: np.ndarray, out: np.ndarray) -> None:
+    """``(planes / white - mean) / std`` in float32. It divides, to match torch bit for bit."""
+    count, channels, area = planes.shape
+    source, target = planes.reshape(-1), out.reshape(-1)
+    for plane in range(count * channels):
+        start, shift, spread = u64(plane * area), mean[plane % channels], std[plane % channels]
+        for pixel in range(u64(area)):
+            target[start + pixel] = (f32(source[start + pixel]) / white - shift) / spread
+
+
+@kernel
+def erase(images: np.ndarray, boxes: np.ndarray, colour: np.ndarray) -> None:
+    for image in range(len(images)):
+        top, left, height, width = boxes[image]
+        for channel in range(len(colour)):
+            for row in range(top, top + height):
+                for column in range(u64(left), u64(left + width)):
+                    images[image, channel, u64(row), column] = colour[channel]
+
+
+@kernel
+def _grey(image: np.ndarray, whole: bool, pillow: bool, out: np.ndarray) -> None:
+    red, green, blue, real = image[0], image[1], image[2], out.dtype.type
+    if pillow:  # Pillow rounds, with the weights in 16 bits.
+        for pixel in range(len(out)):
+            total = 19595 * np.int32(red[pixel]) + 38470 * np.int32(green[pixel]) + 7471 * np.int32(blue[pixel])
+            out[pixel] = np.int32(total + 0x8000) >> 16
+        return
+    for pixel in range(len(out)):
+        value = real(0.2989) * real(red[pixel]) + real(0.587) * real(green[pixel]) + real(0.114) * real(blue[pixel])
+        out[pixel] = np.trunc(value) if whole else value
+
+
+@kernel
+def to_grey(planes: np.ndarray, whole: bool, pillow: bool, line: np.ndarray, out: np.ndarray) -> None:
+    """Every channel of ``out`` gets the grey of three channels. ``line`` has room for one plane of sums."""
+    for image in range(len(planes)):
+        _grey(planes[image], whole, pillow, line)
+        for channel in range(out.shape[1]):
+            for pixel in range(len(line)):
+                out[image, channel, pixel] = line[pixel]
+
+
+@finite_kernel
+def _level(place: float, saturation: float, value: float, factor: float, offset: float) -> float:
+    """One channel of a colour, whose hue is ``place`` sixths of the circle past that channel's own."""
+    place = place - 6 if place >= 6 else place
+    distance = max(0.0, min(min(place, 4 - place), 1.0))
+    level = value * (1 - saturation * distance)
+    return np.floor(level * factor + offset) if offset >= 0 else min(max(level, 0.0), 1.0) if distance > 0 else level
+
+
+@finite_kernel
+def _turn_hue(image: np.ndarray, turn: float, white: float, whole: bool, pillow: bool) -> None:
+    """Pillow keeps hue and saturation in 8 bits, which moves a colour by several levels, so that is done here too."""
+    factor, offset = (1.0, 0.5) if pillow else ((white + 0.999) / white, 0.0) if whole else (1.0, -1.0)
+    reds, greens, blues, shift = image[0], image[1], image[2], np.trunc(turn * 255)
+    for pixel in range(u64(len(reds))):
+        red, green, blue = np.float64(reds[pixel]), np.float64(greens[pixel]), np.float64(blues[pixel])
+        value = max(max(red, green), blue)
+        span = value - min(min(red, green), blue)
+        ahead = blue if red == value else red if green == value else green
+        behind = green if red == value else blue if green == value else red
+        sector = 0.0 if red == value else 2.0 if green == value else 4.0
+        divisor = f32(span if span > 0 else 1.0)
+        sixths = np.float64(f32(sector + f32(value - ahead) / divisor - f32(value - behind) / divisor))
+        hue = np.float64(f32(sixths / 6 + (1.0 if sixths < 0 else 0.0)))
+        saturation = np.float64(f32(span) / f32(value if value != 0 else 1.0))
+        if pillow:
+            hue = np.floor(hue * 255) + shift
+            hue, saturation = (hue - 256 * np.floor(hue / 256)) * (6 / 255), np.floor(saturation * 255) * (1 / 255)
+        else:
+            hue = 6 * (hue + turn - np.floor(hue + turn))
+        reds[pixel] = _level(hue + 5, saturation, value, factor, offset)
+        greens[pixel] = _level(hue + 3, saturation, value, factor, offset)
+        blues[pixel] = _level(hue + 1, saturation, value, factor, offset)
+
+
+@kernel
+def jitter(
+    planes: np.ndarray,
+    order: np.ndarray,
+    factors: np.ndarray,
+    white: float,
+    whole: bool,
+    pillow: bool,
+    base: np.ndarray,
+) -> None:
+    """Makes each image's four changes in its own order, in place. A factor of NaN leaves a change out.
+
+    Brightness, contrast and saturation each move the image away from a ``base``: black, its mean grey, its grey.
+    """
+    count, channels, area = planes.shape
+    real = base.dtype.type
+    for number in range(count):
+        image = planes[number]
+        for change in order[number]:
+            factor = real(factors[number, change])
+            if np.isnan(factor) or (change >= SATURATION and channels != 3):
+                continue
+            if change == HUE:
+                _turn_hue(image, factors[number, change], white, whole, pillow)
+                continue
+            if change != BRIGHTNESS and channels == 3:
+                _grey(image, whole, pillow, base)
+            if change == CONTRAST:
+                total = 0.0
+                for pixel in range(area if channels == 3 else 0):
+                    total += base[pixel]
+                mean = total / area if channels == 3 else image.mean()
+                base[:] = np.floor(mean + 0.5) if pillow else mean
+            elif change == BRIGHTNESS:
+                base[:] = 0
+            for plane in image:
+                for pixel in range(u64(area)):
+                    value, start = real(plane[pixel]), base[pixel]
+                    value = start + factor * (value - start) if pillow else factor * value + (real(1) - factor) * start
+                    plane[pixel] = min(max(value, real(0)), real(white))
+
+
+@kernel
+def erase_with_noise(images: np.ndarray, boxes: np.ndarray, seeds: np.ndarray) -> None:
+    for image in range(len(images)):
+        top, left, height, width = boxes[image]
+        if height and width:
+            np.random.seed(seeds[image])  # In a kernel this seeds Numba's generator of this thread, not NumPy's.
+            for channel in range(images.shape[1]):
+                for row in range(top, top + height):
+                    for column in range(left, left + width):
+                        images[image, channel, row, column] = np.random.standard_normal()

@@ -1,0 +1,164 @@
+"""The steps that change an image's dtype and scale. They run on any device, and so can follow the upload."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from ..plans.steps import Cast
+from ..table.field import Field
+from . import colour_kernels, parameters
+from .base import Transform, Uniform
+from .colour import per_channel
+from .images import Images, to_values
+from .parameters import Range
+
+
+class Conversion(Transform):
+    """A step that changes the dtype, and treats every value alike."""
+
+    _any_device = True
+
+    def _target(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
+        """The new dtype, and whether the old one's range of values is scaled to that of the new one."""
+        return dtype, False
+
+    def _output(self, field: Field) -> Field:
+        assert field.dtype is not None
+        dtype, scales = self._target(field.dtype)
+        whole = [each for each in (field.dtype, dtype) if not each.is_floating_point]
+        if scales and dtype != field.dtype and (len(whole) == 2 or torch.bool in whole or dtype in _TOO_WIDE):
+            raise ValueError(f"{field.dtype} cannot be scaled to {dtype}. Scale to torch.float32.")
+        return replace(field, dtype=dtype)
+
+    def _apply(self, images: Images, uniform: Uniform) -> None:
+        found = images.field.dtype
+        assert found is not None
+        dtype, scales = self._target(found)
+        if dtype == found:
+            return
+        values = images.values
+        if scales and not dtype.is_floating_point:
+            values = torch.as_tensor(values).float() * (torch.iinfo(dtype).max + 0.999)
+        elif scales and found != torch.uint8 and not found.is_floating_point:
+            values = torch.as_tensor(values).to(torch.promote_types(dtype, torch.float32)) / torch.iinfo(found).max
+        values = Cast(dtype, scales and found == torch.uint8)(values, images.memory)
+        images.values = to_values(values) if isinstance(values, torch.Tensor) else values
+
+
+_TOO_WIDE = (
+    torch.uint16,
+    torch.int32,
+    torch.uint32,
+    torch.int64,
+    torch.uint64,
+)  # for float32 to reach their top safely
+
+
+@dataclass(repr=False)
+class ToTensor(Conversion):
+    """Gives floats: uint8 pixels are divided by 255, and other values keep their scale."""
+
+    _ends_pictures = True
+
+    def _target(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
+        return dtype if dtype.is_floating_point else torch.float32, dtype == torch.uint8
+
+
+@dataclass(repr=False)
+class ToTensorOf(ToTensor):
+    """``ToTensor`` in a dataset, where the floats have the dataset's ``dtype``."""
+
+    dtype: torch.dtype
+
+    def _target(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
+        return self.dtype, dtype == torch.uint8
+
+    def __repr__(self) -> str:
+        return "ToTensor()"
+
+
+@dataclass(repr=False)
+class PILToTensor(Conversion):
+    """Gives the stored values as a tensor, with no scaling."""
+
+    _ends_pictures = True
+
+
+@dataclass(repr=False)
+class ToImage(Conversion):
+    """Gives a tensor, with no scaling. ``ToImage()`` and ``ToDtype(torch.float32, scale=True)`` are ``ToTensor()``."""
+
+    _ends_pictures = True
+
+
+@dataclass(repr=False)
+class ToDtype(Conversion):
+    """Converts to ``dtype``. With ``scale``, the whole range of an integer dtype corresponds to 0..1."""
+
+    dtype: torch.dtype
+    scale: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.dtype, torch.dtype):
+            raise ValueError(f"dtype must be a torch dtype such as torch.float32, not {self.dtype!r:.80}.")
+
+    def _target(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
+        return self.dtype, self.scale
+
+
+@dataclass(repr=False)
+class ConvertImageDtype(Conversion):
+    """The same as ``ToDtype(dtype, scale=True)``."""
+
+    dtype: torch.dtype = torch.float32
+
+    def __post_init__(self) -> None:
+        ToDtype(self.dtype)
+
+    def _target(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
+        return self.dtype, True
+
+
+@dataclass(repr=False)
+class Normalize(Transform):
+    """Gives ``(image - mean) / std``. Each is one number, or one for each channel."""
+
+    mean: Range
+    std: Range
+    inplace: bool = False  # as in torchvision, but without effect: the caller's tensor is never changed
+
+    _any_device = True
+
+    def __post_init__(self) -> None:
+        self.mean, self.std = parameters.numbers("mean", self.mean), parameters.numbers("std", self.std)
+        if not all(self.std):
+            raise ValueError(f"std must not be 0, as the image is divided by it, but it is {self.std}.")
+
+    def _output(self, field: Field) -> Field:
+        if field.dtype and not field.dtype.is_floating_point:
+            raise ValueError(f"Normalize needs floats, but the images are {field}. Put ToTensor() before it.")
+        for name in ("mean", "std"):
+            if (count := len(getattr(self, name))) != 1 and field.shape[0] not in (None, count):
+                raise ValueError(f"Normalize has {count} values of {name}, but the images are {field}.")
+        return field
+
+    def _fuses_with(self, before: Transform | None, images: Images) -> bool:
+        """Whether ``_apply`` can take these images without the conversion ``before``, and do both in one pass."""
+        if not isinstance(before, Conversion) or before._target(torch.uint8) != (torch.float32, True):
+            return False
+        counts = {len(getattr(self, name)) for name in ("mean", "std")}
+        fits = images.field.dtype == torch.uint8 and counts <= {1, images.field.shape[0]}
+        return fits and isinstance(images.values, np.ndarray)
+
+    def _apply(self, images: Images, uniform: Uniform) -> None:
+        values, numbers = images.values, [parameters.numbers("", each) for each in (self.mean, self.std)]
+        if not isinstance(values, np.ndarray) or values.dtype not in (np.uint8, np.float32):
+            mean, std = (per_channel(each, torch.as_tensor(values)) for each in numbers)
+            images.values = to_values(torch.as_tensor(values).sub_(mean).div_(std))
+            return
+        out, channels = images.memory.empty(values.shape, np.dtype(np.float32)), values.shape[1]
+        white, planes = np.float32(Cast.WHITE if values.dtype == np.uint8 else 1), (len(values), channels, -1)
+        per_plane = (np.array(each * (channels // len(each)), np.float32) for each in numbers)
+        colour_kernels.normalise(values.reshape(planes), white, *per_plane, out.reshape(planes))
+        images.values = out

@@ -1,0 +1,292 @@
+"""The loops that move pixels. Indices are unsigned, because Numba tests each signed one for being negative."""
+
+import numpy as np
+
+from ..base.compiling import brief_kernel, finite_kernel, kernel, vector_copy
+
+_RUN = 1024  # pixels whose sources are worked out together, so that the lists of them stay in the first-level cache
+
+u64, i32, f32 = np.uint64, np.int32, np.float32
+
+_copy_4, _copy_16, _mirror_16 = vector_copy(4), vector_copy(16), vector_copy(16, backwards=True)
+
+
+@brief_kernel
+def chain(first: np.ndarray, then: np.ndarray, out: np.ndarray) -> None:
+    """The one choice of rows that equals two in turn. A choice with one line holds for every image."""
+    for image in range(len(out)):
+        earlier, later = first[min(image, len(first) - 1)], then[min(image, len(then) - 1)]
+        for place in range(len(later)):
+            out[image, place] = earlier[u64(later[place])] if later[place] >= 0 else -1
+
+
+@kernel
+def _longest_run(columns: np.ndarray) -> tuple[int, int, int]:
+    """Where the most columns follow each other, if 16 or more do, and whether forwards (1) or backwards (-1)."""
+    first, end, step, begin = 0, 0, 1, 0
+    for column in range(1, len(columns)):
+        move = np.int64(columns[column]) - columns[column - 1]
+        if abs(move) != 1 or min(columns[column], columns[column - 1]) < 0:
+            begin = column
+        elif move != columns[begin + 1] - columns[begin]:
+            begin = column - 1
+        elif column + 1 - begin > max(end - first, 15):
+            first, end, step = begin, column + 1, move
+    return first, end, step
+
+
+@kernel
+def gather(images: np.ndarray, rows: np.ndarray, columns: np.ndarray, fill: np.ndarray, out: np.ndarray) -> None:
+    """``out[i, c] = images[i, c][rows[i]][:, columns[i]]``, with ``fill[c]`` wherever a row or a column is -1."""
+    count, channels, height, width = out.shape
+    source, target = images.reshape(-1), out.reshape(-1)
+    for image in range(count):
+        down, across = rows[min(image, len(rows) - 1)], columns[min(image, len(columns) - 1)]
+        first, end, step = _longest_run(across)  # Crops and flips give such runs, which are copied in vectors.
+        has_gaps = has_others = False
+        for row in range(height):
+            has_gaps |= down[u64(row)] < 0
+        for column in range(width):
+            has_gaps |= across[u64(column)] < 0
+            has_others |= (across[u64(column)] >= 0) & ((column < first) | (column >= end))
+        lowest = np.int64(across[first]) - 15 * (step < 0)
+        for channel in range(channels):
+            plane, colour = image * channels + channel, fill[channel]
+            for place in range(u64(height * width * has_gaps)):
+                target[u64(plane * height * width) + place] = colour
+            for row in range(height):
+                taken = down[u64(row)]
+                if taken < 0:
+                    continue
+                start, to = (plane * images.shape[2] + taken) * images.shape[3], (plane * height + row) * width
+                for piece in range((end - first + 15) // 16):
+                    done = min(16 * piece, end - first - 16)
+                    if step == 1:
+                        _copy_16(target, to + first + done, source, start + lowest + done)
+                    else:
+                        _mirror_16(target, to + first + done, source, start + lowest - done)
+                if has_others:
+                    for other in range(width - (end - first)):
+                        column = other if other < first else other + (end - first)
+                        if across[u64(column)] >= 0:
+                            target[u64(to + column)] = source[u64(start + across[u64(column)])]
+
+
+@finite_kernel
+def _nearest_places(motion: np.ndarray, grid: np.ndarray, height: int, width: int, places: np.ndarray) -> None:
+    """Where each pixel comes from, in the image with a border of one pixel that stands for all outside it."""
+    a, b, c, d, e, f = motion
+    for pixel in range(u64(len(places))):
+        x = min(max(a * grid[0, pixel] + b * grid[1, pixel] + (c + f32(1)), f32(0)), f32(width + 1))
+        y = min(max(d * grid[0, pixel] + e * grid[1, pixel] + (f + f32(1)), f32(0)), f32(height + 1))
+        places[pixel] = i32(i32(y) * i32(width + 2)) + i32(x)
+
+
+@kernel
+def warp_nearest(images: np.ndarray, maps: np.ndarray, grid: np.ndarray, fill: np.ndarray, out: np.ndarray) -> None:
+    """``maps[i]`` takes each pixel's place in ``grid`` to a place in image i, where pixel k covers k to k + 1."""
+    count, channels, height, width = images.shape
+    area, tile_area = height * width, (height + 2) * (width + 2)
+    source, target = images.reshape(-1), out.reshape(-1)
+    # Each image is copied into a border of the fill, so that the loop that fetches pixels needs no branch.
+    tiles, places = np.repeat(fill, tile_area), np.empty(area, np.uint32)
+    for image in range(count):
+        _nearest_places(maps[image], grid, height, width, places)
+        for channel in range(channels):
+            start, tile = (image * channels + channel) * area, tiles[channel * tile_area :]
+            for row in range(height):
+                to, begin = (row + 1) * (width + 2) + 1, start + row * width
+                if width < 16:
+                    for column in range(width):
+                        tile[u64(to + column)] = source[u64(begin + column)]
+                    continue
+                for done in range(0, width, 16):
+                    _copy_16(tile, to + min(done, width - 16), source, begin + min(done, width - 16))
+            for four in range(area // 4):
+                at, into = u64(4 * four), u64(start + 4 * four)
+                one, two = tile[places[at]], tile[places[at + u64(1)]]
+                three, last = tile[places[at + u64(2)]], tile[places[at + u64(3)]]
+                target[into], target[into + u64(1)], target[into + u64(2)], target[into + u64(3)] = (
+                    one,
+                    two,
+                    three,
+                    last,
+                )
+            for pixel in range(area // 4 * 4, area):
+                target[u64(start + pixel)] = tile[places[u64(pixel)]]
+
+
+@finite_kernel
+def _bilinear_places(
+    motion: np.ndarray,
+    xs: np.ndarray,
+    ys: np.ndarray,
+    height: int,
+    width: int,
+    hard: bool,
+    places: np.ndarray,
+    shares: np.ndarray,
+) -> None:
+    """For each pixel the upper left of its four sources, and three shares: rightwards, downwards, and of the image.
+
+    A pixel with no source gets the place after the last.
+    """
+    a, b, c, d, e, f = motion
+    for pixel in range(u64(len(xs))):
+        x = a * xs[pixel] + b * ys[pixel] + (c - f32(0.5))
+        y = d * xs[pixel] + e * ys[pixel] + (f - f32(0.5))
+        near_x, near_y = min(max(x, f32(0)), f32(width - 1)), min(max(y, f32(0)), f32(height - 1))
+        off_x, off_y = abs(x - near_x), abs(y - near_y)
+        sharp = f32(1) if max(off_x, off_y) < f32(0.5) else f32(0)
+        share = sharp if hard else max(f32(1) - off_x, f32(0)) * max(f32(1) - off_y, f32(0))
+        left, top = i32(near_x), i32(near_y)
+        shares[pixel], shares[u64(_RUN) + pixel] = near_x - f32(left), near_y - f32(top)
+        shares[u64(2 * _RUN) + pixel] = share
+        places[pixel] = i32(i32(top * i32(width)) + left) if share > f32(0) else i32(height * width)
+
+
+@kernel
+def _with_neighbours(plane: np.ndarray, width: int, fours: np.ndarray) -> None:
+    """Puts each pixel next to those right of it and below it, so that one load fetches all sources of a new pixel."""
+    for pixel in range(u64(len(fours) // 4)):
+        at, below = u64(4) * pixel, pixel + u64(width)
+        one, two, three, four = plane[pixel], plane[pixel + u64(1)], plane[below], plane[below + u64(1)]
+        fours[at], fours[at + u64(1)], fours[at + u64(2)], fours[at + u64(3)] = one, two, three, four
+    for last in range(4 * (width - 1), len(fours), 4 * width):  # These are of another row, and a NaN would show.
+        fours[last + 1] = fours[last + 3] = 0
+
+
+@kernel
+def _blend(fours: np.ndarray, shares: np.ndarray, fill: np.ndarray, sums: np.ndarray) -> None:
+    real, colour = fill.dtype.type, fill[0]
+    for pixel in range(u64(len(sums))):
+        at, across, down, share = (
+            u64(4) * pixel,
+            shares[pixel],
+            shares[u64(_RUN) + pixel],
+            shares[u64(2 * _RUN) + pixel],
+        )
+        upper, right = real(fours[at]), real(fours[at + u64(1)])
+        lower, lower_right = real(fours[at + u64(2)]), real(fours[at + u64(3)])
+        upper, lower = upper + (right - upper) * across, lower + (lower_right - lower) * across
+        # torchvision weighs the outline twice: once against zeros, and once against the fill.
+        sums[pixel] = (upper + (lower - upper) * down) * (share * share) + (f32(1) - share) * colour
+
+
+@kernel
+def _store(sums: np.ndarray, offset: float, out: np.ndarray) -> None:
+    """Whole numbers are rounded down after ``offset`` is added. A negative offset says that ``out`` holds floats."""
+    half = sums.dtype.type(offset)
+    for pixel in range(u64(len(sums))):
+        out[pixel] = np.floor(sums[pixel] + half) if offset >= 0 else sums[pixel]
+
+
+@kernel
+def warp_bilinear(
+    images: np.ndarray, maps: np.ndarray, grid: np.ndarray, fill: np.ndarray, hard: bool, offset: float, out: np.ndarray
+) -> None:
+    """As ``warp_nearest``. The sums are made in the dtype of ``fill``, and are rounded as ``_store`` says.
+
+    With ``hard`` the image has a sharp outline, as in Pillow. Otherwise it fades into the fill over one pixel,
+    as torchvision's tensors do.
+    """
+    count, channels, height, width = images.shape
+    area = height * width
+    source, target = images.reshape(-1), out.reshape(-1)
+    plane, fours = np.zeros(area + width + 1, images.dtype), np.zeros((channels, 4 * area + 4), images.dtype)
+    places, shares = np.empty(_RUN, np.uint32), np.empty(3 * _RUN, f32)
+    picked, sums = np.empty(4 * _RUN, images.dtype), np.empty(_RUN, fill.dtype)
+    for image in range(count):
+        for channel in range(channels):
+            for pixel in range(u64(area)):
+                plane[pixel] = source[u64((image * channels + channel) * area) + pixel]
+            _with_neighbours(plane, width, fours[channel][: 4 * area])
+        for first in range(0, area, _RUN):
+            run = min(_RUN, area - first)
+            xs, ys = grid[0][first : first + run], grid[1][first : first + run]
+            _bilinear_places(maps[image], xs, ys, height, width, hard, places, shares)
+            for channel in range(channels):
+                own = fours[channel]
+                for pixel in range(run):
+                    _copy_4(picked, 4 * pixel, own, 4 * np.int64(places[u64(pixel)]))
+                _blend(picked, shares, fill[channel:], sums[:run])
+                _store(sums[:run], offset, target[(image * channels + channel) * area + first :])
+
+
+@kernel
+def _taps(start: int, length: int, antialias: bool, firsts: np.ndarray, counts: np.ndarray, taps: np.ndarray) -> None:
+    """The weights of a triangle filter that takes ``length`` pixels from ``start`` to ``len(firsts)`` pixels."""
+    scale = length / len(firsts)
+    reach = max(scale, 1.0) if antialias else 1.0
+    for pixel in range(len(firsts)):
+        centre, total = (pixel + 0.5) * scale, 0.0
+        first, end = max(0, int(centre - reach + 0.5)), min(length, int(centre + reach + 0.5))
+        firsts[pixel], counts[pixel] = start + first, end - first
+        taps[pixel, 1] = 0
+        for tap in range(end - first):
+            taps[pixel, tap] = max(0.0, 1.0 - abs(first + tap + 0.5 - centre) / reach)
+            total += taps[pixel, tap]
+        for tap in range(end - first):
+            taps[pixel, tap] /= total
+
+
+@kernel
+def resample(
+    images: np.ndarray, boxes: np.ndarray, antialias: bool, line: np.ndarray, offset: float, out: np.ndarray
+) -> None:
+    """Each image's box (top, left, height, width), resized bilinearly. ``line`` is one longer than a row."""
+    count, channels, height, width = out.shape
+    source, target, real = images.reshape(-1), out.reshape(-1), line.dtype.type
+    tops, heights = np.empty(height, u64), np.empty(height, u64)
+    lefts, widths = np.empty(width, u64), np.empty(width, u64)
+    row_taps = np.empty((height, 2 * (images.shape[2] // height) + 4), line.dtype)
+    column_taps = np.empty((width, 2 * (images.shape[3] // width) + 4), line.dtype)
+    sums = np.empty(height * width, line.dtype)
+    for image in range(count):
+        top, left, box_height, box_width = boxes[min(image, len(boxes) - 1)]
+        if image < len(boxes):
+            _taps(top, box_height, antialias, tops, heights, row_taps)
+            _taps(0, box_width, antialias, lefts, widths, column_taps)
+        for plane in range(image * channels, (image + 1) * channels):
+            for row in range(u64(height)):
+                # Every pixel has room for two taps, which is all that enlarging needs. Those get loops of their own.
+                start, stride = (
+                    (u64(plane * images.shape[2]) + tops[row]) * u64(images.shape[3]) + u64(left),
+                    u64(images.shape[3]),
+                )
+                second, upper, lower = start + stride * u64(heights[row] > 1), row_taps[row, 0], row_taps[row, 1]
+                for pixel in range(u64(box_width)):
+                    line[pixel] = upper * real(source[start + pixel]) + lower * real(source[second + pixel])
+                for tap in range(u64(2), heights[row]):
+                    for pixel in range(u64(box_width)):
+                        line[pixel] += row_taps[row, tap] * real(source[start + tap * stride + pixel])
+                line[u64(box_width)] = 0
+                for pixel in range(u64(width)):
+                    at = lefts[pixel]
+                    sums[row * u64(width) + pixel] = (
+                        column_taps[pixel, 0] * line[at] + column_taps[pixel, 1] * line[at + u64(1)]
+                    )
+                for pixel in range(u64(width if box_width > width else 0)):
+                    for tap in range(u64(2), widths[pixel]):
+                        sums[row * u64(width) + pixel] += column_taps[pixel, tap] * line[lefts[pixel] + tap]
+            _store(sums, offset, target[plane * height * width :])
+
+
+@brief_kernel
+def try_boxes(draws: np.ndarray, height: int, width: int, limits: np.ndarray, tall: bool, out: np.ndarray) -> None:
+    """For each image the first of ten random boxes that fits. Where none does, ``out`` keeps what it has.
+
+    ``limits`` has the least and the greatest share of the area, and then of the logarithm of width over height.
+    With ``tall`` that ratio is height over width, and a box must be smaller than the image, as erasing requires.
+    """
+    for image in range(len(draws)):
+        for attempt in range(10):
+            area = height * width * (limits[0] + (limits[1] - limits[0]) * draws[image, 2 + 2 * attempt])
+            ratio = np.exp(limits[2] + (limits[3] - limits[2]) * draws[image, 3 + 2 * attempt])
+            long, short = round(np.sqrt(area * ratio)), round(np.sqrt(area / ratio))
+            high, wide = (long, short) if tall else (short, long)
+            if (high < height and wide < width) if tall else (0 < high <= height and 0 < wide <= width):
+                out[image, 0] = int(draws[image, 0] * (height - high + 1))
+                out[image, 1] = int(draws[image, 1] * (width - wide + 1))
+                out[image, 2], out[image, 3] = high, wide
+                break

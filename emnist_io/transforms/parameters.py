@@ -1,0 +1,97 @@
+"""The steps' arguments, checked and brought into one form. Each function accepts its own result."""
+
+import enum
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+
+Fill = float | Sequence[float] | Mapping[str, float | Sequence[float]]
+Size = int | Sequence[int]
+Range = float | Sequence[float]
+
+
+class InterpolationMode(enum.StrEnum):
+    """How a value between pixels is found. Steps also take these as text, and torchvision's or Pillow's constants."""
+
+    NEAREST = "nearest"
+    NEAREST_EXACT = "nearest-exact"
+    BILINEAR = "bilinear"
+
+
+def interpolation(value: Any) -> InterpolationMode:
+    name = getattr(value, "value", value)
+    try:
+        return InterpolationMode({0: "nearest", 2: "bilinear"}.get(name, name))
+    except ValueError:
+        raise ValueError(f"interpolation must be nearest, nearest-exact or bilinear, not {name!r}.") from None
+
+
+def numbers(name: str, value: Any, lengths: Sequence[int] = ()) -> tuple[float, ...]:
+    """A number or several, as a tuple. If ``lengths`` is given, it has one of them."""
+    is_column = isinstance(value, torch.Tensor | np.ndarray) and all(side == 1 for side in value.shape[1:])
+    found = value.reshape(-1).tolist() if is_column and value.ndim != 2 else value
+    found = found if isinstance(found, Sequence) else [found]
+    if not found or not all(isinstance(each, float | int | Real) for each in found):
+        raise ValueError(f"{name} must be a number or a sequence of numbers, not {value!r:.60}.")
+    if lengths and len(found) not in lengths:
+        raise ValueError(f"{name} must have {' or '.join(map(str, lengths))} values, not {value!r:.60}.")
+    return tuple(map(float, found))
+
+
+def whole(name: str, value: Any, lengths: Sequence[int], least: float = -math.inf) -> tuple[int, ...]:
+    found = numbers(name, value, lengths)
+    if not all(each.is_integer() and each >= least for each in found):
+        bound = f" of at least {least}" if least > -math.inf else ""
+        raise ValueError(f"{name} must be in whole numbers{bound}, not {value!r}.")
+    return tuple(map(int, found))
+
+
+def size(value: Any) -> tuple[int, int]:
+    """Height and width."""
+    sides = whole("size", value, (1, 2), 1)
+    return sides[0], sides[-1]
+
+
+def padding(value: Any) -> tuple[int, ...]:
+    """Left, top, right and bottom."""
+    return (whole("padding", value, (1, 2, 4)) * 4)[:4]
+
+
+def interval(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> tuple[float, float]:
+    low, high = numbers(name, value, (2,))
+    if not (least <= low <= high <= most and math.isfinite(high - low)):
+        bounds = f" within {least:g}..{most:g}" if least > -math.inf else ""
+        raise ValueError(f"{name} must be (min, max){bounds}, not {value!r}.")
+    return low, high
+
+
+def positive_interval(name: str, value: Any) -> tuple[float, float]:
+    if (found := interval(name, value))[0] <= 0:
+        raise ValueError(f"{name} must be greater than 0, not {value!r}.")
+    return found
+
+
+def angles(name: str, value: Any) -> tuple[float, float]:
+    """One number means as many degrees either way."""
+    found = numbers(name, value, (1, 2))
+    if len(found) == 1 and found[0] < 0:
+        raise ValueError(f"{name} must not be negative if it is one number, but it is {value!r}.")
+    return interval(name, found if len(found) == 2 else (-found[0], found[0]))
+
+
+def probability(value: Any) -> float:
+    if not 0 <= (found := numbers("p", value, (1,))[0]) <= 1:
+        raise ValueError(f"p must be a probability within 0..1, not {value!r}.")
+    return found
+
+
+def fill(value: Any) -> dict[str, tuple[float, ...]]:
+    """What fills the empty parts of the image and of its mask. A plain value is a colour, and so for the image."""
+    given = value if isinstance(value, Mapping) else {"image": value}
+    if given.keys() - {"image", "mask"}:
+        raise ValueError(f'A fill that is a dict has the keys "image" and "mask", not {list(given)}.')
+    return {role: numbers("fill", given.get(role, 0)) for role in ("image", "mask")}

@@ -1,0 +1,117 @@
+"""The steps that change an image's scale."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..table.field import MASK, Field
+from . import moving_kernels, parameters
+from .base import Uniform, box_limits, sums_dtype
+from .crops import Geometric
+from .images import Images
+from .parameters import InterpolationMode, Size
+
+
+class _Resizing(Geometric):
+    interpolation: Any
+    antialias: bool | None
+
+    def _blends(self) -> bool:
+        return self.interpolation == InterpolationMode.BILINEAR
+
+    def _nearest(self, starts: np.ndarray, lengths: np.ndarray, side: int, is_picture: bool) -> np.ndarray:
+        # Each sum is made as its model makes it, so that a place between two pixels falls on the same side.
+        if is_picture:
+            places = np.cumsum((lengths / side) * np.r_[0.5, np.ones(side - 1)], axis=1)
+        else:  # For tensors, "nearest" looks at each new pixel's corner, not at its centre.
+            pixels = np.arange(side, dtype=np.float32) + 0.5 * (self.interpolation != InterpolationMode.NEAREST)
+            places = pixels * (lengths.astype(np.float32) / np.float32(side))
+        return starts + np.minimum(places.astype(np.int64), lengths - 1)
+
+    def _resize(self, images: Images, boxes: np.ndarray, size: tuple[int, int]) -> None:
+        """``boxes`` has (top, left, height, width) for each image, or once for all."""
+        if not self._blends() or images.role == MASK:
+            top, left, height, width = boxes.T[:, :, None]
+            rows = self._nearest(top, height, size[0], images.is_picture)
+            images.pick(rows, self._nearest(left, width, size[1], images.is_picture))
+            return
+        values, out, antialias = images.values, images.empty(size), bool(self.antialias or images.like_pillow)
+        line, offset = np.empty(values.shape[3] + 1, sums_dtype(values)), -1.0 if values.dtype.kind == "f" else 0.5
+        moving_kernels.resample(values, boxes, antialias, line, offset, out)
+        images.values = out
+
+
+@dataclass(repr=False)
+class Resize(_Resizing):
+    """Scales to ``size``, which is (height, width) or the shorter side. ``max_size`` then bounds the longer side."""
+
+    size: Size | None
+    interpolation: Any = InterpolationMode.BILINEAR
+    max_size: int | None = None
+    antialias: bool | None = True
+
+    def __post_init__(self) -> None:
+        self.interpolation = parameters.interpolation(self.interpolation)
+        sides = () if self.size is None else parameters.whole("size", self.size, (1, 2), 1)
+        self.size = sides or None
+        if self.max_size is not None or not sides:
+            (self.max_size,) = parameters.whole("max_size", self.max_size, (1,), sides[0] + 1 if sides else 1)
+            if len(sides) == 2:
+                raise ValueError(f"max_size needs a size that is one number, the shorter side, not {sides}.")
+
+    def _size_for(self, height: Any, width: Any) -> Any:
+        sides: Any = self.size
+        if sides and len(sides) == 2:
+            return sides
+        if height is None or width is None:
+            return None, None
+        short, long = sorted((height, width))
+        short, long = (sides[0], int(sides[0] * long / short)) if sides else (short, long)
+        if self.max_size and (long > self.max_size or not sides):
+            short, long = int(self.max_size * short / long), self.max_size
+        if not short:
+            raise ValueError(f"max_size={self.max_size} leaves nothing of an image of {height} x {width}.")
+        return (long, short) if width <= height else (short, long)
+
+    def _output(self, field: Field) -> Field:
+        return replace(field, shape=(field.shape[0], *self._size_for(*field.shape[1:])))
+
+    def _apply(self, images: Images, uniform: Uniform) -> None:
+        if (size := self._size_for(*images.size)) != images.size:
+            self._resize(images, np.array([[0, 0, *images.size]]), size)
+
+
+@dataclass(repr=False)
+class RandomResizedCrop(_Resizing):
+    """Scales a random box to ``size``. It has a share ``scale`` of the area, and width over height in ``ratio``."""
+
+    size: Size
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+    interpolation: Any = InterpolationMode.BILINEAR
+    antialias: bool | None = True
+
+    _random = True
+
+    def __post_init__(self) -> None:
+        self.size, self.interpolation = parameters.size(self.size), parameters.interpolation(self.interpolation)
+        self.scale = parameters.interval("scale", self.scale, 0)
+        self.ratio = parameters.positive_interval("ratio", self.ratio)
+
+    def _output(self, field: Field) -> Field:
+        return replace(field, shape=(field.shape[0], *parameters.size(self.size)))
+
+    def _draw(self, uniform: Uniform, height: int, width: int) -> np.ndarray:
+        # Where no random box fits, the largest central box with an allowed ratio is taken.
+        high, wide = (
+            max(1, min(height, round(width / self.ratio[0]))),
+            max(1, min(width, round(height * self.ratio[1]))),
+        )
+        drawn = uniform(22)
+        boxes = np.tile([(height - high) // 2, (width - wide) // 2, high, wide], (len(drawn), 1))
+        moving_kernels.try_boxes(drawn, height, width, box_limits(self.scale, self.ratio), False, boxes)
+        return boxes
+
+    def _apply(self, images: Images, uniform: Uniform) -> None:
+        self._resize(images, self._draw(uniform, *images.size), parameters.size(self.size))

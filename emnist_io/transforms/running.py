@@ -1,0 +1,281 @@
+"""Runs a pipeline's entries on many images: our steps on all at once, and anything else a sample at a time."""
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+
+from ..base import draws, timing
+from ..plans.steps import Step, Values
+from ..storage.buffers import FRESH, Buffers
+from ..table.field import IMAGE, Field, numpy_dtype
+from .base import Compose, RandomApply
+from .conversions import Normalize
+from .images import Images, from_picture, to_picture, to_values
+from .reading import Entry, walk
+
+
+class _Group(NamedTuple):
+    """Some of the samples. They are stacked if they are alike, and otherwise are whatever Python code made of them."""
+
+    places: np.ndarray
+    content: Images | list[Any]
+
+
+def check(entry: Entry, images: Field) -> Field:
+    """What an entry's step makes of such images. Raises ValueError if the step would not do as the user's object."""
+    assert entry.step is not None
+    has_alpha = entry.on_pictures and images.dtype == torch.uint8 and images.shape[0] in (2, 4)
+    if (
+        has_alpha
+        and type(entry.written) is not type(entry.step)
+        and entry.step._blends()
+        and not entry.step._any_device
+    ):
+        raise ValueError("Pillow takes the last channel for transparency, unless the step stands after ToTensor.")
+    return entry.step._output(images)
+
+
+def output_of(entries: tuple[Entry, ...], images: Field) -> Field:
+    """Its dtype is None if Python code decides it, and a side is None if it differs between samples."""
+    for entry in entries:
+        if entry.step is None or images.dtype is None:
+            return replace(images, dtype=None, shape=())
+        if not isinstance(entry.step, RandomApply):
+            images = entry.step._output(images)
+        elif (applied := output_of(entry.inner, images)).dtype != images.dtype:
+            return replace(images, dtype=None, shape=())
+        else:
+            images = replace(
+                images, shape=tuple(a if a == b else None for a, b in zip(images.shape, applied.shape, strict=True))
+            )
+    return images
+
+
+def _each(content: Images | list[Any]) -> list[Any]:
+    if isinstance(content, list):
+        return content
+    return (
+        list(map(to_picture, content.values)) if content.is_picture else list(torch.as_tensor(content.values).unbind())
+    )
+
+
+def _as_image(value: Any, on_pictures: bool) -> Any:
+    """What Python code gave, as (C, H, W), if our steps would do with it just what torchvision does. Else None."""
+    if isinstance(value, np.ndarray):
+        return None
+    if on_pictures:
+        return from_picture(value)
+    plain = type(value) is torch.Tensor or (isinstance(value, torch.Tensor) and type(value).__name__ == "Image")
+    fits = plain and value.ndim == 3 and value.is_cpu and not value.requires_grad and value.layout == torch.strided
+    return value if fits and value.numel() and not value.is_complex() else None
+
+
+def _stack(images: list[Any]) -> Values:
+    if isinstance(images[0], np.ndarray):
+        return np.stack(images, out=np.empty((len(images), *images[0].shape), images[0].dtype))
+    return to_values(torch.stack(images).as_subclass(torch.Tensor).contiguous())
+
+
+@dataclass(frozen=True)
+class Run(Step):
+    """Some entries of a pipeline, for the images or for their masks."""
+
+    entries: tuple[Entry, ...]
+    on_host: bool = True
+    role: str = IMAGE
+    has_mask: bool = False  # whether a mask is moved beside these images, by a Run of its own with the same draws
+    otherwise: "Run | None" = field(default=None, compare=False)  # for Python code that turns out to refuse PIL images
+
+    @functools.cached_property
+    def random(self) -> bool:  # type: ignore[override]
+        return any(entry.step and entry.step._random for entry in walk(self.entries))
+
+    @functools.cached_property
+    def runs_python(self) -> bool:  # type: ignore[override]
+        return any(entry.step is None for entry in walk(self.entries))
+
+    def _is_flat(self, shape: tuple[Any, ...]) -> bool:
+        return self.role != IMAGE and len(shape) == 2
+
+    def output(self, field: Field) -> Field:
+        flat = self._is_flat(field.shape)
+        found = output_of(self.entries, replace(field, name=self.role, shape=(1,) * flat + field.shape))
+        return replace(found, name=field.name, shape=found.shape[flat:])
+
+    def largest(self, field: Field) -> int | None:
+        found = [replace(self, entries=self.entries[: end + 1]).output(field) for end in range(len(self.entries))]
+        sizes = [int(np.prod(each.shape)) * numpy_dtype(each.dtype).itemsize for each in found if each.stacks]  # type: ignore[arg-type]
+        return max(sizes) if found[-1].stacks else None
+
+    def describe(self) -> list[tuple[str, str]]:
+        def lines(entries: tuple[Entry, ...], indent: str) -> Iterator[tuple[str, str]]:
+            for entry in entries:
+                given = "a PIL image" if entry.on_pictures else "a tensor"
+                yield indent + entry.name, "" if entry.step else f"on {given}, because {entry.why}"
+                yield from lines(entry.inner, indent + "  ")
+
+        return list(lines(self.entries, ""))
+
+    def __call__(self, values: Any, memory: Buffers, seeds: np.ndarray | None = None) -> Any:
+        with timing.stage("transform"):
+            try:
+                return self._results(values, memory, seeds)
+            except (TypeError, AttributeError) as error:
+                if self.otherwise is None:
+                    raise
+                try:
+                    return self.otherwise._results(values, memory, seeds)
+                except Exception:
+                    raise error from None
+
+    def _results(self, values: Any, memory: Buffers, seeds: np.ndarray | None) -> Any:
+        if not len(values):
+            return self._of_nothing(values)
+        places, flat = np.arange(len(values)), self._is_flat(values[0].shape)
+        if isinstance(values, np.ndarray) and values.dtype.hasobject:
+            groups = self._stacked(places, [each[None] if flat else each for each in values], FRESH)
+        elif flat or values.ndim == 4:
+            own = values.copy() if self.otherwise else values
+            groups = [_Group(places, Images(own[:, None] if flat else own, memory, self.role))]
+        else:
+            groups = [_Group(places, list(torch.as_tensor(values).unbind()))]
+        for _, content in groups:
+            if isinstance(content, Images):
+                content.is_picture = self.entries[0].on_pictures
+        groups = self._merged(self._through(self.entries, groups, seeds))
+        for _, content in groups:
+            if isinstance(content, Images):
+                content.is_picture &= self.runs_python  # Only a ToPILImage can leave the results as PIL images.
+        if len(groups) == 1 and isinstance(images := groups[0].content, Images) and not images.is_picture:
+            return images.values[:, 0] if flat else images.values
+        results: list[Any] = [None] * len(values)
+        for some, content in groups:
+            for place, result in zip(some.tolist(), _each(content), strict=True):
+                results[place] = result[0] if flat else result
+        return results
+
+    def _of_nothing(self, values: Any) -> Any:
+        found = (
+            self.output(Field(self.role, torch.as_tensor(values).dtype, values.shape[1:])) if values.ndim > 1 else None
+        )
+        return torch.empty(0, *found.shape, dtype=found.dtype) if found and found.stacks else []  # type: ignore[arg-type]
+
+    def _stacked(self, places: np.ndarray, images: list[Any], memory: Buffers) -> list[_Group]:
+        """A group for each shape and dtype."""
+        alike = defaultdict(list)
+        for number, image in enumerate(images):
+            alike[image.shape, image.dtype].append(number)
+        return [
+            _Group(places[some], Images(_stack([images[number] for number in some]), memory, self.role))
+            for some in alike.values()
+        ]
+
+    def _merged(self, groups: list[_Group]) -> list[_Group]:
+        """One group in the samples' order, if they are all alike."""
+        stacks: Any = [content for _, content in groups]
+        if len(groups) < 2 or not all(isinstance(each, Images) for each in stacks):
+            return groups
+        if len({(each.field, each.is_picture) for each in stacks}) > 1:
+            return groups
+        places, first = np.sort(np.concatenate([some for some, _ in groups])), stacks[0].values
+        shape = (len(places), *first.shape[1:])
+        out = stacks[0].memory.empty(shape, first.dtype) if isinstance(first, np.ndarray) else first.new_empty(shape)
+        for (some, _), images in zip(groups, stacks, strict=True):
+            out[np.searchsorted(places, some)] = images.values
+        stacks[0].values = out
+        return [_Group(places, stacks[0])]
+
+    def _through(self, entries: tuple[Entry, ...], groups: list[_Group], seeds: Any) -> list[_Group]:
+        for is_python, some in itertools.groupby(entries, lambda entry: entry.step is None):
+            run = list(some)
+            if is_python:
+                groups = [self._as_written(run, group, seeds) for group in groups]
+                continue
+            for entry, after in zip(run, [*run[1:], None], strict=True):
+                groups = [found for group in groups for found in self._one(entry, after, group, seeds)]
+                groups = self._merged(groups) if entry.inner or len(groups) > 2 else groups
+        return groups
+
+    def _as_written(self, entries: list[Entry], group: _Group, seeds: np.ndarray | None) -> _Group:
+        function = Compose([entry.written for entry in entries]) if len(entries) > 1 else entries[0].written
+        # Our steps may be called from within such code. They then draw from these seeds.
+        with draws.Offer(None if seeds is None else draws.varied(seeds[group.places], (entries[0].number + 1) << 20)):
+            return _Group(group.places, draws.for_each(function, _each(group.content)))
+
+    def _one(self, entry: Entry, after: Entry | None, group: _Group, seeds: Any) -> list[_Group]:
+        places, content = group
+        assert entry.step is not None
+        if isinstance(entry.step, RandomApply):
+            return self._on_some(entry, entry.step.p, group, seeds)
+        if isinstance(content, list):
+            images = [_as_image(value, entry.on_pictures) for value in content]
+            if any(image is None for image in images):
+                found = next(value for value, image in zip(content, images, strict=True) if image is None)
+                kind = f"a PIL image of mode {found.mode}" if isinstance(found, Image.Image) else type(found).__name__
+                return [self._instead(entry, group, seeds, f"an earlier step gives it {kind}.")]
+            groups = self._stacked(places, images, FRESH)
+            for _, stacked in groups:
+                stacked.is_picture = entry.on_pictures  # type: ignore[union-attr]
+            return [found for each in groups for found in self._one(entry, after, each, seeds)]
+        if after and isinstance(after.step, Normalize) and after.step._fuses_with(entry.step, content):
+            content.is_picture, content.unscaled = False, True
+            return [group]
+        try:
+            check(entry, content.field)
+        except ValueError as error:
+            if type(entry.written) is type(entry.step) or self.role != IMAGE:
+                raise
+            return [self._instead(entry, group, seeds, str(error))]
+        content.is_picture = entry.on_pictures
+        entry.step._run(content, lambda count: draws.uniform(seeds[places], entry.number, count))
+        content.is_picture = entry.on_pictures and not entry.step._ends_pictures
+        return [group]
+
+    def _instead(self, entry: Entry, group: _Group, seeds: Any, why: str) -> _Group:
+        """The user's own object, where our step cannot take what has reached it."""
+        if self.has_mask and entry.step and entry.step._geometric:
+            raise ValueError(f"{entry.name} cannot move the mask with its image, because {why}")
+        return self._as_written([entry], group, seeds)
+
+    def _on_some(self, entry: Entry, chance: float, group: _Group, seeds: np.ndarray) -> list[_Group]:
+        def part(chosen: np.ndarray) -> list[_Group]:
+            places, content = group
+            if chosen.all() or not chosen.any():
+                return [group] * bool(chosen.any())
+            if isinstance(content, list):
+                return [_Group(places[chosen], list(itertools.compress(content, chosen)))]
+            images = Images(content.values[chosen], content.memory, self.role)
+            images.is_picture = content.is_picture
+            return [_Group(places[chosen], images)]
+
+        applies = draws.uniform(seeds[group.places], entry.number, 1)[:, 0] < chance
+        return part(~applies) + self._through(entry.inner, part(applies), seeds)
+
+
+@dataclass(frozen=True)
+class EachTarget(Step):
+    """Calls a ``target_transform`` on each label."""
+
+    function: Callable[[Any], Any]
+
+    on_host = runs_python = True
+
+    def output(self, field: Field) -> Field:
+        return replace(field, dtype=None, shape=())
+
+    def describe(self) -> list[tuple[str, str]]:
+        return [("target_transform", "which does not hold up the images")]
+
+    def __call__(self, values: Any, memory: Buffers, seeds: np.ndarray | None = None) -> Any:
+        with timing.stage("transform"):
+            labels = values.tolist() if values.dtype == np.int64 else torch.as_tensor(values).unbind()
+            targets = list(map(self.function, labels))
+            # Collating whole numbers batch by batch would hold the GIL for longer than reading the images takes.
+            return np.fromiter(targets, np.int64, len(targets)) if set(map(type, targets)) == {int} else targets

@@ -1,0 +1,138 @@
+"""The steps that rotate, shift, scale and shear an image within its frame."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..base.compiling import kernel
+from ..table.field import MASK
+from . import moving_kernels, parameters
+from .base import Uniform, between, sums_dtype
+from .crops import Filling
+from .images import Images, bits
+from .parameters import Fill, InterpolationMode, Range
+
+
+@functools.lru_cache(4)
+def _grid(height: int, width: int) -> np.ndarray:
+    """The x and the y of each pixel's centre, from the middle of the image."""
+    y, x = np.indices((height, width)).reshape(2, -1)
+    return np.array([x - (width - 1) / 2, y - (height - 1) / 2], np.float32)
+
+
+@kernel
+def _undoing(motions: np.ndarray, x: float, y: float, height: int, width: int, maps: np.ndarray) -> bool:
+    """For each motion about (x, y), the six numbers that take a place in ``_grid`` back to one in the source.
+
+    Gives whether they are all small enough for the warp's sums to stay finite.
+    """
+    finite = True
+    for image in range(len(motions)):
+        angle, right, down, scale, shear_x, shear_y = motions[image]
+        # The image is sheared along x, then along y, then turned. That matrix has the determinant 1.
+        cos, sin = np.cos(np.radians(angle)), np.sin(np.radians(angle))
+        slant_x, slant_y = np.tan(np.radians(shear_x)), np.tan(np.radians(shear_y))
+        a, c = cos + sin * slant_y, sin - cos * slant_y
+        b, d = -a * slant_x - sin, cos - c * slant_x
+        right, down = right + x - width / 2, down + y - height / 2
+        for first, per_x, per_y, centre in ((0, d / scale, -b / scale, x), (3, -c / scale, a / scale, y)):
+            shift = centre - per_x * right - per_y * down
+            maps[image, first], maps[image, first + 1], maps[image, first + 2] = per_x, per_y, shift
+            finite &= abs(per_x) + abs(per_y) + abs(shift) < 1e25
+    return finite
+
+
+class _Warp(Filling):
+    interpolation: Any
+    center: Sequence[float] | None
+
+    _random = True
+
+    def __post_init__(self) -> None:
+        self.interpolation, self.fill = parameters.interpolation(self.interpolation), parameters.fill(self.fill)
+        self.center = None if self.center is None else parameters.numbers("center", self.center, (2,))
+
+    def _blends(self) -> bool:
+        return self.interpolation == InterpolationMode.BILINEAR
+
+    def _limits(self, height: int, width: int) -> list[Any]:
+        """The (min, max) of each number of a motion."""
+        raise NotImplementedError
+
+    def _draw(self, uniform: Uniform, height: int, width: int) -> np.ndarray:
+        """Each image's motion: degrees clockwise, whole pixels right and down, scale, and shear in x and y."""
+        motions = between(np.transpose(self._limits(height, width)), uniform(6))
+        np.rint(motions[:, 1:3], out=motions[:, 1:3])
+        return motions
+
+    def _apply(self, images: Images, uniform: Uniform) -> None:
+        size, fill = images.size, images.colour(self._fill(images))
+        values, out, maps = images.values, images.empty(size), np.empty((len(images), 6), np.float32)
+        if not _undoing(self._draw(uniform, *size), *(self.center or (size[1] / 2, size[0] / 2)), *size, maps):
+            raise ValueError(f"{self} moves an image infinitely far.")
+        if self._blends() and images.role != MASK:
+            offset = -1.0 if values.dtype.kind == "f" else 0.0 if images.like_pillow else 0.5  # Pillow rounds down.
+            fill = fill.astype(sums_dtype(values))
+            moving_kernels.warp_bilinear(values, maps, _grid(*size), fill, images.like_pillow, offset, out)
+        else:
+            moving_kernels.warp_nearest(bits(values), maps, _grid(*size), bits(fill), bits(out))
+        images.values = out
+
+
+@dataclass(repr=False)
+class RandomRotation(_Warp):
+    """Turns by up to ``degrees`` either way, or by (min, max) anticlockwise, about the middle or ``center`` (x, y)."""
+
+    degrees: Range
+    interpolation: Any = InterpolationMode.NEAREST
+    expand: bool = False
+    center: Sequence[float] | None = None
+    fill: Fill = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.degrees = parameters.angles("degrees", self.degrees)
+        if self.expand:
+            raise ValueError("expand=True gives each image a size of its own. Pad the images first instead.")
+
+    def _limits(self, height: int, width: int) -> list[Any]:
+        return [np.negative(self.degrees), (0, 0), (0, 0), (1, 1), (0, 0), (0, 0)]
+
+
+@dataclass(repr=False)
+class RandomAffine(_Warp):
+    """Turns, shifts, scales and shears, about the middle or ``center`` (x, y).
+
+    Args:
+        degrees: Up to this many either way, or (min, max) clockwise.
+        translate: The largest shift, as shares of (width, height). A shift is rounded to whole pixels.
+        scale: (min, max).
+        shear: In degrees: one number or (min, max) along x, or (min, max, min, max) along x and y.
+    """
+
+    degrees: Range
+    translate: Sequence[float] | None = None
+    scale: Sequence[float] | None = None
+    shear: Range | None = None
+    interpolation: Any = InterpolationMode.NEAREST
+    fill: Fill = 0
+    center: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.degrees = parameters.angles("degrees", self.degrees)
+        self.scale = None if self.scale is None else parameters.positive_interval("scale", self.scale)
+        if self.translate is not None:
+            self.translate = parameters.numbers("translate", self.translate, (2,))
+            if not all(0 <= share <= 1 for share in self.translate):
+                raise ValueError(f"translate must be shares of the sides within 0..1, not {self.translate}.")
+        if self.shear is not None:
+            shear = parameters.numbers("shear", self.shear, (1, 2, 4))
+            self.shear = parameters.angles("shear", shear[:2]) + parameters.angles("shear", shear[2:] or 0)
+
+    def _limits(self, height: int, width: int) -> list[Any]:
+        shifts = np.outer(np.multiply(self.translate or (0, 0), (width, height)), (-1, 1))
+        return [self.degrees, *shifts, self.scale or (1, 1), *np.reshape(self.shear or (0, 0, 0, 0), (2, 2))]

@@ -1,0 +1,219 @@
+"""Loader in the place of torch's DataLoader: its keywords, worker processes, and whatever a batch is made of."""
+
+import collections
+import dataclasses
+import inspect
+import itertools
+import logging
+import os
+import random
+import threading
+import time
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import BatchSampler, DataLoader, Subset, get_worker_info
+
+import made
+from emnist_io import EmnistHDF5Dataset, Loader, open_dataset
+from emnist_io.loading import cuda, dispatch, order, pacing
+from emnist_io.transforms import Compose, RandomRotation
+
+
+class Theirs:
+    """Each sample says who made it, and what that process's global generators gave."""
+
+    tag = -1
+
+    def __len__(self):
+        return 30
+
+    def __getitem__(self, index):
+        return os.getpid(), index, self.tag, torch.rand(()).item(), random.random(), np.random.rand()
+
+
+def columns(batches):
+    return [torch.cat(column).tolist() for column in zip(*batches, strict=True)]
+
+
+@pytest.fixture
+def data():
+    return open_dataset(made.numbered("a.h5", 30))
+
+
+def test_every_argument_of_dataloader_is_taken_in_its_place(loader_class, data):
+    theirs = inspect.signature(DataLoader).parameters
+    assert list(inspect.signature(Loader).parameters)[: len(theirs)] == list(theirs)
+    defaults = {name: each.default for name, each in theirs.items() if name != "dataset"}
+    assert made.flat(made.labels_of(loader_class(data, **defaults))) == list(range(30))
+
+
+def test_a_generator_seeds_the_order(data):
+    orders = [made.labels_of(Loader(data, 9, True, generator=torch.Generator().manual_seed(x))) for x in (1, 1, 2)]
+    assert orders[0] == orders[1] != orders[2]
+
+
+def test_without_a_batch_size_items_come_as_they_are(data):
+    for options in ({}, {"sampler": BatchSampler(range(9), 4, False)}, {"collate_fn": lambda item: [item[0] + 1]}):
+        ours, theirs = Loader(data, None, **options), DataLoader(data, None, **options)
+        assert len(ours) == len(theirs)
+        torch.testing.assert_close(list(ours), list(theirs))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"processes": True},
+        {"persistent_workers": True},
+        {"prefetch_factor": 3},
+        {"timeout": 60},
+        {"multiprocessing_context": "fork"},
+    ],
+)
+def test_processes_run_python_code_in_our_order_and_leave_the_fast_path_alone(data, options):
+    loader = Loader(Theirs(), 4, True, seed=1, num_workers=2, **options)
+    first, second = columns(loader), columns(loader)
+    assert [first[1], second[1]] == [order.permutation(30, 1, epoch).tolist() for epoch in (0, 1)]
+    assert len(set(first[0]) - {os.getpid()}) == 2 and "2 worker processes" in loader.explain()
+    assert (set(first[0]) == set(second[0])) == ("persistent_workers" in options)
+    assert loader.stats()["samples"] == 60 and loader.stats()["read_seconds"] > 0
+    assert "2 threads" in Loader(data.with_transform(RandomRotation(9)), num_workers=2, **options).explain()
+
+
+def test_random_numbers_in_processes_repeat_for_any_workers_and_after_a_resume():
+    whole, broken = (Loader(Theirs(), 4, True, seed=1, num_workers=n, processes=True) for n in (2, 1))
+    first, second = columns(whole), columns(whole)
+    assert len({*made.flat(first[3:]), *made.flat(second[3:])}) == 180
+    assert columns(itertools.islice(broken, 3))[1:] == [column[:12] for column in first[1:]]
+    resumed = Loader(Theirs(), 4, True, num_workers=2, persistent_workers=True)
+    resumed.load_state_dict(broken.state_dict())
+    assert columns(resumed)[1:] == [column[12:] for column in first[1:]] and columns(resumed)[1:] == second[1:]
+
+
+def start_worker(number):
+    get_worker_info().dataset.tag = number
+    np.random.seed(7)
+
+
+def test_worker_init_fn_gets_the_dataset_and_its_seeding_stands():
+    first, again = (columns(Loader(Theirs(), 5, seed=0, num_workers=2, worker_init_fn=start_worker)) for _ in range(2))
+    assert first[2] == ([0] * 5 + [1] * 5) * 3 and first[5][0] == np.random.RandomState(7).rand()
+    assert first[1:] == again[1:] and len(set(first[3])) == 30
+
+
+def test_spawned_workers_run_a_transform_with_a_python_step(data):
+    data = data.with_transform(Compose([RandomRotation(90), torch.neg]))
+    spawned = Loader(data, 8, seed=1, num_workers=1, multiprocessing_context="spawn")
+    torch.testing.assert_close(list(spawned), list(Loader(data, 8, seed=1, num_workers=0)))
+
+
+def test_a_pass_within_a_pass_does_not_disturb_persistent_workers():
+    loader, seen = Loader(Theirs(), 4, num_workers=1, persistent_workers=True), []
+    for step, batch in enumerate(loader):
+        seen += batch[1].tolist()
+        assert step != 2 or next(iter(loader))[1].tolist() == [0, 1, 2, 3]
+    next(iter(loader))
+    assert seen == columns(loader)[1] == list(range(30))
+
+
+@pytest.mark.parametrize("processes", [True, False])
+def test_a_timeout_raises_and_so_does_an_error_in_a_worker(data, processes):
+    options = {"num_workers": 1, "processes": processes}
+    with pytest.raises(RuntimeError, match="timed out"):
+        next(iter(Loader(Subset(data.with_transform(lambda image: time.sleep(0.5)), [0]), timeout=0.05, **options)))
+    with pytest.raises(ZeroDivisionError):
+        list(Loader(data.with_transform(lambda image: 1 / 0), **options))
+    for thread in threading.enumerate():  # The one that timed out was left behind.
+        if thread.name.startswith("emnist-io"):
+            thread.join()
+
+
+@pytest.mark.parametrize("threads_help", [True, False])
+def test_python_code_runs_where_it_measures_faster(monkeypatch, caplog, threads_help):
+    clock, main = [0.0], threading.current_thread()
+    monkeypatch.setattr(pacing, "perf_counter", lambda: clock[0])
+    dispatch._advise_processes.cache_clear()
+
+    class Timed(Theirs):
+        def __len__(self):
+            return 600
+
+        def __getitem__(self, index):
+            return index, threading.current_thread() is main
+
+    seen, on_main = [], 0
+    with caplog.at_level(logging.WARNING):
+        for index, here in Loader(Timed(), num_workers=2):
+            seen, on_main = seen + index.tolist(), on_main + int(here)
+            clock[0] += 0.02 if bool(here) == threads_help else 0.01
+    assert seen == list(range(600)) and (on_main < 30 if threads_help else on_main > 560)
+    assert caplog.text.count("processes=True") == (not threads_help)
+
+
+def test_a_subclasss_getitems_is_honoured(data):
+    class Doubling(EmnistHDF5Dataset):
+        def __getitems__(self, indices):
+            return [(image, 2 * label) for image, label in super().__getitems__(indices)]
+
+    for dataset in (Doubling("a.h5"), Subset(Doubling("a.h5"), range(30))):
+        assert made.flat(made.labels_of(Loader(dataset, 8))) == list(range(0, 60, 2))
+    assert "__getitems__" in Loader(dataset).explain()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"collate_fn": lambda x: [0, torch.tensor([y for _, y in x])], "persistent_workers": True}]
+)
+def test_a_later_change_to_a_subsets_indices_is_honoured(data, options):
+    loader = Loader(subset := Subset(data, [1, 2, 3]), 2, num_workers=1, **options)
+    assert made.labels_of(loader) == [[1, 2], [3]]
+    subset.indices[0] = 9
+    assert made.labels_of(loader) == [[9, 2], [3]]
+    subset.indices = [7]
+    assert made.labels_of(loader) == [[7]] and len(loader) == 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    x: torch.Tensor
+    name: str = "kept"
+
+
+class Pins:
+    def __init__(self, x):
+        self.x = x
+
+    def pin_memory(self):
+        return type(self)(-self.x)
+
+
+class Moves(Pins):
+    def to(self, device):
+        return Moves(self.x.to(device))
+
+
+Named = collections.namedtuple("Named", "x")
+WRAPPERS = [lambda x: collections.UserDict(x=x), lambda x: collections.OrderedDict(x=x), Frozen, Named, Pins, Moves]
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS)
+def test_pinning_and_moving_reach_into_any_batch(data, monkeypatch, wrap):
+    def inside(**options):
+        (batch,) = next(iter(Loader(data, 3, collate_fn=lambda samples: [wrap(torch.ones(len(samples)))], **options)))
+        assert type(batch) is type(wrap(0))
+        return batch["x"] if isinstance(batch, collections.abc.Mapping) else batch.x
+
+    assert inside(device="meta").is_meta
+    monkeypatch.setattr(cuda, "can_pin", lambda: True)
+    monkeypatch.setattr(cuda, "pinned_copy", torch.neg)
+    assert inside(pin_memory=True).tolist() == [-1] * 3
+
+
+def test_accelerate_is_refused_where_it_would_drop_the_batch_transform(data):
+    made.require_module("accelerate")
+    from accelerate import Accelerator
+
+    with pytest.raises(TypeError, match="leaves out batch_transform.*device=accelerator.device"):
+        Accelerator(cpu=True).prepare(Loader(data, 8, batch_transform=torch.neg))
+    prepared = Accelerator(cpu=True).prepare(Loader(data, 8, True, seed=0, num_workers=0))
+    assert made.flat(made.labels_of(prepared)) == order.permutation(30, 0, 0).tolist()
