@@ -1,49 +1,89 @@
 """Loaders for a Trainer."""
 
 import os
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 from lightning.pytorch import LightningDataModule
 
+from ..base.errors import DataWarning
+from ..datasets.base import Transform
 from ..datasets.images import open_dataset
+from ..datasets.planning import has_transform, with_transform
 from ..emnist import splits
 from ..emnist.download import download
 from ..loading.loader import Loader
+from ..transforms.planning import only_augments
 
 
-def _opened(data: Any) -> Any:
-    return open_dataset(data) if isinstance(data, str | os.PathLike | list) else data
+def _opened(data: Any, transform: Transform) -> Any:
+    dataset = open_dataset(data) if isinstance(data, str | os.PathLike | list) else data
+    return dataset if dataset is None or transform is None else with_transform(dataset, transform)
 
 
 class EmnistDataModule(LightningDataModule):
-    """Shuffled training batches and ordered test batches, delivered on the trainer's GPU.
+    """Shuffled training batches and ordered batches for evaluation, delivered on the trainer's GPU.
 
     Args:
         data: A dataset, what ``open_dataset`` takes, or the name of an EMNIST split to download.
-        test_data: Likewise, for validating, testing and predicting. A split brings its own.
+        test_data: Likewise, for testing and predicting. A split brings its own.
+        val_data: Likewise, for validating. By default ``test_data``.
+        transform: For the training data, in the place of the dataset's own. The dataset itself is not changed.
+        eval_transform: Likewise for validating, testing and predicting.
         batch_size: On each rank.
         **options: For ``Loader``. The order, ``drop_last`` and ``batch_transform`` apply to training alone.
     """
 
-    def __init__(self, data: Any, test_data: Any = None, *, batch_size: int = 128, **options: Any) -> None:
+    def __init__(
+        self,
+        data: Any,
+        test_data: Any = None,
+        *,
+        val_data: Any = None,
+        transform: Transform = None,
+        eval_transform: Transform = None,
+        batch_size: int = 128,
+        **options: Any,
+    ) -> None:
         super().__init__()
         self.batch_size = batch_size
-        self._data, self._test_data, self._options = data, test_data, options
+        self._data, self._val_data, self._test_data, self._options = data, val_data, test_data, options
+        self._transform, self._eval_transform = transform, eval_transform
         self.train_data: Any = None
+        self.val_data: Any = None
         self.test_data: Any = None
         self._make_loader: Callable[..., Any] = Loader
         self._train_loader: Any = None
         self._saved: dict[str, Any] | None = None
+        if test_data is not None or val_data is not None or self._is_split():
+            self._warn_of_unlike_evaluation()
+
+    def _is_split(self) -> bool:
+        return isinstance(self._data, str) and self._data in splits.SPLITS and not os.path.exists(self._data)
+
+    def _warn_of_unlike_evaluation(self) -> None:
+        """A model that is trained on normalised images and evaluated on plain ones fails, and nothing says why."""
+        evaluated = [each for each in (self._val_data, self._test_data) if each is not None]
+        if self._eval_transform is not None or (evaluated and all(map(has_transform, evaluated))):
+            return
+        for name, given in (("batch_transform", self._options.get("batch_transform")), ("transform", self._transform)):
+            if given is not None and not only_augments(given):
+                message = (
+                    f"{name} applies to training alone, so validation and testing get other images. If it normalises "
+                    "or resizes, pass that part as eval_transform too. If not, pass eval_transform=Compose([])."
+                )
+                warnings.warn(message, DataWarning, stacklevel=3)
 
     def setup(self, stage: str) -> None:
         if self.train_data is not None:
             return
         data, test_data = self._data, self._test_data
-        if isinstance(data, str) and data in splits.SPLITS and not os.path.exists(data):
+        if self._is_split():
             data, downloaded = download(data)
             test_data = downloaded if test_data is None else test_data
-        self.train_data, self.test_data = _opened(data), _opened(test_data)
+        self.val_data, self.test_data = (_opened(each, self._eval_transform) for each in (self._val_data, test_data))
+        self.train_data = _opened(data, self._transform)
 
     def _loader(self, dataset: Any, **options: Any) -> Any:
         # By keyword: Lightning cannot rebuild, for predicting, a loader that got batch_size by position.
@@ -61,9 +101,7 @@ class EmnistDataModule(LightningDataModule):
         self._saved = None
         return self._train_loader
 
-    def val_dataloader(self) -> Any:
-        if self.test_data is None:
-            return []
+    def _evaluation_loader(self, dataset: Any) -> Any:
         training_only = {
             "shuffle": False,
             "drop_last": False,
@@ -71,12 +109,16 @@ class EmnistDataModule(LightningDataModule):
             "sampler": None,
             "batch_sampler": None,
         }
-        return self._loader(self.test_data, **self._options_on_device() | training_only)
+        return self._loader(dataset, **self._options_on_device() | training_only)
+
+    def val_dataloader(self) -> Any:
+        dataset = self.test_data if self.val_data is None else self.val_data
+        return [] if dataset is None else self._evaluation_loader(dataset)
 
     def test_dataloader(self) -> Any:
         if self.test_data is None:
             raise ValueError("Testing and predicting need EmnistDataModule(data, test_data).")
-        return self.val_dataloader()
+        return self._evaluation_loader(self.test_data)
 
     def predict_dataloader(self) -> Any:
         return self.test_dataloader()

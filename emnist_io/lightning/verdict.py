@@ -7,7 +7,7 @@ INPUT_BOUND = 0.10  # share of the time spent waiting, from which the loader is 
 _SETTINGS = {
     "read": 'cache="host", more num_workers, or converting to HDF5 (emnist-io convert)',
     "decode": 'cache="host", more num_workers, or a format with less to decode (uncompressed HDF5)',
-    "transform": "a cheaper transform, and batch_transform for any that runs on each sample",
+    "transform": "emnist_io.transforms or processes=True for what loader.explain() says runs a sample at a time",
     "copy": 'Loader(device="cuda") with dtype=torch.uint8, or cache="device"',
     None: "more num_workers and pin_memory=True, or emnist_io.Loader, which also times each stage",
 }

@@ -7,10 +7,11 @@ import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset
 
 import made
-from emnist_io import Loader, open_dataset
+from emnist_io import DataWarning, Loader, open_dataset
+from emnist_io import transforms as T
 from emnist_io.codecs import filters
 from emnist_io.lightning import EmnistDataModule, ThroughputProfiler
 from emnist_io.loading import cuda, order, runners
@@ -134,3 +135,23 @@ def test_the_profiler_takes_other_loaders(data):
 def test_a_training_sampler_does_not_reach_validation(data):
     trainer(max_epochs=1).fit(model := Recorder(), EmnistDataModule(data, data, sampler=[3, 1]))
     assert model.trained == [[3, 1]] and model.validated == [list(range(43))]
+
+
+def test_the_data_module_gives_each_part_its_own_data_and_transform(data):
+    parts = [Subset(data, rows) for rows in (range(20), range(20, 30), range(30, 43))]
+    module = EmnistDataModule(
+        parts[0], parts[1], val_data=parts[2], transform=torch.neg, eval_transform=T.Normalize(0, 2)
+    )
+    module.setup("fit")
+    hooks = module.train_dataloader, module.test_dataloader, module.predict_dataloader, module.val_dataloader
+    for hook, part, factor in zip(hooks, [0, 1, 1, 2], [-1, 0.5, 0.5, 0.5], strict=True):
+        ((images, labels),) = hook()
+        assert sorted(labels.tolist()) == list(parts[part].indices) and torch.equal(images, data[labels][0] * factor)
+
+
+def test_the_data_module_warns_when_only_training_is_normalised(data):
+    for name in ("batch_transform", "transform"):
+        with pytest.warns(DataWarning, match=f"^{name} applies to training alone.*eval_transform"):
+            EmnistDataModule(data, data, **{name: T.Normalize(1, 2)})
+        EmnistDataModule(data, data, eval_transform=T.Compose([]), **{name: T.Normalize(1, 2)})
+        EmnistDataModule(data, data, **{name: T.RandomRotation(5)}), EmnistDataModule(data, **{name: torch.neg})
