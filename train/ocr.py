@@ -15,10 +15,11 @@ from emnist_io.cli.charts import contact_sheet, write_png
 from emnist_io.cli.loaders import make_loader
 from emnist_io.lightning import EmnistDataModule, ThroughputProfiler
 from emnist_io.lightning.datamodule import use_loader
+from emnist_io.transforms import Compose, RandomAffine, ToTensor
 
 from .checkpoints import read_checkpoint, write_checkpoint
 from .data import Data, Say
-from .models import Jitter, network
+from .models import network
 from .settings import Settings
 
 
@@ -58,17 +59,21 @@ class Classifier(LightningModule):
             del schedule["total_steps"], schedule["_schedule_phases"]
 
 
+def _augmentation(settings: Settings, shape: list[int]) -> Compose | None:
+    if not (settings.rotate or settings.shift):
+        return None
+    shares = [min(1, abs(settings.shift) / side) for side in (shape[2], shape[1])]
+    return Compose([RandomAffine(abs(settings.rotate), shares, interpolation="bilinear"), ToTensor()])
+
+
 class _DataModule(EmnistDataModule):
-    def __init__(self, data: Data, settings: Settings) -> None:
-        jitter = Jitter(settings.rotate, settings.shift) if settings.rotate or settings.shift else None
-        options = {"seed": settings.seed, "num_workers": settings.workers, "batch_transform": jitter}
-        super().__init__(data.train, data.test, batch_size=settings.batch_size, **options)
+    def __init__(self, data: Data, settings: Settings, shape: list[int]) -> None:
+        options: Any = {"batch_size": settings.batch_size, "seed": settings.seed, "num_workers": settings.workers}
+        super().__init__(data.train, data.test, transform=_augmentation(settings, shape), **options)
         self._kind = settings.loader
         use_loader(self, self._chosen_loader)
 
     def _chosen_loader(self, dataset: Any, **options: Any) -> Any:
-        if self._kind == "dali" and (jitter := options.pop("batch_transform")):
-            options |= {"rotate": jitter.degrees, "shift": jitter.pixels}
         loader = make_loader(self._kind, dataset, **options)
         if self._kind == "dali" and options["shuffle"] and self.trainer and self.trainer.is_global_zero:
             print(loader.backend)
@@ -110,7 +115,8 @@ def train_ocr(data: Data, settings: Settings, folder: Path, say: Say) -> dict[st
     seed_everything(settings.seed, verbose=False)
     paths = {name: getattr(settings, name) for name in ("data", "test_data")}
     kept = settings.to_keep() | {name: os.path.abspath(p) for name, p in paths.items() if p and os.path.exists(p)}
-    model = Classifier(list(data.whole[0][0].shape), data.classes, kept)
+    shape = list(data.whole[0][0].shape)
+    model = Classifier(shape, data.classes, kept)
     profiler, checkpoint, bar = ThroughputProfiler(verbose=False), folder / "last.ckpt", sys.stdout.isatty()
     trainer = Trainer(
         max_epochs=settings.passes,
@@ -125,7 +131,7 @@ def train_ocr(data: Data, settings: Settings, folder: Path, say: Say) -> dict[st
         num_sanity_val_steps=0,
         use_distributed_sampler=False,  # Every loader here splits the samples itself.
     )
-    module = _DataModule(data, settings)
+    module = _DataModule(data, settings, shape)
     say(f"If this is interrupted, go on with: python -m train --resume {checkpoint}")
     trainer.fit(model, module, ckpt_path=settings.resume)
     report = dict(profiler.report)

@@ -29,7 +29,7 @@ _HELP = {
     "batch_size": "on each device",
     "learning_rate": "the peak of the one-cycle schedule",
     "rotate": "turn each training image by up to this many degrees",
-    "shift": "move each training image by up to this many pixels",
+    "shift": "move each training image by up to this many pixels, rounded to whole ones",
     "seed": "for the weights, the order and the augmentation",
     "devices": "GPUs on each node, or CPU processes where there is no GPU",
     "nodes": "machines, under torchrun or Slurm",
@@ -130,8 +130,8 @@ def _check(settings: Settings) -> None:
         raise ValueError(
             "--loader webdataset hangs when ranks get unequal shards. Use the native loader on several devices."
         )
-    if settings.loader in ("torch", "webdataset") and (settings.resume or settings.rotate or settings.shift):
-        raise ValueError("--resume, --rotate and --shift need --loader native or dali.")
+    if settings.loader in ("torch", "webdataset") and settings.resume:
+        raise ValueError("--resume needs --loader native or dali.")
     if settings.resume and settings.task != "ocr":
         raise ValueError("--resume is for --task ocr.")
 

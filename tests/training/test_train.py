@@ -213,3 +213,18 @@ def test_an_unlabelled_test_file_beside_the_data_is_passed_over(source, capsys):
     np.savetxt("emnist-balanced-test.csv", IMAGES.reshape(120, -1), fmt="%d", delimiter=",")
     train("--data", source, "--model", "mlp", "--epochs", 1)
     assert "12 of those, held out" in capsys.readouterr().out
+
+
+def test_rotate_and_shift_change_the_training_images_with_every_loader(source):
+    made.require_module("nvidia.dali")
+
+    def trained(loader, *flags):
+        folder = f"{loader}-{len(flags)}"
+        train("--data", source, "--model", "mlp", "--epochs", 1, "--loader", loader, "--run-dir", folder, *flags)
+        return weights(folder)
+
+    moved = {
+        loader: trained(loader, "--rotate", 20, "--shift", 2) for loader in ("native", "dali", "torch", "webdataset")
+    }
+    assert torch.equal(moved["native"], moved["dali"])
+    assert not any(torch.equal(moved[loader], trained(loader)) for loader in ("native", "torch", "webdataset"))
