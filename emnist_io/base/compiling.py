@@ -54,11 +54,11 @@ def c_function(name: str, result: str, *arguments: str) -> Callable[..., int]:
     return cast(Callable[..., int], numba.types.ExternalFunction(name, signature))
 
 
-def _instruction(definition: Callable[..., Any]) -> Callable[..., Any]:
+def instruction(definition: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], intrinsic(definition))
 
 
-@_instruction
+@instruction
 def prefetch(context: Any, address: Any) -> Any:
     """Start fetching a cache line. Never faults, whatever the address."""
 
@@ -72,7 +72,7 @@ def prefetch(context: Any, address: Any) -> Any:
     return numba.types.none(numba.types.int64), emit
 
 
-@_instruction
+@instruction
 def copy_bytes(context: Any, destination: Any, source: Any, size: Any) -> Any:
     """``memcpy`` between two addresses."""
 
@@ -84,33 +84,7 @@ def copy_bytes(context: Any, destination: Any, source: Any, size: Any) -> Any:
     return numba.types.none(numba.types.int64, numba.types.int64, numba.types.int64), emit
 
 
-def vector_copy(count: int, backwards: bool = False) -> Callable[..., Any]:
-    """An instruction ``copy(target, to, source, start)`` that moves ``count`` elements between flat arrays.
-
-    The compiler's own vector loops begin at about a hundred bytes, which is more than a row of a small image.
-    """
-
-    def copy(context: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
-        def emit(machine: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            vector = ir.VectorType(machine.get_data_type(source.dtype), count)
-
-            def pointer(kind: Any, array: Any, index: Any) -> Any:
-                data = machine.make_array(kind)(machine, builder, array).data
-                return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
-
-            values = builder.load(pointer(source, *arguments[2:]), align=1)
-            if backwards:
-                order = ir.Constant(ir.VectorType(ir.IntType(32), count), list(range(count))[::-1])
-                values = builder.shuffle_vector(values, values, order)
-            builder.store(values, pointer(target, *arguments[:2]), align=1)
-            return machine.get_dummy_value()
-
-        return numba.types.none(target, numba.types.int64, source, numba.types.int64), emit
-
-    return _instruction(copy)
-
-
-@_instruction
+@instruction
 def set_jump(context: Any, buffer: Any) -> Any:
     """C's ``_setjmp``. Unlike a ``c_function``, it tells the compiler that it can return twice."""
 
@@ -123,7 +97,7 @@ def set_jump(context: Any, buffer: Any) -> Any:
     return numba.types.int32(numba.types.int64), emit
 
 
-@_instruction
+@instruction
 def int64_at(context: Any, address: Any, index: Any) -> Any:
     """An element of the int64 array at an address."""
 

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from ..base import draws
+from ..base.compiling import brief_kernel
 from ..table.field import Field, numpy_dtype
 from . import parameters
 from .images import Images, from_picture, to_picture, to_values
@@ -111,13 +112,16 @@ def check_colour(name: str, colour: tuple[float, ...], field: Field) -> None:
             raise ValueError(f"{name} is {_in_words(colour)}, but the {field.name} is {dtype} at this step.")
 
 
-def between(limits: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-    """``limits`` has a row of minima and a row of maxima."""
-    return limits[0] + (limits[1] - limits[0]) * uniform
+@brief_kernel
+def spread_over(limits: np.ndarray, uniform: np.ndarray) -> None:
+    """Stretches the first draws of each image from [0, 1) to ``limits``, which has a row (min, max) for each."""
+    for image in range(len(uniform)):
+        for draw in range(len(limits)):
+            uniform[image, draw] = limits[draw, 0] + (limits[draw, 1] - limits[draw, 0]) * uniform[image, draw]
 
 
 def box_limits(scale: Sequence[float], ratio: Sequence[float]) -> np.ndarray:
-    """As ``moving_kernels.try_boxes`` takes them."""
+    """As ``picking_kernels.try_boxes`` takes them."""
     return np.array([*scale, *map(math.log, ratio)])
 
 

@@ -8,8 +8,8 @@ import torch
 
 from ..base.errors import check_choice
 from ..table.field import Field
-from . import colour_kernels, moving_kernels, parameters
-from .base import Transform, Uniform, between, box_limits, check_colour, sums_dtype
+from . import colour_kernels, parameters, picking_kernels
+from .base import Transform, Uniform, box_limits, check_colour, spread_over, sums_dtype
 from .images import Images, bits
 from .parameters import Range
 
@@ -59,7 +59,8 @@ class ColorJitter(Transform):
     def _draw(self, uniform: Uniform) -> tuple[np.ndarray, np.ndarray]:
         """Each image's order of the four changes, and its four factors."""
         drawn, limits = uniform(8), np.array([getattr(self, name) or (np.nan, np.nan) for name in _CHANGES])
-        return np.argsort(drawn[:, :4]), between(limits.T, drawn[:, 4:])
+        spread_over(limits, drawn)
+        return np.argsort(drawn[:, 4:]), drawn[:, :4].copy()
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
         planes = _planes(images.values)
@@ -130,7 +131,7 @@ class RandomErasing(Transform):
         """Each image's box (top, left, height, width), which is empty if nothing is erased, and a seed for noise."""
         drawn = uniform(24)
         boxes = np.zeros((len(drawn), 4), np.int64)
-        moving_kernels.try_boxes(drawn, height, width, box_limits(self.scale, self.ratio), True, boxes)
+        picking_kernels.try_boxes(drawn, height, width, box_limits(self.scale, self.ratio), True, boxes)
         return boxes * (drawn[:, 22:23] < self.p), (drawn[:, 23] * 2**32).astype(np.uint32)
 
     def _apply(self, images: Images, uniform: Uniform) -> None:

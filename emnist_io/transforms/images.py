@@ -9,7 +9,7 @@ from PIL import Image
 from ..plans.steps import Values
 from ..storage.buffers import FRESH, Buffers
 from ..table.field import IMAGE, Field, as_array, torch_dtype
-from . import moving_kernels
+from . import picking_kernels
 
 _PICTURE_MODES = ("L", "LA", "RGB", "RGBA", "I;16", "I", "F")  # those that Pillow infers again from the array
 
@@ -54,7 +54,7 @@ class Images:
         picked = [np.ascontiguousarray(np.atleast_2d(each), np.int32) for each in (rows, columns)]
         for axis, earlier in enumerate(self._picked or ()):
             both = np.empty((max(len(earlier), len(picked[axis])), picked[axis].shape[1]), np.int32)
-            moving_kernels.chain(earlier, picked[axis], both)
+            picking_kernels.chain(earlier, picked[axis], both)
             picked[axis] = both
         self._picked, self._fill = picked, fill or self._fill
 
@@ -62,7 +62,7 @@ class Images:
     def values(self) -> Any:
         if self._picked is not None:
             out, fill = self.empty(self.size), self.colour(self._fill or (0,))
-            moving_kernels.gather(bits(self._values), *self._picked, bits(fill), bits(out))
+            picking_kernels.gather(bits(self._values), *self._picked, bits(fill), bits(out))
             self.values = out
         return self._values
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..table.field import MASK, Field
-from . import moving_kernels, parameters
+from . import parameters, picking_kernels, resampling_kernels
 from .base import Uniform, box_limits, sums_dtype
 from .crops import Geometric
 from .images import Images
@@ -38,7 +38,7 @@ class _Resizing(Geometric):
             return
         values, out, antialias = images.values, images.empty(size), bool(self.antialias or images.like_pillow)
         line, offset = np.empty(values.shape[3] + 1, sums_dtype(values)), -1.0 if values.dtype.kind == "f" else 0.5
-        moving_kernels.resample(values, boxes, antialias, line, offset, out)
+        resampling_kernels.resample(values, boxes, antialias, line, offset, out)
         images.values = out
 
 
@@ -110,7 +110,7 @@ class RandomResizedCrop(_Resizing):
         )
         drawn = uniform(22)
         boxes = np.tile([(height - high) // 2, (width - wide) // 2, high, wide], (len(drawn), 1))
-        moving_kernels.try_boxes(drawn, height, width, box_limits(self.scale, self.ratio), False, boxes)
+        picking_kernels.try_boxes(drawn, height, width, box_limits(self.scale, self.ratio), False, boxes)
         return boxes
 
     def _apply(self, images: Images, uniform: Uniform) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 
 from ..base.compiling import kernel
 from ..table.field import MASK
-from . import moving_kernels, parameters
-from .base import Uniform, between, sums_dtype
+from . import parameters, resampling_kernels
+from .base import Uniform, spread_over, sums_dtype
 from .crops import Filling
 from .images import Images, bits
 from .parameters import Fill, InterpolationMode, Range
@@ -64,8 +64,9 @@ class _Warp(Filling):
 
     def _draw(self, uniform: Uniform, height: int, width: int) -> np.ndarray:
         """Each image's motion: degrees clockwise, whole pixels right and down, scale, and shear in x and y."""
-        motions = between(np.transpose(self._limits(height, width)), uniform(6))
-        np.rint(motions[:, 1:3], out=motions[:, 1:3])
+        spread_over(np.array(self._limits(height, width), np.float64), motions := uniform(6))
+        for shift in motions.T[1:3]:
+            np.rint(shift, out=shift)
         return motions
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
@@ -76,9 +77,9 @@ class _Warp(Filling):
         if self._blends() and images.role != MASK:
             offset = -1.0 if values.dtype.kind == "f" else 0.0 if images.like_pillow else 0.5  # Pillow rounds down.
             fill = fill.astype(sums_dtype(values))
-            moving_kernels.warp_bilinear(values, maps, _grid(*size), fill, images.like_pillow, offset, out)
+            resampling_kernels.warp_bilinear(values, maps, _grid(*size), fill, images.like_pillow, offset, out)
         else:
-            moving_kernels.warp_nearest(bits(values), maps, _grid(*size), bits(fill), bits(out))
+            resampling_kernels.warp_nearest(bits(values), maps, _grid(*size), bits(fill), bits(out))
         images.values = out
 
 

@@ -31,7 +31,7 @@ def delivered(images, transform, **options):
     loader = Loader(open_dataset(images, fields="image", transform=transform, **options), len(images), seed=3)
     assert "a sample at a time" not in loader.explain()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(draws, "uniform", lambda seeds, step, n: drawn.setdefault(step, uniform(seeds, step, n)))
+        patch.setattr(draws, "uniform", lambda seeds, step, n: drawn.setdefault(step, uniform(seeds, step, n)).copy())
         (batch,) = loader
     return batch, drawn
 
@@ -44,7 +44,7 @@ def replayed(tv, image, transform, drawn, sample):
         own = drawn[entry.number][sample : sample + 1] if entry.number in drawn else None
         size = F.get_dimensions(image)[1:]
         if name in ("RandomAffine", "RandomRotation"):
-            angle, right, down, scale, *shear = step._draw(lambda _, x=own: x, *size)[0].tolist()
+            angle, right, down, scale, *shear = step._draw(lambda _, x=own: x.copy(), *size)[0].tolist()
             fill = (
                 theirs.fill
                 if isinstance(theirs.fill, list | tuple)
@@ -58,13 +58,13 @@ def replayed(tv, image, transform, drawn, sample):
                 else F.affine(image, angle, [right, down], scale, shear, **options)
             )
         elif name == "RandomResizedCrop":
-            box = step._draw(lambda _, x=own: x, *size)[0].tolist()
+            box = step._draw(lambda _, x=own: x.copy(), *size)[0].tolist()
             image = F.resized_crop(image, *box, list(theirs.size), theirs.interpolation, theirs.antialias)
         elif name == "RandomErasing":
-            box = step._draw(lambda _, x=own: x, *size)[0][0].tolist()
+            box = step._draw(lambda _, x=own: x.copy(), *size)[0][0].tolist()
             image = F.erase(image, *box, torch.tensor(step.value)[:, None, None])
         elif name == "ColorJitter":
-            (order,), (factors,) = step._draw(lambda _, x=own: x)
+            (order,), (factors,) = step._draw(lambda _, x=own: x.copy())
             changes = F.adjust_brightness, F.adjust_contrast, F.adjust_saturation, F.adjust_hue
             for change in order:
                 image = image if np.isnan(factors[change]) else changes[change](image, float(factors[change]))
