@@ -11,7 +11,7 @@ from pathlib import Path
 from emnist_io.cli.console import format_table, run_command
 from emnist_io.storage.atomic import write_json
 
-from . import fields, frames, functions, loading, saving, scaling, training
+from . import augmenting, fields, frames, functions, loading, saving, scaling, training
 from .measure import Result, machine
 from .stores import Stores
 
@@ -27,6 +27,8 @@ GROUPS: dict[str, list[Benchmark]] = {
         loading.start_up,
     ],
     "fields": [fields.four_fields, fields.combined],
+    "transforms": [augmenting.affine, augmenting.normalize, augmenting.python_code, augmenting.cifar],
+    "script": [augmenting.script],
     "frames": [frames.against_h5py, frames.against_silx],
     "apply": [functions.stack_sizes, functions.one_read, functions.eigen, functions.against_libertem],
     "saving": [saving.against_peers],

@@ -1,4 +1,4 @@
-"""The loops that pick rows, columns and boxes. Indices are unsigned, because Numba tests each signed one for being negative."""
+"""The loops that pick rows, columns and boxes. Indices are unsigned, as Numba tests signed ones for being negative."""
 
 import numpy as np
 
