@@ -2,6 +2,7 @@
 
 import functools
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -13,7 +14,7 @@ import torch
 from torch.utils.data import IterableDataset
 
 from .base import resources
-from .base.errors import check_choice, data_error
+from .base.errors import DataWarning, check_choice, data_error
 from .base.progress import progress_bar
 from .base.threads import ordered_map
 from .codecs.image import can_encode
@@ -107,6 +108,8 @@ def _our_content(plan: Plan, opened: list[Contents]) -> Content:
     fields = {new: replace(plan.table.fields[old], name=new) for old, new in names.items()}
     fields |= {IMAGE: replace(fields[IMAGE], shape=(1, *shape))} if len(shape) == 2 else {}
     blocks = ordered_map(read, range(0, count, step), resources.cores())
+    if fault := max(each.class_fault for each in opened):
+        warnings.warn(f"The samples are written without class names. {fault}", DataWarning, stacklevel=3)
     agree = all((each.split, each.classes) == (opened[0].split, opened[0].classes) for each in opened)
     return Content(count, fields, blocks, row_bytes, *((opened[0].split, opened[0].classes) if agree else ()))
 

@@ -10,7 +10,6 @@ from ..base.compiling import kernel
 from ..table.field import storable
 from .functions import Reduce
 
-FILE_VERSION = 1
 _COLUMNS = 2048  # of a sum, which stay in the L1 cache while all rows are added to them
 
 

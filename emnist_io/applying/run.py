@@ -18,8 +18,9 @@ from ..datasets.frames import FrameDataset
 from ..datasets.indices import as_indices
 from ..datasets.planning import name_of_images, opened_in, place_of_images, plan_for, refuse_path
 from ..formats.hdf5 import open_frames
+from ..formats.hdf5.checksums import RESULTS
 from ..formats.hdf5.library import opened
-from ..formats.hdf5.output import RESULTS, new_file
+from ..formats.hdf5.output import new_file
 from ..loading import cuda as cudas
 from ..loading import order
 from ..loading.executor import default_threads, execute, tasks_of
@@ -34,7 +35,7 @@ from ..storage.files import PathLike
 from ..table.field import storable
 from .caller import Caller
 from .functions import Function
-from .results import FILE_VERSION, Reduced, Result, Rows, RowsInFile, create_array
+from .results import Reduced, Result, Rows, RowsInFile, create_array
 from .sharing import SharingTransfer
 
 _BLOCK_BYTES = 4 << 20
@@ -173,7 +174,7 @@ def _join_files(file: Any, parts: list[str], name: str, count: int) -> None:
 
 @contextmanager
 def _results_file(path: PathLike, overwrite: bool) -> Iterator[h5py.File]:
-    with atomic_file(path, overwrite) as partial, new_file(partial, RESULTS, FILE_VERSION) as (file, _):
+    with atomic_file(path, overwrite) as partial, new_file(partial, RESULTS) as (file, _):
         yield file
 
 

@@ -1,6 +1,7 @@
 """Named failures."""
 
 import os
+import re
 from collections.abc import Sequence
 
 
@@ -16,11 +17,25 @@ class DataWarning(UserWarning):
     """The data is delivered as asked, but something about it deserves a look."""
 
 
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def _escaped(found: re.Match[str]) -> str:
+    code = ord(found[0])
+    # Python keeps each byte of a file name that is not UTF-8 as one of these surrogates.
+    return f"\\x{code - 0xDC00:02x}" if 0xDC80 <= code <= 0xDCFF else ascii(found[0])[1:-1]
+
+
+def printable(text: object) -> str:
+    """One line that any terminal shows as text. Users' names may hold escape codes, or bytes that are not UTF-8."""
+    return _UNPRINTABLE.sub(_escaped, str(text))
+
+
 def data_error(
     path: str | os.PathLike[str], place: str | None, problem: str, kind: type[DataError] = DataError
 ) -> DataError:
     """The one wording of every error about a file: ``file, place: problem``."""
-    return kind(f"{os.fspath(path)}{f', {place}' if place else ''}: {problem}")
+    return kind(printable(f"{os.fspath(path)}{f', {place}' if place else ''}: {problem}"))
 
 
 def check_choice(name: str, value: object, choices: Sequence[object]) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..base.errors import DataError, NotImages
+from ..base.errors import DataError, NotImages, printable
 from ..datasets.frames import FrameDataset
 from ..datasets.planning import contents_of, plan_for
 from ..formats import hdf5, manifest
@@ -24,6 +24,10 @@ from ..table.field import IMAGE, LABEL, MASK
 from .source import open_with_masks, options_of
 
 _MOST = 1000
+_WEAK = (
+    "But {} has only the checksums of version 1. Its Fletcher-32 cannot see bytes that turned from 0x00 to 0xFF or "
+    "back, as when a block of a white page is zeroed, or chunks that changed places. Converting it writes version 2."
+)
 
 
 def _attempt(read: Callable[[], object]) -> str | None:
@@ -132,7 +136,7 @@ def run(args: argparse.Namespace) -> int:
         place = fault.partition(": ")[0]
         if place not in found:
             found.add(place)
-            print(fault)
+            print(printable(fault))
 
     try:
         for fault in _faults(args, expand(args.path), read):
@@ -147,4 +151,8 @@ def run(args: argparse.Namespace) -> int:
     else:
         arrays = " in them or in any other array" if len(read) > 1 else ""
         print(f"OK: {max(read, default=0):,} samples read, no fault found{arrays}.")
+        if weak := [
+            x for x in expand(args.path) if os.path.isfile(x) and hdf5.recognises(x) and hdf5.has_weak_checksums(x)
+        ]:
+            print(printable(_WEAK.format(os.path.basename(weak[0]))))
     return 1 if found else 0

@@ -44,11 +44,17 @@ def declared_size(data: np.ndarray) -> int:
     return int.from_bytes(data[:8].tobytes(), "big")
 
 
+def block_bytes(data: np.ndarray, element: int) -> int:
+    """In bitshuffle's header, 0 stands for its default size."""
+    declared = int.from_bytes(data[8:12].tobytes(), "big")
+    return declared or (element and max(128, 8192 // element // 8 * 8) * element)
+
+
 def walk(data: np.ndarray, size: int, element: int) -> np.ndarray:
     """The table of a chunk that must decode to ``size`` bytes."""
     if len(data) < _HEADER or declared_size(data) != size:
         raise CodecError(f"its header declares {declared_size(data):,} bytes, but a chunk has {size:,}")
-    block = int.from_bytes(data[8:12].tobytes(), "big")
+    block = block_bytes(data, element)
     if not 0 < block < 1 << 31 or (element and block % (8 * element)) or size // block > len(data) // 5:
         raise CodecError(f"its header declares an impossible block size of {block:,} bytes")
     table = np.empty((size // block + 2, 5), np.int64)

@@ -63,6 +63,9 @@ def _decompress_into() -> Callable[..., int] | None:
 
 def _undo_blocks(step: Filter, data: np.ndarray, size: int, into: np.ndarray | None) -> np.ndarray:
     blocks.walk(data, size, step.element)
+    if not data[8:12].any():  # The decoder does not know that this means the default block size.
+        data = data.copy()
+        data[8:12] = list(blocks.block_bytes(data, step.element).to_bytes(4, "big"))
     algorithm, decompress_into = step.name.replace("bitshuffle-", "bs"), _decompress_into()
     if decompress_into is None:
         from dectris.compression import decompress
@@ -102,7 +105,7 @@ def decode(data: np.ndarray, steps: list[Filter], size: int, into: np.ndarray | 
         before = size + 4 * sum(step.name == "fletcher32" for step in steps[:position])
         try:
             data = _undo(steps[position], data, before, None if position else into)
-        except CodecError:
+        except (CodecError, ImportError, MemoryError, OSError):  # Only the first says anything about the chunk.
             raise
         except Exception as error:  # Each library has error classes of its own.
             raise CodecError(f"{steps[position].name} cannot decode it ({error})") from None

@@ -95,6 +95,8 @@ def _stored_values(data: Bytes, depth: int) -> np.ndarray:
         Image.open(io.BytesIO(data)).verify()  # Decoding alone passes over the checksums.
         picture = Image.open(io.BytesIO(data))
         values = np.array(picture).astype(np.uint16 if depth == 16 else np.uint8)
+    except (ImportError, MemoryError):
+        raise
     except Exception as error:  # Pillow's errors have no common base.
         raise CodecError(f"is a damaged PNG ({error})") from None
     return values // (255 // (2**depth - 1)) if picture.mode == "L" else values

@@ -139,6 +139,8 @@ class ImageDataset(PlannedDataset):
     def classes(self) -> list[str]:
         """The name of each label. Where the data has no names, the labels' numbers."""
         contents = self._with(LABEL)
+        if contents.class_fault:
+            raise DataError(contents.class_fault)
         count = int(contents.labels.max()) + 1
         if not contents.classes:
             limits.require(contents.paths[0], None, "the number of classes", count, limits.CLASSES)

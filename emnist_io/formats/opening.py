@@ -37,6 +37,7 @@ class Contents:
     notes: tuple[str, ...] = ()  # what was detected, and why
     bound: dict[str, str] = field(default_factory=dict)  # for a role, the own name of the field that it was found in
     first_count: int | None = None  # of the first part's samples
+    class_fault: str = ""  # as in Part
 
     @property
     def images(self) -> Column:
@@ -245,7 +246,8 @@ def open_contents(paths: list[str], format: str, options: Options, names: Sequen
     notes = tuple(dict.fromkeys(note for part in parts for note in (*part.notes, part.convention.why)))
     labelled, convention = first.labels is not None, first.convention
     found = labelled, convention.split, classes, convention.transposed, notes
-    return Contents(paths, format, table, *found, first.bound, opening.counts[0])
+    fault = "" if classes else max(part.class_fault for part in parts)
+    return Contents(paths, format, table, *found, first.bound, opening.counts[0], fault)
 
 
 def offered(options: Options, contents: Contents) -> dict[str, Field]:

@@ -137,6 +137,7 @@ class Part:
     layout: Layout | None = None  # of the images; of the first, if they differ in size
     labels: np.ndarray | None = None
     classes: list[str] | None = None
+    class_fault: str = ""  # the error for whoever asks for the classes, if their names cannot be read
     pixels: bool | None = None  # None: the values decide
     keys: Callable[[], Names] | None = None  # where each sample has a name
     rows: int | None = None  # the number of samples, where the format knows that without opening a column

@@ -194,7 +194,7 @@ def test_our_hdf5_is_plain_hdf5(folder):
     with h5py.File(folder / "data.h5") as file:
         assert np.array_equal(file["images"], IMAGES) and np.array_equal(file["labels"], LABELS)
         assert file["images"].dtype == np.uint8 and file["images"].fletcher32
-        assert list(file["classes"].asstr()) == made.BALANCED and file.attrs["format_version"] == 1
+        assert list(file["classes"].asstr()) == made.BALANCED and file.attrs["format_version"] == 2
 
 
 def test_transpose_overrides_the_name(folder):

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import made
-from emnist_io import DataError, Loader, convert, open_dataset
+from emnist_io import DataError, FrameDataset, Loader, apply, convert, open_dataset, per_frame
+from emnist_io.cli import main
 from emnist_io.formats.tar import writer
 
 IMAGES, LABELS = made.glyphs(400)
@@ -162,16 +163,87 @@ def test_impossible_conversions_write_nothing(source, dest, options, error, word
     assert os.listdir() == [source]
 
 
-@pytest.mark.parametrize("key", ["images", "labels"])
-def test_a_chunk_zeroed_with_its_checksum_is_told_from_one_that_was_blank(key, monkeypatch):
-    monkeypatch.setattr("emnist_io.formats.hdf5.writer._CHUNK_BYTES", 784)
-    monkeypatch.setattr("emnist_io.formats.hdf5.writer._LABELS_PER_CHUNK", 1)
-    images, labels = made.glyphs(11)[0], np.arange(11) % 9
-    images[[0, 9]] = 0
-    made.assert_reads(convert(made.h5("in.h5", x=images, y=labels), "a.h5"), images, labels)
-    with h5py.File("a.h5") as file:
-        chunk = file[key].id.get_chunk_info(10)
-    with open("a.h5", "r+b") as file:
-        os.pwrite(file.fileno(), bytes(chunk.size), chunk.byte_offset)
-    with pytest.raises(DataError, match=f"{key}, chunk 10.*only zeros"):
+def white_pages():
+    """What Fletcher-32 is blind to: long runs of 0xFF and of 0x00, in every array."""
+    images = np.full((40, 64, 64), 255, np.uint8)
+    images[::3, :32], images[:, 5, :40] = 0, np.arange(40)[:, None]
+    return images, np.arange(40) // 30
+
+
+def spoiled(data, start, size, draw):
+    """Each way in which a copy or a disk spoils the range, that changes something."""
+    length = draw.choice([2, 4, 512, 4096, size])
+    length = min(length, size // 2 * 2 if length == size else size // 4 * 2) or 1
+    one, other = (start + draw.randrange(size // length) * length for _ in range(2))
+    blocks = data[one : one + length], data[other : other + length]
+    for changes in (
+        {one: bytes(length)},
+        {one: b"\xff" * length},
+        {one: blocks[1]},
+        {one: blocks[1], other: blocks[0]},
+    ):
+        changed = bytearray(data)
+        for at, block in changes.items():
+            changed[at : at + length] = block
+        if changed != data:
+            yield changed
+
+
+@pytest.mark.parametrize("name", ["a.h5", "lz4.h5", "npy"])
+def test_runs_of_zeros_and_ones_and_moved_blocks_are_all_reported(name, monkeypatch):
+    monkeypatch.setattr("emnist_io.formats.hdf5.writer._CHUNK_BYTES", 1 << 15)
+    (images, labels), draw, tried = white_pages(), random.Random(0), 0
+    path = convert(made.h5("in.h5", x=images, y=labels, classes=[b"\xc3\xbf" * 9, b"b"]), name, **KINDS[name])
+    regions = [region for region in data_bytes(path) if region[0].name != "manifest.json"]
+    for file, start, size in regions * (40 // len(regions)):
+        whole = file.read_bytes()
+        for changed in spoiled(whole, start, size, draw):
+            file.write_bytes(changed)
+            with pytest.raises(DataError, match=name):
+                made.read_all(path)
+            tried += 1
+        file.write_bytes(whole)
+    assert tried > 60
+
+
+def test_whole_chunks_that_changed_places_are_reported_also_in_the_results_of_apply(capsys):
+    frames = FrameDataset(made.h5("in.h5", a=np.arange(3 << 18, dtype=np.uint8).reshape(3, -1) // [[1], [2], [3]] % 2))
+    functions = {"rows": per_frame(lambda x: x.byte()), "total": per_frame(lambda x: x.sum(), reduce="sum")}
+    apply(frames, functions, out="out.h5")
+    with h5py.File("out.h5") as file:
+        one, other, total = *map(file["rows"].id.get_chunk_info, (0, 1)), file["total"].id.get_offset()
+    data = bytearray(sound := Path("out.h5").read_bytes())
+    places = [slice(chunk.byte_offset, chunk.byte_offset + chunk.size) for chunk in (one, other)]
+    data[places[0]], data[places[1]] = data[places[1]], data[places[0]]
+    Path("out.h5").write_bytes(data)
+    with pytest.raises(DataError, match="rows, chunk 0"):
+        FrameDataset("out.h5", "rows")[0]
+    Path("out.h5").write_bytes(sound)
+    assert main(["verify", "out.h5"]) == 0 and "version 1" not in capsys.readouterr().out
+    made.flip("out.h5", total)
+    assert main(["verify", "out.h5"]) == 1 and "/total" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda file: file.attrs.modify("split", np.bytes_("bymerge")),
+        lambda file: file.attrs.modify("format_version", 1),
+        lambda file: file.attrs.modify("format", np.bytes_("emnist-ix")),
+        lambda file: file.attrs.__delitem__("split"),
+        lambda file: file.__delitem__("classes"),
+        lambda file: file["classes"].__setitem__(0, b"Q"),
+        lambda file: file["labels"].__setitem__(0, 46),
+    ],
+)
+def test_a_changed_attribute_name_or_label_is_reported_and_the_remedy_works(source, edit):
+    with h5py.File(convert(source, "a.h5"), "r+") as file:
+        file.attrs["note"], file["images"].attrs["unit"], file["weights"] = "mine", "level", np.ones(400)
+    assert open_dataset("a.h5", fields=("label", "weights"))[3] == (LABELS[3], 1)
+    with h5py.File("a.h5", "r+") as file:
+        edit(file)
+    with pytest.raises(DataError, match="a.h5.*delete its attribute 'crc32'"):
         made.read_all("a.h5")
+    with h5py.File("a.h5", "r+") as file:
+        del file.attrs["crc32"]
+    assert np.array_equal(made.read_all("a.h5")[0][:, 0], IMAGES)

@@ -9,19 +9,21 @@ import torch
 
 import made
 from emnist_io import DataError, FrameDataset, Loader, load, open_dataset
+from emnist_io.cli import main as emnist_io
 from train.__main__ import main
 
 V1 = made.ROOT / "tests" / "stored" / "v1"
+V2 = V1.parent / "v2"
 
 
-@pytest.mark.parametrize("name", ["data.h5", "lz4.h5", "shards", "files"])
-def test_datasets_v1(name):
+@pytest.mark.parametrize("name", ["data.h5", "lz4.h5", "shards", "files", "../v2/data.h5", "../v2/lz4.h5"])
+def test_datasets(name):
     made.assert_reads(V1 / name, np.load(V1 / "images.npy"), [0, 25, 4])
     assert open_dataset(V1 / name).classes[25] == "Z"
 
 
-@pytest.mark.parametrize("path", [V1 / "fields.h5", V1.parent / "v2" / "shards"])
-def test_hdf5_v1_and_shards_v2_with_fields(path):
+@pytest.mark.parametrize("path", [V1 / "fields.h5", V2 / "fields.h5", V2 / "shards"])
+def test_hdf5_and_shards_with_fields(path):
     data = open_dataset(path, fields=("image", "label", "mask", "age.npy", "txt", "boxes.npy", "json", "__key__"))
     image, label, mask, age, text, boxes, notes, key = data[1]
     assert (image * 255).round().tolist() == [[[4, 5], [6, 7]]] and mask.tolist() == [[1, 0], [0, 1]]
@@ -40,12 +42,23 @@ def test_hdf5_v1_with_a_note_of_its_blank_chunks():
         made.read_all("zeroed.h5")
 
 
-def test_saved_tensors_and_results_v1():
+def test_saved_tensors_v1():
     found = load(V1 / "saved.safetensors")
     assert found["m"].tolist() == [[0, 3], [1, 4], [2, 5]] and found["m"].stride() == (1, 3)
     assert found["t"].dense().tolist() == [[0, 0], [1, 2]] and found["z"].tolist() == [1j]
     assert found["n"].tolist() == [0, 1, 2] and found[1] == (0.5, "x", None)
-    assert np.array_equal(FrameDataset(V1 / "results.h5", "peak")[:], np.load(V1 / "images.npy").max((1, 2)))
+
+
+@pytest.mark.parametrize("folder", [V1, V2])
+def test_results_of_apply(folder):
+    assert np.array_equal(FrameDataset(folder / "results.h5", "peak")[:], np.load(V1 / "images.npy").max((1, 2)))
+
+
+@pytest.mark.parametrize("name", ["data.h5", "results.h5"])
+def test_verify_says_what_it_cannot_see_in_version_1(capsys, name):
+    for folder in (V1, V2):
+        assert emnist_io(["verify", str(folder / name)]) == 0
+        assert ("cannot see bytes that turned from 0x00 to 0xFF" in capsys.readouterr().out) == (folder == V1)
 
 
 @pytest.mark.parametrize("shuffle", [True, "blocks"])

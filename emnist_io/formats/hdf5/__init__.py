@@ -3,8 +3,17 @@
 from h5py import is_hdf5 as recognises
 
 from .fields import Arrays
-from .frames import every_array, open_frames
+from .frames import every_array, has_weak_checksums, open_frames
 from .samples import open_file
 from .writer import COMPRESSIONS, write
 
-__all__ = ["COMPRESSIONS", "Arrays", "every_array", "open_file", "open_frames", "recognises", "write"]
+__all__ = [
+    "COMPRESSIONS",
+    "Arrays",
+    "every_array",
+    "has_weak_checksums",
+    "open_file",
+    "open_frames",
+    "recognises",
+    "write",
+]

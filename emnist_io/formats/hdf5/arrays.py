@@ -9,9 +9,9 @@ from ...codecs import filters
 from ...storage.files import File
 from ...table.column import Column
 from ...table.file_rows import FileRows, contiguous
+from .checksums import blank_chunks, check_whole, of_chunks
 from .chunks import Checksums, Chunks
 from .library import ThroughH5py, pipeline
-from .output import blank_chunks
 
 
 def is_numeric(dtype: np.dtype) -> bool:
@@ -32,17 +32,23 @@ def _chunked(file: File, dataset: h5py.Dataset, complete: bool) -> Column:
         steps.append(step)
     if not filters.can_decode(tuple(steps)):
         return ThroughH5py(dataset, "it is compressed twice")
-    chunks = Chunks(file, dataset, tuple(steps))
+    # Only datasets in the newer file format have the two layouts that are refused here.
+    is_new_format = h5py.h5o.get_info(dataset.id).hdr.version > 1
+    if is_new_format and dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None:
+        return ThroughH5py(dataset, "HDF5 misreports where chunks lie if an axis other than the first can grow")
+    chunks = Chunks(file, dataset, tuple(steps), of_chunks(dataset))
+    if is_new_format and steps and chunks.has_plain_sized_edges():
+        return ThroughH5py(dataset, "the chunks at its edges may have been stored without their filters")
     if dataset.file.userblock_size and not chunks.agrees_with(dataset):
         return ThroughH5py(dataset, "this HDF5 version misreports offsets behind a user block")
-    if complete and chunks.masks.any():
+    if (complete or chunks.crcs is not None) and chunks.masks.any():
         raise chunks.damaged(int(np.flatnonzero(chunks.masks)[0]), "it is missing, or has no checksum")
     checked = [step.name for step in steps] == ["fletcher32"]
     plain = (chunks.sizes == chunks.tile_bytes + 4 * checked).all() and not chunks.masks.any()
     if not (plain and chunks.whole_rows and (checked or not steps)):
         return chunks
     which = np.zeros(len(chunks.offsets), np.int32)
-    verify = Checksums(chunks, blank_chunks(dataset, len(which))) if checked else None
+    verify = Checksums(chunks, blank_chunks(dataset, len(which)) if chunks.crcs is None else None) if checked else None
     table = FileRows(chunks.store, which, chunks.offsets, dataset.chunks[0], dataset.shape, dataset.dtype, verify)
     table.method += ", each chunk's checksum verified once" if checked else ""
     return table
@@ -50,6 +56,13 @@ def _chunked(file: File, dataset: h5py.Dataset, complete: bool) -> Column:
 
 def open_array(dataset: h5py.Dataset, complete: bool = False) -> Column:
     """``complete``: we wrote it, so an unwritten chunk is damage."""
+    column = _open_array(dataset, complete)
+    if isinstance(column, ThroughH5py) or not dataset.chunks:
+        check_whole(dataset)
+    return column
+
+
+def _open_array(dataset: h5py.Dataset, complete: bool) -> Column:
     path = dataset.file.filename  # not the file that was opened, if an external link led here
     if not isinstance(dataset, h5py.Dataset) or not dataset.shape or not is_numeric(dataset.dtype):
         raise data_error(path, dataset.name, "is not an array of numbers with rows.")

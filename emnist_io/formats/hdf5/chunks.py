@@ -13,11 +13,13 @@ from ...base.errors import DataError, data_error
 from ...base.threads import Once
 from ...codecs import CodecError, blocks, filters
 from ...storage.buffers import as_bytes
+from ...storage.checksum import crc32
 from ...storage.files import File
 from ...storage.mapped import MappedStore
 from ...storage.recent import Recent
 from ...storage.store import groups
 from ...table.column import Column, CompressedChunk
+from .checksums import CHANGED
 
 _UNWRITTEN = -1
 
@@ -27,7 +29,11 @@ class Chunks(Column):
 
     costly = True
 
-    def __init__(self, file: File, dataset: h5py.Dataset, pipeline: tuple[filters.Filter, ...]) -> None:
+    def __init__(
+        self, file: File, dataset: h5py.Dataset, pipeline: tuple[filters.Filter, ...], crcs: np.ndarray | None
+    ) -> None:
+        """``crcs`` has the CRC-32 of each chunk as it is stored, if that is known."""
+        self.crcs = crcs
         self.store, self._pipeline, self._stored_dtype = MappedStore([file]), pipeline, dataset.dtype
         self._path, self._key, self._fill = file.path, dataset.name, dataset.fillvalue
         self.count, self.shape, self.dtype = dataset.shape[0], dataset.shape[1:], dataset.dtype.newbyteorder("=")
@@ -72,26 +78,45 @@ class Chunks(Column):
         written = np.flatnonzero(self.offsets != _UNWRITTEN)[:1].tolist()
         return all(dataset.id.read_direct_chunk(self._corner(n))[1] == self._raw(n).tobytes() for n in written)
 
+    def has_plain_sized_edges(self) -> bool:
+        """Whether a chunk that overhangs the array has just the size that it would have with no filter."""
+        sizes, ends = self.sizes.reshape(self._grid), zip((self.count, *self.shape), self._chunk_shape, strict=True)
+        return any(
+            size % step and (sizes.take(-1, axis) == self.tile_bytes).any() for axis, (size, step) in enumerate(ends)
+        )
+
     def place(self, number: int) -> str:
         first = self._corner(number)[0]
         return f"{self._key}, chunk {number} (rows {first}..{min(first + self._chunk_shape[0], self.count) - 1})"
 
     def damaged(self, number: int, problem: object) -> DataError:
-        return data_error(self._path, self.place(number), f"the chunk is damaged: {problem}. Copy the file again.")
+        remedy = "Copy the file again." if self.crcs is None else CHANGED
+        return data_error(self._path, self.place(number), f"the chunk is damaged: {problem}. {remedy}")
+
+    def verify(self, number: int, data: np.ndarray) -> None:
+        assert self.crcs is not None
+        if (found := crc32(data)) != self.crcs[number]:
+            raise self.damaged(number, f"its checksum is {found:08x}, but {self.crcs[number]:08x} was stored")
+
+    def _stored(self, number: int) -> tuple[np.ndarray, list[filters.Filter]]:
+        """A chunk's bytes, and the filters that are left to undo. Our CRC-32 makes the Fletcher-32 needless."""
+        data, steps = self._raw(number), filters.applied(self._pipeline, int(self.masks[number]))
+        if self.crcs is None:
+            return data, steps
+        with timing.stage("decode"):
+            self.verify(number, data)
+        return (data[:-4], steps[:-1]) if steps and steps[-1].name == "fletcher32" else (data, steps)
 
     def _raw(self, number: int) -> np.ndarray:
         return self.store.read(0, int(self.offsets[number]), int(self.sizes[number]))
 
-    def _steps(self, number: int) -> list[filters.Filter]:
-        return filters.applied(self._pipeline, int(self.masks[number]))
-
     def _decode(self, number: int, into: np.ndarray | None = None) -> np.ndarray:
         if self.offsets[number] == _UNWRITTEN:
             return np.broadcast_to(np.array(self._fill, self.dtype), self._chunk_shape)
-        data = self._raw(number)
+        data, steps = self._stored(number)
         with timing.stage("decode"):
             try:
-                data = filters.decode(data, self._steps(number), self.tile_bytes, into)
+                data = filters.decode(data, steps, self.tile_bytes, into)
             except CodecError as error:
                 raise self.damaged(number, error) from None
         timing.count("decoded_bytes", self.tile_bytes)
@@ -123,9 +148,9 @@ class Chunks(Column):
         self.store.files[0].check()
 
     def _pack(self, number: int) -> CompressedChunk:
-        table, steps = None, self._steps(number)
+        table = None
         if self.offsets[number] != _UNWRITTEN:
-            data = self._raw(number)
+            data, steps = self._stored(number)
             try:
                 table = filters.block_table(data, steps, self.tile_bytes)
             except CodecError as error:
@@ -154,6 +179,9 @@ class Checksums:
         data = np.empty((len(numbers), chunks.tile_bytes + 4), np.uint8)
         chunks.store.gather(np.zeros(len(numbers), np.int32), chunks.offsets[numbers], chunks.sizes[numbers], data)
         for number, chunk in zip(numbers.tolist(), data, strict=True):
+            if chunks.crcs is not None:
+                chunks.verify(number, chunk)
+                continue
             try:
                 filters.strip_checksum(chunk)
             except CodecError as error:

@@ -5,6 +5,7 @@ import functools
 import h5py
 import numpy as np
 
+from ...base.errors import data_error
 from ...codecs import values
 from ...table.column import Column
 from ...table.field import Field, torch_dtype
@@ -12,9 +13,10 @@ from ...table.members import ListedMembers
 from ...table.table import Typed, typed
 from ..member_fields import objects_in
 from ..parts import OwnFields
+from . import heap
 from .arrays import is_numeric, open_array
+from .checksums import SAMPLES, check_attributes, written_as
 from .library import ThroughH5py, child, datasets, opened
-from .output import SAMPLES, written_as
 
 # Such a field is a group. All samples' encoded values lie end to end in BYTES, in rows of PAGE bytes, and ENDS says
 # where each ends. HDF5's own strings of varying length would have no checksum.
@@ -45,6 +47,7 @@ class _Paged:
 
 
 def _paged_field(group: h5py.Group) -> Field:
+    check_attributes(group)
     kind = group.attrs["kind"].decode()
     if "dtype" not in group.attrs:
         return Field("", None, kind=kind)
@@ -97,6 +100,10 @@ def open_field(file: h5py.File, name: str) -> Typed | None:
         return None
     if field.stacks and not member and not item.dtype.shape:
         return typed(open_array(item, complete=ours))
+    if heap.is_damaged(item):
+        raise data_error(
+            item.file.filename, item.name, "the heap that holds its values is damaged. Copy the file again."
+        )
     return field, ThroughH5py(item, "it is not a plain array of numbers", member)
 
 

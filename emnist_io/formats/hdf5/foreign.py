@@ -11,8 +11,9 @@ from ...base import limits
 from ...base.errors import NotImages, data_error
 from ..labels import is_one_hot
 from ..parts import Options, square_side
+from . import heap
 from .arrays import is_numeric, numeric_arrays, open_array
-from .library import datasets, listing, lookup
+from .library import FAULTS, datasets, listing, lookup
 
 Arrays = dict[str, h5py.Dataset]
 
@@ -110,5 +111,11 @@ def class_names(everything: Arrays) -> list[str] | None:
     ]
     if len(lists) != 1 or lists[0].nbytes > limits.MANIFEST_BYTES:
         return None
-    names = [str(name) for name in lists[0].asstr("utf-8", "replace")[()]]
+    try:
+        stored = None if heap.is_damaged(lists[0]) else lists[0].asstr("utf-8", "replace")[()]
+    except FAULTS:
+        stored = None
+    if stored is None:
+        raise data_error(lists[0].file.filename, lists[0].name, "the class names are damaged. Copy the file again.")
+    names = [str(name) for name in stored]
     return names if len(set(names)) == len(names) else None  # With repeats it has a name for each sample.

@@ -7,8 +7,8 @@ import h5py
 from ...base.errors import data_error
 from ...table.column import Column
 from .arrays import numeric_arrays, open_array
+from .checksums import RESULTS, check_whole, is_weakly_checked, written_as
 from .library import child, datasets, listing, lookup, opened
-from .output import RESULTS, written_as
 
 
 def _series(group: object) -> list[str]:
@@ -24,7 +24,16 @@ def _series(group: object) -> list[str]:
 
 def every_array(path: str) -> list[Column]:
     with opened(path) as file:
-        return [open_array(dataset) for dataset in numeric_arrays(datasets(file)).values()]
+        written_as(file)
+        everything = datasets(file)
+        for key in sorted(everything.keys() - (numeric := numeric_arrays(everything)).keys()):
+            check_whole(everything[key])
+        return [open_array(dataset) for dataset in numeric.values()]
+
+
+def has_weak_checksums(path: str) -> bool:
+    with opened(path) as file:
+        return is_weakly_checked(file)
 
 
 def _only_stack(file: h5py.File) -> str:

@@ -1,7 +1,10 @@
 """Going through h5py: opening, walking, refusing what it would get silently wrong, and the slow way to read."""
 
+import errno
+import fcntl
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,26 +20,71 @@ from ...table.column import SLAB_BYTES, Column, objects
 
 FAULTS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError)
 _DEPTH = 32
+_SYSTEM_ERRORS = (
+    errno.EACCES,
+    errno.EPERM,
+    errno.EMFILE,
+    errno.ENFILE,
+    errno.ENOMEM,
+    errno.ENOSPC,
+    errno.EIO,
+    errno.ESTALE,
+)
+_BEING_WRITTEN = (
+    "another process has the file open for writing, so it may be incomplete. Wait until that has closed it."
+)
+
+
+def _is_locked_by_a_writer(path: str) -> bool:
+    """HDF5 holds an exclusive lock while it writes. Many cluster file systems have no locks, and so show none."""
+    if "HDF5_USE_FILE_LOCKING" in os.environ:  # HDF5 then takes or omits its locks as the user says.
+        return False
+    with open(path, "rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_UN)  # A process that is forked meanwhile would keep it past the close.
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+    return False
+
+
+def _open(path: str) -> h5py.File:
+    try:
+        file = h5py.File(path, "r", locking=False)
+    except OSError as error:
+        if "locking" in str(error):
+            return h5py.File(path, "r")  # This process has the file open already, with locks.
+        if _is_locked_by_a_writer(path):
+            raise data_error(path, None, _BEING_WRITTEN) from None
+        raise
+    if _is_locked_by_a_writer(path):
+        file.close()
+        raise data_error(path, None, _BEING_WRITTEN)
+    return file
+
+
+def _refusal(path: str, error: Exception) -> Exception:
+    """The error to raise for one of h5py's. The file is called damaged only if nothing else is at fault."""
+    if isinstance(error, BlockingIOError):
+        return data_error(path, None, _BEING_WRITTEN)
+    if isinstance(error, OSError) and error.errno in _SYSTEM_ERRORS:
+        return OSError(error.errno, os.strerror(error.errno), path)
+    if "already open for write" in str(error):
+        remedy = "Wait until it has closed the file. If it has ended without closing it, run: h5clear -s FILE"
+        return data_error(path, None, f"a writer has the file open, or had it open. {remedy}")
+    advice = "It is cut short; copy it again." if "truncated" in str(error) else "It is damaged, or not HDF5."
+    return data_error(path, None, f"HDF5 cannot read the file ({error}). {advice}")
 
 
 @contextmanager
 def opened(path: str) -> Iterator[h5py.File]:
-    """Whatever h5py raises inside the block becomes a DataError."""
+    """Whatever h5py raises about the file inside the block becomes a DataError."""
     File.at(path)
     try:
-        try:
-            file = h5py.File(path, "r", locking=False)  # Many cluster file systems have no locks.
-        except OSError as error:
-            if "locking" not in str(error):
-                raise
-            file = h5py.File(path, "r")  # This process has the file open already, with locks.
-        with file:
+        with _open(path) as file:
             yield file
-    except PermissionError:
-        raise
     except FAULTS as error:
-        advice = "It is cut short; copy it again." if "truncated" in str(error) else "It is damaged, or not HDF5."
-        raise data_error(path, None, f"HDF5 cannot read the file ({error}). {advice}") from None
+        raise _refusal(path, error) from None
 
 
 def child(group: h5py.Group, name: str) -> Any:
@@ -86,17 +134,53 @@ def _register_plugins() -> None:
     import hdf5plugin  # noqa: F401
 
 
+def _raw_files(dataset: h5py.Dataset) -> list[File]:
+    """The external raw files that hold a dataset. HDF5 would read zeros past the end of a short one."""
+    settings, path, left, files = dataset.id.get_create_plist(), dataset.file.filename, dataset.nbytes, []
+    folder = os.path.dirname(os.path.abspath(path))
+    for name, start, size in map(settings.get_external, range(settings.get_external_count())):
+        if not left:
+            break
+        name, needed = os.fsdecode(name), start + min(size, left)
+        sought = os.path.join(os.environ.get("HDF5_EXTFILE_PREFIX", "").replace("${ORIGIN}", folder), name)
+        found = next(filter(os.path.isfile, (sought, os.path.join(folder, name))), None)
+        if found is None or os.path.getsize(found) < needed:
+            problem = (
+                "is missing" if found is None else f"has {os.path.getsize(found):,} of {needed:,} bytes. It is cut"
+            )
+            raise data_error(path, dataset.name, f"its values are in the raw file {name}, which {problem}.")
+        if found != sought:
+            remedy = "Run in that folder, or set HDF5_EXTFILE_PREFIX='${ORIGIN}' before Python starts."
+            raise data_error(path, dataset.name, f"HDF5 does not look for its raw file {name} beside it. {remedy}")
+        files.append(File.at(found))
+        left -= needed - start
+    return files
+
+
+def _covers(source: h5py.Dataset, mapping: Any) -> bool:
+    """Whether a source has all that a virtual dataset takes from it. HDF5 would give fill values for the rest."""
+    try:
+        if mapping.src_space.get_select_type() == h5py.h5s.SEL_ALL:
+            return bool(source.size >= mapping.vspace.get_select_npoints())
+        _, last = mapping.src_space.get_select_bounds() or ((), ())
+    except FAULTS:  # An unlimited mapping takes whatever the source has.
+        return True
+    return all(end < size or end >= h5py.h5s.UNLIMITED - 1 for end, size in zip(last, source.shape, strict=False))
+
+
 def sources_of(dataset: h5py.Dataset, depth: int = 0) -> list[File]:
     """The files that h5py needs for this dataset. Where one is missing, h5py would return fill values."""
     path = dataset.file.filename
-    files = [File.at(path)]
+    files = [File.at(path), *_raw_files(dataset)]
     for code, _, name in pipeline(dataset):
         _register_plugins()
         if not h5py.h5z.filter_avail(code):
             problem = f"needs the unknown filter {code} ({name or 'no name'}). Put its plugin on HDF5_PLUGIN_PATH."
             raise data_error(path, dataset.name, problem)
-    mapped = dataset.virtual_sources() if dataset.is_virtual else []
-    for name, key in dict.fromkeys((source.file_name, source.dset_name) for source in mapped):
+    mappings = defaultdict(list)
+    for mapping in dataset.virtual_sources() if dataset.is_virtual else []:
+        mappings[mapping.file_name, mapping.dset_name].append(mapping)
+    for (name, key), taken in mappings.items():
         folder = os.path.dirname(os.path.abspath(path))
         tried = (
             [path] if name == "." else [os.path.join(folder, name), name, os.path.join(folder, os.path.basename(name))]
@@ -108,7 +192,11 @@ def sources_of(dataset: h5py.Dataset, depth: int = 0) -> list[File]:
         with opened(found) as file:
             if file.get(key, getlink=True) is None:
                 raise data_error(path, dataset.name, f"{missing}.")
-            files += sources_of(child(file, key), depth + 1)
+            source = child(file, key)
+            if not all(_covers(source, mapping) for mapping in taken):
+                problem = f"is a virtual dataset that needs more of {key} in {found} than its shape {source.shape} has."
+                raise data_error(path, dataset.name, f"{problem} That file is short, as after an aborted acquisition.")
+            files += sources_of(source, depth + 1)
     return files
 
 

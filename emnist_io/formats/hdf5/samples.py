@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from ...base import limits
-from ...base.errors import NotImages, data_error
+from ...base.errors import DataError, NotImages, data_error
 from ...emnist import splits
 from ...table.column import Column
 from ...table.field import IMAGE, LABEL, MASK, listing
@@ -21,32 +21,31 @@ from ..parts import (
     Description,
     Options,
     Part,
-    check_version,
     image_size,
     layout_of,
     square_side,
 )
 from . import foreign
 from .arrays import open_array
+from .checksums import SAMPLES, check_whole, written_as
 from .fields import ASIDE, Arrays, open_field
 from .library import datasets, opened
-from .output import SAMPLES, written_as
-from .writer import VERSION
 
 
 def _text(value: Any) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
 
 
 def _description(file: h5py.File) -> Description | None:
     if written_as(file) != SAMPLES:
         return None
-    version = file.attrs.get("format_version")
-    check_version(file.filename, int(version) if isinstance(version, np.integer) else version, VERSION)
     split = _text(file.attrs["split"]) if "split" in file.attrs else None
     if split is not None and split not in splits.SPLITS:
         raise data_error(file.filename, "attribute 'split'", f"is {split!r}, which is no split of EMNIST.")
-    classes = [_text(name) for name in file["classes"][()]] if "classes" in list(file) else None
+    classes = None
+    if "classes" in list(file):
+        check_whole(file["classes"])
+        classes = [_text(name) for name in file["classes"][()]]
     shape = file["images"].shape[1:] if "images" in file else ()
     return Description(split, classes, (1, *shape) if len(shape) == 2 else shape)
 
@@ -110,7 +109,11 @@ def open_file(path: str, options: Options) -> Part:
             part.labels = as_labels(found, path, labels_key, part.count, part.convention)
             part.bound[LABEL] = labels_key
         if LABEL in options.roles or options.labels is not None:
-            part.classes = described.classes if described else foreign.class_names(walk())
+            try:
+                part.classes = described.classes if described else foreign.class_names(walk())
+            except DataError as error:  # Nobody has asked for the names yet, and the samples may be sound.
+                part.class_fault = str(error)
+                part.notes.append("the class names are damaged")
     size, width = image_size(options, part.convention), raw.shape[0] if raw and len(raw.shape) == 1 else 0
     if raw and labels_key is None and width > 2 and (width - 1 == size if size else square_side(width - 1)):
         _take_label_column(part, raw, options)

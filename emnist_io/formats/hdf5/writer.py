@@ -11,10 +11,10 @@ import numpy as np
 from ...codecs import values
 from ...table.field import IMAGE, LABEL, MASK, Field
 from ..parts import Content
+from .checksums import SAMPLES
 from .fields import ASIDE, BYTES, ENDS, PAGE, RESERVED
-from .output import SAMPLES, new_file
+from .output import new_file
 
-VERSION = 1
 COMPRESSIONS = ("lz4", "bitshuffle-lz4", "zstd", "gzip")
 _CHUNK_BYTES = 1 << 18
 _LABELS_PER_CHUNK = 1 << 13
@@ -87,11 +87,11 @@ def _check_keys(content: Content) -> None:
 
 def write(content: Content, partial: Path, compression: str | None) -> None:
     _check_keys(content)
-    with new_file(partial, SAMPLES, VERSION) as (file, check):
+    with new_file(partial, SAMPLES) as (file, check):
         if content.split:
             file.attrs["split"] = np.bytes_(content.split)
         if content.classes:
-            names = np.array([name.encode() for name in content.classes])
+            names = np.array([name.encode(errors="surrogateescape") for name in content.classes])
             text = h5py.string_dtype("utf-8", names.itemsize)
             file.create_dataset("classes", data=names.astype(text), fletcher32=True)
         appends: dict[str, Append] = {}
