@@ -54,7 +54,7 @@ def uniform(seeds: np.ndarray, step: int, count: int) -> np.ndarray:
 class Offer:
     """Within a ``with`` block, ``take`` on this thread gives these seeds. With None, nothing is on offer.
 
-    This is how a loader's seeds reach our steps through code that knows nothing of seeds, such as a user's dataset.
+    This is how a loader's seeds reach our steps through calls that have no place for them, such as ``__getitems__``.
     """
 
     def __init__(self, seeds: np.ndarray | None) -> None:
@@ -68,14 +68,14 @@ class Offer:
         _current.offer = self._outer
 
 
-def are_offered() -> bool:
+def _are_offered() -> bool:
     offer = getattr(_current, "offer", None)
     return offer is not None and offer.seeds is not None and len(offer.seeds) > 0
 
 
 def take(count: int) -> np.ndarray:
     """Seeds for ``count`` samples: those on offer, or outside our loaders new ones from torch's global generator."""
-    if not are_offered():
+    if not _are_offered():
         return torch.empty(count, dtype=torch.int64, device="cpu").random_().numpy().view(np.uint64)
     offer = _current.offer
     first, offer.taken = offer.taken, offer.taken + count
@@ -87,7 +87,7 @@ def take(count: int) -> np.ndarray:
 
 def for_each(function: Callable[[T], R], samples: Sequence[T]) -> list[R]:
     """Calls ``function`` on each sample. If seeds are on offer, each call is offered only that of its own sample."""
-    if not are_offered():
+    if not _are_offered():
         return [function(sample) for sample in samples]
     results, seeds = [], take(len(samples))[:, None]
     with Offer(seeds) as offer:

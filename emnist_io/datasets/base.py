@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from torch.utils.data import Dataset
 
-from ..base import draws, resources
+from ..base import resources
 from ..formats.opening import Contents
 from ..plans.plan import Packing, Plan, names_in
 from ..plans.steps import Step
@@ -117,7 +117,7 @@ class PlannedDataset(Dataset[Any]):
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
         if self._overrides() or (len(indices) and as_one_index(indices[0]) is None):
-            return draws.for_each(self.__getitem__, indices)
+            return [self[index] for index in indices]
         plan, checked = self._with_transforms(), as_indices(indices, len(self))
         if isinstance(plan.packing, str) or self._overrides("__getitems__"):
             return as_samples(plan, unstack(self._run(plan, checked)))

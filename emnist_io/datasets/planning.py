@@ -101,28 +101,36 @@ def why_no_plan(dataset: Any) -> str:
     return f"the parts of the {name} differ in their fields, shapes or random transforms"
 
 
-def read_samples(dataset: Any, keys: list[Any]) -> Sequence[Any]:
-    """What torch's ``DataLoader`` would read for one batch, with each sample offered its own seed."""
+def is_plain(dataset: Any) -> bool:
+    """Whether it is one of our datasets, or a ``Subset`` of one, with no method of a user's in between."""
+    return (ours := ours_under(dataset)) is not None and not ours._overrides("__getitems__")
+
+
+def read_samples(dataset: Any, keys: list[Any], seeds: np.ndarray | None, by_item: bool = False) -> Sequence[Any]:
+    """What torch's ``DataLoader`` would read for one batch. Our datasets draw from the samples' ``seeds``.
+
+    A user's code in between is offered none, because it may seed torch's generator to get one draw twice.
+    """
     if type(dataset) is Subset and all(type(key) is int for key in keys):
-        return read_samples(dataset.dataset, [dataset.indices[key] for key in keys])
+        return read_samples(dataset.dataset, [dataset.indices[key] for key in keys], seeds, by_item)
     if type(dataset) is ConcatDataset and all(map(is_one_index, keys)):
-        return _read_by_part(dataset, as_indices(keys, len(dataset)))
-    many = getattr(dataset, "__getitems__", None)
-    return many(keys) if many else draws.for_each(dataset.__getitem__, keys)
+        return _read_by_part(dataset, as_indices(keys, len(dataset)), seeds)
+    if is_plain(dataset):
+        with draws.Offer(seeds):
+            return dataset.__getitems__(keys)
+    many = None if by_item else getattr(dataset, "__getitems__", None)
+    return many(keys) if many else [dataset[key] for key in keys]
 
 
-def _read_by_part(dataset: ConcatDataset[Any], indices: np.ndarray) -> list[Any]:
+def _read_by_part(dataset: ConcatDataset[Any], indices: np.ndarray, seeds: np.ndarray | None) -> list[Any]:
     samples: list[Any] = [None] * len(indices)
-    starts, seeds = [0, *dataset.cumulative_sizes], draws.take(len(indices)) if draws.are_offered() else None
+    starts = [0, *dataset.cumulative_sizes]
     parts = np.searchsorted(starts, indices, "right") - 1
     for part in np.unique(parts).tolist():
         places = np.flatnonzero(parts == part)
-        inner, keys = dataset.datasets[part], (indices[places] - starts[part]).tolist()
-        ours = ours_under(inner)
-        with draws.Offer(None if seeds is None else seeds[places]):
-            # torch reads the parts of a ConcatDataset by __getitem__ alone. For ours, a batch gives the same.
-            plain = ours is not None and not ours._overrides("__getitems__")
-            found = read_samples(inner, keys) if plain else draws.for_each(inner.__getitem__, keys)
+        keys, own = (indices[places] - starts[part]).tolist(), None if seeds is None else seeds[places]
+        # torch reads the parts of a ConcatDataset by __getitem__ alone. For ours, a batch gives the same.
+        found = read_samples(dataset.datasets[part], keys, own, by_item=True)
         for place, sample in zip(places.tolist(), list(found), strict=True):
             samples[place] = sample
     return samples
@@ -139,8 +147,8 @@ def with_transform(dataset: Any, transform: Transform) -> Any:
     return dataset.with_transform(transform)
 
 
-def has_transform(dataset: Any) -> bool:
-    return (ours := _first_of_ours(dataset)) is not None and ours.transform is not None
+def transform_of(dataset: Any) -> Transform:
+    return getattr(dataset if (ours := _first_of_ours(dataset)) is None else ours, "transform", None)
 
 
 def snapshot(dataset: Any) -> Any:
@@ -171,6 +179,8 @@ def _first_of_ours(dataset: Any) -> PlannedDataset | None:
 
 
 def has_masks(dataset: Any) -> bool:
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
     return (ours := _first_of_ours(dataset)) is not None and MASK in ours._plan.steps
 
 

@@ -10,11 +10,11 @@ from lightning.pytorch import LightningDataModule
 from ..base.errors import DataWarning
 from ..datasets.base import Transform
 from ..datasets.images import open_dataset
-from ..datasets.planning import has_transform, with_transform
+from ..datasets.planning import transform_of, with_transform
 from ..emnist import splits
 from ..emnist.download import download
 from ..loading.loader import Loader
-from ..transforms.planning import only_augments
+from ..transforms.planning import may_normalise, normalises, only_augments
 
 
 def _opened(data: Any, transform: Transform) -> Any:
@@ -64,11 +64,16 @@ class EmnistDataModule(LightningDataModule):
 
     def _warn_of_unlike_evaluation(self) -> None:
         """A model that is trained on normalised images and evaluated on plain ones fails, and nothing says why."""
-        evaluated = [each for each in (self._val_data, self._test_data) if each is not None]
-        if self._eval_transform is not None or (evaluated and all(map(has_transform, evaluated))):
+        if self._eval_transform is not None:
             return
-        for name, given in (("batch_transform", self._options.get("batch_transform")), ("transform", self._transform)):
-            if given is not None and not only_augments(given):
+        others = [transform_of(each) for each in (self._val_data, self._test_data) if each is not None] or [None]
+        own = transform_of(self._data) if self._transform is None and normalises(transform_of(self._data)) else None
+        for name, given in (
+            ("batch_transform", self._options.get("batch_transform")),
+            ("transform", self._transform or own),
+        ):
+            matched = all(map(may_normalise, others)) if may_normalise(given) else None not in others
+            if given is not None and not matched and not only_augments(given):
                 message = (
                     f"{name} applies to training alone, so validation and testing get other images. If it normalises "
                     "or resizes, pass that part as eval_transform too. If not, pass eval_transform=Compose([])."

@@ -20,7 +20,7 @@ def check_for(dataset: Any, function: Callable[..., Any], own_layout: bool) -> N
     """``own_layout`` says that batches are laid out as the dataset's samples are, with no ``collate_fn`` between."""
     if own_layout and lacks_images(dataset):
         raise ValueError('batch_transform is called on the field "image", which this dataset\'s fields= leaves out.')
-    check_batch_transform(function, own_layout and has_masks(dataset))
+    check_batch_transform(function, has_masks(dataset))
 
 
 def _takes_generator(function: Callable[..., Any]) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ..base import draws, timing
-from ..datasets.planning import read_samples
+from ..datasets.planning import is_plain, read_samples
 from ..plans.plan import Plan, pack
 from ..plans.steps import Values
 from ..table.column import Column, read_on_threads
@@ -108,7 +108,7 @@ class PlanRunner(Runner):
 
     def start(self, task: Task, threads: int) -> Deliver:
         plan, transfer, rows = self.plan, self.transfer, self.plan.table.rows_of(task.samples)
-        seeds = task.seeds() if plan.random or plan.runs_python else None
+        seeds = task.seeds() if plan.random else None
         values = {name: self._source(name, rows, task, threads) for name in plan.table.columns}
         early = {x: transfer.on_host(x, values[x]) for x in self._early}
         plan.check_masks(early, task.samples)
@@ -153,8 +153,11 @@ class SampleRunner(Runner):
 
     def start(self, task: Task, threads: int) -> Deliver:
         keys = task.samples.tolist() if isinstance(task.samples, np.ndarray) else task.samples
-        with draws.Offer(task.seeds()):
-            samples = read_samples(self.dataset, keys) if self.batched else self.dataset[keys[0]]
-            with timing.stage("transform"):
-                batch = self.collate(samples)
+        if self.batched:
+            samples = read_samples(self.dataset, keys, task.seeds())
+        else:
+            with draws.Offer(task.seeds() if is_plain(self.dataset) else None):
+                samples = self.dataset[keys[0]]
+        with timing.stage("transform"):
+            batch = self.collate(samples)
         return sent([batch], self.transfer)

@@ -171,7 +171,7 @@ class Plan:
 
     def run(self, samples: np.ndarray, threads: int = 0) -> dict[str, Any]:
         """Each field of these samples on the host: a tensor, or a list if its values do not stack."""
-        seeds = draws.take(len(samples)) if self.random or (self.runs_python and draws.are_offered()) else None
+        seeds = draws.take(len(samples)) if self.random else None
         values = {name: self.finish(name, each, seeds) for name, each in self.read(samples, threads).items()}
         self.check_moved_masks(values)
         return {name: torch.from_numpy(each) if type(each) is np.ndarray else each for name, each in values.items()}

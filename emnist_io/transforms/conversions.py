@@ -93,6 +93,11 @@ class ToImage(Conversion):
 
 
 @dataclass(repr=False)
+class ToPureTensor(Conversion):
+    """torchvision's step of this name, which has nothing to do here: our tensors are always plain."""
+
+
+@dataclass(repr=False)
 class ToDtype(Conversion):
     """Converts to ``dtype``. With ``scale``, the whole range of an integer dtype corresponds to 0..1."""
 

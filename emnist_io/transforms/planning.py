@@ -1,5 +1,6 @@
 """Puts a dataset's transforms on its plan: what each step is given, in which order they run, and where."""
 
+import itertools
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -33,30 +34,53 @@ def _ends_pictures(entry: Entry) -> bool:
     return entry.step is not None and entry.step._ends_pictures
 
 
+def _fills(entries: Entries) -> list[float]:
+    return [abs(value) for entry in walk(entries) if entry.step for value in entry.step._colours() if value]
+
+
 def _takes_stored(entries: Entries) -> bool:
     """Whether the pipeline was written for stored pixels, as it converts them itself, or for the dataset's tensors."""
     for place, entry in enumerate(entries):
         if _starts_pictures(entry) or isinstance(entry.step, Normalize):
             return False
-        if isinstance(entry.step, ToImage):
-            later = [each for each in entries[place:] if _to_floats(each)[0] or isinstance(each.step, Normalize)]
-            return bool(later) and _to_floats(later[0])[0]
-        if _ends_pictures(entry):
+        if _ends_pictures(entry) and not isinstance(entry.step, ToImage):
             return True
-        if _to_floats(entry)[0]:
-            # v2 pipelines for tensors end in a scaling ToDtype. A fill of 0.5 before it would be meant for floats.
-            before = [each.step for each in walk(entries[:place])]
-            known = all(step and not any(0 < abs(value) <= 1 for value in step._colours()) for step in before)
-            return known and _to_floats(entry)[1]
+        if not _to_floats(entry)[0]:
+            continue
+        # v2's steps take either, so the numbers in the pipeline are the best evidence: a fill of 0.5 or of 255.
+        before, has_to_image = entries[:place], any(map(_ends_pictures, entries[:place]))
+        if not _to_floats(entry)[1]:
+            spreads = [max(each.step.std) for each in entries if isinstance(each.step, Normalize)]  # type: ignore[arg-type]
+            return has_to_image and min(spreads[:1], default=2) > 1 and max(_fills(before), default=2) > 1
+        if fills := _fills(before):
+            return max(fills) > 1
+        return has_to_image or all(each.step for each in walk(before))
     return False
 
 
-def _with_pictures(entries: Entries, on_pictures: bool) -> Entries:
-    """Marks the entries that torchvision would give a PIL image."""
+def _warn_of_other_scale(entries: Entries) -> None:
+    """For a pipeline that is given floats in 0..1, though a part of it seems to expect 0..255."""
+    plain = tuple(itertools.takewhile(lambda entry: not isinstance(entry.step, Normalize), entries))
+    has_to_image = any(isinstance(entry.step, ToImage) for entry in entries)
+    if max(_fills(plain), default=0) > 1 and (has_to_image or all(entry.step for entry in walk(entries))):
+        sign = f"has the fill {max(_fills(plain)):g}"
+    elif has_to_image and plain == entries and not any(_to_floats(entry)[0] for entry in entries):
+        sign = "has a ToImage() that nothing converts to floats"
+    else:
+        return
+    remedy = "If it was written for 0..255, end it with ToTensor(), or pass dtype=torch.uint8."
+    warnings.warn(f"transform is given floats in 0..1, but {sign}. {remedy}", DataWarning, stacklevel=6)
+
+
+def _with_pictures(entries: Entries, on_pictures: bool, to_image: Any = None) -> Entries:
+    """Marks the entries that torchvision would give a PIL image, or a ``tv_tensors.Image``."""
     marked = []
     for entry in entries:
-        marked.append(replace(entry, on_pictures=on_pictures, inner=_with_pictures(entry.inner, on_pictures)))
+        inner = _with_pictures(entry.inner, on_pictures, to_image)
+        marked.append(replace(entry, on_pictures=on_pictures, to_image=to_image, inner=inner))
         on_pictures = _starts_pictures(entry) or (on_pictures and not _ends_pictures(entry))
+        if (name := torchvision_name(entry.written)) in ("ToImage", "ToPureTensor", "ToPILImage"):
+            to_image = entry.written if name == "ToImage" else None
     return tuple(marked)
 
 
@@ -100,8 +124,24 @@ def _converting_late(entries: Entries) -> Entries:
 
 
 def _for_mask(entries: Entries) -> Entries:
-    kept = (replace(entry, inner=_for_mask(entry.inner)) for entry in entries if entry.step)
-    return tuple(entry for entry in kept if entry.inner or (entry.step and entry.step._geometric))
+    kept = []
+    for entry in entries:
+        if entry.mask_dtype:
+            kept.append(Entry(step := ToDtype(entry.mask_dtype), step))
+        elif (inner := _for_mask(entry.inner)) or (entry.step and entry.step._geometric):
+            kept.append(replace(entry, inner=inner))
+    return tuple(kept)
+
+
+def _warn_of_fields_left_behind(plan: Plan) -> None:
+    size = plan.table.fields[IMAGE].shape[-2:]
+    for name, field in plan.table.fields.items():
+        if name not in (IMAGE, MASK) and len(field.shape) > 1 and size in (field.shape[:2], field.shape[-2:]):
+            message = (
+                f"transform moves the image, but the field {name!r}, which has the image's size, comes as stored. "
+                f'To move it too, pass masks={name!r} and ask for "mask" in its place.'
+            )
+            warnings.warn(message, DataWarning, stacklevel=5)
 
 
 def _check_mask_follows(transform: Any, why: str, remedy: str) -> None:
@@ -121,7 +161,7 @@ def _steps_for_images(entries: Entries, stored: Field, casts: tuple[Cast, ...], 
         conversions = (ToDtype(cast.dtype, cast.scales) for cast in casts)
         return *(Entry(step, step) for step in conversions), *_with_pictures(entries, False)
 
-    as_written = cast_first(tuple(entry.as_written("") for entry in entries))
+    given = entries
     is_picture = stored.dtype == torch.uint8 and stored.shape[:1] in ((1,), (3,))
     if entries and _starts_pictures(entries[0]) and is_picture and entries[0].written.mode is None:  # type: ignore[attr-defined]
         # The stored pixels are the picture that it would make of the dataset's floats.
@@ -130,6 +170,8 @@ def _steps_for_images(entries: Entries, stored: Field, casts: tuple[Cast, ...], 
         first = next(entry for entry in entries if _ends_pictures(entry) or _to_floats(entry)[0])
         entries = _with_pictures(entries, _ends_pictures(first))
     else:
+        if any(cast.scales for cast in casts) and not any(map(_starts_pictures, entries)):
+            _warn_of_other_scale(entries)
         entries = cast_first(entries)
     dtype = casts[-1].dtype if casts else stored.dtype
     floats = ToTensorOf(dtype if dtype and dtype.is_floating_point else torch.float32)
@@ -141,8 +183,12 @@ def _steps_for_images(entries: Entries, stored: Field, casts: tuple[Cast, ...], 
         split -= 1
     if not output_of(entries[:split], stored).stacks:
         split = len(entries)
-    on_pictures = any(entry.step is None and entry.on_pictures for entry in walk(entries))
-    otherwise = Run(as_written) if takes_stored and on_pictures and not has_mask else None
+    # What Python code takes cannot be seen. It may make a picture of a tensor, or have a ToTensor within it.
+    otherwise, python = None, [entry for entry in walk(entries) if entry.step is None]
+    if python and not has_mask and takes_stored:
+        otherwise = Run(cast_first(tuple(entry.as_written("") for entry in given)))
+    elif python and not has_mask and is_picture:
+        otherwise = Run(_with_pictures(given, True))
     runs = Run(entries[:split], True, IMAGE, has_mask, otherwise), Run(entries[split:], False)
     return tuple(run for run in runs if run.entries)
 
@@ -159,6 +205,8 @@ def transformed(plan: Plan, entries: Entries, target_transform: Callable[[Any], 
         for entry in walk(entries) if MASK in steps else ():
             if entry.step is None:
                 _check_mask_follows(entry.written, entry.why, "Move pixels with the steps of emnist_io.transforms.")
+        if any(moves_pixels(entry.written) for entry in entries):
+            _warn_of_fields_left_behind(plan)
         if MASK in steps and (moves := _for_mask(entries)):
             steps[MASK] = (Run(moves, role=MASK),)
             steps[MASK][0].output(plan.table.fields[MASK])  # so that a fill which the mask cannot hold fails here
@@ -183,3 +231,12 @@ def only_augments(transform: Any) -> bool:
         return step is not None and ((step._random and not hasattr(step, "size")) or type(step) is ToTensor)
 
     return all(is_optional(entry.step) for entry in walk(read(transform)))
+
+
+def may_normalise(transform: Any) -> bool:
+    steps = [] if transform is None else [entry.step for entry in walk(read(transform))]
+    return any(step is None or isinstance(step, Normalize) for step in steps)
+
+
+def normalises(transform: Any) -> bool:
+    return transform is not None and any(isinstance(entry.step, Normalize) for entry in walk(read(transform)))

@@ -15,6 +15,7 @@ import torch
 from .. import transforms as ours
 from ..table.field import storable
 from .base import Compose, RandomApply, Transform
+from .conversions import ToPureTensor
 
 _STEPS: dict[str, Any] = {name: getattr(ours, name) for name in ours.__all__ if name != "InterpolationMode"}
 
@@ -45,6 +46,8 @@ class Entry:
     why: str = ""  # it runs as written
     identity: int = 0  # of ``written``, if that is what runs
     on_pictures: bool = False  # whether it stands before ToTensor
+    to_image: Any = field(default=None, compare=False)  # torchvision's ToImage, if that would have marked its input
+    mask_dtype: torch.dtype | None = None  # which a ToDtype with a dict gives to masks
 
     def as_written(self, why: str) -> "Entry":
         return replace(self, step=None, inner=(), why=why, identity=id(self.written))
@@ -77,13 +80,13 @@ def _is_patched(transform: Any) -> bool:
     return any(map(getattr(transform, "__dict__", {}).get, _PATCHES))
 
 
-def _fill_by_role(fill: dict[Any, Any]) -> dict[str, Any]:
-    """v2 keys a fill by the input's class. Which class an image would have had there cannot be known here."""
-    named = {getattr(key, "__name__", key): value for key, value in fill.items()}
+def _by_role(given: dict[Any, Any]) -> tuple[Any, Any]:
+    """v2 keys some arguments by the input's class. Gives the values for the image and for the mask."""
+    named = {getattr(key, "__name__", key): value for key, value in given.items()}
     for_images = [named[key] for key in ("Image", "Tensor") if key in named] or [named.get("others")]
-    if len(fill) > len(named) or any(each != for_images[0] for each in for_images):
-        raise ValueError("fill differs between kinds of image.")
-    return {"image": for_images[0], "mask": named.get("Mask", named.get("others")) or 0}
+    if len(given) > len(named) or any(each != for_images[0] for each in for_images):
+        raise ValueError("an argument differs between kinds of image.")
+    return for_images[0], named.get("Mask", named.get("others"))
 
 
 def _from_torchvision(name: str, theirs: Any) -> Transform:
@@ -97,9 +100,12 @@ def _from_torchvision(name: str, theirs: Any) -> Transform:
         if name == "RandomErasing" and arguments["value"] is None:
             arguments["value"] = "random"
         if isinstance(arguments.get("fill"), dict):
-            arguments["fill"] = _fill_by_role(arguments["fill"])
+            of_image, of_mask = _by_role(arguments["fill"])
+            arguments["fill"] = {"image": of_image, "mask": of_mask or 0}
+        if arguments.get("fill", 0) is None and "bilinear" not in str(arguments.get("interpolation")).lower():
+            arguments["fill"] = 0  # With bilinear, None also changes how the outline fades.
         if name == "ToDtype" and isinstance(arguments["dtype"], dict):
-            raise ValueError("dtype is a dict.")
+            arguments["dtype"] = _by_role(arguments["dtype"])[0]
     return _STEPS[name](**arguments)
 
 
@@ -109,7 +115,7 @@ def _read(transform: Any, numbers: Iterator[int]) -> Iterator[Entry]:
         for each in transform if kind is torch.nn.Sequential else transform.transforms:
             yield from _read(each, numbers)
         return
-    if not patched and (kind is torch.nn.Identity or name in ("Identity", "ToPureTensor")):
+    if not patched and (kind is torch.nn.Identity or name == "Identity"):
         return
     if not callable(transform):
         raise TypeError(f"A transform must be callable, not {transform!r:.80}. Put a list of steps in Compose([...]).")
@@ -121,9 +127,12 @@ def _read(transform: Any, numbers: Iterator[int]) -> Iterator[Entry]:
         yield replace(entry, step=RandomApply([], transform.p), inner=inner)
     elif _STEPS.get(kind.__name__) is kind:
         yield replace(entry, step=replace(transform))
+    elif name == "ToPureTensor":
+        yield replace(entry, step=ToPureTensor())
     elif name in _STEPS:
         try:
-            yield replace(entry, step=_from_torchvision(str(name), transform))
+            dtypes = _by_role(transform.dtype) if isinstance(getattr(transform, "dtype", None), dict) else (None, None)
+            yield replace(entry, step=_from_torchvision(str(name), transform), mask_dtype=dtypes[1])
         except (ValueError, AttributeError) as error:
             yield entry.as_written(str(error).rstrip("."))
     elif base := next((each for each in _ancestors(transform) if each in _STEPS), None):
@@ -147,7 +156,7 @@ def settings_of(value: Any) -> Any:
         return {key: settings_of(each) for key, each in value.items()}
     if kind in (torch.Tensor, np.ndarray):
         return value.tobytes() if kind is np.ndarray else storable(value).tobytes()
-    if kind.__name__ not in _STEPS:
+    if kind.__name__ not in _STEPS or not hasattr(value, "__dict__"):
         return id(value), value
     public = [settings_of(each) for name, each in vars(value).items() if name[0] != "_" or name == "_modules"]
     return id(value), public, _is_patched(value)

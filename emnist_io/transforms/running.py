@@ -1,5 +1,6 @@
 """Runs a pipeline's entries on many images: our steps on all at once, and anything else a sample at a time."""
 
+import copy
 import functools
 import itertools
 from collections import defaultdict
@@ -31,7 +32,7 @@ class _Group(NamedTuple):
 def check(entry: Entry, images: Field) -> Field:
     """What an entry's step makes of such images. Raises ValueError if the step would not do as the user's object."""
     assert entry.step is not None
-    has_alpha = entry.on_pictures and images.dtype == torch.uint8 and images.shape[0] in (2, 4)
+    has_alpha = entry.on_pictures and images.name == IMAGE and images.dtype == torch.uint8 and images.shape[0] in (2, 4)
     if (
         has_alpha
         and type(entry.written) is not type(entry.step)
@@ -91,7 +92,9 @@ class Run(Step):
     on_host: bool = True
     role: str = IMAGE
     has_mask: bool = False  # whether a mask is moved beside these images, by a Run of its own with the same draws
-    otherwise: "Run | None" = field(default=None, compare=False)  # for Python code that turns out to refuse PIL images
+    otherwise: "Run | None" = field(
+        default=None, compare=False
+    )  # for Python code that refuses the kind of image it is given
 
     @functools.cached_property
     def random(self) -> bool:  # type: ignore[override]
@@ -124,10 +127,11 @@ class Run(Step):
         return list(lines(self.entries, ""))
 
     def __call__(self, values: Any, memory: Buffers, seeds: np.ndarray | None = None) -> Any:
-        with timing.stage("transform"):
+        # The user's code may seed torch's generator to get one draw twice, so our steps within it must draw from that.
+        with timing.stage("transform"), draws.Offer(None):
             try:
                 return self._results(values, memory, seeds)
-            except (TypeError, AttributeError) as error:
+            except (TypeError, AttributeError, ValueError) as error:
                 if self.otherwise is None:
                     raise
                 try:
@@ -142,7 +146,7 @@ class Run(Step):
         if isinstance(values, np.ndarray) and values.dtype.hasobject:
             groups = self._stacked(places, [each[None] if flat else each for each in values], FRESH)
         elif flat or values.ndim == 4:
-            own = values.copy() if self.otherwise else values
+            own = copy.deepcopy(values) if self.otherwise else values
             groups = [_Group(places, Images(own[:, None] if flat else own, memory, self.role))]
         else:
             groups = [_Group(places, list(torch.as_tensor(values).unbind()))]
@@ -196,18 +200,17 @@ class Run(Step):
         for is_python, some in itertools.groupby(entries, lambda entry: entry.step is None):
             run = list(some)
             if is_python:
-                groups = [self._as_written(run, group, seeds) for group in groups]
+                groups = [self._as_written(run, group) for group in groups]
                 continue
             for entry, after in zip(run, [*run[1:], None], strict=True):
                 groups = [found for group in groups for found in self._one(entry, after, group, seeds)]
-                groups = self._merged(groups) if entry.inner or len(groups) > 2 else groups
+                groups = self._merged(groups) if entry.inner or entry.step._geometric else groups  # type: ignore[union-attr]
         return groups
 
-    def _as_written(self, entries: list[Entry], group: _Group, seeds: np.ndarray | None) -> _Group:
-        function = Compose([entry.written for entry in entries]) if len(entries) > 1 else entries[0].written
-        # Our steps may be called from within such code. They then draw from these seeds.
-        with draws.Offer(None if seeds is None else draws.varied(seeds[group.places], (entries[0].number + 1) << 20)):
-            return _Group(group.places, draws.for_each(function, _each(group.content)))
+    def _as_written(self, entries: list[Entry], group: _Group) -> _Group:
+        # v2's steps look at their input's class, which stacking has lost.
+        marking = [entries[0].to_image] if entries[0].to_image and isinstance(group.content, Images) else []
+        return _Group(group.places, list(map(Compose([*marking, *(x.written for x in entries)]), _each(group.content))))
 
     def _one(self, entry: Entry, after: Entry | None, group: _Group, seeds: Any) -> list[_Group]:
         places, content = group
@@ -219,7 +222,7 @@ class Run(Step):
             if any(image is None for image in images):
                 found = next(value for value, image in zip(content, images, strict=True) if image is None)
                 kind = f"a PIL image of mode {found.mode}" if isinstance(found, Image.Image) else type(found).__name__
-                return [self._instead(entry, group, seeds, f"an earlier step gives it {kind}.")]
+                return [self._instead(entry, group, f"an earlier step gives it {kind}.")]
             groups = self._stacked(places, images, FRESH)
             for _, stacked in groups:
                 stacked.is_picture = entry.on_pictures  # type: ignore[union-attr]
@@ -232,17 +235,17 @@ class Run(Step):
         except ValueError as error:
             if type(entry.written) is type(entry.step) or self.role != IMAGE:
                 raise
-            return [self._instead(entry, group, seeds, str(error))]
+            return [self._instead(entry, group, str(error))]
         content.is_picture = entry.on_pictures
         entry.step._run(content, lambda count: draws.uniform(seeds[places], entry.number, count))
         content.is_picture = entry.on_pictures and not entry.step._ends_pictures
         return [group]
 
-    def _instead(self, entry: Entry, group: _Group, seeds: Any, why: str) -> _Group:
+    def _instead(self, entry: Entry, group: _Group, why: str) -> _Group:
         """The user's own object, where our step cannot take what has reached it."""
         if self.has_mask and entry.step and entry.step._geometric:
             raise ValueError(f"{entry.name} cannot move the mask with its image, because {why}")
-        return self._as_written([entry], group, seeds)
+        return self._as_written([entry], group)
 
     def _on_some(self, entry: Entry, chance: float, group: _Group, seeds: np.ndarray) -> list[_Group]:
         def part(chosen: np.ndarray) -> list[_Group]:

@@ -36,17 +36,6 @@ def slow_steps(dataset):
     return [line.split(":")[0].strip() for line in Loader(dataset).explain().splitlines() if "a sample at a" in line]
 
 
-class Wrapped:
-    def __init__(self, inner):
-        self.inner = inner
-
-    def __len__(self):
-        return len(self.inner)
-
-    def __getitem__(self, index):
-        return self.inner[index]
-
-
 def test_draws_depend_on_seed_epoch_and_position_alone(loader_class, monkeypatch):
     whole = Loader(opened(augment()), 40, True, seed=1)
     first, second = images_of(whole), images_of(whole)
@@ -75,10 +64,12 @@ def test_every_way_to_a_batch_gives_the_same_draws(tv):
     for dataset, options in [
         (data, {}),
         (data, {"collate_fn": lambda samples: default_collate(list(samples))}),
-        (Wrapped(data), {}),
-        (Subset(Wrapped(data), range(40)), {"processes": True}),
+        (Subset(data, range(40)), {"collate_fn": lambda samples: default_collate(samples), "processes": True}),
         (ConcatDataset([Subset(opened(augment(tv)), half) for half in halves]), {}),
-        (ConcatDataset([Subset(data, halves[0]), Wrapped(Subset(data, halves[1]))]), {}),
+        (
+            ConcatDataset([Subset(data, halves[0]), Subset(opened(tv.Compose([augment(tv), torch.clone])), halves[1])]),
+            {},
+        ),
     ]:
         assert torch.equal(images_of(Loader(dataset, 7, True, seed=2, **options)), truth)
 
@@ -98,14 +89,69 @@ def test_outside_our_loader_draws_follow_torchs_seed(v1):
     assert torch.equal(drawn(), drawn()) and len(drawn().unique(dim=0)) == 13
 
 
-def test_our_steps_within_a_users_code_draw_from_the_loaders_seed():
-    turn = T.RandomRotation(90)
-    makers = [
-        lambda size: Loader(opened(lambda image: turn(turn(image))), size, seed=3),
-        lambda size: Loader(opened(None), size, seed=3, batch_transform=T.Compose([turn, T.RandomApply([turn])])),
-    ]
-    for make in makers:
-        assert torch.equal(images_of(make(5)), images_of(make(8))) and not torch.equal(images_of(make(5)), PLAIN)
+def test_our_steps_as_batch_transform_draw_from_the_loaders_seed():
+    steps = T.Compose([T.RandomRotation(90), T.RandomApply([T.RandomRotation(90)])])
+    one, other = (images_of(Loader(opened(None), size, seed=3, batch_transform=steps)) for size in (5, 8))
+    assert torch.equal(one, other) and not torch.equal(one, PLAIN)
+
+
+def test_a_users_code_can_seed_torch_to_get_one_draw_twice(v1):
+    data, turn = opened(v1.RandomRotation(90)), T.RandomRotation(90)
+
+    def twice(draw):
+        seed = int(torch.randint(1 << 30, ()))
+        return [torch.manual_seed(seed) and draw() for _ in range(2)]
+
+    class Pairs:
+        def __len__(self):
+            return 40
+
+        def __getitem__(self, index):
+            return twice(lambda: data[index][0]), index
+
+    for dataset in (Pairs(), opened(lambda image: twice(lambda: turn(image)))):
+        (((one, other), _),) = Loader(dataset, 40, num_workers=0)
+        assert torch.equal(one, other) and not torch.equal(one, PLAIN)
+
+
+def test_several_random_applies_of_unknown_steps_leave_every_sample_scaled(v1):
+    maybe = [v1.RandomApply([step]) for step in (lambda picture: picture.copy(), v1.Lambda(lambda x: x), v1.Pad(0))]
+    assert torch.equal(
+        images_of(Loader(opened(v1.Compose([*maybe, v1.ToTensor(), v1.Normalize(0, 2)])), 40)), PLAIN / 2
+    )
+
+
+def test_v2_arguments_that_are_keyed_by_class_mean_what_they_mean_there(v2):
+    from torchvision.tv_tensors import Image as Marked
+    from torchvision.tv_tensors import Mask
+
+    floats = v2.ToDtype({Marked: torch.float32, Mask: torch.int64, "others": None}, scale=True)
+    fill, end = {Marked: 123, Mask: 255, "others": 0}, [floats, v2.Normalize([0.5], [0.5]), v2.ToPureTensor()]
+    steps = v2.Compose([v2.ToImage(), v2.Pad(2, fill), v2.RandomRotation((90, 90), fill=None), *end])
+    theirs = steps(Image.fromarray(IMAGES[0, 0]), Mask(IMAGES[0, 0].copy()))
+    torch.testing.assert_close(
+        open_dataset(IMAGES, masks=IMAGES[:, 0], fields=("image", "mask"), transform=steps)[0], theirs
+    )
+    steps = v2.Compose([v2.ToImage(), v2.RandomRotation((45, 45), expand=True, fill=fill), *end])
+    torch.testing.assert_close(opened(steps)[0][0], steps(Image.fromarray(IMAGES[0, 0])))
+
+
+def test_a_fill_is_evidence_of_the_scale_that_a_pipeline_was_written_for(v2):
+    scale = v2.ToDtype(torch.float32, scale=True)
+    for steps in ([v2.Pad(4, 255), v2.GaussianBlur(3), scale], [v2.ToImage(), v2.Pad(4, 1.0), scale]):
+        assert opened(v2.Compose(steps))[0][0][0, 0, 0] == 1
+    for steps, sign in [([v2.Pad(4, 255)], "fill 255"), ([v2.ToImage(), lambda image: image / 255], "ToImage")]:
+        with pytest.warns(DataWarning, match=f"floats in 0..1.*{sign}.*dtype=torch.uint8"):
+            opened(v2.Compose(steps))
+        assert opened(v2.Compose(steps), dtype=torch.uint8)[0][0].max() in (255, PLAIN[0].max())
+
+
+def test_a_field_of_the_images_size_that_stays_behind_is_named():
+    path = made.h5("a.h5", images=IMAGES[:, 0], depth=IMAGES[:, 0], many=IMAGES.repeat(4, 1))
+    with pytest.warns(DataWarning, match="'depth'.*masks='depth'"):
+        open_dataset(path, fields=("image", "depth"), transform=T.RandomHorizontalFlip())
+    steps = T.Compose([T.Resize(6), T.ToTensor()])
+    assert open_dataset(path, masks="many", fields=("image", "mask"), transform=steps)[0][1].shape == (4, 6, 9)
 
 
 def test_known_steps_never_call_torchvision(tv, monkeypatch):
@@ -157,6 +203,8 @@ def test_what_we_cannot_do_exactly_runs_as_written(tv):
         lambda t: [lambda picture: picture.convert("RGB"), t.Pad(1, (1, 2, 3)), t.ToTensor()],
         lambda t: [lambda picture: picture.convert("P"), t.Resize(7), t.Pad(1), t.ToTensor()],
         lambda t: [lambda picture: picture.convert("RGBA").rotate(20), t.Resize(7), t.ToTensor()],
+        lambda t: [t.Pad(1, 200), t.TenCrop(8), lambda crops: torch.stack([t.ToTensor()(x) for x in crops])],
+        lambda t: [ImageOps.autocontrast, type("Own", (t.ToTensor,), {})(), t.Normalize([0.5], [0.2])],
         lambda t: [t.ToTensor(), t.FiveCrop(8), torch.stack, t.Normalize([0.5], [0.2])],
         lambda t: [t.RandomApply([ImageOps.mirror, t.Pad(1)], 1), t.RandomApply([ImageOps.flip], 0), t.ToTensor()],
         lambda t: [t.ToTensor(), t.ToPILImage(), t.Pad(2, 77), ImageOps.flip, t.ToTensor(), lambda x: {"a": x}],
@@ -168,12 +216,15 @@ def test_steps_after_an_unknown_one_take_whatever_it_gives(v1, make):
     torch.testing.assert_close(ours, default_collate([steps(Image.fromarray(x[0])) for x in IMAGES]))
 
 
+@pytest.mark.filterwarnings("ignore:__array_wrap__")
 def test_pipelines_that_were_written_for_the_datasets_tensors_still_get_those(v1, v2):
     for steps, slow in [
         (v1.Compose([v1.Pad(1, 0.5), v1.Normalize(0.2, 0.3)]), []),
         (v2.Compose([v2.Pad(1, 0.5), v2.ToDtype(torch.float32, scale=True)]), []),
         (v2.Compose([v2.ToImage(), v2.Normalize([0.2], [0.3])]), []),
         (v2.Compose([v2.ToDtype(torch.float16)]), []),
+        (v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32), v2.Normalize([0.2], [0.3])]), []),
+        (v1.Compose([lambda image: np.transpose(image, (1, 2, 0)).numpy(), v1.ToTensor()]), ["<lambda>"]),
         (v2.Normalize([0.1, 0.2, 0.3], [1, 2, 3]), ["Normalize"]),
         (v1.Compose([v1.ToPILImage(), v1.Pad(1, 200), v1.ToTensor()]), []),
         (v1.Compose([torch.sqrt, v1.ToPILImage(), v1.Pad(1, 200), v1.ToTensor()]), ["sqrt", "ToPILImage"]),
@@ -259,7 +310,7 @@ def test_a_mask_is_never_left_behind_silently(tv):
         with pytest.raises(ValueError, match="without its mask"):
             masked(step)
     with pytest.raises(ValueError, match="without its mask"):
-        Loader(masked(None), batch_transform=T.Compose([T.CenterCrop(4)]))
+        Loader(masked(None), batch_transform=T.Compose([T.CenterCrop(4)]), collate_fn=list)
     with pytest.raises(ValueError, match="cannot move the mask.*mode P"), pytest.warns(DataWarning):
         masked(tv.Compose([lambda picture: picture.convert("P"), tv.RandomRotation(9), tv.ToTensor()]))[0]
     with pytest.warns(DataWarning, match="stays behind"):
