@@ -2,17 +2,21 @@
 
 import json
 import os
+import re
+import zipfile
 from pathlib import Path
 from typing import Any
 
 from ..base import limits
 from ..base.errors import DataError, data_error
 from ..storage.checksum import crc32
-from .parts import Content, Description, check_version
+from ..storage.files import head
+from .parts import Content, Description, check_version, is_clutter
 
 NAME = "manifest.json"
 VERSION = 2  # the newest that is read: shards with more fields than an image and a label
 _KINDS = ("files", "tar")
+_REMEDY = "Copy it again, or convert the data again. To read the folder as another program's, put just {} in that file."
 
 
 def _checksum(manifest: dict[str, Any]) -> int:
@@ -25,27 +29,64 @@ def write(folder: Path, kind: str, content: Content, **more: Any) -> None:
     (folder / NAME).write_text(json.dumps(manifest | {"crc32": _checksum(manifest)}) + "\n")
 
 
+def _has_our_index(folder: str) -> bool:
+    try:
+        with zipfile.ZipFile(os.path.join(folder, "index.npz")) as index:
+            names = index.namelist()
+    except (OSError, zipfile.BadZipFile):
+        return False
+    ours = {"offsets.npy", "sizes.npy", "labels.npy"} <= {*names} or all(name.startswith(".") for name in names)
+    return ours and any(re.fullmatch(r"shard-[0-9]{6,}\.tar", name) for name in os.listdir(folder))
+
+
+def _has_our_names(folder: str) -> bool:
+    """Whether it has only folders such as 07, with files such as 0000123.png that are numbered through them all."""
+    numbers = []
+    try:
+        for label in (entry for entry in os.scandir(folder) if entry.name != NAME and not is_clutter(entry.name)):
+            if not re.fullmatch(r"-1|[0-9]{2}|[1-9][0-9]+", label.name):
+                return False
+            for name in (entry.name for entry in os.scandir(label) if not is_clutter(entry.name)):
+                if not re.fullmatch(r"[0-9]{7,}\.(png|npy|jpg)", name):
+                    return False
+                numbers.append(int(name.partition(".")[0]))
+    except OSError:
+        return False
+    return bool(numbers) and sorted(numbers) == list(range(len(numbers)))
+
+
+def _is_marked(text: bytes) -> bool:
+    # Two marks, so that one damaged byte cannot make ours pass for another program's. So can a short stump.
+    return b'"emnist-io/' in text or b'"split": ' in text[:100] or b'{"format": "emnist-io/'.startswith(text)
+
+
 def read(folder: str) -> dict[str, Any] | None:
-    """None if the folder has no manifest, or another program's."""
+    """None if the folder is not ours. Without its manifest, ours would be read with other classes, or turned."""
     path = os.path.join(folder, NAME)
     if not os.path.isfile(path):
+        if _has_our_index(folder) or _has_our_names(folder):
+            raise data_error(
+                path, None, f"the manifest is missing, though the rest is as emnist-io writes it. {_REMEDY}"
+            )
         return None
     limits.require(path, None, "the manifest's size in bytes", os.path.getsize(path), limits.MANIFEST_BYTES)
     text = Path(path).read_bytes()
-    # Two marks, so that one damaged byte cannot make ours pass for another program's. So can a short stump.
-    if b'"emnist-io/' not in text and b'"split": ' not in text[:100] and not b'{"format": "emnist-io/'.startswith(text):
-        return None
     try:
         manifest = json.loads(text)
     except (ValueError, RecursionError):
         manifest = None
+    if not _is_marked(text):
+        # Another program's need not be JSON. But no program writes these bytes, which failed copies and disks leave.
+        is_wiped = manifest is None and (b"\0\0\0\0" in text or b"\xff\xff\xff\xff" in text)
+        if not is_wiped and (manifest is not None or not (_has_our_index(folder) or _has_our_names(folder))):
+            return None
     if isinstance(manifest, dict):
         if "crc32" not in manifest and "emnist-io/" not in str(manifest.get("format")):
             return None
         check_version(path, manifest.get("version"), VERSION)
         if manifest.get("crc32") == _checksum(manifest) and kind_of(manifest) in _KINDS:
             return manifest
-    raise data_error(path, None, "the manifest is damaged or was edited. Copy it again, or convert the data again.")
+    raise data_error(path, None, f"the manifest is damaged or was edited. {_REMEDY}")
 
 
 def kind_of(manifest: dict[str, Any]) -> str:
@@ -57,8 +98,8 @@ def description_of(manifest: dict[str, Any] | None) -> Description | None:
 
 
 def is_in(folder: str) -> bool:
-    """Whether we wrote this folder, even if its manifest has been damaged since."""
+    """Whether we wrote this folder, even if its manifest has been damaged since. Its likeness to ours is no proof."""
     try:
         return read(folder) is not None
     except DataError:
-        return True
+        return (path := Path(folder, NAME)).is_file() and _is_marked(head(path, limits.MANIFEST_BYTES))

@@ -24,6 +24,8 @@ _MOST_THREADS = 4  # which keeps the blocks in flight under 64 MB
 
 
 def _threads(blocks: list[Block]) -> int:
+    if any(block.tensor.device.type not in ("cpu", "cuda") for block in blocks):
+        return 0  # MPS, for one, allows no copies from other threads.
     return min(resources.cores(), _MOST_THREADS) if any(block.number for block in blocks) else 0
 
 
@@ -52,13 +54,23 @@ def save(obj: Any, target: PathOrStream, *, descriptor: PathOrStream | None = No
         entries.append(Entry(name, tensor.dtype, tuple(tensor.shape), start, tuple(checksums[name])))
         start += tensor.nbytes
     header = headers.encode(entries, [flat.structure])
+
+    def unchanged(block: Block) -> np.ndarray:
+        data = mover.get(block, copy=True)  # What is checked must be what is written.
+        if crc32(data) != checksums[block.name][block.number]:
+            problem = "changed while it was being saved, so no file was replaced"
+            raise RuntimeError(
+                f"The tensor {block.name!r} {problem}. Save a clone, or pause the code that writes to it."
+            )
+        return data
+
     with ExitStack() as stack:
         described = None if descriptor is None else stack.enter_context(writing(descriptor))
         contents = stack.enter_context(writing(target))
         write_all(contents if described is None else described, header)
         if described is not None:
             getattr(described, "flush", lambda: None)()  # so that a full disk shows before anything is replaced
-        for data in stack.enter_context(closing(ordered_map(mover.get, blocks, threads))):
+        for data in stack.enter_context(closing(ordered_map(unchanged, blocks, threads))):
             write_all(contents, data)
 
 

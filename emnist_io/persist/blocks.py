@@ -82,7 +82,8 @@ class Mover:
     def _buffer(self, block: Block) -> np.ndarray:
         return self._buffers.empty((block.size,), np.dtype(np.uint8))
 
-    def get(self, block: Block) -> np.ndarray:
+    def get(self, block: Block, copy: bool = False) -> np.ndarray:
+        """Without ``copy``, the result may be the tensor's own memory."""
         if staging := self._staging.get(block.tensor.device):
             with staging.lend(block.size) as pinned, staging.cuda.side():
                 for view, flat in block.pairs(pinned):
@@ -93,9 +94,12 @@ class Mover:
                 data[:] = pinned.numpy()
                 return data
         own = block.in_place()
-        if own is not None:
+        if own is not None and not copy:
             return own
         data = self._buffer(block)
+        if own is not None:
+            data[:] = own
+            return data
         for view, flat in block.pairs(torch.from_numpy(data)):
             flat.copy_(view)
         return data

@@ -31,7 +31,7 @@ def check_block(path: str, place: str, data: np.ndarray, expected: int) -> None:
 
 
 class CheckedStore(Store):
-    """Verifies the blocks that a range touches before it reads the range."""
+    """Verifies the blocks that a range touches before it hands the range out."""
 
     def __init__(self, regions: Sequence[Region], block: int) -> None:
         super().__init__([region.file for region in regions])
@@ -39,7 +39,7 @@ class CheckedStore(Store):
         self._unchecked = MappedStore(self.files)
         self._starts = np.array([region.start for region in regions])
         self._firsts = np.cumsum([0, *(len(region.checksums) for region in regions)])
-        self._verified = Once(int(self._firsts[-1]))
+        self._verified, self._ctimes = Once(int(self._firsts[-1])), [file.ctime for file in self.files]
 
     def _verify(self, blocks: np.ndarray) -> None:
         for block in blocks.tolist():
@@ -61,6 +61,10 @@ class CheckedStore(Store):
         out: np.ndarray,
         starts: np.ndarray | None = None,
     ) -> None:
+        self._unchecked.gather(which, offsets, sizes, out, starts)
+        # The read comes first, because it is what notices that a file may have been overwritten.
+        if (ctimes := [file.ctime for file in self.files]) != self._ctimes:
+            self._verified, self._ctimes = Once(int(self._firsts[-1])), ctimes
         if self._verified.left:
             # A little past each range too. In a tar that is where the label and the end marker lie.
             within, last = offsets - self._starts[which], self._firsts[which + 1] - 1
@@ -70,4 +74,3 @@ class CheckedStore(Store):
             between = [np.arange(low[member], high[member]) for member in np.flatnonzero(high - low > 1)]
             before = np.maximum(self._firsts[which], self._firsts[which] + (within - 1024) // self._block)
             self._verified.ensure(np.concatenate([before, low, high, *between]), self._verify, 4)
-        self._unchecked.gather(which, offsets, sizes, out, starts)

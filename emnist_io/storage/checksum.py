@@ -1,15 +1,15 @@
 """Checksums that run near memory speed, without the GIL."""
 
 import numpy as np
-from isal import isal_zlib
 
 from ..base.compiling import kernel
+from .deflate import zlib
 
 _WORDS = 256  # per round: the weighted sum of this many 16-bit words fits 32 bits
 
 
 def crc32(data: bytes | np.ndarray, start: int = 0) -> int:
-    return int(isal_zlib.crc32(memoryview(data), start))  # type: ignore[arg-type]
+    return int(zlib.crc32(memoryview(data), start))  # type: ignore[arg-type]
 
 
 @kernel

@@ -1,17 +1,19 @@
 """Finding files, and noticing when one changes."""
 
 import errno
+import functools
 import glob
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from braceexpand import braceexpand
-
 from ..base.errors import DataError, data_error
+from .checksum import crc32
+
+_WHOLE, _SPOTS, _PAGE = 1 << 18, 16, 4096
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = PathLike | Sequence[PathLike]
@@ -19,6 +21,17 @@ Paths: TypeAlias = PathLike | Sequence[PathLike]
 
 def missing(path: PathLike) -> FileNotFoundError:
     return FileNotFoundError(errno.ENOENT, "No such file or folder", os.fspath(path))
+
+
+def _without_braces(pattern: str) -> list[str]:
+    if "{" not in pattern:
+        return [pattern]
+    from braceexpand import braceexpand
+
+    try:
+        return list(braceexpand(pattern))
+    except ValueError:  # unbalanced braces
+        return [pattern]
 
 
 def expand(paths: Paths) -> list[str]:
@@ -30,12 +43,8 @@ def expand(paths: Paths) -> list[str]:
     pattern = os.path.expanduser(paths)
     if os.path.exists(pattern):
         return [os.path.abspath(pattern)]
-    try:
-        names = list(braceexpand(pattern))
-    except ValueError:  # unbalanced braces
-        names = [pattern]
     found = []
-    for name in names:
+    for name in _without_braces(pattern):
         matches = [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True))
         if not matches:
             raise missing(name)
@@ -52,21 +61,38 @@ def _stamp(status: os.stat_result) -> tuple[int, int, int]:
     return status.st_size, status.st_mtime_ns, status.st_ino
 
 
-@dataclass(frozen=True)
+@functools.lru_cache(64)
+def _spot_check(path: str, stamp: tuple[int, int, int], ctime: int) -> int:
+    """A checksum of a small file, or of some pages spread over a large one. The last two arguments key the cache."""
+    size, checksum = stamp[0], 0
+    spots = [(0, size)] if size <= _WHOLE else [((size - _PAGE) * n // (_SPOTS - 1), _PAGE) for n in range(_SPOTS)]
+    with open(path, "rb", buffering=0) as file:
+        for start, length in spots:
+            checksum = crc32(os.pread(file.fileno(), length, start), checksum)
+    return checksum
+
+
+@dataclass(unsafe_hash=True)
 class File:
-    """A path, and what was there when it was opened. Offsets into it hold only while that stays the same."""
+    """A path, and what was there when it was opened. Offsets into it hold only while that stays the same.
+
+    ``cp -p`` can change a file's contents and keep its size, inode and time of modification. Only its ctime then
+    shows it, but ``chmod`` and a new hard link change that too. So a new ctime is a reason to look at the contents.
+    """
 
     path: str
     stamp: tuple[int, int, int]
+    contents: int = field(compare=False)  # see _spot_check
+    ctime: int = field(compare=False)  # as last seen. Whoever has verified checksums must do so again if it changes.
 
     @classmethod
     def at(cls, path: PathLike) -> "File":
         if os.path.isdir(path):
             raise data_error(path, None, "is a folder, but a file was expected.")
-        file = cls(os.path.abspath(path), _stamp(os.stat(path)))
-        if file.size == 0:
+        status, whole = os.stat(path), os.path.abspath(path)
+        if status.st_size == 0:
             raise data_error(path, None, "the file is empty. Copy or download it again.")
-        return file
+        return cls(whole, _stamp(status), _spot_check(whole, _stamp(status), status.st_ctime_ns), status.st_ctime_ns)
 
     @property
     def size(self) -> int:
@@ -74,11 +100,15 @@ class File:
 
     def check(self, descriptor: int | None = None) -> None:
         try:
-            now = _stamp(os.stat(self.path if descriptor is None else descriptor))
+            status = os.stat(self.path if descriptor is None else descriptor)
         except FileNotFoundError:
             raise self._changed("removed") from None
-        if now != self.stamp:
+        if (now := _stamp(status)) != self.stamp:
             raise self._changed(f"cut from {self.size:,} to {now[0]:,} bytes" if now[0] < self.size else "changed")
+        if status.st_ctime_ns != self.ctime:
+            if _spot_check(self.path, now, status.st_ctime_ns) != self.contents:
+                raise self._changed("changed")
+            self.ctime = status.st_ctime_ns
 
     @contextmanager
     def opened(self) -> Iterator[int]:

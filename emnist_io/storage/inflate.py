@@ -1,17 +1,13 @@
 """Read a file from start to end, whether or not it is gzipped."""
 
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO, cast
-
-from isal import igzip, isal_zlib
+from typing import BinaryIO, cast
 
 from ..base import limits
 from ..base.errors import DataError, data_error
+from .deflate import GZIP_FAULTS, GzipFile
 from .files import File, head
-
-GZIP_FAULTS: Any = (EOFError, igzip.BadGzipFile, isal_zlib.error, zlib.error)
 
 
 def is_gzip(path: str) -> bool:
@@ -33,7 +29,7 @@ def check_inflation(file: File, position: int, inflated: int) -> None:
 class Sequential:
     def __init__(self, file: File, raw: BinaryIO) -> None:
         self._file, self._raw, self._inflated = file, raw, 0
-        self._stream = cast(BinaryIO, igzip.IGzipFile(fileobj=raw)) if is_gzip(file.path) else raw
+        self._stream = cast(BinaryIO, GzipFile(fileobj=raw)) if is_gzip(file.path) else raw
 
     def read(self, size: int) -> bytes:
         try:

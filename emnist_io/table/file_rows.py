@@ -44,7 +44,7 @@ class FileRows(Column):
         dtype: np.dtype,
         verify: Callable[[np.ndarray], None] | None = None,
     ) -> None:
-        """``shape`` starts with the number of rows. ``verify`` is given the runs before they are read."""
+        """``shape`` starts with the number of rows. ``verify`` is given the runs before their rows are handed out."""
         self._store, self._which, self._offsets, self._run_rows = store, which, offsets, max(1, run_rows)
         self._swap, self._verify = not dtype.isnative, verify
         self.count, self.shape, self.dtype = shape[0], shape[1:], dtype.newbyteorder("=")
@@ -63,9 +63,9 @@ class FileRows(Column):
         which, found = np.empty(len(indices), np.int32), np.empty((3, len(indices)), np.int64)
         _find(indices, self._run_rows, self._which, self._offsets, self.row_bytes, which, found)
         runs, offsets, sizes = found
-        if self._verify:
-            self._verify(runs)
         self._store.gather(which, offsets, sizes, out, starts)
+        if self._verify:  # afterwards, because the read is what notices that a file may have been overwritten
+            self._verify(runs)
 
 
 def contiguous(

@@ -76,7 +76,7 @@ class Spooled(Column):
 
     def _read_back(self, scratch: IO[bytes]) -> Column:
         scratch.flush()
-        file = _Scratch(f"/dev/fd/{scratch.fileno()}", (scratch.tell(), 0, 0))
+        file = _Scratch(f"/dev/fd/{scratch.fileno()}", (scratch.tell(), 0, 0), 0, 0)
         store, close = MappedStore([file]), weakref.finalize(self, scratch.close)
         if store.map(0):
             close()  # A mapping outlives the descriptor. Positional reads need it for as long as the column lives.

@@ -3,11 +3,14 @@
 import os
 import random
 import shutil
+import time
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+import torch
+from torch.utils.data import Subset
 
 import made
 from emnist_io import DataError, FrameDataset, Loader, apply, convert, open_dataset, per_frame
@@ -247,3 +250,55 @@ def test_a_changed_attribute_name_or_label_is_reported_and_the_remedy_works(sour
     with h5py.File("a.h5", "r+") as file:
         del file.attrs["crc32"]
     assert np.array_equal(made.read_all("a.h5")[0][:, 0], IMAGES)
+
+
+@pytest.mark.parametrize("kind", ["tar", "files"])
+@pytest.mark.parametrize("spoil", [lambda size: bytes(size), lambda size: b"\xff" * size, lambda size: b"junk", None])
+def test_our_folder_never_passes_for_a_foreign_one_without_its_manifest(source, kind, spoil):
+    folder = convert(Subset(open_dataset(source), range(30)), "emnist-balanced-ours", format=kind)
+    manifest = folder / "manifest.json"
+    manifest.write_bytes(spoil(manifest.stat().st_size)) if spoil else manifest.unlink()
+    for path in (folder, f"{folder}/*.tar" if kind == "tar" else f"{folder}/*/*.png"):
+        with pytest.raises(DataError, match="manifest.json: the manifest is " + ("damaged" if spoil else "missing")):
+            open_dataset(path)
+    with pytest.raises(FileExistsError):  # A likeness is no licence to replace it.
+        convert(source, folder, format=kind, overwrite=True)
+    manifest.write_text("{}")
+    assert len(open_dataset(folder, transpose=False)) == 30
+
+
+def overwrite_keeping_the_time(source, path):
+    """What ``cp -p`` does with a file of the same size and age."""
+    before = os.stat(path)
+    time.sleep(0.02)  # File times tick only every few milliseconds.
+    shutil.copyfile(source, path)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize(("kind", "changed"), [("small", 77), ("large", slice(None)), ("a.h5", 777), ("npy", 777)])
+def test_a_file_that_is_copied_over_is_an_error_but_chmod_and_links_are_harmless(kind, changed, monkeypatch):
+    def written(folder, images):
+        os.mkdir(folder)
+        plain = made.h5(f"{folder}/plain.h5", x=images, y=np.zeros(len(images), int))
+        path = convert(plain, f"{folder}/{kind}", **KINDS[kind]) if kind in KINDS else Path(plain)
+        return path, path / "shard-000000.tar" if path.is_dir() else path
+
+    if kind in KINDS:  # Our own checksums must do without the look at a few pages.
+        monkeypatch.setattr("emnist_io.storage.files._spot_check", lambda *arguments: 0)
+    images = made.glyphs(100 if kind == "small" else 2000)[0]
+    other = images.copy()
+    other[changed, 9, 9] ^= 1
+    (path, file), (_, newer) = written("old", images), written("new", other)
+    data = open_dataset(path, cache="none", dtype=torch.uint8)
+    for harmless in (
+        lambda: None,
+        lambda: os.chmod(file, 0o600),
+        lambda: os.link(file, "link"),
+        lambda: os.chmod(file, 0o600),
+    ):
+        harmless()
+        assert np.array_equal(data[:][0][:, 0], images)
+    overwrite_keeping_the_time(newer, file)
+    for _ in range(2):
+        with pytest.raises(DataError, match="after it was opened|checksum"):
+            data[:]

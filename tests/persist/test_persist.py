@@ -284,3 +284,13 @@ def test_a_tilde_names_the_same_file_in_every_check(monkeypatch):
     with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
         save(torch.ones(3), "~/pipe")
         assert load(pipe).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("strided", [False, True])
+def test_a_tensor_that_changes_while_it_is_saved_leaves_the_old_file(monkeypatch, strided):
+    tensor, encode = torch.zeros(40, 30).T if strided else torch.zeros(9), header.encode
+    save({"w": tensor}, "a.safetensors")
+    monkeypatch.setattr(header, "encode", lambda *arguments: (tensor.add_(1), encode(*arguments))[1])
+    with pytest.raises(RuntimeError, match="'w' changed while it was being saved"):
+        save({"w": tensor}, "a.safetensors")
+    assert not load("a.safetensors")["w"].any() and os.listdir() == ["a.safetensors"]

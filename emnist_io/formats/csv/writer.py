@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from isal import igzip
 
 from ...base.errors import data_error
 from ...codecs.text import format_rows
 from ...emnist import splits
+from ...storage.deflate import GzipFile
 from ...table.field import IMAGE, LABEL
 from ..parts import Content, Convention
 
@@ -34,7 +34,7 @@ def write(content: Content, partial: Path, dest: str) -> None:
         )
     with (
         open(partial, "wb") as raw,
-        igzip.IGzipFile("", "wb", fileobj=raw, mtime=0) if dest.endswith(".gz") else raw as out,
+        GzipFile("", "wb", fileobj=raw, mtime=0) if dest.endswith(".gz") else raw as out,
     ):
         if not split:
             out.write(_header(content))

@@ -62,7 +62,7 @@ def _look_at(file: h5py.File) -> tuple[str, frozenset[str] | None]:
 
 
 def _about(item: h5py.HLObject) -> tuple[str, frozenset[str] | None]:
-    """The format of the file that an object is in, and the arrays that have a CRC-32, if the file has checksums at all."""
+    """The format of the file that an object is in, and the arrays that have a CRC-32, if it has any checksums."""
     # HDF5 numbers each opening of a file. Reading attributes is slow, so the last answer is kept.
     if (last := getattr(_last, "answer", None)) is None or last[0] != item.id.fileno:
         last = _last.answer = item.id.fileno, _look_at(item.file)

@@ -173,6 +173,7 @@ class Checksums:
     def __init__(self, chunks: Chunks, blank: np.ndarray | None) -> None:
         """``blank``: which chunks may hold only zeros, if that is known."""
         self._chunks, self._blank, self._verified = chunks, blank, Once(len(chunks.offsets))
+        self._ctime = chunks.store.files[0].ctime
 
     def _verify(self, numbers: np.ndarray) -> None:
         chunks = self._chunks
@@ -190,5 +191,7 @@ class Checksums:
                 raise chunks.damaged(number, "it holds only zeros, but did not when it was written")
 
     def __call__(self, numbers: np.ndarray) -> None:
+        if (ctime := self._chunks.store.files[0].ctime) != self._ctime:
+            self._verified, self._ctime = Once(len(self._chunks.offsets)), ctime
         if self._verified.left:
             self._verified.ensure(numbers, self._verify, max(1, (2 << 20) // self._chunks.tile_bytes))

@@ -6,7 +6,7 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import h5py
@@ -131,7 +131,8 @@ def pipeline(dataset: h5py.Dataset) -> list[tuple[int, tuple[int, ...], str]]:
 
 
 def _register_plugins() -> None:
-    import hdf5plugin  # noqa: F401
+    with suppress(ImportError):  # Without it, only an array that needs one of its filters is refused.
+        import hdf5plugin  # noqa: F401
 
 
 def _raw_files(dataset: h5py.Dataset) -> list[File]:
