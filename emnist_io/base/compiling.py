@@ -1,31 +1,73 @@
 """How hot loops are compiled, and the machine instructions that Numba does not expose."""
 
+import os
+import pickle
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, cast
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock as compiler_lock
 from numba.core.runtime import rtsys
+from numba.core.serialize import dumps
 from numba.extending import intrinsic
+
+# A child that is forked while another thread compiles would inherit this lock, held by a thread that it does not have.
+os.register_at_fork(
+    before=compiler_lock.acquire, after_in_parent=compiler_lock.release, after_in_child=compiler_lock.release
+)
+
+
+class _CheckedFiles:
+    """Adds a checksum to Numba's cache files. LLVM would crash on damaged machine code, or worse, run it."""
+
+    def __init__(self, files: Any) -> None:
+        self._files, self.flush = files, files.flush
+
+    def save(self, key: Any, data: Any) -> None:
+        code = dumps(data)
+        # The signature is covered too: two processes that compile at once can each take the other's file for their own.
+        self._files.save(key, (zlib.crc32(code + repr(key[0]).encode()), code))
+
+    def load(self, key: Any) -> Any:
+        checksum, code = self._files.load(key) or (None, b"")
+        return pickle.loads(code) if checksum == zlib.crc32(code + repr(key[0]).encode()) else None
 
 
 class _QuickCache(FunctionCache):
-    """Numba sets up its whole compiler before it looks in the cache, but cached code needs only its runtime."""
+    """A cache that is full, unwritable or damaged only costs compiling again.
+
+    Numba also sets up its whole compiler before it looks in the cache, but cached code needs only its runtime.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file: Any = _CheckedFiles(self._cache_file)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         rtsys.initialize(target_context)
-        with self._guard_against_spurious_io_errors():
+        try:
             return self._load_overload(sig, target_context)
+        except Exception:  # Unpickling can raise anything.
+            with suppress(OSError):
+                self.flush()  # A damaged index would also keep the new code from being saved.
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(sig, data)
 
 
 def _compiled(function: Callable[..., Any], nogil: bool, **options: Any) -> Callable[..., Any]:
     try:
         compiled: Any = numba.njit(nogil=nogil, cache=True, error_model="numpy", **options)(function)
-    except RuntimeError:  # Neither the package's folder nor the home folder can be written.
+    except (RuntimeError, OSError):  # Neither the package's folder nor the home folder can be written.
         return numba.njit(nogil=nogil, error_model="numpy", **options)(function)
-    if all(hasattr(FunctionCache, name) for name in ("_load_overload", "_guard_against_spurious_io_errors")):
+    if all(hasattr(compiled._cache, name) for name in ("_load_overload", "_cache_file")):
         compiled._cache = _QuickCache(function)
     return cast(Callable[..., Any], compiled)
 

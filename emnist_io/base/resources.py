@@ -3,10 +3,12 @@
 import functools
 import math
 import os
+import re
 import weakref
 from pathlib import Path
 
-import platformdirs
+import torch
+from torch import distributed
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _reserved: "weakref.WeakKeyDictionary[object, int]" = weakref.WeakKeyDictionary()
@@ -31,22 +33,40 @@ def _cgroup_values(controller: str, name: str) -> list[list[str]]:
     return found
 
 
+def _number(*names: str) -> int:
+    """From the first of these variables that has one, or 0. Slurm may add more, as in "8(x2)"."""
+    found = (re.match(r"[0-9]+", os.environ.get(name, "")) for name in names)
+    return next((int(each[0]) for each in found if each), 0)
+
+
+def _slurm_tasks() -> int:
+    return _number("SLURM_STEP_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE") or 1
+
+
 def _ranks_on_node() -> int:
-    for name in ("LOCAL_WORLD_SIZE", "SLURM_NTASKS_PER_NODE"):
-        if os.environ.get(name, "").isdigit():
-            return max(1, int(os.environ[name]))
-    return 1
+    if ranks := _number("LOCAL_WORLD_SIZE") or (_slurm_tasks() > 1 and _slurm_tasks()):
+        return ranks
+    # Lightning's own launchers, and torch's spawn, give only the number of ranks on all nodes together.
+    ranks = _number("WORLD_SIZE") if "LOCAL_RANK" in os.environ else 0
+    ranks = ranks or (
+        distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+    )
+    return min(ranks, torch.cuda.device_count() or ranks) if ranks > 1 else 1
 
 
 def cores() -> int:
     """This rank's share of the cores that affinity and the cgroup quota allow."""
-    on_machine = os.cpu_count() or 1
+    on_machine, tasks, ranks = os.cpu_count() or 1, _slurm_tasks(), _ranks_on_node()
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else on_machine
+    # Slurm may have bound each task to its share already. Only ranks within one task then divide that further.
+    of_task = _number("SLURM_CPUS_PER_TASK") or (_number("SLURM_CPUS_ON_NODE") or on_machine) // tasks
+    if tasks > 1 and allowed <= of_task:
+        ranks = max(1, ranks // tasks)
     version_1 = zip(_cgroup_values("cpu", "cpu.cfs_quota_us"), _cgroup_values("cpu", "cpu.cfs_period_us"), strict=False)
     for quota, period in [*_cgroup_values("", "cpu.max"), *(q + p for q, p in version_1)]:
         if quota.isdigit():
             allowed = min(allowed, math.ceil(int(quota) / int(period)))
-    return max(1, allowed // _ranks_on_node())
+    return max(1, allowed // ranks)
 
 
 def memory() -> int:
@@ -75,4 +95,8 @@ def reserve(owner: object, size: int) -> bool:
 
 def cache_folder(*parts: str) -> Path:
     """A folder for downloads, conversions and indexes. It is not created here."""
-    return Path(os.environ.get("EMNIST_IO_CACHE_DIR") or platformdirs.user_cache_dir("emnist-io"), *parts)
+    if folder := os.environ.get("EMNIST_IO_CACHE_DIR"):
+        return Path(folder, *parts)
+    import platformdirs
+
+    return Path(platformdirs.user_cache_dir("emnist-io"), *parts)

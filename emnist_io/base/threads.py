@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,51 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _THREAD_NAME = "emnist-io"
+_PATIENCE = 1.0  # seconds
+
+
+class _Pool(Generic[T, R]):
+    """Threads, and the tasks that they have been given, oldest first."""
+
+    def __init__(self, work: Callable[[T], R], threads: int) -> None:
+        self._work, self._threads, self.pending = work, threads, deque[tuple[T, Future[R]]]()
+        self._start()
+
+    def _start(self) -> None:
+        started = self._started = list[threading.Thread]()
+        self._executor = ThreadPoolExecutor(
+            self._threads, _THREAD_NAME, lambda: started.append(threading.current_thread())
+        )
+        self._process = os.getpid()
+
+    def _follow_fork(self) -> None:
+        """A forked child has none of its parent's threads, so it starts its own, and gives them the tasks again."""
+        if self._process != os.getpid():
+            self._start()
+            self.pending = deque((task, self._executor.submit(self._work, task)) for task, _ in self.pending)
+
+    def submit(self, task: T) -> None:
+        self._follow_fork()
+        self.pending.append((task, self._executor.submit(self._work, task)))
+
+    def oldest(self, timeout: float) -> R:
+        self._follow_fork()
+        if timeout and not futures.wait([self.pending[0][1]], timeout).done:
+            raise TimedOut(f"Loading timed out after {timeout} seconds.")
+        return self.pending.popleft()[1].result()
+
+    def close(self, patience: float | None) -> None:
+        """Waits for the tasks that have begun, for up to ``patience`` seconds. Their threads end with them."""
+        if self._process == os.getpid():
+            running = [future for _, future in self.pending if not future.cancel()]
+            self._executor.shutdown(wait=False)
+            if not futures.wait(running, patience).not_done:
+                for thread in set(self._started) - {threading.current_thread()}:
+                    thread.join(patience)
+
+
+class TimedOut(RuntimeError):
+    pass
 
 
 def ordered_map(
@@ -22,36 +67,30 @@ def ordered_map(
 ) -> Generator[R, None, None]:
     """``map`` on threads, with at most ``ahead`` tasks per thread outstanding. Closing it ends the threads.
 
-    With a ``timeout``, a result that takes more seconds to come raises RuntimeError, and its thread is left behind.
+    When a task's error is raised, no other task is running any more, so their memory can be used again. With a
+    ``timeout``, a result that takes more seconds to come raises RuntimeError, and its thread is left behind.
     """
     if threads == 0:
         yield from map(work, tasks)
         return
-    pool = ThreadPoolExecutor(threads, _THREAD_NAME)
-    pending: deque[Future[R]] = deque()
-    wait = True
-
-    def oldest() -> R:
-        nonlocal wait
-        if timeout and not futures.wait([pending[0]], timeout).done:
-            wait = False
-            raise RuntimeError(f"Loading timed out after {timeout} seconds.")
-        return pending.popleft().result()
-
+    pool, patience = _Pool(work, threads), None
     try:
         for task in tasks:
-            pending.append(pool.submit(work, task))
-            if len(pending) > threads * ahead:
-                yield oldest()
-        while pending:
-            yield oldest()
-    except KeyboardInterrupt:
-        wait = False
+            pool.submit(task)
+            if len(pool.pending) > threads * ahead:
+                yield pool.oldest(timeout)
+        while pool.pending:
+            yield pool.oldest(timeout)
+    except (KeyboardInterrupt, TimedOut):
+        patience = 0.0
+        raise
+    except GeneratorExit:
+        # The garbage collector closes an abandoned generator wherever it happens to run: perhaps on one of these
+        # threads, or while a lock is held that they need. Waiting with no limit would then never end.
+        patience = _PATIENCE
         raise
     finally:
-        # The garbage collector can close this generator on one of its own threads, which cannot join itself.
-        on_worker = threading.current_thread().name.startswith(_THREAD_NAME)
-        pool.shutdown(wait=wait and not on_worker, cancel_futures=True)
+        pool.close(patience)
 
 
 class ProcessLocal:
@@ -91,41 +130,53 @@ _NEW, _BUSY, _DONE = 0, 1, 2
 
 
 class Once(ProcessLocal):
-    """Numbered pieces of work, each done once, by whichever thread needs it first."""
+    """Numbered pieces of work, each done once, by whichever thread needs it first.
 
-    process_local = ("_changed", "_state", "left")
+    A Ctrl-C can land between any two lines, and so could skip the line that gives a claim up. A claim is therefore a
+    lock that is held in a ``with`` block, which the interpreter itself releases, and it counts only while it is held.
+    """
+
+    process_local = ("_lock", "_claims", "_state", "left")
 
     def __init__(self, count: int) -> None:
         self._count = count
         super().__init__()
 
     def start_in_process(self) -> None:
-        self._changed = threading.Condition()
+        self._lock, self._claims = threading.Lock(), dict[Any, np.ndarray]()
         self._state = np.zeros(self._count, np.uint8)
-        self.left = self._count
+        self.left = self._count  # It may be too high after a Ctrl-C, which only costs a needless look.
 
     def after_fork(self) -> None:
-        self._changed = threading.Condition()
+        self._lock, self._claims = threading.Lock(), {}
         self._state[self._state == _BUSY] = _NEW
+
+    def _claim(self, claim: Any, pieces: np.ndarray, step: int) -> tuple[np.ndarray, Any]:
+        """Some of the pieces that nobody is working on. If there are none, the claim to wait for instead."""
+        with self._lock:
+            for old, held in list(self._claims.items()):
+                if not old.locked():
+                    self._state[held[self._state[held] == _BUSY]] = _NEW
+                    del self._claims[old]
+            mine = pieces[self._state[pieces] == _NEW][:step]
+            if not len(mine):
+                return mine, next((old for old, held in self._claims.items() if pieces[0] in held), None)
+            self._claims[claim] = mine
+            self._state[mine] = _BUSY
+            return mine, None
 
     def ensure(self, pieces: np.ndarray, work: Callable[[np.ndarray], None], step: int) -> None:
         """Return when all ``pieces`` are done. Taking ``step`` at a time lets other threads share the rest."""
         pieces = np.unique(pieces[self._state[pieces] != _DONE])
-        while len(pieces):
-            with self._changed:
-                pieces = pieces[self._state[pieces] != _DONE]
-                mine = pieces[self._state[pieces] == _NEW][:step]
-                if not len(mine):
-                    if len(pieces):
-                        self._changed.wait()
-                    continue
-                self._state[mine] = _BUSY
-            outcome = _NEW
-            try:
-                work(mine)
-                outcome = _DONE
-            finally:
-                with self._changed:
-                    self._state[mine] = outcome
-                    self.left -= len(mine) * (outcome == _DONE)
-                    self._changed.notify_all()
+        while len(pieces := pieces[self._state[pieces] != _DONE]):
+            claim = threading.Lock()
+            with claim:
+                mine, other = self._claim(claim, pieces, step)
+                if len(mine):
+                    work(mine)
+                    with self._lock:
+                        self._state[mine] = _DONE
+                        self.left -= len(mine)
+            if other is not None:
+                with other:
+                    pass

@@ -8,12 +8,13 @@ the copy. Any other thread's SIGBUS goes to the handler that was there before.
 import ctypes
 import logging
 import signal
+import sys
 import threading
 
 import numpy as np
 from llvmlite import binding as llvm
 
-from ..base.compiling import c_function, copy_bytes, int64_at, kernel, prefetch, set_jump
+from ..base.compiling import c_function, compiler_lock, copy_bytes, int64_at, kernel, prefetch, set_jump
 from ..base.threads import Once, ProcessLocal
 
 _AHEAD = 4  # ranges whose first lines are fetched while this one is copied
@@ -25,7 +26,7 @@ declare void @_longjmp(i64, i32)
 declare i32 @sigaction(i32, i64, i64)
 declare i32 @raise(i32)
 
-define void @on_sigbus(i32 %signal) {{
+define void @on_sigbus(i32 %signal, i32* %info, i64 %context) {{
   %resume = call i64 @pthread_getspecific(i64 {key})
   %copying = icmp ne i64 %resume, 0
   br i1 %copying, label %leave_the_copy, label %pass_it_on
@@ -34,13 +35,24 @@ leave_the_copy:
   unreachable
 pass_it_on:
   call i32 @sigaction(i32 %signal, i64 {previous}, i64 0)
+  ; After a fault, returning runs the instruction again, and the earlier handler gets the fault with its address.
+  ; A signal that was sent does not come again by itself. si_code is the third int, and is 1 to 4 for a fault.
+  %code_at = getelementptr i32, i32* %info, i32 2
+  %code = load i32, i32* %code_at
+  %from_zero = sub i32 %code, 1
+  %is_fault = icmp ult i32 %from_zero, 4
+  br i1 %is_fault, label %done, label %send_again
+send_again:
   call i32 @raise(i32 %signal)
+  br label %done
+done:
   ret void
 }}
 """
 
 _libc = ctypes.PyDLL(None)  # These calls are too short to give up the GIL for.
 _Struct = ctypes.c_size_t * 128  # Room for a jmp_buf, a sigset_t, or a struct sigaction, whose handler comes first.
+_SIGINFO = {"linux": (34, 0x4), "darwin": (3, 0x40)}  # which int of a struct sigaction has the flags, and SA_SIGINFO
 _set_for_thread = c_function("pthread_setspecific", "int32", "int64", "int64")
 
 
@@ -76,6 +88,8 @@ class Guard(ProcessLocal):
         self._engine = llvm.create_mcjit_compiler(module, machine)  # It owns the handler's code.
         self._engine.finalize_object()
         self._handler = self._engine.get_function_address("on_sigbus")
+        self._action, (place, flag) = _Struct(self._handler), _SIGINFO[sys.platform]
+        ctypes.cast(self._action, ctypes.POINTER(ctypes.c_int))[place] = flag
         super().__init__()
 
     def start_in_process(self) -> None:
@@ -91,7 +105,7 @@ class Guard(ProcessLocal):
             self._copies += 1
             if not self._is_installed():
                 _libc.sigaction(signal.SIGBUS, None, self._previous)
-                _libc.signal(signal.SIGBUS, ctypes.c_void_p(self._handler))
+                _libc.sigaction(signal.SIGBUS, self._action, None)
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
@@ -119,7 +133,8 @@ _making = Once(1)
 
 def _make(pieces: np.ndarray) -> None:
     try:
-        made = Guard()
+        with compiler_lock:  # so that no fork comes while LLVM is at work
+            made = Guard()
         made.copy(np.empty((0, 3), np.int64))  # The copy is compiled now, so that it too fails here.
     except Exception as error:  # LLVM, Numba and ctypes each have errors of their own.
         logging.getLogger("emnist_io").warning("Files cannot be mapped safely (%s), so reading is slower.", error)

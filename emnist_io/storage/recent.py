@@ -4,7 +4,6 @@ import itertools
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
-from concurrent.futures import Future
 
 import numpy as np
 
@@ -17,12 +16,22 @@ class _Pieces(ProcessLocal):
     def start_in_process(self) -> None:
         self.lock = threading.Lock()
         self.kept: OrderedDict[object, np.ndarray] = OrderedDict()
-        self.underway: dict[object, Future[np.ndarray]] = {}
+        self.underway: dict[object, threading.Lock] = {}  # each counts only while it is held, as in threads.Once
         self.size = 0
 
 
 _pieces = _Pieces()
 _owners = itertools.count()
+
+
+def _keep(key: object, piece: np.ndarray) -> np.ndarray:
+    with _pieces.lock:
+        _pieces.kept[key] = piece
+        _pieces.size += piece.nbytes
+        del _pieces.underway[key]
+        while _pieces.size > RECENT_BYTES and len(_pieces.kept) > 2:
+            _pieces.size -= _pieces.kept.popitem(last=False)[1].nbytes
+    return piece
 
 
 class Recent:
@@ -37,26 +46,17 @@ class Recent:
     def get(self, numbers: tuple[int, ...], make: Callable[..., np.ndarray]) -> np.ndarray:
         """``make(*numbers)``, unless its result is still kept or another thread is already at it."""
         key = (self._owner, numbers)
-        with _pieces.lock:
-            if key in _pieces.kept:
-                _pieces.kept.move_to_end(key)
-                return _pieces.kept[key]
-            mine = key not in _pieces.underway
-            future = _pieces.underway.setdefault(key, Future())
-        if not mine:
-            return future.result()
-        try:
-            piece = make(*numbers)
-        except BaseException as error:
-            with _pieces.lock:
-                del _pieces.underway[key]
-            future.set_exception(error)
-            raise
-        with _pieces.lock:
-            del _pieces.underway[key]
-            _pieces.kept[key] = piece
-            _pieces.size += piece.nbytes
-            while _pieces.size > RECENT_BYTES and len(_pieces.kept) > 2:
-                _pieces.size -= _pieces.kept.popitem(last=False)[1].nbytes
-        future.set_result(piece)
-        return piece
+        while True:
+            claim = threading.Lock()
+            with claim:
+                with _pieces.lock:
+                    if key in _pieces.kept:
+                        _pieces.kept.move_to_end(key)
+                        return _pieces.kept[key]
+                    other = _pieces.underway.get(key)
+                    if is_mine := other is None or not other.locked():
+                        _pieces.underway[key] = claim
+                if is_mine:
+                    return _keep(key, make(*numbers))
+            with other or claim:
+                pass

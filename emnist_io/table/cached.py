@@ -12,8 +12,9 @@ class Cached(Wrapper, ProcessLocal):
 
     process_local = ("_memory", "on_devices")
 
-    def __init__(self, inner: Column, on_device: bool = False) -> None:
+    def __init__(self, inner: Column, on_device: bool = False, on_budget: bool = False) -> None:
         Wrapper.__init__(self, inner)
+        self._on_budget, self._is_over_budget = on_budget, False
         self.method, self.in_memory, self._on_device = f"{inner.method}, then kept in memory", True, on_device
         self._starts = inner.chunk_starts()
         pieces = self.count if self._starts is None else len(self._starts)
@@ -46,15 +47,20 @@ class Cached(Wrapper, ProcessLocal):
         pieces = indices if self._starts is None else np.searchsorted(self._starts, indices, "right") - 1
         self._filled.ensure(pieces, self._fill, self._step)
 
+    def _holds(self, indices: np.ndarray) -> bool:
+        """Fills these rows, unless the budget has shrunk, as when other ranks start after the dataset is opened."""
+        if self._filled.left and not self._is_over_budget:
+            if self._on_budget and not resources.reserve(self.inner, self.count * self.row_bytes):
+                self._is_over_budget, self.in_memory = resources.reserve(self.inner, 0), False
+            else:
+                self._ensure(indices)
+        return not self._is_over_budget
+
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        if self._filled.left:
-            self._ensure(indices)
-        self._memory.read(indices, out)
+        (self._memory if self._holds(indices) else self.inner).read(indices, out)
 
     def read_to(self, indices: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
-        if self._filled.left:
-            self._ensure(indices)
-        self._memory.read_to(indices, out, places)
+        (self._memory if self._holds(indices) else self.inner).read_to(indices, out, places)
 
     def fill(self) -> None:
         for _ in ordered_map(self._ensure, self.slabs(), resources.cores()):
@@ -70,5 +76,5 @@ def with_cache(column: Column, cache: str) -> Column:
         cached.fill()
         return cached
     if cache == "auto" and column.costly and resources.reserve(column, column.count * column.row_bytes):
-        return Cached(column)
+        return Cached(column, on_budget=True)
     return column

@@ -93,3 +93,25 @@ def test_a_handler_that_is_set_during_a_copy_stays():
             signal.raise_signal(signal.SIGBUS)
     """)
     assert (done.returncode, done.stdout) == (0, "theirs\n" * 2)
+
+
+def test_a_fault_that_is_passed_on_keeps_its_address():
+    done = run("""
+        import ctypes
+        opened()
+        theirs = np.load("a.npy", mmap_mode="r")
+        os.truncate("a.npy", 10)
+
+        @ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.POINTER(ctypes.c_size_t), ctypes.c_void_p)
+        def handler(number, info, context):
+            print(info[2] == theirs[9].ctypes.data, flush=True)  # si_addr
+            os._exit(0)
+
+        action = guarded._Struct(ctypes.cast(handler, ctypes.c_void_p).value)
+        place, flag = guarded._SIGINFO[__import__("sys").platform]
+        ctypes.cast(action, ctypes.POINTER(ctypes.c_int))[place] = flag
+        guarded._libc.sigaction(signal.SIGBUS, action, None)
+        guarded.guard().__enter__()
+        theirs[9, 0]
+    """)
+    assert (done.returncode, done.stdout) == (0, "True\n"), done.stderr
