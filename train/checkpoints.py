@@ -12,7 +12,20 @@ from emnist_io.formats.parts import check_version
 from emnist_io.storage.atomic import atomic_file
 from emnist_io.storage.files import File, PathLike
 
+from .models import network
+
 VERSION = 1
+
+# Where in a checkpoint, and which keys.
+_NEEDED: list[tuple[tuple[str, ...], tuple[str, ...]]] = [
+    ((), ("state_dict", "hyper_parameters")),
+    (("hyper_parameters",), ("shape", "classes", "settings")),
+    (("hyper_parameters", "settings"), ("model",)),
+]
+_NEEDED_TO_RESUME: list[tuple[tuple[str, ...], tuple[str, ...]]] = [
+    ((), ("epoch", "global_step", "loops", "optimizer_states", "lr_schedulers", "pytorch-lightning_version")),
+    (("hyper_parameters", "settings"), ("batch_size", "devices", "nodes")),
+]
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: PathLike) -> None:
@@ -20,7 +33,22 @@ def write_checkpoint(checkpoint: dict[str, Any], path: PathLike) -> None:
         torch.save(checkpoint | {"emnist_io_version": VERSION}, file)
 
 
-def read_checkpoint(path: PathLike) -> dict[str, Any]:
+def _absent(checkpoint: dict[str, Any], resumes: bool) -> list[str]:
+    """The keys that are needed and are missing."""
+    for route, keys in _NEEDED + _NEEDED_TO_RESUME * resumes:
+        part: Any = checkpoint
+        for key in route:
+            part = part[key]
+        if absent := [key for key in keys if not isinstance(part, dict) or key not in part]:
+            return ["/".join((*route, key)) for key in absent]
+    shape, classes, settings = (checkpoint["hyper_parameters"][key] for key in ("shape", "classes", "settings"))
+    with torch.device("meta"):
+        weights = network(settings["model"], shape, len(classes)).state_dict()
+    return [f"state_dict/network.{key}" for key in weights if f"network.{key}" not in checkpoint["state_dict"]]
+
+
+def read_checkpoint(path: PathLike, resumes: bool = True) -> dict[str, Any]:
+    """Unless it ``resumes``, a checkpoint needs only the model."""
     File.at(path)
     try:
         with zipfile.ZipFile(path) as archive:  # torch.save writes checksums, and torch.load ignores them.
@@ -32,4 +60,8 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
     if not isinstance(checkpoint, dict) or "emnist_io_version" not in checkpoint:
         raise data_error(path, None, "is damaged, or not a checkpoint of python -m train.")
     check_version(os.fspath(path), checkpoint["emnist_io_version"], VERSION)
+    if absent := _absent(checkpoint, resumes):
+        raise data_error(
+            path, None, f"the checkpoint lacks {', '.join(map(repr, absent[:5]))}. It is damaged, or was edited."
+        )
     return checkpoint

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageFilter, ImageOps
 
-from emnist_io.base.errors import data_error
+from emnist_io.base.errors import data_error, printable
 from emnist_io.storage.files import File
 
 from .checkpoints import read_checkpoint
@@ -77,11 +77,11 @@ def predict(argv: list[str]) -> None:
     parser.add_argument("images", nargs="+", metavar="IMAGE", help="of any size, light on dark or dark on light")
     parser.add_argument("--checkpoint", required=True, help="last.ckpt of a training run")
     args = parser.parse_args(argv)
-    checkpoint = read_checkpoint(args.checkpoint)
+    checkpoint = read_checkpoint(args.checkpoint, resumes=False)
     shape, classes, settings = (checkpoint["hyper_parameters"][key] for key in ("shape", "classes", "settings"))
     model = network(settings["model"], shape, len(classes)).eval()
     model.load_state_dict({key.removeprefix("network."): value for key, value in checkpoint["state_dict"].items()})
     for path in args.images:
         with torch.no_grad():
             certainty, label = model(prepared(path, shape)[None])[0].softmax(0).max(0)
-        print(f"{path}\t{classes[label]}\t{certainty:.0%}")
+        print(f"{printable(path)}\t{printable(classes[label])}\t{certainty:.0%}")

@@ -12,6 +12,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from torch import distributed
 
 from emnist_io import DataWarning
+from emnist_io.cli.console import say
 from emnist_io.storage.atomic import write_json
 
 from .data import prepare
@@ -26,7 +27,7 @@ def _rank() -> int:
 
 @rank_zero_only
 def _say(text: str) -> None:
-    print(text, flush=True)
+    say(text)
 
 
 def _quieten() -> None:
@@ -87,7 +88,7 @@ def run(settings: Settings) -> None:
             write_json(report, settings.report)
         if folder:
             write_json(report, folder / "report.json")
-            print(f"Wrote last.ckpt, predictions.png and report.json to {folder}")
+            say(f"Wrote last.ckpt, predictions.png and report.json to {folder}")
         if "verdict" in report:
             print(textwrap.fill(report["verdict"], 100))
         print(f"\n{_table(report)}")

@@ -10,22 +10,22 @@ from ..emnist.download import download
 from ..formats.hdf5 import COMPRESSIONS
 from ..formats.registry import FORMATS
 from . import bench, verify
-from .console import run_command
+from .console import run_command, say
 from .loaders import LOADERS
 from .look import inspect, show, unused_fields
 from .source import add_source, open_images
 
 
 def _download(args: argparse.Namespace) -> None:
-    print(*download(args.split), sep="\n")
+    say(*download(args.split))
 
 
 def _convert(args: argparse.Namespace) -> None:
     options = {name: getattr(args, name) for name in ("format", "compression", "encoding", "overwrite")}
     dataset = open_images(args)
-    print(f"Wrote {len(dataset):,} samples to {convert(dataset, args.dest, progress=not args.quiet, **options)}")
+    say(f"Wrote {len(dataset):,} samples to {convert(dataset, args.dest, progress=not args.quiet, **options)}")
     if unused := unused_fields(dataset):
-        print(f"Left out: {', '.join(unused)}. Name them in --fields to keep them.")
+        say(f"Left out: {', '.join(unused)}. Name them in --fields to keep them.")
 
 
 def _positive(text: str) -> int:

@@ -22,7 +22,7 @@ from ..datasets.planning import contents_of
 from ..storage.atomic import write_json
 from . import workloads
 from .charts import bar_chart, write_png
-from .console import format_table
+from .console import format_table, say
 from .loaders import make_loader
 from .source import open_images
 
@@ -92,7 +92,7 @@ def _rows(source: Any, dtype: torch.dtype, folder: Path, args: argparse.Namespac
                 Subset(source, range(min(8, len(source)))), folder / f"trial-{name}", progress=False, **FORMATS[name]
             )
         except DataError as error:
-            print(f"Passing over {name}: {error}", file=sys.stderr)
+            say(f"Passing over {name}: {error}", file=sys.stderr)
             continue
         start = perf_counter()
         path = convert(source, folder / name, progress=False, **FORMATS[name])
@@ -104,7 +104,7 @@ def _rows(source: Any, dtype: torch.dtype, folder: Path, args: argparse.Namespac
             try:
                 _epoch(make_loader(kind, open_dataset(trial, dtype=dtype, cache=args.cache), 4, True, 0), args.task)
             except ImportError as error:
-                print(f"Passing over {kind}: {error}", file=sys.stderr)
+                say(f"Passing over {kind}: {error}", file=sys.stderr)
                 loaders.remove(kind)
                 continue
             for batch_size in args.batch_sizes:
@@ -160,9 +160,9 @@ def run(args: argparse.Namespace) -> None:
     write_png(
         bar_chart(panels, [name for name in drawn if name.endswith("native")], title, "samples/s"), out / "bench.png"
     )
-    print(f"Samples/s on {len(source):,} samples, stored in {scratch}. A first epoch includes opening, with a cold or")
+    say(f"Samples/s on {len(source):,} samples, stored in {scratch}. A first epoch includes opening, with a cold or")
     print(f"a warm page cache. All delivered the same data.\n\n{_table(rows)}\n")
     for epoch, words in (("first_warm", "first epoch"), ("later", "later epochs")):
         best = max(rows, key=lambda row: row[epoch])
         print(f"Fastest {words}: {best['format']}, {best['loader']} loader, batches of {best['batch_size']}.")
-    print(f"Wrote {out / 'bench.json'} and {out / 'bench.png'}")
+    say(f"Wrote {out / 'bench.json'} and {out / 'bench.png'}")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..base.errors import printable
 from ..storage.atomic import atomic_file
 from ..storage.files import PathLike
 
@@ -16,6 +17,12 @@ _INK, _OURS, _OTHER, _WRONG = "#222222", "#1f6fb2", "#a9b0b8", "#c62828"
 def write_png(figure: Any, path: PathLike, overwrite: bool = True) -> None:
     with atomic_file(path, overwrite) as partial:
         figure.savefig(partial, format="png", dpi=110)
+
+
+def shortened(text: str, most: int) -> str:
+    """Printable, and with its middle left out if it is longer. Laying out a very long text takes many seconds."""
+    text = printable(text)
+    return text if len(text) <= most else f"{text[: most * 2 // 3 - 3]}...{text[-(most // 3) :]}"
 
 
 def new_figure(width: float, height: float) -> Any:
@@ -53,13 +60,19 @@ def contact_sheet(
     columns = min(8, len(values))
     rows, side = math.ceil(len(values) / columns), max(1.0, min(4.0, 6 / columns))
     figure = new_figure(max(6.0, side * columns), (side + 0.25) * rows + 0.4)
-    figure.suptitle(title, fontsize=11, parse_math=False)
+    figure.suptitle(shortened(title, 110), fontsize=11, parse_math=False)
     for number, (picture, caption) in enumerate(zip(values, captions, strict=True)):
         axes = figure.add_subplot(rows, columns, number + 1)
         axes.imshow(picture[..., :3] if picture.shape[2] >= 3 else picture[..., 0], cmap="gray", vmin=0, vmax=1)
         if len(masks):
             axes.imshow(_mask_colours(masks[number]), interpolation="nearest")
-        axes.set_title(caption, fontsize=10, color=_WRONG if wrong and wrong[number] else _INK, pad=3, parse_math=False)
+        axes.set_title(
+            shortened(caption, int(13 * side)),
+            fontsize=10,
+            color=_WRONG if wrong and wrong[number] else _INK,
+            pad=3,
+            parse_math=False,
+        )
         axes.set_axis_off()
     return figure
 
@@ -69,7 +82,7 @@ def bar_chart(panels: Mapping[str, Mapping[str, float]], highlighted: Sequence[s
     names = list(dict.fromkeys(name for bars in panels.values() for name in bars))
     values = [value for bars in panels.values() for value in bars.values()]
     figure = new_figure(3.2 + 3.0 * len(panels), 1.3 + 0.27 * len(names))
-    figure.suptitle(title, fontsize=11, parse_math=False)
+    figure.suptitle(shortened(title, 110), fontsize=11, parse_math=False)
     for axes, (heading, bars) in zip(
         figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], panels.items(), strict=True
     ):

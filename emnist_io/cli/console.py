@@ -3,14 +3,21 @@
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TextIO
 
 from ..applying.caller import FunctionError
-from ..base.errors import DataError
+from ..base.errors import DataError, printable
+
+
+def say(*lines: object, file: TextIO | None = None) -> None:
+    """Print lines that may hold users' names. Whatever the terminal's encoding, none raises or gives it orders."""
+    file = file or sys.stdout
+    encoding = getattr(file, "encoding", None) or "utf-8"
+    print("\n".join(map(printable, lines)).encode(encoding, "backslashreplace").decode(encoding), file=file, flush=True)
 
 
 def _one_line(message: Warning | str, *where: Any, **more: Any) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+    say(*f"Warning: {message}".split("\n"), file=sys.stderr)
 
 
 def run_command(command: Callable[[], int | None]) -> int:
@@ -25,7 +32,8 @@ def run_command(command: Callable[[], int | None]) -> int:
         return 141
     except (DataError, OSError, ValueError, ImportError, FunctionError) as error:
         named = isinstance(error, OSError) and error.filename is not None
-        print(f"Error: {f'{error.filename}: {error.strerror}' if named else error}", file=sys.stderr)  # type: ignore[union-attr]
+        text = f"{printable(error.filename)}: {error.strerror}" if named else str(error)  # type: ignore[union-attr]
+        say(*f"Error: {text}".split("\n"), file=sys.stderr)
         return 1
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..base.errors import DataError
+from ..base.errors import DataError, printable
 from ..datasets.base import PlannedDataset
 from ..datasets.planning import contents_of, plan_for
 from ..formats.opening import Contents
@@ -17,7 +17,8 @@ from ..formats.registry import FORMATS, common_format
 from ..storage.atomic import refuse_existing
 from ..storage.files import expand
 from ..table.field import IMAGE, INDEX, KEY, LABEL, MASK, ROLES, Field
-from .charts import contact_sheet, write_png
+from .charts import contact_sheet, shortened, write_png
+from .console import say
 from .source import open_any, open_with_masks
 
 
@@ -99,7 +100,7 @@ def inspect(args: argparse.Namespace) -> None:
         dataset = open_any(args)
     except DataError:
         if not args.json and (lines := _fields_without_roles(args.path)):
-            print("It does not open as asked. For --fields it has:", *lines, sep="\n  ")
+            say("It does not open as asked. For --fields it has:", *(f"  {line}" for line in lines))
         raise
     findings = _findings(dataset)
     if args.json:
@@ -110,14 +111,16 @@ def inspect(args: argparse.Namespace) -> None:
         findings["shape"] = " x ".join("any" if side is None else str(side) for side in findings["shape"]) or "scalar"
     if "class_counts" in findings:
         counts = findings["class_counts"].items()
-        findings["class_counts"] = "  ".join(f"{name}:{count}" for name, count in counts) or None
+        findings["class_counts"] = "  ".join(f"{shortened(name, 60)}:{count}" for name, count in counts) or None
     for name, value in findings.items():
         items = value if isinstance(value, list) else [] if value is None else [str(value)]
         lines = [
-            line for item in items for line in textwrap.wrap(item, 104, break_long_words=False, break_on_hyphens=False)
+            line
+            for item in items
+            for line in textwrap.wrap(printable(item), 104, break_long_words=False, break_on_hyphens=False)
         ]
         for number, line in enumerate(lines):
-            print(f"{'' if number else name.replace('_', ' '):<14}{line}")
+            say(f"{'' if number else name.replace('_', ' '):<14}{line}")
 
 
 def show(args: argparse.Namespace) -> None:
@@ -138,4 +141,4 @@ def show(args: argparse.Namespace) -> None:
     images = [image.reshape(-1, *image.shape[-2:]) for image in values[IMAGE]]
     title = f"{os.path.basename(contents.paths[0])}: {count} of {len(dataset):,}" + ", with masks" * (MASK in values)
     write_png(contact_sheet(images, captions, title, masks=values.get(MASK, ())), args.out, args.overwrite)
-    print(f"Wrote {args.out}")
+    say(f"Wrote {args.out}")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..base.errors import DataError, NotImages, printable
+from ..base.errors import DataError, NotImages
 from ..datasets.frames import FrameDataset
 from ..datasets.planning import contents_of, plan_for
 from ..formats import hdf5, manifest
@@ -21,6 +21,7 @@ from ..plans.plan import Plan
 from ..storage.files import expand
 from ..table.column import Column, Wrapper
 from ..table.field import IMAGE, LABEL, MASK
+from .console import say
 from .source import open_with_masks, options_of
 
 _MOST = 1000
@@ -136,7 +137,7 @@ def run(args: argparse.Namespace) -> int:
         place = fault.partition(": ")[0]
         if place not in found:
             found.add(place)
-            print(printable(fault))
+            say(fault)
 
     try:
         for fault in _faults(args, expand(args.path), read):
@@ -154,5 +155,5 @@ def run(args: argparse.Namespace) -> int:
         if weak := [
             x for x in expand(args.path) if os.path.isfile(x) and hdf5.recognises(x) and hdf5.has_weak_checksums(x)
         ]:
-            print(printable(_WEAK.format(os.path.basename(weak[0]))))
+            say(_WEAK.format(os.path.basename(weak[0])))
     return 1 if found else 0

@@ -11,7 +11,7 @@ from PIL import Image
 
 import made
 from emnist_io import FrameDataset, apply, convert, open_dataset, per_frame, save
-from emnist_io.cli import bench, main
+from emnist_io.cli import bench, charts, main
 
 IMAGES, LABELS = made.glyphs(1100)
 
@@ -182,3 +182,41 @@ def test_verify_compares_each_mask_with_its_image(capsys):
     assert not faults(capsys, made.folder(files))
     (line,) = faults(capsys, made.folder({"masks/3.png": made.png(IMAGES[0])}))
     assert "masks/3.png" in line
+
+
+@pytest.mark.filterwarnings("ignore:Glyph")
+def test_users_names_reach_the_terminal_as_text_and_survive_conversion(capsys):
+    names = [b"\x1b[2Jwiped", b"caf\xe9", b"w" * 250, b"two\nlines"]
+    for name, image in zip(names, IMAGES, strict=False):
+        os.makedirs(b"caf\xe9/" + name)
+        Path(os.fsdecode(b"caf\xe9/" + name + b"/\x1b]0;a\x07.png")).write_bytes(made.png(image))
+    folder = os.fsdecode(b"caf\xe9")
+    for command in (
+        ["inspect"],
+        ["inspect", "--json"],
+        ["show"],
+        ["verify"],
+        ["convert", "\x1b[1m.h5"],
+        ["convert", "out", "--format", "tar"],
+    ):
+        assert main([command[0], folder, *command[1:]]) == 0
+    assert open_dataset("\x1b[1m.h5").classes == open_dataset("out").classes == sorted(map(os.fsdecode, names))
+    next(Path(folder).glob("*wiped/*")).write_bytes(made.png(IMAGES[0])[:60])
+    assert main(["verify", folder]) == main(["convert", folder, "b.h5"]) == main(["inspect", "\x1b[5m"]) == 1
+    shown = "".join(capsys.readouterr())
+    assert (
+        "\x1b" not in shown
+        and "\x07" not in shown
+        and all(x in shown for x in (r"\x1b[2Jwiped", r"caf\xe9", r"two\nlines"))
+    )
+
+
+def test_a_very_long_class_name_is_shortened_in_a_picture():
+    figure = charts.contact_sheet([torch.zeros(1, 4, 4)] * 8, ["start" + "w" * 100_000 + "end"] * 8, "t" * 100_000)
+    caption = figure.axes[0].get_title()
+    assert (
+        len(caption) < 20
+        and caption.startswith("start")
+        and caption.endswith("end")
+        and len(figure.get_suptitle()) < 120
+    )

@@ -20,6 +20,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 IMAGES, LABELS = made.glyphs(120)
 
 
+@pytest.fixture(autouse=True)
+def no_gpu(monkeypatch):
+    """Only a CPU gives bit-equal weights. The variable is for new processes, as this one may know the GPU already."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr("lightning.pytorch.accelerators.CUDAAccelerator.is_available", staticmethod(lambda: False))
+
+
 @pytest.fixture
 def source():
     return made.kaggle_csv("emnist-balanced-train.csv", IMAGES, LABELS)
@@ -228,3 +235,19 @@ def test_rotate_and_shift_change_the_training_images_with_every_loader(source):
     }
     assert torch.equal(moved["native"], moved["dali"])
     assert not any(torch.equal(moved[loader], trained(loader)) for loader in ("native", "torch", "webdataset"))
+
+
+@pytest.mark.parametrize(
+    "route",
+    ["state_dict", "state_dict/network.1.bias", "hyper_parameters/classes", "hyper_parameters/settings/model", "loops"],
+)
+def test_a_checkpoint_with_a_missing_key_is_named(route):
+    checkpoint = part = torch.load(made.ROOT / "tests" / "stored" / "v1" / "last.ckpt")
+    *above, key = route.split("/")
+    for each in above:
+        part = part[each]
+    del part[key]
+    torch.save(checkpoint, "a.ckpt")
+    for arguments in (["--resume", "a.ckpt"], ["predict", "a.png", "--checkpoint", "a.ckpt"])[: 1 + (route != "loops")]:
+        with pytest.raises(DataError, match=f"a.ckpt.*lacks '{route}'"):
+            main(arguments)
