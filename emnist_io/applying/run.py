@@ -123,7 +123,7 @@ def _compute(
 
 
 @contextmanager
-def _together(world_size: int) -> Iterator[list[Any]]:
+def _together(world_size: int, device: torch.device) -> Iterator[list[Any]]:
     """Yields a list for this rank's contribution, which afterwards holds every rank's.
 
     If the block fails on one rank it fails on all, so that none is left waiting.
@@ -136,9 +136,11 @@ def _together(world_size: int) -> Iterator[list[Any]]:
     try:
         yield mine
     except Exception as error:
-        distributed.all_gather_object(everyone, f"{type(error).__name__}: {error}")
+        with cudas.as_current(device):
+            distributed.all_gather_object(everyone, f"{type(error).__name__}: {error}")
         raise
-    distributed.all_gather_object(everyone, mine)
+    with cudas.as_current(device):
+        distributed.all_gather_object(everyone, mine)
     for rank, found in enumerate(everyone):
         if isinstance(found, str):
             raise RuntimeError(f"apply failed on rank {rank}: {found}")
@@ -218,7 +220,7 @@ def apply(
     chosen = as_indices(slice(None) if frames is None else frames, len(dataset))
     if not len(chosen):
         raise ValueError("There are no frames to apply the functions to.")
-    rank, world_size = process_group()
+    (rank, world_size), target = process_group(), cudas.resolve(device)
     example = _example(dataset, int(chosen[0]))
     sizes = [
         each.frames(tuple(example.shape), example.nbytes) or 1
@@ -230,7 +232,7 @@ def apply(
     parts = [] if out is None or world_size == 1 else [f"{resolved(out)}.rank{n}.partial" for n in range(world_size)]
     with ExitStack() as stack:
         file = None
-        with _together(world_size) as shares, ExitStack() as own:
+        with _together(world_size, target) as shares, ExitStack() as own:
             if parts:
                 stack.callback(Path(parts[rank]).unlink, missing_ok=True)
                 file = own.enter_context(_results_file(parts[rank], overwrite=True))
@@ -240,7 +242,7 @@ def apply(
             values = _compute(dataset, functions, mine, example, step, file, device, False if rank else progress)
             shares.append(values if world_size == 1 else {k: v if v is None else v.cpu() for k, v in values.items()})
         results = {name: _merged(name, function, shares) for name, function in functions.items()}
-        with _together(world_size), ExitStack() as own:
+        with _together(world_size, target), ExitStack() as own:
             if out is not None and rank == 0:
                 file = own.enter_context(_results_file(out, overwrite)) if parts else file
                 for name, value in results.items():
@@ -248,7 +250,6 @@ def apply(
                         create_array(file, name, tuple(value.shape), storable(value).dtype)[()] = storable(value)
                     elif parts:
                         _join_files(file, parts, name, len(chosen))
-    target = cudas.resolve(device)
     return {
         name: FrameDataset(str(out), name) if value is None else value.to(target) for name, value in results.items()
     }

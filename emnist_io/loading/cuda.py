@@ -2,7 +2,7 @@
 
 import queue
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Protocol
 
 import numpy as np
@@ -57,6 +57,13 @@ class Cuda:
         for tensor in tensors:
             tensor.record_stream(stream)
 
+    def callers_stream(self) -> Any:
+        return torch.cuda.current_stream(self.device)
+
+    def record_on_callers(self) -> Event:
+        """An event that fires when everything now on the caller's stream is done."""
+        return self.callers_stream().record_event()
+
     def catch_up(self) -> None:
         """Make the side stream wait for what the caller has queued."""
         self._side.wait_stream(torch.cuda.current_stream(self.device))
@@ -71,6 +78,11 @@ def resolve(device: Device) -> torch.device:
 
 def cuda_for(device: torch.device) -> Cuda | None:
     return Cuda(device) if device.type == "cuda" else None
+
+
+def as_current(device: torch.device) -> AbstractContextManager[Any]:
+    """NCCL sends Python objects through the current GPU, which is GPU 0 on every rank unless the user has set it."""
+    return torch.cuda.device(device) if device.type == "cuda" and device.index is not None else nullcontext()
 
 
 def can_pin() -> bool:
@@ -105,6 +117,9 @@ class Staging:
                 if buffer is None or len(buffer) < size:
                     buffer = self.cuda.pinned(size)
             yield buffer[:size]
+        except BaseException:
+            buffer = None  # A read that was given up, as after a Ctrl-C, may still write to it.
+            raise
         finally:
             self._free.put((buffer, self.cuda.record()))
 

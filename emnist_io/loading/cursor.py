@@ -20,31 +20,78 @@ class Position:
 
     epoch: int = 0
     consumed: int = 0  # samples of the epoch, on all ranks together; with the user's sampler, on this rank
+    sampler_epoch: int | None = None  # the ``epoch`` of the user's sampler, which the user sets apart from ours
 
 
 class Cursor:
-    """A saved state is the cursor's values, with the ``settings`` of the order that they are a place in."""
+    """A saved state is the cursor's values, with the ``settings`` of the order that they are a place in.
+
+    Several passes may be alive at once. The cursor follows the one that delivered last.
+    """
 
     def __init__(self, seed: int | None) -> None:
         self.seed = torch.initial_seed() if seed is None else seed
         self.seed_agreed = self._seed_given = seed is not None  # Unless it is given, each rank starts with its own.
         self.next_epoch = 0
-        self._position, self._resuming = Position(), False
+        self._position = Position()
+        self._set_apart = False  # whether set_epoch has named another epoch since the last batch
+        self._restored: Position | None = None  # until a pass from there has proved to be more than a peek
+        self._resumed: Position | None = None  # that pass
+        self._peeked = self._delivered = 0
 
-    def start_pass(self) -> Position:
-        """The pass advances the position as it delivers. A restored one counts only in the epoch that it is from."""
-        resumes = self._resuming and self._position.epoch == self.next_epoch
-        self._position = Position(self.next_epoch, self._position.consumed if resumes else 0)
-        self._resuming, self.next_epoch = False, self.next_epoch + 1
+    def set_epoch(self, epoch: int) -> None:
+        self.next_epoch, self._set_apart = epoch, epoch != self._position.epoch
+
+    def start_pass(self, sampler_epoch: int | None = None) -> Position:
+        """A restored position counts only in the epoch that it is from."""
+        restored = self._restored
+        if restored and restored.consumed and restored.sampler_epoch not in (None, sampler_epoch):
+            self.next_epoch += restored.epoch == self.next_epoch  # Only the sampler was told that a new one has begun.
+        if restored and restored.epoch == self.next_epoch:
+            # A first peek loses nothing. After that each pass goes on, or a loop of single steps would never advance.
+            start = self._resumed if self._resumed and self._peeked > 1 else restored
+            self._position = self._resumed = Position(restored.epoch, start.consumed, sampler_epoch)
+            self._peeked, self._delivered = self._peeked + 1, 0
+        else:
+            self._position, self._restored = Position(self.next_epoch, 0, sampler_epoch), None
+            self.next_epoch += 1
+        self._set_apart = False
         return self._position
 
-    def state(self, settings: dict[str, Any]) -> dict[str, Any]:
-        consumed = self._position.consumed
-        epoch = self._position.epoch if consumed or self._resuming else self.next_epoch
-        return {"version": STATE_VERSION, **settings, "seed": self.seed, "epoch": epoch, "consumed": consumed}
+    def advance(self, position: Position, consumed: int) -> None:
+        """That pass is about to deliver a batch."""
+        position.consumed, self._set_apart = consumed, False
+        if position is not self._position:  # Whatever pass began in between was only a look.
+            self._position, self.next_epoch = position, position.epoch + (self._restored is None)
+        if self._restored and position is self._resumed:
+            self._delivered += 1
+            if self._delivered > 1:
+                self.leave_restored(position)
 
-    def restore(self, state: dict[str, Any], settings: dict[str, Any], count: int | None) -> None:
-        """``count`` is the length of an epoch, where that is known."""
+    def leave_restored(self, position: Position) -> None:
+        if self._restored and position is self._resumed:
+            self._restored = None
+            self.next_epoch += self.next_epoch == position.epoch
+
+    def finish(self, position: Position) -> None:
+        self.leave_restored(position)
+        position.epoch, position.consumed = position.epoch + 1, 0
+
+    def state(self, settings: dict[str, Any]) -> dict[str, Any]:
+        position = self._position if self._position.consumed and not self._set_apart else Position(self.next_epoch)
+        state = {
+            "version": STATE_VERSION,
+            **settings,
+            "seed": self.seed,
+            "epoch": position.epoch,
+            "consumed": position.consumed,
+        }
+        return state if position.sampler_epoch is None else state | {"sampler_epoch": position.sampler_epoch}
+
+    def restore(
+        self, state: dict[str, Any], settings: dict[str, Any], count: int | None, sampler_epoch: int | None
+    ) -> None:
+        """``count`` is the length of an epoch, where that is known. ``sampler_epoch`` is for a state that has none."""
         if not isinstance(version := state.get("version"), int) or not 1 <= version <= STATE_VERSION:
             raise ValueError(f"The state has version {version!r}, but this release reads 1..{STATE_VERSION}.")
         if absent := {*settings, "seed", "epoch", "consumed"} - state.keys():
@@ -56,7 +103,10 @@ class Cursor:
         if state["consumed"] < 0 or (count is not None and state["consumed"] > count):
             raise ValueError(f"The state has consumed {state['consumed']} of {count or 'the'} samples.")
         self.seed, self.seed_agreed = state["seed"], True
-        self._position, self._resuming = Position(state["epoch"], state["consumed"]), True
+        self._position = self._restored = Position(
+            state["epoch"], state["consumed"], state.get("sampler_epoch", sampler_epoch)
+        )
+        self._resumed, self._peeked, self.next_epoch, self._set_apart = None, 0, state["epoch"], False
 
 
 def fingerprint(table: Table) -> str:

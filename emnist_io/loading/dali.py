@@ -30,6 +30,10 @@ from .order import derive_seed
 from .runners import Fetch, PlanRunner
 from .transfer import CudaTransfer, Load, Transfer
 
+_AS_SIGNED = {"uint16": "int16", "uint32": "int32", "uint64": "int64"}  # DALI hands no such tensors to torch.
+_WARPED = ("uint8", "int16", "int32", "float32")  # the dtypes that DALI's warp takes
+_CAST_FOR_WARP = {"int8": "INT8", "uint16": "UINT16", "float16": "FLOAT16"}  # those that float32 holds exactly
+
 
 @functools.cache
 def _say_once(message: str) -> None:
@@ -129,11 +133,16 @@ class _Pipeline:
                 images = images.gpu() if self._cuda else images
                 images = fn.transpose(images, perm=[1, 2, 0], output_layout="HWC") if augments else images
             if augments:
+                own_type = _CAST_FOR_WARP.get(self._column.dtype.name)
+                images = fn.cast(images, dtype=types.FLOAT) if own_type else images
                 images = fn.warp_affine(images, matrix=fn.external_source(name="warps"), fill_value=0)
+                images = fn.cast(images, dtype=getattr(types, own_type)) if own_type else images
             if self.encoding or augments:
                 images = fn.transpose(images, perm=[2, 0, 1])
             if self.scales:
                 images = fn.cast(images, dtype=types.FLOAT) / np.float32(Cast.WHITE)
+            if signed := _AS_SIGNED.get(self._column.dtype.name):
+                images = fn.reinterpret(images, dtype=getattr(types, signed.upper()))
             pipeline.set_outputs(images)
         pipeline.build()
         return pipeline
@@ -150,6 +159,8 @@ class _Pipeline:
         found = pipeline.run()[0].as_tensor()
         if tuple(found.shape()) != out.shape:
             raise RuntimeError(f"DALI decoded images of shape {found.shape()[1:]}, not {self._column.shape}.")
+        signed = _AS_SIGNED.get(self._column.dtype.name)
+        out = out.view(getattr(torch, signed)) if signed else out
         feed_ndarray(found, out, cuda_stream=torch.cuda.current_stream() if self._cuda else None)
         if self._cuda:
             self._cuda.record().synchronize()  # DALI reuses its output buffer at the next run.
@@ -239,6 +250,10 @@ class DaliLoader(Loader):
             raise ValueError(f"DaliLoader needs images, but {name!r} is {field}. Use Loader.")
         if augments and len(field.shape) != 3:
             raise ValueError(f"rotate and shift need images of shape (C, H, W), not {field.shape}.")
+        dtype = plan.table.columns[name].dtype
+        if dtype.kind == "c" or (augments and dtype.name not in (*_WARPED, *_CAST_FOR_WARP)):
+            remedy = "Use Loader, with a RandomAffine as the dataset's transform." if augments else "Use Loader."
+            raise ValueError(f"DALI cannot {'rotate or shift' if augments else 'take'} images of {dtype}. {remedy}")
         pipeline = _Pipeline(plan, name, transfer, self.num_workers, self.rotate, self.shift)
         fetches: dict[str, Fetch] = {name: pipeline}
         for mask in columns_in_role(plan, MASK) if augments else ():

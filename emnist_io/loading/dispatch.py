@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import os
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -45,7 +46,7 @@ class Dispatch:
 
     def _workers(self, loader: Any, runner: Runner, ahead: int) -> Workers:
         """The persistent workers. A pass that begins within another must not reset those, and gets its own."""
-        if self._persistent is not None and not self._persistent.is_busy:
+        if self._persistent is not None and not self._persistent.is_busy and self._persistent.owner == os.getpid():
             return self._persistent
         persists, batched = loader.persistent_workers and self._persistent is None, loader.batch_sampler is not None
         workers = Workers(
@@ -63,7 +64,7 @@ class Dispatch:
 
     def execute(
         self, loader: Any, runner: Runner, tasks: Iterable[Task], seed: int, totals: timing.Tally
-    ) -> Generator[tuple[Task, list[Any]], None, None]:
+    ) -> Generator[tuple[Task, Iterable[Any]], None, None]:
         """As ``executor.execute``. ``seed`` is for worker processes that start now."""
         threads, ahead = loader.num_workers, loader.prefetch_factor or loader.prefetch
         if self.uses_processes(loader, runner):

@@ -96,7 +96,7 @@ def execute(
     totals: timing.Tally,
     timeout: float = 0,
     pace: Pace | None = None,
-) -> Generator[tuple[Task, list[Any]], None, None]:
+) -> Generator[tuple[Task, Iterable[Any]], None, None]:
     """Each task with its batches. Seconds per stage, summed over the threads, are added to ``totals``."""
     sharing = 0
     if batch_size >= threads > 1 and batch_size * runner.row_bytes >= 4 * column.LARGE_READ_BYTES:

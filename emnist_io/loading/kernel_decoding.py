@@ -20,6 +20,8 @@ from .runners import Fetch, PlanRunner
 from .transfer import CudaTransfer, Load, Transfer
 
 DECODES = ("auto", "host", "device", "opencl")
+_LEAST_CHUNK = 1 << 17  # bytes. Python runs for each chunk, and for a smaller one takes longer than decoding it.
+_LARGEST_BLOCK = 1 << 16  # bytes. One GPU thread walks a block, and plain LZ4 makes a whole frame one block.
 
 
 def _launch_for(chunks: list[CompressedChunk]) -> gpu.Launch:
@@ -103,6 +105,15 @@ def _agrees_with_host(column: Column, transfer: CudaTransfer, insist: bool) -> b
     return True
 
 
+def _can_win(column: Column) -> bool:
+    """Whether the kernel can be faster than the host, judging by the first chunk."""
+    # The host decodes cached rows only once. A chunk of many samples would be decoded again for each task.
+    if column.in_memory or column.chunk_starts() is not None or column.row_bytes < _LEAST_CHUNK:
+        return False
+    (chunk,), _ = column.uncached.compressed_chunks(np.zeros(1, np.int64))
+    return bool(chunk.table[:, 3].max() <= _LARGEST_BLOCK)
+
+
 def decoding_runner(plan: Plan, transfer: Transfer, decode: str) -> PlanRunner:
     """A runner whose compressed columns are decoded where the loader's ``decode=`` says."""
     columns = {name: each.uncached for name, each in plan.table.columns.items() if each.kernel_decodable}
@@ -122,9 +133,9 @@ def decoding_runner(plan: Plan, transfer: Transfer, decode: str) -> PlanRunner:
             if decode == "device":
                 raise ValueError(f'decode="device" cannot be used, as a transform needs the {name} on the host.')
             continue
-        # A chunk of many samples would be decoded again for each task that needs it, so those stay on the host.
-        suits = decode == "auto" and column.chunk_starts() is None and plan.table.columns[name].on_devices is None
-        if isinstance(transfer, CudaTransfer) and column.count and (suits or decode == "device"):
+        if not isinstance(transfer, CudaTransfer) or not column.count:
+            continue
+        if decode == "device" or (decode == "auto" and _can_win(plan.table.columns[name])):
             if _agrees_with_host(column, transfer, insist=decode == "device"):
                 fetches[name] = functools.partial(_compressed, column, transfer.cuda)
     # Our kernel gets larger tasks, because it needs thousands of blocks to fill a GPU.

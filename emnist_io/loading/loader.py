@@ -2,11 +2,10 @@
 
 import itertools
 import operator
-import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from time import perf_counter
 from typing import Any
 
@@ -33,6 +32,7 @@ from .chunked import blocks_of, warn_of_chunks
 from .cursor import Position, fingerprint
 from .dispatch import Dispatch
 from .executor import STAGES, Runner, Task, default_threads, tasks_of
+from .frameworks import called_by_accelerate, state_dropped_by_lightning
 from .kernel_decoding import DECODES, decoding_runner
 from .order import derive_seed
 from .runners import SampleRunner
@@ -67,7 +67,7 @@ class Loader(DataLoader[Any]):
         timeout: Raise RuntimeError if a worker takes more seconds than this to deliver.
         worker_init_fn: As in torch: called in each worker process.
         multiprocessing_context: As in torch.
-        generator: Its initial seed takes the place of torch's, where ``seed`` is not given.
+        generator: The seed is drawn from this, unless ``seed`` is given.
         prefetch_factor: torch's name for ``prefetch``.
         persistent_workers: Keep the worker processes from one pass to the next.
         pin_memory_device: Without effect, as in torch.
@@ -132,9 +132,10 @@ class Loader(DataLoader[Any]):
         mode = "blocks" if shuffle == "blocks" else bool(shuffle)
         own = Order(dataset, batch_size or 1, mode, seed, distributed)
         if seed is None and generator is not None:
-            own.seed = generator.initial_seed()
-        # Lightning hands our own order back when it rebuilds a loader. One of another length is just a sampler.
-        self._order = sampler if isinstance(sampler, Order) and sampler.count == len(dataset) else own
+            own.seed = int(torch.empty((), dtype=torch.int64, device=generator.device).random_(generator=generator))
+        # Lightning hands our own order back when it rebuilds a loader. That of any other loader is just a sampler.
+        is_ours = isinstance(sampler, Order) and sampler.dataset is dataset and sampler.batch_size == own.batch_size
+        self._order: Order = sampler if is_ours else own  # type: ignore[assignment]
         self._own_order = batch_sampler is None and (sampler is None or sampler is self._order)
         sampler = own if sampler is None and batch_sampler is None else sampler
         super().__init__(
@@ -159,6 +160,7 @@ class Loader(DataLoader[Any]):
         vars(self)["persistent_workers"] = persistent_workers  # torch lets only its own __init__ set this.
         self._dispatch = Dispatch(has_worker_init=worker_init_fn is not None, expects_cores=(num_workers or 0) > 1)
         self._target, self._cursor = cudas.resolve(device), self._order.cursor
+        self._order.device, self._is_new = self._target, True  # new: it has had no pass and no state
         self._totals: timing.Tally = defaultdict(float)
         self._runner: Runner | None = None
         self._seen: Any = None  # a snapshot of the dataset, from when it was last looked at
@@ -171,9 +173,7 @@ class Loader(DataLoader[Any]):
     @property
     def batch_sampler(self) -> Any:
         # Accelerate's prepare() offers no hook. It reads this, and builds a stock DataLoader around it.
-        if sys._getframe(1).f_globals.get("__name__", "").startswith("accelerate.") and (
-            harm := self._harm_of_rebuild()
-        ):
+        if called_by_accelerate() and (harm := self._harm_of_rebuild()):
             raise TypeError(
                 f"Accelerate's prepare() would replace this loader with one that {harm}. Leave the loader out of "
                 "prepare(), and pass it device=accelerator.device: it splits the data over the ranks by itself."
@@ -232,12 +232,13 @@ class Loader(DataLoader[Any]):
         tasks = sampled_tasks(drawn, skip, rows, seed, checked)
         if (first := next(tasks, None)) is not None:
             yield from itertools.chain([first], tasks)
-        elif skip:
+        elif skip and position.sampler_epoch is None:
             # Nothing was left. Lightning tells only the user's sampler that the next epoch has begun, so begin it.
-            position.epoch, position.consumed, self._cursor.next_epoch = position.epoch + 1, 0, position.epoch + 2
+            self._cursor.finish(position)
+            self._cursor.next_epoch = position.epoch + 1
             yield from self._sampled_tasks(runner, position, self._batches(), rows)
 
-    def _results(self, position: Position) -> Generator[tuple[Task, list[Any]], None, None]:
+    def _results(self, position: Position) -> Generator[tuple[Task, Iterable[Any]], None, None]:
         """The tasks of one pass, each with its batches."""
         runner = self._current_runner()
         if not self._own_order:
@@ -259,7 +260,10 @@ class Loader(DataLoader[Any]):
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         # As a generator this starts at the first next(). Lightning calls set_epoch() after iter().
-        started, totals, position = perf_counter(), self._totals, self._cursor.start_pass()
+        if self._is_new and (dropped := state_dropped_by_lightning(self)):
+            self._take_over(*dropped)
+        started, totals, cursor, self._is_new = perf_counter(), self._totals, self._cursor, False
+        position = cursor.start_pass(self._sampler_epoch())
         last = (
             None if self.batch_transform is None else BatchTransform(self.batch_transform, self.dataset, self._target)
         )
@@ -271,11 +275,11 @@ class Loader(DataLoader[Any]):
                         began = perf_counter()
                         batch = last(batch, task, number)
                         totals["batch_transform"] += perf_counter() - began
-                    position.consumed = task.positions[number]
+                    cursor.advance(position, task.positions[number])
                     totals["samples"] += task.sizes[number]
                     yield batch
                 started = perf_counter()
-        position.epoch, position.consumed = position.epoch + 1, 0
+        cursor.finish(position)
 
     def explain(self) -> str:
         """In words: how each field is read, where each step runs, and what keeps any of them off the fast path."""
@@ -295,9 +299,30 @@ class Loader(DataLoader[Any]):
     def set_epoch(self, epoch: int) -> None:
         """Say which epoch the next pass is. Without this, each pass is the next one."""
         self._order.set_epoch(epoch)
-        for sampler in (self.sampler, self.batch_sampler):
-            if sampler is not self._order and hasattr(sampler, "set_epoch"):
+        self._tell_samplers(epoch)
+
+    def _users_samplers(self) -> list[Any]:
+        found = self.sampler, self.batch_sampler, getattr(self.batch_sampler, "sampler", None)
+        return [] if self._own_order else list({id(each): each for each in found}.values())
+
+    def _tell_samplers(self, epoch: int) -> None:
+        for sampler in self._users_samplers():
+            if hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(epoch)
+
+    def _sampler_epoch(self) -> int | None:
+        """The epoch of a user's sampler that has one, as torch's ``DistributedSampler`` does."""
+        found = (getattr(each, "epoch", None) for each in self._users_samplers() if hasattr(each, "set_epoch"))
+        return next((epoch for epoch in found if type(epoch) is int), None)
+
+    def _take_over(self, state: dict[str, Any], epoch: int) -> None:
+        """Load a state that Lightning has dropped, now that it has already told the samplers its ``epoch``."""
+        if state.get("epoch") == epoch:
+            self.load_state_dict(state)
+        elif state.get("epoch") == epoch - 1:  # Only the seed is of use. A loader of another dataset does without.
+            with suppress(ValueError):
+                self.load_state_dict(state | {"consumed": 0})
+            self.set_epoch(epoch)
 
     def _settings(self) -> dict[str, Any]:
         table = self._look_at_dataset()
@@ -320,12 +345,13 @@ class Loader(DataLoader[Any]):
         if state.get("shuffle") == "blocks" and self._by_blocks and not ours_under(self.dataset):
             # Such a state is from a release that shuffled a ConcatDataset as a whole. Its order must go on.
             self._by_blocks, self._seen, self._order.blocks = False, None, None
-        self._cursor.restore(state, self._settings(), self._order.count if self._own_order else None)
-        samplers = (self.sampler, self.batch_sampler, getattr(self.batch_sampler, "sampler", None))
-        if state["consumed"] and any(isinstance(each, _UNREPEATABLE) for each in samplers):
+        count, assumed = self._order.count if self._own_order else None, self._sampler_epoch()
+        self._cursor.restore(state, self._settings(), count, None if assumed is None else state.get("epoch"))
+        if state["consumed"] and any(isinstance(each, _UNREPEATABLE) for each in self._users_samplers()):
             message = "This sampler draws anew on each pass, so the resumed epoch may repeat or miss samples."
             warnings.warn(message, DataWarning, stacklevel=2)
-        self.set_epoch(state["epoch"])
+        self._tell_samplers(state.get("sampler_epoch", state["epoch"]))
+        self._is_new = False
 
     def stats(self) -> dict[str, float]:
         """Totals since the loader was made. Stage times are summed over threads; the wait is the caller's."""

@@ -69,6 +69,18 @@ def map_tensors(function: Callable[[Any], Any], batch: Any) -> Any:
     return inner(batch)
 
 
+def leaves_of(batch: Any) -> list[Any]:
+    """What ``map_tensors`` would give its function, in that order."""
+    found: list[Any] = []
+
+    def note(leaf: Any) -> Any:
+        found.append(leaf)
+        return leaf
+
+    map_tensors(note, batch)
+    return found
+
+
 def pinned(batch: Any) -> Any:
     """As in torch, an object with a ``pin_memory`` method pins itself."""
     if _is_tensor(batch):

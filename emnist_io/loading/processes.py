@@ -1,6 +1,7 @@
 """Runs tasks in torch's worker processes, for Python code that threads cannot speed up. The order stays ours."""
 
 import functools
+import os
 import random
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -48,7 +49,7 @@ class _Server:
             np.random.seed(divmod(seeds["numpy"], 2**32))
             torch.default_generator.manual_seed(seeds["torch"])
         deliver, tally = timed_start(self._runner, task, 0)
-        return deliver(), tally
+        return list(deliver()), tally
 
 
 def _start_worker(number: int) -> None:
@@ -82,6 +83,7 @@ class Workers:
 
     def __init__(self, dataset: Any, make_runner: MakeRunner, worker_init_fn: Any, **options: Any) -> None:
         self._feed, self._generator, self.is_busy = _Feed(), torch.Generator(), False
+        self.owner = os.getpid()
         self._loader: DataLoader[Any] = DataLoader(
             _Server(dataset, make_runner, worker_init_fn),  # type: ignore[arg-type]
             batch_size=None,
@@ -94,7 +96,7 @@ class Workers:
 
     def execute(
         self, tasks: Iterable[Task], seed: int, transfer: Transfer, totals: timing.Tally
-    ) -> Generator[tuple[Task, list[Any]], None, None]:
+    ) -> Generator[tuple[Task, Iterable[Any]], None, None]:
         """As ``executor.execute``. New workers derive their seeds from ``seed``."""
         given = self._feed.given = deque[Task]()
         self._feed.tasks, self.is_busy = tasks, True
@@ -106,5 +108,7 @@ class Workers:
                 for name, amount in (*tally.items(), *own.items()):
                     totals[name] += amount
                 yield given.popleft(), batches
+                if os.getpid() != self.owner:
+                    raise RuntimeError("A forked process cannot go on with its parent's workers. Begin a new pass.")
         finally:
             self._feed.tasks, self.is_busy = (), False

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from torch import distributed
 from torch.utils.data import DistributedSampler
 
 from ..base.errors import DataWarning
 from . import order
+from .cuda import as_current
 from .cursor import Cursor
 
 
@@ -30,6 +32,7 @@ class Order(DistributedSampler[int]):
         self.dataset, self.batch_size, self.mode, self._split = dataset, batch_size, shuffle, split
         self.shuffle, self.cursor = bool(shuffle), Cursor(seed)
         self.blocks: tuple[np.ndarray, int] | None = None  # each sample's block, and the blocks in a window
+        self.device = torch.device("cpu")  # of the loader, for NCCL
         self._warned = False
 
     @property
@@ -39,7 +42,7 @@ class Order(DistributedSampler[int]):
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
-        self.cursor.next_epoch = epoch
+        self.cursor.set_epoch(epoch)
 
     @property
     def seed(self) -> int:
@@ -68,7 +71,8 @@ class Order(DistributedSampler[int]):
         """Take rank 0's seed, unless one was given. Every rank must call this."""
         if not self.cursor.seed_agreed and self.num_replicas > 1:
             seeds = [self.cursor.seed]
-            distributed.broadcast_object_list(seeds, src=0)
+            with as_current(self.device):
+                distributed.broadcast_object_list(seeds, src=0)
             self.cursor.seed, self.cursor.seed_agreed = seeds[0], True
 
     def share(self, epoch: int, consumed: int, drop_last: bool) -> tuple[np.ndarray, order.Steps]:
@@ -91,7 +95,8 @@ class Order(DistributedSampler[int]):
 
     def batches(self) -> Iterator[list[int]]:
         """One epoch, for a loader other than ours. Nothing is dropped: that is its batch sampler's business."""
-        indices, steps = self.share(self.cursor.start_pass().epoch, 0, drop_last=False)
+        self.cursor.leave_restored(position := self.cursor.start_pass())
+        indices, steps = self.share(position.epoch, 0, drop_last=False)
         for end, size in zip(np.cumsum(steps.sizes).tolist(), steps.sizes.tolist(), strict=True):
             yield indices[end - size : end].tolist()
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +13,12 @@ from ..base import timing
 from ..storage.buffers import Buffers
 from ..table.field import as_array, torch_dtype
 from . import cuda as cudas
-from .nested import map_tensors, pinned
+from .nested import leaves_of, map_tensors, pinned
 
 _ALIGNMENT = 256
 
 Assemble = Callable[[dict[Any, Any]], list[Any]]  # makes a task's batches from its values
-Deliver = Callable[[], list[Any]]  # gives a task's batches, and is called on the caller's thread
+Deliver = Callable[[], Iterable[Any]]  # gives a task's batches, and is called on the caller's thread
 
 
 class Load(NamedTuple):
@@ -77,9 +77,7 @@ class CudaTransfer(Transfer):
     def carry(self, values: dict[Any, Any], assemble: Assemble) -> Deliver:
         ready, loads = {name: x.values for name, x in values.items() if isinstance(x, Ready)}, {}
         for name, nested in ready.items():
-            leaves: list[Any] = []
-            map_tensors(lambda leaf, leaves=leaves: leaves.append(leaf) or leaf, nested)  # type: ignore[misc]
-            for number, array in enumerate(map(as_array, leaves)):
+            for number, array in enumerate(map(as_array, leaves_of(nested))):
                 if array is not None:
                     loads[name, number] = Load(array.shape, array.dtype, functools.partial(np.copyto, src=array))
 
@@ -112,13 +110,21 @@ class CudaTransfer(Transfer):
             values[name] = load.on_arrival(arrived) if load.on_arrival else arrived
         ready = self.cuda.record()
 
-        def deliver() -> list[Any]:
+        def deliver() -> Iterator[Any]:
             self.cuda.hand_over(ready, [value for value in values.values() if isinstance(value, torch.Tensor)])
             # Labels are often kept for a whole epoch. As views they would keep the images' memory with them.
             small = {name: values[name].clone() for name in loads if 8 * values[name].nbytes < size}
-            return assemble(values | small)
+            batches = assemble(values | small)
+            return self._one_by_one(batches, self.cuda.callers_stream(), self.cuda.record_on_callers())
 
         return deliver
+
+    def _one_by_one(self, batches: list[Any], assembled_on: Any, done: cudas.Event) -> Iterator[Any]:
+        """The caller may have changed streams since the task's first batch. Each new stream must wait for the steps."""
+        for batch in batches:
+            if self.cuda.callers_stream() != assembled_on:
+                self.cuda.hand_over(done, [leaf for leaf in leaves_of(batch) if isinstance(leaf, torch.Tensor)])
+            yield batch
 
 
 def transfer_to(device: torch.device, pin: bool, threads: int) -> Transfer:

@@ -2,7 +2,10 @@
 
 import pytest
 
-from loading import test_dali, test_kernel
+for name in ("hdf5plugin", "imagecodecs", "hypothesis", "dectris.compression"):
+    pytest.importorskip(name)
+
+from loading import test_dali, test_kernel  # noqa: E402
 
 pytestmark = pytest.mark.gpu
 source = test_dali.source

@@ -1,14 +1,13 @@
 """Pinned transfer on a real GPU."""
 
-import hdf5plugin
 import numpy as np
 import pytest
 import torch
 
 import made
+from delivering import EVERY_PATH, augmented, decodes_stored_chunks, delivers_every_field, delivers_the_truth
 from emnist_io import FrameDataset, Loader, apply, load, open_dataset, per_stack, save
 from emnist_io.lightning import ThroughputProfiler
-from loading.test_transfer import EVERY_PATH, augmented, delivers_every_field, delivers_the_truth
 from recording import Recorder, trainer
 
 pytestmark = pytest.mark.gpu
@@ -21,6 +20,7 @@ def test_gpu_batches_equal_the_hosts(cache):
 
 @pytest.mark.parametrize("decode", ["host", "device"])
 def test_gpu_a_dropped_batch_outlives_a_long_kernel(decode):
+    hdf5plugin, _ = pytest.importorskip("hdf5plugin"), pytest.importorskip("dectris.compression")
     frames = np.random.default_rng(0).integers(0, 99, (96, 1024, 1024), dtype=np.int32)
     path = made.h5("a.h5", {**hdf5plugin.Bitshuffle(), "chunks": (1, 1024, 1024)}, a=frames)
     sums = []
@@ -65,3 +65,19 @@ def test_gpu_every_field_arrives(tmp_path, cache, transform):
 def test_gpu_transforms_give_what_the_host_gives(tmp_path):
     truth = list(augmented(tmp_path))
     torch.testing.assert_close(list(augmented(tmp_path, device="cuda")), truth, check_device=False)
+
+
+def test_gpu_kernel_decodes_stored_chunks():
+    pytest.importorskip("cuda.bindings")
+    decodes_stored_chunks("cuda")
+
+
+def test_gpu_batches_are_whole_on_whichever_stream_receives_them():
+    data, streams = open_dataset(made.numbered("a.h5", 5000)), [torch.cuda.Stream() for _ in range(2)]
+    batches, sums = iter(Loader(data, 50, device="cuda")), []
+    for step in range(100):
+        with torch.cuda.stream(streams[step % 2]):
+            torch.cuda._sleep(10_000_000 * (step % 2 == 0))
+            sums.append(next(batches)[0].double().sum())
+    torch.cuda.synchronize()
+    assert torch.stack(sums).sum().item() == pytest.approx(data[:][0].double().sum().item(), rel=1e-12)

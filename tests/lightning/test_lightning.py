@@ -43,9 +43,9 @@ def test_predict_and_overfit_rebuild_the_loader(loader_class, data):
     assert model.trained == [[0, 1, 2], [3, 4, 5]] * 2
 
 
-@pytest.mark.parametrize("one_cycle", [False, True])
+@pytest.mark.parametrize(("one_cycle", "in_module"), [(False, False), (True, True), (True, False)])
 @pytest.mark.parametrize("validate", [False, True])
-def test_resume_from_every_checkpoint_gives_the_remaining_batches(loader_class, data, one_cycle, validate):
+def test_resume_from_every_checkpoint_gives_the_remaining_batches(loader_class, data, one_cycle, in_module, validate):
     class Module(EmnistDataModule):
         def _loader(self, dataset, **options):
             return loader_class(dataset, 10, **options)
@@ -54,7 +54,7 @@ def test_resume_from_every_checkpoint_gives_the_remaining_batches(loader_class, 
         model, tested = Recorder(one_cycle), data if validate else None
         inputs = (
             [Module(data, tested, seed=1)]
-            if one_cycle
+            if in_module
             else [loader_class(data, 10, True, seed=1), tested and Loader(data, 50)]
         )
         trainer(max_epochs=3, callbacks=list(callbacks), enable_checkpointing=bool(callbacks)).fit(
@@ -153,5 +153,10 @@ def test_the_data_module_warns_when_only_training_is_normalised(data):
     for name in ("batch_transform", "transform"):
         with pytest.warns(DataWarning, match=f"^{name} applies to training alone.*eval_transform"):
             EmnistDataModule(data, data, **{name: T.Normalize(1, 2)})
+        with pytest.warns(DataWarning, match="training alone"):
+            EmnistDataModule(data, data.with_transform(T.CenterCrop(6)), **{name: T.Normalize(1, 2)})
+        EmnistDataModule(data, data.with_transform(T.Normalize(1, 2)), **{name: T.Normalize(1, 2)})
         EmnistDataModule(data, data, eval_transform=T.Compose([]), **{name: T.Normalize(1, 2)})
         EmnistDataModule(data, data, **{name: T.RandomRotation(5)}), EmnistDataModule(data, **{name: torch.neg})
+    with pytest.warns(DataWarning, match="training alone"):
+        EmnistDataModule(data.with_transform(T.Normalize(1, 2)), "a.h5")

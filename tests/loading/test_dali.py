@@ -88,3 +88,17 @@ def test_a_mask_is_moved_with_its_image(source, dtype, stacked):
     # Away from the edges of its squares, where DALI interpolates, the image has exactly the mask's values.
     sure = (images[:, 0] - 0.5).abs() > 0.26
     assert sure.float().mean() > 0.8 and torch.equal(moved[sure].bool(), images[:, 0][sure] > 0.5)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32, torch.int8, torch.float64])
+def test_other_dtypes_come_through_and_are_warped_or_refused(source, dtype):
+    top = 1e9 if dtype.is_floating_point else torch.iinfo(dtype).max
+    images = (torch.rand(5, 1, 6, 6, dtype=torch.float64) * top).to(dtype)
+    data = open_dataset(images, dtype=dtype, pixels=False)
+    assert next(iter(DaliLoader(data, 5)))[0].tolist() == images.tolist()
+    if dtype.itemsize > 2:
+        with pytest.raises(ValueError, match="cannot rotate or shift.*RandomAffine"):
+            DaliLoader(data, 5, rotate=5)
+    else:
+        moved = next(iter(DaliLoader(data, 5, shift=1e-7)))[0]
+        assert moved.dtype == dtype and (moved.float() - images.float()).abs().max() <= 1

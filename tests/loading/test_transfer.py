@@ -1,6 +1,7 @@
 """The ordering rules of GPU transfer: against a stand-in whose work completes late, and on a real GPU."""
 
 import contextlib
+import dataclasses
 import io
 import threading
 
@@ -8,11 +9,10 @@ import hdf5plugin
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import ConcatDataset, Subset
 
 import made
-from emnist_io import DataWarning, Loader, load, open_dataset, save
-from emnist_io import transforms as T
+from delivering import EVERY_PATH, augmented, decodes_stored_chunks, delivers_every_field, delivers_the_truth
+from emnist_io import DataWarning, FrameDataset, Loader, load, open_dataset, save
 from emnist_io.codecs import gpu
 from emnist_io.loading import cuda
 from loading.test_kernel import runner
@@ -26,7 +26,7 @@ class LateCuda:
     def __init__(self):
         self.queue, self.done, self.lock = [], 0, threading.RLock()
         self.pinned_buffers = self.copies = self.launches = 0
-        self.recorded = []
+        self.recorded, self.stream, self.waits = [], "default", []
 
     def pinned(self, size):
         self.pinned_buffers += 1
@@ -41,9 +41,16 @@ class LateCuda:
         self.queue.append(lambda: target.copy_(source))
 
     def decode(self, launch, arguments):
-        data, _, out, _, damaged = (argument.numpy() for argument in arguments)
+        data, table, out, scratch, damaged = (argument.numpy() for argument in arguments)
+        assert (len(out), len(scratch), len(damaged)) == (launch.out_size, launch.scratch_size, len(launch.table))
         self.launches += 1
-        self.queue.append(lambda: np.copyto(damaged, runner(1).run(launch, data, out), casting="unsafe"))
+        out[:], damaged[:] = 77, 1
+
+        def run():  # with the table that was uploaded, as on a GPU
+            uploaded = dataclasses.replace(launch, table=table.reshape(launch.table.shape).copy())
+            damaged[:] = runner(1).run(uploaded, data, out)
+
+        self.queue.append(run)
 
     def record(self):
         cuda, position = self, len(self.queue)
@@ -59,7 +66,14 @@ class LateCuda:
 
     def hand_over(self, ready, tensors):
         ready.synchronize()
+        self.waits.append(self.stream)
         self.recorded += [tensor.untyped_storage().data_ptr() for tensor in tensors]
+
+    def callers_stream(self):
+        return self.stream
+
+    def record_on_callers(self):
+        return self.record()
 
     def catch_up(self):
         pass
@@ -71,15 +85,6 @@ def late(monkeypatch):
     monkeypatch.setattr("emnist_io.loading.cuda.cuda_for", lambda target: cuda)
     monkeypatch.setattr("emnist_io.loading.runners.TASK_BYTES", (36 + 8) * 20)
     return cuda
-
-
-def delivers_the_truth(path, **options):
-    truth = open_dataset(path)[:][0]
-    batches = list(Loader(open_dataset(path, cache=options.pop("cache", "auto")), 5, True, **options))
-    seen = sorted(made.flat(made.labels_of(batches)))
-    return seen == list(range(len(truth))) and all(
-        torch.equal(images.cpu(), truth[labels.cpu()]) for images, labels in batches
-    )
 
 
 @pytest.mark.parametrize("cache", ["auto", "device"])
@@ -115,7 +120,7 @@ def compressed(rows):
 
 
 @pytest.mark.parametrize(
-    ("rows", "decode", "launches"), [(1, "auto", 2), (3, "device", 2), (3, "auto", 0), (1, "host", 0)]
+    ("rows", "decode", "launches"), [(1, "device", 2), (3, "device", 2), (3, "auto", 0), (1, "host", 0)]
 )
 def test_one_launch_decodes_many_chunks(late, rows, decode, launches):
     runner(1)
@@ -123,12 +128,63 @@ def test_one_launch_decodes_many_chunks(late, rows, decode, launches):
     assert late.launches == launches  # One is the check of the first chunk.
 
 
+def large_frames(plugin=None, side=256, cache="none"):
+    frames = np.random.default_rng(0).integers(0, 9, (3, side, side), np.int32)
+    options = {**(plugin or hdf5plugin.Bitshuffle()), "chunks": (1, side, side)}
+    return FrameDataset(made.h5("a.h5", options, a=frames), cache=cache)
+
+
+@pytest.mark.parametrize(
+    ("options", "on_gpu"),
+    [
+        ({}, True),
+        ({"plugin": hdf5plugin.LZ4(nbytes=8192)}, True),
+        ({"plugin": hdf5plugin.LZ4()}, False),
+        ({"side": 16}, False),
+        ({"cache": "host"}, False),
+    ],
+)
+def test_auto_takes_the_kernel_only_where_it_can_win(late, options, on_gpu):
+    frames = large_frames(**options)
+    assert torch.equal(torch.cat(list(Loader(frames, 2))), frames[:]) and bool(late.launches) == on_gpu
+
+
+def test_the_stand_in_catches_a_missing_wait_and_a_wrong_table(late, monkeypatch):
+    decodes_stored_chunks("cpu")
+    with monkeypatch.context() as patch:
+        patch.setattr(late, "hand_over", lambda ready, tensors: None)
+        assert not torch.equal(next(iter(Loader(values := torch.arange(9), 9))), values)
+
+    def with_wrong_table(launch, arguments, decode=late.decode):
+        decode(launch, [arguments[0], torch.from_numpy(launch.table[::-1] * [1, 1, 0, 1, 1]), *arguments[2:]])
+
+    monkeypatch.setattr(late, "decode", with_wrong_table)
+    with pytest.raises(AssertionError):
+        decodes_stored_chunks("cpu")
+
+
+def test_each_batch_is_handed_to_the_stream_that_is_current_when_it_comes(late):
+    batches = iter(Loader(open_dataset(made.numbered("a.h5", 20)), 5))
+    next(batches), next(batches)
+    late.stream = "another"
+    images, _ = next(batches)
+    assert late.waits == ["default", "another"] and images.untyped_storage().data_ptr() in late.recorded
+
+
+def test_a_pinned_buffer_is_not_lent_again_after_a_failed_read(late):
+    staging = cuda.Staging(late, 1)
+    with pytest.raises(KeyboardInterrupt), staging.lend(8) as spoiled:
+        raise KeyboardInterrupt
+    with staging.lend(8) as fresh:
+        assert fresh.data_ptr() != spoiled.data_ptr()
+
+
 def test_a_kernel_that_disagrees_with_the_host_is_not_used(late, monkeypatch):
     monkeypatch.setattr(late, "decode", lambda launch, arguments: (arguments[2].fill_(1), arguments[4].zero_()))
     with pytest.warns(DataWarning, match="differs from the host"):
-        assert delivers_the_truth(compressed(1))
+        assert torch.equal(torch.cat(list(Loader(frames := large_frames(), 2))), frames[:])
     with pytest.raises(gpu.KernelUnavailable):
-        Loader(open_dataset("a.h5"), decode="device")
+        Loader(frames, decode="device")
 
 
 def test_save_and_load_go_through_a_few_pinned_slabs(late):
@@ -136,19 +192,6 @@ def test_save_and_load_go_through_a_few_pinned_slabs(late):
     save(matrix, stream)
     stream.seek(0)
     assert torch.equal(load(stream), matrix) and late.pinned_buffers <= 12 and late.copies > 30
-
-
-def delivers_every_field(tmp_path, **options):
-    scans = made.Scans(40)
-    path, given, names = scans.hdf5(tmp_path)
-    data = open_dataset(path, fields=names, cache=options.pop("cache"), **given, transform=options.pop("transform"))
-    batches = list(Loader(ConcatDataset([Subset(data, range(30)), data]), 3, True, **options))
-    for batch in batches:
-        made.assert_same(batch, scans.batch(batch["index"].tolist(), names))
-    return batches
-
-
-EVERY_PATH = [("auto", None), ("device", None), ("auto", made.clone)]
 
 
 @pytest.mark.parametrize(("cache", "transform"), EVERY_PATH)
@@ -165,14 +208,6 @@ def test_masks_and_images_are_both_decoded_by_the_kernel(late):
     (batch,) = Loader(data, 50, True, decode="device")
     made.assert_same(tuple(batch), data[batch[1]])
     assert late.launches == 4
-
-
-def augmented(tmp_path, **options):
-    steps = T.Compose([T.RandomCrop(6, 2), T.ToTensor(), T.Normalize(0.2, 0.3), T.RandomErasing(value=9)])
-    images = made.glyphs(40, 6)[0]
-    path = made.h5(tmp_path / "a.h5", images=images, masks=images.astype(np.int32))
-    data = open_dataset(path, fields=("image", "mask"), transform=steps, cache=options.pop("cache", "auto"))
-    return Loader(data, 5, True, seed=0, **options)
 
 
 @pytest.mark.parametrize("cache", ["auto", "device"])

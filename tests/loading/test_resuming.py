@@ -1,0 +1,117 @@
+"""The saved position stays right through peeks, nested passes, breaks and the user's own samplers."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import BatchSampler, DistributedSampler, Subset
+
+import made
+from emnist_io import Loader, open_dataset
+from emnist_io.datasets.planning import plan_for
+from emnist_io.loading import order, sampler
+
+
+@pytest.fixture
+def data():
+    return open_dataset(made.numbered("a.h5", 40))
+
+
+def epoch(number):
+    return order.permutation(40, 1, number).reshape(-1, 5).tolist()
+
+
+def resumed(data, state):
+    loader = Loader(data, 5, True)
+    loader.load_state_dict(state)
+    return loader
+
+
+@pytest.mark.parametrize("look", [lambda loader: next(iter(loader)), list])
+def test_the_state_follows_the_pass_that_delivered_last(data, look):
+    loader = Loader(data, 5, True, seed=1)
+    batches = iter(loader)
+    next(batches), look(loader), next(batches)
+    other = resumed(data, loader.state_dict())
+    assert made.labels_of(other) == made.labels_of(batches) == epoch(0)[2:]
+    assert made.labels_of(other) == made.labels_of(loader) == epoch(1)
+
+
+@pytest.mark.parametrize("stop", [0, 3, 7])
+def test_a_peek_after_loading_a_state_loses_nothing(data, stop):
+    loader = Loader(data, 5, True, seed=1)
+    list(loader), list(itertools.islice(loader, stop))
+    other = resumed(data, loader.state_dict())
+    assert next(iter(other))[1].tolist() == epoch(1)[stop]
+    assert [made.labels_of(other), made.labels_of(other)] == [epoch(1)[stop:], epoch(2)]
+
+
+def test_after_loading_a_state_short_passes_still_move_on(data):
+    state = Loader(data, 5, True, seed=1).state_dict()
+    single, double = resumed(data, state), resumed(data, state)
+    assert [next(iter(single))[1].tolist() for _ in range(4)] == [epoch(0)[n] for n in (0, 0, 1, 2)]
+    assert [made.labels_of(itertools.islice(double, 2)) for _ in range(2)] == [epoch(0)[:2], epoch(1)[:2]]
+
+
+def test_after_a_break_the_state_is_that_of_the_epoch_that_was_set(data):
+    loader = Loader(data, 5, True, seed=1)
+    list(itertools.islice(loader, 3))
+    loader.set_epoch(4)
+    assert made.labels_of(resumed(data, loader.state_dict())) == made.labels_of(loader) == epoch(4)
+
+
+@pytest.mark.parametrize("in_batches", [False, True])
+@pytest.mark.parametrize("stop", [2, 4])
+@pytest.mark.parametrize("goes_on_in", [7, 8])
+def test_a_users_distributed_sampler_resumes_in_its_own_epoch(data, in_batches, stop, goes_on_in):
+    def make(number):
+        theirs = DistributedSampler(data, 2, 0)
+        theirs.set_epoch(number)
+        batched = (
+            {"batch_sampler": BatchSampler(theirs, 5, False)} if in_batches else {"batch_size": 5, "sampler": theirs}
+        )
+        return theirs, Loader(data, **batched)
+
+    (_, broken), (theirs, loader) = make(7), make(0)
+    list(itertools.islice(broken, stop))
+    loader.load_state_dict(broken.state_dict())
+    assert theirs.epoch == 7
+    theirs.set_epoch(goes_on_in)
+    assert made.labels_of(loader) == made.labels_of(make(goes_on_in)[1])[stop if goes_on_in == 7 else 0 :]
+    theirs.set_epoch(9)
+    assert made.labels_of(loader) == made.labels_of(make(9)[1])
+
+
+def test_another_loaders_sampler_is_only_a_sampler_and_no_index_goes_unchecked(data):
+    other = Loader(data, 5, True, seed=1)
+    assert [len(batch) for batch in made.labels_of(Loader(data, 16, sampler=other.sampler))] == [16, 16, 8]
+    with pytest.raises(IndexError, match="out of range for 3 samples"):
+        list(Loader(Subset(data, range(3)), 5, sampler=other.sampler))
+    for index in (40, -1):
+        with pytest.raises(IndexError, match=f"Index {index} is out of range"):
+            plan_for(data).run(np.array([0, index]))
+
+
+def test_the_seed_is_agreed_on_the_loaders_own_gpu(data, monkeypatch):
+    current = []
+
+    class Entered:
+        def __init__(self, device):
+            self.device = device
+
+        def __enter__(self):
+            current.append(self.device)
+
+        def __exit__(self, *error):
+            current.pop()
+
+    monkeypatch.setattr(torch.cuda, "device", Entered)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(sampler, "process_group", lambda: (1, 2))
+    monkeypatch.setattr(
+        sampler.distributed, "broadcast_object_list", lambda seeds, src: seeds.insert(0, current[0].index)
+    )
+    loader = Loader(data, 5, True, device="cuda:3")
+    loader.sampler.agree_on_seed()
+    assert loader.sampler.seed == 3
