@@ -1,31 +1,54 @@
 """The GPU tests, then the GPU benchmarks, with no network: python -m benchmarks.gpu_check [FILE.csv]"""
 
 import argparse
+import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
+import numpy as np
 import torch
 
+from emnist_io import convert, open_dataset
 from emnist_io.cli.console import run_command
-from emnist_io.emnist.demo import demo_files
 
 from . import frames, transfer
-from .targets import run_group
+from .groups import run_group
 
+SAMPLES = 50_000
 BENCHMARKS = [transfer.samples, transfer.dali, transfer.bandwidth, frames.against_h5py, transfer.wait]
+
+
+def _noise(folder: Path) -> Path:
+    random = np.random.default_rng(0)
+    images, labels = random.integers(0, 256, (SAMPLES, 28, 28), np.uint8), random.integers(0, 47, SAMPLES)
+    return convert(open_dataset(images, labels=labels), folder / "noise.h5", progress=False)
+
+
+def check(data: Path | None, out: Path) -> int:
+    """It needs no installation, and only torch, NumPy, Numba, h5py, Pillow, Lightning and pytest."""
+    root = Path(__file__).resolve().parent.parent
+    out.mkdir(parents=True, exist_ok=True)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(root), os.environ.get("PYTHONPATH")]))
+    command = [sys.executable, "-m", "pytest", "-q", "-ra", "tests/gpu"]
+    tests = subprocess.run(command, cwd=root, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    (out / "gpu-tests.txt").write_text(tests.stdout)
+    print(tests.stdout, flush=True)
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ.setdefault("EMNIST_IO_CACHE_DIR", cache)
+        sound = run_group("gpu", BENCHMARKS, data or _noise(Path(cache)), out)
+    return tests.returncode or int(not sound)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, help="by default the synthetic demo set")
+    parser.add_argument("data", nargs="?", type=Path, help="by default images of noise, which load as fast as any")
     parser.add_argument("--out", type=Path, default=Path("results"))
     args = parser.parse_args()
     if not torch.cuda.is_available():
         raise ValueError(f"torch {torch.__version__} finds no CUDA GPU, so there is nothing to check.")
-    tests = subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "gpu"], cwd=Path(__file__).parent.parent)
-    run_group("gpu", BENCHMARKS, args.data or demo_files()[0], args.out)
-    return tests.returncode
+    return check(args.data, args.out)
 
 
 if __name__ == "__main__":

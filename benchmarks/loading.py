@@ -2,13 +2,16 @@
 
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import h5py
 import numpy as np
 import torch
 from torch.utils.data import DataLoader
@@ -145,6 +148,20 @@ def start_up(stores: Stores) -> Iterator[Result]:
         True,
         " s",
     )
+
+
+def checksums(stores: Stores) -> Iterator[Result]:
+    """Without its attribute "crc32", a file of ours is read as version 1 was: by its Fletcher-32 alone."""
+
+    def first_epoch(path: Path) -> None:
+        drain(Loader(open_dataset(path, dtype=torch.uint8), BATCH, True))
+
+    for way in ("hdf5", "hdf5-lz4"):
+        paths = {"new": stores.path(way), "old": Path(shutil.copy(stores.path(way), stores.folder / f"{way}-1"))}
+        with h5py.File(paths["old"], "r+") as file:
+            del file.attrs["crc32"]
+        found = rates(len(stores.tensors[1]), {name: partial(first_epoch, path) for name, path in paths.items()}, 31)
+        yield faster(f"{way}, first epoch with open, CRC-32", found["new"], found["old"], "Fletcher-32", 0.95)
 
 
 def without_mappings(stores: Stores) -> Iterator[Result]:

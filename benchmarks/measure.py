@@ -10,7 +10,6 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-import psutil
 import torch
 
 from emnist_io.base import resources
@@ -65,6 +64,8 @@ def rates(count: int, runs: Mapping[str, Callable[[], object]], repeats: int = 5
 
 def private_bytes(pid: int) -> int:
     """Of a process and its children, without the page cache that they map. Needs Linux."""
+    import psutil
+
     total = 0
     for process in (parent := psutil.Process(pid), *parent.children(recursive=True)):
         try:

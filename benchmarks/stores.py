@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import hdf5plugin
 import numpy as np
 import torch
 
@@ -46,7 +45,11 @@ class Stores:
         """``frames`` repeated up to ``count``: in bitshuffle-LZ4 with one to a chunk, or contiguous."""
         dest = self.folder / f"{name}.h5"
         if not dest.exists():
-            options = {"chunks": (1, *frames.shape[1:]), **hdf5plugin.Bitshuffle()} if compress else {}
+            options = {}
+            if compress:
+                import hdf5plugin
+
+                options = {"chunks": (1, *frames.shape[1:]), **hdf5plugin.Bitshuffle()}
             with h5py.File(dest, "w") as file:
                 array = file.create_dataset("data", (count, *frames.shape[1:]), frames.dtype, **options)
                 for start in range(0, count, len(frames)):

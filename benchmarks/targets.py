@@ -1,25 +1,18 @@
 """Each speed and memory target beside its baseline: python -m benchmarks.targets FILE.csv [GROUP ...]"""
 
 import argparse
-import os
 import sys
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
 from pathlib import Path
 
-from emnist_io.cli.console import format_table, run_command
-from emnist_io.storage.atomic import write_json
+from emnist_io.cli.console import run_command
 
 from . import augmenting, fields, frames, functions, loading, saving, scaling, training
-from .measure import Result, machine
-from .stores import Stores
-
-Benchmark = Callable[[Stores], Iterator[Result]]
+from .groups import Benchmark, run_group
 
 GROUPS: dict[str, list[Benchmark]] = {
     "loading": [
         loading.against_the_limit,
+        loading.checksums,
         loading.without_mappings,
         loading.against_h5py,
         loading.text,
@@ -37,26 +30,7 @@ GROUPS: dict[str, list[Benchmark]] = {
 }
 
 
-def run_group(name: str, benchmarks: Sequence[Benchmark], source: Path, out: Path) -> None:
-    results: list[Result] = []
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out) as folder:
-        stores = Stores(source.resolve(), Path(folder).resolve())
-        for benchmark in benchmarks:
-            print(f"Running {name}: {benchmark.__name__}", file=sys.stderr, flush=True)
-            os.sync()
-            try:
-                results.extend(benchmark(stores))
-            except (ImportError, FileNotFoundError) as error:
-                print(f"Not run, or not in full: {benchmark.__name__} ({error})")
-    rows = [[each.what, each.ours, each.baseline, f"{each.value:,.2f}{each.unit}", each.verdict] for each in results]
-    text = f"{machine()}\n\n{format_table([[name, 'emnist-io', 'baseline', 'result', 'target'], *rows])}\n"
-    write_json({"machine": machine(), "results": list(map(asdict, results))}, out / f"{name}.json")
-    (out / f"{name}.md").write_text(text)
-    print(text, flush=True)
-
-
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("csv", type=Path)
     parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)}; by default all")
@@ -65,8 +39,8 @@ def main() -> None:
     if unknown := set(args.groups) - GROUPS.keys():
         parser.error(f"unknown groups: {', '.join(unknown)}")
     args.csv.stat()
-    for name in args.groups or GROUPS:
-        run_group(name, GROUPS[name], args.csv, args.out)
+    sound = [run_group(name, GROUPS[name], args.csv, args.out) for name in args.groups or GROUPS]
+    return int(not all(sound))
 
 
 if __name__ == "__main__":

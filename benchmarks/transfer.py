@@ -1,5 +1,6 @@
 """Ways to get batches onto a GPU. Each timing ends with a synchronize."""
 
+import importlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -56,6 +57,8 @@ def bandwidth(stores: Stores) -> Iterator[Result]:
 
 
 def wait(stores: Stores) -> Iterator[Result]:
+    for name in ("jsonargparse", "matplotlib"):  # python -m train needs them, and would only fail.
+        importlib.import_module(name)
     report = train(stores, "--data", stores.source, "--epochs", 2)
     yield Result(
         "CNN, waiting for data",

@@ -1,9 +1,9 @@
+import importlib.util
 import os
 import socket
 
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
 
 import made
 from benchmarks import reference
@@ -87,7 +87,10 @@ def tv(request):
     return request.getfixturevalue(request.param)
 
 
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
-settings.load_profile("seeded")
+if importlib.util.find_spec("hypothesis"):  # tests/gpu runs without it.
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+    settings.load_profile("seeded")

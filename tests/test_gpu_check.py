@@ -1,0 +1,50 @@
+"""The GPU check must run where little is installed, and lose no result."""
+
+import json
+import os
+from pathlib import Path
+
+import made
+
+ABSENT = (
+    "braceexpand dectris hdf5plugin hypothesis imagecodecs isal jsonargparse kagglehub matplotlib nvidia pandas "
+    "platformdirs polars psutil pyopencl safetensors webdataset"
+)
+HIDING = f"""if True:
+    import importlib.metadata as metadata, sys
+    sys.modules.update(dict.fromkeys({ABSENT.split()}))
+    find = metadata.distribution  # torchmetrics imports what it finds listed as installed.
+    metadata.distribution = lambda name: find("absent" if name in {ABSENT.split()} else name)
+"""
+SCRIPT = """if True:
+    import sys
+    from pathlib import Path
+    import delivering, made
+    from benchmarks import frames, gpu_check, transfer
+
+    assert delivering.delivers_the_truth(made.numbered("b.h5", 20))
+    delivering.delivers_every_field(Path(), cache="auto", transform=None)
+    list(delivering.augmented(Path()))
+
+    def broken(stores):
+        yield next(transfer.samples(stores))
+        raise RuntimeError("out of luck")
+
+    transfer.DEVICE, gpu_check.SAMPLES = "cpu", 600
+    gpu_check.BENCHMARKS = [broken, transfer.dali, frames.against_h5py, transfer.wait]
+    sys.exit(gpu_check.check(None, Path("out").resolve()))
+"""
+
+
+def test_it_runs_with_few_libraries_names_what_it_skips_and_keeps_results_before_a_failure():
+    Path("sitecustomize.py").write_text(HIDING)
+    paths = os.pathsep.join(map(str, [Path.cwd(), made.ROOT, made.ROOT / "tests"]))
+    bare = {"PYTHONPATH": paths, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "CUDA_VISIBLE_DEVICES": ""}
+    done = made.python("-c", SCRIPT, check=False, env=os.environ | bare)
+    assert done.returncode == 1 and Path("out/gpu.json").exists(), done.stderr
+    found, tests = json.loads(Path("out/gpu.json").read_text()), Path("out/gpu-tests.txt").read_text()
+    assert [result["what"] for result in found["results"]] == ["to the GPU, pageable"]
+    assert all(
+        word in why for word, why in zip(["luck", "DALI", "hdf5plugin", "jsonargparse"], found["skipped"], strict=True)
+    )
+    assert "could not import 'hdf5plugin'" in tests and "needs a CUDA GPU" in tests and " error" not in tests
