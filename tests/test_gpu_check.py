@@ -45,6 +45,7 @@ def test_it_runs_with_few_libraries_names_what_it_skips_and_keeps_results_before
     found, tests = json.loads(Path("out/gpu.json").read_text()), Path("out/gpu-tests.txt").read_text()
     assert [result["what"] for result in found["results"]] == ["to the GPU, pageable"]
     assert all(
-        word in why for word, why in zip(["luck", "DALI", "hdf5plugin", "jsonargparse"], found["skipped"], strict=True)
+        word in why
+        for word, why in zip(["luck", "imagecodecs", "hdf5plugin", "jsonargparse"], found["skipped"], strict=True)
     )
     assert "could not import 'hdf5plugin'" in tests and "needs a CUDA GPU" in tests and " error" not in tests

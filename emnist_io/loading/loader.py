@@ -1,5 +1,6 @@
 """The loader: order, threads, device, and a position that can be saved."""
 
+import functools
 import itertools
 import operator
 import warnings
@@ -227,7 +228,7 @@ class Loader(DataLoader[Any]):
         return (list(batch) for batch in self.batch_sampler)
 
     def _sampled_tasks(self, runner: Runner, position: Position, drawn: Iterable[Any], rows: int) -> Iterator[Task]:
-        checked: Any = list if isinstance(runner, SampleRunner) else lambda keys: as_indices(keys, len(self.dataset))  # type: ignore[arg-type]
+        checked: Any = functools.partial(as_indices, count=runner.plan.table.count) if runner.plan else list
         skip, seed = position.consumed, (self._cursor.seed, position.epoch, process_group()[0])
         tasks = sampled_tasks(drawn, skip, rows, seed, checked)
         if (first := next(tasks, None)) is not None:
@@ -251,6 +252,9 @@ class Loader(DataLoader[Any]):
             if runner.plan and runner.plan.random:
                 self._order.agree_on_seed()
             samples, steps = self._order.share(position.epoch, position.consumed, self.drop_last)
+            samples = (
+                as_indices(samples, runner.plan.table.count) if runner.plan else samples
+            )  # Kernels check no bounds.
             seed = self._cursor.seed, position.epoch, self._order.rank
             tasks = tasks_of(samples, steps, rows, position.consumed, seed)
         else:

@@ -162,6 +162,9 @@ class Plan:
 
     def read(self, samples: np.ndarray, threads: int = 0) -> dict[str, Any]:
         """Each column's values for these samples, before the steps."""
+        if len(samples) and not 0 <= samples.min() <= samples.max() < self.table.count:  # The kernels check no bounds.
+            outside = samples.max() if samples.min() >= 0 else samples.min()
+            raise IndexError(f"Index {outside} is out of range for {self.table.count:,} samples.")
         rows, found = self.table.rows_of(samples), {}
         for name, column in self.table.columns.items():
             found[name] = np.empty((len(rows), *column.shape), column.dtype)

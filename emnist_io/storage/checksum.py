@@ -3,13 +3,17 @@
 import numpy as np
 
 from ..base.compiling import kernel
-from .deflate import zlib
+
+try:
+    from imagecodecs import deflate_crc32 as _crc32  # libdeflate's, which is over twice as fast as ISA-L's
+except ImportError:  # in a checkout that is not installed
+    from zlib import crc32 as _crc32
 
 _WORDS = 256  # per round: the weighted sum of this many 16-bit words fits 32 bits
 
 
 def crc32(data: bytes | np.ndarray, start: int = 0) -> int:
-    return int(zlib.crc32(memoryview(data), start))  # type: ignore[arg-type]
+    return int(_crc32(memoryview(data), start))  # type: ignore[arg-type]
 
 
 @kernel

@@ -1,16 +1,14 @@
-"""ISA-L's zlib and gzip. A checkout that is not installed may lack them, and then gets Python's slower ones."""
+"""ISA-L's gzip. A checkout that is not installed may lack it, and then gets Python's slower one."""
 
-import gzip as _gzip
-import zlib as _zlib
+import gzip
+import zlib
 from typing import Any
 
-zlib: Any
-GzipFile: Any
+GzipFile: Any = gzip.GzipFile
+GZIP_FAULTS: Any = (EOFError, gzip.BadGzipFile, zlib.error)
 try:
     from isal import igzip, isal_zlib
-
-    zlib, GzipFile = isal_zlib, igzip.IGzipFile
 except ImportError:
-    zlib, GzipFile = _zlib, _gzip.GzipFile
-
-GZIP_FAULTS: Any = (EOFError, _gzip.BadGzipFile, zlib.error, _zlib.error)
+    pass
+else:
+    GzipFile, GZIP_FAULTS = igzip.IGzipFile, (*GZIP_FAULTS, igzip.BadGzipFile, isal_zlib.error)

@@ -38,10 +38,6 @@ class Table:
         return next(iter(self.columns.values())).count if self.rows is None else len(self.rows)
 
     def rows_of(self, samples: np.ndarray) -> np.ndarray:
-        """Every read passes through here, and the kernels behind it check no bounds."""
-        if len(samples) and not 0 <= samples.min() <= samples.max() < self.count:
-            outside = samples.max() if samples.min() >= 0 else samples.min()
-            raise IndexError(f"Index {outside} is out of range for {self.count:,} samples.")
         return samples if self.rows is None else self.rows[samples]
 
     def choose(self, samples: np.ndarray) -> "Table":
