@@ -252,9 +252,8 @@ class Loader(DataLoader[Any]):
             if runner.plan and runner.plan.random:
                 self._order.agree_on_seed()
             samples, steps = self._order.share(position.epoch, position.consumed, self.drop_last)
-            samples = (
-                as_indices(samples, runner.plan.table.count) if runner.plan else samples
-            )  # Kernels check no bounds.
+            if runner.plan:  # The kernels check no bounds.
+                samples = as_indices(samples, runner.plan.table.count)
             seed = self._cursor.seed, position.epoch, self._order.rank
             tasks = tasks_of(samples, steps, rows, position.consumed, seed)
         else:

@@ -3,7 +3,7 @@
 import copy
 import functools
 import itertools
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -95,6 +95,7 @@ class Run(Step):
     otherwise: "Run | None" = field(
         default=None, compare=False
     )  # for Python code that refuses the kind of image it is given
+    worked: deque[bool] = field(default_factory=lambda: deque(maxlen=1), compare=False)
 
     @functools.cached_property
     def random(self) -> bool:  # type: ignore[override]
@@ -130,9 +131,11 @@ class Run(Step):
         # The user's code may seed torch's generator to get one draw twice, so our steps within it must draw from that.
         with timing.stage("transform"), draws.Offer(None):
             try:
-                return self._results(values, memory, seeds)
+                results = self._results(values, memory, seeds)
+                self.worked.append(True)
+                return results
             except (TypeError, AttributeError, ValueError) as error:
-                if self.otherwise is None:
+                if self.otherwise is None or self.worked:  # Once it has worked, the kind of image is not at fault.
                     raise
                 try:
                     return self.otherwise._results(values, memory, seeds)
@@ -146,7 +149,7 @@ class Run(Step):
         if isinstance(values, np.ndarray) and values.dtype.hasobject:
             groups = self._stacked(places, [each[None] if flat else each for each in values], FRESH)
         elif flat or values.ndim == 4:
-            own = copy.deepcopy(values) if self.otherwise else values
+            own = copy.deepcopy(values) if self.otherwise and not self.worked else values
             groups = [_Group(places, Images(own[:, None] if flat else own, memory, self.role))]
         else:
             groups = [_Group(places, list(torch.as_tensor(values).unbind()))]

@@ -239,6 +239,16 @@ def test_pipelines_that_were_written_for_the_datasets_tensors_still_get_those(v1
 def test_an_error_in_a_users_step_reaches_the_caller():
     with pytest.raises(AttributeError, match="no_such_method"):
         opened(T.Compose([lambda picture: picture.no_such_method(), T.ToTensor()]))[0]
+    faults = iter([None, ValueError("a bad sample"), None])
+
+    def sometimes_failing(image):
+        if fault := next(faults):
+            raise fault
+        return image
+
+    assert torch.equal((data := opened(sometimes_failing))[0][0], PLAIN[0])
+    with pytest.raises(ValueError, match="a bad sample"):  # It is not tried again on a PIL image.
+        data[1]
 
 
 def test_a_later_change_to_a_transform_is_honoured(tv):

@@ -11,7 +11,8 @@ from ...table.column import Column
 from ...table.file_rows import FileRows, contiguous
 from .checksums import blank_chunks, check_whole, of_chunks
 from .chunks import Checksums, Chunks
-from .library import ThroughH5py, pipeline
+from .library import pipeline
+from .through_h5py import ThroughH5py
 
 
 def is_numeric(dtype: np.dtype) -> bool:

@@ -16,7 +16,8 @@ from ..parts import OwnFields
 from . import heap
 from .arrays import is_numeric, open_array
 from .checksums import SAMPLES, check_attributes, written_as
-from .library import ThroughH5py, child, datasets, opened
+from .library import child, datasets, opened
+from .through_h5py import ThroughH5py
 
 # Such a field is a group. All samples' encoded values lie end to end in BYTES, in rows of PAGE bytes, and ENDS says
 # where each ends. HDF5's own strings of varying length would have no checksum.

@@ -1,25 +1,19 @@
-"""Going through h5py: opening, walking, refusing what it would get silently wrong, and the slow way to read."""
+"""Opening and walking a file with h5py."""
 
 import errno
 import fcntl
 import os
-import sys
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import h5py
-import numpy as np
 
-from ...base import timing
 from ...base.errors import data_error
 from ...storage.files import File
-from ...storage.store import groups
-from ...table.column import SLAB_BYTES, Column, objects
 
 FAULTS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError)
-_DEPTH = 32
+DEPTH = 32
 _SYSTEM_ERRORS = (
     errno.EACCES,
     errno.EPERM,
@@ -107,7 +101,7 @@ def datasets(group: h5py.Group, prefix: str = "", above: tuple[Any, ...] = ()) -
         item = child(group, name)
         if isinstance(item, h5py.Dataset) and item.shape is not None:
             found[prefix + name] = item
-        elif isinstance(item, h5py.Group) and item.id not in above and len(above) < _DEPTH:
+        elif isinstance(item, h5py.Group) and item.id not in above and len(above) < DEPTH:
             found |= datasets(item, f"{prefix}{name}/", (*above, group.id))
     return found
 
@@ -128,124 +122,3 @@ def pipeline(dataset: h5py.Dataset) -> list[tuple[int, tuple[int, ...], str]]:
     settings = dataset.id.get_create_plist()
     found = (settings.get_filter(position) for position in range(settings.get_nfilters()))
     return [(code, values, name.decode(errors="replace")) for code, _, values, name in found]
-
-
-def _register_plugins() -> None:
-    with suppress(ImportError):  # Without it, only an array that needs one of its filters is refused.
-        import hdf5plugin  # noqa: F401
-
-
-def _raw_files(dataset: h5py.Dataset) -> list[File]:
-    """The external raw files that hold a dataset. HDF5 would read zeros past the end of a short one."""
-    settings, path, left, files = dataset.id.get_create_plist(), dataset.file.filename, dataset.nbytes, []
-    folder = os.path.dirname(os.path.abspath(path))
-    for name, start, size in map(settings.get_external, range(settings.get_external_count())):
-        if not left:
-            break
-        name, needed = os.fsdecode(name), start + min(size, left)
-        sought = os.path.join(os.environ.get("HDF5_EXTFILE_PREFIX", "").replace("${ORIGIN}", folder), name)
-        found = next(filter(os.path.isfile, (sought, os.path.join(folder, name))), None)
-        if found is None or os.path.getsize(found) < needed:
-            problem = (
-                "is missing" if found is None else f"has {os.path.getsize(found):,} of {needed:,} bytes. It is cut"
-            )
-            raise data_error(path, dataset.name, f"its values are in the raw file {name}, which {problem}.")
-        if found != sought:
-            remedy = "Run in that folder, or set HDF5_EXTFILE_PREFIX='${ORIGIN}' before Python starts."
-            raise data_error(path, dataset.name, f"HDF5 does not look for its raw file {name} beside it. {remedy}")
-        files.append(File.at(found))
-        left -= needed - start
-    return files
-
-
-def _covers(source: h5py.Dataset, mapping: Any) -> bool:
-    """Whether a source has all that a virtual dataset takes from it. HDF5 would give fill values for the rest."""
-    try:
-        if mapping.src_space.get_select_type() == h5py.h5s.SEL_ALL:
-            return bool(source.size >= mapping.vspace.get_select_npoints())
-        _, last = mapping.src_space.get_select_bounds() or ((), ())
-    except FAULTS:  # An unlimited mapping takes whatever the source has.
-        return True
-    return all(end < size or end >= h5py.h5s.UNLIMITED - 1 for end, size in zip(last, source.shape, strict=False))
-
-
-def sources_of(dataset: h5py.Dataset, depth: int = 0) -> list[File]:
-    """The files that h5py needs for this dataset. Where one is missing, h5py would return fill values."""
-    path = dataset.file.filename
-    files = [File.at(path), *_raw_files(dataset)]
-    for code, _, name in pipeline(dataset):
-        _register_plugins()
-        if not h5py.h5z.filter_avail(code):
-            problem = f"needs the unknown filter {code} ({name or 'no name'}). Put its plugin on HDF5_PLUGIN_PATH."
-            raise data_error(path, dataset.name, problem)
-    mappings = defaultdict(list)
-    for mapping in dataset.virtual_sources() if dataset.is_virtual else []:
-        mappings[mapping.file_name, mapping.dset_name].append(mapping)
-    for (name, key), taken in mappings.items():
-        folder = os.path.dirname(os.path.abspath(path))
-        tried = (
-            [path] if name == "." else [os.path.join(folder, name), name, os.path.join(folder, os.path.basename(name))]
-        )
-        found = next(filter(os.path.isfile, tried), None)
-        missing = f"is a virtual dataset whose source {key} in {path if name == '.' else name} is missing"
-        if found is None or depth > _DEPTH:
-            raise data_error(path, dataset.name, f"{missing}. Put that file beside it.")
-        with opened(found) as file:
-            if file.get(key, getlink=True) is None:
-                raise data_error(path, dataset.name, f"{missing}.")
-            source = child(file, key)
-            if not all(_covers(source, mapping) for mapping in taken):
-                problem = f"is a virtual dataset that needs more of {key} in {found} than its shape {source.shape} has."
-                raise data_error(path, dataset.name, f"{problem} That file is short, as after an aborted acquisition.")
-            files += sources_of(source, depth + 1)
-    return files
-
-
-def _as_object(value: Any, text: bool) -> Any:
-    """A string or an array of varying length, as h5py gives it. Opaque values are bytes."""
-    if not text:
-        return value.astype(value.dtype.newbyteorder("=")) if isinstance(value, np.ndarray) else bytes(value)
-    return value.decode() if isinstance(value, bytes) else [_as_object(each, text) for each in value]
-
-
-class ThroughH5py(Column):
-    """Opens the file for each read, so that no handle crosses a fork or counts against ``ulimit -n``."""
-
-    costly = True
-
-    def __init__(self, dataset: h5py.Dataset, reason: str, member: str | None = None) -> None:
-        """``member`` picks one member of a compound array."""
-        self._files, self._key, self._member = sources_of(dataset), dataset.name, member
-        dtype = dataset.dtype if member is None else dataset.dtype[member]
-        self.count, self.shape = dataset.shape[0], dataset.shape[1:] + dtype.shape
-        self.dtype, self._text = dtype.base.newbyteorder("="), h5py.check_string_dtype(dtype.base) is not None
-        if self.dtype.kind not in "biufc":
-            self.shape, self.dtype = (), np.dtype(object)
-        self.method = f"through h5py, because {reason}"
-        self._run = dataset.chunks[0] if dataset.chunks else max(1, SLAB_BYTES // 16 // max(1, self.row_bytes))
-        self.chunk_bytes = self._run * self.row_bytes
-        if self.dtype.hasobject and self.count:
-            self.object_bytes += max(map(sys.getsizeof, self.take(np.arange(min(self.count, 16)))))
-
-    def chunk_starts(self) -> np.ndarray | None:
-        return np.arange(0, self.count, self._run) if self._run > 1 else None
-
-    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        _register_plugins()
-        self._files[0].check()
-        with timing.stage("decode"), opened(self._files[0].path) as file:
-            dataset = file[self._key] if self._member is None else file[self._key].fields(self._member)
-            for _, positions in groups(indices // self._run):
-                rows = indices[positions]
-                low, high = int(rows.min()), int(rows.max()) + 1
-                try:
-                    found = dataset[low:high][rows - low]
-                    out[positions] = (
-                        objects([_as_object(x, self._text) for x in found]) if out.dtype == object else found
-                    )
-                except FAULTS as error:
-                    place = f"{self._key}, rows {low}..{high - 1}"
-                    raise data_error(file.filename, place, f"HDF5 cannot read them ({error}).") from None
-                timing.count("decoded_bytes", self._run * self.row_bytes)
-        for source in self._files:
-            source.check()
