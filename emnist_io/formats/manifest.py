@@ -43,16 +43,19 @@ def _has_our_names(folder: str) -> bool:
     """Whether it has only folders such as 07, with files such as 0000123.png that are numbered through them all."""
     numbers = []
     try:
-        for label in (entry for entry in os.scandir(folder) if entry.name != NAME and not is_clutter(entry.name)):
+        for label in (entry for entry in os.scandir(folder) if entry.is_dir() and not is_clutter(entry.name)):
             if not re.fullmatch(r"-1|[0-9]{2}|[1-9][0-9]+", label.name):
                 return False
             for name in (entry.name for entry in os.scandir(label) if not is_clutter(entry.name)):
                 if not re.fullmatch(r"[0-9]{7,}\.(png|npy|jpg)", name):
                     return False
-                numbers.append(int(name.partition(".")[0]))
+                numbers.append(name.partition(".")[0])
     except OSError:
         return False
-    return bool(numbers) and sorted(numbers) == list(range(len(numbers)))
+    # A copy that lost the manifest may have lost some samples too.
+    count = max(map(int, numbers), default=-1) + 1
+    padded = {*map(len, numbers)} == {max(7, len(str(count)))}
+    return padded and count <= 2 * len(numbers) and len({*numbers}) == len(numbers)
 
 
 def _is_marked(text: bytes) -> bool:

@@ -12,6 +12,7 @@ from ..table.table import Table
 from .order import derive_seed
 
 STATE_VERSION = 1
+_PEEKS = 2  # after a restore. With no limit, a loop that takes one batch from each pass would never advance.
 
 
 @dataclass
@@ -21,6 +22,8 @@ class Position:
     epoch: int = 0
     consumed: int = 0  # samples of the epoch, on all ranks together; with the user's sampler, on this rank
     sampler_epoch: int | None = None  # the ``epoch`` of the user's sampler, which the user sets apart from ours
+    restored: "Position | None" = None  # that it began from
+    batches: int = 0  # that it has delivered
 
 
 class Cursor:
@@ -36,8 +39,7 @@ class Cursor:
         self._position = Position()
         self._set_apart = False  # whether set_epoch has named another epoch since the last batch
         self._restored: Position | None = None  # until a pass from there has proved to be more than a peek
-        self._resumed: Position | None = None  # that pass
-        self._peeked = self._delivered = 0
+        self._peeks = 0
 
     def set_epoch(self, epoch: int) -> None:
         self.next_epoch, self._set_apart = epoch, epoch != self._position.epoch
@@ -48,10 +50,10 @@ class Cursor:
         if restored and restored.consumed and restored.sampler_epoch not in (None, sampler_epoch):
             self.next_epoch += restored.epoch == self.next_epoch  # Only the sampler was told that a new one has begun.
         if restored and restored.epoch == self.next_epoch:
-            # A first peek loses nothing. After that each pass goes on, or a loop of single steps would never advance.
-            start = self._resumed if self._resumed and self._peeked > 1 else restored
-            self._position = self._resumed = Position(restored.epoch, start.consumed, sampler_epoch)
-            self._peeked, self._delivered = self._peeked + 1, 0
+            self._position = Position(restored.epoch, restored.consumed, sampler_epoch, restored)
+            self._peeks += 1
+            if self._peeks > _PEEKS:
+                self.leave_restored(self._position)
         else:
             self._position, self._restored = Position(self.next_epoch, 0, sampler_epoch), None
             self.next_epoch += 1
@@ -61,21 +63,22 @@ class Cursor:
     def advance(self, position: Position, consumed: int) -> None:
         """That pass is about to deliver a batch."""
         position.consumed, self._set_apart = consumed, False
+        position.batches += 1
         if position is not self._position:  # Whatever pass began in between was only a look.
             self._position, self.next_epoch = position, position.epoch + (self._restored is None)
-        if self._restored and position is self._resumed:
-            self._delivered += 1
-            if self._delivered > 1:
-                self.leave_restored(position)
+        if self._restored and position.batches > 1:
+            self.leave_restored(position)
 
     def leave_restored(self, position: Position) -> None:
-        if self._restored and position is self._resumed:
+        """That pass is no peek, so the next one is the next epoch."""
+        if self._restored and position.restored is self._restored:
             self._restored = None
             self.next_epoch += self.next_epoch == position.epoch
 
     def finish(self, position: Position) -> None:
         self.leave_restored(position)
-        position.epoch, position.consumed = position.epoch + 1, 0
+        position.epoch, position.consumed, position.restored = position.epoch + 1, 0, None
+        self._position = self._position if self._restored else position
 
     def state(self, settings: dict[str, Any]) -> dict[str, Any]:
         position = self._position if self._position.consumed and not self._set_apart else Position(self.next_epoch)
@@ -88,10 +91,8 @@ class Cursor:
         }
         return state if position.sampler_epoch is None else state | {"sampler_epoch": position.sampler_epoch}
 
-    def restore(
-        self, state: dict[str, Any], settings: dict[str, Any], count: int | None, sampler_epoch: int | None
-    ) -> None:
-        """``count`` is the length of an epoch, where that is known. ``sampler_epoch`` is for a state that has none."""
+    def restore(self, state: dict[str, Any], settings: dict[str, Any], count: int | None) -> None:
+        """``count`` is the length of an epoch, where that is known."""
         if not isinstance(version := state.get("version"), int) or not 1 <= version <= STATE_VERSION:
             raise ValueError(f"The state has version {version!r}, but this release reads 1..{STATE_VERSION}.")
         if absent := {*settings, "seed", "epoch", "consumed"} - state.keys():
@@ -103,10 +104,8 @@ class Cursor:
         if state["consumed"] < 0 or (count is not None and state["consumed"] > count):
             raise ValueError(f"The state has consumed {state['consumed']} of {count or 'the'} samples.")
         self.seed, self.seed_agreed = state["seed"], True
-        self._position = self._restored = Position(
-            state["epoch"], state["consumed"], state.get("sampler_epoch", sampler_epoch)
-        )
-        self._resumed, self._peeked, self.next_epoch, self._set_apart = None, 0, state["epoch"], False
+        self._position = self._restored = Position(state["epoch"], state["consumed"], state.get("sampler_epoch"))
+        self._peeks, self.next_epoch, self._set_apart = 0, state["epoch"], False
 
 
 def fingerprint(table: Table) -> str:

@@ -161,7 +161,8 @@ class Loader(DataLoader[Any]):
         vars(self)["persistent_workers"] = persistent_workers  # torch lets only its own __init__ set this.
         self._dispatch = Dispatch(has_worker_init=worker_init_fn is not None, expects_cores=(num_workers or 0) > 1)
         self._target, self._cursor = cudas.resolve(device), self._order.cursor
-        self._order.device, self._is_new = self._target, True  # new: it has had no pass and no state
+        self._order.device = self._target
+        self._taken_over: dict[str, Any] | None = None  # the state that Lightning dropped
         self._totals: timing.Tally = defaultdict(float)
         self._runner: Runner | None = None
         self._seen: Any = None  # a snapshot of the dataset, from when it was last looked at
@@ -233,8 +234,13 @@ class Loader(DataLoader[Any]):
         tasks = sampled_tasks(drawn, skip, rows, seed, checked)
         if (first := next(tasks, None)) is not None:
             yield from itertools.chain([first], tasks)
-        elif skip and position.sampler_epoch is None:
-            # Nothing was left. Lightning tells only the user's sampler that the next epoch has begun, so begin it.
+        elif (
+            skip
+            and position.restored
+            and position.restored.sampler_epoch is None
+            and position.sampler_epoch != position.epoch
+        ):
+            # Nothing was left. The sampler may have been told that the next epoch has begun, as Lightning does.
             self._cursor.finish(position)
             self._cursor.next_epoch = position.epoch + 1
             yield from self._sampled_tasks(runner, position, self._batches(), rows)
@@ -263,9 +269,9 @@ class Loader(DataLoader[Any]):
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         # As a generator this starts at the first next(). Lightning calls set_epoch() after iter().
-        if self._is_new and (dropped := state_dropped_by_lightning(self)):
+        if (dropped := state_dropped_by_lightning(self)) and dropped[0] is not self._taken_over:
             self._take_over(*dropped)
-        started, totals, cursor, self._is_new = perf_counter(), self._totals, self._cursor, False
+        started, totals, cursor = perf_counter(), self._totals, self._cursor
         position = cursor.start_pass(self._sampler_epoch())
         last = (
             None if self.batch_transform is None else BatchTransform(self.batch_transform, self.dataset, self._target)
@@ -320,6 +326,7 @@ class Loader(DataLoader[Any]):
 
     def _take_over(self, state: dict[str, Any], epoch: int) -> None:
         """Load a state that Lightning has dropped, now that it has already told the samplers its ``epoch``."""
+        self._taken_over = state
         if state.get("epoch") == epoch:
             self.load_state_dict(state)
         elif state.get("epoch") == epoch - 1:  # Only the seed is of use. A loader of another dataset does without.
@@ -348,13 +355,11 @@ class Loader(DataLoader[Any]):
         if state.get("shuffle") == "blocks" and self._by_blocks and not ours_under(self.dataset):
             # Such a state is from a release that shuffled a ConcatDataset as a whole. Its order must go on.
             self._by_blocks, self._seen, self._order.blocks = False, None, None
-        count, assumed = self._order.count if self._own_order else None, self._sampler_epoch()
-        self._cursor.restore(state, self._settings(), count, None if assumed is None else state.get("epoch"))
+        self._cursor.restore(state, self._settings(), self._order.count if self._own_order else None)
         if state["consumed"] and any(isinstance(each, _UNREPEATABLE) for each in self._users_samplers()):
             message = "This sampler draws anew on each pass, so the resumed epoch may repeat or miss samples."
             warnings.warn(message, DataWarning, stacklevel=2)
         self._tell_samplers(state.get("sampler_epoch", state["epoch"]))
-        self._is_new = False
 
     def stats(self) -> dict[str, float]:
         """Totals since the loader was made. Stage times are summed over threads; the wait is the caller's."""

@@ -241,7 +241,7 @@ def test_whole_chunks_that_changed_places_are_reported_also_in_the_results_of_ap
 )
 def test_a_changed_attribute_name_or_label_is_reported_and_the_remedy_works(source, edit):
     with h5py.File(convert(source, "a.h5"), "r+") as file:
-        file.attrs["note"], file["images"].attrs["unit"], file["weights"] = "mine", "level", np.ones(400)
+        file.attrs["kind"], file["images"].attrs["unit"], file["weights"] = "mine", "level", np.ones(400)
     assert open_dataset("a.h5", fields=("label", "weights"))[3] == (LABELS[3], 1)
     with h5py.File("a.h5", "r+") as file:
         edit(file)
@@ -258,6 +258,7 @@ def test_our_folder_never_passes_for_a_foreign_one_without_its_manifest(source, 
     folder = convert(Subset(open_dataset(source), range(30)), "emnist-balanced-ours", format=kind)
     manifest = folder / "manifest.json"
     manifest.write_bytes(spoil(manifest.stat().st_size)) if spoil else manifest.unlink()
+    (folder / "notes.log").write_text("a stray file")
     for path in (folder, f"{folder}/*.tar" if kind == "tar" else f"{folder}/*/*.png"):
         with pytest.raises(DataError, match="manifest.json: the manifest is " + ("damaged" if spoil else "missing")):
             open_dataset(path)

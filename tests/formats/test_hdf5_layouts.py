@@ -65,10 +65,11 @@ def test_any_chunked_array_gives_h5pys_values(layout, libver, dtype, user_block,
 
 
 @pytest.mark.parametrize("filter", ["set_shuffle", "set_deflate", "set_fletcher32"])
-def test_edge_chunks_that_skip_the_filters(filter):
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+def test_edge_chunks_that_skip_the_filters(filter, libver):
     bundled = list((Path(h5py.__file__).parents[1] / "h5py.libs").glob("libhdf5-*"))
     made.require(bundled, "The HDF5 library of h5py's wheel")
-    with h5py.File("a.h5", "w", libver="latest") as file:
+    with h5py.File("a.h5", "w", libver=libver) as file:
         plan = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
         plan.set_chunk((3, 6, 3))
         getattr(plan, filter)()
@@ -122,6 +123,10 @@ def test_a_file_that_another_process_is_writing_is_refused(libver):
         writer.stdout.readline()
         with pytest.raises(DataError, match="open for writing"):
             open_dataset("a.h5")
+        with h5py.File("master.h5", "w") as master:
+            master["images"] = h5py.ExternalLink("a.h5", "a")
+        with pytest.raises(DataError, match="a.h5"):
+            open_dataset("master.h5")
         writer.communicate(b"\n")
     if libver == "latest":  # Only this format notes that it was never closed.
         with pytest.raises(DataError, match="writer has the file open, or had it open.*h5clear"):
@@ -153,3 +158,29 @@ def test_a_failure_of_the_system_is_not_blamed_on_the_file(monkeypatch):
     monkeypatch.setattr(h5py.File, "__init__", refuse)
     with pytest.raises(OSError, match="Too many open files"):
         FrameDataset(path)
+
+
+def test_a_short_source_of_an_unlimited_mapping_is_named():
+    endless, layout = h5py.h5s.UNLIMITED, h5py.VirtualLayout((8, 2, 6, 4), "i4", (None, 2, 6, 4))
+    for module in range(2):
+        made.h5(f"{module}.h5", {"maxshape": (None, 6, 4)}, a=VALUES + module)
+        source = h5py.VirtualSource(f"{module}.h5", "a", VALUES.shape, maxshape=(None, 6, 4))
+        layout[:endless, module] = source[:endless]
+    with h5py.File("a.h5", "w", libver="latest") as file:
+        file.create_virtual_dataset("a", layout)
+    assert np.array_equal(FrameDataset("a.h5")[:], np.stack([VALUES, VALUES + 1], 1))
+    made.h5("1.h5", {"maxshape": (None, 6, 4)}, a=VALUES[:5])
+    with pytest.raises(DataError, match="1.h5.*short"):
+        FrameDataset("a.h5")
+
+
+def test_a_virtual_dataset_does_not_get_past_our_checksums():
+    layout = h5py.VirtualLayout((5, 6, 6), "u1")
+    layout[:] = h5py.VirtualSource(str(convert(made.numbered("in.h5", 5), "ours.h5")), "images", (5, 6, 6))
+    with h5py.File("a.h5", "w") as file:
+        file.create_virtual_dataset("a", layout)
+    assert np.array_equal(FrameDataset("a.h5")[:], made.glyphs(5, 6)[0])
+    with h5py.File("ours.h5", "r+") as file:
+        file["images"][0] = 9
+    with pytest.raises(DataError, match="ours.h5.*checksums"):
+        FrameDataset("a.h5")

@@ -57,6 +57,8 @@ def test_resume_from_every_checkpoint_gives_the_remaining_batches(loader_class, 
             if in_module
             else [loader_class(data, 10, True, seed=1), tested and Loader(data, 50)]
         )
+        if not in_module:
+            next(iter(inputs[0]))  # A look at the data beforehand changes nothing.
         trainer(max_epochs=3, callbacks=list(callbacks), enable_checkpointing=bool(callbacks)).fit(
             model, *inputs, ckpt_path=path
         )

@@ -50,7 +50,7 @@ def test_a_peek_after_loading_a_state_loses_nothing(data, stop):
 def test_after_loading_a_state_short_passes_still_move_on(data):
     state = Loader(data, 5, True, seed=1).state_dict()
     single, double = resumed(data, state), resumed(data, state)
-    assert [next(iter(single))[1].tolist() for _ in range(4)] == [epoch(0)[n] for n in (0, 0, 1, 2)]
+    assert [next(iter(single))[1].tolist() for _ in range(4)] == [epoch(n)[0] for n in (0, 0, 0, 1)]
     assert [made.labels_of(itertools.islice(double, 2)) for _ in range(2)] == [epoch(0)[:2], epoch(1)[:2]]
 
 
@@ -115,3 +115,24 @@ def test_the_seed_is_agreed_on_the_loaders_own_gpu(data, monkeypatch):
     loader = Loader(data, 5, True, device="cuda:3")
     loader.sampler.agree_on_seed()
     assert loader.sampler.seed == 3
+
+
+@pytest.mark.parametrize("at", [0, 4])
+def test_a_peek_within_a_resumed_pass_leaves_the_next_epoch_whole(data, at):
+    loader, seen = Loader(data, 5, True, seed=1), []
+    list(itertools.islice(loader, 3))
+    other = resumed(data, loader.state_dict())
+    for step, (_, labels) in enumerate(other):
+        seen.append(labels.tolist())
+        assert step != at or next(iter(other))
+    state = other.state_dict()
+    assert seen == epoch(0)[3:] and state["consumed"] == 0 and state["epoch"] == 1 + (at == 4)
+    assert made.labels_of(other) == epoch(state["epoch"])
+
+
+@pytest.mark.parametrize(("consumed", "number", "skipped"), [(10, 1, 2), (20, 0, 4), (20, 1, 0)])
+def test_a_state_without_the_samplers_epoch_still_resumes(data, consumed, number, skipped):
+    loader = Loader(data, 5, sampler=(theirs := DistributedSampler(data, 2, 0)))
+    loader.load_state_dict(loader.state_dict() | {"consumed": consumed})
+    theirs.set_epoch(number)
+    assert made.flat(made.labels_of(loader)) == list(theirs)[5 * skipped :]

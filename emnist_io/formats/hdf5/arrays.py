@@ -11,7 +11,7 @@ from ...table.column import Column
 from ...table.file_rows import FileRows, contiguous
 from .checksums import blank_chunks, check_whole, of_chunks
 from .chunks import Checksums, Chunks
-from .library import pipeline
+from .library import check_no_writer, pipeline
 from .through_h5py import ThroughH5py
 
 
@@ -33,12 +33,10 @@ def _chunked(file: File, dataset: h5py.Dataset, complete: bool) -> Column:
         steps.append(step)
     if not filters.can_decode(tuple(steps)):
         return ThroughH5py(dataset, "it is compressed twice")
-    # Only datasets in the newer file format have the two layouts that are refused here.
-    is_new_format = h5py.h5o.get_info(dataset.id).hdr.version > 1
-    if is_new_format and dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None:
+    if dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None:
         return ThroughH5py(dataset, "HDF5 misreports where chunks lie if an axis other than the first can grow")
     chunks = Chunks(file, dataset, tuple(steps), of_chunks(dataset))
-    if is_new_format and steps and chunks.has_plain_sized_edges():
+    if steps and chunks.has_plain_sized_edges():
         return ThroughH5py(dataset, "the chunks at its edges may have been stored without their filters")
     if dataset.file.userblock_size and not chunks.agrees_with(dataset):
         return ThroughH5py(dataset, "this HDF5 version misreports offsets behind a user block")
@@ -57,6 +55,7 @@ def _chunked(file: File, dataset: h5py.Dataset, complete: bool) -> Column:
 
 def open_array(dataset: h5py.Dataset, complete: bool = False) -> Column:
     """``complete``: we wrote it, so an unwritten chunk is damage."""
+    check_no_writer(dataset.file)
     column = _open_array(dataset, complete)
     if isinstance(column, ThroughH5py) or not dataset.chunks:
         check_whole(dataset)

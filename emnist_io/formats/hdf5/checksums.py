@@ -24,14 +24,15 @@ CHANGED = "Copy the file again. If you changed it on purpose, delete its attribu
 
 _PIECE = 4 << 20
 _OWN, _OF_CHUNKS, _ARRAYS, _BLANK = "crc32", "chunk_crc32", "arrays", "blank_chunks"
-_OUR_ATTRIBUTES = ("format", "format_version", "split", _ARRAYS, "kind", "dtype", "shape")  # Users may add others.
+# The attributes that we write. Users may add others.
+_OF_ROOT, _OF_GROUPS = ("format", "format_version", "split", _ARRAYS), ("kind", "dtype", "shape")
 
 _last = threading.local()
 
 
 def _of_attributes(group: h5py.Group) -> int:
-    attributes = group.attrs
-    values = {name: np.asarray(attributes[name]).tolist() for name in _OUR_ATTRIBUTES if name in attributes}
+    attributes, ours = group.attrs, _OF_ROOT if group.name == "/" else _OF_GROUPS
+    values = {name: np.asarray(attributes[name]).tolist() for name in ours if name in attributes}
     return crc32(ascii((group.name, values)).encode())
 
 
@@ -127,7 +128,7 @@ def of_chunks(dataset: h5py.Dataset) -> np.ndarray | None:
 
 
 def check_whole(dataset: h5py.Dataset) -> None:
-    """For a small array that h5py is about to read, such as the class names."""
+    """For an array that h5py is about to read, such as the class names."""
     if (expected := of_chunks(dataset)) is None:
         return
     if dataset.chunks:

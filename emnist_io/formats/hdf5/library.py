@@ -42,6 +42,13 @@ def _is_locked_by_a_writer(path: str) -> bool:
     return False
 
 
+def check_no_writer(file: h5py.File) -> None:
+    """For the file that an array is really in, which an external link may have led to."""
+    takes_locks, _ = file.id.get_access_plist().get_file_locking()
+    if not takes_locks and _is_locked_by_a_writer(file.filename):
+        raise data_error(file.filename, None, _BEING_WRITTEN)
+
+
 def _open(path: str) -> h5py.File:
     try:
         file = h5py.File(path, "r", locking=False)

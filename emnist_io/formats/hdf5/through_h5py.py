@@ -14,7 +14,8 @@ from ...base.errors import data_error
 from ...storage.files import File
 from ...storage.store import groups
 from ...table.column import SLAB_BYTES, Column, objects
-from .library import DEPTH, FAULTS, child, opened, pipeline
+from .checksums import check_whole
+from .library import DEPTH, FAULTS, check_no_writer, child, opened, pipeline
 
 
 def _register_plugins() -> None:
@@ -45,15 +46,29 @@ def _raw_files(dataset: h5py.Dataset) -> list[File]:
     return files
 
 
-def _covers(source: h5py.Dataset, mapping: Any) -> bool:
-    """Whether a source has all that a virtual dataset takes from it. HDF5 would give fill values for the rest."""
-    try:
-        if mapping.src_space.get_select_type() == h5py.h5s.SEL_ALL:
-            return bool(source.size >= mapping.vspace.get_select_npoints())
-        _, last = mapping.src_space.get_select_bounds() or ((), ())
-    except FAULTS:  # An unlimited mapping takes whatever the source has.
-        return True
-    return all(end < size or end >= h5py.h5s.UNLIMITED - 1 for end, size in zip(last, source.shape, strict=False))
+def _unlimited_count(space: Any, shape: tuple[int, ...]) -> int | None:
+    """How many elements within ``shape`` a selection with no end has. None for any other selection."""
+    if space.get_select_type() != h5py.h5s.SEL_HYPERSLABS or not space.is_regular_hyperslab():
+        return None
+    starts, strides, counts, blocks = space.get_regular_hyperslab()
+    if h5py.h5s.UNLIMITED not in (*counts, *blocks):
+        return None
+    total = 1
+    for start, stride, count, block, size in zip(starts, strides, counts, blocks, shape, strict=False):
+        room = max(0, size - start)
+        whole, rest = divmod(room, stride)
+        total *= min(block, room) if count == 1 else min(count * block, whole * block + min(block, rest))
+    return total
+
+
+def _covers(source: h5py.Dataset, mapping: Any, shape: tuple[int, ...]) -> bool:
+    """Whether a source has all that a virtual dataset of ``shape`` takes from it. HDF5 would fill in the rest."""
+    if (has := _unlimited_count(mapping.src_space, source.shape)) is not None:
+        return has >= (_unlimited_count(mapping.vspace, shape) or 0)
+    if mapping.src_space.get_select_type() == h5py.h5s.SEL_ALL:
+        return bool(source.size >= mapping.vspace.get_select_npoints())
+    _, last = mapping.src_space.get_select_bounds() or ((), ())
+    return all(end < size for end, size in zip(last, source.shape, strict=False))
 
 
 def sources_of(dataset: h5py.Dataset, depth: int = 0) -> list[File]:
@@ -81,9 +96,10 @@ def sources_of(dataset: h5py.Dataset, depth: int = 0) -> list[File]:
             if file.get(key, getlink=True) is None:
                 raise data_error(path, dataset.name, f"{missing}.")
             source = child(file, key)
-            if not all(_covers(source, mapping) for mapping in taken):
+            if not all(_covers(source, mapping, dataset.shape) for mapping in taken):
                 problem = f"is a virtual dataset that needs more of {key} in {found} than its shape {source.shape} has."
                 raise data_error(path, dataset.name, f"{problem} That file is short, as after an aborted acquisition.")
+            check_whole(source)  # If we wrote it. h5py knows nothing of our checksums.
             files += sources_of(source, depth + 1)
     return files
 
@@ -102,6 +118,7 @@ class ThroughH5py(Column):
 
     def __init__(self, dataset: h5py.Dataset, reason: str, member: str | None = None) -> None:
         """``member`` picks one member of a compound array."""
+        check_no_writer(dataset.file)
         self._files, self._key, self._member = sources_of(dataset), dataset.name, member
         dtype = dataset.dtype if member is None else dataset.dtype[member]
         self.count, self.shape = dataset.shape[0], dataset.shape[1:] + dtype.shape
