@@ -36,10 +36,10 @@ def _chunked(file: File, dataset: h5py.Dataset, complete: bool) -> Column:
     if dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None:
         return ThroughH5py(dataset, "HDF5 misreports where chunks lie if an axis other than the first can grow")
     chunks = Chunks(file, dataset, tuple(steps), of_chunks(dataset))
-    if steps and chunks.has_plain_sized_edges():
-        return ThroughH5py(dataset, "the chunks at its edges may have been stored without their filters")
     if dataset.file.userblock_size and not chunks.agrees_with(dataset):
         return ThroughH5py(dataset, "this HDF5 version misreports offsets behind a user block")
+    if steps and chunks.crcs is None and chunks.has_unfiltered_edges(dataset):
+        return ThroughH5py(dataset, "the chunks at its edges are stored without their filters")
     if (complete or chunks.crcs is not None) and chunks.masks.any():
         raise chunks.damaged(int(np.flatnonzero(chunks.masks)[0]), "it is missing, or has no checksum")
     checked = [step.name for step in steps] == ["fletcher32"]

@@ -20,6 +20,7 @@ from ...storage.recent import Recent
 from ...storage.store import groups
 from ...table.column import Column, CompressedChunk
 from .checksums import CHANGED
+from .through_h5py import register_plugins
 
 _UNWRITTEN = -1
 
@@ -78,12 +79,28 @@ class Chunks(Column):
         written = np.flatnonzero(self.offsets != _UNWRITTEN)[:1].tolist()
         return all(dataset.id.read_direct_chunk(self._corner(n))[1] == self._raw(n).tobytes() for n in written)
 
-    def has_plain_sized_edges(self) -> bool:
-        """Whether a chunk that overhangs the array has just the size that it would have with no filter."""
-        sizes, ends = self.sizes.reshape(self._grid), zip((self.count, *self.shape), self._chunk_shape, strict=True)
-        return any(
-            size % step and (sizes.take(-1, axis) == self.tile_bytes).any() for axis, (size, step) in enumerate(ends)
-        )
+    def has_unfiltered_edges(self, dataset: h5py.Dataset) -> bool:
+        """HDF5 can store the chunks that overhang an array without their filters, and h5py cannot ask if it did."""
+        edges = np.zeros(self._grid, np.bool_)
+        for axis, (size, step) in enumerate(zip(dataset.shape, self._chunk_shape, strict=True)):
+            np.moveaxis(edges, axis, 0)[-1] |= bool(size % step)
+        for number in np.flatnonzero(edges.reshape(-1) & (self.sizes == self.tile_bytes) & (self.masks == 0)).tolist():
+            if any(step.name not in ("shuffle", "bitshuffle") for step in self._pipeline):
+                return True  # Any other filter all but always changes a chunk's size.
+            plain, unshuffled = self._raw(number), self._decode(number)
+            if plain.tobytes() != unshuffled.tobytes():
+                register_plugins()
+                truth = dataset[
+                    tuple(
+                        slice(at, at + step) for at, step in zip(self._corner(number), self._chunk_shape, strict=True)
+                    )
+                ]
+                inside = tuple(map(slice, truth.shape))
+                if unshuffled[inside].tobytes() != truth.tobytes():
+                    return True
+                if plain.view(self._stored_dtype).reshape(self._chunk_shape)[inside].tobytes() != truth.tobytes():
+                    return False
+        return False
 
     def place(self, number: int) -> str:
         first = self._corner(number)[0]

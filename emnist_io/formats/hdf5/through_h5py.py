@@ -18,7 +18,7 @@ from .checksums import check_whole
 from .library import DEPTH, FAULTS, check_no_writer, child, opened, pipeline
 
 
-def _register_plugins() -> None:
+def register_plugins() -> None:
     with suppress(ImportError):  # Without it, only an array that needs one of its filters is refused.
         import hdf5plugin  # noqa: F401
 
@@ -76,7 +76,7 @@ def sources_of(dataset: h5py.Dataset, depth: int = 0) -> list[File]:
     path = dataset.file.filename
     files = [File.at(path), *_raw_files(dataset)]
     for code, _, name in pipeline(dataset):
-        _register_plugins()
+        register_plugins()
         if not h5py.h5z.filter_avail(code):
             problem = f"needs the unknown filter {code} ({name or 'no name'}). Put its plugin on HDF5_PLUGIN_PATH."
             raise data_error(path, dataset.name, problem)
@@ -135,7 +135,7 @@ class ThroughH5py(Column):
         return np.arange(0, self.count, self._run) if self._run > 1 else None
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        _register_plugins()
+        register_plugins()
         self._files[0].check()
         with timing.stage("decode"), opened(self._files[0].path) as file:
             dataset = file[self._key] if self._member is None else file[self._key].fields(self._member)
