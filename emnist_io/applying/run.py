@@ -14,6 +14,7 @@ from torch import distributed
 from torch.utils.data import default_collate
 
 from ..base.progress import progress_bar
+from ..base.resources import process_group
 from ..datasets.frames import FrameDataset
 from ..datasets.indices import as_indices
 from ..datasets.planning import name_of_images, opened_in, place_of_images, plan_for, refuse_path
@@ -26,7 +27,6 @@ from ..loading import order
 from ..loading.executor import default_threads, execute, tasks_of
 from ..loading.kernel_decoding import decoding_runner
 from ..loading.runners import SampleRunner
-from ..loading.sampler import process_group
 from ..loading.transfer import transfer_to
 from ..plans.plan import Plan
 from ..plans.steps import Cast

@@ -1,4 +1,4 @@
-"""What this process may use: cores, memory, and a folder for derived files."""
+"""What this process may use: its rank's share of the cores and the memory, and a folder for derived files."""
 
 import functools
 import math
@@ -43,14 +43,21 @@ def _slurm_tasks() -> int:
     return _number("SLURM_STEP_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE") or 1
 
 
+def process_group() -> tuple[int, int]:
+    """Rank and world size."""
+    if distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return 0, 1
+
+
 def _ranks_on_node() -> int:
-    if ranks := _number("LOCAL_WORLD_SIZE") or (_slurm_tasks() > 1 and _slurm_tasks()):
+    if ranks := _number("LOCAL_WORLD_SIZE"):
         return ranks
+    if (tasks := _slurm_tasks()) > 1:
+        return tasks
     # Lightning's own launchers, and torch's spawn, give only the number of ranks on all nodes together.
     ranks = _number("WORLD_SIZE") if "LOCAL_RANK" in os.environ else 0
-    ranks = ranks or (
-        distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
-    )
+    ranks = ranks or process_group()[1]
     return min(ranks, torch.cuda.device_count() or ranks) if ranks > 1 else 1
 
 

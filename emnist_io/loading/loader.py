@@ -22,6 +22,7 @@ from torch.utils.data import (
 
 from ..base import timing
 from ..base.errors import DataWarning, check_choice
+from ..base.resources import process_group
 from ..datasets.indices import as_indices, is_one_index
 from ..datasets.planning import ours_under, plan_for, refuse_path, snapshot
 from ..plans.plan import Plan
@@ -38,7 +39,7 @@ from .kernel_decoding import DECODES, decoding_runner
 from .order import derive_seed
 from .runners import SampleRunner
 from .sampled import sampled_tasks
-from .sampler import Order, process_group
+from .sampler import Order
 from .transfer import CudaTransfer, Transfer, transfer_to
 
 _UNREPEATABLE = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
@@ -279,13 +280,13 @@ class Loader(DataLoader[Any]):
         with closing(self._results(position)) as results:
             for task, batches in results:
                 totals["wait"] += perf_counter() - started
-                for number, batch in enumerate(batches):
+                for number, (batch, size, consumed) in enumerate(zip(batches, task.sizes, task.positions, strict=True)):
                     if last is not None:
                         began = perf_counter()
                         batch = last(batch, task, number)
                         totals["batch_transform"] += perf_counter() - began
-                    cursor.advance(position, task.positions[number])
-                    totals["samples"] += task.sizes[number]
+                    cursor.advance(position, consumed)
+                    totals["samples"] += size
                     yield batch
                 started = perf_counter()
         cursor.finish(position)

@@ -10,16 +10,10 @@ from torch import distributed
 from torch.utils.data import DistributedSampler
 
 from ..base.errors import DataWarning
+from ..base.resources import process_group
 from . import order
 from .cuda import as_current
 from .cursor import Cursor
-
-
-def process_group() -> tuple[int, int]:
-    """Rank and world size."""
-    if distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    return 0, 1
 
 
 class Order(DistributedSampler[int]):
