@@ -6,7 +6,7 @@ from pathlib import Path
 
 from emnist_io.cli.console import run_command
 
-from . import augmenting, fields, frames, functions, loading, saving, scaling, training
+from . import augmenting, fields, frames, functions, layouts, loading, saving, scaling, training
 from .groups import Benchmark, run_group
 
 GROUPS: dict[str, list[Benchmark]] = {
@@ -20,6 +20,7 @@ GROUPS: dict[str, list[Benchmark]] = {
         loading.start_up,
     ],
     "fields": [fields.four_fields, fields.combined],
+    "layouts": [layouts.numpy_files, layouts.parquet],
     "transforms": [augmenting.affine, augmenting.normalize, augmenting.python_code, augmenting.cifar],
     "script": [augmenting.script],
     "frames": [frames.against_h5py, frames.against_silx],

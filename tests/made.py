@@ -259,5 +259,30 @@ class Scans:
             (where / name).write_bytes(idx_bytes(array))
         return where / "images-idx3", {"masks": where / "masks-idx3"}, self.ROLES
 
+    def npz(self, where, save=np.savez):
+        arrays = {"x": self.images, "y": self.labels, "masks": self.masks, "age": self.ages, "caption": self.captions}
+        save(where / f"{save.__name__}.npz", **arrays)
+        return where / f"{save.__name__}.npz", {}, self.ROLES | {"age": "age", "caption": "caption"}
+
+    def compressed_npz(self, where):
+        return self.npz(where, np.savez_compressed)
+
+    def parquet(self, where):
+        import pyarrow.parquet
+
+        columns = {
+            "image": [{"bytes": png(image), "path": None} for image in self.images],
+            "mask": [{"bytes": palette_png(mask), "path": None} for mask in self.masks],
+            **{
+                "label": self.labels,
+                "age": self.ages,
+                "caption": self.captions,
+                "boxes": self.boxes,
+                "notes": self.notes,
+            },
+        }
+        pyarrow.parquet.write_table(pyarrow.table(columns), where / "scans.parquet", row_group_size=5)
+        return where / "scans.parquet", {}, self.ROLES | {name: name for name in ("age", "caption", "boxes", "notes")}
+
     def arrays(self, where):
         return self.images, {"labels": self.labels, "masks": self.masks}, self.ROLES

@@ -14,6 +14,7 @@ from emnist_io import convert, open_dataset
 from emnist_io.base import resources
 from emnist_io.cli.loaders import our_shards
 from emnist_io.datasets.images import ImageDataset
+from emnist_io.datasets.pairing import check_scales, with_classes_of
 from emnist_io.datasets.planning import contents_of
 from emnist_io.emnist import splits
 from emnist_io.emnist.demo import demo_files
@@ -58,16 +59,34 @@ def _locate(settings: Settings, say: Say) -> tuple[str, str | None]:
     return str(train), settings.test_data or str(test)
 
 
-def _open(path: str, settings: Settings, images: str | None, say: Say) -> tuple[ImageDataset, float]:
+def _for_testing(name: str | None) -> str | None:
+    """What --images or --labels would be for the test data."""
+    if name and os.path.isfile(name):
+        beside = _test_beside(name)
+        return beside or (None if "train" in os.path.basename(name).lower() else name)
+    return name and name.replace("train", "test").replace("Train", "Test")
+
+
+def _open(
+    path: str, settings: Settings, images: str | None, labels: str | None, say: Say
+) -> tuple[ImageDataset, float]:
     """The dataset, and the seconds that converting it took."""
     paths = expand(path)
-    found = common_format(paths)
-    given = {"label": settings.label, "images": images if found == "hdf5" else None}
-    options: dict[str, Any] = {name: value for name, value in given.items() if value and name in FORMATS[found].options}
+    found, has_table = common_format(paths), bool(labels and os.path.isfile(labels))
+    given = {
+        "label": settings.label,
+        "images": images,
+        "labels": labels,
+        "shape": settings.shape,
+        "pixels": settings.pixels,
+    }
+    unused = {"label", "images"} - {*FORMATS[found].options, *["label"] * has_table}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None and name not in unused}
     wanted = "tar" if settings.loader == "webdataset" else settings.format
     if wanted is None or (wanted == found and (settings.loader != "webdataset" or our_shards(paths[0]))):
         return open_dataset(paths, cache=settings.cache, **options), 0.0
     sources = paths + [beside for each in paths if found == "idx" and (beside := idx.labels_beside(each))]
+    sources += [str(labels)] * has_table
     key = hashlib.sha256(repr((identity(sources), paths, options, wanted)).encode()).hexdigest()[:20]
     folder, seconds = resources.cache_folder("converted", key), 0.0
     with one_at_a_time(folder):
@@ -83,22 +102,28 @@ def _open(path: str, settings: Settings, images: str | None, say: Say) -> tuple[
     return open_dataset(dest, cache=settings.cache), seconds
 
 
-def _check_labels(dataset: ImageDataset, path: str) -> None:
+def _check_labels(dataset: ImageDataset, path: str, flag: str) -> None:
     if dataset.targets.min() < 0:
-        raise ValueError(f"{path} has samples with no label, and --task ocr needs them. Try --task read.")
+        raise ValueError(
+            f"{path} has samples with no label, and --task ocr needs them. Pass {flag}, or try --task read."
+        )
 
 
 def prepare(settings: Settings, say: Say) -> Data:
     path, test_path = _locate(settings, say)
-    whole, seconds = _open(path, settings, settings.images, say)
+    whole, seconds = _open(path, settings, settings.images, settings.labels, say)
     shape = " x ".join(map(str, contents_of(whole).images.shape)) or "several sizes"
     say(f"Data: {len(whole):,} images of {shape} ({contents_of(whole).format}) from {path}")
     if settings.task != "ocr":
         return Data(whole, None, whole, [], seconds)
-    _check_labels(whole, path)
+    _check_labels(whole, path, "--labels")
+    if len(whole) > 1 and len(whole.targets.unique()) < 2:
+        only = whole.classes[int(whole.targets[0])]
+        raise ValueError(f"Every sample of {path} has the class {only!r}, so there is nothing to learn. Pass --labels.")
     tested, more = None, 0.0
     if test_path is not None:
-        tested, more = _open(test_path, settings, settings.images and settings.images.replace("train", "test"), say)
+        labels = settings.test_labels or _for_testing(settings.labels)
+        tested, more = _open(test_path, settings, _for_testing(settings.images), labels, say)
     # The test.csv beside a Kaggle competition's train.csv has no labels.
     if test_path is None or tested is None or not (settings.test_data or contents_of(tested).labelled):
         if len(whole) < 2:
@@ -107,11 +132,16 @@ def prepare(settings: Settings, say: Say) -> Data:
         say(f"Test: {held:,} of those, held out, as there is no --test-data")
         train, test = (Subset(whole, part.sort().values.tolist()) for part in (shuffled[held:], shuffled[:held]))
         return Data(train, test, whole, whole.classes, seconds + more)
-    _check_labels(tested, test_path)
+    _check_labels(tested, test_path, "--test-labels")
     say(f"Test: {len(tested):,} images from {test_path}")
     if contents_of(tested).images.shape != contents_of(whole).images.shape:
         raise ValueError(f"{test_path} has images of {contents_of(tested).images.shape}, unlike {path}.")
+    check_scales(whole, tested)
+    tested = with_classes_of(whole, tested)
+    assert tested is not None
     if any(ours != theirs for ours, theirs in zip(whole.classes, tested.classes, strict=False)):
-        hint = "CSV keeps EMNIST's classes only under a name such as emnist-balanced-test.csv."
+        hint = "Only one of them has names for its classes."
+        if "csv" in (contents_of(whole).format, contents_of(tested).format):
+            hint += " CSV keeps EMNIST's classes only under a name such as emnist-balanced-test.csv."
         raise ValueError(f"{test_path} has other classes than {path}, so an accuracy would mean nothing. {hint}")
     return Data(whole, tested, whole, max(whole.classes, tested.classes, key=len), seconds + more)

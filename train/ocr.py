@@ -111,10 +111,15 @@ def _draw_predictions(model: Classifier, data: Data, path: Path) -> None:
     write_png(contact_sheet(torch.stack(images), captions, title, [guess != label for guess, label in pairs]), path)
 
 
+def _is_a_path(name: str, value: str) -> bool:
+    """A flag for labels may also be a name in the data, such as "labels", which a folder may share."""
+    return os.path.isfile(value) if name.endswith("labels") else os.path.exists(value)
+
+
 def train_ocr(data: Data, settings: Settings, folder: Path, say: Say) -> dict[str, Any]:
     seed_everything(settings.seed, verbose=False)
-    paths = {name: getattr(settings, name) for name in ("data", "test_data")}
-    kept = settings.to_keep() | {name: os.path.abspath(p) for name, p in paths.items() if p and os.path.exists(p)}
+    paths = {name: getattr(settings, name) for name in ("data", "test_data", "labels", "test_labels")}
+    kept = settings.to_keep() | {name: os.path.abspath(p) for name, p in paths.items() if p and _is_a_path(name, p)}
     shape = list(data.whole[0][0].shape)
     model = Classifier(shape, data.classes, kept)
     profiler, checkpoint, bar = ThroughputProfiler(verbose=False), folder / "last.ckpt", sys.stdout.isatty()

@@ -35,8 +35,12 @@ _HELP = {
     "nodes": "machines, under torchrun or Slurm",
     "workers": "loader threads; with --loader torch, processes",
     "cache": "what to keep in memory",
-    "label": "CSV: first, last, none or a column's name, where that cannot be detected",
-    "images": "HDF5: the key of the training images, where several would fit",
+    "label": "the column with the labels, or first, last or none, where that cannot be detected",
+    "images": "the name of the training images in their file, where several arrays would fit",
+    "labels": "the training labels: another file or a table, a name in the data, or parent for the innermost folders",
+    "test_labels": 'likewise for the test data; by default --labels, with "test" in the place of "train"',
+    "shape": "H W, C H W or H W C of one stored image, where that cannot be detected",
+    "pixels": "true to divide the values by 255, false to keep them; by default the values decide",
     "run_dir": "for the checkpoint, picture and report; by default a new folder under runs/",
     "checkpoint_every": "steps between checkpoints; one is also written after each epoch",
     "resume": "continue from this checkpoint, with its settings unless you give others",
@@ -64,6 +68,10 @@ class Settings:
     cache: Literal["auto", "none", "host", "device"] = "auto"
     label: str | None = None
     images: str | None = None
+    labels: str | None = None
+    test_labels: str | None = None
+    shape: list[int] | None = None
+    pixels: bool | None = None
     run_dir: str | None = None
     checkpoint_every: int = 200
     resume: str | None = None
@@ -93,6 +101,7 @@ def _help() -> str:
     for field in fields(Settings):
         kind = next((each for each in typing.get_args(field.type) if typing.get_args(each)), field.type)
         choices = typing.get_args(kind) if typing.get_origin(kind) is Literal else None
+        choices = ("true", "false") if field.name == "pixels" else choices
         default = "" if field.default is None else f" (default: {field.default})"
         metavar = (
             None
@@ -141,7 +150,8 @@ def parse(argv: list[str]) -> Settings:
     parser.add_argument("--config", action="config")
     for field in fields(Settings):
         flags = dict.fromkeys([f"--{field.name}", _flag(field.name)])
-        parser.add_argument(*flags, type=field.type, default=field.default)
+        kind: Any = {"type": int, "nargs": "+"} if field.name == "shape" else {"type": field.type}
+        parser.add_argument(*flags, default=field.default, **kind)
     found = parser.parse_args(argv)
     if found.resume:
         kept = read_checkpoint(found.resume)["hyper_parameters"]["settings"]

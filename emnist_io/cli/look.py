@@ -4,9 +4,11 @@ import argparse
 import json
 import os
 import textwrap
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..base.errors import DataError, printable
 from ..datasets.base import PlannedDataset
@@ -60,9 +62,19 @@ def _advice(contents: Contents) -> list[str]:
 
 def _findings(dataset: PlannedDataset) -> dict[str, Any]:
     contents = contents_of(dataset)
-    findings = {"path": contents.where.replace("'", ""), "format": contents.format, "samples": len(dataset)}
+    findings: dict[str, Any] = {
+        "path": contents.where.replace("'", ""),
+        "format": contents.format,
+        "samples": len(dataset),
+    }
     if images := contents.table.fields.get(IMAGE):
-        findings |= {"shape": list(images.shape), "dtype": _dtype(images), "read": contents.images.method}
+        findings |= {
+            "shape": list(images.shape),
+            "dtype": _dtype(replace(images, dtype=contents.stored or images.dtype)),
+        }
+        if contents.format != "frames":
+            findings["scale"] = "pixels, divided by 255" if images.dtype == torch.uint8 else "kept as stored"
+        findings["read"] = contents.images.method
     if contents.format != "frames":
         counts = zip(*np.unique(contents.labels, return_counts=True), strict=True) if contents.labelled else ()
         findings |= {"split": contents.split, "transposed": contents.transposed, "detected": list(contents.notes)}

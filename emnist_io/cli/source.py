@@ -16,7 +16,7 @@ from ..table.column import Column
 from ..table.field import IMAGE, LABEL, MASK
 from ..table.layout import Arranged
 
-_OPTIONS = ("split", "transpose", "shape", "pixels", "label", "images", "labels", "masks")
+_OPTIONS = ("split", "transpose", "shape", "pixels", "label", "images", "labels", "masks", "classes")
 
 
 def add_source(parser: argparse.ArgumentParser, frames: bool = True) -> None:
@@ -24,11 +24,16 @@ def add_source(parser: argparse.ArgumentParser, frames: bool = True) -> None:
     group = parser.add_argument_group("how to read it, where that cannot be detected")
     group.add_argument("--split", choices=splits.SPLITS, help="treat it as this EMNIST split, whatever its name")
     group.add_argument("--transpose", action=argparse.BooleanOptionalAction, help="swap rows and columns")
-    group.add_argument("--shape", type=int, nargs="+", metavar="N", help="H W, or C H W, of flat rows")
+    group.add_argument("--shape", type=int, nargs="+", metavar="N", help="H W, C H W or H W C of one stored image")
     group.add_argument("--pixels", action=argparse.BooleanOptionalAction, help="the values are whole numbers in 0..255")
-    group.add_argument("--label", help="CSV: first, last, none, or a column's name")
-    group.add_argument("--images", metavar="NAME", help="the images: an HDF5 array, a member's suffix, a subfolder")
-    group.add_argument("--labels", metavar="NAME", help="the labels: a name in the data, another file, or none")
+    group.add_argument("--label", help="the column with the labels; for CSV also first, last or none")
+    group.add_argument(
+        "--images", metavar="NAME", help="the images: an array or column, a member's suffix, a subfolder"
+    )
+    group.add_argument(
+        "--labels", metavar="NAME", help="the labels: a name in the data, another file or table, parent, or none"
+    )
+    group.add_argument("--classes", nargs="+", metavar="NAME", help="the classes, in the order of their labels")
     group.add_argument("--masks", metavar="NAME", help="the masks: a name in the data, another file or a folder")
     group.add_argument(
         "--fields",
@@ -46,7 +51,7 @@ def options_of(args: argparse.Namespace) -> dict[str, Any]:
 
 def open_images(args: argparse.Namespace, **more: Any) -> ImageDataset:
     options, name = options_of(args), common_format(expand(args.path))
-    if "label" in options and "label" not in FORMATS[name].options:
+    if "label" in options and "label" not in FORMATS[name].options and not args.labels:
         raise ValueError(f"--label does not apply to {args.path}, which is {name}.")
     fields = args.fields or [IMAGE, LABEL, *[MASK] * bool(args.masks)]
     return open_dataset(args.path, **{"fields": fields, **options, **more})
@@ -56,7 +61,8 @@ def open_any(args: argparse.Namespace) -> ImageDataset | FrameDataset:
     """Labelled images where there are any, else frames."""
     paths = expand(args.path)
     is_file = os.path.isfile(paths[0])
-    if args.key or (is_file and (saved.recognises(paths[0]) or (len(paths) == 1 and paths[0].endswith(".npy")))):
+    is_bare_array = len(paths) == 1 and paths[0].endswith(".npy") and not options_of(args)
+    if args.key or (is_file and (saved.recognises(paths[0]) or is_bare_array)):
         return FrameDataset(paths, args.key, fields=args.fields or IMAGE, cache="none")
     if options_of(args) or args.fields or not is_file or common_format(paths) != "hdf5":
         return open_images(args)

@@ -10,7 +10,7 @@ import numpy as np
 from ..base.errors import DataError, NotImages
 from ..datasets.frames import FrameDataset
 from ..datasets.planning import contents_of, plan_for
-from ..formats import hdf5, manifest
+from ..formats import hdf5, manifest, npz
 from ..formats.csv.faults import faults as csv_faults
 from ..formats.files import row_faults
 from ..formats.parts import Options, field_name
@@ -88,7 +88,8 @@ def _columns(args: argparse.Namespace, paths: list[str]) -> list[Column]:
     whole = len(paths) == 1 and os.path.isfile(paths[0]) and not (args.key or args.images or args.labels or args.fields)
     if whole and saved.recognises(paths[0]):
         return saved.every_array(paths[0])
-    arrays = hdf5.every_array(paths[0]) if whole and hdf5.recognises(paths[0]) else []
+    every_array = {"hdf5": hdf5.every_array, "npz": npz.every_array}.get(format_of(paths[0])) if whole else None
+    arrays = every_array(paths[0]) if every_array else []
     try:
         fields = args.fields or _written_fields(paths[0])
         dataset = open_with_masks(argparse.Namespace(**vars(args) | {"path": paths, "fields": fields}))

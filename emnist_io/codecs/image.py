@@ -29,6 +29,10 @@ def encoding_of(data: Bytes) -> str:
     raise CodecError(f"starts with {start!r}, but PNG, JPEG or .npy was expected" if start else "is empty")
 
 
+def is_picture(start: Bytes) -> bool:
+    return bytes(start[:8]).startswith((b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"))
+
+
 @dataclass(frozen=True)
 class NpyHeader:
     shape: tuple[int, ...]
@@ -41,7 +45,8 @@ class NpyHeader:
         return math.prod(self.shape) * self.dtype.itemsize
 
 
-def npy_header(data: Bytes) -> NpyHeader:
+def npy_header(data: Bytes, kinds: str = "biufc") -> NpyHeader:
+    """``kinds`` are the kinds of dtype that will do."""
     stream = io.BytesIO(data[: limits.HEADER_BYTES])
     try:
         version = np.lib.format.read_magic(stream)
@@ -49,7 +54,9 @@ def npy_header(data: Bytes) -> NpyHeader:
         shape, fortran_order, dtype = read(stream)
     except (ValueError, TypeError, SyntaxError, TokenError) as error:
         raise CodecError(f"has a damaged .npy header ({str(error)[:80]})") from None
-    if dtype.kind not in "biufc" or min(shape, default=0) < 0:
+    if dtype.hasobject:
+        raise CodecError("holds pickled Python objects, which are never loaded. Save it as numbers or as strings")
+    if dtype.kind not in kinds or min(shape, default=0) < 0:
         raise CodecError(f"holds {dtype} of shape {shape}, but an array of numbers was expected")
     return NpyHeader(shape, dtype, fortran_order, stream.tell())
 

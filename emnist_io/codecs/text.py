@@ -9,7 +9,17 @@ import numpy as np
 from ..base.compiling import kernel
 from . import CodecError
 
-_LF, _CR, _ZERO = 10, 13, 48
+_LF, _CR, _SPACE, _QUOTE, _COMMA, _ZERO = b'\n\r ",0'
+_IS_CONTENT = np.array([byte > _SPACE and byte not in b",;|\"'[]()" for byte in range(256)])
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Which cells of each line are kept, where the others are not to be parsed."""
+
+    delimiter: str
+    keep: tuple[bool, ...]  # for each column
+    unpack: bool = False  # The one cell that is kept is a list of numbers. They become cells, with commas between.
 
 
 @dataclass(frozen=True)
@@ -17,6 +27,7 @@ class Dialect:
     delimiter: str  # a space stands for any run of blanks
     columns: int
     trailing: bool = False  # each row ends with a delimiter
+    cut: Cut | None = None  # It is applied first, and the rest describes what it leaves.
 
 
 class RowError(CodecError):
@@ -160,10 +171,74 @@ def _parse_any(text: str, dialect: Dialect) -> Rows:
     return Rows(values, ends, np.array(numbers, np.int64), len(every))
 
 
+@kernel
+def _cut(
+    text: np.ndarray,
+    delimiter: int,
+    keep: np.ndarray,
+    unpack: bool,
+    is_content: np.ndarray,
+    out: np.ndarray,
+    lines: np.ndarray,
+) -> int:
+    """Returns the size of ``out``. Each row of ``lines`` gets a line's number of cells, the number up to its last
+    one with content, and whether a kept one has content. ``text`` ends in LF."""
+    at = size = 0
+    for line in range(len(lines)):
+        column = filled = kept = 0
+        line_start, has_content = size, False
+        while True:
+            start, seen = at, False
+            while text[at] == _SPACE and delimiter != _SPACE:
+                at += 1
+            quoted = was_quoted = text[at] == _QUOTE
+            at += quoted
+            while text[at] != _LF and (quoted or text[at] != delimiter):
+                quoted ^= was_quoted and text[at] == _QUOTE
+                seen |= is_content[text[at]]
+                at += 1
+            if column < len(keep) and keep[column]:
+                if kept:
+                    out[size], size = delimiter, size + 1
+                for source in range(start, at):
+                    if not unpack or is_content[text[source]]:
+                        out[size], size = text[source], size + 1
+                    elif size > line_start and out[size - 1] != _COMMA:
+                        out[size], size = _COMMA, size + 1
+                size -= unpack and size > line_start and out[size - 1] == _COMMA
+                kept, has_content = kept + 1, has_content or seen
+            column, at = column + 1, at + 1
+            filled = column if seen else filled
+            if text[at - 1] == _LF:
+                break
+        out[size], size = _LF, size + 1
+        lines[line, 0], lines[line, 1], lines[line, 2] = column, filled, has_content
+    return size
+
+
+def cut_lines(text: bytes, cut: Cut) -> tuple[bytes, np.ndarray, np.ndarray]:
+    """The lines with only the kept cells. Also which lines are not blank, and which have content in a kept cell."""
+    if cut.delimiter == " ":
+        text = b"\n".join(b" ".join(line.split()) for line in text.split(b"\n"))
+    out, lines = np.empty(len(text), np.uint8), np.empty((text.count(b"\n"), 3), np.int64)
+    data, keep = np.frombuffer(text, np.uint8), np.array(cut.keep)
+    size = _cut(data, ord(cut.delimiter), keep, cut.unpack, _IS_CONTENT, out, lines)
+    cells, filled, has_content = lines.T
+    for line in np.flatnonzero((filled > 0) & ((cells < len(keep)) | (filled > len(keep)))).tolist():
+        if not is_blank(text.split(b"\n")[line].decode(errors="replace")):
+            raise WrongLength(line, f"{cells[line]} values, but the header has {len(keep)} names.")
+        filled[line] = 0
+    return out[:size].tobytes(), filled > 0, has_content > 0
+
+
 def parse(text: bytes | memoryview, dialect: Dialect) -> Rows:
     """Whole lines of UTF-8, each ending in LF."""
     if len(text) and text[-1] != _LF:
         raise ValueError("The text must end with a newline.")
+    if dialect.cut:
+        text, is_row, has_content = cut_lines(bytes(text), dialect.cut)
+        for line in np.flatnonzero(is_row & ~has_content)[:1].tolist():
+            raise RowError(line, "the row has no pixels.")
     return _parse_tuned(text, dialect) or _parse_any(bytes(text).decode(errors="replace"), dialect)
 
 

@@ -1,28 +1,53 @@
 """Datasets of labelled images, one class for each format."""
 
+import copy
 import functools
 import os
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch.utils.data import Dataset
 
 from ..base import limits
-from ..base.errors import DataError, check_choice, data_error
+from ..base.errors import DataError, DataWarning, check_choice, data_error
 from ..emnist import splits
 from ..formats import arrays, outside
+from ..formats.classes import renumbered
 from ..formats.opening import MASK_NAMES, Contents, offered, open_contents
-from ..formats.parts import Options
+from ..formats.parts import Options, field_name
+from ..formats.readings.scale import doubt_of_precision
 from ..formats.registry import FORMATS, common_format, format_of
 from ..plans.plan import names_in
 from ..plans.steps import Cast
 from ..storage.files import Paths, expand
+from ..table.column import InMemory
 from ..table.field import IMAGE, LABEL, MASK, Field, numpy_dtype
 from .base import CACHES, Fields, PlannedDataset, Transform, as_packing
+
+
+def _checked_classes(classes: Any) -> tuple[str, ...] | None:
+    if classes is None:
+        return None
+    names = (
+        ()
+        if isinstance(classes, str | Mapping | set) or not isinstance(classes, Iterable)
+        else tuple(map(str, classes))
+    )
+    if not names or len(set(names)) < len(names):
+        raise ValueError(
+            f"classes must be a list of different names, in the order of their labels, not {classes!r:.80}."
+        )
+    return names
+
+
+def _warn(doubts: Iterable[str]) -> None:
+    for text in doubts:
+        warnings.warn(text, DataWarning, stacklevel=4)
 
 
 class ImageDataset(PlannedDataset):
@@ -34,11 +59,16 @@ class ImageDataset(PlannedDataset):
             "label" and "mask" are roles; "__index__" and "__key__" say which sample it is; any other name is the
             data's own, and comes as stored. ``data.fields`` lists them all.
         images: Where the images are, if that is not plain: a name in the data, another file, or an array.
-        labels: Likewise for the labels. "none" gives each sample the label -1.
+        labels: Likewise for the labels, which may be numbers or names. The file may be a table that names the samples,
+            whose other columns then become fields. "parent" makes each innermost folder a class, and "none" gives
+            each sample the label -1.
+        label: The column or array with the labels, in the data or in the file that ``labels`` names.
+        classes: The names of the classes, in the order of their labels. Classes with names are matched by name.
         masks: Likewise for the masks, which may also be a folder of pictures with the images' names.
         split: Treat the data as this EMNIST split, whatever its name.
         transpose: Whether to swap rows and columns. By default, only EMNIST as NIST stores it is turned.
-        shape: (H, W) or (C, H, W), for flat rows that are not square.
+        shape: Of one stored image, where the data does not show it: (H, W), (C, H, W), or (H, W, C) for flat rows
+            with interleaved colours. Images are delivered as (C, H, W) in any case.
         dtype: Pixels are divided by 255 for a floating-point dtype. Other values keep their scale.
         transform: Applied to each image. The steps of ``emnist_io.transforms``, and torchvision's of the same names,
             run on whole batches and move the mask too. Anything else is called a sample at a time.
@@ -58,6 +88,7 @@ class ImageDataset(PlannedDataset):
         images: Any = None,
         labels: Any = None,
         masks: Any = None,
+        classes: Sequence[str] | None = None,
         split: str | None = None,
         transpose: bool | None = None,
         shape: Sequence[int] | None = None,
@@ -77,7 +108,8 @@ class ImageDataset(PlannedDataset):
         check_choice("pixels", pixels, (None, True, False))
         if shape is not None and (np.shape(shape) not in ((2,), (3,)) or min(shape) < 1):
             raise ValueError(f"shape must be (height, width) or (channels, height, width), not {shape!r}.")
-        for name in format_options.keys() - ({"label"} & {*FORMATS[self._format].options}):
+        takes_label = "label" in FORMATS[self._format].options or outside.is_file_or_array(labels)
+        for name in format_options.keys() - ({"label"} if takes_label else set()):
             raise TypeError(f"{type(self).__name__} takes no argument {name!r}.")
         if isinstance(images, str) and not (
             outside.is_file_or_array(images) or "images" in FORMATS[self._format].options
@@ -89,10 +121,21 @@ class ImageDataset(PlannedDataset):
         self._refuse_other_format(paths[0])
         sides = tuple(shape) if shape else None
         self._options = Options(
-            split, transpose, sides, cache, pixels, images, labels, masks, format_options.get("label"), array
+            split,
+            transpose,
+            sides,
+            cache,
+            pixels,
+            images,
+            labels,
+            masks,
+            format_options.get("label"),
+            _checked_classes(classes),
+            array,
         )
         contents, self._dtype = open_contents(paths, self._format, self._options, names_in(packing)), dtype
         super().__init__(contents, cache, self._image_steps(contents), packing)
+        _warn(contents.doubts)
         self.transform, self.target_transform = transform, target_transform
         self._with_transforms()  # so that a transform that cannot work fails here
 
@@ -106,6 +149,13 @@ class ImageDataset(PlannedDataset):
         if not dtype.is_floating_point and not np.can_cast(numpy_dtype(found), numpy_dtype(dtype)):
             problem = f"holds {numpy_dtype(found)} values that dtype={dtype} cannot keep. Use torch.float32."
             raise data_error(contents.paths[0], None, problem)
+        if dtype.is_floating_point and found != torch.uint8:
+            _warn(
+                filter(
+                    None,
+                    [doubt_of_precision(contents.paths[0], (contents.table.fields[IMAGE], contents.images), dtype)],
+                )
+            )
         return (Cast(dtype, scales=found == torch.uint8 and dtype.is_floating_point),)
 
     def _with(self, role: str) -> Contents:
@@ -117,7 +167,9 @@ class ImageDataset(PlannedDataset):
     def _offered(self) -> dict[str, Field]:
         fields = offered(self._options, self._contents)
         for role in (IMAGE, LABEL, MASK):
-            if role not in self._contents.table.fields and (role != MASK or fields.keys() & MASK_NAMES):
+            if role not in self._contents.table.fields and (
+                role != MASK or fields.keys() & {*map(field_name, MASK_NAMES)}
+            ):
                 with suppress(DataError):  # It is then not on offer.
                     found = self._with(role)
                     if role != LABEL or found.labelled:
@@ -149,7 +201,20 @@ class ImageDataset(PlannedDataset):
     @functools.cached_property
     def targets(self) -> torch.Tensor:
         """A copy of all labels, before any ``target_transform``. No image is read."""
-        return torch.tensor(self._with(LABEL).labels)
+        contents = self._with(LABEL)
+        _warn(doubt for doubt in contents.doubts if doubt not in self._contents.doubts)
+        return torch.tensor(contents.labels)
+
+    def _with_classes(self, classes: list[str], whose: str) -> Self:
+        """The same samples, with their labels numbered by name as ``classes``, which are ``whose``."""
+        other, contents = copy.copy(self), self._contents
+        column = InMemory(renumbered(contents.paths[0], contents.labels, contents.classes, classes, whose))
+        for name in ("classes", "targets", "_transformed"):
+            vars(other).pop(name, None)
+        other._options = replace(self._options, classes=tuple(classes))
+        other._contents = replace(contents, classes=classes, table=contents.table.with_column(LABEL, column))
+        other._plan = replace(self._plan, table=self._plan.table.with_column(LABEL, column))
+        return other
 
     def __repr__(self) -> str:
         what, found, table = "samples", list(self._contents.notes), self._plan.table
@@ -175,7 +240,7 @@ class EmnistHDF5Dataset(ImageDataset):
 
 
 class EmnistFilesDataset(ImageDataset):
-    """A folder with a PNG, JPEG, .npy or one-row CSV file for each sample."""
+    """A folder with a PNG, JPEG, .npy or one-row CSV file for each sample, or .npy files with many samples each."""
 
     _format = "files"
 
@@ -190,6 +255,18 @@ class EmnistIDXDataset(ImageDataset):
     """NIST's and MNIST's IDX pairs, plain or gzipped. ``path`` is the images file."""
 
     _format = "idx"
+
+
+class NpzDataset(ImageDataset):
+    """NumPy's .npz archives, compressed or not. ``images=``, ``labels=`` and ``masks=`` name their arrays."""
+
+    _format = "npz"
+
+
+class ParquetDataset(ImageDataset):
+    """Parquet, with pictures as Hugging Face stores them or with columns of numbers."""
+
+    _format = "parquet"
 
 
 class ArrayDataset(ImageDataset):

@@ -2,7 +2,8 @@
 
 from ..table.column import InMemory
 from ..table.table import typed
-from .parts import Convention, Options, Part, layout_of
+from .parts import Convention, Options, Part
+from .readings.axes import layout_of
 
 NAME = "the array"  # which stands where a file's path would
 

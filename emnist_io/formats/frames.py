@@ -11,7 +11,7 @@ from .saved import frames as saved
 
 
 def _is_npy(path: str) -> bool:
-    return head(path, 6) == b"\x93NUMPY"
+    return head(path, 6) == npy.MAGIC
 
 
 def recognises(path: str) -> bool:
@@ -42,5 +42,11 @@ def open_stack(path: str, key: str | None) -> Typed:
 
 def open_part(path: str, key: str | None, with_frames: bool) -> Part:
     frames = open_stack(path, key) if with_frames else None
-    own = hdf5.Arrays(path) if hdf5.recognises(path) else saved.Tensors(path) if saved.recognises(path) else OwnFields()
+    own = (
+        hdf5.FileFields(path)
+        if hdf5.recognises(path)
+        else saved.Tensors(path)
+        if saved.recognises(path)
+        else OwnFields()
+    )
     return Part(path, Convention(None, False, 0, "read as stored"), own, frames)

@@ -13,12 +13,13 @@ from ..base import limits
 from ..base.errors import data_error
 from ..storage.files import File
 from ..storage.inflate import is_gzip, peek, sequential
-from ..table.column import SLAB_BYTES, Column
+from ..table.column import SLAB_BYTES, Column, InMemory
 from ..table.field import LABEL
 from ..table.file_rows import contiguous
 from ..table.spooled import Spooled
 from ..table.table import typed
-from .parts import Convention, Options, Part, layout_of
+from .parts import Convention, Options, Part
+from .readings.axes import layout_of
 
 _DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
@@ -65,15 +66,23 @@ def open_array(path: str, cache: str) -> Column:
 
 def labels_beside(path: str) -> str | None:
     folder, name = os.path.split(path)
-    name = re.sub(r"idx\d", "idx1", "labels".join(name.removesuffix(".gz").rsplit("images", 1)))
-    candidates = [os.path.join(folder, name + suffix) for suffix in ("", ".gz")] if "labels" in name else []
-    return next(filter(os.path.isfile, candidates), None)
+    name = "labels".join(name.removesuffix(".gz").rsplit("images", 1))
+    spellings = re.sub(r"idx\d", "idx1", name), re.sub(r"idx\d-ubyte", "idx2-int", name)
+    candidates = [os.path.join(folder, each + suffix) for each in spellings for suffix in ("", ".gz")]
+    return next(filter(os.path.isfile, candidates), None) if "labels" in name else None
+
+
+def labels_among(column: Column) -> Column:
+    """QMNIST has eight numbers for each image, of which the first is the label."""
+    if column.shape != (8,) or column.dtype != np.int32:
+        return column
+    return InMemory(column.take(np.arange(column.count))[:, 0].copy())
 
 
 def open_file(path: str, options: Options) -> Part:
     images = open_array(path, options.cache)
     if not images.shape:
-        raise data_error(path, None, "holds labels. Pass the images file; its labels are found beside it.")
+        raise data_error(path, None, "holds labels. Open the images file, and pass this one as labels=.")
     convention = Convention.of(path, options)
     layout = layout_of(path, images.shape, options, convention)
     part = Part(path, convention, images=typed(images), layout=layout)
@@ -83,11 +92,13 @@ def open_file(path: str, options: Options) -> Part:
     if labels_path is None:
         if re.search(r"images.idx\d", os.path.basename(path)) and options.label != "none":
             raise data_error(
-                path, None, 'no labels file lies beside it. Put it there, or pass label="none" to read images alone.'
+                path,
+                None,
+                'no labels file lies beside it. Pass labels= with its path, or label="none" to read images alone.',
             )
         part.notes.append("no labels file beside it")
     elif options.label != "none":
-        labels = open_array(labels_path, "host")
+        labels = labels_among(open_array(labels_path, "host"))
         if (labels.count, labels.shape) != (images.count, ()):
             found = (labels.count, *labels.shape)
             raise data_error(labels_path, "header", f"has shape {found}, but {path} has {images.count:,} images.")

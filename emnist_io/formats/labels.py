@@ -1,7 +1,8 @@
-"""Labels from whatever holds them: a column of whole numbers, one-hot rows, or the text of a ``.cls``."""
+"""Labels from whatever holds them: whole numbers, one-hot rows, the names of classes, or the text of a ``.cls``."""
 
 import math
 import re
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,11 +10,17 @@ import numpy as np
 from ..base import limits
 from ..base.errors import data_error
 from ..codecs import CodecError
+from ..codecs.text import is_number
 from ..emnist import splits
 from ..table.table import Typed
-from .parts import Convention, as_a_field
+from .parts import Convention, Options, Part, as_a_field
+from .readings.arrays import is_one_hot
+from .readings.choices import choice, undecided
 
 SUFFIXES = ("cls", "cls2", "class", "label")  # of the members of a shard that hold a label
+MISSING = {"", "na", "n/a", "#n/a", "null"}  # cells that stand for no value
+_NUMERAL = re.compile(r"-?[0-9]{1,16}")
+_LARGEST_NUMBERED_CLASS = 9999
 _LABEL = re.compile(rb"(?:\xef\xbb\xbf)?\s*([-+]?\d{1,15})(?:\.0*)?\s*")
 
 
@@ -24,22 +31,94 @@ def parse_label(data: bytes, size: int) -> int:
     return int(match[1])
 
 
-def is_one_hot(rows: np.ndarray) -> np.ndarray:
-    return np.asarray(((rows == 1).sum(axis=1) == 1) & ((rows != 0).sum(axis=1) == 1))
+Place = Callable[[int], tuple[str, str | None]]  # where a sample's label is, for an error
 
 
-def as_labels(found: Typed, path: str, name: str, count: int | None, convention: Convention) -> np.ndarray:
-    """``count`` is the number of images, if there are any. ``name`` is the column's own, or empty."""
+def from_names(part: Part, names: Sequence[str], place: Place, absent: Collection[str] = ()) -> str:
+    """Give ``part`` its labels and classes, from each sample's class. Returns how they were numbered, in words.
+
+    ``absent`` are classes that have no sample, and keep their place all the same.
+    """
+    classes, split = sorted(set(names)), part.convention.split
+    numbers = [int(name) for name in classes if _NUMERAL.fullmatch(name)]
+    if len(set(numbers)) == len(classes) and (
+        part.ours or 0 <= min(numbers) <= max(numbers) <= _LARGEST_NUMBERED_CLASS
+    ):
+        how = "are the numbers that name the classes"
+        spelled = {int(name): name for name in (*absent, *classes) if re.fullmatch(r"0*[0-9]{1,4}", name)}
+        if not part.ours:
+            part.classes = [spelled.get(number, str(number)) for number in range(max(spelled, default=0) + 1)]
+    elif split:
+        known, how = splits.SPLITS[split].classes, "are EMNIST's, by the names of the classes"
+        spellings = [name.upper() if split == "letters" else name for name in classes]
+        for name in (name for name, spelling in zip(classes, spellings, strict=True) if spelling not in [*known]):
+            raise data_error(*place(names.index(name)), f"{name!r} is not a class of EMNIST {split}.")
+        numbers = [known.index(name) + part.convention.first_label for name in spellings]
+    else:
+        part.classes = classes = sorted({*classes, *absent})
+        numbers, how, part.sorted_classes = list(range(len(classes))), "count the classes in sorted order", True
+    label_of = dict(zip(classes, numbers, strict=True))
+    part.labels = part.convention.labels(np.fromiter(map(label_of.__getitem__, names), np.int64, len(names)), place)
+    return how
+
+
+def from_names_of_all(parts: list[Part], names: list[str]) -> str:
+    """``from_names``, for several parts that number their classes alike. ``names`` has all their samples' classes."""
+    ends = np.cumsum([part.count or 0 for part in parts])
+    whole = Part(parts[0].path, parts[0].convention)
+    how = from_names(whole, names, lambda row: (parts[int(np.searchsorted(ends, row, "right"))].path, None))
+    assert whole.labels is not None
+    for part, labels in zip(parts, np.split(whole.labels, ends[:-1]), strict=True):
+        part.labels, part.classes = labels, whole.classes
+    return how
+
+
+def _check_names(names: list[str], place: Place, options: Options) -> None:
+    """A gap, or a stray word among numbers, would otherwise become a class and renumber the others."""
+    distinct = set(names) - set(options.classes or ())
+    for name in sorted(name for name in distinct if name.strip().lower() in {"", "nan", "n/a", "#n/a", "null"}):
+        raise data_error(*place(names.index(name)), f"the label is missing ({name!r}).")
+    words = {name for name in distinct if not is_number(name)}
+    rows = [row for row, name in enumerate(names) if name in words] if len(words) < len(distinct) else []
+    are_gaps = all(name.lower() in MISSING or name in "?-" for name in words)
+    if rows and (are_gaps or 100 * len(rows) <= len(names) or len(rows) == 1 < len(names) // 2):
+        path, where = place(rows[0])
+        listed = choice("if that is a class", classes=sorted(set(names))) if len(distinct) <= 12 else "classes= for it"
+        raise undecided(path, f"found the label {names[rows[0]][:40]!r}, but nearly all are numbers.", [listed], where)
+
+
+def set_labels(
+    part: Part,
+    found: Typed,
+    path: str,
+    name: str,
+    options: Options,
+    place: Place | None = None,
+    absent: Collection[str] = (),
+) -> None:
+    """Give ``part`` the labels in a column, and their classes if it holds names. ``name`` is its own, or empty."""
+    (field, column), count = found, part.count
+    place = place or (lambda row: (path, f"{name}, row {row}".removeprefix(", ")))
+    if (column.count, *column.shape) != (1, count) and count not in (None, column.count):
+        raise data_error(
+            path, name or None, f"has shape {(column.count, *column.shape)}, but there are {count:,} images."
+        )
+    names = column.take(np.arange(column.count)).tolist() if field.kind in ("text", "json") else []
+    if names and any(isinstance(each, str | int) for each in names):
+        names = ["" if each is None else str(each) for each in names]
+        _check_names(names, place, options)
+        from_names(part, names, place, absent)
+    else:
+        part.labels = _from_numbers(found, path, name, count, part.convention, place)
+
+
+def _from_numbers(
+    found: Typed, path: str, name: str, count: int | None, convention: Convention, place: Place
+) -> np.ndarray:
     field, column = found
     shape, where = (column.count, *column.shape), name or None
     if not field.stacks or column.dtype.kind == "c":
         raise data_error(path, where, f"holds {field}, but labels are whole numbers. {as_a_field(name)}")
-    if shape != (1, count) and count not in (None, column.count):
-        raise data_error(path, where, f"has shape {shape}, but there are {count:,} images.")
-
-    def place(row: int) -> tuple[str, str]:
-        return path, f"{name}, row {row}".removeprefix(", ")
-
     if shape == (1, count) or math.prod(column.shape) == 1:
         return convention.labels(column.take(np.arange(column.count)).reshape(-1), place, name)
     if len(column.shape) > 1:

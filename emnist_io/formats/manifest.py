@@ -43,10 +43,10 @@ def _has_our_names(folder: str) -> bool:
     """Whether it has only folders such as 07, with files such as 0000123.png that are numbered through them all."""
     numbers = []
     try:
-        for label in (entry for entry in os.scandir(folder) if entry.is_dir() and not is_clutter(entry.name)):
+        for label in (entry for entry in Path(folder).iterdir() if entry.is_dir() and not is_clutter(entry.name)):
             if not re.fullmatch(r"-1|[0-9]{2}|[1-9][0-9]+", label.name):
                 return False
-            for name in (entry.name for entry in os.scandir(label) if not is_clutter(entry.name)):
+            for name in (name for name in os.listdir(label) if not is_clutter(name)):
                 if not re.fullmatch(r"[0-9]{7,}\.(png|npy|jpg)", name):
                     return False
                 numbers.append(name.partition(".")[0])

@@ -15,7 +15,8 @@ from ..table.layout import Layout
 from ..table.members import DecodedMembers, ListedMembers, Members
 from ..table.table import Typed, typed
 from . import labels
-from .parts import Convention, Options, OwnFields, layout_of
+from .parts import Convention, Options, OwnFields
+from .readings.axes import layout_of
 
 EXAMPLES = 16  # members that are looked at to learn what a field holds
 PARTNER_TAGS = (b"mask", b"masks", b"seg", b"depth")  # 0.mask.png is never a sample if there is a 0.png
@@ -99,7 +100,7 @@ def _large_whole(column: Column, numbers: np.ndarray) -> bool:
     return bool(len(rows)) and any(type(x) is int for x in np.array(column.take(rows).tolist(), object).flat)
 
 
-def _numbers(column: Column) -> np.ndarray | None:
+def as_numbers(column: Column) -> np.ndarray | None:
     """All of a column's JSON values as one array, or None at the first that is not numbers of the others' shape."""
     blocks: list[np.ndarray] = []
     for rows in (np.zeros(1, np.int64), *column.slabs()):
@@ -128,7 +129,7 @@ def json_key(members: Members, key: str) -> Typed | None:
         objects_in(members, "json")[1].take(np.zeros(1, np.int64))  # raises if the fault is not the key's
         return None
     column = ListedMembers(members, functools.partial(values.from_json, key=key), 256 + len(first))
-    if (numbers := _numbers(column)) is not None:
+    if (numbers := as_numbers(column)) is not None:
         return typed(InMemory(numbers))
     return Field("", None, kind="json"), column
 

@@ -7,15 +7,20 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..base.errors import DataError, data_error
 from ..table.column import Chosen, Column, InMemory, Names, RowNumbers
 from ..table.field import IMAGE, INDEX, KEY, LABEL, MASK, ROLES, Field, common_shape, listing, torch_dtype
 from ..table.joined import joined
 from ..table.table import Table, Typed, typed
-from . import outside, roles
-from .labels import as_labels
-from .parts import NO_LABEL, Options, Part, layout_of
+from . import label_tables, nearby, outside, roles
+from .classes import common_classes
+from .labels import from_names_of_all, set_labels
+from .parts import NO_LABEL, Layered, Options, Part
+from .readings.axes import layout_of
+from .readings.choices import undecided
+from .readings.folders import PARENT, innermost_classes
 from .registry import FORMATS
 
 MASK_NAMES = ("masks", "mask", "mask.png", "mask.npy")  # where "mask" is looked for, if masks= does not say
@@ -38,6 +43,9 @@ class Contents:
     bound: dict[str, str] = field(default_factory=dict)  # for a role, the own name of the field that it was found in
     first_count: int | None = None  # of the first part's samples
     class_fault: str = ""  # as in Part
+    doubts: tuple[str, ...] = ()  # warnings that another reading may be meant
+    stored: torch.dtype | None = None  # the dtype that the first part's images have in their file
+    more_fields: dict[str, Field] = field(default_factory=dict)  # those of the table that labels= names
 
     @property
     def images(self) -> Column:
@@ -124,7 +132,16 @@ def _for_the_format(options: Options, given: dict[str, Any], names: Sequence[str
     unread = {INDEX, KEY, LABEL} if _is_none(given.get(LABEL)) else {INDEX, KEY}
     if unread.issuperset(names):
         to_find = [IMAGE]  # Nothing else would say how many samples there are.
-    return replace(options, images=images, roles=tuple(to_find), claimed=(*own, *taken), taken=tuple(taken))
+    # With labels= naming a file, label= picks a column of that file.
+    is_theirs = outside.is_file_or_array(given.get(LABEL)) and options.label not in ("first", "last", "none")
+    return replace(
+        options,
+        images=images,
+        label=None if is_theirs else options.label,
+        roles=tuple(to_find),
+        claimed=(*own, *taken),
+        taken=tuple(taken),
+    )
 
 
 class _Opening:
@@ -148,7 +165,36 @@ class _Opening:
                 (x for x in ("label", "labels") if x not in self.options.claimed and first.own.has(x)), None
             ):
                 self.given[LABEL], self.labels_bound = name, True
-        self.whole_folders = all(map(os.path.isdir, paths))
+        self.whole_folders, self.label = all(map(os.path.isdir, paths)), options.label
+        self.classes: list[str] | None = None
+        self.tables: list[label_tables.LabelTable] = []  # each part's share of the table that labels= names
+        if (
+            self.labels_bound
+            and not first.own.has(options.labels_name or "/")
+            and outside.is_text_table(self.given[LABEL])
+        ):
+            self.join_table(os.path.abspath(os.path.expanduser(self.given[LABEL])))
+
+    def paths_of_samples(self) -> list[str]:
+        """Where each sample lies: its file, its name in a shard, or else the file that has its row."""
+        found: list[str] = []
+        for part, count in zip(self.parts, self.sizes(), strict=True):
+            keys = part.keys().take(np.arange(count)).tolist() if part.keys else [part.path] * count
+            found += [f"{part.path}/{key}" for key in keys] if part.keys_are_paths else keys
+        return found
+
+    def join_table(self, path: str) -> None:
+        if None in self.counts and len(self.parts) > 1:
+            raise ValueError("To share labels= out among several files, also ask for their images.")
+        samples, options = (
+            self.paths_of_samples() if self.parts[0].keys else None,
+            replace(self.options, label=self.label),
+        )
+        self.whole_table = table = label_tables.line_up(path, samples, self.parts, options, self.whole_folders)
+        ends = np.cumsum(self.sizes()).tolist() if None not in self.counts else [len(table.rows)]
+        for part, start, stop in zip(self.parts, [0, *ends], ends, strict=False):
+            self.tables.append(table.share(start, stop))
+            part.own = Layered(self.tables[-1], part.own)
 
     def sizes(self) -> list[int]:
         return [count or 0 for count in self.counts]
@@ -180,7 +226,11 @@ class _Opening:
         """Where a role's values are, and each part's share of them."""
         known = None not in self.counts
         keys = (lambda: keys_of(self.parts, self.sizes())[1]) if self.parts[0].keys else None
-        where, (each, column) = outside.open_column(self.given[role], _ARGUMENTS[role], keys, self.whole_folders)
+        where, (each, column) = outside.open_column(
+            self.given[role], _ARGUMENTS[role], keys, self.whole_folders, self.label
+        )
+        if role == LABEL and column.count == 1 and column.shape == (sum(self.sizes()),) != (1,):  # one long row
+            each, column = typed(InMemory(column.take(np.zeros(1, np.int64))[0]))
         if not known and len(self.parts) > 1:
             raise ValueError(f"To share {_ARGUMENTS[role]}= out among several files, also ask for a field of theirs.")
         if known and column.count != sum(self.sizes()):
@@ -207,19 +257,54 @@ class _Opening:
             roles.upright_masks(part, each, where, self.options) for part, each in zip(self.parts, pieces, strict=True)
         ]
 
-    def bind_labels(self) -> None:
+    def labels_from_table(self) -> None:
+        options = replace(self.options, label=self.label)
+        columns, are_labels = self.whole_table.candidates(options, asked=True)
+        if not are_labels:
+            raise undecided(
+                self.whole_table.path, "no column is plainly the labels.", self.whole_table.choices(columns)
+            )
+        for part, table in zip(self.parts, self.tables, strict=True):
+            part.classes = None
+            table.give_labels(part, columns, options)
+
+    def labels_from_folders(self) -> None:
+        folders = [os.path.dirname(path) for path in self.paths_of_samples()]
+        if "" in folders or None in self.counts:
+            raise data_error(
+                self.parts[0].path, None, f'not every sample lies in a folder, as labels="{PARENT}" needs.'
+            )
+        classes = innermost_classes(set(folders), self.options.classes or ())
+        how = from_names_of_all(self.parts, [classes[folder] for folder in folders])
+        self.parts[0].notes.append(f"labels from the innermost folders, which {how}")
+
+    def labels_from_column(self) -> None:
         name = self.inside(LABEL)
         where, pieces = (name, [own_column(part, name, None) for part in self.parts]) if name else self.outside(LABEL)
-        for number, (part, found) in enumerate(zip(self.parts, pieces, strict=True)):
-            if not isinstance(self.given[LABEL], str | os.PathLike):  # An array's labels are the user's own classes.
+        for part, found in zip(self.parts, pieces, strict=True):
+            if where == "labels=":  # An array's labels are the user's own classes.
                 part.convention = replace(part.convention, split=None, first_label=0)
             if not name or (part.ours and name not in ("labels", "cls")):  # The names are those of other labels.
                 part.classes = None
-            path = part.path if name else where
-            part.labels = as_labels(found, path, name or "", self.counts[number], part.convention)
+            set_labels(part, found, part.path if name else where, name or "", self.options)
             part.notes.append(f"labels in {where!r}")
-            self.counts[number] = len(part.labels)
         self.parts[0].bound |= {LABEL: name} if name else {}
+
+    def bind_labels(self) -> None:
+        for part, count in zip(self.parts, self.counts, strict=True):
+            part.rows = count
+        if self.tables:
+            self.labels_from_table()
+        elif self.options.labels_name == PARENT and not self.parts[0].own.has(PARENT):
+            self.labels_from_folders()
+        else:
+            self.labels_from_column()
+        self.counts = [part.count for part in self.parts]
+
+    def doubt_lack_of_labels(self) -> None:
+        if all(part.labels is None for part in self.parts) and not any("is -1" in x for x in self.parts[0].doubts):
+            if found := nearby.doubt_of_no_labels(self.parts, self.paths_of_samples, self.options):
+                self.parts[0].doubts.append(found)
 
     def table(self) -> Table:
         own = {name: self.own(each) for name in self.wanted if (each := own_name(name))}
@@ -229,6 +314,9 @@ class _Opening:
         if LABEL in self.wanted:
             if self.labels_bound:
                 self.bind_labels()
+            elif LABEL in self.options.roles and self.label != "none":
+                self.doubt_lack_of_labels()
+            self.classes = common_classes(self.parts, self.options.classes)
             parts = zip(self.parts, self.sizes(), strict=True)
             labels = [np.full(count, NO_LABEL) if part.labels is None else part.labels for part, count in parts]
             columns[LABEL] = typed(InMemory(np.concatenate(labels)))
@@ -242,19 +330,24 @@ def open_contents(paths: list[str], format: str, options: Options, names: Sequen
     """Open the fields ``names``, and nothing else. Only the parts' indexes are read, and the labels."""
     opening = _Opening(paths, format, options, names)
     table, parts = opening.table(), opening.parts
-    first, classes = parts[0], roles.common_classes(parts)
+    first, classes = parts[0], opening.classes
     notes = tuple(dict.fromkeys(note for part in parts for note in (*part.notes, part.convention.why)))
     labelled, convention = first.labels is not None, first.convention
     found = labelled, convention.split, classes, convention.transposed, notes
     fault = "" if classes else max(part.class_fault for part in parts)
-    return Contents(paths, format, table, *found, first.bound, opening.counts[0], fault)
+    doubts = tuple(next((part.doubts for part in parts if part.doubts), ()))
+    stored, more = (
+        first.images[0].dtype if first.images else None,
+        opening.tables[0].on_offer(None) if opening.tables else {},
+    )
+    return Contents(paths, format, table, *found, first.bound, opening.counts[0], fault, doubts, stored, more)
 
 
 def offered(options: Options, contents: Contents) -> dict[str, Field]:
     """The data's own fields, by looking at the first part again."""
     taken = tuple(filter(None, [contents.bound.get(MASK)]))
     claimed = (*taken, *filter(None, map(own_name, contents.table.fields)))
-    looking = replace(options, images=contents.bound.get(IMAGE), roles=(), claimed=claimed, taken=taken)
+    looking = replace(options, images=contents.bound.get(IMAGE), label=None, roles=(), claimed=claimed, taken=taken)
     paths = contents.paths if contents.format in ("files", "tar") else contents.paths[:1]  # Those may share a part.
     parts = FORMATS[contents.format].open(paths, looking)
-    return on_offer(parts[0], contents.first_count)
+    return parts[0].own.on_offer(contents.first_count) | contents.more_fields | SPECIAL

@@ -10,12 +10,17 @@ import torch
 from ..base.errors import data_error
 from ..storage.files import File
 from ..storage.inflate import peek
-from ..table.column import Column, InMemory
-from ..table.field import storable
+from ..table.column import Column, InMemory, objects
+from ..table.field import Field, storable
+from ..table.joined import joined
 from ..table.table import Typed, typed
-from . import frames, idx
+from . import hdf5, idx, npy, npz, parquet, unread
 from .files import partners_in
 from .member_fields import arrays_in, spread
+from .readings import names
+from .readings.arrays import Array, Arrays, listing
+from .readings.choices import NO_LABELS, choice, undecided
+from .saved import frames as saved
 
 
 def as_rows(values: Any, what: str) -> np.ndarray:
@@ -28,12 +33,31 @@ def as_rows(values: Any, what: str) -> np.ndarray:
     return rows.astype(rows.dtype.newbyteorder("="), copy=False)
 
 
+def _in_memory(values: Any, argument: str) -> Typed:
+    is_list = argument == "labels" and not isinstance(values, torch.Tensor) and np.ndim(values) == 1 and len(values)
+    if is_list and all(isinstance(value, str) for value in values):
+        return Field("", None, kind="text"), InMemory(objects([*map(str, values)]))
+    return typed(InMemory(as_rows(values, f"{argument}=")))
+
+
+def are_files(value: Any) -> bool:
+    """Whether an argument is a list of files, and not of values."""
+    is_list = isinstance(value, list | tuple) and all(isinstance(each, str | os.PathLike) for each in value)
+    return is_list and len(set(value)) == len(value) > 0 and all(map(os.path.isfile, value))
+
+
 def normalised(value: Any, paths: list[str], format: str) -> Any:
-    """What images=, labels= or masks= was given. A folder inside the dataset's folder becomes a name in the data."""
+    """What images=, labels= or masks= was given. A folder inside the dataset's folder becomes a name in the data.
+
+    A file that is not found from the working directory is looked for in the dataset's folder.
+    """
     if format == "files" and isinstance(value, str | os.PathLike) and len(paths) == 1:
         path = os.path.abspath(os.path.expanduser(value))
         if os.path.isdir(path) and path.startswith(paths[0] + os.sep):
             return os.path.relpath(path, paths[0])
+    if isinstance(value, str) and "." in value and len(paths) == 1 and not os.path.exists(os.path.expanduser(value)):
+        inside = os.path.join(paths[0], value)
+        return inside if os.path.isfile(inside) else value
     return value
 
 
@@ -44,28 +68,91 @@ def is_file_or_array(images: Any) -> bool:
     return images is not None
 
 
-def open_column(value: Any, argument: str, keys: Callable[[], Column] | None, whole: bool) -> tuple[str, Typed]:
+def _arrays_in(path: str) -> Arrays | None:
+    """None for a file of text."""
+    start = peek(File.at(path), 1024)
+    if idx.recognises(start):
+        column = idx.open_array(path, "auto")
+        return {"": Array(typed(column)[0], column.count, lambda: typed(column))}
+    if start.startswith(npy.MAGIC):
+        return {"": npy.open_array(path)}
+    if npz.recognises(path, start):
+        return npz.arrays_of(path)
+    if parquet.recognises(start):
+        return parquet.arrays_of(path)
+    if hdf5.recognises(path):
+        return hdf5.arrays_of(path)
+    if not saved.recognises(path):
+        unread.refuse_file(path, start)
+        return None
+    own = saved.Tensors(path)
+    tensors = {name: found for name in own.describe(None) if (found := own.open(name))}
+    tensors = tensors or {"": saved.open_frames(path, None)}
+    return {name: Array(x[0], x[1].count, lambda x=x: x) for name, x in tensors.items()}  # type: ignore[misc]
+
+
+def is_text_table(value: Any) -> bool:
+    is_file = isinstance(value, str | os.PathLike) and os.path.isfile(path := os.path.expanduser(value))
+    return is_file and _arrays_in(os.path.abspath(path)) is None
+
+
+def _pick(path: str, arrays: Arrays, argument: str, label: str | None) -> Array:
+    arrays = {name: array for name, array in arrays.items() if array.count is not None}
+    if argument == "labels" and label in arrays:
+        return arrays[label]
+    if argument == "labels" and label not in (None, "first", "last", "none"):
+        raise undecided(
+            path, f"has no array {label!r} for label=.", [choice(label=name) for name in arrays] or [NO_LABELS]
+        )
+    says = {"labels": names.suggests_labels, "masks": names.says_masks, "images": names.says_images}[argument]
+    free = [name for name in arrays if not names.is_bookkeeping(name) or not name]
+    called = [name for name in free if name in (argument, argument.removesuffix("s"))]
+    if len(found := called or list(filter(says, free)) or free) == 1:
+        return arrays[found[0]]
+    problem = f"has {'several arrays' if found else 'no array'} that could be the {argument}: {listing(arrays)}."
+    if argument == "labels" and arrays:
+        raise undecided(path, problem, [choice(label=name) for name in found or arrays])
+    raise data_error(path, None, f"{problem} Pass {argument}=FrameDataset(path, key)[:] for one of them.")
+
+
+def open_file(path: str, argument: str, label: str | None = None) -> Typed:
+    """The one array in a file that ``argument`` can mean. ``label`` picks among several, for labels=."""
+    if (arrays := _arrays_in(path)) is None:
+        which = "one of several files" if argument == "labels" else "a file"
+        kinds = "HDF5, .npy, .npz, Parquet, IDX or a saved tensor"
+        raise data_error(
+            path,
+            None,
+            f"is not {kinds}, as {which} for {argument}= must be.",
+        )
+    found = _pick(path, arrays, argument, label).open()
+    return (
+        typed(idx.labels_among(found[1])) if argument == "labels" and idx.recognises(peek(File.at(path), 4)) else found
+    )
+
+
+def open_column(
+    value: Any, argument: str, keys: Callable[[], Column] | None, whole: bool, label: str | None
+) -> tuple[str, Typed]:
     """Where the values are, in words, and their column.
 
     ``keys`` names the samples, if they have names. ``whole`` says that they are all the samples of their folder.
     """
+    if are_files(value):
+        found = [open_file(os.path.abspath(path), argument, label) for path in value]
+        for path, (field, _) in zip(value, found, strict=True):
+            if (field.stacks, field.shape) != (found[0][0].stacks, found[0][0].shape):
+                raise data_error(path, None, f"holds {field}, but {value[0]} holds {found[0][0]}.")
+        column = joined([column for _, column in found])
+        return os.path.abspath(value[0]), typed(column) if found[0][0].stacks else (found[0][0], column)
     if not isinstance(value, str | os.PathLike):
-        return f"{argument}=", typed(InMemory(as_rows(value, f"{argument}=")))
+        return f"{argument}=", _in_memory(value, argument)
     path = os.path.abspath(os.path.expanduser(value))
-    if os.path.isdir(path):
-        if keys is None or argument != "masks":
-            problem = "is a folder, which can only hold masks for samples that have names: files, or members of shards."
-            raise data_error(path, None, problem)
-        column = keys()
-        files = partners_in(path, [os.fsencode(name) for name in column.take(np.arange(column.count))], whole)
-        return path, arrays_in(files, spread(len(files)))
-    if idx.recognises(peek(File.at(path), 4)):
-        return path, typed(idx.open_array(path, "auto"))
-    if not frames.recognises(path):
-        raise data_error(path, None, f"is not HDF5, .npy, IDX or a saved tensor, as a file for {argument}= must be.")
-    own = frames.open_part(path, None, with_frames=False).own
-    names = [name for name, field in own.describe(None).items() if field.stacks]
-    if len(called := [name for name in names if name in (argument, argument.removesuffix("s"))] or names) > 1:
-        problem = f"has several arrays, and none is called {argument!r}: {', '.join(map(repr, names[:12]))}."
-        raise data_error(path, None, f"{problem} Pass {argument}=FrameDataset(path, key)[:] for one of them.")
-    return path, (own.open(called[0]) if called else None) or frames.open_stack(path, None)
+    if not os.path.isdir(path):
+        return path, open_file(path, argument, label)
+    if keys is None or argument != "masks":
+        problem = "is a folder, which can only hold masks for samples that have names: files, or members of shards."
+        raise data_error(path, None, problem)
+    column = keys()
+    files = partners_in(path, [os.fsencode(name) for name in column.take(np.arange(column.count))], whole)
+    return path, arrays_in(files, spread(len(files)))

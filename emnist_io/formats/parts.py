@@ -1,6 +1,5 @@
 """What opening a file returns, what a writer is given, and the rules that all formats share."""
 
-import math
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -8,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..base import limits
-from ..base.errors import NotImages, data_error
+from ..base.errors import data_error
 from ..emnist import splits
 from ..table.column import SLAB_BYTES, Names
 from ..table.field import IMAGE, LABEL, ROLES, Field, numpy_dtype
@@ -44,11 +42,21 @@ class Options:
     labels: Any = None
     masks: Any = None
     label: str | None = None
+    classes: tuple[str, ...] | None = None
     array: np.ndarray | None = None  # that was given in the place of a path
     # What a format needs to know of the fields that are wanted. `opening` works these out.
     roles: tuple[str, ...] = (IMAGE, LABEL)  # those that the format itself is to find
     claimed: tuple[str, ...] = ()  # the data's own names that are wanted. Where several could be a role, these are not.
     taken: tuple[str, ...] = ()  # those of them that are bound to a role, and so can never be another
+
+    @property
+    def labels_name(self) -> str | None:
+        """What labels= says, if that is text."""
+        return self.labels.removeprefix("/") if isinstance(self.labels, str) else None
+
+    @property
+    def has_given_labels(self) -> bool:
+        return self.labels is not None and self.labels_name != "none"
 
 
 @dataclass(frozen=True)
@@ -126,6 +134,22 @@ class OwnFields:
         return self.open(name) is not None
 
 
+class Layered(OwnFields):
+    """The fields of both. Where they share a name, it is the first one's."""
+
+    def __init__(self, first: OwnFields, second: OwnFields) -> None:
+        self._first, self._second = first, second
+
+    def describe(self, count: int | None) -> dict[str, Field]:
+        return self._second.describe(count) | self._first.describe(count)
+
+    def open(self, name: str) -> Typed | None:
+        return self._first.open(name) or self._second.open(name)
+
+    def has(self, name: str) -> bool:
+        return self._first.has(name) or self._second.has(name)
+
+
 @dataclass
 class Part:
     """One file or folder, opened. It has the roles of ``Options.roles``, where it could find them."""
@@ -137,6 +161,7 @@ class Part:
     layout: Layout | None = None  # of the images; of the first, if they differ in size
     labels: np.ndarray | None = None
     classes: list[str] | None = None
+    sorted_classes: bool = False  # The labels only count the names in sorted order, so other parts may add names.
     class_fault: str = ""  # the error for whoever asks for the classes, if their names cannot be read
     pixels: bool | None = None  # None: the values decide
     keys: Callable[[], Names] | None = None  # where each sample has a name
@@ -145,6 +170,7 @@ class Part:
     ours: bool = False  # written by emnist-io, and so with the channels first
     bound: dict[str, str] = field(default_factory=dict)  # for a role, the own name of the field that it was found in
     notes: list[str] = field(default_factory=list)  # what was detected and why
+    doubts: list[str] = field(default_factory=list)  # warnings that another reading may be meant
 
     @property
     def count(self) -> int | None:
@@ -178,48 +204,6 @@ class Content:
 def block_rows(row_bytes: int) -> int:
     """How many samples go into one of a ``Content``'s blocks."""
     return max(1, min(4096, SLAB_BYTES // row_bytes))
-
-
-def square_side(size: int) -> int | None:
-    side = math.isqrt(max(size, 0))
-    return side if side and side * side == size else None
-
-
-def image_size(options: Options, convention: Convention) -> int | None:
-    """Values per image, where the arguments settle that."""
-    return math.prod(options.shape) if options.shape else math.prod(splits.SHAPE) if convention.split else None
-
-
-def layout_of(
-    path: str,
-    raw: tuple[int, ...],
-    options: Options,
-    convention: Convention,
-    channels_last: bool | None = None,
-    skip: int = 0,
-) -> Layout:
-    """Read the shape of a file's rows as an image. ``channels_last`` is given where the format settles it."""
-    size = math.prod(raw)
-    limits.require(path, None, "the number of values in one image", size, limits.IMAGE_BYTES)
-    shape = raw
-    if options.shape:
-        if math.prod(options.shape) != size:
-            raise data_error(path, None, f"a sample has {size} values, which does not fit shape={options.shape}.")
-        sides = [side for side in options.shape if side > 1]
-        if len(raw) == 1:
-            shape, channels_last = options.shape, None
-        elif len(raw) == 3 and options.shape == (raw[2], *raw[:2]) != raw and channels_last is not False:
-            channels_last = True
-        elif sides != [side for side in raw if side > 1]:
-            raise data_error(path, None, f"a sample has shape {raw}, which shape={options.shape} would scramble.")
-    elif len(raw) == 1 and (side := square_side(size)):
-        shape = (side, side)
-    if len(shape) not in (2, 3) or not size:
-        problem = f"a sample has shape {raw}, which is no image. Pass shape=(height, width)."
-        raise data_error(path, None, problem, NotImages)
-    if channels_last is None:
-        channels_last = shape[-1] <= 4 and shape[-1] < shape[0]
-    return Layout.of(shape, channels_last, convention.transposed, skip)
 
 
 def check_version(path: str, found: object, newest: int) -> None:

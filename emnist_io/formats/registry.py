@@ -1,5 +1,6 @@
 """The formats of labelled images, and how each is recognised."""
 
+import fnmatch
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,8 +10,11 @@ from ..base.errors import data_error
 from ..storage.files import File
 from ..storage.inflate import peek
 from ..table.field import LABEL
-from . import arrays, csv, files, hdf5, idx, manifest, tar
+from . import arrays, csv, files, hdf5, idx, manifest, npz, parquet, tar, unread
 from .parts import Content, Options, Part
+from .readings import names
+from .readings.choices import NO_LABELS, choice, undecided
+from .readings.folders import BY_PARENT
 
 
 @dataclass(frozen=True)
@@ -25,19 +29,46 @@ class Format:
     holds_fields: bool = False  # whether it can be written with more than images and labels
 
 
+_IN_FOLDERS = {".h5": "hdf5", ".hdf5": "hdf5", ".npz": "npz", ".parquet": "parquet"}
+
+
+def _containers_in(folder: str) -> list[str]:
+    """The HDF5, .npz or Parquet files below a folder, if it has one kind of those and no files that are samples."""
+    found = []
+    for name in map(os.fsdecode, files.walk(os.fsencode(folder))):
+        if os.fsencode(name.lower()).endswith((*files.PICTURES, b".csv")):
+            return []
+        found += [name] * (os.path.splitext(name)[1].lower() in _IN_FOLDERS)
+    return sorted(found) if len({_IN_FOLDERS[os.path.splitext(name)[1].lower()] for name in found}) == 1 else []
+
+
+def _files_of(path: str) -> list[str]:
+    """A file, or the files of a folder unless they mix training and test data."""
+    if not os.path.isdir(path) or not (found := _containers_in(path)):
+        return [path]
+    if not names.are_subsets(found):
+        return [os.path.join(path, name) for name in found]
+    patterns = []
+    for subset in dict.fromkeys(frozenset(names.subsets(name)) for name in found):
+        own = [name for name in found if names.subsets(name) == subset]
+        pattern = f"{os.path.commonprefix(own)}*{os.path.splitext(own[0])[1]}"
+        patterns += [pattern] if len(own) > 1 and fnmatch.filter(found, pattern) == own else own
+    raise undecided(path, "holds several parts of a dataset.", [choice(path=os.path.join(path, x)) for x in patterns])
+
+
 def _each(open_one: Callable[[str, Options], Part]) -> Callable[[list[str], Options], list[Part]]:
-    return lambda paths, options: [open_one(path, options) for path in paths]
+    return lambda paths, options: [open_one(file, options) for path in paths for file in _files_of(path)]
 
 
 def _open_files(paths: list[str], options: Options) -> list[Part]:
     if all(map(os.path.isdir, paths)):
-        parts = [files.open_folder(path, options) for path in paths]
+        parts = [part for path in paths for part in files.open_folder(path, options)]
         wanted = LABEL in options.roles and options.label != "none"
-        if len(parts) > 1 and wanted and all(part.labels is None for part in parts):
-            problem = 'has no labels. If these are class folders, open the folder above; if not, pass label="none".'
-            raise data_error(paths[0], None, problem)
+        if len(paths) > 1 and wanted and all(part.labels is None for part in parts):
+            problem = "has no labels. If these are class folders, you may also open the folder above."
+            raise undecided(paths[0], problem, [BY_PARENT, NO_LABELS])
         return parts
-    return [files.open_listed(paths, options)]
+    return files.open_listed(paths, options)
 
 
 FORMATS = {
@@ -60,6 +91,8 @@ FORMATS = {
     ),
     "arrays": Format(lambda paths, options: [arrays.open_array(options)], lambda path, start: False),
     "idx": Format(_each(idx.open_file), lambda path, start: idx.recognises(start), ("label",)),
+    "npz": Format(_each(npz.open_file), npz.recognises, ("images", "label")),
+    "parquet": Format(_each(parquet.open_file), lambda path, start: parquet.recognises(start), ("images", "label")),
     "files": Format(
         _open_files,
         lambda path, start: start.startswith((b"\x89PNG", b"\xff\xd8\xff", b"\x93NUMPY")),
@@ -70,7 +103,7 @@ FORMATS = {
     "csv": Format(
         _each(csv.open_file),
         lambda path, start: True,  # Text has no signature, so this comes last; its reader refuses what is not text.
-        ("label",),
+        ("images", "label"),
         lambda content, where, name, _: csv.write(content, where, name),
         suffixes=(".csv", ".csv.gz"),
     ),
@@ -83,9 +116,13 @@ def format_of(path: str) -> str:
         if ours := manifest.read(path):
             return manifest.kind_of(ours)
         with os.scandir(path) as entries:
-            return "tar" if any(tar.is_shard_name(entry.name) for entry in entries) else "files"
+            if any(tar.is_shard_name(entry.name) for entry in entries):
+                return "tar"
+        return next((_IN_FOLDERS[os.path.splitext(name)[1].lower()] for name in _containers_in(path)), "files")
     start = peek(File.at(path), 1024)
     name = next(name for name, format in FORMATS.items() if format.recognises(path, start))
+    if name == "csv":
+        unread.refuse_file(path, start)
     if name == "csv" and b"," not in start[:200] and not start.lstrip().startswith(b"<"):
         return "tar" if tar.is_shard_name(path) else "hdf5" if path.endswith(FORMATS["hdf5"].suffixes) else name
     return name

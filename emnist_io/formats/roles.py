@@ -1,4 +1,4 @@
-"""The parts of a dataset, made into upright images, masks that lie on them, and one list of classes."""
+"""The parts of a dataset, made into upright images and masks that lie on them."""
 
 import math
 import os
@@ -8,53 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from ..base.errors import DataWarning, NotImages, data_error
-from ..emnist import splits
 from ..table.column import Column
 from ..table.field import Field, numpy_dtype, torch_dtype
-from ..table.layout import Arranged, ArrangedEach, Layout, holds_pixels
+from ..table.layout import Arranged, ArrangedEach, Layout
 from ..table.table import Typed, typed
-from .parts import Options, Part, layout_of
-
-
-def _class_names(part: Part) -> list[str] | None:
-    if part.convention.split:
-        return list(splits.SPLITS[part.convention.split].classes)
-    if part.classes and part.labels is not None and part.labels.max() >= len(part.classes):
-        return None  # Names that do not cover the labels are not their names.
-    return part.classes
-
-
-def common_classes(parts: list[Part]) -> list[str] | None:
-    """The longest list of class names. Every other part's list must be its beginning."""
-    first = max(parts, key=lambda part: len(_class_names(part) or ()))
-    for part in parts:
-        ours, theirs = _class_names(part) or [], _class_names(first) or []
-        if any(mine != other for mine, other in zip(ours, theirs, strict=False)):
-            raise data_error(part.path, None, f"has other classes than {first.path}, so their labels cannot be mixed.")
-        if (part.labels is None) != (first.labels is None):
-            raise data_error(part.path, None, f"only one of this and {first.path} has labels.")
-        if bool(part.convention.split) != bool(first.convention.split):
-            raise data_error(part.path, None, f"only one of this and {first.path} is named as EMNIST. Pass split=.")
-    return _class_names(first) if all(map(_class_names, parts)) else None
-
-
-def _are_pixels(part: Part, images: Typed, layout: Layout, options: Options) -> bool:
-    field, raw = images
-    if not field.stacks:
-        if options.pixels and numpy_dtype(field.dtype) != np.uint8:
-            raise data_error(part.path, None, f"has {field} images, and pixels=True needs them uint8 or of one size.")
-        return numpy_dtype(field.dtype) == np.uint8 and options.pixels is not False
-    if options.pixels is not None or part.pixels is not None:
-        return bool(part.pixels if options.pixels is None else options.pixels)
-    if part.ours:  # We write pixels as uint8, and nothing else so.
-        return raw.dtype == np.uint8
-    if not part.convention.split:
-        return holds_pixels(raw, layout)
-    if raw.dtype.kind != "f":
-        return True
-    # EMNIST is pixels, which each read checks, unless it was saved already scaled to 0..1.
-    first = layout.view(raw.take(np.arange(min(raw.count, 16))))
-    return not (first.max() <= 1 and (first != np.floor(first)).any())
+from .parts import Options, Part
+from .readings.axes import layout_of
+from .readings.scale import are_pixels
 
 
 def _warn_if_cut(part: Part, raw: Column) -> None:
@@ -84,16 +44,13 @@ def upright_images(parts: list[Part], options: Options) -> list[Typed]:
         if raw.dtype.kind == "c":
             problem = "holds complex numbers, which are not images. Use FrameDataset."
             raise data_error(part.path, None, problem, NotImages)
-        if layout.shape != first_layout.shape and field.kind != "picture" and field.stacks:
+        if layout.shape != first_layout.shape and field.kind != "picture" and field.stacks and raw.count > 1:
             problem = f"has images of shape {layout.shape}, but {first.path} has {first_layout.shape}."
             raise data_error(part.path, None, problem)
         _warn_if_cut(part, raw)
-    pixels = [_are_pixels(part, images, layout, options) for part, images, layout in found]
-    if any(pixels) and not all(pixels):
-        problem = f"holds values that are not pixels, unlike {parts[pixels.index(True)].path}, so their scales differ."
-        raise data_error(parts[pixels.index(False)].path, None, problem + " To keep all as stored, pass pixels=False.")
+    pixels = are_pixels(found, options)
     dtype: np.dtype = np.dtype(np.uint8)
-    if not all(pixels):
+    if not pixels:
         dtype = np.result_type(*{numpy_dtype(field.dtype) for _, (field, _), _ in found})
         dtype = np.dtype(np.int16) if dtype == np.uint8 else dtype
     return [_arranged(part, images, layout, dtype, channels=True) for part, images, layout in found]

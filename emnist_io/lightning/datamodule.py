@@ -10,6 +10,7 @@ from lightning.pytorch import LightningDataModule
 from ..base.errors import DataWarning
 from ..datasets.base import Transform
 from ..datasets.images import open_dataset
+from ..datasets.pairing import check_scales, with_classes_of
 from ..datasets.planning import transform_of, with_transform
 from ..emnist import splits
 from ..emnist.download import download
@@ -24,6 +25,9 @@ def _opened(data: Any, transform: Transform) -> Any:
 
 class EmnistDataModule(LightningDataModule):
     """Shuffled training batches and ordered batches for evaluation, delivered on the trainer's GPU.
+
+    Where the classes have names, the labels of the validation and test data are renumbered to match the training
+    data's. A class that the training data lacks is an error, and so are images on another scale.
 
     Args:
         data: A dataset, what ``open_dataset`` takes, or the name of an EMNIST split to download.
@@ -87,8 +91,12 @@ class EmnistDataModule(LightningDataModule):
         if self._is_split():
             data, downloaded = download(data)
             test_data = downloaded if test_data is None else test_data
-        self.val_data, self.test_data = (_opened(each, self._eval_transform) for each in (self._val_data, test_data))
-        self.train_data = _opened(data, self._transform)
+        training = _opened(data, self._transform)
+        evaluated = [_opened(each, self._eval_transform) for each in (self._val_data, test_data)]
+        for each in evaluated:
+            check_scales(training, each)
+        self.val_data, self.test_data = (with_classes_of(training, each) for each in evaluated)
+        self.train_data = training
 
     def _loader(self, dataset: Any, **options: Any) -> Any:
         # By keyword: Lightning cannot rebuild, for predicting, a loader that got batch_size by position.

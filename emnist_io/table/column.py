@@ -137,6 +137,31 @@ class Wrapper(Column):
         return self.inner.compressed_chunks(indices)
 
 
+class InRuns(Wrapper):
+    """Says which rows are stored together, for the cache and for shuffling by blocks."""
+
+    def __init__(self, inner: Column, starts: np.ndarray, chunk_bytes: int, how: str) -> None:
+        """``starts`` has the first row of each run. ``how`` says what is done to a run before ``inner`` reads it."""
+        super().__init__(inner)
+        self._starts, self.chunk_bytes, self.method, self.costly = starts, chunk_bytes, f"{how}, {inner.method}", True
+
+    def chunk_starts(self) -> np.ndarray | None:
+        return self._starts
+
+
+class OneRow(Column):
+    """A whole array as the only row."""
+
+    count, costly = 1, True
+
+    def __init__(self, inner: Column) -> None:
+        self._inner, self.shape, self.dtype = inner, (inner.count, *inner.shape), inner.dtype
+        self.method = f"an array for each sample, {inner.method}"
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        out[:] = self._inner.take(np.arange(self._inner.count))
+
+
 class InMemory(Column):
     """The rows of an array, which is not copied."""
 

@@ -116,16 +116,3 @@ class ArrangedEach(Wrapper):
             layout = Layout.of(row.shape, self._channels_last, self._transposed)
             image = layout.view(row[None])[0].astype(self._dtype, order="C")
             out[position] = image if self._channels or row.ndim == 3 else image[0]
-
-
-def holds_pixels(raw: Column, layout: Layout) -> bool:
-    """Reads until it finds a value that is no pixel. A guess from the first rows could scale later ones wrongly."""
-    if raw.dtype == np.uint8:
-        return True
-    brightest = 0
-    for rows in raw.slabs():
-        pixels, non_pixels = narrow(layout.view(raw.take(rows)))
-        if non_pixels:
-            return False
-        brightest = max(brightest, pixels.max())
-    return raw.dtype.kind != "f" or brightest != 1  # Floats that are all 0 or 1 have been scaled already.

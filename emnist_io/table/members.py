@@ -8,6 +8,7 @@ import numpy as np
 from ..base import timing
 from ..base.errors import DataError, data_error
 from ..codecs import CodecError, image, png
+from ..storage.store import Store
 from .column import Column
 
 
@@ -19,6 +20,43 @@ class Members(Protocol):
 
     def place(self, index: int) -> tuple[str, str | None]:
         """The file, and the place in it, for an error."""
+
+
+class StoredMembers:
+    """Members that are ranges of a store's files. ``name`` is their array's, for errors."""
+
+    def __init__(self, store: Store, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, name: str = "") -> None:
+        self.store, self.which, self.offsets, self.sizes, self._name = store, which, offsets, sizes, name
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sizes = self.sizes[indices]
+        bounds = np.concatenate([[0], np.cumsum(sizes)])
+        data = np.empty(bounds[-1], np.uint8)
+        self.store.gather(self.which[indices], self.offsets[indices], sizes, data)
+        return data, bounds
+
+    def place(self, index: int) -> tuple[str, str | None]:
+        return self.store.files[self.which[index]].path, f"{self._name}, row {index}"
+
+
+class RowMembers:
+    """Members that are the rows of another column: bytes, or arrays of bytes, which may be padded with zeros."""
+
+    def __init__(self, rows: Column, path: str, name: str) -> None:
+        self._rows, self._path, self._name = rows, path, name
+
+    def __len__(self) -> int:
+        return self._rows.count
+
+    def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        found = [bytes(row).rstrip(b"\0") if self._rows.shape else bytes(row) for row in self._rows.take(indices)]
+        return np.frombuffer(bytearray().join(found), np.uint8), np.cumsum([0, *map(len, found)])
+
+    def place(self, index: int) -> tuple[str, str | None]:
+        return self._path, f"{self._name}, row {index}"
 
 
 class DecodedMembers(Column):

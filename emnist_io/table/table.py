@@ -43,6 +43,9 @@ class Table:
     def choose(self, samples: np.ndarray) -> "Table":
         return replace(self, rows=self.rows_of(samples))
 
+    def with_column(self, name: str, column: Column) -> "Table":
+        return replace(self, columns=self.columns | {name: column})
+
     def only(self, names: list[str]) -> "Table":
         return Table(
             {name: self.columns[name] for name in names}, {name: self.fields[name] for name in names}, self.rows

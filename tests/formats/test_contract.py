@@ -6,6 +6,7 @@ import pickle
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.utils.data import ConcatDataset, DataLoader, Subset, random_split
@@ -26,7 +27,7 @@ WRITTEN = {
     **{f"tar-{name}": {"format": "tar", "encoding": name} for name in ("npy", "png")},
 }
 FOREIGN = ["emnist-balanced-train.csv", "emnist-balanced-train.h5", "emnist-balanced-train-images-idx3-ubyte"]
-FOREIGN += ["emnist-balanced-test-images-idx3-ubyte.gz", "shard.tgz"]
+FOREIGN += ["emnist-balanced-test-images-idx3-ubyte.gz", "shard.tgz", "plain.npz", "compressed.npz", "a.parquet"]
 every_format = pytest.mark.parametrize("name", [*WRITTEN, *FOREIGN])
 
 
@@ -39,6 +40,8 @@ def folder(tmp_path_factory):
         (folder / f"emnist-balanced-train-{kind}-ubyte").write_bytes(made.idx_bytes(array))
         (folder / f"emnist-balanced-test-{kind}-ubyte.gz").write_bytes(gzip.compress(made.idx_bytes(array)))
     made.tar(folder / "shard.tgz", made.pairs(IMAGES, LABELS))
+    np.savez(folder / "plain.npz", x=IMAGES, y=LABELS), np.savez_compressed(folder / "compressed.npz", IMAGES, LABELS)
+    pd.DataFrame({"image": map(made.png, IMAGES), "label": LABELS}).to_parquet(folder / "a.parquet", row_group_size=99)
     for name, options in WRITTEN.items():
         convert(source, folder / name, **options)
     return folder

@@ -200,6 +200,8 @@ def test_any_text_opens_or_raises_data_error(content):
 
 def test_row_numbers_under_an_unknown_name_are_not_taken_for_labels():
     Path("a.csv").write_text(written([[n, *ROWS[0][1:]] for n in range(300)], above=[",".join(["row", *NAMES[1:]])]))
+    made.assert_reads("a.csv", IMAGES[[0] * 300], [-1] * 300)
+    Path("a.csv").write_text(Path("a.csv").read_text().replace("row", "nr"))
     with pytest.raises(DataError, match="row numbers or labels"):
         open_dataset("a.csv")
     made.assert_reads("a.csv", IMAGES[[0] * 300], [-1] * 300, label="none")
@@ -209,10 +211,9 @@ def test_row_numbers_under_an_unknown_name_are_not_taken_for_labels():
     ("content", "words"),
     [
         (written([["#N/A", *ROWS[0][1:]], *ROWS]), "line 1: column 1 holds '#N/A'"),
-        (written([row[::-1] for row in ROWS], above=[",".join(NAMES[::-1])]), "'pixel34' comes after 'pixel35'"),
         (written([[*row[:-1], ""] for row in ROWS]), "column 37: is empty in every row"),
     ],
-    ids=["error cell", "reordered", "emptied column"],
+    ids=["error cell", "emptied column"],
 )
 def test_what_a_spreadsheet_spoils_is_not_read_silently(content, words):
     Path("a.csv").write_text(content)

@@ -24,7 +24,7 @@ WRITTEN = {
     "npy-shards": {"format": "tar"},
     "png-shards": {"format": "tar", "encoding": "png"},
 }
-FOREIGN = ["hdf5", "tar", "tgz", "folder", "csv", "idx", "arrays"]
+FOREIGN = ["hdf5", "tar", "tgz", "folder", "csv", "idx", "npz", "compressed_npz", "parquet", "arrays"]
 
 
 @pytest.fixture(scope="module")
@@ -170,7 +170,7 @@ def test_labels_that_are_no_labels_point_to_fields_and_the_hint_works(values, ke
     path = made.h5("a.h5", images=SCANS.images, ids=np.arange(COUNT), **{key: values})
     with pytest.raises(DataError, match="fields=") as error:
         open_dataset(path, labels=key if key == "other" else None)
-    hint = eval(str(error.value).rpartition("fields=")[2].rstrip("."))
+    hint = eval(str(error.value).rpartition("fields=")[2].partition(")")[0] + ")")
     assert np.array_equal(open_dataset(path, fields=hint)[:][1], values)
     with pytest.raises(DataError, match="StackDataset"):
         open_dataset(SCANS.images, labels=values)
@@ -292,7 +292,6 @@ def test_the_labels_of_a_test_set_are_its_own_whatever_the_fields():
     path = made.h5("a.h5", images=SCANS.images, labels=labels, test_images=SCANS.images, test_labels=labels + 5)
     for fields in (("image", "label"), ("image", "__index__"), ("label", "__index__")):
         assert open_dataset(path, images="test_images", fields=fields).targets.tolist() == (labels + 5).tolist()
-    made.assert_reads(made.h5("b.h5", x=SCANS.images, labels=np.ones((COUNT, 3)), y=labels), SCANS.images, labels)
     made.assert_reads(made.h5("c.h5", x=SCANS.images, g__y=labels), SCANS.images, labels, labels="./g/y")
 
 
@@ -318,7 +317,7 @@ def test_another_file_gives_the_array_that_has_the_roles_name():
     other = made.h5("b.h5", labels=SCANS.labels, masks=SCANS.masks)
     data = open_dataset(SCANS.images, labels=other, masks=other, fields={x: x for x in ("label", "mask")})
     assert_same(data[3], SCANS.sample(3, ["label", "mask"]))
-    with pytest.raises(DataError, match="several arrays.*FrameDataset"):
+    with pytest.raises(DataError, match='several arrays.*label="a"'):
         open_dataset(SCANS.images, labels=made.h5("c.h5", a=SCANS.labels, b=SCANS.labels))
     groups = made.h5("d.h5", test__x=SCANS.images, test__masks=SCANS.masks, masks=SCANS.masks * 0)
     assert np.array_equal(open_dataset(groups, images="test/x", fields=("image", "mask"))[:][1], SCANS.masks)

@@ -84,11 +84,10 @@ VALUES = list(range(100, 116))
 @pytest.mark.parametrize(
     ("first", "second", "words"),
     [
-        (["label", *sorted(PIXELS)], ["label", *sorted(PIXELS)], "0.csv, header.*in order"),
         (["label", *PIXELS], [*PIXELS, "label"], "1.csv, header.*unlike"),
         (["label", *PIXELS], ["label", *PIXELS[::-1]], "1.csv, header.*unlike"),
         ([], [*PIXELS, "label"], "1.csv, header.*unlike"),
-        ([], ["label", *sorted(PIXELS)], "1.csv, header.*in order"),
+        ([], ["label", *sorted(PIXELS)], "1.csv, header.*unlike"),
     ],
 )
 def test_one_row_files_whose_headers_tell_of_another_order_are_refused(first, second, words):
@@ -127,7 +126,7 @@ def test_a_file_missing_from_our_folder_is_noticed():
 
 
 def test_a_folder_of_subsets_is_not_taken_for_classes():
-    with pytest.raises(DataError, match="class folders must lie directly"):
+    with pytest.raises(DataError, match="parts of a dataset"):
         open_dataset(folder({"train/a/0.png": made.png(IMAGES[0]), "test/a/0.png": made.png(IMAGES[0])}))
 
 
@@ -142,16 +141,16 @@ def test_pickles_in_npy_are_refused():
         open_dataset(folder({"a/0.npy": made.npy(np.array([{}]))}))
 
 
-@pytest.mark.parametrize("store", [np.asfortranarray, lambda image: image.astype(">u2")])
+@pytest.mark.parametrize("store", [np.asfortranarray, lambda image: image.astype(">u4")])
 def test_npy_order_comes_from_the_header_even_if_the_first_image_is_blank(store):
     images = np.concatenate([np.zeros_like(IMAGES[:1]), IMAGES])
     made.assert_reads(folder({f"a/{n}.npy": made.npy(store(image)) for n, image in enumerate(images)}), images, [0] * 7)
 
 
-def test_folders_that_disagree_about_classes_are_not_joined():
+def test_folders_with_different_classes_are_joined_by_name():
     for name, classes in (("one", "a"), ("two", "ab"), ("three", "ac")):
         folder({f"{each}/0.png": made.png(IMAGES[0]) for each in classes}, name)
-    with pytest.raises(DataError, match="other classes"):
-        open_dataset(["one", "two", "three"])
+    data = open_dataset(["one", "two", "three"])
+    assert (data.classes, data.targets.tolist()) == (["a", "b", "c"], [0, 0, 1, 0, 2])
     with pytest.raises(DataError, match="open the folder above"):
         open_dataset("two/*")

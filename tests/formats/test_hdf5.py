@@ -84,8 +84,7 @@ def test_unrelated_arrays_are_not_taken_for_labels():
     made.assert_reads(
         made.h5("a.h5", x_train=IMAGES, y_train=LABELS, x_test=IMAGES), IMAGES, [-1] * 20, images="x_test"
     )
-    with pytest.raises(DataError, match="'labels'.*no numbers"):
-        open_dataset(made.h5("b.h5", images=IMAGES, labels=[b"cat"] * 20, ids=np.arange(20)))
+    assert open_dataset(made.h5("b.h5", images=IMAGES, labels=[b"cat"] * 20, ids=np.arange(20))).classes == ["cat"]
 
 
 def test_files_of_different_scales_are_not_mixed():

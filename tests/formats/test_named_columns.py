@@ -86,15 +86,14 @@ def test_further_columns_are_fields_and_never_pixels(before, after, delimiter):
 
 def test_the_label_among_further_columns_is_never_guessed():
     path = with_further(["weight", "fold"], [])
-    with pytest.raises(DataError, match="one of 'weight', 'fold'.*label="):
-        open_dataset(path)
+    made.assert_reads(path, IMAGES, [-1] * 3)
     for options in ({"label": "fold"}, {"labels": "fold"}):
         made.assert_reads(path, IMAGES, [7, 8, 9], **options)
     made.assert_reads(path, IMAGES, [-1] * 3, label="none")
     with pytest.raises(DataError, match='found the label 0.5.*fields=\\("image", "weight"\\)'):
         open_dataset(path, label="weight")
-    with pytest.raises(DataError, match="one of 'fold', 'weight'"):
-        open_dataset(with_further(["fold", "weight"], []), fields=("image", "label", "weight"))
+    with pytest.raises(DataError, match="one of 'label', 'digit'"):
+        open_dataset(with_further(["label", "digit"], []))
 
 
 def test_a_row_with_a_cell_too_many_is_named():

@@ -10,13 +10,13 @@ import numpy as np
 
 from ...base.errors import data_error
 from ...table.layout import Layout
-from ..parts import Convention, Options, image_size, layout_of, square_side
+from ..parts import Convention, Options
+from ..readings.axes import colour_side, image_size, label_end, label_end_undecided, layout_of, square_side
+from ..readings.choices import choice, undecided
+from ..readings.names import LABEL_NAMES, ROW_NUMBER_NAMES, pixel_order
 from .dialect import Top
 
-LABEL_NAMES = {"label", "labels", "class", "classes", "target", "targets", "y", "digit", "category"}
-INDEX_NAMES = {"", "unnamed: 0", "index", "id", "imageid", "image_id"}
 _MOST_CLASSES = 62  # A column that counts up further than EMNIST has classes may be row numbers.
-_EVIDENCE_ROWS = 200_000
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,11 @@ class Columns:
     label: int | None
     why: str
     named_shape: tuple[int, ...] | None = None
+    order: tuple[int, ...] | None = None  # of the image's columns, if their names say that they are out of order
+
+    def pixels_of(self, rows: np.ndarray) -> np.ndarray:
+        values = rows[:, self.start : self.start + self.size]
+        return values if self.order is None else values[:, self.order]
 
     def layout(self, path: str, options: Options, convention: Convention) -> Layout:
         if self.named_shape:
@@ -36,46 +41,8 @@ class Columns:
 def shape_in_names(names: list[str] | None) -> tuple[int, ...] | None:
     """Columns named 1x1 ... 28x28 give the shape."""
     places = [name for name in names or [] if re.fullmatch(r"[1-9]\d{0,8}(x[1-9]\d{0,8}){1,2}", name)]
-    shape = tuple(map(int, places[-1].split("x"))) if places else None
+    shape = max((tuple(map(int, place.split("x"))) for place in places), default=None)
     return shape if shape and np.prod(shape) == len(places) else None
-
-
-def _check_order(path: str, names: list[str]) -> None:
-    """Pixels are taken in the order of their columns, so names such as pixel0, pixel1, ... must count up."""
-    if len({re.sub(r"[0-9]+", "0", name) for name in names}) == 1:
-        numbers = [[int(number) for number in re.findall(r"[0-9]{1,18}", name)] for name in names]
-        for at in range(1, len(names)):
-            if numbers[at] < numbers[at - 1]:
-                problem = f"{names[at]!r} comes after {names[at - 1]!r}. Put the pixels' columns in order."
-                raise data_error(path, "header", problem)
-
-
-def _unlike(one: np.ndarray, other: np.ndarray) -> float:
-    """The largest gap between two columns' distributions (the Kolmogorov-Smirnov distance)."""
-    points = np.concatenate([one, other])
-    below = [np.searchsorted(np.sort(column), points, "right") for column in (one, other)]
-    return float(np.abs(below[0] - below[1]).max() / len(one))
-
-
-def label_end(corners: Iterable[np.ndarray]) -> str | None:
-    """ "first" or "last", from blocks of the first two and last two columns; None if the values do not say.
-
-    A corner pixel takes the same values as the pixel next to it, and a label does not. The rows may be
-    sorted by label, so this reads on until the two ends differ.
-    """
-    seen = np.empty((0, 4))
-    for block in corners:
-        seen = np.concatenate([seen[-_EVIDENCE_ROWS:], block])
-        if not len(seen):
-            continue
-        # Most rows, not all: one damaged label must not move the label to the other end.
-        whole = [(seen[:, end] == np.floor(seen[:, end])).mean() >= 0.5 for end in (0, 3)]
-        if whole[0] != whole[1]:
-            return "first" if whole[0] else "last"
-        first, last = _unlike(seen[:, 0], seen[:, 1]), _unlike(seen[:, 3], seen[:, 2])
-        if max(first, last) >= max(0.2, 2.5 * min(first, last)):
-            return "first" if first > last else "last"
-    return None
 
 
 def _named_label(names: list[str]) -> int | None:
@@ -102,7 +69,7 @@ def _choose(
 
     numbered = len(first_column) > 0 and bool((np.diff(first_column) > 0).all())
     if names:
-        start = int(names[0].lower() in INDEX_NAMES and label != names[0])
+        start = int(names[0].lower() in ROW_NUMBER_NAMES and label != names[0])
     else:
         start = int(numbered and not fits(count - (label != "none")) and fits(count - 1 - (label != "none")))
     left = count - start
@@ -141,8 +108,8 @@ def _choose(
     counts_up = len(first_column) > _MOST_CLASSES and (np.diff(first_column) == 1).all()
     is_named = names and named is not None and names[start + named].lower() in LABEL_NAMES
     if counts_up and not (start or default or is_named or fits(left)) and fits(left - 1):
-        problem = 'counts up, so it may be row numbers or labels. Pass label="none" or label="first".'
-        raise data_error(path, "column 1", problem)
+        choices = [choice("for row numbers", label="none"), choice("for labels", label="first")]
+        raise undecided(path, "counts up, so it may be row numbers or labels.", choices, "column 1")
     if names and named is not None and (is_named or not fits(left)):
         return with_label(start + named, f"label in column {names[start + named]!r}, by its name")
     if fits(left):
@@ -151,9 +118,7 @@ def _choose(
         raise wrong_size("a label (or none) and ")
     end = label_end(block[:, [start, start + 1, -2, -1]] for block in blocks)
     if end is None and default is None:
-        raise data_error(
-            path, None, 'the label may be the first column or the last. Pass label="first" or label="last" (--label).'
-        )
+        raise label_end_undecided(path)
     why = "as that column is unlike the pixel beside it" if end else "as in Kaggle's files"
     return with_label(start if (end or default) == "first" else count - 1, f"label {end or default}, {why}")
 
@@ -164,12 +129,16 @@ def choose(
     """``blocks`` yields rows, and is read only as far as needed. ``default``: the label's end, if they do not say."""
     named_shape = None if options.shape else shape_in_names(top.names)
     size = math.prod(named_shape) if named_shape else image_size(options, convention)
+    if not size and not any(square_side(top.dialect.columns - others) for others in range(3)):
+        size = next(
+            (top.dialect.columns - others for others in range(3) if colour_side(top.dialect.columns - others)), None
+        )
     first = next(rest := iter(blocks))
     every = itertools.chain([first], rest)
     chosen = _choose(path, top.dialect.columns, top.names, size, options.label, default, every, first[:, 0])
-    _check_order(path, (top.names or [])[chosen.start : chosen.start + chosen.size])
+    order = pixel_order(path, (top.names or [])[chosen.start : chosen.start + chosen.size])
     guessed_none = chosen.label is None and options.label is None and not top.names and chosen.size >= 4
     if guessed_none and top.dialect.trailing and label_end([first[:, [0, 1, -2, -1]]]) == "first":
         problem = 'is empty in every row, and the first looks like a label. If there is no label, pass label="none".'
         raise data_error(path, f"column {top.dialect.columns + 1}", problem)
-    return replace(chosen, named_shape=named_shape)
+    return replace(chosen, named_shape=named_shape, order=tuple(order) if order else None)

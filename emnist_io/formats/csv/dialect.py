@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from ...base.errors import data_error
 from ...codecs.text import Dialect, fields, is_blank, is_number
+from ..readings.names import without_numbers
 
 TOP_LINES = 40  # that are looked at, blank ones apart
 DELIMITERS = {";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces", ",": "commas"}
@@ -20,20 +21,22 @@ class Top:
     dialect: Dialect
     names: list[str] | None
     skip: int  # lines before the first row
-    # Where further columns stand around the image's: how many before and after, and which of those is the label.
-    # They are cut out of each line before it is parsed, and `dialect` and `names` describe what is left.
-    cut: tuple[int, int, int | None] | None = None
+    has_decimals: bool = False  # The first row spells its numbers as floats.
+    is_packed: bool = False  # One cell holds a whole image.
+    words: tuple[int, ...] = ()  # the columns that have no number in most of the first rows
 
     def note(self) -> str:
-        header = "a header" if self.names else "no header"
-        return f"{self.dialect.columns} columns separated by {DELIMITERS[self.dialect.delimiter]}, {header}"
+        header = "a header" if self.names or self.is_packed else "no header"
+        cut = self.dialect.cut
+        columns, delimiter = (len(cut.keep), cut.delimiter) if cut else (self.dialect.columns, self.dialect.delimiter)
+        return f"{columns} columns separated by {DELIMITERS[delimiter]}, {header}"
 
 
 def _numbers(cells: list[str]) -> int:
     return sum(map(is_number, cells))
 
 
-def _delimiter(lines: list[str]) -> str:
+def delimiter_of(lines: list[str]) -> str:
     """The one that finds the most numbers. Commas must win outright: "0,5;0,5" is two numbers, not three."""
 
     def count(line: str, mark: str) -> int:
@@ -42,6 +45,18 @@ def _delimiter(lines: list[str]) -> str:
     found = {mark: sum(count(line, mark) for line in lines if mark in line) for mark in DELIMITERS}
     best = max(found, key=lambda mark: found[mark])
     return best if found[best] else ","
+
+
+def _is_renamed_row(cells: list[str], below: list[str]) -> bool:
+    """Whether pandas took a first row for the header, and made its repeats distinct: 0, 0.1, 0.2, ... 0.10."""
+    seen: Counter[str] = Counter()
+    for cell in filter(None, cells):
+        value, _, repeat = cell.rpartition(".")
+        if seen[cell] or not (is_number(cell) or repeat == str(seen[value])):
+            return False
+        seen[value if seen[value] and repeat == str(seen[value]) else cell] += 1
+    most = max(seen.values(), default=0)
+    return most > 10 or (most > 2 and not any("." in cell for cell in below))  # No number is written as 0.10.
 
 
 def is_header(cells: list[str]) -> bool:
@@ -54,20 +69,26 @@ def is_header(cells: list[str]) -> bool:
     return len(numbers) >= least and any(numbers == [str(n + first) for n in range(len(numbers))] for first in (0, 1))
 
 
+def has_decimals(cells: list[str]) -> bool:
+    return 2 * sum(is_number(cell) and not cell.lstrip("+-").isdigit() for cell in cells) > len(cells)
+
+
 def unnumbered(names: list[str]) -> list[int]:
     """The places of the columns that are not in a numbered series, as pixel0, pixel1, ... are."""
-    stems = [re.sub(r"[0-9]+", "0", name) for name in names]
+    stems = [without_numbers(name) for name in names]
     counts = Counter(stems)
     return [place for place, stem in enumerate(stems) if counts[stem] < 4]
 
 
-def _refuse_non_text(path: str, start: str) -> None:
+def refuse_non_text(path: str, start: str) -> None:
     if start.startswith("PK\x03\x04"):
-        raise data_error(path, None, "is a zip archive (or a spreadsheet), not CSV. Unzip it, or save it as CSV.")
+        raise data_error(path, None, "is a zip archive, but not a .npz. Unzip it, and open what it holds.")
     if re.match(r"\s*<(!doctype|html|head|\?xml)", start, re.IGNORECASE):
         raise data_error(path, None, "is a web page, not data. The download probably failed; fetch the file again.")
     if "\0" in start[:200]:
-        raise data_error(path, None, "is not CSV, HDF5, tar or IDX: it starts with binary data of another kind.")
+        raise data_error(
+            path, None, "is not CSV, HDF5, tar, IDX, NumPy or Parquet: it starts with binary data of another kind."
+        )
 
 
 def read_top(path: str, blocks: Iterable[bytes]) -> Top:
@@ -75,8 +96,10 @@ def read_top(path: str, blocks: Iterable[bytes]) -> Top:
     lines = list(itertools.islice(((n, line) for n, line in enumerate(every) if not is_blank(line)), TOP_LINES))
     if not lines:
         raise data_error(path, None, "the file has no rows.")
-    _refuse_non_text(path, lines[0][1])
-    delimiter = _delimiter(sorted((line for _, line in lines), key=len)[-2:])
+    refuse_non_text(path, lines[0][1])
+    delimiter = delimiter_of(sorted((line for _, line in lines), key=len)[-2:])
+    if len(lines) > 1 and _is_renamed_row(*(fields(line, delimiter) for _, line in lines[:2])):
+        del lines[0]
     # Plain rows all look alike, so a few of them say enough.
     rows: list[tuple[int, list[str]]] = []
     above: list[list[str]] = []
@@ -110,4 +133,11 @@ def read_top(path: str, blocks: Iterable[bytes]) -> Top:
         if len(names) != columns:
             problem = f"{columns} values, but the header above has {len(names)} names."
             raise data_error(path, f"line {rows[0][0] + 1}", problem)
-    return Top(Dialect(delimiter, columns, trailing), names, rows[0][0])
+    odd = Counter(
+        place
+        for _, cells in rows
+        for place, cell in enumerate(cells[:columns])
+        if not (cell.isdigit() or is_number(cell))
+    )
+    words = tuple(sorted(place for place, count in odd.items() if 2 * count > len(rows)))
+    return Top(Dialect(delimiter, columns, trailing), names, rows[0][0], has_decimals(rows[0][1]), words=words)

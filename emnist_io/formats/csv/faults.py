@@ -1,6 +1,7 @@
 """Every faulty line of a CSV file, where opening it stops at the first."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ...base.errors import DataError, data_error
 from ...codecs import text
@@ -9,14 +10,14 @@ from ...storage.files import File
 from ...table.layout import first_non_pixel, not_a_pixel
 from ..parts import Convention, Options
 from . import columns, lines
-from .dialect import read_top
-from .further import set_aside
-from .parsing import below_top, exact, image_columns, label_column, must_be_pixels
+from .further import survey
+from .parsing import exact, image_columns, label_column, must_be_pixels
 
 
 def faults(path: str, options: Options) -> Iterator[str]:
     file, convention = File.at(path), Convention.of(path, options)
-    top, options = set_aside(path, read_top(path, lines.blocks(file)), options, convention)
+    top, further = survey(file, options, convention)
+    options = replace(options, label="none") if further else options
     chosen: columns.Columns | None = None
 
     def check(block: bytes, line: int) -> None:
@@ -36,7 +37,7 @@ def faults(path: str, options: Options) -> Iterator[str]:
             raise data_error(path, f"line {line + rows.lines[row]}", not_a_pixel(value))
 
     line = top.skip + 1
-    for block in below_top(file, top):
+    for block in lines.below(file, top.skip):
         try:
             check(block, line)
         except DataError:

@@ -1,71 +1,150 @@
-"""Set aside the columns of a CSV file that are neither pixels nor the label, so that the rest parses as usual."""
+"""Where a CSV file has its pixels, if they are more than plain numbers between a row number and a label."""
 
-from dataclasses import replace
+import re
+from dataclasses import dataclass, replace
 
 from ...base.errors import data_error
-from ...codecs.text import fields, is_blank
+from ...codecs import text
+from ...storage.files import File
 from ...table.field import LABEL
-from ..parts import Convention, Options, image_size, square_side
-from .columns import INDEX_NAMES, LABEL_NAMES, shape_in_names
-from .dialect import Top, unnumbered
+from ..labels import set_labels
+from ..parts import Convention, Options, Part
+from ..readings import names as say
+from ..readings.arrays import Array, are_whole, counts_classes, label_columns
+from ..readings.axes import colour_side, image_size, square_side
+from ..readings.choices import choice, undecided
+from . import lines
+from .columns import shape_in_names
+from .dialect import Top, has_decimals, read_top, unnumbered
+from .header import Header, find_header, numbered_columns, top_lines
+from .named import NamedColumns
+
+_PACKED = re.compile(r"[\[( ]*([-+0-9.e]+[, \[\]()]+){15,}[-+0-9.e]*[\]) ]*")  # a cell with a whole image in it
+_LONG_RUN = re.compile(r"(?<![0-9. ])([0-9. ]{400})[0-9. ]+")
 
 
-def _label_among(path: str, names: list[str], others: list[int], options: Options) -> int | None:
-    if LABEL not in options.roles or options.label == "none" or not others:
+@dataclass(frozen=True)
+class Further:
+    """The columns beside an image, which are read by their names and apart from the pixels."""
+
+    columns: NamedColumns
+    names: list[str]
+
+
+def _first_lines(file: File) -> list[tuple[int, str]]:
+    blocks = lines.blocks(file)
+    return top_lines(line.decode(errors="replace") for block in blocks for line in block[:-1].split(b"\n"))
+
+
+def _split(file: File, header: Header, pixels: list[int], options: Options) -> tuple[text.Cut, Further]:
+    places = set(pixels)
+    names = [name for place, name in enumerate(header.names) if place not in places]
+    cut = text.Cut(header.delimiter, tuple(place in places for place in range(len(header.names))), len(pixels) == 1)
+    return cut, Further(NamedColumns(file, options.claimed, header, places), names)
+
+
+def _packed(file: File, options: Options) -> tuple[Top, Further] | None:
+    """For a table in which one cell holds all of an image's values, as FER2013 has it."""
+    top = _first_lines(file)
+    if not options.images and (len(top) < 2 or 4 * len(top[0][1]) > len(top[-1][1])):
         return None
-    if options.label in ("first", "last"):
-        return others[0 if options.label == "first" else -1]
-    free = [place for place in others if names[place] not in options.claimed]
-    known = [place for place in others if names[place].lower() in LABEL_NAMES]
-    found = (
-        [place for place in others if names[place] == options.label]
-        if options.label
-        else [x for x in known if x in free] or known
-    )
-    if len(found) != 1 and (free or options.label):
-        listed = ", ".join(repr(names[place]) for place in others)
-        raise data_error(path, "header", f'the label is one of {listed}. Pass label= with its name, or label="none".')
-    return found[0] if len(found) == 1 else None
+    short = [(number, _LONG_RUN.sub(r"\1", line)) for number, line in top]  # The csv module refuses long cells.
+    header = find_header(short, (*options.claimed, options.images or "pixels"))
+    row = next((place for place, (number, _) in enumerate(top) if number >= header.skip), 0)
+    cells = text.fields(short[row][1], header.delimiter) if top else []
+    found = [name for name, cell in zip(header.names, cells, strict=False) if _PACKED.fullmatch(cell)]
+    found = found if header.delimiter != " " and (len(cells) > 1 or found == ["pixels"]) else []  # or else a title
+    if options.images and options.images not in found:
+        raise data_error(
+            file.path, None, f"has no column {options.images!r} with a whole image in each cell, for images=."
+        )
+    found = [options.images] if options.images else [name for name in found if name not in options.claimed] or found
+    if len(found := [name for name in found if say.says_images(name)] or found) > 1:
+        raise undecided(file.path, "several columns hold images.", [choice(images=name) for name in found], "header")
+    if not found:
+        return None
+    cut, further = _split(file, header, [header.names.index(found[0])], options)
+    try:
+        values = text.cut_lines(top[row][1].encode() + b"\n", cut)[0].decode().split(",")
+    except text.RowError as error:
+        raise data_error(file.path, f"line {top[row][0] + 1}", str(error)) from None
+    return Top(text.Dialect(",", len(values), cut=cut), None, header.skip, has_decimals(values), True), further
 
 
-def set_aside(path: str, top: Top, options: Options, convention: Convention) -> tuple[Top, Options]:
-    """How to read what is left. A file with no more than row numbers and a label beside its pixels is not changed."""
-    names = top.names or []
-    others = unnumbered(names)
-    pixels = sorted(set(range(len(names))) - set(others))
-    if not others or not pixels or pixels[-1] - pixels[0] + 1 != len(pixels):
-        return top, options
+def _pixel_places(top: Top, options: Options, convention: Convention) -> list[int] | None:
+    """The numbered columns, if they make an image. With no header, those that are not words in the first row."""
     size = image_size(options, convention)
-    if not (len(pixels) == size if size else square_side(len(pixels)) or shape_in_names(names)):
-        return top, options
-    claimed = any(names[place] in options.claimed for place in others)
-    others = [place for place in others if place or names[0].lower() not in INDEX_NAMES or options.label == names[0]]
-    if len(others) <= (LABEL in options.roles) and not claimed:
-        return top, options
-    label = _label_among(path, names, others, options)
-    kept = [names[place] for place in ([] if label is None else [label]) + pixels]
-    dialect = replace(top.dialect, columns=len(kept), trailing=False)
-    cut = pixels[0], len(names) - 1 - pixels[-1] + top.dialect.trailing, label
-    return Top(dialect, kept, top.skip, cut), replace(options, label="none" if label is None else kept[0])
-
-
-def without_further(block: bytes, top: Top) -> bytes:
-    """Whole lines, each with only its label and its pixels. A line that is too short is left for the parser to name."""
-    assert top.cut is not None
-    (before, after, label), delimiter = top.cut, top.dialect.delimiter.encode()
-    pixels = top.dialect.columns - (label is not None)
-    kept = []
-    for line in block.split(b"\n")[:-1]:
-        if b'"' in line or delimiter == b" ":
-            cells = [cell.encode() for cell in fields(line.decode(errors="replace"), top.dialect.delimiter)]
-            cells[before : len(cells) - after] = [delimiter.join(cells[before : len(cells) - after])]
-        else:
-            cells = line.rstrip(b"\r").split(delimiter, before)
-            cells[-1:] = cells[-1].rsplit(delimiter, after)
-        if len(cells) == before + 1 + after and not (
-            len(line) < 2 * pixels and is_blank(line.decode(errors="replace"))
+    others = set(unnumbered(top.names) if top.names else top.words)
+    series: dict[str, list[int]] = {}
+    for place in (place for place in range(top.dialect.columns) if place not in others):
+        series.setdefault(say.without_numbers(top.names[place]) if top.names else "", []).append(place)
+    every = sorted(place for places in series.values() for place in places)
+    for places in (every, max(series.values(), key=len, default=[])):
+        count = len(places)
+        if count > 1 and (
+            count == size if size else square_side(count) or colour_side(count) or shape_in_names(top.names)
         ):
-            own = [] if label is None else [cells[label if label < before else label - pixels + 1]]
-            line = delimiter.join([*own, cells[before]])
-        kept.append(line)
-    return b"\n".join(kept) + b"\n"
+            return places
+    return None
+
+
+def _is_plain(top: Top, pixels: list[int], options: Options) -> bool:
+    """Whether the pixels have no more beside them than row numbers before, and a numeric label at either end."""
+    names, last = top.names, top.dialect.columns - 1
+    others = sorted(set(range(last + 1)) - set(pixels))
+    if not names or top.words or any(names[place] in options.claimed for place in others):
+        return not others
+    start = int(names[0].lower() in say.ROW_NUMBER_NAMES and options.label != names[0] and 0 in others)
+    others = others[start:]
+    if not others or len(others) > (LABEL in options.roles):
+        return not others
+    return others[0] in (start, last) and bool(options.label or not say.is_bookkeeping(names[others[0]]))
+
+
+def survey(file: File, options: Options, convention: Convention, force: bool = False) -> tuple[Top, Further | None]:
+    """How to parse the pixels, and the columns that are read apart. ``force`` sets even a plain label apart."""
+    if found := _packed(file, options):
+        return found
+    top = read_top(file.path, lines.blocks(file))
+    pixels = _pixel_places(top, options, convention)
+    if pixels is None or len(pixels) == top.dialect.columns or (_is_plain(top, pixels, options) and not force):
+        return top, None
+    header = numbered_columns(top.dialect.columns, top.dialect.delimiter, top.skip)
+    cut, further = _split(file, replace(header, names=top.names or header.names), pixels, options)
+    dialect = text.Dialect(top.dialect.delimiter, len(pixels), cut=cut)
+    return replace(top, dialect=dialect, names=top.names and [top.names[place] for place in pixels]), further
+
+
+def _label_name(part: Part, further: Further, options: Options) -> str | None:
+    names, columns = [name for name in further.names if name], further.columns
+    if options.label in ("first", "last"):
+        names = [name for name in names if name.lower() not in say.ROW_NUMBER_NAMES] or names
+        return names[0 if options.label == "first" else -1]
+    if options.label in names:
+        return options.label
+    choices = [*(choice(label=name) for name in names), choice(label="none")]
+    if options.label:
+        raise undecided(part.path, f"no column beside the pixels is named {options.label!r}.", choices, "header")
+    fields = columns.describe(None)
+    arrays = {name: Array(x, part.count, lambda name=name: columns.as_labels(name)) for name, x in fields.items()}  # type: ignore[misc]
+    found = label_columns(arrays)
+    found = [name for name in found if name not in options.claimed or say.suggests_labels(name)]
+    if len(found := [name for name in found if name not in options.claimed] or found) > 1:
+        choices = [*(choice(label=name) for name in found), choice(label="none")]
+        raise undecided(part.path, f"the label is one of {', '.join(map(repr, found))}.", choices, "header")
+    rest = [name for name in arrays if name not in options.claimed and not say.is_bookkeeping(name)]
+    if found and (len(rest) == 1 or say.suggests_labels(found[0]) or counts_classes(arrays[found[0]])):
+        return found[0]
+    if rest := found or [x for x in rest if arrays[x].field.kind == "text" or are_whole(arrays[x].head)]:
+        choices = [*(choice(label=name) for name in rest), choice(label="none")]
+        raise undecided(
+            part.path, f"no column is called the label, which may be {', '.join(map(repr, rest))}.", choices, "header"
+        )
+    return None
+
+
+def take_labels(part: Part, further: Further, options: Options) -> None:
+    if LABEL in options.roles and options.label != "none" and (name := _label_name(part, further, options)):
+        set_labels(part, further.columns.as_labels(name), part.path, name, options, further.columns.place)
+        part.bound[LABEL] = name
+        part.notes.append(f"label in column {name!r}")

@@ -62,3 +62,13 @@ def blocks(file: File) -> Generator[bytes, None, None]:
             limits.require(file.path, None, "the length of a line in bytes", sum(map(len, rest)), limits.LINE_BYTES)
     if any(rest):
         yield b"".join([*rest, b"\n"])
+
+
+def below(file: File, skip: int) -> Iterator[bytes]:
+    """``blocks``, without the first ``skip`` lines."""
+    for block in blocks(file):
+        start = 0
+        while skip and start < len(block):
+            start, skip = block.index(b"\n", start) + 1, skip - 1
+        if start < len(block):
+            yield block[start:]

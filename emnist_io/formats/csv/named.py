@@ -5,34 +5,41 @@ import functools
 import itertools
 import re
 import warnings
-from collections.abc import Iterator
+from array import array
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 
 from ...base.errors import DataWarning, data_error
-from ...codecs.text import fields, is_blank, is_number
+from ...codecs.text import Cut, RowError, cut_lines, is_blank, is_number
 from ...storage.files import File
 from ...table.column import InMemory, objects
 from ...table.field import Field
 from ...table.table import Typed, typed
+from ..labels import MISSING
 from ..parts import OwnFields
 from . import lines
-from .dialect import DELIMITERS, TOP_LINES, unnumbered
+from .dialect import unnumbered
+from .header import Header, Lines, find_header, top_lines
 
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})")
 _CODE = re.compile(r"0[0-9]+|[-+]?[0-9]{16,}")  # such as 007: as a number it would lose digits
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
-_MISSING = {"", "na", "n/a", "#n/a", "null"}
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _DESCRIBED_ROWS = 200
+
+
+def _as_text(cells: list[str]) -> Typed:
+    return Field("", None, kind="text"), InMemory(objects(cells))
 
 
 def _typed(cells: list[str], delimiter: str) -> tuple[Typed, str | None]:
     """int64 or float64 if all cells are numbers, with NaN for a missing one, and else text. Also any doubt of that."""
     if all(map(_WHOLE.fullmatch, cells)):
         return typed(InMemory(np.array(list(map(int, cells)), np.int64))), None
-    given = [cell for cell in cells if cell.lower() not in _MISSING]
+    given = [cell for cell in cells if cell.lower() not in MISSING]
     others = [cell for cell in given if not is_number(cell) or (delimiter == "," and "," in cell)]
     if others or not given or any(map(_CODE.fullmatch, given)):
         doubt = (
@@ -40,8 +47,8 @@ def _typed(cells: list[str], delimiter: str) -> tuple[Typed, str | None]:
             if 0 < 2 * len(others) < len(given)
             else None
         )
-        return (Field("", None, kind="text"), InMemory(objects(cells))), doubt
-    numbers = [np.nan if cell.lower() in _MISSING else float(cell.replace(",", ".")) for cell in cells]
+        return _as_text(cells), doubt
+    numbers = [np.nan if cell.lower() in MISSING else float(cell.replace(",", ".")) for cell in cells]
     marked = [cell for cell in given if not _WHOLE.fullmatch(cell)]
     # Beside semicolons a comma is the usual decimal mark, and beside other delimiters a point is.
     unusual = "." if delimiter == ";" else ","
@@ -53,47 +60,30 @@ def _typed(cells: list[str], delimiter: str) -> tuple[Typed, str | None]:
 class NamedColumns(OwnFields):
     """The first column that is asked for takes a pass over the file, which also reads all others that are claimed."""
 
-    def __init__(self, file: File, claimed: tuple[str, ...]) -> None:
-        self._file, self._claimed, self._read = file, claimed, dict[str, Typed]()
+    def __init__(
+        self, file: File, claimed: tuple[str, ...], header: Header | None = None, pixels: Collection[int] = ()
+    ) -> None:
+        """By default the header is looked for. ``pixels`` are the places of the columns that hold an image, if any."""
+        self._file, self._claimed, self._given, self._pixels = file, claimed, header, pixels
+        self._read: dict[str, list[str]] = {}
+        self._line_numbers = array("q")
 
     def _lines(self) -> Iterator[str]:
         with closing(lines.blocks(self._file)) as blocks:
             for block in blocks:
                 yield from (line + "\n" for line in block.decode(errors="surrogateescape").split("\n")[:-1])
 
-    def _header_under(self, delimiter: str, top: list[tuple[int, str]]) -> tuple[list[str], str, int] | None:
-        rows = [(number, fields(line, delimiter)) for number, line in top]
-        usual = sorted(len(cells) for _, cells in rows)[len(rows) // 2]
-        for (number, cells), (_, below) in itertools.pairwise(rows):
-            cells = [cells[0].lstrip("# "), *cells[1:]]
-            asked = any(name in cells for name in self._claimed)
-            if asked or 2 * (sum(map(bool, cells)) + (not cells[0])) > usual:  # Lines above this one are titles.
-                if len(below) > len(cells) + 1 or not (asked or any(cell and not is_number(cell) for cell in cells)):
-                    return None
-                # R leaves out the name of the row numbers.
-                shifted = len(cells) > 1 and len(below) > len(cells) and bool(below[-1])
-                return [""] * shifted + cells, delimiter, number + 1
-        return None
+    @functools.cached_property
+    def top(self) -> Lines:
+        return top_lines(self._lines())
 
     @functools.cached_property
-    def _header(self) -> tuple[list[str], str, int]:
-        """The names, the delimiter, and the number of lines up to the first row. With no header there are no names."""
-        numbered = enumerate(line.rstrip("\n") for line in itertools.islice(self._lines(), 10 * TOP_LINES))
-        top = [(number, line) for number, line in numbered if not is_blank(line) or line == '""'][:TOP_LINES]
-        found = [each for delimiter in reversed(DELIMITERS) if top and (each := self._header_under(delimiter, top))]
-
-        def evidence(header: tuple[list[str], str, int]) -> tuple[object, ...]:
-            # Text holds commas and spaces too. So a line that has the wanted names wins, and then the earliest that is
-            # divided at all. Spaces divide a header only if it is the first line and nothing else does.
-            names, delimiter, skip = header
-            divided = len(names) > 1 and (delimiter != " " or skip == top[0][0] + 1)
-            return sum(name in names for name in self._claimed), divided, delimiter != " ", -skip, len(names)
-
-        return max(found, key=evidence, default=([], ",", 0))
+    def header(self) -> Header:
+        return self._given or find_header(self.top, self._claimed)
 
     @property
     def names(self) -> list[str]:
-        return self._header[0]
+        return self.header.names
 
     def _rows(self, reader: Iterator[list[str]]) -> Iterator[list[str]]:
         """In a plain table a row of empty cells is a sample, unless no other follows. Among images it never is."""
@@ -105,41 +95,96 @@ class NamedColumns(OwnFields):
             yield from [[""] * len(self.names)] * empty + [cells]
             empty = 0
 
-    def _columns(self, wanted: list[str], most: int | None = None) -> dict[str, Typed]:
-        (names, delimiter, skip), path = self._header, self._file.path
-        if twice := next((name for name in wanted if names.count(name) > 1), None):
-            raise data_error(path, "header", f"two columns are named {twice!r}. Rename one of them.")
-        places, columns = [names.index(name) for name in wanted], [list[str]() for _ in wanted]
+    def _reader(self, text: Iterable[str]) -> Any:
+        return csv.reader(text, delimiter=self.header.delimiter, skipinitialspace=True, strict=True)
+
+    def _whole_rows(self, places: list[int]) -> Iterator[tuple[int, list[str]]]:
+        """Each row's line number, and its cells in these places."""
+        names, skip = self.names, self.header.skip
         text: Iterator[str] = itertools.islice(self._lines(), skip, None)
-        text = (" ".join(line.split()) for line in text) if delimiter == " " else text
-        reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
+        reader = self._reader((" ".join(line.split()) for line in text) if self.header.delimiter == " " else text)
         try:
-            for cells in itertools.islice(self._rows(reader), most):
+            for cells in self._rows(reader):
                 if len(cells) < len(names) - (not names[-1]) or any(cells[len(names) :]):
                     raise csv.Error(f"{len(cells)} values, but the header has {len(names)} names")
-                for column, place in zip(columns, places, strict=True):
-                    column.append(cells[place].strip())
-                    if not cells[place].isascii() and _UNDECODED.search(cells[place]):
-                        raise csv.Error(f"{names[place]!r} is not UTF-8 text. Save the file as UTF-8")
+                yield skip + reader.line_num, [cells[place] for place in places]
         except csv.Error as error:
-            raise data_error(path, f"line {skip + reader.line_num}", f"{error}.") from None
-        found = {}
-        for name, column in zip(wanted, columns, strict=True):
-            found[name], doubt = _typed(column, delimiter)
-            if doubt and most is None:
-                warnings.warn(f"{path}: the column {name!r} {doubt}.", DataWarning, stacklevel=2)
-        return found
+            raise data_error(self._file.path, f"line {skip + reader.line_num}", f"{error}.") from None
+
+    def _rows_beside_pixels(self, places: list[int]) -> Iterator[tuple[int, list[str]]]:
+        """``_whole_rows``, for lines that are mostly pixels. Those are cut out before Python sees a line."""
+        cut, first = (
+            Cut(self.header.delimiter, tuple(n in places for n in range(len(self.names)))),
+            self.header.skip + 1,
+        )
+        line = first
+        try:
+            for block in lines.below(self._file, self.header.skip):
+                kept, is_row, _ = cut_lines(block, cut)
+                text, numbers = kept.decode(errors="surrogateescape").split("\n"), np.flatnonzero(is_row).tolist()
+                for number in numbers:
+                    line = first + number
+                    is_plain = '"' not in text[number]
+                    cells = (
+                        text[number].split(cut.delimiter)
+                        if is_plain
+                        else next(self._reader([text[number].strip("\r")]))
+                    )
+                    yield line, cells
+                first += len(is_row)
+        except (RowError, csv.Error) as error:
+            line = first + error.line if isinstance(error, RowError) else line
+            raise data_error(self._file.path, f"line {line}", str(error)) from None
+
+    def _columns(self, wanted: list[str], most: int | None = None) -> dict[str, list[str]]:
+        names, path = self.names, self._file.path
+        if twice := next((name for name in wanted if names.count(name) > 1), None):
+            raise data_error(path, "header", f"two columns are named {twice!r}. Rename one of them.")
+        places = sorted(names.index(name) for name in wanted)
+        columns, numbers = {names[place]: list[str]() for place in places}, array("q")
+        for line, cells in itertools.islice(
+            (self._rows_beside_pixels if self._pixels else self._whole_rows)(places), most
+        ):
+            numbers.append(line)
+            for (name, column), cell in zip(columns.items(), cells, strict=True):
+                column.append(cell.strip())
+                if not cell.isascii() and _UNDECODED.search(cell):
+                    raise data_error(path, f"line {line}", f"{name!r} is not UTF-8 text. Save the file as UTF-8.")
+        self._line_numbers = numbers if most is None else self._line_numbers
+        return columns
+
+    def place(self, row: int) -> tuple[str, str]:
+        """Where a row is, once a column has been read."""
+        return self._file.path, f"line {self._line_numbers[row]}"
+
+    def cells(self, name: str, rows: list[int] | None = None) -> list[str]:
+        """A column as it is written, or some rows of it."""
+        if name not in self._read:
+            self._read |= self._columns([*filter(self.has, dict.fromkeys((name, *self._claimed)))])
+        return self._read[name] if rows is None else [self._read[name][row] for row in rows]
+
+    def as_labels(self, name: str, rows: list[int] | None = None) -> Typed:
+        """``open``, without a warning for words among numbers: those are classes, or else an error."""
+        found, _ = _typed(cells := self.cells(name, rows), self.header.delimiter)
+        return found if found[0].dtype and not MISSING & {*map(str.lower, set(cells))} else _as_text(cells)
+
+    def offered(self) -> list[str]:
+        """Long runs of numbered columns, which are an image's pixels, are left out."""
+        places = range(len(self.names)) if self._given else unnumbered(self.names)
+        names = [self.names[place] for place in places if place not in self._pixels]
+        return [name for name in names if name and names.count(name) == 1]
 
     def describe(self, count: int | None) -> dict[str, Field]:
-        """Long runs of numbered columns, which are an image's pixels, are left out."""
-        names = [self.names[place] for place in unnumbered(self.names)]
-        names = [name for name in names if name and names.count(name) == 1]
-        return {name: field for name, (field, _) in self._columns(names, _DESCRIBED_ROWS).items()} if names else {}
+        columns = self._columns(names, _DESCRIBED_ROWS) if (names := self.offered()) else {}
+        return {name: _typed(cells, self.header.delimiter)[0][0] for name, cells in columns.items()}
 
     def has(self, name: str) -> bool:
         return name in self.names
 
-    def open(self, name: str) -> Typed | None:
-        if self.has(name) and name not in self._read:
-            self._read |= self._columns([*filter(self.has, dict.fromkeys((name, *self._claimed)))])
-        return self._read.get(name)
+    def open(self, name: str, rows: list[int] | None = None) -> Typed | None:
+        if not self.has(name):
+            return None
+        found, doubt = _typed(self.cells(name, rows), self.header.delimiter)
+        if doubt:
+            warnings.warn(f"{self._file.path}: the column {name!r} {doubt}.", DataWarning, stacklevel=2)
+        return found

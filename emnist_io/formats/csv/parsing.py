@@ -1,5 +1,6 @@
 """Parse a CSV file on all cores, checking every value."""
 
+import itertools
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
@@ -19,11 +20,13 @@ from ...table.field import IMAGE, LABEL
 from ...table.layout import Layout, first_non_pixel, not_a_pixel
 from ...table.spooled import Spooled
 from ...table.table import typed
-from ..labels import as_labels
+from ..labels import set_labels
 from ..parts import Convention, Options, Part, field_name
+from ..readings.axes import with_colour_order
+from ..readings.names import LABEL_NAMES
 from . import columns, lines
-from .dialect import Top, is_header, read_top, unnumbered
-from .further import set_aside, without_further
+from .dialect import Top, is_header, unnumbered
+from .further import Further, survey, take_labels
 from .named import NamedColumns
 
 T = TypeVar("T")
@@ -31,15 +34,8 @@ T = TypeVar("T")
 NON_PIXEL_REMEDY = "If these values are not pixels, pass pixels=False."
 
 
-def below_top(file: File, top: Top) -> Iterator[bytes]:
-    """Blocks of the lines that hold the images."""
-    skip = top.skip
-    for block in lines.blocks(file):
-        start = 0
-        while skip and start < len(block):
-            start, skip = block.index(b"\n", start) + 1, skip - 1
-        if start < len(block):
-            yield without_further(block[start:], top) if top.cut else block[start:]
+class _NotANumber(DataError):
+    """A cell holds text."""
 
 
 def _parsed(
@@ -53,7 +49,7 @@ def _parsed(
 
     line = top.skip + 1
     try:
-        with closing(ordered_map(work, below_top(file, top), threads)) as results:
+        with closing(ordered_map(work, lines.below(file, top.skip), threads)) as results:
             for result, numbers, line_count in results:
                 if result is not None:
                     yield result, numbers + line
@@ -62,7 +58,8 @@ def _parsed(
         line, problem = line + error.line, str(error)
         if isinstance(error, text.WrongLength) and line == sum(block.count(b"\n") for block in lines.blocks(file)):
             problem += " The file ends here, so the download was probably cut short."
-        raise data_error(file.path, f"line {line}", problem) from None
+        kind = DataError if isinstance(error, text.WrongLength) else _NotANumber
+        raise data_error(file.path, f"line {line}", problem, kind) from None
 
 
 def exact(rows: text.Rows) -> np.ndarray:
@@ -76,7 +73,7 @@ def image_columns(rows: text.Rows, chosen: columns.Columns) -> np.ndarray:
     positions = (0, 1, rows.values.shape[1] - 1)
     inside = [end for end, column in enumerate(positions) if chosen.start <= column < chosen.start + chosen.size]
     values = exact(rows) if rows.values.dtype == np.uint8 and (rows.ends[:, inside] > 255).any() else rows.values
-    return values[:, chosen.start : chosen.start + chosen.size]
+    return chosen.pixels_of(values)
 
 
 def label_column(rows: text.Rows, chosen: columns.Columns) -> np.ndarray:
@@ -106,6 +103,7 @@ class _Pass:
     lines: list[np.ndarray] = field(default_factory=list)
     non_pixels: int = 0
     nonzero: int = 0  # values that are not zero
+    brightest: int = 0  # the largest pixel, if the file spells them as floats
 
     def _finish(self, rows: text.Rows) -> tuple[np.ndarray, np.ndarray] | _NonPixel:
         values = image_columns(rows, self.chosen)
@@ -115,7 +113,7 @@ class _Pass:
                 return _NonPixel(*first_non_pixel(values))
             values = pixels
         images = np.empty((len(values), *self.layout.shape), np.uint8 if self.pixels else np.float64)
-        if values.dtype == np.uint8 and values.base is not None and rows.values.dtype == np.uint8:
+        if values.dtype == np.uint8 and np.may_share_memory(values, rows.values) and rows.values.dtype == np.uint8:
             replace(self.layout, skip=self.chosen.start).arrange(rows.values, images)  # saves a copy
         else:
             self.layout.arrange(values, images)
@@ -130,6 +128,8 @@ class _Pass:
                 if not self.pixels:
                     self.non_pixels += narrow(images)[1]
                     self.nonzero += int(np.count_nonzero(images))
+                elif self.top.has_decimals:
+                    self.brightest = max(self.brightest, int(images.max()))
                 self.labels.append(labels)
                 self.lines.append(numbers)
                 yield images
@@ -148,12 +148,11 @@ def _without_images(part: Part, own: NamedColumns, options: Options) -> Part | N
     """For a plain table. None if labels are wanted, and only the image's columns can show which they are."""
     if LABEL not in options.roles:
         return part
-    named = [
-        name for name in own.names if (name == options.label if options.label else name.lower() in columns.LABEL_NAMES)
-    ]
-    if len(named) != 1 or (found := own.open(named[0])) is None:
+    named = [name for name in own.names if (name == options.label if options.label else name.lower() in LABEL_NAMES)]
+    if len(named) != 1:
         return None
-    part.labels, part.bound[LABEL] = as_labels(found, part.path, named[0], None, part.convention), named[0]
+    set_labels(part, own.as_labels(named[0]), part.path, named[0], options, own.place)
+    part.bound[LABEL] = named[0]
     return part
 
 
@@ -172,11 +171,51 @@ def open_file(path: str, options: Options) -> Part:
 
 
 def _with_images(file: File, convention: Convention, own: NamedColumns, options: Options) -> Part:
-    path = file.path
-    top, options = set_aside(path, read_top(path, lines.blocks(file)), options, convention)
+    top, further = survey(file, options, convention)
+    try:
+        return _read(Part(file.path, convention, own), file, top, further, options)
+    except _NotANumber:
+        # Labels such as 0..9, A..Z look like numbers at first if the rows are sorted.
+        if (
+            further
+            or not top.names
+            or convention.split
+            or (found := survey(file, options, convention, True))[1] is None
+        ):
+            raise
+        return _read(Part(file.path, convention, own), file, *found, options)
+
+
+def _images(file: File, reading: _Pass, options: Options, convention: Convention) -> tuple[Spooled, _Pass]:
+    """The images, and the pass that read them: ``reading``, or else a second one that keeps the values as floats."""
+    top = reading.top
+    expected = file.size * (8 if is_gzip(file.path) else 1) // (2 * top.dialect.columns)
+    try:
+        raw, non_pixel = Spooled(file, reading, options.cache, expected), None
+        # Floats that are all 0 or 1 have been scaled already.
+        if not (reading.pixels and top.has_decimals and options.pixels is None and reading.brightest == 1):
+            return raw, reading
+    except _NotPixels as error:
+        non_pixel = error.args
+        if must_be_pixels(options, convention):
+            raise data_error(file.path, non_pixel[0], f"{non_pixel[1]} {NON_PIXEL_REMEDY}") from None
+    reading = _Pass(file, top, reading.chosen, reading.layout, pixels=False)
+    raw = Spooled(file, reading, options.cache, expected)
+    if non_pixel and look_like_damage(reading.non_pixels, reading.nonzero):
+        raise data_error(file.path, non_pixel[0], f"{non_pixel[1]} Nearly all others are. {NON_PIXEL_REMEDY}")
+    return raw, reading
+
+
+def _read(part: Part, file: File, top: Top, further: Further | None, options: Options) -> Part:
+    path, convention = part.path, part.convention
     with closing(_parsed(file, top, exact, 0)) as parsed:
-        default = "first" if convention.split else None
-        chosen = columns.choose(path, top, options, convention, default, (values for values, _ in parsed))
+        first, default = next(parsed)[0], "first" if convention.split else None
+        blocks = itertools.chain([first], (values for values, _ in parsed))
+        chosen = columns.choose(
+            path, top, replace(options, label="none") if further else options, convention, default, blocks
+        )
+    if not chosen.named_shape:
+        options = with_colour_order(path, chosen.pixels_of(first[:64]), options, part.doubts)
     layout = chosen.layout(path, options, convention)
     if chosen.named_shape and convention.split and options.transpose is None:
         message = (
@@ -184,25 +223,15 @@ def _with_images(file: File, convention: Convention, own: NamedColumns, options:
             "Pass transpose=False if it is upright, or else transpose=True."
         )
         warnings.warn(message, DataWarning, stacklevel=2)
-    expected = file.size * (8 if is_gzip(path) else 1) // (2 * top.dialect.columns)
-    reading, non_pixel = _Pass(file, top, chosen, layout, options.pixels is not False), None
-    try:
-        raw = Spooled(file, reading, options.cache, expected)
-    except _NotPixels as error:
-        non_pixel = error.args
-    if non_pixel:
-        place, problem = non_pixel
-        if must_be_pixels(options, convention):
-            raise data_error(path, place, f"{problem} {NON_PIXEL_REMEDY}")
-        reading = _Pass(file, top, chosen, layout, pixels=False)
-        raw = Spooled(file, reading, options.cache, expected)
-        if look_like_damage(reading.non_pixels, reading.nonzero):
-            raise data_error(path, place, f"{problem} Nearly all others are. {NON_PIXEL_REMEDY}")
+    raw, reading = _images(file, _Pass(file, top, chosen, layout, options.pixels is not False), options, convention)
     numbers, values = np.concatenate(reading.lines), np.concatenate(reading.labels)
     reading.lines, reading.labels = [], []
-    part = Part(path, convention, own, typed(raw), Layout(*layout.shape), pixels=reading.pixels)
-    part.notes = [top.note(), chosen.why]
-    if chosen.label is not None and LABEL in options.roles:
+    part.images, part.layout, part.pixels = typed(raw), Layout(*layout.shape), reading.pixels
+    part.notes = [top.note(), *[chosen.why] * (not further)]
+    if further:
+        part.own = further.columns
+        take_labels(part, further, options)
+    elif chosen.label is not None and LABEL in options.roles:
         name = top.names[chosen.label] if top.names else ""
         part.labels = convention.labels(values, lambda row: (path, f"line {numbers[row]}"), name)
         part.bound |= {LABEL: name} if name else {}

@@ -1,84 +1,33 @@
-"""List a folder's samples and find their labels."""
+"""List a folder's samples."""
 
 import functools
 import itertools
 import os
-import re
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...base import limits
-from ...base.errors import DataError, DataWarning, data_error
+from ...base.errors import DataError, data_error
 from ...codecs import image
 from ...emnist import splits
 from ...storage.small_files import SmallFiles
 from ...table.column import Names
 from ...table.field import IMAGE, LABEL
 from ...table.table import typed
-from .. import manifest
-from ..member_fields import arrays_in, extension, image_layout, labels_in, spread
-from ..parts import Convention, Options, Part, is_clutter, layout_of
+from .. import label_tables, manifest, unread
+from ..member_fields import arrays_in, extension, image_layout, spread
+from ..parts import Convention, Layered, Options, Part, is_clutter
+from ..readings.axes import layout_of
+from .labelling import TableInside, cls_labels, find_labels
 from .partners import PICTURES, Partners, stem, walk, with_suffix, without_partners
 from .rows import RowFiles
+from .stacks import open_stacks, without_labels
 
 _UNSUPPORTED = (b".bmp", b".gif", b".tif", b".tiff", b".webp", b".pgm", b".ppm")
 _MASK_FOLDERS = ("masks", "mask", "labels", "annotations")
-_LARGEST_NUMBERED_CLASS = 9999
-
-
-def _cls_labels(folder: str, names: list[bytes], present: set[bytes]) -> np.ndarray:
-    wanted = [name.rpartition(b".")[0] + b".cls" for name in names]
-    for name, label in zip(names, wanted, strict=True):
-        if label not in present:
-            raise data_error(
-                os.path.join(folder, os.fsdecode(name)), None, "has no .cls file of its own, unlike others."
-            )
-        present.remove(label)
-    if present:
-        raise data_error(os.path.join(folder, os.fsdecode(min(present))), None, "has no image beside it.")
-    return labels_in(SmallFiles(folder, wanted, limits.LABEL_BYTES))
-
-
-def _folder_labels(
-    folder: str, names: list[bytes], convention: Convention, ours: bool
-) -> tuple[np.ndarray | None, list[str] | None, str]:
-    """Labels as stored, class names, and a note."""
-    parents = sorted({name.rpartition(b"/")[0] for name in names})
-    if parents == [b""]:
-        return None, None, "no labels: there are no class folders and no .cls files"
-    classes = [os.fsdecode(parent) for parent in parents]
-    if parents[0] == b"":
-        outside = os.fsdecode(next(name for name in names if b"/" not in name))
-        raise data_error(
-            os.path.join(folder, outside), None, "lies outside the class folders, so it has no label. Move it."
-        )
-    if nested := next((name for name in classes if "/" in name), None):
-        problem = "class folders must lie directly in the folder given. Open the folder above this one."
-        raise data_error(os.path.join(folder, nested), None, problem)
-    if "masks" in classes and len(classes) > 1:
-        advice = 'If it holds masks, pass masks="masks". If it is a class, give it another name.'
-        warnings.warn(f"{folder}: the subfolder 'masks' is read as a class. {advice}", DataWarning, stacklevel=2)
-    known = list(splits.SPLITS[convention.split].classes) if convention.split else []
-    numbers = [int(name) for name in classes if re.fullmatch(r"-?[0-9]{1,16}", name)]
-    named: list[str] | None = None
-    if len(set(numbers)) == len(classes) and (ours or 0 <= min(numbers) <= max(numbers) <= _LARGEST_NUMBERED_CLASS):
-        note = "labels are the numbers that name the folders"
-        if not ours:
-            spelled = dict(zip(numbers, classes, strict=True))
-            named = [spelled.get(number, str(number)) for number in range(max(numbers) + 1)]
-    elif known:
-        spellings = [name.upper() if convention.split == "letters" else name for name in classes]
-        if unknown := next((name for name in spellings if name not in known), None):
-            raise data_error(os.path.join(folder, unknown), None, f"is not a class of EMNIST {convention.split}.")
-        numbers, note = [known.index(name) + convention.first_label for name in spellings], "folders named by class"
-    else:
-        numbers, named, note = list(range(len(classes))), classes, "labels count the class folders in sorted order"
-    label_of = dict(zip(parents, numbers, strict=True))
-    return np.fromiter((label_of[name.rpartition(b"/")[0]] for name in names), np.int64, len(names)), named, note
 
 
 def _open_rows(part: Part, files: SmallFiles, ours: dict[str, Any] | None, options: Options) -> None:
@@ -94,14 +43,20 @@ def _open_rows(part: Part, files: SmallFiles, ours: dict[str, Any] | None, optio
         part.layout = rows.chosen.layout(part.path, options, part.convention)
     part.images, part.pixels = typed(rows), rows.dtype == np.uint8
     if LABEL in options.roles and rows.labels is not None:
-        part.labels, part.notes = rows.labels, [rows.chosen.why]
+        part.labels, part.notes = part.convention.labels(rows.labels, files.place), [rows.chosen.why]
 
 
-def _open(own: Partners, cls: set[bytes], ours: dict[str, Any] | None, options: Options) -> Part:
+def _open(
+    own: Partners, cls: set[bytes], ours: dict[str, Any] | None, options: Options, tables: Sequence[str] = ()
+) -> Part:
+    """``cls`` are the .cls files, and ``tables`` the paths of files that may be a table of labels."""
     folder, names, described = own.folder, own.samples, manifest.description_of(ours)
     of_rows = names[0].lower().endswith(b".csv")
     files = SmallFiles(folder, names, limits.LINE_BYTES if of_rows else limits.IMAGE_BYTES)
-    part = Part(folder, Convention.of(folder, options, described), own, rows=len(names), ours=bool(ours))
+    inside = TableInside([] if of_rows or ours else list(tables), own, options)
+    part = Part(
+        folder, Convention.of(folder, options, described), Layered(own, inside), rows=len(names), ours=bool(ours)
+    )
     part.keys, part.keys_are_paths = functools.partial(Names, len(names), files.name), True
     part.classes = described.classes if described else None
     if of_rows and options.roles:
@@ -112,13 +67,10 @@ def _open(own: Partners, cls: set[bytes], ours: dict[str, Any] | None, options: 
         part.notes.append(f"{image.SUFFIXES.get(extension(files.name(0)), 'image')} files")
     if LABEL in options.roles and part.labels is None:
         if cls and not of_rows:
-            part.labels, note, part.bound[LABEL] = _cls_labels(folder, names, cls), "labels from .cls files", "cls"
+            part.labels, part.bound[LABEL] = part.convention.labels(cls_labels(folder, names, cls), files.place), "cls"
+            part.notes.append("labels from .cls files")
         else:
-            part.labels, named, note = _folder_labels(folder, names, part.convention, part.ours)
-            part.classes = part.classes or named
-        part.notes.append(note)
-    if part.labels is not None:
-        part.labels = part.convention.labels(part.labels, files.place)
+            find_labels(part, own, files, inside, options)
     return part
 
 
@@ -153,9 +105,10 @@ def _side_by_side(folder: str, names: list[bytes], options: Options) -> tuple[st
     return (images, fields + alike) if options.images or evident else ("", fields)
 
 
-def open_folder(root: str, options: Options) -> Part:
+def open_folder(root: str, options: Options) -> list[Part]:
     ours, listed = manifest.read(root), list(walk(os.fsencode(root)))
     inner, fields = _side_by_side(root, listed, options)
+    at_top = [os.fsdecode(name) for name in listed if b"/" not in name and not name.lower().endswith(PICTURES)]
     folder, starts = os.path.join(root, inner).rstrip("/"), tuple(os.fsencode(name) + b"/" for name in fields)
     if inner or fields:
         listed = [name for name in listed if not name.startswith(starts)]
@@ -175,25 +128,37 @@ def open_folder(root: str, options: Options) -> Part:
             raise data_error(os.path.join(folder, os.fsdecode(name)), None, problem)
     if options.images and not inner:
         images = with_suffix(root, images, options.images)
-    names = (images if ours else without_partners(images, options)) or tables
+    names = (images if ours else without_labels(folder, without_partners(images, options))) or tables
     if not names:
-        problem = 'the folder has no .png, .jpg, .npy, .csv or .tar files. For other files pass one, or a glob: "*.h5".'
+        unread.refuse_folder(root)
+        problem = (
+            "the folder has no pictures, nor .npy, .npz, .csv, .tar, .h5 or .parquet files. Pass other files by name."
+        )
         raise data_error(folder, None, problem)
     names.sort(key=(lambda name: name.rpartition(b"/")[2]) if ours else None)
     if ours and len(names) != ours["count"]:
         raise data_error(
             folder, None, f"has {len(names):,} samples, but its manifest says {ours['count']:,}. Copy it again."
         )
-    part = _open(Partners(folder, names, {name: os.path.join(root, name) for name in fields}, True), cls, ours, options)
+    if not ours and (stacks := open_stacks(folder, names, bool(cls) or bool(fields), True, options)):
+        return stacks
+    stems = set(map(stem, names)) if at_top else ()  # 0.txt beside 0.png is a caption.
+    beside = [
+        x
+        for x in sorted(at_top)
+        if x.lower().endswith(label_tables.SUFFIXES) and os.fsencode(x.rpartition(".")[0]) not in stems
+    ]
+    own = Partners(folder, names, {name: os.path.join(root, name) for name in fields}, True)
+    part = _open(own, cls, ours, options, [os.path.join(root, name) for name in beside])
     if inner and part.keys:
         keys, part.path, part.bound[IMAGE] = part.keys, root, inner
         part.keys = lambda: keys().under(inner)
-    if images and tables:
-        part.notes.append(f"{len(tables)} CSV files beside the images are passed over")
-    return part
+    if images and tables and not part.bound.get(LABEL):
+        part.notes.append(f"{len(tables)} CSV files beside the images give no labels")
+    return [part]
 
 
-def open_listed(paths: list[str], options: Options) -> Part:
+def open_listed(paths: list[str], options: Options) -> list[Part]:
     """Files named one by one, or by a glob."""
     paths = [path for path in paths if not is_clutter(path)] or paths
     folder = os.path.commonpath([os.path.dirname(path) for path in paths])
@@ -208,7 +173,9 @@ def open_listed(paths: list[str], options: Options) -> Part:
         raise data_error(folder, None, "all of these files are masks. Pass the images, with masks= for these.")
     beside = (name.rpartition(b".")[0] + b".cls" for name in names)
     cls = {name for name in beside if os.path.exists(os.path.join(os.fsencode(folder), name))}
-    return _open(Partners(folder, names, {}, whole=False), cls, ours, options)
+    names = names if ours else without_labels(folder, names)
+    stacks = None if ours else open_stacks(folder, names, bool(cls), False, options)
+    return stacks or [_open(Partners(folder, names, {}, whole=False), cls, ours, options)]
 
 
 def row_faults(folder: str, options: Options) -> Iterator[str]:

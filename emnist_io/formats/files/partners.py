@@ -92,7 +92,7 @@ class Partners(MemberFields):
 
     def __init__(self, folder: str, samples: list[bytes], folders: dict[str, str], whole: bool) -> None:
         """``whole``: the samples are all those of the folder, so that no partner may be left over."""
-        self.folder, self.samples, self._folders, self._whole = folder, samples, folders, whole
+        self.folder, self.samples, self._folders, self.whole = folder, samples, folders, whole
 
     @functools.cached_property
     def _beside(self) -> set[bytes]:
@@ -108,7 +108,7 @@ class Partners(MemberFields):
     def members(self, suffix: str, few: bool) -> Members | None:
         if folder := self._folders.get(suffix):
             some = [self.samples[row] for row in spread(len(self.samples))] if few else self.samples
-            return partners_in(folder, some, self._whole and not few)
+            return partners_in(folder, some, self.whole and not few)
         ending = b"." + os.fsencode(suffix)
         wanted = [stem(name) + ending for name in self.samples]
         if not (present := [name for name in wanted if name in self._beside]):
@@ -120,7 +120,7 @@ class Partners(MemberFields):
                 path = os.path.join(self.folder, os.fsdecode(sample))
                 raise data_error(path, None, f"has no .{suffix} file of its own, unlike others.")
         extra = {name for name in self._beside if name.endswith(ending)} - set(wanted)
-        if self._whole and extra and ending.endswith(PICTURES):
+        if self.whole and extra and ending.endswith(PICTURES):
             raise data_error(os.path.join(self.folder, os.fsdecode(min(extra))), None, "has no image beside it.")
         return SmallFiles(self.folder, wanted)
 

@@ -52,7 +52,16 @@ class RowFiles(Column):
         non_pixels, nonzero = sum(survey[1] for survey in surveys), sum(survey[2] for survey in surveys)
         if non_pixels and options.pixels is None and look_like_damage(non_pixels, nonzero):
             raise next(error for _, _, _, error in surveys if error)
-        self.dtype = np.dtype(np.float64 if non_pixels or options.pixels is False else np.uint8)
+        is_scaled = options.pixels is None and self._top.has_decimals and self._brightest() == 1
+        self.dtype = np.dtype(np.float64 if non_pixels or is_scaled or options.pixels is False else np.uint8)
+
+    def _brightest(self) -> float:
+        """The largest value, or the first that is seen to be above 1."""
+        largest = 0.0
+        for indices in self._slabs():
+            if (largest := max(largest, image_columns(self._parse(indices), self.chosen).max())) > 1:
+                break
+        return largest
 
     def _slabs(self) -> Iterator[np.ndarray]:
         return (np.arange(at, min(at + self._step, self.count)) for at in range(0, self.count, self._step))

@@ -2,14 +2,15 @@
 
 from h5py import is_hdf5 as recognises
 
-from .fields import Arrays
+from .fields import FileFields
 from .frames import every_array, has_weak_checksums, open_frames
-from .samples import open_file
+from .samples import arrays_of, open_file
 from .writer import COMPRESSIONS, write
 
 __all__ = [
     "COMPRESSIONS",
-    "Arrays",
+    "FileFields",
+    "arrays_of",
     "every_array",
     "has_weak_checksums",
     "open_file",

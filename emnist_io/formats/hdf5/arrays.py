@@ -7,6 +7,7 @@ from ...base import limits
 from ...base.errors import data_error
 from ...codecs import filters
 from ...storage.files import File
+from ...storage.mapped import MappedStore
 from ...table.column import Column
 from ...table.file_rows import FileRows, contiguous
 from .checksums import blank_chunks, check_whole, of_chunks
@@ -82,3 +83,32 @@ def _open_array(dataset: h5py.Dataset, complete: bool) -> Column:
     if dataset.id.get_storage_size() != dataset.nbytes:
         return ThroughH5py(dataset, "it was never written")
     return contiguous(file, dataset.id.get_offset(), dataset.shape, dataset.dtype)
+
+
+def plain_offset(dataset: h5py.Dataset) -> int | None:
+    """Where an array's bytes start, if they lie in one piece and as NumPy would have them."""
+    settings = dataset.id.get_create_plist()
+    if settings.get_layout() != h5py.h5d.CONTIGUOUS or settings.get_external_count() or dataset.dtype.hasobject:
+        return None
+    is_plain = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True)
+    return dataset.id.get_offset() if is_plain and dataset.id.get_storage_size() == dataset.nbytes > 0 else None
+
+
+def rows_at(dataset: h5py.Dataset, offsets: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> Column:
+    """Rows that each have an offset of their own in the file that ``dataset`` is in."""
+    check_no_writer(dataset.file)
+    store = MappedStore([File.at(dataset.file.filename)])
+    rows = FileRows(store, np.zeros(len(offsets), np.int32), offsets, 1, (len(offsets), *shape), dtype)
+    limits.require(
+        dataset.file.filename, dataset.name, "the size of one row in bytes", rows.row_bytes, limits.CHUNK_BYTES
+    )
+    return rows
+
+
+def open_member(dataset: h5py.Dataset, member: str) -> Column | None:
+    """One member of a compound array, if its values can be copied straight from the file."""
+    if dataset.ndim != 1 or (start := plain_offset(dataset)) is None:
+        return None
+    limits.require(dataset.file.filename, dataset.name, "the number of samples", len(dataset), limits.SAMPLES)
+    dtype, within = dataset.dtype.fields[member][:2]
+    return rows_at(dataset, start + within + np.arange(len(dataset)) * dataset.dtype.itemsize, dtype.shape, dtype.base)

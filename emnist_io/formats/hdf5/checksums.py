@@ -7,7 +7,6 @@ the word 0x0000 from 0xFFFF, and a note of which chunks were all zeros.
 import json
 import os
 import threading
-from typing import Any
 
 import h5py
 import numpy as np
@@ -15,7 +14,7 @@ import numpy as np
 from ...base.errors import DataError, data_error
 from ...storage.checksum import crc32
 from ..parts import check_version
-from .library import datasets
+from .library import datasets, in_grid_order
 
 SAMPLES, RESULTS = "emnist-io", "emnist-io/results"
 VERSION = 2
@@ -84,12 +83,6 @@ def is_weakly_checked(file: h5py.File) -> bool:
     return written_as(file) in (SAMPLES, RESULTS) and _about(file)[1] is None
 
 
-def _in_grid_order(dataset: h5py.Dataset) -> list[Any]:
-    chunks: list[Any] = []
-    dataset.id.chunk_iter(chunks.append)
-    return sorted(chunks, key=lambda chunk: chunk.chunk_offset)
-
-
 def _of_range(descriptor: int, start: int, size: int) -> int:
     checksum = 0
     for done in range(0, size, _PIECE):
@@ -102,7 +95,7 @@ def seal(file: h5py.File, descriptor: int) -> None:
     arrays = datasets(file)
     for dataset in arrays.values():
         if dataset.chunks:
-            found = [_of_range(descriptor, x.byte_offset, x.size) for x in _in_grid_order(dataset)]
+            found = [_of_range(descriptor, x.byte_offset, x.size) for x in in_grid_order(dataset)]
         else:
             found = [crc32(np.asarray(dataset[()]).tobytes())]
         dataset.attrs[_OF_CHUNKS] = np.array(found, "<u4") ^ np.uint32(_of_layout(dataset))
@@ -132,7 +125,7 @@ def check_whole(dataset: h5py.Dataset) -> None:
     if (expected := of_chunks(dataset)) is None:
         return
     if dataset.chunks:
-        found = [crc32(dataset.id.read_direct_chunk(chunk.chunk_offset)[1]) for chunk in _in_grid_order(dataset)]
+        found = [crc32(dataset.id.read_direct_chunk(chunk.chunk_offset)[1]) for chunk in in_grid_order(dataset)]
     else:
         found = [crc32(np.asarray(dataset[()]).tobytes())]
     if found != expected.tolist():

@@ -5,7 +5,6 @@ import functools
 import h5py
 import numpy as np
 
-from ...base.errors import data_error
 from ...codecs import values
 from ...table.column import Column
 from ...table.field import Field, torch_dtype
@@ -14,7 +13,7 @@ from ...table.table import Typed, typed
 from ..member_fields import objects_in
 from ..parts import OwnFields
 from . import heap
-from .arrays import is_numeric, open_array
+from .arrays import is_numeric, open_array, open_member
 from .checksums import SAMPLES, check_attributes, written_as
 from .library import child, datasets, opened
 from .through_h5py import ThroughH5py
@@ -72,13 +71,13 @@ def _open_paged(group: h5py.Group) -> Typed:
     return field, column
 
 
-def _field(dtype: np.dtype, shape: tuple[int, ...]) -> Field | None:
+def field_of(dtype: np.dtype, shape: tuple[int, ...]) -> Field | None:
     """What rows of this dtype and shape are delivered as. None if they cannot be."""
     dtype, shape = dtype.base, shape + dtype.shape
     if h5py.check_string_dtype(dtype):
         return Field("", None, kind="json" if shape else "text")  # Several strings to a row come as a list.
     if (element := h5py.check_vlen_dtype(dtype)) is not None:
-        found = None if shape else _field(element, ())
+        found = None if shape else field_of(element, ())
         return Field("", found.dtype, (None,)) if found and found.stacks else None
     if is_numeric(dtype):
         return Field("", torch_dtype(np.dtype(dtype.newbyteorder("=").str)), shape)
@@ -97,18 +96,17 @@ def open_field(file: h5py.File, name: str) -> Typed | None:
     member = "/".join(steps) or None
     if not isinstance(item, h5py.Dataset) or not item.shape or member not in (item.dtype.names or [None]):
         return None
-    if (field := _field(item.dtype[member] if member else item.dtype, item.shape[1:])) is None:
+    if (field := field_of(item.dtype[member] if member else item.dtype, item.shape[1:])) is None:
         return None
     if field.stacks and not member and not item.dtype.shape:
         return typed(open_array(item, complete=ours))
-    if heap.is_damaged(item):
-        raise data_error(
-            item.file.filename, item.name, "the heap that holds its values is damaged. Copy the file again."
-        )
+    if field.stacks and member and (rows := open_member(item, member)):
+        return field, rows
+    heap.check(item)
     return field, ThroughH5py(item, "it is not a plain array of numbers", member)
 
 
-class Arrays(OwnFields):
+class FileFields(OwnFields):
     """Each array by its path, and each member of a compound array as "array/member"."""
 
     def __init__(self, path: str) -> None:
@@ -125,9 +123,9 @@ class Arrays(OwnFields):
                 if ours and name.endswith((BYTES, ENDS)):
                     found[name.rpartition("/")[0]] = _paged_field(array.parent)
                 for member in array.dtype.names or ():
-                    found[f"{name}/{member}"] = _field(array.dtype[member], array.shape[1:])
+                    found[f"{name}/{member}"] = field_of(array.dtype[member], array.shape[1:])
                 if not (ours and name.endswith((BYTES, ENDS))):
-                    found[name] = _field(array.dtype, array.shape[1:])
+                    found[name] = field_of(array.dtype, array.shape[1:])
         return {name: field for name, field in found.items() if field}
 
     def open(self, name: str) -> Typed | None:

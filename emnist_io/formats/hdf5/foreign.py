@@ -1,44 +1,32 @@
-"""Find images, labels and class names in other people's HDF5. Where more than one choice fits, ask."""
+"""The arrays of other people's HDF5, listed so that the images and labels can be found among them."""
 
-import math
-import posixpath
-import re
+import functools
+from collections.abc import Callable
+from typing import Any
 
 import h5py
 import numpy as np
 
 from ...base import limits
-from ...base.errors import NotImages, data_error
-from ..labels import is_one_hot
-from ..parts import Options, square_side
-from . import heap
-from .arrays import is_numeric, numeric_arrays, open_array
-from .library import FAULTS, datasets, listing, lookup
+from ...base.errors import DataError, data_error
+from ...codecs import image
+from ...storage.files import File
+from ...storage.mapped import MappedStore
+from ...table.column import InMemory, OneRow, objects
+from ...table.field import IMAGE, Field
+from ...table.members import Members, RowMembers, StoredMembers
+from ...table.table import Typed, typed
+from ..bundles import of_pictures
+from ..readings import names
+from ..readings.arrays import AXIS, Array, Arrays
+from . import heap, nexus
+from .arrays import open_array
+from .fields import field_of, open_field
+from .library import FAULTS, child, datasets, listing, lookup, once_each, opened, pipeline
+from .through_h5py import ThroughH5py
 
-Arrays = dict[str, h5py.Dataset]
-
-LABEL_NAMES = ("labels", "label")
-_SUBSET_WORDS = {"train", "test", "val", "valid", "validation"}
-_LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
-
-
-def _words(key: str) -> set[str]:
-    return set(re.split(r"[^a-z0-9]+", key.lower()))
-
-
-def _could_be_labels(dataset: h5py.Dataset) -> bool:
-    if math.prod(dataset.shape[1:]) == 1 or (dataset.ndim == 2 and dataset.shape[0] == 1):
-        return True
-    if dataset.ndim != 2 or not dataset.size:
-        return False
-    return bool(is_one_hot(open_array(dataset).take(np.arange(min(len(dataset), 16)))).all())
-
-
-def _could_be_images(dataset: h5py.Dataset, size: int | None) -> bool:
-    values = math.prod(dataset.shape[1:])
-    if dataset.ndim != 2:
-        return dataset.ndim in (3, 4) and values > 1
-    return values > 1 and (values - size in (0, 1) if size else bool(square_side(values) or square_side(values - 1)))
+_LABEL_ATTRIBUTES = ("label", "labels", "class", "target", "y")
+_TEXT = Field("", None, kind="text")
 
 
 def check_is_array(file: h5py.File, key: str) -> None:
@@ -46,76 +34,120 @@ def check_is_array(file: h5py.File, key: str) -> None:
         raise data_error(file.filename, key, f"is a group. Name an array: {listing(datasets(file[key], key + '/'))}.")
 
 
-def find_images(path: str, everything: Arrays, size: int | None, options: Options) -> str:
-    """The key of the images."""
-    arrays = numeric_arrays(everything)
-    free = {key: dataset for key, dataset in arrays.items() if key not in options.taken}
-    fitting = {key: d for key, d in free.items() if _could_be_images(d, size) and not _could_be_labels(d)}
-    # Arrays of one length in one group are fields of the same samples, so one that is called the images is those.
-    if len({(posixpath.dirname(key), len(dataset)) for key, dataset in fitting.items()}) == 1:
-        fitting = {key: d for key, d in fitting.items() if posixpath.basename(key) in ("images", "image")} or fitting
-    fitting = {key: dataset for key, dataset in fitting.items() if key not in options.claimed} or fitting
-    if len(fitting) != 1:
-        what = "several arrays could be the images" if fitting else "no array looks like images (flat rows need shape=)"
-        remedy = "Pass images= (--images), or fields= for other samples than images, or for frames --key."
-        raise data_error(path, None, f"{what}: {listing(fitting or arrays)}. {remedy}", NotImages)
-    return next(iter(fitting))
+def later(file: h5py.File, action: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+    """A function that gives ``action(file, *arguments)``, once. It opens the file again if that has been closed."""
+    path = file.filename
+
+    @functools.cache
+    def run() -> Any:
+        if file:
+            return action(file, *arguments)
+        with opened(path) as again:
+            return action(again, *arguments)
+
+    return run
 
 
-def find_labels(path: str, everything: Arrays, images: str, count: int, options: Options) -> str | None:
-    """The key of the labels that go with ``images``."""
-    others = {key: d for key, d in numeric_arrays(everything).items() if key != images and key not in options.taken}
-    named = {key: dataset for key, dataset in others.items() if _words(posixpath.basename(key)) & _LABEL_WORDS}
-    others = {key: dataset for key, dataset in others.items() if key in named or key not in options.claimed}
-    # An array beside the images that is called just that is meant, unless another's name could mean labels too.
-    # If it holds something else, that is an error, and no reason to take an array of ids.
-    if len(rivals := [key for key, dataset in named.items() if len(dataset) == count]) == 1:
-        called = posixpath.split(rivals[0]) in [(posixpath.dirname(images), name) for name in LABEL_NAMES]
-        if called and not _words(posixpath.basename(images)) & _SUBSET_WORDS:
-            return rivals[0]
-    fitting = {k: d for k, d in others.items() if (len(d) == count or d.shape == (1, count)) and _could_be_labels(d)}
-    if (
-        not fitting
-        and named
-        and not any(d.ndim > 1 and _could_be_images(d, None) for k, d in others.items() if k not in named)
-    ):
-        problem = f'{listing(named)} cannot be the labels of {count:,} images. Pass labels=, labels="none" or fields=.'
-        raise data_error(path, None, problem)
-    # With train_x, train_y, test_x and test_y of one length, the names still leave one choice.
-    beside = {key: d for key, d in fitting.items() if posixpath.dirname(key) == posixpath.dirname(images)}
-    fitting = beside or fitting
-    if subset := _words(images) & _SUBSET_WORDS:
-        fitting = {key: dataset for key, dataset in fitting.items() if _words(key) & _SUBSET_WORDS <= subset}
-        fitting = {key: dataset for key, dataset in fitting.items() if subset & _words(key)} or fitting
-    words = {
-        key: dataset
-        for key, dataset in everything.items()
-        if dataset.shape[:1] == (count,)
-        and not is_numeric(dataset.dtype)
-        and _words(key) & _LABEL_WORDS
-        and key not in options.claimed
-    }
-    if words and not fitting.keys() & named.keys():
-        problem = f'{listing(words)} holds no numbers, as labels must. Name it in fields=, or pass labels="none".'
-        raise data_error(path, None, problem)
-    if len(fitting) > 1:
-        raise data_error(path, None, f"several arrays could be the labels: {listing(fitting)}. Pass labels=.")
-    return next(iter(fitting), None)
+def as_column(values: list[Any]) -> Typed:
+    """Single numbers or strings, as h5py gives them."""
+    if not isinstance(values[0], bytes | str):
+        return typed(InMemory(np.array(values)))
+    for errors in ("replace", "backslashreplace"):  # The second keeps apart names that differ only in such bytes.
+        found = [value.decode(errors=errors) if isinstance(value, bytes) else value for value in values]
+        if len(set(found)) == len(set(values)):
+            break
+    return _TEXT, InMemory(objects(found))
 
 
-def class_names(everything: Arrays) -> list[str] | None:
-    lists = [
-        dataset
-        for key, dataset in everything.items()
-        if "class" in key.lower() and dataset.ndim == 1 and h5py.check_string_dtype(dataset.dtype)
-    ]
-    if len(lists) != 1 or lists[0].nbytes > limits.MANIFEST_BYTES:
-        return None
+def _read_whole(file: h5py.File, key: str) -> Typed:
+    """A single value, or a list of strings."""
+    dataset = file[key]
+    limits.require(file.filename, key, "the size of the text in bytes", dataset.nbytes, limits.IMAGE_BYTES)
+    heap.check(dataset)
     try:
-        stored = None if heap.is_damaged(lists[0]) else lists[0].asstr("utf-8", "replace")[()]
-    except FAULTS:
-        stored = None
-    if stored is None:
-        raise data_error(lists[0].file.filename, lists[0].name, "the class names are damaged. Copy the file again.")
-    names = [str(name) for name in stored]
-    return names if len(set(names)) == len(names) else None  # With repeats it has a name for each sample.
+        values = dataset[()]
+    except FAULTS as error:
+        raise data_error(file.filename, key, f"the values are damaged ({error}). Copy the file again.") from None
+    return as_column(values.reshape(-1).tolist() if dataset.shape else [values])
+
+
+def _members(file: h5py.File, key: str, member: str | None) -> Members:
+    dataset = child(file, key)
+    if member or (ranges := heap.ranges(dataset)) is None:
+        return RowMembers(ThroughH5py(dataset, "its pictures are stored so", member, text=False), file.filename, key)
+    limits.require(file.filename, key, "the size of a picture in bytes", int(ranges[1].max()), limits.IMAGE_BYTES)
+    store = MappedStore([File.at(dataset.file.filename)])
+    return StoredMembers(store, np.zeros(len(dataset), np.int32), ranges[0], ranges[1], key)
+
+
+def holds_a_picture(dataset: h5py.Dataset) -> bool:
+    """Whether the whole array is the bytes of one PNG or JPEG."""
+    if dataset.shape == () and dataset.dtype.kind == "V" and not dataset.dtype.names:
+        return dataset.nbytes <= limits.IMAGE_BYTES and image.is_picture(bytes(dataset[()]))
+    is_bytes = dataset.ndim == 1 and dataset.dtype == np.uint8 and not dataset.is_virtual and not pipeline(dataset)
+    return is_bytes and image.is_picture(dataset[:8].tobytes())
+
+
+def _one_member(file: h5py.File, key: str) -> Members:
+    dataset = file[key]
+    rows = OneRow(open_array(dataset)) if dataset.shape else InMemory(objects([bytes(dataset[()])]))
+    return RowMembers(rows, file.filename, key)
+
+
+def _pictures(file: h5py.File, key: str, member: str | None, field: Field) -> Array | None:
+    """None unless the array holds encoded pictures. Strings are looked into only if their name suggests that."""
+    is_bytes = field.kind == "bytes" or (field.shape == (None,) and field.dtype and field.dtype.itemsize == 1)
+    may_be = names.says_images(member or key) or names.last_step(member or key) == "data"
+    if not (is_bytes or (field.kind == "text" and may_be)) or file[key].ndim != 1 or not len(file[key]):
+        return None
+    members = later(file, _members, key, member)
+    try:
+        return (
+            of_pictures(members, len(file[key]))
+            if image.is_picture(members().fetch(np.zeros(1, np.int64))[0].data)
+            else None
+        )
+    except DataError:
+        if may_be:
+            raise
+        return None
+
+
+def _listed(file: h5py.File, key: str, dataset: h5py.Dataset, declared: str | None) -> Arrays:
+    found = {}
+    for member in (dataset.dtype.names if dataset.shape else None) or [None]:
+        name, dtype = (f"{key}/{member}", dataset.dtype[member]) if member else (key, dataset.dtype)
+        if (field := field_of(dtype, dataset.shape[1:])) is None:
+            continue
+        is_text = not member and h5py.check_string_dtype(dtype) and dataset.size == (dataset.shape or (1,))[0] > 0
+        if holds_a_picture(dataset):
+            found[name] = of_pictures(later(file, _one_member, key), None)
+        elif dataset.shape and (pictures := _pictures(file, key, member, field)):
+            found[name] = pictures
+        elif is_text or (not dataset.shape and field.stacks):
+            count = len(dataset) if dataset.shape else None
+            found[name] = Array(_TEXT if is_text else field, count, later(file, _read_whole, key))
+        elif dataset.shape:
+            found[name] = Array(field, len(dataset), later(file, open_field, f"/{name}"), declared)
+    return found
+
+
+def label_attributes(item: h5py.HLObject) -> dict[str, Any]:
+    """A file or a group of one sample may keep its label in an attribute."""
+    found = {name: np.asarray(item.attrs[name]) for name in _LABEL_ATTRIBUTES if name in item.attrs}
+    return {name: value.item() for name, value in found.items() if value.size == 1 and value.dtype.kind in "biufSU"}
+
+
+def arrays_of(file: h5py.File, everything: dict[str, h5py.Dataset], wanted: list[str]) -> Arrays:
+    """An array with several names is listed once, under a name that is ``wanted`` or else that of a NeXus signal."""
+    signals = [key for key in nexus.signals(file, everything) if isinstance(child(file, key), h5py.Dataset)]
+    preferred = {key: file[key] for key in (*wanted, *signals) if isinstance(file.get(key), h5py.Dataset)}
+    chosen, found = once_each(preferred | everything), Arrays()
+    for key, dataset in ({key: each for key, each in everything.items() if key in chosen} | chosen).items():
+        if dataset.shape is not None:
+            found |= _listed(file, key, dataset, IMAGE if key in signals else AXIS if nexus.is_axis(dataset) else None)
+    holders = [file, *(dataset for dataset in chosen.values() if dataset.ndim > 1)]
+    for name, value in (pair for holder in holders[:3] for pair in label_attributes(holder).items()):
+        column = as_column([value])
+        found.setdefault(name, Array(column[0], None, lambda column=column: column))  # type: ignore[misc]
+    return found

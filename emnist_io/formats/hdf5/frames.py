@@ -6,9 +6,10 @@ import h5py
 
 from ...base.errors import data_error
 from ...table.column import Column
+from . import nexus
 from .arrays import numeric_arrays, open_array
 from .checksums import RESULTS, check_whole, is_weakly_checked, written_as
-from .library import child, datasets, listing, lookup, opened
+from .library import child, datasets, listing, lookup, once_each, opened
 
 
 def _series(group: object) -> list[str]:
@@ -37,7 +38,7 @@ def has_weak_checksums(path: str) -> bool:
 
 
 def _only_stack(file: h5py.File) -> str:
-    stacks = found = numeric_arrays(datasets(file))
+    stacks = found = numeric_arrays(once_each(datasets(file)))
     if written_as(file) != RESULTS:  # There a reduced result can look more like frames than the rows do.
         stacks = {key: dataset for key, dataset in found.items() if dataset.ndim >= 3}
         stacks = stacks or {key: dataset for key, dataset in found.items() if dataset.ndim == 2} or found
@@ -46,14 +47,22 @@ def _only_stack(file: h5py.File) -> str:
     return next(iter(stacks))
 
 
+def _default_key(file: h5py.File) -> str:
+    usual = file.get("entry/data")
+    # Walking the whole file would fail at any link to a missing file, even one that the frames do not need.
+    if len(signals := nexus.signals(file, {})) == 1:
+        return signals[0]
+    if isinstance(usual, h5py.Group) and "data" in list(usual):
+        return "entry/data/data"
+    if _series(usual):
+        return "entry/data"
+    signals = list(once_each({key: child(file, key) for key in nexus.signals(file, datasets(file))}))
+    return signals[0] if len(signals) == 1 else _only_stack(file)
+
+
 def open_frames(path: str, key: str | None) -> list[Column]:
     with opened(path) as file:
-        if key is None:
-            nexus = file.get("entry/data")
-            if isinstance(nexus, h5py.Group) and "data" in list(nexus):
-                key = "entry/data/data"
-            else:
-                key = "entry/data" if _series(nexus) else _only_stack(file)
+        key = _default_key(file) if key is None else key
         item = lookup(file, key)
         # One at a time, so that a long series does not hold a descriptor for each of its files.
         return [open_array(child(item, name)) for name in _series(item)] or [open_array(item)]

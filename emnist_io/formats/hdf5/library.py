@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import h5py
+import numpy as np
 
 from ...base.errors import data_error
 from ...storage.files import File
@@ -129,3 +130,21 @@ def pipeline(dataset: h5py.Dataset) -> list[tuple[int, tuple[int, ...], str]]:
     settings = dataset.id.get_create_plist()
     found = (settings.get_filter(position) for position in range(settings.get_nfilters()))
     return [(code, values, name.decode(errors="replace")) for code, _, values, name in found]
+
+
+def in_grid_order(dataset: h5py.Dataset) -> list[Any]:
+    chunks: list[Any] = []
+    dataset.id.chunk_iter(chunks.append)
+    return sorted(chunks, key=lambda chunk: chunk.chunk_offset)
+
+
+def text_of(value: Any) -> str:
+    """An attribute or a name, however it is stored."""
+    value = value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+
+
+def once_each(found: dict[str, h5py.Dataset]) -> dict[str, h5py.Dataset]:
+    """Without the further names that hard links give to one array."""
+    firsts: dict[Any, str] = {}
+    return {key: dataset for key, dataset in found.items() if firsts.setdefault(dataset.id, key) == key}

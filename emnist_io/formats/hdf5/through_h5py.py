@@ -116,13 +116,13 @@ class ThroughH5py(Column):
 
     costly = True
 
-    def __init__(self, dataset: h5py.Dataset, reason: str, member: str | None = None) -> None:
-        """``member`` picks one member of a compound array."""
+    def __init__(self, dataset: h5py.Dataset, reason: str, member: str | None = None, text: bool = True) -> None:
+        """``member`` picks one member of a compound array. Without ``text``, strings come as bytes."""
         check_no_writer(dataset.file)
         self._files, self._key, self._member = sources_of(dataset), dataset.name, member
         dtype = dataset.dtype if member is None else dataset.dtype[member]
         self.count, self.shape = dataset.shape[0], dataset.shape[1:] + dtype.shape
-        self.dtype, self._text = dtype.base.newbyteorder("="), h5py.check_string_dtype(dtype.base) is not None
+        self.dtype, self._text = dtype.base.newbyteorder("="), text and h5py.check_string_dtype(dtype.base) is not None
         if self.dtype.kind not in "biufc":
             self.shape, self.dtype = (), np.dtype(object)
         self.method = f"through h5py, because {reason}"

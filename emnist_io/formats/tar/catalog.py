@@ -7,9 +7,9 @@ import numpy as np
 from ...codecs import image
 from ...storage.gzip_ranges import SPAN_BYTES, GzipStore
 from ...storage.store import Store
-from ...table.column import Column, InMemory, Names, Wrapper
+from ...table.column import Column, InMemory, InRuns, Names
 from ...table.file_rows import FileRows
-from ...table.members import Members
+from ...table.members import Members, StoredMembers
 from ...table.table import Typed, typed
 from .. import labels
 from ..member_fields import EXAMPLES, MemberFields, arrays_in, extension, labels_in, spread
@@ -18,24 +18,14 @@ from .headers import members
 from .index import shared_npy_header
 
 
-class Picked:
+class Picked(StoredMembers):
     """One member for each sample."""
 
     def __init__(
         self, store: Store, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, values: np.ndarray
     ) -> None:
-        self.store, self.which, self.offsets, self.sizes = store, which, offsets, sizes
+        super().__init__(store, which, offsets, sizes)
         self.values = values  # see `Index`; they are dropped once the column is made
-
-    def __len__(self) -> int:
-        return len(self.offsets)
-
-    def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        sizes = self.sizes[indices]
-        bounds = np.concatenate([[0], np.cumsum(sizes)])
-        data = np.empty(bounds[-1], np.uint8)
-        self.store.gather(self.which[indices], self.offsets[indices], sizes, data)
-        return data, bounds
 
     def place(self, index: int) -> tuple[str, str | None]:
         """Names are not kept, so this walks the shard again."""
@@ -44,17 +34,10 @@ class Picked:
         return file.path, f"member {name.decode(errors='replace')}"
 
 
-class _Gzipped(Wrapper):
-    """Says which samples share a span of a gzip stream, for the cache and for shuffling by blocks."""
-
-    def __init__(self, inner: Column, found: Picked) -> None:
-        super().__init__(inner)
-        self.method, self.costly, self.chunk_bytes = f"gzip inflated in memory, {inner.method}", True, SPAN_BYTES
-        changes = (np.diff(found.which) != 0) | (np.diff(found.offsets // SPAN_BYTES) != 0)
-        self._starts = np.concatenate([[0], np.flatnonzero(changes) + 1])
-
-    def chunk_starts(self) -> np.ndarray | None:
-        return self._starts
+def _by_span(column: Column, found: Picked) -> Column:
+    """For gzipped shards: the same column, which knows the samples that share a span of the stream."""
+    changes = (np.diff(found.which) != 0) | (np.diff(found.offsets // SPAN_BYTES) != 0)
+    return InRuns(column, np.concatenate([[0], np.flatnonzero(changes) + 1]), SPAN_BYTES, "gzip inflated in memory")
 
 
 class Catalog(MemberFields):
@@ -95,7 +78,7 @@ class Catalog(MemberFields):
             self._arrays(members, colours) if extension(suffix) in image.SUFFIXES else super().column(members, suffix)
         )
         members.values = np.empty(0)
-        return field, _Gzipped(column, members) if isinstance(self.store, GzipStore) else column
+        return field, _by_span(column, members) if isinstance(self.store, GzipStore) else column
 
     def _arrays(self, picked: Picked, colours: bool) -> Typed:
         if (picked.values == picked.values[0]).all():

@@ -110,6 +110,10 @@ class ScannedCatalog(Catalog):
         found = [suffix for suffix in found if "." not in suffix] or found
         return [suffix for suffix in found if suffix not in options.claimed] or found
 
+    @property
+    def has_folders(self) -> bool:
+        return any((index["names"] == ord("/")).any() for index in self._indexes)
+
     def keys(self) -> Names:
         return Names(
             self.count, _Keys(key for each in zip(self._indexes, self._counts, strict=True) for key in _keys(*each))

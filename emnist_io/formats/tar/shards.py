@@ -3,6 +3,8 @@
 import os
 from typing import Any
 
+import numpy as np
+
 from ...base.errors import NotImages, data_error
 from ...storage.checked import CheckedStore, Region
 from ...storage.files import File
@@ -11,10 +13,14 @@ from ...storage.inflate import is_gzip
 from ...storage.mapped import MappedStore
 from ...storage.store import Store
 from ...table.field import IMAGE, LABEL, MASK, listing
-from .. import manifest
+from .. import json_labels, manifest
 from ..encoding import SUFFIX
+from ..labels import from_names_of_all
 from ..member_fields import image_layout
 from ..parts import Convention, Options, Part, is_clutter
+from ..readings import names
+from ..readings.choices import NO_LABELS, doubt
+from ..readings.folders import BY_PARENT, are_classes
 from .catalog import Catalog
 from .grouping import each_name, group
 from .index import index_of
@@ -35,10 +41,10 @@ def _shards_in(folder: str, ours: dict[str, Any] | None) -> list[str]:
             if not os.path.isfile(shard):
                 raise data_error(shard, None, "the shard is missing, but the manifest lists it. Copy it again.")
         return shards
-    names = sorted(filter(is_shard_name, os.listdir(folder)))
-    if not names:
+    found = sorted(filter(is_shard_name, os.listdir(folder)))
+    if not found:
         raise data_error(folder, None, "the folder has no shards (.tar, .tgz or .tar.gz).")
-    return [os.path.join(folder, name) for name in names]
+    return [os.path.join(folder, name) for name in found]
 
 
 def _store(shards: list[str], ours: dict[str, Any] | None) -> Store:
@@ -107,10 +113,32 @@ def _open_alike(shards: list[str], ours: dict[str, Any] | None, options: Options
         )
         part.labels = convention.labels(catalog.labels(picked), picked.place)
         part.bound |= {LABEL: suffixes[0]} if len(suffixes) == 1 else {}
+    elif LABEL in options.roles and not ours:
+        json_labels.find_labels(part, catalog, options)
     kind = f" of {part.images[1].encoding or part.bound.get(IMAGE, 'npy')} members" if part.images else ""
     checks = "checksums from the manifest, each verified once" if ours else "no manifest, so no checksums"
-    part.notes = [f"{len(shards)} shard{'s' * (len(shards) > 1)}{kind}", checks]
+    part.notes[:0] = [f"{len(shards)} shard{'s' * (len(shards) > 1)}{kind}", checks]
     return part
+
+
+def _label_by_folder(parts: list[Part], options: Options) -> None:
+    """For a packed tree of class folders. In shards with further members, folders often only group the samples."""
+    catalogs = [part.own for part in parts if isinstance(part.own, ScannedCatalog)]
+    parts[0].notes.append("no labels")
+    if not all(catalog.has_folders for catalog in catalogs):
+        return
+    folders = [os.path.dirname(key) for x in catalogs for key in x.keys().take(np.arange(x.count)).tolist()]
+    shared = len(os.path.commonprefix([folder.split("/") for folder in set(folders)]))
+    tops = ["".join(folder.split("/")[shared : shared + 1]) for folder in folders]
+    if not 1 < len(set(tops)) < len(tops) and not {*tops} <= {*(options.classes or ())}:
+        return
+    has_pictures_alone = all(catalog.pictures == catalog.all_suffixes() for catalog in catalogs)
+    is_one_for_each_shard = len(set(tops)) == sum(len(catalog.store.files) for catalog in catalogs)
+    if "" not in tops and are_classes(set(tops)) and has_pictures_alone and not is_one_for_each_shard:
+        parts[0].notes[-1] = f"labels {from_names_of_all(parts, tops)}, from the folders in the shards"
+    elif not names.are_pieces(set(tops)):
+        problem = "no labels were found, so every label is -1. But the members lie in several folders."
+        parts[0].doubts.append(doubt(parts[0].path, problem, [BY_PARENT, NO_LABELS]))
 
 
 def open_shards(paths: list[str], options: Options) -> list[Part]:
@@ -133,4 +161,6 @@ def open_shards(paths: list[str], options: Options) -> list[Part]:
     parts = [part for _, ours, shards in runs if (part := _open_alike(shards, ours, options))]
     if not parts:
         raise data_error(paths[0], None, f"{_NO_IMAGES}, or any other sample.")
+    if LABEL in options.roles and all(part.labels is None and not part.ours for part in parts):
+        _label_by_folder(parts, options)
     return parts

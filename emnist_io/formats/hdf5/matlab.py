@@ -1,0 +1,59 @@
+"""MATLAB's format 7.3, which is HDF5 with the axes of every array reversed."""
+
+import functools
+from dataclasses import replace
+
+import h5py
+
+from ...base import limits
+from ...table.file_rows import column_major
+from ...table.table import Typed, typed
+from ..readings import names
+from ..readings.arrays import Array, Arrays
+from ..readings.axes import square_side
+from .library import text_of
+
+
+def recognises(everything: dict[str, h5py.Dataset]) -> bool:
+    return any("MATLAB_class" in dataset.attrs for dataset in list(everything.values())[:4])
+
+
+def variables(everything: dict[str, h5py.Dataset]) -> dict[str, h5py.Dataset]:
+    """Without text, which is stored as numbers, and without the contents of cell arrays."""
+    return {
+        key: dataset
+        for key, dataset in everything.items()
+        if not key.startswith("#") and text_of(dataset.attrs.get("MATLAB_class")) != "char"
+    }
+
+
+def _has_samples_last(shape: tuple[int, ...], counts: set[int]) -> bool:
+    """For the shape that HDF5 shows. ``counts`` are the lengths of the arrays that may be labels."""
+    if len(shape) < 2 or (shape[0] in counts) != (shape[-1] in counts):
+        return len(shape) > 1 and shape[-1] in counts
+    if len(shape) == 2:
+        return bool(square_side(shape[0])) and not square_side(shape[1])
+    return shape[0] == shape[1] != shape[2] if len(shape) == 3 else shape[0] <= 4 < shape[1]
+
+
+def _reversed(path: str, array: Array) -> Typed:
+    column = array.open()[1]
+    limits.require(
+        path, None, "the size of an array with its samples last", column.count * column.row_bytes, limits.CHUNK_BYTES
+    )
+    return typed(column_major(column))
+
+
+def with_samples_first(path: str, arrays: Arrays) -> tuple[Arrays, set[str]]:
+    """The arrays with a sample in each row, and the names of those that have MATLAB's order of axes again.
+
+    MATLAB's usual H x W x C x N is read in place, and so has its rows and columns swapped. N x H x W is read whole.
+    """
+    shapes = {key: tuple(side or 0 for side in x.shape) for key, x in arrays.items() if x.field.stacks and x.count}
+    counts = {max(x) for key, x in shapes.items() if len(x) == 2 and (min(x) == 1 or names.says_labels(key))} - {1}
+    found, restored = dict(arrays), {key for key, shape in shapes.items() if _has_samples_last(shape, counts)}
+    for key in restored:
+        count, *row = shapes[key][::-1]
+        opened = functools.cache(functools.partial(_reversed, path, arrays[key]))
+        found[key] = Array(replace(arrays[key].field, shape=tuple(row)), count, opened)
+    return found, restored

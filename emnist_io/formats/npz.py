@@ -1,0 +1,140 @@
+"""NumPy's .npz archives, compressed or not. Nothing in them is ever unpickled."""
+
+import functools
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from ..base import limits
+from ..base.errors import DataError, data_error
+from ..codecs.image import NpyHeader
+from ..storage.checksum import crc32
+from ..storage.files import File
+from ..storage.mapped import MappedStore
+from ..table.column import SLAB_BYTES, Column
+from ..table.field import IMAGE, LABEL, Field
+from ..table.file_rows import contiguous
+from ..table.spooled import Spooled
+from ..table.table import Typed
+from . import npy
+from .bundles import Listed, find_roles
+from .parts import Convention, Options, Part
+from .readings import names
+from .readings.arrays import Array, Arrays
+
+_FAULTS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    NotImplementedError,
+    RuntimeError,
+    struct.error,
+    ValueError,
+    OSError,
+)
+_LOCAL_HEADER = struct.Struct("<26xHH")  # which ends in the lengths of the name and the extra field that follow it
+_CHECKED_BYTES = 1 << 30  # An array has one CRC-32, so checking a larger one would delay the first batch too long.
+
+
+@contextmanager
+def _archive(file: File) -> Iterator[zipfile.ZipFile]:
+    file.check()
+    with open(file.path, "rb") as raw:
+        try:
+            with zipfile.ZipFile(raw) as archive:
+                yield archive
+        except _FAULTS as error:
+            raise data_error(file.path, None, f"the archive is cut or damaged ({error}). Copy it again.") from None
+    file.check()
+
+
+def recognises(path: str, start: bytes) -> bool:
+    """By the name of the first member, so that an archive that is cut short is recognised too."""
+    if not start.startswith(b"PK\x03\x04") or len(start) < _LOCAL_HEADER.size:
+        return False
+    return start[_LOCAL_HEADER.size :][: _LOCAL_HEADER.unpack_from(start)[0]].endswith(b".npy")
+
+
+def _inflate(file: File, name: str, header: NpyHeader) -> Iterator[np.ndarray]:
+    count, *row = npy.stored_shape(header)
+    row_bytes = header.data_size // count
+    with _archive(file) as archive, archive.open(name) as stream:
+        stream.read(header.size)
+        for start in range(0, count, step := max(1, SLAB_BYTES // row_bytes)):
+            rows = min(step, count - start)  # With the last of them, zipfile checks the CRC-32.
+            values = np.frombuffer(stream.read(rows * row_bytes), header.dtype).reshape(rows, *row)
+            yield values.astype(header.dtype.newbyteorder("="), copy=False)
+
+
+def _stored(file: File, member: zipfile.ZipInfo, header: NpyHeader, cache: str) -> Column:
+    shape, name = npy.stored_shape(header), member.filename
+    if member.file_size != header.size + header.data_size:
+        problem = f"has {member.file_size - header.size:,} bytes of data, but its header declares {header.data_size:,}."
+        raise data_error(file.path, name, problem)
+    if member.compress_type != zipfile.ZIP_STORED:
+        most = max(limits.INFLATED_BYTES, limits.INFLATION * member.compress_size)
+        limits.require(file.path, name, "the decompressed size", member.file_size, most)
+        return Spooled(file, functools.partial(_inflate, file, name, header), cache, shape[0])
+    store = MappedStore([file])
+    lengths = _LOCAL_HEADER.unpack(store.read(0, member.header_offset, _LOCAL_HEADER.size).tobytes())
+    start, checksum = member.header_offset + _LOCAL_HEADER.size + sum(lengths), 0
+    rows = contiguous(file, start + header.size, shape, header.dtype, store)
+    if member.file_size > _CHECKED_BYTES:
+        rows.method += ", and too large for its checksum to be verified at open"
+        return rows
+    for done in range(0, member.file_size, SLAB_BYTES):
+        checksum = crc32(store.read(0, start + done, min(SLAB_BYTES, member.file_size - done)), checksum)
+    if checksum != member.CRC:
+        raise data_error(
+            file.path, name, f"the checksum is {checksum:08x}, but {member.CRC:08x} was stored. Copy it again."
+        )
+    return rows
+
+
+def _refuse(error: DataError) -> Typed:
+    raise error
+
+
+def arrays_of(path: str, cache: str = "auto") -> Arrays:
+    file, found = File.at(path), {}
+    with _archive(file) as archive:
+        for member in (each for each in archive.infolist() if each.filename.endswith(".npy")):
+            with archive.open(member) as stream:
+                start = stream.read(1 << 14)
+            try:
+                header = npy.parse_header(path, member.filename, start)
+                array = npy.as_array(path, header, functools.partial(_stored, file, member, header, cache))
+            except DataError as error:  # That matters only if the array is wanted, as one called "labels" is.
+                array = Array(Field("", None, kind="unreadable"), 0, functools.partial(_refuse, error))
+            found[member.filename.removesuffix(".npy")] = array
+    return found
+
+
+def every_array(path: str) -> list[Column]:
+    """For ``verify``. It checks the CRC-32 of every member first, whatever its size."""
+    with _archive(File.at(path)) as archive:
+        if name := archive.testzip():
+            raise data_error(path, name, "the checksum differs. Copy the file again.")
+    return [array.open()[1] for array in arrays_of(path).values() if array.count and array.row_size]
+
+
+def open_file(path: str, options: Options) -> Part:
+    arrays = arrays_of(path, options.cache)
+    part = Part(path, Convention.of(path, options), Listed(arrays))
+    for name, array in arrays.items():
+        if array.field.kind == "unreadable" and _is_wanted(name, options):
+            array.open()
+    find_roles(part, {name: array for name, array in arrays.items() if array.field.kind != "unreadable"}, options)
+    return part
+
+
+def _is_wanted(name: str, options: Options) -> bool:
+    """Whether an array that cannot be read may be the images or the labels, so that no other may be taken for them."""
+    if name == options.images or name == options.label:
+        return True
+    as_labels = LABEL in options.roles and options.label is None and (names.says_labels(name) or name == "arr_1")
+    return as_labels or (IMAGE in options.roles and not options.images and (names.says_images(name) or name == "arr_0"))

@@ -1,0 +1,123 @@
+"""Whether an array is one image, a stack of images or a scan."""
+
+import math
+from collections.abc import Sequence
+
+from ...base.errors import NotImages
+from ...emnist import splits
+from ..parts import Options
+from . import names
+from .arrays import Arrays, has_a_label_each, is_coordinate
+from .axes import colour_side, square_side
+from .choices import choice, undecided
+
+Shape = tuple[int, ...]
+
+_COLOURS = 4  # An axis that is no longer than this is taken for channels.
+_BANDS = 16  # Satellite pictures have up to about this many.
+_FLAT_DIGIT = math.prod(splits.SHAPE)
+
+
+def _by_argument(shape: Shape, options: Options) -> bool | None:
+    """Whether shape= says that the array is a stack. None if it does not say."""
+    size = math.prod(options.shape) if options.shape else None
+    return None if size not in (math.prod(shape), math.prod(shape[1:])) else size != math.prod(shape)
+
+
+def has_values_for_each_row(arrays: Arrays, images: str) -> bool:
+    """Whether another array, which is no axis, goes with the first axis of the images."""
+    count, others = arrays[images].count, {key: array for key, array in arrays.items() if key != images}
+    return any(
+        not names.is_bookkeeping(key) and not is_coordinate(key, arrays) and has_a_label_each(array, count)
+        for key, array in others.items()
+    )
+
+
+def single_labels(arrays: Arrays) -> Arrays:
+    """The arrays that are called a label and hold one value."""
+    return {
+        key: array
+        for key, array in arrays.items()
+        if names.last_step(key).lower() in names.LABEL_NAMES | {"cls"} and array.shape in ((), (1,), (1, 1))
+    }
+
+
+def _stack_or_image(path: str, place: str | None, shape: Shape, row: Shape) -> Exception:
+    choices = [choice(f"for {shape[0]:,} images", shape=row), choice("for one image", shape=shape)]
+    return undecided(path, f"has shape {shape}, which may be a stack of images or one image.", choices, place)
+
+
+def is_one_image(path: str, arrays: Arrays, images: str, options: Options) -> bool:
+    """Whether a file or group of named arrays is one sample."""
+    array = arrays[images]
+    if array.as_images or not array.field.stacks:
+        return array.count is None
+    shape: Shape = array.shape  # type: ignore[assignment]
+    if len(shape) not in (2, 3):
+        return False
+    if (is_stack := _by_argument(shape, options)) is not None:
+        return not is_stack and shape[0] > 1
+    if has_values_for_each_row(arrays, images):
+        return False
+    is_singular, labels = names.last_step(images).lower() in ("image", "img"), single_labels(arrays)
+    if len(shape) == 2:
+        is_like_one = shape[0] == shape[1] or not _row_as_image(shape)
+    elif min(shape[:2]) > _COLOURS and (shape[2] in (3, 4) or (shape[2] == 1 and shape[0] == shape[1])):
+        return True
+    else:
+        is_like_one = shape[0] <= _COLOURS
+    if is_like_one or (is_singular and labels):
+        return bool(labels) or (is_singular and shape[0] > 1)
+    if any(label.field.stacks for label in labels.values()) and (row := _row_as_image(shape)):
+        raise _stack_or_image(path, images, shape, row)
+    return False
+
+
+def refuse_scan(path: str, row: Shape, arrays: Arrays, images: str, options: Options) -> None:
+    """Four long axes are a scan of frames, unless labels, masks, a name or shape= show that the first counts images."""
+    if len(row) != 3 or min(row[0], row[2]) <= _COLOURS or options.shape or options.masks is not None:
+        return
+    if not (options.has_given_labels or names.says_images(images) or has_values_for_each_row(arrays, images)):
+        problem = f"has shape {arrays[images].shape}, which may be a 4D scan or images of many channels."
+        choices = [choice(f"for images of {row[0]} channels", shape=row), "FrameDataset for a scan"]
+        raise undecided(path, problem, choices, images or None, NotImages)
+
+
+def _row_as_image(shape: Shape) -> Shape | None:
+    if len(shape) != 2:
+        return shape[1:]
+    side, coloured = square_side(shape[1]), colour_side(shape[1])
+    return (side, side) if side and side >= 4 else (coloured, coloured, 3) if coloured and coloured >= 16 else None
+
+
+def are_stacks(path: str, shapes: Sequence[Shape], stems: Sequence[str], options: Options, has_classes: bool) -> bool:
+    """Whether .npy files are stacks of images. If not, each is one image.
+
+    ``shapes`` are those of a few files, first the one at ``path``. ``stems`` are all files' names without the suffix.
+    ``has_classes`` says that class folders or label files give each file one label.
+    """
+    if len(shape := shapes[0]) not in (2, 3):
+        return len(shape) == 4
+    if (is_stack := _by_argument(shape, options)) is not None:
+        return is_stack
+    alone, row = len(stems) == 1, _row_as_image(shape)
+    if alone and not has_classes and options.has_given_labels:
+        return shape[0] > 1
+    if len(shape) == 3 and len({each[1:] for each in shapes}) == 1 < len(set(shapes)) and shape[2] > _COLOURS:
+        return True  # Images do not differ in their number of channels.
+    if row is None or has_classes or (len(shape) == 3 and min(shape[0], shape[2]) <= _COLOURS):
+        return False
+    if len(shape) == 2:
+        is_plain = shape[1] == _FLAT_DIGIT or max(shape) >= 4 * min(shape)
+        is_suspect = shape[1] == _FLAT_DIGIT
+        if shape[0] == shape[1] and not is_plain:
+            return False
+    else:
+        is_plain = alone or shape[0] != shape[1] or shape[1] == shape[2]
+        is_suspect = shape[0] > _BANDS and shape[1] == shape[2] != shape[0]
+    if len({*map(names.without_numbers, stems)}) < len(stems):  # Numbered files are more often samples than stacks.
+        if not is_suspect:
+            return False
+    elif is_plain:
+        return True
+    raise _stack_or_image(path, None, shape, row)

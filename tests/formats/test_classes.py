@@ -1,0 +1,155 @@
+"""Classes from folders and names, and keeping their labels alike wherever they meet."""
+
+import json
+import os
+
+import numpy as np
+import pytest
+from torch.utils.data import ConcatDataset, Subset
+
+import made
+from emnist_io import DataError, DataWarning, convert, open_dataset
+from emnist_io.cli import main as emnist_io
+from emnist_io.lightning import EmnistDataModule
+from hints import after_error, after_warning, holds
+from train.__main__ import main as train
+from train.data import prepare
+from train.settings import parse
+
+IMAGES = made.glyphs(6, 8)[0]
+
+
+def members(*folders):
+    return [(f"{folder}/{n}.png", made.png(IMAGES[n])) for n, folder in enumerate(folders)]
+
+
+def tree(name, *folders):
+    return made.folder(members(*folders), name)
+
+
+def named(data):
+    return [data.classes[label] for label in data.targets.tolist()]
+
+
+def test_an_empty_class_folder_keeps_its_place():
+    os.makedirs(tree("a", "ant", "cat") + "/bee/images")
+    made.folder({"annotations/0.xml": b"x"}, "a")
+    assert (open_dataset("a").classes, open_dataset("a").targets.tolist()) == (["ant", "bee", "cat"], [0, 2])
+    os.makedirs(tree("b", "1", "3") + "/tmp"), os.makedirs("b/4")
+    assert (open_dataset("b").classes, open_dataset("b").targets.tolist()) == (list("01234"), [1, 3])
+
+
+def test_classes_fixes_the_list_in_every_format():
+    path, wanted = tree("a", "ant", "cat"), ["cat", "bee", "ant"]
+    for source in (path, convert(path, "a.h5"), made.h5("b.h5", x=IMAGES[:2], y=[b"ant", b"cat"])):
+        data = open_dataset(source, classes=wanted)
+        assert (data.classes, data.targets.tolist()) == (wanted, [2, 0])
+        assert open_dataset(convert(data, "copy.h5", overwrite=True)).classes == wanted
+        with pytest.raises(DataError, match="class 'ant', which classes= lacks"):
+            open_dataset(source, classes=["cat", "bee"])
+    assert named(open_dataset(IMAGES[:2], labels=[2, 0], classes=wanted)) == ["ant", "cat"]
+    assert open_dataset(IMAGES[:2], labels=[7, 3], classes=[3, 7]).targets.tolist() == [1, 0]
+    with pytest.raises(DataError, match="label 3, but classes= has 3 names"):
+        open_dataset(IMAGES[:2], labels=[3, 0], classes=wanted)
+    for wrong in ("ant", ["a", "a"], [], 3):
+        with pytest.raises(ValueError, match="classes must be"):
+            open_dataset(path, classes=wrong)
+
+
+@pytest.mark.parametrize("pack", [lambda x: made.folder(x), lambda x: made.tar("a.tar", x)], ids=["folder", "tar"])
+def test_the_top_folder_is_the_class_unless_the_parent_is_asked_for(pack):
+    path = pack(members("Greek/c1", "Greek/c2", "Greek/c2", "Latin/c1"))
+    assert named(open_dataset(path)) == ["Greek"] * 3 + ["Latin"]
+    assert named(open_dataset(path, labels="parent")) == ["Greek/c1", "Greek/c2", "Greek/c2", "Latin/c1"]
+    assert open_dataset(path, labels="parent", classes=["c2", "c1"]).targets.tolist() == [1, 0, 0, 1]
+
+
+def test_subsets_and_a_lone_folder_of_images_are_not_classes():
+    ways = after_error(tree("a", "test/cat", "train/cat", "train/dog"), "parts of a dataset")
+    assert [named(data) for data in list(ways.values())[:3]] == [["cat"], ["cat", "dog"], ["cat", "cat", "dog"]]
+    assert named(next(iter(after_error(tree("b", "all/cat", "all/dog"), "only folder").values()))) == ["cat", "dog"]
+    assert open_dataset(tree("c", "images", "images")).targets.tolist() == [-1, -1]
+    assert named(open_dataset(tree("d", "bus", "tram", "train"))) == ["bus", "train", "tram"]
+
+
+def test_folders_that_only_count_the_classes_of_their_root_are_not_merged():
+    roots = [tree(name, "character01", "character02") for name in ("Greek", "Latin")]
+    apart, merged = after_error(roots, "need not be the same classes").values()
+    assert (apart.targets.tolist(), merged.targets.tolist()) == ([0, 1, 2, 3], [0, 1, 0, 1])
+    for names in (("train", "val"), ("part1", "part2")):
+        roots = [tree(name, "character01", "character02") for name in names]
+        assert len(open_dataset(roots).classes) == len(open_dataset(roots, labels="parent").classes) == 2
+
+
+@pytest.mark.parametrize("pack", [lambda x: made.folder(x), lambda x: made.tar("a.tar", x)], ids=["folder", "tar"])
+def test_labels_in_json(pack):
+    def with_documents(document):
+        pictures = [(f"{n}.png", made.png(image)) for n, image in enumerate(IMAGES)]
+        return pack(pictures + [(f"{n}.json", json.dumps(document(n)).encode()) for n in range(6)])
+
+    assert holds(open_dataset(with_documents(lambda n: {"id": n, "label": n % 3})), IMAGES, np.arange(6) % 3)
+    assert named(open_dataset(with_documents(lambda n: {"meta": {"class": "ba"[n % 2]}}))) == list("bababa")
+    data, ways = after_warning(with_documents(lambda n: {"id": n, "breed": n // 3}), "may be in the JSON")
+    assert holds(data, IMAGES, [-1] * 6) and holds(ways['labels="json/breed"'], IMAGES, np.arange(6) // 3)
+    with pytest.warns(DataWarning, match="3.json.*has no key 'label'"):
+        open_dataset(with_documents(lambda n: {"label": 1} if n != 3 else {}))
+
+
+def test_folders_in_shards_are_classes_only_on_evidence():
+    assert named(open_dataset(made.tar("a.tar", members("train/b", "train/b", "train/a")))) == ["b", "b", "a"]
+    assert open_dataset(made.tar("b.tar", members("part1", "part1", "part2"))).targets.tolist() == [-1] * 3
+    _, ways = after_warning([made.tar(f"{x}.tar", members(x, x)) for x in "pq"], "several folders")
+    assert named(ways['labels="parent"']) == list("ppqq")
+
+
+@pytest.mark.parametrize(
+    ("labels", "words"), [("a,b,,a", "row 2.*missing"), ("1,2,l,1", "row 2.*nearly all are numbers")]
+)
+def test_a_gap_or_a_typo_does_not_become_a_class(labels, words):
+    with pytest.raises(DataError, match=words):
+        open_dataset(IMAGES[:4], labels=labels.split(","))
+
+
+def test_the_data_module_aligns_classes_by_name_or_refuses():
+    training, val = tree("train", "ant", "bee", "cat"), open_dataset(tree("val", "ant", "cat"))
+    module = EmnistDataModule(training, ConcatDataset([Subset(val, [1]), val]), val_data="val", num_workers=0)
+    module.setup("fit")
+    assert made.labels_of(module.val_dataloader()) == [[0, 2]] and made.labels_of(module.test_dataloader()) == [
+        [2, 0, 2]
+    ]
+    assert val.targets.tolist() == [0, 1] and module.val_data.classes == ["ant", "bee", "cat"]
+    with pytest.raises(DataError, match="class 'bat', which the training data .*train' lacks"):
+        EmnistDataModule(training, tree("other", "ant", "bat")).setup("fit")
+
+
+def test_training_and_test_files_on_different_scales_are_refused():
+    labels = np.arange(6) % 2
+    bright, dark = (
+        made.h5(f"{x}.h5", x=IMAGES.astype(np.int32) * n, y=labels) for x, n in (("bright", 9), ("dark", 1))
+    )
+    with pytest.raises(DataError, match="scales differ.*pixels=False"):
+        EmnistDataModule(bright, dark).setup("fit")
+    EmnistDataModule(*(open_dataset(path, pixels=False) for path in (bright, dark))).setup("fit")
+    EmnistDataModule(made.h5("scaled.h5", x=IMAGES / 255, y=labels), dark).setup("fit")
+    with pytest.raises(DataError, match="scales differ"):
+        train(["--data", bright, "--test-data", dark])
+
+
+def test_inspect_gives_the_stored_dtype_and_the_scale(capsys):
+    assert emnist_io(["inspect", made.h5("a.h5", x=IMAGES.astype(np.float64), y=np.arange(6) % 2), "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert (found["dtype"], found["scale"]) == ("float64", "pixels, divided by 255")
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_the_trainer_refuses_what_it_cannot_learn_from_and_aligns_the_rest():
+    for path, words in (
+        (tree("one", "cat", "cat"), "nothing to learn"),
+        (tree("none", "images", "images"), "no label"),
+    ):
+        with pytest.raises(ValueError, match=words):
+            train(["--data", path])
+    np.save("x_train.npy", IMAGES), np.save("y_train.npy", list("abcabc"))
+    np.save("x_test.npy", IMAGES[:2]), np.save("y_test.npy", list("cc"))
+    data = prepare(parse(["--data", "x_train.npy", "--labels", "y_train.npy", "--shape", "8", "8"]), print)
+    assert data.test.targets.tolist() == [2, 2] and data.classes == list("abc")
