@@ -1,6 +1,6 @@
 """Many small PNGs in one call. For a 28 x 28 image, a library call from Python costs more than the decoding.
 
-This reads the container and undoes the row filters; the system's zlib inflates and checks. It takes only
+This reads the container and undoes the row filters; the libdeflate that comes with imagecodecs inflates and checks. It takes only
 plain 8-bit pictures of the expected size, and leaves all others, damaged ones too, to ``image.decode``.
 """
 
@@ -12,24 +12,26 @@ from llvmlite import binding
 
 from ..base.compiling import c_function, kernel
 
-_uncompress = c_function("emnist_io_uncompress", "int32", "uintp", "uintp", "uintp", "uint64")
-_crc32 = c_function("emnist_io_crc32", "uint64", "uint64", "uintp", "uint32")
+_new_inflater = c_function("emnist_io_alloc_decompressor", "uintp")
+_free_inflater = c_function("emnist_io_free_decompressor", "void", "uintp")
+_inflate = c_function("emnist_io_zlib_decompress", "int32", "uintp", "uintp", "uint64", "uintp", "uint64", "uintp")
+_crc32 = c_function("emnist_io_crc32", "uint32", "uint32", "uintp", "uint64")
 _SIGNATURE, _IHDR, _IDAT, _IEND, _TRNS = (int.from_bytes(x) for x in (b"\x89PNG", b"IHDR", b"IDAT", b"IEND", b"tRNS"))
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
 PALETTE = 3  # the colour type whose values are places in a palette
 
 
 @functools.cache
-def _link_zlib() -> bool:
-    for name in ("libz.so.1", "libz.1.dylib"):
-        try:
-            library = ctypes.CDLL(name)
-        except OSError:
-            continue
-        for function in ("uncompress", "crc32"):
-            binding.add_symbol(f"emnist_io_{function}", ctypes.cast(library[function], ctypes.c_void_p).value)
-        return True
-    return False
+def _link_libdeflate() -> bool:
+    try:
+        from imagecodecs import _deflate
+
+        library = ctypes.CDLL(_deflate.__file__)  # A lookup also searches the libraries that this one needs.
+        for name in ("alloc_decompressor", "free_decompressor", "zlib_decompress", "crc32"):
+            binding.add_symbol(f"emnist_io_{name}", ctypes.cast(library[f"libdeflate_{name}"], ctypes.c_void_p).value)
+    except (ImportError, OSError, AttributeError):
+        return False
+    return True
 
 
 @kernel
@@ -90,14 +92,15 @@ def _decode(
     done: np.ndarray,
     packed: np.ndarray,
     lines: np.ndarray,
-    size: np.ndarray,
 ) -> None:
     count, height, row_bytes = out.shape
-    for index in range(count):
+    inflater = _new_inflater()
+    for index in range(count if inflater else 0):
         length = _collect(data[bounds[index] : bounds[index + 1]], row_bytes // channels, height, colour_type, packed)
-        size[0] = lines.size
-        if length and _uncompress(lines.ctypes.data, size.ctypes.data, packed.ctypes.data, length) == 0:
-            done[index] = size[0] == lines.size and _unfilter(lines, channels, out[index])
+        # With no place for the size that it reached, libdeflate fails unless it fills `lines` exactly.
+        if length and _inflate(inflater, packed.ctypes.data, length, lines.ctypes.data, lines.size, 0) == 0:
+            done[index] = _unfilter(lines, channels, out[index])
+    _free_inflater(inflater)
 
 
 def decode_many(data: np.ndarray, bounds: np.ndarray, out: np.ndarray, palette: bool = False) -> np.ndarray:
@@ -106,9 +109,9 @@ def decode_many(data: np.ndarray, bounds: np.ndarray, out: np.ndarray, palette: 
     With ``palette`` it takes pictures that have one, and gives their places in it.
     """
     channels, done = out.shape[3] if out.ndim == 4 else 1, np.zeros(len(out), np.bool_)
-    if out.dtype == np.uint8 and out.ndim >= 3 and channels in _COLOUR_TYPES and out.size and _link_zlib():
+    if out.dtype == np.uint8 and out.ndim >= 3 and channels in _COLOUR_TYPES and out.size and _link_libdeflate():
         rows = out.reshape(*out.shape[:2], -1)
         packed, lines = np.empty(np.diff(bounds).max(), np.uint8), np.empty(np.add(rows.shape[1:], (0, 1)), np.uint8)
         colour_type = PALETTE if palette else _COLOUR_TYPES[channels]
-        _decode(data, bounds, channels, colour_type, rows, done, packed, lines, np.empty(1, np.int64))
+        _decode(data, bounds, channels, colour_type, rows, done, packed, lines)
     return done
