@@ -17,7 +17,14 @@ from . import frames, transfer
 from .groups import run_group
 
 SAMPLES = 50_000
-BENCHMARKS = [transfer.samples, transfer.dali, transfer.bandwidth, frames.against_h5py, transfer.wait]
+BENCHMARKS = [
+    transfer.samples,
+    transfer.dali,
+    transfer.photographs,
+    transfer.bandwidth,
+    frames.against_h5py,
+    transfer.wait,
+]
 
 
 def _noise(folder: Path) -> Path:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from emnist_io.cli.console import run_command
 
-from . import augmenting, fields, frames, functions, layouts, loading, saving, scaling, training
+from . import augmenting, fields, frames, functions, layouts, loading, photographs, saving, scaling, training
 from .groups import Benchmark, run_group
 
 GROUPS: dict[str, list[Benchmark]] = {
@@ -22,6 +22,7 @@ GROUPS: dict[str, list[Benchmark]] = {
     "fields": [fields.four_fields, fields.combined],
     "layouts": [layouts.numpy_files, layouts.parquet],
     "transforms": [augmenting.affine, augmenting.normalize, augmenting.python_code, augmenting.cifar],
+    "photographs": [photographs.against_peers],
     "script": [augmenting.script],
     "frames": [frames.against_h5py, frames.against_silx],
     "apply": [functions.stack_sizes, functions.one_read, functions.eigen, functions.against_libertem],

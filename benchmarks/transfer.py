@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 
 from emnist_io import FrameDataset, Loader, open_dataset
+from emnist_io.transforms import Compose, Normalize, RandomHorizontalFlip, RandomResizedCrop, ToTensor
 
 from .measure import Result, drain, faster, rates
 from .stores import PILATUS, Stores
@@ -45,6 +47,22 @@ def dali(stores: Stores) -> Iterator[Result]:
     loaders = {"dali": DaliLoader(data, 256, True, device=DEVICE), "native": Loader(data, 256, True, device=DEVICE)}
     found = rates(len(data), {name: lambda each=each: drain(each) for name, each in loaders.items()}, 3)
     yield faster("to the GPU, tar of png through DALI", found["dali"], found["native"], "our loader", None)
+
+
+def photographs(stores: Stores) -> Iterator[Result]:
+    """Made-up colour JPEGs of COCO's sizes, so that this needs no files."""
+    from emnist_io.dali import DaliLoader
+
+    random, folder = np.random.default_rng(0), stores.folder / "colours"
+    folder.mkdir()
+    for number in range(1280):
+        coarse = Image.fromarray(random.integers(0, 256, (120, 160, 3), np.uint8))
+        coarse.resize((640, 400 + number % 100), Image.Resampling.BICUBIC).save(folder / f"{number}.jpg", quality=90)
+    steps = Compose([RandomResizedCrop(224), RandomHorizontalFlip(), ToTensor(), Normalize(0.45, 0.22)])
+    data = open_dataset(folder, transform=steps, cache="none")
+    loaders = {"dali": DaliLoader(data, 64, True, device=DEVICE), "native": Loader(data, 64, True, device=DEVICE)}
+    found = rates(len(data), {name: lambda each=each: drain(each) for name, each in loaders.items()}, 3)
+    yield faster("to the GPU, colour photographs through DALI", found["dali"], found["native"], "our loader", None)
 
 
 def bandwidth(stores: Stores) -> Iterator[Result]:

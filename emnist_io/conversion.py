@@ -1,10 +1,9 @@
 """Write any dataset in another format."""
 
-import functools
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,13 +13,16 @@ import torch
 from torch.utils.data import IterableDataset
 
 from .base import resources
-from .base.errors import DataWarning, check_choice, data_error
+from .base.errors import DataError, DataWarning, OddSize, check_choice, data_error
 from .base.progress import progress_bar
 from .base.threads import ordered_map
 from .codecs.image import can_encode
+from .datasets.foreign import Foreign, Widened
 from .datasets.images import open_dataset
 from .datasets.planning import opened_in, plan_for
+from .datasets.rewriting import rewritten
 from .formats import manifest
+from .formats.member_fields import spread
 from .formats.opening import Contents, own_name
 from .formats.parts import Content, block_rows, field_name
 from .formats.registry import FORMATS, Format
@@ -78,8 +80,10 @@ def _needs_opening(source: Any) -> bool:
     return isinstance(source, str | os.PathLike | np.ndarray | torch.Tensor)
 
 
-def _our_content(plan: Plan, opened: list[Contents]) -> Content:
-    """The chosen fields as they are read, before the plan's steps."""
+def _our_content(plan: Plan, opened: list[Contents], copies_pictures: bool) -> Content:
+    """The chosen fields as they are read, before the plan's steps. Images that are copied come as ``Picture``s."""
+    if copies_pictures and plan.table.pictures:
+        plan = replace(plan, table=plan.table.with_column(IMAGE, plan.table.pictures.uncached))
     names = {name: field_name(own) if (own := own_name(name)) else name for name in plan.table.columns}
     frames, shape = opened[0].format == "frames", plan.table.fields[IMAGE].shape if IMAGE in names else ()
     if frames:  # These have no roles but the frame, which is an image if it has an image's axes.
@@ -114,6 +118,23 @@ def _our_content(plan: Plan, opened: list[Contents]) -> Content:
     return Content(count, fields, blocks, row_bytes, *((opened[0].split, opened[0].classes) if agree else ()))
 
 
+def _encoding_to_copy(plan: Plan, format: str, encoding: str | None) -> str | None:
+    """The commonest encoding of the source's pictures, if they are to be written as pictures."""
+    pictures = plan.table.pictures
+    if (
+        pictures is None
+        or format == "csv"
+        or encoding in ("npy", "csv")
+        or (plan.table.fields[IMAGE].stacks and not encoding)
+    ):
+        return None
+    found = []
+    for row in spread(pictures.count):
+        with suppress(DataError):  # It is reported when it is copied.
+            found.append(pictures.take(np.array([row]))[0].header.encoding)
+    return encoding or max(found, key=found.count, default="png")
+
+
 def _check_fits(content: Content, format: str, variant: str | None, where: str) -> None:
     others, images = [name for name in content.fields if name not in (IMAGE, LABEL)], content.fields.get(IMAGE)
     if not FORMATS[format].holds_fields and (others or images is None):
@@ -140,6 +161,7 @@ def convert(
     format: str | None = None,
     compression: str | None = None,
     encoding: str | None = None,
+    resize: int | None = None,
     overwrite: bool = False,
     progress: bool | None = None,
 ) -> Path:
@@ -152,12 +174,15 @@ def convert(
             images and labels.
         format: By default it follows from the suffix of ``dest``.
         compression: For HDF5: "lz4", "bitshuffle-lz4", "zstd" or "gzip".
-        encoding: For tar: "npy" (default), "png" or "jpeg" (lossy). For files: "png" (default), "npy" or "csv".
+        encoding: For tar: "npy" (default), "png" or "jpeg" (lossy). For files: "png" (default), "jpeg", "npy" or "csv".
+            Pictures that have this encoding already are copied, and not decoded. So are pictures of several sizes, by
+            default and in HDF5 too.
+        resize: Shrink each image, and its mask, so that its shorter side has at most this many pixels.
         overwrite: Replace ``dest`` if it exists.
         progress: Show a bar. By default, only on a terminal.
     """
-    from .datasets.foreign import Foreign, Widened  # It imports Pillow, which reading does not need.
-
+    if resize is not None and (not isinstance(resize, int | np.integer) or isinstance(resize, bool) or resize < 1):
+        raise ValueError(f"resize must be the shorter side in pixels, a whole number, not {resize!r}.")
     dest = os.path.expanduser(dest)
     name, writer = _format_for(dest, format)
     variant = _variant(name, writer, compression, encoding)
@@ -174,13 +199,26 @@ def convert(
         raise ValueError(
             "The parts of this ConcatDataset differ in their fields, dtypes or shapes, so none is written."
         )
-    read = functools.partial(_our_content, plan, opened) if plan and opened else Foreign(dataset).content
+    foreign = None if plan and opened else Foreign(dataset)
     while True:
-        content = read()
-        _check_fits(content, name, variant, opened[0].paths[0] if opened else dest)
-        with closing(content.blocks), progress_bar(content.count, "samples", progress, os.path.basename(dest)) as bar:  # type: ignore[type-var]
+        copied = _encoding_to_copy(plan, name, encoding) if plan and opened else None
+        source = foreign.content() if foreign else _our_content(plan, opened, copied is not None)  # type: ignore[arg-type]
+        content = rewritten(source, resize, encoding) if copied or resize else source
+        written_as = copied if copied and writer.encodings else variant
+        _check_fits(
+            content, name, None if copied and not encoding else written_as, opened[0].paths[0] if opened else dest
+        )
+        bar = progress_bar(content.count, "samples", progress, os.path.basename(dest))
+        with closing(source.blocks), closing(content.blocks), bar as shown:  # type: ignore[type-var]
             try:
-                write_content(replace(content, blocks=_counted(content.blocks, bar)), dest, writer, variant, overwrite)
+                write_content(
+                    replace(content, blocks=_counted(content.blocks, shown)), dest, writer, written_as, overwrite
+                )
             except Widened:
+                continue
+            except OddSize:
+                if plan is None or plan.loosened is plan:
+                    raise
+                plan = plan.loosened
                 continue
         return Path(dest)

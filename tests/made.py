@@ -56,6 +56,25 @@ def glyphs(count, side=28, classes=47, seed=0):
     return images, random.integers(0, classes, count)
 
 
+def photograph(height, width, seed=0):
+    """(H, W, 3) with smooth colours and some grain."""
+    random = np.random.default_rng(seed)
+    coarse = Image.fromarray(random.integers(20, 230, (height // 16 + 2, width // 16 + 2, 3), np.uint8))
+    return np.array(coarse.resize((width, height), Image.BICUBIC)).clip(0, 247) + random.integers(
+        0, 8, (height, width, 1), np.uint8
+    )
+
+
+def photographs(count, masks=False, name="data"):
+    """A folder of JPEGs of several sizes in two classes, perhaps with a mask beside each."""
+    files = {}
+    for n in range(count):
+        pixels = photograph(50 + 7 * (n % 9), 110 - 5 * (n % 11), n)
+        files[f"{'ab'[2 * n >= count]}/{n:03}.jpg"] = png(pixels, "JPEG", quality=92)
+        files |= {f"{'ab'[2 * n >= count]}/{n:03}.mask.png": png(pixels[..., 0] // 64)} if masks else {}
+    return folder(files, name)
+
+
 def table(images, labels):
     return np.column_stack([labels, images.reshape(len(images), -1)])
 

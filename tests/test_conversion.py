@@ -99,13 +99,17 @@ def test_one_late_sample_widens_its_fields(format):
         (lambda n: {"a": 1} if n < 30 else {"b": 1}, r"Sample \d+ has the fields \['b'\]"),
         (lambda n: (IMAGES[n], object()), "'1' of sample 0 is object"),
         (lambda n: (IMAGES[n] / 255 if n == 44 else IMAGES[n], 0), "image of sample 44 is float64"),
-        (lambda n: (IMAGES[n, : 5 + (n != 44)], 0), "several sizes"),
     ],
 )
 def test_samples_that_cannot_be_written_are_named_and_leave_nothing(sample, words):
     with pytest.raises(ValueError, match=words):
         convert(Theirs(sample), "out.h5")
     assert not os.listdir()
+
+
+def test_images_of_several_sizes_go_into_hdf5():
+    data = open_dataset(convert(Theirs(lambda n: (IMAGES[n, : 5 + (n != 44)], 0)), "out.h5"), dtype=torch.uint8)
+    assert np.array_equal(data[44][0][0], IMAGES[44, :5]) and np.array_equal(data[0][0][0], IMAGES[0, :6])
 
 
 def test_what_is_no_map_style_dataset_is_refused():

@@ -26,6 +26,7 @@ from emnist_io.storage.atomic import one_at_a_time
 from emnist_io.storage.files import expand, identity
 
 from .settings import Settings
+from .steps import for_testing
 
 _SUFFIXES = {"csv": ".csv", "hdf5": ".h5", "files": "", "tar": ""}
 
@@ -59,7 +60,7 @@ def _locate(settings: Settings, say: Say) -> tuple[str, str | None]:
     return str(train), settings.test_data or str(test)
 
 
-def _for_testing(name: str | None) -> str | None:
+def _of_test_data(name: str | None) -> str | None:
     """What --images or --labels would be for the test data."""
     if name and os.path.isfile(name):
         beside = _test_beside(name)
@@ -102,6 +103,15 @@ def _open(
     return open_dataset(dest, cache=settings.cache), seconds
 
 
+def _sized(dataset: ImageDataset, path: str, settings: Settings) -> ImageDataset:
+    """With the transform for testing, which the data module replaces for training."""
+    if settings.image_size:
+        return dataset.with_transform(for_testing(settings.image_size))
+    if not contents_of(dataset).images.shape:
+        raise ValueError(f"{path} has images of several sizes. Pass --image-size N, such as 224.")
+    return dataset
+
+
 def _check_labels(dataset: ImageDataset, path: str, flag: str) -> None:
     if dataset.targets.min() < 0:
         raise ValueError(
@@ -113,6 +123,7 @@ def prepare(settings: Settings, say: Say) -> Data:
     path, test_path = _locate(settings, say)
     whole, seconds = _open(path, settings, settings.images, settings.labels, say)
     shape = " x ".join(map(str, contents_of(whole).images.shape)) or "several sizes"
+    whole = _sized(whole, path, settings)
     say(f"Data: {len(whole):,} images of {shape} ({contents_of(whole).format}) from {path}")
     if settings.task != "ocr":
         return Data(whole, None, whole, [], seconds)
@@ -122,8 +133,8 @@ def prepare(settings: Settings, say: Say) -> Data:
         raise ValueError(f"Every sample of {path} has the class {only!r}, so there is nothing to learn. Pass --labels.")
     tested, more = None, 0.0
     if test_path is not None:
-        labels = settings.test_labels or _for_testing(settings.labels)
-        tested, more = _open(test_path, settings, _for_testing(settings.images), labels, say)
+        labels = settings.test_labels or _of_test_data(settings.labels)
+        tested, more = _open(test_path, settings, _of_test_data(settings.images), labels, say)
     # The test.csv beside a Kaggle competition's train.csv has no labels.
     if test_path is None or tested is None or not (settings.test_data or contents_of(tested).labelled):
         if len(whole) < 2:
@@ -134,8 +145,9 @@ def prepare(settings: Settings, say: Say) -> Data:
         return Data(train, test, whole, whole.classes, seconds + more)
     _check_labels(tested, test_path, "--test-labels")
     say(f"Test: {len(tested):,} images from {test_path}")
-    if contents_of(tested).images.shape != contents_of(whole).images.shape:
-        raise ValueError(f"{test_path} has images of {contents_of(tested).images.shape}, unlike {path}.")
+    tested = _sized(tested, test_path, settings)
+    if (found := tested[0][0].shape) != whole[0][0].shape:
+        raise ValueError(f"{test_path} has images of {tuple(found)}, unlike {path}.")
     check_scales(whole, tested)
     tested = with_classes_of(whole, tested)
     assert tested is not None

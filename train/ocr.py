@@ -15,12 +15,12 @@ from emnist_io.cli.charts import contact_sheet, write_png
 from emnist_io.cli.loaders import make_loader
 from emnist_io.lightning import EmnistDataModule, ThroughputProfiler
 from emnist_io.lightning.datamodule import use_loader
-from emnist_io.transforms import Compose, RandomAffine, ToTensor
 
 from .checkpoints import read_checkpoint, write_checkpoint
 from .data import Data, Say
 from .models import network
 from .settings import Settings
+from .steps import for_training
 
 
 class Classifier(LightningModule):
@@ -59,17 +59,10 @@ class Classifier(LightningModule):
             del schedule["total_steps"], schedule["_schedule_phases"]
 
 
-def _augmentation(settings: Settings, shape: list[int]) -> Compose | None:
-    if not (settings.rotate or settings.shift):
-        return None
-    shares = [min(1, abs(settings.shift) / side) for side in (shape[2], shape[1])]
-    return Compose([RandomAffine(abs(settings.rotate), shares, interpolation="bilinear"), ToTensor()])
-
-
 class _DataModule(EmnistDataModule):
     def __init__(self, data: Data, settings: Settings, shape: list[int]) -> None:
         options: Any = {"batch_size": settings.batch_size, "seed": settings.seed, "num_workers": settings.workers}
-        super().__init__(data.train, data.test, transform=_augmentation(settings, shape), **options)
+        super().__init__(data.train, data.test, transform=for_training(settings, shape), **options)
         self._kind = settings.loader
         use_loader(self, self._chosen_loader)
 

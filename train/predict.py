@@ -7,10 +7,12 @@ import torch
 from PIL import Image, ImageFilter, ImageOps
 
 from emnist_io.base.errors import data_error, printable
+from emnist_io.codecs.pictures import MODE_OF
 from emnist_io.storage.files import File
 
 from .checkpoints import read_checkpoint
 from .models import network
+from .steps import for_testing
 
 _BOX = 24 / 28  # of the side: EMNIST's characters fill the image but for a border of two pixels
 _STROKE = 0.11  # of a character's height
@@ -44,12 +46,17 @@ def _thickened(glyph: Image.Image) -> Image.Image:
     return glyph if grow < 1 else ImageOps.expand(glyph, grow).filter(ImageFilter.MaxFilter(2 * grow + 1))
 
 
+def _photograph(path: str, shape: list[int]) -> torch.Tensor:
+    """For a model that was trained with --image-size."""
+    return for_testing(shape[1])(_open(path).convert(MODE_OF[shape[0]]))
+
+
 def prepared(path: str, shape: list[int]) -> torch.Tensor:
     """Light on dark, cropped, centred and scaled, as the training images are."""
     channels, height, width = shape
     picture = _open(path)
     if channels > 1:
-        resized = picture.convert({2: "LA", 3: "RGB"}.get(channels, "RGBA")).resize((width, height))
+        resized = picture.convert(MODE_OF.get(channels, "RGBA")).resize((width, height))
         return torch.from_numpy(np.array(resized)).permute(2, 0, 1) / 255
     values = np.asarray(picture.convert("L"), np.float32)
     paper = np.median(np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]]))
@@ -83,5 +90,7 @@ def predict(argv: list[str]) -> None:
     model.load_state_dict({key.removeprefix("network."): value for key, value in checkpoint["state_dict"].items()})
     for path in args.images:
         with torch.no_grad():
-            certainty, label = model(prepared(path, shape)[None])[0].softmax(0).max(0)
+            certainty, label = (
+                model((_photograph if settings.get("image_size") else prepared)(path, shape)[None])[0].softmax(0).max(0)
+            )
         print(f"{printable(path)}\t{printable(classes[label])}\t{certainty:.0%}")

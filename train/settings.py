@@ -28,6 +28,7 @@ _HELP = {
     "epochs": "by default 3 for ocr, else 1",
     "batch_size": "on each device",
     "learning_rate": "the peak of the one-cycle schedule",
+    "image_size": "for photographs: train on random crops of this many pixels a side, and test on the middle",
     "rotate": "turn each training image by up to this many degrees",
     "shift": "move each training image by up to this many pixels, rounded to whole ones",
     "seed": "for the weights, the order and the augmentation",
@@ -59,6 +60,7 @@ class Settings:
     epochs: int | None = None
     batch_size: int = 128
     learning_rate: float = 0.005
+    image_size: int | None = None
     rotate: float = 0.0
     shift: float = 0.0
     seed: int = 0
@@ -130,6 +132,7 @@ class _Parser(ArgumentParser):
 
 def _check(settings: Settings) -> None:
     least = {"epochs": 1, "batch_size": 1, "devices": 1, "nodes": 1, "checkpoint_every": 1, "workers": 0, "seed": 0}
+    least["image_size"] = 1
     for name, bound in least.items():
         if getattr(settings, name) is not None and getattr(settings, name) < bound:
             raise ValueError(f"{_flag(name)} must be at least {bound}, not {getattr(settings, name)}.")

@@ -13,6 +13,14 @@ class NotImages(DataError):
     """The file may be sound, but no labelled images can be made out in it."""
 
 
+class Undecodable(DataError):
+    """One sample's picture or array cannot be decoded. Its neighbours may be sound."""
+
+
+class OddSize(DataError):
+    """One sample's picture has another size than those that were looked at when the dataset was opened."""
+
+
 class DataWarning(UserWarning):
     """The data is delivered as asked, but something about it deserves a look."""
 

@@ -9,6 +9,7 @@ HEADER_BYTES = 1 << 20  # a tar name or pax record, a .npy header
 LABEL_BYTES = 256  # a .cls member or file
 MANIFEST_BYTES = 100_000_000  # a manifest, or the header of saved tensors (safetensors' own limit)
 IMAGE_BYTES = 1 << 30  # one image, decoded or encoded
+PICTURE_PIXELS = IMAGE_BYTES // 4
 CHUNK_BYTES = 4 << 30  # one HDF5 chunk, or one frame
 SAMPLES = 1 << 31  # samples in one labelled file
 CHUNKS = 1 << 27  # chunks in one HDF5 array

@@ -21,7 +21,7 @@ def _download(args: argparse.Namespace) -> None:
 
 
 def _convert(args: argparse.Namespace) -> None:
-    options = {name: getattr(args, name) for name in ("format", "compression", "encoding", "overwrite")}
+    options = {name: getattr(args, name) for name in ("format", "compression", "encoding", "resize", "overwrite")}
     dataset = open_images(args)
     say(f"Wrote {len(dataset):,} samples to {convert(dataset, args.dest, progress=not args.quiet, **options)}")
     if unused := unused_fields(dataset):
@@ -51,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     add_source(each, frames=False)
     each.add_argument("dest", help="a .h5, .csv or .csv.gz file, or a folder with --format")
     each.add_argument("--format", choices=WRITABLE)
+    each.add_argument("--resize", type=int, metavar="N", help="shrink images to a shorter side of at most N pixels")
     each.add_argument("--compression", choices=COMPRESSIONS, help="for hdf5")
     encodings = sorted({encoding for known in FORMATS.values() for encoding in known.encodings})
     each.add_argument("--encoding", choices=encodings, help="for tar (default npy) and files (png)")

@@ -11,11 +11,13 @@ from torch.utils.data import DataLoader
 
 from ..base import draws
 from ..codecs import image
+from ..codecs.pictures import Look
 from ..datasets.planning import contents_of, ours_under, plan_for
 from ..formats import manifest
 from ..loading.loader import Loader
 from ..loading.sampler import Order
-from ..table.field import IMAGE
+from ..table.column import objects
+from ..table.field import IMAGE, numpy_dtype
 
 LOADERS = ("native", "torch", "webdataset", "dali")
 
@@ -44,19 +46,27 @@ class _WebDataset:
             samples = samples.select(lambda sample: int(sample["__key__"]) in keys)
         if shuffle:
             samples = samples.compose(webdataset.detshuffle(10_000, 10_000, seed=seed))
-        self._batches = samples.map(self._decode).batched(batch_size)
+        self._batches = samples.map(self._decode).batched(batch_size, collation_fn=list)
 
     def _decode(self, sample: dict[str, Any]) -> tuple[np.ndarray, int]:
+        field = self._plan.table.fields[IMAGE]
         if "npy" in sample:
             pixels = np.load(io.BytesIO(sample["npy"]))
         else:
-            pixels = np.atleast_3d(image.decode(sample.get("png") or sample["jpg"])).transpose(2, 0, 1)
-        return pixels.reshape(self._plan.table.fields[IMAGE].shape), int(sample.get("cls", -1))
+            look = Look(field.shape[0] or 3, numpy_dtype(field.dtype), is_asked_for=True)
+            pixels = np.atleast_3d(look(next(sample[x] for x in image.SUFFIXES if x in sample))).transpose(2, 0, 1)
+        return pixels.reshape(-1, *pixels.shape[-2:]), int(sample.get("cls", -1))
 
     def __iter__(self) -> Iterator[list[torch.Tensor]]:
-        for images, labels in self._batches:
-            seeds = draws.take(len(images)) if self._plan.random else None
-            yield [torch.as_tensor(self._plan.finish(IMAGE, images, seeds)), torch.from_numpy(labels)]
+        for batch in self._batches:
+            seeds, images = draws.take(len(batch)) if self._plan.random else None, [pixels for pixels, _ in batch]
+            found = self._plan.finish(
+                IMAGE, np.stack(images) if self._plan.table.fields[IMAGE].stacks else objects(images), seeds
+            )
+            yield [
+                torch.as_tensor(self._plan.stacked(IMAGE, found, range(len(batch)))),
+                torch.tensor([y for _, y in batch]),
+            ]
 
     def __len__(self) -> int:
         return self._steps

@@ -2,8 +2,11 @@
 
 import argparse
 import json
+import math
 import os
 import textwrap
+from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +14,8 @@ import numpy as np
 import torch
 
 from ..base.errors import DataError, printable
+from ..codecs import CodecError
+from ..codecs.pictures import orientation
 from ..datasets.base import PlannedDataset
 from ..datasets.planning import contents_of, plan_for
 from ..formats.opening import Contents
@@ -18,10 +23,13 @@ from ..formats.parts import Options, field_name
 from ..formats.registry import FORMATS, common_format
 from ..storage.atomic import refuse_existing
 from ..storage.files import expand
+from ..table.column import Column
 from ..table.field import IMAGE, INDEX, KEY, LABEL, MASK, ROLES, Field
 from .charts import contact_sheet, shortened, write_png
 from .console import say
 from .source import open_any, open_with_masks
+
+_SURVEYED = 500  # pictures whose headers `inspect` reads
 
 
 def _name(contents: Contents, label: int) -> str:
@@ -48,7 +56,9 @@ def _advice(contents: Contents) -> list[str]:
         advice.append(
             f'About {rows.count // len(starts):,} samples share a chunk. Past the cache, use shuffle="blocks".'
         )
-    if contents.format != "frames" and IMAGE in contents.table.fields and (rows.costly or contents.format == "csv"):
+    if contents.table.pictures is not None and not contents.table.fields[IMAGE].stacks:
+        advice.append("Batches need a transform that ends in one size. To shrink the pictures once: convert --resize N")
+    elif contents.format != "frames" and IMAGE in contents.table.fields and (rows.costly or contents.format == "csv"):
         advice.append("Uncompressed HDF5 opens faster and needs no cache: emnist-io convert PATH data.h5")
     if contents.format != "frames" and LABEL in contents.table.fields:
         if len(np.unique(contents.labels)) > 1 and (np.diff(contents.labels) >= 0).all():
@@ -58,6 +68,39 @@ def _advice(contents: Contents) -> list[str]:
         if not contents.split and "emnist" in contents.paths[0].lower().rpartition("/")[2]:
             advice.append("If this is EMNIST and `emnist-io show` draws it sideways, pass --split and --transpose.")
     return advice
+
+
+def _survey(pictures: Column) -> dict[str, Any]:
+    """What the headers of some pictures from all over say."""
+    rows = np.unique(np.linspace(0, pictures.count - 1, min(_SURVEYED, pictures.count)).astype(np.int64))
+    headers, turned = [], 0
+    for row in rows:
+        with suppress(DataError, CodecError):
+            (picture,) = pictures.take(np.array([row]))
+            turned += orientation(picture.data.data) != 1
+            headers.append(picture.header)
+    sizes = sorted({(header.height, header.width) for header in headers}, key=math.prod)
+    return {
+        "sampled": len(rows),
+        "sizes": len(sizes),
+        "smallest": sizes[0] if sizes else None,
+        "largest": sizes[-1] if sizes else None,
+        "modes": dict(Counter(f"{header.mode} {header.encoding}" for header in headers).most_common()),
+        "exif_rotated": turned,
+        "damaged_headers": len(rows) - len(headers),
+    }
+
+
+def _survey_lines(survey: dict[str, Any], count: int) -> list[str]:
+    ends = dict.fromkeys(" x ".join(map(str, survey[end] or ())) for end in ("smallest", "largest"))
+    sizes = f"{survey['sizes']} size{'s' * (survey['sizes'] != 1)}, {' to '.join(ends)}"
+    lines = [
+        f"sampled {survey['sampled']:,} of {count:,}: {sizes}",
+        ", ".join(f"{number} {mode}" for mode, number in survey["modes"].items()),
+    ]
+    if survey["exif_rotated"]:
+        lines.append(f"{survey['exif_rotated']} with an EXIF orientation, which only exif=True (--exif) applies")
+    return lines + [f"{survey['damaged_headers']} with a damaged header"] * bool(survey["damaged_headers"])
 
 
 def _findings(dataset: PlannedDataset) -> dict[str, Any]:
@@ -75,6 +118,8 @@ def _findings(dataset: PlannedDataset) -> dict[str, Any]:
         if contents.format != "frames":
             findings["scale"] = "pixels, divided by 255" if images.dtype == torch.uint8 else "kept as stored"
         findings["read"] = contents.images.method
+    if contents.table.pictures is not None:
+        findings["pictures"] = _survey(contents.table.pictures)
     if contents.format != "frames":
         counts = zip(*np.unique(contents.labels, return_counts=True), strict=True) if contents.labelled else ()
         findings |= {"split": contents.split, "transposed": contents.transposed, "detected": list(contents.notes)}
@@ -118,6 +163,8 @@ def inspect(args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps(findings, indent=2))
         return
+    if "pictures" in findings:
+        findings["pictures"] = _survey_lines(findings["pictures"], len(dataset))
     findings |= {"samples": f"{findings['samples']:,}", "fields": _field_lines(dataset, findings.pop("unused_fields"))}
     if "shape" in findings:
         findings["shape"] = " x ".join("any" if side is None else str(side) for side in findings["shape"]) or "scalar"
@@ -148,7 +195,7 @@ def show(args: argparse.Namespace) -> None:
         raise ValueError(f"{args.path} has {len(dataset)} rows of {field or 'other fields'}, which are no pictures.")
     count = min(args.count, len(dataset), max(1, (64 << 20) // contents.images.row_bytes))
     indices = np.linspace(0, len(dataset) - 1, count).round().astype(np.int64)
-    values = plan.run(indices)
+    _, values = plan.run(indices)
     captions = [_name(contents, x) for x in values[LABEL].tolist()] if contents.labelled else [f"#{x}" for x in indices]
     images = [image.reshape(-1, *image.shape[-2:]) for image in values[IMAGE]]
     title = f"{os.path.basename(contents.paths[0])}: {count} of {len(dataset):,}" + ", with masks" * (MASK in values)

@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from ..base.errors import DataError, NotImages
+from ..codecs.pictures import MODES
 from ..datasets.frames import FrameDataset
 from ..datasets.images import ImageDataset, open_dataset
 from ..datasets.planning import contents_of
@@ -16,7 +17,7 @@ from ..table.column import Column
 from ..table.field import IMAGE, LABEL, MASK
 from ..table.layout import Arranged
 
-_OPTIONS = ("split", "transpose", "shape", "pixels", "label", "images", "labels", "masks", "classes")
+_OPTIONS = ("split", "transpose", "shape", "pixels", "label", "images", "labels", "masks", "classes", "mode", "exif")
 
 
 def add_source(parser: argparse.ArgumentParser, frames: bool = True) -> None:
@@ -26,6 +27,8 @@ def add_source(parser: argparse.ArgumentParser, frames: bool = True) -> None:
     group.add_argument("--transpose", action=argparse.BooleanOptionalAction, help="swap rows and columns")
     group.add_argument("--shape", type=int, nargs="+", metavar="N", help="H W, C H W or H W C of one stored image")
     group.add_argument("--pixels", action=argparse.BooleanOptionalAction, help="the values are whole numbers in 0..255")
+    group.add_argument("--mode", choices=MODES, help="convert every picture, as Pillow does")
+    group.add_argument("--exif", action="store_const", const=True, help="turn pictures as their EXIF orientation says")
     group.add_argument("--label", help="the column with the labels; for CSV also first, last or none")
     group.add_argument(
         "--images", metavar="NAME", help="the images: an array or column, a member's suffix, a subfolder"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..base.errors import DataError, NotImages
+from ..base.errors import DataError, NotImages, OddSize
 from ..datasets.frames import FrameDataset
 from ..datasets.planning import contents_of, plan_for
 from ..formats import hdf5, manifest, npz
@@ -61,14 +61,17 @@ def _pieces(paths: list[str]) -> list[str]:
 
 
 class _Pairs(Wrapper):
-    """Images of several sizes, each of which is compared with its mask as it is read."""
+    """Images that may have several sizes, each of which is compared with its mask as it is read."""
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan.table.lead)
         self._plan = plan
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        self._plan.read(indices)
+        try:
+            self._plan.read(indices)
+        except OddSize:
+            self._plan.loosened.read(indices)
 
 
 def _written_fields(path: str) -> list[str] | None:
@@ -97,8 +100,8 @@ def _columns(args: argparse.Namespace, paths: list[str]) -> list[Column]:
         if not arrays:
             raise
         return arrays
-    if (plan := plan_for(dataset)) and plan.of_several_sizes:
-        return [_Pairs(plan)]
+    if (plan := plan_for(dataset)) and (plan.of_several_sizes or plan.table.spares):
+        return [_Pairs(plan), *arrays]
     columns = [column for column in contents_of(dataset).table.columns.values() if not column.in_memory]
     return (
         arrays

@@ -1,10 +1,15 @@
-"""One sample as PNG, JPEG or .npy. Pictures are (H, W) or (H, W, C), as those formats have them."""
+"""One sample as PNG, JPEG, WebP, BMP, TIFF or .npy. Pictures are (H, W) or (H, W, C), as those formats have them."""
 
+import functools
+import importlib.util
 import io
 import math
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 
@@ -12,25 +17,34 @@ from ..base import limits
 from . import CodecError, png
 
 SUFFIXES = {"png": "png", "jpg": "jpeg", "jpeg": "jpeg", "npy": "npy"}
+RARER_SUFFIXES = {"webp": "webp", "bmp": "bmp", "tif": "tiff", "tiff": "tiff"}
+SUFFIXES |= RARER_SUFFIXES
 JPEG_QUALITY = 95
+_MARKS = {b"\xff\xd8\xff": "jpeg", b"\x89PNG\r\n\x1a\n": "png", b"\x93NUMPY": "npy"}
+_MARKS |= dict.fromkeys((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), "tiff")
+_BY_PILLOW = ("webp", "bmp", "tiff")
+_PLUGINS = {"JPEG": "Jpeg", "PNG": "Png", "WEBP": "WebP", "BMP": "Bmp", "TIFF": "Tiff"}
+_LOST_PIXELS = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")  # in libjpeg's warnings
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}  # the markers that start a frame
 
 Bytes = bytes | memoryview
 
 
+def _recognised(start: bytes) -> str | None:
+    found = next((encoding for mark, encoding in _MARKS.items() if start.startswith(mark)), None)
+    if start.startswith(b"RIFF") and start[8:12] == b"WEBP":
+        return "webp"
+    return "bmp" if start.startswith(b"BM") and start[6:10] == bytes(4) else found
+
+
 def encoding_of(data: Bytes) -> str:
-    start = bytes(data[:8])
-    if start == b"\x89PNG\r\n\x1a\n":
-        return "png"
-    if start.startswith(b"\xff\xd8\xff"):
-        return "jpeg"
-    if start.startswith(b"\x93NUMPY"):
-        return "npy"
-    raise CodecError(f"starts with {start!r}, but PNG, JPEG or .npy was expected" if start else "is empty")
+    if encoding := _recognised(start := bytes(data[:12])):
+        return encoding
+    raise CodecError(f"starts with {start[:8]!r}, but a picture or .npy was expected" if start else "is empty")
 
 
 def is_picture(start: Bytes) -> bool:
-    return bytes(start[:8]).startswith((b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"))
+    return _recognised(bytes(start[:12])) not in (None, "npy")
 
 
 @dataclass(frozen=True)
@@ -71,10 +85,13 @@ def _decode_npy(data: Bytes) -> np.ndarray:
 
 
 def picture_header(data: Bytes) -> tuple[int, int, bytes]:
-    """Width, height, and the bytes that give depth and colours, of a PNG or a JPEG."""
-    at = 2
+    """Width, height, and bytes that stand for the depth and the colours. For PNG and JPEG they are the file's own."""
+    at, encoding = 2, encoding_of(data)
+    if encoding in _BY_PILLOW:
+        with pillow(data) as picture:
+            return picture.width, picture.height, picture.mode.encode()
     try:
-        if encoding_of(data) == "png":
+        if encoding == "png":
             return struct.unpack_from(">II2s", data, 16)
         while data[at] == 0xFF:
             if data[at + 1] in _JPEG_FRAMES:
@@ -86,6 +103,13 @@ def picture_header(data: Bytes) -> tuple[int, int, bytes]:
     raise CodecError("has a damaged header")
 
 
+def check_size(width: int, height: int) -> None:
+    if width * height > limits.PICTURE_PIXELS:
+        raise CodecError(f"declares {width:,} x {height:,} pixels, over the limit of {limits.PICTURE_PIXELS:,}")
+    if not width * height:
+        raise CodecError("has a damaged header")
+
+
 def check_jpeg_end(data: Bytes) -> None:
     """libjpeg fills a cut picture with grey and reports success."""
     if data[-2:] != b"\xff\xd9":
@@ -94,37 +118,102 @@ def check_jpeg_end(data: Bytes) -> None:
             raise CodecError("is a JPEG that is cut short")
 
 
-def _stored_values(data: Bytes, depth: int) -> np.ndarray:
-    """The numbers in a PNG of one channel. imagecodecs would look them up in the palette, or stretch them to 255."""
-    from PIL import Image
-
+@contextmanager
+def pillow(data: Bytes) -> Iterator[Any]:
+    """The picture as Pillow opens it, with only its header read. What Pillow raises in the block is a CodecError."""
+    name = encoding_of(data).upper()
+    plugin = importlib.import_module(f"PIL.{_PLUGINS[name]}ImagePlugin")
     try:
-        Image.open(io.BytesIO(data)).verify()  # Decoding alone passes over the checksums.
-        picture = Image.open(io.BytesIO(data))
-        values = np.array(picture).astype(np.uint16 if depth == 16 else np.uint8)
-    except (ImportError, MemoryError):
+        # Image.open would apply a limit of its own on the size, which is lower than ours.
+        yield getattr(plugin, f"{_PLUGINS[name]}ImageFile")(io.BytesIO(data))
+    except (ImportError, MemoryError, CodecError):
         raise
     except Exception as error:  # Pillow's errors have no common base.
-        raise CodecError(f"is a damaged PNG ({error})") from None
+        raise CodecError(f"is a damaged {name} ({error})") from None
+
+
+def _stored_values(data: Bytes, depth: int) -> np.ndarray:
+    """The numbers in a PNG of one channel. imagecodecs would look them up in the palette, or stretch them to 255."""
+    with pillow(data) as picture:
+        picture.verify()  # Decoding alone passes over the checksums.
+    with pillow(data) as picture:
+        values = np.array(picture).astype(np.uint16 if depth == 16 else np.uint8)
     return values // (255 // (2**depth - 1)) if picture.mode == "L" else values
 
 
-def decode(data: Bytes, colours: bool = True) -> np.ndarray:
-    """Without ``colours``, a PNG gives the values that it stores, as a mask must: no palette is applied."""
+def pillow_mode(picture: Any) -> str:
+    """The mode that has a picture's colours as plain numbers."""
+    if picture.mode in ("L", "LA", "RGB", "RGBA", "I", "F") or picture.mode.startswith("I;16"):
+        return str(picture.mode)
+    return "L" if picture.mode == "1" else "RGBA" if picture.has_transparency_data else "RGB"
+
+
+def is_deep_tiff(picture: Any) -> bool:
+    """Pillow would keep only the upper 8 bits of such colours."""
+    return picture.format == "TIFF" and len(picture.getbands()) > 1 and max(picture.tag_v2.get(258, (8,))) > 8
+
+
+def _by_pillow(data: Bytes, colours: bool) -> np.ndarray:
+    import imagecodecs
+
+    with pillow(data) as picture:
+        if picture.format == "TIFF" and picture.n_frames > 1:
+            raise CodecError(f"is a TIFF of {picture.n_frames} pages, and not one picture")
+        if is_deep_tiff(picture):
+            values = imagecodecs.tiff_decode(bytes(data))
+            return np.asarray(values if picture.tag_v2.get(284, 1) == 1 else np.moveaxis(values, 0, 2))
+        keeps = picture.mode == pillow_mode(picture) or (not colours and picture.mode in ("P", "1"))
+        values = np.array(picture if keeps else picture.convert(pillow_mode(picture)))
+    return values.astype(np.uint8 if values.dtype == np.bool_ else values.dtype.newbyteorder("="), copy=False)
+
+
+def _decode_jpeg(data: Bytes, width: int, height: int, kind: bytes, reduce: int) -> np.ndarray:
+    import imagecodecs
+
+    check_jpeg_end(data)
+    if kind[1] == 4:  # CMYK, which most programs store inverted
+        return _by_pillow(data, True)
+    if kind[0] == 8 and (simplejpeg := _simplejpeg()):
+        least = {"min_height": -(-height // reduce), "min_width": -(-width // reduce), "min_factor": reduce}
+        options = {"colorspace": "GRAY" if kind[1] == 1 else "RGB", **(least if reduce > 1 else {})}
+        try:
+            found = simplejpeg.decode_jpeg(data, **options)
+            return np.asarray(found[..., 0] if kind[1] == 1 else found)
+        except ValueError as error:
+            # It also stops at harmless oddities, such as stray bytes between two segments, and at rare variants.
+            if any(sign in str(error).lower() for sign in _LOST_PIXELS):
+                raise
+    return np.asarray(imagecodecs.jpeg8_decode(data))
+
+
+@functools.cache
+def _simplejpeg() -> Any:
+    """It reports damaged data, which imagecodecs passes over. A checkout that is not installed may lack it."""
+    return importlib.import_module("simplejpeg") if importlib.util.find_spec("simplejpeg") else None
+
+
+def decode(data: Bytes, colours: bool = True, reduce: int = 1) -> np.ndarray:
+    """Without ``colours``, a picture gives the values that it stores, as a mask must: no palette is applied.
+
+    With ``reduce`` 2, 4 or 8, a JPEG may come that many times smaller, with its sides rounded up.
+    """
     import imagecodecs
 
     encoding = encoding_of(data)
     if encoding == "npy":
         return _decode_npy(data)
-    width, height, (depth, colour_type) = picture_header(data)
-    if width * height * 4 > limits.IMAGE_BYTES:
-        raise CodecError(f"declares {width:,} x {height:,} pixels, over the limit of {limits.IMAGE_BYTES // 4:,}")
-    if encoding == "jpeg":
-        check_jpeg_end(data)
-    elif not colours and (colour_type == png.PALETTE or (colour_type == 0 and (depth < 8 or b"tRNS" in bytes(data)))):
-        return _stored_values(data, depth)
+    width, height, kind = picture_header(data)
+    check_size(width, height)
+    if encoding in _BY_PILLOW:
+        return _by_pillow(data, colours)
+    depth, colour_type = kind
+    if encoding == "png" and not colours:
+        if colour_type == png.PALETTE or (colour_type == 0 and (depth < 8 or b"tRNS" in bytes(data))):
+            return _stored_values(data, depth)
     try:
-        return np.asarray(imagecodecs.jpeg8_decode(data) if encoding == "jpeg" else imagecodecs.png_decode(data))
+        return np.asarray(
+            imagecodecs.png_decode(data) if encoding == "png" else _decode_jpeg(data, width, height, kind, reduce)
+        )
     except (RuntimeError, ValueError) as error:
         raise CodecError(f"is a damaged {encoding.upper()} ({error})") from None
 

@@ -1,7 +1,7 @@
 """Many small PNGs in one call. For a 28 x 28 image, a library call from Python costs more than the decoding.
 
-This reads the container and undoes the row filters; the libdeflate that comes with imagecodecs inflates and checks. It takes only
-plain 8-bit pictures of the expected size, and leaves all others, damaged ones too, to ``image.decode``.
+This reads the container and undoes the row filters; the libdeflate that comes with imagecodecs inflates and checks.
+It takes only plain 8-bit pictures of the expected size, and leaves all others to ``image.decode``, damaged ones too.
 """
 
 import ctypes

@@ -32,8 +32,6 @@ def from_json(data: image.Bytes, key: str | None = None) -> Any:
 
 def array(data: image.Bytes, colours: bool, dtype: np.dtype) -> np.ndarray:
     values = image.decode(data, colours)
-    if values.shape[2:] == (4,) and image.encoding_of(data) == "jpeg":
-        raise CodecError("is a CMYK JPEG, whose values would come out inverted. Convert it to RGB")
     if values.dtype != dtype:
         raise CodecError(f"holds {values.dtype}, but the first holds {dtype}. A field's values must be alike")
     return values if values.flags.owndata else values.copy()

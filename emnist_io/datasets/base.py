@@ -3,7 +3,6 @@
 import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from ..base import resources
 from ..formats.opening import Contents
 from ..plans.plan import Packing, Plan, names_in
 from ..plans.steps import Step
-from ..table.cached import with_cache
+from ..table.cached import cached
 from ..table.column import LARGE_READ_BYTES
 from ..table.field import IMAGE, LABEL, ROLES, Field, listing
 from ..transforms.planning import transformed
@@ -53,10 +52,9 @@ class PlannedDataset(Dataset[Any]):
     _transformed: tuple[Any, Plan] | None = None  # the transforms as they were last read, and the plan with them
 
     def __init__(self, contents: Contents, cache: str, image_steps: tuple[Step, ...], packing: Packing) -> None:
-        table = contents.table.only(names_in(packing))
-        columns = {name: with_cache(column, cache) for name, column in table.columns.items()}
-        steps = {name: image_steps if name == IMAGE else () for name in columns}
-        self._contents, self._plan = contents, Plan(replace(table, columns=columns), steps, packing)
+        table = cached(contents.table.only(names_in(packing)), cache)
+        steps = {name: image_steps if name == IMAGE else () for name in table.columns}
+        self._contents, self._plan = contents, Plan(table, steps, packing)
 
     def _offered(self) -> dict[str, Field]:
         raise NotImplementedError
@@ -104,21 +102,21 @@ class PlannedDataset(Dataset[Any]):
         other._with_transforms()  # so that a transform that cannot work fails here
         return other
 
-    def _run(self, plan: Plan, indices: np.ndarray) -> dict[str, Any]:
+    def _run(self, plan: Plan, indices: np.ndarray) -> tuple[Plan, dict[str, Any]]:
         large = len(indices) > 1 and len(indices) * plan.row_bytes >= LARGE_READ_BYTES
         return plan.run(indices, resources.cores() if large else 0)
 
     def __getitem__(self, index: Any) -> Any:
-        plan = self._with_transforms()
-        if (one := as_one_index(index)) is not None:
-            return as_samples(plan, unstack(self._run(plan, as_indices([one], plan.table.count))))[0]
-        indices = as_indices(index, plan.table.count)
-        return as_batch(plan, self._run(plan, indices), indices, tuple)
+        one, plan = as_one_index(index), self._with_transforms()
+        indices = as_indices(index if one is None else [one], plan.table.count)
+        plan, values = self._run(plan, indices)
+        return as_batch(plan, values, indices, tuple) if one is None else as_samples(plan, unstack(values))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
         if self._overrides() or (len(indices) and as_one_index(indices[0]) is None):
             return [self[index] for index in indices]
-        plan, checked = self._with_transforms(), as_indices(indices, len(self))
+        checked = as_indices(indices, len(self))
+        plan, values = self._run(self._with_transforms(), checked)
         if isinstance(plan.packing, str) or self._overrides("__getitems__"):
-            return as_samples(plan, unstack(self._run(plan, checked)))
-        return Stacked(batch=(plan, self._run(plan, checked), checked))
+            return as_samples(plan, unstack(values))
+        return Stacked(batch=(plan, values, checked))

@@ -15,6 +15,7 @@ from torch.utils.data import Dataset
 
 from ..base import limits
 from ..base.errors import DataError, DataWarning, check_choice, data_error
+from ..codecs.pictures import MODES
 from ..emnist import splits
 from ..formats import arrays, outside
 from ..formats.classes import renumbered
@@ -69,6 +70,9 @@ class ImageDataset(PlannedDataset):
         transpose: Whether to swap rows and columns. By default, only EMNIST as NIST stores it is turned.
         shape: Of one stored image, where the data does not show it: (H, W), (C, H, W), or (H, W, C) for flat rows
             with interleaved colours. Images are delivered as (C, H, W) in any case.
+        mode: "RGB", "L" or "RGBA" converts every picture as Pillow's ``convert`` does. By default pictures keep their
+            channels if a few of them agree, and otherwise become RGB, or grey if none of those has colours.
+        exif: Turn each picture, and its mask, as its EXIF orientation says. torchvision does not.
         dtype: Pixels are divided by 255 for a floating-point dtype. Other values keep their scale.
         transform: Applied to each image. The steps of ``emnist_io.transforms``, and torchvision's of the same names,
             run on whole batches and move the mask too. Anything else is called a sample at a time.
@@ -92,6 +96,8 @@ class ImageDataset(PlannedDataset):
         split: str | None = None,
         transpose: bool | None = None,
         shape: Sequence[int] | None = None,
+        mode: str | None = None,
+        exif: bool = False,
         dtype: torch.dtype = torch.float32,
         transform: Transform = None,
         target_transform: Transform = None,
@@ -105,6 +111,8 @@ class ImageDataset(PlannedDataset):
         if not isinstance(dtype, torch.dtype):
             raise TypeError(f"dtype must be a torch dtype such as torch.float32, not {dtype!r}.")
         check_choice("transpose", transpose, (None, True, False))
+        check_choice("mode", mode, (None, *MODES))
+        check_choice("exif", exif, (True, False))
         check_choice("pixels", pixels, (None, True, False))
         if shape is not None and (np.shape(shape) not in ((2,), (3,)) or min(shape) < 1):
             raise ValueError(f"shape must be (height, width) or (channels, height, width), not {shape!r}.")
@@ -131,6 +139,8 @@ class ImageDataset(PlannedDataset):
             masks,
             format_options.get("label"),
             _checked_classes(classes),
+            mode,
+            exif,
             array,
         )
         contents, self._dtype = open_contents(paths, self._format, self._options, names_in(packing)), dtype
@@ -240,7 +250,7 @@ class EmnistHDF5Dataset(ImageDataset):
 
 
 class EmnistFilesDataset(ImageDataset):
-    """A folder with a PNG, JPEG, .npy or one-row CSV file for each sample, or .npy files with many samples each."""
+    """A picture, a .npy array or a one-row CSV file for each sample, or .npy files with many samples each."""
 
     _format = "files"
 

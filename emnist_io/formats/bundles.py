@@ -103,7 +103,7 @@ def _open_images(part: Part, array: Array, key: str) -> Typed:
         raise data_error(part.path, key or None, "has no rows.")
     limits.require(part.path, key or None, "the number of samples", array.count, limits.SAMPLES)
     if array.field.dtype is None and not array.as_images:
-        raise data_error(part.path, key or None, "is not an array of numbers with rows, nor of PNG or JPEG pictures.")
+        raise data_error(part.path, key or None, "is not an array of numbers with rows, nor of encoded pictures.")
     field, column = found = (array.as_images or array.open)()
     if (
         len(column.shape) == 1

@@ -11,7 +11,7 @@ from ..codecs import image, text, values
 from ..table.field import IMAGE, LABEL
 from .parts import Content
 
-SUFFIX = {"png": "png", "jpeg": "jpg", "npy": "npy", "csv": "csv"}
+SUFFIX = {"png": "png", "jpeg": "jpg", "npy": "npy", "csv": "csv", "webp": "webp", "bmp": "bmp", "tiff": "tif"}
 
 
 def _as_stored(upright: np.ndarray, encoding: str) -> np.ndarray:
@@ -25,6 +25,8 @@ def _as_stored(upright: np.ndarray, encoding: str) -> np.ndarray:
 
 def _encode(name: str, encoding: str, block: dict[str, np.ndarray]) -> list[bytes]:
     rows = block[name]
+    if name == IMAGE and isinstance(rows[0], bytes):  # a picture that is copied
+        return list(rows)
     if encoding == "csv":
         return text.format_rows(block.get(LABEL), rows.reshape(len(rows), -1)).splitlines(keepends=True)
     if encoding == "cls":

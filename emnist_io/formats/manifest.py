@@ -47,7 +47,7 @@ def _has_our_names(folder: str) -> bool:
             if not re.fullmatch(r"-1|[0-9]{2}|[1-9][0-9]+", label.name):
                 return False
             for name in (name for name in os.listdir(label) if not is_clutter(name)):
-                if not re.fullmatch(r"[0-9]{7,}\.(png|npy|jpg)", name):
+                if not re.fullmatch(r"[0-9]{7,}\.(png|npy|jpg|webp|bmp|tif)", name):
                     return False
                 numbers.append(name.partition(".")[0])
     except OSError:

@@ -12,7 +12,8 @@ from ..codecs import CodecError, image, values
 from ..table.column import Column, InMemory
 from ..table.field import Field, common_shape, torch_dtype
 from ..table.layout import Layout
-from ..table.members import DecodedMembers, ListedMembers, Members
+from ..table.members import DecodedMembers, ListedMembers, Members, fault
+from ..table.pictures import EncodedPictures
 from ..table.table import Typed, typed
 from . import labels
 from .parts import Convention, Options, OwnFields
@@ -46,10 +47,21 @@ def _header(data: memoryview) -> object:
 
 
 def arrays_in(members: Members, examples: np.ndarray, colours: bool = False) -> Typed:
-    """PNG, JPEG or .npy members. They are taken to have one shape unless ``examples``, some of their rows, differ."""
-    column = DecodedMembers(members, colours)
-    kind, shapes = "array" if column.kind == "npy" else "picture", [column.shape]
-    headers = {_header(_each(members, np.zeros(1, np.int64))[0])}
+    """Pictures or .npy members. They are taken to have one shape unless ``examples``, some of their rows, differ.
+
+    With ``colours``, pictures are the dataset's images, and stay encoded until ``pictures.settle`` has seen them all.
+    """
+    first = members.fetch(np.zeros(1, np.int64))[0]
+    if colours and first[:6].tobytes() != b"\x93NUMPY":
+        return Field("", None, kind="picture"), EncodedPictures(members, np.union1d(examples, spread(len(members))))
+    try:
+        sample = image.decode(first.data, colours)
+    except CodecError as error:
+        raise fault(members, 0, error) from None
+    column = DecodedMembers(
+        members, functools.partial(image.decode, colours=colours), first, sample.shape, sample.dtype, True
+    )
+    kind, shapes, headers = "array" if column.kind == "npy" else "picture", [column.shape], {_header(first.data)}
     for row in examples[examples > 0]:
         try:
             (data,) = _each(members, np.array([row]))
@@ -69,10 +81,13 @@ def arrays_in(members: Members, examples: np.ndarray, colours: bool = False) -> 
     return Field("", torch_dtype(column.dtype), common_shape(shapes), kind), listed
 
 
-def image_layout(path: str, images: Typed, options: Options, convention: Convention, ours: bool) -> Layout:
+def image_layout(path: str, images: Typed, options: Options, convention: Convention, ours: bool) -> Layout | None:
+    """None for pictures, whose layout ``pictures.settle`` gives."""
     field, column = images
+    if field.kind == "picture":
+        return None
     shape = column.shape if field.stacks else column.take(np.zeros(1, np.int64))[0].shape
-    return layout_of(path, shape, options, convention, True if field.kind == "picture" else False if ours else None)
+    return layout_of(path, shape, options, convention, False if ours else None)
 
 
 def labels_in(members: Members) -> np.ndarray:

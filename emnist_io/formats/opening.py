@@ -13,8 +13,9 @@ from ..base.errors import DataError, data_error
 from ..table.column import Chosen, Column, InMemory, Names, RowNumbers
 from ..table.field import IMAGE, INDEX, KEY, LABEL, MASK, ROLES, Field, common_shape, listing, torch_dtype
 from ..table.joined import joined
+from ..table.pictures import TurnedMasks
 from ..table.table import Table, Typed, typed
-from . import label_tables, nearby, outside, roles
+from . import label_tables, nearby, outside, pictures, roles
 from .classes import common_classes
 from .labels import from_names_of_all, set_labels
 from .parts import NO_LABEL, Layered, Options, Part
@@ -138,6 +139,7 @@ def _for_the_format(options: Options, given: dict[str, Any], names: Sequence[str
         options,
         images=images,
         label=None if is_theirs else options.label,
+        has_masks=MASK in names or MASK in given,
         roles=tuple(to_find),
         claimed=(*own, *taken),
         taken=tuple(taken),
@@ -167,6 +169,7 @@ class _Opening:
                 self.given[LABEL], self.labels_bound = name, True
         self.whole_folders, self.label = all(map(os.path.isdir, paths)), options.label
         self.classes: list[str] | None = None
+        self.pictures: Column | None = None
         self.tables: list[label_tables.LabelTable] = []  # each part's share of the table that labels= names
         if (
             self.labels_bound
@@ -242,13 +245,14 @@ class _Opening:
         rows = np.split(np.arange(column.count), np.cumsum(self.sizes())[:-1])
         return where, [(each, Chosen(column, some)) for some in rows]
 
-    def images(self) -> list[Typed]:
+    def images(self) -> list[roles.WithSpare]:
         if IMAGE not in self.options.roles:
             for part, found in zip(self.parts, self.outside(IMAGE)[1], strict=True):
                 part.images, part.layout = found, layout_of(part.path, found[1].shape, self.options, part.convention)
+        self.pictures = pictures.settle(self.parts, self.options)
         return roles.upright_images(self.parts, self.options)
 
-    def masks(self) -> list[Typed]:
+    def masks(self) -> list[roles.WithSpare]:
         where, pieces = (name, self.own(name)) if (name := self.inside(MASK)) else self.outside(MASK)
         self.parts[0].notes.append(f"masks in {where!r}")
         if name:
@@ -308,9 +312,16 @@ class _Opening:
 
     def table(self) -> Table:
         own = {name: self.own(each) for name in self.wanted if (each := own_name(name))}
-        pieces = ({IMAGE: self.images()} if IMAGE in self.wanted else {}) | own
-        pieces |= {MASK: self.masks()} if MASK in self.wanted else {}
-        columns = {name: join(name, each, self.parts) for name, each in pieces.items()}
+        columns, spares = {name: join(name, each, self.parts) for name, each in own.items()}, {}
+        for role in filter(self.wanted.__contains__, (IMAGE, MASK)):
+            pieces = self.images() if role == IMAGE else self.masks()
+            columns[role] = join(role, [piece for piece, _ in pieces], self.parts)
+            if len(loose := [spare for _, spare in pieces if spare]) == len(pieces):
+                spares[role] = join(role, loose, self.parts)
+        if MASK in columns and self.options.exif and self.pictures:
+            stored, masks = spares.pop(MASK, columns[MASK])
+            stored = replace(stored, shape=(*stored.shape[:-2], None, None))
+            columns[MASK] = stored, TurnedMasks(masks, self.pictures, self.parts[0].convention.transposed)
         if LABEL in self.wanted:
             if self.labels_bound:
                 self.bind_labels()
@@ -323,7 +334,10 @@ class _Opening:
         if KEY in self.wanted:
             columns[KEY] = keys_of(self.parts, self.sizes())
         columns[INDEX] = SPECIAL[INDEX], RowNumbers(sum(self.sizes()))
-        return Table.of(columns).only(self.wanted)
+        are_pixels = IMAGE in columns and columns[IMAGE][0].dtype == torch.uint8 == self.parts[0].images[0].dtype  # type: ignore[index]
+        return replace(Table.of(columns), spares=spares, pictures=self.pictures if are_pixels else None).only(
+            self.wanted
+        )
 
 
 def open_contents(paths: list[str], format: str, options: Options, names: Sequence[str]) -> Contents:

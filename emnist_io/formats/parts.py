@@ -43,9 +43,12 @@ class Options:
     masks: Any = None
     label: str | None = None
     classes: tuple[str, ...] | None = None
+    mode: str | None = None
+    exif: bool = False
     array: np.ndarray | None = None  # that was given in the place of a path
     # What a format needs to know of the fields that are wanted. `opening` works these out.
     roles: tuple[str, ...] = (IMAGE, LABEL)  # those that the format itself is to find
+    has_masks: bool = False
     claimed: tuple[str, ...] = ()  # the data's own names that are wanted. Where several could be a role, these are not.
     taken: tuple[str, ...] = ()  # those of them that are bound to a role, and so can never be another
 
@@ -167,6 +170,7 @@ class Part:
     keys: Callable[[], Names] | None = None  # where each sample has a name
     rows: int | None = None  # the number of samples, where the format knows that without opening a column
     keys_are_paths: bool = False  # relative to `path`
+    shape: tuple[int | None, ...] = ()  # (C, H, W) of the images, as a file of ours records it
     ours: bool = False  # written by emnist-io, and so with the channels first
     bound: dict[str, str] = field(default_factory=dict)  # for a role, the own name of the field that it was found in
     notes: list[str] = field(default_factory=list)  # what was detected and why

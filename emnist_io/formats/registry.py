@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..base.errors import data_error
+from ..codecs import image
 from ..storage.files import File
 from ..storage.inflate import peek
 from ..table.field import LABEL
-from . import arrays, csv, files, hdf5, idx, manifest, npz, parquet, tar, unread
+from . import arrays, csv, files, hdf5, idx, manifest, npy, npz, parquet, tar, unread
 from .parts import Content, Options, Part
 from .readings import names
 from .readings.choices import NO_LABELS, choice, undecided
@@ -95,10 +96,10 @@ FORMATS = {
     "parquet": Format(_each(parquet.open_file), lambda path, start: parquet.recognises(start), ("images", "label")),
     "files": Format(
         _open_files,
-        lambda path, start: start.startswith((b"\x89PNG", b"\xff\xd8\xff", b"\x93NUMPY")),
+        lambda path, start: image.is_picture(start) or start.startswith((b"\x89PNG", npy.MAGIC)),
         ("images", "label"),
         lambda content, where, name, encoding: files.write(content, where, str(encoding)),
-        encodings=("png", "npy", "csv"),
+        encodings=("png", "npy", "csv", "jpeg"),
     ),
     "csv": Format(
         _each(csv.open_file),

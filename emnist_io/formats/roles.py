@@ -16,6 +16,8 @@ from .parts import Options, Part
 from .readings.axes import layout_of
 from .readings.scale import are_pixels
 
+WithSpare = tuple[Typed, Typed | None]  # a field, and for pictures that seem to have one size the same of any size
+
 
 def _warn_if_cut(part: Part, raw: Column) -> None:
     name = os.path.basename(part.path).removesuffix(".gz")
@@ -30,13 +32,21 @@ def _arranged(part: Part, found: Typed, layout: Layout, dtype: np.dtype, channel
     if field.stacks:
         return typed(Arranged(raw, layout, dtype, part.path, channels), field.kind)
     channels_last = field.kind == "picture" or layout.channels_last
-    # Only a few pictures were looked at, and any other may be grey among colour ones.
-    depth = None if field.kind == "picture" else field.shape[2 if channels_last else 0] if len(field.shape) == 3 else 1
+    depth = field.shape[2 if channels_last else 0] if len(field.shape) == 3 else 1
     column = ArrangedEach(raw, channels_last, layout.transposed, dtype, channels)
     return Field("", torch_dtype(dtype), (depth, None, None)[not channels :], field.kind), column
 
 
-def upright_images(parts: list[Part], options: Options) -> list[Typed]:
+def _with_spare(part: Part, found: Typed, layout: Layout, dtype: np.dtype, channels: bool) -> WithSpare:
+    field, raw = found
+    spare = (loose := raw.of_any_size()) and (replace(field, shape=(None, None, *field.shape[2:])), loose)
+    is_picture = field.kind == "picture" and numpy_dtype(field.dtype) == dtype
+    return _arranged(part, found, layout, dtype, channels), _arranged(
+        part, spare, layout, dtype, channels
+    ) if spare and is_picture else None
+
+
+def upright_images(parts: list[Part], options: Options) -> list[WithSpare]:
     """Each part's images as (C, H, W), all with one dtype. That is uint8 if and only if the values are pixels."""
     found = [(part, part.images, part.layout) for part in parts if part.images and part.layout]
     first, _, first_layout = found[0]
@@ -53,15 +63,17 @@ def upright_images(parts: list[Part], options: Options) -> list[Typed]:
     if not pixels:
         dtype = np.result_type(*{numpy_dtype(field.dtype) for _, (field, _), _ in found})
         dtype = np.dtype(np.int16) if dtype == np.uint8 else dtype
-    return [_arranged(part, images, layout, dtype, channels=True) for part, images, layout in found]
+    return [_with_spare(part, images, layout, dtype, channels=True) for part, images, layout in found]
 
 
-def upright_masks(part: Part, masks: Typed, name: str, options: Options) -> Typed:
+def upright_masks(part: Part, masks: Typed, name: str, options: Options) -> WithSpare:
     """Masks keep their values and dtype, and are turned as their images are. They are (H, W) or (C, H, W)."""
     field, raw = masks
     shape = raw.shape if field.stacks or field.dtype is None else raw.take(np.zeros(1, np.int64))[0].shape
     # The images' height and width before they are turned.
     size = part.layout.shape[1:][:: -1 if part.convention.transposed else 1] if part.layout else None
+    if part.images and not part.images[0].stacks and field.kind == "picture":
+        size = None  # Each is compared with its own image when it is read.
     remedy = "To take them as they are, name them in fields= instead of masks=."
     if field.dtype is None or not 1 <= len(shape) <= 3:
         raise data_error(part.path, name, f"holds {field}, which cannot be masks. {remedy}")
@@ -77,4 +89,4 @@ def upright_masks(part: Part, masks: Typed, name: str, options: Options) -> Type
     misread = "If the images' axes were misread, pass shape=(C, H, W)."
     if size not in (None, (layout.height, layout.width)):
         raise data_error(part.path, name, f"has masks of shape {shape}, but the images are {size}. {misread} {remedy}")
-    return _arranged(part, masks, layout, numpy_dtype(field.dtype), channels=max(len(shape), len(field.shape)) == 3)
+    return _with_spare(part, masks, layout, numpy_dtype(field.dtype), channels=max(len(shape), len(field.shape)) == 3)

@@ -1,12 +1,14 @@
 """All of a loader's state: its seed, its epoch, and how much of that epoch it has delivered."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
+from ..base.errors import OddSize, Undecodable
 from ..table.field import LABEL
 from ..table.table import Table
 from .order import derive_seed
@@ -113,7 +115,8 @@ def fingerprint(table: Table) -> str:
     lead, labels = table.lead, table.columns.get(LABEL)
     rows = np.arange(lead.count)
     digest = hashlib.sha256(labels.take(rows).astype("<i8").tobytes() if labels and not labels.dtype.hasobject else b"")
-    for last in lead.take(rows[-1:]):
-        digest.update(last.tobytes() if isinstance(last, np.ndarray | np.generic) else ascii(last).encode())
+    with suppress(OddSize, Undecodable):  # What becomes of such a picture is for the loader to decide.
+        for last in lead.take(rows[-1:]):
+            digest.update(last.tobytes() if isinstance(last, np.ndarray | np.generic) else ascii(last).encode())
     subset = "" if table.rows is None else f", subset {derive_seed(table.rows.astype('<i8').tobytes().hex()):x}"
     return f"{lead.count} x {lead.shape}, {digest.hexdigest()[:16]}{subset}"

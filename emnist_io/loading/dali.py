@@ -4,10 +4,9 @@ import functools
 import itertools
 import logging
 import math
-import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,39 +15,29 @@ import torch
 
 from ..base import timing
 from ..base.errors import DataError, DataWarning
+from ..codecs import CodecError, image
 from ..datasets.planning import columns_in_role, name_of_images
 from ..formats.member_fields import spread
 from ..plans.plan import Plan
-from ..plans.steps import Cast, Values
-from ..table.column import Column
-from ..table.field import MASK, torch_dtype
-from ..table.layout import Arranged
+from ..plans.steps import Cast, Step, Values
+from ..table.column import Column, Wrapper
+from ..table.field import IMAGE, MASK, Field, numpy_dtype
+from ..table.pictures import Picture
+from ..transforms.operations import Operation, Operations, operations_of
 from . import cuda as cudas
+from .dali_pipeline import CAST_FOR_WARP, Graph, Pipelines, dali
 from .executor import Runner, Task
 from .loader import Loader
 from .order import derive_seed
 from .runners import Fetch, PlanRunner
 from .transfer import CudaTransfer, Load, Transfer
 
-_AS_SIGNED = {"uint16": "int16", "uint32": "int32", "uint64": "int64"}  # DALI hands no such tensors to torch.
 _WARPED = ("uint8", "int16", "int32", "float32")  # the dtypes that DALI's warp takes
-_CAST_FOR_WARP = {"int8": "INT8", "uint16": "UINT16", "float16": "FLOAT16"}  # those that float32 holds exactly
 
 
 @functools.cache
 def _say_once(message: str) -> None:
     logging.getLogger("emnist_io.dali").log(logging.INFO if torch.cuda.is_available() else logging.WARNING, message)
-
-
-def _dali() -> Any:
-    try:
-        import nvidia.dali
-    except ImportError as error:
-        raise ImportError(
-            "DALI is not installed. In the emnist-io folder run: pip install '.[dali-cuda13]' (or '.[dali-cuda12]'). "
-            "Those are nvidia-dali-cuda130 and nvidia-dali-cuda120; plain nvidia-dali is only a placeholder."
-        ) from error
-    return nvidia.dali
 
 
 def _warps(count: int, height: int, width: int, degrees: float, pixels: float, seed: int) -> np.ndarray:
@@ -84,111 +73,118 @@ def _warped_masks(column: Column, rotate: float, shift: float, rows: np.ndarray,
     return Load((len(rows), *column.shape), column.dtype, fill)
 
 
-class _Pipeline:
-    """Fetches a plan's images through DALI. Threads read side by side, and take turns at the one pipeline."""
+class _FromDali(Wrapper):
+    """Stands in a plan for the column that DALI delivers, with the shape and dtype that it has then."""
 
-    def __init__(self, plan: Plan, name: str, transfer: Transfer, threads: int, rotate: float, shift: float) -> None:
-        self._before_transform = plan.steps_on_host(name) > 0
-        self._cuda = transfer.cuda if isinstance(transfer, CudaTransfer) and not self._before_transform else None
-        self._threads, self._rotate, self._shift = max(1, threads), rotate, shift
-        self._column, steps = plan.table.columns[name], plan.steps[name]
-        # DALI takes over the division by 255, unless that is wanted in float64.
-        self.scales = any(isinstance(step, Cast) and step.scales and step.dtype != torch.float64 for step in steps)
-        self.encoding, self._transposed, images = None, False, self._column.uncached
-        if (
-            isinstance(images, Arranged)
-            and images.dtype == images.inner.dtype == np.uint8
-            and images.shape[0] in (1, 3)
-        ):
-            self.encoding, self._transposed = images.encoding, images.layout.transposed
-        self._lock = threading.Lock()
-        self._pipeline: Any = None
+    def __init__(self, inner: Column, field: Field) -> None:
+        super().__init__(inner)
+        self.shape, self.dtype = tuple(side or 0 for side in field.shape), numpy_dtype(field.dtype)
+
+
+def _without_transform(steps: tuple[Step, ...], field: Field) -> Operations:
+    """DALI takes over the division by 255, unless that is wanted in float64."""
+    for step in steps:
+        if isinstance(step, Cast) and step.scales and step.dtype != torch.float64:
+            return Operations((), (), (0,), (Cast.WHITE,), replace(field, dtype=torch.float32), (Cast(step.dtype),))
+    return Operations((), (), None, (), field, steps)
+
+
+def _for_dali(picture: Picture, transposed: bool) -> np.ndarray:
+    """Its bytes, if DALI would decode them as we do. Any other picture is decoded here, and handed over as a PNG."""
+    header, channels = picture.header, picture.shape[0]
+    is_plain = header.mode in ("L", "RGB") and header.channels <= channels and header.dtype == np.uint8
+    if is_plain and header.encoding in ("jpeg", "png") and picture.turn == (transposed, False, False):
+        try:
+            if header.encoding == "jpeg":
+                image.check_jpeg_end(picture.data.data)
+            return picture.data
+        except CodecError:
+            pass  # Decoding it raises, with its name.
+    pixels = picture.pixels().swapaxes(0, 1) if transposed else picture.pixels()
+    return np.frombuffer(image.encode(pixels if channels > 1 else pixels[..., 0], "png"), np.uint8)
+
+
+class _Images:
+    """Fetches a plan's images through DALI, with ``operations`` done."""
+
+    def __init__(
+        self, plan: Plan, name: str, operations: Operations, cuda: cudas.Cuda | None, loader: "DaliLoader"
+    ) -> None:
+        self._plan, self._name, self._operations, self._cuda = plan, name, operations, cuda
+        self._rotate, self._shift, field = loader.rotate, loader.shift, plan.table.fields[name]
+        pictures = plan.table.pictures if name == IMAGE and field.shape[0] in (1, 3) else None
+        self._column, self._encodings, self._transposed = plan.table.columns[name], set[str](), False
+        if pictures is not None:
+            self._column = pictures.uncached
+            for row in spread(pictures.count):
+                with suppress(DataError):  # It is reported when its batch is read.
+                    (picture,) = self._column.take(np.array([row]))
+                    self._encodings.add(picture.header.encoding.upper())
+                    self._transposed = picture.source.transposed
+        moves = [Operation("warp", blends=True)] * bool(self._rotate or self._shift) + [*operations.moves]
+        what = field.shape[0] or 0, numpy_dtype(field.dtype), self._transposed, moves, operations.mean, operations.std
+        self.graph = Graph(pictures is not None, *what)
+        self._pipelines = Pipelines(self.graph, loader.num_workers, cuda)
 
     def where(self) -> str:
-        if self._before_transform:
-            does = f"decodes {self.encoding.upper()}" if self.encoding else "has no encoded images to decode, and runs"
+        names, is_followed = " and ".join(sorted(self._encodings)), any(x.on_host for x in self._operations.rest)
+        if is_followed:
+            does = f"decodes {names}" if names else "has no encoded images to decode, and runs"
             return f"DALI {does} on the CPU, as the dataset's transform needs the images there."
-        rest = "on the GPU" if self._cuda else "on its CPU backend, as no GPU is in use"
-        if self.encoding is None:
-            return f"DALI has no encoded images to decode here. It normalises {rest}."
-        on_gpu = self._cuda and self.encoding == "jpeg"
+        does = "transforms" if self._operations.entries else "normalises"
+        rest = f"It {does} {'on the GPU' if self._cuda else 'on its CPU backend, as no GPU is in use'}."
+        if not names:
+            return f"DALI has no encoded images to decode here. {rest}"
+        on_gpu = self._cuda and "JPEG" in self._encodings
         place = "on the GPU (small images keep their Huffman stage on the CPU)" if on_gpu else "on the CPU"
-        never = " (never on the GPU)" if self.encoding == "png" else ""
-        return f"DALI decodes {self.encoding.upper()} {place}{never}. It normalises {rest}."
+        never = " (never on the GPU)" * (names == "PNG")
+        cropped = ", and only the part that is cropped" * self.graph.decodes_a_crop
+        return f"DALI decodes {names} {place}{never}{cropped}. {rest}"
 
-    def _build(self, batch_size: int) -> Any:
-        dali = _dali()
-        fn, types = dali.fn, dali.types
-        device_id = self._cuda.device.index if self._cuda else None
-        pipeline = dali.Pipeline(batch_size, self._threads, device_id, prefetch_queue_depth=1)
-        with pipeline:
-            images = fn.external_source(name="images")
-            augments = bool(self._rotate or self._shift)
-            if self.encoding:
-                colours = types.GRAY if self._column.shape[0] == 1 else types.RGB  # ANY_DATA crashes on grey JPEG.
-                device = "mixed" if self._cuda else "cpu"
-                images = fn.decoders.image(images, device=device, output_type=colours, adjust_orientation=False)
-                images = fn.transpose(images, perm=[1, 0, 2], transpose_layout=False) if self._transposed else images
-            else:
-                images = images.gpu() if self._cuda else images
-                images = fn.transpose(images, perm=[1, 2, 0], output_layout="HWC") if augments else images
-            if augments:
-                own_type = _CAST_FOR_WARP.get(self._column.dtype.name)
-                images = fn.cast(images, dtype=types.FLOAT) if own_type else images
-                images = fn.warp_affine(images, matrix=fn.external_source(name="warps"), fill_value=0)
-                images = fn.cast(images, dtype=getattr(types, own_type)) if own_type else images
-            if self.encoding or augments:
-                images = fn.transpose(images, perm=[2, 0, 1])
-            if self.scales:
-                images = fn.cast(images, dtype=types.FLOAT) / np.float32(Cast.WHITE)
-            if signed := _AS_SIGNED.get(self._column.dtype.name):
-                images = fn.reinterpret(images, dtype=getattr(types, signed.upper()))
-            pipeline.set_outputs(images)
-        pipeline.build()
-        return pipeline
-
-    def _run(self, inputs: Any, seed: int, out: torch.Tensor) -> None:
-        from nvidia.dali.plugin.pytorch import feed_ndarray
-
-        if self._pipeline is None or self._pipeline.max_batch_size < len(inputs):
-            self._pipeline = self._build(len(inputs))
-        pipeline, self._pipeline = self._pipeline, None  # After an error a pipeline is of no further use.
-        pipeline.feed_input("images", inputs)
+    def _run(self, found: Any, seeds: np.ndarray | None, seed: int, out: torch.Tensor) -> None:
+        shapes = [each.shape for each in found] if found.dtype.hasobject else [found.shape[1:]] * len(found)
+        drawn = self._operations.draw(shapes, seeds)
         if self._rotate or self._shift:
-            pipeline.feed_input("warps", _warps(len(out), out.shape[2], out.shape[3], self._rotate, self._shift, seed))
-        found = pipeline.run()[0].as_tensor()
-        if tuple(found.shape()) != out.shape:
-            raise RuntimeError(f"DALI decoded images of shape {found.shape()[1:]}, not {self._column.shape}.")
-        signed = _AS_SIGNED.get(self._column.dtype.name)
-        out = out.view(getattr(torch, signed)) if signed else out
-        feed_ndarray(found, out, cuda_stream=torch.cuda.current_stream() if self._cuda else None)
-        if self._cuda:
-            self._cuda.record().synchronize()  # DALI reuses its output buffer at the next run.
-        self._pipeline = pipeline
+            drawn.insert(0, _warps(len(out), shapes[0][1], shapes[0][2], self._rotate, self._shift, seed))
+        if self.graph.decodes:
+            found = [_for_dali(picture, self._transposed) for picture in found]
+        self._pipelines.run(
+            list(found) if not isinstance(found, np.ndarray) or found.dtype.hasobject else found, drawn, out
+        )
 
     def __call__(self, rows: np.ndarray, task: Task) -> Values:
-        column = self._column
-        inputs = column.encoded(rows) if self.encoding else column.take(rows)
-        dtype = torch.float32 if self.scales else torch_dtype(column.dtype)
-        with self._cuda.side() if self._cuda else nullcontext():
-            out = torch.empty(
-                (len(rows), *column.shape), dtype=dtype, device=self._cuda.device if self._cuda else "cpu"
-            )
+        found, output = self._column.take(rows), self._operations.output
+        seeds, cuda = task.seeds() if self._operations.moves else None, self._cuda
+        if self.graph.decodes and self._plan.table.fields[self._name].stacks and not self._operations.moves:
+            for row, picture in zip(rows, found, strict=True):
+                if picture.shape != output.shape:
+                    self._plan.table.columns[self._name].take(np.array([row]))  # This raises, with its name.
+        with cuda.side() if cuda else nullcontext():
+            out = torch.empty((len(rows), *output.shape), dtype=output.dtype, device=cuda.device if cuda else "cpu")  # type: ignore[arg-type]
             for batch, seed in _batches(task):
-                with self._lock, timing.stage("decode" if self.encoding else "transform"):
+                with timing.stage("decode" if self.graph.decodes else "transform"):
                     try:
-                        self._run(inputs[batch], seed, out[batch])
+                        self._run(found[batch], None if seeds is None else seeds[batch], seed, out[batch])
                     except (RuntimeError, ValueError):
-                        column.uncached.take(rows[batch])  # DALI cannot name a damaged sample, but this read does.
+                        for picture in found[batch] if self.graph.decodes else ():
+                            picture.pixels()  # DALI cannot name a damaged sample, but our decoder does.
                         raise
-        return out if self._cuda else out.numpy()
+        return out if cuda else out.numpy()
+
+
+def _checked_masks(plan: Plan, rows: np.ndarray, task: Task) -> np.ndarray:
+    """Masks of several sizes, compared with their images here, because DALI delivers those already resized."""
+    masks = plan.table.columns[MASK].take(rows)
+    plan.check_masks({IMAGE: plan.table.columns[IMAGE].take(rows), MASK: masks}, task.samples)
+    return masks
 
 
 class DaliLoader(Loader):
     """A ``Loader`` whose batches pass through NVIDIA DALI: the same order, last batch, ranks and resume.
 
-    It takes ``Loader``'s arguments, and two for augmentation that repeats after a resume. ``backend`` says
-    where each step runs.
+    DALI decodes the pictures, and runs the crops, resizes, flips, warps and ``Normalize`` of the dataset's
+    ``transform`` with our draws. ``explain()`` says where each step runs, and ``backend`` sums that up. It takes
+    ``Loader``'s arguments, and these two.
 
     Args:
         rotate: Turn each image, and its mask, by up to this many degrees either way.
@@ -207,11 +203,12 @@ class DaliLoader(Loader):
         decode: str = "auto",
         batch_transform: Callable[..., Any] | None = None,
         distributed: bool = True,
+        errors: str = "raise",
         rotate: float = 0,
         shift: float = 0,
         **options: Any,
     ) -> None:
-        _dali()
+        dali()
         if decode in ("device", "opencl"):
             raise ValueError(f"decode={decode!r} runs our own kernel. Use Loader for that.")
         if device is not None and torch.device(device).type == "cuda" and not torch.cuda.is_available():
@@ -222,6 +219,7 @@ class DaliLoader(Loader):
             raise ValueError("DALI cannot run in worker processes. Use Loader for processes=True.")
         # Lightning rebuilds a loader from its signature, and takes **options to be those of DataLoader.
         own: Any = {"seed": seed, "prefetch": prefetch, "device": device, "decode": decode, "distributed": distributed}
+        own["errors"] = errors
         super().__init__(
             dataset, batch_size, shuffle, batch_transform=batch_transform, **options | own | {"processes": False}
         )
@@ -240,27 +238,35 @@ class DaliLoader(Loader):
             )
         name, augments = name_of_images(plan), bool(self.rotate or self.shift)
         field = plan.table.fields[name]
-        if plan.of_several_sizes:
-            some = spread(plan.table.count)
-            plan.stacked(
-                name, [*map(torch.as_tensor, plan.read(some)[name])], some
-            )  # This names two that differ, if it sees them.
-            raise DataError("For DaliLoader all images must be alike in size, and these are not. Use Loader.")
-        if not field.stacks or not field.shape:
+        operations = operations_of(plan.steps[name], field) or _without_transform(plan.steps[name], field)
+        if not field.stacks and (augments or not operations.output.stacks) and name in plan.of_several_sizes:
+            if any(step.on_host for step in plan.steps[name]) and not augments:
+                self.backend = "DALI is not used, as it has no operator for the step that gives the images one size."
+                return PlanRunner(plan, transfer, {})
+            some, remedy = spread(plan.table.count), "Use a transform that ends in one size, without rotate or shift."
+            plan.stacked(name, [torch.empty(each.shape, device="meta") for each in plan.read(some)[name]], some)
+            raise DataError(f"For DaliLoader all images must be alike in size, and these are not. {remedy}")
+        if not operations.output.stacks or not field.shape:
             raise ValueError(f"DaliLoader needs images, but {name!r} is {field}. Use Loader.")
         if augments and len(field.shape) != 3:
             raise ValueError(f"rotate and shift need images of shape (C, H, W), not {field.shape}.")
-        dtype = plan.table.columns[name].dtype
-        if dtype.kind == "c" or (augments and dtype.name not in (*_WARPED, *_CAST_FOR_WARP)):
+        dtype = numpy_dtype(field.dtype)
+        if dtype.kind == "c" or (augments and dtype.name not in (*_WARPED, *CAST_FOR_WARP)):
             remedy = "Use Loader, with a RandomAffine as the dataset's transform." if augments else "Use Loader."
             raise ValueError(f"DALI cannot {'rotate or shift' if augments else 'take'} images of {dtype}. {remedy}")
-        pipeline = _Pipeline(plan, name, transfer, self.num_workers, self.rotate, self.shift)
-        fetches: dict[str, Fetch] = {name: pipeline}
+        on_gpu = isinstance(transfer, CudaTransfer) and not any(step.on_host for step in operations.rest)
+        images = _Images(plan, name, operations, transfer.cuda if on_gpu else None, self)  # type: ignore[attr-defined]
+        fetches: dict[str, Fetch] = {name: images}
+        if plan.of_several_sizes and name == IMAGE and MASK in plan.steps:
+            fetches[MASK] = functools.partial(_checked_masks, plan)
         for mask in columns_in_role(plan, MASK) if augments else ():
             if (stored := plan.table.fields[mask]).shape[-2:] != field.shape[-2:]:
                 raise ValueError(f"rotate and shift need masks of the images' size, not {stored}.")
             fetches[mask] = functools.partial(_warped_masks, plan.table.columns[mask], self.rotate, self.shift)
-        if pipeline.scales:
-            plan = replace(plan, steps=plan.steps | {name: (Cast(plan.field(name).dtype or torch.float32),)})
-        self.backend = pipeline.where()
-        return PlanRunner(plan, transfer, fetches, self.backend)
+        table = plan.table.with_column(name, _FromDali(plan.table.columns[name], operations.output))
+        table = replace(table, fields=table.fields | {name: replace(operations.output, name=name)})
+        self.backend = images.where()
+        runner = PlanRunner(replace(plan, table=table, steps=plan.steps | {name: operations.rest}), transfer, fetches)
+        runner.random, runner.decoders = plan.random, {name: self.backend}
+        runner.handed_over = {name: (len(operations.entries), f"in DALI, on the {'GPU' if on_gpu else 'CPU'}")}
+        return runner

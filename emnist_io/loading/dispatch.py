@@ -10,7 +10,7 @@ from typing import Any
 from ..base import timing
 from .executor import Runner, Task, execute
 from .pacing import Pace
-from .processes import Workers, runner_in_worker
+from .processes import Around, Workers, runner_in_worker
 
 
 @functools.cache
@@ -44,14 +44,14 @@ class Dispatch:
         )
         return runner.runs_python and bool(loader.processes or implied)
 
-    def _workers(self, loader: Any, runner: Runner, ahead: int) -> Workers:
+    def _workers(self, loader: Any, runner: Runner, ahead: int, around: Around) -> Workers:
         """The persistent workers. A pass that begins within another must not reset those, and gets its own."""
         if self._persistent is not None and not self._persistent.is_busy and self._persistent.owner == os.getpid():
             return self._persistent
         persists, batched = loader.persistent_workers and self._persistent is None, loader.batch_sampler is not None
         workers = Workers(
             loader.dataset,
-            functools.partial(runner_in_worker, loader.collate_fn, batched, runner.plan is not None),
+            functools.partial(runner_in_worker, loader.collate_fn, batched, runner.plan is not None, around),
             loader.worker_init_fn,
             num_workers=loader.num_workers,
             prefetch_factor=ahead,
@@ -63,13 +63,14 @@ class Dispatch:
         return workers
 
     def execute(
-        self, loader: Any, runner: Runner, tasks: Iterable[Task], seed: int, totals: timing.Tally
+        self, loader: Any, runner: Runner, tasks: Iterable[Task], seed: int, totals: timing.Tally, around: Around
     ) -> Generator[tuple[Task, Iterable[Any]], None, None]:
-        """As ``executor.execute``. ``seed`` is for worker processes that start now."""
+        """As ``executor.execute``. ``seed`` is for worker processes that start now. ``around`` wraps the runner."""
         threads, ahead = loader.num_workers, loader.prefetch_factor or loader.prefetch
         if self.uses_processes(loader, runner):
-            return self._workers(loader, runner, ahead).execute(tasks, seed, runner.transfer, totals)
-        if not (runner.runs_python and threads) or loader.timeout:
+            return self._workers(loader, runner, ahead, around).execute(tasks, seed, runner.transfer, totals)
+        runs_python, runner = runner.runs_python, around(runner) if around else runner
+        if not (runs_python and threads) or loader.timeout:
             return execute(runner, tasks, loader.batch_size or 1, threads, ahead, totals, loader.timeout)
         if self._pace is None or self._pace.threads != threads:
             self._pace = Pace(threads, _advise_processes if self.expects_cores else lambda: None)

@@ -34,12 +34,19 @@ class Task:
     starts: Sequence[int] = ()  # where each batch begins in the epoch's order
     draws: tuple[int, ...] = ()  # all that its samples' draws depend on, besides their places in that order
 
+    places: np.ndarray | None = None  # of its samples in that order, if some have been left out between them
+
     def seeds(self) -> np.ndarray | None:
         """Each sample's seed. None for a task that belongs to no epoch."""
         if not self.draws:
             return None
+        return seeds_at(_seed_of_draws(self.draws), self.places_in_order())
+
+    def places_in_order(self) -> np.ndarray:
+        if self.places is not None:
+            return self.places
         places = [np.arange(start, start + size) for start, size in zip(self.starts, self.sizes, strict=True)]
-        return seeds_at(_seed_of_draws(self.draws), np.concatenate(places) if len(places) > 1 else places[0])
+        return np.concatenate(places) if len(places) > 1 else places[0]
 
 
 @functools.lru_cache(16)
@@ -55,6 +62,8 @@ class Runner(ABC):
     task_rows = 1  # how many samples a task should have
     row_bytes = 0  # of a delivered sample; 0 if threads cannot share the read of one batch
     decoders: dict[str, str] = {}  # in words, for each column that is not read in its own way
+    handed_over: dict[str, tuple[int, str]] = {}  # for a column, how many of its steps run elsewhere, and where
+    random = False  # whether a plan's steps draw, here or elsewhere, so that the ranks must agree on the seed
     runs_python = False  # whether the user's code is called for each sample, on more than its label
 
     @abstractmethod

@@ -40,6 +40,7 @@ from .order import derive_seed
 from .runners import SampleRunner
 from .sampled import sampled_tasks
 from .sampler import Order
+from .skipping import Skipping, Thinned
 from .transfer import CudaTransfer, Transfer, transfer_to
 
 _UNREPEATABLE = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
@@ -83,6 +84,8 @@ class Loader(DataLoader[Any]):
         decode: Where LZ4 and bitshuffle-LZ4 chunks are decoded: "auto", "host", "device" or "opencl".
         batch_transform: Called on each batch's images, on the device. If it has a parameter named
             ``generator``, it gets a ``torch.Generator`` seeded by seed, epoch and position.
+        errors: "skip" leaves out a sample whose picture cannot be decoded, so that its batch is smaller. It warns once
+            for each, and counts them in ``stats()``.
         distributed: False gives this process the whole dataset even inside a process group.
     """
 
@@ -113,12 +116,14 @@ class Loader(DataLoader[Any]):
         decode: str = "auto",
         batch_transform: Callable[..., Any] | None = None,
         distributed: bool = True,
+        errors: str = "raise",
     ) -> None:
         refuse_path(dataset)
         if isinstance(dataset, IterableDataset):
             raise TypeError("Loader needs random access, which an IterableDataset lacks. Use torch's DataLoader.")
         check_choice("shuffle", shuffle or False, (False, True, "blocks"))
         check_choice("decode", decode, DECODES)
+        check_choice("errors", errors, ("raise", "skip"))
         check_choice("processes", processes, (None, True, False))
         _check_numbers(
             batch_size=(batch_size, 1),
@@ -157,7 +162,9 @@ class Loader(DataLoader[Any]):
         self.num_workers = default_threads() if num_workers is None else num_workers
         self.shuffle, self.seed, self.prefetch, self.pin_memory = shuffle, seed, prefetch, bool(pin_memory)
         self.device, self.decode, self.batch_transform, self.distributed = device, decode, batch_transform, distributed
-        self.processes, self.prefetch_factor = processes, prefetch_factor
+        self.processes, self.prefetch_factor, self.errors = processes, prefetch_factor, errors
+        self._reported: set[str] = set()  # the damaged pictures that have been warned of
+        self._damaged: dict[int, str] = {}
         self.multiprocessing_context = multiprocessing_context if self.num_workers else None
         vars(self)["persistent_workers"] = persistent_workers  # torch lets only its own __init__ set this.
         self._dispatch = Dispatch(has_worker_init=worker_init_fn is not None, expects_cores=(num_workers or 0) > 1)
@@ -193,6 +200,8 @@ class Loader(DataLoader[Any]):
             return "splits this rank's share a second time, and so loses samples"
         if self._own_order and self._order.shuffle and not self._cursor.seed_agreed and process_group()[1] > 1:
             return "may shuffle differently on each rank, and so lose samples"
+        if self.errors == "skip":
+            return "stops at a damaged picture"
         return "leaves out batch_transform" if self.batch_transform is not None else ""
 
     def __getstate__(self) -> dict[str, Any]:
@@ -204,6 +213,7 @@ class Loader(DataLoader[Any]):
             return self._table
         plan = plan_for(self.dataset, ignore_transforms=True)
         self._seen, self._runner, self._dispatch, self._fingerprint = seen, None, self._dispatch.anew(), ""
+        self._damaged = {}
         self._table: Table | None = plan.table if plan else None
         if self._by_blocks:
             self._order.blocks = blocks_of(self._table) if self._table else None
@@ -256,7 +266,7 @@ class Loader(DataLoader[Any]):
                 runner = self._make_runner(None, runner.transfer)
         rows = 1 if self._dispatch.uses_processes(self, runner) else runner.task_rows
         if self._own_order:
-            if runner.plan and runner.plan.random:
+            if runner.random:
                 self._order.agree_on_seed()
             samples, steps = self._order.share(position.epoch, position.consumed, self.drop_last)
             if runner.plan:  # The kernels check no bounds.
@@ -266,7 +276,18 @@ class Loader(DataLoader[Any]):
         else:
             tasks = self._sampled_tasks(runner, position, itertools.chain(first, drawn), rows)
         of_pass = derive_seed(self._cursor.seed, position.epoch, process_group()[0], position.consumed)
-        return self._dispatch.execute(self, runner, tasks, of_pass, self._totals)
+        skipping = None
+        if self.errors == "skip":  # Other ranks take a step whatever this one meets, so it must have a batch.
+            has_peers = self._order.num_replicas > 1 if self._own_order else process_group()[1] > 1
+            skipping = functools.partial(Skipping, count=self._order.count if has_peers else None, known=self._damaged)
+        return self._dispatch.execute(self, runner, tasks, of_pass, self._totals, skipping)
+
+    def _report(self, faults: list[str]) -> None:
+        self._totals["skipped"] += len(faults)
+        for fault in faults:
+            if fault not in self._reported:
+                self._reported.add(fault)
+                warnings.warn(f"{fault} The sample is left out.", DataWarning, stacklevel=3)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         # As a generator this starts at the first next(). Lightning calls set_epoch() after iter().
@@ -281,6 +302,11 @@ class Loader(DataLoader[Any]):
             for task, batches in results:
                 totals["wait"] += perf_counter() - started
                 for number, (batch, size, consumed) in enumerate(zip(batches, task.sizes, task.positions, strict=True)):
+                    if isinstance(batch, Thinned):
+                        batch, size, faults = batch
+                        self._report(faults)
+                        if not size:
+                            continue
                     if last is not None:
                         began = perf_counter()
                         batch = last(batch, task, number)
@@ -296,9 +322,7 @@ class Loader(DataLoader[Any]):
         runner = self._current_runner()
         processes = self._dispatch.uses_processes(self, runner)
         device = str(self._target) if isinstance(runner.transfer, CudaTransfer) and not processes else None
-        lines = explaining.of_dataset(
-            self.dataset, self.collate_fn, self.batch_sampler is not None, device, runner.decoders
-        )
+        lines = explaining.of_dataset(self.dataset, self.collate_fn, self.batch_sampler is not None, device, runner)
         if self.batch_transform is not None:
             lines.append(f"batch_transform: whole batches, on {self._target}, on your own thread")
         return "\n".join([*lines, explaining.of_workers(self.num_workers, processes, runner.runs_python)])
@@ -369,6 +393,7 @@ class Loader(DataLoader[Any]):
         stages["transform_seconds"] += totals["batch_transform"]
         return {
             "samples": int(totals["samples"]),
+            "skipped": int(totals["skipped"]),
             "decoded_bytes": int(totals["decoded_bytes"]),
             "wait_seconds": totals["wait"] + totals["batch_transform"],
             "batch_transform_seconds": totals["batch_transform"],

@@ -20,12 +20,16 @@ from .runners import PlanRunner, SampleRunner, sent
 from .transfer import Transfer
 
 MakeRunner = Callable[[Any, Transfer], Runner]  # for a dataset
+Around = Callable[[Runner], Runner] | None
 
 
-def runner_in_worker(collate: Any, batched: bool, planned: bool, dataset: Any, transfer: Transfer) -> Runner:
+def runner_in_worker(
+    collate: Any, batched: bool, planned: bool, around: Around, dataset: Any, transfer: Transfer
+) -> Runner:
     """The loader's runner again, for the worker's own copy of the dataset."""
     plan = plan_for(dataset) if planned else None
-    return PlanRunner(plan, transfer, {}) if plan else SampleRunner(dataset, collate, transfer, batched)
+    runner = PlanRunner(plan, transfer, {}) if plan else SampleRunner(dataset, collate, transfer, batched)
+    return around(runner) if around else runner
 
 
 @dataclass

@@ -10,11 +10,12 @@ import numpy as np
 import torch
 
 from ..base import draws, timing
+from ..base.errors import OddSize
 from ..datasets.planning import is_plain, read_samples
 from ..plans.plan import Plan, pack
 from ..plans.steps import Values
 from ..table.column import Column, read_on_threads
-from ..table.field import LABEL, numpy_dtype, torch_dtype
+from ..table.field import IMAGE, LABEL, numpy_dtype, torch_dtype
 from .executor import Runner, Task
 from .transfer import CudaTransfer, Deliver, Load, Ready, Transfer
 
@@ -70,11 +71,13 @@ class PlanRunner(Runner):
         """``fetches`` names the columns that DALI or our kernel decodes, and ``decoder`` says so in words."""
         self.plan, self.transfer, self._fetches = plan, transfer, fetches
         columns, on_gpu = plan.table.columns, isinstance(transfer, CudaTransfer)
+        self.random = plan.random
         self.decoders = dict.fromkeys(fetches, decoder)
         self._on_host = {name: plan.steps_on_host(name) for name in columns}
         # These become lists, which may hold anything, and so are made into batches before the transfer.
         self._in_lists = [name for name in columns if not plan.field(name).stacks]
-        self._early = [x for x in columns if self._on_host[x] or x in self._in_lists or plan.of_several_sizes]
+        self._checks_masks = bool(plan.of_several_sizes) and IMAGE not in fetches
+        self._early = [x for x in columns if self._on_host[x] or x in self._in_lists or self._checks_masks]
         self._on_device = {
             name: _copy_on_device(column, transfer)
             for name, column in columns.items()
@@ -106,12 +109,25 @@ class PlanRunner(Runner):
             return Load(rows.shape, rows.dtype, lambda out: np.copyto(out, rows))
         return _load(column, rows, threads)
 
+    @functools.cached_property
+    def _loosened(self) -> "PlanRunner":
+        return PlanRunner(self.plan.loosened, self.transfer, {})
+
     def start(self, task: Task, threads: int) -> Deliver:
+        try:
+            return self._start(task, threads)
+        except OddSize:
+            if self._fetches:
+                raise
+            return self._loosened._start(task, threads)
+
+    def _start(self, task: Task, threads: int) -> Deliver:
         plan, transfer, rows = self.plan, self.transfer, self.plan.table.rows_of(task.samples)
         seeds = task.seeds() if plan.random else None
         values = {name: self._source(name, rows, task, threads) for name in plan.table.columns}
         early = {x: transfer.on_host(x, values[x]) for x in self._early}
-        plan.check_masks(early, task.samples)
+        if self._checks_masks:
+            plan.check_masks(early, task.samples)
         for name, each in early.items():
             early[name] = plan.finish(name, each, seeds, transfer.memory.__getitem__, slice(self._on_host[name]))
         plan.check_moved_masks(values | early)

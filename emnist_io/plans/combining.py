@@ -1,6 +1,7 @@
 """Plans made of other plans, end to end or side by side, and of tensors. Each gives None where no plan can do."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,12 @@ def end_to_end(plans: Sequence[Plan]) -> Plan | None:
             columns[name], steps[name] = (first.field(name), joined([_Finished(*pair) for pair in each])), ()
         else:
             return None
-    table = Table.of(columns)
+    table, tables = Table.of(columns), [plan.table for plan in plans]
+    if all(plan.packing == first.packing and plan.steps == first.steps for plan in plans):
+        shared = [name for name in first.table.spares if all(name in each.spares for each in tables)]
+        spares = {x: (first.table.spares[x][0], joined([each.spares[x][1] for each in tables])) for x in shared}
+        pictures = [each.pictures for each in tables if each.pictures]
+        table = replace(table, spares=spares, pictures=joined(pictures) if len(pictures) == len(tables) else None)
     if any(plan.table.rows is not None for plan in plans):
         starts = np.cumsum([0, *(plan.table.lead.count for plan in plans[:-1])])
         rows = (plan.table.rows_of(np.arange(plan.table.count)) for plan in plans)

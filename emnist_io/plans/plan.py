@@ -3,7 +3,7 @@
 import functools
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import default_collate
 
 from ..base import draws
-from ..base.errors import DataError
+from ..base.errors import DataError, OddSize
 from ..storage.buffers import FRESH, Buffers
 from ..table.column import read_on_threads
 from ..table.field import IMAGE, MASK, Field, torch_dtype
@@ -59,6 +59,11 @@ class Plan:
         return {
             x: functools.reduce(lambda field, step: step.output(field), self.steps[x], fields[x]) for x in self.steps
         }
+
+    @functools.cached_property
+    def loosened(self) -> "Plan":
+        """The plan to turn to when this one raises ``OddSize``. It is this one if it has no other way."""
+        return replace(self, table=self.table.loosened()) if self.table.spares else self
 
     def only(self, name: str) -> "Plan":
         """The plan that reads one column, and delivers it unpacked."""
@@ -112,7 +117,7 @@ class Plan:
     ) -> Any:
         """Run a column's steps, or a ``part`` of them, on its values. Values that do not stack become a list."""
         field, column, steps = self.table.fields[name], self.table.columns[name], self.steps[name]
-        if column.dtype.hasobject and not any(step.on_host for step in steps):
+        if column.dtype.hasobject and not any(step.takes_objects for step in steps):
             if field.dtype is None:
                 return list(values)
             return [torch.as_tensor(functools.reduce(lambda x, step: step(x, FRESH), steps, each)) for each in values]
@@ -156,7 +161,8 @@ class Plan:
                 raise DataError(
                     f"{self._name_of(name, sample)}: the {name} has shape {tuple(each.shape)}, but "
                     f"{self._name_of(name, samples[0])} has {tuple(first.shape)}. All {name}s of a batch must be "
-                    "alike. Use batch_size=1, or a collate_fn or a transform that gives them one size."
+                    "alike. Use a transform that ends in one size, such as Resize(256) and CenterCrop(224), or a "
+                    "collate_fn, or batch_size=1."
                 )
         return default_collate(values)
 
@@ -172,9 +178,15 @@ class Plan:
         self.check_masks(found, samples)
         return found
 
-    def run(self, samples: np.ndarray, threads: int = 0) -> dict[str, Any]:
-        """Each field of these samples on the host: a tensor, or a list if its values do not stack."""
-        seeds = draws.take(len(samples)) if self.random else None
+    def _run(self, samples: np.ndarray, threads: int, seeds: np.ndarray | None) -> dict[str, Any]:
         values = {name: self.finish(name, each, seeds) for name, each in self.read(samples, threads).items()}
         self.check_moved_masks(values)
         return {name: torch.from_numpy(each) if type(each) is np.ndarray else each for name, each in values.items()}
+
+    def run(self, samples: np.ndarray, threads: int = 0) -> tuple["Plan", dict[str, Any]]:
+        """The plan that gave them, and each field of these samples: a tensor, or a list if its values do not stack."""
+        seeds = draws.take(len(samples)) if self.random else None
+        try:
+            return self, self._run(samples, threads, seeds)
+        except OddSize:
+            return self.loosened, self.loosened._run(samples, threads, seeds)

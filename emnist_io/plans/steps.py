@@ -16,7 +16,8 @@ Values = np.ndarray | torch.Tensor  # On the host they stay arrays for as long a
 class Step(ABC):
     """Takes one field of many samples, and gives it changed. A step is thread-safe and picklable."""
 
-    on_host = False  # It must run before the upload. It also takes rows of objects, and may give a list.
+    on_host = False  # It must run before the upload.
+    takes_objects = False  # It takes rows of objects or a list, and may give a list.
     random = False  # It draws from the samples' seeds.
     runs_python = False  # It calls the user's code for each sample.
 

@@ -1,10 +1,16 @@
 """Keep decoded rows in RAM."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..base import resources
+from ..base.errors import OddSize
 from ..base.threads import Once, ProcessLocal, ordered_map
 from .column import SLAB_BYTES, Column, InMemory, Wrapper
+from .field import IMAGE
+from .pictures import DecodedPictures, KeptPictures
+from .table import Table
 
 
 class Cached(Wrapper, ProcessLocal):
@@ -67,14 +73,32 @@ class Cached(Wrapper, ProcessLocal):
             pass
 
 
-def with_cache(column: Column, cache: str) -> Column:
+def _with_cache(column: Column, cache: str) -> Column:
     """``"host"`` reads everything now, whatever the budget. ``"auto"`` keeps what is costly, if it fits."""
     if cache == "device":
         return Cached(column, on_device=not column.dtype.hasobject)
     if cache == "host" and not column.in_memory:
-        cached = Cached(column)
-        cached.fill()
-        return cached
+        filled = Cached(column)
+        filled.fill()
+        return filled
     if cache == "auto" and column.costly and resources.reserve(column, column.count * column.row_bytes):
         return Cached(column, on_budget=True)
     return column
+
+
+def cached(table: Table, cache: str) -> Table:
+    if table.pictures is not None and cache != "none":
+        # Images of one size may be read through either cache, so both reserve their memory under one name.
+        kept = KeptPictures(table.pictures, table.columns[IMAGE] if cache == "auto" else None)
+        table = replace(table, pictures=kept)
+        if not table.fields[IMAGE].stacks:
+            if cache == "host":
+                kept.fill()
+            others = {name: _with_cache(column, cache) for name, column in table.columns.items() if name != IMAGE}
+            return replace(table, columns=table.columns | others | {IMAGE: DecodedPictures(kept)})
+    try:
+        return replace(table, columns={name: _with_cache(column, cache) for name, column in table.columns.items()})
+    except OddSize:
+        if not table.spares:
+            raise
+        return cached(replace(table.loosened(), pictures=table.pictures and table.pictures.uncached), cache)

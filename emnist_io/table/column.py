@@ -44,7 +44,6 @@ class Column(ABC):
     method: str  # how it reads, in words, for `inspect`
     costly = False  # slower than copying the rows would be, and so worth a cache
     in_memory = False  # already in memory, so that a cache would hold it twice
-    encoding: str | None = None  # "png" or "jpeg" if `encoded` works
     chunk_bytes = 1  # what is decoded to reach one row, where `chunk_starts` is not None
     object_bytes = 256  # an estimate of one row's size, where the dtype is `object`
     kernel_decodable = False  # whether `compressed_chunks` works
@@ -62,9 +61,9 @@ class Column(ABC):
         """The first row of each run of rows that can only be decoded together. None if each stands alone."""
         return None
 
-    def encoded(self, indices: np.ndarray) -> list[np.ndarray]:
-        """Each row as the bytes of its PNG or JPEG, for another decoder."""
-        raise NotImplementedError
+    def of_any_size(self) -> "Column | None":
+        """For a column that can raise ``OddSize``: the same rows as objects, which may differ in size."""
+        return None
 
     def compressed_chunks(self, indices: np.ndarray) -> tuple[list[CompressedChunk], np.ndarray]:
         """The chunks that hold the rows, and where each row lies once they are decoded end to end."""
@@ -118,7 +117,7 @@ class Wrapper(Column):
     def __init__(self, inner: Column) -> None:
         self.inner, self.count, self.shape, self.dtype = inner, inner.count, inner.shape, inner.dtype
         self.method, self.costly, self.in_memory = inner.method, inner.costly, inner.in_memory
-        self.encoding, self.chunk_bytes = inner.encoding, inner.chunk_bytes
+        self.chunk_bytes = inner.chunk_bytes
         self.kernel_decodable, self.object_bytes = inner.kernel_decodable, inner.object_bytes
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
@@ -126,9 +125,6 @@ class Wrapper(Column):
 
     def chunk_starts(self) -> np.ndarray | None:
         return self.inner.chunk_starts()
-
-    def encoded(self, indices: np.ndarray) -> list[np.ndarray]:
-        return self.inner.encoded(indices)
 
     def name_of(self, row: int) -> str:
         return self.inner.name_of(row)
@@ -144,9 +140,17 @@ class InRuns(Wrapper):
         """``starts`` has the first row of each run. ``how`` says what is done to a run before ``inner`` reads it."""
         super().__init__(inner)
         self._starts, self.chunk_bytes, self.method, self.costly = starts, chunk_bytes, f"{how}, {inner.method}", True
+        self._how = how
 
     def chunk_starts(self) -> np.ndarray | None:
         return self._starts
+
+    def around(self, other: Column) -> "InRuns":
+        """The same runs, for another column of the same stored rows."""
+        return InRuns(other, self._starts, self.chunk_bytes, self._how)
+
+    def of_any_size(self) -> Column | None:
+        return (found := self.inner.of_any_size()) and self.around(found)
 
 
 class OneRow(Column):
@@ -222,6 +226,12 @@ class Chosen(Column):
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         self._inner.read(self._rows[indices], out)
+
+    def name_of(self, row: int) -> str:
+        return self._inner.name_of(int(self._rows[row]))
+
+    def of_any_size(self) -> Column | None:
+        return (found := self._inner.of_any_size()) and Chosen(found, self._rows)
 
 
 def objects(values: list[Any]) -> np.ndarray:

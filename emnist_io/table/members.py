@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..base import timing
-from ..base.errors import DataError, data_error
-from ..codecs import CodecError, image, png
+from ..base.errors import DataError, OddSize, Undecodable, data_error
+from ..codecs import CodecError, image, pictures, png
 from ..storage.store import Store
 from .column import Column
 
@@ -59,37 +59,62 @@ class RowMembers:
         return self._path, f"{self._name}, row {index}"
 
 
+Decode = Callable[[memoryview], Any]  # must pickle, and raise ``CodecError`` for bytes that it cannot take
+
+
+def fault(members: Members, index: int, error: CodecError, subject: str = "the image") -> DataError:
+    kind = DataError if isinstance(error, pictures.Unfitting) else Undecodable
+    return data_error(*members.place(index), f"{subject} {error}.", kind)
+
+
 class DecodedMembers(Column):
-    """PNG, JPEG or .npy members, which must all have the shape and dtype of the first."""
+    """Pictures or .npy members that are expected to have one shape and dtype."""
 
     costly = True
 
-    def __init__(self, members: Members, colours: bool = True) -> None:
-        """Without ``colours``, a PNG gives the values that it stores; see ``image.decode``."""
-        self._members, self.count, self._colours = members, len(members), colours
-        data, _ = members.fetch(np.zeros(1, np.int64))
-        first = self._decode(0, data)
-        self.shape, self.dtype, self.kind = first.shape, first.dtype, image.encoding_of(data.data)
+    def __init__(
+        self,
+        members: Members,
+        decode: Decode,
+        example: np.ndarray,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        as_stored: bool,
+    ) -> None:
+        """``example`` is a sound member. ``as_stored`` says that ``decode`` gives a plain one's values unchanged."""
+        self._members, self.count, self._decode_one, self.shape, self.dtype = (
+            members,
+            len(members),
+            decode,
+            shape,
+            dtype,
+        )
+        self.kind = image.encoding_of(example.data)
         self.method = f"{self.kind} decoded on the host"
         self._npy_header: np.ndarray | None = None  # where the values after it can be copied as they are
-        if self.kind != "npy":
-            self.encoding, self._picture = self.kind, image.picture_header(data.data)
-        elif (header := image.npy_header(data.data)).dtype.isnative and not header.fortran_order:
-            self._npy_header = data[: header.size].copy()
+        self._are_plain_pngs = as_stored and self.kind == "png"
+        # A palette picture has one value for each pixel only if its palette is not applied.
+        self._has_palette = self._are_plain_pngs and example[25] == png.PALETTE and len(shape) == 2
+        if (
+            self.kind == "npy"
+            and (header := image.npy_header(example.data)).dtype.isnative
+            and not header.fortran_order
+        ):
+            self._npy_header = example[: header.size].copy()
 
-    def _error(self, index: int, problem: str) -> DataError:
-        return data_error(*self._members.place(index), problem)
+    def of_any_size(self) -> Column:
+        return ListedMembers(self._members, self._decode_one, max(256, self.row_bytes), "the image")
 
     def _decode(self, index: int, data: np.ndarray) -> np.ndarray:
         try:
-            return image.decode(data.data, self._colours)
+            return np.asarray(self._decode_one(data.data))
         except CodecError as error:
-            raise self._error(index, f"the image {error}.") from None
+            raise fault(self._members, index, error) from None
 
     def _decode_alike(self, data: np.ndarray, bounds: np.ndarray, out: np.ndarray) -> np.ndarray:
         """Decode in one call the members that are stored like the first. Returns which those were."""
-        if self.kind == "png":
-            return png.decode_many(data, bounds, out, palette=not self._colours and self._picture[2][1] == png.PALETTE)
+        if self._are_plain_pngs:
+            return png.decode_many(data, bounds, out, self._has_palette)
         header = self._npy_header
         if header is None or (np.diff(bounds) != len(header) + self.row_bytes).any():
             return np.zeros(len(out), np.bool_)
@@ -103,25 +128,20 @@ class DecodedMembers(Column):
             for position in np.flatnonzero(~self._decode_alike(data, bounds, out)).tolist():
                 sample = self._decode(indices[position], data[bounds[position] : bounds[position + 1]])
                 if (sample.shape, sample.dtype) != (self.shape, self.dtype):
-                    raise self._error(
-                        indices[position],
-                        f"the image is {sample.dtype} of shape {sample.shape}, but the first is {self.dtype} of "
-                        f"shape {self.shape}. All images of a dataset must be alike.",
+                    found = (
+                        f"is {sample.dtype} of shape {sample.shape}, but others are {self.dtype} of shape {self.shape}"
                     )
+                    kind = OddSize if self.kind != "npy" and sample.dtype == self.dtype else DataError
+                    problem = f"the image {found}. All images of a dataset must be alike."
+                    raise data_error(*self._members.place(indices[position]), problem, kind)
                 out[position] = sample
 
-    def encoded(self, indices: np.ndarray) -> list[np.ndarray]:
-        data, bounds = self._members.fetch(indices)
-        members = np.split(data, bounds[1:-1])
-        for index, member in zip(indices.tolist(), members, strict=True):
-            try:
-                if image.encoding_of(member.data) == "jpeg":
-                    image.check_jpeg_end(member.data)
-                if image.picture_header(member.data) != self._picture:
-                    self.take(np.array([index]))  # DALI would convert such a picture, so have our decoder refuse it.
-            except CodecError as error:
-                raise self._error(index, f"the image {error}.") from None
-        return members
+    def name_of(self, row: int) -> str:
+        return name_in(self._members, row)
+
+
+def name_in(members: Members, row: int) -> str:
+    return ", ".join(filter(None, members.place(row)))
 
 
 class ListedMembers(Column):
@@ -129,9 +149,10 @@ class ListedMembers(Column):
 
     shape, dtype, method = (), np.dtype(object), "decoded one by one"
 
-    def __init__(self, members: Members, decode: Callable[[memoryview], Any], object_bytes: int) -> None:
-        """``decode`` must pickle, and raise ``CodecError`` for bytes that it cannot take."""
+    def __init__(self, members: Members, decode: Decode, object_bytes: int, subject: str = "it") -> None:
+        """``subject`` is what an error calls a member."""
         self._members, self.count, self._decode, self.object_bytes = members, len(members), decode, object_bytes
+        self._subject = subject
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         data, bounds = self._members.fetch(indices)
@@ -141,7 +162,7 @@ class ListedMembers(Column):
                 try:
                     out[position] = self._decode(view[edges[position] : edges[position + 1]])
                 except CodecError as error:
-                    raise data_error(*self._members.place(indices[position]), f"it {error}.") from None
+                    raise fault(self._members, indices[position], error, self._subject) from None
 
     def name_of(self, row: int) -> str:
-        return ", ".join(filter(None, self._members.place(row)))
+        return name_in(self._members, row)

@@ -1,6 +1,6 @@
 """Named columns of one length."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -22,10 +22,13 @@ class Table:
     columns: dict[str, Column]
     fields: dict[str, Field]
     rows: np.ndarray | None = None  # the columns' rows that are this table's samples, in order; None for all
+    # For fields of pictures that seemed to have one size when they were opened: the same rows, of any size.
+    spares: dict[str, Typed] = field(default_factory=dict)
+    pictures: Column | None = None  # the images as `Picture`s, if they are encoded ones of 8 bits
 
     @classmethod
     def of(cls, columns: dict[str, Typed]) -> "Table":
-        fields = {name: replace(field, name=name) for name, (field, _) in columns.items()}
+        fields = {name: replace(each, name=name) for name, (each, _) in columns.items()}
         return cls({name: column for name, (_, column) in columns.items()}, fields)
 
     @property
@@ -46,7 +49,12 @@ class Table:
     def with_column(self, name: str, column: Column) -> "Table":
         return replace(self, columns=self.columns | {name: column})
 
+    def loosened(self) -> "Table":
+        """With the spare columns in the place of those that expect one size."""
+        spare = Table.of(self.spares)
+        return replace(self, columns=self.columns | spare.columns, fields=self.fields | spare.fields, spares={})
+
     def only(self, names: list[str]) -> "Table":
-        return Table(
-            {name: self.columns[name] for name in names}, {name: self.fields[name] for name in names}, self.rows
-        )
+        columns, fields = {name: self.columns[name] for name in names}, {name: self.fields[name] for name in names}
+        spares = {name: spare for name, spare in self.spares.items() if name in names}
+        return Table(columns, fields, self.rows, spares, self.pictures if IMAGE in names else None)

@@ -145,7 +145,7 @@ class RandomCrop(Filling):
 
 
 @dataclass(repr=False)
-class _Flip(Geometric):
+class Flip(Geometric):
     p: float = 0.5
 
     _random = True
@@ -161,13 +161,13 @@ class _Flip(Geometric):
         images.pick(picked[0], picked[1])
 
 
-class RandomHorizontalFlip(_Flip):
+class RandomHorizontalFlip(Flip):
     """Swaps left and right, with the probability ``p``."""
 
     _axis = 1
 
 
-class RandomVerticalFlip(_Flip):
+class RandomVerticalFlip(Flip):
     """Swaps top and bottom, with the probability ``p``."""
 
     _axis = 0

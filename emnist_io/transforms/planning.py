@@ -12,12 +12,15 @@ from ..base.errors import DataWarning
 from ..plans.plan import Plan
 from ..plans.steps import Cast
 from ..table.field import IMAGE, LABEL, MASK, Field
+from ..table.table import Table
 from .base import RandomApply, Transform
-from .conversions import Conversion, Normalize, ToDtype, ToImage, ToTensor, ToTensorOf
+from .conversions import Conversion, Normalize, PILToTensor, ToDtype, ToImage, ToTensor, ToTensorOf
 from .reading import Entry, drawing_once, moves_pixels, name_of, read, torchvision_name, walk
-from .running import EachTarget, Run, check, output_of
+from .running import EachTarget, Run, check, output_of, resizes_pictures
 
 Entries = tuple[Entry, ...]
+
+_LARGE_PICTURE = 1 << 15  # bytes, from which Python's time for each picture no longer shows
 
 
 def _starts_pictures(entry: Entry) -> bool:
@@ -111,14 +114,21 @@ def _only_moves(entry: Entry) -> bool:
     return all(step and step._geometric and not step._blends() and not any(step._colours()) for step in steps)
 
 
-def _converting_late(entries: Entries) -> Entries:
-    """A conversion gives the same after crops and flips as before them, and those move fewer bytes without it."""
+def _converting_late(entries: Entries, are_photographs: bool) -> Entries:
+    """A conversion gives the same after crops and flips as before them, and those move fewer bytes without it.
+
+    Photographs are resized as bytes too, which rounds them to whole levels but spares making floats of each.
+    """
+
+    def may_precede(entry: Entry) -> bool:
+        return _only_moves(entry) or (are_photographs and resizes_pictures(entry))
+
     ordered = list(entries)
     known = next(
         (place for place, entry in enumerate(entries) if any(not x.step for x in walk((entry,)))), len(entries)
     )
     for place in reversed(range(known)):
-        while place + 1 < known and _to_floats(ordered[place])[0] and _only_moves(ordered[place + 1]):
+        while place + 1 < known and _to_floats(ordered[place])[0] and may_precede(ordered[place + 1]):
             ordered[place], ordered[place + 1], place = ordered[place + 1], ordered[place], place + 1
     return tuple(ordered)
 
@@ -161,7 +171,7 @@ def _steps_for_images(entries: Entries, stored: Field, casts: tuple[Cast, ...], 
         conversions = (ToDtype(cast.dtype, cast.scales) for cast in casts)
         return *(Entry(step, step) for step in conversions), *_with_pictures(entries, False)
 
-    given = entries
+    given, are_photographs = entries, stored.kind == "picture" and stored.dtype == torch.uint8 and not stored.stacks
     is_picture = stored.dtype == torch.uint8 and stored.shape[:1] in ((1,), (3,))
     if entries and _starts_pictures(entries[0]) and is_picture and entries[0].written.mode is None:  # type: ignore[attr-defined]
         # The stored pixels are the picture that it would make of the dataset's floats.
@@ -176,7 +186,10 @@ def _steps_for_images(entries: Entries, stored: Field, casts: tuple[Cast, ...], 
     dtype = casts[-1].dtype if casts else stored.dtype
     floats = ToTensorOf(dtype if dtype and dtype.is_floating_point else torch.float32)
     entries = tuple(replace(x, step=floats) if takes_stored and type(x.step) is ToTensor else x for x in entries)
-    entries = _converting_late(_fitted(entries, stored))
+    entries = _converting_late(_fitted(entries, stored), are_photographs)
+    if stored.kind == "picture":  # ToImage does nothing here, but would keep a resize from being first.
+        while len(entries) > 1 and type(entries[0].step) in (ToImage, PILToTensor) and resizes_pictures(entries[1]):
+            entries = entries[1:]
     # The last steps follow the upload where they can, so that pixels cross to a GPU as bytes.
     split = len(entries)
     while split and (step := entries[split - 1].step) and step._any_device:
@@ -193,6 +206,19 @@ def _steps_for_images(entries: Entries, stored: Field, casts: tuple[Cast, ...], 
     return tuple(run for run in runs if run.entries)
 
 
+def _left_encoded(table: Table, first: Run) -> Table:
+    """The table with ``Picture``s for its images, where the steps gain by decoding those one at a time."""
+    field = table.fields[IMAGE]
+    if table.pictures is None or not first.on_host:
+        return table
+    if field.stacks and not (resizes_pictures(first.entries[0]) and table.columns[IMAGE].row_bytes >= _LARGE_PICTURE):
+        return table
+    spares = {name: spare for name, spare in table.spares.items() if name != IMAGE}
+    fields = table.fields | {IMAGE: replace(field, shape=(field.shape[0], None, None))}
+    fits = not field.stacks or first.output(fields[IMAGE]) == first.output(field)
+    return replace(table.with_column(IMAGE, table.pictures), fields=fields, spares=spares) if fits else table
+
+
 def transformed(plan: Plan, entries: Entries, target_transform: Callable[[Any], Any] | None) -> Plan:
     """A dataset's plan, with its ``transform`` as ``reading.read`` gave it, and its ``target_transform``."""
     steps = dict(plan.steps)
@@ -202,6 +228,7 @@ def transformed(plan: Plan, entries: Entries, target_transform: Callable[[Any], 
         casts = tuple(step for step in plan.steps[IMAGE] if isinstance(step, Cast))
         runs = steps[IMAGE] = _steps_for_images(entries, plan.table.fields[IMAGE], casts, MASK in steps)
         entries = tuple(entry for run in runs for entry in run.entries)
+        plan = replace(plan, table=_left_encoded(plan.table, runs[0]))
         for entry in walk(entries) if MASK in steps else ():
             if entry.step is None:
                 _check_mask_follows(entry.written, entry.why, "Move pixels with the steps of emnist_io.transforms.")

@@ -1,19 +1,22 @@
 """The steps that change an image's scale."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..table.field import MASK, Field
+from ..table.pictures import Picture
 from . import parameters, picking_kernels, resampling_kernels
 from .base import Uniform, box_limits, sums_dtype
 from .crops import Geometric
 from .images import Images
 from .parameters import InterpolationMode, Size
+from .pictures import LEFT_TO_THE_FILTER, resized
 
 
-class _Resizing(Geometric):
+class Resizing(Geometric):
     interpolation: Any
     antialias: bool | None
 
@@ -41,9 +44,31 @@ class _Resizing(Geometric):
         resampling_kernels.resample(values, boxes, antialias, line, offset, out)
         images.values = out
 
+    def _boxes(self, uniform: Uniform, height: int, width: int) -> tuple[np.ndarray, tuple[int, int]]:
+        """For images of this size: the boxes, as ``_resize`` takes them, and the size that they are given."""
+        raise NotImplementedError
+
+    def _most_reduction(self, height: int, width: int) -> float:
+        """How many times smaller a picture of this size may be decoded, whatever is drawn for it."""
+        raise NotImplementedError
+
+    def _apply(self, images: Images, uniform: Uniform) -> None:
+        boxes, size = self._boxes(uniform, *images.size)
+        if self._random or size != images.size:
+            self._resize(images, boxes, size)
+
+    def _of_picture(self, picture: Picture, uniform: Uniform) -> np.ndarray:
+        """What ``_apply`` gives with antialiasing, as (C, H, W), but decoding at a smaller scale where that is enough.
+
+        The scale does not depend on the draws, so that a cache can keep the picture and give the same results.
+        """
+        _, height, width = picture.shape
+        (box, *_), size = self._boxes(uniform, height, width)
+        return resized(picture, box.tolist(), size, self._most_reduction(height, width))
+
 
 @dataclass(repr=False)
-class Resize(_Resizing):
+class Resize(Resizing):
     """Scales to ``size``, which is (height, width) or the shorter side. ``max_size`` then bounds the longer side."""
 
     size: Size | None
@@ -77,13 +102,15 @@ class Resize(_Resizing):
     def _output(self, field: Field) -> Field:
         return replace(field, shape=(field.shape[0], *self._size_for(*field.shape[1:])))
 
-    def _apply(self, images: Images, uniform: Uniform) -> None:
-        if (size := self._size_for(*images.size)) != images.size:
-            self._resize(images, np.array([[0, 0, *images.size]]), size)
+    def _boxes(self, uniform: Uniform, height: int, width: int) -> tuple[np.ndarray, tuple[int, int]]:
+        return np.array([[0, 0, height, width]]), self._size_for(height, width)
+
+    def _most_reduction(self, height: int, width: int) -> float:
+        return min(np.divide((height, width), self._size_for(height, width))) / LEFT_TO_THE_FILTER
 
 
 @dataclass(repr=False)
-class RandomResizedCrop(_Resizing):
+class RandomResizedCrop(Resizing):
     """Scales a random box to ``size``. It has a share ``scale`` of the area, and width over height in ``ratio``."""
 
     size: Size
@@ -113,5 +140,13 @@ class RandomResizedCrop(_Resizing):
         picking_kernels.try_boxes(drawn, height, width, box_limits(self.scale, self.ratio), False, boxes)
         return boxes
 
-    def _apply(self, images: Images, uniform: Uniform) -> None:
-        self._resize(images, self._draw(uniform, *images.size), parameters.size(self.size))
+    def _boxes(self, uniform: Uniform, height: int, width: int) -> tuple[np.ndarray, tuple[int, int]]:
+        return self._draw(uniform, height, width), parameters.size(self.size)
+
+    def _most_reduction(self, height: int, width: int) -> float:
+        area, (high, wide) = self.scale[0] * height * width, parameters.size(self.size)
+        smallest = (
+            min(height, math.sqrt(area / self.ratio[1])) / high,
+            min(width, math.sqrt(area * self.ratio[0])) / wide,
+        )
+        return min(*smallest, min(height / high, width / wide) / LEFT_TO_THE_FILTER)

@@ -15,11 +15,14 @@ from PIL import Image
 from ..base import draws, timing
 from ..plans.steps import Step, Values
 from ..storage.buffers import FRESH, Buffers
+from ..table.column import SLAB_BYTES
 from ..table.field import IMAGE, Field, numpy_dtype
+from ..table.pictures import Picture
 from .base import Compose, RandomApply
 from .conversions import Normalize
 from .images import Images, from_picture, to_picture, to_values
 from .reading import Entry, walk
+from .resizing import Resizing
 
 
 class _Group(NamedTuple):
@@ -78,10 +81,22 @@ def _as_image(value: Any, on_pictures: bool) -> Any:
     return value if fits and value.numel() and not value.is_complex() else None
 
 
-def _stack(images: list[Any]) -> Values:
+def _stack(images: list[Any], memory: Buffers) -> Values:
     if isinstance(images[0], np.ndarray):
-        return np.stack(images, out=np.empty((len(images), *images[0].shape), images[0].dtype))
+        return np.stack(images, out=memory.empty((len(images), *images[0].shape), images[0].dtype))
     return to_values(torch.stack(images).as_subclass(torch.Tensor).contiguous())
+
+
+def resizes_pictures(entry: Entry) -> bool:
+    """Whether an entry can take a ``Picture`` that has not been decoded yet."""
+    step = entry.step
+    return isinstance(step, Resizing) and step._blends() and bool(step.antialias or entry.on_pictures)
+
+
+def _pieces(pictures: list[Picture]) -> list[np.ndarray]:
+    """Their places, in runs of a few megabytes."""
+    ends = np.cumsum([picture.size for picture in pictures]) // SLAB_BYTES
+    return np.split(np.arange(len(pictures)), np.flatnonzero(np.diff(ends)) + 1)
 
 
 @dataclass(frozen=True)
@@ -96,6 +111,8 @@ class Run(Step):
         default=None, compare=False
     )  # for Python code that refuses the kind of image it is given
     worked: deque[bool] = field(default_factory=lambda: deque(maxlen=1), compare=False)
+
+    takes_objects = True
 
     @functools.cached_property
     def random(self) -> bool:  # type: ignore[override]
@@ -146,17 +163,18 @@ class Run(Step):
         if not len(values):
             return self._of_nothing(values)
         places, flat = np.arange(len(values)), self._is_flat(values[0].shape)
-        if isinstance(values, np.ndarray) and values.dtype.hasobject:
-            groups = self._stacked(places, [each[None] if flat else each for each in values], FRESH)
+        entries = self.entries
+        if isinstance(values, list) or (isinstance(values, np.ndarray) and values.dtype.hasobject):
+            groups, entries = self._of_several_sizes([each[None] if flat else each for each in values], memory, seeds)
         elif flat or values.ndim == 4:
             own = copy.deepcopy(values) if self.otherwise and not self.worked else values
             groups = [_Group(places, Images(own[:, None] if flat else own, memory, self.role))]
         else:
             groups = [_Group(places, list(torch.as_tensor(values).unbind()))]
-        for _, content in groups:
+        for _, content in groups if entries is self.entries else ():
             if isinstance(content, Images):
-                content.is_picture = self.entries[0].on_pictures
-        groups = self._merged(self._through(self.entries, groups, seeds))
+                content.is_picture = entries[0].on_pictures
+        groups = self._merged(self._through(entries, groups, seeds))
         for _, content in groups:
             if isinstance(content, Images):
                 content.is_picture &= self.runs_python  # Only a ToPILImage can leave the results as PIL images.
@@ -167,6 +185,40 @@ class Run(Step):
             for place, result in zip(some.tolist(), _each(content), strict=True):
                 results[place] = result[0] if flat else result
         return results
+
+    def _decoded(self, image: Any, seed: np.ndarray | None) -> Any:
+        """A ``Picture`` as an array, with the first entry done if that ``resizes_pictures``."""
+        if not isinstance(image, Picture):
+            return image
+        if not resizes_pictures(first := self.entries[0]):
+            return image.image()
+        return first.step._of_picture(image, lambda count: draws.uniform(seed, first.number, count))  # type: ignore[union-attr, arg-type]
+
+    def _of_several_sizes(
+        self, images: list[Any], memory: Buffers, seeds: Any
+    ) -> tuple[list[_Group], tuple[Entry, ...]]:
+        """Takes a few images at a time up to the entry that gives them one size, so that not all are held at full size.
+
+        Returns them, and the entries that are left.
+        """
+        found, groups = Field(self.role, torch.uint8, (images[0].shape[0], None, None)), []
+        is_picture = isinstance(images[0], Picture)
+        sizing = (n for n in range(len(self.entries) * is_picture) if output_of(self.entries[: n + 1], found).stacks)
+        start, end = int(is_picture and resizes_pictures(self.entries[0])), next(sizing, len(self.entries) - 1) + 1
+        for places in _pieces(images) if start < end and is_picture else [np.arange(len(images))]:
+            some = [self._decoded(images[n], None if seeds is None else seeds[n : n + 1]) for n in places.tolist()]
+            stacked = self._stacked(places, some, FRESH if start < end else memory)
+            del some
+            for _, content in stacked:
+                content.is_picture = self.entries[0].on_pictures  # type: ignore[union-attr]
+            for group in self._through(self.entries[start:end], stacked, seeds):
+                if isinstance(group.content, Images):
+                    group.content.values, group.content.memory = (
+                        group.content.values,
+                        memory,
+                    )  # A crop lets go of the rest.
+                groups.append(group)
+        return self._merged(groups), self.entries[end:]
 
     def _of_nothing(self, values: Any) -> Any:
         found = (
@@ -180,7 +232,7 @@ class Run(Step):
         for number, image in enumerate(images):
             alike[image.shape, image.dtype].append(number)
         return [
-            _Group(places[some], Images(_stack([images[number] for number in some]), memory, self.role))
+            _Group(places[some], Images(_stack([images[number] for number in some], memory), memory, self.role))
             for some in alike.values()
         ]
 
@@ -271,7 +323,7 @@ class EachTarget(Step):
 
     function: Callable[[Any], Any]
 
-    on_host = runs_python = True
+    on_host = takes_objects = runs_python = True
 
     def output(self, field: Field) -> Field:
         return replace(field, dtype=None, shape=())

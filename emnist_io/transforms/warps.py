@@ -45,7 +45,7 @@ def _undoing(motions: np.ndarray, x: float, y: float, height: int, width: int, m
     return finite
 
 
-class _Warp(Filling):
+class Warp(Filling):
     interpolation: Any
     center: Sequence[float] | None
 
@@ -69,11 +69,16 @@ class _Warp(Filling):
             np.rint(shift, out=shift)
         return motions
 
+    def _maps(self, uniform: Uniform, height: int, width: int) -> np.ndarray:
+        """Each image's motion, as ``_undoing`` gives it."""
+        maps = np.empty((len(motions := self._draw(uniform, height, width)), 6), np.float32)
+        if not _undoing(motions, *(self.center or (width / 2, height / 2)), height, width, maps):
+            raise ValueError(f"{self} moves an image infinitely far.")
+        return maps
+
     def _apply(self, images: Images, uniform: Uniform) -> None:
         size, fill = images.size, images.colour(self._fill(images))
-        values, out, maps = images.values, images.empty(size), np.empty((len(images), 6), np.float32)
-        if not _undoing(self._draw(uniform, *size), *(self.center or (size[1] / 2, size[0] / 2)), *size, maps):
-            raise ValueError(f"{self} moves an image infinitely far.")
+        values, out, maps = images.values, images.empty(size), self._maps(uniform, *size)
         if self._blends() and images.role != MASK:
             offset = -1.0 if values.dtype.kind == "f" else 0.0 if images.like_pillow else 0.5  # Pillow rounds down.
             fill = fill.astype(sums_dtype(values))
@@ -84,7 +89,7 @@ class _Warp(Filling):
 
 
 @dataclass(repr=False)
-class RandomRotation(_Warp):
+class RandomRotation(Warp):
     """Turns by up to ``degrees`` either way, or by (min, max) anticlockwise, about the middle or ``center`` (x, y)."""
 
     degrees: Range
@@ -104,7 +109,7 @@ class RandomRotation(_Warp):
 
 
 @dataclass(repr=False)
-class RandomAffine(_Warp):
+class RandomAffine(Warp):
     """Turns, shifts, scales and shears, about the middle or ``center`` (x, y).
 
     Args:

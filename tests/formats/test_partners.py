@@ -7,7 +7,6 @@ import imagecodecs
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 from torch.utils.data import DataLoader
 
 import made
@@ -152,7 +151,7 @@ def test_masks_may_mirror_class_folders_or_lie_flat():
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda: os.remove("data/outlines/2.png"), "outlines: 2.npy has no PNG"),
+        (lambda: os.remove("data/outlines/2.png"), "outlines: 2.npy has no picture"),
         (lambda: os.remove("data/scans/2.npy"), "outlines/2.png: has no image"),
         (lambda: shutil.copy("data/outlines/2.png", "data/outlines/2.jpg"), "two suffixes"),
     ],
@@ -171,15 +170,14 @@ def test_images_of_several_sizes_come_one_by_one_with_their_masks(shards):
     images, masks = ([each[n, : 3 + n] for n in range(6)] for each in (IMAGES, MASKS))
     data = open_dataset(side_by_side(images, masks), fields=BOTH, transpose=True)
     data = open_dataset(convert(data, "out", format="tar", encoding="png"), fields=BOTH) if shards else data
-    assert data.fields["image"].shape == (None if shards else 1, None, None)
+    assert data.fields["image"].shape == (1, None, None)
     for n, (image, mask) in enumerate(Loader(data, 1)):
         made.assert_same((image[0, 0], mask[0]), (torch.tensor(images[n].T) / 255, torch.tensor(masks[n].T)))
         made.assert_same(data[n], (image[0], mask[0]))
     for loader in (Loader, DataLoader):
         with pytest.raises(DataError, match=r"1\.(npy|png).*0\.(npy|png).*collate_fn"):
             next(iter(loader(data, 2)))
-    with pytest.raises(ValueError, match="several sizes.*tar"):
-        convert(data, "out.h5")
+    made.assert_same(open_dataset(convert(data, "out.h5"), fields=BOTH)[4], data[4])
 
 
 def test_a_mask_of_another_size_than_its_image_is_named():
@@ -188,13 +186,6 @@ def test_a_mask_of_another_size_than_its_image_is_named():
     for read_it in (lambda: data[4], lambda: list(Loader(data, 1))):
         with pytest.raises(DataError, match=r"masks/4.png.*is \(3, 8\), but its image is \(7, 8\)"):
             read_it()
-
-
-def test_a_cmyk_picture_among_others_is_refused_and_not_inverted():
-    made.folder({"0.jpg": made.png(np.stack([IMAGES[0]] * 3, -1), "JPEG")})
-    Image.new("CMYK", (8, 8)).save("data/1.jpg")
-    with pytest.raises(DataError, match="1.jpg.*CMYK"):
-        open_dataset("data")[1]
 
 
 @pytest.mark.parametrize(

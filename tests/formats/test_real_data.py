@@ -105,4 +105,4 @@ def test_photographs_come_with_their_masks():
     assert len(data) == 100
     for image, mask, key in Loader(data, 1):
         assert np.array_equal(mask[0], Image.open(root / "masks" / key[0].replace(".jpg", ".png")))
-        assert np.array_equal(image[0].permute(1, 2, 0).squeeze(), Image.open(root / "images" / key[0]))
+        assert np.array_equal(image[0].permute(1, 2, 0), Image.open(root / "images" / key[0]).convert("RGB"))

@@ -1,14 +1,17 @@
 import functools
 import itertools
 import sys
+import threading
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch.utils.data import StackDataset
 
 import made
 from emnist_io import DataError, Loader, convert, open_dataset
+from emnist_io import transforms as T
 from emnist_io.dali import DaliLoader
 
 IMAGES, LABELS = made.glyphs(25)
@@ -70,13 +73,6 @@ def test_without_dali_the_error_has_the_install_command(monkeypatch):
         DaliLoader(open_dataset(made.numbered("a.h5", 3)))
 
 
-@pytest.mark.parametrize("format", ["PNG", "JPEG"])
-def test_a_colour_picture_among_grey_ones_is_refused_as_by_the_native_loader(source, format):
-    members = [("0.jpg", made.png(IMAGES[0], format)), ("1.jpg", made.png(IMAGES[:3].transpose(1, 2, 0), format))]
-    with pytest.raises(DataError, match="1.jpg.*must be alike"):
-        list(DaliLoader(open_dataset(made.tar("a.tar", members)), 2))
-
-
 @pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.bool_])
 @pytest.mark.parametrize("stacked", [False, True])
 def test_a_mask_is_moved_with_its_image(source, dtype, stacked):
@@ -102,3 +98,62 @@ def test_other_dtypes_come_through_and_are_warped_or_refused(source, dtype):
     else:
         moved = next(iter(DaliLoader(data, 5, shift=1e-7)))[0]
         assert moved.dtype == dtype and (moved.float() - images.float()).abs().max() <= 1
+
+
+IMAGENET = [T.ToTensor(), T.Normalize((0.49, 0.46, 0.41), (0.23, 0.22, 0.22))]
+PIPELINES = {
+    "random crop": [T.RandomResizedCrop(32), T.RandomHorizontalFlip(), *IMAGENET],
+    "floats first": [T.RandomResizedCrop((24, 40)), T.RandomVerticalFlip(), IMAGENET[1]],
+    "middle": [T.Resize(40), T.CenterCrop(32), *IMAGENET],
+    "padded": [T.RandomCrop(64, 5, pad_if_needed=True, fill=9), T.CenterCrop(70), T.PILToTensor()],
+    "affine": [T.Resize((48, 40)), T.RandomAffine(30, (0.1, 0.2), (0.8, 1.2), 10, fill=99), T.ToTensor()],
+    "partly": [T.RandomResizedCrop(32), T.ColorJitter(0.3), *IMAGENET],
+}
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+@pytest.mark.parametrize("shards", [False, True])
+def test_colour_photographs_get_the_native_loaders_transform_and_draws(source, name, shards, device):
+    made.photographs(11, masks=True)
+    Image.open("data/a/001.jpg").convert("CMYK").save("data/a/001.jpg")
+    Image.open("data/a/002.jpg").convert("L").save("data/a/002.jpg")
+    data = open_dataset("data", fields=("image", "mask", "label"))
+    data = open_dataset(convert(data, "out", format="tar"), fields=("image", "mask", "label")) if shards else data
+    data = data.with_transform(T.Compose(PIPELINES[name]))
+    loader, level = DaliLoader(data, 4, True, seed=1, device=device), 1 / 255 / 0.22
+    level = {"padded": 1, "affine": 1 / 255}.get(name, level)
+    for (images, *rest), (expected, *expected_rest) in zip(loader, Loader(data, 4, True, seed=1), strict=True):
+        assert (images.dtype, images.shape, images.device.type) == (expected.dtype, expected.shape, device)
+        assert (images.cpu().float() - expected).abs().mean((1, 2, 3)).max() < 1.5 * level
+        made.assert_same(rest, expected_rest)
+    steps = [line for line in loader.explain().partition("mask:")[0].splitlines() if "whole batches, " in line]
+    where = "in DALI, on the " + ("GPU" if device == "cuda" and name != "partly" else "CPU")
+    assert [where in line for line in steps[:2]] == [True, name != "partly"] and (where in steps[-1]) == (
+        name != "partly"
+    )
+
+
+def test_exif_and_a_step_that_dali_lacks(source):
+    (tags := Image.Exif())[0x0112] = 6
+    Image.open(made.photographs(4) + "/a/001.jpg").save("data/a/001.jpg", exif=tags)
+    data = open_dataset("data", exif=True, transform=T.Compose([T.CenterCrop(40), T.PILToTensor()]))
+    assert (next(iter(DaliLoader(data, 4)))[0].float() - data[:][0]).abs().max() <= 2
+    loader = DaliLoader(data := data.with_transform(T.Resize((9, 9), "nearest")), 4)
+    assert "not used" in loader.backend and torch.equal(next(iter(loader))[0], data[:][0])
+    with pytest.raises(DataError, match="001.jpg.*000.jpg.*Resize"):
+        DaliLoader(open_dataset("data"))
+
+
+def test_a_mask_of_another_size_is_refused(source):
+    made.folder({"a/001.mask.png": made.png(IMAGES[0])}, made.photographs(4, masks=True))
+    with pytest.raises(DataError, match="001.mask.png"):
+        list(DaliLoader(open_dataset("data", fields=("image", "mask"), transform=T.Resize((9, 9))), 4))
+
+
+def test_two_batches_are_in_dali_at_once(source, monkeypatch):
+    from nvidia.dali import Pipeline
+
+    both, run = threading.Barrier(2, timeout=60), Pipeline.run
+    monkeypatch.setattr(Pipeline, "run", lambda *arguments, **inputs: (both.wait(), run(*arguments, **inputs))[1])
+    data = open_dataset(made.photographs(4), transform=T.Resize((1200, 1200)))
+    assert len(list(DaliLoader(data, 1, num_workers=2))) == 4

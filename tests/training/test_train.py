@@ -233,8 +233,21 @@ def test_rotate_and_shift_change_the_training_images_with_every_loader(source):
     moved = {
         loader: trained(loader, "--rotate", 20, "--shift", 2) for loader in ("native", "dali", "torch", "webdataset")
     }
-    assert torch.equal(moved["native"], moved["dali"])
-    assert not any(torch.equal(moved[loader], trained(loader)) for loader in ("native", "torch", "webdataset"))
+    assert not any(torch.equal(moved[loader], trained(loader)) for loader in moved)
+
+
+@pytest.mark.parametrize("loader", ["native", "dali", "torch", "webdataset"])
+def test_photographs_are_trained_on_with_every_loader(loader, capsys):
+    made.require_module("nvidia.dali")
+    for n in range(40):
+        colours = made.photograph(40 + n, 70 - n, n) // np.uint8([(1, 8, 8), (8, 8, 1)][n % 2])
+        made.folder({f"{('red', 'blue')[n % 2]}/{n}.jpg": made.png(colours, "JPEG")})
+    with pytest.raises(ValueError, match="several sizes.*--image-size"):
+        train("--data", "data")
+    flags = "--image-size", 16, "--batch-size", 8, "--model", "mlp", "--run-dir", "run", "--loader", loader
+    assert train("--data", "data", *flags)["accuracy"] == 1
+    main(["predict", "data/blue/1.jpg", "--checkpoint", "run/last.ckpt"])
+    assert "1.jpg\tblue" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

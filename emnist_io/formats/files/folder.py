@@ -26,7 +26,7 @@ from .partners import PICTURES, Partners, stem, walk, with_suffix, without_partn
 from .rows import RowFiles
 from .stacks import open_stacks, without_labels
 
-_UNSUPPORTED = (b".bmp", b".gif", b".tif", b".tiff", b".webp", b".pgm", b".ppm")
+_UNSUPPORTED = (b".gif", b".pgm", b".ppm")
 _MASK_FOLDERS = ("masks", "mask", "labels", "annotations")
 
 
@@ -58,7 +58,7 @@ def _open(
         folder, Convention.of(folder, options, described), Layered(own, inside), rows=len(names), ours=bool(ours)
     )
     part.keys, part.keys_are_paths = functools.partial(Names, len(names), files.name), True
-    part.classes = described.classes if described else None
+    part.classes, part.shape = (described.classes, described.shape) if described else (None, ())
     if of_rows and options.roles:
         _open_rows(part, files, ours, options)
     elif IMAGE in options.roles:
@@ -124,7 +124,7 @@ def open_folder(root: str, options: Options) -> list[Part]:
         elif name.endswith(b".cls"):
             cls.add(name)
         elif lower.endswith(_UNSUPPORTED):
-            problem = "only PNG, JPEG and .npy images are read. Convert it, or move it away."
+            problem = "only PNG, JPEG, WebP, BMP, TIFF and .npy images are read. Convert it, or move it away."
             raise data_error(os.path.join(folder, os.fsdecode(name)), None, problem)
     if options.images and not inner:
         images = with_suffix(root, images, options.images)

@@ -80,7 +80,7 @@ def partners_in(folder: str, samples: list[bytes], whole: bool) -> SmallFiles:
         raise data_error(os.path.join(folder, twice), None, "is there with two suffixes. Remove one of them.")
     if missing := [sample for sample, name in zip(samples, wanted, strict=True) if name not in by_stem]:
         more = f" Nor have {len(missing) - 1:,} others." if len(missing) > 1 else ""
-        raise data_error(folder, None, f"{os.fsdecode(missing[0])} has no PNG, JPEG or .npy of its name here.{more}")
+        raise data_error(folder, None, f"{os.fsdecode(missing[0])} has no picture or .npy of its name here.{more}")
     if whole and (extra := by_stem.keys() - set(wanted)):
         problem = "has no image of its name. To use only some of this folder, open the images as a list or a glob."
         raise data_error(os.path.join(folder, os.fsdecode(by_stem[min(extra)])), None, problem)

@@ -5,12 +5,12 @@ import functools
 import h5py
 import numpy as np
 
-from ...codecs import values
+from ...codecs import image, values
 from ...table.column import Column
 from ...table.field import Field, torch_dtype
 from ...table.members import ListedMembers
 from ...table.table import Typed, typed
-from ..member_fields import objects_in
+from ..member_fields import arrays_in, objects_in, spread
 from ..parts import OwnFields
 from . import heap
 from .arrays import is_numeric, open_array, open_member
@@ -46,7 +46,7 @@ class _Paged:
         return self._path, f"{self._name}, row {index}"
 
 
-def _paged_field(group: h5py.Group) -> Field:
+def paged_field(group: h5py.Group) -> Field:
     check_attributes(group)
     kind = group.attrs["kind"].decode()
     if "dtype" not in group.attrs:
@@ -55,13 +55,15 @@ def _paged_field(group: h5py.Group) -> Field:
     return Field("", torch_dtype(np.dtype(group.attrs["dtype"].decode())), shape)
 
 
-def _open_paged(group: h5py.Group) -> Typed:
-    path, field = group.file.filename, _paged_field(group)
+def _open_paged(group: h5py.Group, as_images: bool) -> Typed:
+    path, field = group.file.filename, paged_field(group)
     pages, ends_column = open_array(group[BYTES], complete=True), open_array(group[ENDS], complete=True)
     ends = ends_column.take(np.arange(ends_column.count))
     if pages.shape != (PAGE,) or (np.diff(ends, prepend=0) < 0).any() or ends[-1] > pages.count * PAGE:
         raise ValueError(f"{group.name}/{ENDS} does not fit {BYTES}")
     members = _Paged(path, group.name, pages, ends)
+    if as_images and image.is_picture(members.fetch(np.zeros(1, np.int64))[0].data):
+        return arrays_in(members, spread(len(members)), colours=True)
     if field.dtype is None:
         column = objects_in(members, values.SUFFIX_OF_KIND.get(field.kind, field.kind))[1]
     else:
@@ -84,7 +86,7 @@ def field_of(dtype: np.dtype, shape: tuple[int, ...]) -> Field | None:
     return Field("", None, kind="bytes") if dtype.kind == "V" and not dtype.names and not shape else None
 
 
-def open_field(file: h5py.File, name: str) -> Typed | None:
+def open_field(file: h5py.File, name: str, as_images: bool = False) -> Typed | None:
     ours = written_as(file) == SAMPLES
     # A name that starts with a slash is the array at that very path.
     key = ASIDE + name if ours and name[0] != "/" and ASIDE + name in file else name
@@ -92,7 +94,7 @@ def open_field(file: h5py.File, name: str) -> Typed | None:
     while steps and isinstance(item, h5py.Group) and steps[0] in item.keys():
         item = child(item, steps.pop(0))
     if isinstance(item, h5py.Group):
-        return _open_paged(item) if ours and not steps and ENDS in item else None
+        return _open_paged(item, as_images) if ours and not steps and ENDS in item else None
     member = "/".join(steps) or None
     if not isinstance(item, h5py.Dataset) or not item.shape or member not in (item.dtype.names or [None]):
         return None
@@ -121,7 +123,7 @@ class FileFields(OwnFields):
                     continue
                 name = key.removeprefix(ASIDE) if ours else key
                 if ours and name.endswith((BYTES, ENDS)):
-                    found[name.rpartition("/")[0]] = _paged_field(array.parent)
+                    found[name.rpartition("/")[0]] = paged_field(array.parent)
                 for member in array.dtype.names or ():
                     found[f"{name}/{member}"] = field_of(array.dtype[member], array.shape[1:])
                 if not (ours and name.endswith((BYTES, ENDS))):

@@ -15,15 +15,15 @@ from ...table.field import IMAGE, LABEL, MASK, listing
 from ...table.table import typed
 from ..bundles import Listed, find_roles, images_key
 from ..labels import set_labels
+from ..member_fields import image_layout
 from ..parts import Convention, Description, Options, Part
 from ..readings.arrays import Arrays
-from ..readings.axes import layout_of
 from ..readings.choices import NO_LABELS, choice, doubt
 from ..readings.folders import BY_PARENT
 from . import foreign, groups, matlab
 from .arrays import open_array
 from .checksums import SAMPLES, check_whole, written_as
-from .fields import ASIDE, FileFields, open_field
+from .fields import ASIDE, FileFields, open_field, paged_field
 from .library import datasets, opened, text_of
 
 
@@ -37,7 +37,8 @@ def _description(file: h5py.File) -> Description | None:
     if "classes" in list(file):
         check_whole(file["classes"])
         classes = [text_of(name) for name in file["classes"][()]]
-    shape = file["images"].shape[1:] if "images" in file else ()
+    images = file.get("images")
+    shape = () if images is None else paged_field(images).shape if isinstance(images, h5py.Group) else images.shape[1:]
     return Description(split, classes, (1, *shape) if len(shape) == 2 else shape)
 
 
@@ -51,13 +52,17 @@ def _open_ours(file: h5py.File, part: Part, options: Options) -> None:
         if "images" not in file and not options.images:
             problem = f"was written with no images. Pass fields= with some of {listing(part.own.on_offer(None))}."
             raise data_error(part.path, None, problem, NotImages)
-        if isinstance(file.get(key), h5py.Dataset) or (found := open_field(file, key)) is None or not found[0].stacks:
+        if (
+            isinstance(file.get(key), h5py.Dataset)
+            or (found := open_field(file, key, True)) is None
+            or not (found[0].dtype or found[0].kind == "picture")
+        ):
             foreign.check_is_array(file, key)
             found = typed(open_array(file[key], complete=True))
             part.notes.append(f"images in {key!r}: {file[key].dtype} of shape {file[key].shape}")
         limits.require(part.path, key, "the number of samples", found[1].count, limits.SAMPLES)
         part.images, part.bound[IMAGE] = found, key.strip("/")
-        part.layout = layout_of(part.path, found[1].shape, options, part.convention, channels_last=False)
+        part.layout = image_layout(part.path, found, options, part.convention, ours=True)
     if has_labels:
         set_labels(part, typed(open_array(file["labels"], complete=True)), part.path, "labels", options)
         part.bound[LABEL] = "labels"
@@ -116,7 +121,7 @@ def open_file(path: str, options: Options) -> Part:
     with opened(path) as file:
         described = _description(file)
         part = Part(path, Convention.of(path, options, described), FileFields(path), ours=described is not None)
-        part.classes = described.classes if described else None
+        part.classes, part.shape = (described.classes, described.shape) if described else (None, ())
         (_open_ours if described else _open_foreign)(file, part, options)
     return part
 

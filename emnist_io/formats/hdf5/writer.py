@@ -65,7 +65,7 @@ def _paged(file: h5py.File, key: str, field: Field, content: Content, filters: d
 
     def append(start: int, block: np.ndarray) -> None:
         nonlocal size, open_page
-        encoded = [values.encode(value, suffix) for value in block]
+        encoded = [value if isinstance(value, bytes) else values.encode(value, suffix) for value in block]
         ends, data = size + np.cumsum([*map(len, encoded)]), b"".join([open_page, *encoded])
         full = len(data) // PAGE
         pages.resize(size // PAGE + full + 1, axis=0)
@@ -78,9 +78,7 @@ def _paged(file: h5py.File, key: str, field: Field, content: Content, filters: d
 
 def _check_keys(content: Content) -> None:
     arrays = {_key(name): name for name, field in content.fields.items() if field.stacks}
-    for name, field in content.fields.items():
-        if name in (IMAGE, MASK) and not field.stacks:
-            raise ValueError(f'HDF5 cannot hold {name}s of several sizes or numbers of channels. Pass format="tar".')
+    for name in content.fields:
         if inside := next((other for key, other in arrays.items() if _key(name).startswith(f"{key}/")), None):
             raise ValueError(f"HDF5 cannot hold both {inside!r} and {name!r}, as an array cannot also be a group.")
 

@@ -21,7 +21,7 @@ from ..parts import is_clutter
 from .grouping import group_by_evidence
 from .headers import members
 
-_CACHED_VERSION = 2  # An index of another version in the cache folder is made anew.
+_CACHED_VERSION = 3  # An index of another version in the cache folder is made anew.
 
 # For each member: its "sample", counted within the shard; its "suffix", as a place in "suffixes"; the "offset" of its
 # data, or -1 for a link; its "size"; and its "value", which is `form` of an array, or a label, or NaN if neither.

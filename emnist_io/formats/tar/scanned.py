@@ -92,7 +92,7 @@ class ScannedCatalog(Catalog):
         if np.array_equal(samples, np.arange(self.count)):
             return self._at(chosen)
         for member in chosen[samples < 0][:1]:
-            raise self._fault(member, "its sample has no image (.png, .jpg or .npy).")
+            raise self._fault(member, "its sample has no image (a picture or .npy).")
         chosen = chosen[np.argsort(samples, kind="stable")]
         for at in np.flatnonzero(np.diff(self._sample[chosen]) == 0)[:1]:
             if self._suffix[chosen[at]] == self._suffix[chosen[at + 1]]:
@@ -107,6 +107,7 @@ class ScannedCatalog(Catalog):
         found = [suffix for suffix in self.pictures if suffix not in options.taken]
         if len(found) < 2 or np.bincount(self._sample[self._among(found)]).max() < 2:
             return found
+        found = [suffix for suffix in found if extension(suffix) not in image.RARER_SUFFIXES] or found
         found = [suffix for suffix in found if "." not in suffix] or found
         return [suffix for suffix in found if suffix not in options.claimed] or found
 

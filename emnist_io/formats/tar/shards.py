@@ -27,7 +27,7 @@ from .index import index_of
 from .scanned import ScannedCatalog
 from .shipped import ShippedCatalog, has_index
 
-_NO_IMAGES = "no member is an image (.png, .jpg or .npy)"
+_NO_IMAGES = "no member is an image (a picture or .npy)"
 
 
 def is_shard_name(name: str) -> bool:
@@ -103,6 +103,7 @@ def _open_alike(shards: list[str], ours: dict[str, Any] | None, options: Options
     path = os.path.dirname(shards[0]) if len(shards) > 1 else shards[0]
     convention, classes = Convention.of(shards[0], options, described), described.classes if described else None
     part = Part(path, convention, catalog, classes=classes, keys=catalog.keys, rows=catalog.count, ours=bool(ours))
+    part.shape = described.shape if described else ()
     if masks := next((name for name in ("/masks", "masks") if name in (ours or {}).get("fields", ())), None):
         part.bound[MASK] = masks
     if IMAGE in options.roles:
@@ -115,7 +116,7 @@ def _open_alike(shards: list[str], ours: dict[str, Any] | None, options: Options
         part.bound |= {LABEL: suffixes[0]} if len(suffixes) == 1 else {}
     elif LABEL in options.roles and not ours:
         json_labels.find_labels(part, catalog, options)
-    kind = f" of {part.images[1].encoding or part.bound.get(IMAGE, 'npy')} members" if part.images else ""
+    kind = f" of {part.bound.get(IMAGE, 'picture')} members" if part.images else ""
     checks = "checksums from the manifest, each verified once" if ours else "no manifest, so no checksums"
     part.notes[:0] = [f"{len(shards)} shard{'s' * (len(shards) > 1)}{kind}", checks]
     return part

@@ -1,0 +1,93 @@
+"""What ``convert`` does with pictures: it copies their bytes where it can, and shrinks images if asked."""
+
+import io
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from ..base import resources
+from ..base.errors import OddSize
+from ..base.threads import ordered_map
+from ..codecs import CodecError, image, pictures
+from ..formats.parts import Content
+from ..table.column import objects
+from ..table.field import IMAGE, MASK, Field
+from ..table.members import fault
+from ..table.pictures import Picture
+from ..transforms import Resize
+from ..transforms.pictures import shrunk
+
+
+def _size_for(side: int | None, height: Any, width: Any) -> tuple[Any, Any]:
+    """With the shorter side at most ``side``, as ``Resize`` would have it."""
+    if side is None or None in (height, width) or min(height, width) <= side:
+        return height, width
+    longer = int(side * max(height, width) / min(height, width))
+    return (longer, side) if width <= height else (side, longer)
+
+
+def _encoded(picture: Picture, pixels: np.ndarray, encoding: str) -> bytes:
+    """Pixels that were not turned keep their picture's orientation tag, so that exif=True still works on the copy."""
+    values, data = pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0), picture.data.data
+    if picture.source.look.exif or (orientation := pictures.orientation(data)) == 1:
+        return image.encode(values, encoding)
+    stream, tags = io.BytesIO(), Image.Exif()
+    tags[pictures.ORIENTATION] = orientation
+    Image.fromarray(values).save(stream, encoding, exif=tags, quality=image.JPEG_QUALITY)
+    return stream.getvalue()
+
+
+def _rewritten(picture: Picture, side: int | None, encoding: str | None) -> bytes:
+    """``encoding`` is the one that was asked for, if any."""
+    size, own = _size_for(side, *picture.shape[1:]), picture.header.encoding
+    if size == picture.shape[1:] and not any(picture.turn) and encoding in (None, own):
+        try:
+            if own == "jpeg":
+                image.check_jpeg_end(picture.data.data)
+        except CodecError as error:
+            raise fault(picture.source.members, picture.row, error) from None
+        return picture.data.tobytes()
+    lossy = own in ("jpeg", "webp") and image.can_encode(picture.shape[0], np.dtype(np.uint8), "jpeg")
+    return _encoded(picture, shrunk(picture, size), encoding or ("jpeg" if lossy else "png"))
+
+
+def _resized(values: np.ndarray, side: int | None, is_mask: bool) -> np.ndarray:
+    """One image or mask."""
+    if (size := _size_for(side, *values.shape[-2:])) == values.shape[-2:]:
+        return values
+    if is_mask:
+        rows, columns = (
+            ((np.arange(new) + 0.5) * old / new).astype(np.int64)
+            for new, old in zip(size, values.shape[-2:], strict=True)
+        )
+        return values[..., rows[:, None], columns]
+    return np.asarray(Resize(size)(torch.tensor(values)))
+
+
+def rewritten(content: Content, side: int | None, encoding: str | None) -> Content:
+    """With each ``Picture`` as bytes, and no image or mask with a shorter side above ``side``."""
+    if side is not None and IMAGE not in content.fields:
+        raise ValueError("resize= is for images, but the source has none.")
+
+    def smaller(field: Field) -> Field:
+        return replace(field, shape=(*field.shape[:-2], *_size_for(side, *field.shape[-2:])))
+
+    def rewrite(block: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        found = dict(block)
+        for name in block.keys() & {IMAGE, MASK}:
+            if isinstance(block[name][0], Picture):
+                for odd in (
+                    x for x in block[name] if content.fields[name].stacks and x.shape != content.fields[name].shape
+                ):
+                    raise OddSize(f"{odd.source.name_of(odd.row)}: has another size than the others.")
+                found[name] = objects([_rewritten(picture, side, encoding) for picture in block[name]])
+            elif side is not None:
+                each = [_resized(values, side, name == MASK) for values in block[name]]
+                found[name] = objects(each) if block[name].dtype.hasobject else np.stack(each)
+        return found
+
+    fields = {name: smaller(field) if name in (IMAGE, MASK) else field for name, field in content.fields.items()}
+    return replace(content, fields=fields, blocks=ordered_map(rewrite, content.blocks, resources.cores(), ahead=1))

@@ -1,0 +1,171 @@
+"""Columns of pictures that are decoded only when a step asks, so that it can choose the scale and drop each in turn."""
+
+import threading
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..base import resources, timing
+from ..base.threads import ProcessLocal, ordered_map
+from ..codecs import CodecError, pictures
+from ..codecs.pictures import Header, Look, Turn
+from .column import Column, Wrapper, objects
+from .members import Members, fault, name_in
+
+_FEWEST = 16  # pictures from which the size of all is estimated
+
+
+@dataclass(slots=True)
+class Picture:
+    """One sample's picture, of which only the header has been read."""
+
+    source: "EncodedPictures"
+    row: int
+    header: Header
+    turn: Turn
+    loaded: np.ndarray | None  # its bytes, unless a cache has made them needless
+    keeper: "tuple[KeptPictures, int] | None" = None  # that cache, and its row there
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """(C, H, W), upright."""
+        height, width = self.header.height, self.header.width
+        return self.source.look.channels, *((width, height) if self.turn.swaps else (height, width))
+
+    @property
+    def size(self) -> int:
+        return self.source.look.channels * self.header.height * self.header.width
+
+    @property
+    def data(self) -> np.ndarray:
+        return self.source.members.fetch(np.array([self.row]))[0] if self.loaded is None else self.loaded
+
+    def pixels(self, reduce: int = 1) -> np.ndarray:
+        """(H, W, C), upright, and not to be written to. A JPEG may come ``reduce`` times smaller: 2, 4 or 8."""
+        reduce = reduce if self.header.encoding == "jpeg" else 1
+        if self.keeper and (found := self.keeper[0].find(self.keeper[1], reduce)) is not None:
+            return found
+        data = self.data
+        with timing.stage("decode"):
+            try:
+                found = np.ascontiguousarray(np.atleast_3d(self.turn(self.source.look.unturned(data.data, reduce))))
+            except CodecError as error:
+                raise fault(self.source.members, self.row, error) from None
+        timing.count("decoded_bytes", found.nbytes)
+        if self.keeper:
+            self.keeper[0].keep(self.keeper[1], self, reduce, found)
+        return found
+
+    def image(self) -> np.ndarray:
+        """(C, H, W), and the caller's own."""
+        return self.pixels().transpose(2, 0, 1).copy()
+
+
+class EncodedPictures(Column):
+    """A ``Picture`` for each member. A format gives it with no ``look``, which is chosen for all parts together."""
+
+    shape, dtype, costly = (), np.dtype(object), True
+
+    def __init__(self, members: Members, examples: np.ndarray, look: Any = None, transposed: bool = False) -> None:
+        """``examples`` are the rows to look at, to learn what the pictures are like."""
+        self.members, self.count, self.examples, self.transposed = members, len(members), examples, transposed
+        self.look: Look = look
+        self.method = "pictures decoded one by one"
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        data, bounds = self.members.fetch(indices)
+        for position, (row, member) in enumerate(zip(indices.tolist(), np.split(data, bounds[1:-1]), strict=True)):
+            try:
+                header, turn = pictures.header(member.data), self.look.turn(member.data)
+            except CodecError as error:
+                raise fault(self.members, row, error) from None
+            out[position] = Picture(self, row, header, turn.transposed() if self.transposed else turn, member)
+
+    def name_of(self, row: int) -> str:
+        return name_in(self.members, row)
+
+
+class DecodedPictures(Wrapper):
+    """Each ``Picture`` of another column as a (C, H, W) array."""
+
+    def __init__(self, inner: Column) -> None:
+        super().__init__(inner)
+        self.costly = False  # `KeptPictures` is the cache for these.
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        out[:] = objects([picture.image() for picture in self.inner.take(indices)])
+
+
+class TurnedMasks(Wrapper):
+    """Masks of any size, each turned as its picture's EXIF orientation says, unless it has the upright size already."""
+
+    def __init__(self, masks: Column, images: Column, transposed: bool) -> None:
+        super().__init__(masks)
+        self._images, self._transposed, self.shape, self.dtype = images, transposed, (), np.dtype(object)
+        self.object_bytes, self.kernel_decodable = masks.row_bytes, False
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        out[:] = objects(list(self.inner.take(indices)))
+        for position, picture in enumerate(self._images.take(indices)):
+            mask, turn = out[position], picture.turn
+            turn = Turn(not turn.swaps, *turn[1:]) if self._transposed else turn  # The mask has had that swap.
+            if any(turn) and not (turn.swaps and mask.shape[-2:] == picture.shape[1:] != mask.shape[:-3:-1]):
+                out[position] = np.moveaxis(turn(np.moveaxis(mask, (-2, -1), (0, 1))), (0, 1), (-2, -1)).copy()
+
+
+class KeptPictures(Wrapper, ProcessLocal):
+    """Keeps each picture as it was decoded, before any step, within the budget, unless under half of them would fit."""
+
+    process_local = ("_kept", "_lock", "_bytes", "_is_over_budget")
+
+    def __init__(self, inner: Column, owner: object | None) -> None:
+        """The memory is reserved in the name of ``owner``. Without one, the budget does not apply."""
+        Wrapper.__init__(self, inner)
+        self._owner, self.method = owner, f"{inner.method}, then kept in memory{' if they fit' * (owner is not None)}"
+        ProcessLocal.__init__(self)
+
+    def start_in_process(self) -> None:
+        self._kept: dict[int, tuple[Picture, dict[int, np.ndarray]]] = {}  # by row, and then by the scale
+        self._lock, self._bytes, self._is_over_budget = threading.Lock(), 0, False
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+
+    @property
+    def uncached(self) -> Column:
+        return self.inner
+
+    def find(self, row: int, reduce: int) -> np.ndarray | None:
+        return found[1].get(reduce) if (found := self._kept.get(row)) else None
+
+    def _has_room(self, size: int) -> bool:
+        needed, kept = self._bytes + size, len(self._kept) + 1
+        if kept >= _FEWEST:  # Keeping a small share of a large dataset would fill the memory and gain nothing.
+            self._is_over_budget = needed // kept * self.count > 2 * resources.cache_budget()
+        if self._is_over_budget:
+            self._kept, self._bytes = {}, 0
+            resources.reserve(self._owner, 0)
+        return not self._is_over_budget and resources.reserve(self._owner, needed)
+
+    def keep(self, row: int, picture: Picture, reduce: int, pixels: np.ndarray) -> None:
+        with self._lock:
+            if self.find(row, reduce) is None and not self._is_over_budget:
+                if self._owner is None or self._has_room(pixels.nbytes):
+                    bare = replace(picture, loaded=None, keeper=None)
+                    self._kept.setdefault(row, (bare, {}))[1][reduce] = pixels
+                    self._bytes += pixels.nbytes
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        known = [self._kept.get(row) for row in indices.tolist()]
+        new = iter(self.inner.take(indices[[each is None for each in known]]))
+        for position, (row, each) in enumerate(zip(indices.tolist(), known, strict=True)):
+            out[position] = replace(each[0] if each else next(new), keeper=(self, row))
+
+    def fill(self) -> None:
+        def decode(rows: np.ndarray) -> None:
+            for picture in self.take(rows):
+                picture.pixels()
+
+        for _ in ordered_map(decode, self.slabs(), resources.cores()):
+            pass

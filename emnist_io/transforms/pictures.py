@@ -1,0 +1,44 @@
+"""Decode one picture and resize a box of it, with Pillow's antialiasing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+
+from ..table.pictures import Picture
+
+# A JPEG is decoded at a smaller scale only so far that the filter still shrinks the whole picture this many times.
+# With less, fine detail comes out more than one level away from what torchvision gives.
+LEFT_TO_THE_FILTER = 3
+
+
+def _from_reduced(picture: Picture, pixels: np.ndarray, box: Sequence[int], size: tuple[int, int]) -> np.ndarray:
+    """The box no longer ends between pixels, and only Pillow takes such a box."""
+    _, height, width = picture.shape
+    scale = 2 ** round(np.log2(max(height, width) / max(pixels.shape[:2])))
+    # The last row and column stand for fewer pixels than the others. Turning the picture may have made them the first.
+    top = box[0] + (pixels.shape[0] * scale - height) * picture.turn.reverses_rows
+    left = box[1] + (pixels.shape[1] * scale - width) * picture.turn.reverses_columns
+    first_row, first_column, top, left = top // scale, left // scale, top % scale, left % scale
+    bottom, right = (top + box[2]) / scale, (left + box[3]) / scale
+    part = pixels[first_row : first_row + int(np.ceil(bottom)), first_column : first_column + int(np.ceil(right))]
+    found = Image.fromarray(part if part.shape[2] > 1 else part[..., 0]).resize(
+        size[::-1], Image.Resampling.BILINEAR, (left / scale, top / scale, right, bottom)
+    )
+    return np.atleast_3d(np.array(found)).transpose(2, 0, 1)
+
+
+def resized(picture: Picture, box: Sequence[int], size: tuple[int, int], most_reduction: float) -> np.ndarray:
+    """The box (top, left, height, width) as a new (C, H, W) array. See ``Resizing._most_reduction``."""
+    pixels = picture.pixels(next((each for each in (8, 4, 2) if each <= most_reduction), 1))
+    if pixels.shape[:2] != picture.shape[1:]:
+        return _from_reduced(picture, pixels, box, size)
+    top, left, height, width = box
+    part = torch.from_numpy(pixels[top : top + height, left : left + width]).permute(2, 0, 1)[None]
+    return torch.nn.functional.interpolate(part, size, mode="bilinear", antialias=True)[0].numpy()
+
+
+def shrunk(picture: Picture, size: tuple[int, int]) -> np.ndarray:
+    """The whole picture, as (C, H, W)."""
+    return resized(picture, (0, 0, *picture.shape[1:]), size, picture.shape[1] / size[0] / LEFT_TO_THE_FILTER)
