@@ -44,7 +44,7 @@ def _shards(stores: Stores, data: Any) -> list[Path]:
             Subset(data, range(number, COUNT, count)), stores.folder / f"s{number}", format="tar", progress=False
         )
         shards.append((folder / "shard-000000.tar").rename(stores.folder / f"photographs-{number}.tar"))
-        index = [Path(sys.executable).with_name("wds2idx"), shards[-1], shards[-1].with_suffix(".idx")]
+        index: Any = [sys.executable, "-m", "wds2idx", shards[-1], shards[-1].with_suffix(".idx")]
         subprocess.run(index, check=True, capture_output=True)
     return shards
 
@@ -89,18 +89,15 @@ def against_peers(stores: Stores) -> Iterator[Result]:
     kinds = {name.partition(",")[0] for name in runs if name not in ours}
     best = {kind: max((name for name in runs if name.startswith(kind)), key=first.__getitem__) for kind in kinds}
     found = rates(COUNT, {name: runs[name] for name in (*ours, *sorted(best.values()))}, 7)
-    shared = {"ImageFolder": 2, "webdataset": 2, "decoding alone": 0.8}
-    for name, targets in zip(
-        ours,
-        (
-            shared | {"DALI on a folder": 1.15, "FFCV": None, "SPDL": None},
-            shared | {"DALI on shards": 1.15},
-            {"ImageFolder": 5},
-            {"DALI on a folder": None},
-        ),
-        strict=True,
-    ):
+    shared: dict[str, float | None] = {"ImageFolder": 2, "webdataset": 2, "decoding alone": 0.8}
+    every: list[dict[str, float | None]] = [
+        shared | {"DALI on a folder": 1.15, "FFCV": None, "SPDL": None},
+        shared | {"DALI on shards": 1.15},
+        {"ImageFolder": 5},
+        {"DALI on a folder": None},
+    ]
+    for name, targets in zip(ours, every, strict=True):
         for kind in filter(best.__contains__, targets):
-            yield faster(name, found[name], found[best[kind]], best[kind], targets[kind])  # type: ignore[index]
+            yield faster(name, found[name], found[best[kind]], best[kind], targets[kind])
     if missing := {"FFCV", "SPDL"} - kinds:
         raise ImportError(f"{' and '.join(sorted(missing))} not installed")

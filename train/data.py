@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils.data import Subset
 
-from emnist_io import convert, open_dataset
+from emnist_io import DataError, convert, open_dataset
 from emnist_io.base import resources
 from emnist_io.cli.loaders import our_shards
 from emnist_io.datasets.images import ImageDataset
@@ -19,7 +19,8 @@ from emnist_io.datasets.planning import contents_of
 from emnist_io.emnist import splits
 from emnist_io.emnist.demo import demo_files
 from emnist_io.emnist.download import download
-from emnist_io.formats import idx
+from emnist_io.formats import idx, outside
+from emnist_io.formats.classes import are_numbers
 from emnist_io.formats.registry import FORMATS, common_format
 from emnist_io.loading import order
 from emnist_io.storage.atomic import one_at_a_time
@@ -61,19 +62,28 @@ def _locate(settings: Settings, say: Say) -> tuple[str, str | None]:
 
 
 def _of_test_data(name: str | None) -> str | None:
-    """What --images or --labels would be for the test data."""
-    if name and os.path.isfile(name):
-        beside = _test_beside(name)
-        return beside or (None if "train" in os.path.basename(name).lower() else name)
+    """What the name of an array in the training data would be for the test data."""
     return name and name.replace("train", "test").replace("Train", "Test")
 
 
-def _open(
-    path: str, settings: Settings, images: str | None, labels: str | None, say: Say
-) -> tuple[ImageDataset, float]:
-    """The dataset, and the seconds that converting it took."""
-    paths = expand(path)
-    found, has_table = common_format(paths), bool(labels and os.path.isfile(labels))
+def _names_in(path: str) -> set[str]:
+    return {os.path.basename(name) for name in open_dataset(path, fields="__key__", cache="none")[:]}
+
+
+def _test_labels(settings: Settings, path: str, test_path: str) -> str | None:
+    """A table of labels serves the test data too only if it names the samples, and no name is in both."""
+    if settings.test_labels or not settings.labels or not os.path.isfile(settings.labels):
+        return settings.test_labels or _of_test_data(settings.labels)
+    folder, name = os.path.split(os.path.abspath(settings.labels))
+    if beside := _test_beside(settings.labels):
+        return beside
+    if (other := _test_beside(folder)) and os.path.isfile(os.path.join(other, name)):
+        return os.path.join(other, name)
+    has_names = outside.is_text_table(settings.labels) and os.path.isdir(path) and os.path.isdir(test_path)
+    return settings.labels if has_names and _names_in(path).isdisjoint(_names_in(test_path)) else None
+
+
+def _options(paths: list[str], settings: Settings, images: str | None, labels: str | None) -> dict[str, Any]:
     given = {
         "label": settings.label,
         "images": images,
@@ -81,13 +91,21 @@ def _open(
         "shape": settings.shape,
         "pixels": settings.pixels,
     }
-    unused = {"label", "images"} - {*FORMATS[found].options, *["label"] * has_table}
-    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None and name not in unused}
+    unused = {"label", "images"} - {
+        *FORMATS[common_format(paths)].options,
+        *["label"] * outside.is_file_or_array(labels),
+    }
+    return {name: value for name, value in given.items() if value is not None and name not in unused}
+
+
+def _open(paths: list[str], settings: Settings, options: dict[str, Any], say: Say) -> tuple[ImageDataset, float]:
+    """The dataset, and the seconds that converting it took."""
+    found, path = common_format(paths), paths[0]
     wanted = "tar" if settings.loader == "webdataset" else settings.format
     if wanted is None or (wanted == found and (settings.loader != "webdataset" or our_shards(paths[0]))):
         return open_dataset(paths, cache=settings.cache, **options), 0.0
     sources = paths + [beside for each in paths if found == "idx" and (beside := idx.labels_beside(each))]
-    sources += [str(labels)] * has_table
+    sources += [options["labels"]] if outside.is_file_or_array(options.get("labels")) else []
     key = hashlib.sha256(repr((identity(sources), paths, options, wanted)).encode()).hexdigest()[:20]
     folder, seconds = resources.cache_folder("converted", key), 0.0
     with one_at_a_time(folder):
@@ -119,9 +137,31 @@ def _check_labels(dataset: ImageDataset, path: str, flag: str) -> None:
         )
 
 
+def _open_test_data(
+    path: str, test_path: str, settings: Settings, options: dict[str, Any], say: Say
+) -> tuple[ImageDataset | None, float]:
+    """``options`` are those of the training data. None if it was not asked for by name, and its labels do not fit."""
+    labels, paths = _test_labels(settings, path, test_path), expand(test_path)
+    own = _options(paths, settings, _of_test_data(settings.images), labels)
+    if settings.format == "csv" and common_format(expand(path)) != "csv":
+        # CSV keeps no names, so the classes must be matched before it is written.
+        classes = open_dataset(path, cache="none", **options).classes
+        own |= {} if are_numbers(classes) else {"classes": classes}
+    try:
+        return _open(paths, settings, own, say)
+    except DataError as error:
+        if not labels or settings.test_labels:
+            raise
+        if settings.test_data:
+            raise DataError(f"{error} The test data's labels can be named with --test-labels.") from None
+        say(f"{test_path} is not tested on, as it does not open with the labels {labels}: {error}")
+        return None, 0.0
+
+
 def prepare(settings: Settings, say: Say) -> Data:
     path, test_path = _locate(settings, say)
-    whole, seconds = _open(path, settings, settings.images, settings.labels, say)
+    options = _options(paths := expand(path), settings, settings.images, settings.labels)
+    whole, seconds = _open(paths, settings, options, say)
     shape = " x ".join(map(str, contents_of(whole).images.shape)) or "several sizes"
     whole = _sized(whole, path, settings)
     say(f"Data: {len(whole):,} images of {shape} ({contents_of(whole).format}) from {path}")
@@ -133,8 +173,7 @@ def prepare(settings: Settings, say: Say) -> Data:
         raise ValueError(f"Every sample of {path} has the class {only!r}, so there is nothing to learn. Pass --labels.")
     tested, more = None, 0.0
     if test_path is not None:
-        labels = settings.test_labels or _of_test_data(settings.labels)
-        tested, more = _open(test_path, settings, _of_test_data(settings.images), labels, say)
+        tested, more = _open_test_data(path, test_path, settings, options, say)
     # The test.csv beside a Kaggle competition's train.csv has no labels.
     if test_path is None or tested is None or not (settings.test_data or contents_of(tested).labelled):
         if len(whole) < 2:

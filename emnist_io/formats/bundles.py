@@ -75,7 +75,7 @@ def _class_names(arrays: Arrays, labels: str | None) -> list[str] | None:
         array
         for key, array in arrays.items()
         if array.field.kind == "text" and key != labels and array.count and array.count <= limits.CLASSES
-        if "class" in key.lower() or names.says_labels(key)
+        if "class" in key.lower() or names.mentions_labels(key)
     ]
     if len(lists) != 1:
         return None

@@ -14,7 +14,7 @@ def _keys(document: object, prefix: str = "json/") -> list[str]:
     """Those that hold a whole number or a short text, also one level down."""
     found = []
     for key, value in document.items() if isinstance(document, dict) else ():
-        if isinstance(value, int) or (isinstance(value, str) and len(value.split()) <= 4):
+        if isinstance(value, int) or (isinstance(value, str) and len(value.split()) <= 4 and key != "caption"):
             found += [prefix + key] * (not names.is_bookkeeping(key) and not (key == "y" and "x" in document))  # type: ignore[operator]
         elif prefix.count("/") < 2:
             found += _keys(value, f"{prefix}{key}/")
@@ -25,7 +25,8 @@ def find_labels(part: Part, own: MemberFields, options: Options) -> None:
     """Takes the one key that is called a label. Any other that could be is named in a warning."""
     try:
         members = own.members("json", few=True)
-        keys = _keys(objects_in(members, "json")[1].take(np.zeros(1, np.int64))[0]) if members else []
+        document = objects_in(members, "json")[1].take(np.zeros(1, np.int64))[0] if members else None
+        keys = ["json"] if isinstance(document, int) else _keys(document)
     except DataError:
         return  # Nobody has asked for these members.
     called = [key for key in keys if names.last_step(key).lower() in names.LABEL_NAMES]

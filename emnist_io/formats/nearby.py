@@ -50,11 +50,10 @@ def doubt_of_no_labels(parts: list[Part], paths_of_samples: Callable[[], list[st
         path for path in inside + _files_in(os.path.dirname(first)) if all(path != part.path for part in parts[:99])
     ]
     subset, own = names.subsets(_stem(first)), names.words(_stem(first))
+    near = [path for path in near if not names.words(_stem(path)) & label_tables.NOT_THE_TRUTH]
     near = [path for path in near if names.subsets(_stem(path)) <= subset or not subset]
-    called = [path for path in near if names.suggests_labels(_stem(path))]
-    tables = [
-        x for x in near if has_names and x.lower().endswith(label_tables.SUFFIXES) and "submission" not in x.lower()
-    ]
+    called = [path for path in near if names.mentions_labels(_stem(path))]
+    tables = [x for x in near if has_names and x.lower().endswith(label_tables.SUFFIXES)]
     tables = [
         x
         for x in tables
@@ -64,9 +63,13 @@ def doubt_of_no_labels(parts: list[Part], paths_of_samples: Callable[[], list[st
         :_MOST_FILES
     ]
     samples = paths_of_samples() if has_names and suspects else None
+    problem = _NO_LABELS if parts[0].labels is None else "the labels count its folders, whose names look like ids."
     if choices := [each for path in suspects for each in _fits(path, parts, samples, options)]:
-        return doubt(first, f"{_NO_LABELS} But a file nearby looks like them.", [*choices, NO_LABELS])
-    meant = [path for path in inside if _stem(path).lower() in ("labels", "metadata")]
+        return doubt(first, f"{problem} But a file nearby looks like labels.", [*choices, NO_LABELS])
+    if parts[0].labels is not None:
+        return None
+    meant = [path for path in inside if _stem(path).lower() in ("labels", "metadata", "train")]
+    meant = [path for path in meant if path.lower().endswith(label_tables.SUFFIXES)]
     if meant and not label_tables.table_beside(meant, paths_of_samples(), options):
         choices = [choice("to learn why it does not fit", labels=meant[0]), NO_LABELS]
         return doubt(first, f"{_NO_LABELS} But {os.path.basename(meant[0])} may be meant to hold them.", choices)

@@ -306,7 +306,9 @@ class _Opening:
         self.counts = [part.count for part in self.parts]
 
     def doubt_lack_of_labels(self) -> None:
-        if all(part.labels is None for part in self.parts) and not any("is -1" in x for x in self.parts[0].doubts):
+        first = self.parts[0]
+        are_ids = first.sorted_classes and LABEL not in first.bound and all(map(str.isdecimal, first.classes or ()))
+        if (are_ids or all(part.labels is None for part in self.parts)) and not any("is -1" in x for x in first.doubts):
             if found := nearby.doubt_of_no_labels(self.parts, self.paths_of_samples, self.options):
                 self.parts[0].doubts.append(found)
 

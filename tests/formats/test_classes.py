@@ -153,3 +153,47 @@ def test_the_trainer_refuses_what_it_cannot_learn_from_and_aligns_the_rest():
     np.save("x_test.npy", IMAGES[:2]), np.save("y_test.npy", list("cc"))
     data = prepare(parse(["--data", "x_train.npy", "--labels", "y_train.npy", "--shape", "8", "8"]), print)
     assert data.test.targets.tolist() == [2, 2] and data.classes == list("abc")
+
+
+@pytest.mark.parametrize("names", [("part_ok", "part_defect"), ("good_batch", "bad_batch"), ("background", "extra")])
+def test_classes_may_have_the_words_of_parts(names):
+    assert named(open_dataset(tree("a", *names))) == sorted(names)
+
+
+@pytest.mark.parametrize(
+    "names", [("images_background", "images_evaluation"), ("train", "dev"), ("seg_train", "seg_pred")]
+)
+def test_other_names_for_subsets(names):
+    with pytest.raises(DataError, match="parts of a dataset"):
+        open_dataset(tree("a", *(f"{name}/cat" for name in names)))
+
+
+def test_numbered_buckets_and_a_table_in_a_shard_give_a_warning():
+    for content, words in ((members("00000", "00000", "00001"), "folders"), ([*members("a"), ("y.csv", b"")], ".csv")):
+        with pytest.warns(DataWarning, match=words):
+            assert open_dataset(made.tar("a.tar", content)).targets.max() == -1
+
+
+def prepared(*flags):
+    return prepare(parse(list(flags)), print)
+
+
+def test_test_data_is_never_scored_against_the_training_labels():
+    for part, labels in (("train", [0, 1] * 3), ("test", [1, 0] * 3)):
+        made.folder({"X.npy": made.npy(IMAGES), "y.npy": made.npy(labels)}, part)
+        made.folder({f"{n}.png": made.png(image) for n, image in enumerate(IMAGES)}, f"pictures/{part}")
+    assert (
+        prepared("--data", "train/X.npy", "--labels", "train/y.npy", "--test-data", "test/X.npy").test.targets[0] == 1
+    )
+    made.folder({"labels.csv": b"id,label\n" + b"".join(b"%d,%d\n" % (n, n % 2) for n in range(6))}, "pictures")
+    flags = "--data", "pictures/train", "--labels", "pictures/labels.csv"
+    with pytest.warns(DataWarning, match="pictures/test: no labels"):
+        assert len(prepared(*flags).test) == 1  # held out
+    for n in range(6):
+        os.rename(f"pictures/test/{n}.png", f"pictures/test/t{n}.png")
+    assert len(prepared(*flags).test) == 1
+
+
+def test_classes_are_aligned_before_csv_loses_their_names():
+    tree("train", "ant", "bee", "cat"), tree("test", "ant", "cat")
+    assert prepared("--data", "train", "--format", "csv").test.targets.tolist() == [0, 2]

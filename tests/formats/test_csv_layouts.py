@@ -59,13 +59,16 @@ def test_pixel_columns_out_of_order_are_put_in_order():
     frame = PIXELS.assign(label=LABELS)
     for columns in (sorted(frame), list(frame)[::-1]):
         assert holds(open_dataset(saved(frame[columns])), IMAGES, LABELS)
+    plain = frame.rename(columns=lambda name: name.removeprefix("pixel"))
+    assert holds(open_dataset(saved(plain[sorted(plain)])), IMAGES, LABELS)
     frame.columns = [*(f"x{x}y{y}" for y in range(8) for x in range(8)), "label"]
     with pytest.raises(DataError, match="do not say where each pixel belongs"):
         open_dataset(saved(frame))
 
 
 def test_an_id_beside_the_pixels_is_no_label():
-    assert holds(open_dataset(saved(PIXELS.assign(writer_id=LABELS))), IMAGES, [-1] * 30)
+    assert holds(open_dataset(saved(PIXELS.assign(patient_id=LABELS))), IMAGES, [-1] * 30)
+    assert holds(after_warning(saved(PIXELS.assign(bird_id=LABELS)), "might be")[1]['label="bird_id"'], IMAGES, LABELS)
     ways = after_error(saved(PIXELS.assign(kind=NAMES[LABELS], shade=LABELS // 2)), "label is one of")
     assert holds(ways['label="kind"'], IMAGES, LABELS) and holds(ways['label="shade"'], IMAGES, LABELS // 2)
 
@@ -82,6 +85,12 @@ def test_all_pixels_in_one_cell(spell, quoting):
         frame.loc[7, "pixels"] = cell
         with pytest.raises(DataError, match=f"line 9: .*{words}"):
             open_dataset(saved(frame, quoting=quoting))
+
+
+def test_nested_lists_give_the_images_rows():
+    images = IMAGES.reshape(30, 4, 16)
+    (data,) = after_error(saved(pd.DataFrame({"label": LABELS, "pixels": images.tolist()})), "inner lists").values()
+    assert holds(data, images, LABELS)
 
 
 def test_a_cell_longer_than_the_csv_module_allows():

@@ -155,3 +155,43 @@ def test_a_tables_fields_are_converted_with_the_pictures():
     copy = convert(open_dataset("data", labels="t.csv", fields=("image", "label", "age")), "a.h5")
     data = open_dataset(copy, fields=("image", "label", "age"))
     assert holds(data, IMAGES, LABELS) and data.classes == NAMES.tolist() and data[3][2] == 1.5
+
+
+@pytest.mark.parametrize("name", ["images.txt", "list_eval_partition.txt", "predictions.csv", "sample_solution.csv"])
+def test_a_list_that_is_not_the_labels_is_passed_over(name):
+    values = range(12) if name == "images.txt" else LABELS // 2
+    pictures(), FRAME[["file_name"]].assign(label=values).to_csv(f"data/{name}", header="csv" in name, index=False)
+    assert holds(open_dataset("data"), IMAGES, [-1] * 12)
+    FRAME[["file_name"]].assign(camera=LABELS // 2).to_csv("data/metadata.csv", index=False)
+    assert holds(after_warning("data", "may hold them")[0], IMAGES, [-1] * 12)
+    FRAME.to_csv("data/train.csv")
+    assert holds(open_dataset("data"), IMAGES, LABELS)
+    FRAME.assign(label=LABELS // 2).to_csv("data/relabelled.csv")
+    assert [holds(data, IMAGES, LABELS) for data in after_error("data", "several tables").values()] == [
+        True,
+        False,
+        False,
+    ]
+
+
+def test_folders_that_only_divide_the_pictures_do_not_beat_a_table():
+    made.folder({f"images_00{n // 6}/images/{n:03}.png": made.png(image) for n, image in enumerate(IMAGES)})
+    FRAME.rename(columns={"label": "Finding Labels"}).to_csv("data/Data_Entry.csv")
+    assert holds(open_dataset("data"), IMAGES, LABELS)
+    made.folder({f"{50000 + n // 6}/{n:03}.png": made.png(image) for n, image in enumerate(IMAGES)}, "train_images")
+    FRAME.to_csv("train.csv")
+    assert holds(next(iter(after_warning("train_images", "look like ids")[1].values())), IMAGES, LABELS)
+
+
+def test_lists_as_celeba_and_fgvc_have_them():
+    rows = [f"{n:03}.png {2 * (label > 0) - 1:2} 1" for n, label in enumerate(LABELS)]
+    Path("attributes.txt").write_text("\n".join(["12", "Male Young ", *rows]))
+    assert holds(open_dataset(pictures(), labels="attributes.txt", label="Male", classes=[-1, 1]), IMAGES, LABELS > 0)
+    Path("variants.txt").write_text("".join(f"{n:03} {name}\n" for n, name in enumerate(FRAME.label)))
+    assert holds(open_dataset("data", labels="variants.txt"), IMAGES, LABELS)
+
+
+def test_an_index_that_shows_a_shuffle_gives_a_warning():
+    SHUFFLED[["label"]].to_csv("y.csv")
+    with pytest.warns(DataWarning, match="out of order"):
+        open_dataset(IMAGES, labels="y.csv")

@@ -110,3 +110,23 @@ def test_an_archive_that_declares_too_much_is_refused_before_it_is_inflated(monk
     )
     with pytest.raises(DataError, match="decompressed size"):
         open_dataset("b.npz")
+
+
+@pytest.mark.parametrize("shape", [(6, 16, 16), (16, 64)])
+def test_files_that_are_named_by_ids_are_samples(shape):
+    path = made.folder({f"{name}.npy": made.npy(np.zeros(shape, np.uint8)) for name in ("00a3f1", "b7c", "9de0")})
+    assert len(open_dataset(path)) == 3
+
+
+def test_stacks_that_share_a_file_of_labels_or_lie_beside_masks_are_not_classes():
+    path = made.folder({"fog.npy": made.npy(IMAGES), "snow.npy": made.npy(IMAGES), "labels.npy": made.npy(LABELS)})
+    assert [holds(data, IMAGES, LABELS) for data in after_error(path, "not its classes").values()] == [
+        True,
+        True,
+        False,
+    ]
+    path = made.folder({"images.npy": made.npy(IMAGES), "masks.npy": made.npy(IMAGES // 99)}, "pair")
+    assert holds(open_dataset(path), IMAGES, [-1] * 30)
+    np.save("last.npy", IMAGES.transpose(1, 2, 0))
+    with pytest.raises(DataError, match="moveaxis"):
+        open_dataset("last.npy")

@@ -228,3 +228,46 @@ def test_a_format_that_is_not_read_is_named_with_a_way_in_that_works(name, write
         open_dataset(name)
     call = str(error.value).rpartition("emnist_io.")[2].rstrip(".")
     assert holds(open_dataset(eval(call, {"convert": convert, "images": IMAGES, "labels": LABELS})), IMAGES, LABELS)
+
+
+@every_container
+@pytest.mark.parametrize("name", ["shift_y", "label_quality", "y_translation", "target_width", "num_labels"])
+def test_a_name_that_only_mentions_labels_is_not_theirs(write, name):
+    assert holds(open_dataset(write(images=IMAGES, digit=LABELS, **{name: LABELS // 2})), IMAGES, LABELS)
+    assert holds(open_dataset(write(images=IMAGES, ans=LABELS, **{name: [28]})), IMAGES, LABELS)
+
+
+@every_container
+def test_the_id_of_what_may_be_a_class_is_named_in_a_warning(write):
+    assert holds(
+        after_warning(write(x=IMAGES, species_id=LABELS), "might be")[1]['labels="species_id"'], IMAGES, LABELS
+    )
+    assert holds(open_dataset(write(faces=IMAGES, subject=LABELS)), IMAGES, LABELS)
+
+
+@every_container
+@pytest.mark.parametrize(
+    ("name", "shape", "found"),
+    [
+        ("data", (28, 28), (1, 1, 28, 28)),
+        ("data", (64, 64), (1, 1, 64, 64)),
+        ("img", (32, 32, 13), (1, 13, 32, 32)),
+        ("images", (32, 32, 3), (1, 3, 32, 32)),
+        ("images", (40, 28, 3), (40, 1, 28, 3)),
+        ("data", (1000, 100, 4), (1000, 1, 100, 4)),
+    ],
+)
+def test_one_image_or_many_by_shape_and_name(write, name, shape, found):
+    assert open_dataset(write(**{name: np.zeros(shape, np.uint8)}))[:][0].shape == found
+
+
+def test_matlab_without_labels_asks_which_axis_counts_the_images():
+    with h5py.File("a.mat", "w") as file:
+        file.create_dataset("x", data=COLOUR[..., 0].T).attrs["MATLAB_class"] = np.bytes_("uint8")
+    ways = after_error("a.mat", "first axis or the last")
+    assert holds(ways["shape=(8, 10)"], COLOUR[..., 0], NONE)
+    assert holds(ways["shape=(20, 8)"], COLOUR[..., 0].transpose(2, 0, 1), NONE[:10])
+
+
+def test_booleans_are_0_and_1():
+    assert np.array_equal(open_dataset(made.h5("a.h5", x=IMAGES > 0))[:][0][:, 0], IMAGES > 0)

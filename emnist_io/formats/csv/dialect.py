@@ -66,7 +66,8 @@ def is_header(cells: list[str]) -> bool:
         return True
     # pandas names columns 0, 1, 2, ... A row with one typo in it must not pass for a header.
     least = 10 if len(numbers) == len(cells) else 4
-    return len(numbers) >= least and any(numbers == [str(n + first) for n in range(len(numbers))] for first in (0, 1))
+    counted = ([str(n + first) for n in range(len(numbers))] for first in (0, 1))
+    return len(numbers) >= least and any(numbers in (each, sorted(each)) for each in counted)
 
 
 def has_decimals(cells: list[str]) -> bool:

@@ -10,9 +10,9 @@ from ...table.field import LABEL
 from ..labels import set_labels
 from ..parts import Convention, Options, Part
 from ..readings import names as say
-from ..readings.arrays import Array, are_whole, counts_classes, label_columns
+from ..readings.arrays import Array, are_whole, counts_classes, label_columns, repeats
 from ..readings.axes import colour_side, image_size, square_side
-from ..readings.choices import choice, undecided
+from ..readings.choices import choice, doubt, undecided
 from . import lines
 from .columns import shape_in_names
 from .dialect import Top, has_decimals, read_top, unnumbered
@@ -68,6 +68,9 @@ def _packed(file: File, options: Options) -> tuple[Top, Further] | None:
         values = text.cut_lines(top[row][1].encode() + b"\n", cut)[0].decode().split(",")
     except text.RowError as error:
         raise data_error(file.path, f"line {top[row][0] + 1}", str(error)) from None
+    if (rows := top[row][1].count("[") - 1) > 1 and rows * rows != len(values) and not options.shape:
+        shape = [choice("if they are the image's rows", shape=(rows, len(values) // rows))]
+        raise undecided(file.path, f"a cell has {rows} inner lists, which make no square image.", shape, "first row")
     return Top(text.Dialect(",", len(values), cut=cut), None, header.skip, has_decimals(values), True), further
 
 
@@ -135,6 +138,11 @@ def _label_name(part: Part, further: Further, options: Options) -> str | None:
     rest = [name for name in arrays if name not in options.claimed and not say.is_bookkeeping(name)]
     if found and (len(rest) == 1 or say.suggests_labels(found[0]) or counts_classes(arrays[found[0]])):
         return found[0]
+    for name in (x for x in arrays if say.may_number_classes(x) and x not in options.claimed and not found):
+        if repeats(arrays[name]):
+            problem = f"no column is called the label, so every label is -1. It might be {name!r}."
+            part.doubts.append(doubt(part.path, problem, [choice(label=name), choice(label="none")]))
+            break
     if rest := found or [x for x in rest if arrays[x].field.kind == "text" or are_whole(arrays[x].head)]:
         choices = [*(choice(label=name) for name in rest), choice(label="none")]
         raise undecided(

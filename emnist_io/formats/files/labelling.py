@@ -3,13 +3,14 @@
 import functools
 import os
 import warnings
+from typing import Any
 
 import numpy as np
 
 from ...base import limits
 from ...base.errors import DataError, DataWarning, data_error
 from ...storage.small_files import SmallFiles
-from ...table.field import Field
+from ...table.field import LABEL, Field
 from ...table.table import Typed
 from .. import json_labels
 from ..label_tables import LabelTable, table_beside
@@ -19,7 +20,7 @@ from ..parts import Options, OwnFields, Part, is_clutter
 from ..readings import names as say
 from ..readings.choices import choice, doubt, undecided
 from ..readings.folders import BY_PARENT, are_classes, not_classes
-from .partners import Partners, walk
+from .partners import Partners, stem, walk
 
 
 class TableInside(OwnFields):
@@ -73,19 +74,35 @@ def _empty_folders(folder: str, known: set[str]) -> list[str]:
         ]
 
 
-def _check_agreement(part: Part, tops: list[str], inside: TableInside, options: Options) -> None:
-    """Class folders and a table's column of labels must group the samples alike."""
+def _group_alike(tops: list[str], labels: list[Any]) -> bool:
+    return len({*tops}) == len({*labels}) == len({*zip(tops, labels, strict=True)})
+
+
+def _has_json(own: Partners) -> bool:
+    return os.path.exists(os.path.join(os.fsencode(own.folder), stem(own.samples[0]) + b".json"))
+
+
+def _check_agreement(part: Part, own: Partners, tops: list[str], inside: TableInside, options: Options) -> None:
+    """Class folders must group the samples as the labels in a table or in JSON files do, if there are any."""
+    if _has_json(own):
+        json_labels.find_labels(other := Part(part.path, part.convention, rows=part.rows), own, options)
+        if other.labels is not None and not _group_alike(tops, other.labels.tolist()):
+            problem = "its subfolders and the JSON beside each picture give different classes."
+            raise undecided(part.path, problem, [choice(labels=other.bound[LABEL]), BY_PARENT])
     try:
         table = inside.table
     except DataError:
         return  # It has several rows for a picture, as a table of boxes has.
-    if table and not table.without_row:
-        columns, are_labels = table.candidates(options, asked=False)
-        if are_labels and len(columns) == 1 and columns[0].lower() in say.LABEL_NAMES:
-            cells = table.columns.cells(columns[0], table.rows)
-            if not len({*tops}) == len({*cells}) == len({*zip(tops, cells, strict=True)}):
-                problem = f"its subfolders and {columns[0]!r} in {os.path.basename(table.path)} give different classes."
-                raise undecided(part.path, problem, [choice(labels=table.path), BY_PARENT])
+    columns, are_labels = table.candidates(options, asked=False) if table and not table.without_row else ([], False)
+    if not table or not columns or any(_group_alike(tops, table.columns.cells(x, table.rows)) for x in columns):
+        return
+    problem = f"its subfolders and {columns[0]!r} in {os.path.basename(table.path)} give different classes."
+    if are_labels and len(columns) == 1:
+        raise undecided(part.path, problem, [choice(labels=table.path), BY_PARENT])
+    if not are_labels and all(map(str.isdecimal, set(tops))):
+        part.doubts.append(
+            doubt(part.path, f"{problem} The subfolders are taken.", [*table.choices(columns)[:-1], BY_PARENT])
+        )
 
 
 def _from_table(part: Part, inside: TableInside, options: Options) -> bool:
@@ -118,16 +135,17 @@ def _tables_of_subfolders(folder: str, tops: list[str], inside: TableInside) -> 
 
 
 def find_labels(part: Part, own: Partners, files: SmallFiles, inside: TableInside, options: Options) -> None:
-    folders = [os.fsdecode(name.rpartition(b"/")[0]) for name in own.samples]
-    tops = [folder.partition("/")[0] for folder in folders]
-    distinct, is_nested = sorted(set(tops)), len(set(folders)) > len(set(tops))
+    folders = [name.rpartition(b"/")[0] for name in own.samples]
+    top_of = {folder: os.fsdecode(folder.partition(b"/")[0]) for folder in set(folders)}
+    tops, distinct = list(map(top_of.__getitem__, folders)), sorted(set(top_of.values()))
+    is_nested = len(top_of) > len(distinct)
     is_named = part.ours or set(distinct) <= set(options.classes or ())
     by_folder = distinct[0] != "" and (is_named or (are_classes(distinct) and (len(distinct) > 1 or not is_nested)))
     if not by_folder and len(distinct) > 1 and say.are_subsets(distinct) and distinct[0]:
         raise not_classes(own.folder, distinct, _tables_of_subfolders(own.folder, distinct, inside))
     if options.label != "none" and not part.ours:
         if by_folder and len(distinct) > 1 and options.label in (None, "first", "last"):
-            _check_agreement(part, tops, inside, options)
+            _check_agreement(part, own, tops, inside, options)
         elif _from_table(part, inside, options):
             return
     if by_folder:
@@ -144,7 +162,7 @@ def find_labels(part: Part, own: Partners, files: SmallFiles, inside: TableInsid
         )
     elif len(distinct) > 1 or is_nested:
         raise not_classes(own.folder, distinct, {})
-    elif options.label != "none" and not part.ours:
+    elif options.label != "none" and not part.ours and _has_json(own):
         json_labels.find_labels(part, own, options)
     if part.labels is None:
         part.notes.append("no labels: there are no class folders, .cls files or table")

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from ...base.errors import DataError
 from ...table.field import LABEL
-from .. import npy
+from .. import label_tables, npy
 from ..bundles import find_roles
 from ..labels import from_names_of_all
 from ..parts import Convention, Options, Part
@@ -27,8 +27,9 @@ def _holds_labels(path: str) -> bool:
 def without_labels(folder: str, found: list[bytes]) -> list[bytes]:
     """Without files such as y.npy that lie among the images."""
     suspects = [name for name in found if b"/" not in name and name.lower().endswith(b".npy")]
-    suspects = [name for name in suspects if not name[:1].isdigit() and names.says_labels(os.fsdecode(name))]
+    suspects = [name for name in suspects if not name[:1].isdigit() and names.mentions_labels(os.fsdecode(name))]
     others = {name for name in suspects[:16] if _holds_labels(os.path.join(folder, os.fsdecode(name)))}
+    others |= {b"masks.npy"} & {*found} if b"images.npy" in found else set()
     return [name for name in found if name not in others] or found if others else found
 
 
@@ -60,7 +61,10 @@ def open_stacks(folder: str, found: list[bytes], has_cls: bool, whole: bool, opt
     relative = [os.fsdecode(name) for name in found]
     paths, stems = [os.path.join(folder, name) for name in relative], [names.last_step(name)[:-4] for name in relative]
     tops = [name.partition("/")[0] if "/" in name else "" for name in relative]
-    has_classes = has_cls or (len(set(tops)) > 1 and are_classes(set(tops)))
+    has_table = len(found) > 1 and str(options.labels_name or getattr(options.labels, "name", "")).lower().endswith(
+        label_tables.SUFFIXES
+    )
+    has_classes = has_cls or has_table or (len(set(tops)) > 1 and are_classes(set(tops)))
     shapes = [npy.header_of(paths[0], npy.NUMBERS).shape]
     with suppress(DataError):  # If it is a sample, its damage is reported when it is read.
         shapes.append(npy.header_of(paths[-1]).shape)
@@ -68,6 +72,10 @@ def open_stacks(folder: str, found: list[bytes], has_cls: bool, whole: bool, opt
         return None
     if whole and names.are_subsets(relative):
         raise undecided(folder, "holds several parts of a dataset.", [choice(path=path) for path in paths])
+    shared = next(filter(os.path.isfile, (os.path.join(folder, name) for name in ("labels.npy", "y.npy"))), None)
+    if whole and shared and shared not in paths and len(paths) > 1 and LABEL in options.roles:
+        problem = f"has {os.path.basename(shared)} beside several stacks, which are then not its classes."
+        raise undecided(folder, problem, [*(choice(path=path, labels=shared) for path in paths), NO_LABELS])
     parts = [Part(path, Convention.of(path, options)) for path in paths]
     for part in parts:
         array = npy.open_array(part.path)

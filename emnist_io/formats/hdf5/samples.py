@@ -2,7 +2,6 @@
 
 import functools
 import posixpath
-from contextlib import suppress
 from dataclasses import replace
 
 import h5py
@@ -71,19 +70,21 @@ def _open_ours(file: h5py.File, part: Part, options: Options) -> None:
 
 
 def _open_matlab(part: Part, arrays: Arrays, options: Options) -> None:
-    arrays, restored = matlab.with_samples_first(part.path, arrays)
-    part.own = Listed(arrays)
-    if options.roles and not part.convention.split:
-        with suppress(DataError):  # If the images are needed, finding the roles raises this again.
-            key = images_key(part, arrays, options)
-            is_flat, why = len(arrays[key].shape) == 2, "MATLAB 7.3, which reverses the axes, so turned back"
-            if options.transpose is None:
-                part.convention = replace(part.convention, transposed=is_flat or key not in restored, why=why)
-                if is_flat and IMAGE in options.roles:
-                    problem = "has flat images, which are read column by column, as MATLAB's reshape would."
-                    choices = [choice("if that is right", transpose=True), choice("for row by row", transpose=False)]
-                    part.doubts.append(doubt(part.path, problem, choices))
+    arrays, restored = matlab.with_samples_first(part.path, arrays, options.shape)
+    part.own, is_turned = Listed(arrays), False
+    if (IMAGE in options.roles or options.has_masks) and not part.convention.split and options.transpose is None:
+        key = images_key(part, arrays, options)
+        if key not in restored and not options.has_given_labels:
+            matlab.check_axes(part.path, arrays, key, options)
+        is_turned = len(arrays[key].shape) == 2 or key not in restored
+        part.convention = replace(part.convention, transposed=is_turned, why="MATLAB 7.3, so with its axes reversed")
+    if is_turned and options.shape and options.shape[-1] > 4:  # It was given for the upright image.
+        options = replace(options, shape=(*options.shape[:-2], *options.shape[:-3:-1]))
     find_roles(part, arrays, options)
+    if is_turned and part.images and len(part.images[1].shape) == 1:
+        problem = "has flat images, which are read column by column, as MATLAB's reshape would."
+        choices = [choice("if that is right", transpose=True), choice("for row by row", transpose=False)]
+        part.doubts.append(doubt(part.path, problem, choices))
 
 
 def _open_groups(part: Part, groups: list[str], arrays: Arrays, options: Options) -> None:

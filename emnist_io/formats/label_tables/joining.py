@@ -10,7 +10,7 @@ import numpy as np
 from ...base.errors import DataError, data_error
 from ...codecs.text import is_number
 from ...table.column import InMemory
-from ...table.field import Field
+from ...table.field import LABEL, Field
 from ...table.table import Typed, typed
 from ..labels import MISSING, set_labels
 from ..parts import Options, OwnFields, Part
@@ -20,11 +20,29 @@ from ..readings.choices import NO_LABELS, choice, undecided
 from .matching import NO_ROW, has_suffix, loosely, match
 from .reading import Columns, open_table
 
+NOT_THE_TRUTH = {
+    "submission",
+    "solution",
+    "prediction",
+    "predictions",
+    "partition",
+    "fold",
+    "folds",
+    "split",
+}  # as names
+_KEY_WORDS = {"id", "uid", "key", "index", "idx", "name", "file", "filename", "path", "sample", "unnamed"}
 _MOST_TABLES, _LARGEST_TABLE = 8, 256 << 20  # that are looked into without being asked for
 
 
 def _some(found: Sequence[str]) -> str:
     return ", ".join(map(repr, found[:3])) + (f" and {len(found) - 3:,} more" if len(found) > 3 else "")
+
+
+def _is_named_for_labels(path: str) -> bool:
+    name = os.path.basename(path)
+    return names.mentions_labels(name) or bool(
+        names.subsets(name) or names.words(name) & {"annotations", "truth", "gt"}
+    )
 
 
 @dataclass
@@ -72,9 +90,9 @@ class LabelTable(OwnFields):
 
         ``asked`` says that labels= names this table, so that it must have labels.
         """
-        others = self._others()
-        if options.label in others:
+        if options.label and self.has(options.label) and options.label != self.key:
             return [options.label], True
+        others = self._others()
         if options.label not in (None, "first", "last"):
             choices = [*(choice(label=name) for name in others), NO_LABELS]
             raise undecided(self.path, f"has no column {options.label!r} for label=.", choices)
@@ -82,9 +100,10 @@ class LabelTable(OwnFields):
         found = [name for name in found if name not in options.claimed] or found
         rest = [name for name in others if not names.is_bookkeeping(name) and name not in options.claimed]
         if not self.has_header:  # A list of boxes has the class as its only word.
-            rest = [name for name in rest if not self._numbers_the_rows(others[name])] or rest
-            found = rest = [name for name in rest if others[name].field.kind == "text"] or rest
-        if len(rest) == 1 and (asked or found == rest) and not (found and names.suggests_labels(found[0])):
+            rest = [name for name in rest if not self._numbers_the_rows(others[name])] or rest * asked
+            rest = [name for name in rest if others[name].field.kind == "text"] or rest
+            found = [name for name in rest if asked or name in found]
+        if len(rest) == 1 and (asked or (found == rest and _is_named_for_labels(self.path))):
             return rest, True
         if len(found) > 1 and all(others[name].row_size == 1 for name in found):
             return found, bool(is_one_hot(np.stack([others[name].head for name in found], 1)).all())
@@ -110,7 +129,7 @@ class LabelTable(OwnFields):
         )
         matched = f"matched by {self.key!r}" if self.key is not None else "row by row"
         part.notes.append(f"labels in {_some(columns)} of {os.path.basename(self.path)}, {matched}")
-        part.bound["label"], part.doubts = columns[0], part.doubts + self.doubts
+        part.bound[LABEL], part.doubts = columns[0], part.doubts + self.doubts
 
 
 def _key_column(path: str, columns: Columns, known: set[str], has_header: bool) -> str | None:
@@ -118,16 +137,21 @@ def _key_column(path: str, columns: Columns, known: set[str], has_header: bool) 
     found = {}
     for name in columns.offered():
         cells = list(filter(None, columns.cells(name)))
-        loose = {*map(loosely, cells)}
-        share, is_file = len(loose & known) / len(known), any(map(has_suffix, cells[:20]))
-        is_named = names.is_bookkeeping(name) or names.says_images(name) or "name" in names.words(name)
+        if not (is_file := any(map(has_suffix, cells[:20]))) and 2 * len(set(cells)) <= len(cells):
+            continue
+        is_named = names.says_images(name) or bool(names.words(name) & _KEY_WORDS)
         are_numbers = all(map(is_number, cells[:20]))
         may_be = is_named or (not has_header and name == "1" and len(columns.offered()) > 1) or not are_numbers
-        if is_file or (may_be and share >= 0.5 and 2 * len(loose) > len(cells) and not names.says_labels(name)):
+        share = len(known.intersection(map(loosely, cells))) / len(known) if is_file or may_be else 0
+        if is_file or (share >= 0.5 and not names.says_labels(name)):
             is_index = name.lower() in ("", "unnamed: 0", "index")
             found[name] = share > 0, is_file, not is_index, share, not names.says_masks(name), names.says_images(name)
     best = [name for name in found if found[name] == max(found.values())]
-    if "file_name" not in best and len({tuple(map(loosely, columns.cells(name))) for name in best}) > 1:
+    if (
+        len(best) > 1
+        and "file_name" not in best
+        and len({tuple(map(loosely, columns.cells(name))) for name in best}) > 1
+    ):
         raise data_error(path, None, f"the columns {_some(best)} all name samples. Call the right one file_name.")
     return "file_name" if "file_name" in best else next(iter(best), None)
 
@@ -156,15 +180,18 @@ def _in_order(table: LabelTable, samples: list[str] | None, count: int | None) -
         raise data_error(
             table.path, None, f"has {len(table.rows):,} rows, but there are {count or 0:,} samples.{header}"
         )
-    for name in filter(names.is_bookkeeping, offered):
-        numbers = [int(cell) for cell in table.columns.cells(name) if cell.isdecimal()]
-        if (
-            len(numbers) == len(table.rows)
-            and sorted(numbers) != numbers
-            and max(numbers) - min(numbers) + 1 == len({*numbers}) == len(numbers)
-        ):
-            raise data_error(
-                table.path, None, f"{name!r} numbers the rows, but out of order. Sort the table as the samples are."
+    for name in filter(names.is_bookkeeping, getattr(table.columns, "names", offered)):
+        numbers = [int(x[0]) for cell in table.columns.cells(name) if (x := re.search(r"[0-9]{1,18}$", cell))]
+        in_order = sorted(numbers)
+        if numbers != in_order == list(range(in_order[0], in_order[0] + len(table.rows))):
+            problem = (
+                f"{name or 'the first column'!r} numbers the rows, but out of order. Sort the table as the samples are."
+            )
+            if name:
+                raise data_error(table.path, None, problem)
+            # pandas keeps its index through a shuffle, which the images may have shared.
+            table.doubts.append(
+                str(data_error(table.path, None, f"{problem} If they were shuffled alike, drop that column."))
             )
     return table
 
@@ -204,15 +231,28 @@ def line_up(path: str, samples: list[str] | None, parts: list[Part], options: Op
 
 
 def table_beside(paths: list[str], samples: list[str], options: Options) -> LabelTable | None:
-    """Among ``paths``, the table that names the most samples, if any names some."""
+    """Among ``paths``, the table that names the samples and has their labels, or else the one that names the most."""
+    paths = [path for path in paths if not names.words(os.path.basename(path)) & NOT_THE_TRUTH]
     found = []
-    paths = sorted(paths, key=lambda path: not names.suggests_labels(path) and "metadata" not in names.words(path))
-    for path in [path for path in paths if "submission" not in os.path.basename(path).lower()][:_MOST_TABLES]:
+    for path in sorted(paths, key=lambda x: not _is_named_for_labels(x) and "metadata" not in x)[:_MOST_TABLES]:
         try:
             table = _opened(path, samples, len(samples), options) if os.path.getsize(path) <= _LARGEST_TABLE else None
         except (DataError, OSError):
             continue  # It is some other file. If its name says labels, `nearby` warns of it.
         if table and table.key is not None and len(table.columns.offered()) > 1:
             found.append(_by_name(table, samples, whole=True))
-    found = [table for table in found if len(table.without_row) < len(samples)]
-    return min(found, key=lambda table: len(table.without_row), default=None)
+    if len(found := [table for table in found if len(table.without_row) < len(samples)]) < 2:
+        return next(iter(found), None)
+
+    def rank(table: LabelTable) -> tuple[bool, int, bool]:
+        if options.label not in (None, "first", "last", "none"):
+            return table.has(options.label), -len(table.without_row), True
+        columns, are_labels = table.candidates(replace(options, label=None), asked=False)
+        return are_labels, -len(table.without_row), bool(columns)
+
+    ranks = [rank(table) for table in found]
+    best = [table for table, each in zip(found, ranks, strict=True) if each == max(ranks)]
+    if len(best) > 1 and max(ranks)[0] and LABEL in options.roles:
+        choices = [*(choice(labels=table.path) for table in best), NO_LABELS]
+        raise undecided(os.path.dirname(best[0].path), "has several tables with labels for its pictures.", choices)
+    return best[0]

@@ -1,6 +1,5 @@
 """Find each sample's row in a table that names its samples, as people write such names."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable
@@ -12,22 +11,22 @@ from ...codecs import image
 from ..readings.names import last_step, subsets
 
 NO_ROW = -1
-_SUFFIX = re.compile(rf"\.({'|'.join(image.SUFFIXES)})$", re.IGNORECASE)
 _DEEPEST = 6  # steps of a path that are compared
 
 
 def has_suffix(name: str) -> bool:
-    return _SUFFIX.search(name) is not None
+    return _stem(name) != name
 
 
 def _stem(name: str) -> str:
-    return _SUFFIX.sub("", name)
+    stem, _, suffix = name.rpartition(".")
+    return stem if stem and suffix.lower() in image.SUFFIXES else name
 
 
 def loosely(name: str) -> str:
     """A file's name without its folder and suffix, or the case and leading zeros that a spreadsheet may change."""
     stem = _stem(last_step(_as_path(name))).lower()
-    return (found[1] or "0") if (found := re.fullmatch(r"0*([0-9]*)(\.0)?", stem)) and stem else stem
+    return (number.lstrip("0") or "0") if (number := stem.removesuffix(".0")).isdecimal() else stem
 
 
 def _as_path(name: str) -> str:

@@ -23,11 +23,14 @@ def _first_line(top: Lines, wanted: tuple[str, ...]) -> Header:
     found = find_header(top, wanted)
     if len(found.names) > 1 and found.delimiter != " ":
         return found
-    is_spaced = len({len(line.split()) for _, line in top[1:]}) == 1
+    is_spaced = len({len(line.split()) for _, line in top[2:] or top[1:]}) == 1
     marks = [mark for mark in "\t;|," + " " * is_spaced if all(mark in line.strip() for _, line in top[-3:])]
     delimiter = marks[0] if marks else "\t"
     number, line = next((each for each in top if not marks or delimiter in each[1]), top[0])
-    return Header(fields(line, delimiter), delimiter, number + 1)
+    names = fields(line, delimiter)
+    # CelebA, like R, leaves out the name of the first column.
+    is_shifted = len(fields(top[-1][1], delimiter)) == len(names) + 1 > 2
+    return Header(["name"] * is_shifted + names, delimiter, number + 1)
 
 
 def _is_a_row(file: File, first: Header, count: int | None) -> bool:
@@ -55,6 +58,8 @@ def open_table(
         raise data_error(path, None, "the file has no rows.")
     refuse_non_text(path, top[0][1])
     first = _first_line(top, wanted)
+    if is_a_sample and len(first.names) == 1 and all(" " in x and is_a_sample(x.split()[0]) for _, x in top[:3]):
+        return Records(file, as_pairs=True), True
     if any(name in first.names and not is_number(name) for name in wanted):
         is_row = False
     elif is_a_sample and any(is_a_sample(name) and not is_number(name) for name in first.names):

@@ -34,11 +34,18 @@ def _parsed(file: File) -> tuple[list[Any], list[str]]:
     return records, [f"record {number}" for number in range(len(records))]
 
 
+def _pairs(file: File) -> tuple[list[Any], list[str]]:
+    numbered = enumerate(b"".join(lines.blocks(file)).decode(errors="backslashreplace").split("\n"), 1)
+    found = {number: line.strip().partition(" ") for number, line in numbered if line.strip()}
+    return [{"file_name": x[0], "label": x[2].strip()} for x in found.values()], [f"line {number}" for number in found]
+
+
 class Records:
     """Has those methods of ``NamedColumns`` that a table of labels needs. A key that a record lacks is None."""
 
-    def __init__(self, file: File) -> None:
-        self._path, (records, self._places) = file.path, _parsed(file)
+    def __init__(self, file: File, as_pairs: bool = False) -> None:
+        """``as_pairs`` reads lines that have a sample's name and then its label, which may have spaces in it."""
+        self._path, (records, self._places) = file.path, _pairs(file) if as_pairs else _parsed(file)
         self._records = [each if isinstance(each, dict) else {"label": each} for each in records]
         self._names = list(dict.fromkeys(name for record in self._records for name in record))
 

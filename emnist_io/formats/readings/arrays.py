@@ -90,10 +90,12 @@ def find_images(path: str, arrays: Arrays, size: int | None, options: Options) -
         for key, array in free.items()
         if could_be_images(array, size) and (len(free) == 1 or not has_a_label_each(array, None))
     }
+    is_alone = sum(math.prod(filter(None, array.shape)) > 1 for array in free.values()) == 1
     fitting = fitting or {
         key: array
         for key, array in free.items()
-        if len(array.shape) == 2 and array.row_size > 1 and (colour_side(array.row_size) or names.says_images(key))
+        if len(array.shape) == 2 and array.row_size > 1
+        if colour_side(array.row_size) or names.says_images(key) or (array.count == array.row_size and is_alone)
     }
     fitting = _narrowed(fitting, lambda key: arrays[key].declared == IMAGE)
     # Arrays of one length in one group are fields of the same samples, so their names tell them apart.
@@ -221,7 +223,9 @@ def find_labels(path: str, arrays: Arrays, images: str, count: int, options: Opt
             problem = f"{key!r} is read as the labels, but neither its name nor its values say that it holds classes."
             doubts.append(doubt(path, problem, [choice("if it does", labels=key), NO_LABELS]))
         return key
-    if unsure := numbers | {key: x for key, x in unnamed.items() if x.field.kind == "text" and repeats(x)}:
+    rest = {key: x for key, x in others.items() if names.may_number_classes(key) and key not in options.claimed}
+    rest |= {key: array for key, array in unnamed.items() if array.field.kind == "text"}
+    if unsure := numbers | {key: x for key, x in rest.items() if has_a_label_each(x, count) and repeats(x)}:
         problem = f"no array is called the labels, so every label is -1. They might be {listing(unsure)}."
         doubts.append(doubt(path, problem, [*(choice(labels=key) for key in unsure), NO_LABELS]))
     return None

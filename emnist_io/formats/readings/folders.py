@@ -16,7 +16,8 @@ def are_classes(tops: Collection[str]) -> bool:
     """For the folders directly in the one that was opened."""
     if len(tops) == 1:
         return not names.is_plain_folder(*tops)
-    return not names.are_subsets(tops) and not names.are_pieces(tops)
+    is_one_name = len({*map(names.without_numbers, tops)}) == 1 and names.is_plain_folder(min(tops))  # images_001, ...
+    return not (is_one_name or names.are_subsets(tops) or names.are_pieces(tops))
 
 
 def not_classes(folder: str, tops: Sequence[str], tables: dict[str, str]) -> Exception:

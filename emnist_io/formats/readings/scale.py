@@ -35,7 +35,7 @@ def _has_pixels(part: Part, images: Typed, layout: Layout, options: Options) -> 
         return numpy_dtype(field.dtype) == np.uint8 and options.pixels is not False
     if options.pixels is not None or part.pixels is not None:
         return bool(part.pixels if options.pixels is None else options.pixels)
-    if part.ours or raw.dtype == np.uint8:  # We write pixels as uint8, and nothing else so.
+    if part.ours or raw.dtype in (np.uint8, np.bool_):  # We write pixels as uint8, and nothing else so.
         return raw.dtype == np.uint8
     if part.convention.split:  # EMNIST is pixels, which each read checks, unless it was saved already scaled to 0..1.
         return raw.dtype.kind != "f" or not 0 < layout.view(raw.take(np.arange(min(raw.count, 16)))).max() <= 1

@@ -44,7 +44,8 @@ def single_labels(arrays: Arrays) -> Arrays:
 
 def _stack_or_image(path: str, place: str | None, shape: Shape, row: Shape) -> Exception:
     choices = [choice(f"for {shape[0]:,} images", shape=row), choice("for one image", shape=shape)]
-    return undecided(path, f"has shape {shape}, which may be a stack of images or one image.", choices, place)
+    last = " If its last axis counts the images, move that first with numpy.moveaxis." * (shape[:1] == shape[1:2])
+    return undecided(path, f"has shape {shape}, which may be a stack of images or one image.{last}", choices, place)
 
 
 def is_one_image(path: str, arrays: Arrays, images: str, options: Options) -> bool:
@@ -61,11 +62,17 @@ def is_one_image(path: str, arrays: Arrays, images: str, options: Options) -> bo
         return False
     is_singular, labels = names.last_step(images).lower() in ("image", "img"), single_labels(arrays)
     if len(shape) == 2:
-        is_like_one = shape[0] == shape[1] or not _row_as_image(shape)
-    elif min(shape[:2]) > _COLOURS and (shape[2] in (3, 4) or (shape[2] == 1 and shape[0] == shape[1])):
-        return True
+        if (
+            _COLOURS < shape[0] == shape[1] != _FLAT_DIGIT
+        ):  # A stack would seldom have as many rows as a row has values.
+            return True
+        is_like_one = not _row_as_image(shape)
     else:
-        is_like_one = shape[0] <= _COLOURS
+        is_plural, (short, long) = names.last_step(images).lower() == "images", sorted(shape[:2])
+        has_sides = short > _COLOURS and (short == long or (long <= 4 * short and not is_plural))
+        if has_sides and (shape[2] in (3, 4) or (shape[2] == 1 and short == long)):
+            return True
+        is_like_one = shape[0] <= _COLOURS or shape[0] == shape[1] > shape[2]
     if is_like_one or (is_singular and labels):
         return bool(labels) or (is_singular and shape[0] > 1)
     if any(label.field.stacks for label in labels.values()) and (row := _row_as_image(shape)):
@@ -79,6 +86,7 @@ def refuse_scan(path: str, row: Shape, arrays: Arrays, images: str, options: Opt
         return
     if not (options.has_given_labels or names.says_images(images) or has_values_for_each_row(arrays, images)):
         problem = f"has shape {arrays[images].shape}, which may be a 4D scan or images of many channels."
+        problem += " If its last axis counts the images, move that first with numpy.moveaxis."
         choices = [choice(f"for images of {row[0]} channels", shape=row), "FrameDataset for a scan"]
         raise undecided(path, problem, choices, images or None, NotImages)
 
@@ -107,17 +115,18 @@ def are_stacks(path: str, shapes: Sequence[Shape], stems: Sequence[str], options
         return True  # Images do not differ in their number of channels.
     if row is None or has_classes or (len(shape) == 3 and min(shape[0], shape[2]) <= _COLOURS):
         return False
+    # Files with numbers or ids in their names are more often samples than stacks, and files named by words are classes.
+    are_named = alone or not any(letter.isdigit() for stem in stems for letter in stem)
     if len(shape) == 2:
-        is_plain = shape[1] == _FLAT_DIGIT or max(shape) >= 4 * min(shape)
         is_suspect = shape[1] == _FLAT_DIGIT
-        if shape[0] == shape[1] and not is_plain:
+        is_plain = is_suspect or shape[0] >= 4 * shape[1] or (alone and shape[1] >= 4 * shape[0])
+        if shape[0] == shape[1] and not is_suspect:
             return False
     else:
-        is_plain = alone or shape[0] != shape[1] or shape[1] == shape[2]
         is_suspect = shape[0] > _BANDS and shape[1] == shape[2] != shape[0]
-    if len({*map(names.without_numbers, stems)}) < len(stems):  # Numbered files are more often samples than stacks.
-        if not is_suspect:
-            return False
-    elif is_plain:
+        is_plain = shape[0] != shape[1] or shape[1] == shape[2]
+    if are_named and is_plain:
         return True
-    raise _stack_or_image(path, None, shape, row)
+    if are_named or is_suspect:
+        raise _stack_or_image(path, None, shape, row)
+    return False

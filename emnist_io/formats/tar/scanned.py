@@ -115,6 +115,10 @@ class ScannedCatalog(Catalog):
     def has_folders(self) -> bool:
         return any((index["names"] == ord("/")).any() for index in self._indexes)
 
+    def strays(self) -> list[str]:
+        """The suffixes of the members that belong to no sample."""
+        return [self.all_suffixes()[place] for place in np.unique(self._suffix[self._sample < 0]).tolist()]
+
     def keys(self) -> Names:
         return Names(
             self.count, _Keys(key for each in zip(self._indexes, self._counts, strict=True) for key in _keys(*each))

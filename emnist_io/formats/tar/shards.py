@@ -15,6 +15,7 @@ from ...storage.store import Store
 from ...table.field import IMAGE, LABEL, MASK, listing
 from .. import json_labels, manifest
 from ..encoding import SUFFIX
+from ..label_tables import SUFFIXES
 from ..labels import from_names_of_all
 from ..member_fields import image_layout
 from ..parts import Convention, Options, Part, is_clutter
@@ -126,6 +127,11 @@ def _label_by_folder(parts: list[Part], options: Options) -> None:
     """For a packed tree of class folders. In shards with further members, folders often only group the samples."""
     catalogs = [part.own for part in parts if isinstance(part.own, ScannedCatalog)]
     parts[0].notes.append("no labels")
+    if tables := [suffix for suffix in catalogs[0].strays() if f".{suffix}" in SUFFIXES and suffix != "txt"]:
+        problem = f"no labels were found, so every label is -1. But it holds a .{tables[0]} file, which may have them."
+        parts[0].doubts.append(
+            doubt(parts[0].path, problem, ["labels= with that file, once it is unpacked", NO_LABELS])
+        )
     if not all(catalog.has_folders for catalog in catalogs):
         return
     folders = [os.path.dirname(key) for x in catalogs for key in x.keys().take(np.arange(x.count)).tolist()]
@@ -135,7 +141,8 @@ def _label_by_folder(parts: list[Part], options: Options) -> None:
         return
     has_pictures_alone = all(catalog.pictures == catalog.all_suffixes() for catalog in catalogs)
     is_one_for_each_shard = len(set(tops)) == sum(len(catalog.store.files) for catalog in catalogs)
-    if "" not in tops and are_classes(set(tops)) and has_pictures_alone and not is_one_for_each_shard:
+    are_buckets = is_one_for_each_shard or all(top.isdecimal() and len(top) > 2 for top in set(tops))
+    if "" not in tops and are_classes(set(tops)) and has_pictures_alone and not are_buckets:
         parts[0].notes[-1] = f"labels {from_names_of_all(parts, tops)}, from the folders in the shards"
     elif not names.are_pieces(set(tops)):
         problem = "no labels were found, so every label is -1. But the members lie in several folders."
