@@ -31,6 +31,14 @@ def test_hdf5_and_shards_with_fields(path):
     assert data[:][5][0].tolist() == [0]
 
 
+@pytest.mark.parametrize("name", ["pictures.h5", "pictures"])
+def test_copied_pictures_of_several_sizes(name):
+    data = open_dataset(V2 / name, dtype=torch.uint8)
+    assert data.classes == ["cat", "dog"] and list(data.targets) == [0, 0, 1]
+    for n in range(3):
+        assert np.array_equal(data[n][0].permute(1, 2, 0), np.arange(6 * (n + 2)).reshape(2, n + 2, 3) + n)
+
+
 def test_hdf5_v1_with_a_note_of_its_blank_chunks():
     images = np.arange(48).reshape(3, 4, 4) * np.reshape([1, 0, 1], (3, 1, 1))
     made.assert_reads(V1 / "blank.h5", images, [0, 1, 2])
