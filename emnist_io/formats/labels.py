@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from ..emnist import splits
 from ..table.table import Typed
 from .parts import Convention, Options, Part, as_a_field
 from .readings.arrays import is_one_hot
-from .readings.choices import choice, undecided
+from .readings.choices import choice, doubt, undecided
 
 SUFFIXES = ("cls", "cls2", "class", "label")  # of the members of a shard that hold a label
 MISSING = {"", "na", "n/a", "#n/a", "null"}  # cells that stand for no value
@@ -83,8 +84,27 @@ def _check_names(names: list[str], place: Place, options: Options) -> None:
     are_gaps = all(name.lower() in MISSING or name in "?-" for name in words)
     if rows and (are_gaps or 100 * len(rows) <= len(names) or len(rows) == 1 < len(names) // 2):
         path, where = place(rows[0])
-        listed = choice("if that is a class", classes=sorted(set(names))) if len(distinct) <= 12 else "classes= for it"
-        raise undecided(path, f"found the label {names[rows[0]][:40]!r}, but nearly all are numbers.", [listed], where)
+        problem = f"found the label {names[rows[0]][:40]!r}, but nearly all are numbers."
+        raise undecided(path, problem, [_as_a_class(names)], where)
+    if names[-1] in distinct and names[-1].lower() in ("total", "grand total") and names.count(names[-1]) == 1:
+        path, where = place(len(names) - 1)
+        problem = f"the last label is {names[-1]!r}, so the row is probably no sample, and should be deleted."
+        raise undecided(path, problem, [_as_a_class(names)], where)
+
+
+def _as_a_class(names: list[str]) -> str:
+    return choice("if that is a class", classes=sorted(set(names))) if len(set(names)) <= 12 else "classes= for it"
+
+
+def _look_alikes(classes: Sequence[str]) -> tuple[str, str] | None:
+    """Two names that are probably one, typed in two ways. Single letters, such as a and A, are classes of their own."""
+    seen: dict[str, str] = {}
+    for name in classes:
+        plain = unicodedata.normalize("NFC", name).strip() or name
+        plain = plain if len(plain) == 1 else unicodedata.normalize("NFKC", plain).casefold().rstrip(".")
+        if seen.setdefault(plain, name) != name:
+            return seen[plain], name
+    return None
 
 
 def set_labels(
@@ -108,6 +128,9 @@ def set_labels(
         names = ["" if each is None else str(each) for each in names]
         _check_names(names, place, options)
         from_names(part, names, place, absent)
+        if not options.classes and (alike := _look_alikes(part.classes or ())):
+            problem = f"{alike[0]!a} and {alike[1]!a} are two classes. If they are meant as one, spell them alike."
+            part.doubts.append(doubt(path, problem, [_as_a_class(names)]))
     else:
         part.labels = _from_numbers(found, path, name, count, part.convention, place)
 

@@ -109,3 +109,40 @@ def test_the_order_of_colours_is_taken_from_smooth_images_and_else_asked_for():
     assert holds(after_warning("a.csv", "R,G,B", shape=(3, 8, 8))[1]["shape=(8, 8, 3)"], smooth, LABELS)
     noise = np.random.default_rng(0).integers(0, 256, smooth.shape, np.uint8)
     assert [holds(x, noise, LABELS) for x in after_error(table(noise), "how the colours").values()] == [True, False]
+
+
+def test_a_ramp_with_a_text_label_is_a_row_below_a_header():
+    ramps = np.arange(64) + np.arange(30)[:, None]
+    frame = pd.DataFrame(ramps).add_prefix("pixel").assign(label=NAMES[LABELS])
+    assert holds(open_dataset(saved(frame)), ramps.reshape(30, 8, 8), LABELS)
+
+
+def test_numbers_that_complete_a_header_are_not_a_row():
+    saved(PIXELS.assign(label=NAMES[LABELS]), header=[*range(64), "label"])
+    Path("a.csv").write_text("pixel," * 64 + "class\n" + Path("a.csv").read_text())
+    assert holds(open_dataset("a.csv"), IMAGES, LABELS)
+
+
+@pytest.mark.parametrize("usage", ["Training", ""])
+def test_a_cell_of_pixels_that_is_hardly_longer_than_the_header(usage):
+    small = IMAGES[:, 2:6, 2:6] % 10
+    cells = [" ".join(map(str, image.ravel())) for image in small]
+    assert holds(open_dataset(saved(pd.DataFrame({"emotion": LABELS, "pixels": cells, "Usage": usage}))), small, LABELS)
+
+
+@pytest.mark.parametrize("other", ["Ña", "n\u0303a", "ña.", "ñ\uff41"])
+def test_one_name_in_two_spellings_warns(other):
+    names = [*NAMES[LABELS[:29]], other]
+    data, offered = after_warning(saved(PIXELS.assign(label=names)), "are two classes")
+    for each in (data, *offered.values()):
+        assert [each.classes[label] for label in each.targets] == names
+
+
+def test_capital_and_small_letters_are_two_classes():
+    assert open_dataset(saved(PIXELS.assign(label=list("aAb" * 10)))).classes == ["A", "a", "b"]
+
+
+def test_a_row_of_totals_is_no_class():
+    path = saved(PIXELS.assign(label=[*NAMES[LABELS[:29]], "Total"]))
+    (data,) = after_error(path, "line 31.*probably no sample").values()
+    assert data.classes[data.targets[-1]] == "Total"

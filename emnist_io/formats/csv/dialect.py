@@ -111,7 +111,10 @@ def read_top(path: str, blocks: Iterable[bytes]) -> Top:
         is_title = 2 * len(filled) <= widest and 2 * _numbers(filled) <= len(filled)
         # A comment, but not a full row whose first cell is a spreadsheet's #N/A.
         is_title |= line.lstrip().startswith("#") and 2 * len(filled) <= widest
-        if rows or not (is_title or (is_header(cells) and not (above and _numbers(filled) == len(filled)))):
+        # Below a header, a line that counts 0, 1, 2, ... is a ramp, unless it tells apart names that are all alike.
+        texts = len(filled) - _numbers(filled)
+        is_ramp = above and (not texts or (2 * texts < len(filled) and 2 * len(set(above[-1])) > len(above[-1])))
+        if rows or not (is_title or (is_header(cells) and not is_ramp)):
             rows.append((number, cells))
         elif not is_title:
             above.append(cells)

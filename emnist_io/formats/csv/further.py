@@ -46,7 +46,8 @@ def _split(file: File, header: Header, pixels: list[int], options: Options) -> t
 def _packed(file: File, options: Options) -> tuple[Top, Further] | None:
     """For a table in which one cell holds all of an image's values, as FER2013 has it."""
     top = _first_lines(file)
-    if not options.images and (len(top) < 2 or 4 * len(top[0][1]) > len(top[-1][1])):
+    first, last = (top[0][1], top[-1][1]) if top else ("", "")
+    if not (options.images or 4 * len(first) <= len(last) or first.count(" ") < 15 <= last.count(" ")):
         return None
     short = [(number, _LONG_RUN.sub(r"\1", line)) for number, line in top]  # The csv module refuses long cells.
     header = find_header(short, (*options.claimed, options.images or "pixels"))

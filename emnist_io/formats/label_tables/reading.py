@@ -52,7 +52,7 @@ def open_table(
 ) -> tuple[Columns, bool]:
     """The table, and whether it has a header. ``is_a_sample`` knows the samples' names, if they have any."""
     file = File.at(path)
-    if peek(file, 64).removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", b"[")):
+    if peek(file, 64).removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", b"[")) or path.endswith(".jsonl"):
         return Records(file), True
     if not (top := NamedColumns(file, ()).top):
         raise data_error(path, None, "the file has no rows.")
