@@ -8,10 +8,6 @@ from PIL import Image
 
 from ..table.pictures import Picture
 
-# A JPEG is decoded at a smaller scale only so far that the filter still shrinks the whole picture this many times.
-# With less, fine detail comes out more than one level away from what torchvision gives.
-LEFT_TO_THE_FILTER = 3
-
 
 def _from_reduced(picture: Picture, pixels: np.ndarray, box: Sequence[int], size: tuple[int, int]) -> np.ndarray:
     """The box no longer ends between pixels, and only Pillow takes such a box."""
@@ -29,7 +25,7 @@ def _from_reduced(picture: Picture, pixels: np.ndarray, box: Sequence[int], size
     return np.atleast_3d(np.array(found)).transpose(2, 0, 1)
 
 
-def resized(picture: Picture, box: Sequence[int], size: tuple[int, int], most_reduction: float) -> np.ndarray:
+def resized(picture: Picture, box: Sequence[int], size: tuple[int, int], most_reduction: float = 1) -> np.ndarray:
     """The box (top, left, height, width) as a new (C, H, W) array. See ``Resizing._most_reduction``."""
     pixels = picture.pixels(next((each for each in (8, 4, 2) if each <= most_reduction), 1))
     if pixels.shape[:2] != picture.shape[1:]:
@@ -41,4 +37,4 @@ def resized(picture: Picture, box: Sequence[int], size: tuple[int, int], most_re
 
 def shrunk(picture: Picture, size: tuple[int, int]) -> np.ndarray:
     """The whole picture, as (C, H, W)."""
-    return resized(picture, (0, 0, *picture.shape[1:]), size, picture.shape[1] / size[0] / LEFT_TO_THE_FILTER)
+    return picture.image() if size == picture.shape[1:] else resized(picture, (0, 0, *picture.shape[1:]), size)

@@ -13,7 +13,11 @@ from .base import Uniform, box_limits, sums_dtype
 from .crops import Geometric
 from .images import Images
 from .parameters import InterpolationMode, Size
-from .pictures import LEFT_TO_THE_FILTER, resized
+from .pictures import resized
+
+# A JPEG is decoded at a smaller scale only so far that the filter still shrinks the whole picture this many times.
+# With less, the fine detail of a photograph comes out more than one level away from what torchvision gives.
+_LEFT_TO_THE_FILTER = 3
 
 
 class Resizing(Geometric):
@@ -49,8 +53,12 @@ class Resizing(Geometric):
         raise NotImplementedError
 
     def _most_reduction(self, height: int, width: int) -> float:
-        """How many times smaller a picture of this size may be decoded, whatever is drawn for it."""
-        raise NotImplementedError
+        """How many times smaller a picture of this size may be decoded, whatever is drawn for it.
+
+        A reduced decode clips other values than a full one. On coloured print that shifts the colours by several
+        levels at any scale, so only a random step allows it.
+        """
+        return 1
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
         boxes, size = self._boxes(uniform, *images.size)
@@ -105,9 +113,6 @@ class Resize(Resizing):
     def _boxes(self, uniform: Uniform, height: int, width: int) -> tuple[np.ndarray, tuple[int, int]]:
         return np.array([[0, 0, height, width]]), self._size_for(height, width)
 
-    def _most_reduction(self, height: int, width: int) -> float:
-        return min(np.divide((height, width), self._size_for(height, width))) / LEFT_TO_THE_FILTER
-
 
 @dataclass(repr=False)
 class RandomResizedCrop(Resizing):
@@ -149,4 +154,4 @@ class RandomResizedCrop(Resizing):
             min(height, math.sqrt(area / self.ratio[1])) / high,
             min(width, math.sqrt(area * self.ratio[0])) / wide,
         )
-        return min(*smallest, min(height / high, width / wide) / LEFT_TO_THE_FILTER)
+        return min(*smallest, min(height / high, width / wide) / _LEFT_TO_THE_FILTER)
