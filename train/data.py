@@ -90,6 +90,7 @@ def _options(paths: list[str], settings: Settings, images: str | None, labels: s
         "labels": labels,
         "shape": settings.shape,
         "pixels": settings.pixels,
+        "mode": settings.mode,
     }
     unused = {"label", "images"} - {
         *FORMATS[common_format(paths)].options,

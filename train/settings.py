@@ -42,6 +42,7 @@ _HELP = {
     "test_labels": 'likewise for the test data; by default --labels, with "test" in the place of "train"',
     "shape": "H W, C H W or H W C of one stored image, where that cannot be detected",
     "pixels": "true to divide the values by 255, false to keep them; by default the values decide",
+    "mode": "convert every picture to these channels, as Pillow does",
     "run_dir": "for the checkpoint, picture and report; by default a new folder under runs/",
     "checkpoint_every": "steps between checkpoints; one is also written after each epoch",
     "resume": "continue from this checkpoint, with its settings unless you give others",
@@ -74,6 +75,7 @@ class Settings:
     test_labels: str | None = None
     shape: list[int] | None = None
     pixels: bool | None = None
+    mode: Literal["L", "RGB", "RGBA"] | None = None
     run_dir: str | None = None
     checkpoint_every: int = 200
     resume: str | None = None

@@ -250,6 +250,16 @@ def test_photographs_are_trained_on_with_every_loader(loader, capsys):
     assert "1.jpg\tblue" in capsys.readouterr().out
 
 
+def test_a_colour_picture_among_grey_ones_needs_a_mode():
+    for n in range(40):
+        pixels = np.full((20 + n, 20, 3), 255 * (n // 20), np.uint8)
+        made.folder({f"{'ab'[n // 20]}/{n:02}.png": made.png(pixels if n == 1 else pixels[..., 0])})
+    flags = "--data", "data", "--image-size", 16, "--batch-size", 8, "--model", "mlp", "--run-dir", "run"
+    with pytest.raises(DataError, match="01.png.*mode="):
+        train(*flags)
+    assert train(*flags, "--mode", "L")["accuracy"] == 1
+
+
 @pytest.mark.parametrize(
     "route",
     ["state_dict", "state_dict/network.1.bias", "hyper_parameters/classes", "hyper_parameters/settings/model", "loops"],
