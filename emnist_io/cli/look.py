@@ -73,11 +73,12 @@ def _advice(contents: Contents) -> list[str]:
 def _survey(pictures: Column) -> dict[str, Any]:
     """What the headers of some pictures from all over say."""
     rows = np.unique(np.linspace(0, pictures.count - 1, min(_SURVEYED, pictures.count)).astype(np.int64))
-    headers, turned = [], 0
+    headers, turned, unfitting = [], 0, 0
     for row in rows:
         with suppress(DataError, CodecError):
             (picture,) = pictures.take(np.array([row]))
             turned += orientation(picture.data.data) != 1
+            unfitting += picture.source.look.refuses(picture.header.channels, picture.header.dtype)
             headers.append(picture.header)
     sizes = sorted({(header.height, header.width) for header in headers}, key=math.prod)
     return {
@@ -87,6 +88,7 @@ def _survey(pictures: Column) -> dict[str, Any]:
         "largest": sizes[-1] if sizes else None,
         "modes": dict(Counter(f"{header.mode} {header.encoding}" for header in headers).most_common()),
         "exif_rotated": turned,
+        "need_a_mode": unfitting,
         "damaged_headers": len(rows) - len(headers),
     }
 
@@ -98,6 +100,10 @@ def _survey_lines(survey: dict[str, Any], count: int) -> list[str]:
         f"sampled {survey['sampled']:,} of {count:,}: {sizes}",
         ", ".join(f"{number} {mode}" for mode, number in survey["modes"].items()),
     ]
+    if survey["sizes"] > 1:
+        lines.append("batches of these need a transform that ends in one size")
+    if survey["need_a_mode"]:
+        lines.append(f"{survey['need_a_mode']} with other colours or depth, which only mode= (--mode) converts")
     if survey["exif_rotated"]:
         lines.append(f"{survey['exif_rotated']} with an EXIF orientation, which only exif=True (--exif) applies")
     return lines + [f"{survey['damaged_headers']} with a damaged header"] * bool(survey["damaged_headers"])

@@ -6,7 +6,7 @@ import io
 import math
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from tokenize import TokenError
 from typing import Any
@@ -26,6 +26,7 @@ _BY_PILLOW = ("webp", "bmp", "tiff")
 _PLUGINS = {"JPEG": "Jpeg", "PNG": "Png", "WEBP": "WebP", "BMP": "Bmp", "TIFF": "Tiff"}
 _LOST_PIXELS = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")  # in libjpeg's warnings
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}  # the markers that start a frame
+_JPEG_SCAN = 0xDA
 
 Bytes = bytes | memoryview
 
@@ -84,22 +85,30 @@ def _decode_npy(data: Bytes) -> np.ndarray:
     return values.astype(header.dtype.newbyteorder("="), copy=False)
 
 
+def _segments(data: Bytes) -> Iterator[tuple[int, int]]:
+    """The marker and place of each of a JPEG's segments up to its first scan. Like libjpeg, it skips stray bytes."""
+    at, stray = 2, 0
+    while at + 4 <= len(data) and stray < limits.HEADER_BYTES:
+        if data[at] != 0xFF or data[at + 1] in (0, 0xFF):
+            at, stray = at + 1, stray + 1
+            continue
+        yield data[at + 1], at
+        if data[at + 1] == _JPEG_SCAN:
+            return
+        at += 2 + struct.unpack_from(">H", data, at + 2)[0]
+
+
 def picture_header(data: Bytes) -> tuple[int, int, bytes]:
     """Width, height, and bytes that stand for the depth and the colours. For PNG and JPEG they are the file's own."""
-    at, encoding = 2, encoding_of(data)
-    if encoding in _BY_PILLOW:
+    if (encoding := encoding_of(data)) in _BY_PILLOW:
         with pillow(data) as picture:
             return picture.width, picture.height, picture.mode.encode()
-    try:
+    with suppress(struct.error):
         if encoding == "png":
             return struct.unpack_from(">II2s", data, 16)
-        while data[at] == 0xFF:
-            if data[at + 1] in _JPEG_FRAMES:
-                depth, height, width, colours = struct.unpack_from(">BHHB", data, at + 4)
-                return width, height, bytes((depth, colours))
-            at += 1 if data[at + 1] == 0xFF else 2 + struct.unpack_from(">H", data, at + 2)[0]
-    except (IndexError, struct.error):
-        pass
+        for at in (at for marker, at in _segments(data) if marker in _JPEG_FRAMES):
+            depth, height, width, colours = struct.unpack_from(">BHHB", data, at + 4)
+            return width, height, bytes((depth, colours))
     raise CodecError("has a damaged header")
 
 
@@ -111,10 +120,10 @@ def check_size(width: int, height: int) -> None:
 
 
 def check_jpeg_end(data: Bytes) -> None:
-    """libjpeg fills a cut picture with grey and reports success."""
+    """libjpeg fills a cut picture with grey and reports success. Anything may follow the end, such as a video."""
     if data[-2:] != b"\xff\xd9":
-        whole = bytes(data)
-        if whole.rfind(b"\xff\xd9") < whole.rfind(b"\xff\xda"):
+        scan = next((at for marker, at in _segments(data) if marker == _JPEG_SCAN), len(data))
+        if b"\xff\xd9" not in bytes(data[scan:]):
             raise CodecError("is a JPEG that is cut short")
 
 
@@ -171,19 +180,22 @@ def _decode_jpeg(data: Bytes, width: int, height: int, kind: bytes, reduce: int)
     import imagecodecs
 
     check_jpeg_end(data)
-    if kind[1] == 4:  # CMYK, which most programs store inverted
-        return _by_pillow(data, True)
+    if (
+        is_cmyk := kind[1] == 4
+    ):  # Most programs store it inverted, as Pillow knows. It is first checked, at a small scale.
+        reduce = 8
     if kind[0] == 8 and (simplejpeg := _simplejpeg()):
         least = {"min_height": -(-height // reduce), "min_width": -(-width // reduce), "min_factor": reduce}
-        options = {"colorspace": "GRAY" if kind[1] == 1 else "RGB", **(least if reduce > 1 else {})}
+        options = {"colorspace": {1: "GRAY", 4: "CMYK"}.get(kind[1], "RGB"), **(least if reduce > 1 else {})}
         try:
             found = simplejpeg.decode_jpeg(data, **options)
-            return np.asarray(found[..., 0] if kind[1] == 1 else found)
+            if not is_cmyk:
+                return np.asarray(found[..., 0] if kind[1] == 1 else found)
         except ValueError as error:
             # It also stops at harmless oddities, such as stray bytes between two segments, and at rare variants.
             if any(sign in str(error).lower() for sign in _LOST_PIXELS):
                 raise
-    return np.asarray(imagecodecs.jpeg8_decode(data))
+    return _by_pillow(data, True) if is_cmyk else np.asarray(imagecodecs.jpeg8_decode(data))
 
 
 @functools.cache
@@ -214,6 +226,8 @@ def decode(data: Bytes, colours: bool = True, reduce: int = 1) -> np.ndarray:
         return np.asarray(
             imagecodecs.png_decode(data) if encoding == "png" else _decode_jpeg(data, width, height, kind, reduce)
         )
+    except CodecError:
+        raise
     except (RuntimeError, ValueError) as error:
         raise CodecError(f"is a damaged {encoding.upper()} ({error})") from None
 

@@ -9,6 +9,7 @@ from . import CodecError, image
 
 MODES = {"L": 1, "RGB": 3, "RGBA": 4}  # that mode= takes, with their channels
 MODE_OF = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+CLIPS = " (as in Pillow, deeper grey is then clipped at 255)"
 ORIENTATION = 0x0112  # the EXIF tag
 
 _PNG_MODES = {0: ("L", 1), 2: ("RGB", 3), 3: ("P", 3), 4: ("LA", 2), 6: ("RGBA", 4)}
@@ -106,16 +107,21 @@ class Look:
     def turn(self, data: image.Bytes) -> Turn:
         return Turn.of(orientation(data)) if self.exif else Turn()
 
+    def refuses(self, channels: int, dtype: np.dtype) -> bool:
+        """Whether such a picture would lose colours or depth unasked."""
+        return not self.is_asked_for and (dtype != self.dtype or self.channels < 3 <= channels)
+
     def unturned(self, data: image.Bytes, reduce: int = 1) -> np.ndarray:
         """(H, W) or (H, W, C). ``reduce`` is as for ``image.decode``."""
         values = image.decode(data, reduce=reduce)
         channels = values.shape[2] if values.ndim == 3 else 1
         if (channels, values.dtype) == (self.channels, self.dtype):
             return values
-        if not self.is_asked_for and (values.dtype != self.dtype or self.channels < 3 <= channels):
+        if self.refuses(channels, values.dtype):
             found = f"has {channels} channel{'s' * (channels > 1)} of {values.dtype}"
             others = f"those that were looked at have {self.channels} of {self.dtype}"
-            raise Unfitting(f'{found}, but {others}. Use mode="RGB" or mode="L" to convert them all to 8 bits')
+            remedy = f'Use mode="RGB" or mode="L" to convert them all to 8 bits{CLIPS * (values.dtype != self.dtype)}'
+            raise Unfitting(f"{found}, but {others}. {remedy}")
         if self.dtype == np.uint8:
             return _converted(values, self.channels)
         layers = np.atleast_3d(values)

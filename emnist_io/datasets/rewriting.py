@@ -43,7 +43,10 @@ def _encoded(picture: Picture, pixels: np.ndarray, encoding: str) -> bytes:
 def _rewritten(picture: Picture, side: int | None, encoding: str | None) -> bytes:
     """``encoding`` is the one that was asked for, if any."""
     size, own = _size_for(side, *picture.shape[1:]), picture.header.encoding
-    if size == picture.shape[1:] and not any(picture.turn) and encoding in (None, own):
+    # A copy is read with the dataset's channels, but with its own depth. Decoding refuses a loss that nobody asked for.
+    look = picture.source.look
+    fits = picture.header.dtype == look.dtype and not look.refuses(picture.header.channels, picture.header.dtype)
+    if fits and size == picture.shape[1:] and not any(picture.turn) and encoding in (None, own):
         try:
             if own == "jpeg":
                 image.check_jpeg_end(picture.data.data)

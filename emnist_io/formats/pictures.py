@@ -52,10 +52,11 @@ def _look(part: Part, headers: list[Header], options: Options) -> Look:
         return Look(pictures.MODES[options.mode], np.dtype(np.uint8), True, options.exif)
     if len(dtypes := {header.dtype for header in headers}) > 1:
         problem = f"has pictures of {' and of '.join(sorted(map(str, dtypes)))}, which are on different scales."
-        raise undecided(part.path, problem, [choice(mode="RGB"), choice("to convert them all to 8 bits", mode="L")])
-    if (
-        part.shape[:1] not in ((), (None,)) and headers[0].dtype == np.uint8
-    ):  # We copied them from a dataset that had these channels.
+        raise undecided(
+            part.path, problem, [choice(mode="RGB"), choice(f"to convert them all to 8 bits{pictures.CLIPS}", mode="L")]
+        )
+    if part.shape[:1] not in ((), (None,)) and headers[0].dtype == np.uint8:
+        # We copied them from a dataset that had these channels.
         return Look(part.shape[0] or 3, headers[0].dtype, True, options.exif)
     channels = {header.channels for header in headers}
     return Look(min(channels) if len(channels) == 1 or max(channels) < 3 else 3, headers[0].dtype, False, options.exif)

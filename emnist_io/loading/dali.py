@@ -127,7 +127,9 @@ class _Images:
         self._pipelines = Pipelines(self.graph, loader.num_workers, cuda)
 
     def where(self) -> str:
-        names, is_followed = " and ".join(sorted(self._encodings)), any(x.on_host for x in self._operations.rest)
+        # Any other encoding is decoded by us, and reaches DALI as a PNG.
+        names = " and ".join(sorted({name if name == "JPEG" else "PNG" for name in self._encodings}))
+        is_followed = any(step.on_host for step in self._operations.rest)
         if is_followed:
             does = f"decodes {names}" if names else "has no encoded images to decode, and runs"
             return f"DALI {does} on the CPU, as the dataset's transform needs the images there."
@@ -148,6 +150,8 @@ class _Images:
             drawn.insert(0, _warps(len(out), shapes[0][1], shapes[0][2], self._rotate, self._shift, seed))
         if self.graph.decodes:
             found = [_for_dali(picture, self._transposed) for picture in found]
+        elif isinstance(found[0], Picture):
+            found = [picture.image() for picture in found]
         self._pipelines.run(
             list(found) if not isinstance(found, np.ndarray) or found.dtype.hasobject else found, drawn, out
         )

@@ -22,6 +22,7 @@ class _Finished(Wrapper):
         super().__init__(plan.table.columns[name])
         self._plan, self._name, self._dtype = plan, name, plan.field(name).dtype
         self.dtype, self.kernel_decodable = numpy_dtype(self._dtype), False
+        self.shape = tuple(side or 0 for side in plan.field(name).shape)
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         values = torch.as_tensor(self._plan.finish(self._name, self.inner.take(indices)))

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 import made
@@ -167,13 +167,31 @@ def decodes(monkeypatch):
 
 @pytest.mark.parametrize("orientation", [1, 3, 6])
 @pytest.mark.parametrize("size", [(333, 500), (1601, 1543), (1605, 3003)])
-def test_resize_and_centre_crop_agree_with_torchvision_at_any_scale(v1, decodes, size, orientation):
+def test_a_random_crop_agrees_with_torchvision_at_any_scale_of_decoding(v1, decodes, size, orientation):
     sharp = np.kron(made.photograph(size[0] // 9 + 1, size[1] // 9 + 1) // 128 * 255, np.ones((9, 9, 1), np.uint8))
     made.folder({"0.jpg": (stored := tagged(sharp[: size[0], : size[1]], orientation)), "1.jpg": ODD["0.jpeg"]})
-    steps = v1.Compose([v1.Resize(128), v1.CenterCrop(112), v1.ToTensor()])
+    # No box of twice the area fits, so the crop is always the central square.
+    steps = v1.Compose([v1.RandomResizedCrop(128, (2, 2), (1, 1)), v1.ToTensor()])
     expected = steps(ImageOps.exif_transpose(Image.open(io.BytesIO(stored))))
     assert (open_dataset("data", transform=steps, exif=True)[0][0] - expected).abs().mean() * 255 < 1
     assert [shape[0] for shape in decodes] == [size[0] if size[0] < 1000 else -(-size[0] // 4)]
+
+
+@pytest.mark.parametrize("ink", ["black", "red"])
+def test_resize_and_centre_crop_agree_with_torchvision_on_fine_print(v1, ink):
+    page = Image.new("RGB", (800, 850), "white")
+    ImageDraw.Draw(page).text((0, 0), ("The quick brown fox jumps " * 7 + "\n") * 80, ink, spacing=1)
+    made.folder({"0.jpg": (stored := saved(page, "JPEG")), "1.jpg": ODD["0.jpeg"]})
+    steps = v1.Compose([v1.Resize(128), v1.CenterCrop(112), v1.ToTensor()])
+    assert (
+        open_dataset("data", transform=steps)[0][0] - steps(Image.open(io.BytesIO(stored)))
+    ).abs().mean() < 0.3 / 255
+
+
+def test_folders_of_several_sizes_and_of_one_are_joined():
+    alike = made.folder({f"{n}.png": made.png(made.photograph(16, 16, n)) for n in range(3)}, "alike")
+    both = ConcatDataset([open_dataset(path, transform=MIDDLE) for path in (made.folder(ODD), alike)])
+    assert (next(iter(Loader(both, 15)))[0].float() - torch.stack([x for x, _ in both])).abs().max() <= 1
 
 
 @made.needs_real_data
@@ -237,9 +255,22 @@ def test_a_damaged_picture_raises_with_its_name_when_it_is_read(name, damage):
     assert data[1][0].shape == (3, 24, 24)
 
 
-def test_stray_bytes_between_a_jpegs_segments_are_no_damage():
-    stored = ODD["0.jpeg"]
-    made.folder({"0.jpg": stored[:-2] + bytes(range(1, 40)) + stored[-2:]})
+def test_a_cmyk_jpeg_that_lost_its_second_half_raises():
+    whole = saved(Image.fromarray(made.photograph(90, 90)).convert("CMYK"), "JPEG")
+    with pytest.raises(DataError, match="0.jpg.*premature end"):
+        open_dataset(made.folder({"0.jpg": zeroed(whole), "z.png": ODD["1.png"]}))[0]
+
+
+@pytest.mark.parametrize(
+    ("marker", "with_more"),
+    [
+        (b"\xff\xd9", bytes(range(1, 40)) + b"\xff\xd9"),
+        (b"\xff\xdb", b"\0\0\xff\xdb"),
+        (b"\xff\xd9", b"\xff\xd9a\xff\xdab"),
+    ],
+)
+def test_stray_bytes_between_a_jpegs_segments_or_after_its_end_are_no_damage(marker, with_more):
+    made.folder({"0.jpg": (stored := ODD["0.jpeg"]).replace(marker, with_more, 1)})
     made.assert_same(open_dataset("data", dtype=torch.uint8)[0][0], by_pillow(stored))
 
 
@@ -260,6 +291,17 @@ def test_convert_copies_pictures_without_decoding_them(format, decodes):
     made.assert_same([copy[n] for n in range(12)], [source[n] for n in range(12)])
     grey = open_dataset(convert(open_dataset("data", mode="L"), "grey", format=format), dtype=torch.uint8)
     made.assert_same(grey[0][0], by_pillow(ODD["0.jpeg"], "L"))
+
+
+@pytest.mark.parametrize("format", ["tar", "files", "hdf5"])
+@pytest.mark.parametrize("odd", [made.photograph(9, 9), np.arange(81, dtype=np.uint16).reshape(9, 9) * 4])
+def test_convert_drops_colours_or_depth_only_if_asked(format, odd, capsys):
+    made.folder({f"{n:02}.png": made.png(odd if n == 1 else made.photograph(8, 8 + n)[..., 0]) for n in range(40)})
+    with pytest.raises(DataError, match="01.png.*mode="):
+        convert("data", "out", format=format)
+    assert main(["inspect", "data"]) == 0 and "1 with other colours or depth" in capsys.readouterr().out
+    source = open_dataset("data", mode="L")
+    made.assert_same(open_dataset(convert(source, "out", format=format))[1][0], source[1][0])
 
 
 @pytest.mark.parametrize("options", [{"format": "tar"}, {"format": "hdf5"}, {"format": "tar", "encoding": "npy"}])

@@ -157,3 +157,8 @@ def test_two_batches_are_in_dali_at_once(source, monkeypatch):
     monkeypatch.setattr(Pipeline, "run", lambda *arguments, **inputs: (both.wait(), run(*arguments, **inputs))[1])
     data = open_dataset(made.photographs(4), transform=T.Resize((1200, 1200)))
     assert len(list(DaliLoader(data, 1, num_workers=2))) == 4
+
+
+def test_transparent_pictures_of_several_sizes(source):
+    data = open_dataset(made.photographs(4), mode="RGBA", transform=T.Compose([T.CenterCrop(40), T.PILToTensor()]))
+    assert torch.equal(next(iter(DaliLoader(data, 4)))[0], data[:][0])
