@@ -28,7 +28,7 @@ from .formats.parts import Content, block_rows, field_name
 from .formats.registry import FORMATS, Format
 from .plans.plan import Plan
 from .storage.atomic import atomic_file, atomic_folder, refuse_existing
-from .storage.files import PathLike
+from .storage.paths import PathLike
 from .table.field import IMAGE, INDEX, LABEL, ROLES, numpy_dtype, torch_dtype
 
 WRITABLE = tuple(sorted(name for name, each in FORMATS.items() if each.write))

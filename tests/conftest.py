@@ -9,6 +9,7 @@ import made
 from benchmarks import reference
 from emnist_io import Loader
 from emnist_io.storage import guarded
+from serving import moto_port, nginx_port, own_cache, s3, server, web  # noqa: F401
 
 
 def pytest_collection_modifyitems(items):
@@ -24,7 +25,13 @@ def own_folders(tmp_path_factory):
         patch.setenv("PYTHONPATH", os.pathsep.join(filter(None, [str(made.ROOT), os.environ.get("PYTHONPATH")])))
         patch.setenv("GLOO_SOCKET_IFNAME", next(name for _, name in socket.if_nameindex() if name.startswith("lo")))
         patch.setenv("OMP_NUM_THREADS", "1")
+        for name in [x for x in os.environ if x.lower().endswith("_proxy") or x.startswith(("AWS_", "FSSPEC_", "HF_"))]:
+            patch.delenv(name)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "HF_TOKEN_PATH"):
+            patch.setenv(name, os.devnull)
         patch.delenv("EMNIST_IO_CACHE_MB", raising=False)
+        patch.delenv("EMNIST_IO_DISK_CACHE_MB", raising=False)
         torch.set_num_threads(1)  # Tests run side by side.
         yield
 

@@ -10,7 +10,8 @@ import torch
 from emnist_io.base.errors import data_error
 from emnist_io.formats.parts import check_version
 from emnist_io.storage.atomic import atomic_file
-from emnist_io.storage.files import File, PathLike
+from emnist_io.storage.files import File
+from emnist_io.storage.paths import PathLike
 
 from .models import network
 

@@ -24,7 +24,8 @@ from emnist_io.formats.classes import are_numbers
 from emnist_io.formats.registry import FORMATS, common_format
 from emnist_io.loading import order
 from emnist_io.storage.atomic import one_at_a_time
-from emnist_io.storage.files import expand, identity
+from emnist_io.storage.files import identity
+from emnist_io.storage.paths import absolute, exists, expand, isdir, isfile
 
 from .settings import Settings
 from .steps import for_testing
@@ -44,9 +45,9 @@ class Data:
 
 
 def _test_beside(path: str) -> str | None:
-    folder, name = os.path.split(os.path.abspath(os.path.expanduser(path)))
+    folder, name = os.path.split(absolute(path))
     found = (os.path.join(folder, word.join(name.rsplit("train", 1))) for word in ("test", "t10k"))
-    return next(filter(os.path.exists, found), None) if "train" in name else None
+    return next(filter(exists, found), None) if "train" in name else None
 
 
 def _locate(settings: Settings, say: Say) -> tuple[str, str | None]:
@@ -72,14 +73,14 @@ def _names_in(path: str) -> set[str]:
 
 def _test_labels(settings: Settings, path: str, test_path: str) -> str | None:
     """A table of labels serves the test data too only if it names the samples, and no name is in both."""
-    if settings.test_labels or not settings.labels or not os.path.isfile(settings.labels):
+    if settings.test_labels or not settings.labels or not isfile(settings.labels):
         return settings.test_labels or _of_test_data(settings.labels)
-    folder, name = os.path.split(os.path.abspath(settings.labels))
+    folder, name = os.path.split(absolute(settings.labels))
     if beside := _test_beside(settings.labels):
         return beside
-    if (other := _test_beside(folder)) and os.path.isfile(os.path.join(other, name)):
+    if (other := _test_beside(folder)) and isfile(os.path.join(other, name)):
         return os.path.join(other, name)
-    has_names = outside.is_text_table(settings.labels) and os.path.isdir(path) and os.path.isdir(test_path)
+    has_names = outside.is_text_table(settings.labels) and isdir(path) and isdir(test_path)
     return settings.labels if has_names and _names_in(path).isdisjoint(_names_in(test_path)) else None
 
 

@@ -19,7 +19,7 @@ from emnist_io.lightning.datamodule import use_loader
 from .checkpoints import read_checkpoint, write_checkpoint
 from .data import Data, Say
 from .models import network
-from .settings import Settings
+from .settings import PATHS, Settings
 from .steps import for_training
 
 
@@ -62,7 +62,9 @@ class Classifier(LightningModule):
 class _DataModule(EmnistDataModule):
     def __init__(self, data: Data, settings: Settings, shape: list[int]) -> None:
         options: Any = {"batch_size": settings.batch_size, "seed": settings.seed, "num_workers": settings.workers}
-        super().__init__(data.train, data.test, transform=for_training(settings, shape), **options)
+        super().__init__(
+            data.train, data.test, transform=for_training(settings, shape), shuffle=settings.order, **options
+        )
         self._kind = settings.loader
         use_loader(self, self._chosen_loader)
 
@@ -111,7 +113,7 @@ def _is_a_path(name: str, value: str) -> bool:
 
 def train_ocr(data: Data, settings: Settings, folder: Path, say: Say) -> dict[str, Any]:
     seed_everything(settings.seed, verbose=False)
-    paths = {name: getattr(settings, name) for name in ("data", "test_data", "labels", "test_labels")}
+    paths = {name: getattr(settings, name) for name in PATHS}
     kept = settings.to_keep() | {name: os.path.abspath(p) for name, p in paths.items() if p and _is_a_path(name, p)}
     shape = list(data.whole[0][0].shape)
     model = Classifier(shape, data.classes, kept)

@@ -55,7 +55,7 @@ def run_passes(data: Data, settings: Settings, say: Say) -> dict[str, Any]:
     if settings.devices * settings.nodes > 1:
         Fabric(accelerator="cpu", devices=settings.devices, num_nodes=settings.nodes, strategy="ddp").launch()
     loader = make_loader(
-        settings.loader, data.train, settings.batch_size, True, settings.seed, num_workers=settings.workers
+        settings.loader, data.train, settings.batch_size, settings.order, settings.seed, num_workers=settings.workers
     )
     if settings.loader == "dali":
         say(loader.backend)

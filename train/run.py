@@ -5,6 +5,7 @@ import os
 import textwrap
 import time
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,14 @@ from torch import distributed
 
 from emnist_io import DataWarning
 from emnist_io.cli.console import say
+from emnist_io.formats.outside import without_secrets
 from emnist_io.storage.atomic import write_json
+from emnist_io.storage.remote.access import accessing
 
 from .data import prepare
 from .ocr import train_ocr
 from .passes import run_passes
-from .settings import Settings
+from .settings import PATHS, Settings
 
 
 def _rank() -> int:
@@ -78,7 +81,10 @@ def _table(report: dict[str, Any]) -> str:
 def run(settings: Settings) -> None:
     _quieten()
     os.environ.setdefault("LOCAL_WORLD_SIZE", str(settings.devices))  # so that the ranks share cores and cache
-    data = prepare(settings, _say)
+    with accessing(settings.storage_options):
+        # From here on a URL goes by its name, so that no secret in it is printed or saved.
+        settings = replace(settings, **{name: without_secrets(getattr(settings, name)) for name in PATHS})
+        data = prepare(settings, _say)
     folder = _folder(settings) if settings.task == "ocr" else None
     report = run_passes(data, settings, _say) if folder is None else train_ocr(data, settings, folder, _say)
     report |= {"conversion_seconds": data.conversion_seconds, "synthetic": settings.data is None}

@@ -19,8 +19,10 @@ _EXAMPLES = """examples:
   python -m train predict letter.png --checkpoint runs/NAME/last.ckpt"""
 
 _HELP = {
-    "data": "a file, folder or glob in any format, or an EMNIST split to download (balanced, letters, ...)",
+    "data": "a file, folder, URL or glob in any format, or an EMNIST split to download (balanced, letters, ...)",
     "test_data": 'for the accuracy; by default the "test" file beside a "train" file, else a tenth held out',
+    "storage_options": "for URLs, as in fsspec: '{\"anon\": true}'. They are not saved, so give them again to resume",
+    "shuffle": "blocks reads large pieces, for data that is remote or larger than memory",
     "format": "convert to this once, into the cache, and read that; by default the data is read as it is",
     "loader": "ours, the stock DataLoader, the webdataset library, or NVIDIA DALI",
     "task": "train a classifier, take every image's eigenvalues, or only load",
@@ -48,6 +50,9 @@ _HELP = {
     "resume": "continue from this checkpoint, with its settings unless you give others",
     "report": "also write the figures to this JSON file",
 }
+
+
+PATHS = ("data", "test_data", "labels", "test_labels")  # the settings that may be a path or a URL
 
 
 @dataclass
@@ -80,13 +85,21 @@ class Settings:
     checkpoint_every: int = 200
     resume: str | None = None
     report: str | None = None
+    storage_options: dict[str, Any] | None = None
+    shuffle: Literal["all", "blocks"] = "all"
 
     @property
     def passes(self) -> int:
         return self.epochs or (3 if self.task == "ocr" else 1)
 
+    @property
+    def order(self) -> bool | str:
+        """As ``Loader`` takes it for ``shuffle``."""
+        return self.shuffle == "all" or "blocks"
+
     def to_keep(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if name not in ("resume", "report", "run_dir")}
+        unkept = ("resume", "report", "run_dir", "storage_options")
+        return {name: value for name, value in asdict(self).items() if name not in unkept}
 
 
 def _help() -> str:
@@ -114,6 +127,8 @@ def _help() -> str:
             if "str" not in str(kind)
             else "KEY"
             if field.name in ("label", "images")
+            else "JSON"
+            if field.name == "storage_options"
             else "PATH"
         )
         shown.add_argument(_flag(field.name), choices=choices, metavar=metavar, help=_HELP[field.name] + default)
@@ -146,6 +161,8 @@ def _check(settings: Settings) -> None:
         )
     if settings.loader in ("torch", "webdataset") and settings.resume:
         raise ValueError("--resume needs --loader native or dali.")
+    if settings.loader in ("torch", "webdataset") and settings.shuffle == "blocks":
+        raise ValueError("--shuffle blocks needs --loader native or dali.")
     if settings.resume and settings.task != "ocr":
         raise ValueError("--resume is for --task ocr.")
 

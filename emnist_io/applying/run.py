@@ -1,5 +1,6 @@
 """Read once, feed every function, and merge the ranks' results."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping
@@ -24,6 +25,8 @@ from ..formats.hdf5.library import opened
 from ..formats.hdf5.output import new_file
 from ..loading import cuda as cudas
 from ..loading import order
+from ..loading.ahead import Ahead
+from ..loading.blocks import WINDOW_MB
 from ..loading.executor import default_threads, execute, tasks_of
 from ..loading.kernel_decoding import decoding_runner
 from ..loading.runners import SampleRunner
@@ -31,7 +34,7 @@ from ..loading.transfer import transfer_to
 from ..plans.plan import Plan
 from ..plans.steps import Cast
 from ..storage.atomic import atomic_file, refuse_existing, resolved
-from ..storage.files import PathLike
+from ..storage.paths import PathLike
 from ..table.field import storable
 from .caller import Caller
 from .functions import Function
@@ -76,7 +79,8 @@ def _blocks(
     runner = decoding_runner(plan, transfer, "auto") if plan else SampleRunner(dataset, default_collate, transfer)
     steps = order.steps(len(frames), size, False, 0, 1)
     tasks = tasks_of(frames, steps, 1 if shared else runner.task_rows)
-    with closing(execute(runner, tasks, size, threads, 2, defaultdict(float))) as results:
+    run = functools.partial(execute, runner, batch_size=size, threads=threads, prefetch=2, totals=defaultdict(float))
+    with closing(Ahead(plan.table, WINDOW_MB).run(run, tasks, False) if plan else run(tasks)) as results:
         for _, batches in results:
             yield from (_frames_of(dataset, batch) for batch in batches)
 

@@ -21,6 +21,10 @@ class OddSize(DataError):
     """One sample's picture has another size than those that were looked at when the dataset was opened."""
 
 
+class Unreachable(DataError):
+    """A server gave no usable answer, however often it was asked. The data itself may be sound."""
+
+
 class DataWarning(UserWarning):
     """The data is delivered as asked, but something about it deserves a look."""
 

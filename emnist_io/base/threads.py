@@ -1,5 +1,6 @@
 """The only threads and queues, and the state that threads share."""
 
+import contextvars
 import os
 import threading
 import weakref
@@ -16,9 +17,29 @@ R = TypeVar("R")
 
 _THREAD_NAME = "emnist-io"
 _PATIENCE = 1.0  # seconds
+_GLANCE = 0.02  # seconds between two looks at whether a wait still has a point
+
+_closings = contextvars.ContextVar[tuple[threading.Event, ...]]("closings", default=())  # of the pools it works for
 
 
-class _Pool(Generic[T, R]):
+class Abandoned(Exception):
+    """Ends work on one of our threads whose result nobody will take."""
+
+
+def stop_if_abandoned() -> None:
+    """For work that may take long: call this between its pieces."""
+    if any(closing.is_set() for closing in _closings.get()):
+        raise Abandoned
+
+
+def result_of(future: Future[R]) -> R:
+    """``future.result()``, unless the work that needs it is abandoned first."""
+    while not future.done() and not futures.wait([future], _GLANCE).done:
+        stop_if_abandoned()
+    return future.result()
+
+
+class Pool(Generic[T, R]):
     """Threads, and the tasks that they have been given, oldest first."""
 
     def __init__(self, work: Callable[[T], R], threads: int) -> None:
@@ -27,9 +48,16 @@ class _Pool(Generic[T, R]):
 
     def _start(self) -> None:
         started = self._started = list[threading.Thread]()
-        self._executor = ThreadPoolExecutor(
-            self._threads, _THREAD_NAME, lambda: started.append(threading.current_thread())
-        )
+        self._closing = threading.Event()
+        context, closings = contextvars.copy_context(), (*_closings.get(), self._closing)
+
+        def start_thread() -> None:
+            started.append(threading.current_thread())
+            for variable, value in context.items():
+                variable.set(value)
+            _closings.set(closings)
+
+        self._executor = ThreadPoolExecutor(self._threads, _THREAD_NAME, start_thread)
         self._process = os.getpid()
 
     def _follow_fork(self) -> None:
@@ -42,15 +70,23 @@ class _Pool(Generic[T, R]):
         self._follow_fork()
         self.pending.append((task, self._executor.submit(self._work, task)))
 
+    def forget_done(self) -> None:
+        """For tasks whose results are of no interest."""
+        while self.pending and self.pending[0][1].done():
+            self.pending.popleft()
+
     def oldest(self, timeout: float) -> R:
         self._follow_fork()
         if timeout and not futures.wait([self.pending[0][1]], timeout).done:
             raise TimedOut(f"Loading timed out after {timeout} seconds.")
+        if _closings.get():  # This pool works for another one, which may be closed meanwhile.
+            result_of(self.pending[0][1])
         return self.pending.popleft()[1].result()
 
     def close(self, patience: float | None) -> None:
         """Waits for the tasks that have begun, for up to ``patience`` seconds. Their threads end with them."""
         if self._process == os.getpid():
+            self._closing.set()
             running = [future for _, future in self.pending if not future.cancel()]
             self._executor.shutdown(wait=False)
             if not futures.wait(running, patience).not_done:
@@ -73,7 +109,7 @@ def ordered_map(
     if threads == 0:
         yield from map(work, tasks)
         return
-    pool, patience = _Pool(work, threads), None
+    pool, patience = Pool(work, threads), None
     try:
         for task in tasks:
             pool.submit(task)
@@ -164,6 +200,9 @@ class Once(ProcessLocal):
             self._claims[claim] = mine
             self._state[mine] = _BUSY
             return mine, None
+
+    def are_left(self, pieces: np.ndarray) -> np.ndarray:
+        return np.asarray(self._state[pieces] != _DONE)
 
     def ensure(self, pieces: np.ndarray, work: Callable[[np.ndarray], None], step: int) -> None:
         """Return when all ``pieces`` are done. Taking ``step`` at a time lets other threads share the rest."""

@@ -8,7 +8,12 @@ from ..conversion import WRITABLE, convert
 from ..emnist import splits
 from ..emnist.download import download
 from ..formats.hdf5 import COMPRESSIONS
+from ..formats.outside import without_secrets
 from ..formats.registry import FORMATS
+from ..formats.tar import foreign_shards, write_index
+from ..storage.paths import expand
+from ..storage.remote.access import accessing
+from ..storage.remote.names import is_url
 from . import bench, verify
 from .console import run_command, say
 from .loaders import LOADERS
@@ -26,6 +31,14 @@ def _convert(args: argparse.Namespace) -> None:
     say(f"Wrote {len(dataset):,} samples to {convert(dataset, args.dest, progress=not args.quiet, **options)}")
     if unused := unused_fields(dataset):
         say(f"Left out: {', '.join(unused)}. Name them in --fields to keep them.")
+
+
+def _index(args: argparse.Namespace) -> None:
+    if is_url(args.path):
+        raise ValueError("index writes beside the shards, so it needs a local copy of them.")
+    for path in expand(args.path):
+        for shard in foreign_shards(path):
+            say(f"Wrote {write_index(shard)}")
 
 
 def _positive(text: str) -> int:
@@ -70,6 +83,9 @@ def _parser() -> argparse.ArgumentParser:
 
     add_source(command("verify", verify.run, "read everything and list each damaged place; exit code 1 if any"))
 
+    each = command("index", _index, "write an index beside each of another program's shards, to upload with them")
+    each.add_argument("path", help="a shard, a folder of shards, or a quoted glob or brace pattern")
+
     each = command("bench", bench.run, "time formats, loaders and batch sizes on your own data and disk")
     add_source(each, frames=False)
     each.add_argument(
@@ -96,4 +112,11 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
-    return run_command(lambda: args.run(args))
+
+    def run() -> int | None:
+        with accessing(getattr(args, "storage_options", None)):
+            for name in {"images", "labels", "masks"} & vars(args).keys():
+                setattr(args, name, without_secrets(getattr(args, name)))
+            return args.run(args)
+
+    return run_command(run)

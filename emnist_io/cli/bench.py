@@ -20,6 +20,7 @@ from ..conversion import convert
 from ..datasets.images import open_dataset
 from ..datasets.planning import contents_of
 from ..storage.atomic import write_json
+from ..storage.remote.names import shown
 from . import workloads
 from .charts import bar_chart, write_png
 from .console import format_table, say
@@ -147,7 +148,7 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError("None of these formats and loaders go together here. webdataset needs a tar format.")
     out, size = Path(args.out), max(args.batch_sizes)
     write_json(
-        {"path": args.path, "samples": len(source), "task": args.task, "cache": args.cache, "rows": rows},
+        {"path": shown(args.path), "samples": len(source), "task": args.task, "cache": args.cache, "rows": rows},
         out / "bench.json",
     )
     drawn = {f"{row['format']}, {row['loader']}": row for row in rows if row["batch_size"] == size}

@@ -9,7 +9,7 @@ import torch
 
 from ..base.errors import printable
 from ..storage.atomic import atomic_file
-from ..storage.files import PathLike
+from ..storage.paths import PathLike
 
 _INK, _OURS, _OTHER, _WRONG = "#222222", "#1f6fb2", "#a9b0b8", "#c62828"
 

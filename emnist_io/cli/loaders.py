@@ -16,6 +16,8 @@ from ..datasets.planning import contents_of, ours_under, plan_for
 from ..formats import manifest
 from ..loading.loader import Loader
 from ..loading.sampler import Order
+from ..storage.paths import isdir
+from ..storage.remote.names import is_url
 from ..table.column import objects
 from ..table.field import IMAGE, numpy_dtype
 
@@ -23,7 +25,7 @@ LOADERS = ("native", "torch", "webdataset", "dali")
 
 
 def our_shards(path: str) -> list[str] | None:
-    found = manifest.read(path) if os.path.isdir(path) else None
+    found = manifest.read(path) if isdir(path) and not is_url(path) else None
     return [os.path.join(path, shard["name"]) for shard in found["shards"]] if found and "shards" in found else None
 
 
@@ -85,10 +87,10 @@ class _OurBatches:
         return len(self.sampler.steps(0, drop_last=False).sizes)
 
 
-def make_loader(kind: str, dataset: Any, batch_size: int, shuffle: bool, seed: int, **options: Any) -> Any:
+def make_loader(kind: str, dataset: Any, batch_size: int, shuffle: bool | str, seed: int, **options: Any) -> Any:
     """``options`` are ``Loader``'s; the stock DataLoader and webdataset get only what they know."""
     if kind == "webdataset":
-        return _WebDataset(dataset, batch_size, shuffle, seed)
+        return _WebDataset(dataset, batch_size, bool(shuffle), seed)
     if kind == "torch":
         batches = _OurBatches(Order(dataset, batch_size, shuffle, seed, split=True))
         workers, pin = options.get("num_workers") or 0, options.get("device") is not None

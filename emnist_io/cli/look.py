@@ -22,7 +22,8 @@ from ..formats.opening import Contents
 from ..formats.parts import Options, field_name
 from ..formats.registry import FORMATS, common_format
 from ..storage.atomic import refuse_existing
-from ..storage.files import expand
+from ..storage.paths import expand
+from ..storage.remote.names import shown
 from ..table.column import Column
 from ..table.field import IMAGE, INDEX, KEY, LABEL, MASK, ROLES, Field
 from .charts import contact_sheet, shortened, write_png
@@ -198,7 +199,9 @@ def show(args: argparse.Namespace) -> None:
         or len(field.shape) not in (2, 3)
         or field.dtype.is_complex
     ):
-        raise ValueError(f"{args.path} has {len(dataset)} rows of {field or 'other fields'}, which are no pictures.")
+        raise ValueError(
+            f"{shown(args.path)} has {len(dataset)} rows of {field or 'other fields'}, which are no pictures."
+        )
     count = min(args.count, len(dataset), max(1, (64 << 20) // contents.images.row_bytes))
     indices = np.linspace(0, len(dataset) - 1, count).round().astype(np.int64)
     _, values = plan.run(indices)

@@ -1,7 +1,8 @@
 """The arguments that name a dataset and say how to read it."""
 
 import argparse
-import os
+import json
+from contextlib import suppress
 from typing import Any
 
 from ..base.errors import DataError, NotImages
@@ -12,7 +13,8 @@ from ..datasets.planning import contents_of
 from ..emnist import splits
 from ..formats.registry import FORMATS, common_format
 from ..formats.saved import frames as saved
-from ..storage.files import expand
+from ..storage.paths import expand, isfile
+from ..storage.remote.names import shown
 from ..table.column import Column
 from ..table.field import IMAGE, LABEL, MASK
 from ..table.layout import Arranged
@@ -20,8 +22,18 @@ from ..table.layout import Arranged
 _OPTIONS = ("split", "transpose", "shape", "pixels", "label", "images", "labels", "masks", "classes", "mode", "exif")
 
 
+def _json_object(text: str) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(found := json.loads(text), dict):
+            return found
+    raise argparse.ArgumentTypeError("it must be a JSON object, such as '{\"anon\": true}'")
+
+
 def add_source(parser: argparse.ArgumentParser, frames: bool = True) -> None:
-    parser.add_argument("path", help="a file, a folder, or a quoted glob or brace pattern")
+    parser.add_argument("path", help="a file, a folder, a URL, or a quoted glob or brace pattern")
+    parser.add_argument(
+        "--storage-options", type=_json_object, metavar="JSON", help="for URLs, as in fsspec: '{\"anon\": true}'"
+    )
     group = parser.add_argument_group("how to read it, where that cannot be detected")
     group.add_argument("--split", choices=splits.SPLITS, help="treat it as this EMNIST split, whatever its name")
     group.add_argument("--transpose", action=argparse.BooleanOptionalAction, help="swap rows and columns")
@@ -55,7 +67,7 @@ def options_of(args: argparse.Namespace) -> dict[str, Any]:
 def open_images(args: argparse.Namespace, **more: Any) -> ImageDataset:
     options, name = options_of(args), common_format(expand(args.path))
     if "label" in options and "label" not in FORMATS[name].options and not args.labels:
-        raise ValueError(f"--label does not apply to {args.path}, which is {name}.")
+        raise ValueError(f"--label does not apply to {shown(args.path)}, which is {name}.")
     fields = args.fields or [IMAGE, LABEL, *[MASK] * bool(args.masks)]
     return open_dataset(args.path, **{"fields": fields, **options, **more})
 
@@ -63,7 +75,7 @@ def open_images(args: argparse.Namespace, **more: Any) -> ImageDataset:
 def open_any(args: argparse.Namespace) -> ImageDataset | FrameDataset:
     """Labelled images where there are any, else frames."""
     paths = expand(args.path)
-    is_file = os.path.isfile(paths[0])
+    is_file = isfile(paths[0])
     is_bare_array = len(paths) == 1 and paths[0].endswith(".npy") and not options_of(args)
     if args.key or (is_file and (saved.recognises(paths[0]) or is_bare_array)):
         return FrameDataset(paths, args.key, fields=args.fields or IMAGE, cache="none")

@@ -18,7 +18,8 @@ from ..formats.registry import format_of
 from ..formats.saved import frames as saved
 from ..formats.tar import is_shard_name
 from ..plans.plan import Plan
-from ..storage.files import expand
+from ..storage.checked import in_whole_blocks
+from ..storage.paths import exists, expand, isdir, isfile, listdir
 from ..table.column import Column, Wrapper
 from ..table.field import IMAGE, LABEL, MASK
 from .console import say
@@ -52,11 +53,11 @@ def _faults_among(column: Column, indices: np.ndarray) -> Iterator[str]:
 
 def _pieces(paths: list[str]) -> list[str]:
     """The files of a dataset that can be checked one by one."""
-    if len(paths) > 1 or not os.path.isdir(paths[0]):
+    if len(paths) > 1 or not isdir(paths[0]):
         return paths
     listed = {shard["name"] for shard in (manifest.read(paths[0]) or {}).get("shards", [])}
     return [
-        os.path.join(paths[0], name) for name in sorted(listed or filter(is_shard_name, os.listdir(paths[0])))
+        os.path.join(paths[0], name) for name in sorted(listed or filter(is_shard_name, listdir(paths[0])))
     ] or paths
 
 
@@ -76,8 +77,8 @@ class _Pairs(Wrapper):
 
 def _written_fields(path: str) -> list[str] | None:
     """All fields of shards that we wrote with more than images and labels."""
-    ours = manifest.read(path if os.path.isdir(path) else os.path.dirname(path))
-    if not ours or "fields" not in ours or not (os.path.isdir(path) or is_shard_name(path)):
+    ours = manifest.read(path if isdir(path) else os.path.dirname(path))
+    if not ours or "fields" not in ours or not (isdir(path) or is_shard_name(path)):
         return None
     return [
         *[IMAGE] * bool(ours["shape"]),
@@ -88,7 +89,7 @@ def _written_fields(path: str) -> list[str] | None:
 
 def _columns(args: argparse.Namespace, paths: list[str]) -> list[Column]:
     """The dataset. For one file with no flags that pick from it, also every array that it holds."""
-    whole = len(paths) == 1 and os.path.isfile(paths[0]) and not (args.key or args.images or args.labels or args.fields)
+    whole = len(paths) == 1 and isfile(paths[0]) and not (args.key or args.images or args.labels or args.fields)
     if whole and saved.recognises(paths[0]):
         return saved.every_array(paths[0])
     every_array = {"hdf5": hdf5.every_array, "npz": npz.every_array}.get(format_of(paths[0])) if whole else None
@@ -115,7 +116,7 @@ def _faults(args: argparse.Namespace, paths: list[str], read: list[int]) -> Iter
         columns = _columns(args, paths)
     except DataError as error:
         options = Options(**options_of(args))
-        of_files = len(paths) == 1 and os.path.isdir(paths[0]) and format_of(paths[0]) == "files"
+        of_files = len(paths) == 1 and isdir(paths[0]) and format_of(paths[0]) == "files"
         if of_files and (rows := list(itertools.islice(row_faults(paths[0], options), _MOST))):
             yield from rows  # If the first file is the odd one, the error blames the second.
             return
@@ -123,7 +124,7 @@ def _faults(args: argparse.Namespace, paths: list[str], read: list[int]) -> Iter
         if (pieces := _pieces(paths)) != paths or len(paths) > 1:
             for piece in pieces:
                 gone = f"{piece}: the shard is missing, but the manifest lists it. Copy it again."
-                yield from _faults(args, [piece], read) if os.path.exists(piece) else [gone]
+                yield from _faults(args, [piece], read) if exists(piece) else [gone]
         elif format_of(paths[0]) == "csv":
             yield from csv_faults(paths[0], options)
         return
@@ -144,11 +145,12 @@ def run(args: argparse.Namespace) -> int:
             say(fault)
 
     try:
-        for fault in _faults(args, expand(args.path), read):
-            report(fault)
-            if len(found) == _MOST:
-                print(f"Stopped after {_MOST} faults.")
-                break
+        with in_whole_blocks():
+            for fault in _faults(args, expand(args.path), read):
+                report(fault)
+                if len(found) == _MOST:
+                    print(f"Stopped after {_MOST} faults.")
+                    break
     except DataError as error:  # a fault past which nothing can be read
         report(str(error))
     if found:
@@ -156,8 +158,6 @@ def run(args: argparse.Namespace) -> int:
     else:
         arrays = " in them or in any other array" if len(read) > 1 else ""
         print(f"OK: {max(read, default=0):,} samples read, no fault found{arrays}.")
-        if weak := [
-            x for x in expand(args.path) if os.path.isfile(x) and hdf5.recognises(x) and hdf5.has_weak_checksums(x)
-        ]:
+        if weak := [x for x in expand(args.path) if isfile(x) and hdf5.recognises(x) and hdf5.has_weak_checksums(x)]:
             say(_WEAK.format(os.path.basename(weak[0])))
     return 1 if found else 0

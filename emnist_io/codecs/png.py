@@ -4,13 +4,10 @@ This reads the container and undoes the row filters; the libdeflate that comes w
 It takes only plain 8-bit pictures of the expected size, and leaves all others to ``image.decode``, damaged ones too.
 """
 
-import ctypes
-import functools
-
 import numpy as np
-from llvmlite import binding
 
 from ..base.compiling import c_function, kernel
+from ..storage.deflate import link_libdeflate
 
 _new_inflater = c_function("emnist_io_alloc_decompressor", "uintp")
 _free_inflater = c_function("emnist_io_free_decompressor", "void", "uintp")
@@ -19,19 +16,6 @@ _crc32 = c_function("emnist_io_crc32", "uint32", "uint32", "uintp", "uint64")
 _SIGNATURE, _IHDR, _IDAT, _IEND, _TRNS = (int.from_bytes(x) for x in (b"\x89PNG", b"IHDR", b"IDAT", b"IEND", b"tRNS"))
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
 PALETTE = 3  # the colour type whose values are places in a palette
-
-
-@functools.cache
-def _link_libdeflate() -> bool:
-    try:
-        from imagecodecs import _deflate
-
-        library = ctypes.CDLL(_deflate.__file__)  # A lookup also searches the libraries that this one needs.
-        for name in ("alloc_decompressor", "free_decompressor", "zlib_decompress", "crc32"):
-            binding.add_symbol(f"emnist_io_{name}", ctypes.cast(library[f"libdeflate_{name}"], ctypes.c_void_p).value)
-    except (ImportError, OSError, AttributeError):
-        return False
-    return True
 
 
 @kernel
@@ -109,7 +93,7 @@ def decode_many(data: np.ndarray, bounds: np.ndarray, out: np.ndarray, palette: 
     With ``palette`` it takes pictures that have one, and gives their places in it.
     """
     channels, done = out.shape[3] if out.ndim == 4 else 1, np.zeros(len(out), np.bool_)
-    if out.dtype == np.uint8 and out.ndim >= 3 and channels in _COLOUR_TYPES and out.size and _link_libdeflate():
+    if out.dtype == np.uint8 and out.ndim >= 3 and channels in _COLOUR_TYPES and out.size and link_libdeflate():
         rows = out.reshape(*out.shape[:2], -1)
         packed, lines = np.empty(np.diff(bounds).max(), np.uint8), np.empty(np.add(rows.shape[1:], (0, 1)), np.uint8)
         colour_type = PALETTE if palette else _COLOUR_TYPES[channels]

@@ -1,10 +1,14 @@
 """Any numeric array, as a dataset of its rows."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from ..base.errors import check_choice, data_error
 from ..formats import frames
 from ..formats.opening import SPECIAL, Contents, join, keys_of, on_offer, own_column
 from ..plans.plan import names_in
-from ..storage.files import Paths, expand
+from ..storage.paths import Paths, expand
+from ..storage.remote.access import accessing
 from ..table.column import RowNumbers
 from ..table.field import IMAGE, INDEX, KEY, Field
 from ..table.table import Table
@@ -36,17 +40,27 @@ class FrameDataset(PlannedDataset):
     """The rows of an array in HDF5, .npy or a saved tensor, with values and dtype as stored.
 
     Args:
-        path: A file, or a list or glob of files, read as one stack. An Eiger master file is one stack.
+        path: A file or a URL, or a list or glob of them, read as one stack. An Eiger master file is one stack.
         key: Which array, where a file has more than one that could be meant.
         fields: By default a sample is a bare frame. Names give tuples, and a dict of names gives dicts: "image" is
             the frame, and the others are "__index__", "__key__" and the file's other arrays of the same length.
         cache: As for the image datasets, but "auto" leaves out frames of 1 MiB or more with chunks of their own.
+        storage_options: For URLs, as in fsspec.
     """
 
-    def __init__(self, path: Paths, key: str | None = None, *, fields: Fields = IMAGE, cache: str = "auto") -> None:
+    def __init__(
+        self,
+        path: Paths,
+        key: str | None = None,
+        *,
+        fields: Fields = IMAGE,
+        cache: str = "auto",
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
         check_choice("cache", cache, CACHES)
         packing = as_packing(fields)
-        contents = _open(expand(path), key, names_in(packing))
+        with accessing(storage_options) as self._access:
+            contents = _open(expand(path), key, names_in(packing))
         lead = contents.table.lead
         # A pass decodes each large frame once anyway, and filling fresh memory would halve its speed.
         if cache == "auto" and lead.row_bytes >= _LARGE_FRAME and lead.chunk_starts() is None:
@@ -54,7 +68,9 @@ class FrameDataset(PlannedDataset):
         super().__init__(contents, cache, (), packing)
 
     def _offered(self) -> dict[str, Field]:
-        return on_offer(frames.open_part(self._contents.paths[0], None, with_frames=False), self._contents.first_count)
+        with accessing(self._access):
+            part = frames.open_part(self._contents.paths[0], None, with_frames=False)
+            return on_offer(part, self._contents.first_count)
 
     def __repr__(self) -> str:
         table = self._plan.table

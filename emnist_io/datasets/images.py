@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -25,7 +24,8 @@ from ..formats.readings.scale import doubt_of_precision
 from ..formats.registry import FORMATS, common_format, format_of
 from ..plans.plan import names_in
 from ..plans.steps import Cast
-from ..storage.files import Paths, expand
+from ..storage.paths import Paths, expand, isfile
+from ..storage.remote.access import accessing
 from ..table.column import InMemory
 from ..table.field import IMAGE, LABEL, MASK, Field, numpy_dtype
 from .base import CACHES, Fields, PlannedDataset, Transform, as_packing
@@ -55,7 +55,7 @@ class ImageDataset(PlannedDataset):
     """Images and what goes with them. ``data[i]`` is ``(image [C, H, W], label)``; a slice or list gives a batch.
 
     Args:
-        path: A file or folder, or a list, glob or brace pattern of them, read as one dataset.
+        path: A file, a folder or a URL, or a list, glob or brace pattern of them, read as one dataset.
         fields: What a sample holds: a tuple of names for tuples, or a dict of them for dicts with its keys. "image",
             "label" and "mask" are roles; "__index__" and "__key__" say which sample it is; any other name is the
             data's own, and comes as stored. ``data.fields`` lists them all.
@@ -80,6 +80,7 @@ class ImageDataset(PlannedDataset):
         cache: "auto" keeps samples that are costly to decode in RAM, within a budget. "none" never does,
             "host" reads everything into RAM now, and "device" keeps everything on the loader's GPU.
         pixels: Whether the values are pixels (whole numbers in 0..255). By default the values decide.
+        storage_options: For URLs, as in fsspec: credentials, an endpoint, HTTP headers.
     """
 
     _format: ClassVar[str]
@@ -103,6 +104,7 @@ class ImageDataset(PlannedDataset):
         target_transform: Transform = None,
         cache: str = "auto",
         pixels: bool | None = None,
+        storage_options: Mapping[str, Any] | None = None,
         **format_options: str | None,
     ) -> None:
         check_choice("cache", cache, CACHES)
@@ -116,34 +118,38 @@ class ImageDataset(PlannedDataset):
         check_choice("pixels", pixels, (None, True, False))
         if shape is not None and (np.shape(shape) not in ((2,), (3,)) or min(shape) < 1):
             raise ValueError(f"shape must be (height, width) or (channels, height, width), not {shape!r}.")
-        takes_label = "label" in FORMATS[self._format].options or outside.is_file_or_array(labels)
-        for name in format_options.keys() - ({"label"} if takes_label else set()):
-            raise TypeError(f"{type(self).__name__} takes no argument {name!r}.")
-        if isinstance(images, str) and not (
-            outside.is_file_or_array(images) or "images" in FORMATS[self._format].options
-        ):
-            raise ValueError(f"images={images!r} is no file, and {self._format} has no names for images= to pick from.")
-        packing = as_packing(fields)
-        array = outside.as_rows(path, "A dataset") if self._format == "arrays" else None
-        paths = expand(path) if array is None else [arrays.NAME]
-        self._refuse_other_format(paths[0])
-        sides = tuple(shape) if shape else None
-        self._options = Options(
-            split,
-            transpose,
-            sides,
-            cache,
-            pixels,
-            images,
-            labels,
-            masks,
-            format_options.get("label"),
-            _checked_classes(classes),
-            mode,
-            exif,
-            array,
-        )
-        contents, self._dtype = open_contents(paths, self._format, self._options, names_in(packing)), dtype
+        with accessing(storage_options) as self._access:
+            images, labels, masks = map(outside.without_secrets, (images, labels, masks))
+            takes_label = "label" in FORMATS[self._format].options or outside.is_file_or_array(labels)
+            for name in format_options.keys() - ({"label"} if takes_label else set()):
+                raise TypeError(f"{type(self).__name__} takes no argument {name!r}.")
+            if isinstance(images, str) and not (
+                outside.is_file_or_array(images) or "images" in FORMATS[self._format].options
+            ):
+                raise ValueError(
+                    f"images={images!r} is no file, and {self._format} has no names for images= to pick from."
+                )
+            packing = as_packing(fields)
+            array = outside.as_rows(path, "A dataset") if self._format == "arrays" else None
+            paths = expand(path) if array is None else [arrays.NAME]
+            self._refuse_other_format(paths[0])
+            sides = tuple(shape) if shape else None
+            self._options = Options(
+                split,
+                transpose,
+                sides,
+                cache,
+                pixels,
+                images,
+                labels,
+                masks,
+                format_options.get("label"),
+                _checked_classes(classes),
+                mode,
+                exif,
+                array,
+            )
+            contents, self._dtype = open_contents(paths, self._format, self._options, names_in(packing)), dtype
         super().__init__(contents, cache, self._image_steps(contents), packing)
         _warn(contents.doubts)
         self.transform, self.target_transform = transform, target_transform
@@ -172,10 +178,16 @@ class ImageDataset(PlannedDataset):
         """Contents that have this role. If ``fields=`` left it out, it is looked for now."""
         if role in self._contents.table.fields:
             return self._contents
-        return open_contents(self._contents.paths, self._format, self._options, [*self._contents.table.fields, role])
+        with accessing(self._access):
+            return open_contents(
+                self._contents.paths, self._format, self._options, [*self._contents.table.fields, role]
+            )
 
     def _offered(self) -> dict[str, Field]:
-        fields = offered(self._options, self._contents)
+        with accessing(self._access):
+            return self._with_roles(offered(self._options, self._contents))
+
+    def _with_roles(self, fields: dict[str, Field]) -> dict[str, Field]:
         for role in (IMAGE, LABEL, MASK):
             if role not in self._contents.table.fields and (
                 role != MASK or fields.keys() & {*map(field_name, MASK_NAMES)}
@@ -188,7 +200,7 @@ class ImageDataset(PlannedDataset):
         return fields
 
     def _refuse_other_format(self, first: str) -> None:
-        if self._format in ("csv", "hdf5", "idx") or (self._format != "arrays" and os.path.isfile(first)):
+        if self._format in ("csv", "hdf5", "idx") or (self._format != "arrays" and isfile(first)):
             found = format_of(first)
             # "csv" is only what is left when nothing else fits, so that needs the name too.
             named_csv = self._format != "files" and first.lower().endswith(FORMATS["csv"].suffixes)
@@ -296,5 +308,6 @@ def open_dataset(path: Paths | np.ndarray | torch.Tensor, **options: Any) -> Ima
         return ArrayDataset(path, **options)
     if isinstance(path, Dataset | Mapping):
         raise TypeError(f"open_dataset takes paths or an array, not a {type(path).__name__}. convert takes datasets.")
-    paths = expand(path)  # type: ignore[arg-type]
-    return _CLASSES[common_format(paths)](paths, **options)
+    with accessing(options.pop("storage_options", None)):
+        paths = expand(path)  # type: ignore[arg-type]
+        return _CLASSES[common_format(paths)](paths, **options)

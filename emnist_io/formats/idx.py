@@ -13,6 +13,7 @@ from ..base import limits
 from ..base.errors import data_error
 from ..storage.files import File
 from ..storage.inflate import is_gzip, peek, sequential
+from ..storage.paths import isfile
 from ..table.column import SLAB_BYTES, Column, InMemory
 from ..table.field import LABEL
 from ..table.file_rows import contiguous
@@ -69,7 +70,7 @@ def labels_beside(path: str) -> str | None:
     name = "labels".join(name.removesuffix(".gz").rsplit("images", 1))
     spellings = re.sub(r"idx\d", "idx1", name), re.sub(r"idx\d-ubyte", "idx2-int", name)
     candidates = [os.path.join(folder, each + suffix) for each in spellings for suffix in ("", ".gz")]
-    return next(filter(os.path.isfile, candidates), None) if "labels" in name else None
+    return next(filter(isfile, candidates), None) if "labels" in name else None
 
 
 def labels_among(column: Column) -> Column:

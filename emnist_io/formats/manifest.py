@@ -10,7 +10,9 @@ from typing import Any
 from ..base import limits
 from ..base.errors import DataError, data_error
 from ..storage.checksum import crc32
-from ..storage.files import head
+from ..storage.files import File, head
+from ..storage.paths import getsize, isfile, listdir, subfolders
+from ..storage.remote.names import is_url
 from .parts import Content, Description, check_version, is_clutter
 
 NAME = "manifest.json"
@@ -31,22 +33,26 @@ def write(folder: Path, kind: str, content: Content, **more: Any) -> None:
 
 def _has_our_index(folder: str) -> bool:
     try:
-        with zipfile.ZipFile(os.path.join(folder, "index.npz")) as index:
+        if not isfile(path := os.path.join(folder, "index.npz")) or not getsize(path):
+            return False
+        with File.at(path).stream() as stream, zipfile.ZipFile(stream) as index:
             names = index.namelist()
     except (OSError, zipfile.BadZipFile):
         return False
     ours = {"offsets.npy", "sizes.npy", "labels.npy"} <= {*names} or all(name.startswith(".") for name in names)
-    return ours and any(re.fullmatch(r"shard-[0-9]{6,}\.tar", name) for name in os.listdir(folder))
+    if is_url(folder):  # It may not be listed.
+        return ours and isfile(f"{folder}/shard-000000.tar")
+    return ours and any(re.fullmatch(r"shard-[0-9]{6,}\.tar", name) for name in listdir(folder))
 
 
 def _has_our_names(folder: str) -> bool:
     """Whether it has only folders such as 07, with files such as 0000123.png that are numbered through them all."""
     numbers = []
     try:
-        for label in (entry for entry in Path(folder).iterdir() if entry.is_dir() and not is_clutter(entry.name)):
-            if not re.fullmatch(r"-1|[0-9]{2}|[1-9][0-9]+", label.name):
+        for label in (name for name in subfolders(folder) if not is_clutter(name)):
+            if not re.fullmatch(r"-1|[0-9]{2}|[1-9][0-9]+", label):
                 return False
-            for name in (name for name in os.listdir(label) if not is_clutter(name)):
+            for name in (name for name in listdir(os.path.join(folder, label)) if not is_clutter(name)):
                 if not re.fullmatch(r"[0-9]{7,}\.(png|npy|jpg|webp|bmp|tif)", name):
                     return False
                 numbers.append(name.partition(".")[0])
@@ -66,14 +72,14 @@ def _is_marked(text: bytes) -> bool:
 def read(folder: str) -> dict[str, Any] | None:
     """None if the folder is not ours. Without its manifest, ours would be read with other classes, or turned."""
     path = os.path.join(folder, NAME)
-    if not os.path.isfile(path):
+    if not isfile(path):
         if _has_our_index(folder) or _has_our_names(folder):
             raise data_error(
                 path, None, f"the manifest is missing, though the rest is as emnist-io writes it. {_REMEDY}"
             )
         return None
-    limits.require(path, None, "the manifest's size in bytes", os.path.getsize(path), limits.MANIFEST_BYTES)
-    text = Path(path).read_bytes()
+    limits.require(path, None, "the manifest's size in bytes", getsize(path), limits.MANIFEST_BYTES)
+    text = head(path, getsize(path)) if getsize(path) else b""
     try:
         manifest = json.loads(text)
     except (ValueError, RecursionError):

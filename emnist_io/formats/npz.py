@@ -14,7 +14,7 @@ from ..base.errors import DataError, data_error
 from ..codecs.image import NpyHeader
 from ..storage.checksum import crc32
 from ..storage.files import File
-from ..storage.mapped import MappedStore
+from ..storage.opening import open_store
 from ..table.column import SLAB_BYTES, Column
 from ..table.field import IMAGE, LABEL, Field
 from ..table.file_rows import contiguous
@@ -42,8 +42,7 @@ _CHECKED_BYTES = 1 << 30  # An array has one CRC-32, so checking a larger one wo
 
 @contextmanager
 def _archive(file: File) -> Iterator[zipfile.ZipFile]:
-    file.check()
-    with open(file.path, "rb") as raw:
+    with file.stream() as raw:
         try:
             with zipfile.ZipFile(raw) as archive:
                 yield archive
@@ -79,7 +78,7 @@ def _stored(file: File, member: zipfile.ZipInfo, header: NpyHeader, cache: str) 
         most = max(limits.INFLATED_BYTES, limits.INFLATION * member.compress_size)
         limits.require(file.path, name, "the decompressed size", member.file_size, most)
         return Spooled(file, functools.partial(_inflate, file, name, header), cache, shape[0])
-    store = MappedStore([file])
+    store = open_store([file])
     lengths = _LOCAL_HEADER.unpack(store.read(0, member.header_offset, _LOCAL_HEADER.size).tobytes())
     start, checksum = member.header_offset + _LOCAL_HEADER.size + sum(lengths), 0
     rows = contiguous(file, start + header.size, shape, header.dtype, store)

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 
 from ..base.errors import DataError, data_error
+from ..storage.paths import absolute, commonpath, exists, isdir, relpath
+from ..storage.remote.names import is_url
 from ..table.column import Chosen, Column, InMemory, Names, RowNumbers
 from ..table.field import IMAGE, INDEX, KEY, LABEL, MASK, ROLES, Field, common_shape, listing, torch_dtype
 from ..table.joined import joined
@@ -100,10 +102,10 @@ def join(name: str, pieces: list[Typed], parts: list[Part]) -> Typed:
 
 def keys_of(parts: list[Part], counts: list[int]) -> Typed:
     """Names are relative to the folder that holds all parts. A row with no name of its own is "FILE:ROW"."""
-    above = os.path.commonpath([os.path.dirname(part.path) for part in parts])
+    above = commonpath([os.path.dirname(part.path) for part in parts])
     columns: list[Column] = []
     for part, count in zip(parts, counts, strict=True):
-        place = os.path.relpath(part.path, above) if os.path.isabs(part.path) else ""
+        place = relpath(part.path, above) if os.path.isabs(part.path) or is_url(part.path) else ""
         if part.ours and part.own.has(KEY):
             columns.append(own_column(part, KEY, count)[1])
         elif part.keys is None:
@@ -167,7 +169,7 @@ class _Opening:
                 (x for x in ("label", "labels") if x not in self.options.claimed and first.own.has(x)), None
             ):
                 self.given[LABEL], self.labels_bound = name, True
-        self.whole_folders, self.label = all(map(os.path.isdir, paths)), options.label
+        self.whole_folders, self.label = all(map(isdir, paths)), options.label
         self.classes: list[str] | None = None
         self.pictures: Column | None = None
         self.tables: list[label_tables.LabelTable] = []  # each part's share of the table that labels= names
@@ -176,7 +178,7 @@ class _Opening:
             and not first.own.has(options.labels_name or "/")
             and outside.is_text_table(self.given[LABEL])
         ):
-            self.join_table(os.path.abspath(os.path.expanduser(self.given[LABEL])))
+            self.join_table(absolute(self.given[LABEL]))
 
     def paths_of_samples(self) -> list[str]:
         """Where each sample lies: its file, its name in a shard, or else the file that has its row."""
@@ -221,7 +223,7 @@ class _Opening:
             return None
         if first.own.has(value.removeprefix("/")):
             return value.removeprefix("/")
-        if not os.path.exists(os.path.expanduser(value)):
+        if not exists(absolute(value)):
             raise not_there(first, f"has no {value!r} for {_ARGUMENTS[role]}=, and there is no such file or folder.")
         return None
 

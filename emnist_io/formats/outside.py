@@ -10,6 +10,8 @@ import torch
 from ..base.errors import data_error
 from ..storage.files import File
 from ..storage.inflate import peek
+from ..storage.paths import absolute, exists, isdir, isfile, relpath
+from ..storage.remote.names import is_url
 from ..table.column import Column, InMemory, objects
 from ..table.field import Field, storable
 from ..table.joined import joined
@@ -43,7 +45,7 @@ def _in_memory(values: Any, argument: str) -> Typed:
 def are_files(value: Any) -> bool:
     """Whether an argument is a list of files, and not of values."""
     is_list = isinstance(value, list | tuple) and all(isinstance(each, str | os.PathLike) for each in value)
-    return is_list and len(set(value)) == len(value) > 0 and all(map(os.path.isfile, value))
+    return is_list and len(set(value)) == len(value) > 0 and all(isfile(absolute(each)) for each in value)
 
 
 def normalised(value: Any, paths: list[str], format: str) -> Any:
@@ -52,19 +54,20 @@ def normalised(value: Any, paths: list[str], format: str) -> Any:
     A file that is not found from the working directory is looked for in the dataset's folder.
     """
     if format == "files" and isinstance(value, str | os.PathLike) and len(paths) == 1:
-        path = os.path.abspath(os.path.expanduser(value))
-        if os.path.isdir(path) and path.startswith(paths[0] + os.sep):
-            return os.path.relpath(path, paths[0])
-    if isinstance(value, str) and "." in value and len(paths) == 1 and not os.path.exists(os.path.expanduser(value)):
+        path = absolute(value)
+        if isdir(path) and path.startswith(paths[0] + os.sep):
+            return relpath(path, paths[0])
+    is_relative = isinstance(value, str) and "." in value and not is_url(value)
+    if is_relative and len(paths) == 1 and not exists(absolute(value)):
         inside = os.path.join(paths[0], value)
-        return inside if os.path.isfile(inside) else value
+        return inside if isdir(paths[0]) and isfile(inside) else value
     return value
 
 
 def is_file_or_array(images: Any) -> bool:
     """Whether images= leads outside the data. A plain word is a name inside it, whatever files there are."""
     if isinstance(images, str):
-        return "." in images and os.path.isfile(os.path.expanduser(images))
+        return "." in images and isfile(absolute(images))
     return images is not None
 
 
@@ -92,8 +95,8 @@ def _arrays_in(path: str) -> Arrays | None:
 
 
 def is_text_table(value: Any) -> bool:
-    is_file = isinstance(value, str | os.PathLike) and os.path.isfile(path := os.path.expanduser(value))
-    return is_file and _arrays_in(os.path.abspath(path)) is None
+    is_file = isinstance(value, str | os.PathLike) and isfile(path := absolute(value))
+    return is_file and _arrays_in(path) is None
 
 
 def _pick(path: str, arrays: Arrays, argument: str, label: str | None) -> Array:
@@ -139,16 +142,16 @@ def open_column(
     ``keys`` names the samples, if they have names. ``whole`` says that they are all the samples of their folder.
     """
     if are_files(value):
-        found = [open_file(os.path.abspath(path), argument, label) for path in value]
+        found = [open_file(absolute(path), argument, label) for path in value]
         for path, (field, _) in zip(value, found, strict=True):
             if (field.stacks, field.shape) != (found[0][0].stacks, found[0][0].shape):
                 raise data_error(path, None, f"holds {field}, but {value[0]} holds {found[0][0]}.")
         column = joined([column for _, column in found])
-        return os.path.abspath(value[0]), typed(column) if found[0][0].stacks else (found[0][0], column)
+        return absolute(value[0]), typed(column) if found[0][0].stacks else (found[0][0], column)
     if not isinstance(value, str | os.PathLike):
         return f"{argument}=", _in_memory(value, argument)
-    path = os.path.abspath(os.path.expanduser(value))
-    if not os.path.isdir(path):
+    path = absolute(value)
+    if not isdir(path):
         return path, open_file(path, argument, label)
     if keys is None or argument != "masks":
         problem = "is a folder, which can only hold masks for samples that have names: files, or members of shards."
@@ -156,3 +159,10 @@ def open_column(
     column = keys()
     files = partners_in(path, [os.fsencode(name) for name in column.take(np.arange(column.count))], whole)
     return path, arrays_in(files, spread(len(files)))
+
+
+def without_secrets(value: Any) -> Any:
+    """What images=, labels= or masks= was given, with each URL replaced by its name."""
+    if isinstance(value, list | tuple) and len(value) and is_url(value[0]):
+        return [without_secrets(each) for each in value]
+    return absolute(value) if is_url(value) else value

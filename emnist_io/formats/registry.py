@@ -7,9 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..base.errors import data_error
+from ..base.threads import ordered_map
 from ..codecs import image
 from ..storage.files import File
 from ..storage.inflate import peek
+from ..storage.opening import fetch_starts
+from ..storage.paths import isdir, listdir
+from ..storage.remote.names import is_url
 from ..table.field import LABEL
 from . import arrays, csv, files, hdf5, idx, manifest, npy, npz, parquet, tar, unread
 from .parts import Content, Options, Part
@@ -30,6 +34,7 @@ class Format:
     holds_fields: bool = False  # whether it can be written with more than images and labels
 
 
+_REMOTE_THREADS = 8  # that open files, and mostly wait
 _IN_FOLDERS = {".h5": "hdf5", ".hdf5": "hdf5", ".npz": "npz", ".parquet": "parquet"}
 
 
@@ -45,7 +50,7 @@ def _containers_in(folder: str) -> list[str]:
 
 def _files_of(path: str) -> list[str]:
     """A file, or the files of a folder unless they mix training and test data."""
-    if not os.path.isdir(path) or not (found := _containers_in(path)):
+    if not isdir(path) or not (found := _containers_in(path)):
         return [path]
     if not names.are_subsets(found):
         return [os.path.join(path, name) for name in found]
@@ -58,11 +63,17 @@ def _files_of(path: str) -> list[str]:
 
 
 def _each(open_one: Callable[[str, Options], Part]) -> Callable[[list[str], Options], list[Part]]:
-    return lambda paths, options: [open_one(file, options) for path in paths for file in _files_of(path)]
+    def open_all(paths: list[str], options: Options) -> list[Part]:
+        files = [file for path in paths for file in _files_of(path)]
+        threads = _REMOTE_THREADS if len(files) > 1 and any(map(is_url, files)) else 0
+        fetch_starts(files if threads else [])
+        return list(ordered_map(lambda file: open_one(file, options), files, threads))
+
+    return open_all
 
 
 def _open_files(paths: list[str], options: Options) -> list[Part]:
-    if all(map(os.path.isdir, paths)):
+    if all(map(isdir, paths)):
         parts = [part for path in paths for part in files.open_folder(path, options)]
         wanted = LABEL in options.roles and options.label != "none"
         if len(paths) > 1 and wanted and all(part.labels is None for part in parts):
@@ -113,12 +124,11 @@ FORMATS = {
 
 def format_of(path: str) -> str:
     """By content. A name counts only where the content is too damaged to tell, for the better error."""
-    if os.path.isdir(path):
+    if isdir(path):
         if ours := manifest.read(path):
             return manifest.kind_of(ours)
-        with os.scandir(path) as entries:
-            if any(tar.is_shard_name(entry.name) for entry in entries):
-                return "tar"
+        if any(map(tar.is_shard_name, listdir(path))):
+            return "tar"
         return next((_IN_FOLDERS[os.path.splitext(name)[1].lower()] for name in _containers_in(path)), "files")
     start = peek(File.at(path), 1024)
     name = next(name for name, format in FORMATS.items() if format.recognises(path, start))
@@ -131,7 +141,8 @@ def format_of(path: str) -> str:
 
 def common_format(paths: list[str]) -> str:
     name = format_of(paths[0])
-    for path in paths[1:] if name != "files" else ():
+    fetch_starts(others := paths[1:] if name != "files" else [])
+    for path in others:
         if (other := format_of(path)) != name:
             raise data_error(path, None, f"is {other}, but {paths[0]} is {name}. A dataset has one format.")
     return name

@@ -3,6 +3,7 @@
 import os
 
 from ..base.errors import data_error
+from ..storage.paths import listdir
 
 _PAIRS = 'emnist_io.convert(list(zip(images, labels)), "data.h5")'
 _TORCH = "a file of torch.save", f"Load it with torch.load(path, weights_only=True), then run {_PAIRS}."
@@ -60,7 +61,7 @@ def refuse_file(path: str, start: bytes) -> None:
 
 def refuse_folder(path: str) -> None:
     """For a folder in which no samples were found."""
-    present = sorted(os.listdir(path))
+    present = sorted(listdir(path))
     _refuse(path, next((_IN_A_FOLDER[name] for name in present if name in _IN_A_FOLDER), None))
     for name in present:
         _refuse(os.path.join(path, name), _BY_SUFFIX.get(os.path.splitext(name)[1].lower()))

@@ -12,7 +12,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from ..loading.executor import STAGES
 from ..loading.loader import Loader
 from ..storage.atomic import write_json
-from ..storage.files import PathLike
+from ..storage.paths import PathLike
 from . import verdict
 
 _FETCH, _COPY = "train_dataloader_next", "batch_to_device"  # how the names of Lightning's actions end

@@ -7,24 +7,29 @@ import numpy as np
 
 from ..base.errors import DataWarning
 from ..storage.recent import RECENT_BYTES
+from ..table.column import Column
 from ..table.table import Table
 
 
-def blocks_of(table: Table) -> tuple[np.ndarray, int] | None:
-    """Each sample's block and the number of blocks in a window, if the images or the like are decoded in chunks."""
+def chunked_columns(table: Table) -> list[Column]:
+    """The images and the like, if they are decoded in chunks. The table's lead comes first."""
     large = [
         each for each in table.columns.values() if each.count and 8 * each.row_bytes >= max(1, table.lead.row_bytes)
     ]
-    if not (chunked := [each for each in large if each.chunk_starts() is not None]):
+    return sorted((each for each in large if each.chunk_starts() is not None), key=lambda each: each is not table.lead)
+
+
+def blocks_of_version_1(table: Table) -> tuple[np.ndarray, int] | None:
+    """Each sample's block and the number of blocks in a window, as a state of version 1 means them."""
+    if not (chunked := chunked_columns(table)):
         return None
-    starts: Any = (table.lead if table.lead in chunked else chunked[0]).chunk_starts()
-    # A quarter, because threads work on two windows at once, and other datasets share that memory.
+    starts: Any = chunked[0].chunk_starts()
     window = RECENT_BYTES // 4 // sum(each.chunk_bytes for each in chunked)
     return np.searchsorted(starts, table.rows_of(np.arange(table.count)), "right"), max(1, window)
 
 
-def warn_of_chunks(table: Table, decode: str) -> None:
-    """A global shuffle of data that is not cached decodes each chunk many times."""
+def warn_of_chunks(table: Table, decode: str) -> bool:
+    """A global shuffle of data that is not cached decodes each chunk many times. Returns whether it warned."""
     for column in table.columns.values():
         if (starts := column.chunk_starts()) is None or not len(starts):
             continue
@@ -36,4 +41,5 @@ def warn_of_chunks(table: Table, decode: str) -> None:
                 'Pass shuffle="blocks", or raise EMNIST_IO_CACHE_MB and use cache="auto".'
             )
             warnings.warn(message, DataWarning, stacklevel=3)
-            return
+            return True
+    return False

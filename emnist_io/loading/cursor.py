@@ -1,5 +1,6 @@
 """All of a loader's state: its seed, its epoch, and how much of that epoch it has delivered."""
 
+import copy
 import hashlib
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from ..table.field import LABEL
 from ..table.table import Table
 from .order import derive_seed
 
-STATE_VERSION = 1
+STATE_VERSION = 2  # Only the order of shuffle="blocks" needs it. Any other state is written as version 1.
 _PEEKS = 2  # after a restore. With no limit, a loop that takes one batch from each pass would never advance.
 
 
@@ -26,6 +27,7 @@ class Position:
     sampler_epoch: int | None = None  # the ``epoch`` of the user's sampler, which the user sets apart from ours
     restored: "Position | None" = None  # that it began from
     batches: int = 0  # that it has delivered
+    order: dict[str, Any] | None = None  # with shuffle="blocks": the entries of a state that fix this epoch's order
 
 
 class Cursor:
@@ -52,7 +54,7 @@ class Cursor:
         if restored and restored.consumed and restored.sampler_epoch not in (None, sampler_epoch):
             self.next_epoch += restored.epoch == self.next_epoch  # Only the sampler was told that a new one has begun.
         if restored and restored.epoch == self.next_epoch:
-            self._position = Position(restored.epoch, restored.consumed, sampler_epoch, restored)
+            self._position = Position(restored.epoch, restored.consumed, sampler_epoch, restored, 0, restored.order)
             self._peeks += 1
             if self._peeks > _PEEKS:
                 self.leave_restored(self._position)
@@ -79,22 +81,25 @@ class Cursor:
 
     def finish(self, position: Position) -> None:
         self.leave_restored(position)
-        position.epoch, position.consumed, position.restored = position.epoch + 1, 0, None
+        position.epoch, position.consumed, position.restored, position.order = position.epoch + 1, 0, None, None
         self._position = self._position if self._restored else position
 
     def state(self, settings: dict[str, Any]) -> dict[str, Any]:
         position = self._position if self._position.consumed and not self._set_apart else Position(self.next_epoch)
         state = {
-            "version": STATE_VERSION,
+            "version": 1,
             **settings,
+            **copy.deepcopy(position.order or {}),
             "seed": self.seed,
             "epoch": position.epoch,
             "consumed": position.consumed,
         }
         return state if position.sampler_epoch is None else state | {"sampler_epoch": position.sampler_epoch}
 
-    def restore(self, state: dict[str, Any], settings: dict[str, Any], count: int | None) -> None:
-        """``count`` is the length of an epoch, where that is known."""
+    def restore(
+        self, state: dict[str, Any], settings: dict[str, Any], count: int | None, order: dict[str, Any] | None
+    ) -> None:
+        """``count`` is the length of an epoch, where that is known. ``order`` is as in ``Position``."""
         if not isinstance(version := state.get("version"), int) or not 1 <= version <= STATE_VERSION:
             raise ValueError(f"The state has version {version!r}, but this release reads 1..{STATE_VERSION}.")
         if absent := {*settings, "seed", "epoch", "consumed"} - state.keys():
@@ -106,7 +111,9 @@ class Cursor:
         if state["consumed"] < 0 or (count is not None and state["consumed"] > count):
             raise ValueError(f"The state has consumed {state['consumed']} of {count or 'the'} samples.")
         self.seed, self.seed_agreed = state["seed"], True
-        self._position = self._restored = Position(state["epoch"], state["consumed"], state.get("sampler_epoch"))
+        self._position = self._restored = Position(
+            state["epoch"], state["consumed"], state.get("sampler_epoch"), order=order
+        )
         self._peeks, self.next_epoch, self._set_apart = 0, state["epoch"], False
 
 

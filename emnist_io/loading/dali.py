@@ -25,6 +25,7 @@ from ..table.field import IMAGE, MASK, Field, numpy_dtype
 from ..table.pictures import Picture
 from ..transforms.operations import Operation, Operations, operations_of
 from . import cuda as cudas
+from .blocks import WINDOW_MB
 from .dali_pipeline import CAST_FOR_WARP, Graph, Pipelines, dali
 from .executor import Runner, Task
 from .loader import Loader
@@ -208,6 +209,7 @@ class DaliLoader(Loader):
         batch_transform: Callable[..., Any] | None = None,
         distributed: bool = True,
         errors: str = "raise",
+        window_mb: float = WINDOW_MB,
         rotate: float = 0,
         shift: float = 0,
         **options: Any,
@@ -223,7 +225,7 @@ class DaliLoader(Loader):
             raise ValueError("DALI cannot run in worker processes. Use Loader for processes=True.")
         # Lightning rebuilds a loader from its signature, and takes **options to be those of DataLoader.
         own: Any = {"seed": seed, "prefetch": prefetch, "device": device, "decode": decode, "distributed": distributed}
-        own["errors"] = errors
+        own |= {"errors": errors, "window_mb": window_mb}
         super().__init__(
             dataset, batch_size, shuffle, batch_transform=batch_transform, **options | own | {"processes": False}
         )

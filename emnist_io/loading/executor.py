@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from time import perf_counter
@@ -34,7 +34,8 @@ class Task:
     starts: Sequence[int] = ()  # where each batch begins in the epoch's order
     draws: tuple[int, ...] = ()  # all that its samples' draws depend on, besides their places in that order
 
-    places: np.ndarray | None = None  # of its samples in that order, if some have been left out between them
+    places: np.ndarray | None = None  # what stands for those places, if they do not follow from ``starts``
+    wait: Callable[[], None] | None = None  # returns once its samples have been fetched
 
     def seeds(self) -> np.ndarray | None:
         """Each sample's seed. None for a task that belongs to no epoch."""
@@ -76,21 +77,27 @@ def default_threads() -> int:
 
 
 def tasks_of(
-    samples: np.ndarray, steps: Steps, rows: int, skipped: int = 0, seed: tuple[int, ...] = ()
+    samples: np.ndarray, steps: Steps, rows: int, skipped: int = 0, seed: tuple[int, ...] = (), dealt: bool = False
 ) -> Iterator[Task]:
-    """The batches of ``steps``, grouped into tasks of about ``rows`` rows. ``skipped`` samples came before them."""
+    """The batches of ``steps``, grouped into tasks of about ``rows`` rows. ``skipped`` samples came before them.
+
+    Samples that were ``dealt`` have other places with another number of ranks, so their draws go by their numbers.
+    """
     group, start = max(1, rows // int(steps.sizes.max(initial=1))), 0
     columns = steps.sizes, steps.consumed + skipped, steps.starts + skipped
     for first in range(0, len(steps.sizes), group):
         sizes, positions, starts = (each[first : first + group].tolist() for each in columns)
         # The rank is left out of the draws, because the places are those in the order of all ranks together.
-        yield Task(samples[start : start + sum(sizes)], sizes, seed, positions, starts, seed[:2])
+        some = samples[start : start + sum(sizes)]
+        yield Task(some, sizes, seed, positions, starts, seed[:2], some if dealt else None)
         start += sum(sizes)
 
 
 def timed_start(runner: Runner, task: Task, threads: int) -> tuple[Deliver, timing.Tally]:
     """Time that no stage claims counts as reading."""
     tally, began = timing.start_tally(), perf_counter()
+    if task.wait:
+        task.wait()
     deliver = runner.start(task, threads)
     tally["read"] += max(0.0, perf_counter() - began - sum(tally[stage] for stage in STAGES))
     return deliver, tally

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import logging
 import operator
 import warnings
 from collections import defaultdict
@@ -10,6 +11,7 @@ from contextlib import closing, suppress
 from time import perf_counter
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import (
     DataLoader,
@@ -26,12 +28,15 @@ from ..base.resources import process_group
 from ..datasets.indices import as_indices, is_one_index
 from ..datasets.planning import ours_under, plan_for, refuse_path, snapshot
 from ..plans.plan import Plan
+from ..storage.recent import more_room
 from ..table.table import Table
 from . import cuda as cudas
 from . import explaining
+from .ahead import Ahead, rows_of_a_task, warn_of_scattered_reads
 from .batch_transforms import BatchTransform, check_for
-from .chunked import blocks_of, warn_of_chunks
-from .cursor import Position, fingerprint
+from .blocks import WINDOW_MB, Blocks
+from .chunked import warn_of_chunks
+from .cursor import STATE_VERSION, Position, fingerprint
 from .dispatch import Dispatch
 from .executor import STAGES, Runner, Task, default_threads, tasks_of
 from .frameworks import called_by_accelerate, state_dropped_by_lightning
@@ -43,11 +48,12 @@ from .sampler import Order
 from .skipping import Skipping, Thinned
 from .transfer import CudaTransfer, Transfer, transfer_to
 
+_LARGE_ROW = 64 << 10  # bytes, from which a scattered read costs little more than one in a run
 _UNREPEATABLE = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
 
 
-def _check_numbers(**numbers: tuple[Any, int]) -> None:
-    for name, (value, least) in numbers.items():
+def _check_numbers(**given: tuple[Any, int]) -> None:
+    for name, (value, least) in given.items():
         if value is not None and (not hasattr(value, "__index__") or value < least):
             raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
@@ -59,8 +65,8 @@ class Loader(DataLoader[Any]):
         dataset: Ours, ``TensorDataset``s, arrays, and any ``Subset``, ``ConcatDataset`` or ``StackDataset`` of those
             are read at full speed. Others are read a sample at a time.
         batch_size: Samples per batch on each rank. None delivers each of the dataset's items as it is.
-        shuffle: True for a global permutation. "blocks" shuffles chunks and then within a window of them,
-            for compressed data that is larger than the cache.
+        shuffle: True for a global permutation. "blocks" shuffles runs of neighbouring samples, and then the samples
+            within a window of many runs. It is for data that is larger than memory, or remote.
         sampler: As in torch. It is followed as it is, and not split over ranks.
         batch_sampler: Likewise.
         num_workers: Threads, or processes. 0 reads on the calling thread. By default this rank's share of the cores.
@@ -87,6 +93,8 @@ class Loader(DataLoader[Any]):
         errors: "skip" leaves out a sample whose picture cannot be decoded, so that its batch is smaller. It warns once
             for each, and counts them in ``stats()``.
         distributed: False gives this process the whole dataset even inside a process group.
+        window_mb: The memory for samples that are fetched ahead from a cold disk or a URL. With "blocks", samples are
+            mixed within half of it, while the next are fetched into the other half.
     """
 
     def __init__(
@@ -117,6 +125,7 @@ class Loader(DataLoader[Any]):
         batch_transform: Callable[..., Any] | None = None,
         distributed: bool = True,
         errors: str = "raise",
+        window_mb: float = WINDOW_MB,
     ) -> None:
         refuse_path(dataset)
         if isinstance(dataset, IterableDataset):
@@ -131,6 +140,12 @@ class Loader(DataLoader[Any]):
             prefetch_factor=(prefetch_factor, 1),
             num_workers=(num_workers, 0),
         )
+        if (
+            isinstance(window_mb, bool)
+            or not isinstance(window_mb, int | float | np.number)
+            or not 0 < window_mb < np.inf
+        ):
+            raise ValueError(f"window_mb must be a number of megabytes above 0, not {window_mb!r}.")
         if shuffle and (sampler is not None or batch_sampler is not None):
             raise ValueError("shuffle cannot be combined with sampler or batch_sampler, which set the order.")
         if batch_transform is not None:
@@ -162,7 +177,12 @@ class Loader(DataLoader[Any]):
         self.num_workers = default_threads() if num_workers is None else num_workers
         self.shuffle, self.seed, self.prefetch, self.pin_memory = shuffle, seed, prefetch, bool(pin_memory)
         self.device, self.decode, self.batch_transform, self.distributed = device, decode, batch_transform, distributed
-        self.processes, self.prefetch_factor, self.errors = processes, prefetch_factor, errors
+        self.processes, self.prefetch_factor, self.errors, self.window_mb = (
+            processes,
+            prefetch_factor,
+            errors,
+            window_mb,
+        )
         self._reported: set[str] = set()  # the damaged pictures that have been warned of
         self._damaged: dict[int, str] = {}
         self.multiprocessing_context = multiprocessing_context if self.num_workers else None
@@ -174,9 +194,15 @@ class Loader(DataLoader[Any]):
         self._totals: timing.Tally = defaultdict(float)
         self._runner: Runner | None = None
         self._seen: Any = None  # a snapshot of the dataset, from when it was last looked at
-        self._by_blocks = shuffle == "blocks"
-        if (table := self._look_at_dataset()) and shuffle and not self._by_blocks:
-            warn_of_chunks(table, decode)
+        table, self._advises_blocks = self._look_at_dataset(), False
+        if shuffle == "blocks" and self._order.blocks:
+            self._order.blocks.warn_of_few_classes(own.batch_size)
+        elif shuffle == "blocks":
+            logging.getLogger("emnist_io").warning(
+                'It is not known how this dataset is stored, so shuffle="blocks" shuffles it as a whole.'
+            )
+        elif shuffle and table:
+            self._advises_blocks = not warn_of_chunks(table, decode) and table.lead.stored_bytes < _LARGE_ROW
         if decode in ("device", "opencl"):
             self._current_runner()  # so that it fails here, if it cannot run
 
@@ -215,8 +241,8 @@ class Loader(DataLoader[Any]):
         self._seen, self._runner, self._dispatch, self._fingerprint = seen, None, self._dispatch.anew(), ""
         self._damaged = {}
         self._table: Table | None = plan.table if plan else None
-        if self._by_blocks:
-            self._order.blocks = blocks_of(self._table) if self._table else None
+        if self._order.mode == "blocks":
+            self._order.blocks = Blocks(self._table, self.window_mb) if self._table else None
         return self._table
 
     def _make_runner(self, plan: Plan | None, transfer: Transfer) -> Runner:
@@ -265,14 +291,17 @@ class Loader(DataLoader[Any]):
                 # The sampler yields lists or slices, which only the dataset itself can make sense of.
                 runner = self._make_runner(None, runner.transfer)
         rows = 1 if self._dispatch.uses_processes(self, runner) else runner.task_rows
+        table, windows = self._table, None
         if self._own_order:
             if runner.random:
                 self._order.agree_on_seed()
-            samples, steps = self._order.share(position.epoch, position.consumed, self.drop_last)
+            samples, steps, windows = self._order.share(position, self.drop_last)
             if runner.plan:  # The kernels check no bounds.
                 samples = as_indices(samples, runner.plan.table.count)
+            if table and self.shuffle:
+                rows = rows_of_a_task(table, samples, windows, rows)
             seed = self._cursor.seed, position.epoch, self._order.rank
-            tasks = tasks_of(samples, steps, rows, position.consumed, seed)
+            tasks = tasks_of(samples, steps, rows, position.consumed, seed, dealt=windows is not None)
         else:
             tasks = self._sampled_tasks(runner, position, itertools.chain(first, drawn), rows)
         of_pass = derive_seed(self._cursor.seed, position.epoch, process_group()[0], position.consumed)
@@ -280,7 +309,19 @@ class Loader(DataLoader[Any]):
         if self.errors == "skip":  # Other ranks take a step whatever this one meets, so it must have a batch.
             has_peers = self._order.num_replicas > 1 if self._own_order else process_group()[1] > 1
             skipping = functools.partial(Skipping, count=self._order.count if has_peers else None, known=self._damaged)
-        return self._dispatch.execute(self, runner, tasks, of_pass, self._totals, skipping)
+        execute = functools.partial(
+            self._dispatch.execute, self, runner, seed=of_pass, totals=self._totals, around=skipping
+        )
+        if table is None or not (runner.plan or self._own_order):
+            return (yield from execute(tasks))
+        ahead, blocks = Ahead(table, self.window_mb, windows), self._order.blocks
+        results = ahead.run(execute, tasks, self._dispatch.uses_processes(self, runner))
+        with closing(results), more_room(blocks.decoded_bytes if blocks else 0):
+            for result in results:
+                if ahead.stays_slow and self._advises_blocks:
+                    self._advises_blocks = False
+                    warn_of_scattered_reads(ahead.stays_slow)
+                yield result
 
     def _report(self, faults: list[str]) -> None:
         self._totals["skipped"] += len(faults)
@@ -366,21 +407,21 @@ class Loader(DataLoader[Any]):
                 fingerprint(table) if table and ours_under(self.dataset) else f"{self._order.count} samples"
             )
         shuffle = self._order.mode if self._own_order else "sampler"
-        if self._order.blocks is not None:  # The order then depends on how the file is chunked.
-            blocks, window = self._order.blocks
-            shuffle = f"blocks ({int(blocks.max(initial=0))} chunks, {window} to a window)"
         return {"dataset": self._fingerprint, "shuffle": shuffle}
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loader stands, counting delivered samples. Plain values, the same on every rank."""
-        return self._cursor.state(self._settings())
+        settings = self._settings()
+        if self._own_order and self._order.blocks:
+            settings["version"] = STATE_VERSION
+        return self._cursor.state(settings)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """The next pass delivers what was left, whatever the batch size, threads and ranks are now."""
-        if state.get("shuffle") == "blocks" and self._by_blocks and not ours_under(self.dataset):
-            # Such a state is from a release that shuffled a ConcatDataset as a whole. Its order must go on.
-            self._by_blocks, self._seen, self._order.blocks = False, None, None
-        self._cursor.restore(state, self._settings(), self._order.count if self._own_order else None)
+        settings = self._settings()
+        order = self._order.order_in(state) if self._own_order else None
+        settings["shuffle"] = (order or {}).get("shuffle", settings["shuffle"])
+        self._cursor.restore(state, settings, self._order.count if self._own_order else None, order)
         if state["consumed"] and any(isinstance(each, _UNREPEATABLE) for each in self._users_samplers()):
             message = "This sampler draws anew on each pass, so the resumed epoch may repeat or miss samples."
             warnings.warn(message, DataWarning, stacklevel=2)

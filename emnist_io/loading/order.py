@@ -18,7 +18,7 @@ def derive_seed(*parts: object) -> int:
 
 
 @kernel
-def _shuffle_between(values: np.ndarray, bounds: np.ndarray, seed: int) -> None:
+def shuffle_between(values: np.ndarray, bounds: np.ndarray | tuple[int, int], seed: int) -> None:
     """Fisher-Yates within each window, driven by SplitMix64."""
     state = np.uint64(seed)
     for window in range(len(bounds) - 1):
@@ -36,18 +36,21 @@ def _shuffle_between(values: np.ndarray, bounds: np.ndarray, seed: int) -> None:
 
 def permutation(count: int, seed: int, epoch: int) -> np.ndarray:
     order = np.arange(count, dtype=np.int64)
-    _shuffle_between(order, np.array([0, count], np.int64), derive_seed(seed, epoch))
+    shuffle_between(order, np.array([0, count], np.int64), derive_seed(seed, epoch))
     return order
 
 
 def block_permutation(blocks: np.ndarray, window: int, seed: int, epoch: int) -> np.ndarray:
-    """Shuffle the blocks, then the samples within each ``window`` blocks. Sample i lies in ``blocks[i]``."""
+    """What ``shuffle="blocks"`` means in a state of version 1. Sample i lies in ``blocks[i]``.
+
+    The blocks are shuffled, and then the samples within each ``window`` blocks.
+    """
     _, block_of = np.unique(blocks, return_inverse=True)
     turn = permutation(int(block_of.max()) + 1 if len(blocks) else 0, seed, epoch)
     window_of = turn[block_of] // window
     order = np.argsort(window_of, kind="stable")
     bounds = np.concatenate([[0], np.cumsum(np.bincount(window_of))])
-    _shuffle_between(order, bounds, derive_seed(seed, epoch, "windows"))
+    shuffle_between(order, bounds, derive_seed(seed, epoch, "windows"))
     return order
 
 

@@ -1,8 +1,9 @@
 """The loader's order, as a sampler that torch and Lightning understand."""
 
+import copy
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,8 +13,19 @@ from torch.utils.data import DistributedSampler
 from ..base.errors import DataWarning
 from ..base.resources import process_group
 from . import order
+from .blocks import Blocks
+from .chunked import blocks_of_version_1
 from .cuda import as_current
-from .cursor import Cursor
+from .cursor import STATE_VERSION, Cursor, Position
+from .dealing import rest_of_stream
+
+
+class Share(NamedTuple):
+    """A rank's samples and batches for the rest of an epoch."""
+
+    samples: np.ndarray
+    steps: order.Steps
+    windows: np.ndarray | None = None  # where each ends among the samples, if they were dealt in runs
 
 
 class Order(DistributedSampler[int]):
@@ -25,7 +37,7 @@ class Order(DistributedSampler[int]):
     def __init__(self, dataset: Any, batch_size: int, shuffle: bool | str, seed: int | None, split: bool) -> None:
         self.dataset, self.batch_size, self.mode, self._split = dataset, batch_size, shuffle, split
         self.shuffle, self.cursor = bool(shuffle), Cursor(seed)
-        self.blocks: tuple[np.ndarray, int] | None = None  # each sample's block, and the blocks in a window
+        self.blocks: Blocks | None = None  # with shuffle="blocks", if it is known where the samples lie
         self.device = torch.device("cpu")  # of the loader, for NCCL
         self._warned = False
 
@@ -69,15 +81,41 @@ class Order(DistributedSampler[int]):
                 distributed.broadcast_object_list(seeds, src=0)
             self.cursor.seed, self.cursor.seed_agreed = seeds[0], True
 
-    def share(self, epoch: int, consumed: int, drop_last: bool) -> tuple[np.ndarray, order.Steps]:
-        """This rank's samples and batches for the rest of an epoch."""
+    def order_in(self, state: dict[str, Any]) -> dict[str, Any] | None:
+        """The entries of a saved state that fix the order of its epoch, where that may not be this loader's own."""
+        if self.mode != "blocks" or not str(state.get("shuffle")).startswith("blocks"):
+            return None
+        if state.get("version") == 1:  # There plain "blocks" is a global permutation.
+            found = blocks_of_version_1(self.blocks.table) if self.blocks and state["shuffle"] != "blocks" else None
+            chunks = f" ({int(found[0].max(initial=0))} chunks, {found[1]} to a window)" if found else ""
+            return {"version": 1, "shuffle": f"blocks{chunks}"}
+        if state.get("version") != STATE_VERSION or not state.get("consumed"):
+            return None
+        saved, own = state.get("blocks"), self.blocks.settings() if self.blocks else {"chunks": "unknown"}
+        if not isinstance(saved, dict) or not all(saved.get(x) for x in ("run_rows", "window_runs", "chunks", "ranks")):
+            raise ValueError("The state lacks blocks. It must come from Loader.state_dict().")
+        if saved["chunks"] != own["chunks"]:
+            found_chunks = f"the state has chunks {saved['chunks']!r}, but this loader has {own['chunks']!r}"
+            raise ValueError(f'Cannot resume: {found_chunks}. The order of shuffle="blocks" depends on them.')
+        return {"version": STATE_VERSION, "blocks": copy.deepcopy(saved)}
+
+    def _dealt(self, blocks: Blocks, position: Position, steps: order.Steps) -> Share:
+        settings = position.order["blocks"] if position.order else blocks.settings() | {"ranks": []}
+        history, ranks = settings["ranks"], self.num_replicas
+        if not history or history[-1][0] != ranks:
+            history = [*(each for each in history if each[1] < position.consumed), [ranks, position.consumed]]
+        position.order = {"version": STATE_VERSION, "blocks": settings | {"ranks": history}}
+        runs, where = blocks.runs(settings["run_rows"]), (position.consumed, self.rank, self.seed, position.epoch)
+        samples, windows = rest_of_stream(runs, settings["window_runs"], history, *where)
+        if (needed := int(steps.sizes.sum())) > len(samples):  # This rank pads its last step.
+            samples = np.append(samples, samples[0] if len(samples) else self.rank % self.count)
+        return Share(samples[:needed], steps, windows)
+
+    def share(self, position: Position, drop_last: bool) -> Share:
+        """It also notes in ``position`` what the order depends on."""
         if self.shuffle:
             self.agree_on_seed()
-        if self.blocks is not None:
-            indices = order.block_permutation(*self.blocks, self.cursor.seed, epoch)
-        else:
-            indices = order.permutation(self.count, self.cursor.seed, epoch) if self.shuffle else np.arange(self.count)
-        steps = self.steps(consumed, drop_last)
+        steps, consumed = self.steps(position.consumed, drop_last), position.consumed
         if steps.padding and not self._warned:
             self._warned = True
             message = (
@@ -85,12 +123,22 @@ class Order(DistributedSampler[int]):
                 f"so {steps.padding} of them are repeated. A larger batch size or drop_last=True avoids that."
             )
             warnings.warn(message, DataWarning, stacklevel=3)
-        return steps.take(indices[consumed:]), steps
+        version_1 = position.order if position.order and position.order["version"] == 1 else None
+        if self.blocks and not version_1:
+            return self._dealt(self.blocks, position, steps)
+        if self.blocks and version_1 and version_1["shuffle"] != "blocks":
+            blocks, window = blocks_of_version_1(self.blocks.table)  # type: ignore[misc]
+            indices = order.block_permutation(blocks, window, self.seed, position.epoch)
+        elif self.shuffle:
+            indices = order.permutation(self.count, self.seed, position.epoch)
+        else:
+            indices = np.arange(self.count)
+        return Share(steps.take(indices[consumed:]), steps)
 
     def batches(self) -> Iterator[list[int]]:
         """One epoch, for a loader other than ours. Nothing is dropped: that is its batch sampler's business."""
         self.cursor.leave_restored(position := self.cursor.start_pass())
-        indices, steps = self.share(position.epoch, 0, drop_last=False)
+        indices, steps, _ = self.share(Position(position.epoch), drop_last=False)
         for end, size in zip(np.cumsum(steps.sizes).tolist(), steps.sizes.tolist(), strict=True):
             yield indices[end - size : end].tolist()
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..base.errors import DataError, data_error
 from ..storage.atomic import atomic_file
-from ..storage.files import PathLike
+from ..storage.paths import PathLike
 
 PathOrStream: TypeAlias = PathLike | IO[bytes]
 

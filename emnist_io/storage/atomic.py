@@ -12,7 +12,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from .files import PathLike
+from .paths import PathLike
+from .remote.names import is_url, shown
 
 
 def _flush(path: Path) -> None:
@@ -36,6 +37,8 @@ def _beside(dest: Path, suffix: str) -> Path:
 
 def resolved(dest: PathLike) -> Path:
     """The file that writing to ``dest`` makes or replaces."""
+    if is_url(dest):
+        raise ValueError(f"Cannot write to {shown(dest)}: URLs are only read. Write to a local path, and upload that.")
     return Path(os.path.realpath(os.path.expanduser(dest)))
 
 

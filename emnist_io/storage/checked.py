@@ -1,16 +1,81 @@
-"""Files with a CRC-32 for each block. A block is verified the first time that any of it is read."""
+"""Checksums for stored bytes: one for each block of a file, and one for each row.
 
-from collections.abc import Sequence
+A block is verified the first time that any of it is read, which costs little if the file is in memory. From a cold disk
+or a network it would multiply what is read, so there the rows' own checksums are used, if the files have them.
+"""
+
+import contextvars
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..base.errors import data_error
+from ..base.errors import DataError, data_error
 from ..base.threads import Once
-from .checksum import crc32
+from .buffers import as_bytes
+from .checksum import crc32, crc32_of_each
 from .files import File
-from .mapped import MappedStore
-from .store import Store
+from .held import HoldingStore
+from .opening import open_store
+from .store import Ranges, Store
+
+COPY_AGAIN = "Copy the file again."
+_STEP_BYTES = 4 << 20  # that a thread verifies before another may take over
+
+_whole_blocks = contextvars.ContextVar("whole_blocks", default=False)
+
+
+@contextmanager
+def in_whole_blocks() -> Iterator[None]:
+    """Within the ``with`` block all that lies between the rows is verified too, whatever that costs."""
+    token = _whole_blocks.set(True)
+    try:
+        yield
+    finally:
+        _whole_blocks.reset(token)
+
+
+def _differs(path: str, place: str, found: int, expected: int, remedy: str = COPY_AGAIN) -> DataError:
+    return data_error(path, place, f"the checksum is {found:08x}, but {expected:08x} was stored. {remedy}")
+
+
+def check_block(path: str, place: str, data: np.ndarray, expected: int) -> None:
+    if (found := crc32(data)) != expected:
+        raise _differs(path, place, found, expected)
+
+
+def _check_each(
+    ranges: Ranges, out: np.ndarray, starts: np.ndarray, expected: np.ndarray, seed: int = 0, remedy: str = COPY_AGAIN
+) -> None:
+    store, which, offsets, sizes, _ = ranges
+    found = crc32_of_each(as_bytes(out), starts, sizes, seed)
+    for at in np.flatnonzero(found != expected)[:1].tolist():
+        number, offset, size = int(which[at]), int(offsets[at]), int(sizes[at])
+        store.forget(number)
+        raise _differs(
+            store.files[number].path, f"bytes {offset:,}..{offset + size - 1:,}", found[at], expected[at], remedy
+        )
+
+
+@dataclass(frozen=True)
+class RowSums:
+    """The CRC-32 of each row. ``seed`` is that of a header which the checksums cover, but the rows leave out."""
+
+    values: np.ndarray
+    seed: int = 0
+
+    def gather(self, rows: np.ndarray, ranges: Ranges, out: np.ndarray, starts: np.ndarray | None) -> bool:
+        """Gather and check these rows, if their store is slow. False if it is not, and nothing has been done."""
+        store, (_, which, offsets, sizes, _) = ranges.store.unchecked, ranges
+        is_slow = (isinstance(store, HoldingStore) and store.is_holding) or store.is_slow(which, offsets)
+        if not is_slow or _whole_blocks.get():
+            return False
+        store.gather(which, offsets, sizes, out, starts)
+        starts = np.cumsum(sizes) - sizes if starts is None else starts
+        _check_each(Ranges(store, which, offsets, sizes), out, starts, self.values[rows], self.seed)
+        return True
 
 
 @dataclass(frozen=True)
@@ -23,35 +88,49 @@ class Region:
     checksums: Sequence[int]
 
 
-def check_block(path: str, place: str, data: np.ndarray, expected: int) -> None:
-    if (found := crc32(data)) != expected:
-        raise data_error(
-            path, place, f"the checksum is {found:08x}, but {expected:08x} was stored. Copy the file again."
-        )
-
-
 class CheckedStore(Store):
     """Verifies the blocks that a range touches before it hands the range out."""
 
-    def __init__(self, regions: Sequence[Region], block: int) -> None:
+    def __init__(self, regions: Sequence[Region], block: int, remedy: str = COPY_AGAIN) -> None:
         super().__init__([region.file for region in regions])
-        self._regions, self._block = regions, block
-        self._unchecked = MappedStore(self.files)
-        self._starts = np.array([region.start for region in regions])
+        self._block, self._remedy, self._unchecked = block, remedy, open_store(self.files)
+        self._starts, self._sizes = np.array([(region.start, region.size) for region in regions], np.int64).T
+        self._checksums = np.concatenate([np.array(region.checksums, np.uint32) for region in regions])
         self._firsts = np.cumsum([0, *(len(region.checksums) for region in regions)])
         self._verified, self._ctimes = Once(int(self._firsts[-1])), [file.ctime for file in self.files]
 
+    @property
+    def unchecked(self) -> Store:
+        return self._unchecked
+
     def _verify(self, blocks: np.ndarray) -> None:
-        for block in blocks.tolist():
-            number = int(np.searchsorted(self._firsts, block, "right")) - 1
-            region, within = self._regions[number], int(block - self._firsts[number])
-            start = region.start + within * self._block
-            end = min(start + self._block, region.start + region.size)
-            data = self._unchecked.read(number, start, end - start)
-            check_block(region.file.path, f"bytes {start:,}..{end - 1:,}", data, region.checksums[within])
+        which = (np.searchsorted(self._firsts, blocks, "right") - 1).astype(np.int32)
+        within = (blocks - self._firsts[which]) * self._block
+        offsets, sizes = self._starts[which] + within, np.minimum(self._block, self._sizes[which] - within)
+        self._unchecked.gather(which, offsets, sizes, data := np.empty(sizes.sum(), np.uint8))
+        ranges = Ranges(self._unchecked, which, offsets, sizes)
+        _check_each(ranges, data, np.cumsum(sizes) - sizes, self._checksums[blocks], remedy=self._remedy)
 
     def verify_file(self, number: int) -> None:
-        self._verified.ensure(np.arange(self._firsts[number], self._firsts[number + 1]), self._verify, 4)
+        blocks = np.arange(self._firsts[number], self._firsts[number + 1])
+        self._verified.ensure(blocks, self._verify, max(1, 4 * _STEP_BYTES // self._block))
+
+    def _verify_around(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, step: int) -> None:
+        if self._verified.left:
+            # A little past each range too. In a tar that is where the label and the end marker lie.
+            within, last = offsets - self._starts[which], self._firsts[which + 1] - 1
+            low, high = (
+                np.minimum(self._firsts[which] + at // self._block, last) for at in (within, within + sizes + 4096)
+            )
+            between = [np.arange(low[member], high[member]) for member in np.flatnonzero(high - low > 1)]
+            before = np.maximum(self._firsts[which], self._firsts[which] + (within - 1024) // self._block)
+            self._verified.ensure(
+                np.concatenate([before, low, high, *between]), self._verify, max(1, step // self._block)
+            )
+
+    def locate(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[Ranges]:
+        verify = functools.partial(self._verify_around, which, offsets, sizes, 8 * _STEP_BYTES)
+        return [Ranges(self._unchecked, which, offsets, sizes, verify)]
 
     def gather(
         self,
@@ -65,12 +144,4 @@ class CheckedStore(Store):
         # The read comes first, because it is what notices that a file may have been overwritten.
         if (ctimes := [file.ctime for file in self.files]) != self._ctimes:
             self._verified, self._ctimes = Once(int(self._firsts[-1])), ctimes
-        if self._verified.left:
-            # A little past each range too. In a tar that is where the label and the end marker lie.
-            within, last = offsets - self._starts[which], self._firsts[which + 1] - 1
-            low, high = (
-                np.minimum(self._firsts[which] + at // self._block, last) for at in (within, within + sizes + 4096)
-            )
-            between = [np.arange(low[member], high[member]) for member in np.flatnonzero(high - low > 1)]
-            before = np.maximum(self._firsts[which], self._firsts[which] + (within - 1024) // self._block)
-            self._verified.ensure(np.concatenate([before, low, high, *between]), self._verify, 4)
+        self._verify_around(which, offsets, sizes, _STEP_BYTES)

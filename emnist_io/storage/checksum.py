@@ -2,18 +2,36 @@
 
 import numpy as np
 
-from ..base.compiling import kernel
+from ..base.compiling import c_function, kernel
+from .deflate import link_libdeflate
 
 try:
     from imagecodecs import deflate_crc32 as _crc32  # libdeflate's, which is over twice as fast as ISA-L's
 except ImportError:  # in a checkout that is not installed
     from zlib import crc32 as _crc32
 
+_crc32_at = c_function("emnist_io_crc32", "uint32", "uint32", "uintp", "uint64")
 _WORDS = 256  # per round: the weighted sum of this many 16-bit words fits 32 bits
 
 
 def crc32(data: bytes | np.ndarray, start: int = 0) -> int:
     return int(_crc32(memoryview(data), start))  # type: ignore[arg-type]
+
+
+@kernel
+def _crc32_of_each(address: int, starts: np.ndarray, sizes: np.ndarray, seed: int, out: np.ndarray) -> None:
+    for index in range(len(out)):
+        out[index] = _crc32_at(seed, address + starts[index], sizes[index])
+
+
+def crc32_of_each(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, seed: int = 0) -> np.ndarray:
+    """Of many ranges of a flat uint8 array, which the caller has checked to lie within it."""
+    out = np.empty(len(starts), np.uint32)
+    if link_libdeflate():
+        _crc32_of_each(data.ctypes.data, starts, sizes, seed, out)
+    else:
+        out[:] = [crc32(data[at : at + size], seed) for at, size in zip(starts.tolist(), sizes.tolist(), strict=True)]
+    return out
 
 
 @kernel

@@ -1,59 +1,23 @@
-"""Finding files, and noticing when one changes."""
+"""A file as it was when it was opened, and noticing when it changes."""
 
-import errno
 import functools
-import glob
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import BinaryIO
 
 from ..base.errors import DataError, data_error
 from .checksum import crc32
+from .paths import PathLike, expect, isdir, isfile, listdir
+from .remote.names import is_url
 
 _WHOLE, _SPOTS, _PAGE = 1 << 18, 16, 4096
 
-PathLike: TypeAlias = str | os.PathLike[str]
-Paths: TypeAlias = PathLike | Sequence[PathLike]
-
-
-def missing(path: PathLike) -> FileNotFoundError:
-    return FileNotFoundError(errno.ENOENT, "No such file or folder", os.fspath(path))
-
-
-def _without_braces(pattern: str) -> list[str]:
-    if "{" not in pattern:
-        return [pattern]
-    from braceexpand import braceexpand
-
-    try:
-        return list(braceexpand(pattern))
-    except ValueError:  # unbalanced braces
-        return [pattern]
-
-
-def expand(paths: Paths) -> list[str]:
-    """The absolute paths that a path, a glob, a brace pattern or a list of those stands for."""
-    if not isinstance(paths, str | os.PathLike):
-        if not paths:
-            raise ValueError("The list of files is empty.")
-        return [path for pattern in paths for path in expand(pattern)]
-    pattern = os.path.expanduser(paths)
-    if os.path.exists(pattern):
-        return [os.path.abspath(pattern)]
-    found = []
-    for name in _without_braces(pattern):
-        matches = [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True))
-        if not matches:
-            raise missing(name)
-        found += [os.path.abspath(match) for match in matches]
-    return found
-
 
 def head(path: PathLike, size: int) -> bytes:
-    with open(path, "rb") as file:
+    with File.at(path).stream() if is_url(path) else open(path, "rb") as file:
         return file.read(size)
 
 
@@ -87,12 +51,21 @@ class File:
 
     @classmethod
     def at(cls, path: PathLike) -> "File":
-        if os.path.isdir(path):
+        """For a URL that is a ``RemoteFile``."""
+        file: File
+        if is_url(path):
+            from .remote.file import RemoteFile
+
+            file = RemoteFile.named(str(path))
+        elif os.path.isdir(path):
             raise data_error(path, None, "is a folder, but a file was expected.")
-        status, whole = os.stat(path), os.path.abspath(path)
-        if status.st_size == 0:
+        else:
+            status, whole = os.stat(path), os.path.abspath(path)
+            contents = _spot_check(whole, _stamp(status), status.st_ctime_ns) if status.st_size else 0
+            file = cls(whole, _stamp(status), contents, status.st_ctime_ns)
+        if not file.size:
             raise data_error(path, None, "the file is empty. Copy or download it again.")
-        return cls(whole, _stamp(status), _spot_check(whole, _stamp(status), status.st_ctime_ns), status.st_ctime_ns)
+        return file
 
     @property
     def size(self) -> int:
@@ -118,6 +91,13 @@ class File:
             self.check(file.fileno())
             yield file.fileno()
 
+    @contextmanager
+    def stream(self, ahead: bool = True) -> Iterator[BinaryIO]:
+        """For reading as an ordinary file. ``ahead=False`` says that no more than is asked for should be fetched."""
+        self.check()
+        with open(self.path, "rb") as file:
+            yield file
+
     def _changed(self, how: str) -> DataError:
         return data_error(self.path, None, f"the file was {how} after it was opened. Open the dataset again.")
 
@@ -131,7 +111,26 @@ def identity(paths: Iterable[str]) -> str:
         # ctime too: `cp -p` and rsync can change the contents and keep size, mtime and inode.
         digest.update(repr((path, _stamp(status), status.st_ctime_ns)).encode())
 
-    for path in map(os.path.realpath, paths):
+    def add_remote(name: str) -> None:
+        from .remote.file import RemoteFile
+
+        if not isdir(name):
+            return digest.update(RemoteFile.named(name).key.encode())
+        # Our manifest has the checksums of all that lies beside it, and needs no listing.
+        names = [f"{name}/manifest.json"]
+        expect(
+            names := names
+            if isfile(f"{name}/index.npz") and isfile(names[0])
+            else [f"{name}/{x}" for x in sorted(listdir(name))]
+        )
+        for each in names:
+            add_remote(each)
+
+    for path in paths:
+        if is_url(path):
+            add_remote(path)
+            continue
+        path = os.path.realpath(path)
         if not os.path.isdir(path):
             add(path)
         for folder, folders, names in os.walk(path, followlinks=True):

@@ -26,8 +26,7 @@ _Mark = tuple[int, Any]  # where in the file, and the decompressor as it was the
 
 def _spans(file: File, mark: _Mark) -> Iterator[tuple[_Mark, bytes]]:
     position, inflater = mark[0], mark[1].copy()
-    file.check()
-    with open(file.path, "rb") as raw:
+    with file.stream() as raw:
         while position < file.size or not inflater.eof:
             mark, parts, size = (position, inflater.copy()), [], 0
             while size < SPAN_BYTES and (position < file.size or not inflater.eof):

@@ -9,9 +9,11 @@ from ..base.errors import DataError, data_error
 from .deflate import GZIP_FAULTS, GzipFile
 from .files import File, head
 
+_MAGIC = b"\x1f\x8b"
+
 
 def is_gzip(path: str) -> bool:
-    return head(path, 2) == b"\x1f\x8b"
+    return head(path, 2) == _MAGIC
 
 
 def damaged_gzip(file: File, position: int, error: object) -> DataError:
@@ -29,7 +31,9 @@ def check_inflation(file: File, position: int, inflated: int) -> None:
 class Sequential:
     def __init__(self, file: File, raw: BinaryIO) -> None:
         self._file, self._raw, self._inflated = file, raw, 0
-        self._stream = cast(BinaryIO, GzipFile(fileobj=raw)) if is_gzip(file.path) else raw
+        is_packed = raw.read(2) == _MAGIC
+        raw.seek(0)
+        self._stream = cast(BinaryIO, GzipFile(fileobj=raw)) if is_packed else raw
 
     def read(self, size: int) -> bytes:
         try:
@@ -43,8 +47,7 @@ class Sequential:
 
 @contextmanager
 def sequential(file: File) -> Iterator[Sequential]:
-    file.check()
-    with open(file.path, "rb") as raw:
+    with file.stream() as raw:
         yield Sequential(file, raw)
     file.check()
 

@@ -4,21 +4,20 @@ import ctypes
 import mmap
 import threading
 import weakref
-from collections.abc import Sequence
 
 import numpy as np
 
 from ..base.compiling import brief_kernel
-from ..base.threads import ProcessLocal
 from . import guarded
 from .buffers import as_bytes
-from .files import File
-from .store import PositionalStore, unreadable
+from .held import Extents
+from .positional import PositionalStore
+from .store import unreadable
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_ssize_t
-_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
-_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+libc = ctypes.CDLL(None, use_errno=True)
+libc.mmap.restype = ctypes.c_ssize_t
+libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
+libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 
 
 @brief_kernel
@@ -51,25 +50,31 @@ def _locate(
 def _unmap(bases: np.ndarray, lengths: np.ndarray) -> None:
     for base, length in zip(bases.tolist(), lengths.tolist(), strict=True):
         if base:
-            _libc.munmap(base, length)
+            libc.munmap(base, length)
 
 
-class MappedStore(PositionalStore, ProcessLocal):
-    """Maps a file when it is first read. Where a mapping or its guard cannot be had, it uses positional reads."""
+def copies_of(
+    bases: np.ndarray, lengths: np.ndarray, ranges: Extents, starts: np.ndarray | None, out: np.ndarray
+) -> tuple[np.ndarray | None, list[int]]:
+    """What the guard is to copy from files that are mapped at ``bases``, unless a range does not fit; and the files."""
+    copies, used = np.empty((len(ranges[0]), 3), np.int64), np.zeros(len(bases), np.bool_)
+    fits = _locate(bases, lengths, ranges, starts, as_bytes(out), copies, used)
+    return copies if fits else None, used.nonzero()[0].tolist()
 
-    process_local = ("_bases", "_lock")
 
-    def __init__(self, files: Sequence[File]) -> None:
-        PositionalStore.__init__(self, files)
-        ProcessLocal.__init__(self)
+class MappedStore(PositionalStore):
+    """Maps a file when it is first read. It uses positional reads on a cold disk, and where it cannot map safely."""
+
+    process_local = (*PositionalStore.process_local, "_bases", "_lock")
 
     def start_in_process(self) -> None:
+        super().start_in_process()
         self._lock = threading.Lock()
         self._bases = np.zeros(len(self.files), np.int64)  # where each file is mapped, or 0
         weakref.finalize(self, _unmap, self._bases, self.lengths).atexit = False
 
     def after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self._lock, self._held = threading.Lock(), []
 
     def map(self, number: int) -> bool:
         """Whether this file is now mapped. Some file systems cannot map, and a process has only so many mappings."""
@@ -77,28 +82,22 @@ class MappedStore(PositionalStore, ProcessLocal):
             return False
         with self._lock, self.files[number].opened() as descriptor:
             if not self._bases[number]:
-                base = _libc.mmap(None, self.files[number].size, mmap.PROT_READ, mmap.MAP_PRIVATE, descriptor, 0)
+                base = libc.mmap(None, self.files[number].size, mmap.PROT_READ, mmap.MAP_PRIVATE, descriptor, 0)
                 self._bases[number] = 0 if base == -1 else base
         return bool(self._bases[number])
 
-    def gather(
-        self,
-        which: np.ndarray,
-        offsets: np.ndarray,
-        sizes: np.ndarray,
-        out: np.ndarray,
-        starts: np.ndarray | None = None,
+    def read_directly(
+        self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, out: np.ndarray, starts: np.ndarray | None
     ) -> None:
-        copies, used = np.empty((len(offsets), 3), np.int64), np.zeros(len(self.files), np.bool_)
         bases = self._bases.copy()  # Another thread may map a file meanwhile.
-        arguments = self.lengths, (which, offsets, sizes), starts, as_bytes(out), copies, used
-        fits = _locate(bases, *arguments)
-        numbers = used.nonzero()[0].tolist()
+        copies, numbers = copies_of(bases, self.lengths, (which, offsets, sizes), starts, out)
         unmapped = [number for number in numbers if not bases[number]]
-        if not fits or not all(map(self.map, unmapped)) or (guard := guarded.guard()) is None:
-            return super().gather(which, offsets, sizes, out, starts)  # This also names a range that does not fit.
+        is_mapped = copies is not None and not self.is_slow(which, offsets) and all(map(self.map, unmapped))
+        if not is_mapped or (guard := guarded.guard()) is None:
+            return super().read_directly(which, offsets, sizes, out, starts)  # It names a range that does not fit.
         if unmapped:
-            _locate(self._bases, *arguments)
+            copies, _ = copies_of(self._bases, self.lengths, (which, offsets, sizes), starts, out)
+        assert copies is not None
         copied = guard.copy(copies)
         for number in numbers:
             self.files[number].check()  # afterwards, to see a change made during the copy

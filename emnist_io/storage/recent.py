@@ -3,7 +3,8 @@
 import itertools
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -22,6 +23,17 @@ class _Pieces(ProcessLocal):
 
 _pieces = _Pieces()
 _owners = itertools.count()
+_more_room: dict[object, int] = {}
+
+
+@contextmanager
+def more_room(size: int) -> Iterator[None]:
+    """Keep ``size`` bytes more within the ``with`` block."""
+    _more_room[asker := object()] = size
+    try:
+        yield
+    finally:
+        del _more_room[asker]
 
 
 def _keep(key: object, piece: np.ndarray) -> np.ndarray:
@@ -29,7 +41,8 @@ def _keep(key: object, piece: np.ndarray) -> np.ndarray:
         _pieces.kept[key] = piece
         _pieces.size += piece.nbytes
         del _pieces.underway[key]
-        while _pieces.size > RECENT_BYTES and len(_pieces.kept) > 2:
+        room = RECENT_BYTES + sum(_more_room.copy().values())
+        while _pieces.size > room and len(_pieces.kept) > 2:
             _pieces.size -= _pieces.kept.popitem(last=False)[1].nbytes
     return piece
 

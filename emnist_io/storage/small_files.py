@@ -1,13 +1,20 @@
 """Read many small files in one call, without the GIL."""
 
+import functools
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 
 from ..base import limits
 from ..base.compiling import c_function, kernel
 from ..base.errors import data_error
+from .paths import expect, getsize
+from .remote.file import RemoteFile
+from .remote.names import is_url
+from .remote.store import RemoteStore
+from .store import Ranges
 
 _openat = c_function("openat", "int32", "int32", "uintp", "int32")
 _read = c_function("read", "int64", "int32", "uintp", "int64")
@@ -43,7 +50,13 @@ class SmallFiles:
         self.folder, self._limit = folder, limit
         self._names = np.frombuffer(bytearray(b"\0".join(names) + b"\0"), np.uint8)
         self._starts = np.concatenate([[0], np.flatnonzero(self._names == 0) + 1])
-        self._typical = min(os.path.getsize(self.path(0)), 1 << 20) * 3 // 2 + 64
+        self._remote: RemoteStore | None = None
+        if is_url(folder):
+            expect(paths := [self.path(index) for index in range(len(self))])
+            self._remote = RemoteStore([RemoteFile.named(path) for path in paths])
+            largest = int(self._remote.lengths.argmax())
+            limits.require(paths[largest], None, "the file's size in bytes", self._remote.lengths[largest], limit)
+        self._typical = min(getsize(self.path(0)), 1 << 20) * 3 // 2 + 64
 
     def __len__(self) -> int:
         return len(self._starts) - 1
@@ -57,8 +70,24 @@ class SmallFiles:
     def place(self, index: int) -> tuple[str, str | None]:
         return self.path(index), None
 
+    def locate(self, indices: np.ndarray) -> list[Ranges]:
+        if self._remote is None:
+            return []
+        return self._remote.locate(indices.astype(np.int32), np.zeros_like(indices), self._remote.lengths[indices])
+
+    @functools.cached_property
+    def stored_bytes(self) -> int:
+        if self._remote:
+            return int(self._remote.lengths[len(self) * np.arange(16) // 16].sum()) // 16
+        with suppress(OSError):  # A file that has gone is reported when it is read.
+            return sum(os.path.getsize(self.path(len(self) * n // 16)) for n in range(16)) // 16
+        return self._typical
+
     def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The files' bytes end to end, and the bounds between them."""
+        for store, which, offsets, sizes, _ in self.locate(indices):
+            store.gather(which, offsets, sizes, out := np.empty(sizes.sum(), np.uint8))
+            return out, np.cumsum([0, *sizes])
         out, bounds = np.empty(len(indices) * self._typical + 1, np.uint8), np.zeros(len(indices) + 1, np.int64)
         starts, done = self._starts[indices], 0
         try:

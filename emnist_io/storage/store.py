@@ -1,16 +1,23 @@
-"""The contract of a store, and the portable one, which uses positional reads."""
+"""The contract of a store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from ..base.compiling import c_function, kernel
 from ..base.errors import DataError, data_error
-from .buffers import as_bytes
 from .files import File
 
-_pread = c_function("pread", "int64", "int32", "uintp", "int64", "int64")
+
+class Ranges(NamedTuple):
+    """Bytes that a read is going to need, so that they can be fetched ahead of it."""
+
+    store: "Store"
+    which: np.ndarray
+    offsets: np.ndarray
+    sizes: np.ndarray
+    verify: Callable[[], None] | None = None  # checks that are best made along with the fetching
 
 
 class Store(ABC):
@@ -38,6 +45,39 @@ class Store(ABC):
         They go end to end, or each to the byte ``starts[i]`` of ``out``.
         """
 
+    def locate(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[Ranges]:
+        """What to fetch ahead of a ``gather`` of these ranges."""
+        return []
+
+    @property
+    def unchecked(self) -> "Store":
+        """The same bytes, for a reader that has checksums of its own."""
+        return self
+
+    def is_slow(self, which: np.ndarray, offsets: np.ndarray) -> bool:
+        """Whether bytes such as these have to come from a disk or a network, and not from memory. It is cheap."""
+        return False
+
+    def forget(self, number: int) -> None:
+        """This file has given damaged bytes, so no copy of any of it must be kept."""
+        return None
+
+    def starts_in(
+        self, out: np.ndarray, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, starts: np.ndarray | None
+    ) -> np.ndarray:
+        """Where each range of a ``gather`` goes. Raises unless all fit their files and ``out``."""
+        for index in np.flatnonzero((offsets < 0) | (sizes < 0) | (sizes > self.lengths[which] - offsets))[:1]:
+            file, end = self.files[which[index]], int(offsets[index]) + int(sizes[index])
+            problem = f"data is expected here, but the file has {file.size:,} bytes. It is cut."
+            raise data_error(file.path, f"byte {end:,}", problem)
+        if starts is None:
+            if sizes.sum() != out.nbytes:
+                raise ValueError(f"The ranges have {sizes.sum():,} bytes, but out has {out.nbytes:,}.")
+            starts = np.cumsum(sizes) - sizes
+        elif (starts < 0).any() or (starts + sizes > out.nbytes).any():
+            raise ValueError(f"The ranges do not fit the {out.nbytes:,} bytes of out.")
+        return starts
+
     def read(self, number: int, offset: int, size: int) -> np.ndarray:
         out = np.empty(min(size, self.files[number].size), np.uint8)  # A damaged size must not be allocated.
         self.gather(np.array([number], np.int32), np.array([offset], np.int64), np.array([size], np.int64), out)
@@ -54,50 +94,3 @@ def groups(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
 
 def unreadable(path: str) -> DataError:
     return data_error(path, None, "the system could not read from the file. Check the disk or the mount.")
-
-
-@kernel
-def _read_ranges(descriptor: int, offsets: np.ndarray, sizes: np.ndarray, targets: np.ndarray) -> bool:
-    """Read each range to its target address, and neighbouring ones in one call. False if a read fails."""
-    index = 0
-    while index < len(offsets):
-        offset, target, size = offsets[index], targets[index], 0
-        while index < len(offsets) and offsets[index] == offset + size and targets[index] == target + size:
-            size, index = size + sizes[index], index + 1
-        while size:
-            got = _pread(descriptor, target, size, offset)
-            if got <= 0:
-                return False
-            offset, target, size = offset + got, target + got, size - got
-    return True
-
-
-class PositionalStore(Store):
-    """Opens each file for each call, and reads with ``pread``, without the GIL."""
-
-    def gather(
-        self,
-        which: np.ndarray,
-        offsets: np.ndarray,
-        sizes: np.ndarray,
-        out: np.ndarray,
-        starts: np.ndarray | None = None,
-    ) -> None:
-        for index in np.flatnonzero((offsets < 0) | (sizes < 0) | (sizes > self.lengths[which] - offsets))[:1]:
-            file, end = self.files[which[index]], int(offsets[index]) + int(sizes[index])
-            problem = f"data is expected here, but the file has {file.size:,} bytes. It is cut."
-            raise data_error(file.path, f"byte {end:,}", problem)
-        if starts is None:
-            if sizes.sum() != out.nbytes:
-                raise ValueError(f"The ranges have {sizes.sum():,} bytes, but out has {out.nbytes:,}.")
-            starts = np.cumsum(sizes) - sizes
-        elif (starts < 0).any() or (starts + sizes > out.nbytes).any():
-            raise ValueError(f"The ranges do not fit the {out.nbytes:,} bytes of out.")
-        targets = as_bytes(out).ctypes.data + starts
-        for number, positions in groups(which):
-            file = self.files[number]
-            with file.opened() as descriptor:
-                done = _read_ranges(descriptor, offsets[positions], sizes[positions], targets[positions])
-            file.check()  # afterwards, to see a change made during the read
-            if not done:
-                raise unreadable(file.path)

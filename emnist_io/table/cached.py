@@ -7,6 +7,7 @@ import numpy as np
 from ..base import resources
 from ..base.errors import OddSize
 from ..base.threads import Once, ProcessLocal, ordered_map
+from ..storage.store import Ranges
 from .column import SLAB_BYTES, Column, InMemory, Wrapper
 from .field import IMAGE
 from .pictures import DecodedPictures, KeptPictures
@@ -49,9 +50,15 @@ class Cached(Wrapper, ProcessLocal):
         else:
             self._memory.rows[rows] = self.inner.take(rows)
 
+    def _pieces(self, indices: np.ndarray) -> np.ndarray:
+        return indices if self._starts is None else np.searchsorted(self._starts, indices, "right") - 1
+
     def _ensure(self, indices: np.ndarray) -> None:
-        pieces = indices if self._starts is None else np.searchsorted(self._starts, indices, "right") - 1
-        self._filled.ensure(pieces, self._fill, self._step)
+        self._filled.ensure(self._pieces(indices), self._fill, self._step)
+
+    def locate(self, indices: np.ndarray) -> list[Ranges]:
+        left = indices if self._is_over_budget else indices[self._filled.are_left(self._pieces(indices))]
+        return self.inner.locate(left) if len(left) else []
 
     def _holds(self, indices: np.ndarray) -> bool:
         """Fills these rows, unless the budget has shrunk, as when other ranks start after the dataset is opened."""

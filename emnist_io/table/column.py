@@ -13,6 +13,7 @@ from ..base import timing
 from ..base.threads import ordered_map
 from ..codecs.pixels import take_rows
 from ..storage.buffers import as_bytes
+from ..storage.store import Ranges
 
 SLAB_BYTES = 4 << 20
 LARGE_READ_BYTES = 32 << 20  # from which one read is worth sharing among threads
@@ -56,6 +57,15 @@ class Column(ABC):
     def read_to(self, indices: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
         """Read rows of numbers into ``out[places]``. The quickest columns do so without a second copy."""
         out[places] = self.take(indices)
+
+    def locate(self, indices: np.ndarray) -> list[Ranges]:
+        """The stored bytes that reading these rows would need now, as far as they can be fetched ahead."""
+        return []
+
+    @property
+    def stored_bytes(self) -> int:
+        """The memory that a row takes on average while it waits to be read. It is the same on every machine."""
+        return self.row_bytes
 
     def chunk_starts(self) -> np.ndarray | None:
         """The first row of each run of rows that can only be decoded together. None if each stands alone."""
@@ -123,6 +133,13 @@ class Wrapper(Column):
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         self.inner.read(indices, out)
 
+    def locate(self, indices: np.ndarray) -> list[Ranges]:
+        return self.inner.locate(indices)
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.inner.stored_bytes
+
     def chunk_starts(self) -> np.ndarray | None:
         return self.inner.chunk_starts()
 
@@ -164,6 +181,9 @@ class OneRow(Column):
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         out[:] = self._inner.take(np.arange(self._inner.count))
+
+    def locate(self, indices: np.ndarray) -> list[Ranges]:
+        return self._inner.locate(np.arange(self._inner.count))
 
 
 class InMemory(Column):
@@ -226,6 +246,13 @@ class Chosen(Column):
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         self._inner.read(self._rows[indices], out)
+
+    def locate(self, indices: np.ndarray) -> list[Ranges]:
+        return self._inner.locate(self._rows[indices])
+
+    @property
+    def stored_bytes(self) -> int:
+        return self._inner.stored_bytes
 
     def name_of(self, row: int) -> str:
         return self._inner.name_of(int(self._rows[row]))

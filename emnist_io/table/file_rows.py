@@ -1,14 +1,17 @@
 """Rows that lie in files as they are: uncompressed HDF5, IDX, .npy, .npy members of a tar, saved tensors."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
 from ..base.compiling import brief_kernel
 from ..base.errors import data_error
+from ..storage.checked import RowSums
 from ..storage.files import File
-from ..storage.mapped import MappedStore
-from ..storage.store import Store
+from ..storage.held import GAP
+from ..storage.opening import open_store
+from ..storage.store import Ranges, Store
 from .column import Column, InMemory
 
 
@@ -29,6 +32,14 @@ def _find(
         found[1, at], found[2, at] = starts[run] + (indices[at] - run * run_rows) * size, size
 
 
+def spacing(which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray | int) -> int:
+    """The mean size of some ranges, with the gaps after them that are short enough to be read along."""
+    some = np.arange(0, len(offsets), max(1, len(offsets) // 4096))
+    sizes, following = np.broadcast_to(sizes, offsets.shape)[some], np.minimum(some + 1, len(offsets) - 1)
+    gaps = offsets[following] - offsets[some] - sizes
+    return int(np.mean(sizes + gaps * ((which[following] == which[some]) & (gaps > 0) & (gaps <= GAP))))
+
+
 class FileRows(Column):
     """Run ``r`` holds ``run_rows`` rows, one after another, from ``offsets[r]`` in file ``which[r]``."""
 
@@ -43,10 +54,11 @@ class FileRows(Column):
         shape: tuple[int, ...],
         dtype: np.dtype,
         verify: Callable[[np.ndarray], None] | None = None,
+        sums: RowSums | None = None,
     ) -> None:
         """``shape`` starts with the number of rows. ``verify`` is given the runs before their rows are handed out."""
         self._store, self._which, self._offsets, self._run_rows = store, which, offsets, max(1, run_rows)
-        self._swap, self._verify = not dtype.isnative, verify
+        self._swap, self._verify, self._sums = not dtype.isnative, verify, sums
         self.count, self.shape, self.dtype = shape[0], shape[1:], dtype.newbyteorder("=")
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
@@ -59,13 +71,32 @@ class FileRows(Column):
             return super().read_to(indices, out, places)
         self._gather(indices, out, places * self.row_bytes)
 
-    def _gather(self, indices: np.ndarray, out: np.ndarray, starts: np.ndarray | None) -> None:
+    def _ranges(self, indices: np.ndarray) -> tuple[np.ndarray, Ranges]:
+        """Each row's run, and its bytes."""
         which, found = np.empty(len(indices), np.int32), np.empty((3, len(indices)), np.int64)
         _find(indices, self._run_rows, self._which, self._offsets, self.row_bytes, which, found)
-        runs, offsets, sizes = found
-        self._store.gather(which, offsets, sizes, out, starts)
-        if self._verify:  # afterwards, because the read is what notices that a file may have been overwritten
-            self._verify(runs)
+        return found[0], Ranges(self._store, which, found[1], found[2])
+
+    def _gather(self, indices: np.ndarray, out: np.ndarray, starts: np.ndarray | None) -> None:
+        runs, ranges = self._ranges(indices)
+        if self._sums is None or not self._sums.gather(indices, ranges, out, starts):
+            self._store.gather(*ranges[1:4], out, starts)
+            if self._verify:  # afterwards, because the read is what notices that a file may have been overwritten
+                self._verify(runs)
+
+    def locate(self, indices: np.ndarray) -> list[Ranges]:
+        runs, (store, which, offsets, sizes, _) = self._ranges(indices)
+        if self._sums or not self._verify:
+            return (store.unchecked if self._sums else store).locate(which, offsets, sizes)
+        return [Ranges(store, which, offsets, sizes, functools.partial(self._verify, runs))]
+
+    @property
+    def stored_bytes(self) -> int:
+        return (
+            spacing(self._which, self._offsets, self.row_bytes)
+            if self._run_rows == 1 and self.count
+            else self.row_bytes
+        )
 
 
 def contiguous(
@@ -73,7 +104,7 @@ def contiguous(
 ) -> FileRows:
     """Rows that follow each other from ``offset``. ``store`` reads the file, if a plain mapping will not do."""
     offsets = np.array([offset], np.int64)
-    rows = FileRows(store or MappedStore([file]), np.zeros(1, np.int32), offsets, shape[0], shape, dtype)
+    rows = FileRows(store or open_store([file]), np.zeros(1, np.int32), offsets, shape[0], shape, dtype)
     end = offset + rows.count * rows.row_bytes
     if end > file.size:
         raise data_error(

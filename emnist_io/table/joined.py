@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..base.compiling import brief_kernel
+from ..storage.store import Ranges
 from .column import Column, CompressedChunk, objects
 
 
@@ -76,6 +77,13 @@ class Joined(Column):
                 part.read(within, out[positions[0] : positions[-1] + 1])
             else:
                 part.read_to(within, out, positions)
+
+    def locate(self, indices: np.ndarray) -> list[Ranges]:
+        return [ranges for part, within, _ in self._split(indices) for ranges in part.locate(within)]
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(part.stored_bytes * part.count for part in self._parts) // max(1, self.count)
 
     def name_of(self, row: int) -> str:
         part, within, _ = next(self._split(np.array([row])))

@@ -8,8 +8,10 @@ import numpy as np
 from ..base import timing
 from ..base.errors import DataError, OddSize, Undecodable, data_error
 from ..codecs import CodecError, image, pictures, png
-from ..storage.store import Store
+from ..storage.checked import RowSums
+from ..storage.store import Ranges, Store
 from .column import Column
+from .file_rows import spacing
 
 
 class Members(Protocol):
@@ -21,9 +23,34 @@ class Members(Protocol):
     def place(self, index: int) -> tuple[str, str | None]:
         """The file, and the place in it, for an error."""
 
+    def locate(self, indices: np.ndarray) -> list[Ranges]:
+        """As ``Column.locate``."""
+
+    @property
+    def stored_bytes(self) -> int:
+        """As ``Column.stored_bytes``."""
+
+
+class OfMembers(Column):
+    """Base of the columns that decode a member for each row."""
+
+    members: Members
+
+    def locate(self, indices: np.ndarray) -> list[Ranges]:
+        return self.members.locate(indices)
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.members.stored_bytes
+
+    def name_of(self, row: int) -> str:
+        return ", ".join(filter(None, self.members.place(row)))
+
 
 class StoredMembers:
     """Members that are ranges of a store's files. ``name`` is their array's, for errors."""
+
+    sums: RowSums | None = None
 
     def __init__(self, store: Store, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, name: str = "") -> None:
         self.store, self.which, self.offsets, self.sizes, self._name = store, which, offsets, sizes, name
@@ -34,9 +61,18 @@ class StoredMembers:
     def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sizes = self.sizes[indices]
         bounds = np.concatenate([[0], np.cumsum(sizes)])
-        data = np.empty(bounds[-1], np.uint8)
-        self.store.gather(self.which[indices], self.offsets[indices], sizes, data)
+        data, ranges = np.empty(bounds[-1], np.uint8), (self.which[indices], self.offsets[indices], sizes)
+        if self.sums is None or not self.sums.gather(indices, Ranges(self.store, *ranges), data, None):
+            self.store.gather(*ranges, data)
         return data, bounds
+
+    def locate(self, indices: np.ndarray) -> list[Ranges]:
+        store = self.store.unchecked if self.sums else self.store
+        return store.locate(self.which[indices], self.offsets[indices], self.sizes[indices])
+
+    @property
+    def stored_bytes(self) -> int:
+        return spacing(self.which, self.offsets, self.sizes)
 
     def place(self, index: int) -> tuple[str, str | None]:
         return self.store.files[self.which[index]].path, f"{self._name}, row {index}"
@@ -55,6 +91,13 @@ class RowMembers:
         found = [bytes(row).rstrip(b"\0") if self._rows.shape else bytes(row) for row in self._rows.take(indices)]
         return np.frombuffer(bytearray().join(found), np.uint8), np.cumsum([0, *map(len, found)])
 
+    def locate(self, indices: np.ndarray) -> list[Ranges]:
+        return self._rows.locate(indices)
+
+    @property
+    def stored_bytes(self) -> int:
+        return self._rows.stored_bytes
+
     def place(self, index: int) -> tuple[str, str | None]:
         return self._path, f"{self._name}, row {index}"
 
@@ -67,7 +110,7 @@ def fault(members: Members, index: int, error: CodecError, subject: str = "the i
     return data_error(*members.place(index), f"{subject} {error}.", kind)
 
 
-class DecodedMembers(Column):
+class DecodedMembers(OfMembers):
     """Pictures or .npy members that are expected to have one shape and dtype."""
 
     costly = True
@@ -82,7 +125,7 @@ class DecodedMembers(Column):
         as_stored: bool,
     ) -> None:
         """``example`` is a sound member. ``as_stored`` says that ``decode`` gives a plain one's values unchanged."""
-        self._members, self.count, self._decode_one, self.shape, self.dtype = (
+        self.members, self.count, self._decode_one, self.shape, self.dtype = (
             members,
             len(members),
             decode,
@@ -103,13 +146,13 @@ class DecodedMembers(Column):
             self._npy_header = example[: header.size].copy()
 
     def of_any_size(self) -> Column:
-        return ListedMembers(self._members, self._decode_one, max(256, self.row_bytes), "the image")
+        return ListedMembers(self.members, self._decode_one, max(256, self.row_bytes), "the image")
 
     def _decode(self, index: int, data: np.ndarray) -> np.ndarray:
         try:
             return np.asarray(self._decode_one(data.data))
         except CodecError as error:
-            raise fault(self._members, index, error) from None
+            raise fault(self.members, index, error) from None
 
     def _decode_alike(self, data: np.ndarray, bounds: np.ndarray, out: np.ndarray) -> np.ndarray:
         """Decode in one call the members that are stored like the first. Returns which those were."""
@@ -123,7 +166,7 @@ class DecodedMembers(Column):
         return np.asarray((rows[:, : len(header)] == header).all(axis=1))
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        data, bounds = self._members.fetch(indices)
+        data, bounds = self.members.fetch(indices)
         with timing.stage("decode"):
             for position in np.flatnonzero(~self._decode_alike(data, bounds, out)).tolist():
                 sample = self._decode(indices[position], data[bounds[position] : bounds[position + 1]])
@@ -133,36 +176,26 @@ class DecodedMembers(Column):
                     )
                     kind = OddSize if self.kind != "npy" and sample.dtype == self.dtype else DataError
                     problem = f"the image {found}. All images of a dataset must be alike."
-                    raise data_error(*self._members.place(indices[position]), problem, kind)
+                    raise data_error(*self.members.place(indices[position]), problem, kind)
                 out[position] = sample
 
-    def name_of(self, row: int) -> str:
-        return name_in(self._members, row)
 
-
-def name_in(members: Members, row: int) -> str:
-    return ", ".join(filter(None, members.place(row)))
-
-
-class ListedMembers(Column):
+class ListedMembers(OfMembers):
     """Members that are decoded one by one, into objects: text, JSON, or arrays of varying shape."""
 
     shape, dtype, method = (), np.dtype(object), "decoded one by one"
 
     def __init__(self, members: Members, decode: Decode, object_bytes: int, subject: str = "it") -> None:
         """``subject`` is what an error calls a member."""
-        self._members, self.count, self._decode, self.object_bytes = members, len(members), decode, object_bytes
+        self.members, self.count, self._decode, self.object_bytes = members, len(members), decode, object_bytes
         self._subject = subject
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        data, bounds = self._members.fetch(indices)
+        data, bounds = self.members.fetch(indices)
         view, edges = data.data, bounds.tolist()
         with timing.stage("decode"):
             for position in range(len(indices)):
                 try:
                     out[position] = self._decode(view[edges[position] : edges[position + 1]])
                 except CodecError as error:
-                    raise fault(self._members, indices[position], error, self._subject) from None
-
-    def name_of(self, row: int) -> str:
-        return name_in(self._members, row)
+                    raise fault(self.members, indices[position], error, self._subject) from None

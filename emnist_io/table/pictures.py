@@ -10,8 +10,9 @@ from ..base import resources, timing
 from ..base.threads import ProcessLocal, ordered_map
 from ..codecs import CodecError, pictures
 from ..codecs.pictures import Header, Look, Turn
+from ..storage.store import Ranges
 from .column import Column, Wrapper, objects
-from .members import Members, fault, name_in
+from .members import Members, OfMembers, fault
 
 _FEWEST = 16  # pictures from which the size of all is estimated
 
@@ -62,7 +63,7 @@ class Picture:
         return self.pixels().transpose(2, 0, 1).copy()
 
 
-class EncodedPictures(Column):
+class EncodedPictures(OfMembers):
     """A ``Picture`` for each member. A format gives it with no ``look``, which is chosen for all parts together."""
 
     shape, dtype, costly = (), np.dtype(object), True
@@ -81,9 +82,6 @@ class EncodedPictures(Column):
             except CodecError as error:
                 raise fault(self.members, row, error) from None
             out[position] = Picture(self, row, header, turn.transposed() if self.transposed else turn, member)
-
-    def name_of(self, row: int) -> str:
-        return name_in(self.members, row)
 
 
 class DecodedPictures(Wrapper):
@@ -138,6 +136,10 @@ class KeptPictures(Wrapper, ProcessLocal):
 
     def find(self, row: int, reduce: int) -> np.ndarray | None:
         return found[1].get(reduce) if (found := self._kept.get(row)) else None
+
+    def locate(self, indices: np.ndarray) -> list[Ranges]:
+        left = indices[[row not in self._kept for row in indices.tolist()]] if self._kept else indices
+        return self.inner.locate(left) if len(left) else []
 
     def _has_room(self, size: int) -> bool:
         needed, kept = self._bytes + size, len(self._kept) + 1

@@ -11,8 +11,16 @@ from ..base import resources
 from ..storage.buffers import as_bytes
 from ..storage.files import File
 from ..storage.mapped import MappedStore
+from ..storage.store import Ranges
 from .column import Column, InMemory
 from .file_rows import contiguous
+
+_MAY_GO_COLD = 64 << 20  # bytes, from which a scratch file keeps its descriptor for positional reads
+
+
+class _OnlyMapped(MappedStore):
+    def is_slow(self, which: np.ndarray, offsets: np.ndarray) -> bool:
+        return False
 
 
 class _Scratch(File):
@@ -77,13 +85,19 @@ class Spooled(Column):
     def _read_back(self, scratch: IO[bytes]) -> Column:
         scratch.flush()
         file = _Scratch(f"/dev/fd/{scratch.fileno()}", (scratch.tell(), 0, 0), 0, 0)
-        store, close = MappedStore([file]), weakref.finalize(self, scratch.close)
-        if store.map(0):
-            close()  # A mapping outlives the descriptor. Positional reads need it for as long as the column lives.
+        store: MappedStore = _OnlyMapped([file])
+        if file.size < _MAY_GO_COLD and store.map(0):
+            scratch.close()  # A mapping outlives the descriptor, so many small files do not use those up.
+        else:
+            store = MappedStore([file])
+            weakref.finalize(self, scratch.close)
         return contiguous(file, 0, (self.count, *self.shape), self.dtype, store)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return Spooled, self._arguments
+
+    def locate(self, indices: np.ndarray) -> list[Ranges]:
+        return self._rows.locate(indices)
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         if not self.in_memory:

@@ -13,7 +13,7 @@ from emnist_io import DataError
 from emnist_io.storage import mapped
 from emnist_io.storage.files import File
 from emnist_io.storage.mapped import MappedStore
-from emnist_io.storage.store import PositionalStore
+from emnist_io.storage.positional import PositionalStore
 
 CONTENTS = [np.random.default_rng(size).bytes(size) for size in (100, 5000, 100)]
 both = pytest.mark.parametrize("kind", [PositionalStore, MappedStore])
@@ -69,7 +69,7 @@ def test_a_file_that_changes_between_reads_is_named(kind, change, words):
 
 
 def test_a_file_that_cannot_be_mapped_is_read(monkeypatch):
-    monkeypatch.setattr(mapped._libc, "mmap", lambda *arguments: -1)
+    monkeypatch.setattr(mapped.libc, "mmap", lambda *arguments: -1)
     assert opened(MappedStore).read(1, 7, 50).tobytes() == CONTENTS[1][7:57]
 
 

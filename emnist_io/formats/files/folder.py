@@ -13,6 +13,7 @@ from ...base import limits
 from ...base.errors import DataError, data_error
 from ...codecs import image
 from ...emnist import splits
+from ...storage.paths import commonpath, exists, expect, isdir, relpath
 from ...storage.small_files import SmallFiles
 from ...table.column import Names
 from ...table.field import IMAGE, LABEL
@@ -81,10 +82,10 @@ def _under(names: list[bytes], subfolder: str) -> list[bytes]:
 
 def _side_by_side(folder: str, names: list[bytes], options: Options) -> tuple[str, list[str]]:
     """The subfolder that holds the images, or "" for the folder itself, and the subfolders that hold other fields."""
-    fields = [name for name in options.claimed if not os.path.isabs(name) and os.path.isdir(os.path.join(folder, name))]
-    if options.images and os.path.isdir(os.path.join(folder, options.images)):
+    fields = [name for name in options.claimed if not os.path.isabs(name) and isdir(os.path.join(folder, name))]
+    if options.images and isdir(os.path.join(folder, options.images)):
         images = options.images.strip("/")
-    elif os.path.isdir(os.path.join(folder, "images")):
+    elif isdir(os.path.join(folder, "images")):
         images = "images"
     else:
         if not fields:
@@ -161,18 +162,21 @@ def open_folder(root: str, options: Options) -> list[Part]:
 def open_listed(paths: list[str], options: Options) -> list[Part]:
     """Files named one by one, or by a glob."""
     paths = [path for path in paths if not is_clutter(path)] or paths
-    folder = os.path.commonpath([os.path.dirname(path) for path in paths])
+    folder = commonpath([os.path.dirname(path) for path in paths])
+    if not folder:
+        raise ValueError("Files that are each a sample must all be local, or all lie on one server.")
     ours = manifest.read(folder)
     if ours is None and (ours := manifest.read(os.path.dirname(folder))):  # one class folder of ours
         folder = os.path.dirname(folder) if manifest.kind_of(ours) == "files" else folder
     ours = ours if ours and manifest.kind_of(ours) == "files" else None
-    names = [os.fsencode(os.path.relpath(path, folder)) for path in paths]
+    names = [os.fsencode(relpath(path, folder)) for path in paths]
     if not (
         names := without_partners(with_suffix(folder, names, options.images) if options.images else names, options)
     ):
         raise data_error(folder, None, "all of these files are masks. Pass the images, with masks= for these.")
-    beside = (name.rpartition(b".")[0] + b".cls" for name in names)
-    cls = {name for name in beside if os.path.exists(os.path.join(os.fsencode(folder), name))}
+    beside = {x: os.path.join(folder, os.fsdecode(x)) for x in (name.rpartition(b".")[0] + b".cls" for name in names)}
+    expect(beside.values())
+    cls = {name for name, path in beside.items() if exists(path)}
     names = names if ours else without_labels(folder, names)
     stacks = None if ours else open_stacks(folder, names, bool(cls), False, options)
     return stacks or [_open(Partners(folder, names, {}, whole=False), cls, ours, options)]

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...base import limits
 from ...base.errors import DataError, DataWarning, data_error
+from ...storage.paths import exists, subfolders
 from ...storage.small_files import SmallFiles
 from ...table.field import LABEL, Field
 from ...table.table import Typed
@@ -66,12 +67,7 @@ def _empty_folders(folder: str, known: set[str]) -> list[str]:
     def is_empty(path: str) -> bool:
         return all(os.path.basename(x).lower() in (b"thumbs.db", b"desktop.ini") for x in walk(os.fsencode(path)))
 
-    with os.scandir(folder) as entries:
-        return [
-            x.name
-            for x in entries
-            if x.name not in known and not is_clutter(x.name) and x.is_dir() and is_empty(x.path)
-        ]
+    return [x for x in subfolders(folder) if x not in known and not is_clutter(x) and is_empty(os.path.join(folder, x))]
 
 
 def _group_alike(tops: list[str], labels: list[Any]) -> bool:
@@ -79,7 +75,7 @@ def _group_alike(tops: list[str], labels: list[Any]) -> bool:
 
 
 def _has_json(own: Partners) -> bool:
-    return os.path.exists(os.path.join(os.fsencode(own.folder), stem(own.samples[0]) + b".json"))
+    return exists(os.path.join(own.folder, os.fsdecode(stem(own.samples[0])) + ".json"))
 
 
 def _check_agreement(part: Part, own: Partners, tops: list[str], inside: TableInside, options: Options) -> None:

@@ -8,6 +8,9 @@ from collections.abc import Iterator
 
 from ...base.errors import data_error
 from ...codecs import image
+from ...storage.paths import listdir, subfolders
+from ...storage.remote import access
+from ...storage.remote.names import is_url
 from ...storage.small_files import SmallFiles
 from ...table.members import Members
 from ...table.table import Typed
@@ -18,7 +21,21 @@ PICTURES = tuple(f".{suffix}".encode() for suffix in image.SUFFIXES)
 _MASK_ENDING = re.compile(rb"[._-](masks?|seg|segmentation|labels?|gt)$")  # as in 0_mask.png
 
 
+def _walk_remote(root: str) -> Iterator[bytes]:
+    """Level by level, so that many folders are listed at once."""
+    prefixes = [""]
+    while prefixes:
+        access.current().prepare("listing", folders := [f"{root}/{prefix}".rstrip("/") for prefix in prefixes])
+        found = [(prefix, set(subfolders(x)), listdir(x)) for prefix, x in zip(prefixes, folders, strict=True)]
+        prefixes = [f"{prefix}{name}/" for prefix, below, _ in found for name in sorted(below) if not is_clutter(name)]
+        for prefix, below, names in found:
+            yield from (os.fsencode(prefix + name) for name in names if name not in below and not is_clutter(name))
+
+
 def walk(root: bytes, prefix: bytes = b"", above: tuple[bytes, ...] = ()) -> Iterator[bytes]:
+    if not prefix and is_url(os.fsdecode(root)):
+        yield from _walk_remote(os.fsdecode(root))
+        return
     folder = os.path.realpath(os.path.join(root, prefix))
     if folder in above:  # a link back to a folder further up
         return
@@ -97,8 +114,10 @@ class Partners(MemberFields):
     @functools.cached_property
     def _beside(self) -> set[bytes]:
         """The files in the samples' folders that are not samples."""
-        root, parents = os.fsencode(self.folder), {os.path.dirname(name) for name in self.samples}
-        listed = {os.path.join(parent, name) for parent in parents for name in os.listdir(os.path.join(root, parent))}
+        listed = set()
+        for parent in {os.path.dirname(name) for name in self.samples}:
+            names = listdir(os.path.join(self.folder, os.fsdecode(parent)).rstrip("/") or "/")
+            listed |= {os.path.join(parent, os.fsencode(name)) for name in names}
         return {name for name in listed - set(self.samples) if not is_clutter(os.fsdecode(name))}
 
     def suffixes(self) -> list[str]:

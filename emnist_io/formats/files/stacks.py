@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 
 from ...base.errors import DataError
+from ...storage.paths import isfile
 from ...table.field import LABEL
 from .. import label_tables, npy
 from ..bundles import find_roles
@@ -72,7 +73,7 @@ def open_stacks(folder: str, found: list[bytes], has_cls: bool, whole: bool, opt
         return None
     if whole and names.are_subsets(relative):
         raise undecided(folder, "holds several parts of a dataset.", [choice(path=path) for path in paths])
-    shared = next(filter(os.path.isfile, (os.path.join(folder, name) for name in ("labels.npy", "y.npy"))), None)
+    shared = next(filter(isfile, (os.path.join(folder, name) for name in ("labels.npy", "y.npy"))), None)
     if whole and shared and shared not in paths and len(paths) > 1 and LABEL in options.roles:
         problem = f"has {os.path.basename(shared)} beside several stacks, which are then not its classes."
         raise undecided(folder, problem, [*(choice(path=path, labels=shared) for path in paths), NO_LABELS])

@@ -1,9 +1,8 @@
 """HDF5: our own layout, other people's, and stacks of frames."""
 
-from h5py import is_hdf5 as recognises
-
 from .fields import FileFields
 from .frames import every_array, has_weak_checksums, open_frames
+from .library import recognises
 from .samples import arrays_of, open_file
 from .writer import COMPRESSIONS, write
 

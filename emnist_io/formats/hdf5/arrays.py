@@ -6,11 +6,12 @@ import numpy as np
 from ...base import limits
 from ...base.errors import data_error
 from ...codecs import filters
+from ...storage.checked import RowSums
 from ...storage.files import File
-from ...storage.mapped import MappedStore
+from ...storage.opening import open_store
 from ...table.column import Column
 from ...table.file_rows import FileRows, contiguous
-from .checksums import blank_chunks, check_whole, of_chunks
+from .checksums import blank_chunks, check_whole, of_chunks, of_rows
 from .chunks import Checksums, Chunks
 from .library import check_no_writer, pipeline
 from .through_h5py import ThroughH5py
@@ -49,7 +50,8 @@ def _chunked(file: File, dataset: h5py.Dataset, complete: bool) -> Column:
         return chunks
     which = np.zeros(len(chunks.offsets), np.int32)
     verify = Checksums(chunks, blank_chunks(dataset, len(which)) if chunks.crcs is None else None) if checked else None
-    table = FileRows(chunks.store, which, chunks.offsets, dataset.chunks[0], dataset.shape, dataset.dtype, verify)
+    sums = None if not checked or (rows := of_rows(dataset)) is None else RowSums(rows)
+    table = FileRows(chunks.store, which, chunks.offsets, dataset.chunks[0], dataset.shape, dataset.dtype, verify, sums)
     table.method += ", each chunk's checksum verified once" if checked else ""
     return table
 
@@ -97,7 +99,7 @@ def plain_offset(dataset: h5py.Dataset) -> int | None:
 def rows_at(dataset: h5py.Dataset, offsets: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> Column:
     """Rows that each have an offset of their own in the file that ``dataset`` is in."""
     check_no_writer(dataset.file)
-    store = MappedStore([File.at(dataset.file.filename)])
+    store = open_store([File.at(dataset.file.filename)])
     rows = FileRows(store, np.zeros(len(offsets), np.int32), offsets, 1, (len(offsets), *shape), dtype)
     limits.require(
         dataset.file.filename, dataset.name, "the size of one row in bytes", rows.row_bytes, limits.CHUNK_BYTES

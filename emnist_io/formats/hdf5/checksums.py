@@ -1,7 +1,7 @@
 """The checksums of the HDF5 files that we write. docs/formats.md describes them.
 
-Version 2 has a CRC-32 for each chunk and for our attributes. Version 1 has only HDF5's Fletcher-32, which cannot tell
-the word 0x0000 from 0xFFFF, and a note of which chunks were all zeros.
+Version 2 has a CRC-32 for each chunk, for our attributes, and perhaps for each row. Version 1 has only HDF5's
+Fletcher-32, which cannot tell the word 0x0000 from 0xFFFF, and a note of which chunks were all zeros.
 """
 
 import json
@@ -12,9 +12,9 @@ import h5py
 import numpy as np
 
 from ...base.errors import DataError, data_error
-from ...storage.checksum import crc32
+from ...storage.checksum import crc32, crc32_of_each
 from ..parts import check_version
-from .library import datasets, in_grid_order
+from .library import datasets, in_grid_order, pipeline
 
 SAMPLES, RESULTS = "emnist-io", "emnist-io/results"
 VERSION = 2
@@ -23,6 +23,7 @@ CHANGED = "Copy the file again. If you changed it on purpose, delete its attribu
 
 _PIECE = 4 << 20
 _OWN, _OF_CHUNKS, _ARRAYS, _BLANK = "crc32", "chunk_crc32", "arrays", "blank_chunks"
+_OF_ROWS, _LEAST_ROW = "row_crc32", 256  # bytes. For smaller rows the checksums would be too large a share.
 # The attributes that we write. Users may add others.
 _OF_ROOT, _OF_GROUPS = ("format", "format_version", "split", _ARRAYS), ("kind", "dtype", "shape")
 
@@ -90,6 +91,37 @@ def _of_range(descriptor: int, start: int, size: int) -> int:
     return checksum
 
 
+def _of_rows(dataset: h5py.Dataset, descriptor: int) -> np.ndarray | None:
+    """For an uncompressed array: each row's CRC-32, and last of all the CRC-32 of those."""
+    size = dataset.nbytes // len(dataset) if dataset.shape and len(dataset) else 0
+    if (
+        size < _LEAST_ROW
+        or not dataset.chunks
+        or [code for code, _, _ in pipeline(dataset)] != [h5py.h5z.FILTER_FLETCHER32]
+    ):
+        return None
+    if dataset.chunks[1:] != dataset.shape[1:] or dataset.name.endswith("__"):  # Pages are not read one by one.
+        return None
+    starts, found = np.arange(dataset.chunks[0]) * size, []
+    for chunk in in_grid_order(dataset):
+        data = np.empty(len(starts) * size, np.uint8)
+        for done in range(0, len(data), _PIECE):
+            os.preadv(descriptor, [data[done : done + _PIECE].data], chunk.byte_offset + done)
+        found.append(crc32_of_each(data, starts, np.full(len(starts), size)))
+    values = np.concatenate(found)[: len(dataset)].astype("<u4")
+    return np.append(values, np.uint32(crc32(values.tobytes(), _of_layout(dataset)))).astype("<u4")
+
+
+def of_rows(dataset: h5py.Dataset) -> np.ndarray | None:
+    """The CRC-32 of each row, if we wrote any."""
+    if dataset.name not in (_about(dataset)[1] or ()) or (stored := dataset.attrs.get(_OF_ROWS)) is None:
+        return None
+    is_whole = isinstance(stored, np.ndarray) and stored.shape == (len(dataset) + 1,) and stored.dtype == "<u4"
+    if not is_whole or crc32(stored[:-1].view(np.uint8), _of_layout(dataset)) != stored[-1]:
+        raise _changed(dataset)
+    return stored[:-1]
+
+
 def seal(file: h5py.File, descriptor: int) -> None:
     """Adds the checksums to a file that is complete and flushed, and that ``descriptor`` reads."""
     arrays = datasets(file)
@@ -99,6 +131,8 @@ def seal(file: h5py.File, descriptor: int) -> None:
         else:
             found = [crc32(np.asarray(dataset[()]).tobytes())]
         dataset.attrs[_OF_CHUNKS] = np.array(found, "<u4") ^ np.uint32(_of_layout(dataset))
+        if (rows := _of_rows(dataset, descriptor)) is not None:
+            dataset.attrs[_OF_ROWS] = rows
     file.attrs[_ARRAYS] = np.bytes_(json.dumps(list(arrays)))
     for group in {dataset.parent.name: dataset.parent for dataset in arrays.values()}.values():
         group.attrs[_OWN] = np.uint32(_of_attributes(group))

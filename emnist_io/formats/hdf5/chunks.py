@@ -15,14 +15,17 @@ from ...codecs import CodecError, blocks, filters
 from ...storage.buffers import as_bytes
 from ...storage.checksum import crc32
 from ...storage.files import File
-from ...storage.mapped import MappedStore
+from ...storage.held import hold
+from ...storage.opening import open_store
 from ...storage.recent import Recent
-from ...storage.store import groups
+from ...storage.store import Ranges, groups
 from ...table.column import Column, CompressedChunk
 from .checksums import CHANGED
 from .through_h5py import register_plugins
 
 _UNWRITTEN = -1
+_LARGE_BAND = 16 << 20  # bytes of chunks that are decoded together, from which fetching them ahead gains nothing
+_MOST_HELD = 64 << 20  # bytes, for one read outside a loader
 
 
 class Chunks(Column):
@@ -35,7 +38,7 @@ class Chunks(Column):
     ) -> None:
         """``crcs`` has the CRC-32 of each chunk as it is stored, if that is known."""
         self.crcs = crcs
-        self.store, self._pipeline, self._stored_dtype = MappedStore([file]), pipeline, dataset.dtype
+        self.store, self._pipeline, self._stored_dtype = open_store([file]), pipeline, dataset.dtype
         self._path, self._key, self._fill = file.path, dataset.name, dataset.fillvalue
         self.count, self.shape, self.dtype = dataset.shape[0], dataset.shape[1:], dataset.dtype.newbyteorder("=")
         self._chunk_shape: tuple[int, ...] = dataset.chunks
@@ -107,6 +110,7 @@ class Chunks(Column):
         return f"{self._key}, chunk {number} (rows {first}..{min(first + self._chunk_shape[0], self.count) - 1})"
 
     def damaged(self, number: int, problem: object) -> DataError:
+        self.store.forget(0)
         remedy = "Copy the file again." if self.crcs is None else CHANGED
         return data_error(self._path, self.place(number), f"the chunk is damaged: {problem}. {remedy}")
 
@@ -142,7 +146,28 @@ class Chunks(Column):
     def chunk_starts(self) -> np.ndarray | None:
         return np.arange(0, self.count, self._chunk_shape[0]) if self._chunk_shape[0] > 1 else None
 
+    def locate(self, indices: np.ndarray) -> list[Ranges]:
+        height, across = self._chunk_shape[0], math.prod(self._grid[1:])
+        if height > 1 and self.chunk_bytes > _LARGE_BAND:
+            return []
+        numbers = (np.unique(indices // height)[:, None] * across + np.arange(across)).reshape(-1)
+        return self.store.locate(np.zeros(len(numbers), np.int32), self.offsets[numbers], self.sizes[numbers])
+
+    @property
+    def stored_bytes(self) -> int:
+        decoded = self.row_bytes if self._chunk_shape[0] > 1 else 0  # Such a chunk stays decoded for its other rows.
+        return decoded + int(self.sizes.clip(0).sum()) // max(1, self.count)
+
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        held = None
+        if len(indices) > 1 and not self.store.is_holding:  # Chunk by chunk, each would wait for the one before.
+            ends = indices[[0, -1]] // self._chunk_shape[0] * math.prod(self._grid[1:])
+            if self.store.is_slow(np.zeros(2, np.int32), self.offsets[ends]):
+                held = hold(self.locate(indices), _MOST_HELD)
+        self._read(indices, out)
+        del held
+
+    def _read(self, indices: np.ndarray, out: np.ndarray) -> None:
         height, across = self._chunk_shape[0], math.prod(self._grid[1:])
         spans = [
             [(slice(at, min(at + step, size)), slice(min(step, size - at))) for at in range(0, size, step)]
@@ -211,4 +236,5 @@ class Checksums:
         if (ctime := self._chunks.store.files[0].ctime) != self._ctime:
             self._verified, self._ctime = Once(len(self._chunks.offsets)), ctime
         if self._verified.left:
-            self._verified.ensure(numbers, self._verify, max(1, (2 << 20) // self._chunks.tile_bytes))
+            step = (32 if self._chunks.store.is_holding else 2) << 20  # A slow store needs many requests at once.
+            self._verified.ensure(numbers, self._verify, max(1, step // self._chunks.tile_bytes))

@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 
 from ...codecs import image, values
+from ...storage.store import Ranges
 from ...table.column import Column
 from ...table.field import Field, torch_dtype
 from ...table.members import ListedMembers
@@ -34,11 +35,23 @@ class _Paged:
     def __len__(self) -> int:
         return len(self._edges) - 1
 
-    def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        starts, ends = self._edges[indices], self._edges[indices + 1]
-        counts = -(-ends // PAGE) - starts // PAGE
+    def _pages_of(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The pages of one member after those of another, and where each member's begin among them."""
+        firsts = self._edges[indices] // PAGE
+        counts = -(-self._edges[indices + 1] // PAGE) - firsts
         before = np.cumsum(counts) - counts
-        data = self._pages.take(np.repeat(starts // PAGE - before, counts) + np.arange(counts.sum())).reshape(-1)
+        return np.repeat(firsts - before, counts) + np.arange(counts.sum()), before
+
+    def locate(self, indices: np.ndarray) -> list[Ranges]:
+        return self._pages.locate(self._pages_of(indices)[0])
+
+    @property
+    def stored_bytes(self) -> int:
+        return self._pages.stored_bytes * self._pages.count // max(1, len(self))
+
+    def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        starts, ends, (pages, before) = self._edges[indices], self._edges[indices + 1], self._pages_of(indices)
+        data = self._pages.take(pages).reshape(-1)
         places = zip((before * PAGE + starts % PAGE).tolist(), (ends - starts).tolist(), strict=True)
         return np.concatenate([data[at : at + size] for at, size in places]), np.cumsum([0, *(ends - starts)])
 

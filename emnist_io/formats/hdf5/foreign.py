@@ -11,7 +11,7 @@ from ...base import limits
 from ...base.errors import DataError, data_error
 from ...codecs import image
 from ...storage.files import File
-from ...storage.mapped import MappedStore
+from ...storage.opening import open_store
 from ...table.column import InMemory, OneRow, objects
 from ...table.field import IMAGE, Field
 from ...table.members import Members, RowMembers, StoredMembers
@@ -76,7 +76,7 @@ def _members(file: h5py.File, key: str, member: str | None) -> Members:
     if member or (ranges := heap.ranges(dataset)) is None:
         return RowMembers(ThroughH5py(dataset, "its pictures are stored so", member, text=False), file.filename, key)
     limits.require(file.filename, key, "the size of a picture in bytes", int(ranges[1].max()), limits.IMAGE_BYTES)
-    store = MappedStore([File.at(dataset.file.filename)])
+    store = open_store([File.at(dataset.file.filename)])
     return StoredMembers(store, np.zeros(len(dataset), np.int32), ranges[0], ranges[1], key)
 
 

@@ -6,6 +6,7 @@ HDF5 loops for ever on a damaged heap, so it is looked over first. Encoded pictu
 import os
 import struct
 from contextlib import suppress
+from typing import BinaryIO
 
 import h5py
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from ...base import limits
 from ...base.errors import data_error
 from ...codecs import CodecError, filters
+from ...storage.files import File
 from .library import in_grid_order, pipeline
 
 _REFERENCE = np.dtype([("length", "<u4"), ("collection", "<u8"), ("index", "<u4")])  # what is stored for each string
@@ -20,11 +22,16 @@ _HEADER = 16  # bytes, of a collection and of each object in it
 _WINDOW = 1 << 12  # bytes that are read at a time, which is the size of the smallest collection
 
 
-def _references(dataset: h5py.Dataset, descriptor: int) -> bytes:
+def _read(file: BinaryIO, size: int, start: int) -> bytes:
+    file.seek(start)
+    return file.read(size)
+
+
+def _references(dataset: h5py.Dataset, file: BinaryIO) -> bytes:
     """Empty where the array is stored in a way that cannot be read here."""
     if not dataset.chunks:
         start, size = dataset.id.get_offset(), dataset.id.get_storage_size()
-        return os.pread(descriptor, min(size, limits.MANIFEST_BYTES), start) if start and size else b""
+        return _read(file, min(size, limits.MANIFEST_BYTES), start) if start and size else b""
     steps = tuple(filters.known_filter(code, values, _REFERENCE.itemsize) for code, values, _ in pipeline(dataset))
     found, size = [], int(np.prod(dataset.chunks)) * _REFERENCE.itemsize
     for chunk in in_grid_order(dataset) if all(steps) and size < limits.MANIFEST_BYTES else ():
@@ -33,17 +40,17 @@ def _references(dataset: h5py.Dataset, descriptor: int) -> bytes:
     return b"".join(found)
 
 
-def _objects(descriptor: int, start: int) -> dict[int, tuple[int, int]] | None:
+def _objects(file: BinaryIO, start: int) -> dict[int, tuple[int, int]] | None:
     """The offset and size of each object of the collection at ``start``. None unless they lead to its end."""
-    file_size = os.fstat(descriptor).st_size
-    window, base = os.pread(descriptor, _WINDOW, start) if start < file_size else b"", start
+    file_size = file.seek(0, os.SEEK_END)
+    window, base = _read(file, _WINDOW, start) if start < file_size else b"", start
     end = start + int.from_bytes(window[8:16], "little")
     if not window.startswith(b"GCOL") or end > file_size:
         return None
     found, at = {}, start + _HEADER
     while at + _HEADER <= end:
         if at + _HEADER > base + len(window):
-            window, base = os.pread(descriptor, _WINDOW, at).ljust(_HEADER, b"\0"), at
+            window, base = _read(file, _WINDOW, at).ljust(_HEADER, b"\0"), at
         index, length = struct.unpack_from("<H6xQ", window, at - base)
         if index == 0 and length < _HEADER:  # Object 0 is the free space, whose length includes its header.
             return None
@@ -56,11 +63,11 @@ def _walk(dataset: h5py.Dataset) -> tuple[np.ndarray, dict[int, dict[int, tuple[
     """The array's references, as far as they can be read here, and the objects of the collections that they name."""
     references, collections = np.empty(0, _REFERENCE), {}
     if dataset.dtype.hasobject and not dataset.dtype.names and dataset.file.id.get_create_plist().get_sizes() == (8, 8):
-        with open(dataset.file.filename, "rb") as file, suppress(CodecError):
-            data = _references(dataset, file.fileno())
+        with File.at(dataset.file.filename).stream(ahead=False) as file, suppress(CodecError):
+            data = _references(dataset, file)
             references = np.frombuffer(data, _REFERENCE, len(data) // _REFERENCE.itemsize)
             for start in filter(None, np.unique(references["collection"]).tolist()):
-                if (objects := _objects(file.fileno(), dataset.file.userblock_size + start)) is None:
+                if (objects := _objects(file, dataset.file.userblock_size + start)) is None:
                     break
                 collections[start] = objects
             else:

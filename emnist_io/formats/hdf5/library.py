@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,8 +11,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ...base.errors import data_error
+from ...base.errors import DataError, data_error
 from ...storage.files import File
+from ...storage.paths import getsize, isfile
+from ...storage.remote.names import is_url
 
 FAULTS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError)
 DEPTH = 32
@@ -29,10 +32,12 @@ _BEING_WRITTEN = (
     "another process has the file open for writing, so it may be incomplete. Wait until that has closed it."
 )
 
+_remote_readers: list[bool] = []  # for each: whether it found the garbage collector switched on
+
 
 def _is_locked_by_a_writer(path: str) -> bool:
     """HDF5 holds an exclusive lock while it writes. Many cluster file systems have no locks, and so show none."""
-    if "HDF5_USE_FILE_LOCKING" in os.environ:  # HDF5 then takes or omits its locks as the user says.
+    if is_url(path) or "HDF5_USE_FILE_LOCKING" in os.environ:  # HDF5 then takes or omits its locks as the user says.
         return False
     with open(path, "rb") as file:
         try:
@@ -78,15 +83,61 @@ def _refusal(path: str, error: Exception) -> Exception:
     return data_error(path, None, f"HDF5 cannot read the file ({error}). {advice}")
 
 
+def recognises(path: str) -> bool:
+    if not is_url(path):
+        return bool(h5py.is_hdf5(path))
+    if not isfile(path) or not getsize(path):
+        return False
+    with File.at(path).stream() as stream:
+        for start in (0, 512, 1024, 2048, 4096, 8192):  # A user block may come first.
+            stream.seek(start)
+            if stream.read(8) == b"\x89HDF\r\n\x1a\n":
+                return True
+    return False
+
+
+def needs_local_files(path: str, place: str) -> DataError:
+    problem = "lies in other files, which HDF5 cannot follow from a URL. Open those by their own URLs, or download all."
+    return data_error(path, place, problem)
+
+
 @contextmanager
-def opened(path: str) -> Iterator[h5py.File]:
-    """Whatever h5py raises about the file inside the block becomes a DataError."""
-    File.at(path)
+def _without_collecting() -> Iterator[None]:
+    """h5py holds its lock while it waits for the thread that fetches. Were the garbage collector to run on that
+    thread and meet an object of h5py's, each would wait for the other for ever."""
+    _remote_readers.append(gc.isenabled() or any(_remote_readers))
+    gc.disable()
     try:
-        with _open(path) as file:
+        yield
+    finally:
+        if _remote_readers.pop() and not _remote_readers:
+            gc.enable()
+
+
+@contextmanager
+def _open_remote(file: File, is_known: bool) -> Iterator[h5py.File]:
+    with _without_collecting(), file.stream() as stream:
+        settings = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+        settings.set_fileobj_driver(h5py.h5fd.fileobj_driver, stream)
+        with h5py.File(h5py.h5f.open(os.fsencode(file.path), h5py.h5f.ACC_RDONLY, settings)) as opened:
+            # HDF5 would take the same stream for the other file, and could so give another array of that name.
+            def external(name: bytes, link: Any) -> bytes | None:
+                return name if link.type == h5py.h5l.TYPE_EXTERNAL else None
+
+            if not is_known and (name := opened.id.links.visit(external, info=True)):
+                raise needs_local_files(file.path, os.fsdecode(name))
+            yield opened
+
+
+@contextmanager
+def opened(source: str | File) -> Iterator[h5py.File]:
+    """Whatever h5py raises about the file inside the block becomes a DataError. A ``File`` has been opened before."""
+    known = source if isinstance(source, File) else File.at(source)
+    try:
+        with _open_remote(known, known is source) if is_url(known.path) else _open(known.path) as file:
             yield file
     except FAULTS as error:
-        raise _refusal(path, error) from None
+        raise _refusal(known.path, error) from None
 
 
 def child(group: h5py.Group, name: str) -> Any:

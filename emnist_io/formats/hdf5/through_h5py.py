@@ -12,10 +12,12 @@ import numpy as np
 from ...base import timing
 from ...base.errors import data_error
 from ...storage.files import File
+from ...storage.paths import isfile
+from ...storage.remote.names import is_url
 from ...storage.store import groups
 from ...table.column import SLAB_BYTES, Column, objects
 from .checksums import check_whole
-from .library import DEPTH, FAULTS, check_no_writer, child, opened, pipeline
+from .library import DEPTH, FAULTS, check_no_writer, child, needs_local_files, opened, pipeline
 
 
 def register_plugins() -> None:
@@ -74,6 +76,9 @@ def _covers(source: h5py.Dataset, mapping: Any, shape: tuple[int, ...]) -> bool:
 def sources_of(dataset: h5py.Dataset, depth: int = 0) -> list[File]:
     """The files that h5py needs for this dataset. Where one is missing, h5py would return fill values."""
     path = dataset.file.filename
+    others = dataset.is_virtual and any(mapping.file_name != "." for mapping in dataset.virtual_sources())
+    if is_url(path) and (others or dataset.id.get_create_plist().get_external_count()):
+        raise needs_local_files(path, dataset.name)
     files = [File.at(path), *_raw_files(dataset)]
     for code, _, name in pipeline(dataset):
         register_plugins()
@@ -88,7 +93,7 @@ def sources_of(dataset: h5py.Dataset, depth: int = 0) -> list[File]:
         tried = (
             [path] if name == "." else [os.path.join(folder, name), name, os.path.join(folder, os.path.basename(name))]
         )
-        found = next(filter(os.path.isfile, tried), None)
+        found = next(filter(isfile, tried), None)
         missing = f"is a virtual dataset whose source {key} in {path if name == '.' else name} is missing"
         if found is None or depth > DEPTH:
             raise data_error(path, dataset.name, f"{missing}. Put that file beside it.")
@@ -137,7 +142,7 @@ class ThroughH5py(Column):
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         register_plugins()
         self._files[0].check()
-        with timing.stage("decode"), opened(self._files[0].path) as file:
+        with timing.stage("decode"), opened(self._files[0]) as file:
             dataset = file[self._key] if self._member is None else file[self._key].fields(self._member)
             for _, positions in groups(indices // self._run):
                 rows = indices[positions]

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...base.errors import DataError, data_error
 from ...codecs.text import is_number
+from ...storage.paths import getsize
 from ...table.column import InMemory
 from ...table.field import LABEL, Field
 from ...table.table import Typed, typed
@@ -236,7 +237,7 @@ def table_beside(paths: list[str], samples: list[str], options: Options) -> Labe
     found = []
     for path in sorted(paths, key=lambda x: not _is_named_for_labels(x) and "metadata" not in x)[:_MOST_TABLES]:
         try:
-            table = _opened(path, samples, len(samples), options) if os.path.getsize(path) <= _LARGEST_TABLE else None
+            table = _opened(path, samples, len(samples), options) if getsize(path) <= _LARGEST_TABLE else None
         except (DataError, OSError):
             continue  # It is some other file. If its name says labels, `nearby` warns of it.
         if table and table.key is not None and len(table.columns.offered()) > 1:

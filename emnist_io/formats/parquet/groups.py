@@ -1,7 +1,7 @@
 """The columns of a Parquet file, which are read a row group at a time."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from ...base import limits, timing
 from ...base.errors import data_error
 from ...storage.files import File
 from ...storage.recent import Recent
-from ...storage.store import groups
+from ...storage.remote.names import is_url
+from ...storage.store import Ranges, groups
 from ...table.column import Column, objects
 
 _FAULTS = (pa.ArrowException, OSError, ValueError)
@@ -44,6 +45,7 @@ class RowGroups:
         limits.require(path, "footer", "the size of a row group in bytes", self.largest, limits.CHUNK_BYTES)
         if not self.count:
             raise data_error(path, None, "has no rows.")
+        self.stored_bytes: int = sum(group.total_byte_size for group in found) // self.count
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "metadata": None}  # It is large, and the file has it.
@@ -52,7 +54,12 @@ class RowGroups:
     def _opened(self) -> Iterator[Any]:
         self.file.check()
         try:
-            with parquet.ParquetFile(self.file.path, metadata=self.metadata, page_checksum_verification=True) as reader:
+            with (
+                self.file.stream(ahead=False) if is_url(self.file.path) else nullcontext(self.file.path) as source,
+                parquet.ParquetFile(
+                    source, metadata=self.metadata, page_checksum_verification=True, pre_buffer=False
+                ) as reader,
+            ):
                 self.metadata = reader.metadata
                 yield reader
         except _FAULTS as error:
@@ -106,6 +113,13 @@ class Pictures:
             found = found.take(np.argsort(positions))
         _, bounds, data = found.buffers()
         return np.frombuffer(data or b"", np.uint8), np.frombuffer(bounds, np.int64, len(indices) + 1)
+
+    def locate(self, indices: np.ndarray) -> list[Ranges]:
+        return []  # A row group is read in one large piece anyway.
+
+    @property
+    def stored_bytes(self) -> int:
+        return self._file.stored_bytes
 
     def place(self, index: int) -> tuple[str, str | None]:
         return self._file.file.path, f"{self._name}, row {index}"

@@ -1,7 +1,8 @@
 """WebDataset shards, with random access through an index."""
 
 from .headers import recognises
-from .shards import is_shard_name, open_shards
+from .published import write_index
+from .shards import foreign_shards, is_shard_name, open_shards
 from .writer import write
 
-__all__ = ["is_shard_name", "open_shards", "recognises", "write"]
+__all__ = ["foreign_shards", "is_shard_name", "open_shards", "recognises", "write", "write_index"]

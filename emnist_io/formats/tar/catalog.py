@@ -5,6 +5,8 @@ from abc import abstractmethod
 import numpy as np
 
 from ...codecs import image
+from ...storage.checked import RowSums
+from ...storage.checksum import crc32
 from ...storage.gzip_ranges import SPAN_BYTES, GzipStore
 from ...storage.store import Store
 from ...table.column import Column, InMemory, InRuns, Names
@@ -22,9 +24,16 @@ class Picked(StoredMembers):
     """One member for each sample."""
 
     def __init__(
-        self, store: Store, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, values: np.ndarray
+        self,
+        store: Store,
+        which: np.ndarray,
+        offsets: np.ndarray,
+        sizes: np.ndarray,
+        values: np.ndarray,
+        sums: np.ndarray | None = None,
     ) -> None:
         super().__init__(store, which, offsets, sizes)
+        self.sums = None if sums is None else RowSums(sums)
         self.values = values  # see `Index`; they are dropped once the column is made
 
     def place(self, index: int) -> tuple[str, str | None]:
@@ -86,7 +95,10 @@ class Catalog(MemberFields):
             if npy := shared_npy_header(start, picked.sizes[0]):
                 header = image.npy_header(npy)
                 shape = (len(picked), *header.shape)
-                return typed(FileRows(self.store, picked.which, picked.offsets + len(npy), 1, shape, header.dtype))
+                sums = picked.sums and RowSums(picked.sums.values, crc32(npy))
+                return typed(
+                    FileRows(self.store, picked.which, picked.offsets + len(npy), 1, shape, header.dtype, sums=sums)
+                )
         return arrays_in(picked, unlike(picked.values), colours)
 
 

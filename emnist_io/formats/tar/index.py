@@ -5,6 +5,7 @@ import io
 import math
 import os
 import zipfile
+import zlib
 from array import array
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -27,7 +28,18 @@ _CACHED_VERSION = 3  # An index of another version in the cache folder is made a
 # data, or -1 for a link; its "size"; and its "value", which is `form` of an array, or a label, or NaN if neither.
 # An index also has the members' "names", and what else `grouping` made of them.
 Index = dict[str, np.ndarray]
-_PER_MEMBER = ("sample", "suffix", "offset", "size", "value")
+KEYS = ("sample", "suffix", "offset", "size", "value", "suffixes", "names", "first_dot", "has_fields")
+FAULTS = (
+    OSError,
+    EOFError,
+    KeyError,
+    ValueError,
+    TypeError,
+    NotImplementedError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 def form(start: bytes, size: int) -> float:
@@ -74,8 +86,8 @@ def _saved(path: os.PathLike[str], stamp: str) -> Index | None:
     try:
         with open(path, "rb") as file, np.load(io.BytesIO(file.read())) as saved:  # A zip, so it has checksums.
             if saved["version"] == _CACHED_VERSION and saved["identity"] == stamp:
-                return {name: saved[name] for name in (*_PER_MEMBER, "suffixes", "names", "first_dot", "has_fields")}
-    except (OSError, EOFError, KeyError, ValueError, TypeError, NotImplementedError, RuntimeError, zipfile.BadZipFile):
+                return {name: saved[name] for name in KEYS}
+    except FAULTS:
         pass
     return None
 

@@ -1,16 +1,21 @@
 """Many shards as one part of a dataset."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ...base.errors import NotImages, data_error
+from ...base.threads import ordered_map
 from ...storage.checked import CheckedStore, Region
 from ...storage.files import File
 from ...storage.gzip_ranges import GzipStore
 from ...storage.inflate import is_gzip
-from ...storage.mapped import MappedStore
+from ...storage.opening import fetch_starts, open_store
+from ...storage.paths import expect, isdir, isfile, listdir
+from ...storage.remote.names import is_url
+from ...storage.remote.store import RemoteStore
 from ...storage.store import Store
 from ...table.field import IMAGE, LABEL, MASK, listing
 from .. import json_labels, manifest
@@ -24,10 +29,12 @@ from ..readings.choices import NO_LABELS, doubt
 from ..readings.folders import BY_PARENT, are_classes
 from .catalog import Catalog
 from .grouping import each_name, group
-from .index import index_of
+from .index import Index, index_of
+from .published import published
 from .scanned import ScannedCatalog
 from .shipped import ShippedCatalog, has_index
 
+_REMOTE_SCANS = 4  # at a time, so that one is fetched while another is walked
 _NO_IMAGES = "no member is an image (a picture or .npy)"
 
 
@@ -38,20 +45,32 @@ def is_shard_name(name: str) -> bool:
 def _shards_in(folder: str, ours: dict[str, Any] | None) -> list[str]:
     if ours:
         shards = [os.path.join(folder, entry["name"]) for entry in ours["shards"]]
+        expect(shards)
         for shard in shards:
-            if not os.path.isfile(shard):
+            if not isfile(shard):
+                if is_url(shard):  # Access may be denied instead, which this raises.
+                    with suppress(FileNotFoundError):
+                        File.at(shard)
                 raise data_error(shard, None, "the shard is missing, but the manifest lists it. Copy it again.")
         return shards
-    found = sorted(filter(is_shard_name, os.listdir(folder)))
+    found = sorted(filter(is_shard_name, listdir(folder)))
     if not found:
         raise data_error(folder, None, "the folder has no shards (.tar, .tgz or .tar.gz).")
-    return [os.path.join(folder, name) for name in found]
+    fetch_starts(shards := [os.path.join(folder, name) for name in found])
+    return shards
+
+
+def foreign_shards(path: str) -> list[str]:
+    """A shard, or those of a folder, unless we wrote them."""
+    if (ours := manifest.read(path if isdir(path) else os.path.dirname(path))) and manifest.kind_of(ours) == "tar":
+        raise data_error(path, None, "was written by emnist-io. Upload manifest.json and index.npz with the shards.")
+    return _shards_in(path, None) if isdir(path) else [path]
 
 
 def _store(shards: list[str], ours: dict[str, Any] | None) -> Store:
     files = [File.at(shard) for shard in shards]
     if not ours:
-        return GzipStore(files) if is_gzip(shards[0]) else MappedStore(files)
+        return GzipStore(files) if is_gzip(shards[0]) else open_store(files)
     listed = {entry["name"]: entry for entry in ours["shards"]}
     entries = [listed[os.path.basename(shard)] for shard in shards]
     for file, entry in zip(files, entries, strict=True):
@@ -62,11 +81,18 @@ def _store(shards: list[str], ours: dict[str, Any] | None) -> Store:
     return CheckedStore(regions, ours["block_bytes"])
 
 
-def _scanned(store: Store, ours: dict[str, Any] | None, options: Options) -> ScannedCatalog:
-    def verifier(number: int) -> Any:
-        return lambda: store.verify_file(number) if isinstance(store, CheckedStore) else None
+def _indexes(store: Store) -> list[Index]:
+    def of_shard(number: int) -> Index:
+        return index_of(
+            store.files[number], lambda: store.verify_file(number) if isinstance(store, CheckedStore) else None
+        )
 
-    found = [index_of(file, verifier(number)) for number, file in enumerate(store.files)]
+    return list(ordered_map(of_shard, range(len(store.files)), _REMOTE_SCANS * is_url(store.files[0].path)))
+
+
+def _scanned(store: Store, ours: dict[str, Any] | None, options: Options) -> ScannedCatalog:
+    may_be_published = not ours and isinstance(store, RemoteStore)
+    store, found = (may_be_published and published(store.files)) or (store, _indexes(store))
     # Whoever asks for a suffix with a dot in it, such as "0.jpg", means WebDataset's rule.
     wanted = {os.fsencode(name.lower()) for name in (*options.claimed, options.images or "") if "." in name}
     # A last shard of one sample shows too little, so it follows the others.
@@ -119,6 +145,7 @@ def _open_alike(shards: list[str], ours: dict[str, Any] | None, options: Options
         json_labels.find_labels(part, catalog, options)
     kind = f" of {part.bound.get(IMAGE, 'picture')} members" if part.images else ""
     checks = "checksums from the manifest, each verified once" if ours else "no manifest, so no checksums"
+    checks = "indexes and checksums published beside them" if catalog.store is not store else checks
     part.notes[:0] = [f"{len(shards)} shard{'s' * (len(shards) > 1)}{kind}", checks]
     return part
 
@@ -155,14 +182,14 @@ def open_shards(paths: list[str], options: Options) -> list[Part]:
     listed: set[str] = set()
     runs: list[tuple[object, dict[str, Any] | None, list[str]]] = []
     for path in paths:
-        folder = path if os.path.isdir(path) else os.path.dirname(path)
+        folder = path if isdir(path) else os.path.dirname(path)
         if folder not in manifests:
             found = manifest.read(folder)
             manifests[folder] = found = found if found and manifest.kind_of(found) == "tar" else None
             listed.update(os.path.join(folder, entry["name"]) for entry in (found["shards"] if found else ()))
         for shard in _shards_in(folder, manifests[folder]) if path == folder else [path]:
             ours = manifests[folder] if shard in listed else None
-            way = folder if ours else (is_gzip(shard), Convention.of(shard, options))
+            way = folder if ours else (is_url(shard), is_gzip(shard), Convention.of(shard, options))
             if not runs or runs[-1][0] != way:
                 runs.append((way, ours, []))
             runs[-1][2].append(shard)

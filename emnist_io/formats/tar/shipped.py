@@ -1,6 +1,7 @@
 """The index that our shards ship with, in which every sample has every member."""
 
 import io
+import os
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from ...base.errors import data_error
 from ...storage.checksum import crc32
+from ...storage.files import head
+from ...storage.paths import getsize, isfile
 from ...storage.store import Store
 from ...table.column import Names
 from ..encoding import SUFFIX
@@ -24,21 +27,23 @@ def write_index(folder: Path, arrays: dict[str, Any]) -> int:
 
 
 def has_index(folder: str) -> bool:
-    return Path(folder, _NAME).is_file()
+    return isfile(os.path.join(folder, _NAME))
 
 
-def _members_by_suffix(path: Path, ours: dict[str, Any]) -> dict[str, Any]:
-    """For each suffix, its members' offsets, sizes and values, as ``Index`` has them."""
-    data = path.read_bytes()
+def _members_by_suffix(path: str, ours: dict[str, Any]) -> dict[str, Any]:
+    """For each suffix, its members' offsets, sizes and values, as ``Index`` has them, and any CRC-32s."""
+    data = head(path, getsize(path))
     if crc32(data) != ours["index_crc32"]:
         raise data_error(path, None, "the index is damaged. Delete it, and the shards will be scanned instead.")
     with np.load(io.BytesIO(data)) as saved:
         arrays = dict(saved)
     if ours["version"] > 1:
-        return {key[1:]: (*rows[:2].astype(np.int64), rows[2]) for key, rows in arrays.items()}
+        return {
+            key[1:]: (*rows[:2].astype(np.int64), rows[2], *rows[3:4].astype(np.uint32)) for key, rows in arrays.items()
+        }
     # Version 1 has images that are all alike, each followed by its label, whose bytes are never read.
     offsets, sizes, zeros = arrays["offsets"], arrays["sizes"], np.zeros(ours["count"], np.int64)
-    found = {SUFFIX[ours["encoding"]]: (offsets, sizes, zeros)}
+    found = {SUFFIX[ours["encoding"]]: (offsets, sizes, zeros, *([arrays["crc32"]] if "crc32" in arrays else ()))}
     if len(arrays["labels"]):
         found["cls"] = offsets + ((sizes + BLOCK - 1) & -BLOCK) + BLOCK, zeros, arrays["labels"]
     return found
@@ -58,7 +63,10 @@ class ShippedCatalog(Catalog):
     def __init__(self, store: Store, ours: dict[str, Any]) -> None:
         """``ours`` is the manifest. The store may have only some of its shards, in any order."""
         super().__init__(store)
-        self._ours, self._members = ours, _members_by_suffix(Path(store.files[0].path).with_name(_NAME), ours)
+        self._ours, self._members = (
+            ours,
+            _members_by_suffix(os.path.join(os.path.dirname(store.files[0].path), _NAME), ours),
+        )
         ends = np.cumsum([entry["count"] for entry in ours["shards"]]).tolist()
         spans = {x["name"]: slice(end - x["count"], end) for x, end in zip(ours["shards"], ends, strict=True)}
         self._spans = [spans[Path(file.path).name] for file in store.files]

@@ -74,16 +74,24 @@ def _suffixes(encodings: dict[str, str]) -> dict[str, str]:
     return suffixes
 
 
-def _index_of_shard(sizes: np.ndarray, values: np.ndarray, suffixes: list[str], plain: bool) -> dict[str, np.ndarray]:
-    """From the members' sizes and values, as ``Index`` has them. Each array has the samples along its last axis."""
+def _index_of_shard(
+    sizes: np.ndarray, values: np.ndarray, sums: np.ndarray, suffixes: list[str], plain: bool
+) -> dict[str, np.ndarray]:
+    """From the members' sizes and values, as ``Index`` has them, and their CRC-32. The samples are the last axis."""
     padded = -(-sizes // BLOCK) * BLOCK
     offsets, step = np.cumsum(padded + BLOCK) - padded, len(suffixes)
     if not plain:
         return {
-            f".{suffix}": np.stack([offsets, sizes, values])[:, at::step].copy() for at, suffix in enumerate(suffixes)
+            f".{suffix}": np.stack([offsets, sizes, values, sums])[:, at::step].copy()
+            for at, suffix in enumerate(suffixes)
         }
     found = values[1::step] if step > 1 else values[:0]
-    return {"offsets": offsets[::step].copy(), "sizes": sizes[::step].copy(), "labels": found.astype(np.int64)}
+    return {
+        "offsets": offsets[::step].copy(),
+        "sizes": sizes[::step].copy(),
+        "labels": found.astype(np.int64),
+        "crc32": sums[::step].astype("<u4"),
+    }
 
 
 def write(content: Content, folder: Path, encoding: str) -> None:
@@ -96,16 +104,19 @@ def write(content: Content, folder: Path, encoding: str) -> None:
     per_shard = max(1, min(SHARD_SAMPLES, SHARD_BYTES // content.row_bytes))
     shards, npy, index_parts = [], b"", defaultdict(list)
     for number, first in enumerate(range(0, content.count, per_shard)):
-        path, sizes, values = folder / f"shard-{number:06d}.tar", array("q"), array("d")
+        path, sizes, values, sums = folder / f"shard-{number:06d}.tar", array("q"), array("d"), array("q")
         with open(path, "wb", buffering=1 << 20) as file:
             for index, sample in itertools.islice(samples, per_shard):
                 for place, data in enumerate(sample):
                     file.write(_member(patterns[place] % index, data))
                     sizes.append(len(data))
+                    sums.append(crc32(data))
                     values.append(int(data) if place == label_place else 0 if plain else form(data[:1024], len(data)))
                 npy = npy if index else shared_npy_header(sample[0], len(sample[0]))
             file.write(bytes(2 * BLOCK))
-        for key, part in _index_of_shard(np.array(sizes), np.array(values), list(suffixes.values()), plain).items():
+        for key, part in _index_of_shard(
+            np.array(sizes), np.array(values), np.array(sums), list(suffixes.values()), plain
+        ).items():
             index_parts[key].append(part)
         shards.append(_entry(path, min(per_shard, content.count - first)))
     whole = {key: np.concatenate(index_parts.pop(key), axis=-1) for key in list(index_parts)}

@@ -1,0 +1,62 @@
+"""The index that may be published beside another program's shard, so that nobody must fetch the shard to open it."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ...base import limits
+from ...base.errors import data_error
+from ...base.threads import ordered_map
+from ...storage.atomic import atomic_file
+from ...storage.checked import CheckedStore, Region
+from ...storage.checksum import crc32
+from ...storage.files import File, head
+from ...storage.inflate import is_gzip
+from ...storage.paths import expect, isfile
+from ..parts import check_version
+from .index import FAULTS, KEYS, Index, index_of
+
+SUFFIX, VERSION = ".index.npz", 1
+_BLOCK = 1 << 16  # bytes for each checksum. They tie the index to the shard, whose ETag is not known beforehand.
+_REMEDY = "If the shard has changed, run `emnist-io index` on it again, and publish both."
+
+
+def write_index(shard: str) -> Path:
+    if is_gzip(shard):
+        raise data_error(
+            shard, None, "is gzipped, so it must be read whole, and an index would save nothing. Unpack it."
+        )
+    file = File.at(shard)
+    with file.stream() as stream:
+        checksums = np.array([crc32(block) for block in iter(lambda: stream.read(_BLOCK), b"")], "<u4")
+    about = {"version": VERSION, "shard_bytes": file.size, "crc32": checksums}
+    with atomic_file(shard + SUFFIX, overwrite=True) as partial, open(partial, "wb") as out:
+        np.savez_compressed(out, **about, **index_of(file, lambda: None))  # type: ignore[arg-type]
+        file.check()
+    return Path(shard + SUFFIX)
+
+
+def _read(shard: File) -> tuple[Region, Index]:
+    path = shard.path + SUFFIX
+    data = head(path, limits.IMAGE_BYTES)
+    try:
+        with np.load(io.BytesIO(data)) as saved:  # A zip, so it has checksums.
+            check_version(path, saved["version"].item(), VERSION)
+            size, checksums, index = int(saved["shard_bytes"]), saved["crc32"], {key: saved[key] for key in KEYS}
+    except FAULTS:
+        raise data_error(path, None, "the index is damaged. Run `emnist-io index` on the shard again.") from None
+    if size != shard.size or len(checksums) != -(-size // _BLOCK):
+        raise data_error(path, None, f"is for a shard of {size:,} bytes, but that has {shard.size:,}. {_REMEDY}")
+    return Region(shard, 0, size, checksums), index
+
+
+def published(shards: Sequence[File]) -> tuple[CheckedStore, list[Index]] | None:
+    """The shards' store and their indexes. None unless each has one."""
+    paths = [shard.path + SUFFIX for shard in shards]
+    expect(paths if isfile(paths[0]) else [])
+    if not all(map(isfile, paths)):
+        return None
+    regions, indexes = zip(*ordered_map(_read, shards, 16), strict=True)
+    return CheckedStore(regions, _BLOCK, f"The shard is damaged, or its index is out of date. {_REMEDY}"), list(indexes)

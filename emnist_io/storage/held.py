@@ -1,0 +1,157 @@
+"""Bytes that were fetched ahead, in large pieces, and are held in memory until their samples have been read."""
+
+import weakref
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ..base.compiling import copy_bytes, kernel, prefetch
+from ..base.threads import ProcessLocal, ordered_map
+from .buffers import as_bytes
+from .files import File
+from .store import Ranges, Store
+
+GAP = 4096  # bytes between two ranges that are read along with them. A disk gives whole pages anyway.
+_SCATTERED = 16 << 10  # the mean size below which a request costs far more than its bytes
+_STORES = 16  # that are read from at once
+_AHEAD = 4  # ranges whose first lines are fetched while this one is copied
+
+Extents = tuple[np.ndarray, np.ndarray, np.ndarray]  # files, offsets and sizes: sorted, and apart from each other
+
+
+@kernel
+def _copy_held(
+    held: np.ndarray, wanted: np.ndarray, sizes: np.ndarray, targets: np.ndarray, sources: np.ndarray
+) -> None:
+    """``held`` has each extent's first place, end and address. ``sources`` gets the address of each range that is
+    found there and copied. Ranges that have an address already are passed over, and get -1."""
+    for index in range(len(wanted)):
+        at, left = 0, held.shape[1]
+        while left > 1:
+            half = left // 2
+            at, left = at + half * (held[0, at + half] <= wanted[index]), left - half
+        if sources[index]:
+            sources[index] = -1
+        elif held[0, at] <= wanted[index] and wanted[index] + sizes[index] <= held[1, at]:
+            sources[index] = held[2, at] + wanted[index] - held[0, at]
+    for index in range(len(wanted)):
+        if index + _AHEAD < len(wanted) and sources[index + _AHEAD] > 0:
+            for line in range(0, min(sizes[index + _AHEAD], 1024) + 63, 64):
+                prefetch(sources[index + _AHEAD] + line)
+        if sources[index] > 0:
+            copy_bytes(targets[index], sources[index], sizes[index])
+
+
+class Held:
+    """Its store reads from it for as long as it lives."""
+
+    def __init__(self, firsts: np.ndarray, sizes: np.ndarray, memory: np.ndarray) -> None:
+        self.memory = memory
+        self.table = np.stack([firsts, firsts + sizes, memory.ctypes.data + np.cumsum(sizes) - sizes])
+
+
+class HoldingStore(Store, ProcessLocal):
+    """Base of the stores that can fetch ahead. A subclass reads whatever is not held."""
+
+    process_local: tuple[str, ...] = ("_held",)
+
+    def __init__(self, files: Sequence[File]) -> None:
+        Store.__init__(self, files)
+        # With the files laid end to end, and too far apart to be merged, one number says where a byte is.
+        self._firsts = np.cumsum(self.lengths + 2 * GAP) - self.lengths
+        ProcessLocal.__init__(self)
+
+    def start_in_process(self) -> None:
+        self._held: list[weakref.ref[Held]] = []  # It is replaced, and never changed, so it needs no lock.
+
+    @abstractmethod
+    def read_directly(
+        self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, out: np.ndarray, starts: np.ndarray | None
+    ) -> None:
+        """As ``gather``."""
+
+    @abstractmethod
+    def read_ahead(self, extents: Extents, out: np.ndarray, widen: bool) -> None:
+        """Fill ``out`` end to end, with many requests in flight. ``widen`` allows caching what lies around them."""
+
+    @property
+    @abstractmethod
+    def stays_slow(self) -> bool:
+        """Whether scattered reads will be slow for long, as the files do not soon end up in memory."""
+
+    def locate(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[Ranges]:
+        return [Ranges(self, which, offsets, sizes)]
+
+    @property
+    def is_holding(self) -> bool:
+        return any(each() for each in self._held)
+
+    def extents(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> Extents:
+        """The ranges, with neighbours merged. Any outside its file is left for the read to complain of."""
+        sound = (offsets >= 0) & (sizes > 0) & (sizes <= self.lengths[which] - offsets)
+        places = (self._firsts[which] + offsets)[sound]
+        places, ends = np.sort(places), np.sort(places + sizes[sound])
+        is_first = np.ones(len(places), np.bool_)
+        is_first[1:] = places[1:] > ends[:-1] + GAP
+        places, ends = places[is_first], ends[np.roll(is_first, -1)]
+        files = np.searchsorted(self._firsts, places, "right") - 1
+        return files.astype(np.int32), places - self._firsts[files], ends - places
+
+    def hold(self, extents: Extents, memory: np.ndarray, more_follow: bool) -> Held:
+        which, offsets, sizes = extents
+        self.read_ahead(extents, memory, more_follow and len(memory) < _SCATTERED * len(sizes))
+        held = Held(self._firsts[which] + offsets, sizes, memory)
+        self._held = [*(each for each in self._held if each()), weakref.ref(held)]
+        return held
+
+    def gather(
+        self,
+        which: np.ndarray,
+        offsets: np.ndarray,
+        sizes: np.ndarray,
+        out: np.ndarray,
+        starts: np.ndarray | None = None,
+    ) -> None:
+        if not self._held or not (alive := [held for each in self._held if (held := each())]):
+            return self.read_directly(which, offsets, sizes, out, starts)
+        starts, sources = self.starts_in(out, which, offsets, sizes, starts), np.zeros(len(sizes), np.int64)
+        places, targets = self._firsts[which] + offsets, as_bytes(out).ctypes.data + starts
+        for held in alive:
+            _copy_held(held.table, places, np.ascontiguousarray(sizes), targets, sources)
+            if sources.all():
+                return
+        rest = np.flatnonzero(sources == 0)
+        self.read_directly(which[rest], offsets[rest], sizes[rest], out, starts[rest])
+
+
+def by_store(located: list[Ranges]) -> dict[HoldingStore, Extents]:
+    """The extents that cover these ranges."""
+    found: dict[HoldingStore, list[Ranges]] = {}
+    for ranges in located:
+        assert isinstance(ranges.store, HoldingStore)
+        found.setdefault(ranges.store, []).append(ranges)
+    return {
+        store: store.extents(*map(np.concatenate, zip(*(ranges[1:4] for ranges in each), strict=True)))
+        for store, each in found.items()
+    }
+
+
+def hold(
+    located: list[Ranges], most: int, allocate: Callable[[int], np.ndarray] | None = None, more_follow: bool = False
+) -> list[Held]:
+    """Fetch the first ``most`` bytes of these ranges. With ``more_follow``, the rest of their files is wanted too."""
+    shares, total = [], 0
+    for store, (which, offsets, sizes) in by_store(located).items():
+        fitting = int(np.searchsorted(np.cumsum(sizes), most - total, "right"))
+        size = int(sizes[:fitting].sum())
+        shares += [(store, (which[:fitting], offsets[:fitting], sizes[:fitting]), slice(total, total + size))] * bool(
+            size
+        )
+        total += size
+    memory = allocate(total) if allocate else np.empty(total, np.uint8)
+
+    def fetch(share: tuple[HoldingStore, Extents, slice]) -> Held:
+        return share[0].hold(share[1], memory[share[2]], more_follow)
+
+    return list(ordered_map(fetch, shares, min(len(shares), _STORES) if len(shares) > 1 else 0))

@@ -1,0 +1,150 @@
+"""What ``os.path`` and ``glob`` do, for local paths and URLs alike. Joining and splitting work on both as they are."""
+
+import errno
+import fnmatch
+import glob
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import TypeAlias
+
+from .remote.access import current
+from .remote.clients import FOLDER, Status
+from .remote.names import is_http, is_url
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = PathLike | Sequence[PathLike]
+
+
+def missing(path: PathLike) -> FileNotFoundError:
+    return FileNotFoundError(errno.ENOENT, "No such file or folder", os.fspath(path))
+
+
+def absolute(path: PathLike) -> str:
+    """For a URL that is its name, without a password or a query."""
+    text = os.fspath(path)
+    if is_url(text) and not text.startswith("file://"):
+        return current().name_of(text)
+    return os.path.abspath(os.path.expanduser(text.removeprefix("file://")))
+
+
+def _status(url: str) -> Status | None:
+    """None if it is not there. A store that may not be listed also denies access to what it does not have."""
+    with suppress(FileNotFoundError, PermissionError):
+        return current().status(url)
+    return None
+
+
+def exists(path: PathLike) -> bool:
+    return _status(str(path)) is not None if is_url(path) else os.path.exists(path)
+
+
+def isdir(path: PathLike) -> bool:
+    return _status(str(path)) == FOLDER if is_url(path) else os.path.isdir(path)
+
+
+def isfile(path: PathLike) -> bool:
+    return _status(str(path)) not in (None, FOLDER) if is_url(path) else os.path.isfile(path)
+
+
+def getsize(path: PathLike) -> int:
+    return current().status(str(path)).size if is_url(path) else os.path.getsize(path)
+
+
+def expect(paths: Iterable[str]) -> None:
+    """Say that these are about to be looked at, so that those that are URLs are asked for together."""
+    current().prepare("status", filter(is_url, paths))
+
+
+def listdir(folder: str) -> list[str]:
+    return list(current().listing(folder)) if is_url(folder) else os.listdir(folder)
+
+
+def subfolders(folder: str) -> list[str]:
+    if is_url(folder):
+        return [name for name, status in current().listing(folder).items() if status == FOLDER]
+    with os.scandir(folder) as entries:
+        return [entry.name for entry in entries if entry.is_dir()]
+
+
+def commonpath(paths: Sequence[str]) -> str:
+    if not any(map(is_url, paths)):
+        return os.path.commonpath(paths)
+    shared = os.path.commonprefix([path.split("/") for path in paths])
+    return "/".join(shared) if len(shared) > 2 else ""
+
+
+def relpath(path: str, start: str) -> str:
+    return path[len(start) :].lstrip("/") or "." if is_url(path) or not start else os.path.relpath(path, start)
+
+
+def _matches(folders: list[str], steps: list[str]) -> Iterator[str]:
+    """What lies below remote folders and fits a glob, which is given step by step."""
+    if not steps or not folders:
+        yield from folders
+        return
+    if not glob.has_magic(steps[0]):
+        expect(named := [f"{folder}/{steps[0]}" for folder in folders])
+        yield from _matches([path for path in named if (isdir if steps[1:] else exists)(path)], steps[1:])
+        return
+    current().prepare("listing", folders)
+    found = [
+        f"{folder}/{name}"
+        for folder in folders
+        for name in fnmatch.filter((subfolders if steps[1:] else listdir)(folder), steps[0])
+        if not name.startswith(".") or steps[0].startswith(".")
+    ]
+    if steps[0] == "**":
+        yield from _matches(folders, steps[1:]) if steps[1:] else found
+        yield from _matches([path for path in found if isdir(path)], steps)
+    else:
+        yield from _matches(found, steps[1:])
+
+
+def _remote(name: str) -> list[str]:
+    steps = name.split("/")
+    plain = next((at for at in range(3, len(steps)) if glob.has_magic(steps[at])), len(steps))
+    if plain < len(steps) and not exists(name):
+        expect(found := sorted(set(_matches(["/".join(steps[:plain])], steps[plain:]))))
+        return found
+    if not exists(name) and is_http(name) and isfile(f"{name}/manifest.json"):
+        current().take_as_folder(name)  # Object stores know no folders over plain HTTP.
+    current().status(name)  # This raises what the server said.
+    return [name]
+
+
+def _without_braces(pattern: str) -> list[str]:
+    if "{" not in pattern:
+        return [pattern]
+    from braceexpand import braceexpand
+
+    try:
+        return list(braceexpand(pattern))
+    except ValueError:  # unbalanced braces
+        return [pattern]
+
+
+def _names(paths: Paths) -> list[str]:
+    if not isinstance(paths, str | os.PathLike):
+        if not paths:
+            raise ValueError("The list of files is empty.")
+        return [name for pattern in paths for name in _names(pattern)]
+    pattern = os.path.expanduser(os.fspath(paths).removeprefix("file://"))
+    if is_url(pattern):
+        return [pattern] if current().knows(pattern) else [absolute(url) for url in _without_braces(pattern)]
+    return [pattern] if os.path.exists(pattern) else _without_braces(pattern)
+
+
+def expand(paths: Paths) -> list[str]:
+    """The absolute paths that a path, a URL, a glob, a brace pattern or a list of those stands for."""
+    expect(names := _names(paths))
+    found: list[str] = []
+    for name in names:
+        if is_url(name):
+            matches = _remote(name)
+        else:
+            matches = [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True))
+        if not matches:
+            raise missing(name)
+        found += matches if is_url(name) else map(os.path.abspath, matches)
+    return found

@@ -1,0 +1,152 @@
+"""The store that reads with ``pread``. It suits a cold disk, where a page fault would read far more than a row."""
+
+import functools
+import mmap
+import os
+from time import monotonic
+
+import numpy as np
+
+from ..base import resources
+from ..base.compiling import c_function, kernel
+from ..base.threads import ordered_map, stop_if_abandoned
+from .buffers import as_bytes
+from .held import Extents, HoldingStore
+from .store import groups, unreadable
+
+_pread = c_function("pread", "int64", "int32", "uintp", "int64", "int64")
+_advise = c_function("posix_fadvise", "int32", "int32", "int64", "int64", "int32")
+_CAN_ADVISE = hasattr(os, "posix_fadvise")
+_WILL_NEED = getattr(os, "POSIX_FADV_WILLNEED", 0)
+
+_THREADS = 8  # They mostly wait, so their number does not depend on the cores.
+_PIECE_BYTES, _PIECE_RANGES = 4 << 20, 512  # that one thread reads before it looks whether it should go on
+_AROUND = 1 << 20  # bytes that are read around a row while the page cache is being filled
+_SMALL = 256 << 20  # bytes. Data of this size is better read whole than row by row, from the start.
+_TRIAL_SECONDS = 3.0  # of cold reads, after which larger data is read whole too if the page cache has kept all of it
+_PROBES, _SOON, _LATE = 8, 0.05, 1.0  # places that are tried, and seconds until the next are
+
+
+@kernel
+def _read_ranges(descriptor: int, offsets: np.ndarray, sizes: np.ndarray, targets: np.ndarray) -> bool:
+    """Read each range to its target address, and neighbouring ones in one call. False if a read fails."""
+    index = 0
+    while index < len(offsets):
+        offset, target, size = offsets[index], targets[index], 0
+        while index < len(offsets) and offsets[index] == offset + size and targets[index] == target + size:
+            size, index = size + sizes[index], index + 1
+        while size:
+            got = _pread(descriptor, target, size, offset)
+            if got <= 0:
+                return False
+            offset, target, size = offset + got, target + got, size - got
+    return True
+
+
+@kernel
+def _ask_for(descriptor: int, offsets: np.ndarray, sizes: np.ndarray) -> None:
+    """Have the disk start on all of these ranges at once."""
+    for index in range(len(offsets)):
+        if sizes[index]:  # A size of 0 would mean the rest of the file.
+            _advise(descriptor, offsets[index], sizes[index], _WILL_NEED)
+
+
+class PositionalStore(HoldingStore):
+    """Opens each file for each call, and reads without the GIL."""
+
+    process_local: tuple[str, ...] = ("_held", "_next_look", "_pause", "_is_cold", "_witness", "_evicts", "_asked")
+
+    def start_in_process(self) -> None:
+        super().start_in_process()
+        self._next_look, self._pause, self._is_cold = 0.0, _SOON, False
+        self._witness: tuple[int, int, float] | None = None  # the file and offset of the first cold read, and when
+        self._evicts = False  # whether the page cache has been seen to drop that
+        self._asked: set[int] = set()  # the stretches of _AROUND bytes that have been read whole
+
+    def _is_cached(self, number: int, offset: int) -> bool:
+        """Where the system will not say, files count as cached if all of them fit in half the memory."""
+        try:
+            descriptor = os.open(self.files[number].path, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+                os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT)
+            finally:
+                os.close(descriptor)
+        except BlockingIOError:
+            return False
+        except (OSError, AttributeError):
+            return bool(self.lengths.sum() <= resources.memory() // 2)
+        return True
+
+    def is_slow(self, which: np.ndarray, offsets: np.ndarray) -> bool:
+        if (now := monotonic()) >= self._next_look and len(which):
+            self._next_look, step = now + self._pause, -(-len(which) // _PROBES)
+            places = zip(which[step // 2 :: step].tolist(), offsets[step // 2 :: step].tolist(), strict=True)
+            # A file's first pages were read when it was opened, and so say nothing of the rest.
+            self._is_cold = not all(self._is_cached(number, at) for number, at in places if at >= mmap.PAGESIZE)
+            self._pause = _SOON if self._is_cold or self._evicts else min(2 * self._pause, _LATE)
+        return self._is_cold
+
+    def _is_worth_filling(self) -> bool:
+        """Whether the page cache is likely to keep all files. Its size cannot be known, as others share it."""
+        if (size := self.lengths.sum()) > resources.memory() // 2 or self._evicts:
+            return False
+        if self._witness is None:
+            return bool(size <= _SMALL)
+        self._evicts = not self._is_cached(*self._witness[:2])
+        return not self._evicts and bool(size <= _SMALL or monotonic() > self._witness[2] + _TRIAL_SECONDS)
+
+    @property
+    def stays_slow(self) -> bool:
+        return self._evicts or bool(self.lengths.sum() > resources.memory() // 2)
+
+    def _read_piece(
+        self, out: np.ndarray, is_cold: bool, widen: bool, piece: tuple[int, np.ndarray, np.ndarray, np.ndarray]
+    ) -> None:
+        """It is given ``out``, and no mere address, as it may outlive a caller that is interrupted."""
+        number, offsets, sizes, starts = piece
+        stop_if_abandoned()
+        with (file := self.files[number]).opened() as descriptor:
+            if is_cold and _CAN_ADVISE:
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)  # The kernel's own guesses would be wrong.
+                first = int(self._firsts[number])
+                for start in np.unique(offsets // _AROUND * _AROUND).tolist() if widen else ():
+                    if first + start not in self._asked:
+                        stop_if_abandoned()
+                        self._asked.add(first + start)
+                        for within in range(0, _AROUND, 128 << 10):  # The kernel may cut longer advice short.
+                            os.posix_fadvise(descriptor, start + within, 128 << 10, _WILL_NEED)
+                _ask_for(descriptor, offsets, sizes)
+            done = _read_ranges(descriptor, offsets, sizes, out.ctypes.data + starts)
+        file.check()  # afterwards, to see a change made during the read
+        if not done:
+            raise unreadable(file.path)
+
+    def _read(self, ranges: Extents, out: np.ndarray, starts: np.ndarray, is_cold: bool, widen: bool) -> None:
+        which, offsets, sizes = ranges
+        pieces = []
+        for number, positions in groups(which):
+            loads = np.cumsum(np.maximum(sizes[positions], _PIECE_BYTES // _PIECE_RANGES)) // _PIECE_BYTES
+            for some in np.split(positions, np.flatnonzero(np.diff(loads)) + 1) if loads[-1] else [positions]:
+                pieces.append((number, offsets[some], sizes[some], starts[some]))
+        threads = min(_THREADS, len(pieces)) if is_cold and len(pieces) > 1 else 0
+        for _ in ordered_map(functools.partial(self._read_piece, out, is_cold, widen), pieces, threads, ahead=4):
+            pass
+        if is_cold and self._witness is None:
+            self._witness = int(which[-1]), int(offsets[-1]), monotonic()
+
+    def read_directly(
+        self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, out: np.ndarray, starts: np.ndarray | None
+    ) -> None:
+        starts = self.starts_in(out, which, offsets, sizes, starts)
+        is_cold = self.is_slow(which, offsets) and len(which) > 0
+        self._read((which, offsets, sizes), as_bytes(out), starts, is_cold, is_cold and self._is_worth_filling())
+
+    def read_ahead(self, extents: Extents, out: np.ndarray, widen: bool) -> None:
+        which, offsets, sizes = extents
+        counts = -(-sizes // _PIECE_BYTES)  # A long extent is shared among the threads.
+        within = (np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)) * _PIECE_BYTES
+        parts = np.minimum(np.repeat(sizes, counts) - within, _PIECE_BYTES)
+        ranges = np.repeat(which, counts), np.repeat(offsets, counts) + within, parts
+        widen = widen and self._is_worth_filling()
+        self._read(ranges, out, np.cumsum(parts) - parts, True, widen)

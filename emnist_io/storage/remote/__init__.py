@@ -1,0 +1,1 @@
+"""Files behind URLs: their names, the clients that fetch them, and the disk cache."""

@@ -1,0 +1,87 @@
+"""A URL may hold secrets. So the program passes around its name, which has none, and only a ``Source`` has the rest."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import parse_qsl, quote, unquote
+
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+]+)://")
+_AS_THEY_ARE = "%/:@!$&'()*+,;="
+_SIGNING = re.compile(
+    r"x-amz-.*|x-goog-.*|.*signature|.*token|.*key|.*keyid|key-pair-id|googleaccessid|expires|policy|md5|s(ig|k.*|[eprtv]|pr|rt|s)",
+    re.IGNORECASE,
+)
+
+
+def is_url(path: object) -> bool:
+    return isinstance(path, str) and "://" in path and _URL.match(path) is not None
+
+
+def is_http(url: str) -> bool:
+    return url[:8].lower().startswith(("http://", "https://"))
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """All that is needed to ask for one object."""
+
+    name: str
+    options: dict[str, Any] = field(repr=False, compare=False)  # the user's storage_options
+    user: str = field(default="", repr=False)  # "name:password" from an HTTP URL
+    query: str = field(default="", repr=False)
+    spelling: str = ""  # of an HTTP URL without those two, where it does not follow from the name
+
+    @property
+    def protocol(self) -> str:
+        return self.name.partition(":")[0]
+
+    @property
+    def url(self) -> str:
+        """For HTTP, without the user and the query."""
+        scheme, _, rest = self.name.partition("://")
+        host, slash, path = rest.partition("/")
+        return self.spelling or f"{scheme}://{host}{slash}{quote(path, errors='surrogateescape')}"
+
+    @property
+    def identity(self) -> str:
+        """What says which object this is. A signature does not, as it is another in each run."""
+        query = [pair for pair in parse_qsl(self.query, keep_blank_values=True) if not _SIGNING.fullmatch(pair[0])]
+        endpoint = self.options.get("endpoint_url") or (self.options.get("client_kwargs") or {}).get("endpoint_url")
+        return ascii((self.spelling or self.name, query, endpoint))
+
+    def without_secrets(self, text: str) -> str:
+        """For what a client has said, which may quote a URL or an option."""
+        text, values = (
+            re.sub(r"(?<=://)[^/\s@]*@|\?[^\s'\"]+", "", text),
+            [self.options, self.user.split(":"), self.query],
+        )
+        while values:
+            if isinstance(value := values.pop(), dict | list | tuple):
+                values += value.values() if isinstance(value, dict) else value
+            elif isinstance(value, str) and len(value) > 3 and not is_url(value):
+                text = text.replace(value, "...")
+        return text
+
+
+def parse(url: str, options: dict[str, Any]) -> Source:
+    scheme, _, rest = url.partition("://")
+    scheme, query = scheme.lower(), ""
+    if is_http(url):
+        rest, _, query = rest.partition("#")[0].partition("?")
+    host, slash, path = rest.partition("/")
+    user, _, bare_host = host.rpartition("@")
+    if not is_http(url):
+        if ":" in user:
+            raise ValueError(f"A URL with {scheme}:// cannot hold a password. Pass it in storage_options=.")
+        return Source(f"{scheme}://{rest}".rstrip("/"), options)
+    name = f"{scheme}://{bare_host}{slash}{unquote(path, errors='surrogateescape')}".rstrip("/")
+    # A signature covers the path as it is spelt, so only what can never stand in a URL is quoted.
+    spelt = f"{scheme}://{bare_host}{slash}{quote(path, safe=_AS_THEY_ARE)}".rstrip("/")
+    return Source(name, options, user, quote(query, safe=_AS_THEY_ARE + "?[]"), spelt)
+
+
+def shown(path: Any) -> Any:
+    """A path or a URL as it may be printed or saved."""
+    if not is_url(path):
+        return path
+    return re.sub(r"(?<=://)[^/]*:[^/]*@", "", path) if not is_http(path) else parse(path, {}).name

@@ -1,0 +1,88 @@
+"""The cached blocks of remote files that this process has verified, mapped so that they read like local files."""
+
+import mmap
+import os
+import threading
+import weakref
+from pathlib import Path
+from time import monotonic
+
+import numpy as np
+
+from ...base.compiling import brief_kernel
+from .. import guarded
+from ..held import Extents
+from ..mapped import copies_of, libc
+from .cache import BLOCK, SEGMENT, Segment
+
+MOST_SEGMENTS = 1 << 14  # A process has about four times as many mappings.
+_MAP_FIXED = 0x10  # on Linux and macOS
+_PAUSE = 30.0  # seconds between two looks at whether segments have been evicted
+
+
+@brief_kernel
+def _are_sound(
+    sound: np.ndarray, firsts: np.ndarray, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray
+) -> bool:
+    for index in range(len(which)):
+        start = firsts[which[index]] + offsets[index]
+        if offsets[index] < 0 or start + sizes[index] > firsts[which[index] + 1]:
+            return False
+        for block in range(start // BLOCK, (start + sizes[index] + BLOCK - 1) // BLOCK):
+            if not sound[block]:
+                return False
+    return True
+
+
+class View:
+    """One range of addresses, in which each segment is mapped at its place in its file. Nothing is ever unmapped
+    from it, as another thread may be copying: when a segment has gone, the store takes a new view."""
+
+    def __init__(self, lengths: np.ndarray) -> None:
+        step = max(BLOCK, mmap.PAGESIZE)
+        self._lengths, self._firsts = lengths, np.cumsum([0, *(-(-lengths // step) * step)])
+        size, flags = max(step, int(self._firsts[-1])), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+        self._base = libc.mmap(None, size, 0, flags, -1, 0)
+        if self._base != -1:
+            weakref.finalize(self, libc.munmap, self._base, size).atexit = False
+        self._bases, self._sound = self._base + self._firsts[:-1], np.zeros(size // BLOCK, np.bool_)
+        self._mapped: dict[Path, int] = {}  # each segment's inode
+        self.lock, self._next_look, self.is_stale = threading.Lock(), monotonic() + _PAUSE, False
+
+    def add(self, number: int, start: int, segment: Segment, sound: np.ndarray) -> None:
+        """``sound`` marks blocks that have just been written to this open segment, or verified in it."""
+        if segment.descriptor is None or self._base == -1 or guarded.guard() is None:
+            return
+        inode, place = os.fstat(segment.descriptor).st_ino, int(self._firsts[number]) + start * SEGMENT
+        with self.lock:
+            if segment.path not in self._mapped:
+                where = self._base + place, segment.length, mmap.PROT_READ, mmap.MAP_SHARED | _MAP_FIXED
+                if libc.mmap(*where, segment.descriptor, 0) == -1:
+                    return
+                self._mapped[segment.path] = inode
+            if self._mapped[segment.path] == inode:
+                self._sound[place // BLOCK :][: len(sound)] |= sound
+            else:
+                self.is_stale = True
+
+    def look_for_evictions(self) -> None:
+        """A mapping keeps an evicted segment's disk space. This also marks the others as recently used."""
+        if monotonic() > self._next_look:
+            self._next_look = monotonic() + _PAUSE
+            try:
+                for path in list(self._mapped):
+                    os.utime(path)
+            except OSError:
+                self.is_stale = True
+
+    def has(self, ranges: Extents) -> bool:
+        return bool(_are_sound(self._sound, self._firsts, *ranges))
+
+    def copy(self, ranges: Extents, starts: np.ndarray | None, out: np.ndarray) -> bool:
+        """As ``Store.gather``. False unless it has all of the ranges."""
+        if not self.has(ranges) or (guard := guarded.guard()) is None:
+            return False
+        if (copies := copies_of(self._bases, self._lengths, ranges, starts, out)[0]) is None:
+            return False
+        self.is_stale |= not guard.copy(copies)
+        return not self.is_stale
