@@ -20,8 +20,8 @@ import numpy as np
 
 from ..base.errors import DataError, DataWarning, Unreachable, printable
 from ..base.threads import Pool, result_of
-from ..storage.buffers import Loans
-from ..storage.held import Held, HoldingStore, by_store, hold
+from ..storage.buffers import Loans, unshared
+from ..storage.held import Held, HoldingStore, Intent, by_store, hold
 from ..storage.store import Ranges
 from ..table.table import Table
 from .executor import Task
@@ -86,18 +86,22 @@ class Ahead:
         self._undelivered: deque[int] = deque()  # where each task that is under way ends
         self._pool: Pool[_Stage, None] | None = None
         self._loans, self._rows, self._process = Loans(3), 0, os.getpid()
+        self._is_private = False  # see Intent
         self.stays_slow = ""  # a file that scattered reads have been seen to stay slow from
 
     def _allocate(self, size: int) -> np.ndarray:
         memory = self._loans.reclaim()
         if memory is None or len(memory) < size:
-            memory = np.empty(size + size // 8, np.uint8)  # Pages that are never written cost nothing.
+            room = size + size // 8  # Pages that are never written cost nothing.
+            memory = unshared(room) if self._is_private else np.empty(room, np.uint8)
+            if memory is None:
+                raise MemoryError(f"{room:,} bytes cannot be had for the samples that are read ahead. Lower window_mb.")
         self._loans.lend(memory, lent := np.frombuffer(memory.data, np.uint8, size))
         return lent
 
     def _hold(self, stage: _Stage) -> None:
-        located = _locate(self._table, stage.samples)
-        stage.held = hold(located, 2 * max(self._limit, _STAGE_BYTES), self._allocate, stage.start > 0)
+        located, intent = _locate(self._table, stage.samples), Intent(stage.start > 0, self._is_private)
+        stage.held = hold(located, 2 * max(self._limit, _STAGE_BYTES), self._allocate, intent)
         for ranges in located:
             if isinstance(ranges.store, HoldingStore) and ranges.store.stays_slow:
                 self.stays_slow = ranges.store.files[0].path
@@ -133,6 +137,7 @@ class Ahead:
         return start + self._rows
 
     def _staged(self, tasks: Iterator[Task], start: int, waits_here: bool) -> Iterator[Task]:
+        self._is_private = not waits_here and unshared(1) is not None
         waiting, unstaged, staged, drawn = deque[Task](), list[np.ndarray](), start, start
 
         def draw() -> bool:

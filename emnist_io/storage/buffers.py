@@ -1,13 +1,17 @@
 """Memory for batches. The kernel must zero every fresh page, which costs as much as filling it."""
 
 import math
+import mmap
+import sys
 import weakref
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 _SMALLEST, _LARGEST = 1 << 17, 1 << 26  # malloc reuses smaller blocks itself; larger ones are too much to keep
+_WIPE_ON_FORK = 18  # Linux's advice, for which Python has no name
 
 
 class Loans:
@@ -55,6 +59,23 @@ class Buffers:
 
 
 FRESH = Buffers()
+
+
+def unshared(size: int) -> np.ndarray | None:
+    """Whole pages that a forked child does not get, or None if the system has none such.
+
+    Only those are safe for O_DIRECT: on some kernels a fork during the read would give its bytes to the child alone.
+    """
+    if sys.platform != "linux":
+        return None
+    try:
+        memory = mmap.mmap(-1, max(1, size), mmap.MAP_PRIVATE)
+        memory.madvise(_WIPE_ON_FORK)
+    except OSError:
+        return None
+    with suppress(OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.uint8)
 
 
 def as_bytes(array: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +15,27 @@ from .store import Ranges, Store
 
 GAP = 4096  # bytes between two ranges that are read along with them. A disk gives whole pages anyway.
 _SCATTERED = 16 << 10  # the mean size below which a request costs far more than its bytes
+PAGE = 4096
+_LONG = 64 << 10  # the mean size from which extents are whole pages, so that a disk can write straight into memory
 _STORES = 16  # that are read from at once
 _AHEAD = 4  # ranges whose first lines are fetched while this one is copied
 
 Extents = tuple[np.ndarray, np.ndarray, np.ndarray]  # files, offsets and sizes: sorted, and apart from each other
+
+
+class Intent(NamedTuple):
+    """What is known of the reads that will follow a fetch."""
+
+    more_follow: bool = False  # The rest of the files is wanted too.
+    is_private: bool = False  # No other process will look for the bytes, and the memory is from `unshared`.
+
+
+def _whole_pages(sizes: np.ndarray) -> np.ndarray:
+    return -(-sizes // PAGE) * PAGE
+
+
+def _room_for(sizes: np.ndarray) -> np.ndarray:
+    return _whole_pages(sizes) if sizes.sum() >= _LONG * len(sizes) else sizes
 
 
 @kernel
@@ -46,9 +64,8 @@ def _copy_held(
 class Held:
     """Its store reads from it for as long as it lives."""
 
-    def __init__(self, firsts: np.ndarray, sizes: np.ndarray, memory: np.ndarray) -> None:
-        self.memory = memory
-        self.table = np.stack([firsts, firsts + sizes, memory.ctypes.data + np.cumsum(sizes) - sizes])
+    def __init__(self, firsts: np.ndarray, sizes: np.ndarray, memory: np.ndarray, starts: np.ndarray) -> None:
+        self.memory, self.table = memory, np.stack([firsts, firsts + sizes, memory.ctypes.data + starts])
 
 
 class HoldingStore(Store, ProcessLocal):
@@ -59,7 +76,7 @@ class HoldingStore(Store, ProcessLocal):
     def __init__(self, files: Sequence[File]) -> None:
         Store.__init__(self, files)
         # With the files laid end to end, and too far apart to be merged, one number says where a byte is.
-        self._firsts = np.cumsum(self.lengths + 2 * GAP) - self.lengths
+        self._firsts = np.cumsum(_whole_pages(self.lengths) + 2 * GAP) - _whole_pages(self.lengths)
         ProcessLocal.__init__(self)
 
     def start_in_process(self) -> None:
@@ -72,8 +89,8 @@ class HoldingStore(Store, ProcessLocal):
         """As ``gather``."""
 
     @abstractmethod
-    def read_ahead(self, extents: Extents, out: np.ndarray, widen: bool) -> None:
-        """Fill ``out`` end to end, with many requests in flight. ``widen`` allows caching what lies around them."""
+    def read_ahead(self, extents: Extents, out: np.ndarray, starts: np.ndarray, intent: Intent) -> None:
+        """As ``gather``, with many requests in flight. If more follow, what lies around the extents may be cached."""
 
     @property
     @abstractmethod
@@ -96,12 +113,16 @@ class HoldingStore(Store, ProcessLocal):
         is_first[1:] = places[1:] > ends[:-1] + GAP
         places, ends = places[is_first], ends[np.roll(is_first, -1)]
         files = np.searchsorted(self._firsts, places, "right") - 1
-        return files.astype(np.int32), places - self._firsts[files], ends - places
+        offsets, ends = places - self._firsts[files], ends - self._firsts[files]
+        if (ends - offsets).sum() >= _LONG * len(offsets):
+            offsets, ends = offsets // PAGE * PAGE, np.minimum(_whole_pages(ends), self.lengths[files])
+        return files.astype(np.int32), offsets, ends - offsets
 
-    def hold(self, extents: Extents, memory: np.ndarray, more_follow: bool) -> Held:
+    def hold(self, extents: Extents, memory: np.ndarray, intent: Intent) -> Held:
         which, offsets, sizes = extents
-        self.read_ahead(extents, memory, more_follow and len(memory) < _SCATTERED * len(sizes))
-        held = Held(self._firsts[which] + offsets, sizes, memory)
+        starts, is_scattered = np.cumsum(room := _room_for(sizes)) - room, len(memory) < _SCATTERED * len(sizes)
+        self.read_ahead(extents, memory, starts, intent._replace(more_follow=intent.more_follow and is_scattered))
+        held = Held(self._firsts[which] + offsets, sizes, memory, starts)
         self._held = [*(each for each in self._held if each()), weakref.ref(held)]
         return held
 
@@ -138,20 +159,18 @@ def by_store(located: list[Ranges]) -> dict[HoldingStore, Extents]:
 
 
 def hold(
-    located: list[Ranges], most: int, allocate: Callable[[int], np.ndarray] | None = None, more_follow: bool = False
+    located: list[Ranges], most: int, allocate: Callable[[int], np.ndarray] | None = None, intent: Intent | None = None
 ) -> list[Held]:
-    """Fetch the first ``most`` bytes of these ranges. With ``more_follow``, the rest of their files is wanted too."""
+    """Fetch the first ``most`` bytes of these ranges."""
     shares, total = [], 0
     for store, (which, offsets, sizes) in by_store(located).items():
-        fitting = int(np.searchsorted(np.cumsum(sizes), most - total, "right"))
-        size = int(sizes[:fitting].sum())
-        shares += [(store, (which[:fitting], offsets[:fitting], sizes[:fitting]), slice(total, total + size))] * bool(
-            size
-        )
-        total += size
+        if fitting := int(np.searchsorted(np.cumsum(sizes), most - total, "right")):
+            size = int(_room_for(sizes[:fitting]).sum())
+            shares.append((store, (which[:fitting], offsets[:fitting], sizes[:fitting]), slice(total, total + size)))
+            total += size + -size % PAGE
     memory = allocate(total) if allocate else np.empty(total, np.uint8)
 
     def fetch(share: tuple[HoldingStore, Extents, slice]) -> Held:
-        return share[0].hold(share[1], memory[share[2]], more_follow)
+        return share[0].hold(share[1], memory[share[2]], intent or Intent())
 
     return list(ordered_map(fetch, shares, min(len(shares), _STORES) if len(shares) > 1 else 0))

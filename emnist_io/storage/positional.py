@@ -1,9 +1,12 @@
 """The store that reads with ``pread``. It suits a cold disk, where a page fault would read far more than a row."""
 
+import fcntl
 import functools
 import mmap
 import os
+import random
 from time import monotonic
+from typing import Literal
 
 import numpy as np
 
@@ -11,7 +14,7 @@ from ..base import resources
 from ..base.compiling import c_function, kernel
 from ..base.threads import ordered_map, stop_if_abandoned
 from .buffers import as_bytes
-from .held import Extents, HoldingStore
+from .held import PAGE, Extents, HoldingStore, Intent
 from .store import groups, unreadable
 
 _pread = c_function("pread", "int64", "int32", "uintp", "int64", "int64")
@@ -25,6 +28,10 @@ _AROUND = 1 << 20  # bytes that are read around a row while the page cache is be
 _SMALL = 256 << 20  # bytes. Data of this size is better read whole than row by row, from the start.
 _TRIAL_SECONDS = 3.0  # of cold reads, after which larger data is read whole too if the page cache has kept all of it
 _PROBES, _SOON, _LATE = 8, 0.05, 1.0  # places that are tried, and seconds until the next are
+_chance = random.Random()  # The user's own generator must not be drawn from.
+
+_Piece = tuple[int, np.ndarray, np.ndarray, np.ndarray]  # a file, and the offsets, sizes and starts of ranges in it
+_Way = Literal["warm", "cold", "filling", "direct"]  # The last two fill the page cache, and leave it out.
 
 
 @kernel
@@ -54,7 +61,9 @@ def _ask_for(descriptor: int, offsets: np.ndarray, sizes: np.ndarray) -> None:
 class PositionalStore(HoldingStore):
     """Opens each file for each call, and reads without the GIL."""
 
-    process_local: tuple[str, ...] = ("_held", "_next_look", "_pause", "_is_cold", "_witness", "_evicts", "_asked")
+    process_local: tuple[str, ...] = (
+        "_held", "_next_look", "_pause", "_is_cold", "_witness", "_evicts", "_asked", "_bypassed"
+    )  # fmt: skip
 
     def start_in_process(self) -> None:
         super().start_in_process()
@@ -62,6 +71,7 @@ class PositionalStore(HoldingStore):
         self._witness: tuple[int, int, float] | None = None  # the file and offset of the first cold read, and when
         self._evicts = False  # whether the page cache has been seen to drop that
         self._asked: set[int] = set()  # the stretches of _AROUND bytes that have been read whole
+        self._bypassed = 0  # bytes that have been read past the page cache since it was last tried
 
     def _is_cached(self, number: int, offset: int) -> bool:
         """Where the system will not say, files count as cached if all of them fit in half the memory."""
@@ -96,21 +106,47 @@ class PositionalStore(HoldingStore):
         self._evicts = not self._is_cached(*self._witness[:2])
         return not self._evicts and bool(size <= _SMALL or monotonic() > self._witness[2] + _TRIAL_SECONDS)
 
+    def _is_worth_bypassing(self, size: int) -> bool:
+        """Whether the page cache would drop ``size`` further bytes before they are needed again."""
+        if self._bypassed > self.lengths.sum():  # An epoch has passed, and memory may have become free.
+            self._bypassed, self._evicts, self._witness = 0, False, None
+        if not self._evicts and self._witness:
+            self._evicts = not self._is_cached(*self._witness[:2])
+        self._bypassed += size * self._evicts
+        return self._evicts or bool(self.lengths.sum() > resources.memory())
+
+    def _read_past_the_page_cache(self, out: np.ndarray, piece: _Piece) -> bool:
+        """O_DIRECT takes a sixth of the processor time. False if the piece or its file system does not suit it."""
+        number, offsets, sizes, starts = piece
+        targets, file = out.ctypes.data + starts, self.files[number]
+        if ((offsets | sizes | targets) % PAGE).any():
+            return False
+        if self._is_cached(number, int(offsets[0] + _chance.randrange(int(sizes[0])))):
+            return False
+        with file.opened() as descriptor:
+            try:
+                fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT)
+            except OSError:
+                return False
+            done = _read_ranges(descriptor, offsets, sizes, targets)
+        file.check()
+        return bool(done)
+
     @property
     def stays_slow(self) -> bool:
         return self._evicts or bool(self.lengths.sum() > resources.memory() // 2)
 
-    def _read_piece(
-        self, out: np.ndarray, is_cold: bool, widen: bool, piece: tuple[int, np.ndarray, np.ndarray, np.ndarray]
-    ) -> None:
+    def _read_piece(self, out: np.ndarray, way: _Way, piece: _Piece) -> None:
         """It is given ``out``, and no mere address, as it may outlive a caller that is interrupted."""
         number, offsets, sizes, starts = piece
         stop_if_abandoned()
+        if way == "direct" and self._read_past_the_page_cache(out, piece):
+            return
         with (file := self.files[number]).opened() as descriptor:
-            if is_cold and _CAN_ADVISE:
+            if way != "warm" and _CAN_ADVISE:
                 os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)  # The kernel's own guesses would be wrong.
                 first = int(self._firsts[number])
-                for start in np.unique(offsets // _AROUND * _AROUND).tolist() if widen else ():
+                for start in np.unique(offsets // _AROUND * _AROUND).tolist() if way == "filling" else ():
                     if first + start not in self._asked:
                         stop_if_abandoned()
                         self._asked.add(first + start)
@@ -122,15 +158,15 @@ class PositionalStore(HoldingStore):
         if not done:
             raise unreadable(file.path)
 
-    def _read(self, ranges: Extents, out: np.ndarray, starts: np.ndarray, is_cold: bool, widen: bool) -> None:
-        which, offsets, sizes = ranges
+    def _read(self, ranges: Extents, out: np.ndarray, starts: np.ndarray, way: _Way) -> None:
+        (which, offsets, sizes), is_cold = ranges, way != "warm"
         pieces = []
         for number, positions in groups(which):
             loads = np.cumsum(np.maximum(sizes[positions], _PIECE_BYTES // _PIECE_RANGES)) // _PIECE_BYTES
             for some in np.split(positions, np.flatnonzero(np.diff(loads)) + 1) if loads[-1] else [positions]:
                 pieces.append((number, offsets[some], sizes[some], starts[some]))
         threads = min(_THREADS, len(pieces)) if is_cold and len(pieces) > 1 else 0
-        for _ in ordered_map(functools.partial(self._read_piece, out, is_cold, widen), pieces, threads, ahead=4):
+        for _ in ordered_map(functools.partial(self._read_piece, out, way), pieces, threads, ahead=4):
             pass
         if is_cold and self._witness is None:
             self._witness = int(which[-1]), int(offsets[-1]), monotonic()
@@ -140,13 +176,16 @@ class PositionalStore(HoldingStore):
     ) -> None:
         starts = self.starts_in(out, which, offsets, sizes, starts)
         is_cold = self.is_slow(which, offsets) and len(which) > 0
-        self._read((which, offsets, sizes), as_bytes(out), starts, is_cold, is_cold and self._is_worth_filling())
+        way: _Way = "warm" if not is_cold else "filling" if self._is_worth_filling() else "cold"
+        self._read((which, offsets, sizes), as_bytes(out), starts, way)
 
-    def read_ahead(self, extents: Extents, out: np.ndarray, widen: bool) -> None:
+    def read_ahead(self, extents: Extents, out: np.ndarray, starts: np.ndarray, intent: Intent) -> None:
         which, offsets, sizes = extents
         counts = -(-sizes // _PIECE_BYTES)  # A long extent is shared among the threads.
         within = (np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)) * _PIECE_BYTES
         parts = np.minimum(np.repeat(sizes, counts) - within, _PIECE_BYTES)
         ranges = np.repeat(which, counts), np.repeat(offsets, counts) + within, parts
-        widen = widen and self._is_worth_filling()
-        self._read(ranges, out, np.cumsum(parts) - parts, True, widen)
+        way: _Way = "filling" if intent.more_follow and self._is_worth_filling() else "cold"
+        if intent.is_private and not (offsets % PAGE).any() and self._is_worth_bypassing(len(out)):
+            way = "direct"
+        self._read(ranges, out, np.repeat(starts, counts) + within, way)

@@ -16,7 +16,7 @@ from ...base.compiling import copy_bytes, kernel
 from ...base.errors import Unreachable, data_error
 from ...base.threads import ordered_map, result_of, stop_if_abandoned
 from ..buffers import as_bytes
-from ..held import Extents, HoldingStore
+from ..held import Extents, HoldingStore, Intent
 from ..store import groups
 from . import access
 from .asking import ask, changed
@@ -262,5 +262,5 @@ class RemoteStore(HoldingStore):
                 (which, offsets, sizes), as_bytes(out), self.starts_in(out, which, offsets, sizes, starts), False
             )
 
-    def read_ahead(self, extents: Extents, out: np.ndarray, widen: bool) -> None:
-        self._read(extents, out, np.cumsum(extents[2]) - extents[2], widen and self._fits)
+    def read_ahead(self, extents: Extents, out: np.ndarray, starts: np.ndarray, intent: Intent) -> None:
+        self._read(extents, out, starts, intent.more_follow and self._fits)

@@ -1,0 +1,51 @@
+"""A small page cache, emulated without privileges, and the count of what the disk has read. It needs Linux."""
+
+import mmap
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from ctypes import c_size_t, c_void_p
+from pathlib import Path
+
+from emnist_io.storage.mapped import libc
+
+LIMIT = 256 << 20
+
+
+def disk_bytes() -> int:
+    """What this process has had read from the disk so far."""
+    return int(Path("/proc/self/io").read_text().partition("read_bytes: ")[2].split()[0])
+
+
+def drop(paths: Sequence[Path]) -> None:
+    """The kernel keeps pages that are mapped, so those are given up first."""
+    names = set(map(str, paths))
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        if line.split(maxsplit=5)[-1] in names:
+            start, end = (int(each, 16) for each in line.split()[0].split("-"))
+            libc.madvise(c_void_p(start), c_size_t(end - start), mmap.MADV_DONTNEED)
+    for path in paths:
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+@contextmanager
+def small_page_cache(paths: Sequence[Path]) -> Iterator[None]:
+    """The files start cold, and leave the page cache again each time that ``LIMIT`` bytes have been read."""
+    done = threading.Event()
+
+    def watch() -> None:
+        since = disk_bytes()
+        while not done.wait(0.01):
+            if (now := disk_bytes()) - since >= LIMIT:
+                since = now
+                drop(paths)
+
+    drop(paths)
+    (watcher := threading.Thread(target=watch)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
