@@ -44,12 +44,19 @@ def drain(batches: Iterable[Any]) -> None:
         pass
 
 
-def seconds(runs: Mapping[str, Callable[[], object]], repeats: int = 5, warm: bool = True) -> dict[str, float]:
-    """The median of each. With ``warm``, an untimed round comes first, for imports and compiled code."""
+Run = Callable[[], object]
+
+
+def seconds(runs: Mapping[str, Run], repeats: int = 5, warm: bool = True, before: Run = tuple) -> dict[str, float]:
+    """The median of each. With ``warm``, an untimed round comes first, for imports and compiled code.
+
+    ``before`` is called ahead of each run, and is not timed.
+    """
     times: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(repeats + warm):
         gc.collect()
         for name, run in runs.items():
+            before()
             start = perf_counter()
             run()
             if torch.cuda.is_initialized():
@@ -58,8 +65,8 @@ def seconds(runs: Mapping[str, Callable[[], object]], repeats: int = 5, warm: bo
     return {name: statistics.median(each[warm:]) for name, each in times.items()}
 
 
-def rates(count: int, runs: Mapping[str, Callable[[], object]], repeats: int = 5) -> dict[str, float]:
-    return {name: count / each for name, each in seconds(runs, repeats).items()}
+def rates(count: float, runs: Mapping[str, Run], repeats: int = 5, before: Run = tuple) -> dict[str, float]:
+    return {name: count / each for name, each in seconds(runs, repeats, before=before).items()}
 
 
 def private_bytes(pid: int) -> int:

@@ -6,7 +6,21 @@ from pathlib import Path
 
 from emnist_io.cli.console import run_command
 
-from . import augmenting, fields, frames, functions, layouts, loading, photographs, saving, scaling, training
+from . import (
+    augmenting,
+    cold,
+    fields,
+    frames,
+    functions,
+    large,
+    layouts,
+    loading,
+    photographs,
+    remote,
+    saving,
+    scaling,
+    training,
+)
 from .groups import Benchmark, run_group
 
 GROUPS: dict[str, list[Benchmark]] = {
@@ -23,6 +37,9 @@ GROUPS: dict[str, list[Benchmark]] = {
     "layouts": [layouts.numpy_files, layouts.parquet],
     "transforms": [augmenting.affine, augmenting.normalize, augmenting.python_code, augmenting.cifar],
     "photographs": [photographs.against_peers],
+    "cold": [cold.cold_disk, cold.leaving],
+    "remote": [remote.against_a_download, remote.against_webdataset, remote.against_litdata],
+    "large": [large.mixing, large.many_files, large.memory],
     "script": [augmenting.script],
     "frames": [frames.against_h5py, frames.against_silx],
     "apply": [functions.stack_sizes, functions.one_read, functions.eigen, functions.against_libertem],

@@ -16,6 +16,7 @@ from ..storage.paths import isdir, listdir
 from ..storage.remote.names import is_url
 from ..table.field import LABEL
 from . import arrays, csv, files, hdf5, idx, manifest, npy, npz, parquet, tar, unread
+from .many import open_many
 from .parts import Content, Options, Part
 from .readings import names
 from .readings.choices import NO_LABELS, choice, undecided
@@ -62,10 +63,14 @@ def _files_of(path: str) -> list[str]:
     raise undecided(path, "holds several parts of a dataset.", [choice(path=os.path.join(path, x)) for x in patterns])
 
 
-def _each(open_one: Callable[[str, Options], Part]) -> Callable[[list[str], Options], list[Part]]:
+def _each(open_one: Callable[[str, Options], Part], forks: bool = False) -> Callable[[list[str], Options], list[Part]]:
+    """``forks``: opening a file only reads its index, and so it may be done in another process."""
+
     def open_all(paths: list[str], options: Options) -> list[Part]:
         files = [file for path in paths for file in _files_of(path)]
         threads = _REMOTE_THREADS if len(files) > 1 and any(map(is_url, files)) else 0
+        if forks and not threads:
+            return open_many(lambda file: open_one(file, options), files)
         fetch_starts(files if threads else [])
         return list(ordered_map(lambda file: open_one(file, options), files, threads))
 
@@ -85,7 +90,7 @@ def _open_files(paths: list[str], options: Options) -> list[Part]:
 
 FORMATS = {
     "hdf5": Format(
-        _each(hdf5.open_file),
+        _each(hdf5.open_file, forks=True),
         lambda path, start: hdf5.recognises(path),
         ("images", "label"),
         lambda content, where, name, compression: hdf5.write(content, where, compression),

@@ -19,6 +19,8 @@ libc.mmap.restype = ctypes.c_ssize_t
 libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
 libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 
+_SMALL = 64 << 10  # bytes that are read sooner than a file is mapped
+
 
 @brief_kernel
 def _locate(
@@ -65,11 +67,11 @@ def copies_of(
 class MappedStore(PositionalStore):
     """Maps a file when it is first read. It uses positional reads on a cold disk, and where it cannot map safely."""
 
-    process_local = (*PositionalStore.process_local, "_bases", "_lock")
+    process_local = (*PositionalStore.process_local, "_bases", "_lock", "_is_new")
 
     def start_in_process(self) -> None:
         super().start_in_process()
-        self._lock = threading.Lock()
+        self._lock, self._is_new = threading.Lock(), True
         self._bases = np.zeros(len(self.files), np.int64)  # where each file is mapped, or 0
         weakref.finalize(self, _unmap, self._bases, self.lengths).atexit = False
 
@@ -89,6 +91,9 @@ class MappedStore(PositionalStore):
     def read_directly(
         self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, out: np.ndarray, starts: np.ndarray | None
     ) -> None:
+        if self._is_new and out.nbytes <= _SMALL and self._bases.tolist() == [0]:
+            self._is_new = False  # The first read may be the only one, as it is for labels.
+            return self.read_at_once(offsets, sizes, out, self.starts_in(out, which, offsets, sizes, starts))
         bases = self._bases.copy()  # Another thread may map a file meanwhile.
         copies, numbers = copies_of(bases, self.lengths, (which, offsets, sizes), starts, out)
         unmapped = [number for number in numbers if not bases[number]]

@@ -171,6 +171,10 @@ class PositionalStore(HoldingStore):
         if is_cold and self._witness is None:
             self._witness = int(which[-1]), int(offsets[-1]), monotonic()
 
+    def read_at_once(self, offsets: np.ndarray, sizes: np.ndarray, out: np.ndarray, starts: np.ndarray) -> None:
+        """A few ranges of the first file, with no look at the page cache."""
+        self._read_piece(as_bytes(out), "warm", (0, offsets, sizes, starts))
+
     def read_directly(
         self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, out: np.ndarray, starts: np.ndarray | None
     ) -> None:

@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,6 +75,10 @@ class Column(ABC):
         """For a column that can raise ``OddSize``: the same rows as objects, which may differ in size."""
         return None
 
+    def merged(self, parts: Sequence[Any]) -> "Column | None":
+        """One column that reads all of ``parts`` at once, if it can. They have this one's class, shape and dtype."""
+        return None
+
     def compressed_chunks(self, indices: np.ndarray) -> tuple[list[CompressedChunk], np.ndarray]:
         """The chunks that hold the rows, and where each row lies once they are decoded end to end."""
         raise NotImplementedError
@@ -103,6 +107,11 @@ class Column(ABC):
         step = max(1, SLAB_BYTES // max(1, self.row_bytes))
         for start in range(0, self.count, step):
             yield np.arange(start, min(start + step, self.count))
+
+
+def merged(parts: Sequence[Column]) -> Column | None:
+    """See ``Column.merged``."""
+    return parts[0].merged(parts) if len({(type(x), x.shape, x.dtype) for x in parts}) == 1 else None
 
 
 def read_on_threads(column: Column, indices: np.ndarray, threads: int, out: np.ndarray) -> None:

@@ -1,7 +1,7 @@
 """Rows that lie in files as they are: uncompressed HDF5, IDX, .npy, .npy members of a tar, saved tensors."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -9,10 +9,12 @@ from ..base.compiling import brief_kernel
 from ..base.errors import data_error
 from ..storage.checked import RowSums
 from ..storage.files import File
-from ..storage.held import GAP
+from ..storage.held import GAP, HoldingStore
 from ..storage.opening import open_store
-from ..storage.store import Ranges, Store
+from ..storage.store import Ranges, Store, groups
 from .column import Column, InMemory
+
+Check = Callable[[np.ndarray], None]
 
 
 @brief_kernel
@@ -30,6 +32,29 @@ def _find(
         run = np.int64(indices[at] / run_rows)  # Exact below 2**52, and quicker than integer division.
         found[0, at], which[at] = run, files[run]
         found[1, at], found[2, at] = starts[run] + (indices[at] - run * run_rows) * size, size
+
+
+@brief_kernel
+def _find_among(
+    indices: np.ndarray,
+    parts: np.ndarray,
+    files: np.ndarray,
+    starts: np.ndarray,
+    size: int,
+    which: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    """As ``_find``. ``parts`` has each part's first row, its first run, and the rows of one of its runs."""
+    for at in range(len(indices)):
+        part, left = 0, parts.shape[1]
+        while left > 1:  # a binary search with no branch to mispredict
+            half = left // 2
+            part, left = part + half * (parts[0, part + half] <= indices[at]), left - half
+        row = indices[at] - parts[0, part]
+        own = np.int64(row / parts[2, part])
+        run = parts[1, part] + own
+        found[0, at], which[at] = run, files[run]
+        found[1, at], found[2, at] = starts[run] + (row - own * parts[2, part]) * size, size
 
 
 def spacing(which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray | int) -> int:
@@ -53,7 +78,7 @@ class FileRows(Column):
         run_rows: int,
         shape: tuple[int, ...],
         dtype: np.dtype,
-        verify: Callable[[np.ndarray], None] | None = None,
+        verify: Check | None = None,
         sums: RowSums | None = None,
     ) -> None:
         """``shape`` starts with the number of rows. ``verify`` is given the runs before their rows are handed out."""
@@ -97,6 +122,59 @@ class FileRows(Column):
             if self._run_rows == 1 and self.count
             else self.row_bytes
         )
+
+    def merged(self, parts: Sequence["FileRows"]) -> Column | None:
+        kinds = {(type(part._store), part._swap, part._sums and part._sums.seed) for part in parts}
+        return _Merged(parts) if len(kinds) == 1 and isinstance(self._store, HoldingStore) else None
+
+
+class _Merged(FileRows):
+    """The rows of many files, through one store. Else each file would cost a call from Python in each batch."""
+
+    def __init__(self, parts: Sequence[FileRows]) -> None:
+        first, files = parts[0], np.cumsum([0, *(len(part._store.files) for part in parts)]).tolist()
+        rows, runs = np.cumsum([(0, 0), *((part.count, len(part._offsets)) for part in parts)], axis=0).T
+        super().__init__(
+            open_store([file for part in parts for file in part._store.files]),
+            np.concatenate([part._which + before for part, before in zip(parts, files, strict=False)]),
+            np.concatenate([part._offsets for part in parts]),
+            max(part._run_rows for part in parts),
+            (int(rows[-1]), *first.shape),
+            first.dtype.newbyteorder("S") if first._swap else first.dtype,
+            sums=first._sums and RowSums(np.concatenate([x._sums.values for x in parts if x._sums]), first._sums.seed),
+        )
+        self._parts = np.stack([rows[:-1], runs[:-1], [part._run_rows for part in parts]])
+        if any(checks := [part._verify for part in parts]):
+            self._verify = _OfParts(checks, runs, self._store.files)
+        self.method = "; ".join(dict.fromkeys(part.method for part in parts))
+
+    def _ranges(self, indices: np.ndarray) -> tuple[np.ndarray, Ranges]:
+        which, found = np.empty(len(indices), np.int32), np.empty((3, len(indices)), np.int64)
+        _find_among(indices, self._parts, self._which, self._offsets, self.row_bytes, which, found)
+        return found[0], Ranges(self._store, which, found[1], found[2])
+
+    def merged(self, parts: Sequence[FileRows]) -> None:
+        return None
+
+    def name_of(self, row: int) -> str:
+        return f"row {row - self._parts[0, np.searchsorted(self._parts[0], row, 'right') - 1]}"
+
+
+class _OfParts:
+    """Has each run verified by the part that it comes from, and again if a file may have been overwritten."""
+
+    def __init__(self, checks: list[Check | None], firsts: np.ndarray, files: list[File]) -> None:
+        self._checks, self._firsts, self._files = checks, firsts, files
+        self._state = [file.ctime for file in files], np.zeros(firsts[-1], np.bool_)
+
+    def __call__(self, runs: np.ndarray) -> None:
+        if (ctimes := [file.ctime for file in self._files]) != (state := self._state)[0]:
+            state = self._state = ctimes, np.zeros(self._firsts[-1], np.bool_)
+        if len(runs := runs[~state[1][runs]]):
+            for part, positions in groups(np.searchsorted(self._firsts, runs, "right") - 1):
+                if check := self._checks[part]:
+                    check(runs[positions] - self._firsts[part])
+            state[1][runs] = True
 
 
 def contiguous(

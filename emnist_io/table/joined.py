@@ -6,7 +6,7 @@ import numpy as np
 
 from ..base.compiling import brief_kernel
 from ..storage.store import Ranges
-from .column import Column, CompressedChunk, objects
+from .column import Column, CompressedChunk, merged, objects
 
 
 @brief_kernel
@@ -107,4 +107,4 @@ class Joined(Column):
 
 
 def joined(parts: Sequence[Column]) -> Column:
-    return parts[0] if len(parts) == 1 else Joined(parts)
+    return parts[0] if len(parts) == 1 else merged(parts) or Joined(parts)

@@ -1,6 +1,7 @@
 """Rows as a file has them, turned into (C, H, W) images of one dtype."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ..base import timing
 from ..base.errors import DataError, data_error
 from ..codecs.pixels import narrow, permute
-from .column import Column, Wrapper
+from .column import Column, Wrapper, merged
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,13 @@ class Arranged(Wrapper):
                     raise data_error(self._path, f"row {indices[row]}", not_a_pixel(value))
                 rows = pixels
             self.layout.arrange(rows, out.reshape(-1, *self.layout.shape))
+
+    def merged(self, parts: Sequence["Arranged"]) -> Column | None:
+        names_files = self.dtype == np.uint8 != self.inner.dtype  # in its errors
+        if names_files or any(part.layout != self.layout for part in parts):
+            return None
+        raw = merged([part.inner for part in parts])
+        return raw and Arranged(raw, self.layout, self.dtype, self._path, len(self.shape) == 3)
 
     def read_to(self, indices: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
         if not self._unchanged:

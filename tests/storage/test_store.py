@@ -82,7 +82,9 @@ binding.parse_assembly = lambda text, *more: parsed.append(text) or parse(text, 
 import emnist_io
 print(sum("define" in text for text in parsed))
 emnist_io.storage.guarded._HANDLER = "no such code"
-print(emnist_io.FrameDataset("a.npy")[[5, 1]].tolist())
+data = emnist_io.FrameDataset("a.npy")
+data[0]  # A first small read needs no mapping.
+print(data[[5, 1]].tolist())
 """
     done = made.python("-c", script)
     assert done.stdout == "0\n[5, 1]\n" and "cannot be mapped safely" in done.stderr

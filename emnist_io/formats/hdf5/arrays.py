@@ -14,6 +14,7 @@ from ...table.file_rows import FileRows, contiguous
 from .checksums import blank_chunks, check_whole, of_chunks, of_rows
 from .chunks import Checksums, Chunks
 from .library import check_no_writer, pipeline
+from .remembering import file_of
 from .through_h5py import ThroughH5py
 
 
@@ -71,7 +72,7 @@ def _open_array(dataset: h5py.Dataset, complete: bool) -> Column:
         raise data_error(path, dataset.name, "is not an array of numbers with rows.")
     row_bytes = dataset.nbytes // max(1, dataset.shape[0])
     limits.require(path, dataset.name, "the size of one row in bytes", row_bytes, limits.CHUNK_BYTES)
-    file, settings = File.at(path), dataset.id.get_create_plist()
+    file, settings = file_of(dataset), dataset.id.get_create_plist()
     if dataset.is_virtual:
         return ThroughH5py(dataset, "it is a virtual dataset")
     if dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype, logical=True):
@@ -99,7 +100,7 @@ def plain_offset(dataset: h5py.Dataset) -> int | None:
 def rows_at(dataset: h5py.Dataset, offsets: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> Column:
     """Rows that each have an offset of their own in the file that ``dataset`` is in."""
     check_no_writer(dataset.file)
-    store = open_store([File.at(dataset.file.filename)])
+    store = open_store([file_of(dataset)])
     rows = FileRows(store, np.zeros(len(offsets), np.int32), offsets, 1, (len(offsets), *shape), dtype)
     limits.require(
         dataset.file.filename, dataset.name, "the size of one row in bytes", rows.row_bytes, limits.CHUNK_BYTES

@@ -10,7 +10,6 @@ import numpy as np
 from ...base import limits
 from ...base.errors import DataError, data_error
 from ...codecs import image
-from ...storage.files import File
 from ...storage.opening import open_store
 from ...table.column import InMemory, OneRow, objects
 from ...table.field import IMAGE, Field
@@ -23,6 +22,7 @@ from . import heap, nexus
 from .arrays import open_array
 from .fields import field_of, open_field
 from .library import FAULTS, child, datasets, listing, lookup, once_each, opened, pipeline
+from .remembering import file_of
 from .through_h5py import ThroughH5py
 
 _LABEL_ATTRIBUTES = ("label", "labels", "class", "target", "y")
@@ -76,7 +76,7 @@ def _members(file: h5py.File, key: str, member: str | None) -> Members:
     if member or (ranges := heap.ranges(dataset)) is None:
         return RowMembers(ThroughH5py(dataset, "its pictures are stored so", member, text=False), file.filename, key)
     limits.require(file.filename, key, "the size of a picture in bytes", int(ranges[1].max()), limits.IMAGE_BYTES)
-    store = open_store([File.at(dataset.file.filename)])
+    store = open_store([file_of(dataset)])
     return StoredMembers(store, np.zeros(len(dataset), np.int32), ranges[0], ranges[1], key)
 
 

@@ -15,6 +15,7 @@ from ...base.errors import DataError, data_error
 from ...storage.files import File
 from ...storage.paths import getsize, isfile
 from ...storage.remote.names import is_url
+from .remembering import ReadFile
 
 FAULTS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError)
 DEPTH = 32
@@ -50,17 +51,19 @@ def _is_locked_by_a_writer(path: str) -> bool:
 
 def check_no_writer(file: h5py.File) -> None:
     """For the file that an array is really in, which an external link may have led to."""
+    if isinstance(file, ReadFile):
+        return
     takes_locks, _ = file.id.get_access_plist().get_file_locking()
     if not takes_locks and _is_locked_by_a_writer(file.filename):
         raise data_error(file.filename, None, _BEING_WRITTEN)
 
 
-def _open(path: str) -> h5py.File:
+def _open(known: File) -> h5py.File:
     try:
-        file = h5py.File(path, "r", locking=False)
+        file = ReadFile(known, path := known.path, "r", locking=False)
     except OSError as error:
         if "locking" in str(error):
-            return h5py.File(path, "r")  # This process has the file open already, with locks.
+            return ReadFile(known, path, "r")  # This process has the file open already, with locks.
         if _is_locked_by_a_writer(path):
             raise data_error(path, None, _BEING_WRITTEN) from None
         raise
@@ -119,7 +122,7 @@ def _open_remote(file: File, is_known: bool) -> Iterator[h5py.File]:
     with _without_collecting(), file.stream() as stream:
         settings = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
         settings.set_fileobj_driver(h5py.h5fd.fileobj_driver, stream)
-        with h5py.File(h5py.h5f.open(os.fsencode(file.path), h5py.h5f.ACC_RDONLY, settings)) as opened:
+        with ReadFile(file, h5py.h5f.open(os.fsencode(file.path), h5py.h5f.ACC_RDONLY, settings)) as opened:
             # HDF5 would take the same stream for the other file, and could so give another array of that name.
             def external(name: bytes, link: Any) -> bytes | None:
                 return name if link.type == h5py.h5l.TYPE_EXTERNAL else None
@@ -134,18 +137,17 @@ def opened(source: str | File) -> Iterator[h5py.File]:
     """Whatever h5py raises about the file inside the block becomes a DataError. A ``File`` has been opened before."""
     known = source if isinstance(source, File) else File.at(source)
     try:
-        with _open_remote(known, known is source) if is_url(known.path) else _open(known.path) as file:
+        with _open_remote(known, known is source) if is_url(known.path) else _open(known) as file:
             yield file
     except FAULTS as error:
         raise _refusal(known.path, error) from None
 
 
 def child(group: h5py.Group, name: str) -> Any:
-    link = group.get(name, getlink=True)
     try:
         return group[name]
     except KeyError:
-        if not isinstance(link, h5py.ExternalLink):
+        if not isinstance(link := group.get(name, getlink=True), h5py.ExternalLink):
             raise
         problem = f"links to {link.path} in {link.filename}, which is missing or unreadable. Put that file beside it."
         raise data_error(group.file.filename, f"{group.name.rstrip('/')}/{name}", problem) from None
