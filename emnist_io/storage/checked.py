@@ -66,15 +66,23 @@ class RowSums:
     values: np.ndarray
     seed: int = 0
 
+    @functools.cached_property
+    def _are_sound(self) -> np.ndarray:
+        """For remote rows, whose blocks are never verified, as that would fetch bytes that no sample needs."""
+        return np.zeros(len(self.values), np.bool_)
+
     def gather(self, rows: np.ndarray, ranges: Ranges, out: np.ndarray, starts: np.ndarray | None) -> bool:
-        """Gather and check these rows, if their store is slow. False if it is not, and nothing has been done."""
+        """Gather and check these rows, if their store is slow or remote. Else it does nothing, and returns False."""
         store, (_, which, offsets, sizes, _) = ranges.store.unchecked, ranges
         is_slow = (isinstance(store, HoldingStore) and store.is_holding) or store.is_slow(which, offsets)
-        if not is_slow or _whole_blocks.get():
+        if not (is_slow or store.is_remote) or _whole_blocks.get():
             return False
         store.gather(which, offsets, sizes, out, starts)
-        starts = np.cumsum(sizes) - sizes if starts is None else starts
-        _check_each(Ranges(store, which, offsets, sizes), out, starts, self.values[rows], self.seed)
+        if is_slow or not self._are_sound[rows].all():
+            starts = np.cumsum(sizes) - sizes if starts is None else starts
+            _check_each(Ranges(store, which, offsets, sizes), out, starts, self.values[rows], self.seed)
+        if store.is_remote:
+            self._are_sound[rows] = True
         return True
 
 

@@ -27,6 +27,8 @@ class Store(ABC):
     changed since it was opened gives ``DataError``.
     """
 
+    is_remote = False
+
     def __init__(self, files: Sequence[File]) -> None:
         self.files = list(files)
         self.lengths = np.array([file.size for file in files], np.int64)

@@ -44,6 +44,11 @@ class IgnoresRange(Exception):
     """The server began to send the whole object."""
 
 
+def _check_size(sent: int, out: memoryview) -> None:
+    if sent != len(out):
+        raise ConnectionError(f"it sent {sent:,} bytes, and not {len(out):,}")
+
+
 class Client:
     """Serves any protocol that fsspec knows, such as gs://, with the calls that all of its drivers have."""
 
@@ -80,11 +85,13 @@ class Client:
         real = (info for info in found if info["type"] == "directory" or not info["name"].endswith("/"))
         return {info["name"].rstrip("/").rpartition("/")[2]: self._status(info) for info in real}
 
-    async def read(self, source: Source, status: Status, start: int, end: int) -> list[bytes]:
-        data = await self._call(self.fs.cat_file, source.name, start, end)
+    async def read(self, source: Source, status: Status, start: int, out: memoryview) -> None:
+        """Fill ``out`` with the bytes from ``start`` on."""
+        data = await self._call(self.fs.cat_file, source.name, start, start + len(out))
         if await self.status(source) != status:  # afterwards, to see a change made during the read
             raise Changed
-        return [data]
+        _check_size(len(data), out)
+        out[:] = data
 
     async def read_whole(self, source: Source, status: Status, take: Callable[[int, bytes], None]) -> None:
         """For a server that ignores Range. ``take`` is given each piece with its offset."""
@@ -97,16 +104,22 @@ class S3(Client):
         super().__init__(protocol, options | {"config_kwargs": own | (options.get("config_kwargs") or {})})
         self.fs.retries = 1
 
-    async def read(self, source: Source, status: Status, start: int, end: int) -> list[bytes]:
+    async def read(self, source: Source, status: Status, start: int, out: memoryview) -> None:
         bucket, key, _ = self.fs.split_path(source.name)
         await self.fs.set_session()
-        wanted = {"Bucket": bucket, "Key": key, "Range": f"bytes={start}-{end - 1}", "IfMatch": status.version}
+        wanted = {
+            "Bucket": bucket,
+            "Key": key,
+            "Range": f"bytes={start}-{start + len(out) - 1}",
+            "IfMatch": status.version,
+        }
         keys = {name: value for name, value in self.fs.s3_additional_kwargs.items() if name.startswith("SSECustomer")}
         answer = await (await self.fs.get_s3(bucket)).get_object(**wanted, **keys, **self.fs.req_kw)
         try:
             if answer.get("ETag", "").strip('"') != status.version.strip('"'):  # Not every server heeds If-Match.
                 raise Changed
-            return [await answer["Body"].read()]
+            _check_size(len(data := await answer["Body"].read()), out)
+            out[:] = data
         finally:
             answer["Body"].close()
 
@@ -183,7 +196,8 @@ class Http(Client):
             unquote(x.removesuffix("/"), errors="surrogateescape"): FOLDER if x[-1] == "/" else None for x in inside
         }
 
-    async def read(self, source: Source, status: Status, start: int, end: int) -> list[bytes]:
+    async def read(self, source: Source, status: Status, start: int, out: memoryview) -> None:
+        end, done = start + len(out), 0
         async with await self._request("GET", source, f"{start}-{end - 1}") as response:
             if response.status == 416:
                 raise Changed
@@ -198,7 +212,11 @@ class Http(Client):
                 raise Changed
             elif end - start < status.size:
                 raise IgnoresRange
-            return [piece async for piece, _ in response.content.iter_chunks()]
+            async for piece, _ in response.content.iter_chunks():
+                if (done := done + len(piece)) > len(out):
+                    break
+                out[done - len(piece) : done] = piece
+            _check_size(done, out)
 
     async def read_whole(self, source: Source, status: Status, take: Callable[[int, bytes], None]) -> None:
         async with await self._request("GET", source) as response:

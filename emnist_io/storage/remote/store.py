@@ -4,7 +4,7 @@ import errno
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -21,12 +21,11 @@ from ..store import groups
 from . import access
 from .asking import ask, changed
 from .cache import BLOCK, SEGMENT, DiskCache, Segment, runs_of
-from .clients import IN_FLIGHT, Client, IgnoresRange
+from .clients import IN_FLIGHT, IgnoresRange
 from .file import RemoteFile
 from .view import MOST_SEGMENTS, View
 
-_BYTES_IN_FLIGHT = 32 << 20
-_REQUEST = 256  # blocks, at most
+_BYTES_IN_FLIGHT = 64 << 20
 _AROUND = 64  # blocks that are fetched around a small row, if the rest of its file will be wanted too
 _PATIENCE = 10.0  # seconds to wait for a segment that another rank is fetching into
 _SMALL = 256 << 20  # bytes, which are soon fetched in any order
@@ -65,15 +64,22 @@ class _Reading:
 
     def __init__(self, store: "RemoteStore", out: np.ndarray, widen: bool) -> None:
         self._store, self._out, self._widen = store, out, widen
-        self._flying: deque[tuple[_Job, int, int, Future[list[bytes]]]] = deque()
+        self._flying: deque[tuple[_Job, int, np.ndarray, Future[None]]] = deque()
         self._open: dict[int, _Job] = {}
-        self._bytes, self._scratch = 0, np.empty(_REQUEST * BLOCK, np.uint8)
+        self._bytes, self._scratch = 0, np.empty(SEGMENT, np.uint8)
 
     def _deliver(self, job: _Job, first: int, data: np.ndarray) -> None:
-        _hand_out(data.ctypes.data, first * BLOCK, first * BLOCK + len(data), job.pieces, self._out.ctypes.data)
+        if not np.may_share_memory(data, self._out):
+            _hand_out(data.ctypes.data, first * BLOCK, first * BLOCK + len(data), job.pieces, self._out.ctypes.data)
 
-    def _room_for(self, job: _Job, first: int, last: int) -> np.ndarray:
-        return self._scratch[: min(last * BLOCK, job.segment.length) - first * BLOCK]
+    def _room_for(self, job: _Job, first: int, last: int, scratch: np.ndarray | None = None) -> np.ndarray:
+        """Where some blocks are read to: straight to the result, if it wants all of them, and only once."""
+        (offsets, sizes, _), start, end = job.pieces, first * BLOCK, min(last * BLOCK, job.segment.length)
+        if len(touched := np.flatnonzero((offsets < end) & (offsets + sizes > start))) == 1:
+            offset, size, target = job.pieces[:, touched[0]].tolist()
+            if offset <= start and end <= offset + size:
+                return self._out[target + start - offset :][: end - start]
+        return np.empty(end - start, np.uint8) if scratch is None else scratch[: end - start]
 
     def _finish(self, job: _Job) -> None:
         job.requests -= 1
@@ -83,30 +89,22 @@ class _Reading:
             self._open.pop(id(job)).segment.close()
 
     def _take_oldest(self) -> None:
-        job, first, last, future = self._flying[0]
-        data = np.concatenate(
-            [np.frombuffer(x, np.uint8) for x in result_of(future)], out=self._room_for(job, first, last)
-        )
+        job, first, data, future = self._flying[0]
+        result_of(future)
         self._flying.popleft()
         self._bytes -= len(data)
         self._deliver(job, first, data)
-        job.sound[first:last] = job.segment.write(first, data)
+        job.sound[first:][: -(-len(data) // BLOCK)] = job.segment.write(first, data)
         self._finish(job)
 
     def _request(self, job: _Job, first: int, last: int) -> None:
         while len(self._flying) >= IN_FLIGHT or self._bytes >= _BYTES_IN_FLIGHT:
             self._take_oldest()
-        file, size = self._store.files[job.number], len(self._room_for(job, first, last))
+        file, data = self._store.files[job.number], self._room_for(job, first, last)
         start = job.place * SEGMENT + first * BLOCK
-
-        async def read(client: Client) -> list[bytes]:
-            pieces = await client.read(file.source, file.status, start, start + size)
-            if (sent := sum(map(len, pieces))) != size:
-                raise ConnectionError(f"it sent {sent:,} bytes, and not {size:,}")
-            return pieces
-
-        self._flying.append((job, first, last, ask(file.source, read)))
-        self._bytes, job.requests = self._bytes + size, job.requests + 1
+        future = ask(file.source, lambda client: client.read(file.source, file.status, start, data.data))
+        self._flying.append((job, first, data, future))
+        self._bytes, job.requests = self._bytes + len(data), job.requests + 1
 
     def _begin(self, job: _Job, waits: bool) -> bool:
         """False if it ``waits`` for someone else who is fetching into the segment."""
@@ -120,8 +118,8 @@ class _Reading:
                 return False
             sums = job.segment.stored_sums()
         missing, job.requests = needed & (sums == 0), 1
-        for first, last in _requests(needed & ~missing):
-            if job.segment.read(first, data := self._room_for(job, first, last), sums):
+        for first, last in runs_of(needed & ~missing):
+            if job.segment.read(first, data := self._room_for(job, first, last, self._scratch), sums):
                 self._deliver(job, first, data)
                 job.sound[first:last] = True
             else:
@@ -129,7 +127,7 @@ class _Reading:
         if self._widen and job.segment.descriptor is not None:
             near = np.logical_or.reduceat(missing, np.arange(0, len(missing), _AROUND))
             missing |= np.repeat(near, _AROUND)[: len(missing)] & (sums == 0)
-        for first, last in _requests(missing):
+        for first, last in runs_of(missing):
             self._request(job, first, last)
         self._finish(job)
         return True
@@ -153,15 +151,11 @@ class _Reading:
             job.segment.close()
 
 
-def _requests(blocks: np.ndarray) -> Iterator[tuple[int, int]]:
-    for first, last in runs_of(blocks):
-        yield from ((start, min(start + _REQUEST, last)) for start in range(first, last, _REQUEST))
-
-
 class RemoteStore(HoldingStore):
     """What it has read once it then reads from a mapping of the cache, if the files fit there and in memory."""
 
     files: list[RemoteFile]  # type: ignore[assignment]
+    is_remote = True
     process_local = (*HoldingStore.process_local, "cache", "view", "_fits")
 
     def __init__(self, files: Sequence[RemoteFile], maps: bool = True) -> None:
