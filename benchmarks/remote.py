@@ -139,7 +139,7 @@ def against_webdataset(stores: Stores) -> Iterator[Result]:
 
 def against_litdata(stores: Stores) -> Iterator[Result]:
     """litdata cannot read http://. It is given nginx as an S3 server, which is enough for fetching objects."""
-    quiet = {"LITDATA_DISABLE_VERSION_CHECK": "1", "AWS_EC2_METADATA_DISABLED": "true", "AWS_ALLOW_HTTP": "true"}
+    quiet = {"LITDATA_DISABLE_VERSION_CHECK": "1", "AWS_EC2_METADATA_DISABLED": "true"}
     with served(stores.folder) as server, mock.patch.dict(os.environ, quiet):
         from litdata import StreamingDataLoader, StreamingDataset
         from litdata.streaming.cache import Cache
@@ -166,4 +166,5 @@ def against_litdata(stores: Stores) -> Iterator[Result]:
         def ours() -> None:
             drain(_loader(f"{server.url}/shards", photograph_peers.BATCH, transform=steps, cache="none"))
 
-        yield _against_the_best("photographs in shards, first epoch", len(paths), server, ours, litdata, 1)
+        with mock.patch.dict("litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS", allow_http=True):
+            yield _against_the_best("photographs in shards, first epoch", len(paths), server, ours, litdata, 1)

@@ -11,7 +11,7 @@ from ..base import limits
 from ..base.errors import DataError, data_error
 from ..storage.checksum import crc32
 from ..storage.files import File, head
-from ..storage.paths import getsize, isfile, listdir, subfolders
+from ..storage.paths import expect, getsize, isfile, listdir, subfolders
 from ..storage.remote.names import is_url
 from .parts import Content, Description, check_version, is_clutter
 
@@ -72,6 +72,7 @@ def _is_marked(text: bytes) -> bool:
 def read(folder: str) -> dict[str, Any] | None:
     """None if the folder is not ours. Without its manifest, ours would be read with other classes, or turned."""
     path = os.path.join(folder, NAME)
+    expect([path, os.path.join(folder, "index.npz")])
     if not isfile(path):
         if _has_our_index(folder) or _has_our_names(folder):
             raise data_error(

@@ -77,6 +77,22 @@ def test_loader_state_v1(shuffle):
     assert made.labels_of(loader) == saved["remaining"]
 
 
+def test_loader_state_v2_and_the_order_of_blocks():
+    saved, labels = json.loads((V2 / "loader.json").read_text()), np.arange(300)
+    np.save("rows.npy", np.zeros((300, 64, 64), np.uint8))
+    loader = Loader(open_dataset("rows.npy", labels=labels), 10, "blocks", window_mb=0.5)
+    loader.load_state_dict(saved["state"])
+    assert saved["state"]["version"] == 2
+    assert [made.flat(made.labels_of(loader)) for _ in range(2)] == [saved["remaining"], saved["next"]]
+
+
+@pytest.mark.parametrize("name", ["v2/row-sums.h5", "v1/row-sums", "v2/row-sums", "v1/indexed.tar"])
+def test_checksums_of_rows_and_the_published_index(web, name):
+    shutil.copytree(V1.parent, "stored")
+    made.assert_reads(f"{web.root}/stored/{name}", np.arange(768).reshape(3, 16, 16) % 251, [2, 0, 1])
+    assert any(".index.npz" in each for each in web.requests if "GET" in each) == name.endswith(".tar")
+
+
 @pytest.mark.filterwarnings("ignore:::lightning")
 def test_checkpoint_v1():
     for name in ("last.ckpt", "tiny.h5"):

@@ -68,6 +68,11 @@ def test_the_pauses_grow_and_heed_the_server(web, monkeypatch):
     with pytest.raises(DataError, match="in 6 tries .HTTP status 503"):
         served(web)
     assert len(pauses) == 5 and pauses[4] > 4 * pauses[0] > 0
+    for asked, heeded in (("7", 7), ("3600", 30)):
+        web.fault, web.fault_headers, pauses[:] = lambda request: 429, {"Retry-After": asked}, []
+        with pytest.raises(DataError, match="HTTP status 429"):
+            served(web)
+        assert pauses == [heeded] * 5
 
 
 def test_404_and_403_are_not_retried_and_are_told_apart(server):

@@ -91,7 +91,10 @@ class Catalog(MemberFields):
 
     def _arrays(self, picked: Picked, colours: bool) -> Typed:
         if (picked.values == picked.values[0]).all():
-            start = self.store.read(picked.which[0], picked.offsets[0], min(picked.sizes[0], 1024)).tobytes()
+            if picked.sums:  # With a checksum of its own, the whole member costs less than the block that it lies in.
+                start = picked.fetch(np.zeros(1, np.int64))[0][:1024].tobytes()
+            else:
+                start = self.store.read(picked.which[0], picked.offsets[0], min(picked.sizes[0], 1024)).tobytes()
             if npy := shared_npy_header(start, picked.sizes[0]):
                 header = image.npy_header(npy)
                 shape = (len(picked), *header.shape)
