@@ -135,6 +135,9 @@ def set_labels(
         part.labels = _from_numbers(found, path, name, count, part.convention, place)
 
 
+_AT_ONCE = 1 << 19  # labels. Reading and checking one takes many times its own size.
+
+
 def _from_numbers(
     found: Typed, path: str, name: str, count: int | None, convention: Convention, place: Place
 ) -> np.ndarray:
@@ -143,7 +146,12 @@ def _from_numbers(
     if not field.stacks or column.dtype.kind == "c":
         raise data_error(path, where, f"holds {field}, but labels are whole numbers. {as_a_field(name)}")
     if shape == (1, count) or math.prod(column.shape) == 1:
-        return convention.labels(column.take(np.arange(column.count)).reshape(-1), place, name)
+        each = math.prod(column.shape)
+        labels = np.empty(column.count * each, np.int64)
+        for start in range(0, column.count, _AT_ONCE):
+            values = column.take(np.arange(start, min(start + _AT_ONCE, column.count))).reshape(-1)
+            labels[start:][: len(values)] = convention.labels(values, lambda row, at=start: place(at + row), name)  # type: ignore[misc]
+        return labels
     if len(column.shape) > 1:
         masks = 'If these are masks, pass them as masks=, with fields=("image", "mask").'
         raise data_error(path, where, f"has shape {shape}, but a label is one number. {masks} {as_a_field(name)}")

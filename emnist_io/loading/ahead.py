@@ -13,7 +13,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 import numpy as np
@@ -86,11 +86,16 @@ class Ahead:
         self._undelivered: deque[int] = deque()  # where each task that is under way ends
         self._pool: Pool[_Stage, None] | None = None
         self._loans, self._rows, self._process = Loans(3), 0, os.getpid()
+        self._buffers = 0  # that have been lent
         self._is_private = False  # see Intent
         self.stays_slow = ""  # a file that scattered reads have been seen to stay slow from
 
     def _allocate(self, size: int) -> np.ndarray:
-        memory = self._loans.reclaim()
+        # A task that is still reading may keep the last stage but one alive for a moment.
+        until = monotonic() + 0.25 * (self._buffers == 2)
+        while (memory := self._loans.reclaim()) is None and monotonic() < until:
+            sleep(0.001)
+        self._buffers += memory is None
         if memory is None or len(memory) < size:
             room = size + size // 8  # Pages that are never written cost nothing.
             memory = unshared(room) if self._is_private else np.empty(room, np.uint8)

@@ -11,7 +11,7 @@ from ..base.compiling import brief_kernel
 from . import guarded
 from .buffers import as_bytes
 from .held import Extents
-from .positional import PositionalStore
+from .positional import PositionalStore, disk_reads
 from .store import unreadable
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -20,6 +20,7 @@ libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_i
 libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 
 _SMALL = 64 << 10  # bytes that are read sooner than a file is mapped
+_FEW_BLOCKS = 4096  # that page faults may read from the disk before the files count as cold
 
 
 @brief_kernel
@@ -103,7 +104,9 @@ class MappedStore(PositionalStore):
         if unmapped:
             copies, _ = copies_of(self._bases, self.lengths, (which, offsets, sizes), starts, out)
         assert copies is not None
-        copied = guard.copy(copies)
+        before, copied = disk_reads(), guard.copy(copies)
+        if disk_reads() > before + _FEW_BLOCKS:
+            self.note_cold()
         for number in numbers:
             self.files[number].check()  # afterwards, to see a change made during the copy
         if not copied:

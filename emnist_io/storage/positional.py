@@ -5,6 +5,7 @@ import functools
 import mmap
 import os
 import random
+import resource
 from time import monotonic
 from typing import Literal
 
@@ -22,12 +23,13 @@ _advise = c_function("posix_fadvise", "int32", "int32", "int64", "int64", "int32
 _CAN_ADVISE = hasattr(os, "posix_fadvise")
 _WILL_NEED = getattr(os, "POSIX_FADV_WILLNEED", 0)
 
-_THREADS = 8  # They mostly wait, so their number does not depend on the cores.
+_THREADS = 16  # They mostly wait, so their number does not depend on the cores.
 _PIECE_BYTES, _PIECE_RANGES = 4 << 20, 512  # that one thread reads before it looks whether it should go on
 _AROUND = 1 << 20  # bytes that are read around a row while the page cache is being filled
 _SMALL = 256 << 20  # bytes. Data of this size is better read whole than row by row, from the start.
 _TRIAL_SECONDS = 3.0  # of cold reads, after which larger data is read whole too if the page cache has kept all of it
 _PROBES, _SOON, _LATE = 8, 0.05, 1.0  # places that are tried, and seconds until the next are
+_MANY = 1 << 16  # ranges, for which it always looks anew
 _chance = random.Random()  # The user's own generator must not be drawn from.
 
 _Piece = tuple[int, np.ndarray, np.ndarray, np.ndarray]  # a file, and the offsets, sizes and starts of ranges in it
@@ -58,16 +60,22 @@ def _ask_for(descriptor: int, offsets: np.ndarray, sizes: np.ndarray) -> None:
             _advise(descriptor, offsets[index], sizes[index], _WILL_NEED)
 
 
+def disk_reads() -> int:
+    """The blocks of 512 bytes that this thread has had read from a disk. Always 0 where that is not counted."""
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock if hasattr(resource, "RUSAGE_THREAD") else 0
+
+
 class PositionalStore(HoldingStore):
     """Opens each file for each call, and reads without the GIL."""
 
     process_local: tuple[str, ...] = (
-        "_held", "_next_look", "_pause", "_is_cold", "_witness", "_evicts", "_asked", "_bypassed"
+        "_held", "_next_look", "_pause", "_is_cold", "_witness", "_evicts", "_asked", "_bypassed", "_probed"
     )  # fmt: skip
 
     def start_in_process(self) -> None:
         super().start_in_process()
         self._next_look, self._pause, self._is_cold = 0.0, _SOON, False
+        self._probed = 0  # places that the last look was given
         self._witness: tuple[int, int, float] | None = None  # the file and offset of the first cold read, and when
         self._evicts = False  # whether the page cache has been seen to drop that
         self._asked: set[int] = set()  # the stretches of _AROUND bytes that have been read whole
@@ -79,6 +87,7 @@ class PositionalStore(HoldingStore):
             descriptor = os.open(self.files[number].path, os.O_RDONLY | os.O_NONBLOCK)
             try:
                 os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+                before = disk_reads()
                 os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT)
             finally:
                 os.close(descriptor)
@@ -86,11 +95,16 @@ class PositionalStore(HoldingStore):
             return False
         except (OSError, AttributeError):
             return bool(self.lengths.sum() <= resources.memory() // 2)
-        return True
+        return disk_reads() == before  # The question starts a read, which a quick disk ends before the answer.
+
+    def note_cold(self) -> None:
+        self._is_cold, self._pause, self._next_look, self._probed = True, _SOON, monotonic() + _SOON, _PROBES
 
     def is_slow(self, which: np.ndarray, offsets: np.ndarray) -> bool:
-        if (now := monotonic()) >= self._next_look and len(which):
-            self._next_look, step = now + self._pause, -(-len(which) // _PROBES)
+        now, count = monotonic(), len(which)
+        # What was found for one row says little of a whole batch.
+        if count and (now >= self._next_look or count >= _MANY or min(count, _PROBES) > self._probed):
+            self._next_look, self._probed, step = now + self._pause, min(count, _PROBES), -(-count // _PROBES)
             places = zip(which[step // 2 :: step].tolist(), offsets[step // 2 :: step].tolist(), strict=True)
             # A file's first pages were read when it was opened, and so say nothing of the rest.
             self._is_cold = not all(self._is_cached(number, at) for number, at in places if at >= mmap.PAGESIZE)
@@ -160,9 +174,11 @@ class PositionalStore(HoldingStore):
 
     def _read(self, ranges: Extents, out: np.ndarray, starts: np.ndarray, way: _Way) -> None:
         (which, offsets, sizes), is_cold = ranges, way != "warm"
-        pieces = []
+        weights, pieces = np.maximum(sizes, _PIECE_BYTES // _PIECE_RANGES), []
+        share = int(weights.sum()) // (2 * _THREADS) if is_cold else _PIECE_BYTES  # so that no thread is idle for long
+        load = min(_PIECE_BYTES, max(_PIECE_BYTES // 8, share))
         for number, positions in groups(which):
-            loads = np.cumsum(np.maximum(sizes[positions], _PIECE_BYTES // _PIECE_RANGES)) // _PIECE_BYTES
+            loads = np.cumsum(weights[positions]) // load
             for some in np.split(positions, np.flatnonzero(np.diff(loads)) + 1) if loads[-1] else [positions]:
                 pieces.append((number, offsets[some], sizes[some], starts[some]))
         threads = min(_THREADS, len(pieces)) if is_cold and len(pieces) > 1 else 0

@@ -14,7 +14,7 @@ import made
 from emnist_io import DataError, DataWarning, Loader, convert, open_dataset
 from emnist_io.base import resources
 from emnist_io.cli import main as emnist_io
-from emnist_io.storage import held, positional
+from emnist_io.storage import held, mapped, positional
 from emnist_io.storage.files import File
 
 IMAGES, LABELS = made.glyphs(3000)
@@ -62,6 +62,19 @@ def test_the_page_cache_is_asked_whether_it_has_the_rows():
         assert not stores[0].is_slow(*places)
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         assert stores[1].is_slow(*places)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        assert not any(stores[1]._is_cached(0, at) for at in range(1_700_000, IMAGES.nbytes, 8192))
+
+
+def test_page_faults_that_read_the_disk_end_the_use_of_the_mapping(monkeypatch):
+    np.save("a.npy", IMAGES)
+    store, blocks = mapped.MappedStore([File.at("a.npy")]), itertools.count(step=10_000)
+    store.read(0, 0, 100_000)
+    assert not store.is_slow(np.zeros(1, np.int32), np.array([5000]))
+    monkeypatch.setattr(mapped, "disk_reads", lambda: next(blocks))
+    monkeypatch.setattr(positional, "_SOON", 60)
+    store.read(0, 0, 100_000)
+    assert store.is_slow(np.zeros(1, np.int32), np.array([5000]))
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -165,3 +178,11 @@ def test_data_larger_than_memory_goes_past_the_page_cache_unless_processes_need_
     images, indices = map(torch.cat, zip(*Loader(data, 8, "blocks", num_workers=2, processes=processes), strict=True))
     assert np.array_equal(images, rows[indices]) and sorted(indices.tolist()) == list(range(301))
     assert (os.O_DIRECT in sent) != processes
+
+
+def test_a_look_at_one_row_does_not_stand_for_a_batch(cold, monkeypatch):
+    np.save("a.npy", IMAGES)
+    monkeypatch.setattr(positional, "_SOON", 60)
+    store = positional.PositionalStore([File.at("a.npy")])
+    assert not store.is_slow(np.zeros(1, np.int32), np.array([128]))  # The first page was read at open.
+    assert store.is_slow(np.zeros(8, np.int32), np.arange(1, 9) * 200_000)

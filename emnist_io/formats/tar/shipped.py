@@ -1,6 +1,7 @@
 """The index that our shards ship with, in which every sample has every member."""
 
 import io
+import itertools
 import os
 from pathlib import Path
 from typing import Any
@@ -63,10 +64,8 @@ class ShippedCatalog(Catalog):
     def __init__(self, store: Store, ours: dict[str, Any]) -> None:
         """``ours`` is the manifest. The store may have only some of its shards, in any order."""
         super().__init__(store)
-        self._ours, self._members = (
-            ours,
-            _members_by_suffix(os.path.join(os.path.dirname(store.files[0].path), _NAME), ours),
-        )
+        index = os.path.join(os.path.dirname(store.files[0].path), _NAME)
+        self._ours, self._members = ours, _members_by_suffix(index, ours)
         ends = np.cumsum([entry["count"] for entry in ours["shards"]]).tolist()
         spans = {x["name"]: slice(end - x["count"], end) for x, end in zip(ours["shards"], ends, strict=True)}
         self._spans = [spans[Path(file.path).name] for file in store.files]
@@ -74,6 +73,8 @@ class ShippedCatalog(Catalog):
         self.count = len(self._which)
 
     def _opened(self, everyones: np.ndarray) -> np.ndarray:
+        if self.count == len(everyones) and all(x.stop == y.start for x, y in itertools.pairwise(self._spans)):
+            return everyones
         return np.concatenate([everyones[span] for span in self._spans])
 
     def pick(self, suffixes: list[str], what: str, remedy: str = "") -> Picked:
