@@ -116,7 +116,7 @@ def cifar(stores: Stores) -> Iterator[Result]:
 
 def _trained(model: str, loader: Any, test: tuple[torch.Tensor, torch.Tensor]) -> tuple[float, float]:
     """An ordinary training loop. Gives the seconds of its one epoch, and the accuracy after it."""
-    net = network(model, [1, 28, 28], int(test[1].max()) + 1)
+    net = network({"model": model}, [1, 28, 28], int(test[1].max()) + 1)
     optimizer = torch.optim.AdamW(net.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.005, total_steps=len(loader))
     start = perf_counter()

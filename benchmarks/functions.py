@@ -12,7 +12,7 @@ import torch
 from emnist_io import FrameDataset, apply, per_frame, per_stack
 from emnist_io.applying.functions import Function
 from emnist_io.base import resources
-from emnist_io.cli.charts import new_figure, write_png
+from emnist_io.charts import new_figure, write_png
 
 from . import classic
 from .measure import Result, faster, rates, seconds

@@ -18,8 +18,8 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+from emnist_io.charts import bar_chart, write_png
 from emnist_io.cli import workloads
-from emnist_io.cli.charts import bar_chart, write_png
 from emnist_io.cli.console import format_table, run_command
 from emnist_io.storage.atomic import write_json
 

@@ -46,6 +46,7 @@ GROUPS: dict[str, list[Benchmark]] = {
     "saving": [saving.against_peers],
     "scaling": [scaling.tenfold],
     "training": [training.ocr, training.demo, training.profiler_cost],
+    "best": [training.best, training.predicting],
 }
 
 

@@ -8,8 +8,11 @@ def main(argv: list[str]) -> None:
     if argv[:1] == ["predict"]:
         from .predict import predict
 
-        predict(argv[1:])
-        return
+        return predict(argv[1:])
+    if argv[:1] == ["export"]:
+        from .export import export
+
+        return export(argv[1:])
     from .settings import parse
 
     settings = parse(argv)
@@ -18,8 +21,12 @@ def main(argv: list[str]) -> None:
     run(settings)
 
 
-if __name__ == "__main__":
+def command() -> int:
     # Let Ctrl-C end the process at once: a KeyboardInterrupt can be lost in a finalizer. Checkpoints are atomic.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    sys.exit(run_command(lambda: main(sys.argv[1:])))
+    return run_command(lambda: main(sys.argv[1:]))
+
+
+if __name__ == "__main__":
+    sys.exit(command())

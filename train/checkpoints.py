@@ -3,6 +3,8 @@
 import os
 import pickle
 import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,7 +17,7 @@ from emnist_io.storage.paths import PathLike
 
 from .models import network
 
-VERSION = 1
+VERSION = 2  # Version 1 has no history, and its runs held nothing out for validation.
 
 # Where in a checkpoint, and which keys.
 _NEEDED: list[tuple[tuple[str, ...], tuple[str, ...]]] = [
@@ -44,7 +46,7 @@ def _absent(checkpoint: dict[str, Any], resumes: bool) -> list[str]:
             return ["/".join((*route, key)) for key in absent]
     shape, classes, settings = (checkpoint["hyper_parameters"][key] for key in ("shape", "classes", "settings"))
     with torch.device("meta"):
-        weights = network(settings["model"], shape, len(classes)).state_dict()
+        weights = network(settings, shape, len(classes)).state_dict()
     return [f"state_dict/network.{key}" for key in weights if f"network.{key}" not in checkpoint["state_dict"]]
 
 
@@ -66,3 +68,30 @@ def read_checkpoint(path: PathLike, resumes: bool = True) -> dict[str, Any]:
             path, None, f"the checkpoint lacks {', '.join(map(repr, absent[:5]))}. It is damaged, or was edited."
         )
     return checkpoint
+
+
+@dataclass(frozen=True)
+class Model:
+    """What a checkpoint holds for predicting."""
+
+    network: torch.nn.Sequential
+    shape: list[int]
+    classes: list[str]
+    settings: dict[str, Any]
+
+
+def model_of(hyper_parameters: Mapping[str, Any], weights: dict[str, torch.Tensor]) -> Model:
+    """On the CPU, and ready to predict. ``weights`` are named as in a checkpoint."""
+    shape, classes, settings = (hyper_parameters[key] for key in ("shape", "classes", "settings"))
+    layers = network(settings, shape, len(classes)).eval().requires_grad_(False)
+    layers.load_state_dict({key.removeprefix("network."): value for key, value in weights.items()})
+    return Model(layers, shape, list(map(str, classes)), settings)
+
+
+def read_model(path: str) -> Model:
+    """``path`` is a checkpoint, or a run folder, which stands for its best one."""
+    if os.path.isdir(path):
+        found = [os.path.join(path, name) for name in ("best.ckpt", "last.ckpt")]
+        path = next(filter(os.path.exists, found), found[0])
+    checkpoint = read_checkpoint(path, resumes=False)
+    return model_of(checkpoint["hyper_parameters"], checkpoint["state_dict"])

@@ -1,4 +1,4 @@
-"""From the flags to opened datasets: the demo set, a download, a conversion, a held-out tenth."""
+"""From the flags to opened datasets: the demo set, a download, a conversion, the parts that are held out."""
 
 import hashlib
 import os
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import Subset
 
@@ -28,7 +29,7 @@ from emnist_io.storage.files import identity
 from emnist_io.storage.paths import absolute, exists, expand, isdir, isfile
 
 from .settings import Settings
-from .steps import for_testing
+from .steps import check_augmentation, for_testing
 
 _SUFFIXES = {"csv": ".csv", "hdf5": ".h5", "files": "", "tar": ""}
 
@@ -42,11 +43,19 @@ class Data:
     whole: ImageDataset  # that the training samples come from
     classes: list[str]
     conversion_seconds: float
+    val: Any = None
+
+    @property
+    def training_labels(self) -> torch.Tensor:
+        return self.whole.targets if self.train is self.whole else self.whole.targets[self.train.indices]
 
 
-def _test_beside(path: str) -> str | None:
+_WORDS = {"test": ("test", "t10k"), "val": ("val", "valid", "validation")}  # that stand in the place of "train"
+
+
+def _beside(path: str, part: str = "test") -> str | None:
     folder, name = os.path.split(absolute(path))
-    found = (os.path.join(folder, word.join(name.rsplit("train", 1))) for word in ("test", "t10k"))
+    found = (os.path.join(folder, word.join(name.rsplit("train", 1))) for word in _WORDS[part])
     return next(filter(exists, found), None) if "train" in name else None
 
 
@@ -58,27 +67,27 @@ def _locate(settings: Settings, say: Say) -> tuple[str, str | None]:
     elif settings.data in splits.SPLITS and not os.path.exists(settings.data):
         train, test = download(settings.data)
     else:
-        return settings.data, settings.test_data or _test_beside(settings.data)
+        return settings.data, settings.test_data or _beside(settings.data)
     return str(train), settings.test_data or str(test)
 
 
-def _of_test_data(name: str | None) -> str | None:
-    """What the name of an array in the training data would be for the test data."""
-    return name and name.replace("train", "test").replace("Train", "Test")
+def _of_part(name: str | None, part: str) -> str | None:
+    """What the name of an array in the training data would be for the "test" or the "val" data."""
+    return name and name.replace("train", part).replace("Train", part.capitalize())
 
 
 def _names_in(path: str) -> set[str]:
     return {os.path.basename(name) for name in open_dataset(path, fields="__key__", cache="none")[:]}
 
 
-def _test_labels(settings: Settings, path: str, test_path: str) -> str | None:
-    """A table of labels serves the test data too only if it names the samples, and no name is in both."""
-    if settings.test_labels or not settings.labels or not isfile(settings.labels):
-        return settings.test_labels or _of_test_data(settings.labels)
+def _labels_of(settings: Settings, path: str, test_path: str, part: str) -> str | None:
+    """A table of labels serves other data too only if it names the samples, and no name is in both."""
+    if (given := getattr(settings, f"{part}_labels")) or not settings.labels or not isfile(settings.labels):
+        return given or _of_part(settings.labels, part)
     folder, name = os.path.split(absolute(settings.labels))
-    if beside := _test_beside(settings.labels):
+    if beside := _beside(settings.labels, part):
         return beside
-    if (other := _test_beside(folder)) and isfile(os.path.join(other, name)):
+    if (other := _beside(folder, part)) and isfile(os.path.join(other, name)):
         return os.path.join(other, name)
     has_names = outside.is_text_table(settings.labels) and isdir(path) and isdir(test_path)
     return settings.labels if has_names and _names_in(path).isdisjoint(_names_in(test_path)) else None
@@ -139,12 +148,12 @@ def _check_labels(dataset: ImageDataset, path: str, flag: str) -> None:
         )
 
 
-def _open_test_data(
-    path: str, test_path: str, settings: Settings, options: dict[str, Any], say: Say
+def _open_part(
+    path: str, test_path: str, part: str, settings: Settings, options: dict[str, Any], say: Say
 ) -> tuple[ImageDataset | None, float]:
     """``options`` are those of the training data. None if it was not asked for by name, and its labels do not fit."""
-    labels, paths = _test_labels(settings, path, test_path), expand(test_path)
-    own = _options(paths, settings, _of_test_data(settings.images), labels)
+    labels, paths = _labels_of(settings, path, test_path, part), expand(test_path)
+    own = _options(paths, settings, _of_part(settings.images, part), labels)
     if settings.format == "csv" and common_format(expand(path)) != "csv":
         # CSV keeps no names, so the classes must be matched before it is written.
         classes = open_dataset(path, cache="none", **options).classes
@@ -152,12 +161,74 @@ def _open_test_data(
     try:
         return _open(paths, settings, own, say)
     except DataError as error:
-        if not labels or settings.test_labels:
+        if not labels or getattr(settings, f"{part}_labels"):
             raise
-        if settings.test_data:
-            raise DataError(f"{error} The test data's labels can be named with --test-labels.") from None
+        if getattr(settings, f"{part}_data"):
+            raise DataError(f"{error} The labels of --{part}-data can be named with --{part}-labels.") from None
         say(f"{test_path} is not tested on, as it does not open with the labels {labels}: {error}")
         return None, 0.0
+
+
+def _matched(
+    tested: ImageDataset, test_path: str, part: str, whole: ImageDataset, path: str, settings: Settings
+) -> Any:
+    """The "test" or the "val" data, with the size, the scale and the classes of the training data."""
+    _check_labels(tested, test_path, f"--{part}-labels")
+    tested = _sized(tested, test_path, settings)
+    if (found := tested[0][0].shape) != whole[0][0].shape:
+        raise ValueError(f"{test_path} has images of {tuple(found)}, unlike {path}.")
+    check_scales(whole, tested)
+    matched = with_classes_of(whole, tested)
+    assert matched is not None
+    if any(ours != theirs for ours, theirs in zip(whole.classes, matched.classes, strict=False)):
+        hint = "Only one of them has names for its classes."
+        if "csv" in (contents_of(whole).format, contents_of(matched).format):
+            hint += " CSV keeps EMNIST's classes only under a name such as emnist-balanced-test.csv."
+        raise ValueError(f"{test_path} has other classes than {path}, so an accuracy would mean nothing. {hint}")
+    return matched
+
+
+def _hold_out(data: Data, count: int, seed: int) -> Subset[Any]:
+    """Takes ``count`` samples out of the training data."""
+    rows = np.arange(len(data.whole)) if data.train is data.whole else np.array(data.train.indices)
+    shuffled = rows[order.permutation(len(rows), seed, 0)]
+    data.train, held = (Subset(data.whole, np.sort(part).tolist()) for part in (shuffled[count:], shuffled[:count]))
+    return held
+
+
+def _add_test_data(data: Data, path: str, test_path: str | None, settings: Settings, options: Any, say: Say) -> None:
+    tested, seconds = _open_part(path, test_path, "test", settings, options, say) if test_path else (None, 0.0)
+    data.conversion_seconds += seconds
+    # The test.csv beside a Kaggle competition's train.csv has no labels.
+    if test_path is None or tested is None or not (settings.test_data or contents_of(tested).labelled):
+        if len(data.whole) < 2:
+            raise ValueError(f"{path} has one sample, which cannot be both trained and tested on.")
+        data.test = _hold_out(data, max(1, len(data.whole) // 10), 0)
+        return say(f"Test: {len(data.test):,} of those, held out, as there is no --test-data")
+    data.test = _matched(tested, test_path, "test", data.whole, path, settings)
+    data.classes = max(data.classes, data.test.classes, key=len)
+    say(f"Test: {len(tested):,} images from {test_path}")
+
+
+def _add_val_data(data: Data, path: str, test_path: str | None, settings: Settings, options: Any, say: Say) -> None:
+    if settings.val_data:
+        if test_path and expand(settings.val_data) == expand(test_path):
+            raise ValueError(
+                f"{test_path} is the test data, which must not choose the best epoch too. Drop --val-data."
+            )
+        found, seconds = _open_part(path, settings.val_data, "val", settings, options, say)
+        assert found is not None
+        data.val = _matched(found, settings.val_data, "val", data.whole, path, settings)
+        data.classes = max(data.classes, data.val.classes, key=len)
+        data.conversion_seconds += seconds
+        say(f"Validation: {len(data.val):,} images from {settings.val_data}")
+    elif count := int(len(data.train) * settings.val_fraction):
+        data.val = _hold_out(data, count, order.derive_seed(settings.seed, "validation"))
+        say(f"Validation: {count:,} training images, held out, as there is no --val-data")
+    elif settings.patience:
+        raise ValueError("--patience needs validation. Pass --val-data, or a larger --val-fraction.")
+    else:
+        say("Validation: none, so the last epoch counts as the best")
 
 
 def prepare(settings: Settings, say: Say) -> Data:
@@ -173,28 +244,8 @@ def prepare(settings: Settings, say: Say) -> Data:
     if len(whole) > 1 and len(whole.targets.unique()) < 2:
         only = whole.classes[int(whole.targets[0])]
         raise ValueError(f"Every sample of {path} has the class {only!r}, so there is nothing to learn. Pass --labels.")
-    tested, more = None, 0.0
-    if test_path is not None:
-        tested, more = _open_test_data(path, test_path, settings, options, say)
-    # The test.csv beside a Kaggle competition's train.csv has no labels.
-    if test_path is None or tested is None or not (settings.test_data or contents_of(tested).labelled):
-        if len(whole) < 2:
-            raise ValueError(f"{path} has one sample, which cannot be both trained and tested on.")
-        shuffled, held = torch.from_numpy(order.permutation(len(whole), 0, 0)), max(1, len(whole) // 10)
-        say(f"Test: {held:,} of those, held out, as there is no --test-data")
-        train, test = (Subset(whole, part.sort().values.tolist()) for part in (shuffled[held:], shuffled[:held]))
-        return Data(train, test, whole, whole.classes, seconds + more)
-    _check_labels(tested, test_path, "--test-labels")
-    say(f"Test: {len(tested):,} images from {test_path}")
-    tested = _sized(tested, test_path, settings)
-    if (found := tested[0][0].shape) != whole[0][0].shape:
-        raise ValueError(f"{test_path} has images of {tuple(found)}, unlike {path}.")
-    check_scales(whole, tested)
-    tested = with_classes_of(whole, tested)
-    assert tested is not None
-    if any(ours != theirs for ours, theirs in zip(whole.classes, tested.classes, strict=False)):
-        hint = "Only one of them has names for its classes."
-        if "csv" in (contents_of(whole).format, contents_of(tested).format):
-            hint += " CSV keeps EMNIST's classes only under a name such as emnist-balanced-test.csv."
-        raise ValueError(f"{test_path} has other classes than {path}, so an accuracy would mean nothing. {hint}")
-    return Data(whole, tested, whole, max(whole.classes, tested.classes, key=len), seconds + more)
+    check_augmentation(settings, whole)
+    data = Data(whole, None, whole, whole.classes, seconds)
+    _add_test_data(data, path, test_path, settings, options, say)
+    _add_val_data(data, path, test_path, settings, options, say)
+    return data

@@ -1,70 +1,38 @@
-"""Train and test a classifier under Lightning."""
+"""Train, validate and test a classifier under Lightning."""
 
+import importlib.util
 import os
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
+from lightning.pytorch import Callback, Trainer, seed_everything
+from lightning.pytorch.accelerators import AcceleratorRegistry, CUDAAccelerator
 from lightning.pytorch.callbacks import TQDMProgressBar
-from lightning.pytorch.plugins.io import TorchCheckpointIO
-from torch.nn import functional
+from lightning.pytorch.loggers import TensorBoardLogger
 
-from emnist_io.cli.charts import contact_sheet, write_png
 from emnist_io.cli.loaders import make_loader
 from emnist_io.lightning import EmnistDataModule, ThroughputProfiler
 from emnist_io.lightning.datamodule import use_loader
+from emnist_io.lightning.verdict import draw, with_remedies
 
-from .checkpoints import read_checkpoint, write_checkpoint
+from .advice import remedies
+from .checkpoints import model_of, read_checkpoint
+from .classifier import Classifier
 from .data import Data, Say
-from .models import network
-from .settings import PATHS, Settings
+from .drawing import draw_confusion, draw_curves, draw_predictions
+from .keeping import CheckedIO, Keeping, Patience, write_metrics
+from .settings import PATHS, Settings, program
 from .steps import for_training
-
-
-class Classifier(LightningModule):
-    def __init__(self, shape: list[int], classes: list[str], settings: dict[str, Any]) -> None:
-        super().__init__()
-        self.save_hyperparameters()
-        self.network = network(settings["model"], shape, len(classes))
-        self.accuracy = float("nan")
-
-    def training_step(self, batch: list[torch.Tensor], batch_idx: int) -> torch.Tensor:
-        return functional.cross_entropy(self.network(batch[0]), batch[1])
-
-    def on_validation_epoch_start(self) -> None:
-        self._counts = torch.zeros(2, dtype=torch.int64, device=self.device)
-
-    def validation_step(self, batch: list[torch.Tensor], batch_idx: int) -> None:
-        self._counts[0] += (self.network(batch[0]).argmax(1) == batch[1]).sum()
-        self._counts[1] += len(batch[1])
-
-    def on_validation_epoch_end(self) -> None:
-        # Counts, not a mean of means, so that the result is the same on any number of ranks.
-        right, seen = self.trainer.strategy.reduce(self._counts, reduce_op="sum").tolist()
-        self.accuracy = right / seen
-        if self.trainer.state.fn == "fit":
-            self.print(f"Epoch {self.current_epoch + 1} of {self.trainer.max_epochs}: accuracy {self.accuracy:.2%}")
-
-    def configure_optimizers(self) -> Any:
-        rate = self.hparams["settings"]["learning_rate"]
-        optimizer = torch.optim.AdamW(self.parameters(), rate, weight_decay=0.05, fused=True)
-        steps = max(10, int(self.trainer.estimated_stepping_batches))
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, total_steps=steps, pct_start=0.25)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        for schedule in checkpoint["lr_schedulers"]:  # Keep this run's length, which --epochs may have raised.
-            del schedule["total_steps"], schedule["_schedule_phases"]
 
 
 class _DataModule(EmnistDataModule):
     def __init__(self, data: Data, settings: Settings, shape: list[int]) -> None:
         options: Any = {"batch_size": settings.batch_size, "seed": settings.seed, "num_workers": settings.workers}
-        super().__init__(
-            data.train, data.test, transform=for_training(settings, shape), shuffle=settings.order, **options
-        )
+        options["shuffle"], transform = settings.order, for_training(settings, shape)
+        super().__init__(data.train, data.test, val_data=data.val, transform=transform, **options)
         self._kind = settings.loader
         use_loader(self, self._chosen_loader)
 
@@ -74,36 +42,29 @@ class _DataModule(EmnistDataModule):
             print(loader.backend)
         return loader
 
-
-class _CheckedIO(TorchCheckpointIO):
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        write_checkpoint(checkpoint, path)
-
-    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return read_checkpoint(path)
+    def val_dataloader(self) -> Any:
+        return [] if self.val_data is None else super().val_dataloader()  # never the test data
 
 
-class _KeepLast(Callback):
-    def __init__(self, path: Path, every: int) -> None:
-        self._path, self._every = path, every
-
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any) -> None:
-        if trainer.global_step % self._every == 0 and not trainer.is_last_batch:
-            trainer.save_checkpoint(self._path)
-
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        trainer.save_checkpoint(self._path)
+def _accelerator(settings: Settings) -> str:
+    if settings.accelerator == "auto":  # Lightning would take MPS, where BatchNorm has faults with the channels last.
+        return "cuda" if CUDAAccelerator.is_available() else "cpu"
+    name = "cuda" if settings.accelerator == "gpu" else settings.accelerator
+    if not AcceleratorRegistry.get(name).is_available():
+        raise ValueError(f"--accelerator {settings.accelerator}: torch finds no such device on this machine.")
+    return name
 
 
-def _draw_predictions(model: Classifier, data: Data, path: Path) -> None:
-    chosen = torch.linspace(0, len(data.test) - 1, min(48, len(data.test))).long().tolist()
-    images, labels = zip(*(data.test[index] for index in chosen), strict=True)
-    with torch.no_grad():
-        guesses = model.network.cpu().eval()(torch.stack(images)).argmax(1).tolist()
-    pairs = [(data.classes[guess], data.classes[label]) for guess, label in zip(guesses, labels, strict=True)]
-    captions = [guess if guess == label else f"{guess} ({label})" for guess, label in pairs]
-    title = "Predictions on test images. Wrong ones are red, with the label in brackets."
-    write_png(contact_sheet(torch.stack(images), captions, title, [guess != label for guess, label in pairs]), path)
+def check_machine(settings: Settings) -> None:
+    """Whether it has what the flags need."""
+    if _accelerator(settings) == "cpu" and str(settings.precision).startswith("16"):
+        raise ValueError(f"--precision {settings.precision} needs a GPU. On a CPU, pass bf16-mixed.")
+    if settings.logger == "tensorboard" and not importlib.util.find_spec("tensorboard"):
+        raise ImportError("--logger tensorboard needs that library. Run: pip install 'emnist-io[tensorboard]'")
+    if settings.compile and not any(
+        map(shutil.which, [os.environ["CXX"]] if "CXX" in os.environ else ["g++", "clang++"])
+    ):
+        raise ValueError("--compile needs a C++ compiler, and none was found. Install g++, or name one in $CXX.")
 
 
 def _is_a_path(name: str, value: str) -> bool:
@@ -111,35 +72,84 @@ def _is_a_path(name: str, value: str) -> bool:
     return os.path.isfile(value) if name.endswith("labels") else os.path.exists(value)
 
 
-def train_ocr(data: Data, settings: Settings, folder: Path, say: Say) -> dict[str, Any]:
-    seed_everything(settings.seed, verbose=False)
+def _classifier(data: Data, settings: Settings) -> Classifier:
     paths = {name: getattr(settings, name) for name in PATHS}
     kept = settings.to_keep() | {name: os.path.abspath(p) for name, p in paths.items() if p and _is_a_path(name, p)}
-    shape = list(data.whole[0][0].shape)
-    model = Classifier(shape, data.classes, kept)
-    profiler, checkpoint, bar = ThroughputProfiler(verbose=False), folder / "last.ckpt", sys.stdout.isatty()
-    trainer = Trainer(
+    model = Classifier(list(data.whole[0][0].shape), data.classes, kept)
+    if settings.balance:
+        model.balance(data.training_labels)
+    if settings.accelerator == "mps":
+        model.network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    if settings.compile:
+        model.network.compile()  # in place, so that the weights keep their names
+    return model
+
+
+def _trainer(settings: Settings, folder: Path, callbacks: list[Callback]) -> Trainer:
+    bar = sys.stdout.isatty()
+    precision: Any = {"16": "16-mixed", "bf16": "bf16-mixed"}.get(str(settings.precision), settings.precision)
+    return Trainer(
         max_epochs=settings.passes,
+        accelerator=_accelerator(settings),
         devices=settings.devices,
         num_nodes=settings.nodes,
-        callbacks=[profiler, _KeepLast(checkpoint, settings.checkpoint_every), *[TQDMProgressBar(10)] * bar],
-        plugins=[_CheckedIO()],
-        logger=False,
+        precision=precision,
+        callbacks=callbacks + [TQDMProgressBar(10)] * bar,
+        plugins=[CheckedIO()],
+        logger=settings.logger == "tensorboard"
+        and TensorBoardLogger(folder, "tensorboard", "", default_hp_metric=False),
         enable_checkpointing=False,
         enable_model_summary=False,
         enable_progress_bar=bar,
         num_sanity_val_steps=0,
         use_distributed_sampler=False,  # Every loader here splits the samples itself.
     )
-    module = _DataModule(data, settings, shape)
-    say(f"If this is interrupted, go on with: python -m train --resume {checkpoint}")
+
+
+def _load_the_best(trainer: Trainer, model: Classifier, path: Path) -> int | None:
+    """Gives its epoch, if that is known. Only rank 0 reads the file, as the nodes may share no disk."""
+    found = read_checkpoint(path) if trainer.is_global_zero else {}
+    weights, history = trainer.strategy.broadcast((found.get("state_dict"), found.get("history")))
+    model.load_state_dict(weights)  # type: ignore[arg-type]
+    return history[-1]["epoch"] if history else None
+
+
+def train_ocr(data: Data, settings: Settings, folder: Path, say: Say) -> dict[str, Any]:
+    seed_everything(settings.seed, verbose=False)
+    model, profiler = _classifier(data, settings), ThroughputProfiler(verbose=False)
+    keeping, module = (
+        Keeping(folder, settings.checkpoint_every, settings.resume),
+        _DataModule(data, settings, model.hparams["shape"]),
+    )
+    callbacks: list[Callback] = [profiler, keeping]
+    if settings.patience:
+        callbacks.append(Patience(model.monitored, 0, settings.patience, mode="max", check_on_train_epoch_end=False))
+    trainer, last = _trainer(settings, folder, callbacks), keeping.last
+    say(f"If this is interrupted, go on with: {program()} --resume {last}")
     trainer.fit(model, module, ckpt_path=settings.resume)
-    report = dict(profiler.report)
+    report = profiler.report and with_remedies(profiler.report, remedies(settings))
     if not report:
-        say(f"{settings.resume} has no steps left, so it is only tested. Raise --epochs to train on.")
-        trainer.validate(model, module, verbose=False)
-        report = {"samples_per_second": 0.0, "data_wait_fraction": 0.0}
-        checkpoint = Path(str(settings.resume))
+        say(f"{settings.resume} has no steps left, so it is only tested. Raise --epochs or --patience to train on.")
+        report, last = {"samples_per_second": 0.0, "data_wait_fraction": 0.0}, Path(str(settings.resume))
+    elif trainer.current_epoch < settings.passes:
+        say(f"Stopped, as validation has not improved for {settings.patience} epoch{'s' * (settings.patience != 1)}.")
+    best_epoch = _load_the_best(trainer, model, keeping.best)
+    trainer.test(model, module, verbose=False)
     if trainer.is_global_zero:
-        _draw_predictions(model, data, folder / "predictions.png")
-    return report | {"accuracy": model.accuracy, "checkpoint": str(checkpoint)}
+        write_metrics(model.history, folder / "metrics.csv")
+        draw_predictions(model_of(model.hparams, model.state_dict()), data.test, folder / "predictions.png")
+        draw_curves(model.history, best_epoch, folder / "curves.png")
+        draw_confusion(model.answers, folder / "confusion.png")
+        if profiler.report:
+            draw(report, folder / "profile.png")
+    scores = model.answers.summary()
+    return report | {
+        "accuracy": scores["accuracy"],
+        "class_mean_accuracy": scores["class_mean_accuracy"],
+        "checkpoint": str(last),
+        "best_checkpoint": str(keeping.best),
+        "best_epoch": best_epoch,
+        "history": model.history,
+        "class_accuracy": model.answers.by_class(),
+        "most_confused": model.answers.most_confused(),
+    }

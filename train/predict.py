@@ -1,21 +1,41 @@
 """``python -m train predict``: read characters from picture files."""
 
 import argparse
+import json
+import math
+import os
+from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageFilter, ImageOps
+from PIL import Image, ImageOps
 
-from emnist_io.base.errors import data_error, printable
+from emnist_io.base.errors import DataError, data_error, printable
 from emnist_io.codecs.pictures import MODE_OF
+from emnist_io.formats import files
 from emnist_io.storage.files import File
 
-from .checkpoints import read_checkpoint
-from .models import network
+from .characters import find_characters
+from .checkpoints import Model, read_model
+from .settings import program
 from .steps import for_testing
 
-_BOX = 24 / 28  # of the side: EMNIST's characters fill the image but for a border of two pixels
-_STROKE = 0.11  # of a character's height
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".pgm", ".ppm")
+
+Found = tuple[torch.Tensor, tuple[int, ...]]  # an image for the model, and its box in the picture
+
+
+def _on_paper(rgba: Image.Image) -> Image.Image:
+    """What is clear becomes paper. That is the picture's own if it shows any, and else the opposite of the ink."""
+    alpha = np.asarray(rgba)[..., 3]
+    shown = np.asarray(rgba.convert("L"))[alpha > alpha.max() // 2]
+    if not len(shown) or alpha.min() > 127:
+        paper = 255
+    elif np.ptp(np.percentile(shown, (0.1, 99.9))) > 96 and len(shown) > alpha.size / 3:
+        paper = int(np.median(shown))
+    else:
+        paper = 0 if shown.mean() > 127 else 255
+    return Image.alpha_composite(Image.new("RGBA", rgba.size, (paper, paper, paper, 255)), rgba)
 
 
 def _open(path: str) -> Image.Image:
@@ -28,69 +48,77 @@ def _open(path: str) -> Image.Image:
     if picture.mode.startswith(("I", "F")):  # Pillow would clip 16-bit values to 255.
         values = np.asarray(picture, np.float64)
         return Image.fromarray((values * 255 / max(values.max(), 1e-9)).astype(np.uint8))
-    if picture.has_transparency_data:
-        rgba = picture.convert("RGBA")
-        alpha = np.asarray(rgba)[..., 3]
-        light_ink = alpha.any() and np.asarray(rgba.convert("L"))[alpha > 0].mean() > 127
-        return Image.alpha_composite(
-            Image.new("RGBA", rgba.size, "black" if light_ink and alpha.min() == 0 else "white"), rgba
-        )
-    return picture
+    return _on_paper(picture.convert("RGBA")) if picture.has_transparency_data else picture
 
 
-def _thickened(glyph: Image.Image) -> Image.Image:
-    """A fine pen would fade to nothing at 28 pixels, so it is widened towards EMNIST's strokes."""
-    ink = np.asarray(glyph) > 127
-    outline = np.count_nonzero(np.diff(ink, axis=0)) + np.count_nonzero(np.diff(ink, axis=1))
-    grow = round((_STROKE * max(glyph.size) - 2.5 * ink.sum() / max(1, outline)) / 2)
-    return glyph if grow < 1 else ImageOps.expand(glyph, grow).filter(ImageFilter.MaxFilter(2 * grow + 1))
-
-
-def _photograph(path: str, shape: list[int]) -> torch.Tensor:
-    """For a model that was trained with --image-size."""
-    return for_testing(shape[1])(_open(path).convert(MODE_OF[shape[0]]))
-
-
-def prepared(path: str, shape: list[int]) -> torch.Tensor:
-    """Light on dark, cropped, centred and scaled, as the training images are."""
-    channels, height, width = shape
-    picture = _open(path)
+def _lines(picture: Image.Image, model: Model) -> list[list[Found]]:
+    """Only a model of grey images that was trained without --image-size is taken to be one of characters."""
+    (channels, height, width), whole = model.shape, (0, 0, *picture.size)
+    if model.settings.get("image_size"):
+        return [[(for_testing(height)(picture.convert(MODE_OF[channels])), whole)]]
     if channels > 1:
         resized = picture.convert(MODE_OF.get(channels, "RGBA")).resize((width, height))
-        return torch.from_numpy(np.array(resized)).permute(2, 0, 1) / 255
-    values = np.asarray(picture.convert("L"), np.float32)
-    paper = np.median(np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]]))
-    dark_ink = paper - values.min() > values.max() - paper
-    ink = np.clip(paper - values if dark_ink else values - paper, 0, None)
-    if ink.max() < 16:
-        raise data_error(path, None, "the picture is blank.")
-    ink /= ink.max()
-    if ink.shape == (height, width) and max(np.ptp(np.nonzero(ink > 0.1), axis=1) / ink.shape) > 0.6:
-        return torch.from_numpy(ink)[None]  # It is a sample of the training kind already.
-    glyph = Image.fromarray(
-        (np.clip((ink - 0.25) / 0.5, 0, 1) * 255).astype(np.uint8)
-    )  # This also drops the paper's grain.
-    glyph = _thickened(ImageOps.expand(ImageOps.contain(glyph.crop(glyph.getbbox()), (112, 112)), 1))
-    glyph = ImageOps.contain(glyph, (round(4 * width * _BOX) - 4, round(4 * height * _BOX) - 4))
-    page = Image.new("L", (4 * width, 4 * height))
-    page.paste(glyph, ((page.width - glyph.width) // 2, (page.height - glyph.height) // 2))
-    return torch.from_numpy(np.array(page.filter(ImageFilter.GaussianBlur(1.5)).reduce(4)))[None] / 255
+        return [[(torch.from_numpy(np.array(resized)).permute(2, 0, 1) / 255, whole)]]
+    lines = find_characters(picture, height, width)
+    return [[(torch.from_numpy(each.image)[None], each.box) for each in line] for line in lines]
+
+
+def read(path: str, model: Model, top: int = 1) -> dict[str, Any]:
+    """What ``--json`` prints for one picture."""
+    characters, texts = [], []
+    for line in _lines(_open(path), model):
+        chances, labels = model.network(torch.stack([image for image, _ in line])).softmax(1).topk(top)
+        for (_, box), some, values in zip(line, labels.tolist(), chances.tolist(), strict=True):
+            guesses = [{"class": model.classes[x], "confidence": y} for x, y in zip(some, values, strict=True)]
+            characters.append(guesses[0] | {"box": list(box), "top": guesses})
+        names = [model.classes[label] for label in labels[:, 0]]
+        texts.append((" " if max(map(len, names)) > 1 else "").join(names))
+    confidence = math.prod(each["confidence"] for each in characters) if characters else None  # type: ignore[misc]
+    return {
+        "path": path,
+        "text": " ".join(texts),
+        "confidence": confidence,
+        "empty": not texts,
+        "characters": characters,
+    }
+
+
+def _pictures_in(path: str) -> list[str]:
+    if not os.path.isdir(path):
+        return [path]
+    names = sorted(name for name in map(os.fsdecode, files.walk(os.fsencode(path))) if name.lower().endswith(_SUFFIXES))
+    if not names:
+        raise data_error(path, None, f"has no pictures. Their names end in {', '.join(_SUFFIXES)}.")
+    return [os.path.join(path, name) for name in names]
+
+
+def _print(found: dict[str, Any], top: int) -> None:
+    answer = "(empty)" if found["empty"] else f"{printable(found['text'])}\t{found['confidence']:.0%}"
+    print(f"{printable(found['path'])}\t{answer}")
+    for character in found["characters"] if top > 1 else ():
+        print("".join(f"\t{printable(each['class'])} {each['confidence']:.0%}" for each in character["top"]))
 
 
 def predict(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        "python -m train predict", description="Read one upright character from each picture."
-    )
-    parser.add_argument("images", nargs="+", metavar="IMAGE", help="of any size, light on dark or dark on light")
-    parser.add_argument("--checkpoint", required=True, help="last.ckpt of a training run")
+    about = "Read the characters in each picture. They must be upright, and must not touch each other."
+    parser = argparse.ArgumentParser(f"{program()} predict", description=about)
+    parser.add_argument("images", nargs="+", metavar="IMAGE", help="a picture, or a folder of them")
+    parser.add_argument("--checkpoint", required=True, help="best.ckpt of a training run, or the run's folder")
+    parser.add_argument("--top", type=int, default=1, metavar="N", help="the N likeliest classes of each character")
+    parser.add_argument("--json", action="store_true", help="print a list, with each character's place in its picture")
     args = parser.parse_args(argv)
-    checkpoint = read_checkpoint(args.checkpoint, resumes=False)
-    shape, classes, settings = (checkpoint["hyper_parameters"][key] for key in ("shape", "classes", "settings"))
-    model = network(settings["model"], shape, len(classes)).eval()
-    model.load_state_dict({key.removeprefix("network."): value for key, value in checkpoint["state_dict"].items()})
-    for path in args.images:
-        with torch.no_grad():
-            certainty, label = (
-                model((_photograph if settings.get("image_size") else prepared)(path, shape)[None])[0].softmax(0).max(0)
-            )
-        print(f"{printable(path)}\t{printable(classes[label])}\t{certainty:.0%}")
+    if args.top < 1:
+        raise ValueError(f"--top must be at least 1, not {args.top}.")
+    model, results, errors = read_model(args.checkpoint), [], []
+    for path in [each for given in args.images for each in _pictures_in(given)]:
+        try:
+            results.append(read(path, model, min(args.top, len(model.classes))))
+        except DataError as error:  # The other pictures are still read.
+            errors.append(str(error))
+            continue
+        if not args.json:
+            _print(results[-1], args.top)
+    if args.json:
+        print(json.dumps(results, indent=1))
+    if errors:
+        raise DataError("\n".join(errors))

@@ -19,7 +19,7 @@ from emnist_io.storage.atomic import write_json
 from emnist_io.storage.remote.access import accessing
 
 from .data import prepare
-from .ocr import train_ocr
+from .ocr import check_machine, train_ocr
 from .passes import run_passes
 from .settings import PATHS, Settings
 
@@ -71,8 +71,12 @@ def _table(report: dict[str, Any]) -> str:
         ("waiting for data", f"{report['data_wait_fraction']:.1%}"),
     ]
     rows.append(
-        ("accuracy", f"{report['accuracy']:.2%}") if "accuracy" in report else ("checksum", str(report["checksum"]))
+        ("test accuracy", f"{report['accuracy']:.2%}")
+        if "accuracy" in report
+        else ("checksum", str(report["checksum"]))
     )
+    if report.get("best_epoch"):
+        rows.append(("best epoch", str(report["best_epoch"])))
     if report["conversion_seconds"]:
         rows.append(("conversion, apart", f"{report['conversion_seconds']:.1f} s"))
     return "\n".join(f"{name:<20}{value:>18}" for name, value in rows)
@@ -81,6 +85,8 @@ def _table(report: dict[str, Any]) -> str:
 def run(settings: Settings) -> None:
     _quieten()
     os.environ.setdefault("LOCAL_WORLD_SIZE", str(settings.devices))  # so that the ranks share cores and cache
+    if settings.task == "ocr":
+        check_machine(settings)
     with accessing(settings.storage_options):
         # From here on a URL goes by its name, so that no secret in it is printed or saved.
         settings = replace(settings, **{name: without_secrets(getattr(settings, name)) for name in PATHS})
@@ -94,9 +100,11 @@ def run(settings: Settings) -> None:
             write_json(report, settings.report)
         if folder:
             write_json(report, folder / "report.json")
-            say(f"Wrote last.ckpt, predictions.png and report.json to {folder}")
+            say(f"Wrote best.ckpt, last.ckpt, metrics.csv, report.json and the pictures to {folder}")
+        if pairs := report.get("most_confused"):
+            say("Most confused: " + ", ".join(f"{x['class']} as {x['taken_for']} ({x['count']})" for x in pairs[:5]))
         if "verdict" in report:
-            print(textwrap.fill(report["verdict"], 100))
+            say(*textwrap.wrap(report["verdict"], 100))
         print(f"\n{_table(report)}")
     if distributed.is_initialized():
         distributed.barrier()

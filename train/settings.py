@@ -1,12 +1,15 @@
 """Flags and YAML configs, through one parser."""
 
 import argparse
+import os
+import sys
 import typing
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
 
 from jsonargparse import ArgumentParser
 
+from .augmenting import normalisations
 from .checkpoints import read_checkpoint
 
 _ABOUT = """Train a small OCR model, or time the loading, and see where the time goes.
@@ -15,19 +18,29 @@ With no --data it runs offline on a synthetic demo set."""
 _EXAMPLES = """examples:
   python -m train --data balanced
   python -m train --data emnist-balanced-train.csv --format hdf5 --model mlp
-  python -m train --config configs/cnn.yaml
-  python -m train predict letter.png --checkpoint runs/NAME/last.ckpt"""
+  python -m train --config configs/best.yaml --data balanced
+  python -m train predict letter.png --checkpoint runs/NAME/best.ckpt
+  python -m train export --checkpoint runs/NAME/best.ckpt"""
 
 _HELP = {
     "data": "a file, folder, URL or glob in any format, or an EMNIST split to download (balanced, letters, ...)",
     "test_data": 'for the accuracy; by default the "test" file beside a "train" file, else a tenth held out',
+    "val_data": "for choosing the best epoch; by default a part of the training data",
+    "val_fraction": "the size of that part, which the seed picks; with 0 the last epoch counts as the best",
     "storage_options": "for URLs, as in fsspec: '{\"anon\": true}'. They are not saved, so give them again to resume",
     "shuffle": "blocks reads large pieces, for data that is remote or larger than memory",
     "format": "convert to this once, into the cache, and read that; by default the data is read as it is",
     "loader": "ours, the stock DataLoader, the webdataset library, or NVIDIA DALI",
     "task": "train a classifier, take every image's eigenvalues, or only load",
-    "model": "the MLP is light enough for the loader to matter on a CPU",
+    "model": "the MLP is light enough for the loader to matter on a CPU, and the resnet is the strongest",
     "epochs": "by default 3 for ocr, else 1",
+    "patience": "stop when validation has not improved for this many epochs",
+    "balance": "learn as if all classes were equally common, and choose the best epoch by their mean accuracy",
+    "accelerator": "auto takes CUDA if there is any, and else the CPU",
+    "precision": "as in Lightning; on a CPU, bf16-mixed pays only if the processor has instructions for it",
+    "compile": "run the model through torch.compile",
+    "logger": "also log to the folder tensorboard/ of the run",
+    "augment": "steps of emnist_io.transforms, best given in the config: [RandomRotation: {degrees: 10}]",
     "batch_size": "on each device",
     "learning_rate": "the peak of the one-cycle schedule",
     "image_size": "for photographs: train on random crops of this many pixels a side, and test on the middle",
@@ -42,17 +55,19 @@ _HELP = {
     "images": "the name of the training images in their file, where several arrays would fit",
     "labels": "the training labels: another file or a table, a name in the data, or parent for the innermost folders",
     "test_labels": 'likewise for the test data; by default --labels, with "test" in the place of "train"',
+    "val_labels": "likewise for --val-data",
     "shape": "H W, C H W or H W C of one stored image, where that cannot be detected",
     "pixels": "true to divide the values by 255, false to keep them; by default the values decide",
     "mode": "convert every picture to these channels, as Pillow does",
-    "run_dir": "for the checkpoint, picture and report; by default a new folder under runs/",
+    "run_dir": "for the checkpoints, pictures and report; by default a new folder under runs/",
     "checkpoint_every": "steps between checkpoints; one is also written after each epoch",
     "resume": "continue from this checkpoint, with its settings unless you give others",
     "report": "also write the figures to this JSON file",
 }
 
+_METAVARS = {"label": "KEY", "images": "KEY", "storage_options": "JSON", "augment": "LIST"}
 
-PATHS = ("data", "test_data", "labels", "test_labels")  # the settings that may be a path or a URL
+PATHS = ("data", "test_data", "val_data", "labels", "test_labels", "val_labels")  # which may be a path or a URL
 
 
 @dataclass
@@ -62,7 +77,7 @@ class Settings:
     format: Literal["csv", "hdf5", "files", "tar"] | None = None
     loader: Literal["native", "torch", "webdataset", "dali"] = "native"
     task: Literal["ocr", "eigen", "read"] = "ocr"
-    model: Literal["cnn", "mlp"] = "cnn"
+    model: Literal["cnn", "mlp", "resnet"] = "cnn"
     epochs: int | None = None
     batch_size: int = 128
     learning_rate: float = 0.005
@@ -87,6 +102,16 @@ class Settings:
     report: str | None = None
     storage_options: dict[str, Any] | None = None
     shuffle: Literal["all", "blocks"] = "all"
+    val_data: str | None = None
+    val_labels: str | None = None
+    val_fraction: float = 0.05
+    patience: int | None = None
+    balance: bool = False
+    augment: list[Any] | None = None
+    accelerator: Literal["auto", "cpu", "cuda", "gpu", "mps"] = "auto"
+    precision: Literal[32, 16, "bf16", "32-true", "16-mixed", "bf16-mixed"] = 32
+    compile: bool = False
+    logger: Literal["none", "tensorboard"] = "none"
 
     @property
     def passes(self) -> int:
@@ -102,13 +127,18 @@ class Settings:
         return {name: value for name, value in asdict(self).items() if name not in unkept}
 
 
+def program() -> str:
+    """As the user has called it."""
+    return "emnist-train" if os.path.basename(sys.argv[0]) == "emnist-train" else "python -m train"
+
+
 def _help() -> str:
     """jsonargparse's own would show a type such as Optional[Literal[...]] beside every flag."""
     shown = argparse.ArgumentParser(
-        "python -m train",
-        "%(prog)s [flags] | predict IMAGE... --checkpoint C",
+        program(),
+        "%(prog)s [flags] | predict IMAGE... --checkpoint C | export --checkpoint C",
         _ABOUT,
-        _EXAMPLES,
+        _EXAMPLES.replace("python -m train", program()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     shown.add_argument(
@@ -119,19 +149,12 @@ def _help() -> str:
         kind = next((each for each in typing.get_args(field.type) if typing.get_args(each)), field.type)
         choices = typing.get_args(kind) if typing.get_origin(kind) is Literal else None
         choices = ("true", "false") if field.name == "pixels" else choices
-        default = "" if field.default is None else f" (default: {field.default})"
-        metavar = (
-            None
-            if choices
-            else "N"
-            if "str" not in str(kind)
-            else "KEY"
-            if field.name in ("label", "images")
-            else "JSON"
-            if field.name == "storage_options"
-            else "PATH"
-        )
-        shown.add_argument(_flag(field.name), choices=choices, metavar=metavar, help=_HELP[field.name] + default)
+        text = _HELP[field.name] + ("" if field.default is None else f" (default: {field.default})")
+        metavar = _METAVARS.get(field.name, "PATH" if "str" in str(kind) else "N")
+        if field.type is bool:
+            shown.add_argument(_flag(field.name), action="store_true", help=_HELP[field.name])
+        else:
+            shown.add_argument(_flag(field.name), choices=choices, metavar=None if choices else metavar, help=text)
     return shown.format_help()
 
 
@@ -149,10 +172,14 @@ class _Parser(ArgumentParser):
 
 def _check(settings: Settings) -> None:
     least = {"epochs": 1, "batch_size": 1, "devices": 1, "nodes": 1, "checkpoint_every": 1, "workers": 0, "seed": 0}
-    least["image_size"] = 1
+    least |= {"image_size": 1, "patience": 1}
     for name, bound in least.items():
         if getattr(settings, name) is not None and getattr(settings, name) < bound:
             raise ValueError(f"{_flag(name)} must be at least {bound}, not {getattr(settings, name)}.")
+    if not 0 <= settings.val_fraction < 1:
+        raise ValueError(f"--val-fraction must be at least 0 and below 1, not {settings.val_fraction}.")
+    if settings.val_labels and not settings.val_data:
+        raise ValueError("--val-labels needs --val-data.")
     if settings.loader == "webdataset" and settings.format not in (None, "tar"):
         raise ValueError("--loader webdataset reads tar shards only. Drop --format, or pass --format tar.")
     if settings.loader == "webdataset" and settings.devices * settings.nodes > 1:
@@ -173,11 +200,12 @@ def parse(argv: list[str]) -> Settings:
     for field in fields(Settings):
         flags = dict.fromkeys([f"--{field.name}", _flag(field.name)])
         kind: Any = {"type": int, "nargs": "+"} if field.name == "shape" else {"type": field.type}
+        kind |= {"nargs": "?", "const": True} if field.type is bool else {}
         parser.add_argument(*flags, default=field.default, **kind)
     found = parser.parse_args(argv)
     if found.resume:
         kept = read_checkpoint(found.resume)["hyper_parameters"]["settings"]
-        parser.set_defaults(kept)
+        parser.set_defaults({"val_fraction": 0.0} | kept)  # A run of version 1 held nothing out.
         found = parser.parse_args(argv)
         # The schedule and Lightning's count of steps are tied to the samples in a step.
         before, now = (each["batch_size"] * each["devices"] * each["nodes"] for each in (kept, found))
@@ -186,6 +214,8 @@ def parse(argv: list[str]) -> Settings:
                 f"The checkpoint has the {kept['model']} with {before} samples a step (batch size x devices), "
                 f"but this run has the {found.model} with {now}."
             )
+        if normalisations(kept.get("augment")) != normalisations(found.augment):
+            raise ValueError("Normalize is part of the model, so it must stay as the checkpoint has it.")
     settings = Settings(**{field.name: found[field.name] for field in fields(Settings)})
     _check(settings)
     return settings

@@ -4,6 +4,7 @@ from typing import Any
 
 from emnist_io.transforms import CenterCrop, Compose, RandomAffine, RandomResizedCrop, Resize, ToTensor
 
+from .augmenting import normalisations, steps_of
 from .settings import Settings
 
 
@@ -18,4 +19,22 @@ def for_training(settings: Settings, shape: list[int]) -> Compose | None:
     if settings.rotate or settings.shift:
         shares = [min(1, abs(settings.shift) / side) for side in (shape[2], shape[1])]
         steps.append(RandomAffine(abs(settings.rotate), shares, interpolation="bilinear"))
-    return Compose([*steps, ToTensor()]) if steps else None
+    return Compose([*steps, *steps_of(settings.augment or [])]) if steps or settings.augment else None
+
+
+def check_augmentation(settings: Settings, dataset: Any) -> None:
+    """Validation, testing and predicting do without it, so it must keep the images' size and scale."""
+    if not settings.augment:
+        return
+    plain = dataset[0][0]
+    found = dataset.with_transform(for_training(settings, list(plain.shape)))[0][0]
+    if (found.shape, found.dtype) != (plain.shape, plain.dtype):
+        ours, theirs = (f"{x.dtype} of {tuple(x.shape)}".removeprefix("torch.") for x in (found, plain))
+        raise ValueError(
+            f"augment gives images that are {ours}, but the model is tested on {theirs}. See --image-size."
+        )
+    if found.max() > 2 >= 2 * plain.max():
+        raise ValueError("augment gives values up to 255, but the model is tested on 0..1. Give ToDtype scale: true.")
+    for values in (each for pair in normalisations(settings.augment) for each in pair):
+        if len(values) not in (1, len(plain)):
+            raise ValueError(f"augment: Normalize has {len(values)} values, but the images' channels are {len(plain)}.")

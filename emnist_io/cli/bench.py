@@ -16,13 +16,13 @@ from torch.utils.data import Subset
 
 from ..base import resources
 from ..base.errors import DataError
+from ..charts import bar_chart, write_png
 from ..conversion import convert
 from ..datasets.images import open_dataset
 from ..datasets.planning import contents_of
 from ..storage.atomic import write_json
 from ..storage.remote.names import shown
 from . import workloads
-from .charts import bar_chart, write_png
 from .console import format_table, say
 from .loaders import make_loader
 from .source import open_images

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from ..base.errors import DataError, printable
+from ..charts import contact_sheet, shortened, write_png
 from ..codecs import CodecError
 from ..codecs.pictures import orientation
 from ..datasets.base import PlannedDataset
@@ -26,7 +27,6 @@ from ..storage.paths import expand
 from ..storage.remote.names import shown
 from ..table.column import Column
 from ..table.field import IMAGE, INDEX, KEY, LABEL, MASK, ROLES, Field
-from .charts import contact_sheet, shortened, write_png
 from .console import say
 from .source import open_any, open_with_masks
 

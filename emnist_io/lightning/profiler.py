@@ -1,19 +1,22 @@
 """Where a training run's time goes."""
 
 import textwrap
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from torch.utils.data import IterableDataset
 
 from ..loading.executor import STAGES
-from ..loading.loader import Loader
+from ..loading.loader import Loader, traits_of
+from ..storage import traffic
 from ..storage.atomic import write_json
 from ..storage.paths import PathLike
 from . import verdict
+from .diagnosis import Observed
 
 _FETCH, _COPY = "train_dataloader_next", "batch_to_device"  # how the names of Lightning's actions end
 
@@ -67,12 +70,20 @@ class ThroughputProfiler(Callback):
 
     Args:
         path: Write the report there as JSON.
+        picture: Draw there, as a PNG, where the time went.
         warmup_steps: Steps that are set apart. A run with no more steps than this is measured whole.
         verbose: Print the table and the verdict when training ends.
     """
 
-    def __init__(self, path: PathLike | None = None, *, warmup_steps: int = 5, verbose: bool = True) -> None:
-        self._path, self._warmup_steps, self._verbose = path, warmup_steps, verbose
+    def __init__(
+        self,
+        path: PathLike | None = None,
+        *,
+        picture: PathLike | None = None,
+        warmup_steps: int = 5,
+        verbose: bool = True,
+    ) -> None:
+        self._path, self._picture, self._warmup_steps, self._verbose = path, picture, warmup_steps, verbose
         self.report: dict[str, Any] = {}
         self._profiler: Any = None
         self._epoch_began: float | None = None
@@ -105,7 +116,7 @@ class ThroughputProfiler(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._warmup, self._steady = _Span(), _Span()
         self._span = self._warmup if self._warmup_steps else self._steady
-        self._waited, self._paused = 0.0, False
+        self._waited, self._paused, self._traffic = 0.0, False, Counter[str]()
         self._gpu = _GpuClock() if pl_module.device.type == "cuda" else None
         self._loaders = [each for each in _leaves(trainer.train_dataloader) if isinstance(each, Loader)]
         self._at_start = self._at_steady = self._loader_seconds()
@@ -117,7 +128,7 @@ class ThroughputProfiler(Callback):
         return {name: sum(each[f"{name}_seconds"] for each in stats) for name in (*STAGES, "batch_transform")}
 
     def _resume_clock(self) -> None:
-        self._paused, self._since = False, perf_counter()
+        self._paused, self._since, self._traffic_since = False, perf_counter(), traffic.so_far()
         if self._gpu:
             self._gpu.step_ends()
 
@@ -125,6 +136,8 @@ class ThroughputProfiler(Callback):
         if self._gpu:
             torch.cuda.synchronize()
         self._span.seconds += (perf_counter() - self._since) * (not self._paused)
+        if not self._paused:
+            self._traffic += Counter(traffic.so_far()) - Counter(self._traffic_since)
         self._paused = True
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -193,6 +206,20 @@ class ThroughputProfiler(Callback):
         seconds = {stage: max(0.0, direct.get(stage, 0.0) + rest * threads[stage] / busy) for stage in STAGES}
         return {stage: each / max(sum(seconds.values()), 1e-9) for stage, each in seconds.items()}
 
+    def _observed(self, trainer: Trainer, span: _Span, stages: dict[str, float] | None) -> Observed:
+        before, loaders = self._at_steady if span is self._steady else self._at_start, trainer.train_dataloader
+        datasets = [getattr(each, "dataset", None) for each in _leaves(loaders)]
+        return Observed(
+            stages,
+            batch_transform=(self._loader_seconds()["batch_transform"] - before["batch_transform"]) / span.seconds,
+            samples=self._warmup.samples + self._steady.samples,
+            traffic={source: self._traffic[source] for source in ("disk", "network")},
+            on_gpu=self._gpu is not None,
+            is_mixed_precision=not str(trainer.precision).startswith(("32", "64")),
+            pins=any(each.pin_memory for each in self._loaders) and span.copy < span.wait / 2,
+            is_map_style=all(hasattr(x, "__getitem__") and not isinstance(x, IterableDataset) for x in datasets),
+        )
+
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._stop_listening()
         if self._gpu:
@@ -215,7 +242,11 @@ class ThroughputProfiler(Callback):
             "warmup_seconds": warmup,
             "stages": stages,
         }
-        self.report |= verdict.judge(wait, stages)
+        slowest = max(self._loaders, key=lambda loader: loader.stats()["wait_seconds"], default=None)
+        traits = None if slowest is None else traits_of(slowest)
+        self.report = verdict.judge(self.report, self._observed(trainer, span, stages), traits)
+        if trainer.is_global_zero and self._picture is not None:
+            verdict.draw(self.report, self._picture)
         if trainer.is_global_zero and self._path is not None:
             write_json(self.report, self._path)
         if trainer.is_global_zero and self._verbose:

@@ -1,32 +1,44 @@
-"""What a profile means, in words."""
+"""What a profile means, in words and in a picture."""
 
 from typing import Any
 
+from ..charts import shares_chart, write_png
+from ..loading.traits import Traits
+from ..storage.paths import PathLike
+from .diagnosis import REMEDIES, Observed, diagnose
+
 INPUT_BOUND = 0.10  # share of the time spent waiting, from which the loader is worth changing
 
-_SETTINGS = {
-    "read": 'cache="host", more num_workers, or converting to HDF5 (emnist-io convert)',
-    "decode": 'cache="host", more num_workers, or a format with less to decode (uncompressed HDF5)',
-    "transform": "emnist_io.transforms or processes=True for what loader.explain() says runs a sample at a time",
-    "copy": 'Loader(device="cuda") with dtype=torch.uint8, or cache="device"',
-    None: "more num_workers and pin_memory=True, or emnist_io.Loader, which also times each stage",
-}
+
+def with_remedies(report: dict[str, Any], remedies: dict[str, str]) -> dict[str, Any]:
+    """The report with its verdict. Of its remedies, the first two that have words in ``remedies`` are given."""
+    bound, slowest = report["bound"], report["slowest_stage"]
+    setting = ", or ".join([remedies[name] for name in report["remedies"] if remedies.get(name)][:2])
+    words = f"{bound.capitalize()}-bound: {report['data_wait_fraction']:.1%} of the time goes on waiting for data"
+    words += f", mostly in {slowest}: {report['cause']}." if report["cause"] else "."
+    words += f" A faster loader could make training at most {report['max_speedup']:.2f}x as fast."
+    return report | {"setting": setting, "verdict": words + f" Try {setting}." * bool(setting)}
 
 
-def judge(wait_fraction: float, stages: dict[str, float] | None) -> dict[str, Any]:
-    slowest = max(stages, key=lambda stage: stages[stage]) if stages else None
-    gain, bound = 1 / max(1 - wait_fraction, 1e-3), "input" if wait_fraction >= INPUT_BOUND else "model"
-    words = f"{bound.capitalize()}-bound: {wait_fraction:.1%} of the time goes on waiting for data"
-    words += f", mostly in {slowest}." if slowest and bound == "input" else "."
-    words += f" A faster loader could make training at most {gain:.2f}x as fast."
-    setting = _SETTINGS[slowest] if bound == "input" else "a larger batch, mixed precision or a smaller model"
-    return {
-        "bound": bound,
-        "slowest_stage": slowest,
-        "max_speedup": gain,
-        "setting": setting,
-        "verdict": f"{words} Try {setting}.",
+def judge(report: dict[str, Any], seen: Observed, traits: Traits | None) -> dict[str, Any]:
+    """The report, with what its figures mean."""
+    wait, stages = report["data_wait_fraction"], seen.stages
+    cause, remedies = diagnose(seen, traits, wait >= INPUT_BOUND)
+    found = {
+        "bound": "input" if wait >= INPUT_BOUND else "model",
+        "slowest_stage": max(stages, key=stages.__getitem__) if stages else None,
+        "max_speedup": 1 / max(1 - wait, 1e-3),
+        "cause": cause,
+        "remedies": remedies,
     }
+    return with_remedies(report | found, REMEDIES)
+
+
+def draw(report: dict[str, Any], path: PathLike) -> None:
+    wait = report["data_wait_fraction"]
+    waits = {f"waiting: {stage}": share for stage, share in (report["stages"] or {"data": wait}).items()}
+    title = f"Where the time went, at {report['samples_per_second']:,.0f} samples/s"
+    write_png(shares_chart({"the model and Lightning": 1 - wait} | waits, list(waits), title, report["verdict"]), path)
 
 
 def table(report: dict[str, Any]) -> str:

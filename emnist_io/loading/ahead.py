@@ -29,6 +29,7 @@ from .executor import Task
 Results = Generator[tuple[Task, Iterable[Any]], None, None]
 
 _SCATTERED_ROWS = 512  # in a task of scattered samples, each of which may cost a request
+LARGE_ROW = 64 << 10  # bytes, from which a scattered read costs little more than one in a run
 _STAGE_BYTES = 32 << 20
 _PROBES, _PAUSE = 16, 0.05  # samples that are looked at to see whether data is slow, and seconds between two looks
 

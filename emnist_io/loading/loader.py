@@ -32,7 +32,7 @@ from ..storage.recent import more_room
 from ..table.table import Table
 from . import cuda as cudas
 from . import explaining
-from .ahead import Ahead, rows_of_a_task, warn_of_scattered_reads
+from .ahead import LARGE_ROW, Ahead, rows_of_a_task, warn_of_scattered_reads
 from .batch_transforms import BatchTransform, check_for
 from .blocks import WINDOW_MB, Blocks
 from .chunked import warn_of_chunks
@@ -46,9 +46,9 @@ from .runners import SampleRunner
 from .sampled import sampled_tasks
 from .sampler import Order
 from .skipping import Skipping, Thinned
+from .traits import Traits, traits_from
 from .transfer import CudaTransfer, Transfer, transfer_to
 
-_LARGE_ROW = 64 << 10  # bytes, from which a scattered read costs little more than one in a run
 _UNREPEATABLE = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
 
 
@@ -202,7 +202,7 @@ class Loader(DataLoader[Any]):
                 'It is not known how this dataset is stored, so shuffle="blocks" shuffles it as a whole.'
             )
         elif shuffle and table:
-            self._advises_blocks = not warn_of_chunks(table, decode) and table.lead.stored_bytes < _LARGE_ROW
+            self._advises_blocks = not warn_of_chunks(table, decode) and table.lead.stored_bytes < LARGE_ROW
         if decode in ("device", "opencl"):
             self._current_runner()  # so that it fails here, if it cannot run
 
@@ -440,3 +440,8 @@ class Loader(DataLoader[Any]):
             "batch_transform_seconds": totals["batch_transform"],
             **stages,
         }
+
+
+def traits_of(loader: Loader) -> Traits:
+    runner = loader._current_runner()
+    return traits_from(loader, loader._table, loader._dispatch.uses_processes(loader, runner))

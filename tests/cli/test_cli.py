@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 import made
-from emnist_io import FrameDataset, apply, convert, open_dataset, per_frame, save
-from emnist_io.cli import bench, charts, main
+from emnist_io import FrameDataset, apply, charts, convert, open_dataset, per_frame, save
+from emnist_io.cli import bench, main
 
 IMAGES, LABELS = made.glyphs(1100)
 

@@ -129,7 +129,7 @@ class Killed(BaseException):
 
 @pytest.mark.parametrize(("loader", "step"), [("native", 5), ("native", 7), ("native", 11), ("dali", 5)])
 def test_a_resumed_run_ends_with_the_same_weights(source, loader, step, monkeypatch):
-    from train.ocr import Classifier
+    from train.classifier import Classifier
 
     made.require_module("nvidia.dali" if loader == "dali" else "torch")
     arguments = "--config", made.ROOT / "configs" / "cnn.yaml", "--data", source, "--batch-size", 16, "--loader", loader

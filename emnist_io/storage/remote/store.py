@@ -18,6 +18,7 @@ from ...base.threads import ordered_map, result_of, stop_if_abandoned
 from ..buffers import as_bytes
 from ..held import Extents, HoldingStore, Intent
 from ..store import groups
+from ..traffic import note_fetched
 from . import access
 from .asking import ask, changed
 from .cache import BLOCK, SEGMENT, DiskCache, Segment, runs_of
@@ -93,6 +94,7 @@ class _Reading:
         result_of(future)
         self._flying.popleft()
         self._bytes -= len(data)
+        note_fetched(len(data))
         self._deliver(job, first, data)
         job.sound[first:][: -(-len(data) // BLOCK)] = job.segment.write(first, data)
         self._finish(job)

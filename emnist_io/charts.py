@@ -1,17 +1,19 @@
 """Contact sheets and bar charts, drawn without a screen."""
 
 import math
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..base.errors import printable
-from ..storage.atomic import atomic_file
-from ..storage.paths import PathLike
+from .base.errors import printable
+from .storage.atomic import atomic_file
+from .storage.paths import PathLike
 
 _INK, _OURS, _OTHER, _WRONG = "#222222", "#1f6fb2", "#a9b0b8", "#c62828"
+CLASS_FONT = "DejaVu Sans Mono"  # in which I, l and 1 differ, and so do O and 0
 
 
 def write_png(figure: Any, path: PathLike, overwrite: bool = True) -> None:
@@ -48,8 +50,10 @@ def contact_sheet(
     title: str,
     wrong: Sequence[bool] = (),
     masks: Sequence[torch.Tensor] = (),
+    notes: Sequence[str] = (),
 ) -> Any:
-    """Each image is [C, H, W] in any range. Captions marked ``wrong`` are red. ``masks`` are drawn over the images."""
+    """Each image is [C, H, W] in any range. Captions marked ``wrong`` are red. ``masks`` are drawn over the images,
+    and ``notes`` are a second line of the captions."""
     values = [np.nan_to_num(image.double().numpy().transpose(1, 2, 0)) for image in images]
     low, high, least, most = 0, 1, min(each.min() for each in values), max(each.max() for each in values)
     if least < 0 or most > 1:
@@ -59,7 +63,7 @@ def contact_sheet(
     values = [np.clip((each - low) / max(high - low, 1e-12), 0, 1) for each in values]
     columns = min(8, len(values))
     rows, side = math.ceil(len(values) / columns), max(1.0, min(4.0, 6 / columns))
-    figure = new_figure(max(6.0, side * columns), (side + 0.25) * rows + 0.4)
+    figure = new_figure(max(6.0, side * columns), (side + 0.25 + 0.17 * bool(notes)) * rows + 0.4)
     figure.suptitle(shortened(title, 110), fontsize=11, parse_math=False)
     for number, (picture, caption) in enumerate(zip(values, captions, strict=True)):
         axes = figure.add_subplot(rows, columns, number + 1)
@@ -67,8 +71,9 @@ def contact_sheet(
         if len(masks):
             axes.imshow(_mask_colours(masks[number]), interpolation="nearest")
         axes.set_title(
-            shortened(caption, int(13 * side)),
+            "\n".join(shortened(line, int(12 * side)) for line in (caption, *notes[number : number + 1])),
             fontsize=10,
+            fontfamily=CLASS_FONT,
             color=_WRONG if wrong and wrong[number] else _INK,
             pad=3,
             parse_math=False,
@@ -94,4 +99,19 @@ def bar_chart(panels: Mapping[str, Mapping[str, float]], highlighted: Sequence[s
         axes.set_title(heading, fontsize=10)
         axes.set_xlabel(f"{unit} (log scale)", fontsize=9)
         axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def shares_chart(shares: Mapping[str, float], highlighted: Sequence[str], title: str, footnote: str) -> Any:
+    """A horizontal bar for each share of a whole."""
+    lines = textwrap.wrap(printable(footnote), 105)
+    figure = new_figure(8, 1.0 + 0.35 * len(shares) + 0.18 * len(lines))
+    axes = figure.add_subplot()
+    colours = [_OURS if name in highlighted else _OTHER for name in shares]
+    drawn = axes.barh(list(shares), list(shares.values()), color=colours)
+    axes.bar_label(drawn, [f"{share:.1%}" for share in shares.values()], padding=3, fontsize=9)
+    axes.set(xlim=(0, 1.1), xticks=[], ylim=(len(shares) - 0.4, -0.6))
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.suptitle(title, fontsize=11)
+    figure.supxlabel("\n".join(lines), fontsize=9, parse_math=False)
     return figure

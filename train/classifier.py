@@ -1,0 +1,84 @@
+"""The Lightning module."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule
+from torch.nn import functional
+from torchmetrics import CatMetric, MeanMetric
+
+from .models import network
+from .scores import Answers
+
+
+class Classifier(LightningModule):
+    """``history`` has a row of figures for each epoch, and is kept in checkpoints. ``answers`` are the last scored."""
+
+    def __init__(self, shape: list[int], classes: list[str], settings: dict[str, Any]) -> None:
+        super().__init__()
+        self.save_hyperparameters(logger=False)
+        self.network = network(settings, shape, len(classes))
+        self.history: list[dict[str, Any]] = []
+        self.register_buffer("offsets", torch.zeros(len(classes)), persistent=False)
+        # Looking for NaN would make the host wait for a GPU in each step.
+        self._loss, self._evaluated = MeanMetric("disable"), CatMetric("disable")
+        self._validated: dict[str, float] = {}
+
+    @property
+    def monitored(self) -> str:
+        """The figure by which the best epoch is chosen."""
+        return "val_class_mean_accuracy" if self.hparams["settings"]["balance"] else "val_accuracy"
+
+    def balance(self, labels: torch.Tensor) -> None:
+        """With each class's log frequency added during training, the network need not learn which are common."""
+        offsets = self.get_buffer("offsets")
+        offsets.copy_((labels.bincount(minlength=len(offsets)).clamp(min=1) / len(labels)).log())
+        offsets[labels.bincount(minlength=len(offsets)) == 0] = 0  # A class with no sample must never win.
+
+    def training_step(self, batch: list[torch.Tensor], batch_idx: int) -> torch.Tensor:
+        loss = functional.cross_entropy(self.network(batch[0]) + self.offsets, batch[1])
+        self._loss.update(loss.detach(), torch.full_like(loss, len(batch[1])))
+        if self.trainer.loggers:
+            self.log("train_loss", loss)
+        return loss
+
+    def validation_step(self, batch: list[torch.Tensor], batch_idx: int) -> None:
+        scores = self.network(batch[0]).float()
+        losses = functional.cross_entropy(scores + self.offsets, batch[1], reduction="none")
+        self._evaluated.update(torch.stack([batch[1], scores.argmax(1), losses], 1))
+
+    test_step = validation_step
+
+    def on_test_epoch_end(self) -> None:
+        # The answers themselves are gathered, not their means, so the result is the same on any number of ranks.
+        labels, guesses, losses = self._evaluated.compute().reshape(-1, 3).double().cpu().numpy().T
+        self.answers = Answers(labels.astype(np.int64), guesses.astype(np.int64), losses, self.hparams["classes"])
+        self._evaluated.reset()
+
+    def on_validation_epoch_end(self) -> None:
+        self.on_test_epoch_end()
+        self._validated = {f"val_{name}": value for name, value in self.answers.summary().items()}
+        self.log_dict(self._validated)
+
+    def end_epoch(self) -> dict[str, Any]:
+        """Adds the epoch's row to the history."""
+        loss = float(self._loss.compute()) if self._loss.update_called else None
+        self.history.append({"epoch": self.current_epoch + 1, "train_loss": loss} | self._validated)
+        self._loss.reset()
+        return self.history[-1]
+
+    def configure_optimizers(self) -> Any:
+        rate = self.hparams["settings"]["learning_rate"]
+        optimizer = torch.optim.AdamW(self.parameters(), rate, weight_decay=0.05, fused=True)
+        steps = max(10, int(self.trainer.estimated_stepping_batches))
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, total_steps=steps, pct_start=0.25)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["history"] = self.history
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.history = checkpoint.get("history", [])
+        for schedule in checkpoint["lr_schedulers"]:  # Keep this run's length, which --epochs may have raised.
+            del schedule["total_steps"], schedule["_schedule_phases"]
