@@ -21,11 +21,8 @@ def photograph(glyphs: Sequence[np.ndarray], kind: str, seed: int) -> Image.Imag
         large = Image.fromarray(glyph).resize((side, side), Image.Resampling.BICUBIC)
         ink.paste(large, (left + number * side, int(draw.integers(80, 100))))
     page = Image.new("RGB", ink.size, (236, 232, 222))
-    slope, spacing, angle, darkest = (
-        draw.uniform(-0.05, 0.05),
-        int(draw.integers(45, 90)),
-        *draw.uniform((0, 0.3), (6.3, 0.5)),
-    )
+    slope, spacing = draw.uniform(-0.05, 0.05), int(draw.integers(45, 90))
+    angle, darkest = draw.uniform((0, 0.3), (6.3, 0.5))
     if kind == "ruled paper":
         pen, dirt = ImageDraw.Draw(page), np.random.default_rng(seed)
         for y in range(-spacing - seed % spacing, height + spacing, spacing):

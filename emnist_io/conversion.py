@@ -27,7 +27,7 @@ from .formats.opening import Contents, own_name
 from .formats.parts import Content, block_rows, field_name
 from .formats.registry import FORMATS, Format
 from .plans.plan import Plan
-from .storage.atomic import atomic_file, atomic_folder, refuse_existing
+from .storage.atomic import atomic_file, atomic_folder, refuse_existing, refuse_url
 from .storage.paths import PathLike
 from .table.field import IMAGE, INDEX, LABEL, ROLES, numpy_dtype, torch_dtype
 
@@ -183,6 +183,7 @@ def convert(
     """
     if resize is not None and (not isinstance(resize, int | np.integer) or isinstance(resize, bool) or resize < 1):
         raise ValueError(f"resize must be the shorter side in pixels, a whole number, not {resize!r}.")
+    refuse_url(dest)
     dest = os.path.expanduser(dest)
     name, writer = _format_for(dest, format)
     variant = _variant(name, writer, compression, encoding)

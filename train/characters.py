@@ -23,6 +23,7 @@ class _Mark:
     left: int
     right: int
     area: int
+    touches_edge: bool
 
     @property
     def height(self) -> int:
@@ -51,11 +52,15 @@ class Character:
 
 def _has_dark_ink(grey: np.ndarray) -> bool:
     """Ink is what differs most from its surroundings. Those are mostly paper, the more so with the edges repeated."""
-    small = ndimage.zoom(ndimage.gaussian_filter(grey, min(grey.shape) / 64), 24 / min(grey.shape), order=1)
+    size = [24 * side // min(grey.shape) for side in grey.shape[::-1]]
+    small = np.array(Image.fromarray(grey).resize((size[0], size[1]), Image.Resampling.BOX))
     paper = ndimage.median_filter(small, 15, mode="nearest")
     paper = np.array(Image.fromarray(paper).resize(grey.shape[::-1], Image.Resampling.BILINEAR))
-    fine = ndimage.gaussian_filter(grey, 1) - paper
-    return bool(np.sum(fine.astype(np.float64) ** 3) < 0)
+    grey, stroke = ndimage.gaussian_filter(grey, 1).astype(np.float64), max(3, min(grey.shape) // 4)
+    # Only what is thin counts, so that the edge of a sheet on a dark table does not.
+    darker = np.minimum(paper, ndimage.grey_closing(grey, stroke, mode="nearest")) - grey
+    lighter = grey - np.maximum(paper, ndimage.grey_opening(grey, stroke, mode="nearest"))
+    return bool(np.sum(darker.clip(0) ** 3) > np.sum(lighter.clip(0) ** 3))
 
 
 def _flattened(grey: np.ndarray) -> np.ndarray:
@@ -105,7 +110,9 @@ def _without_ruling(ink: np.ndarray) -> np.ndarray:
 
 def _is_speck(mark: _Mark, side: int) -> bool:
     extent = max(mark.height, mark.width)
-    return extent < min(8, side / 4) or (extent < 0.08 * side and mark.area > 0.55 * extent**2)
+    is_blot = extent < 0.08 * side and mark.area > 0.55 * extent**2
+    is_sliver = mark.area < 2.5 * extent and (mark.width > 6 * mark.height or mark.touches_edge)  # of a ruled line
+    return extent < min(16, max(0.06 * side, min(8, side / 4))) or is_blot or (is_sliver and side > 64)
 
 
 def _marks(ink: np.ndarray) -> tuple[np.ndarray, list[_Mark], float]:
@@ -114,7 +121,10 @@ def _marks(ink: np.ndarray) -> tuple[np.ndarray, list[_Mark], float]:
     for share in (0.25, 0.4):  # A speck may be darker than the pen, whose strength the first round therefore finds.
         numbers, _ = ndimage.label(ink > max(_FAINTEST, share * pen), np.ones((3, 3)))
         areas, boxes = np.bincount(numbers.reshape(-1)).tolist(), ndimage.find_objects(numbers)
-        marks = [_Mark([n], y.start, y.stop, x.start, x.stop, areas[n]) for n, (y, x) in enumerate(boxes, 1)]
+        at_edge = set(np.concatenate([numbers[0], numbers[-1], numbers[:, 0], numbers[:, -1]]).tolist())
+        marks = [
+            _Mark([n], y.start, y.stop, x.start, x.stop, areas[n], n in at_edge) for n, (y, x) in enumerate(boxes, 1)
+        ]
         if not (strokes := [mark for mark in marks if not _is_speck(mark, min(ink.shape))]):
             return numbers, [], pen
         pen = float(np.percentile(ink[numbers == max(strokes, key=lambda mark: mark.area).pieces[0]], 90))

@@ -36,15 +36,18 @@ class Classifier(LightningModule):
         offsets.copy_((labels.bincount(minlength=len(offsets)).clamp(min=1) / len(labels)).log())
         offsets[labels.bincount(minlength=len(offsets)) == 0] = 0  # A class with no sample must never win.
 
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.network(images)
+
     def training_step(self, batch: list[torch.Tensor], batch_idx: int) -> torch.Tensor:
-        loss = functional.cross_entropy(self.network(batch[0]) + self.offsets, batch[1])
+        loss = functional.cross_entropy(self(batch[0]) + self.offsets, batch[1])
         self._loss.update(loss.detach(), torch.full_like(loss, len(batch[1])))
         if self.trainer.loggers:
             self.log("train_loss", loss)
         return loss
 
     def validation_step(self, batch: list[torch.Tensor], batch_idx: int) -> None:
-        scores = self.network(batch[0]).float()
+        scores = self(batch[0]).float()
         losses = functional.cross_entropy(scores + self.offsets, batch[1], reduction="none")
         self._evaluated.update(torch.stack([batch[1], scores.argmax(1), losses], 1))
 

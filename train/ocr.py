@@ -17,6 +17,7 @@ from emnist_io.cli.loaders import make_loader
 from emnist_io.lightning import EmnistDataModule, ThroughputProfiler
 from emnist_io.lightning.datamodule import use_loader
 from emnist_io.lightning.verdict import draw, with_remedies
+from emnist_io.transforms import Compose
 
 from .advice import remedies
 from .checkpoints import model_of, read_checkpoint
@@ -25,13 +26,15 @@ from .data import Data, Say
 from .drawing import draw_confusion, draw_curves, draw_predictions
 from .keeping import CheckedIO, Keeping, Patience, write_metrics
 from .settings import PATHS, Settings, program
-from .steps import for_training
+from .steps import for_testing, for_training
 
 
 class _DataModule(EmnistDataModule):
     def __init__(self, data: Data, settings: Settings, shape: list[int]) -> None:
         options: Any = {"batch_size": settings.batch_size, "seed": settings.seed, "num_workers": settings.workers}
         options["shuffle"], transform = settings.order, for_training(settings, shape)
+        if settings.augment:  # It has been checked, so the module need not warn that evaluation goes without it.
+            options["eval_transform"] = for_testing(settings.image_size) if settings.image_size else Compose([])
         super().__init__(data.train, data.test, val_data=data.val, transform=transform, **options)
         self._kind = settings.loader
         use_loader(self, self._chosen_loader)
@@ -81,7 +84,7 @@ def _classifier(data: Data, settings: Settings) -> Classifier:
     if settings.accelerator == "mps":
         model.network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     if settings.compile:
-        model.network.compile()  # in place, so that the weights keep their names
+        model.compile()  # in place, so that the weights keep their names
     return model
 
 

@@ -47,6 +47,8 @@ def data_error(
     path: str | os.PathLike[str], place: str | None, problem: str, kind: type[DataError] = DataError
 ) -> DataError:
     """The one wording of every error about a file: ``file, place: problem``."""
+    if "://" in os.fspath(path) and re.search(r"Copy (it|the file) again|[Dd]amaged", problem):
+        problem += " If the server's copy is sound, `emnist-io verify` replaces the one in the disk cache."
     return kind(printable(f"{os.fspath(path)}{f', {place}' if place else ''}: {problem}"))
 
 

@@ -22,6 +22,7 @@ from ..datasets.images import open_dataset
 from ..datasets.planning import contents_of
 from ..storage.atomic import write_json
 from ..storage.remote.names import shown
+from ..table.cached import is_cached
 from . import workloads
 from .console import format_table, say
 from .loaders import make_loader
@@ -81,7 +82,8 @@ def _measure(
             raise DataError(
                 f"{path.name} through the {kind} loader gave the checksum {found}, but the source has {expected}."
             )
-    return rates
+    # webdataset reads the shards itself, whatever the dataset keeps.
+    return rates | {"cached": kind != "webdataset" and is_cached(contents_of(dataset).table)}
 
 
 def _rows(source: Any, dtype: torch.dtype, folder: Path, args: argparse.Namespace) -> Iterator[dict[str, Any]]:
@@ -121,13 +123,29 @@ def _rows(source: Any, dtype: torch.dtype, folder: Path, args: argparse.Namespac
                 }
 
 
+def _source(row: dict[str, Any]) -> str:
+    return "cache" if row["cached"] else "files"
+
+
+def _winners(rows: list[dict[str, Any]]) -> Iterator[str]:
+    """A later epoch from the cache is a copy from memory whatever the format, so it competes with no other."""
+    contests = {"first epoch": ("first_warm", rows)}
+    for source in ("files", "cache"):
+        contests[f"later epochs from the {source}"] = "later", [row for row in rows if _source(row) == source]
+    for words, (epoch, some) in contests.items():
+        if best := max(some, key=lambda row: row[epoch], default=None):
+            yield f"Fastest {words}: {best['format']}, {best['loader']} loader, batches of {best['batch_size']}."
+    if any(row["cached"] for row in rows):
+        yield "Rows from the cache hold only while the data fits in memory. CSV is always parsed into it at open."
+
+
 def _table(rows: list[dict[str, Any]]) -> str:
-    lines = [["format", "loader", "batch", *_EPOCHS.values(), "convert s", "MB"]]
+    lines = [["format", "loader", "later from", "batch", *_EPOCHS.values(), "convert s", "MB"]]
     for row in rows:
         rates = ["-" if row[epoch] is None else f"{row[epoch]:,.0f}" for epoch in _EPOCHS]
         stored = [f"{row['convert_seconds']:.2f}", f"{row['bytes'] / 1e6:.1f}"]
-        lines.append([row["format"], row["loader"], str(row["batch_size"]), *rates, *stored])
-    return format_table(lines, text_columns=2)
+        lines.append([row["format"], row["loader"], _source(row), str(row["batch_size"]), *rates, *stored])
+    return format_table(lines, text_columns=3)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -151,7 +169,11 @@ def run(args: argparse.Namespace) -> None:
         {"path": shown(args.path), "samples": len(source), "task": args.task, "cache": args.cache, "rows": rows},
         out / "bench.json",
     )
-    drawn = {f"{row['format']}, {row['loader']}": row for row in rows if row["batch_size"] == size}
+    drawn = {
+        f"{'(cached) ' * row['cached']}{row['format']}, {row['loader']}": row
+        for row in sorted(rows, key=lambda row: row["cached"])
+        if row["batch_size"] == size
+    }
     panels = {
         title: {name: row[epoch] for name, row in drawn.items()} for epoch, title in _EPOCHS.items() if rows[0][epoch]
     }
@@ -163,7 +185,5 @@ def run(args: argparse.Namespace) -> None:
     )
     say(f"Samples/s on {len(source):,} samples, stored in {scratch}. A first epoch includes opening, with a cold or")
     print(f"a warm page cache. All delivered the same data.\n\n{_table(rows)}\n")
-    for epoch, words in (("first_warm", "first epoch"), ("later", "later epochs")):
-        best = max(rows, key=lambda row: row[epoch])
-        print(f"Fastest {words}: {best['format']}, {best['loader']} loader, batches of {best['batch_size']}.")
+    say(*_winners(rows))
     say(f"Wrote {out / 'bench.json'} and {out / 'bench.png'}")

@@ -20,6 +20,7 @@ from ..formats.tar import is_shard_name
 from ..plans.plan import Plan
 from ..storage.checked import in_whole_blocks
 from ..storage.paths import exists, expand, isdir, isfile, listdir
+from ..storage.remote.access import current
 from ..table.column import Column, Wrapper
 from ..table.field import IMAGE, LABEL, MASK
 from .console import say
@@ -144,6 +145,7 @@ def run(args: argparse.Namespace) -> int:
             found.add(place)
             say(fault)
 
+    current().fetched_anew = set()  # It is the server's bytes that are in question, and not the disk cache's.
     try:
         with in_whole_blocks():
             for fault in _faults(args, expand(args.path), read):

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ..base.errors import DataError, data_error
-from ..storage.paths import absolute, commonpath, exists, isdir, relpath
+from ..storage.paths import absolute, commonpath, exists, getsize, isdir, relpath
 from ..storage.remote.names import is_url
 from ..table.column import Chosen, Column, InMemory, Names, RowNumbers
 from ..table.field import IMAGE, INDEX, KEY, LABEL, MASK, ROLES, Field, common_shape, listing, torch_dtype
@@ -223,7 +223,9 @@ class _Opening:
             return None
         if first.own.has(value.removeprefix("/")):
             return value.removeprefix("/")
-        if not exists(absolute(value)):
+        if not exists(name := absolute(value)):
+            if is_url(name):
+                getsize(name)  # This raises what the server said, which may be that access is denied.
             raise not_there(first, f"has no {value!r} for {_ARGUMENTS[role]}=, and there is no such file or folder.")
         return None
 

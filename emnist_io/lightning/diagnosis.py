@@ -54,6 +54,11 @@ def _of_python(traits: Traits) -> dict[str, bool]:
     return {"processes": not traits.in_processes, "workers": traits.has_idle_cores}
 
 
+def _of_no_plan(traits: Traits) -> Finding:
+    remedy = "no collate_fn" if traits.no_plan.startswith("collate_fn") else "our dataset"
+    return f"the samples are handled one at a time, because {traits.no_plan}", {remedy: True} | _of_python(traits)
+
+
 def _of_transforms(seen: Observed, traits: Traits) -> Finding:
     assert seen.stages
     if 2 * seen.batch_transform > seen.stages["transform"]:
@@ -61,6 +66,8 @@ def _of_transforms(seen: Observed, traits: Traits) -> Finding:
     if traits.python_steps:
         cause = f"{_named(traits.python_steps)} left the fast path, and runs in Python for each sample"
         return cause, {"our steps": True} | _of_python(traits)
+    if traits.no_plan:
+        return _of_no_plan(traits)
     cause = f"the steps take that long, though they run on whole batches ({_named(traits.batch_steps)})"
     return cause, {"workers": traits.has_idle_cores, "cheaper steps": not traits.has_idle_cores}
 
@@ -84,12 +91,12 @@ def _of_reading(seen: Observed, traits: Traits, stage: str) -> Finding:
         remedies = {"blocks": traits.is_scattered, "cache": traits.fits_memory, "hdf5": traits.is_costly}
         return f"the samples come from a cold disk{in_pieces}", remedies | {"compression": not any(remedies.values())}
     if traits.no_plan:
-        remedy = "no collate_fn" if traits.no_plan.startswith("collate_fn") else "our dataset"
-        return f"the samples are handled one at a time, because {traits.no_plan}", {remedy: True} | _of_python(traits)
-    if traits.has_pictures:
+        return _of_no_plan(traits)
+    if traits.has_pictures and not traits.is_cached:
         return "the pictures are decoded", {"workers": traits.has_idle_cores, "smaller pictures": True}
     if traits.is_cached:
-        cause = "the first epoch fills the cache" if traits.is_costly else "the samples are copied from memory"
+        decodes = traits.is_costly or traits.has_pictures
+        cause = "the first epoch fills the cache" if decodes else "the samples are copied from memory"
         return cause, {"workers": traits.has_idle_cores}
     return f"each epoch reads the files again ({traits.method})", {
         "cache": traits.fits_memory,

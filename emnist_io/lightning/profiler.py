@@ -136,7 +136,7 @@ class ThroughputProfiler(Callback):
         if self._gpu:
             torch.cuda.synchronize()
         self._span.seconds += (perf_counter() - self._since) * (not self._paused)
-        if not self._paused:
+        if not self._paused and self._span is self._steady:  # The first steps read code from the disk too.
             self._traffic += Counter(traffic.so_far()) - Counter(self._traffic_since)
         self._paused = True
 
@@ -212,7 +212,7 @@ class ThroughputProfiler(Callback):
         return Observed(
             stages,
             batch_transform=(self._loader_seconds()["batch_transform"] - before["batch_transform"]) / span.seconds,
-            samples=self._warmup.samples + self._steady.samples,
+            samples=span.samples,
             traffic={source: self._traffic[source] for source in ("disk", "network")},
             on_gpu=self._gpu is not None,
             is_mixed_precision=not str(trainer.precision).startswith(("32", "64")),

@@ -95,8 +95,10 @@ class Order(DistributedSampler[int]):
         if not isinstance(saved, dict) or not all(saved.get(x) for x in ("run_rows", "window_runs", "chunks", "ranks")):
             raise ValueError("The state lacks blocks. It must come from Loader.state_dict().")
         if saved["chunks"] != own["chunks"]:
-            found_chunks = f"the state has chunks {saved['chunks']!r}, but this loader has {own['chunks']!r}"
-            raise ValueError(f'Cannot resume: {found_chunks}. The order of shuffle="blocks" depends on them.')
+            raise ValueError(
+                f"Cannot resume: the state has chunks {saved['chunks']!r}, but this loader has {own['chunks']!r}. The "
+                'order of shuffle="blocks" depends on how data is compressed, so finish this epoch on the same files.'
+            )
         return {"version": STATE_VERSION, "blocks": copy.deepcopy(saved)}
 
     def _dealt(self, blocks: Blocks, position: Position, steps: order.Steps) -> Share:

@@ -7,6 +7,7 @@ from torch.utils.data import default_collate
 
 from ..base import resources
 from ..datasets.planning import plan_for, why_no_plan
+from ..table.cached import is_cached
 from ..table.table import Table
 from .ahead import LARGE_ROW
 
@@ -43,7 +44,7 @@ def traits_from(loader: Any, table: Table | None, in_processes: bool) -> Traits:
             "method": lead.method,
             "stored_bytes": lead.stored_bytes,
             "is_scattered": loader.shuffle is True and lead.stored_bytes < LARGE_ROW,
-            "is_cached": lead.in_memory,
+            "is_cached": is_cached(table),
             "is_costly": lead.costly,
             "is_chunked": lead.chunk_starts() is not None,
             "has_pictures": has_pictures,

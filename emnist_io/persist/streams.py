@@ -11,7 +11,8 @@ import numpy as np
 
 from ..base.errors import DataError, data_error
 from ..storage.atomic import atomic_file
-from ..storage.paths import PathLike
+from ..storage.paths import PathLike, refuse_broken_url
+from ..storage.remote.names import is_url, shown
 
 PathOrStream: TypeAlias = PathLike | IO[bytes]
 
@@ -21,7 +22,12 @@ class EndOfStream(DataError, EOFError):
 
 
 def path_of(given: PathOrStream | None) -> str | None:
-    return os.path.expanduser(given) if isinstance(given, str | os.PathLike) else None
+    if not isinstance(given, str | os.PathLike):
+        return None
+    refuse_broken_url(given)
+    if is_url(given):
+        raise ValueError(f"{shown(given)}: save, load and describe take no URL. Pass a stream, as fsspec.open gives.")
+    return os.path.expanduser(given)
 
 
 def _binary(stream: Any, method: str) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from .paths import PathLike
+from .paths import PathLike, refuse_broken_url
 from .remote.names import is_url, shown
 
 
@@ -35,10 +35,15 @@ def _beside(dest: Path, suffix: str) -> Path:
     return dest.with_name(f".{dest.name[:100]}.{secrets.token_hex(4)}.{suffix}")
 
 
-def resolved(dest: PathLike) -> Path:
-    """The file that writing to ``dest`` makes or replaces."""
+def refuse_url(dest: PathLike) -> None:
+    refuse_broken_url(dest)
     if is_url(dest):
         raise ValueError(f"Cannot write to {shown(dest)}: URLs are only read. Write to a local path, and upload that.")
+
+
+def resolved(dest: PathLike) -> Path:
+    """The file that writing to ``dest`` makes or replaces."""
+    refuse_url(dest)
     return Path(os.path.realpath(os.path.expanduser(dest)))
 
 

@@ -4,6 +4,7 @@ import errno
 import fnmatch
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeAlias
@@ -15,13 +16,25 @@ from .remote.names import is_http, is_url
 PathLike: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = PathLike | Sequence[PathLike]
 
+_LIKE_A_URL = re.compile(r"\s*(https?|s3|gs|hf):/", re.IGNORECASE)
+
 
 def missing(path: PathLike) -> FileNotFoundError:
     return FileNotFoundError(errno.ENOENT, "No such file or folder", os.fspath(path))
 
 
+def refuse_broken_url(path: PathLike) -> None:
+    """Such a text would be taken for a local path, and an error would show it with its secrets."""
+    text = os.fspath(path)
+    if not (is_url(text) and isinstance(path, str)) and _LIKE_A_URL.match(text) and not os.path.lexists(text):
+        raise ValueError(
+            "This looks like a URL, but is none. Pass a URL as a str, not a Path, with no space before it."
+        )
+
+
 def absolute(path: PathLike) -> str:
     """For a URL that is its name, without a password or a query."""
+    refuse_broken_url(path)
     text = os.fspath(path)
     if is_url(text) and not text.startswith("file://"):
         return current().name_of(text)
@@ -30,7 +43,7 @@ def absolute(path: PathLike) -> str:
 
 def _status(url: str) -> Status | None:
     """None if it is not there. A store that may not be listed also denies access to what it does not have."""
-    with suppress(FileNotFoundError, PermissionError):
+    with suppress(FileNotFoundError, PermissionError):  # `accessing` raises again a refusal that is no such case.
         return current().status(url)
     return None
 
@@ -109,7 +122,11 @@ def _remote(name: str) -> list[str]:
         return found
     if not exists(name) and is_http(name) and isfile(f"{name}/manifest.json"):
         current().take_as_folder(name)  # Object stores know no folders over plain HTTP.
-    current().status(name)  # This raises what the server said.
+    try:
+        current().status(name)
+    except FileNotFoundError as error:
+        hint = ". Over HTTP a ? begins a query, so use * in a glob" * ("=" not in (current().source(name).query or "="))
+        raise FileNotFoundError(error.errno, f"{error.strerror}{hint}", error.filename) from None
     return [name]
 
 
@@ -129,6 +146,7 @@ def _names(paths: Paths) -> list[str]:
         if not paths:
             raise ValueError("The list of files is empty.")
         return [name for pattern in paths for name in _names(pattern)]
+    refuse_broken_url(paths)
     pattern = os.path.expanduser(os.fspath(paths).removeprefix("file://"))
     if is_url(pattern):
         return [pattern] if current().knows(pattern) else [absolute(url) for url in _without_braces(pattern)]

@@ -109,3 +109,9 @@ def cached(table: Table, cache: str) -> Table:
         if not table.spares:
             raise
         return cached(replace(table.loosened(), pictures=table.pictures and table.pictures.uncached), cache)
+
+
+def is_cached(table: Table) -> bool:
+    """Whether later epochs take the largest column from memory, and not from its files."""
+    is_kept = isinstance(table.pictures, KeptPictures) and table.pictures.is_in_use
+    return table.lead.in_memory or (is_kept and table.lead.dtype.hasobject)

@@ -134,6 +134,10 @@ class KeptPictures(Wrapper, ProcessLocal):
     def uncached(self) -> Column:
         return self.inner
 
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._kept)
+
     def find(self, row: int, reduce: int) -> np.ndarray | None:
         return found[1].get(reduce) if (found := self._kept.get(row)) else None
 

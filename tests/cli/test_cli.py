@@ -124,8 +124,21 @@ def test_bench_measures_every_combination(source, capsys):
     assert main(["bench", source, "--samples", "40", "--batch-sizes", "16", "--task", "eigen"]) == 0
     rows = json.loads(Path("results/bench.json").read_text())["rows"]
     assert len(rows) == 6 * 3 + 2 and all(row["later"] > 0 and row["bytes"] > 0 for row in rows)
-    assert "Fastest later epochs" in capsys.readouterr().out and Image.open("results/bench.png").width > 500
+    cached = {row["format"] for row in rows if row["cached"]}
+    assert cached == {"csv"}
+    printed = capsys.readouterr().out
+    for source in ("files", "cache"):
+        best = max((row for row in rows if row["cached"] == (source == "cache")), key=lambda row: row["later"])
+        assert f"Fastest later epochs from the {source}: {best['format']}, {best['loader']}" in printed
+    assert Image.open("results/bench.png").width > 500
     assert sorted(os.listdir()) == [source, "results"]
+
+
+def test_bench_marks_what_the_cache_has_kept(source):
+    flags = "--samples 40 --batch-sizes 16 --cache auto --formats hdf5 tar-png --loaders native webdataset"
+    assert main(["bench", source, *flags.split()]) == 0
+    rows = json.loads(Path("results/bench.json").read_text())["rows"]
+    assert [(row["format"], row["loader"]) for row in rows if row["cached"]] == [("tar-png", "native")]
 
 
 def test_bench_notices_a_loader_that_delivers_other_data(source, capsys, monkeypatch):

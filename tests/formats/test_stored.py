@@ -94,8 +94,11 @@ def test_checksums_of_rows_and_the_published_index(web, name):
 
 
 @pytest.mark.filterwarnings("ignore:::lightning")
-def test_checkpoint_v1():
-    for name in ("last.ckpt", "tiny.h5"):
-        shutil.copy(V1 / name, name)
+@pytest.mark.parametrize(("folder", "epochs"), [(V1, [2]), (V2, [1, 2])])
+def test_checkpoint(folder, epochs):
+    shutil.copy(folder / "last.ckpt", "last.ckpt"), shutil.copy(V1 / "tiny.h5", "tiny.h5")
+    main(["--resume", "last.ckpt"])  # It has no steps left, and is only tested.
     main(["--resume", "last.ckpt", "--epochs", "2"])
-    assert torch.load("last.ckpt")["global_step"] == 2
+    found = torch.load("last.ckpt")
+    assert found["global_step"] == 2 and [row["epoch"] for row in found["history"]] == epochs
+    assert ("val_accuracy" in found["history"][-1]) == (folder == V2)

@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 import made
-from emnist_io import DataError, DataWarning, FrameDataset, Loader, convert, open_dataset
+from emnist_io import DataError, DataWarning, FrameDataset, Loader, convert, describe, load, open_dataset, save
+from emnist_io.cli import main as emnist_io
 from emnist_io.storage.remote import asking, clients
 from serving import SECRET, replace_with
 
@@ -232,3 +233,47 @@ def test_training_starts_before_the_download_ends_and_leaving_waits_for_no_serve
         if thread.name.startswith("emnist-io_"):
             thread.join(10)  # The requests would take minutes to give up.
             assert not thread.is_alive()
+
+
+def test_a_listed_file_that_is_forbidden_is_never_passed_over(web):
+    images, labels = made.glyphs(9)
+    made.folder({f"{n}.png": made.png(image) for n, image in enumerate(images)} | {"labels.csv": b"file,label\n"})
+    for part in "abc":
+        convert(open_dataset(images, labels=labels), f"parts/{part}/data.h5")
+    np.save("y.npy", labels)
+    web.fault = lambda request: 403 if request.path.endswith(("labels.csv", "b/data.h5", "y.npy")) else None
+    for path, options in (("data", {}), ("parts/*/data.h5", {}), ("parts/a/data.h5", {"labels": f"{web.root}/y.npy"})):
+        with pytest.raises(PermissionError, match="Access is denied"):
+            open_dataset(f"{web.root}/{path}", **options)
+
+
+@pytest.mark.parametrize("name", ["key", "token", "sku", "expires", "se", "md5", None])
+def test_whatever_may_name_an_object_keeps_its_cache_apart(web, name):
+    np.save("a.npy", ROWS)
+    for value in "12":
+        web.sizes.clear()
+        options = {} if name else {"params": {"id": value}}
+        epoch(FrameDataset(f"{web.root}/a.npy" + f"?{name}={value}" * bool(name), storage_options=options))
+        assert sum(web.sizes) >= ROWS.nbytes
+
+
+def test_verify_fetches_anew_and_so_mends_the_cache(web):
+    images, labels = made.glyphs(40)
+    np.savez("a.npz", images=images, labels=labels)
+    web.fault = lambda request: "flipped" if request.command == "GET" else None
+    with pytest.raises(DataError, match="emnist-io verify"):
+        open_dataset(f"{web.root}/a.npz")
+    web.fault = lambda request: None
+    assert emnist_io(["verify", f"{web.root}/a.npz"]) == 0
+    made.assert_reads(f"{web.root}/a.npz", images, labels)
+
+
+def test_a_url_in_the_wrong_place_is_refused_without_its_secrets(web):
+    url, data = f"{web.root}/a.h5?token={SECRET}".replace("//", f"//me:{SECRET}@"), open_dataset(made.glyphs(2)[0])
+    for call, given in [
+        *((call, url) for call in (load, describe, lambda x: save([1], x), lambda x: convert(data, x))),
+        *((call, x) for call in (open_dataset, FrameDataset, load) for x in (Path(url), f" {url}")),
+    ]:
+        with pytest.raises(ValueError, match="URL") as caught:
+            call(given)
+        assert SECRET not in str(caught.value)

@@ -47,7 +47,8 @@ def test_the_demo_says_that_it_is_synthetic_learns_and_predicts(capsys):
     report = json.loads(Path("report.json").read_text())
     assert report["accuracy"] > 0.8 and report["samples_per_second"] > 0 and 0 < report["data_wait_fraction"] < 1
     (folder,) = Path("runs").iterdir()
-    assert sorted(os.listdir(folder)) == ["last.ckpt", "predictions.png", "report.json"]
+    pictures = {f"{name}.png" for name in ("confusion", "curves", "predictions", "profile")}
+    assert set(os.listdir(folder)) == {"best.ckpt", "last.ckpt", "metrics.csv", "report.json", *pictures}
     for character in "K3E":
         page = Image.new("L", (400, 300), 230)
         ImageDraw.Draw(page).text((30, 20), character, 40, ImageFont.load_default(120))
@@ -257,7 +258,7 @@ def test_a_colour_picture_among_grey_ones_needs_a_mode():
     flags = "--data", "data", "--image-size", 16, "--batch-size", 8, "--model", "mlp", "--run-dir", "run"
     with pytest.raises(DataError, match="01.png.*mode="):
         train(*flags)
-    assert train(*flags, "--mode", "L")["accuracy"] == 1
+    assert train(*flags, "--mode", "L", "--run-dir", "again")["accuracy"] == 1
 
 
 @pytest.mark.parametrize(

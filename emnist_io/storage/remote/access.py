@@ -28,7 +28,8 @@ class Access:
         self.options = dict(options or {})
         self._sources: dict[str, Source] = {}
         self._answers: dict[tuple[str, str], Any] = {}  # by the question and the name. A refusal is its error.
-        self.failures: list[Unreachable] = []
+        self.failures: list[Exception] = []
+        self.fetched_anew: set[str] | None = None  # If it is a set, nothing is taken from the cache of earlier runs.
 
     def __getstate__(self) -> dict[str, Any]:
         found = {key: answer for key, answer in self._answers.items() if key[0] == "status"}
@@ -116,7 +117,19 @@ class Access:
 
     def status(self, name: str) -> Status:
         """Raises FileNotFoundError or PermissionError if that is what the server says."""
-        return self._answer("status", name)
+        try:
+            return self._answer("status", name)
+        except PermissionError as denied:
+            if self._is_listed(name):  # Whoever passes over this file would lose its samples or labels.
+                self.failures.append(denied)
+            raise
+
+    def _is_listed(self, name: str) -> bool:
+        folder, _, last = name.rpartition("/")
+        try:
+            return "://" in folder and last in self.listing(folder)
+        except OSError:
+            return False
 
     def listing(self, name: str) -> Listing:
         try:

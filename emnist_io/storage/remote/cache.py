@@ -116,10 +116,10 @@ class DiskCache:
         self.folder = resources.cache_folder("remote").absolute()
         self.limit = _limit(self.folder)
 
-    def remove(self, key: str) -> None:
-        for path in self.folder.glob(f"{key}-*"):
+    def remove(self, key: str, size: int) -> None:
+        for number in range(-(-size // SEGMENT)):
             with suppress(OSError):
-                path.unlink()
+                (self.folder / f"{key}-{number}").unlink()
 
     @contextmanager
     def _ledger(self) -> Iterator[int]:

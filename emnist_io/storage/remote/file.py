@@ -15,6 +15,7 @@ from ...base.errors import DataWarning, data_error
 from ..files import File
 from ..store import Store
 from . import access
+from .cache import DiskCache
 from .clients import FOLDER, Status
 from .names import Source
 
@@ -83,6 +84,9 @@ class RemoteFile(File):
         key = hashlib.sha256(ascii((source.identity, status.size, status.version or _THIS_RUN)).encode()).hexdigest()[
             :32
         ]
+        if found.fetched_anew is not None and key not in found.fetched_anew:
+            found.fetched_anew.add(key)
+            DiskCache().remove(key, status.size)
         return cls(name, (status.size, 0, 0), 0, 0, source, status, key)
 
     def check(self, descriptor: int | None = None) -> None:

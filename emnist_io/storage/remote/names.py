@@ -7,10 +7,15 @@ from urllib.parse import parse_qsl, quote, unquote
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+]+)://")
 _AS_THEY_ARE = "%/:@!$&'()*+,;="
-_SIGNING = re.compile(
-    r"x-amz-.*|x-goog-.*|.*signature|.*token|.*key|.*keyid|key-pair-id|googleaccessid|expires|policy|md5|s(ig|k.*|[eprtv]|pr|rt|s)",
-    re.IGNORECASE,
-)
+# The parameters of signed links, by the one that shows their scheme: Amazon's and Google's, old and new, and Azure's.
+# Any other parameter, even "token" or "key", may be what names the object.
+_SIGNING = {
+    "x-amz-signature": r"x-amz-(signature|algorithm|credential|date|expires|signedheaders|security-token)",
+    "x-goog-signature": r"x-goog-(signature|algorithm|credential|date|expires|signedheaders)",
+    "signature": r"signature|expires|policy|awsaccesskeyid|googleaccessid|key-pair-id|x-amz-security-token",
+    "sig": r"sig|s[eprtsv]|spr|srt|sk(oid|tid|[tesv])",
+}
+_PLACING = ("endpoint_url", "endpoint", "params", "account_name", "host", "port")  # options that say where to look
 
 
 def is_url(path: object) -> bool:
@@ -45,9 +50,16 @@ class Source:
     @property
     def identity(self) -> str:
         """What says which object this is. A signature does not, as it is another in each run."""
-        query = [pair for pair in parse_qsl(self.query, keep_blank_values=True) if not _SIGNING.fullmatch(pair[0])]
-        endpoint = self.options.get("endpoint_url") or (self.options.get("client_kwargs") or {}).get("endpoint_url")
-        return ascii((self.spelling or self.name, query, endpoint))
+        query = parse_qsl(self.query, keep_blank_values=True)
+        signing = "|".join(filter(None, (_SIGNING.get(name.lower()) for name, _ in query)))
+        query = [pair for pair in query if not (signing and re.fullmatch(signing, pair[0].lower()))]
+        options = [
+            (each or {}).get(name) for each in (self.options, self.options.get("client_kwargs")) for name in _PLACING
+        ]
+        headers = [
+            pair for pair in dict(self.options.get("headers") or {}).items() if pair[0].lower() != "authorization"
+        ]
+        return ascii((self.spelling or self.name, self.user.partition(":")[0], query, options, headers))
 
     def without_secrets(self, text: str) -> str:
         """For what a client has said, which may quote a URL or an option."""

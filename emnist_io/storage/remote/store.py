@@ -191,7 +191,7 @@ class RemoteStore(HoldingStore):
         return not self._fits or bool(self.lengths.sum() > _SMALL)
 
     def forget(self, number: int) -> None:
-        self.cache.remove(self.files[number].key)
+        self.cache.remove(self.files[number].key, self.files[number].size)
         if self.view:
             self.view.is_stale = True
 
