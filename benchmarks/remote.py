@@ -1,5 +1,6 @@
 """Data behind nginx and a proxy that adds 30 ms to each request, all on the loopback address."""
 
+import io
 import multiprocessing
 import os
 import shutil
@@ -150,13 +151,14 @@ def against_litdata(stores: Stores) -> Iterator[Result]:
         (theirs := stores.folder / "bucket" / "litdata").mkdir(parents=True)
         chunks = Cache(str(theirs), chunk_bytes="64MB")
         for number, path in enumerate(paths):
-            chunks[number] = Image.open(path), number % 10
+            chunks[number] = path.read_bytes(), number % 10
         chunks.done(), chunks.merge()
         keys = dict.fromkeys(("aws_access_key_id", "aws_secret_access_key"), "none")
         options = keys | {"endpoint_url": server.url, "region_name": "us-east-1"}
 
         def prepared(sample: Any) -> Any:
-            return steps(sample[0].convert("RGB")), sample[1]
+            """litdata's own JPEG decoder needs torchvision's compiled part, so Pillow decodes."""
+            return steps(Image.open(io.BytesIO(sample[0])).convert("RGB")), sample[1]
 
         def litdata(workers: int) -> None:
             where = {"cache_dir": str(server.cache), "storage_options": options}

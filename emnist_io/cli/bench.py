@@ -19,7 +19,7 @@ from ..base.errors import DataError
 from ..charts import bar_chart, write_png
 from ..conversion import convert
 from ..datasets.images import open_dataset
-from ..datasets.planning import contents_of
+from ..datasets.planning import contents_of, plan_for
 from ..storage.atomic import write_json
 from ..storage.remote.names import shown
 from ..table.cached import is_cached
@@ -83,7 +83,8 @@ def _measure(
                 f"{path.name} through the {kind} loader gave the checksum {found}, but the source has {expected}."
             )
     # webdataset reads the shards itself, whatever the dataset keeps.
-    return rates | {"cached": kind != "webdataset" and is_cached(contents_of(dataset).table)}
+    plan = plan_for(dataset)
+    return rates | {"cached": kind != "webdataset" and plan is not None and is_cached(plan.table)}
 
 
 def _rows(source: Any, dtype: torch.dtype, folder: Path, args: argparse.Namespace) -> Iterator[dict[str, Any]]:
@@ -136,7 +137,7 @@ def _winners(rows: list[dict[str, Any]]) -> Iterator[str]:
         if best := max(some, key=lambda row: row[epoch], default=None):
             yield f"Fastest {words}: {best['format']}, {best['loader']} loader, batches of {best['batch_size']}."
     if any(row["cached"] for row in rows):
-        yield "Rows from the cache hold only while the data fits in memory. CSV is always parsed into it at open."
+        yield "Rows from the cache hold only while the data fits in memory. --cache none leaves only CSV there."
 
 
 def _table(rows: list[dict[str, Any]]) -> str:

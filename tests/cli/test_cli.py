@@ -125,7 +125,8 @@ def test_bench_measures_every_combination(source, capsys):
     rows = json.loads(Path("results/bench.json").read_text())["rows"]
     assert len(rows) == 6 * 3 + 2 and all(row["later"] > 0 and row["bytes"] > 0 for row in rows)
     cached = {row["format"] for row in rows if row["cached"]}
-    assert cached == {"csv"}
+    assert cached == {"hdf5-lz4", "csv", "tar-png", "files-png"}
+    assert not any(row["cached"] for row in rows if row["loader"] == "webdataset")
     printed = capsys.readouterr().out
     for source in ("files", "cache"):
         best = max((row for row in rows if row["cached"] == (source == "cache")), key=lambda row: row["later"])
@@ -134,11 +135,11 @@ def test_bench_measures_every_combination(source, capsys):
     assert sorted(os.listdir()) == [source, "results"]
 
 
-def test_bench_marks_what_the_cache_has_kept(source):
-    flags = "--samples 40 --batch-sizes 16 --cache auto --formats hdf5 tar-png --loaders native webdataset"
+def test_bench_with_no_cache_marks_csv_alone(source):
+    flags = "--samples 40 --batch-sizes 16 --cache none --formats csv tar-png --loaders native"
     assert main(["bench", source, *flags.split()]) == 0
     rows = json.loads(Path("results/bench.json").read_text())["rows"]
-    assert [(row["format"], row["loader"]) for row in rows if row["cached"]] == [("tar-png", "native")]
+    assert [(row["format"], row["loader"]) for row in rows if row["cached"]] == [("csv", "native")]
 
 
 def test_bench_notices_a_loader_that_delivers_other_data(source, capsys, monkeypatch):
