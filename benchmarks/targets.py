@@ -19,6 +19,7 @@ from . import (
     remote,
     saving,
     scaling,
+    scans,
     training,
 )
 from .groups import Benchmark, run_group
@@ -43,6 +44,7 @@ GROUPS: dict[str, list[Benchmark]] = {
     "script": [augmenting.script],
     "frames": [frames.against_h5py, frames.against_silx],
     "apply": [functions.stack_sizes, functions.one_read, functions.eigen, functions.against_libertem],
+    "scans": [scans.ring, scans.correction, scans.against_libertem],
     "saving": [saving.against_peers],
     "scaling": [scaling.tenfold],
     "training": [training.ocr, training.demo, training.profiler_cost],

@@ -62,6 +62,12 @@ def applied(data):
     }
     results = apply(data, functions)
     results["file"] = apply(data, functions, out="out.h5")["rows"][:]
+    several = {
+        "mean": per_frame(lambda frame: (frame, frame.sum()), reduce="mean"),
+        "varying": per_frame(lambda frame, where: {"x": frame[0, : 1 + (where[0].start > 150)], "y": frame.sum()}),
+    }
+    found = apply(data, several, out="several.h5", compression="gzip")
+    results["several"] = found["mean"][0], torch.cat(found["varying"]["x"]), found["varying"]["y"][:]
     results["few"] = apply(data, functions, frames=[9])["sum"]
     try:
         apply(data, {"bad": per_frame(lambda frame, where: 1 / (where[0].start - 200))})

@@ -2,7 +2,7 @@
 
 import inspect
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
@@ -14,7 +14,8 @@ from ..loading import cuda as cudas
 from ..storage.buffers import Buffers
 from ..table.field import storable
 from .functions import Function
-from .results import Result
+from .results import Output, Result
+from .returned import Key, as_tensor, rows_of_stack, values_in
 from .sharing import lazy_copy
 from .sizing import Sizer
 
@@ -36,10 +37,17 @@ def _takes_where(function: Any) -> bool:
 
 class Caller:
     def __init__(
-        self, name: str, function: Function, result: Result, frames: np.ndarray, example: torch.Tensor
+        self,
+        name: str,
+        function: Function,
+        new_result: Callable[[Key], Result],
+        frames: np.ndarray,
+        example: torch.Tensor,
+        scan: tuple[int, ...],
     ) -> None:
         """``frames``: the dataset's indices that will come, in order. ``example``: a frame's shape and dtype."""
-        self._name, self._function, self._result, self._frames = name, function, result, frames
+        self._name, self._function, self._new_result, self._frames = name, function, new_result, frames
+        self._scan, self._outputs = scan, dict[Key, Output]()
         self._shape, self._where = tuple(example.shape), _takes_where(function.call)
         self._size = function.frames(self._shape, example.nbytes)
         self._sizer: Sizer | None = None
@@ -47,8 +55,7 @@ class Caller:
         self._partial: torch.Tensor | None = None  # a stack being put together
         self._copying = 0.0  # seconds spent on that
         self._filled = self._done = 0
-        self._row: tuple[torch.Size, torch.dtype] | None = None
-        self._stitch: bool | None = None
+        self._stitches: dict[Key, bool] = {}
 
     def _next_size(self, block: torch.Tensor) -> int:
         if self._size is None and self._sizer is None:
@@ -109,7 +116,8 @@ class Caller:
             raise self._failure(start, count, error) from error
 
     def _failure(self, start: int, count: int, error: Exception) -> FunctionError:
-        first, last = self._frames[start], self._frames[start + count - 1]
+        ends = self._frames[[start, start + count - 1]]
+        first, last = np.stack(np.unravel_index(ends, self._scan), 1).tolist() if len(self._scan) > 1 else ends
         frames = f"frame {first}" if count == 1 else f"frames {first}..{last}"
         return FunctionError(f"{self._name!r} failed on {frames}: {type(error).__name__}: {error}")
 
@@ -119,43 +127,47 @@ class Caller:
             cudas.synchronize(stack.device)
             start = perf_counter()
         try:
-            rows = self._tiles(stack) if self._function.unit == "tile" else self._whole(stack)
-            self._check_like_earlier(rows)
+            found = self._tiles(stack) if self._function.unit == "tile" else self._whole(stack)
         except Exception as error:
             raise self._failure(self._done, len(stack), error) from error
         with self._named(self._done, len(stack)):
-            self._result.add(rows)
+            for key, rows in found.items():
+                self._outputs[key].add(rows, len(stack))
         self._done += len(stack)
         if sizer:
             cudas.synchronize(stack.device)
             sizer.report(perf_counter() - start + copying)
 
-    def _call(self, stack: torch.Tensor, one_frame: bool, region: tuple[slice, ...] | None = None) -> torch.Tensor:
-        """The function's result, with a first axis for the frames."""
+    def _places(self, count: int, one_frame: bool) -> tuple[Any, ...]:
+        """The first entries of ``where``."""
+        frames = self._frames[self._done : self._done + count]
+        if len(self._scan) > 1:
+            return tuple(int(each[0]) if one_frame else each for each in np.unravel_index(frames, self._scan))
+        return (slice(int(frames[0]), int(frames[-1]) + 1) if (np.diff(frames) == 1).all() else frames.tolist(),)
+
+    def _call(self, stack: torch.Tensor, one_frame: bool, region: tuple[slice, ...] | None = None) -> dict[Key, Any]:
+        """The function's values, each with a first axis for the frames."""
         given: Any = stack[0] if one_frame else stack[:]  # A view, whose shape the function may change.
         extra = {}
         if self._where:
-            frames = self._frames[self._done : self._done + len(stack)]
-            span = slice(int(frames[0]), int(frames[-1]) + 1) if (np.diff(frames) == 1).all() else frames.tolist()
-            extra["where"] = (span, *(region or (slice(0, side) for side in self._shape)))
-        found = self._function.call(storable(given) if self._function.numpy else given, **extra)
-        if not isinstance(found, torch.Tensor):
-            if not isinstance(found, np.ndarray | np.generic | int | float | complex | list):
-                raise TypeError(f"it returned {type(found).__name__}, but a tensor, an array or a number is needed")
-            found = torch.from_numpy(np.array(found))
-        found = found.detach() if found.requires_grad else found
+            extra["where"] = (*self._places(len(stack), one_frame), *(region or (slice(0, x) for x in self._shape)))
+        found = values_in(self._function.call(storable(given) if self._function.numpy else given, **extra))
+        self._outputs = self._outputs or {key: Output(self._new_result(key)) for key in found}
+        if found.keys() != self._outputs.keys():
+            now, before = (
+                "one value" if None in each else f"the values {list(each)}" for each in (found, self._outputs)
+            )
+            raise ValueError(f"it returned {now}, but earlier {before}")
         if one_frame:
-            return found[None]
-        reduced = self._function.reduce is not None
-        if not found.ndim or (len(found) != len(stack) and not (reduced and len(found) == 1)):
-            one = ", or one row that is reduced already (keepdim=True)" if reduced else ""
-            raise ValueError(f"it returned shape {tuple(found.shape)}, not a row for each of {len(stack)} frames{one}")
-        return found
+            return {key: as_tensor(value)[None] for key, value in found.items()}
+        return {
+            key: rows_of_stack(value, len(stack), self._function.reduce is not None) for key, value in found.items()
+        }
 
-    def _whole(self, stack: torch.Tensor) -> torch.Tensor:
+    def _whole(self, stack: torch.Tensor) -> dict[Key, Any]:
         return self._call(stack, self._function.unit == "frame")
 
-    def _tiles(self, stack: torch.Tensor) -> torch.Tensor:
+    def _tiles(self, stack: torch.Tensor) -> dict[Key, Any]:
         one_frame = len(self._function.tile) <= len(self._shape)
         sides = self._function.tile[0 if one_frame else 1 :]
         whole = tuple(slice(0, side) for side in self._shape[: len(self._shape) - len(sides)])
@@ -163,33 +175,25 @@ class Caller:
             [slice(at, min(at + side, size)) for at in range(0, size, side)]
             for size, side in zip(self._shape[len(whole) :], sides, strict=True)
         ]
-        rows = None
+        rows: dict[Key, torch.Tensor] = {}
         for place in itertools.product(*(range(len(cut)) for cut in cuts)):
             region = (*whole, *(cut[number] for cut, number in zip(cuts, place, strict=True)))
             tile = stack[(slice(None), *region)]
-            found = self._call(tile, one_frame, region)
-            if self._stitch is None:
-                self._stitch = found.shape[1:] == tile.shape[1:]
-            if rows is None:
-                rows = found.new_empty(
-                    (len(found), *(self._shape if self._stitch else (*map(len, cuts), *found.shape[1:])))
-                )
-            target = rows[(slice(None), *(region if self._stitch else place))]
-            if (found.shape, found.dtype) != (target.shape, target.dtype):
-                expected = f"{target.dtype} of shape {tuple(target.shape[one_frame:])}"
-                got = f"{found.dtype} of shape {tuple(found.shape[one_frame:])}"
-                raise ValueError(f"for tile {place} it returned {got}, not {expected}")
-            target.copy_(found)
-        assert rows is not None
+            for key, found in self._call(tile, one_frame, region).items():
+                if isinstance(found, list):
+                    raise ValueError("the rows of tiles cannot vary in length")
+                stitch = self._stitches.setdefault(key, found.shape[1:] == tile.shape[1:])
+                if key not in rows:
+                    shape = self._shape if stitch else (*map(len, cuts), *found.shape[1:])
+                    rows[key] = found.new_empty((len(found), *shape))
+                target = rows[key][(slice(None), *(region if stitch else place))]
+                if (found.shape, found.dtype) != (target.shape, target.dtype):
+                    expected = f"{target.dtype} of shape {tuple(target.shape[one_frame:])}"
+                    got = f"{found.dtype} of shape {tuple(found.shape[one_frame:])}"
+                    raise ValueError(f"for tile {place} it returned {got}, not {expected}")
+                target.copy_(found)
         return rows
 
-    def _check_like_earlier(self, rows: torch.Tensor) -> None:
-        row = rows.shape[1:], rows.dtype
-        self._row = self._row or row
-        if row != self._row:
-            earlier = f"{self._row[1]} of shape {tuple(self._row[0])}"
-            raise ValueError(f"it returned rows of {row[1]} and shape {tuple(row[0])}, but earlier rows are {earlier}")
-
-    def finish(self) -> torch.Tensor | None:
+    def finish(self) -> dict[Key, Any]:
         with self._named(0, len(self._frames)):
-            return self._result.value()
+            return {key: output.value() for key, output in self._outputs.items()}

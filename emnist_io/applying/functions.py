@@ -25,8 +25,8 @@ class Function:
     def __post_init__(self) -> None:
         if not callable(self.call):
             raise TypeError(f"A function is needed, not {self.call!r}.")
-        if self.reduce not in (None, "sum", "min", "max") and not callable(self.reduce):
-            raise ValueError(f'reduce={self.reduce!r} is not "sum", "min", "max" or a function of two results.')
+        if self.reduce not in (None, "sum", "mean", "min", "max") and not callable(self.reduce):
+            raise ValueError(f'reduce={self.reduce!r} is not "sum", "mean", "min", "max" or a function of two results.')
 
     def frames(self, shape: tuple[int, ...], frame_bytes: int) -> int | None:
         """How many frames one call needs."""
@@ -48,11 +48,14 @@ def _positive(name: str, value: Any) -> int:
 
 
 def per_frame(fn: Callable[..., Any], *, reduce: Reduce = None, numpy: bool = False) -> Function:
-    """``fn(frame)`` returns that frame's row of the result.
+    """``fn(frame)`` returns that frame's row of the result, or a dict or a tuple of several.
+
+    A row's first axis may differ from frame to frame, as in a list of peaks. The result is then a list.
 
     Args:
         fn: If it has a parameter named ``where``, that gets a slice for the frames and for each of their axes.
-        reduce: Fold the rows into one: "sum", "min", "max", or an associative ``merge(a, b)`` of tensors.
+            On a scan, the first slice gives way to the position along each axis of the scan.
+        reduce: Fold the rows into one: "sum", "mean", "min", "max", or an associative ``merge(a, b)`` of tensors.
         numpy: Give ``fn`` NumPy arrays.
     """
     return Function(fn, "frame", reduce, numpy, size=1)

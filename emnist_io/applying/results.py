@@ -1,4 +1,4 @@
-"""Where a function's rows go: into a tensor, into an HDF5 file, or folded into one."""
+"""Where a function's rows go: into a tensor, into a list, or folded into one."""
 
 from typing import Any, Protocol
 
@@ -13,60 +13,78 @@ from .functions import Reduce
 _COLUMNS = 2048  # of a sum, which stay in the L1 cache while all rows are added to them
 
 
+Varying = list[torch.Tensor]  # each frame's row, where those differ in the length of their first axis
+
+
 class Result(Protocol):
-    def add(self, rows: torch.Tensor) -> None:
-        """The next rows, in order. They may be a view of memory that changes afterwards."""
+    def add(self, rows: torch.Tensor, frames: int) -> None:
+        """The rows of the next ``frames``, in order. They may be a view of memory that changes afterwards."""
 
-    def value(self) -> torch.Tensor | None: ...
+    def value(self) -> Any: ...
+
+    def so_far(self) -> Varying:
+        """Gives up the rows that it has, as they have turned out to vary."""
+        raise ValueError("rows that vary in length cannot be reduced")
 
 
-class Rows:
+class Rows(Result):
     def __init__(self, count: int) -> None:
         self._count, self._done = count, 0
         self._rows: torch.Tensor | None = None
 
-    def add(self, rows: torch.Tensor) -> None:
+    def add(self, rows: torch.Tensor, frames: int) -> None:
         if self._rows is None:
             size = self._count * rows[0].nbytes
             if rows.is_cpu and size > resources.memory():
                 raise MemoryError(f"its result needs {size:,} bytes, more than the memory. Pass out= or reduce=")
             self._rows = rows.new_empty((self._count, *rows.shape[1:]))
-        self._rows[self._done : self._done + len(rows)] = rows
-        self._done += len(rows)
+        self._rows[self._done : self._done + frames] = rows
+        self._done += frames
 
     def value(self) -> torch.Tensor | None:
         return self._rows
 
-
-def create_array(file: Any, name: str, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-    row_bytes = int(np.prod(shape[1:])) * dtype.itemsize
-    if not shape or not shape[0] or not row_bytes:
-        return file.create_dataset(name, shape, dtype)
-    chunks = (max(1, min(shape[0], (1 << 18) // row_bytes)), *shape[1:])
-    return file.create_dataset(name, shape, dtype, chunks=chunks, fletcher32=True)
+    def so_far(self) -> Varying:
+        return [] if self._rows is None else list(self._rows[: self._done].clone())
 
 
-class RowsInFile:
-    def __init__(self, file: Any, name: str, count: int) -> None:
-        self._file, self._name, self._count, self._done = file, name, count, 0
-        self._waiting: list[np.ndarray] = []  # A call into h5py for each small row would cost more than the work.
-        self._array: Any = None
+def alike(rows: Varying) -> Varying:
+    """The rows, with one dtype and the same further axes. An empty row fits any others, as ``[]`` knows neither."""
+    full = [row for row in rows if row.ndim == 0 or len(row)] or rows[:1]
+    for row in full:
+        if not row.ndim or (row.shape[1:], row.dtype) != (full[0].shape[1:], full[0].dtype):
+            raise unlike(row, full[0])
+    return [row if len(row) else full[0][:0] for row in rows]
 
-    def add(self, rows: torch.Tensor) -> None:
-        self._waiting.append(storable(rows).copy())
-        if len(self._waiting) >= 1024 or len(self._waiting) * self._waiting[-1].nbytes >= 1 << 20:
-            self._flush()
 
-    def value(self) -> None:
-        self._flush()
+def unlike(row: torch.Tensor, earlier: torch.Tensor) -> ValueError:
+    found, expected = (f"{each.dtype} and shape {tuple(each.shape)}" for each in (row, earlier))
+    return ValueError(f"it returned rows of {found}, but earlier rows are {expected}. Only the first axis may vary")
 
-    def _flush(self) -> None:
-        if self._waiting:
-            rows = self._waiting[0] if len(self._waiting) == 1 else np.concatenate(self._waiting)
-            if self._array is None:
-                self._array = create_array(self._file, self._name, (self._count, *rows.shape[1:]), rows.dtype)
-            self._array[self._done : self._done + len(rows)] = rows
-            self._done, self._waiting = self._done + len(rows), []
+
+class Output:
+    """One of the values that a function returns. Its rows go to a ``Result``, until they turn out to vary."""
+
+    def __init__(self, result: Result) -> None:
+        self._result = result
+        self._kind: tuple[torch.Size, torch.dtype] | None = None
+        self._varying: Varying | None = None
+        self._example: Varying = []  # a row that is not empty, once there has been one
+
+    def add(self, rows: torch.Tensor | Varying, frames: int) -> None:
+        if self._varying is None and isinstance(rows, torch.Tensor):
+            kind = rows.shape[1:], rows.dtype
+            if self._kind is None:
+                self._kind, self._example = kind, [torch.empty(kind[0], dtype=kind[1], device="meta")]
+            if kind == self._kind:
+                return self._result.add(rows, frames)
+        more = [row.clone() for row in rows]
+        self._example = [max(alike(self._example + more), key=len)]
+        self._varying = self._result.so_far() if self._varying is None else self._varying
+        self._varying += more
+
+    def value(self) -> Any:
+        return self._result.value() if self._varying is None else alike(self._varying)
 
 
 def _wide(dtype: torch.dtype) -> torch.dtype:
@@ -84,17 +102,22 @@ def _accumulate(total: np.ndarray, rows: np.ndarray) -> None:
                 sums[column] += row[column]
 
 
-class Reduced:
-    """Sums and the user's merge work in int64, float64 or complex128. Minima and maxima keep their dtype."""
+class Reduced(Result):
+    """Sums, means and the user's merge work in int64, float64 or complex128. Minima and maxima keep their dtype."""
 
     def __init__(self, reduce: Reduce) -> None:
         self._reduce = reduce
         self._total: torch.Tensor | None = None
         self._estimate: torch.Tensor | float = 0.0  # of a sum of 64-bit integers, which can still overflow
         self._dtype: torch.dtype | None = None
+        self._frames = 0
 
-    def add(self, rows: torch.Tensor) -> None:
-        wide = _wide(rows.dtype)
+    def add(self, rows: torch.Tensor, frames: int) -> None:
+        """One row may stand for all ``frames``, if it is reduced already."""
+        wide, self._frames = _wide(rows.dtype), self._frames + frames
+        if self._reduce == "mean":
+            wide = torch.promote_types(wide, torch.float64)
+            return self._add_up(rows if len(rows) == frames else rows.to(wide) * frames, wide)
         if rows.dtype == torch.uint64 and (rows.view(torch.int64) < 0).any():
             raise OverflowError("a value does not fit int64. Return floats instead")
         if self._reduce == "sum":
@@ -116,10 +139,12 @@ class Reduced:
     def _add_up(self, rows: torch.Tensor, wide: torch.dtype) -> None:
         if self._total is None:
             self._total = torch.zeros(rows.shape[1:], dtype=wide, device=rows.device)
-        if rows.dtype in (torch.int64, torch.uint64):
+        if rows.dtype in (torch.int64, torch.uint64) and wide == torch.int64:
             self._estimate = self._estimate + rows.to(torch.float64).sum(0)
         if rows.is_cpu:
-            numba_lacks_it = rows.dtype == torch.uint64 or (wide != torch.int64 and rows.real.element_size() < 4)
+            numba_lacks_it = rows.dtype == torch.uint64 or (
+                _wide(rows.dtype) != torch.int64 and rows.real.element_size() < 4
+            )
             values = storable(rows.to(wide) if numba_lacks_it else rows)
             _accumulate(self._total.numpy().reshape(-1), np.ascontiguousarray(values).reshape(len(rows), -1))
         else:
@@ -128,4 +153,6 @@ class Reduced:
     def value(self) -> torch.Tensor | None:
         if (torch.as_tensor(self._estimate).abs() >= 2.0**63).any():
             raise OverflowError("the sum does not fit int64. Return floats instead")
+        if self._reduce == "mean" and self._total is not None:
+            return self._total / self._frames
         return self._total if self._dtype is None or self._total is None else self._total.to(self._dtype)

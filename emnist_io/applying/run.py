@@ -2,27 +2,26 @@
 
 import functools
 import math
+import warnings
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Generator, Mapping
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 import torch
-from torch import distributed
 from torch.utils.data import default_collate
 
+from ..base import resources
+from ..base.errors import DataWarning, check_choice
 from ..base.progress import progress_bar
 from ..base.resources import process_group
-from ..datasets.frames import FrameDataset
+from ..datasets.frames import FrameDataset, scan_hint
 from ..datasets.indices import as_indices
 from ..datasets.planning import name_of_images, opened_in, place_of_images, plan_for, refuse_path
-from ..formats.hdf5 import open_frames
-from ..formats.hdf5.checksums import RESULTS
-from ..formats.hdf5.library import opened
-from ..formats.hdf5.output import new_file
+from ..formats.hdf5.writer import COMPRESSIONS
+from ..formats.scans import Shape
 from ..loading import cuda as cudas
 from ..loading import order
 from ..loading.ahead import Ahead
@@ -33,17 +32,18 @@ from ..loading.runners import SampleRunner
 from ..loading.transfer import transfer_to
 from ..plans.plan import Plan
 from ..plans.steps import Cast
-from ..storage.atomic import atomic_file, refuse_existing, resolved
+from ..storage.atomic import refuse_existing, resolved
 from ..storage.paths import PathLike
-from ..table.field import storable
+from ..storage.recent import more_room
 from .caller import Caller
 from .functions import Function
-from .results import Reduced, Result, Rows, RowsInFile, create_array
+from .merging import Share, array_name, join_files, merged, moved, on_the_scan, together
+from .results import Reduced, Result, Rows
+from .returned import Key, as_returned
 from .sharing import SharingTransfer
+from .stored import ResultsFile, RowsInFile, Stored, results_file
 
 _BLOCK_BYTES = 4 << 20
-
-Values = dict[str, torch.Tensor | None]  # None: the rows are in a file, or this rank had no frames
 
 
 def _frames_of(dataset: Any, batch: Any) -> torch.Tensor:
@@ -80,7 +80,12 @@ def _blocks(
     steps = order.steps(len(frames), size, False, 0, 1)
     tasks = tasks_of(frames, steps, 1 if shared else runner.task_rows)
     run = functools.partial(execute, runner, batch_size=size, threads=threads, prefetch=2, totals=defaultdict(float))
-    with closing(Ahead(plan.table, WINDOW_MB).run(run, tasks, False) if plan else run(tasks)) as results:
+    # The chunks of a scan may each span many of its lines, and must stay decoded until those have all been read.
+    room = min(2 * plan.table.lead.chunk_bytes, resources.cache_budget()) if plan else 0
+    with (
+        closing(Ahead(plan.table, WINDOW_MB).run(run, tasks, False) if plan else run(tasks)) as results,
+        more_room(room),
+    ):
         for _, batches in results:
             yield from (_frames_of(dataset, batch) for batch in batches)
 
@@ -105,19 +110,18 @@ def _compute(
     frames: np.ndarray,
     example: torch.Tensor,
     step: int,
-    file: Any,
-    device: cudas.Device,
+    new_rows: Callable[[str], Result],
+    device: torch.device,
     progress: bool | None,
-) -> Values:
-    def result(name: str, function: Function) -> Result:
-        if function.reduce is not None:
-            return Reduced(function.reduce)
-        return Rows(len(frames)) if file is None else RowsInFile(file, name, len(frames))
+) -> dict[str, dict[Key, Any]]:
+    def new_result(name: str, key: Key) -> Result:
+        return new_rows(array_name(name, key)) if (reduce := functions[name].reduce) is None else Reduced(reduce)
 
-    if not len(frames):
-        return dict.fromkeys(functions)
-    callers = [Caller(name, each, result(name, each), frames, example) for name, each in functions.items()]
-    blocks = _blocks(dataset, frames, _block_frames(example.nbytes, step), cudas.resolve(device), len(callers) > 1)
+    callers = [
+        Caller(name, each, functools.partial(new_result, name), frames, example, _scan_of(dataset))
+        for name, each in functions.items()
+    ]
+    blocks = _blocks(dataset, frames, _block_frames(example.nbytes, step), device, len(callers) > 1)
     with closing(blocks), progress_bar(len(frames), "frames", progress) as bar, torch.no_grad():
         for stack in blocks:
             for caller in callers:
@@ -126,62 +130,29 @@ def _compute(
     return {name: caller.finish() for name, caller in zip(functions, callers, strict=True)}
 
 
-@contextmanager
-def _together(world_size: int, device: torch.device) -> Iterator[list[Any]]:
-    """Yields a list for this rank's contribution, which afterwards holds every rank's.
-
-    If the block fails on one rank it fails on all, so that none is left waiting.
-    """
-    mine: list[Any] = []
-    if world_size == 1:
-        yield mine
-        return
-    everyone: list[Any] = [None] * world_size
-    try:
-        yield mine
-    except Exception as error:
-        with cudas.as_current(device):
-            distributed.all_gather_object(everyone, f"{type(error).__name__}: {error}")
-        raise
-    with cudas.as_current(device):
-        distributed.all_gather_object(everyone, mine)
-    for rank, found in enumerate(everyone):
-        if isinstance(found, str):
-            raise RuntimeError(f"apply failed on rank {rank}: {found}")
-    mine[:] = [item for found in everyone for item in found]
+def _scan_of(dataset: Any) -> Shape:
+    is_whole = isinstance(dataset, FrameDataset) and math.prod(dataset.scan_shape) == len(dataset)
+    return dataset.scan_shape if is_whole else (len(dataset),)
 
 
-def _merged(name: str, function: Function, shares: list[Values]) -> torch.Tensor | None:
-    values = [value for share in shares if (value := share[name]) is not None]
-    if len(values) < 2:
-        return next(iter(values), None)
-    kinds = {(value.dtype, value.shape[function.reduce is None :]) for value in values}
-    if len(kinds) > 1:
-        raise ValueError(f"{name!r} returned rows of different shapes or dtypes on different ranks: {kinds}.")
-    if function.reduce is None:
-        return torch.cat(values)
-    total = Reduced(function.reduce)
-    total.add(torch.stack(values))
-    return total.value()
+def _chosen(frames: Any, scan: Shape) -> np.ndarray:
+    if frames is not None and not isinstance(frames, slice | range):
+        mask = np.asarray(frames.cpu() if isinstance(frames, torch.Tensor) else frames)
+        if mask.dtype == np.bool_ and mask.shape == scan:
+            return np.flatnonzero(mask)
+        if mask.ndim > 1:
+            raise TypeError(f"frames= is {mask.dtype} of shape {mask.shape}, but a mask is bool of shape {scan}.")
+    return as_indices(slice(None) if frames is None else frames, math.prod(scan))
 
 
-def _join_files(file: Any, parts: list[str], name: str, count: int) -> None:
-    done = 0
-    for part in parts:
-        with opened(part) as source:
-            if name not in source:
-                continue
-        (rows,) = open_frames(part, name)
-        array = file[name] if done else create_array(file, name, (count, *rows.shape), rows.dtype)
-        for slab in rows.slabs():
-            array[done : done + len(slab)] = rows.take(slab)
-            done += len(slab)
-
-
-@contextmanager
-def _results_file(path: PathLike, overwrite: bool) -> Iterator[h5py.File]:
-    with atomic_file(path, overwrite) as partial, new_file(partial, RESULTS) as (file, _):
-        yield file
+def _write(file: ResultsFile, results: dict[str, dict[Key, Any]], scan: Shape, apart: list[Share]) -> None:
+    """Whatever is not in the file yet. The shares that are ``apart`` have files of their own."""
+    for name, values in results.items():
+        for key, value in values.items():
+            if not isinstance(value, Stored):
+                file.put(array_name(name, key), value, scan)
+            elif apart:
+                join_files(file, apart, array_name(name, key), scan, value)
 
 
 def _check_arguments(dataset: Any, functions: Mapping[str, Function], out: PathLike | None, overwrite: bool) -> None:
@@ -205,9 +176,13 @@ def apply(
     frames: Any = None,
     out: PathLike | None = None,
     overwrite: bool = False,
+    compression: str | None = None,
     progress: bool | None = None,
 ) -> dict[str, Any]:
-    """Read and decode ``dataset`` once, and run all ``functions`` over it. Returns a tensor for each name.
+    """Read and decode ``dataset`` once, and run all ``functions`` over it. Returns a result for each name.
+
+    A result is a tensor of rows, whose first axes are the dataset's ``scan_shape`` unless ``frames`` is given. It is a
+    list if the rows vary in length, and a dict or a tuple of results if the function returns one.
 
     Inside a process group every rank must call this; each takes a share, and all get the whole result.
 
@@ -215,13 +190,20 @@ def apply(
         dataset: Any of our datasets. Of labelled images, the functions get the images.
         functions: Names, each with a ``per_frame``, ``per_stack``, ``per_tile`` or ``per_partition``.
         device: Where the functions' inputs are.
-        frames: A slice, a mask or a list of indices. Rows come in that order.
+        frames: A slice, a list of indices, or a mask over the frames or over the scan. Rows come in that order.
         out: An HDF5 file for the results, written atomically. Rows then come back as ``FrameDataset``s.
         overwrite: Replace ``out`` if it exists.
+        compression: For ``out``: "lz4", "bitshuffle-lz4", "zstd" or "gzip".
         progress: Show a bar. By default, only on a terminal.
     """
     _check_arguments(dataset, functions, out, overwrite)
-    chosen = as_indices(slice(None) if frames is None else frames, len(dataset))
+    check_choice("compression", compression, (None, *COMPRESSIONS))
+    if compression and out is None:
+        raise ValueError("compression= is for the file that out= names.")
+    if hint := scan_hint(dataset):
+        warnings.warn(hint, DataWarning, stacklevel=2)
+    chosen = _chosen(frames, _scan_of(dataset))
+    scan = _scan_of(dataset) if frames is None else chosen.shape
     if not len(chosen):
         raise ValueError("There are no frames to apply the functions to.")
     (rank, world_size), target = process_group(), cudas.resolve(device)
@@ -234,26 +216,34 @@ def apply(
     step = math.lcm(*sizes)
     # With several ranks each writes its rows to a file of its own, and rank 0 joins those.
     parts = [] if out is None or world_size == 1 else [f"{resolved(out)}.rank{n}.partial" for n in range(world_size)]
+    mine = _share(chosen, step, rank, world_size)
     with ExitStack() as stack:
-        file = None
-        with _together(world_size, target) as shares, ExitStack() as own:
+        with together(world_size, target) as shares, ExitStack() as own:
+            new_rows: Callable[[str], Result] = lambda name: Rows(len(mine))  # noqa: E731
             if parts:
                 stack.callback(Path(parts[rank]).unlink, missing_ok=True)
-                file = own.enter_context(_results_file(parts[rank], overwrite=True))
+                file = own.enter_context(results_file(parts[rank], True, None))
+                new_rows = functools.partial(RowsInFile, file, scan=mine.shape)
             elif out is not None:
-                file = stack.enter_context(_results_file(out, overwrite))
-            mine = _share(chosen, step, rank, world_size)
-            values = _compute(dataset, functions, mine, example, step, file, device, False if rank else progress)
-            shares.append(values if world_size == 1 else {k: v if v is None else v.cpu() for k, v in values.items()})
-        results = {name: _merged(name, function, shares) for name, function in functions.items()}
-        with _together(world_size, target), ExitStack() as own:
+                file = stack.enter_context(results_file(out, overwrite, compression))
+                new_rows = functools.partial(RowsInFile, file, scan=scan)
+            if len(mine):
+                found = _compute(dataset, functions, mine, example, step, new_rows, target, False if rank else progress)
+                for values in found.values() if world_size > 1 else ():
+                    values |= {key: moved(value, "cpu") for key, value in values.items()}
+                shares.append(Share(len(mine), found, parts[rank] if parts else ""))
+        with together(world_size, target), ExitStack() as own:
+            results = {name: merged(name, function.reduce, shares) for name, function in functions.items()}
             if out is not None and rank == 0:
-                file = own.enter_context(_results_file(out, overwrite)) if parts else file
-                for name, value in results.items():
-                    if value is not None:
-                        create_array(file, name, tuple(value.shape), storable(value).dtype)[()] = storable(value)
-                    elif parts:
-                        _join_files(file, parts, name, len(chosen))
+                file = own.enter_context(results_file(out, overwrite, compression)) if parts else file
+                _write(file, results, scan, shares if parts else [])
+
+    def delivered(name: str, key: Key, value: Any) -> Any:
+        if isinstance(value, Stored):
+            return FrameDataset(str(out), array_name(name, key), frame_dims=len(value.shape))
+        return moved(value, target) if functions[name].reduce else on_the_scan(moved(value, target), scan)
+
     return {
-        name: FrameDataset(str(out), name) if value is None else value.to(target) for name, value in results.items()
+        name: as_returned({key: delivered(name, key, value) for key, value in values.items()})
+        for name, values in results.items()
     }

@@ -17,7 +17,8 @@ from ..storage.remote.names import is_url
 from . import bench, verify
 from .console import run_command, say
 from .loaders import LOADERS
-from .look import inspect, show, unused_fields
+from .look import inspect, unused_fields
+from .showing import show
 from .source import add_source, open_images
 
 

@@ -1,9 +1,8 @@
-"""``inspect`` and ``show``."""
+"""``inspect``."""
 
 import argparse
 import json
 import math
-import os
 import textwrap
 from collections import Counter
 from contextlib import suppress
@@ -14,26 +13,25 @@ import numpy as np
 import torch
 
 from ..base.errors import DataError, printable
-from ..charts import contact_sheet, shortened, write_png
+from ..charts import shortened
 from ..codecs import CodecError
 from ..codecs.pictures import orientation
 from ..datasets.base import PlannedDataset
-from ..datasets.planning import contents_of, plan_for
+from ..datasets.frames import FrameDataset, scan_hint
+from ..datasets.planning import contents_of
 from ..formats.opening import Contents
 from ..formats.parts import Options, field_name
 from ..formats.registry import FORMATS, common_format
-from ..storage.atomic import refuse_existing
 from ..storage.paths import expand
-from ..storage.remote.names import shown
 from ..table.column import Column
-from ..table.field import IMAGE, INDEX, KEY, LABEL, MASK, ROLES, Field
+from ..table.field import IMAGE, INDEX, KEY, LABEL, ROLES, Field
 from .console import say
-from .source import open_any, open_with_masks
+from .source import open_any
 
 _SURVEYED = 500  # pictures whose headers `inspect` reads
 
 
-def _name(contents: Contents, label: int) -> str:
+def class_name(contents: Contents, label: int) -> str:
     return contents.classes[label] if contents.classes and label >= 0 else str(label)
 
 
@@ -124,15 +122,18 @@ def _findings(dataset: PlannedDataset) -> dict[str, Any]:
         }
         if contents.format != "frames":
             findings["scale"] = "pixels, divided by 255" if images.dtype == torch.uint8 else "kept as stored"
+        elif isinstance(dataset, FrameDataset) and len(dataset.scan_shape) > 1:
+            findings["scan_shape"] = list(dataset.scan_shape)
         findings["read"] = contents.images.method
     if contents.table.pictures is not None:
         findings["pictures"] = _survey(contents.table.pictures)
     if contents.format != "frames":
         counts = zip(*np.unique(contents.labels, return_counts=True), strict=True) if contents.labelled else ()
         findings |= {"split": contents.split, "transposed": contents.transposed, "detected": list(contents.notes)}
-        findings["class_counts"] = {_name(contents, int(label)): int(count) for label, count in counts}
+        findings["class_counts"] = {class_name(contents, int(label)): int(count) for label, count in counts}
     fields = {name: {"dtype": _dtype(x), "shape": list(x.shape), "kind": x.kind} for name, x in dataset.fields.items()}
-    return findings | {"fields": fields, "unused_fields": unused_fields(dataset), "advice": _advice(contents)}
+    advice = [*filter(None, [scan_hint(dataset)]), *_advice(contents)]
+    return findings | {"fields": fields, "unused_fields": unused_fields(dataset), "advice": advice}
 
 
 def _dtype(field: Field) -> str | None:
@@ -175,6 +176,8 @@ def inspect(args: argparse.Namespace) -> None:
     findings |= {"samples": f"{findings['samples']:,}", "fields": _field_lines(dataset, findings.pop("unused_fields"))}
     if "shape" in findings:
         findings["shape"] = " x ".join("any" if side is None else str(side) for side in findings["shape"]) or "scalar"
+    if "scan_shape" in findings:
+        findings["scan_shape"] = " x ".join(map(str, findings["scan_shape"]))
     if "class_counts" in findings:
         counts = findings["class_counts"].items()
         findings["class_counts"] = "  ".join(f"{shortened(name, 60)}:{count}" for name, count in counts) or None
@@ -187,26 +190,3 @@ def inspect(args: argparse.Namespace) -> None:
         ]
         for number, line in enumerate(lines):
             say(f"{'' if number else name.replace('_', ' '):<14}{line}")
-
-
-def show(args: argparse.Namespace) -> None:
-    refuse_existing(args.out, args.overwrite)
-    dataset = open_with_masks(args)
-    contents, plan = contents_of(dataset), plan_for(dataset)
-    field = contents.table.fields.get(IMAGE)
-    if (
-        not (plan and field and field.dtype and len(dataset))
-        or len(field.shape) not in (2, 3)
-        or field.dtype.is_complex
-    ):
-        raise ValueError(
-            f"{shown(args.path)} has {len(dataset)} rows of {field or 'other fields'}, which are no pictures."
-        )
-    count = min(args.count, len(dataset), max(1, (64 << 20) // contents.images.row_bytes))
-    indices = np.linspace(0, len(dataset) - 1, count).round().astype(np.int64)
-    _, values = plan.run(indices)
-    captions = [_name(contents, x) for x in values[LABEL].tolist()] if contents.labelled else [f"#{x}" for x in indices]
-    images = [image.reshape(-1, *image.shape[-2:]) for image in values[IMAGE]]
-    title = f"{os.path.basename(contents.paths[0])}: {count} of {len(dataset):,}" + ", with masks" * (MASK in values)
-    write_png(contact_sheet(images, captions, title, masks=values.get(MASK, ())), args.out, args.overwrite)
-    say(f"Wrote {args.out}")

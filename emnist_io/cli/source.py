@@ -58,6 +58,10 @@ def add_source(parser: argparse.ArgumentParser, frames: bool = True) -> None:
     )
     if frames:
         group.add_argument("--key", help="HDF5 or saved tensors: read this array as frames")
+        group.add_argument("--frame-dims", type=int, metavar="N", help="read as a scan, whose frames have N axes")
+        group.add_argument(
+            "--scan-shape", type=int, nargs="+", metavar="N", help="the scan that a stack of frames forms"
+        )
 
 
 def options_of(args: argparse.Namespace) -> dict[str, Any]:
@@ -77,8 +81,14 @@ def open_any(args: argparse.Namespace) -> ImageDataset | FrameDataset:
     paths = expand(args.path)
     is_file = isfile(paths[0])
     is_bare_array = len(paths) == 1 and paths[0].endswith(".npy") and not options_of(args)
-    if args.key or (is_file and (saved.recognises(paths[0]) or is_bare_array)):
-        return FrameDataset(paths, args.key, fields=args.fields or IMAGE, cache="none")
+    scan = {"frame_dims": args.frame_dims, "scan_shape": args.scan_shape}
+    if (
+        args.key
+        or args.frame_dims is not None
+        or args.scan_shape
+        or (is_file and (saved.recognises(paths[0]) or is_bare_array))
+    ):
+        return FrameDataset(paths, args.key, fields=args.fields or IMAGE, cache="none", **scan)
     if options_of(args) or args.fields or not is_file or common_format(paths) != "hdf5":
         return open_images(args)
     images: ImageDataset | None = None

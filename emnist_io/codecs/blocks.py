@@ -69,3 +69,27 @@ def copy_table(size: int) -> np.ndarray:
     starts = np.arange(0, size, 1 << 16)
     sizes = np.minimum(1 << 16, size - starts)
     return np.stack([starts, sizes, starts, sizes, np.full_like(starts, COPY)], axis=1)
+
+
+@kernel
+def _are_whole(
+    data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, size: int, element: int, table: np.ndarray
+) -> bool:
+    for index in range(len(starts)):
+        chunk, declared, block = data[starts[index] : starts[index] + sizes[index]], 0, 0
+        if len(chunk) < _HEADER:
+            return False
+        for at in range(8):
+            declared = declared * 256 + chunk[at]
+        for at in range(8, _HEADER):
+            block = block * 256 + chunk[at]
+        if declared != size or not 0 < block < 1 << 31 or (element and block % (8 * element)):
+            return False
+        if size // block + 2 > len(table) or _walk(chunk, size, block, element, table) < 0:
+            return False
+    return True
+
+
+def are_whole(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, size: int, element: int) -> bool:
+    """True only if ``walk`` would pass each of these chunks, and each names its block size."""
+    return bool(_are_whole(data, starts, sizes, size, element, np.empty((size // 128 + 2, 5), np.int64)))

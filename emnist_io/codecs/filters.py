@@ -6,13 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from llvmlite import binding
 
-from ..storage.checksum import fletcher32
+from ..base.compiling import c_function, kernel
+from ..storage.checksum import fletcher32, fletcher32_of_each
 from . import CodecError, blocks
 
 _SIMPLE = {1: "gzip", 2: "shuffle", 3: "fletcher32", 32004: "lz4", 32015: "zstd"}
 _BITSHUFFLE = {0: "bitshuffle", 2: "bitshuffle-lz4", 3: "bitshuffle-zstd"}
 _KEEP_SIZE = ("shuffle", "bitshuffle", "fletcher32")
+_IN_BLOCKS = ("bitshuffle-lz4", "lz4", "bitshuffle-zstd")  # in the order of dectris-compression's numbers for them
+_decompress = c_function("emnist_io_decompress", "uint64", "int32", "uintp", "uint64", "uintp", "uint64", "uint64")
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,7 @@ def _decompress_into() -> Callable[..., int] | None:
     if function is not None:
         size, address = ctypes.c_size_t, ctypes.c_void_p
         function.restype, function.argtypes = size, [ctypes.c_int, address, size, address, size, size]
+        binding.add_symbol("emnist_io_decompress", ctypes.cast(function, address).value)
     return function
 
 
@@ -71,7 +76,7 @@ def _undo_blocks(step: Filter, data: np.ndarray, size: int, into: np.ndarray | N
         from dectris.compression import decompress
 
         return np.frombuffer(decompress(data.data, algorithm, elem_size=step.element), np.uint8)
-    out, number = np.empty(size, np.uint8) if into is None else into, ("bslz4", "lz4", "bszstd").index(algorithm)
+    out, number = np.empty(size, np.uint8) if into is None else into, _IN_BLOCKS.index(step.name)
     if decompress_into(number, out.ctypes.data, len(out), data.ctypes.data, len(data), step.element) != size:
         raise CodecError(f"a block is not valid {step.name}")
     return out
@@ -87,7 +92,7 @@ def _undo(step: Filter, data: np.ndarray, size: int, into: np.ndarray | None) ->
             out[byte : whole : step.element] = plane
         out[whole:] = data[whole:]
         return out
-    if step.name in ("lz4", "bitshuffle-lz4", "bitshuffle-zstd"):
+    if step.name in _IN_BLOCKS:
         return _undo_blocks(step, data, size, into)
     import imagecodecs
 
@@ -112,6 +117,46 @@ def decode(data: np.ndarray, steps: list[Filter], size: int, into: np.ndarray | 
     if len(data) != size:
         raise CodecError(f"it decodes to {len(data):,} bytes, but a chunk has {size:,}")
     return data
+
+
+@kernel
+def _decompress_each(
+    algorithm: int, data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, element: int, out: np.ndarray
+) -> bool:
+    size = len(out) // len(starts)
+    for index in range(len(starts)):
+        target, source = np.int64(out.ctypes.data) + index * size, np.int64(data.ctypes.data) + starts[index]
+        if _decompress(algorithm, target, size, source, sizes[index], element) != size:
+            return False
+    return True
+
+
+def decodes_many(steps: tuple[Filter, ...]) -> bool:
+    names = [step.name for step in steps[: -1 if steps and steps[-1].name == "fletcher32" else None]]
+    return not names or (len(names) == 1 and names[0] in _IN_BLOCKS and _decompress_into() is not None)
+
+
+def decode_many(data: np.ndarray, sizes: np.ndarray, steps: tuple[Filter, ...], out: np.ndarray, verify: bool) -> bool:
+    """Decode chunks that lie end to end into equal shares of ``out``, with no Python for each.
+
+    False if any is damaged or unusual, which ``decode`` then sees to. Without ``verify``, a Fletcher-32 is passed over.
+    """
+    starts, size = np.cumsum(sizes) - sizes, len(out) // len(sizes)
+    if steps and steps[-1].name == "fletcher32":
+        steps, sizes = steps[:-1], sizes - 4
+        if sizes.min() < 1:
+            return False
+        stored = data[(starts + sizes)[:, None] + np.arange(4)].view("<u4")[:, 0]
+        if verify and (fletcher32_of_each(data, starts, sizes) != stored).any():
+            return False
+    if not steps:
+        if is_plain := bool((sizes == size).all()):
+            out.reshape(-1, size)[:] = data.reshape(len(sizes), -1)[:, :size]
+        return is_plain
+    algorithm, element = _IN_BLOCKS.index(steps[0].name), steps[0].element
+    return blocks.are_whole(data, starts, sizes, size, element) and bool(
+        _decompress_each(algorithm, data, starts, sizes, element, out)
+    )
 
 
 def block_table(data: np.ndarray, steps: list[Filter], size: int) -> np.ndarray | None:

@@ -1,25 +1,51 @@
 """Any numeric array, as a dataset of its rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 from ..base.errors import check_choice, data_error
 from ..formats import frames
 from ..formats.opening import SPECIAL, Contents, join, keys_of, on_offer, own_column
+from ..formats.parts import OwnFields
+from ..formats.scans import Shape, as_frames, looks_like_a_scan, on_the_scan, whole_scan
 from ..plans.plan import names_in
 from ..storage.paths import Paths, expand
 from ..storage.remote.access import accessing
 from ..table.column import RowNumbers
 from ..table.field import IMAGE, INDEX, KEY, Field
-from ..table.table import Table
+from ..table.table import Table, Typed
 from .base import CACHES, Fields, PlannedDataset, as_packing
 
 _LARGE_FRAME = 1 << 20
 
 
-def _open(paths: list[str], key: str | None, names: list[str]) -> Contents:
+class _OnTheScan(OwnFields):
+    """A file's other arrays, of which those that have the scan's axes get a row for each frame."""
+
+    def __init__(self, own: OwnFields, scan: Shape) -> None:
+        self._own, self._scan = own, scan
+
+    def describe(self, count: int | None) -> dict[str, Field]:
+        rest = self._scan[1:]
+        lines = self._own.describe(self._scan[0]) if rest else {}
+        unfolded = {x: replace(f, shape=f.shape[len(rest) :]) for x, f in lines.items() if f.shape[: len(rest)] == rest}
+        return self._own.describe(count) | unfolded
+
+    def open(self, name: str) -> Typed | None:
+        return (found := self._own.open(name)) and on_the_scan(found, self._scan)
+
+
+def _open(paths: list[str], key: str | None, names: list[str], frame_dims: int | None) -> tuple[Contents, list[Shape]]:
+    """Also gives each file's scan."""
     own = [name for name in names if name != IMAGE and name not in SPECIAL]
-    parts = [frames.open_part(path, key, with_frames=IMAGE in names or not own) for path in paths]
+    parts = [frames.open_part(path, key, IMAGE in names or not own or frame_dims is not None) for path in paths]
+    scans: list[Shape] = [()] * len(parts)
+    for number, part in enumerate(parts):
+        if part.images:
+            part.images, scans[number] = as_frames(part.path, key, part.images, frame_dims)
+            part.own = _OnTheScan(part.own, scans[number])
     stacks, counts = [part.images for part in parts if part.images], [part.count for part in parts]
     for path, (field, column) in zip(paths, stacks, strict=False):
         frames.check_alike(path, key, column, stacks[0][1])
@@ -33,7 +59,8 @@ def _open(paths: list[str], key: str | None, names: list[str]) -> Contents:
     columns |= {INDEX: (SPECIAL[INDEX], RowNumbers(sum(sizes)))} | (
         {KEY: keys_of(parts, sizes)} if KEY in names else {}
     )
-    return Contents(paths, "frames", Table.of(columns).only(names), first_count=sizes[0])
+    contents = Contents(paths, "frames", Table.of(columns).only(names), first_count=sizes[0])
+    return contents, [scan or (size,) for scan, size in zip(scans, sizes, strict=True)]
 
 
 class FrameDataset(PlannedDataset):
@@ -42,9 +69,13 @@ class FrameDataset(PlannedDataset):
     Args:
         path: A file or a URL, or a list or glob of them, read as one stack. An Eiger master file is one stack.
         key: Which array, where a file has more than one that could be meant.
+        frame_dims: How many of the array's last axes are a frame. The others are a scan, whose frames are numbered in
+            row-major order. By default a frame has all axes but the first.
+        scan_shape: The scan that the frames form, where the files do not say. The attribute of this name always has it.
         fields: By default a sample is a bare frame. Names give tuples, and a dict of names gives dicts: "image" is
             the frame, and the others are "__index__", "__key__" and the file's other arrays of the same length.
-        cache: As for the image datasets, but "auto" leaves out frames of 1 MiB or more with chunks of their own.
+        cache: As for the image datasets, but "auto" leaves out frames with chunks of their own, if they have 1 MiB or
+            more or form a scan.
         storage_options: For URLs, as in fsspec.
     """
 
@@ -53,26 +84,52 @@ class FrameDataset(PlannedDataset):
         path: Paths,
         key: str | None = None,
         *,
+        frame_dims: int | None = None,
+        scan_shape: Sequence[int] | None = None,
         fields: Fields = IMAGE,
         cache: str = "auto",
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         check_choice("cache", cache, CACHES)
+        if frame_dims is not None and (
+            isinstance(frame_dims, bool) or not isinstance(frame_dims, Integral) or frame_dims < 0
+        ):
+            raise ValueError(f"frame_dims must be the number of a frame's axes, such as 2, not {frame_dims!r}.")
         packing = as_packing(fields)
         with accessing(storage_options) as self._access:
-            contents = _open(expand(path), key, names_in(packing))
+            contents, scans = _open(expand(path), key, names_in(packing), frame_dims)
+        self.frame_dims, self.scan_shape, self._first_scan = (
+            frame_dims,
+            whole_scan(contents.paths, scans, scan_shape),
+            scans[0],
+        )
         lead = contents.table.lead
         # A pass decodes each large frame once anyway, and filling fresh memory would halve its speed.
-        if cache == "auto" and lead.row_bytes >= _LARGE_FRAME and lead.chunk_starts() is None:
+        is_read_once = lead.row_bytes >= _LARGE_FRAME or len(self.scan_shape) > 1
+        if cache == "auto" and is_read_once and lead.chunk_starts() is None:
             cache = "none"
         super().__init__(contents, cache, (), packing)
 
     def _offered(self) -> dict[str, Field]:
         with accessing(self._access):
             part = frames.open_part(self._contents.paths[0], None, with_frames=False)
+            part.own = _OnTheScan(part.own, self._first_scan)
             return on_offer(part, self._contents.first_count)
 
     def __repr__(self) -> str:
         table = self._plan.table
         what = f"frames of {field.shape} {field.dtype}" if (field := table.fields.get(IMAGE)) else "rows"
+        what += f" on a scan of {self.scan_shape}" * (len(self.scan_shape) > 1)
         return f"FrameDataset({self._contents.where}: {len(self):,} {what}; {table.lead.method}{self._others()})"
+
+
+def scan_hint(dataset: Any) -> str:
+    """Points to ``frame_dims``, if that was not given and the rows look like whole lines of a scan."""
+    if not isinstance(dataset, FrameDataset) or dataset.frame_dims is not None:
+        return ""
+    if (field := dataset._plan.table.fields.get(IMAGE)) is None or not looks_like_a_scan(field.shape):
+        return ""
+    return (
+        f"The array has shape {(len(dataset), *field.shape)}, so a frame is taken to be {field.shape}. For a scan, "
+        f"pass frame_dims=2 (--frame-dims 2). Otherwise frame_dims={len(field.shape)} says so."
+    )

@@ -61,3 +61,17 @@ def fletcher32(data: np.ndarray) -> int:
     """HDF5's variant, of a flat uint8 array."""
     even = len(data) & ~1
     return int(_fletcher32(data[:even].view("<u2"), int(data[-1]) if even < len(data) else -1))
+
+
+@kernel
+def _fletcher32_of_each(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> None:
+    for index in range(len(out)):
+        start, size = starts[index], sizes[index]
+        words = data[start : start + size // 2 * 2].view(np.uint16)
+        out[index] = _fletcher32(words, np.int64(data[start + size - 1]) if size % 2 else -1)
+
+
+def fletcher32_of_each(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """As ``crc32_of_each``."""
+    _fletcher32_of_each(data, starts, sizes, out := np.empty(len(starts), np.uint32))
+    return out

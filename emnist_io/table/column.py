@@ -13,7 +13,8 @@ from ..base import timing
 from ..base.threads import ordered_map
 from ..codecs.pixels import take_rows
 from ..storage.buffers import as_bytes
-from ..storage.store import Ranges
+from ..storage.recent import Recent
+from ..storage.store import Ranges, groups
 
 SLAB_BYTES = 4 << 20
 LARGE_READ_BYTES = 32 << 20  # from which one read is worth sharing among threads
@@ -74,6 +75,10 @@ class Column(ABC):
     def of_any_size(self) -> "Column | None":
         """For a column that can raise ``OddSize``: the same rows as objects, which may differ in size."""
         return None
+
+    def unfolded(self, axes: int) -> "Column":
+        """The same values, with the first ``axes`` axes of each row counted as rows too, as a scan needs."""
+        return _Unfolded(self, axes)
 
     def merged(self, parts: Sequence[Any]) -> "Column | None":
         """One column that reads all of ``parts`` at once, if it can. They have this one's class, shape and dtype."""
@@ -179,6 +184,27 @@ class InRuns(Wrapper):
         return (found := self.inner.of_any_size()) and self.around(found)
 
 
+class _Unfolded(Column):
+    """For a column that can only read whole rows."""
+
+    costly = True
+
+    def __init__(self, inner: Column, axes: int) -> None:
+        self._inner, self._each, self._recent = inner, math.prod(inner.shape[:axes]), Recent()
+        self.count, self.shape, self.dtype = inner.count * self._each, inner.shape[axes:], inner.dtype
+        self.method, self.chunk_bytes = f"{inner.method}, {self._each:,} frames at a time", inner.row_bytes
+
+    def _row(self, number: int) -> np.ndarray:
+        return self._inner.take(np.array([number])).reshape(self._each, *self.shape)
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        for number, positions in groups(indices // self._each):
+            out[positions] = self._recent.get((number,), self._row)[indices[positions] % self._each]
+
+    def chunk_starts(self) -> np.ndarray | None:
+        return np.arange(0, self.count, max(1, self._each))
+
+
 class OneRow(Column):
     """A whole array as the only row."""
 
@@ -202,6 +228,9 @@ class InMemory(Column):
 
     def __init__(self, rows: np.ndarray) -> None:
         self.rows, self.count, self.shape, self.dtype = rows, len(rows), rows.shape[1:], rows.dtype
+
+    def unfolded(self, axes: int) -> Column:
+        return InMemory(self.rows.reshape(math.prod(self.rows.shape[: axes + 1]), *self.shape[axes:]))
 
     def read_to(self, indices: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
         if self.dtype.hasobject or not self.rows.flags.c_contiguous:

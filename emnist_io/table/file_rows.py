@@ -1,6 +1,8 @@
 """Rows that lie in files as they are: uncompressed HDF5, IDX, .npy, .npy members of a tar, saved tensors."""
 
+import copy
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -123,6 +125,12 @@ class FileRows(Column):
             else self.row_bytes
         )
 
+    def unfolded(self, axes: int) -> "FileRows":
+        other, each = copy.copy(self), math.prod(self.shape[:axes])
+        other.count, other.shape, other._run_rows = self.count * each, self.shape[axes:], max(1, self._run_rows * each)
+        other._sums = None  # They are those of the whole rows.
+        return other
+
     def merged(self, parts: Sequence["FileRows"]) -> Column | None:
         kinds = {(type(part._store), part._swap, part._sums and part._sums.seed) for part in parts}
         return _Merged(parts) if len(kinds) == 1 and isinstance(self._store, HoldingStore) else None
@@ -152,6 +160,12 @@ class _Merged(FileRows):
         which, found = np.empty(len(indices), np.int32), np.empty((3, len(indices)), np.int64)
         _find_among(indices, self._parts, self._which, self._offsets, self.row_bytes, which, found)
         return found[0], Ranges(self._store, which, found[1], found[2])
+
+    def unfolded(self, axes: int) -> FileRows:
+        other, each = super().unfolded(axes), math.prod(self.shape[:axes])
+        assert isinstance(other, _Merged)
+        other._parts = self._parts * np.array([[each], [1], [each]])
+        return other
 
     def merged(self, parts: Sequence[FileRows]) -> None:
         return None

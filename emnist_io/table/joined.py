@@ -55,6 +55,9 @@ class Joined(Column):
         parts = [part.uncached for part in self._parts]
         return self if parts == self._parts else Joined(parts)
 
+    def unfolded(self, axes: int) -> Column:
+        return Joined([part.unfolded(axes) for part in self._parts])
+
     def _is_like(self, part: Column) -> bool:
         return (part.shape, part.dtype) == (self.shape, self.dtype)
 

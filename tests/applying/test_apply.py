@@ -107,7 +107,7 @@ def test_changing_the_input_affects_nobody_else(frames):
             per_stack(lambda stack: stack[:, 0] / (len(stack) - 5) if len(stack) > 5 else 1 / 0, 16),
             "frames 48..52: ZeroDivisionError",
         ),
-        (per_frame(lambda frame, where: frame[: 1 + (where[0].start == 9)]), "frame 9.*earlier rows"),
+        (per_frame(lambda frame, where: frame[:, : 1 + (where[0].start == 9)]), "frame 9.*earlier rows"),
         (per_frame(lambda frame: None), "frame 0.*NoneType"),
         (per_frame(lambda frame: open("absent")), "frame 0.*FileNotFoundError"),
         (per_tile(lambda tile: tile.sum(0), (8, 8)), r"frame 0.*tile \(0, 1\)"),

@@ -94,7 +94,12 @@ def test_each_shard_is_indexed_once(run):
 def test_apply_equals_a_single_process(run):
     data = open_dataset(run[0] / "whole.tar")
     rows = apply(data, {"rows": per_stack(lambda stack: stack - stack[:1], 4)})["rows"]
+    images = data[:][0]
+    varying = torch.cat([image[0, : 1 + (n > 150)] for n, image in enumerate(images)])
     for results in (rank["apply"] for rank in run[1]):
+        mean, joined, sums = results["several"]
+        assert torch.allclose(mean, images.double().mean(0)) and torch.equal(joined, varying)
+        assert torch.allclose(sums, images.sum((1, 2, 3)))
         assert torch.equal(results["rows"], rows) and torch.equal(results["file"], rows)
         assert torch.equal(results["sum"], data[:][0].double().sum(0)) and torch.equal(
             results["few"], data[9][0].double()

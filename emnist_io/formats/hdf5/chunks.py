@@ -1,8 +1,10 @@
 """Chunks, indexed once and then read and decoded outside HDF5, which would hold a global lock."""
 
+import copy
 import itertools
 import math
 from array import array
+from dataclasses import replace
 from typing import Any
 
 import h5py
@@ -13,7 +15,7 @@ from ...base.errors import DataError, data_error
 from ...base.threads import Once
 from ...codecs import CodecError, blocks, filters
 from ...storage.buffers import as_bytes
-from ...storage.checksum import crc32
+from ...storage.checksum import crc32, crc32_of_each
 from ...storage.files import File
 from ...storage.held import hold
 from ...storage.opening import open_store
@@ -21,17 +23,20 @@ from ...storage.recent import Recent
 from ...storage.store import Ranges, groups
 from ...table.column import Column, CompressedChunk
 from .checksums import CHANGED
+from .grid import Grid
 from .through_h5py import register_plugins
 
 _UNWRITTEN = -1
 _LARGE_BAND = 16 << 20  # bytes of chunks that are decoded together, from which fetching them ahead gains nothing
 _MOST_HELD = 64 << 20  # bytes, for one read outside a loader
+_SMALL_CHUNK, _AT_ONCE = 1 << 20, 4 << 20  # bytes: of a chunk that is decoded along with others, and of those together
 
 
 class Chunks(Column):
     """Chunks are numbered in row-major order of their grid, which is not their order in the file."""
 
     costly = True
+    _starts: np.ndarray | None
 
     def __init__(
         self, file: File, dataset: h5py.Dataset, pipeline: tuple[filters.Filter, ...], crcs: np.ndarray | None
@@ -40,22 +45,34 @@ class Chunks(Column):
         self.crcs = crcs
         self.store, self._pipeline, self._stored_dtype = open_store([file]), pipeline, dataset.dtype
         self._path, self._key, self._fill = file.path, dataset.name, dataset.fillvalue
-        self.count, self.shape, self.dtype = dataset.shape[0], dataset.shape[1:], dataset.dtype.newbyteorder("=")
-        self._chunk_shape: tuple[int, ...] = dataset.chunks
-        self.tile_bytes = math.prod(self._chunk_shape) * self.dtype.itemsize
-        self._grid = tuple(-(-size // step) for size, step in zip(dataset.shape, self._chunk_shape, strict=True))
+        self.dtype, self._chunk_shape = dataset.dtype.newbyteorder("="), dataset.chunks
+        self.tile_bytes, grid = math.prod(self._chunk_shape) * self.dtype.itemsize, Grid(dataset.shape, dataset.chunks)
+        self._counts = grid.counts
         limits.require(file.path, self._key, "the size of a chunk in bytes", self.tile_bytes, limits.CHUNK_BYTES)
-        limits.require(file.path, self._key, "the number of chunks", math.prod(self._grid), limits.CHUNKS)
-        self.chunk_bytes = self.tile_bytes * math.prod(self._grid[1:])  # A row needs all the tiles across it.
+        limits.require(file.path, self._key, "the number of chunks", math.prod(self._counts), limits.CHUNKS)
         self._index(dataset)
-        self.whole_rows = self._chunk_shape[1:] == self.shape
-        plain = self.whole_rows and self._stored_dtype.isnative and filters.kernel_decodes(list(pipeline))
-        self.kernel_decodable = (
-            plain and pipeline[0].element in (0, 1, 2, 4, 8) and pipeline[0].element <= self.dtype.itemsize
-        )
+        self._lay_out(grid)
         names = ", ".join(step.name for step in pipeline) or "no filter"
         self.method = f"direct chunk reads ({names}; chunks of {self._chunk_shape}), decoded on all cores"
         self._recent = Recent()
+
+    def _lay_out(self, grid: Grid) -> None:
+        self._grid, self._height, self._across, steps = grid, grid.height, grid.across, self._pipeline
+        self.count, self.shape = math.prod(grid.shape[: grid.axes]), grid.shape[grid.axes :]
+        runs = grid.runs()
+        self._starts, bands = (runs[0], runs[1]) if runs else (None, 1)
+        self.chunk_bytes = self.tile_bytes * grid.across * bands  # A row needs all the tiles across it.
+        self.whole_rows = grid.chunk[grid.axes :] == self.shape
+        plain = self.whole_rows and self._stored_dtype.isnative
+        self._is_many = plain and grid.height == 1 and self.tile_bytes <= _SMALL_CHUNK
+        self.kernel_decodable = plain and filters.kernel_decodes(list(steps))
+        self.kernel_decodable &= all(
+            x.element in (0, 1, 2, 4, 8) and x.element <= self.dtype.itemsize for x in steps[:1]
+        )
+
+    def unfolded(self, axes: int) -> Column:
+        (other := copy.copy(self))._lay_out(replace(self._grid, axes=self._grid.axes + axes))
+        return other
 
     def _index(self, dataset: h5py.Dataset) -> None:
         found = array("q")
@@ -64,27 +81,22 @@ class Chunks(Column):
             found.extend((chunk.byte_offset, chunk.size, chunk.filter_mask, *chunk.chunk_offset))
 
         dataset.id.chunk_iter(note)
-        table = np.array(found, np.int64).reshape(-1, 3 + len(self._grid))
+        table = np.array(found, np.int64).reshape(-1, 3 + len(self._counts))
         places, misplaced = np.divmod(table[:, 3:], self._chunk_shape)
-        numbers = np.ravel_multi_index(tuple(places.T), self._grid)
+        numbers = np.ravel_multi_index(tuple(places.T), self._counts)
         if misplaced.any() or len(np.unique(numbers)) < len(numbers):
             raise data_error(self._path, self._key, "the index of its chunks is damaged.")
-        self.offsets, self.sizes, self.masks = np.full((3, math.prod(self._grid)), _UNWRITTEN, np.int64)
+        self.offsets, self.sizes, self.masks = np.full((3, math.prod(self._counts)), _UNWRITTEN, np.int64)
         self.offsets[numbers], self.sizes[numbers], self.masks[numbers] = table[:, :3].T
-
-    def _corner(self, number: int) -> tuple[int, ...]:
-        return tuple(
-            int(at) * step for at, step in zip(np.unravel_index(number, self._grid), self._chunk_shape, strict=True)
-        )
 
     def agrees_with(self, dataset: h5py.Dataset) -> bool:
         """Some versions of HDF5 report offsets that leave out the user block."""
         written = np.flatnonzero(self.offsets != _UNWRITTEN)[:1].tolist()
-        return all(dataset.id.read_direct_chunk(self._corner(n))[1] == self._raw(n).tobytes() for n in written)
+        return all(dataset.id.read_direct_chunk(self._grid.corner(n))[1] == self._raw(n).tobytes() for n in written)
 
     def has_unfiltered_edges(self, dataset: h5py.Dataset) -> bool:
         """HDF5 can store the chunks that overhang an array without their filters, and h5py cannot ask if it did."""
-        edges = np.zeros(self._grid, np.bool_)
+        edges = np.zeros(self._counts, np.bool_)
         for axis, (size, step) in enumerate(zip(dataset.shape, self._chunk_shape, strict=True)):
             np.moveaxis(edges, axis, 0)[-1] |= bool(size % step)
         for number in np.flatnonzero(edges.reshape(-1) & (self.sizes == self.tile_bytes) & (self.masks == 0)).tolist():
@@ -95,7 +107,8 @@ class Chunks(Column):
                 register_plugins()
                 truth = dataset[
                     tuple(
-                        slice(at, at + step) for at, step in zip(self._corner(number), self._chunk_shape, strict=True)
+                        slice(at, at + step)
+                        for at, step in zip(self._grid.corner(number), self._chunk_shape, strict=True)
                     )
                 ]
                 inside = tuple(map(slice, truth.shape))
@@ -106,8 +119,10 @@ class Chunks(Column):
         return False
 
     def place(self, number: int) -> str:
-        first = self._corner(number)[0]
-        return f"{self._key}, chunk {number} (rows {first}..{min(first + self._chunk_shape[0], self.count) - 1})"
+        if self._grid.axes > 1:
+            return f"{self._key}, chunk {number} (from scan position {self._grid.corner(number)[: self._grid.axes]})"
+        first = self._grid.corner(number)[0]
+        return f"{self._key}, chunk {number} (rows {first}..{min(first + self._height, self.count) - 1})"
 
     def damaged(self, number: int, problem: object) -> DataError:
         self.store.forget(0)
@@ -144,48 +159,69 @@ class Chunks(Column):
         return data.view(self._stored_dtype).reshape(self._chunk_shape)
 
     def chunk_starts(self) -> np.ndarray | None:
-        return np.arange(0, self.count, self._chunk_shape[0]) if self._chunk_shape[0] > 1 else None
+        return self._starts
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:
-        height, across = self._chunk_shape[0], math.prod(self._grid[1:])
-        if height > 1 and self.chunk_bytes > _LARGE_BAND:
+        if self._height > 1 and self.chunk_bytes > _LARGE_BAND:
             return []
-        numbers = (np.unique(indices // height)[:, None] * across + np.arange(across)).reshape(-1)
+        bands = np.unique(self._grid.find(indices)[0])
+        numbers = (bands[:, None] * self._across + np.arange(self._across)).reshape(-1)
         return self.store.locate(np.zeros(len(numbers), np.int32), self.offsets[numbers], self.sizes[numbers])
 
     @property
     def stored_bytes(self) -> int:
-        decoded = self.row_bytes if self._chunk_shape[0] > 1 else 0  # Such a chunk stays decoded for its other rows.
+        decoded = self.row_bytes if self._height > 1 else 0  # Such a chunk stays decoded for its other rows.
         return decoded + int(self.sizes.clip(0).sum()) // max(1, self.count)
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         held = None
         if len(indices) > 1 and not self.store.is_holding:  # Chunk by chunk, each would wait for the one before.
-            ends = indices[[0, -1]] // self._chunk_shape[0] * math.prod(self._grid[1:])
+            ends = self._grid.find(indices[[0, -1]])[0] * self._across
             if self.store.is_slow(np.zeros(2, np.int32), self.offsets[ends]):
                 held = hold(self.locate(indices), _MOST_HELD)
-        self._read(indices, out)
+        if not (self._is_many and filters.decodes_many(self._pipeline) and self._read_many(indices, out)):
+            self._read(indices, out)
         del held
 
+    def _read_many(self, numbers: np.ndarray, out: np.ndarray) -> bool:
+        """For small rows with a chunk each. False if any chunk needs a closer look."""
+        step = max(1, _AT_ONCE // self.tile_bytes)
+        for start in range(0, len(numbers), step):
+            some, rows = numbers[start : start + step], as_bytes(out[start : start + step])
+            sizes = self.sizes[some]
+            if self.masks[some].any() or sizes.min() < 1 or sizes.max() > 2 * self.tile_bytes + 64:
+                return False
+            data, starts = np.empty(sizes.sum(), np.uint8), np.cumsum(sizes) - sizes
+            self.store.gather(np.zeros(len(some), np.int32), self.offsets[some], sizes, data)
+            with timing.stage("decode"):
+                if self.crcs is not None and (crc32_of_each(data, starts, sizes) != self.crcs[some]).any():
+                    return False
+                if not filters.decode_many(data, sizes, self._pipeline, rows, verify=self.crcs is None):
+                    return False
+        timing.count("decoded_bytes", out.nbytes)
+        return True
+
     def _read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        height, across = self._chunk_shape[0], math.prod(self._grid[1:])
+        height, across, tile_shape = self._height, self._across, self._chunk_shape[self._grid.axes :]
         spans = [
             [(slice(at, min(at + step, size)), slice(min(step, size - at))) for at in range(0, size, step)]
-            for size, step in zip(self.shape, self._chunk_shape[1:], strict=True)
+            for size, step in zip(self.shape, tile_shape, strict=True)
         ]
-        for band, positions in groups(indices // height):
-            rows = indices[positions] - band * height
+        bands, within = self._grid.find(indices)
+        for band, positions in groups(bands):
+            rows = within[positions]
             in_order = bool((np.diff(rows) == 1).all() and (np.diff(positions) == 1).all())
-            used_up = in_order and len(rows) == min(height, self.count - band * height)
+            used_up = in_order and (len(rows) == height or len(rows) == self._grid.rows_of(band))
             target: Any = slice(positions[0], positions[-1] + 1) if in_order else positions
             taken: Any = slice(rows[0], rows[-1] + 1) if in_order else rows
             if used_up and self.whole_rows and len(rows) == height and self._stored_dtype.isnative:
                 chunk = self._decode(band, as_bytes(out[target]))
                 if not np.may_share_memory(chunk, out):
-                    out[target] = chunk
+                    out[target] = chunk.reshape(height, *tile_shape)
                 continue
             for number, tile in enumerate(itertools.product(*spans), band * across):
                 chunk = self._decode(number) if used_up else self._recent.get((number,), self._decode)
+                chunk = chunk.reshape(height, *tile_shape)
                 out[(target, *(there for there, _ in tile))] = chunk[(taken, *(here for _, here in tile))]
         self.store.files[0].check()
 
@@ -199,14 +235,12 @@ class Chunks(Column):
                 raise self.damaged(number, error) from None
         if table is None:  # unwritten, or stored with the filter skipped
             data, table = as_bytes(np.ascontiguousarray(self._decode(number))), blocks.copy_table(self.tile_bytes)
-        return CompressedChunk(
-            data, table, self._chunk_shape[0], self._pipeline[0].element, self._path, self.place(number)
-        )
+        return CompressedChunk(data, table, self._height, self._pipeline[0].element, self._path, self.place(number))
 
     def compressed_chunks(self, indices: np.ndarray) -> tuple[list[CompressedChunk], np.ndarray]:
-        height = self._chunk_shape[0]
-        numbers, slots = np.unique(indices // height, return_inverse=True)
-        return [self._pack(number) for number in numbers.tolist()], slots * height + indices % height
+        bands, within = self._grid.find(indices)
+        numbers, slots = np.unique(bands, return_inverse=True)
+        return [self._pack(number) for number in numbers.tolist()], slots * self._height + within
 
 
 class Checksums:

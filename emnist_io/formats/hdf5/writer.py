@@ -23,7 +23,7 @@ _ROLE_KEYS = {IMAGE: "images", LABEL: "labels", MASK: "masks"}
 Append = Callable[[int, np.ndarray], None]  # writes a block of one field's values, given the number of its first row
 
 
-def _filter(compression: str | None) -> dict[str, Any]:
+def filter_options(compression: str | None) -> dict[str, Any]:
     if compression in (None, "gzip"):
         return {"compression": compression}
     import hdf5plugin
@@ -96,11 +96,11 @@ def write(content: Content, partial: Path, compression: str | None) -> None:
         for name, field in content.fields.items():
             shape: Any = (content.count, *field.shape[name == IMAGE and field.shape[0] == 1 :])
             if not field.stacks:
-                appends[name] = _paged(file, _key(name), field, content, _filter(compression))
+                appends[name] = _paged(file, _key(name), field, content, filter_options(compression))
             elif name == LABEL:
                 appends[name] = _array(file, _key(name), shape, content.dtype(name), _LABELS_PER_CHUNK)
             else:  # Single numbers are not worth compressing, and are much quicker to read at random without.
-                filters = _filter(compression) if field.shape else {}
+                filters = filter_options(compression) if field.shape else {}
                 appends[name] = _array(file, _key(name), shape, content.dtype(name), **filters)
         done = 0
         for block in content.blocks:

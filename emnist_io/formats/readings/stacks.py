@@ -87,7 +87,7 @@ def refuse_scan(path: str, row: Shape, arrays: Arrays, images: str, options: Opt
     if not (options.has_given_labels or names.says_images(images) or has_values_for_each_row(arrays, images)):
         problem = f"has shape {arrays[images].shape}, which may be a 4D scan or images of many channels."
         problem += " If its last axis counts the images, move that first with numpy.moveaxis."
-        choices = [choice(f"for images of {row[0]} channels", shape=row), "FrameDataset for a scan"]
+        choices = [choice(f"for images of {row[0]} channels", shape=row), "FrameDataset(..., frame_dims=2) for a scan"]
         raise undecided(path, problem, choices, images or None, NotImages)
 
 

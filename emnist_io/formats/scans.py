@@ -1,0 +1,60 @@
+"""Arrays whose first axes are the positions of a scan, and whose last axes are a frame."""
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..base.errors import data_error
+from ..table.column import OneRow
+from ..table.table import Typed
+
+Shape = tuple[int, ...]
+
+_COLOURS = 4
+
+
+def looks_like_a_scan(frame: Sequence[int | None]) -> bool:
+    """Whether rows of this shape are rather whole lines of a scan than single frames, in grey or in colour."""
+    return len(frame) > 3 or (len(frame) == 3 and min(frame[0] or 0, frame[2] or 0) > _COLOURS)
+
+
+def as_frames(path: str, key: str | None, stack: Typed, frame_dims: int | None) -> tuple[Typed, Shape]:
+    """An array's frames, and the shape of its other axes."""
+    field, column = stack
+    shape = (column.count, *column.shape)
+    if frame_dims is None:
+        return stack, shape[:1]
+    if frame_dims > len(shape):
+        raise data_error(path, key, f"has shape {shape}, which has fewer axes than frame_dims={frame_dims}.")
+    scan = shape[: len(shape) - frame_dims]
+    column = column.unfolded(len(scan) - 1) if len(scan) > 1 else column if scan else OneRow(column)
+    return (replace(field, shape=column.shape), column), scan or (1,)
+
+
+def on_the_scan(found: Typed, scan: Shape) -> Typed:
+    """Another array of the file. If its first axes are those of the scan, it gets a row for each frame."""
+    field, column = found
+    if len(scan) < 2 or not field.stacks or (column.count, *column.shape)[: len(scan)] != scan:
+        return found
+    return replace(field, shape=field.shape[len(scan) - 1 :]), column.unfolded(len(scan) - 1)
+
+
+def whole_scan(paths: list[str], scans: list[Shape], given: Sequence[int] | None) -> Shape:
+    """The files' scans follow each other along their first axis, unless the shape is ``given``."""
+    count = sum(map(math.prod, scans))
+    if given is None:
+        for path, scan in zip(paths, scans, strict=True):
+            if scan[1:] != scans[0][1:]:
+                raise data_error(path, None, f"has a scan of {scan}, but the first has {scans[0]}. Pass scan_shape=.")
+        return (sum(scan[0] for scan in scans), *scans[0][1:])
+    try:
+        shape = tuple(map(operator.index, given))
+    except TypeError:
+        shape = ()
+    if not shape or min(shape) < 1:
+        raise ValueError(f"scan_shape must be whole numbers above 0, such as (48, 64), not {given!r}.")
+    if math.prod(shape) != count:
+        problem = f"scan_shape={shape} has {math.prod(shape):,} positions, but there are {count:,} frames."
+        raise data_error(paths[0], None, f"{problem} If a frame has fewer axes than were taken, pass frame_dims=.")
+    return shape
