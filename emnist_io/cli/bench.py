@@ -82,9 +82,10 @@ def _measure(
             raise DataError(
                 f"{path.name} through the {kind} loader gave the checksum {found}, but the source has {expected}."
             )
-    # webdataset reads the shards itself, whatever the dataset keeps.
+    # webdataset reads the shards itself, whatever we keep. CSV is parsed once, if need be into a scratch file.
     plan = plan_for(dataset)
-    return rates | {"cached": kind != "webdataset" and plan is not None and is_cached(plan.table)}
+    is_kept = contents_of(dataset).format == "csv" or (plan is not None and is_cached(plan.table))
+    return rates | {"cached": kind != "webdataset" and is_kept}
 
 
 def _rows(source: Any, dtype: torch.dtype, folder: Path, args: argparse.Namespace) -> Iterator[dict[str, Any]]:
@@ -137,7 +138,7 @@ def _winners(rows: list[dict[str, Any]]) -> Iterator[str]:
         if best := max(some, key=lambda row: row[epoch], default=None):
             yield f"Fastest {words}: {best['format']}, {best['loader']} loader, batches of {best['batch_size']}."
     if any(row["cached"] for row in rows):
-        yield "Rows from the cache hold only while the data fits in memory. --cache none leaves only CSV there."
+        yield "Rows from the cache hold only while the data fits there. With --cache none, only CSV is cached."
 
 
 def _table(rows: list[dict[str, Any]]) -> str:

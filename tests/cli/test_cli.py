@@ -128,9 +128,9 @@ def test_bench_measures_every_combination(source, capsys):
     assert cached == {"hdf5-lz4", "csv", "tar-png", "files-png"}
     assert not any(row["cached"] for row in rows if row["loader"] == "webdataset")
     printed = capsys.readouterr().out
-    for source in ("files", "cache"):
-        best = max((row for row in rows if row["cached"] == (source == "cache")), key=lambda row: row["later"])
-        assert f"Fastest later epochs from the {source}: {best['format']}, {best['loader']}" in printed
+    for origin in ("files", "cache"):
+        best = max((row for row in rows if row["cached"] == (origin == "cache")), key=lambda row: row["later"])
+        assert f"Fastest later epochs from the {origin}: {best['format']}, {best['loader']}" in printed
     assert Image.open("results/bench.png").width > 500
     assert sorted(os.listdir()) == [source, "results"]
 

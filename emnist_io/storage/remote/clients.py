@@ -64,7 +64,7 @@ class Client:
                 f"{protocol}:// needs a driver. Run: pip install 'emnist-io[{_EXTRAS[protocol]}]'"
             ) from None
         self.fs = kind(**{"skip_instance_cache": True, "use_listings_cache": False} | options)
-        self._threads = ThreadPoolExecutor(IN_FLIGHT // 2, "emnist-io-client")
+        self._threads = ThreadPoolExecutor(IN_FLIGHT // 2, "remote-client")
 
     async def _call(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         call = functools.partial(function, *arguments, **options)
