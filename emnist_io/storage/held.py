@@ -121,7 +121,7 @@ class HoldingStore(Store, ProcessLocal):
     def hold(self, extents: Extents, memory: np.ndarray, intent: Intent) -> Held:
         which, offsets, sizes = extents
         starts, is_scattered = np.cumsum(room := _room_for(sizes)) - room, len(memory) < _SCATTERED * len(sizes)
-        self.read_ahead(extents, memory, starts, intent._replace(more_follow=intent.more_follow and is_scattered))
+        self.read_ahead(extents, memory, starts, Intent(intent.more_follow and is_scattered, intent.is_private))
         held = Held(self._firsts[which] + offsets, sizes, memory, starts)
         self._held = [*(each for each in self._held if each()), weakref.ref(held)]
         return held
