@@ -15,7 +15,7 @@ from ..loading import cuda as cudas
 from .functions import Reduce
 from .results import Reduced, alike
 from .returned import Key
-from .stored import ResultsFile, Stored, pieces
+from .stored import ResultsFile, Stored, write_rows
 
 
 @dataclass
@@ -105,10 +105,8 @@ def join_files(file: ResultsFile, shares: list[Share], name: str, scan: Shape, r
     for share in shares:
         (column,) = open_frames(share.path, name)
         for slab in column.slabs():
-            rows = column.take(slab)
-            for index, some in pieces(scan, done, done + len(rows)):
-                array[index] = rows[some]
-            done += len(rows)
+            write_rows(array, scan, done, column.take(slab))
+            done += len(slab)
 
 
 def on_the_scan(rows: Any, scan: Shape) -> Any:

@@ -60,7 +60,7 @@ def results_file(path: PathLike, overwrite: bool, compression: str | None) -> It
         yield ResultsFile(file, compression)
 
 
-def pieces(scan: Shape, start: int, end: int) -> Iterator[tuple[tuple[Any, ...], slice]]:
+def _pieces(scan: Shape, start: int, end: int) -> Iterator[tuple[tuple[Any, ...], slice]]:
     """The frames ``start`` to ``end``, line by line: an index into the scan, and a slice that counts from ``start``."""
     at = start
     while at < end:
@@ -68,6 +68,11 @@ def pieces(scan: Shape, start: int, end: int) -> Iterator[tuple[tuple[Any, ...],
         count = min(scan[-1] - first, end - at)
         yield (*line, slice(first, first + count)), slice(at - start, at - start + count)
         at += count
+
+
+def write_rows(array: Any, scan: Shape, start: int, rows: np.ndarray) -> None:
+    for index, some in _pieces(scan, start, start + len(rows)):
+        array[index] = rows[some]
 
 
 class RowsInFile(Result):
@@ -91,7 +96,7 @@ class RowsInFile(Result):
         self._flush()
         if self._array is None:
             return []
-        rows = np.concatenate([self._array[index] for index, _ in pieces(self._scan, 0, self._done)])
+        rows = np.concatenate([self._array[index] for index, _ in _pieces(self._scan, 0, self._done)])
         self._file.remove(self._name)
         return list(torch.from_numpy(rows).to(self._dtype))
 
@@ -100,6 +105,5 @@ class RowsInFile(Result):
             rows = self._waiting[0] if len(self._waiting) == 1 else np.concatenate(self._waiting)
             if self._array is None:
                 self._array = self._file.create(self._name, self._scan, Stored(rows.shape[1:], rows.dtype))
-            for index, some in pieces(self._scan, self._done, self._done + len(rows)):
-                self._array[index] = rows[some]
+            write_rows(self._array, self._scan, self._done, rows)
             self._done, self._waiting = self._done + len(rows), []

@@ -34,7 +34,7 @@ def _are_counts(frames: np.ndarray) -> bool:
         return bool(np.mean(frames == 0) > 0.9 and not (frames < 0).any())
     if frames.dtype.kind == "i" and np.mean(frames < -2) > 0.01:
         return False
-    return frames.ndim == 3 and (frames.itemsize > 1 or frames.max() < 64)
+    return bool(frames.itemsize > 1 or frames.max() < 64)
 
 
 def _visible(frames: np.ndarray, side: int) -> np.ndarray:

@@ -22,23 +22,6 @@ Check = Callable[[np.ndarray], None]
 @brief_kernel
 def _find(
     indices: np.ndarray,
-    run_rows: int,
-    files: np.ndarray,
-    starts: np.ndarray,
-    size: int,
-    which: np.ndarray,
-    found: np.ndarray,
-) -> None:
-    """Fill ``which`` with each row's file, and ``found`` with its run, offset and size."""
-    for at in range(len(indices)):
-        run = np.int64(indices[at] / run_rows)  # Exact below 2**52, and quicker than integer division.
-        found[0, at], which[at] = run, files[run]
-        found[1, at], found[2, at] = starts[run] + (indices[at] - run * run_rows) * size, size
-
-
-@brief_kernel
-def _find_among(
-    indices: np.ndarray,
     parts: np.ndarray,
     files: np.ndarray,
     starts: np.ndarray,
@@ -46,14 +29,17 @@ def _find_among(
     which: np.ndarray,
     found: np.ndarray,
 ) -> None:
-    """As ``_find``. ``parts`` has each part's first row, its first run, and the rows of one of its runs."""
+    """Fill ``which`` with each row's file, and ``found`` with its run, offset and size.
+
+    ``parts`` has each part's first row, its first run, and the rows of one of its runs.
+    """
     for at in range(len(indices)):
         part, left = 0, parts.shape[1]
         while left > 1:  # a binary search with no branch to mispredict
             half = left // 2
             part, left = part + half * (parts[0, part + half] <= indices[at]), left - half
         row = indices[at] - parts[0, part]
-        own = np.int64(row / parts[2, part])
+        own = np.int64(row / parts[2, part])  # Exact below 2**52, and quicker than integer division.
         run = parts[1, part] + own
         found[0, at], which[at] = run, files[run]
         found[1, at], found[2, at] = starts[run] + (row - own * parts[2, part]) * size, size
@@ -84,7 +70,8 @@ class FileRows(Column):
         sums: RowSums | None = None,
     ) -> None:
         """``shape`` starts with the number of rows. ``verify`` is given the runs before their rows are handed out."""
-        self._store, self._which, self._offsets, self._run_rows = store, which, offsets, max(1, run_rows)
+        self._store, self._which, self._offsets = store, which, offsets
+        self._parts = np.array([[0], [0], [max(1, run_rows)]], np.int64)  # see _find. Only merged files have several.
         self._swap, self._verify, self._sums = not dtype.isnative, verify, sums
         self.count, self.shape, self.dtype = shape[0], shape[1:], dtype.newbyteorder("=")
 
@@ -101,7 +88,7 @@ class FileRows(Column):
     def _ranges(self, indices: np.ndarray) -> tuple[np.ndarray, Ranges]:
         """Each row's run, and its bytes."""
         which, found = np.empty(len(indices), np.int32), np.empty((3, len(indices)), np.int64)
-        _find(indices, self._run_rows, self._which, self._offsets, self.row_bytes, which, found)
+        _find(indices, self._parts, self._which, self._offsets, self.row_bytes, which, found)
         return found[0], Ranges(self._store, which, found[1], found[2])
 
     def _gather(self, indices: np.ndarray, out: np.ndarray, starts: np.ndarray | None) -> None:
@@ -121,13 +108,14 @@ class FileRows(Column):
     def stored_bytes(self) -> int:
         return (
             spacing(self._which, self._offsets, self.row_bytes)
-            if self._run_rows == 1 and self.count
+            if self._parts[2].max() == 1 and self.count
             else self.row_bytes
         )
 
     def unfolded(self, axes: int) -> "FileRows":
         other, each = copy.copy(self), math.prod(self.shape[:axes])
-        other.count, other.shape, other._run_rows = self.count * each, self.shape[axes:], max(1, self._run_rows * each)
+        other.count, other.shape = self.count * each, self.shape[axes:]
+        other._parts = self._parts * np.array([[each], [1], [max(1, each)]])
         other._sums = None  # They are those of the whole rows.
         return other
 
@@ -146,26 +134,15 @@ class _Merged(FileRows):
             open_store([file for part in parts for file in part._store.files]),
             np.concatenate([part._which + before for part, before in zip(parts, files, strict=False)]),
             np.concatenate([part._offsets for part in parts]),
-            max(part._run_rows for part in parts),
+            1,
             (int(rows[-1]), *first.shape),
             first.dtype.newbyteorder("S") if first._swap else first.dtype,
             sums=first._sums and RowSums(np.concatenate([x._sums.values for x in parts if x._sums]), first._sums.seed),
         )
-        self._parts = np.stack([rows[:-1], runs[:-1], [part._run_rows for part in parts]])
+        self._parts = np.stack([rows[:-1], runs[:-1], [part._parts[2, 0] for part in parts]])
         if any(checks := [part._verify for part in parts]):
             self._verify = _OfParts(checks, runs, self._store.files)
         self.method = "; ".join(dict.fromkeys(part.method for part in parts))
-
-    def _ranges(self, indices: np.ndarray) -> tuple[np.ndarray, Ranges]:
-        which, found = np.empty(len(indices), np.int32), np.empty((3, len(indices)), np.int64)
-        _find_among(indices, self._parts, self._which, self._offsets, self.row_bytes, which, found)
-        return found[0], Ranges(self._store, which, found[1], found[2])
-
-    def unfolded(self, axes: int) -> FileRows:
-        other, each = super().unfolded(axes), math.prod(self.shape[:axes])
-        assert isinstance(other, _Merged)
-        other._parts = self._parts * np.array([[each], [1], [each]])
-        return other
 
     def merged(self, parts: Sequence[FileRows]) -> None:
         return None

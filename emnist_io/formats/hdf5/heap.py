@@ -14,8 +14,8 @@ import numpy as np
 from ...base import limits
 from ...base.errors import data_error
 from ...codecs import CodecError, filters
-from ...storage.files import File
 from .library import in_grid_order, pipeline
+from .remembering import file_of
 
 _REFERENCE = np.dtype([("length", "<u4"), ("collection", "<u8"), ("index", "<u4")])  # what is stored for each string
 _HEADER = 16  # bytes, of a collection and of each object in it
@@ -63,7 +63,7 @@ def _walk(dataset: h5py.Dataset) -> tuple[np.ndarray, dict[int, dict[int, tuple[
     """The array's references, as far as they can be read here, and the objects of the collections that they name."""
     references, collections = np.empty(0, _REFERENCE), {}
     if dataset.dtype.hasobject and not dataset.dtype.names and dataset.file.id.get_create_plist().get_sizes() == (8, 8):
-        with File.at(dataset.file.filename).stream(ahead=False) as file, suppress(CodecError):
+        with file_of(dataset).stream(ahead=False) as file, suppress(CodecError):
             data = _references(dataset, file)
             references = np.frombuffer(data, _REFERENCE, len(data) // _REFERENCE.itemsize)
             for start in filter(None, np.unique(references["collection"]).tolist()):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ...base.errors import NotImages
 from ...emnist import splits
 from ..parts import Options
+from ..scans import looks_like_a_scan
 from . import names
 from .arrays import Arrays, has_a_label_each, is_coordinate
 from .axes import colour_side, square_side
@@ -82,7 +83,7 @@ def is_one_image(path: str, arrays: Arrays, images: str, options: Options) -> bo
 
 def refuse_scan(path: str, row: Shape, arrays: Arrays, images: str, options: Options) -> None:
     """Four long axes are a scan of frames, unless labels, masks, a name or shape= show that the first counts images."""
-    if len(row) != 3 or min(row[0], row[2]) <= _COLOURS or options.shape or options.masks is not None:
+    if len(row) != 3 or not looks_like_a_scan(row) or options.shape or options.masks is not None:
         return
     if not (options.has_given_labels or names.says_images(images) or has_values_for_each_row(arrays, images)):
         problem = f"has shape {arrays[images].shape}, which may be a 4D scan or images of many channels."
