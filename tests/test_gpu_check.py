@@ -7,7 +7,7 @@ from pathlib import Path
 import made
 
 ABSENT = (
-    "braceexpand dectris hdf5plugin hypothesis imagecodecs isal jsonargparse kagglehub matplotlib nvidia pandas "
+    "braceexpand hdf5plugin hypothesis imagecodecs isal jsonargparse kagglehub matplotlib nvidia pandas "
     "platformdirs polars psutil pyopencl safetensors webdataset"
 )
 HIDING = f"""if True:

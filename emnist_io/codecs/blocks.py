@@ -10,7 +10,7 @@ from ..base.compiling import kernel
 from . import CodecError
 
 # A row of the table is (source offset, source size, target offset, target size, mode).
-COPY, LZ4, LZ4_UNSHUFFLE = 0, 1, 2
+COPY, LZ4, LZ4_UNSHUFFLE = 0, 1, 2  # Bitshuffle with zstd has the same layout, and so the last mode too.
 _HEADER = 12
 
 
@@ -26,7 +26,7 @@ def _walk(data: np.ndarray, size: int, block: int, element: int, table: np.ndarr
         length = 0
         for byte in data[at : at + 4]:
             length = length * 256 + byte
-        if length == 0 or length > len(data) - at - 4:
+        if not 0 < length < 1 << 31 or length > len(data) - at - 4:
             return -1 - row
         decoded = min(block, size - tail - done)
         mode = LZ4_UNSHUFFLE if element else COPY if length == decoded else LZ4
@@ -40,11 +40,11 @@ def _walk(data: np.ndarray, size: int, block: int, element: int, table: np.ndarr
     return row
 
 
-def declared_size(data: np.ndarray) -> int:
+def _declared_size(data: np.ndarray) -> int:
     return int.from_bytes(data[:8].tobytes(), "big")
 
 
-def block_bytes(data: np.ndarray, element: int) -> int:
+def _block_bytes(data: np.ndarray, element: int) -> int:
     """In bitshuffle's header, 0 stands for its default size."""
     declared = int.from_bytes(data[8:12].tobytes(), "big")
     return declared or (element and max(128, 8192 // element // 8 * 8) * element)
@@ -52,9 +52,9 @@ def block_bytes(data: np.ndarray, element: int) -> int:
 
 def walk(data: np.ndarray, size: int, element: int) -> np.ndarray:
     """The table of a chunk that must decode to ``size`` bytes."""
-    if len(data) < _HEADER or declared_size(data) != size:
-        raise CodecError(f"its header declares {declared_size(data):,} bytes, but a chunk has {size:,}")
-    block = block_bytes(data, element)
+    if len(data) < _HEADER or _declared_size(data) != size:
+        raise CodecError(f"its header declares {_declared_size(data):,} bytes, but a chunk has {size:,}")
+    block = _block_bytes(data, element)
     if not 0 < block < 1 << 31 or (element and block % (8 * element)) or size // block > len(data) // 5:
         raise CodecError(f"its header declares an impossible block size of {block:,} bytes")
     table = np.empty((size // block + 2, 5), np.int64)
@@ -72,24 +72,18 @@ def copy_table(size: int) -> np.ndarray:
 
 
 @kernel
-def _are_whole(
-    data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, size: int, element: int, table: np.ndarray
-) -> bool:
-    for index in range(len(starts)):
-        chunk, declared, block = data[starts[index] : starts[index] + sizes[index]], 0, 0
-        if len(chunk) < _HEADER:
-            return False
-        for at in range(8):
-            declared = declared * 256 + chunk[at]
-        for at in range(8, _HEADER):
-            block = block * 256 + chunk[at]
-        if declared != size or not 0 < block < 1 << 31 or (element and block % (8 * element)):
-            return False
-        if size // block + 2 > len(table) or _walk(chunk, size, block, element, table) < 0:
-            return False
-    return True
+def walk_usual(chunk: np.ndarray, size: int, element: int, table: np.ndarray) -> int:
+    """``walk`` for kernels. It fills ``table``, and returns the number of rows.
 
-
-def are_whole(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, size: int, element: int) -> bool:
-    """True only if ``walk`` would pass each of these chunks, and each names its block size."""
-    return bool(_are_whole(data, starts, sizes, size, element, np.empty((size // 128 + 2, 5), np.int64)))
+    The result is negative if the chunk is damaged, leaves its block size unsaid, or has more blocks than fit.
+    """
+    if len(chunk) < _HEADER:
+        return -1
+    declared = block = 0
+    for at in range(8):
+        declared = declared * 256 + chunk[at]
+    for at in range(8, _HEADER):
+        block = block * 256 + chunk[at]
+    if declared != size or not 0 < block < 1 << 31 or (element and block % (8 * element)):
+        return -1
+    return _walk(chunk, size, block, element, table) if size // block + 2 <= len(table) else -1

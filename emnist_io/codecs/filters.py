@@ -1,22 +1,17 @@
 """HDF5's filter pipeline, undone outside HDF5."""
 
-import ctypes
-import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from llvmlite import binding
 
-from ..base.compiling import c_function, kernel
 from ..storage.checksum import fletcher32, fletcher32_of_each
-from . import CodecError, blocks
+from . import CodecError, block_decoding, blocks
+from .unshuffling import unshuffle_bytes
 
 _SIMPLE = {1: "gzip", 2: "shuffle", 3: "fletcher32", 32004: "lz4", 32015: "zstd"}
 _BITSHUFFLE = {0: "bitshuffle", 2: "bitshuffle-lz4", 3: "bitshuffle-zstd"}
 _KEEP_SIZE = ("shuffle", "bitshuffle", "fletcher32")
-_IN_BLOCKS = ("bitshuffle-lz4", "lz4", "bitshuffle-zstd")  # in the order of dectris-compression's numbers for them
-_decompress = c_function("emnist_io_decompress", "uint64", "int32", "uintp", "uint64", "uintp", "uint64", "uint64")
+_IN_BLOCKS = ("bitshuffle-lz4", "lz4", "bitshuffle-zstd")
 
 
 @dataclass(frozen=True)
@@ -53,47 +48,19 @@ def strip_checksum(data: np.ndarray) -> np.ndarray:
     return data[:-4]
 
 
-@functools.cache
-def _decompress_into() -> Callable[..., int] | None:
-    """dectris-compression's C interface. Its Python function returns new memory, which costs a third more."""
-    from dectris import compression
-
-    function = getattr(ctypes.CDLL(compression.__file__), "compression_decompress_buffer", None)
-    if function is not None:
-        size, address = ctypes.c_size_t, ctypes.c_void_p
-        function.restype, function.argtypes = size, [ctypes.c_int, address, size, address, size, size]
-        binding.add_symbol("emnist_io_decompress", ctypes.cast(function, address).value)
-    return function
-
-
-def _undo_blocks(step: Filter, data: np.ndarray, size: int, into: np.ndarray | None) -> np.ndarray:
-    blocks.walk(data, size, step.element)
-    if not data[8:12].any():  # The decoder does not know that this means the default block size.
-        data = data.copy()
-        data[8:12] = list(blocks.block_bytes(data, step.element).to_bytes(4, "big"))
-    algorithm, decompress_into = step.name.replace("bitshuffle-", "bs"), _decompress_into()
-    if decompress_into is None:
-        from dectris.compression import decompress
-
-        return np.frombuffer(decompress(data.data, algorithm, elem_size=step.element), np.uint8)
-    out, number = np.empty(size, np.uint8) if into is None else into, _IN_BLOCKS.index(step.name)
-    if decompress_into(number, out.ctypes.data, len(out), data.ctypes.data, len(data), step.element) != size:
-        raise CodecError(f"a block is not valid {step.name}")
-    return out
-
-
 def _undo(step: Filter, data: np.ndarray, size: int, into: np.ndarray | None) -> np.ndarray:
     if step.name == "fletcher32":
         return strip_checksum(data)
     if step.name == "shuffle":
         whole = len(data) - len(data) % step.element
         out = np.empty_like(data)
-        for byte, plane in enumerate(data[:whole].reshape(step.element, -1)):
-            out[byte : whole : step.element] = plane
+        unshuffle_bytes(data, step.element, out[:whole])
         out[whole:] = data[whole:]
         return out
     if step.name in _IN_BLOCKS:
-        return _undo_blocks(step, data, size, into)
+        out = np.empty(size, np.uint8) if into is None else into
+        block_decoding.decode(data, step.element, step.name == "bitshuffle-zstd", out)
+        return out
     import imagecodecs
 
     if step.name == "bitshuffle":
@@ -119,21 +86,9 @@ def decode(data: np.ndarray, steps: list[Filter], size: int, into: np.ndarray | 
     return data
 
 
-@kernel
-def _decompress_each(
-    algorithm: int, data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, element: int, out: np.ndarray
-) -> bool:
-    size = len(out) // len(starts)
-    for index in range(len(starts)):
-        target, source = np.int64(out.ctypes.data) + index * size, np.int64(data.ctypes.data) + starts[index]
-        if _decompress(algorithm, target, size, source, sizes[index], element) != size:
-            return False
-    return True
-
-
 def decodes_many(steps: tuple[Filter, ...]) -> bool:
     names = [step.name for step in steps[: -1 if steps and steps[-1].name == "fletcher32" else None]]
-    return not names or (len(names) == 1 and names[0] in _IN_BLOCKS and _decompress_into() is not None)
+    return not names or (len(names) == 1 and names[0] in _IN_BLOCKS and block_decoding.is_linked())
 
 
 def decode_many(data: np.ndarray, sizes: np.ndarray, steps: tuple[Filter, ...], out: np.ndarray, verify: bool) -> bool:
@@ -153,10 +108,8 @@ def decode_many(data: np.ndarray, sizes: np.ndarray, steps: tuple[Filter, ...], 
         if is_plain := bool((sizes == size).all()):
             out.reshape(-1, size)[:] = data.reshape(len(sizes), -1)[:, :size]
         return is_plain
-    algorithm, element = _IN_BLOCKS.index(steps[0].name), steps[0].element
-    return blocks.are_whole(data, starts, sizes, size, element) and bool(
-        _decompress_each(algorithm, data, starts, sizes, element, out)
-    )
+    is_zstd = steps[0].name == "bitshuffle-zstd"
+    return block_decoding.decode_each(data, starts, sizes, steps[0].element, is_zstd, out.reshape(-1, size))
 
 
 def block_table(data: np.ndarray, steps: list[Filter], size: int) -> np.ndarray | None:

@@ -9,10 +9,12 @@ import numpy as np
 from ..base.compiling import c_function, kernel
 from ..storage.deflate import link_libdeflate
 
-_new_inflater = c_function("emnist_io_alloc_decompressor", "uintp")
-_free_inflater = c_function("emnist_io_free_decompressor", "void", "uintp")
-_inflate = c_function("emnist_io_zlib_decompress", "int32", "uintp", "uintp", "uint64", "uintp", "uint64", "uintp")
-_crc32 = c_function("emnist_io_crc32", "uint32", "uint32", "uintp", "uint64")
+_new_inflater = c_function("emnist_io_libdeflate_alloc_decompressor", "uintp")
+_free_inflater = c_function("emnist_io_libdeflate_free_decompressor", "void", "uintp")
+_inflate = c_function(
+    "emnist_io_libdeflate_zlib_decompress", "int32", "uintp", "uintp", "uint64", "uintp", "uint64", "uintp"
+)
+_crc32 = c_function("emnist_io_libdeflate_crc32", "uint32", "uint32", "uintp", "uint64")
 _SIGNATURE, _IHDR, _IDAT, _IEND, _TRNS = (int.from_bytes(x) for x in (b"\x89PNG", b"IHDR", b"IDAT", b"IEND", b"tRNS"))
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
 PALETTE = 3  # the colour type whose values are places in a palette

@@ -10,7 +10,7 @@ try:
 except ImportError:  # in a checkout that is not installed
     from zlib import crc32 as _crc32
 
-_crc32_at = c_function("emnist_io_crc32", "uint32", "uint32", "uintp", "uint64")
+_crc32_at = c_function("emnist_io_libdeflate_crc32", "uint32", "uint32", "uintp", "uint64")
 _WORDS = 256  # per round: the weighted sum of this many 16-bit words fits 32 bits
 
 

@@ -175,9 +175,9 @@ def test_a_wasteful_global_shuffle_says_so_once(compressed):
 @pytest.mark.parametrize("name", ["lz4 blocks", "bitshuffle-lz4", "bitshuffle-zstd"])
 @pytest.mark.parametrize("dtype", ["u1", "i2", "i4", "i8"])
 @pytest.mark.parametrize("through_c", [True, False])
-def test_chunks_of_many_blocks_through_both_of_the_librarys_interfaces(name, dtype, through_c, monkeypatch):
+def test_chunks_of_many_blocks_with_and_without_the_c_functions(name, dtype, through_c, monkeypatch):
     if not through_c:
-        monkeypatch.setattr("emnist_io.codecs.filters._decompress_into", lambda: None)
+        monkeypatch.setattr("emnist_io.codecs.block_decoding.is_linked", lambda: False)
     random = np.random.default_rng(0)
     array = np.stack([random.poisson(3, 40_003), random.integers(-(2**63), 2**63, 40_003)]).astype(dtype)
     assert_equal(FrameDataset(made.h5("a.h5", {**FILTERS[name], "chunks": (1, 40_003)}, a=array), cache="none"), array)

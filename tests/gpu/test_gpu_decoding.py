@@ -2,7 +2,7 @@
 
 import pytest
 
-for name in ("hdf5plugin", "imagecodecs", "hypothesis", "dectris.compression"):
+for name in ("hdf5plugin", "imagecodecs", "hypothesis"):
     pytest.importorskip(name)
 
 from loading import test_dali, test_kernel  # noqa: E402

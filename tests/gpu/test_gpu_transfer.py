@@ -20,7 +20,7 @@ def test_gpu_batches_equal_the_hosts(cache):
 
 @pytest.mark.parametrize("decode", ["host", "device"])
 def test_gpu_a_dropped_batch_outlives_a_long_kernel(decode):
-    hdf5plugin, _ = pytest.importorskip("hdf5plugin"), pytest.importorskip("dectris.compression")
+    hdf5plugin, _ = pytest.importorskip("hdf5plugin"), pytest.importorskip("imagecodecs")
     frames = np.random.default_rng(0).integers(0, 99, (96, 1024, 1024), dtype=np.int32)
     path = made.h5("a.h5", {**hdf5plugin.Bitshuffle(), "chunks": (1, 1024, 1024)}, a=frames)
     sums = []
