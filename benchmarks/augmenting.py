@@ -37,17 +37,11 @@ def _best(runs: dict[str, tuple[int, Callable[[], object]]], repeats: int) -> Ca
     return lambda prefix: max((runs[name][0] / found[name], name) for name in runs if name.startswith(prefix))
 
 
-def _affine(tv: Any, bilinear: bool = False) -> Any:
-    how = tv.InterpolationMode.BILINEAR if bilinear else tv.InterpolationMode.NEAREST
-    moved = tv.RandomAffine(10, translate=(0.1, 0.1), scale=(0.9, 1.1), interpolation=how)
-    return tv.Compose([moved, tv.ToTensor(), tv.Normalize([peers.MEAN], [peers.STD])])
-
-
 def affine(stores: Stores) -> Iterator[Result]:
-    (images, labels), tv = stores.tensors, torchvision().transforms
+    images, labels = stores.tensors
     for bilinear, targets in ((False, (100, 8)), (True, (60, 5))):
-        data = open_dataset(stores.path("hdf5"), cache="none", transform=_affine(tv, bilinear))
-        theirs = peers.Pictures(images[:_SLOW_SAMPLES], labels[:_SLOW_SAMPLES], _affine(tv, bilinear))
+        data = open_dataset(stores.path("hdf5"), cache="none", transform=peers.affine(bilinear))
+        theirs = peers.Pictures(images[:_SLOW_SAMPLES], labels[:_SLOW_SAMPLES], peers.affine(bilinear))
         runs: dict[str, Any] = {"ours": (len(data), partial(drain, Loader(data, BATCH, True)))}
         for workers in (0, _CORES):
             runs[f"stock, {workers}"] = len(data), partial(drain, _stock(data, workers))
@@ -133,7 +127,7 @@ def _trained(model: str, loader: Any, test: tuple[torch.Tensor, torch.Tensor]) -
 
 def script(stores: Stores) -> Iterator[Result]:
     """One epoch on nine tenths of the rows, for three seeds. The accuracy is that on the other tenth."""
-    (images, labels), steps = stores.tensors, _affine(torchvision().transforms)
+    (images, labels), steps = stores.tensors, peers.affine()
     rows = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0)).tolist()
     held, rows = rows[: len(rows) // 10], rows[len(rows) // 10 :]
     test, theirs = ((images[held] / 255 - peers.MEAN) / peers.STD, labels[held]), peers.Pictures(images, labels, steps)

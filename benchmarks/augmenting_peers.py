@@ -10,9 +10,18 @@ from PIL import Image
 
 from .loading import BATCH
 from .measure import drain
+from .reference import torchvision
 
 MEAN, STD = 0.17, 0.33
 CIFAR_MEAN, CIFAR_STD = (0.49, 0.48, 0.45), (0.25, 0.24, 0.26)
+
+
+def affine(bilinear: bool = False) -> Any:
+    """The usual augmentation of handwriting, as torchvision's own objects."""
+    tv = torchvision().transforms
+    how = tv.InterpolationMode.BILINEAR if bilinear else tv.InterpolationMode.NEAREST
+    moved = tv.RandomAffine(10, translate=(0.1, 0.1), scale=(0.9, 1.1), interpolation=how)
+    return tv.Compose([moved, tv.ToTensor(), tv.Normalize([MEAN], [STD])])
 
 
 class Pictures(torch.utils.data.Dataset[Any]):
@@ -74,8 +83,6 @@ def ffcv_cifar(images: np.ndarray, labels: np.ndarray, path: Path, table: bool, 
     from ffcv.fields.decoders import IntDecoder, SimpleRGBImageDecoder
     from ffcv.loader import Loader, OrderOption
     from ffcv.writer import DatasetWriter
-
-    from .reference import torchvision
 
     if not path.exists():
         writer = DatasetWriter(str(path), {"x": fields.RGBImageField(), "y": fields.IntField()}, num_workers=1)

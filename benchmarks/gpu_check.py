@@ -16,12 +16,15 @@ from emnist_io.cli.console import run_command
 from . import frames, transfer
 from .groups import run_group
 
-SAMPLES = 50_000
+SAMPLES = 112_800  # as in EMNIST's balanced split
 BENCHMARKS = [
     transfer.samples,
-    transfer.dali,
+    transfer.augmented,
     transfer.photographs,
+    transfer.dali,
+    transfer.dali_photographs,
     transfer.bandwidth,
+    transfer.decoding,
     frames.against_h5py,
     transfer.wait,
 ]

@@ -2,6 +2,8 @@
 
 import importlib
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,13 +12,17 @@ from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 
 from emnist_io import FrameDataset, Loader, open_dataset
+from emnist_io.base import resources
 from emnist_io.transforms import Compose, Normalize, RandomHorizontalFlip, RandomResizedCrop, ToTensor
 
+from . import augmenting_peers, photograph_peers
 from .measure import Result, drain, faster, rates
+from .reference import torchvision
 from .stores import PILATUS, Stores
 from .training import train
 
 DEVICE = "cuda"
+PHOTOGRAPHS = 8192
 
 
 def _moved(batches: Any) -> None:
@@ -49,20 +55,66 @@ def dali(stores: Stores) -> Iterator[Result]:
     yield faster("to the GPU, tar of png through DALI", found["dali"], found["native"], "our loader", None)
 
 
+def _against_stock(what: str, ours: Any, theirs: Any, batch_size: int) -> Result:
+    """Our loader with its default threads, against the stock DataLoader at the better of two worker counts."""
+    loaders: dict[str, Any] = {"ours": Loader(ours, batch_size, True, device=DEVICE)}
+    for workers in {max(1, resources.cores() // 2), resources.cores()}:
+        options: Any = {"num_workers": workers, "pin_memory": True, "persistent_workers": True}
+        loaders[f"torchvision, {workers} workers"] = DataLoader(theirs, batch_size, True, **options)
+    found = rates(len(ours), {name: partial(_moved, each) for name, each in loaders.items()}, 3)
+    best = max(list(found)[1:], key=found.__getitem__)
+    return faster(f"to the GPU, {what}", found["ours"], found[best], best, None)
+
+
+def augmented(stores: Stores) -> Iterator[Result]:
+    steps = augmenting_peers.affine()
+    ours, theirs = open_dataset(stores.path("hdf5"), transform=steps), augmenting_peers.Pictures(*stores.tensors, steps)
+    yield _against_stock("RandomAffine and Normalize", ours, theirs, 256)
+
+
+def _made_up_photographs(stores: Stores) -> Path:
+    """Colour JPEGs of COCO's sizes, so that this needs no files. Each is linked many times."""
+    random, folder = np.random.default_rng(0), stores.folder / "colours"
+    if not folder.exists():
+        for number in range(PHOTOGRAPHS):
+            (path := folder / f"class{number % 2}" / f"{number}.jpg").parent.mkdir(parents=True, exist_ok=True)
+            if number >= 100:
+                path.symlink_to(f"{number % 100}.jpg")
+                continue
+            coarse = Image.fromarray(random.integers(0, 256, (120, 160, 3), np.uint8))
+            coarse.resize((640, 400 + number), Image.Resampling.BICUBIC).save(path, quality=90)
+    return folder
+
+
 def photographs(stores: Stores) -> Iterator[Result]:
-    """Made-up colour JPEGs of COCO's sizes, so that this needs no files."""
+    folder, steps = _made_up_photographs(stores), photograph_peers.steps()
+    ours, theirs = (
+        open_dataset(folder, transform=steps, cache="none"),
+        torchvision().datasets.ImageFolder(folder, steps),
+    )
+    yield _against_stock("photographs", ours, theirs, 64)
+
+
+def dali_photographs(stores: Stores) -> Iterator[Result]:
     from emnist_io.dali import DaliLoader
 
-    random, folder = np.random.default_rng(0), stores.folder / "colours"
-    folder.mkdir()
-    for number in range(1280):
-        coarse = Image.fromarray(random.integers(0, 256, (120, 160, 3), np.uint8))
-        coarse.resize((640, 400 + number % 100), Image.Resampling.BICUBIC).save(folder / f"{number}.jpg", quality=90)
     steps = Compose([RandomResizedCrop(224), RandomHorizontalFlip(), ToTensor(), Normalize(0.45, 0.22)])
-    data = open_dataset(folder, transform=steps, cache="none")
+    data = open_dataset(_made_up_photographs(stores), transform=steps, cache="none")
     loaders = {"dali": DaliLoader(data, 64, True, device=DEVICE), "native": Loader(data, 64, True, device=DEVICE)}
     found = rates(len(data), {name: lambda each=each: drain(each) for name, each in loaders.items()}, 3)
-    yield faster("to the GPU, colour photographs through DALI", found["dali"], found["native"], "our loader", None)
+    yield faster("to the GPU, photographs through DALI", found["dali"], found["native"], "our loader", None)
+
+
+def decoding(stores: Stores) -> Iterator[Result]:
+    """Where our kernel starts to beat the host, which ``decode="auto"`` goes by. Files hold up to 512 MB of counts."""
+    for side in (64, 128, 256, 512, 1024, 2048):
+        counts = np.random.default_rng(0).poisson(2, (4, side, side)).astype(np.uint16)
+        count = min(1 << 14, (512 << 20) // counts[0].nbytes)
+        frames = FrameDataset(stores.frames(f"counts-{side}", counts, count), cache="none")
+        loaders = {way: Loader(frames, 4, device=DEVICE, decode=way) for way in ("device", "host")}
+        found = rates(count, {way: partial(drain, loader) for way, loader in loaders.items()}, 3)
+        what = f"frames of {counts[0].nbytes >> 10:,} KiB, decoded on the GPU"
+        yield faster(what, found["device"], found["host"], "on the host", None, " frames/s")
 
 
 def bandwidth(stores: Stores) -> Iterator[Result]:
