@@ -1,19 +1,23 @@
-"""Fast, checked data loading for PyTorch: small labelled images, and stacks of detector frames."""
+"""Fast, checked data loading for PyTorch: small images, photographs and stacks of detector frames."""
 
-from .applying import apply, per_frame, per_partition, per_stack, per_tile
-from .base.errors import DataError, DataWarning
-from .conversion import convert
-from .datasets.frames import FrameDataset
-from .datasets.images import (
-    EmnistCSVDataset,
-    EmnistFilesDataset,
-    EmnistHDF5Dataset,
-    EmnistIDXDataset,
-    EmnistTarDataset,
-    open_dataset,
-)
-from .loading.loader import Loader
-from .persist import Symmetric, Triangular, describe, load, register_kind, save
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .applying import apply, per_frame, per_partition, per_stack, per_tile
+    from .base.errors import DataError, DataWarning
+    from .conversion import convert
+    from .datasets.frames import FrameDataset
+    from .datasets.images import (
+        EmnistCSVDataset,
+        EmnistFilesDataset,
+        EmnistHDF5Dataset,
+        EmnistIDXDataset,
+        EmnistTarDataset,
+        open_dataset,
+    )
+    from .loading.loader import Loader
+    from .persist import Symmetric, Triangular, describe, load, register_kind, save
 
 __version__ = "0.1.0"
 
@@ -41,3 +45,29 @@ __all__ = [
     "register_kind",
     "save",
 ]
+
+# Each name is imported when it is first used, because torch takes seconds and `emnist-io --help` needs none of it.
+_MODULES = {
+    "base.errors": ("DataError", "DataWarning"),
+    "datasets.images": ("open_dataset", *(name for name in __all__ if name.startswith("Emnist"))),
+    "datasets.frames": ("FrameDataset",),
+    "loading.loader": ("Loader",),
+    "conversion": ("convert",),
+    "applying": ("apply", "per_frame", "per_partition", "per_stack", "per_tile"),
+    "persist": ("Symmetric", "Triangular", "describe", "load", "register_kind", "save"),
+}
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+
+    def __getattr__(name: str) -> Any:
+        if name == "transforms":
+            return importlib.import_module(".transforms", __name__)
+        for module, names in _MODULES.items():
+            if name in names:
+                return globals().setdefault(name, getattr(importlib.import_module(f".{module}", __name__), name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -13,6 +13,7 @@ import torch
 from torch.utils.data import IterableDataset
 
 from .base import resources
+from .base.choices import WRITABLE
 from .base.errors import DataError, DataWarning, OddSize, check_choice, data_error
 from .base.progress import progress_bar
 from .base.threads import ordered_map
@@ -30,8 +31,6 @@ from .plans.plan import Plan
 from .storage.atomic import atomic_file, atomic_folder, refuse_existing, refuse_url
 from .storage.paths import PathLike
 from .table.field import IMAGE, INDEX, LABEL, ROLES, numpy_dtype, torch_dtype
-
-WRITABLE = tuple(sorted(name for name, each in FORMATS.items() if each.write))
 
 
 def _format_for(dest: str, name: str | None) -> tuple[str, Format]:

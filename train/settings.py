@@ -9,9 +9,6 @@ from typing import Any, Literal
 
 from jsonargparse import ArgumentParser
 
-from .augmenting import normalisations
-from .checkpoints import read_checkpoint
-
 _ABOUT = """Train a small OCR model, or time the loading, and see where the time goes.
 With no --data it runs offline on a synthetic demo set."""
 
@@ -204,6 +201,9 @@ def parse(argv: list[str]) -> Settings:
         parser.add_argument(*flags, default=field.default, **kind)
     found = parser.parse_args(argv)
     if found.resume:
+        from .augmenting import normalisations  # These import torch, which --help should not wait for.
+        from .checkpoints import read_checkpoint
+
         kept = read_checkpoint(found.resume)["hyper_parameters"]["settings"]
         parser.set_defaults({"val_fraction": 0.0} | kept)  # A run of version 1 held nothing out.
         found = parser.parse_args(argv)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..base.errors import FunctionError
 from ..loading import cuda as cudas
 from ..storage.buffers import Buffers
 from ..table.field import storable
@@ -21,10 +22,6 @@ from .sizing import Sizer
 
 _AUTO_BYTES = {"cpu": 64 << 20, "gpu": 1 << 30}
 _AUTO_FRAMES = 1024
-
-
-class FunctionError(RuntimeError):
-    """A user's function raised, or returned the wrong shape. The original exception is the cause."""
 
 
 def _takes_where(function: Any) -> bool:

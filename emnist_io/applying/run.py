@@ -14,13 +14,13 @@ import torch
 from torch.utils.data import default_collate
 
 from ..base import resources
+from ..base.choices import COMPRESSIONS
 from ..base.errors import DataWarning, check_choice
 from ..base.progress import progress_bar
 from ..base.resources import process_group
 from ..datasets.frames import FrameDataset, scan_hint
 from ..datasets.indices import as_indices
 from ..datasets.planning import name_of_images, opened_in, place_of_images, plan_for, refuse_path
-from ..formats.hdf5.writer import COMPRESSIONS
 from ..formats.scans import Shape
 from ..loading import cuda as cudas
 from ..loading import order

@@ -25,6 +25,10 @@ class Unreachable(DataError):
     """A server gave no usable answer, however often it was asked. The data itself may be sound."""
 
 
+class FunctionError(RuntimeError):
+    """A function given to ``apply`` raised, or returned the wrong shape. The original exception is the cause."""
+
+
 class DataWarning(UserWarning):
     """The data is delivered as asked, but something about it deserves a look."""
 

@@ -15,6 +15,7 @@ import torch
 from torch.utils.data import Subset
 
 from ..base import resources
+from ..base.choices import BENCH_FORMATS
 from ..base.errors import DataError
 from ..charts import bar_chart, write_png
 from ..conversion import convert
@@ -28,14 +29,6 @@ from .console import format_table, say
 from .loaders import make_loader
 from .source import open_images
 
-FORMATS: dict[str, dict[str, Any]] = {
-    "hdf5": {"format": "hdf5"},
-    "hdf5-lz4": {"format": "hdf5", "compression": "lz4"},
-    "csv": {"format": "csv"},
-    "tar-npy": {"format": "tar", "encoding": "npy"},
-    "tar-png": {"format": "tar", "encoding": "png"},
-    "files-png": {"format": "files", "encoding": "png"},
-}
 _EPOCHS = {"first_cold": "first epoch, cold", "first_warm": "first epoch, warm", "later": "later epoch"}
 
 
@@ -94,13 +87,16 @@ def _rows(source: Any, dtype: torch.dtype, folder: Path, args: argparse.Namespac
         try:
             # A few samples first, so that compiling and importing are not taken for the format's time.
             trial = convert(
-                Subset(source, range(min(8, len(source)))), folder / f"trial-{name}", progress=False, **FORMATS[name]
+                Subset(source, range(min(8, len(source)))),
+                folder / f"trial-{name}",
+                progress=False,
+                **BENCH_FORMATS[name],
             )
         except DataError as error:
             say(f"Passing over {name}: {error}", file=sys.stderr)
             continue
         start = perf_counter()
-        path = convert(source, folder / name, progress=False, **FORMATS[name])
+        path = convert(source, folder / name, progress=False, **BENCH_FORMATS[name])
         stored = {
             "convert_seconds": perf_counter() - start,
             "bytes": sum(f.stat().st_blocks * 512 for f in _files(path)),

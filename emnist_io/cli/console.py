@@ -5,8 +5,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, TextIO
 
-from ..applying.caller import FunctionError
-from ..base.errors import DataError, printable
+from ..base.errors import DataError, FunctionError, printable
 
 
 def say(*lines: object, file: TextIO | None = None) -> None:

@@ -21,8 +21,6 @@ from ..storage.remote.names import is_url
 from ..table.column import objects
 from ..table.field import IMAGE, numpy_dtype
 
-LOADERS = ("native", "torch", "webdataset", "dali")
-
 
 def our_shards(path: str) -> list[str] | None:
     found = manifest.read(path) if isdir(path) and not is_url(path) else None

@@ -1,16 +1,12 @@
-"""The arguments that name a dataset and say how to read it."""
+"""Opens the dataset that a command's arguments name."""
 
 import argparse
-import json
-from contextlib import suppress
 from typing import Any
 
 from ..base.errors import DataError, NotImages
-from ..codecs.pictures import MODES
 from ..datasets.frames import FrameDataset
 from ..datasets.images import ImageDataset, open_dataset
 from ..datasets.planning import contents_of
-from ..emnist import splits
 from ..formats.registry import FORMATS, common_format
 from ..formats.saved import frames as saved
 from ..storage.paths import expand, isfile
@@ -20,48 +16,6 @@ from ..table.field import IMAGE, LABEL, MASK
 from ..table.layout import Arranged
 
 _OPTIONS = ("split", "transpose", "shape", "pixels", "label", "images", "labels", "masks", "classes", "mode", "exif")
-
-
-def _json_object(text: str) -> dict[str, Any]:
-    with suppress(ValueError):
-        if isinstance(found := json.loads(text), dict):
-            return found
-    raise argparse.ArgumentTypeError("it must be a JSON object, such as '{\"anon\": true}'")
-
-
-def add_source(parser: argparse.ArgumentParser, frames: bool = True) -> None:
-    parser.add_argument("path", help="a file, a folder, a URL, or a quoted glob or brace pattern")
-    parser.add_argument(
-        "--storage-options", type=_json_object, metavar="JSON", help="for URLs, as in fsspec: '{\"anon\": true}'"
-    )
-    group = parser.add_argument_group("how to read it, where that cannot be detected")
-    group.add_argument("--split", choices=splits.SPLITS, help="treat it as this EMNIST split, whatever its name")
-    group.add_argument("--transpose", action=argparse.BooleanOptionalAction, help="swap rows and columns")
-    group.add_argument("--shape", type=int, nargs="+", metavar="N", help="H W, C H W or H W C of one stored image")
-    group.add_argument("--pixels", action=argparse.BooleanOptionalAction, help="the values are whole numbers in 0..255")
-    group.add_argument("--mode", choices=MODES, help="convert every picture, as Pillow does")
-    group.add_argument("--exif", action="store_const", const=True, help="turn pictures as their EXIF orientation says")
-    group.add_argument("--label", help="the column with the labels; for CSV also first, last or none")
-    group.add_argument(
-        "--images", metavar="NAME", help="the images: an array or column, a member's suffix, a subfolder"
-    )
-    group.add_argument(
-        "--labels", metavar="NAME", help="the labels: a name in the data, another file or table, parent, or none"
-    )
-    group.add_argument("--classes", nargs="+", metavar="NAME", help="the classes, in the order of their labels")
-    group.add_argument("--masks", metavar="NAME", help="the masks: a name in the data, another file or a folder")
-    group.add_argument(
-        "--fields",
-        metavar="A,B",
-        type=lambda text: [name.strip() for name in text.split(",")],
-        help="what a sample holds, such as image,mask,meta/age (default: image,label, and mask with --masks)",
-    )
-    if frames:
-        group.add_argument("--key", help="HDF5 or saved tensors: read this array as frames")
-        group.add_argument("--frame-dims", type=int, metavar="N", help="read as a scan, whose frames have N axes")
-        group.add_argument(
-            "--scan-shape", type=int, nargs="+", metavar="N", help="the scan that a stack of frames forms"
-        )
 
 
 def options_of(args: argparse.Namespace) -> dict[str, Any]:

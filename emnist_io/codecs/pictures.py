@@ -7,7 +7,6 @@ import numpy as np
 
 from . import CodecError, image
 
-MODES = {"L": 1, "RGB": 3, "RGBA": 4}  # that mode= takes, with their channels
 MODE_OF = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 CLIPS = " (as in Pillow, deeper grey is then clipped at 255)"
 ORIENTATION = 0x0112  # the EXIF tag

@@ -13,8 +13,8 @@ import torch
 from torch.utils.data import Dataset
 
 from ..base import limits
+from ..base.choices import MODES
 from ..base.errors import DataError, DataWarning, check_choice, data_error
-from ..codecs.pictures import MODES
 from ..emnist import splits
 from ..formats import arrays, outside
 from ..formats.classes import renumbered

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..base.choices import MODES
 from ..base.errors import DataError
 from ..codecs import CodecError, pictures
 from ..codecs.pictures import Header, Look
@@ -49,7 +50,7 @@ def _examples(column: EncodedPictures, exif: bool) -> list[Example]:
 
 def _look(part: Part, headers: list[Header], options: Options) -> Look:
     if options.mode:
-        return Look(pictures.MODES[options.mode], np.dtype(np.uint8), True, options.exif)
+        return Look(MODES[options.mode], np.dtype(np.uint8), True, options.exif)
     if len(dtypes := {header.dtype for header in headers}) > 1:
         problem = f"has pictures of {' and of '.join(sorted(map(str, dtypes)))}, which are on different scales."
         raise undecided(

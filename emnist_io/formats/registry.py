@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..base.choices import COMPRESSIONS, ENCODINGS
 from ..base.errors import data_error
 from ..base.threads import ordered_map
 from ..codecs import image
@@ -95,7 +96,7 @@ FORMATS = {
         ("images", "label"),
         lambda content, where, name, compression: hdf5.write(content, where, compression),
         suffixes=(".h5", ".hdf5", ".hdf"),
-        compressions=hdf5.COMPRESSIONS,
+        compressions=COMPRESSIONS,
         holds_fields=True,
     ),
     "tar": Format(
@@ -103,7 +104,7 @@ FORMATS = {
         lambda path, start: tar.recognises(start),
         ("images",),
         lambda content, where, name, encoding: tar.write(content, where, str(encoding)),
-        encodings=("npy", "png", "jpeg"),
+        encodings=ENCODINGS["tar"],
         holds_fields=True,
     ),
     "arrays": Format(lambda paths, options: [arrays.open_array(options)], lambda path, start: False),
@@ -115,7 +116,7 @@ FORMATS = {
         lambda path, start: image.is_picture(start) or start.startswith((b"\x89PNG", npy.MAGIC)),
         ("images", "label"),
         lambda content, where, name, encoding: files.write(content, where, str(encoding)),
-        encodings=("png", "npy", "csv", "jpeg"),
+        encodings=ENCODINGS["files"],
     ),
     "csv": Format(
         _each(csv.open_file),

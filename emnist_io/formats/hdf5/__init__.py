@@ -4,10 +4,9 @@ from .fields import FileFields
 from .frames import every_array, has_weak_checksums, open_frames
 from .library import recognises
 from .samples import arrays_of, open_file
-from .writer import COMPRESSIONS, write
+from .writer import write
 
 __all__ = [
-    "COMPRESSIONS",
     "FileFields",
     "arrays_of",
     "every_array",

@@ -15,7 +15,6 @@ from .checksums import SAMPLES
 from .fields import ASIDE, BYTES, ENDS, PAGE, RESERVED
 from .output import new_file
 
-COMPRESSIONS = ("lz4", "bitshuffle-lz4", "zstd", "gzip")
 _CHUNK_BYTES = 1 << 18
 _LABELS_PER_CHUNK = 1 << 13
 _ROLE_KEYS = {IMAGE: "images", LABEL: "labels", MASK: "masks"}
