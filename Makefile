@@ -1,51 +1,71 @@
-# Each target makes its own environment first. Pass flags with ARGS="...", and a CSV file with DATA=...
+# Each target first installs what it needs. Pass flags with ARGS="...", and a CSV file with DATA=...
 PYTHON ?= python3
 VENV ?= .venv
-BIN = $(VENV)/bin
 DALI ?= $(if $(filter Linux,$(shell uname -s)),dali-cuda13)
-comma = ,
-EXTRAS = dev$(if $(DALI),$(comma)$(DALI))
+BIN = $(VENV)/bin
+# Compiling every module of torch takes longer than unpacking it. Python compiles the ones that it imports.
+INSTALL = $(BIN)/pip install --quiet --no-compile -c constraints.txt
+CSV = $(or $(DATA),$(error Name a CSV file: make $@ DATA=emnist-balanced-train.csv))
 
-.PHONY: train test lint wheel-check bench targets gpu-check
+# A run needs an extra if its flags, or a YAML file or a folder among them, have one of these words.
+FLAGS = $(subst =, ,$(subst ', ,$(subst ", ,$(ARGS))))
+WORDS = $(FLAGS) $(wildcard $(FLAGS:=/*.parquet)) \
+	$(foreach file,$(wildcard $(filter %.yaml %.yml,$(FLAGS))),$(shell sed "s/\#.*//; s/[\"',{}]/ /g" $(file)))
+if_asked = $(if $(filter $(1),$(WORDS)),$(2))
+RUN_EXTRAS = $(call if_asked,dali,$(DALI)) $(filter webdataset tensorboard,$(WORDS)) $(call if_asked,export,onnx) \
+	$(call if_asked,%.parquet,parquet) $(call if_asked,s3://%,s3) $(call if_asked,gs://%,gcs) \
+	$(call if_asked,hf://%,hf parquet)
 
-train: $(VENV)/installed
+# The file $(VENV)/has-NAME records that NAME is installed.
+has = $(addprefix $(VENV)/has-,$(1))
+TOOLS = $(call has,dev $(DALI) torchvision $(if $(filter .venv-peers,$(VENV)),peers))
+
+.PHONY: train test lint docs wheel-check bench targets gpu-check
+
+train: $(call has,package $(RUN_EXTRAS))
 	$(BIN)/python -m train $(ARGS)
 
-test: $(VENV)/installed $(VENV)/torchvision.installed
+test: $(TOOLS)
 	$(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
 
-lint: $(VENV)/installed
+lint: $(call has,dev)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-wheel-check: $(VENV)/installed
+docs: $(call has,dev)
+	$(BIN)/python docs/reference.py
+
+wheel-check: $(call has,dev)
+	PYTHON=$(BIN)/python bash .ci/check-wheels
 	PYTHON=$(BIN)/python bash .ci/check-install $(ARGS)
 
-gpu-check: $(VENV)/installed
+gpu-check: $(TOOLS)
 	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
-targets: $(VENV)/installed $(VENV)/torchvision.installed
-	$(BIN)/python -m benchmarks.targets $(or $(DATA),$(error Name a CSV file: make targets DATA=emnist-balanced-train.csv)) $(ARGS)
+targets: $(TOOLS)
+	$(BIN)/python -m benchmarks.targets $(CSV) $(ARGS)
 
-bench: .venv-peers/installed
-	.venv-peers/bin/python -m benchmarks.race $(or $(DATA),$(error Name a CSV file: make bench DATA=emnist-balanced-train.csv)) $(ARGS)
+bench:
+	@$(MAKE) --no-print-directory VENV=.venv-peers $(addprefix .venv-peers/has-,dev $(DALI) torchvision peers)
+	.venv-peers/bin/python -m benchmarks.race $(CSV) $(ARGS)
 
-%/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv $*
-	$*/bin/pip install --quiet -c constraints.txt -e '.[$(EXTRAS)]'
-	touch $@
+$(VENV)/has-package: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) -e .
+	@touch $@
+
+$(VENV)/has-%: $(VENV)/has-package
+	$(INSTALL) -e '.[$*]'
+	@touch $@
 
 # Only the tests and the benchmarks use torchvision. benchmarks/reference.py says why it has a folder of its own.
-%/torchvision.installed: constraints.txt | %/installed
-	$*/bin/pip install --quiet -c constraints.txt --no-deps --upgrade --target $*/torchvision torchvision
-	touch $@
+$(VENV)/has-torchvision: $(VENV)/has-package
+	$(INSTALL) --no-deps --upgrade --target $(VENV)/torchvision torchvision
+	@touch $@
 
 # A peer that will not install is passed over here, and named by the benchmark.
-.venv-peers/installed: pyproject.toml constraints.txt benchmarks/peers.txt
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet -c constraints.txt -e '.[$(EXTRAS)]'
-	grep -v '^#' benchmarks/peers.txt | while read -r peer; do \
-		.venv-peers/bin/pip install --quiet -c constraints.txt $$peer || echo "Could not install: $$peer"; done
-	touch $@
+$(VENV)/has-peers: $(VENV)/has-package benchmarks/peers.txt
+	grep -v '^#' benchmarks/peers.txt | while read -r peer; do $(INSTALL) $$peer || echo "Could not install: $$peer"; done
+	@touch $@
