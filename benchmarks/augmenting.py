@@ -1,5 +1,6 @@
 """Transforms and users' own Python code, against torchvision in the stock DataLoader, DALI and FFCV."""
 
+import importlib
 import itertools
 import statistics
 from collections.abc import Callable, Iterator
@@ -17,7 +18,7 @@ from train.models import network
 
 from . import augmenting_peers as peers
 from .loading import BATCH
-from .measure import Result, drain, faster, rates, seconds
+from .measure import Result, drain, faster, installed, rates, seconds
 from .reference import torchvision
 from .stores import Stores
 
@@ -25,6 +26,8 @@ _CORES = resources.cores()
 _THREADS = sorted({1, _CORES})
 _SLOW_SAMPLES = 5120  # in an epoch of what runs a sample at a time. Its workers persist, so their start is not timed.
 _DALI_SAMPLES = 25_600
+OURS, IN_STOCK = "emnist-io", "emnist-io's dataset in DataLoader"
+TORCHVISION, DALI = "torchvision in DataLoader", "DALI on the CPU"
 
 
 def _stock(dataset: Any, workers: int) -> DataLoader[Any]:
@@ -37,22 +40,30 @@ def _best(runs: dict[str, tuple[int, Callable[[], object]]], repeats: int) -> Ca
     return lambda prefix: max((runs[name][0] / found[name], name) for name in runs if name.startswith(prefix))
 
 
-def affine(stores: Stores) -> Iterator[Result]:
+def affine_rates(stores: Stores, bilinear: bool = False) -> dict[str, float]:
+    """Samples/s of each contender, at its best settings. DALI is left out if it is not installed."""
     images, labels = stores.tensors
+    data = open_dataset(stores.path("hdf5"), cache="none", transform=peers.affine(bilinear))
+    theirs = peers.Pictures(images[:_SLOW_SAMPLES], labels[:_SLOW_SAMPLES], peers.affine(bilinear))
+    runs: dict[str, Any] = {f"{OURS}/": (len(data), partial(drain, Loader(data, BATCH, True)))}
+    for workers in (0, _CORES):
+        runs[f"{IN_STOCK}/{workers}"] = len(data), partial(drain, _stock(data, workers))
+        runs[f"{TORCHVISION}/{workers}"] = len(theirs), partial(drain, _stock(theirs, workers))
+    for threads, draws in itertools.product(_THREADS, (True, False)) if installed("nvidia.dali") else ():
+        run = peers.dali_affine(images[:_DALI_SAMPLES], labels[:_DALI_SAMPLES], bilinear, draws, threads)
+        runs[f"{DALI}/{threads} {draws}"] = min(len(labels), _DALI_SAMPLES), run
+    best = _best(runs, 5)
+    return {name: best(f"{name}/")[0] for name in dict.fromkeys(each.partition("/")[0] for each in runs)}
+
+
+def affine(stores: Stores) -> Iterator[Result]:
+    importlib.import_module("nvidia.dali")
     for bilinear, targets in ((False, (100, 8)), (True, (60, 5))):
-        data = open_dataset(stores.path("hdf5"), cache="none", transform=peers.affine(bilinear))
-        theirs = peers.Pictures(images[:_SLOW_SAMPLES], labels[:_SLOW_SAMPLES], peers.affine(bilinear))
-        runs: dict[str, Any] = {"ours": (len(data), partial(drain, Loader(data, BATCH, True)))}
-        for workers in (0, _CORES):
-            runs[f"stock, {workers}"] = len(data), partial(drain, _stock(data, workers))
-            runs[f"torchvision, {workers} workers"] = len(theirs), partial(drain, _stock(theirs, workers))
-        for threads, drawer in itertools.product(_THREADS, ("DALI", "NumPy")):
-            run = peers.dali_affine(images[:_DALI_SAMPLES], labels[:_DALI_SAMPLES], bilinear, drawer == "DALI", threads)
-            runs[f"DALI, {threads} threads, draws by {drawer}"] = min(len(labels), _DALI_SAMPLES), run
-        best, what = _best(runs, 5), f"RandomAffine, {'bilinear' if bilinear else 'nearest'}, and Normalize"
-        for peer, target in zip(("torchvision", "DALI"), targets, strict=True):
-            yield faster(what, best("ours")[0], *best(peer), target)
-        yield faster(f"{what}, our dataset in the stock DataLoader", best("stock")[0], *best("torchvision"), None)
+        found = affine_rates(stores, bilinear)
+        what = f"RandomAffine, {'bilinear' if bilinear else 'nearest'}, and Normalize"
+        for peer, target in zip((TORCHVISION, DALI), targets, strict=True):
+            yield faster(what, found[OURS], found[peer], peer, target)
+        yield faster(f"{what}, {IN_STOCK}", found[IN_STOCK], found[TORCHVISION], TORCHVISION, None)
 
 
 def normalize(stores: Stores) -> Iterator[Result]:

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,9 +34,9 @@ def limit(stores: Stores, batch_size: int, workers: int = 0) -> Epoch:
     )
 
 
-def ours(way: str, cache: str, dtype: torch.dtype = torch.uint8) -> Callable[..., Epoch]:
+def ours(way: str, cache: str, dtype: torch.dtype = torch.uint8, shuffle: bool | str = True) -> Callable[..., Epoch]:
     def start(stores: Stores, batch_size: int, workers: int = 0) -> Epoch:
-        return Loader(open_dataset(stores.path(way), cache=cache, dtype=dtype), batch_size, True).__iter__
+        return Loader(open_dataset(stores.path(way), cache=cache, dtype=dtype), batch_size, shuffle).__iter__
 
     return start
 
@@ -178,7 +179,8 @@ def litdata(stores: Stores, batch_size: int, workers: int) -> Epoch:
     return StreamingDataLoader(samples, batch_size=batch_size, num_workers=workers).__iter__
 
 
-def ffcv(stores: Stores, batch_size: int, workers: int) -> Epoch:
+def ffcv(stores: Stores, batch_size: int, workers: int, fits: bool = True) -> Epoch:
+    """Unless the data ``fits`` in memory, FFCV uses a cache of its own, which the least page size keeps small."""
     from ffcv.fields import IntField, NDArrayField
     from ffcv.fields.decoders import IntDecoder, NDArrayDecoder
     from ffcv.loader import Loader as FfcvLoader
@@ -190,10 +192,12 @@ def ffcv(stores: Stores, batch_size: int, workers: int) -> Epoch:
     if not path.exists():
         images, labels = (tensor.numpy() for tensor in stores.tensors)
         fields = {"x": NDArrayField(np.dtype("uint8"), images.shape[1:]), "y": IntField()}
-        DatasetWriter(str(path), fields, num_workers=1).from_indexed_dataset(list(zip(images, labels, strict=True)))
+        writer = DatasetWriter(str(path), fields, num_workers=1, **({} if fits else {"page_size": 2 << 20}))
+        writer.from_indexed_dataset(list(zip(images, labels, strict=True)))
     pipelines = {"x": [NDArrayDecoder(), ToTensor()], "y": [IntDecoder(), ToTensor(), Squeeze()]}
+    order = OrderOption.RANDOM if fits else OrderOption.QUASI_RANDOM
     return FfcvLoader(
-        str(path), batch_size, workers, os_cache=True, order=OrderOption.RANDOM, drop_last=False, pipelines=pipelines
+        str(path), batch_size, workers, os_cache=fits, order=order, drop_last=False, pipelines=pipelines
     ).__iter__
 
 
@@ -208,20 +212,38 @@ _CORES = resources.cores()
 _THREADS = tuple(sorted({1, max(1, _CORES // 2), _CORES}))
 _PROCESSES = (0, *_THREADS)
 
-LIMIT = "limit: index_select in RAM"
-CONTENDERS = {
-    LIMIT: Contender(limit),
-    "emnist-io HDF5, cached": Contender(ours("hdf5", "host")),
-    "emnist-io HDF5, uncached": Contender(ours("hdf5", "none")),
-    "emnist-io tar npy, uncached": Contender(ours("tar-npy", "none")),
-    "emnist-io tar png, uncached": Contender(ours("tar-png", "none")),
-    "emnist-io CSV, cached": Contender(ours("csv", "auto")),
+
+@dataclass(frozen=True)
+class Course:
+    """Contenders that deliver the same samples, and the conditions under which they are timed."""
+
+    contenders: dict[str, Contender]
+    batch_sizes: tuple[int, ...]
+    is_cold: bool = False  # whether the page cache is kept smaller than the data
+
+
+_SHARED = {
+    "DALI, tar of npy": Contender(dali("npy"), "nvidia.dali", _THREADS),
+    "h5py in DataLoader": Contender(h5py_samples, workers=_PROCESSES),
+    "litdata": Contender(litdata, "litdata", _PROCESSES),
+    "webdataset, tar of npy": Contender(webdataset("npy"), "webdataset", _PROCESSES),
+}
+_BARE = {
+    "index_select on a tensor in RAM": Contender(limit),
+    "emnist-io, HDF5": Contender(ours("hdf5", "none")),
+    'emnist-io, HDF5, cache="host"': Contender(ours("hdf5", "host")),
+    "emnist-io, CSV, parsed into RAM": Contender(ours("csv", "auto")),
+    "emnist-io, tar of npy": Contender(ours("tar-npy", "none")),
+    "emnist-io, tar of PNG": Contender(ours("tar-png", "none")),
     "FFCV": Contender(ffcv, "ffcv", _THREADS),
     "TensorDict memmap": Contender(tensordict, "tensordict"),
-    "DALI tar npy": Contender(dali("npy"), "nvidia.dali", _THREADS),
-    "DALI tar png": Contender(dali("png"), "nvidia.dali", _THREADS),
-    "DataLoader, TensorDataset": Contender(tensor_dataset, workers=_PROCESSES),
-    "DataLoader, h5py": Contender(h5py_samples, workers=_PROCESSES),
-    "litdata": Contender(litdata, "litdata", _PROCESSES),
-    "webdataset npy": Contender(webdataset("npy"), "webdataset", _PROCESSES),
+    "DALI, tar of PNG": Contender(dali("png"), "nvidia.dali", _THREADS),
+    "TensorDataset in DataLoader": Contender(tensor_dataset, workers=_PROCESSES),
 }
+_LARGE = {
+    'emnist-io, HDF5, "blocks"': Contender(ours("hdf5", "none", shuffle="blocks")),
+    'emnist-io, tar of npy, "blocks"': Contender(ours("tar-npy", "none", shuffle="blocks")),
+    "emnist-io, HDF5, full shuffle": Contender(ours("hdf5", "none")),
+    "FFCV, quasi-random": Contender(partial(ffcv, fits=False), "ffcv", _THREADS),
+}
+COURSES = {"bare": Course(_BARE | _SHARED, (32, 256, 4096)), "large": Course(_LARGE | _SHARED, (256,), is_cold=True)}

@@ -1,6 +1,7 @@
 """Timing on a noisy machine: contenders take turns, and only medians and their ratios are reported."""
 
 import gc
+import importlib.util
 import os
 import platform
 import statistics
@@ -37,6 +38,13 @@ def faster(what: str, ours: float, theirs: float, name: str, target: float | Non
     """From two rates."""
     digits = 0 if min(ours, theirs) >= 100 else 1
     return Result(what, f"{ours:,.{digits}f}{unit}", f"{name}: {theirs:,.{digits}f}{unit}", ours / theirs, target)
+
+
+def installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError:  # The package above it is missing too.
+        return False
 
 
 def drain(batches: Iterable[Any]) -> None:

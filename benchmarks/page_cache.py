@@ -4,7 +4,7 @@ import mmap
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from ctypes import c_size_t, c_void_p
 from pathlib import Path
 
@@ -14,8 +14,12 @@ LIMIT = 256 << 20
 
 
 def disk_bytes() -> int:
-    """What this process has had read from the disk so far."""
-    return int(Path("/proc/self/io").read_text().partition("read_bytes: ")[2].split()[0])
+    """What this process, and the worker processes that its main thread started, have had read from the disk so far."""
+    total = 0
+    for pid in (os.getpid(), *Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()):
+        with suppress(OSError):  # A worker that has ended is counted with its parent.
+            total += int(Path(f"/proc/{pid}/io").read_text().partition("read_bytes: ")[2].split()[0])
+    return total
 
 
 def drop(paths: Sequence[Path]) -> None:

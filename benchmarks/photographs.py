@@ -1,34 +1,51 @@
 """Photographs: RandomResizedCrop(224), a flip and Normalize, against the peers and against decoding alone."""
 
-import importlib.util
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from PIL import Image
 from torch.utils.data import Subset
 
 from emnist_io import Loader, convert, open_dataset
 from emnist_io.base import resources
 
 from . import photograph_peers as peers
-from .measure import Result, drain, faster, rates
+from .measure import Result, drain, faster, installed, rates
 from .stores import Stores
 
 COUNT = 1280
+FOLDER_VARIABLE = "EMNIST_IO_PHOTOGRAPHS"
+PEER_MODULES = ("nvidia.dali", "ffcv", "spdl")
+FROM_FOLDER, FROM_SHARDS, FROM_CACHE = "emnist-io, folder", "emnist-io, shards", "emnist-io, decoded ones kept in RAM"
+THROUGH_DALI, DECODING = "emnist-io's DaliLoader on the CPU", "decoding alone, with no transform"
 _CORES = resources.cores()
 _WORKERS = sorted({1, _CORES, _CORES + 1})
 
 
-def linked(stores: Stores) -> list[Path]:
-    """The JPEGs in $EMNIST_IO_PHOTOGRAPHS, linked many times into ten made-up class folders."""
-    source = Path(os.environ.get("EMNIST_IO_PHOTOGRAPHS", "a folder of JPEGs in $EMNIST_IO_PHOTOGRAPHS"))
-    found = sorted(path.resolve() for path in source.iterdir() if path.suffix.lower() in (".jpg", ".jpeg"))
-    paths = [stores.folder / "photographs" / f"class{n % 10}" / f"{n:05}.jpg" for n in range(COUNT)]
+def _sources(stores: Stores) -> list[Path]:
+    """The JPEGs in $EMNIST_IO_PHOTOGRAPHS, or else 100 synthetic colour pictures of about COCO's size."""
+    if (folder := Path(os.environ.get(FOLDER_VARIABLE, stores.folder / "synthetic"))) == stores.folder / "synthetic":
+        random = np.random.default_rng(0)
+        folder.mkdir(exist_ok=True)
+        for number in range(len(os.listdir(folder)), 100):
+            coarse = Image.fromarray(random.integers(0, 256, (120, 160, 3), np.uint8))
+            coarse.resize((640, 400 + number), Image.Resampling.BICUBIC).save(folder / f"{number}.jpg", quality=90)
+    if not (found := sorted(path.resolve() for path in folder.iterdir() if path.suffix.lower() in (".jpg", ".jpeg"))):
+        raise FileNotFoundError(f"${FOLDER_VARIABLE} is {folder}, which has no JPEG files.")
+    return found
+
+
+def linked(stores: Stores, count: int = COUNT) -> list[Path]:
+    """The photographs, linked many times into ten made-up class folders under ``photographs``."""
+    found = _sources(stores)
+    paths = [stores.folder / "photographs" / f"class{n % 10}" / f"{n:05}.jpg" for n in range(count)]
     for number, path in enumerate(paths):
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -44,8 +61,9 @@ def _shards(stores: Stores, data: Any) -> list[Path]:
             Subset(data, range(number, COUNT, count)), stores.folder / f"s{number}", format="tar", progress=False
         )
         shards.append((folder / "shard-000000.tar").rename(stores.folder / f"photographs-{number}.tar"))
-        index: Any = [sys.executable, "-m", "wds2idx", shards[-1], shards[-1].with_suffix(".idx")]
-        subprocess.run(index, check=True, capture_output=True)
+        if installed("nvidia.dali"):
+            index: Any = [sys.executable, "-m", "wds2idx", shards[-1], shards[-1].with_suffix(".idx")]
+            subprocess.run(index, check=True, capture_output=True)
     return shards
 
 
@@ -63,41 +81,49 @@ def _decoding_alone(paths: list[Path]) -> peers.Epoch:
     return epoch
 
 
-def against_peers(stores: Stores) -> Iterator[Result]:
-    from emnist_io.dali import DaliLoader
-
+def photograph_rates(stores: Stores) -> dict[str, float]:
+    """Samples/s of each contender that is installed, at its best number of workers."""
     paths, folder = linked(stores), stores.folder / "photographs"
     shards, opened = _shards(stores, open_dataset(folder)), partial(open_dataset, transform=peers.steps(), cache="none")
     ours = {
-        "from a folder": Loader(opened(folder), peers.BATCH, True),
-        "from shards": Loader(opened(shards), peers.BATCH, True),
-        "later epochs, from the cache": Loader(opened(folder, cache="auto"), peers.BATCH, True),
-        "DaliLoader on the CPU, from a folder": DaliLoader(opened(folder), peers.BATCH, True),
+        FROM_FOLDER: Loader(opened(folder), peers.BATCH, True),
+        FROM_SHARDS: Loader(opened(shards), peers.BATCH, True),
+        FROM_CACHE: Loader(opened(folder, cache="auto"), peers.BATCH, True),
     }
+    starts: dict[str, Callable[[int], peers.Epoch]] = {
+        "torchvision's ImageFolder": partial(peers.image_folder, folder),
+        "webdataset": partial(peers.web_dataset, shards),
+    }
+    if installed("nvidia.dali"):
+        from emnist_io.dali import DaliLoader
+
+        ours[THROUGH_DALI] = DaliLoader(opened(folder), peers.BATCH, True)
+        starts["DALI on the CPU, folder"] = partial(peers.dali, folder, None)
+        starts["DALI on the CPU, shards"] = partial(peers.dali, folder, shards)
+    if installed("ffcv"):
+        starts["FFCV"] = partial(peers.ffcv, paths, stores.folder / "photographs.beton")
+    if installed("spdl"):
+        starts["SPDL"] = partial(peers.spdl, paths)
     runs: dict[str, Any] = {name: partial(drain, loader) for name, loader in ours.items()}
-    runs["decoding alone"] = _decoding_alone(paths)
-    for workers in _WORKERS:
-        runs[f"ImageFolder, {workers} workers"] = peers.image_folder(folder, workers)
-        runs[f"webdataset, {workers} workers"] = peers.web_dataset(shards, workers)
-        runs[f"DALI on a folder, {workers} threads"] = peers.dali(folder, None, workers)
-        runs[f"DALI on shards, {workers} threads"] = peers.dali(folder, shards, workers)
-        if importlib.util.find_spec("ffcv") and workers <= _CORES:
-            runs[f"FFCV, {workers} threads"] = peers.ffcv(paths, stores.folder / "photographs.beton", workers)
-        if importlib.util.find_spec("spdl"):
-            runs[f"SPDL, {workers} threads"] = peers.spdl(paths, workers)
-    first = rates(COUNT, runs, 1)  # This round only finds each peer's best number of workers.
-    kinds = {name.partition(",")[0] for name in runs if name not in ours}
-    best = {kind: max((name for name in runs if name.startswith(kind)), key=first.__getitem__) for kind in kinds}
-    found = rates(COUNT, {name: runs[name] for name in (*ours, *sorted(best.values()))}, 7)
-    shared: dict[str, float | None] = {"ImageFolder": 2, "webdataset": 2, "decoding alone": 0.8}
-    every: list[dict[str, float | None]] = [
-        shared | {"DALI on a folder": 1.15, "FFCV": None, "SPDL": None},
-        shared | {"DALI on shards": 1.15},
-        {"ImageFolder": 5},
-        {"DALI on a folder": None},
-    ]
-    for name, targets in zip(ours, every, strict=True):
-        for kind in filter(best.__contains__, targets):
-            yield faster(name, found[name], found[best[kind]], best[kind], targets[kind])
-    if missing := {"FFCV", "SPDL"} - kinds:
-        raise ImportError(f"{' and '.join(sorted(missing))} not installed")
+    runs[DECODING] = _decoding_alone(paths)
+    for name, start in starts.items():
+        epochs = {str(n): start(n) for n in _WORKERS if name != "FFCV" or n <= _CORES}  # Numba has no more threads.
+        tried = rates(COUNT, epochs, 1)
+        runs[name] = epochs[max(tried, key=tried.__getitem__)]
+    return rates(COUNT, runs, 7)
+
+
+def against_peers(stores: Stores) -> Iterator[Result]:
+    found = photograph_rates(stores)
+    shared: dict[str, float | None] = {"torchvision's ImageFolder": 2, "webdataset": 2, DECODING: 0.8}
+    targets: dict[str, dict[str, float | None]] = {
+        FROM_FOLDER: shared | {"DALI on the CPU, folder": 1.15, "FFCV": None, "SPDL": None},
+        FROM_SHARDS: shared | {"DALI on the CPU, shards": 1.15},
+        FROM_CACHE: {"torchvision's ImageFolder": 5},
+        THROUGH_DALI: {"DALI on the CPU, folder": None},
+    }
+    for name, each in targets.items():
+        for peer in filter(found.__contains__, each):
+            yield faster(name, found[name], found[peer], peer, each[peer])
+    if missing := [module for module in PEER_MODULES if not installed(module)]:
+        raise ImportError(f"{' and '.join(missing)} not installed")

@@ -38,7 +38,7 @@ class Stores:
         dest = self.folder / "plain.h5"
         if not dest.exists():
             with h5py.File(dest, "w") as file:
-                file["images"], file["labels"] = self.tensors[0][:, 0].numpy(), self.tensors[1].numpy()
+                file["images"], file["labels"] = self.tensors[0].squeeze(1).numpy(), self.tensors[1].numpy()
         return dest
 
     def frames(self, name: str, frames: np.ndarray, count: int, compress: bool = True) -> Path:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 
 from emnist_io import FrameDataset, Loader, open_dataset
@@ -17,6 +16,7 @@ from emnist_io.transforms import Compose, Normalize, RandomHorizontalFlip, Rando
 
 from . import augmenting_peers, photograph_peers
 from .measure import Result, drain, faster, rates
+from .photographs import linked
 from .reference import torchvision
 from .stores import PILATUS, Stores
 from .training import train
@@ -72,22 +72,12 @@ def augmented(stores: Stores) -> Iterator[Result]:
     yield _against_stock("RandomAffine and Normalize", ours, theirs, 256)
 
 
-def _made_up_photographs(stores: Stores) -> Path:
-    """Colour JPEGs of COCO's sizes, so that this needs no files. Each is linked many times."""
-    random, folder = np.random.default_rng(0), stores.folder / "colours"
-    if not folder.exists():
-        for number in range(PHOTOGRAPHS):
-            (path := folder / f"class{number % 2}" / f"{number}.jpg").parent.mkdir(parents=True, exist_ok=True)
-            if number >= 100:
-                path.symlink_to(f"{number % 100}.jpg")
-                continue
-            coarse = Image.fromarray(random.integers(0, 256, (120, 160, 3), np.uint8))
-            coarse.resize((640, 400 + number), Image.Resampling.BICUBIC).save(path, quality=90)
-    return folder
+def _photograph_folder(stores: Stores) -> Path:
+    return linked(stores, PHOTOGRAPHS)[0].parent.parent
 
 
 def photographs(stores: Stores) -> Iterator[Result]:
-    folder, steps = _made_up_photographs(stores), photograph_peers.steps()
+    folder, steps = _photograph_folder(stores), photograph_peers.steps()
     ours, theirs = (
         open_dataset(folder, transform=steps, cache="none"),
         torchvision().datasets.ImageFolder(folder, steps),
@@ -99,7 +89,7 @@ def dali_photographs(stores: Stores) -> Iterator[Result]:
     from emnist_io.dali import DaliLoader
 
     steps = Compose([RandomResizedCrop(224), RandomHorizontalFlip(), ToTensor(), Normalize(0.45, 0.22)])
-    data = open_dataset(_made_up_photographs(stores), transform=steps, cache="none")
+    data = open_dataset(_photograph_folder(stores), transform=steps, cache="none")
     loaders = {"dali": DaliLoader(data, 64, True, device=DEVICE), "native": Loader(data, 64, True, device=DEVICE)}
     found = rates(len(data), {name: lambda each=each: drain(each) for name, each in loaders.items()}, 3)
     yield faster("to the GPU, photographs through DALI", found["dali"], found["native"], "our loader", None)
