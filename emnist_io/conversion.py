@@ -164,21 +164,24 @@ def convert(
     overwrite: bool = False,
     progress: bool | None = None,
 ) -> Path:
-    """Write ``source`` to ``dest``, atomically and in bounded memory. Returns ``dest``.
+    """Write a dataset in another format, and return the path ``dest``.
+
+    It needs little memory whatever the size of the data. ``dest`` appears only once all of it has been written.
 
     Args:
-        source: What ``open_dataset`` takes, or any map-style dataset. Of ours, the chosen ``fields`` are written as
-            they are stored: the dataset's dtype and transforms play no part. Of any other, ``source[i]`` is written.
-        dest: A file for "csv" and "hdf5", a folder for "files" and "tar". Only "hdf5" and "tar" hold more than
-            images and labels.
-        format: By default it follows from the suffix of ``dest``.
-        compression: For HDF5: "lz4", "bitshuffle-lz4", "zstd" or "gzip".
-        encoding: For tar: "npy" (default), "png" or "jpeg" (lossy). For files: "png" (default), "jpeg", "npy" or "csv".
-            Pictures that have this encoding already are copied, and not decoded. So are pictures of several sizes, by
-            default and in HDF5 too.
+        source: A path that ``open_dataset`` takes, or any map-style dataset. From one of our datasets, the chosen
+            ``fields`` are written as they are stored, without its dtype and transforms. From any other dataset,
+            each ``source[i]`` is written, so leave its random transforms off.
+        dest: A file for the formats "csv" and "hdf5", and a folder for "files" and "tar".
+        format: "hdf5", "tar", "files" or "csv". By default it follows from the suffix of ``dest``. Only "hdf5" and
+            "tar" hold more than images and labels.
+        compression: For HDF5: "lz4", "bitshuffle-lz4", "zstd" or "gzip". The default is none.
+        encoding: For tar: "npy" (the default), "png" or the lossy "jpeg". For files: "png" (the default), "jpeg", "npy"
+            or "csv". Pictures that already have this encoding are copied without being decoded. By default, pictures
+            of several sizes are copied too, also into HDF5.
         resize: Shrink each image, and its mask, so that its shorter side has at most this many pixels.
         overwrite: Replace ``dest`` if it exists.
-        progress: Show a bar. By default, only on a terminal.
+        progress: Show a progress bar. By default there is one only on a terminal.
     """
     if resize is not None and (not isinstance(resize, int | np.integer) or isinstance(resize, bool) or resize < 1):
         raise ValueError(f"resize must be the shorter side in pixels, a whole number, not {resize!r}.")

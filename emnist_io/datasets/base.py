@@ -61,7 +61,11 @@ class PlannedDataset(Dataset[Any]):
 
     @functools.cached_property
     def fields(self) -> dict[str, Field]:
-        """Every name that ``fields=`` can take, each with the ``dtype``, ``shape`` and ``kind`` of its values."""
+        """A dict of every name that ``fields=`` can take.
+
+        Each value has a ``dtype``, a ``shape`` with None for an axis that varies, and a ``kind``, which is "array",
+        "picture", "text", "bytes" or "json".
+        """
         offered = self._offered() | self._contents.table.fields | {x: self._plan.field(x) for x in self._plan.steps}
         return {name: offered[name] for name in (*ROLES, *offered) if name in offered}
 

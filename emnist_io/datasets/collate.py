@@ -23,7 +23,7 @@ class Sample(tuple[Any, ...]):
 
 
 class NamedSample(dict[str, Any]):
-    """Likewise, for a sample that is a dict."""
+    """A sample that is a dict. In a batch, its values under the keys ``listed`` are kept as a list."""
 
     listed: Iterable[Any] = ()
 

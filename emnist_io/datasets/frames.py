@@ -38,7 +38,7 @@ class _OnTheScan(OwnFields):
 
 
 def _open(paths: list[str], key: str | None, names: list[str], frame_dims: int | None) -> tuple[Contents, list[Shape]]:
-    """Also gives each file's scan."""
+    """The contents of all files as one stack, and the shape of each file's scan."""
     own = [name for name in names if name != IMAGE and name not in SPECIAL]
     parts = [frames.open_part(path, key, IMAGE in names or not own or frame_dims is not None) for path in paths]
     scans: list[Shape] = [()] * len(parts)
@@ -64,19 +64,24 @@ def _open(paths: list[str], key: str | None, names: list[str], frame_dims: int |
 
 
 class FrameDataset(PlannedDataset):
-    """The rows of an array in HDF5, .npy or a saved tensor, with values and dtype as stored.
+    """A stack of frames: the rows of any numeric array in HDF5, .npy or a saved tensor, with its values as stored.
+
+    Like the dataset that ``open_dataset`` gives, it can be indexed by a slice or a list, and has ``fields``.
 
     Args:
-        path: A file or a URL, or a list or glob of them, read as one stack. An Eiger master file is one stack.
-        key: Which array, where a file has more than one that could be meant.
-        frame_dims: How many of the array's last axes are a frame. The others are a scan, whose frames are numbered in
-            row-major order. By default a frame has all axes but the first.
-        scan_shape: The scan that the frames form, where the files do not say. The attribute of this name always has it.
-        fields: By default a sample is a bare frame. Names give tuples, and a dict of names gives dicts: "image" is
-            the frame, and the others are "__index__", "__key__" and the file's other arrays of the same length.
-        cache: As for the image datasets, but "auto" leaves out frames with chunks of their own, if they have 1 MiB or
-            more or form a scan.
-        storage_options: For URLs, as in fsspec.
+        path: A file or a URL. A list or a glob of them is read as one stack, and so is an Eiger master file.
+        key: The name of the array, if the file has more than one that could be meant.
+        frame_dims: How many of the array's last axes make a frame. The other axes are a scan, whose frames are numbered
+            in row-major order. By default a frame has all axes but the first.
+        scan_shape: The shape of the scan that the frames form, if the files hold a flat stack.
+        fields: By default a sample is a bare frame. A tuple of names gives tuples, and a dict of names gives dicts.
+            "image" is the frame. The other names are "__index__", "__key__" and the file's arrays of the same length.
+        cache: As for ``open_dataset``, except that "auto" does not keep frames that have chunks of their own, if they
+            have 1 MiB or more or form a scan.
+        storage_options: For URLs, the options of fsspec's driver.
+
+    Attributes:
+        scan_shape: The shape of the scan. For a plain stack it is ``(len(frames),)``.
     """
 
     def __init__(

@@ -52,36 +52,7 @@ def _warn(doubts: Iterable[str]) -> None:
 
 
 class ImageDataset(PlannedDataset):
-    """Images and what goes with them. ``data[i]`` is ``(image [C, H, W], label)``; a slice or list gives a batch.
-
-    Args:
-        path: A file, a folder or a URL, or a list, glob or brace pattern of them, read as one dataset.
-        fields: What a sample holds: a tuple of names for tuples, or a dict of them for dicts with its keys. "image",
-            "label" and "mask" are roles; "__index__" and "__key__" say which sample it is; any other name is the
-            data's own, and comes as stored. ``data.fields`` lists them all.
-        images: Where the images are, if that is not plain: a name in the data, another file, or an array.
-        labels: Likewise for the labels, which may be numbers or names. The file may be a table that names the samples,
-            whose other columns then become fields. "parent" makes each innermost folder a class, and "none" gives
-            each sample the label -1.
-        label: The column or array with the labels, in the data or in the file that ``labels`` names.
-        classes: The names of the classes, in the order of their labels. Classes with names are matched by name.
-        masks: Likewise for the masks, which may also be a folder of pictures with the images' names.
-        split: Treat the data as this EMNIST split, whatever its name.
-        transpose: Whether to swap rows and columns. By default, only EMNIST as NIST stores it is turned.
-        shape: Of one stored image, where the data does not show it: (H, W), (C, H, W), or (H, W, C) for flat rows
-            with interleaved colours. Images are delivered as (C, H, W) in any case.
-        mode: "RGB", "L" or "RGBA" converts every picture as Pillow's ``convert`` does. By default pictures keep their
-            channels if a few of them agree, and otherwise become RGB, or grey if none of those has colours.
-        exif: Turn each picture, and its mask, as its EXIF orientation says. torchvision does not.
-        dtype: Pixels are divided by 255 for a floating-point dtype. Other values keep their scale.
-        transform: Applied to each image. The steps of ``emnist_io.transforms``, and torchvision's of the same names,
-            run on whole batches and move the mask too. Anything else is called a sample at a time.
-        target_transform: Called on each label.
-        cache: "auto" keeps samples that are costly to decode in RAM, within a budget. "none" never does,
-            "host" reads everything into RAM now, and "device" keeps everything on the loader's GPU.
-        pixels: Whether the values are pixels (whole numbers in 0..255). By default the values decide.
-        storage_options: For URLs, as in fsspec: credentials, an endpoint, HTTP headers.
-    """
+    """Images and what goes with them. Each format has a subclass, and ``open_dataset`` describes the arguments."""
 
     _format: ClassVar[str]
 
@@ -175,7 +146,7 @@ class ImageDataset(PlannedDataset):
         return (Cast(dtype, scales=found == torch.uint8 and dtype.is_floating_point),)
 
     def _with(self, role: str) -> Contents:
-        """Contents that have this role. If ``fields=`` left it out, it is looked for now."""
+        """The contents with the image, label or mask. If ``fields=`` left that role out, it is looked for now."""
         if role in self._contents.table.fields:
             return self._contents
         with accessing(self._access):
@@ -192,7 +163,7 @@ class ImageDataset(PlannedDataset):
             if role not in self._contents.table.fields and (
                 role != MASK or fields.keys() & {*map(field_name, MASK_NAMES)}
             ):
-                with suppress(DataError):  # It is then not on offer.
+                with suppress(DataError):  # A role that cannot be found is not on offer.
                     found = self._with(role)
                     if role != LABEL or found.labelled:
                         field = found.table.fields[role]
@@ -202,7 +173,7 @@ class ImageDataset(PlannedDataset):
     def _refuse_other_format(self, first: str) -> None:
         if self._format in ("csv", "hdf5", "idx") or (self._format != "arrays" and isfile(first)):
             found = format_of(first)
-            # "csv" is only what is left when nothing else fits, so that needs the name too.
+            # A file that fits no format counts as CSV, so that is believed only if its suffix agrees.
             named_csv = self._format != "files" and first.lower().endswith(FORMATS["csv"].suffixes)
             if found != self._format and (found != "csv" or named_csv):
                 raise data_error(
@@ -211,7 +182,7 @@ class ImageDataset(PlannedDataset):
 
     @functools.cached_property
     def classes(self) -> list[str]:
-        """The name of each label. Where the data has no names, the labels' numbers."""
+        """The name of each class, in the order of the labels. If the data has no names, these are numbers as text."""
         contents = self._with(LABEL)
         if contents.class_fault:
             raise DataError(contents.class_fault)
@@ -222,13 +193,13 @@ class ImageDataset(PlannedDataset):
 
     @functools.cached_property
     def targets(self) -> torch.Tensor:
-        """A copy of all labels, before any ``target_transform``. No image is read."""
+        """All labels as one tensor, before any ``target_transform``. No image is read for it."""
         contents = self._with(LABEL)
         _warn(doubt for doubt in contents.doubts if doubt not in self._contents.doubts)
         return torch.tensor(contents.labels)
 
     def _with_classes(self, classes: list[str], whose: str) -> Self:
-        """The same samples, with their labels numbered by name as ``classes``, which are ``whose``."""
+        """The same samples, with each label changed to its name's place in ``classes``. ``whose`` is for errors."""
         other, contents = copy.copy(self), self._contents
         column = InMemory(renumbered(contents.paths[0], contents.labels, contents.classes, classes, whose))
         for name in ("classes", "targets", "_transformed"):
@@ -250,31 +221,43 @@ class ImageDataset(PlannedDataset):
 
 
 class EmnistCSVDataset(ImageDataset):
-    """One image a row, plain or gzipped. ``label=`` is "first", "last", "none" or a column's name."""
+    """CSV with one image in each row, plain or gzipped. It takes the arguments of ``open_dataset``.
+
+    Here ``label=`` is "first", "last", "none" or a column's name.
+    """
 
     _format = "csv"
 
 
 class EmnistHDF5Dataset(ImageDataset):
-    """HDF5, ours or other people's. ``images=``, ``labels=`` and ``masks=`` name arrays by their paths."""
+    """HDF5, ours or other people's. It takes the arguments of ``open_dataset``.
+
+    Here ``images=``, ``labels=`` and ``masks=`` name arrays by their paths in the file.
+    """
 
     _format = "hdf5"
 
 
 class EmnistFilesDataset(ImageDataset):
-    """A picture, a .npy array or a one-row CSV file for each sample, or .npy files with many samples each."""
+    """A folder with a file for each sample. It takes the arguments of ``open_dataset``.
+
+    The files are pictures, .npy arrays or CSV files of one row. They may also be .npy files with many samples each.
+    """
 
     _format = "files"
 
 
 class EmnistTarDataset(ImageDataset):
-    """WebDataset shards, with random access."""
+    """WebDataset shards, read in any order. It takes the arguments of ``open_dataset``."""
 
     _format = "tar"
 
 
 class EmnistIDXDataset(ImageDataset):
-    """NIST's and MNIST's IDX pairs, plain or gzipped. ``path`` is the images file."""
+    """The IDX files of NIST and MNIST, plain or gzipped. It takes the arguments of ``open_dataset``.
+
+    ``path`` is the file of images. The file of labels is found beside it, unless you pass ``label="none"``.
+    """
 
     _format = "idx"
 
@@ -298,12 +281,48 @@ class ArrayDataset(ImageDataset):
 
 
 _CLASSES = {each._format: each for each in ImageDataset.__subclasses__()}
-for _class in _CLASSES.values():
-    _class.__doc__ = f"{_class.__doc__}\n\n    {ImageDataset.__doc__}"
 
 
 def open_dataset(path: Paths | np.ndarray | torch.Tensor, **options: Any) -> ImageDataset:
-    """Open files of any format, which is recognised by content, or an array of images. Takes a dataset's arguments."""
+    """Open images and what goes with them, in any format. The format is recognised from the files' contents.
+
+    ``data[i]`` is ``(image, label)``, where the image is a tensor of shape (C, H, W). A slice or a list of indices
+    gives a whole batch. Print the dataset to see how the files were read.
+
+    Args:
+        path: A file, a folder or a URL. A list, a glob or a brace pattern of them is read as one dataset. An array or
+            a tensor of images may take the place of the path.
+        fields: What a sample holds. A tuple of names gives tuples, a dict of names gives dicts with its keys, and one
+            name gives bare values. The default is ``("image", "label")``. "mask" is the image's mask, "__index__" the
+            sample's number, and "__key__" its file's name. Any other name is one in the data, and comes as stored.
+        images: Where the images are, if that cannot be detected: a name in the data, another file, or an array.
+        labels: Where the labels are: a name in the data, another file, or an array. They may be numbers or names. The
+            file may be a table that names the samples, and its other columns then become fields. "parent" makes each
+            innermost folder a class, and "none" gives each sample the label -1.
+        label: The column that has the labels, in the data or in the table that ``labels`` names.
+        masks: Where the masks are: a name in the data, another file, an array, or a folder of pictures with the images'
+            names. To get the masks, also put "mask" in ``fields``.
+        classes: The names of the classes, in the order of their labels. Classes that have names in the data are matched
+            by name. Pass the training data's ``classes`` when you open validation data.
+        split: Treat the data as this EMNIST split, whatever the file is called.
+        transpose: Whether to swap rows and columns. By default, only EMNIST as NIST stores it, and MATLAB's arrays,
+            are turned upright.
+        shape: The shape of one stored image, where the data does not show it: (H, W), (C, H, W), or (H, W, C) for flat
+            rows with interleaved colours. Images are delivered as (C, H, W) in any case.
+        mode: "RGB", "L" or "RGBA" converts every picture as Pillow's ``convert`` does. By default, pictures keep their
+            channels if the first few that are looked at agree. Otherwise they become RGB, or grey if none has colours.
+        exif: True turns each picture, and its mask, as its EXIF orientation says. It is off by default, as in
+            torchvision.
+        dtype: The dtype of the images, by default ``torch.float32``. For a floating-point dtype, pixels are divided by
+            255. Values that are not pixels keep their scale.
+        pixels: Whether the values are pixels, which means whole numbers in 0..255. By default the values decide.
+        transform: Applied to each image. The steps of ``emnist_io.transforms``, and torchvision's of the same names,
+            run on whole batches and move the mask too. Anything else is called on one sample at a time.
+        target_transform: Called on each label.
+        cache: The default, "auto", keeps samples that are costly to decode in RAM, within a budget. "none" keeps no
+            samples, "host" reads everything into RAM now, and "device" keeps everything on the loader's GPU.
+        storage_options: For URLs, the options of fsspec's driver, such as credentials, an endpoint or HTTP headers.
+    """
     if isinstance(path, torch.Tensor) or (isinstance(path, np.ndarray) and path.dtype.kind not in "OSU"):
         return ArrayDataset(path, **options)
     if isinstance(path, Dataset | Mapping):

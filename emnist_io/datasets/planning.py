@@ -88,7 +88,7 @@ def plan_for(dataset: Any, ignore_transforms: bool = False) -> Plan | None:
 
 
 def why_no_plan(dataset: Any) -> str:
-    """For a dataset for which ``plan_for`` gives None."""
+    """Why ``plan_for`` gives None for this dataset, in words for the user."""
     name = type(dataset).__name__
     if isinstance(dataset, PlannedDataset):
         return f"{name} has a __getitem__, __getitems__ or __len__ of its own"
@@ -109,7 +109,7 @@ def is_plain(dataset: Any) -> bool:
 def read_samples(dataset: Any, keys: list[Any], seeds: np.ndarray | None, by_item: bool = False) -> Sequence[Any]:
     """What torch's ``DataLoader`` would read for one batch. Our datasets draw from the samples' ``seeds``.
 
-    A user's code in between is offered none, because it may seed torch's generator to get one draw twice.
+    The seeds are not passed through a user's own class, which may seed torch's generator to get one draw twice.
     """
     if type(dataset) is Subset and all(type(key) is int for key in keys):
         return read_samples(dataset.dataset, [dataset.indices[key] for key in keys], seeds, by_item)

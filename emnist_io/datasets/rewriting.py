@@ -22,7 +22,7 @@ from ..transforms.pictures import shrunk
 
 
 def _size_for(side: int | None, height: Any, width: Any) -> tuple[Any, Any]:
-    """With the shorter side at most ``side``, as ``Resize`` would have it."""
+    """The height and width after shrinking the shorter side to at most ``side``, rounded as ``Resize`` does."""
     if side is None or None in (height, width) or min(height, width) <= side:
         return height, width
     longer = int(side * max(height, width) / min(height, width))
@@ -41,7 +41,7 @@ def _encoded(picture: Picture, pixels: np.ndarray, encoding: str) -> bytes:
 
 
 def _rewritten(picture: Picture, side: int | None, encoding: str | None) -> bytes:
-    """``encoding`` is the one that was asked for, if any."""
+    """The picture's own bytes if they will do, and else new ones. ``encoding`` is None unless the user chose it."""
     size, own = _size_for(side, *picture.shape[1:]), picture.header.encoding
     # A copy is read with the dataset's channels, but with its own depth. Decoding refuses a loss that nobody asked for.
     look = picture.source.look
@@ -58,7 +58,7 @@ def _rewritten(picture: Picture, side: int | None, encoding: str | None) -> byte
 
 
 def _resized(values: np.ndarray, side: int | None, is_mask: bool) -> np.ndarray:
-    """One image or mask."""
+    """One image or mask, with its shorter side at most ``side``. A mask takes the nearest value."""
     if (size := _size_for(side, *values.shape[-2:])) == values.shape[-2:]:
         return values
     if is_mask:
@@ -71,7 +71,7 @@ def _resized(values: np.ndarray, side: int | None, is_mask: bool) -> np.ndarray:
 
 
 def rewritten(content: Content, side: int | None, encoding: str | None) -> Content:
-    """With each ``Picture`` as bytes, and no image or mask with a shorter side above ``side``."""
+    """The content with each ``Picture`` as bytes, and with no image or mask whose shorter side is above ``side``."""
     if side is not None and IMAGE not in content.fields:
         raise ValueError("resize= is for images, but the source has none.")
 

@@ -46,7 +46,7 @@ def _is_slow(table: Table, samples: np.ndarray) -> bool:
 
 
 def rows_of_a_task(table: Table, samples: np.ndarray, windows: np.ndarray | None, usual: int) -> int:
-    """For a shuffled pass. No batch is delivered before all of its task has been fetched, so slow tasks are smaller."""
+    """The size of a shuffled pass's tasks. A batch waits for its whole task, so slow data gets smaller tasks."""
     most = _SCATTERED_ROWS if windows is None else len(samples) // max(1, len(windows)) // 4
     return max(1, most) if most < usual and _is_slow(table, samples[:_SCATTERED_ROWS]) else usual
 
@@ -61,6 +61,8 @@ def warn_of_scattered_reads(path: str) -> None:
 
 @dataclass
 class _Stage:
+    """A stretch of the order whose bytes are fetched together, and held until all of it has been delivered."""
+
     start: int  # among the samples of the pass
     samples: np.ndarray
     fetched: "Future[None]" = field(default_factory=Future)
@@ -78,16 +80,16 @@ def _wait_for(process: int, fetches: list["Future[None]"]) -> None:
 
 
 class Ahead:
-    """Serves one pass. Only ``_fetch`` runs on another thread than the caller's."""
+    """Fetches ahead for one pass. Only ``_fetch`` runs on another thread than the caller's."""
 
     def __init__(self, table: Table, window_mb: float, windows: np.ndarray | None = None) -> None:
-        """``windows`` says where each ends among the samples, if the order has any."""
+        """With shuffle="blocks", ``windows`` says where each window ends among the samples."""
         self._table, self._windows, self._limit = table, windows, int(window_mb * 2**19)
         self._stages: deque[_Stage] = deque()
         self._undelivered: deque[int] = deque()  # where each task that is under way ends
         self._pool: Pool[_Stage, None] | None = None
         self._loans, self._rows, self._process = Loans(3), 0, os.getpid()
-        self._buffers = 0  # that have been lent
+        self._buffers = 0  # how many have been allocated
         self._is_private = False  # see Intent
         self.stays_slow = ""  # a file that scattered reads have been seen to stay slow from
 
@@ -125,7 +127,7 @@ class Ahead:
         stage.fetched.set_result(None)
 
     def _begin(self, needed: int) -> None:
-        """The first two stages, and all that begin before sample ``needed``."""
+        """Start fetching the first two stages, and any stage that begins before sample ``needed``."""
         for number, stage in enumerate(self._stages):
             if not stage.is_begun and os.getpid() == self._process and (number < 2 or stage.start < needed):
                 self._pool = self._pool or Pool(self._fetch, 1)

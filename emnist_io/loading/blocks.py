@@ -40,7 +40,7 @@ class Blocks:
         self._needs_many = wanted == _MANY_RUNS and self.window_runs < len(edges) - 1
 
     def _labels(self, places: np.ndarray) -> np.ndarray | None:
-        """Those of the samples at these places, in the order in which they are stored."""
+        """The labels at these places, where a place counts the samples in the order in which they are stored."""
         column = self.table.columns.get(LABEL)
         if column is None or column.shape or column.dtype.kind not in "iu":
             return None

@@ -15,7 +15,8 @@ from ..table.table import Table
 from .order import derive_seed
 
 STATE_VERSION = 2  # Only the order of shuffle="blocks" needs it. Any other state is written as version 1.
-_PEEKS = 2  # after a restore. With no limit, a loop that takes one batch from each pass would never advance.
+# A peek is a pass that ends after one batch, as next(iter(loader)) does. It does not use up a restored position.
+_PEEKS = 2  # With no limit, a loop that takes one batch from each pass would never advance.
 
 
 @dataclass
@@ -25,8 +26,8 @@ class Position:
     epoch: int = 0
     consumed: int = 0  # samples of the epoch, on all ranks together; with the user's sampler, on this rank
     sampler_epoch: int | None = None  # the ``epoch`` of the user's sampler, which the user sets apart from ours
-    restored: "Position | None" = None  # that it began from
-    batches: int = 0  # that it has delivered
+    restored: "Position | None" = None  # the saved position that this pass began from, if any
+    batches: int = 0  # how many this pass has delivered
     order: dict[str, Any] | None = None  # with shuffle="blocks": the entries of a state that fix this epoch's order
 
 
@@ -49,7 +50,7 @@ class Cursor:
         self.next_epoch, self._set_apart = epoch, epoch != self._position.epoch
 
     def start_pass(self, sampler_epoch: int | None = None) -> Position:
-        """A restored position counts only in the epoch that it is from."""
+        """Where a new pass begins: at the restored position if that is from this epoch, and else at the start."""
         restored = self._restored
         if restored and restored.consumed and restored.sampler_epoch not in (None, sampler_epoch):
             self.next_epoch += restored.epoch == self.next_epoch  # Only the sampler was told that a new one has begun.
@@ -65,7 +66,7 @@ class Cursor:
         return self._position
 
     def advance(self, position: Position, consumed: int) -> None:
-        """That pass is about to deliver a batch."""
+        """Note that the pass at ``position`` is about to deliver a batch."""
         position.consumed, self._set_apart = consumed, False
         position.batches += 1
         if position is not self._position:  # Whatever pass began in between was only a look.
@@ -74,7 +75,7 @@ class Cursor:
             self.leave_restored(position)
 
     def leave_restored(self, position: Position) -> None:
-        """That pass is no peek, so the next one is the next epoch."""
+        """The pass at ``position`` has proved to be more than a peek, so the pass after it is the next epoch."""
         if self._restored and position.restored is self._restored:
             self._restored = None
             self.next_epoch += self.next_epoch == position.epoch
@@ -118,7 +119,7 @@ class Cursor:
 
 
 def fingerprint(table: Table) -> str:
-    """The same for the same samples, wherever and in whichever format they are stored."""
+    """Text that identifies the samples in a saved state, wherever and in whichever format they are stored."""
     lead, labels = table.lead, table.columns.get(LABEL)
     rows = np.arange(lead.count)
     digest = hashlib.sha256(labels.take(rows).astype("<i8").tobytes() if labels and not labels.dtype.hasobject else b"")

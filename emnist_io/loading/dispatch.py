@@ -25,13 +25,13 @@ def _advise_processes() -> None:
 class Dispatch:
     """Keeps what outlasts a pass. It reads a loader's options at each pass, because users and Lightning set them."""
 
-    has_worker_init: bool  # from the start. Lightning adds one later, which is no reason to start processes.
+    has_worker_init: bool  # whether the user passed one. Lightning adds its own later, which must start no processes.
     expects_cores: bool  # whether the user asked for several workers
     _persistent: Workers | None = field(default=None, init=False)
     _pace: Pace | None = field(default=None, init=False)
 
     def anew(self) -> "Dispatch":
-        """For a dataset that has changed, or for another process."""
+        """A copy with no workers and no timings, for a dataset that has changed or for another process."""
         return replace(self)
 
     def uses_processes(self, loader: Any, runner: Runner) -> bool:

@@ -13,14 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import (
-    DataLoader,
-    IterableDataset,
-    RandomSampler,
-    SubsetRandomSampler,
-    WeightedRandomSampler,
-    default_collate,
-)
+from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from ..base import timing
 from ..base.errors import DataWarning, check_choice
@@ -43,13 +36,11 @@ from .frameworks import called_by_accelerate, state_dropped_by_lightning
 from .kernel_decoding import DECODES, decoding_runner
 from .order import derive_seed
 from .runners import SampleRunner
-from .sampled import sampled_tasks
+from .sampled import UsersSamplers, sampled_tasks
 from .sampler import Order
 from .skipping import Skipping, Thinned
 from .traits import Traits, traits_from
 from .transfer import CudaTransfer, Transfer, transfer_to
-
-_UNREPEATABLE = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
 
 
 def _check_numbers(**given: tuple[Any, int]) -> None:
@@ -59,42 +50,45 @@ def _check_numbers(**given: tuple[Any, int]) -> None:
 
 
 class Loader(DataLoader[Any]):
-    """A ``DataLoader`` that reads whole batches on threads, splits them over ranks, and can resume.
+    """A ``DataLoader`` that reads whole batches on threads, splits them over ranks, and can resume in mid-epoch.
+
+    It takes every argument of torch's ``DataLoader``, and those from ``seed`` on are its own.
 
     Args:
-        dataset: Ours, ``TensorDataset``s, arrays, and any ``Subset``, ``ConcatDataset`` or ``StackDataset`` of those
-            are read at full speed. Others are read a sample at a time.
-        batch_size: Samples per batch on each rank. None delivers each of the dataset's items as it is.
-        shuffle: True for a global permutation. "blocks" shuffles runs of neighbouring samples, and then the samples
-            within a window of many runs. It is for data that is larger than memory, or remote.
-        sampler: As in torch. It is followed as it is, and not split over ranks.
-        batch_sampler: Likewise.
-        num_workers: Threads, or processes. 0 reads on the calling thread. By default this rank's share of the cores.
-        collate_fn: As in torch.
-        pin_memory: Deliver host batches in pinned memory, if there is a GPU.
+        dataset: Any map-style dataset. Ours, ``TensorDataset``, arrays, and any ``Subset``, ``ConcatDataset`` or
+            ``StackDataset`` of those are read a whole batch at a time. Others are read one sample at a time.
+        batch_size: The samples in a batch, on each rank. None delivers each of the dataset's items as it is.
+        shuffle: True gives a permutation of all samples. "blocks" shuffles runs of neighbouring samples, and then mixes
+            the samples within a window of many runs. Use it for data that is larger than memory, or remote.
+        sampler: As in torch. Its order is followed as it is, and is not split over ranks.
+        batch_sampler: As in torch. It is not split over ranks either.
+        num_workers: The number of threads, or of processes with ``processes=True``. The default is this rank's share of
+            the cores, and 0 does all work on your own thread.
+        collate_fn: As in torch. It makes Python run for each sample, which is much slower.
+        pin_memory: Deliver batches in pinned host memory, if there is a GPU. With ``device`` it is not needed.
         drop_last: Leave out the samples that do not fill a batch on every rank.
-        timeout: Raise RuntimeError if a worker takes more seconds than this to deliver.
-        worker_init_fn: As in torch: called in each worker process.
+        timeout: Raise ``RuntimeError`` if a worker takes more seconds than this to deliver.
+        worker_init_fn: As in torch, it is called in each worker process.
         multiprocessing_context: As in torch.
-        generator: The seed is drawn from this, unless ``seed`` is given.
+        generator: The seed is drawn from this generator once, unless ``seed`` is given.
         prefetch_factor: torch's name for ``prefetch``.
-        persistent_workers: Keep the worker processes from one pass to the next.
-        pin_memory_device: Without effect, as in torch.
-        in_order: Without effect. Batches always come in order, because a resume depends on that.
-        seed: With the epoch, all that the order and the transforms' draws depend on. By default
+        persistent_workers: Keep the worker processes from one epoch to the next.
+        pin_memory_device: It has no effect, as in torch.
+        in_order: It has no effect. Batches always come in order, because a resume depends on that.
+        seed: The order and the transforms' random numbers depend on this and on the epoch. The default is
             ``torch.initial_seed()`` of rank 0.
-        prefetch: Tasks read ahead per worker. A task is one batch, or several small ones.
+        prefetch: How many tasks each worker reads ahead. A task is one batch, or several small ones.
         processes: Run your own Python code, if there is any, in worker processes instead of threads. ``timeout``,
             ``worker_init_fn``, ``multiprocessing_context``, ``prefetch_factor`` and ``persistent_workers`` imply it.
-        device: Deliver batches on this device.
-        decode: Where LZ4 and bitshuffle-LZ4 chunks are decoded: "auto", "host", "device" or "opencl".
-        batch_transform: Called on each batch's images, on the device. If it has a parameter named
-            ``generator``, it gets a ``torch.Generator`` seeded by seed, epoch and position.
-        errors: "skip" leaves out a sample whose picture cannot be decoded, so that its batch is smaller. It warns once
-            for each, and counts them in ``stats()``.
-        distributed: False gives this process the whole dataset even inside a process group.
-        window_mb: The memory for samples that are fetched ahead from a cold disk or a URL. With "blocks", samples are
-            mixed within half of it, while the next are fetched into the other half.
+        device: Deliver the batches on this device. To a CUDA GPU they cross through pinned memory, on a side stream.
+        decode: Where LZ4 and bitshuffle-LZ4 chunks of HDF5 are decoded: "auto", "host", "device" or "opencl".
+        batch_transform: Called on each batch's images, on the device and on your own thread. If it has a parameter
+            named ``generator``, it gets a ``torch.Generator`` that depends on the seed, the epoch and the position.
+        distributed: False gives this process the whole dataset, even inside a process group.
+        errors: "skip" leaves out a sample whose picture cannot be decoded, so that its batch is smaller. The loader
+            warns once for each such picture, and counts them in ``stats()``.
+        window_mb: The megabytes of memory for samples that are fetched ahead from a cold disk or a URL. With "blocks",
+            samples are mixed within one half of it, while the next samples are fetched into the other half.
     """
 
     def __init__(
@@ -155,7 +149,7 @@ class Loader(DataLoader[Any]):
         own = Order(dataset, batch_size or 1, mode, seed, distributed)
         if seed is None and generator is not None:
             own.seed = int(torch.empty((), dtype=torch.int64, device=generator.device).random_(generator=generator))
-        # Lightning hands our own order back when it rebuilds a loader. That of any other loader is just a sampler.
+        # Lightning hands our own order back when it rebuilds a loader. Another loader's order is just a sampler.
         is_ours = isinstance(sampler, Order) and sampler.dataset is dataset and sampler.batch_size == own.batch_size
         self._order: Order = sampler if is_ours else own  # type: ignore[assignment]
         self._own_order = batch_sampler is None and (sampler is None or sampler is self._order)
@@ -177,14 +171,10 @@ class Loader(DataLoader[Any]):
         self.num_workers = default_threads() if num_workers is None else num_workers
         self.shuffle, self.seed, self.prefetch, self.pin_memory = shuffle, seed, prefetch, bool(pin_memory)
         self.device, self.decode, self.batch_transform, self.distributed = device, decode, batch_transform, distributed
-        self.processes, self.prefetch_factor, self.errors, self.window_mb = (
-            processes,
-            prefetch_factor,
-            errors,
-            window_mb,
-        )
+        self.processes, self.prefetch_factor = processes, prefetch_factor
+        self.errors, self.window_mb = errors, window_mb
         self._reported: set[str] = set()  # the damaged pictures that have been warned of
-        self._damaged: dict[int, str] = {}
+        self._damaged: dict[int, str] = {}  # what is wrong with each sample that errors="skip" has met
         self.multiprocessing_context = multiprocessing_context if self.num_workers else None
         vars(self)["persistent_workers"] = persistent_workers  # torch lets only its own __init__ set this.
         self._dispatch = Dispatch(has_worker_init=worker_init_fn is not None, expects_cores=(num_workers or 0) > 1)
@@ -234,7 +224,7 @@ class Loader(DataLoader[Any]):
         return vars(self) | {"_runner": None, "_seen": None, "_dispatch": self._dispatch.anew()}
 
     def _look_at_dataset(self) -> Table | None:
-        """Its table, whatever its transforms. If it has changed since the last look, the runner is dropped."""
+        """The dataset's table, if it has one. If the dataset has changed since the last look, the runner is dropped."""
         if (seen := (snapshot(self.dataset), id(self.collate_fn))) == self._seen:
             return self._table
         plan = plan_for(self.dataset, ignore_transforms=True)
@@ -335,7 +325,7 @@ class Loader(DataLoader[Any]):
         if (dropped := state_dropped_by_lightning(self)) and dropped[0] is not self._taken_over:
             self._take_over(*dropped)
         started, totals, cursor = perf_counter(), self._totals, self._cursor
-        position = cursor.start_pass(self._sampler_epoch())
+        position = cursor.start_pass(self._users_samplers().epoch)
         last = (
             None if self.batch_transform is None else BatchTransform(self.batch_transform, self.dataset, self._target)
         )
@@ -359,7 +349,7 @@ class Loader(DataLoader[Any]):
         cursor.finish(position)
 
     def explain(self) -> str:
-        """In words: how each field is read, where each step runs, and what keeps any of them off the fast path."""
+        """Say how each field is read, where each step runs, and why any part runs one sample at a time."""
         runner = self._current_runner()
         processes = self._dispatch.uses_processes(self, runner)
         device = str(self._target) if isinstance(runner.transfer, CudaTransfer) and not processes else None
@@ -372,23 +362,13 @@ class Loader(DataLoader[Any]):
         return len(self._order.steps(0, self.drop_last).sizes) if self._own_order else super().__len__()
 
     def set_epoch(self, epoch: int) -> None:
-        """Say which epoch the next pass is. Without this, each pass is the next one."""
+        """Say which epoch the next pass is. You need not call this, because each pass counts as the next epoch."""
         self._order.set_epoch(epoch)
-        self._tell_samplers(epoch)
+        self._users_samplers().set_epoch(epoch)
 
-    def _users_samplers(self) -> list[Any]:
+    def _users_samplers(self) -> UsersSamplers:
         found = self.sampler, self.batch_sampler, getattr(self.batch_sampler, "sampler", None)
-        return [] if self._own_order else list({id(each): each for each in found}.values())
-
-    def _tell_samplers(self, epoch: int) -> None:
-        for sampler in self._users_samplers():
-            if hasattr(sampler, "set_epoch"):
-                sampler.set_epoch(epoch)
-
-    def _sampler_epoch(self) -> int | None:
-        """The epoch of a user's sampler that has one, as torch's ``DistributedSampler`` does."""
-        found = (getattr(each, "epoch", None) for each in self._users_samplers() if hasattr(each, "set_epoch"))
-        return next((epoch for epoch in found if type(epoch) is int), None)
+        return UsersSamplers(() if self._own_order else found)
 
     def _take_over(self, state: dict[str, Any], epoch: int) -> None:
         """Load a state that Lightning has dropped, now that it has already told the samplers its ``epoch``."""
@@ -410,25 +390,32 @@ class Loader(DataLoader[Any]):
         return {"dataset": self._fingerprint, "shuffle": shuffle}
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the loader stands, counting delivered samples. Plain values, the same on every rank."""
+        """The epoch and the number of samples delivered, as a dict of plain values that is the same on every rank."""
         settings = self._settings()
         if self._own_order and self._order.blocks:
             settings["version"] = STATE_VERSION
         return self._cursor.state(settings)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """The next pass delivers what was left, whatever the batch size, threads and ranks are now."""
+        """Make the next pass deliver the samples that were left, whatever the batch size, threads and ranks are now.
+
+        A state from another dataset, seed or kind of shuffle raises ``ValueError``.
+        """
         settings = self._settings()
         order = self._order.order_in(state) if self._own_order else None
         settings["shuffle"] = (order or {}).get("shuffle", settings["shuffle"])
         self._cursor.restore(state, settings, self._order.count if self._own_order else None, order)
-        if state["consumed"] and any(isinstance(each, _UNREPEATABLE) for each in self._users_samplers()):
+        if state["consumed"] and self._users_samplers().draw_anew:
             message = "This sampler draws anew on each pass, so the resumed epoch may repeat or miss samples."
             warnings.warn(message, DataWarning, stacklevel=2)
-        self._tell_samplers(state.get("sampler_epoch", state["epoch"]))
+        self._users_samplers().set_epoch(state.get("sampler_epoch", state["epoch"]))
 
     def stats(self) -> dict[str, float]:
-        """Totals since the loader was made. Stage times are summed over threads; the wait is the caller's."""
+        """Totals since the loader was made: ``samples``, ``skipped``, ``decoded_bytes`` and times in seconds.
+
+        ``wait_seconds`` is how long your loop waited for batches. The times of reading, decoding, transforming and
+        copying are summed over all threads.
+        """
         totals = self._totals
         stages = {f"{stage}_seconds": totals[stage] for stage in STAGES}
         stages["transform_seconds"] += totals["batch_transform"]

@@ -25,7 +25,7 @@ class Share(NamedTuple):
 
     samples: np.ndarray
     steps: order.Steps
-    windows: np.ndarray | None = None  # where each ends among the samples, if they were dealt in runs
+    windows: np.ndarray | None = None  # with shuffle="blocks": where each window ends among the samples
 
 
 class Order(DistributedSampler[int]):
@@ -114,7 +114,7 @@ class Order(DistributedSampler[int]):
         return Share(samples[:needed], steps, windows)
 
     def share(self, position: Position, drop_last: bool) -> Share:
-        """It also notes in ``position`` what the order depends on."""
+        """This rank's share of the epoch from ``position`` on. What the order depends on is noted in ``position``."""
         if self.shuffle:
             self.agree_on_seed()
         steps, consumed = self.steps(position.consumed, drop_last), position.consumed

@@ -14,8 +14,10 @@ from .ahead import LARGE_ROW
 
 @dataclass(frozen=True)
 class Traits:
+    """Plain facts about a loader and its dataset, so that the profiler need not look inside either."""
+
     no_plan: str = ""  # why the samples are read one at a time, if they are
-    python_steps: tuple[str, ...] = ()  # that run a sample at a time
+    python_steps: tuple[str, ...] = ()  # the steps that run a sample at a time
     batch_steps: tuple[str, ...] = ()
     method: str = ""  # how the largest column is read
     stored_bytes: int = 0  # of a sample
@@ -23,7 +25,7 @@ class Traits:
     is_cached: bool = False
     is_costly: bool = False  # slower to read than plain rows are
     is_chunked: bool = False
-    has_pictures: bool = False  # of several sizes
+    has_pictures: bool = False  # whether the images are pictures of several sizes
     fits_memory: bool = False
     in_processes: bool = False
     has_idle_cores: bool = False
