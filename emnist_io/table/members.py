@@ -78,6 +78,11 @@ class StoredMembers:
         return self.store.files[self.which[index]].path, f"{self._name}, row {index}"
 
 
+def _unpadded(data: bytes) -> bytes:
+    """Drop the zeros that pad a row. BMP, TIFF and WebP may end in zeros of their own, and their decoders skip more."""
+    return data if data.startswith((b"BM", b"II", b"MM", b"RIFF")) else data.rstrip(b"\0")
+
+
 class RowMembers:
     """Members that are the rows of another column: bytes, or arrays of bytes, which may be padded with zeros."""
 
@@ -88,7 +93,7 @@ class RowMembers:
         return self._rows.count
 
     def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        found = [bytes(row).rstrip(b"\0") if self._rows.shape else bytes(row) for row in self._rows.take(indices)]
+        found = [_unpadded(bytes(row)) if self._rows.shape else bytes(row) for row in self._rows.take(indices)]
         return np.frombuffer(bytearray().join(found), np.uint8), np.cumsum([0, *map(len, found)])
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:

@@ -1,8 +1,11 @@
 """HDF5 that is not a plain stack: encoded pictures, compound arrays, and a file or a group for each sample."""
 
+import io
+
 import h5py
 import numpy as np
 import pytest
+from PIL import Image
 
 import made
 from emnist_io import DataError, Loader, open_dataset
@@ -29,6 +32,19 @@ def test_encoded_pictures(way):
                 array[n] = np.frombuffer(BLOBS[n], np.uint8)
     data = open_dataset("a.h5", cache="none")
     assert holds(data, DECODED, LABELS) and data.classes == ["ant", "bee", "cat"]
+
+
+@pytest.mark.parametrize("encoding", ["BMP", "TIFF", "WEBP"])
+def test_padded_pictures_keep_the_zeros_that_they_end_in(encoding):
+    images, blobs = IMAGES.copy(), []
+    images[:, [0, -1]] = 0
+    for image in images:
+        Image.fromarray(image).save(stream := io.BytesIO(), encoding, lossless=True)
+        blobs.append(stream.getvalue())
+    assert any(blob.endswith(b"\0") for blob in blobs)
+    with h5py.File("a.h5", "w") as file:
+        file["images"], file["labels"] = np.array(blobs, "S501").view(np.uint8).reshape(12, -1), LABELS
+    assert holds(open_dataset("a.h5"), images, LABELS)
 
 
 def test_a_picture_that_was_never_written_is_named():
