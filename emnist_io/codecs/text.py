@@ -265,6 +265,8 @@ def format_rows(labels: np.ndarray | None, rows: np.ndarray) -> bytes:
         out = np.empty(len(rows) * (4 * rows.shape[1] + 21), np.uint8)
         size = _format(np.empty(0, np.int64) if labels is None else labels, np.ascontiguousarray(rows), out)
         return out[:size].tobytes()
+    if rows.dtype == np.bool_:  # "True" is no number, and a plain 1 would be read back as a pixel, which is 1 / 255.
+        rows = rows.astype(np.float32)
     starts = [""] * len(rows) if labels is None else [f"{label}," for label in labels.tolist()]
     lines = (start + ",".join(map(repr, row)) + "\n" for start, row in zip(starts, rows.tolist(), strict=True))
     return "".join(lines).encode()

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import made
-from emnist_io import DataError, open_dataset
+from emnist_io import DataError, convert, open_dataset
 from emnist_io.base import limits
 from emnist_io.codecs import text
 from emnist_io.formats.csv import lines
@@ -225,3 +225,12 @@ def test_a_space_after_each_comma_leaves_the_names_whole():
     names = ["label", *(f"{y}x{x}" for y in (1, 2) for x in range(1, 9))]
     Path("a.csv").write_text("".join(", ".join(map(str, row)) + "\n" for row in (names, [3, *range(100, 116)])))
     made.assert_reads("a.csv", np.arange(100, 116).reshape(1, 2, 8), [3], label="label")
+
+
+@pytest.mark.parametrize(("dest", "options"), [("a.csv", {}), ("rows", {"format": "files", "encoding": "csv"})])
+def test_boolean_images_read_back_as_zeros_and_ones(dest, options):
+    ink = IMAGES.reshape(-1, 6, 6) > 100
+    np.savez("a.npz", images=ink, labels=LABELS)
+    convert("a.npz", dest, **options)
+    images, labels = open_dataset(dest)[:]
+    assert torch.equal(images, torch.from_numpy(ink[:, None]).float()) and labels.tolist() == LABELS.tolist()
