@@ -4,7 +4,7 @@ import functools
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
@@ -102,39 +102,40 @@ class File:
         return data_error(self.path, None, f"the file was {how} after it was opened. Open the dataset again.")
 
 
+def _files_below(folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, os.stat_result]]:
+    """In sorted order. Links are followed, except those that lead nowhere or back to a folder further up."""
+    if (real := os.path.realpath(folder)) not in above:
+        _, folders, names = next(os.walk(folder), (folder, [], []))
+        for path in (os.path.join(folder, name) for name in sorted(names)):
+            with suppress(FileNotFoundError):
+                yield path, os.stat(path)
+        for name in sorted(folders):
+            yield from _files_below(os.path.join(folder, name), (*above, real))
+
+
+def _remote_keys(name: str) -> Iterator[str]:
+    """The ``RemoteFile.key`` of an object, or of each object below a folder."""
+    from .remote.file import RemoteFile
+
+    if not isdir(name):
+        yield RemoteFile.named(name).key
+    elif isfile(f"{name}/index.npz") and isfile(manifest := f"{name}/manifest.json"):
+        yield RemoteFile.named(manifest).key  # Our manifest has the checksums of all files beside it.
+    else:
+        expect(inside := [f"{name}/{each}" for each in sorted(listdir(name))])
+        for each in inside:
+            yield from _remote_keys(each)
+
+
 def identity(paths: Iterable[str]) -> str:
     """A key for things derived from these files and folders, which changes when any of them does."""
     digest = hashlib.sha256()
-
-    def add(path: str) -> None:
-        status = os.stat(path)
-        # ctime too: `cp -p` and rsync can change the contents and keep size, mtime and inode.
-        digest.update(repr((path, _stamp(status), status.st_ctime_ns)).encode())
-
-    def add_remote(name: str) -> None:
-        from .remote.file import RemoteFile
-
-        if not isdir(name):
-            return digest.update(RemoteFile.named(name).key.encode())
-        # Our manifest has the checksums of all that lies beside it, and needs no listing.
-        names = [f"{name}/manifest.json"]
-        expect(
-            names := names
-            if isfile(f"{name}/index.npz") and isfile(names[0])
-            else [f"{name}/{x}" for x in sorted(listdir(name))]
-        )
-        for each in names:
-            add_remote(each)
-
     for path in paths:
         if is_url(path):
-            add_remote(path)
+            digest.update("".join(_remote_keys(path)).encode())
             continue
-        path = os.path.realpath(path)
-        if not os.path.isdir(path):
-            add(path)
-        for folder, folders, names in os.walk(path, followlinks=True):
-            folders.sort()
-            for name in sorted(names):
-                add(os.path.join(folder, name))
+        real = os.path.realpath(path)
+        for file, status in _files_below(real) if os.path.isdir(real) else [(real, os.stat(real))]:
+            # ctime too: `cp -p` and rsync can change the contents and keep size, mtime and inode.
+            digest.update(repr((file, _stamp(status), status.st_ctime_ns)).encode())
     return digest.hexdigest()[:24]

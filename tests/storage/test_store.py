@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import made
 from emnist_io import DataError
 from emnist_io.storage import mapped
-from emnist_io.storage.files import File
+from emnist_io.storage.files import File, identity
 from emnist_io.storage.mapped import MappedStore
 from emnist_io.storage.positional import PositionalStore
 
@@ -88,3 +88,14 @@ print(data[[5, 1]].tolist())
 """
     done = made.python("-c", script)
     assert done.stdout == "0\n[5, 1]\n" and "cannot be mapped safely" in done.stderr
+
+
+@pytest.mark.parametrize("target", ["nowhere", ".."])
+def test_a_link_that_leads_to_no_new_file_leaves_a_folders_identity_alone(target):
+    os.makedirs("data/cat")
+    Path("data/cat/0.png").write_bytes(b"0")
+    before = identity(["data"])
+    os.symlink(target, "data/cat/.link")
+    assert identity(["data"]) == before
+    Path("data/cat/0.png").write_bytes(b"00")
+    assert identity(["data"]) != before
