@@ -126,7 +126,7 @@ def test_any_other_driver_of_fsspec_is_read_as_gs_is(own_cache):
 
 def test_a_missing_driver_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "gcsfs", None)
-    with pytest.raises(ImportError, match=r"emnist-io\[gcs\]"):
+    with pytest.raises(ImportError, match=r"pip install '\.\[gcs\]'"):
         open_dataset("gs://bucket/a.h5")
 
 

@@ -13,7 +13,7 @@ def recognises(start: bytes) -> bool:
 
 def _require_pyarrow(path: str) -> None:
     if importlib.util.find_spec("pyarrow") is None:
-        raise data_error(path, None, "is Parquet, which needs pyarrow. Run: pip install 'emnist-io[parquet]'")
+        raise data_error(path, None, "is Parquet, which needs pyarrow. Run: pip install pyarrow")
 
 
 def arrays_of(path: str) -> Arrays:

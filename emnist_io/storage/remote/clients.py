@@ -61,7 +61,7 @@ class Client:
             if protocol not in _EXTRAS:
                 raise
             raise ImportError(
-                f"{protocol}:// needs a driver. Run: pip install 'emnist-io[{_EXTRAS[protocol]}]'"
+                f"{protocol}:// needs a driver. In the emnist-io folder run: pip install '.[{_EXTRAS[protocol]}]'"
             ) from None
         self.fs = kind(**{"skip_instance_cache": True, "use_listings_cache": False} | options)
         self._threads = ThreadPoolExecutor(IN_FLIGHT // 2, "remote-client")
