@@ -11,6 +11,7 @@ from ..base.compiling import copy_bytes, kernel, prefetch
 from ..base.threads import ProcessLocal, ordered_map
 from .buffers import as_bytes
 from .files import File
+from .searching import last_at_most
 from .store import Ranges, Store
 
 GAP = 4096  # bytes between two ranges that are read along with them. A disk gives whole pages anyway.
@@ -44,11 +45,9 @@ def _copy_held(
 ) -> None:
     """``held`` has each extent's first place, end and address. ``sources`` gets the address of each range that is
     found there and copied. Ranges that have an address already are passed over, and get -1."""
+    firsts = held[0]
     for index in range(len(wanted)):
-        at, left = 0, held.shape[1]
-        while left > 1:
-            half = left // 2
-            at, left = at + half * (held[0, at + half] <= wanted[index]), left - half
+        at = last_at_most(firsts, len(firsts), wanted[index])
         if sources[index]:
             sources[index] = -1
         elif held[0, at] <= wanted[index] and wanted[index] + sizes[index] <= held[1, at]:

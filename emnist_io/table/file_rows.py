@@ -13,6 +13,7 @@ from ..storage.checked import RowSums
 from ..storage.files import File
 from ..storage.held import GAP, HoldingStore
 from ..storage.opening import open_store
+from ..storage.searching import last_at_most
 from ..storage.store import Ranges, Store, groups
 from .column import Column, InMemory
 
@@ -33,11 +34,9 @@ def _find(
 
     ``parts`` has each part's first row, its first run, and the rows of one of its runs.
     """
+    firsts = parts[0]
     for at in range(len(indices)):
-        part, left = 0, parts.shape[1]
-        while left > 1:  # a binary search with no branch to mispredict
-            half = left // 2
-            part, left = part + half * (parts[0, part + half] <= indices[at]), left - half
+        part = last_at_most(firsts, len(firsts), indices[at])
         row = indices[at] - parts[0, part]
         own = np.int64(row / parts[2, part])  # Exact below 2**52, and quicker than integer division.
         run = parts[1, part] + own

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..base.compiling import brief_kernel
+from ..storage.searching import last_at_most
 from ..storage.store import Ranges
 from .column import Column, CompressedChunk, merged, objects
 
@@ -17,10 +18,7 @@ def _deal(indices: np.ndarray, starts: np.ndarray, ends: np.ndarray, found: np.n
     counted from their parts' starts, and their positions in ``indices``. Its third row is scratch space.
     """
     for at in range(len(indices)):
-        part, left = 0, len(ends)
-        while left > 1:  # a binary search with no branch to mispredict
-            half = left // 2
-            part, left = part + half * (starts[part + half] <= indices[at]), left - half
+        part = last_at_most(starts, len(ends), indices[at])
         found[2, at] = part
         ends[part] += 1
     total = 0
