@@ -7,14 +7,13 @@ It takes only plain 8-bit pictures of the expected size, and leaves all others t
 import numpy as np
 
 from ..base.compiling import c_function, kernel
-from ..storage.deflate import link_libdeflate
+from ..storage.deflate import crc32_at, link_libdeflate
 
 _new_inflater = c_function("emnist_io_libdeflate_alloc_decompressor", "uintp")
 _free_inflater = c_function("emnist_io_libdeflate_free_decompressor", "void", "uintp")
 _inflate = c_function(
     "emnist_io_libdeflate_zlib_decompress", "int32", "uintp", "uintp", "uint64", "uintp", "uint64", "uintp"
 )
-_crc32 = c_function("emnist_io_libdeflate_crc32", "uint32", "uint32", "uintp", "uint64")
 _SIGNATURE, _IHDR, _IDAT, _IEND, _TRNS = (int.from_bytes(x) for x in (b"\x89PNG", b"IHDR", b"IDAT", b"IEND", b"tRNS"))
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
 PALETTE = 3  # the colour type whose values are places in a palette
@@ -37,7 +36,7 @@ def _collect(data: np.ndarray, width: int, height: int, colour_type: int, packed
         length, kind = _word(data, at), _word(data, at + 4)
         if length > len(data) - at - 12 or kind == _TRNS:
             return 0
-        if np.int64(_crc32(0, data[at + 4 :].ctypes.data, length + 4)) != _word(data, at + 8 + length):
+        if np.int64(crc32_at(0, data[at + 4 :].ctypes.data, length + 4)) != _word(data, at + 8 + length):
             return 0
         if kind == _IEND:
             return size

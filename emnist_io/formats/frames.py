@@ -11,7 +11,7 @@ from .saved import frames as saved
 
 
 def _is_npy(path: str) -> bool:
-    return head(path, 6) == npy.MAGIC
+    return npy.recognises(head(path, 6))
 
 
 def recognises(path: str) -> bool:

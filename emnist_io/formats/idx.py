@@ -12,7 +12,7 @@ import numpy as np
 from ..base import limits
 from ..base.errors import data_error
 from ..storage.files import File
-from ..storage.inflate import is_gzip, peek, sequential
+from ..storage.inflate import check_inflation, is_gzip, peek, sequential
 from ..storage.paths import isfile
 from ..table.column import SLAB_BYTES, Column, InMemory
 from ..table.field import LABEL
@@ -57,8 +57,7 @@ def open_array(path: str, cache: str) -> Column:
     row_bytes = math.prod(shape[1:]) * dtype.itemsize
     limits.require(path, "header", "the size of one image in bytes", row_bytes, limits.IMAGE_BYTES)
     if is_gzip(path):
-        most = max(limits.INFLATED_BYTES, limits.INFLATION * file.size)
-        limits.require(path, "header", "the decompressed size", shape[0] * row_bytes, most)
+        check_inflation(path, "header", file.size, shape[0] * row_bytes)
         return Spooled(file, functools.partial(_inflate, file, offset, shape, dtype), cache, shape[0])
     if file.size > offset + shape[0] * row_bytes:
         raise data_error(path, f"row {shape[0]}", "there is more data than the header declares.")

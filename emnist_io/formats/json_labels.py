@@ -7,7 +7,7 @@ from .labels import set_labels
 from .member_fields import MemberFields, objects_in
 from .parts import Options, Part
 from .readings import names
-from .readings.choices import NO_LABELS, choice, doubt
+from .readings.choices import NO_LABELS, NONE_FOUND, choice, doubt
 
 
 def _keys(document: object, prefix: str = "json/") -> list[str]:
@@ -41,5 +41,5 @@ def find_labels(part: Part, own: MemberFields, options: Options) -> None:
         except DataError as error:
             why = f" ({error})"
     if keys := called or [key for key in keys if key not in options.claimed]:
-        problem = f"no labels were found, so every label is -1. They may be in the JSON beside each image{why}."
+        problem = f"{NONE_FOUND} They may be in the JSON beside each image{why}."
         part.doubts.append(doubt(part.path, problem, [*(choice(labels=key) for key in keys), NO_LABELS]))

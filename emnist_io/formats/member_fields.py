@@ -52,7 +52,7 @@ def arrays_in(members: Members, examples: np.ndarray, colours: bool = False) -> 
     With ``colours``, pictures are the dataset's images, and stay encoded until ``pictures.settle`` has seen them all.
     """
     first = members.fetch(np.zeros(1, np.int64))[0]
-    if colours and first[:6].tobytes() != b"\x93NUMPY":
+    if colours and first[:6].tobytes() != image.NPY_MAGIC:
         return Field("", None, kind="picture"), EncodedPictures(members, np.union1d(examples, spread(len(members))))
     try:
         sample = image.decode(first.data, colours)

@@ -10,11 +10,10 @@ from . import label_tables, outside
 from .labels import set_labels
 from .parts import Convention, Options, Part, is_clutter
 from .readings import names
-from .readings.choices import NO_LABELS, choice, doubt
+from .readings.choices import NO_LABELS, NONE_FOUND, choice, doubt
 from .readings.folders import BY_PARENT
 
 _MOST_ENTRIES, _MOST_FILES, _LARGEST_FILE = 5000, 6, 256 << 20
-_NO_LABELS = "no labels were found, so every label is -1."
 
 
 def _files_in(folder: str) -> list[str]:
@@ -63,7 +62,7 @@ def doubt_of_no_labels(parts: list[Part], paths_of_samples: Callable[[], list[st
         :_MOST_FILES
     ]
     samples = paths_of_samples() if has_names and suspects else None
-    problem = _NO_LABELS if parts[0].labels is None else "the labels count its folders, whose names look like ids."
+    problem = NONE_FOUND if parts[0].labels is None else "the labels count its folders, whose names look like ids."
     if choices := [each for path in suspects for each in _fits(path, parts, samples, options)]:
         return doubt(first, f"{problem} But a file nearby looks like labels.", [*choices, NO_LABELS])
     if parts[0].labels is not None:
@@ -72,8 +71,8 @@ def doubt_of_no_labels(parts: list[Part], paths_of_samples: Callable[[], list[st
     meant = [path for path in meant if path.lower().endswith(label_tables.SUFFIXES)]
     if meant and not label_tables.table_beside(meant, paths_of_samples(), options):
         choices = [choice("to learn why it does not fit", labels=meant[0]), NO_LABELS]
-        return doubt(first, f"{_NO_LABELS} But {os.path.basename(meant[0])} may be meant to hold them.", choices)
+        return doubt(first, f"{NONE_FOUND} But {os.path.basename(meant[0])} may be meant to hold them.", choices)
     folders = {os.path.basename(os.path.dirname(part.path)) for part in parts}
     if not has_names and len(folders) > 1 and not names.are_subsets(folders) and all(part.count == 1 for part in parts):
-        return doubt(first, f"{_NO_LABELS} But the files lie in several folders.", [BY_PARENT, NO_LABELS])
+        return doubt(first, f"{NONE_FOUND} But the files lie in several folders.", [BY_PARENT, NO_LABELS])
     return None

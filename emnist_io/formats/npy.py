@@ -16,8 +16,11 @@ from ..table.file_rows import column_major, contiguous
 from ..table.table import Typed, typed
 from .readings.arrays import Array
 
-MAGIC = b"\x93NUMPY"
-NUMBERS, TEXT = "biufc", "US"
+NUMBERS, TEXT = "biufc", "US"  # NumPy's codes for kinds of dtype
+
+
+def recognises(start: bytes) -> bool:
+    return start.startswith(image.NPY_MAGIC)
 
 
 def parse_header(path: str, place: str, start: bytes, kinds: str = NUMBERS + TEXT) -> image.NpyHeader:

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from ..base import limits
 from ..base.errors import DataError, data_error
 from ..codecs.image import NpyHeader
 from ..storage.checksum import crc32
 from ..storage.files import File
+from ..storage.inflate import check_inflation
 from ..storage.opening import open_store
 from ..table.column import SLAB_BYTES, Column
 from ..table.field import IMAGE, LABEL, Field
@@ -75,8 +75,7 @@ def _stored(file: File, member: zipfile.ZipInfo, header: NpyHeader, cache: str) 
         problem = f"has {member.file_size - header.size:,} bytes of data, but its header declares {header.data_size:,}."
         raise data_error(file.path, name, problem)
     if member.compress_type != zipfile.ZIP_STORED:
-        most = max(limits.INFLATED_BYTES, limits.INFLATION * member.compress_size)
-        limits.require(file.path, name, "the decompressed size", member.file_size, most)
+        check_inflation(file.path, name, member.compress_size, member.file_size)
         return Spooled(file, functools.partial(_inflate, file, name, header), cache, shape[0])
     store = open_store([file])
     lengths = _LOCAL_HEADER.unpack(store.read(0, member.header_offset, _LOCAL_HEADER.size).tobytes())

@@ -77,7 +77,7 @@ def _arrays_in(path: str) -> Arrays | None:
     if idx.recognises(start):
         column = idx.open_array(path, "auto")
         return {"": Array(typed(column)[0], column.count, lambda: typed(column))}
-    if start.startswith(npy.MAGIC):
+    if npy.recognises(start):
         return {"": npy.open_array(path)}
     if npz.recognises(path, start):
         return npz.arrays_of(path)

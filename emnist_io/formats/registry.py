@@ -113,7 +113,7 @@ FORMATS = {
     "parquet": Format(_each(parquet.open_file), lambda path, start: parquet.recognises(start), ("images", "label")),
     "files": Format(
         _open_files,
-        lambda path, start: image.is_picture(start) or start.startswith((b"\x89PNG", npy.MAGIC)),
+        lambda path, start: image.is_picture(start) or start.startswith(b"\x89PNG") or npy.recognises(start),
         ("images", "label"),
         lambda content, where, name, encoding: files.write(content, where, str(encoding)),
         encodings=ENCODINGS["files"],

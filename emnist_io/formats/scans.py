@@ -11,12 +11,12 @@ from ..table.table import Typed
 
 Shape = tuple[int, ...]
 
-_COLOURS = 4
+MOST_COLOURS = 4  # An axis that is no longer than this is taken for channels.
 
 
 def looks_like_a_scan(frame: Sequence[int | None]) -> bool:
     """Whether rows of this shape are rather whole lines of a scan than single frames, in grey or in colour."""
-    return len(frame) > 3 or (len(frame) == 3 and min(frame[0] or 0, frame[2] or 0) > _COLOURS)
+    return len(frame) > 3 or (len(frame) == 3 and min(frame[0] or 0, frame[2] or 0) > MOST_COLOURS)
 
 
 def as_frames(path: str, key: str | None, stack: Typed, frame_dims: int | None) -> tuple[Typed, Shape]:

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from ..base.compiling import c_function, kernel
-from .deflate import link_libdeflate
+from ..base.compiling import kernel
+from .deflate import crc32_at, link_libdeflate
 
 try:
     from imagecodecs import deflate_crc32 as _crc32  # libdeflate's, which is over twice as fast as ISA-L's
 except ImportError:  # in a checkout that is not installed
     from zlib import crc32 as _crc32
 
-_crc32_at = c_function("emnist_io_libdeflate_crc32", "uint32", "uint32", "uintp", "uint64")
+
 _WORDS = 256  # per round: the weighted sum of this many 16-bit words fits 32 bits
 
 
@@ -21,7 +21,7 @@ def crc32(data: bytes | np.ndarray, start: int = 0) -> int:
 @kernel
 def _crc32_of_each(address: int, starts: np.ndarray, sizes: np.ndarray, seed: int, out: np.ndarray) -> None:
     for index in range(len(out)):
-        out[index] = _crc32_at(seed, address + starts[index], sizes[index])
+        out[index] = crc32_at(seed, address + starts[index], sizes[index])
 
 
 def crc32_of_each(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, seed: int = 0) -> np.ndarray:

@@ -4,9 +4,12 @@ import gzip
 import zlib
 from typing import Any
 
+from ..base.compiling import c_function
 from ..base.linking import link
 
 _FUNCTIONS = [f"libdeflate_{x}" for x in ("alloc_decompressor", "free_decompressor", "zlib_decompress", "crc32")]
+# For kernels, once `link_libdeflate` has succeeded. It takes the checksum so far, an address and a size.
+crc32_at = c_function("emnist_io_libdeflate_crc32", "uint32", "uint32", "uintp", "uint64")
 GzipFile: Any = gzip.GzipFile
 GZIP_FAULTS: Any = (EOFError, gzip.BadGzipFile, zlib.error)
 try:

@@ -74,7 +74,7 @@ class GzipStore(Store, ProcessLocal):
                 if number not in self._marks:
                     marks: list[_Mark] = []
                     for mark, _ in _spans(file, (0, zlib.decompressobj(31))):
-                        check_inflation(file, mark[0], len(marks) * SPAN_BYTES)
+                        check_inflation(file.path, f"byte {mark[0]:,}", mark[0], len(marks) * SPAN_BYTES)
                         marks.append(mark)
                     self._marks[number] = marks
             _, data = next(_spans(file, self._marks[number][span]))

@@ -22,10 +22,10 @@ def damaged_gzip(file: File, position: int, error: object) -> DataError:
     )
 
 
-def check_inflation(file: File, position: int, inflated: int) -> None:
-    """``position`` bytes of the file have given ``inflated`` bytes."""
-    limit = max(limits.INFLATED_BYTES, limits.INFLATION * position)
-    limits.require(file.path, f"byte {position:,}", "the decompressed size", inflated, limit)
+def check_inflation(path: str, place: str, packed: int, inflated: int) -> None:
+    """Refuse a decompression bomb: ``packed`` bytes that give, or claim to give, ``inflated`` bytes."""
+    limit = max(limits.INFLATED_BYTES, limits.INFLATION * packed)
+    limits.require(path, place, "the decompressed size", inflated, limit)
 
 
 class Sequential:
@@ -41,7 +41,8 @@ class Sequential:
         except GZIP_FAULTS as error:
             raise damaged_gzip(self._file, self._raw.tell(), error) from None
         self._inflated += len(data)
-        check_inflation(self._file, self._raw.tell(), self._inflated)
+        position = self._raw.tell()
+        check_inflation(self._file.path, f"byte {position:,}", position, self._inflated)
         return data
 
 

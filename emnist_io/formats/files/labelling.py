@@ -19,7 +19,7 @@ from ..labels import from_names
 from ..member_fields import labels_in
 from ..parts import Options, OwnFields, Part, is_clutter
 from ..readings import names as say
-from ..readings.choices import choice, doubt, undecided
+from ..readings.choices import NONE_FOUND, choice, doubt, undecided
 from ..readings.folders import BY_PARENT, are_classes, not_classes
 from .partners import Partners, stem, walk
 
@@ -115,7 +115,7 @@ def _from_table(part: Part, inside: TableInside, options: Options) -> bool:
     if are_labels:
         table.give_labels(part, columns, options)
     elif columns:
-        problem = f"no labels were found, so every label is -1. But {os.path.basename(table.path)} may hold them."
+        problem = f"{NONE_FOUND} But {os.path.basename(table.path)} may hold them."
         part.doubts.append(doubt(part.path, problem, table.choices(columns)))
     return bool(columns)
 

@@ -12,7 +12,7 @@ from ..labels import from_names_of_all
 from ..parts import Convention, Options, Part
 from ..readings import names
 from ..readings.axes import square_side
-from ..readings.choices import NO_LABELS, choice, doubt, undecided
+from ..readings.choices import NO_LABELS, NONE_FOUND, choice, doubt, undecided
 from ..readings.folders import are_classes
 from ..readings.stacks import are_stacks
 
@@ -44,9 +44,7 @@ def _label_by_name(parts: list[Part], stems: list[str], tops: list[str], options
     else:
         if len(stems) > 1 and all(stem.isdecimal() for stem in stems):
             listed = choice("if each file is a class", classes=sorted(stems, key=int))
-            parts[0].doubts.append(
-                doubt(parts[0].path, "no labels were found, so every label is -1.", [listed, NO_LABELS])
-            )
+            parts[0].doubts.append(doubt(parts[0].path, NONE_FOUND, [listed, NO_LABELS]))
         return
     how = from_names_of_all(
         parts, [name for name, part in zip(classes, parts, strict=True) for _ in range(part.count or 0)]

@@ -17,11 +17,11 @@ from ...table.members import Members, RowMembers, StoredMembers
 from ...table.table import Typed, typed
 from ..bundles import of_pictures
 from ..readings import names
-from ..readings.arrays import AXIS, Array, Arrays
+from ..readings.arrays import AXIS, Array, Arrays, listing
 from . import heap, nexus
 from .arrays import open_array
 from .fields import field_of, open_field
-from .library import FAULTS, child, datasets, listing, lookup, once_each, opened, pipeline
+from .library import FAULTS, child, datasets, lookup, once_each, opened, pipeline
 from .remembering import file_of
 from .through_h5py import ThroughH5py
 

@@ -6,10 +6,11 @@ import h5py
 
 from ...base.errors import data_error
 from ...table.column import Column
+from ..readings.arrays import listing
 from . import nexus
 from .arrays import numeric_arrays, open_array
 from .checksums import RESULTS, check_whole, is_weakly_checked, written_as
-from .library import child, datasets, listing, lookup, once_each, opened
+from .library import child, datasets, lookup, once_each, opened
 
 
 def _series(group: object) -> list[str]:

@@ -15,6 +15,7 @@ from ...base.errors import DataError, data_error
 from ...storage.files import File
 from ...storage.paths import getsize, isfile
 from ...storage.remote.names import is_url
+from ..readings.arrays import listing
 from .remembering import ReadFile
 
 FAULTS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError)
@@ -165,11 +166,6 @@ def datasets(group: h5py.Group, prefix: str = "", above: tuple[Any, ...] = ()) -
         elif isinstance(item, h5py.Group) and item.id not in above and len(above) < DEPTH:
             found |= datasets(item, f"{prefix}{name}/", (*above, group.id))
     return found
-
-
-def listing(found: dict[str, h5py.Dataset]) -> str:
-    names = [f"{key!r} {dataset.shape}" for key, dataset in found.items()]
-    return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "") or "none"
 
 
 def lookup(file: h5py.File, key: str) -> Any:

@@ -17,7 +17,7 @@ from ..labels import set_labels
 from ..member_fields import image_layout
 from ..parts import Convention, Description, Options, Part
 from ..readings.arrays import Arrays
-from ..readings.choices import NO_LABELS, choice, doubt
+from ..readings.choices import NO_LABELS, NONE_FOUND, choice, doubt
 from ..readings.folders import BY_PARENT
 from . import foreign, groups, matlab
 from .arrays import open_array
@@ -93,7 +93,7 @@ def _open_groups(part: Part, groups: list[str], arrays: Arrays, options: Options
     part.notes.append("a group for each sample")
     find_roles(part, arrays, replace(options, images=options.images and posixpath.basename(options.images)), True)
     if LABEL in options.roles and part.labels is None and len({*map(posixpath.dirname, groups)}) > 1:
-        part.doubts.append(doubt(part.path, "no labels were found, so every label is -1.", [BY_PARENT, NO_LABELS]))
+        part.doubts.append(doubt(part.path, NONE_FOUND, [BY_PARENT, NO_LABELS]))
 
 
 def _open_foreign(file: h5py.File, part: Part, options: Options) -> None:

@@ -3,8 +3,9 @@
 import functools
 import math
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,8 @@ class Array:
 Arrays = dict[str, Array]
 
 
-def listing(arrays: Arrays) -> str:
+def listing(arrays: Mapping[str, Any]) -> str:
+    """The names and shapes of arrays, for an error. Anything with a ``shape`` will do, such as h5py's datasets."""
     listed = [f"{key!r} {array.shape}" for key, array in arrays.items()]
     return ", ".join(listed[:12]) + (f" and {len(listed) - 12} more" if len(listed) > 12 else "") or "none"
 

@@ -22,6 +22,7 @@ def choice(meaning: str = "", path: str | None = None, **arguments: object) -> s
 
 
 NO_LABELS = choice("to go without labels", labels="none")
+NONE_FOUND = "no labels were found, so every label is -1."  # how a warning of missing labels starts
 
 
 def undecided(

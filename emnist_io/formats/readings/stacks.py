@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ...base.errors import NotImages
 from ...emnist import splits
 from ..parts import Options
-from ..scans import looks_like_a_scan
+from ..scans import MOST_COLOURS, looks_like_a_scan
 from . import names
 from .arrays import Arrays, has_a_label_each, is_coordinate
 from .axes import colour_side, square_side
@@ -14,7 +14,6 @@ from .choices import choice, undecided
 
 Shape = tuple[int, ...]
 
-_COLOURS = 4  # An axis that is no longer than this is taken for channels.
 _BANDS = 16  # Satellite pictures have up to about this many.
 _FLAT_DIGIT = math.prod(splits.SHAPE)
 
@@ -63,17 +62,16 @@ def is_one_image(path: str, arrays: Arrays, images: str, options: Options) -> bo
         return False
     is_singular, labels = names.last_step(images).lower() in ("image", "img"), single_labels(arrays)
     if len(shape) == 2:
-        if (
-            _COLOURS < shape[0] == shape[1] != _FLAT_DIGIT
-        ):  # A stack would seldom have as many rows as a row has values.
+        # A stack would seldom have as many rows as a row has values.
+        if MOST_COLOURS < shape[0] == shape[1] != _FLAT_DIGIT:
             return True
         is_like_one = not _row_as_image(shape)
     else:
         is_plural, (short, long) = names.last_step(images).lower() == "images", sorted(shape[:2])
-        has_sides = short > _COLOURS and (short == long or (long <= 4 * short and not is_plural))
+        has_sides = short > MOST_COLOURS and (short == long or (long <= 4 * short and not is_plural))
         if has_sides and (shape[2] in (3, 4) or (shape[2] == 1 and short == long)):
             return True
-        is_like_one = shape[0] <= _COLOURS or shape[0] == shape[1] > shape[2]
+        is_like_one = shape[0] <= MOST_COLOURS or shape[0] == shape[1] > shape[2]
     if is_like_one or (is_singular and labels):
         return bool(labels) or (is_singular and shape[0] > 1)
     if any(label.field.stacks for label in labels.values()) and (row := _row_as_image(shape)):
@@ -112,9 +110,9 @@ def are_stacks(path: str, shapes: Sequence[Shape], stems: Sequence[str], options
     alone, row = len(stems) == 1, _row_as_image(shape)
     if alone and not has_classes and options.has_given_labels:
         return shape[0] > 1
-    if len(shape) == 3 and len({each[1:] for each in shapes}) == 1 < len(set(shapes)) and shape[2] > _COLOURS:
+    if len(shape) == 3 and len({each[1:] for each in shapes}) == 1 < len(set(shapes)) and shape[2] > MOST_COLOURS:
         return True  # Images do not differ in their number of channels.
-    if row is None or has_classes or (len(shape) == 3 and min(shape[0], shape[2]) <= _COLOURS):
+    if row is None or has_classes or (len(shape) == 3 and min(shape[0], shape[2]) <= MOST_COLOURS):
         return False
     # Files with numbers or ids in their names are more often samples than stacks, and files named by words are classes.
     are_named = alone or not any(letter.isdigit() for stem in stems for letter in stem)

@@ -8,6 +8,7 @@ from ...table.field import Field, numpy_dtype
 from ...table.file_rows import contiguous
 from ...table.table import Typed
 from ..parts import OwnFields
+from ..readings.arrays import listing
 from . import header as headers
 
 
@@ -33,8 +34,8 @@ def open_frames(path: str, key: str | None) -> Typed:
     file, header = _opened(path)
     stacks = {name: entry for name, entry in header.entries.items() if entry.shape}
     if key not in stacks and (key is not None or len(stacks) != 1):
-        names = ", ".join(f"{name!r} {entry.shape}" for name, entry in list(stacks.items())[:12]) or "none"
-        raise data_error(path, None, f"pass key= (--key) with the name of a tensor that has rows. It has {names}.")
+        problem = f"pass key= (--key) with the name of a tensor that has rows. It has {listing(stacks)}."
+        raise data_error(path, None, problem)
     entry = stacks[key or next(iter(stacks))]
     return Field("", entry.dtype, entry.shape[1:]), _rows(file, header, entry)
 

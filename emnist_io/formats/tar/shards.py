@@ -25,7 +25,7 @@ from ..labels import from_names_of_all
 from ..member_fields import image_layout
 from ..parts import Convention, Options, Part, is_clutter
 from ..readings import names
-from ..readings.choices import NO_LABELS, doubt
+from ..readings.choices import NO_LABELS, NONE_FOUND, doubt
 from ..readings.folders import BY_PARENT, are_classes
 from .catalog import Catalog
 from .grouping import each_name, group
@@ -155,7 +155,7 @@ def _label_by_folder(parts: list[Part], options: Options) -> None:
     catalogs = [part.own for part in parts if isinstance(part.own, ScannedCatalog)]
     parts[0].notes.append("no labels")
     if tables := [suffix for suffix in catalogs[0].strays() if f".{suffix}" in SUFFIXES and suffix != "txt"]:
-        problem = f"no labels were found, so every label is -1. But it holds a .{tables[0]} file, which may have them."
+        problem = f"{NONE_FOUND} But it holds a .{tables[0]} file, which may have them."
         parts[0].doubts.append(
             doubt(parts[0].path, problem, ["labels= with that file, once it is unpacked", NO_LABELS])
         )
@@ -172,7 +172,7 @@ def _label_by_folder(parts: list[Part], options: Options) -> None:
     if "" not in tops and are_classes(set(tops)) and has_pictures_alone and not are_buckets:
         parts[0].notes[-1] = f"labels {from_names_of_all(parts, tops)}, from the folders in the shards"
     elif not names.are_pieces(set(tops)):
-        problem = "no labels were found, so every label is -1. But the members lie in several folders."
+        problem = f"{NONE_FOUND} But the members lie in several folders."
         parts[0].doubts.append(doubt(parts[0].path, problem, [BY_PARENT, NO_LABELS]))
 
 

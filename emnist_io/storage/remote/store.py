@@ -110,8 +110,7 @@ class _Reading:
 
     def _begin(self, job: _Job, waits: bool) -> bool:
         """False if it ``waits`` for someone else who is fetching into the segment."""
-        file = self._store.files[job.number]
-        job.segment = self._store.cache.open(file.key, job.place, min(SEGMENT, file.size - job.place * SEGMENT))
+        job.segment = self._store.open_segment(job.number, job.place)
         self._open[id(job)], (needed, job.sound) = job, np.zeros((2, job.segment.blocks), np.bool_)
         _mark(needed, job.pieces[0], job.pieces[1])
         if (needed & ((sums := job.segment.stored_sums()) == 0)).any():
@@ -195,7 +194,13 @@ class RemoteStore(HoldingStore):
         if self.view:
             self.view.is_stale = True
 
+    def open_segment(self, number: int, place: int) -> Segment:
+        """Segment ``place`` of file ``number`` in the disk cache. The caller must close it."""
+        file = self.files[number]
+        return self.cache.open(file.key, place, min(SEGMENT, file.size - place * SEGMENT))
+
     def _jobs(self, ranges: Extents, starts: np.ndarray) -> list[_Job]:
+        """Cut the ranges at the borders of segments, and make a job of each segment's pieces."""
         which, offsets, sizes = ranges
         counts = np.where(sizes > 0, (offsets + sizes - 1) // SEGMENT - offsets // SEGMENT + 1, 0)
         of = np.repeat(np.arange(len(sizes)), counts)
@@ -212,7 +217,7 @@ class RemoteStore(HoldingStore):
 
         def take(offset: int, data: bytes) -> None:
             place, within = divmod(offset, SEGMENT)
-            with closing(self.cache.open(file.key, place, min(SEGMENT, file.size - place * SEGMENT))) as segment:
+            with closing(self.open_segment(number, place)) as segment:
                 segment.write(within // BLOCK, np.frombuffer(data, np.uint8))
 
         future = ask(file.source, lambda client: client.read_whole(file.source, file.status, take))
@@ -222,8 +227,7 @@ class RemoteStore(HoldingStore):
             future.cancel()
 
     def _is_cached(self, job: _Job) -> bool:
-        file = self.files[job.number]
-        with closing(self.cache.open(file.key, job.place, min(SEGMENT, file.size - job.place * SEGMENT))) as segment:
+        with closing(self.open_segment(job.number, job.place)) as segment:
             return bool(segment.stored_sums().all())
 
     def _read_or_download(self, ranges: Extents, out: np.ndarray, starts: np.ndarray, widen: bool) -> None:
