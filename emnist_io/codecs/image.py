@@ -181,17 +181,17 @@ def _decode_jpeg(data: Bytes, width: int, height: int, kind: bytes, reduce: int)
     import imagecodecs
 
     check_jpeg_end(data)
-    if (
-        is_cmyk := kind[1] == 4
-    ):  # Most programs store it inverted, as Pillow knows. It is first checked, at a small scale.
+    depth, channels = kind
+    # Most programs store CMYK inverted, which Pillow undoes. simplejpeg then only looks for damage, at a small scale.
+    if is_cmyk := channels == 4:
         reduce = 8
-    if kind[0] == 8 and (simplejpeg := _simplejpeg()):
+    if depth == 8 and (simplejpeg := _simplejpeg()):
         least = {"min_height": -(-height // reduce), "min_width": -(-width // reduce), "min_factor": reduce}
-        options = {"colorspace": {1: "GRAY", 4: "CMYK"}.get(kind[1], "RGB"), **(least if reduce > 1 else {})}
+        options = {"colorspace": {1: "GRAY", 4: "CMYK"}.get(channels, "RGB"), **(least if reduce > 1 else {})}
         try:
             found = simplejpeg.decode_jpeg(data, **options)
             if not is_cmyk:
-                return np.asarray(found[..., 0] if kind[1] == 1 else found)
+                return np.asarray(found[..., 0] if channels == 1 else found)
         except ValueError as error:
             # It also stops at harmless oddities, such as stray bytes between two segments, and at rare variants.
             if any(sign in str(error).lower() for sign in _LOST_PIXELS):

@@ -126,13 +126,9 @@ class Look:
         layers = np.atleast_3d(values)
         colours = layers[..., :3] if channels > 2 else layers[..., :1].repeat(1 if self.channels < 3 else 3, axis=2)
         alpha = layers[..., -1:] if channels in (2, 4) else np.full_like(layers[..., :1], np.iinfo(np.uint16).max)
-        return (
-            np.dstack([colours, alpha])
-            if self.channels in (2, 4)
-            else colours[..., 0]
-            if self.channels == 1
-            else colours
-        )
+        if self.channels in (2, 4):
+            return np.dstack([colours, alpha])
+        return colours[..., 0] if self.channels == 1 else colours
 
     def __call__(self, data: image.Bytes) -> np.ndarray:
         return self.turn(data)(self.unturned(data))

@@ -253,7 +253,7 @@ def _format(labels: np.ndarray, rows: np.ndarray, out: np.ndarray) -> int:
                 digits, rest = digits + 1, rest // 10
             for place in range(digits - 1, -1, -1):
                 out[at + place], value = _ZERO + value % 10, value // 10
-            out[at + digits] = 44
+            out[at + digits] = _COMMA
             at += digits + 1
         out[at - 1] = _LF
     return at

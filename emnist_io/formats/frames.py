@@ -25,7 +25,7 @@ def check_alike(path: str, key: str | None, frames: Column, first: Column) -> No
 
 
 def open_stack(path: str, key: str | None) -> Typed:
-    File.at(path)
+    File.at(path)  # A folder or an empty file gets its own error here.
     if hdf5.recognises(path):
         series = hdf5.open_frames(path, key)
         for column in series:
@@ -40,13 +40,12 @@ def open_stack(path: str, key: str | None) -> Typed:
     raise data_error(path, None, "is not HDF5, .npy or a saved tensor.")
 
 
+def _own_fields(path: str) -> OwnFields:
+    if hdf5.recognises(path):
+        return hdf5.FileFields(path)
+    return saved.Tensors(path) if saved.recognises(path) else OwnFields()
+
+
 def open_part(path: str, key: str | None, with_frames: bool) -> Part:
     frames = open_stack(path, key) if with_frames else None
-    own = (
-        hdf5.FileFields(path)
-        if hdf5.recognises(path)
-        else saved.Tensors(path)
-        if saved.recognises(path)
-        else OwnFields()
-    )
-    return Part(path, Convention(None, False, 0, "read as stored"), own, frames)
+    return Part(path, Convention(None, False, 0, "read as stored"), _own_fields(path), frames)

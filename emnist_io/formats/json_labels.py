@@ -12,10 +12,14 @@ from .readings.choices import NO_LABELS, NONE_FOUND, choice, doubt
 
 def _keys(document: object, prefix: str = "json/") -> list[str]:
     """Those that hold a whole number or a short text, also one level down."""
+    if not isinstance(document, dict):
+        return []
     found = []
-    for key, value in document.items() if isinstance(document, dict) else ():
+    for key, value in document.items():
         if isinstance(value, int) or (isinstance(value, str) and len(value.split()) <= 4 and key != "caption"):
-            found += [prefix + key] * (not names.is_bookkeeping(key) and not (key == "y" and "x" in document))  # type: ignore[operator]
+            is_coordinate = key == "y" and "x" in document
+            if not (is_coordinate or names.is_bookkeeping(key)):
+                found.append(prefix + key)
         elif prefix.count("/") < 2:
             found += _keys(value, f"{prefix}{key}/")
     return found

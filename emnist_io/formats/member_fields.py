@@ -104,9 +104,8 @@ def labels_in(members: Members) -> np.ndarray:
 def objects_in(members: Members, suffix: str) -> Typed:
     """Text or JSON, by the suffix. Any other member comes as its bytes."""
     kind, decode = _DECODERS.get(extension(suffix), ("bytes", bytes))
-    return Field("", None, kind=kind), ListedMembers(
-        members, decode, 256 + len(_each(members, np.zeros(1, np.int64))[0])
-    )
+    (first,) = _each(members, np.zeros(1, np.int64))
+    return Field("", None, kind=kind), ListedMembers(members, decode, 256 + len(first))
 
 
 def _large_whole(column: Column, numbers: np.ndarray) -> bool:
@@ -193,11 +192,8 @@ class MemberFields(OwnFields):
             try:
                 if found := self._open(name, few=True):
                     fields[name] = found[0]
-                    names += (
-                        [f"{name}/{key}" for key in json_keys(found[1])]
-                        if found[0].kind == "json" and "/" not in name
-                        else []
-                    )
+                    if found[0].kind == "json" and "/" not in name:
+                        names += [f"{name}/{key}" for key in json_keys(found[1])]
             except DataError:
                 continue  # A damaged field that nobody asked for must not hide the others.
         return fields

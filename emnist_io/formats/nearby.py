@@ -58,9 +58,8 @@ def doubt_of_no_labels(parts: list[Part], paths_of_samples: Callable[[], list[st
         for x in tables
         if x not in inside and (names.words(_stem(x)) & {*own, "metadata", "annotations"} or len(tables) < 4)
     ]
-    suspects = sorted(dict.fromkeys(called + tables), key=lambda path: -len(names.words(_stem(path)) & own))[
-        :_MOST_FILES
-    ]
+    likeliest_first = sorted(dict.fromkeys(called + tables), key=lambda path: -len(names.words(_stem(path)) & own))
+    suspects = likeliest_first[:_MOST_FILES]
     samples = paths_of_samples() if has_names and suspects else None
     problem = NONE_FOUND if parts[0].labels is None else "the labels count its folders, whose names look like ids."
     if choices := [each for path in suspects for each in _fits(path, parts, samples, options)]:

@@ -191,10 +191,8 @@ class _Opening:
     def join_table(self, path: str) -> None:
         if None in self.counts and len(self.parts) > 1:
             raise ValueError("To share labels= out among several files, also ask for their images.")
-        samples, options = (
-            self.paths_of_samples() if self.parts[0].keys else None,
-            replace(self.options, label=self.label),
-        )
+        samples = self.paths_of_samples() if self.parts[0].keys else None
+        options = replace(self.options, label=self.label)
         self.whole_table = table = label_tables.line_up(path, samples, self.parts, options, self.whole_folders)
         ends = np.cumsum(self.sizes()).tolist() if None not in self.counts else [len(table.rows)]
         for part, start, stop in zip(self.parts, [0, *ends], ends, strict=False):
@@ -341,9 +339,8 @@ class _Opening:
             columns[KEY] = keys_of(self.parts, self.sizes())
         columns[INDEX] = SPECIAL[INDEX], RowNumbers(sum(self.sizes()))
         are_pixels = IMAGE in columns and columns[IMAGE][0].dtype == torch.uint8 == self.parts[0].images[0].dtype  # type: ignore[index]
-        return replace(Table.of(columns), spares=spares, pictures=self.pictures if are_pixels else None).only(
-            self.wanted
-        )
+        table = replace(Table.of(columns), spares=spares, pictures=self.pictures if are_pixels else None)
+        return table.only(self.wanted)
 
 
 def open_contents(paths: list[str], format: str, options: Options, names: Sequence[str]) -> Contents:
@@ -352,15 +349,22 @@ def open_contents(paths: list[str], format: str, options: Options, names: Sequen
     table, parts = opening.table(), opening.parts
     first, classes = parts[0], opening.classes
     notes = tuple(dict.fromkeys(note for part in parts for note in (*part.notes, part.convention.why)))
-    labelled, convention = first.labels is not None, first.convention
-    found = labelled, convention.split, classes, convention.transposed, notes
-    fault = "" if classes else max(part.class_fault for part in parts)
-    doubts = tuple(next((part.doubts for part in parts if part.doubts), ()))
-    stored, more = (
-        first.images[0].dtype if first.images else None,
-        opening.tables[0].on_offer(None) if opening.tables else {},
+    return Contents(
+        paths,
+        format,
+        table,
+        labelled=first.labels is not None,
+        split=first.convention.split,
+        classes=classes,
+        transposed=first.convention.transposed,
+        notes=notes,
+        bound=first.bound,
+        first_count=opening.counts[0],
+        class_fault="" if classes else max(part.class_fault for part in parts),
+        doubts=tuple(next((part.doubts for part in parts if part.doubts), ())),
+        stored=first.images[0].dtype if first.images else None,
+        more_fields=opening.tables[0].on_offer(None) if opening.tables else {},
     )
-    return Contents(paths, format, table, *found, first.bound, opening.counts[0], fault, doubts, stored, more)
 
 
 def offered(options: Options, contents: Contents) -> dict[str, Field]:

@@ -40,14 +40,19 @@ _REMOTE_THREADS = 8  # that open files, and mostly wait
 _IN_FOLDERS = {".h5": "hdf5", ".hdf5": "hdf5", ".npz": "npz", ".parquet": "parquet"}
 
 
+def _format_by_suffix(name: str) -> str:
+    return _IN_FOLDERS.get(os.path.splitext(name)[1].lower(), "")
+
+
 def _containers_in(folder: str) -> list[str]:
     """The HDF5, .npz or Parquet files below a folder, if it has one kind of those and no files that are samples."""
     found = []
     for name in map(os.fsdecode, files.walk(os.fsencode(folder))):
         if os.fsencode(name.lower()).endswith((*files.PICTURES, b".csv")):
             return []
-        found += [name] * (os.path.splitext(name)[1].lower() in _IN_FOLDERS)
-    return sorted(found) if len({_IN_FOLDERS[os.path.splitext(name)[1].lower()] for name in found}) == 1 else []
+        if _format_by_suffix(name):
+            found.append(name)
+    return sorted(found) if len({*map(_format_by_suffix, found)}) == 1 else []
 
 
 def _files_of(path: str) -> list[str]:
@@ -68,12 +73,13 @@ def _each(open_one: Callable[[str, Options], Part], forks: bool = False) -> Call
     """``forks``: opening a file only reads its index, and so it may be done in another process."""
 
     def open_all(paths: list[str], options: Options) -> list[Part]:
-        files = [file for path in paths for file in _files_of(path)]
-        threads = _REMOTE_THREADS if len(files) > 1 and any(map(is_url, files)) else 0
-        if forks and not threads:
-            return open_many(lambda file: open_one(file, options), files)
-        fetch_starts(files if threads else [])
-        return list(ordered_map(lambda file: open_one(file, options), files, threads))
+        found = [file for path in paths for file in _files_of(path)]
+        threads = _REMOTE_THREADS if len(found) > 1 and any(map(is_url, found)) else 0
+        if threads:
+            fetch_starts(found)  # `common_format` has not seen the files of a folder, nor run for a named format.
+        elif forks:
+            return open_many(lambda file: open_one(file, options), found)
+        return list(ordered_map(lambda file: open_one(file, options), found, threads))
 
     return open_all
 
@@ -135,7 +141,7 @@ def format_of(path: str) -> str:
             return manifest.kind_of(ours)
         if any(map(tar.is_shard_name, listdir(path))):
             return "tar"
-        return next((_IN_FOLDERS[os.path.splitext(name)[1].lower()] for name in _containers_in(path)), "files")
+        return next(map(_format_by_suffix, _containers_in(path)), "files")
     start = peek(File.at(path), 1024)
     name = next(name for name, format in FORMATS.items() if format.recognises(path, start))
     if name == "csv":

@@ -39,11 +39,11 @@ def _arranged(part: Part, found: Typed, layout: Layout, dtype: np.dtype, channel
 
 def _with_spare(part: Part, found: Typed, layout: Layout, dtype: np.dtype, channels: bool) -> WithSpare:
     field, raw = found
-    spare = (loose := raw.of_any_size()) and (replace(field, shape=(None, None, *field.shape[2:])), loose)
-    is_picture = field.kind == "picture" and numpy_dtype(field.dtype) == dtype
-    return _arranged(part, found, layout, dtype, channels), _arranged(
-        part, spare, layout, dtype, channels
-    ) if spare and is_picture else None
+    arranged = _arranged(part, found, layout, dtype, channels)
+    if field.kind != "picture" or numpy_dtype(field.dtype) != dtype or (loose := raw.of_any_size()) is None:
+        return arranged, None
+    spare = replace(field, shape=(None, None, *field.shape[2:])), loose
+    return arranged, _arranged(part, spare, layout, dtype, channels)
 
 
 def upright_images(parts: list[Part], options: Options) -> list[WithSpare]:

@@ -64,7 +64,8 @@ class Cached(Wrapper, ProcessLocal):
         """Fills these rows, unless the budget has shrunk, as when other ranks start after the dataset is opened."""
         if self._filled.left and not self._is_over_budget:
             if self._on_budget and not resources.reserve(self.inner, self.count * self.row_bytes):
-                self._is_over_budget, self.in_memory = resources.reserve(self.inner, 0), False
+                resources.reserve(self.inner, 0)
+                self._is_over_budget, self.in_memory = True, False
             else:
                 self._ensure(indices)
         return not self._is_over_budget

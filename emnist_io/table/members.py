@@ -130,13 +130,8 @@ class DecodedMembers(OfMembers):
         as_stored: bool,
     ) -> None:
         """``example`` is a sound member. ``as_stored`` says that ``decode`` gives a plain one's values unchanged."""
-        self.members, self.count, self._decode_one, self.shape, self.dtype = (
-            members,
-            len(members),
-            decode,
-            shape,
-            dtype,
-        )
+        self.members, self._decode_one = members, decode
+        self.count, self.shape, self.dtype = len(members), shape, dtype
         self.kind = image.encoding_of(example.data)
         self.method = f"{self.kind} decoded on the host"
         self._npy_header: np.ndarray | None = None  # where the values after it can be copied as they are

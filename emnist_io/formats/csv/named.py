@@ -113,11 +113,8 @@ class NamedColumns(OwnFields):
 
     def _rows_beside_pixels(self, places: list[int]) -> Iterator[tuple[int, list[str]]]:
         """``_whole_rows``, for lines that are mostly pixels. Those are cut out before Python sees a line."""
-        cut, first = (
-            Cut(self.header.delimiter, tuple(n in places for n in range(len(self.names)))),
-            self.header.skip + 1,
-        )
-        line = first
+        cut = Cut(self.header.delimiter, tuple(n in places for n in range(len(self.names))))
+        line = first = self.header.skip + 1
         try:
             for block in lines.below(self._file, self.header.skip):
                 kept, is_row, _ = cut_lines(block, cut)

@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,8 +33,17 @@ def _lower(names: list[str] | None) -> list[str]:
     return [name.lower() for name in names or []]
 
 
+class _Survey(NamedTuple):
+    """What opening has found in one slab of files."""
+
+    labels: np.ndarray
+    non_pixels: int  # values that are not whole numbers in 0..255
+    nonzero: int
+    error: Exception | None  # names the first value that is no pixel
+
+
 class RowFiles(Column):
-    """The labels are inside the files, so opening reads each of them once."""
+    """Flat images, each in a CSV file of one row. The labels are inside the files, so opening reads every file once."""
 
     costly = True
     method = "one-row CSV files, parsed many at a time"
@@ -48,10 +58,10 @@ class RowFiles(Column):
         self._chosen_yet = True
         self.shape = (self.chosen.size,)
         surveys = list(ordered_map(self._survey, self._slabs(), resources.cores()))
-        self.labels = None if self.chosen.label is None else np.concatenate([labels for labels, _, _, _ in surveys])
-        non_pixels, nonzero = sum(survey[1] for survey in surveys), sum(survey[2] for survey in surveys)
+        self.labels = None if self.chosen.label is None else np.concatenate([each.labels for each in surveys])
+        non_pixels, nonzero = sum(each.non_pixels for each in surveys), sum(each.nonzero for each in surveys)
         if non_pixels and options.pixels is None and look_like_damage(non_pixels, nonzero):
-            raise next(error for _, _, _, error in surveys if error)
+            raise next(each.error for each in surveys if each.error)
         is_scaled = options.pixels is None and self._top.has_decimals and self._brightest() == 1
         self.dtype = np.dtype(np.float64 if non_pixels or is_scaled or options.pixels is False else np.uint8)
 
@@ -70,14 +80,14 @@ class RowFiles(Column):
         row, value = first_non_pixel(values)
         return data_error(self._files.path(indices[row]), None, f"{not_a_pixel(value)} {NON_PIXEL_REMEDY}")
 
-    def _survey(self, indices: np.ndarray) -> tuple[np.ndarray, int, int, Exception | None]:
+    def _survey(self, indices: np.ndarray) -> _Survey:
         rows = self._parse(indices)
         values = image_columns(rows, self.chosen)
         non_pixels = narrow(values)[1]
-        if non_pixels and must_be_pixels(self._options, self._convention):
-            raise self._non_pixel_error(indices, values)
         error = self._non_pixel_error(indices, values) if non_pixels else None
-        return label_column(rows, self.chosen).copy(), non_pixels, int(np.count_nonzero(values)), error
+        if error and must_be_pixels(self._options, self._convention):
+            raise error
+        return _Survey(label_column(rows, self.chosen).copy(), non_pixels, int(np.count_nonzero(values)), error)
 
     def _parse_one(self, index: int, data: bytes) -> np.ndarray:
         path, data = self._files.path(index), _utf8(data)

@@ -105,12 +105,8 @@ class Chunks(Column):
             plain, unshuffled = self._raw(number), self._decode(number)
             if plain.tobytes() != unshuffled.tobytes():
                 register_plugins()
-                truth = dataset[
-                    tuple(
-                        slice(at, at + step)
-                        for at, step in zip(self._grid.corner(number), self._chunk_shape, strict=True)
-                    )
-                ]
+                sides = zip(self._grid.corner(number), self._chunk_shape, strict=True)
+                truth = dataset[tuple(slice(at, at + step) for at, step in sides)]
                 inside = tuple(map(slice, truth.shape))
                 if unshuffled[inside].tobytes() != truth.tobytes():
                     return True

@@ -137,10 +137,10 @@ class FileFields(OwnFields):
                 name = key.removeprefix(ASIDE) if ours else key
                 if ours and name.endswith((BYTES, ENDS)):
                     found[name.rpartition("/")[0]] = paged_field(array.parent)
+                    continue
                 for member in array.dtype.names or ():
                     found[f"{name}/{member}"] = field_of(array.dtype[member], array.shape[1:])
-                if not (ours and name.endswith((BYTES, ENDS))):
-                    found[name] = field_of(array.dtype, array.shape[1:])
+                found[name] = field_of(array.dtype, array.shape[1:])
         return {name: field for name, field in found.items() if field}
 
     def open(self, name: str) -> Typed | None:

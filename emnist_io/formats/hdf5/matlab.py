@@ -68,10 +68,8 @@ def with_samples_first(
     """
     shapes = {key: tuple(side or 0 for side in x.shape) for key, x in arrays.items() if x.field.stacks and x.count}
     counts = {max(x) for key, x in shapes.items() if len(x) == 2 and (min(x) == 1 or names.says_labels(key))} - {1}
-    found, restored = (
-        dict(arrays),
-        {key for key, shape in shapes.items() if _has_samples_last(shape, counts, shape_given)},
-    )
+    found = dict(arrays)
+    restored = {key for key, shape in shapes.items() if _has_samples_last(shape, counts, shape_given)}
     for key in restored:
         count, *row = shapes[key][::-1]
         opened = functools.cache(functools.partial(_reversed, path, arrays[key]))

@@ -21,16 +21,8 @@ from ..readings.choices import NO_LABELS, choice, undecided
 from .matching import NO_ROW, has_suffix, loosely, match
 from .reading import Columns, open_table
 
-NOT_THE_TRUTH = {
-    "submission",
-    "solution",
-    "prediction",
-    "predictions",
-    "partition",
-    "fold",
-    "folds",
-    "split",
-}  # as names
+# A table with one of these words in its file's name is never taken for the labels, unless labels= names it.
+NOT_THE_TRUTH = {"submission", "solution", "prediction", "predictions", "partition", "fold", "folds", "split"}
 _KEY_WORDS = {"id", "uid", "key", "index", "idx", "name", "file", "filename", "path", "sample", "unnamed"}
 _MOST_TABLES, _LARGEST_TABLE = 8, 256 << 20  # that are looked into without being asked for
 

@@ -143,7 +143,8 @@ class DiskCache:
         with os.scandir(self.folder) as entries:
             for entry in entries:
                 with suppress(OSError):
-                    found += [(entry.stat().st_mtime_ns, entry.stat().st_size, entry.path)] * (entry.name != _LEDGER)
+                    if entry.name != _LEDGER:
+                        found.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
         total = sum(_on_disk(size) for _, size, _ in found)
         for _, size, path in sorted(found):
             if total <= most:

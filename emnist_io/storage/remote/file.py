@@ -81,9 +81,8 @@ class RemoteFile(File):
                 "gives neither an ETag nor a date, so a change may go unnoticed, and each run fetches the data anew."
             )
             warnings.warn(f"{'/'.join(name.split('/')[:3])}: the server {problem}", DataWarning, stacklevel=1)
-        key = hashlib.sha256(ascii((source.identity, status.size, status.version or _THIS_RUN)).encode()).hexdigest()[
-            :32
-        ]
+        described = ascii((source.identity, status.size, status.version or _THIS_RUN))
+        key = hashlib.sha256(described.encode()).hexdigest()[:32]
         if found.fetched_anew is not None and key not in found.fetched_anew:
             found.fetched_anew.add(key)
             DiskCache().remove(key, status.size)

@@ -63,10 +63,8 @@ class Source:
 
     def without_secrets(self, text: str) -> str:
         """For what a client has said, which may quote a URL or an option."""
-        text, values = (
-            re.sub(r"(?<=://)[^/\s@]*@|\?[^\s'\"]+", "", text),
-            [self.options, self.user.split(":"), self.query],
-        )
+        text = re.sub(r"(?<=://)[^/\s@]*@|\?[^\s'\"]+", "", text)
+        values = [self.options, self.user.split(":"), self.query]
         while values:
             if isinstance(value := values.pop(), dict | list | tuple):
                 values += value.values() if isinstance(value, dict) else value

@@ -139,7 +139,8 @@ class _Reading:
             left = []
             for job in jobs:
                 stop_if_abandoned()
-                left += [] if self._begin(job, time.monotonic() < since + _PATIENCE) else [job]
+                if not self._begin(job, waits=time.monotonic() < since + _PATIENCE):
+                    left.append(job)
             while self._flying:
                 self._take_oldest()
             since = time.monotonic() if len(left) < len(jobs) else since
