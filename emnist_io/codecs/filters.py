@@ -16,6 +16,8 @@ _IN_BLOCKS = ("bitshuffle-lz4", "lz4", "bitshuffle-zstd")
 
 @dataclass(frozen=True)
 class Filter:
+    """One stage of an HDF5 filter pipeline that can be undone here."""
+
     name: str
     element: int = 0  # bytes, for the shuffles
     block: int = 0  # elements, for bitshuffle with no compression
@@ -37,10 +39,12 @@ def can_decode(pipeline: tuple[Filter, ...]) -> bool:
 
 
 def applied(pipeline: tuple[Filter, ...], mask: int) -> list[Filter]:
+    """The filters that a chunk went through. Each bit of HDF5's ``mask`` stands for a filter that was skipped."""
     return [step for bit, step in enumerate(pipeline) if not mask >> bit & 1]
 
 
 def strip_checksum(data: np.ndarray) -> np.ndarray:
+    """Verify the Fletcher-32 at a chunk's end, and return the bytes before it."""
     stored, found = data[-4:].tobytes(), fletcher32(data[:-4]).to_bytes(4, "little")
     # HDF5 before 1.6.3 swapped the bytes of each half, and HDF5 still accepts that.
     if stored != found and stored != bytes(found[i] for i in (1, 0, 3, 2)):
@@ -87,6 +91,7 @@ def decode(data: np.ndarray, steps: list[Filter], size: int, into: np.ndarray | 
 
 
 def decodes_many(steps: tuple[Filter, ...]) -> bool:
+    """Whether ``decode_many`` can undo this pipeline."""
     names = [step.name for step in steps[: -1 if steps and steps[-1].name == "fletcher32" else None]]
     return not names or (len(names) == 1 and names[0] in _IN_BLOCKS and block_decoding.is_linked())
 
@@ -120,5 +125,6 @@ def block_table(data: np.ndarray, steps: list[Filter], size: int) -> np.ndarray 
 
 
 def kernel_decodes(steps: list[Filter]) -> bool:
+    """Whether the GPU kernel can undo these filters."""
     names = [step.name for step in steps]
     return names[:1] in (["lz4"], ["bitshuffle-lz4"]) and names[1:] in ([], ["fletcher32"])

@@ -51,6 +51,8 @@ def is_picture(start: Bytes) -> bool:
 
 @dataclass(frozen=True)
 class NpyHeader:
+    """What the header of a .npy array declares. The dtype never holds Python objects."""
+
     shape: tuple[int, ...]
     dtype: np.dtype
     fortran_order: bool
@@ -159,7 +161,7 @@ def pillow_mode(picture: Any) -> str:
 
 
 def is_deep_tiff(picture: Any) -> bool:
-    """Pillow would keep only the upper 8 bits of such colours."""
+    """Whether it is a colour TIFF of more than 8 bits, of which Pillow would keep only the upper 8."""
     return picture.format == "TIFF" and len(picture.getbands()) > 1 and max(picture.tag_v2.get(258, (8,))) > 8
 
 
@@ -201,7 +203,7 @@ def _decode_jpeg(data: Bytes, width: int, height: int, kind: bytes, reduce: int)
 
 @functools.cache
 def _simplejpeg() -> Any:
-    """It reports damaged data, which imagecodecs passes over. A checkout that is not installed may lack it."""
+    """The simplejpeg module, which reports damage that imagecodecs passes over. None if it is not installed."""
     return importlib.import_module("simplejpeg") if importlib.util.find_spec("simplejpeg") else None
 
 

@@ -32,7 +32,7 @@ class Header(NamedTuple):
 
 
 def header(data: image.Bytes) -> Header:
-    """Refuses a picture that is past the limit."""
+    """Read a picture's header. A picture with more pixels than the limit is refused."""
     if (encoding := image.encoding_of(data)) == "npy":
         raise CodecError("is a .npy array, among pictures")
     if encoding in ("png", "jpeg"):
@@ -111,7 +111,7 @@ class Look:
         return not self.is_asked_for and (dtype != self.dtype or self.channels < 3 <= channels)
 
     def unturned(self, data: image.Bytes, reduce: int = 1) -> np.ndarray:
-        """(H, W) or (H, W, C). ``reduce`` is as for ``image.decode``."""
+        """Decode to these channels and this dtype, as (H, W) or (H, W, C). ``reduce`` is as for ``image.decode``."""
         values = image.decode(data, reduce=reduce)
         channels = values.shape[2] if values.ndim == 3 else 1
         if (channels, values.dtype) == (self.channels, self.dtype):

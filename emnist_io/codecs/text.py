@@ -24,6 +24,8 @@ class Cut:
 
 @dataclass(frozen=True)
 class Dialect:
+    """How the rows of one text table are spelt."""
+
     delimiter: str  # a space stands for any run of blanks
     columns: int
     trailing: bool = False  # each row ends with a delimiter
@@ -31,19 +33,26 @@ class Dialect:
 
 
 class RowError(CodecError):
+    """A line that is not a row of numbers. The caller adds the file, and the number of the block's first line."""
+
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(problem)
         self.line = line  # counted from 0, within the block
 
 
 class WrongLength(RowError):
+    """A line has more or fewer cells than the table has columns."""
+
     pass
 
 
 @dataclass(frozen=True)
 class Rows:
-    """``values`` is uint8 if the tuned parser read it. Labels and row numbers can be larger than 255, so
-    the columns that may hold one (the first two and the last) are exact only in ``ends``."""
+    """The numbers in one block of lines.
+
+    ``values`` is uint8 if the tuned parser read it. Labels and row numbers can be larger than 255, so ``ends`` has the
+    exact values of the three columns that may hold them: the first two and the last.
+    """
 
     values: np.ndarray
     ends: np.ndarray
@@ -181,8 +190,11 @@ def _cut(
     out: np.ndarray,
     lines: np.ndarray,
 ) -> int:
-    """Returns the size of ``out``. Each row of ``lines`` gets a line's number of cells, the number up to its last
-    one with content, and whether a kept one has content. ``text`` ends in LF."""
+    """Copy the kept cells of ``text``, which ends in LF, to ``out``. Returns the number of bytes written.
+
+    Each row of ``lines`` gets three facts about a line: its number of cells, the number of cells up to the last that
+    has content, and whether any kept cell has content.
+    """
     at = size = 0
     for line in range(len(lines)):
         column = filled = kept = 0

@@ -71,6 +71,7 @@ def as_one_sample(arrays: Arrays) -> Arrays:
 
 
 def _class_names(arrays: Arrays, labels: str | None) -> list[str] | None:
+    """The names of the classes, if exactly one array of text is named like a list of classes or labels."""
     lists = [
         array
         for key, array in arrays.items()
@@ -85,7 +86,7 @@ def _class_names(arrays: Arrays, labels: str | None) -> list[str] | None:
 
 
 def _take_label_column(part: Part, raw: Column, options: Options) -> None:
-    """For a CSV table that was saved as one array, as a popular notebook recipe does."""
+    """Split the labels from the pixels of a CSV table that was saved as one array, as notebooks often do."""
     corners = (raw.take(rows)[:, [0, 1, -2, -1]].astype(np.float64) for rows in raw.slabs())
     given = options.label if options.label != "none" else None
     end = given or label_end(corners) or ("first" if part.convention.split else None)

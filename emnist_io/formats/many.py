@@ -11,7 +11,7 @@ from contextlib import suppress
 from ..base import resources
 from .parts import Part
 
-_LEAST_FILES = 128  # for each process, as fewer are opened sooner than it starts
+_LEAST_FILES = 128  # for each process. Opening fewer takes less time than starting the process.
 _MOST_PROCESSES, _SHARE = 16, 32
 
 _open_one: Callable[[str], Part]  # Only the forked processes set it.
@@ -24,7 +24,7 @@ def _start(open_one: Callable[[str], Part]) -> None:
 
 
 def _opened(paths: list[str]) -> bytes | None:
-    """None at any error or warning. The caller then opens these files itself, and so meets it in the usual way."""
+    """The files' parts, pickled. None at any error or warning, which the parent meets by opening them itself."""
     with suppress(Exception):
         return pickle.dumps(list(map(_open_one, paths)))
     return None

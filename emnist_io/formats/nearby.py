@@ -28,7 +28,7 @@ def _stem(path: str) -> str:
 
 
 def _fits(path: str, parts: list[Part], samples: list[str] | None, options: Options) -> list[str]:
-    """The arguments that take labels from this file. None do if it does not fit the samples."""
+    """The arguments that would take labels from this file. The list is empty if the file does not fit the samples."""
     whole = Part(parts[0].path, Convention(None, False, 0, ""), rows=sum(part.count or 0 for part in parts))
     with suppress(DataError, OSError):
         if not outside.is_text_table(path):

@@ -49,8 +49,9 @@ class Options:
     # What a format needs to know of the fields that are wanted. `opening` works these out.
     roles: tuple[str, ...] = (IMAGE, LABEL)  # those that the format itself is to find
     has_masks: bool = False
-    claimed: tuple[str, ...] = ()  # the data's own names that are wanted. Where several could be a role, these are not.
-    taken: tuple[str, ...] = ()  # those of them that are bound to a role, and so can never be another
+    # The data's own names that are asked for. If several arrays could fill a role, an unclaimed array is preferred.
+    claimed: tuple[str, ...] = ()
+    taken: tuple[str, ...] = ()  # the claimed names that labels= or masks= binds, which can never fill another role
 
     @property
     def labels_name(self) -> str | None:
@@ -121,7 +122,7 @@ class OwnFields:
     """The fields that a file or folder has under its own names. Nothing is read until one is asked for."""
 
     def describe(self, count: int | None) -> dict[str, Field]:
-        """Those that have ``count`` rows, or all if that is None. It reads no more than a few rows of each."""
+        """The fields that have ``count`` rows, or all if that is None. It reads only a few rows of each."""
         return {}
 
     def open(self, name: str) -> Typed | None:
@@ -138,7 +139,7 @@ class OwnFields:
 
 
 class Layered(OwnFields):
-    """The fields of both. Where they share a name, it is the first one's."""
+    """Two sets of fields as one. Where both have a name, the field of ``first`` is taken."""
 
     def __init__(self, first: OwnFields, second: OwnFields) -> None:
         self._first, self._second = first, second

@@ -30,7 +30,10 @@ def _encoded(part: Part) -> EncodedPictures | None:
 
 
 def _examples(column: EncodedPictures, exif: bool) -> list[Example]:
-    """With ``exif``, the headers have the upright size. Damage is reported when it is read, unless all have it."""
+    """The example pictures whose headers can be read. With ``exif``, the headers have the upright size.
+
+    A damaged example is left for its read to report, unless all examples are damaged.
+    """
     found, errors = [], []
     for row in column.examples.tolist():
         try:

@@ -26,6 +26,8 @@ from .readings.folders import BY_PARENT
 
 @dataclass(frozen=True)
 class Format:
+    """How one format is recognised, opened and written, and which arguments it takes."""
+
     open: Callable[[list[str], Options], list[Part]]
     recognises: Callable[[str, bytes], bool]  # given a file's path and the start of its contents
     options: tuple[str, ...] = ()  # "label" if it takes label=, and "images" if images= can name a field
@@ -70,7 +72,10 @@ def _files_of(path: str) -> list[str]:
 
 
 def _each(open_one: Callable[[str, Options], Part], forks: bool = False) -> Callable[[list[str], Options], list[Part]]:
-    """``forks``: opening a file only reads its index, and so it may be done in another process."""
+    """A format's ``open``, from a function that opens one file.
+
+    ``forks`` says that opening a file only reads its index, so that it may be done in another process.
+    """
 
     def open_all(paths: list[str], options: Options) -> list[Part]:
         found = [file for path in paths for file in _files_of(path)]
@@ -135,7 +140,7 @@ FORMATS = {
 
 
 def format_of(path: str) -> str:
-    """By content. A name counts only where the content is too damaged to tell, for the better error."""
+    """A path's format, by its content. The name counts only if the content is too damaged, for a better error."""
     if isdir(path):
         if ours := manifest.read(path):
             return manifest.kind_of(ours)

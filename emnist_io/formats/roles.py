@@ -16,7 +16,7 @@ from .parts import Options, Part
 from .readings.axes import layout_of
 from .readings.scale import are_pixels
 
-WithSpare = tuple[Typed, Typed | None]  # a field, and for pictures that seem to have one size the same of any size
+WithSpare = tuple[Typed, Typed | None]  # a field's column, and its spare if it has one (see `Table.spares`)
 
 
 def _warn_if_cut(part: Part, raw: Column) -> None:

@@ -48,7 +48,7 @@ def resolved(dest: PathLike) -> Path:
 
 
 def refuse_existing(dest: PathLike, overwrite: bool) -> None:
-    """An empty folder holds nothing to lose, so it does not count."""
+    """Raise if writing to ``dest`` would replace something unasked. An empty folder holds nothing to lose."""
     path = resolved(dest)
     if not overwrite and path.exists() and not (path.is_dir() and not os.listdir(path)):
         raise _exists(dest)
@@ -56,6 +56,10 @@ def refuse_existing(dest: PathLike, overwrite: bool) -> None:
 
 @contextmanager
 def _partial(dest: Path) -> Iterator[Path]:
+    """Yields a hidden path beside ``dest``, and afterwards removes whatever is still there.
+
+    The error for a full or read-only disk names ``dest``, as the user has never heard of the hidden path.
+    """
     dest.parent.mkdir(parents=True, exist_ok=True)
     partial = _beside(dest, "partial")
     try:

@@ -15,9 +15,10 @@ _WIPE_ON_FORK = 18  # Linux's advice, for which Python has no name
 
 
 class Loans:
-    """The last ``keep`` buffers that were lent out. Thread-safe.
+    """The last ``keep`` buffers that were lent out, each with a weak reference to its borrower. Thread-safe.
 
-    It looks for free ones when asked. A finalizer could tell it, but would swallow a Ctrl-C that landed there.
+    ``reclaim`` searches for a buffer that has become free. A finalizer could report that instead, but Python would
+    swallow a Ctrl-C that landed in the finalizer.
     """
 
     def __init__(self, keep: int) -> None:
@@ -62,9 +63,9 @@ FRESH = Buffers()
 
 
 def unshared(size: int) -> np.ndarray | None:
-    """Whole pages that a forked child does not get, or None if the system has none such.
+    """Memory in whole pages that a forked child does not inherit, or None if the system cannot provide that.
 
-    Only those are safe for O_DIRECT: on some kernels a fork during the read would give its bytes to the child alone.
+    Only such memory is safe for O_DIRECT: on some kernels a fork during a read gives its bytes to the child alone.
     """
     if sys.platform != "linux":
         return None

@@ -29,7 +29,7 @@ _whole_blocks = contextvars.ContextVar("whole_blocks", default=False)
 
 @contextmanager
 def in_whole_blocks() -> Iterator[None]:
-    """Within the ``with`` block all that lies between the rows is verified too, whatever that costs."""
+    """Within the ``with`` block, reads verify whole blocks even on a slow store, and so the bytes between rows too."""
     token = _whole_blocks.set(True)
     try:
         yield
@@ -61,18 +61,22 @@ def _check_each(
 
 @dataclass(frozen=True)
 class RowSums:
-    """The CRC-32 of each row. ``seed`` is that of a header which the checksums cover, but the rows leave out."""
+    """The CRC-32 of each row of a column.
+
+    If the checksums also cover a header that is not read with the rows, as in .npy members, ``seed`` is the CRC-32 of
+    that header.
+    """
 
     values: np.ndarray
     seed: int = 0
 
     @functools.cached_property
     def _are_sound(self) -> np.ndarray:
-        """For remote rows, whose blocks are never verified, as that would fetch bytes that no sample needs."""
+        """Which remote rows have passed their check. Verifying blocks instead would fetch bytes no sample needs."""
         return np.zeros(len(self.values), np.bool_)
 
     def gather(self, rows: np.ndarray, ranges: Ranges, out: np.ndarray, starts: np.ndarray | None) -> bool:
-        """Gather and check these rows, if their store is slow or remote. Else it does nothing, and returns False."""
+        """Read and check these rows if their store is slow or remote, and return whether that was done."""
         store, (_, which, offsets, sizes, _) = ranges.store.unchecked, ranges
         is_slow = (isinstance(store, HoldingStore) and store.is_holding) or store.is_slow(which, offsets)
         if not (is_slow or store.is_remote) or _whole_blocks.get():
@@ -97,7 +101,10 @@ class Region:
 
 
 class CheckedStore(Store):
-    """Verifies the blocks that a range touches before it hands the range out."""
+    """A store of files with a checksum for each block. A block is verified before any range in it is handed out.
+
+    Each block is verified once, and again after a file's ctime has changed.
+    """
 
     def __init__(self, regions: Sequence[Region], block: int, remedy: str = COPY_AGAIN) -> None:
         super().__init__([region.file for region in regions])

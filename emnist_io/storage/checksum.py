@@ -25,7 +25,7 @@ def _crc32_of_each(address: int, starts: np.ndarray, sizes: np.ndarray, seed: in
 
 
 def crc32_of_each(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, seed: int = 0) -> np.ndarray:
-    """Of many ranges of a flat uint8 array, which the caller has checked to lie within it."""
+    """The CRC-32 of each range of a flat uint8 array. The caller has checked that the ranges lie within the array."""
     out = np.empty(len(starts), np.uint32)
     if link_libdeflate():
         _crc32_of_each(data.ctypes.data, starts, sizes, seed, out)
@@ -58,7 +58,7 @@ def _fletcher32(words: np.ndarray, odd_byte: int) -> int:
 
 
 def fletcher32(data: np.ndarray) -> int:
-    """HDF5's variant, of a flat uint8 array."""
+    """HDF5's variant of Fletcher-32, of a flat uint8 array."""
     even = len(data) & ~1
     return int(_fletcher32(data[:even].view("<u2"), int(data[-1]) if even < len(data) else -1))
 

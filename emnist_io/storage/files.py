@@ -13,7 +13,8 @@ from .checksum import crc32
 from .paths import PathLike, expect, isdir, isfile, listdir
 from .remote.names import is_url
 
-_WHOLE, _SPOTS, _PAGE = 1 << 18, 16, 4096
+_WHOLE = 1 << 18  # bytes. A spot check reads all of a file that is no larger.
+_SPOTS, _PAGE = 16, 4096  # the number and size of the pages that it reads of any other file
 
 
 def head(path: PathLike, size: int) -> bytes:
@@ -45,13 +46,13 @@ class File:
     """
 
     path: str
-    stamp: tuple[int, int, int]
+    stamp: tuple[int, int, int]  # size, time of modification and inode
     contents: int = field(compare=False)  # see _spot_check
     ctime: int = field(compare=False)  # as last seen. Whoever has verified checksums must do so again if it changes.
 
     @classmethod
     def at(cls, path: PathLike) -> "File":
-        """For a URL that is a ``RemoteFile``."""
+        """The file as it is now, which must not be empty. A URL gives a ``RemoteFile``."""
         file: File
         if is_url(path):
             from .remote.file import RemoteFile
@@ -72,6 +73,7 @@ class File:
         return self.stamp[0]
 
     def check(self, descriptor: int | None = None) -> None:
+        """Raise ``DataError`` if the file has changed since it was opened. With ``descriptor``, look at that file."""
         try:
             status = os.stat(self.path if descriptor is None else descriptor)
         except FileNotFoundError:

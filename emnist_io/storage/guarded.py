@@ -58,7 +58,10 @@ _set_for_thread = c_function("pthread_setspecific", "int32", "int64", "int64")
 
 @kernel
 def _copy(key: int, resume: int, copies: int, count: int) -> bool:
-    """It takes addresses, not arrays: the jump would pass over Numba's counting of references to them."""
+    """Make the copies, or return False if the handler jumped back to ``resume``.
+
+    The arguments are addresses and not arrays, because the jump would skip Numba's release of an array's reference.
+    """
     if set_jump(resume):
         _set_for_thread(key, 0)
         return False

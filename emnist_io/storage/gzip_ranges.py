@@ -25,6 +25,7 @@ _Mark = tuple[int, Any]  # where in the file, and the decompressor as it was the
 
 
 def _spans(file: File, mark: _Mark) -> Iterator[tuple[_Mark, bytes]]:
+    """The decompressed contents from ``mark`` on, ``SPAN_BYTES`` at a time, each with the mark at which it starts."""
     position, inflater = mark[0], mark[1].copy()
     with file.stream() as raw:
         while position < file.size or not inflater.eof:
@@ -51,7 +52,7 @@ def _spans(file: File, mark: _Mark) -> Iterator[tuple[_Mark, bytes]]:
 
 
 class GzipStore(Store, ProcessLocal):
-    """Offsets count decompressed bytes."""
+    """A store of gzipped files, whose offsets count decompressed bytes. A file's first read inflates all of it."""
 
     process_local = ("_marks", "_lock")
 

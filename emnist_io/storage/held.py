@@ -36,6 +36,7 @@ def _whole_pages(sizes: np.ndarray) -> np.ndarray:
 
 
 def _room_for(sizes: np.ndarray) -> np.ndarray:
+    """The memory that each extent takes. Long extents get whole pages, so that each starts on a page."""
     return _whole_pages(sizes) if sizes.sum() >= _LONG * len(sizes) else sizes
 
 
@@ -43,8 +44,12 @@ def _room_for(sizes: np.ndarray) -> np.ndarray:
 def _copy_held(
     held: np.ndarray, wanted: np.ndarray, sizes: np.ndarray, targets: np.ndarray, sources: np.ndarray
 ) -> None:
-    """``held`` has each extent's first place, end and address. ``sources`` gets the address of each range that is
-    found there and copied. Ranges that have an address already are passed over, and get -1."""
+    """Copy each wanted range that lies within one held extent to its address in ``targets``.
+
+    ``held`` is a ``Held.table``, and ``wanted`` has the ranges' places (see ``HoldingStore``). A range that is found
+    gets its address in ``sources``. A range whose entry is not 0 was copied by an earlier call, so it is skipped and
+    marked -1.
+    """
     firsts = held[0]
     for index in range(len(wanted)):
         at = last_at_most(firsts, len(firsts), wanted[index])
@@ -61,14 +66,21 @@ def _copy_held(
 
 
 class Held:
-    """Its store reads from it for as long as it lives."""
+    """Extents that have been fetched into memory. The store keeps only a weak reference, so dropping this frees them.
+
+    ``table`` has three rows: each extent's first place, its end, and its address in ``memory``.
+    """
 
     def __init__(self, firsts: np.ndarray, sizes: np.ndarray, memory: np.ndarray, starts: np.ndarray) -> None:
         self.memory, self.table = memory, np.stack([firsts, firsts + sizes, memory.ctypes.data + starts])
 
 
 class HoldingStore(Store, ProcessLocal):
-    """Base of the stores that can fetch ahead. A subclass reads whatever is not held."""
+    """Base of the stores that can fetch ahead. ``gather`` copies what is held, and a subclass reads the rest.
+
+    An extent is a range of a file into which neighbouring ranges have been merged. A place is a byte's position when
+    all files are laid end to end.
+    """
 
     process_local: tuple[str, ...] = ("_held",)
 
@@ -79,13 +91,13 @@ class HoldingStore(Store, ProcessLocal):
         ProcessLocal.__init__(self)
 
     def start_in_process(self) -> None:
-        self._held: list[weakref.ref[Held]] = []  # It is replaced, and never changed, so it needs no lock.
+        self._held: list[weakref.ref[Held]] = []  # The list is replaced and never changed, so it needs no lock.
 
     @abstractmethod
     def read_directly(
         self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, out: np.ndarray, starts: np.ndarray | None
     ) -> None:
-        """As ``gather``."""
+        """As ``gather``, but without looking at what is held."""
 
     @abstractmethod
     def read_ahead(self, extents: Extents, out: np.ndarray, starts: np.ndarray, intent: Intent) -> None:
@@ -104,7 +116,7 @@ class HoldingStore(Store, ProcessLocal):
         return any(each() for each in self._held)
 
     def extents(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> Extents:
-        """The ranges, with neighbours merged. Any outside its file is left for the read to complain of."""
+        """The ranges, with neighbours merged. A range outside its file is dropped here, and reported when read."""
         sound = (offsets >= 0) & (sizes > 0) & (sizes <= self.lengths[which] - offsets)
         places = (self._firsts[which] + offsets)[sound]
         places, ends = np.sort(places), np.sort(places + sizes[sound])
@@ -118,6 +130,7 @@ class HoldingStore(Store, ProcessLocal):
         return files.astype(np.int32), offsets, ends - offsets
 
     def hold(self, extents: Extents, memory: np.ndarray, intent: Intent) -> Held:
+        """Fetch the extents into ``memory``. They are served from there for as long as the result is kept."""
         which, offsets, sizes = extents
         starts, is_scattered = np.cumsum(room := _room_for(sizes)) - room, len(memory) < _SCATTERED * len(sizes)
         self.read_ahead(extents, memory, starts, Intent(intent.more_follow and is_scattered, intent.is_private))
@@ -146,7 +159,7 @@ class HoldingStore(Store, ProcessLocal):
 
 
 def by_store(located: list[Ranges]) -> dict[HoldingStore, Extents]:
-    """The extents that cover these ranges."""
+    """For each store, the extents that cover its share of these ranges."""
     found: dict[HoldingStore, list[Ranges]] = {}
     for ranges in located:
         assert isinstance(ranges.store, HoldingStore)

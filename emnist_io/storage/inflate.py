@@ -29,6 +29,8 @@ def check_inflation(path: str, place: str, packed: int, inflated: int) -> None:
 
 
 class Sequential:
+    """A file's contents from start to end, inflated if it is gzipped. Damage and bombs raise ``DataError``."""
+
     def __init__(self, file: File, raw: BinaryIO) -> None:
         self._file, self._raw, self._inflated = file, raw, 0
         is_packed = raw.read(2) == _MAGIC

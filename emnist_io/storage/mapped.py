@@ -59,14 +59,17 @@ def _unmap(bases: np.ndarray, lengths: np.ndarray) -> None:
 def copies_of(
     bases: np.ndarray, lengths: np.ndarray, ranges: Extents, starts: np.ndarray | None, out: np.ndarray
 ) -> tuple[np.ndarray | None, list[int]]:
-    """What the guard is to copy from files that are mapped at ``bases``, unless a range does not fit; and the files."""
+    """The table for ``Guard.copy`` from files that are mapped at ``bases``, and the numbers of the files it uses.
+
+    The table is None if a range does not fit its file or ``out``.
+    """
     copies, used = np.empty((len(ranges[0]), 3), np.int64), np.zeros(len(bases), np.bool_)
     fits = _locate(bases, lengths, ranges, starts, as_bytes(out), copies, used)
     return copies if fits else None, used.nonzero()[0].tolist()
 
 
 class MappedStore(PositionalStore):
-    """Maps a file when it is first read. It uses positional reads on a cold disk, and where it cannot map safely."""
+    """A store that maps each file at its first read. It uses ``pread`` on a cold disk, or if mapping is unsafe."""
 
     process_local = (*PositionalStore.process_local, "_bases", "_lock", "_is_new")
 

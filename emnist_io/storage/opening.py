@@ -21,7 +21,10 @@ def open_store(files: Sequence[File]) -> HoldingStore:
 
 
 def fetch_starts(paths: Sequence[str]) -> None:
-    """Bring the first bytes of the remote files into the disk cache together, as each is about to be looked at."""
+    """Bring the first bytes of the remote files into the disk cache together, as each is about to be looked at.
+
+    Bytes that the cache has already are not requested again, and local paths are ignored.
+    """
     expect(urls := list(filter(is_url, paths)))
     for first in range(0, len(urls), 1024):
         if files := [RemoteFile.named(url) for url in urls[first : first + 1024] if isfile(url)]:

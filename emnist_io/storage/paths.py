@@ -24,7 +24,7 @@ def missing(path: PathLike) -> FileNotFoundError:
 
 
 def refuse_broken_url(path: PathLike) -> None:
-    """Such a text would be taken for a local path, and an error would show it with its secrets."""
+    """Refuse a URL that a ``Path`` or a space has spoilt. Taken for a local path, errors would show its secrets."""
     text = os.fspath(path)
     if not (is_url(text) and isinstance(path, str)) and _LIKE_A_URL.match(text) and not os.path.lexists(text):
         raise ValueError(
@@ -33,7 +33,7 @@ def refuse_broken_url(path: PathLike) -> None:
 
 
 def absolute(path: PathLike) -> str:
-    """For a URL that is its name, without a password or a query."""
+    """The absolute path. For a URL, its name, which has no password or query."""
     refuse_broken_url(path)
     text = os.fspath(path)
     if is_url(text) and not text.startswith("file://"):
@@ -42,7 +42,7 @@ def absolute(path: PathLike) -> str:
 
 
 def _status(url: str) -> Status | None:
-    """None if it is not there. A store that may not be listed also denies access to what it does not have."""
+    """None if the object is missing or denied. A bucket that may not be listed denies access to missing objects too."""
     with suppress(FileNotFoundError, PermissionError):  # `accessing` raises again a refusal that is no such case.
         return current().status(url)
     return None
@@ -115,6 +115,7 @@ def _matches(folders: list[str], steps: list[str]) -> Iterator[str]:
 
 
 def _remote(name: str) -> list[str]:
+    """The objects that one remote name or glob stands for."""
     steps = name.split("/")
     plain = next((at for at in range(3, len(steps)) if glob.has_magic(steps[at])), len(steps))
     if plain < len(steps) and not exists(name):

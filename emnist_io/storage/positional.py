@@ -28,12 +28,14 @@ _PIECE_BYTES, _PIECE_RANGES = 4 << 20, 512  # that one thread reads before it lo
 _AROUND = 1 << 20  # bytes that are read around a row while the page cache is being filled
 _SMALL = 256 << 20  # bytes. Data of this size is better read whole than row by row, from the start.
 _TRIAL_SECONDS = 3.0  # of cold reads, after which larger data is read whole too if the page cache has kept all of it
-_PROBES, _SOON, _LATE = 8, 0.05, 1.0  # places that are tried, and seconds until the next are
-_MANY = 1 << 16  # ranges, for which it always looks anew
+_PROBES = 8  # bytes of a read that are looked up in the page cache, to learn whether the files are cold
+_SOON, _LATE = 0.05, 1.0  # the shortest and the longest pause between two such looks, in seconds
+_MANY = 1 << 16  # ranges. A read of this many looks anew, even during the pause.
 _chance = random.Random()  # The user's own generator must not be drawn from.
 
 _Piece = tuple[int, np.ndarray, np.ndarray, np.ndarray]  # a file, and the offsets, sizes and starts of ranges in it
-_Way = Literal["warm", "cold", "filling", "direct"]  # The last two fill the page cache, and leave it out.
+# "filling" is a cold read that also brings the bytes around it into the page cache. "direct" bypasses the page cache.
+_Way = Literal["warm", "cold", "filling", "direct"]
 
 
 @kernel
@@ -66,7 +68,11 @@ def disk_reads() -> int:
 
 
 class PositionalStore(HoldingStore):
-    """Opens each file for each call, and reads without the GIL."""
+    """A store that opens each file for each call, and reads without the GIL.
+
+    It probes the page cache to learn whether the files are cold, which means that reads go to the disk. Cold reads are
+    shared among threads.
+    """
 
     process_local: tuple[str, ...] = (
         "_held", "_next_look", "_pause", "_is_cold", "_witness", "_evicts", "_asked", "_bypassed", "_probed"
@@ -77,12 +83,12 @@ class PositionalStore(HoldingStore):
         self._next_look, self._pause, self._is_cold = 0.0, _SOON, False
         self._probed = 0  # places that the last look was given
         self._witness: tuple[int, int, float] | None = None  # the file and offset of the first cold read, and when
-        self._evicts = False  # whether the page cache has been seen to drop that
+        self._evicts = False  # whether the page cache has been seen to drop the bytes of that read
         self._asked: set[int] = set()  # the stretches of _AROUND bytes that have been read whole
         self._bypassed = 0  # bytes that have been read past the page cache since it was last tried
 
     def _is_cached(self, number: int, offset: int) -> bool:
-        """Where the system will not say, files count as cached if all of them fit in half the memory."""
+        """Whether the page cache has this byte. If the system will not say, whether all files fit half the memory."""
         try:
             descriptor = os.open(self.files[number].path, os.O_RDONLY | os.O_NONBLOCK)
             try:
@@ -151,7 +157,7 @@ class PositionalStore(HoldingStore):
         return self._evicts or bool(self.lengths.sum() > resources.memory() // 2)
 
     def _read_piece(self, out: np.ndarray, way: _Way, piece: _Piece) -> None:
-        """It is given ``out``, and no mere address, as it may outlive a caller that is interrupted."""
+        """Read ranges of one file. The array ``out`` is passed, as a thread may outlive an interrupted caller."""
         number, offsets, sizes, starts = piece
         stop_if_abandoned()
         if way == "direct" and self._read_past_the_page_cache(out, piece):

@@ -14,6 +14,8 @@ RECENT_BYTES = 64 << 20  # for the whole process, however many files are open
 
 
 class _Pieces(ProcessLocal):
+    """The process's decoded pieces, least recently used first, and the locks of those that are being decoded."""
+
     def start_in_process(self) -> None:
         self.lock = threading.Lock()
         self.kept: OrderedDict[object, np.ndarray] = OrderedDict()
@@ -48,7 +50,10 @@ def _keep(key: object, piece: np.ndarray) -> np.ndarray:
 
 
 class Recent:
-    """One reader's view of the shared store."""
+    """One reader's handle on the process's cache of decoded pieces. Readers share the room, but never the pieces.
+
+    A pickled copy starts with no pieces.
+    """
 
     def __init__(self) -> None:
         self._owner = next(_owners)
@@ -57,7 +62,7 @@ class Recent:
         return Recent, ()
 
     def get(self, numbers: tuple[int, ...], make: Callable[..., np.ndarray]) -> np.ndarray:
-        """``make(*numbers)``, unless its result is still kept or another thread is already at it."""
+        """The kept result of ``make(*numbers)``. If there is none, one thread makes it while the others wait."""
         key = (self._owner, numbers)
         while True:
             claim = threading.Lock()

@@ -27,7 +27,7 @@ _UNREADABLE, _FULL = 1, 2
 def _read_files(
     folder: int, names: np.ndarray, starts: np.ndarray, first: int, out: np.ndarray, bounds: np.ndarray
 ) -> tuple[int, int]:
-    """Returns the file at which it stopped, and why."""
+    """Read the files from number ``first`` on into ``out``. Returns the file at which it stopped, and why."""
     for index in range(first, len(starts)):
         descriptor = _openat(folder, names[starts[index] :].ctypes.data, _FLAGS)
         if descriptor < 0:
@@ -44,7 +44,10 @@ def _read_files(
 
 
 class SmallFiles:
-    """Names under one folder, kept as two flat arrays."""
+    """Files under one folder that are each read whole, as a column's ``Members``.
+
+    The names are kept in two flat arrays, and not as a Python object each.
+    """
 
     def __init__(self, folder: str, names: Iterable[bytes], limit: int = limits.IMAGE_BYTES) -> None:
         self.folder, self._limit = folder, limit

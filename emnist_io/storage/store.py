@@ -61,7 +61,7 @@ class Store(ABC):
         return False
 
     def forget(self, number: int) -> None:
-        """This file has given damaged bytes, so no copy of any of it must be kept."""
+        """Drop every cached copy of this file's bytes, because some of them were damaged."""
         return None
 
     def starts_in(

@@ -15,7 +15,11 @@ from .table import Table
 
 
 class Cached(Wrapper, ProcessLocal):
-    """Fills as it is read, so that each chunk is decoded once. A forked process inherits what is there."""
+    """A column whose rows are kept in memory as they are read, so that each chunk is decoded once.
+
+    A forked process inherits the rows that are there. With ``on_budget``, the cache gives up if its memory can no
+    longer be reserved, and reads then go to the inner column.
+    """
 
     process_local = ("_memory", "on_devices")
 
@@ -61,7 +65,10 @@ class Cached(Wrapper, ProcessLocal):
         return self.inner.locate(left) if len(left) else []
 
     def _holds(self, indices: np.ndarray) -> bool:
-        """Fills these rows, unless the budget has shrunk, as when other ranks start after the dataset is opened."""
+        """Make sure that these rows are in memory, and return True. False if the cache has given up.
+
+        It gives up when the budget has shrunk, as happens when other ranks start after the dataset was opened.
+        """
         if self._filled.left and not self._is_over_budget:
             if self._on_budget and not resources.reserve(self.inner, self.count * self.row_bytes):
                 resources.reserve(self.inner, 0)

@@ -48,7 +48,7 @@ class Column(ABC):
     in_memory = False  # already in memory, so that a cache would hold it twice
     chunk_bytes = 1  # what is decoded to reach one row, where `chunk_starts` is not None
     object_bytes = 256  # an estimate of one row's size, where the dtype is `object`
-    kernel_decodable = False  # whether `compressed_chunks` works
+    kernel_decodable = False  # whether `compressed_chunks` works, so that a GPU can decode the rows
     on_devices: dict[Any, Any] | None = None  # with cache="device": a copy of all rows for each GPU that asked
 
     @abstractmethod
@@ -81,7 +81,7 @@ class Column(ABC):
         return _Unfolded(self, axes)
 
     def merged(self, parts: Sequence[Any]) -> "Column | None":
-        """One column that reads all of ``parts`` at once, if it can. They have this one's class, shape and dtype."""
+        """One column that reads all of ``parts`` at once, or None. The parts have this column's class, shape, dtype."""
         return None
 
     def compressed_chunks(self, indices: np.ndarray) -> tuple[list[CompressedChunk], np.ndarray]:
@@ -136,7 +136,7 @@ def read_on_threads(column: Column, indices: np.ndarray, threads: int, out: np.n
 
 
 class Wrapper(Column):
-    """Base of the columns that are made from another, row for row. What they do not override is the inner one's."""
+    """Base of the columns that are made from an inner column, row for row. By default each method calls the inner."""
 
     def __init__(self, inner: Column) -> None:
         self.inner, self.count, self.shape, self.dtype = inner, inner.count, inner.shape, inner.dtype
@@ -165,7 +165,7 @@ class Wrapper(Column):
 
 
 class InRuns(Wrapper):
-    """Says which rows are stored together, for the cache and for shuffling by blocks."""
+    """A column whose rows are stored in runs, such as row groups. The cache and shuffling by blocks follow the runs."""
 
     def __init__(self, inner: Column, starts: np.ndarray, chunk_bytes: int, how: str) -> None:
         """``starts`` has the first row of each run. ``how`` says what is done to a run before ``inner`` reads it."""
@@ -185,7 +185,7 @@ class InRuns(Wrapper):
 
 
 class _Unfolded(Column):
-    """For a column that can only read whole rows."""
+    """The frames within another column's rows, where that can only read whole rows. Recent rows are kept."""
 
     costly = True
 

@@ -53,7 +53,11 @@ def spacing(which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray | int) -> 
 
 
 class FileRows(Column):
-    """Run ``r`` holds ``run_rows`` rows, one after another, from ``offsets[r]`` in file ``which[r]``."""
+    """A column whose rows are copied from files without decoding.
+
+    The rows lie in runs. Run ``r`` holds ``run_rows`` rows, one after another, from ``offsets[r]`` in file
+    ``which[r]``.
+    """
 
     method = "rows copied straight from the file"
 
@@ -124,7 +128,7 @@ class FileRows(Column):
 
 
 class _Merged(FileRows):
-    """The rows of many files, through one store. Else each file would cost a call from Python in each batch."""
+    """The rows of many files, read through one store. Apart, each file would cost a Python call in each batch."""
 
     def __init__(self, parts: Sequence[FileRows]) -> None:
         first, files = parts[0], np.cumsum([0, *(len(part._store.files) for part in parts)]).tolist()
@@ -151,7 +155,10 @@ class _Merged(FileRows):
 
 
 class _OfParts:
-    """Has each run verified by the part that it comes from, and again if a file may have been overwritten."""
+    """The ``verify`` of merged files, which passes each run to the check of the part that it comes from.
+
+    A run is checked once, and again after a file's ctime has changed.
+    """
 
     def __init__(self, checks: list[Check | None], firsts: np.ndarray, files: list[File]) -> None:
         self._checks, self._firsts, self._files = checks, firsts, files
@@ -182,5 +189,5 @@ def contiguous(
 
 
 def column_major(reversed_axes: Column) -> Column:
-    """Each row of a column-major array is spread over the whole file, so it is read whole."""
+    """A column-major array, given as stored, read into memory. Each of its rows is spread over the whole file."""
     return InMemory(np.ascontiguousarray(reversed_axes.take(np.arange(reversed_axes.count)).T))

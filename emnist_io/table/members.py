@@ -15,6 +15,8 @@ from .file_rows import spacing
 
 
 class Members(Protocol):
+    """Numbered byte strings, one for each row, which are fetched many at a time and decoded by a column."""
+
     def __len__(self) -> int: ...
 
     def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -129,7 +131,11 @@ class DecodedMembers(OfMembers):
         dtype: np.dtype,
         as_stored: bool,
     ) -> None:
-        """``example`` is a sound member. ``as_stored`` says that ``decode`` gives a plain one's values unchanged."""
+        """``example`` is a sound member, or at least its header.
+
+        ``as_stored`` says that ``decode`` leaves the values of a plain PNG unchanged, so that ``png.decode_many`` may
+        stand in for it.
+        """
         self.members, self._decode_one = members, decode
         self.count, self.shape, self.dtype = len(members), shape, dtype
         self.kind = image.encoding_of(example.data)
@@ -155,7 +161,7 @@ class DecodedMembers(OfMembers):
             raise fault(self.members, index, error) from None
 
     def _decode_alike(self, data: np.ndarray, bounds: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """Decode in one call the members that are stored like the first. Returns which those were."""
+        """Decode in one call the members that are stored like the example. Returns a mask of those."""
         if self._are_plain_pngs:
             return png.decode_many(data, bounds, out, self._has_palette)
         header = self._npy_header

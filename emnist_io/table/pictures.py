@@ -113,7 +113,11 @@ class TurnedMasks(Wrapper):
 
 
 class KeptPictures(Wrapper, ProcessLocal):
-    """Keeps each picture as it was decoded, before any step, within the budget, unless under half of them would fit."""
+    """A cache of pictures as they were decoded, before any step.
+
+    It keeps pictures for as long as the budget allows. If under half of the dataset would fit, it drops them all and
+    keeps no more.
+    """
 
     process_local = ("_kept", "_lock", "_bytes", "_is_over_budget")
 

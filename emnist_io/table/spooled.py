@@ -19,6 +19,8 @@ _MAY_GO_COLD = 64 << 20  # bytes, from which a scratch file keeps its descriptor
 
 
 class _OnlyMapped(MappedStore):
+    """The store of a scratch file whose descriptor has been closed, so that it must never fall back on ``pread``."""
+
     def is_slow(self, which: np.ndarray, offsets: np.ndarray) -> bool:
         return False
 
@@ -40,7 +42,10 @@ def _scratch_file() -> IO[bytes]:
 
 
 class Spooled(Column):
-    """In memory while the budget allows, else in a scratch file. A pickled copy decodes the file again."""
+    """Rows that were decoded at open. They lie in memory while the budget allows, and else in a scratch file.
+
+    A pickled copy decodes the file again.
+    """
 
     def __init__(self, file: File, blocks: Callable[[], Iterable[np.ndarray]], cache: str, expected: int) -> None:
         """``blocks`` must pickle, and yield at least one row. ``expected`` is a guess at the number of rows."""

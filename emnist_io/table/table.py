@@ -22,7 +22,8 @@ class Table:
     columns: dict[str, Column]
     fields: dict[str, Field]
     rows: np.ndarray | None = None  # the columns' rows that are this table's samples, in order; None for all
-    # For fields of pictures that seemed to have one size when they were opened: the same rows, of any size.
+    # A field of pictures that seemed to have one size at open has a spare column here, which reads the same rows
+    # at any size. `loosened` switches to the spares when a picture turns out to differ.
     spares: dict[str, Typed] = field(default_factory=dict)
     pictures: Column | None = None  # the images as `Picture`s, if they are encoded ones of 8 bits
 

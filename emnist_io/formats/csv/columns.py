@@ -21,6 +21,8 @@ _MOST_CLASSES = 62  # A column that counts up further than EMNIST has classes ma
 
 @dataclass(frozen=True)
 class Columns:
+    """Where a table's rows have their image and their label. ``why`` gives the reason in words, for ``inspect``."""
+
     start: int  # of the image
     size: int
     label: int | None
@@ -126,7 +128,11 @@ def _choose(
 def choose(
     path: str, top: Top, options: Options, convention: Convention, default: str | None, blocks: Iterable[np.ndarray]
 ) -> Columns:
-    """``blocks`` yields rows, and is read only as far as needed. ``default``: the label's end, if they do not say."""
+    """Decide which columns are the image and the label.
+
+    ``blocks`` yields rows, and is read only as far as needed. ``default`` is the end at which the label lies, "first"
+    or "last", if neither the header nor the values show it.
+    """
     named_shape = None if options.shape else shape_in_names(top.names)
     size = math.prod(named_shape) if named_shape else image_size(options, convention)
     if not size and not any(square_side(top.dialect.columns - others) for others in range(3)):

@@ -37,7 +37,7 @@ def _numbers(cells: list[str]) -> int:
 
 
 def delimiter_of(lines: list[str]) -> str:
-    """The one that finds the most numbers. Commas must win outright: "0,5;0,5" is two numbers, not three."""
+    """The delimiter that finds the most numbers. A comma must win outright: "0,5;0,5" is two numbers, not three."""
 
     def count(line: str, mark: str) -> int:
         return _numbers([cell for cell in fields(line, mark) if not cell.endswith(",")])  # "1, 2" has no "1,"

@@ -13,6 +13,8 @@ Lines = list[tuple[int, str]]  # each with its number
 
 @dataclass(frozen=True)
 class Header:
+    """A table's column names, with the delimiter that divides them and the line at which its rows start."""
+
     names: list[str]  # none if there is no header
     delimiter: str = ","
     skip: int = 0  # lines before the first row

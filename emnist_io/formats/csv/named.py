@@ -36,7 +36,10 @@ def _as_text(cells: list[str]) -> Typed:
 
 
 def _typed(cells: list[str], delimiter: str) -> tuple[Typed, str | None]:
-    """int64 or float64 if all cells are numbers, with NaN for a missing one, and else text. Also any doubt of that."""
+    """The cells as a column, and a warning if they may have been meant otherwise.
+
+    The column is int64 or float64 if all cells are numbers, with NaN for a missing cell. Otherwise it is text.
+    """
     if all(map(_WHOLE.fullmatch, cells)):
         return typed(InMemory(np.array(list(map(int, cells)), np.int64))), None
     given = [cell for cell in cells if cell.lower() not in MISSING]
@@ -58,7 +61,10 @@ def _typed(cells: list[str], delimiter: str) -> tuple[Typed, str | None]:
 
 
 class NamedColumns(OwnFields):
-    """The first column that is asked for takes a pass over the file, which also reads all others that are claimed."""
+    """The columns of a CSV file as fields, by the names in its header.
+
+    Reading a column takes a pass over the whole file. So that pass also reads and keeps all ``claimed`` columns.
+    """
 
     def __init__(
         self, file: File, claimed: tuple[str, ...], header: Header | None = None, pixels: Collection[int] = ()
@@ -166,7 +172,7 @@ class NamedColumns(OwnFields):
         return found if found[0].dtype and not MISSING & {*map(str.lower, set(cells))} else _as_text(cells)
 
     def offered(self) -> list[str]:
-        """Long runs of numbered columns, which are an image's pixels, are left out."""
+        """The names that can be opened. An image's pixels, and empty or repeated names, are left out."""
         places = range(len(self.names)) if self._given else unnumbered(self.names)
         names = [self.names[place] for place in places if place not in self._pixels]
         return [name for name in names if name and names.count(name) == 1]

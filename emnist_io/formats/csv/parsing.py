@@ -63,6 +63,7 @@ def _parsed(
 
 
 def exact(rows: text.Rows) -> np.ndarray:
+    """The rows as float64, with the true values of those labels and row numbers that uint8 cannot hold."""
     values = rows.values.astype(np.float64)
     values[:, [0, min(1, values.shape[1] - 1), -1]] = rows.ends
     return values
@@ -82,11 +83,15 @@ def label_column(rows: text.Rows, chosen: columns.Columns) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _NonPixel:
+    """A block's first value that is not a whole number in 0..255."""
+
     row: int  # within its block
     value: float
 
 
 class _NotPixels(Exception):
+    """Ends a pass that expected pixels. Its arguments are the place and the problem, for an error."""
+
     pass
 
 
@@ -145,7 +150,7 @@ def look_like_damage(non_pixels: int, nonzero: int) -> bool:
 
 
 def _without_images(part: Part, own: NamedColumns, options: Options) -> Part | None:
-    """For a plain table. None if labels are wanted, and only the image's columns can show which they are."""
+    """Open a plain table. None if labels are wanted, but only finding the image's columns can locate them."""
     if LABEL not in options.roles:
         return part
     named = [name for name in own.names if (name == options.label if options.label else name.lower() in LABEL_NAMES)]

@@ -71,6 +71,7 @@ def _empty_folders(folder: str, known: set[str]) -> list[str]:
 
 
 def _group_alike(tops: list[str], labels: list[Any]) -> bool:
+    """Whether the folders and the labels divide the samples into the same groups, whatever those are called."""
     return len({*tops}) == len({*labels}) == len({*zip(tops, labels, strict=True)})
 
 

@@ -105,7 +105,7 @@ def partners_in(folder: str, samples: list[bytes], whole: bool) -> SmallFiles:
 
 
 class Partners(MemberFields):
-    """A field for each suffix of the files beside the samples, and for each of ``folders``."""
+    """The fields of a folder's samples: one for each suffix of the files beside them, and each of ``folders``."""
 
     def __init__(self, folder: str, samples: list[bytes], folders: dict[str, str], whole: bool) -> None:
         """``whole``: the samples are all those of the folder, so that no partner may be left over."""

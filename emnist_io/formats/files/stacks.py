@@ -54,7 +54,10 @@ def _label_by_name(parts: list[Part], stems: list[str], tops: list[str], options
 
 
 def open_stacks(folder: str, found: list[bytes], has_cls: bool, whole: bool, options: Options) -> list[Part] | None:
-    """A part for each file. None unless they are stacks. ``whole``: the folder was opened, not a list of its files."""
+    """A part for each file, or None unless the files are stacks of images.
+
+    ``whole`` says that the folder itself was opened, and not a list of its files.
+    """
     if not all(name.lower().endswith(b".npy") for name in found):
         return None
     relative = [os.fsdecode(name) for name in found]

@@ -58,7 +58,7 @@ def _chunked(file: File, dataset: h5py.Dataset, complete: bool) -> Column:
 
 
 def open_array(dataset: h5py.Dataset, complete: bool = False) -> Column:
-    """``complete``: we wrote it, so an unwritten chunk is damage."""
+    """An array as a column. ``complete`` says that we wrote the file, so that an unwritten chunk is damage."""
     check_no_writer(dataset.file)
     column = _open_array(dataset, complete)
     if isinstance(column, ThroughH5py) or not dataset.chunks:

@@ -37,7 +37,7 @@ def _of_attributes(group: h5py.Group) -> int:
 
 
 def _of_layout(dataset: h5py.Dataset) -> int:
-    """Each chunk's checksum starts from this, so an array that is renamed, resized or retyped no longer fits."""
+    """The CRC-32 of an array's name, shape and dtype. Chunks' checksums include it, so changing those shows."""
     return crc32(ascii((dataset.name, dataset.shape, dataset.dtype.str)).encode())
 
 
@@ -155,7 +155,7 @@ def of_chunks(dataset: h5py.Dataset) -> np.ndarray | None:
 
 
 def check_whole(dataset: h5py.Dataset) -> None:
-    """For an array that h5py is about to read, such as the class names."""
+    """Verify all of an array's checksums now, if it has ours. This is for arrays that h5py reads, such as text."""
     if (expected := of_chunks(dataset)) is None:
         return
     if dataset.chunks:

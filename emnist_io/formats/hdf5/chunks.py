@@ -29,11 +29,16 @@ from .through_h5py import register_plugins
 _UNWRITTEN = -1
 _LARGE_BAND = 16 << 20  # bytes of chunks that are decoded together, from which fetching them ahead gains nothing
 _MOST_HELD = 64 << 20  # bytes, for one read outside a loader
-_SMALL_CHUNK, _AT_ONCE = 1 << 20, 4 << 20  # bytes: of a chunk that is decoded along with others, and of those together
+_SMALL_CHUNK = 1 << 20  # bytes, up to which a chunk is decoded in one call with others
+_AT_ONCE = 4 << 20  # bytes that one such call decodes
 
 
 class Chunks(Column):
-    """Chunks are numbered in row-major order of their grid, which is not their order in the file."""
+    """A chunked HDF5 array as a column, which reads and decodes the chunks itself.
+
+    Chunks are numbered in row-major order of their ``Grid``, which need not be their order in the file. A chunk that
+    was never written reads as the fill value.
+    """
 
     costly = True
     _starts: np.ndarray | None
@@ -90,7 +95,7 @@ class Chunks(Column):
         self.offsets[numbers], self.sizes[numbers], self.masks[numbers] = table[:, :3].T
 
     def agrees_with(self, dataset: h5py.Dataset) -> bool:
-        """Some versions of HDF5 report offsets that leave out the user block."""
+        """Whether the first written chunk is where HDF5 reported it. Some versions leave out the user block."""
         written = np.flatnonzero(self.offsets != _UNWRITTEN)[:1].tolist()
         return all(dataset.id.read_direct_chunk(self._grid.corner(n))[1] == self._raw(n).tobytes() for n in written)
 
@@ -180,7 +185,7 @@ class Chunks(Column):
         del held
 
     def _read_many(self, numbers: np.ndarray, out: np.ndarray) -> bool:
-        """For small rows with a chunk each. False if any chunk needs a closer look."""
+        """Read small rows that have a chunk each. False if any is damaged or unusual, which ``_read`` sees to."""
         step = max(1, _AT_ONCE // self.tile_bytes)
         for start in range(0, len(numbers), step):
             some, rows = numbers[start : start + step], as_bytes(out[start : start + step])

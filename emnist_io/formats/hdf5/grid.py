@@ -8,7 +8,11 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Grid:
-    """A band is the chunks that lie side by side across some rows. Chunks and bands are numbered in row-major order."""
+    """How an array is divided into chunks.
+
+    A band is the set of chunks that lie side by side across some rows. Chunks and bands are numbered in row-major
+    order.
+    """
 
     shape: tuple[int, ...]  # of the array
     chunk: tuple[int, ...]
@@ -43,7 +47,7 @@ class Grid:
         return tuple(int(at) * step for at, step in zip(np.unravel_index(number, self.counts), self.chunk, strict=True))
 
     def rows_of(self, band: int) -> int:
-        """Fewer than ``height`` if it overhangs the array."""
+        """The number of rows in a band, which is below ``height`` if the band overhangs the array."""
         sides = zip(self.corner(band * self.across), self.chunk[: self.axes], self.shape, strict=False)
         return math.prod(min(step, size - at) for at, step, size in sides)
 

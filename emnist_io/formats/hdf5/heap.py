@@ -28,7 +28,7 @@ def _read(file: BinaryIO, size: int, start: int) -> bytes:
 
 
 def _references(dataset: h5py.Dataset, file: BinaryIO) -> bytes:
-    """Empty where the array is stored in a way that cannot be read here."""
+    """The array's stored references into the heap. Empty if the array is stored in a way that cannot be read here."""
     if not dataset.chunks:
         start, size = dataset.id.get_offset(), dataset.id.get_storage_size()
         return _read(file, min(size, limits.MANIFEST_BYTES), start) if start and size else b""
@@ -78,6 +78,7 @@ def _walk(dataset: h5py.Dataset) -> tuple[np.ndarray, dict[int, dict[int, tuple[
 
 
 def check(dataset: h5py.Dataset) -> None:
+    """Raise ``DataError`` if the heap is damaged. Call this before h5py reads values of varying length."""
     _walk(dataset)
 
 

@@ -34,7 +34,7 @@ _BEING_WRITTEN = (
     "another process has the file open for writing, so it may be incomplete. Wait until that has closed it."
 )
 
-_remote_readers: list[bool] = []  # for each: whether it found the garbage collector switched on
+_remote_readers: list[bool] = []  # for each open remote file: whether the garbage collector was on at first
 
 
 def _is_locked_by_a_writer(path: str) -> bool:
@@ -51,7 +51,7 @@ def _is_locked_by_a_writer(path: str) -> bool:
 
 
 def check_no_writer(file: h5py.File) -> None:
-    """For the file that an array is really in, which an external link may have led to."""
+    """Refuse a file that another process is writing. An external link may have led to it unchecked."""
     if isinstance(file, ReadFile):
         return
     takes_locks, _ = file.id.get_access_plist().get_file_locking()
@@ -135,7 +135,10 @@ def _open_remote(file: File, is_known: bool) -> Iterator[h5py.File]:
 
 @contextmanager
 def opened(source: str | File) -> Iterator[h5py.File]:
-    """Whatever h5py raises about the file inside the block becomes a DataError. A ``File`` has been opened before."""
+    """Open a file for reading. Whatever h5py raises about the file inside the block becomes a ``DataError``.
+
+    Pass a ``File`` only if it has been opened here before: a remote one is then not searched for external links again.
+    """
     known = source if isinstance(source, File) else File.at(source)
     try:
         with _open_remote(known, known is source) if is_url(known.path) else _open(known) as file:
@@ -194,6 +197,6 @@ def text_of(value: Any) -> str:
 
 
 def once_each(found: dict[str, h5py.Dataset]) -> dict[str, h5py.Dataset]:
-    """Without the further names that hard links give to one array."""
+    """The arrays, each under its first name only. Hard links can give one array several names."""
     firsts: dict[Any, str] = {}
     return {key: dataset for key, dataset in found.items() if firsts.setdefault(dataset.id, key) == key}

@@ -13,7 +13,10 @@ from .checksums import VERSION, seal
 
 
 class _Forgiving(io.BufferedRandom):
-    """Keeps the first failure to itself. HDF5 cannot close a file after a failed write, and later crashes."""
+    """A file that hides failures from HDF5, which cannot close a file after a failed write, and later crashes.
+
+    After the first failure every operation does nothing, and ``check`` raises that failure.
+    """
 
     failure: BaseException | None = None
 

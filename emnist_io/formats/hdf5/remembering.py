@@ -13,6 +13,8 @@ _MOST_ITEMS = 64  # that are kept open
 
 
 class _Attributes(Mapping[str, Any]):
+    """An object's attributes, each of which is read from the file once at most."""
+
     def __init__(self, item: h5py.HLObject) -> None:
         self._own, self._values = h5py.AttributeManager(item), dict[str, Any]()
         self._is_empty = not len(self._own)
@@ -35,7 +37,7 @@ class _Attributes(Mapping[str, Any]):
 
 
 class _Array(h5py.Dataset):
-    """One that lies in the file through which it was reached."""
+    """A dataset that remembers its properties. It lies in the ``ReadFile`` that gave it, not in a linked file."""
 
     file: Any = None  # in the place of h5py's property
     attrs = cached_property(_Attributes)
@@ -49,7 +51,10 @@ class _Array(h5py.Dataset):
 
 
 class ReadFile(h5py.File):
-    """``known`` is the file as it was just before it was opened, when it was also found to have no writer."""
+    """An HDF5 file that is open for reading, and remembers its attributes and the first objects asked for.
+
+    ``known`` is the file as it was just before it was opened. Whoever opens it checks that it has no writer.
+    """
 
     filename = cached_property(h5py.File.filename.fget)
     mode, name = "r", "/"

@@ -117,7 +117,10 @@ def _as_object(value: Any, text: bool) -> Any:
 
 
 class ThroughH5py(Column):
-    """Opens the file for each read, so that no handle crosses a fork or counts against ``ulimit -n``."""
+    """An array as a column that h5py reads.
+
+    The file is opened for each read, so that no handle crosses a fork or counts against ``ulimit -n``.
+    """
 
     costly = True
 

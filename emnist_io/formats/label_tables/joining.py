@@ -40,14 +40,14 @@ def _is_named_for_labels(path: str) -> bool:
 
 @dataclass
 class LabelTable(OwnFields):
-    """Its columns are fields of the samples."""
+    """A table whose rows have been matched with the samples, so that its columns are fields of those samples."""
 
     path: str
     columns: Columns
     has_header: bool
-    rows: list[int]  # each sample's
+    rows: list[int]  # each sample's row in the table, or NO_ROW
     key: str | None = None  # the column that names the samples. Without one, the rows are in the samples' order.
-    without_row: list[str] = field(default_factory=list)  # samples
+    without_row: list[str] = field(default_factory=list)  # the names of the samples that the table lacks
     doubts: list[str] = field(default_factory=list)
 
     def share(self, start: int, stop: int) -> "LabelTable":
@@ -79,9 +79,10 @@ class LabelTable(OwnFields):
         return {name: Array(each[0], len(rows), lambda each=each: each) for name, each in found.items()}  # type: ignore[misc]
 
     def candidates(self, options: Options, asked: bool) -> tuple[list[str], bool]:
-        """The columns that could be the labels, and whether they are. Several that are make a one-hot row.
+        """The columns that could be the labels, and whether the evidence is enough to take them.
 
-        ``asked`` says that labels= names this table, so that it must have labels.
+        Several columns are taken together only if they make a one-hot row. ``asked`` says that labels= names this
+        table, so that it must have labels.
         """
         if options.label and self.has(options.label) and options.label != self.key:
             return [options.label], True

@@ -34,7 +34,7 @@ def _first_line(top: Lines, wanted: tuple[str, ...]) -> Header:
 
 
 def _is_a_row(file: File, first: Header, count: int | None) -> bool:
-    """For a table whose rows go with ``count`` samples in order."""
+    """Whether the first line is a row and no header, in a table whose rows go with ``count`` samples in order."""
     if all(map(is_number, first.names)):
         return True
     if any(len(name) != 1 and name.lower() in LABEL_NAMES | ROW_NUMBER_NAMES for name in first.names):

@@ -41,7 +41,10 @@ def _pairs(file: File) -> tuple[list[Any], list[str]]:
 
 
 class Records:
-    """Has those methods of ``NamedColumns`` that a table of labels needs. A key that a record lacks is None."""
+    """JSON records as a table, with the methods of ``NamedColumns`` that ``LabelTable`` uses.
+
+    Where a record lacks a key, its value is None.
+    """
 
     def __init__(self, file: File, as_pairs: bool = False) -> None:
         """``as_pairs`` reads lines that have a sample's name and then its label, which may have spaces in it."""

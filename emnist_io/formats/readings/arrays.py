@@ -126,7 +126,7 @@ def is_coordinate(key: str, arrays: Arrays) -> bool:
 
 
 def are_whole(values: np.ndarray) -> bool:
-    """Most of them, so that one damaged label is an error and does not hide the labels."""
+    """Whether most values are whole. Not all need be, so that one damaged label raises and does not hide the rest."""
     return values.dtype.kind in "biu" or (values.dtype.kind == "f" and (values == np.floor(values)).mean() > 0.9)
 
 
@@ -148,7 +148,7 @@ def counts_classes(array: Array) -> bool:
 
 
 def _going_with(images: str, arrays: Arrays) -> Arrays:
-    """With train_x, train_y, test_x and test_y of one length, the names still leave one choice."""
+    """The arrays in the images' group and subset, so that train_x gets train_y even if test_y is as long."""
     arrays = _narrowed(arrays, lambda key: posixpath.dirname(key) == posixpath.dirname(images))
     if not (subset := names.subsets(images)):
         return arrays

@@ -13,7 +13,7 @@ BY_PARENT = choice("to make each innermost folder a class", labels=PARENT)
 
 
 def are_classes(tops: Collection[str]) -> bool:
-    """For the folders directly in the one that was opened."""
+    """Whether the folders that lie directly in the opened folder are classes, by their names."""
     if len(tops) == 1:
         return not names.is_plain_folder(*tops)
     is_one_name = len({*map(names.without_numbers, tops)}) == 1 and names.is_plain_folder(min(tops))  # images_001, ...
@@ -21,7 +21,7 @@ def are_classes(tops: Collection[str]) -> bool:
 
 
 def not_classes(folder: str, tops: Sequence[str], tables: dict[str, str]) -> Exception:
-    """``tables`` has the path of a table of labels for some of ``tops``."""
+    """The error for subfolders that are no classes. ``tables`` has the table of labels for some of ``tops``."""
     choices = [
         choice(path=os.path.join(folder, top), **({"labels": tables[top]} if top in tables else {})) for top in tops
     ]
@@ -56,7 +56,7 @@ def innermost_classes(folders: Collection[str], wanted: Collection[str]) -> dict
 
 
 def refuse_false_friends(roots: Sequence[str], classes: Sequence[Sequence[str]]) -> None:
-    """Folders such as character01 and character02 only count the classes of their own root, so must not be merged."""
+    """Refuse to merge classes that only share a name, as Greek/character01 and Latin/character01 do."""
     every = sorted({name for each in classes for name in each})
     if len(every) == sum(map(len, classes)) or _divide_one_dataset(roots):
         return

@@ -43,7 +43,7 @@ def last_step(name: str) -> str:
 
 
 def mentions_labels(name: str) -> bool:
-    """The test for a file's name, which often has much else in it, as y_digits_test-idx1-ubyte has."""
+    """Whether any word speaks of labels. This suits file names such as y_digits_test-idx1-ubyte."""
     return any(word in _LABELS | _CLASSES or word.endswith(("label", "labels")) for word in words(last_step(name)))
 
 
@@ -56,12 +56,12 @@ def _subject(name: str) -> str:
 
 
 def says_labels(name: str) -> bool:
-    """Such an array is meant as the labels, so it is an error if it does not fit."""
+    """Whether the name says that the array is the labels. It is then an error if the array does not fit."""
     return _subject(name) in _LABELS or _subject(name).endswith(("label", "labels"))
 
 
 def suggests_labels(name: str) -> bool:
-    """Such an array is the labels if it fits. One called "classes" may just as well list the classes."""
+    """Whether an array of this name is the labels if it fits. "classes" may also be a list of the classes."""
     return says_labels(name) or _subject(name) in _CLASSES
 
 

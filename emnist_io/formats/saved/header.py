@@ -59,6 +59,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Header:
+    """A saved file's header, which has been checked: its tensors follow each other without gaps."""
+
     entries: dict[str, Entry]  # in the order of the contents
     structure: Any  # None in other programs' files
     size: int  # with its length field
@@ -161,7 +163,7 @@ def decode(path: str, text: bytes) -> Header:
 
 
 def check_contents(path: str, header: Header, available: int, alone: bool) -> None:
-    """``alone``: nothing may follow the contents."""
+    """Raise if fewer bytes follow the header than it declares. With ``alone``, more bytes are an error too."""
     if available < header.contents_size or (alone and available > header.contents_size):
         hint = "It is cut." if available < header.contents_size else "Read several objects from an open file."
         hint = hint if available else "If it is a descriptor, pass it as descriptor=."

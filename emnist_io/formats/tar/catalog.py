@@ -21,7 +21,7 @@ from .index import shared_npy_header
 
 
 class Picked(StoredMembers):
-    """One member for each sample."""
+    """One member of the shards for each sample, which together make a field."""
 
     def __init__(
         self,
@@ -34,10 +34,10 @@ class Picked(StoredMembers):
     ) -> None:
         super().__init__(store, which, offsets, sizes)
         self.sums = None if sums is None else RowSums(sums)
-        self.values = values  # see `Index`; they are dropped once the column is made
+        self.values = values  # each member's "value" in the `Index`. They are dropped once the column is made.
 
     def place(self, index: int) -> tuple[str, str | None]:
-        """Names are not kept, so this walks the shard again."""
+        """The shard and the member's name, for an error. Names are not kept, so this walks the shard again."""
         file = self.store.files[self.which[index]]
         name = next(name for name, offset, _, _ in members(file) if offset == self.offsets[index])
         return file.path, f"member {name.decode(errors='replace')}"
@@ -76,7 +76,7 @@ class Catalog(MemberFields):
         return [suffix for suffix in found if suffix not in options.claimed] or found
 
     def labels(self, picked: Picked) -> np.ndarray:
-        """They were parsed when the shards were scanned. If one could not be, parsing again names it."""
+        """The labels that were parsed when the shards were scanned. If one failed, parsing again gives its error."""
         return labels_in(picked) if np.isnan(picked.values).any() else picked.values.astype(np.int64)
 
     def column(self, members: Members, suffix: str, colours: bool = False) -> Typed:
@@ -106,6 +106,6 @@ class Catalog(MemberFields):
 
 
 def unlike(forms: np.ndarray) -> np.ndarray:
-    """Some members that between them have different headers. Where the scan saw no header, a few from all over."""
+    """The rows of some members whose headers differ, by ``index.form``. If any is unknown, more from all over."""
     known = np.sort(np.unique(forms, return_index=True)[1])[:EXAMPLES] if (forms != forms[0]).any() else [0]
     return np.union1d(known, spread(len(forms))) if np.isnan(forms).any() else np.array(known)

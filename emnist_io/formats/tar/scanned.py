@@ -39,7 +39,11 @@ def _keys(index: Index, count: int) -> list[bytes]:
 
 
 class ScannedCatalog(Catalog):
-    """A sample is a key that has a picture or an array. In shards that have none at all, every key is one."""
+    """The catalog that is built from each shard's ``Index``.
+
+    A sample is a key that has a picture or an array. In shards with no pictures or arrays at all, every key is a
+    sample.
+    """
 
     def __init__(self, store: Store, indexes: list[Index], renamed: dict[str, str] | None) -> None:
         """``renamed`` is for our own shards, if their index has gone: the suffix that each field was written under."""

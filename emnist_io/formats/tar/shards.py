@@ -177,7 +177,7 @@ def _label_by_folder(parts: list[Part], options: Options) -> None:
 
 
 def open_shards(paths: list[str], options: Options) -> list[Part]:
-    """Neighbours that are read the same way become one part, so that one gather serves them all."""
+    """Open shards and folders of shards. Neighbours that are read alike become one part, which one gather serves."""
     manifests: dict[str, dict[str, Any] | None] = {}
     listed: set[str] = set()
     runs: list[tuple[object, dict[str, Any] | None, list[str]]] = []

@@ -61,6 +61,8 @@ class _Keys:
 
 
 class ShippedCatalog(Catalog):
+    """The catalog of our own shards, read from their index.npz without a scan. Every sample has every member."""
+
     def __init__(self, store: Store, ours: dict[str, Any]) -> None:
         """``ours`` is the manifest. The store may have only some of its shards, in any order."""
         super().__init__(store)
@@ -73,6 +75,7 @@ class ShippedCatalog(Catalog):
         self.count = len(self._which)
 
     def _opened(self, everyones: np.ndarray) -> np.ndarray:
+        """From values for all samples that were written, those of the shards that are open, in their order."""
         if self.count == len(everyones) and all(x.stop == y.start for x, y in itertools.pairwise(self._spans)):
             return everyones
         return np.concatenate([everyones[span] for span in self._spans])

@@ -20,7 +20,10 @@ from .names import Source, is_http, parse
 
 
 class Access:
-    """It is kept with a dataset, for the fields that are opened later."""
+    """The options, URLs and answers of one opening. A dataset keeps it for the fields that are opened later.
+
+    Each question is put to a server once. ``failures`` collects the errors that ``accessing`` raises at its end.
+    """
 
     def __init__(self, options: Mapping[str, Any] | None = None) -> None:
         if options is not None and not isinstance(options, Mapping):
@@ -29,14 +32,15 @@ class Access:
         self._sources: dict[str, Source] = {}
         self._answers: dict[tuple[str, str], Any] = {}  # by the question and the name. A refusal is its error.
         self.failures: list[Exception] = []
-        self.fetched_anew: set[str] | None = None  # If it is a set, nothing is taken from the cache of earlier runs.
+        # Set this to an empty set to ignore what earlier runs have cached. It collects the keys that were dropped.
+        self.fetched_anew: set[str] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         found = {key: answer for key, answer in self._answers.items() if key[0] == "status"}
         return vars(self) | {"_answers": found, "failures": []}
 
     def name_of(self, url: str) -> str:
-        """Note what a URL holds besides its name. What lies beside or below it is asked for in the same way."""
+        """The URL's name, without secrets. Those are noted, and also used for objects beside or below that URL."""
         if self.knows(url):
             return url
         source = parse(url, self.options)
@@ -63,6 +67,7 @@ class Access:
         return isinstance(self._known("status", name), Status)
 
     def source(self, name: str) -> Source:
+        """How to ask for ``name``: with the secrets of its own URL, or else of the nearest folder above it."""
         above = name
         while "://" in above:
             if found := self._sources.get(above) or self._sources.get(f"{above}/"):
@@ -74,6 +79,7 @@ class Access:
         return Source(name, self.options)
 
     def _known(self, question: str, name: str) -> Any:
+        """The answer or refusal that is known already, perhaps from the folder's listing. None if there is none."""
         if (question, name) in self._answers or question != "status":
             return self._answers.get((question, name))
         folder, _, last = name.rpartition("/")

@@ -17,6 +17,7 @@ T = TypeVar("T")
 TRIES = 6
 FIRST_PAUSE = 0.25  # seconds. Each further one is twice as long.
 _LONGEST_PAUSE = 30.0  # that a server may ask for
+# A client's error counts as temporary if the name of its class, or of a base class, has one of these words.
 _PASSING = (
     "Connect",
     "Timeout",
@@ -53,6 +54,7 @@ def _status_of(error: BaseException) -> int | None:
 
 
 def _may_pass(error: BaseException, status: int | None) -> bool:
+    """Whether the failure may be temporary, so that another try is worthwhile."""
     if status is not None:
         return status in (408, 425, 429) or status >= 500
     kinds = [kind for each in _chain(error) for kind in type(each).__mro__]
@@ -66,6 +68,7 @@ def changed(name: str, how: str = "changed") -> DataError:
 
 
 def _final(source: Source, error: BaseException, status: int | None, tries: int) -> Exception:
+    """The error that the user sees once no further try is made."""
     if status == 404:
         return FileNotFoundError(errno.ENOENT, "No such object", printable(source.name))
     if status in (401, 403) or "Credentials" in type(error).__name__:

@@ -40,7 +40,7 @@ def runs_of(mask: np.ndarray) -> list[tuple[int, int]]:
 
 
 class Segment:
-    """One open segment. With no descriptor it holds nothing and keeps nothing."""
+    """One open segment of the cache. If it could not be opened, it has no descriptor, and holds and keeps nothing."""
 
     def __init__(self, path: Path, length: int, descriptor: int | None) -> None:
         self.path, self.length, self.descriptor = path, length, descriptor
@@ -49,7 +49,7 @@ class Segment:
     def _sums(self, data: np.ndarray, first: int) -> np.ndarray:
         starts = np.arange(0, len(data), BLOCK)
         sums = crc32_of_each(data, starts, np.minimum(BLOCK, len(data) - starts), self._seed)
-        return np.maximum(sums ^ np.arange(first, first + len(starts), dtype=np.uint32), 1)  # A block knows its place.
+        return np.maximum(sums ^ np.arange(first, first + len(starts), dtype=np.uint32), 1)  # so a moved block fails
 
     def stored_sums(self) -> np.ndarray:
         sums = np.zeros(self.blocks, np.uint32)
@@ -80,7 +80,7 @@ class Segment:
             return False
 
     def claim(self) -> bool:
-        """Say that we are fetching into it. False if another thread or rank is, whose bytes we may then use."""
+        """Lock the segment for fetching into it. False if another thread or rank is already doing that."""
         try:
             if self.descriptor is not None:
                 fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -110,7 +110,10 @@ def _limit(folder: Path) -> int:
 
 
 class DiskCache:
-    """A segment counts with its whole length from the start, so the limit holds whatever is written into it."""
+    """The folder of segments. When it would outgrow its limit, those used longest ago are removed.
+
+    A segment counts with its whole length from its creation, so the limit holds whatever is written later.
+    """
 
     def __init__(self) -> None:
         self.folder = resources.cache_folder("remote").absolute()
@@ -138,7 +141,7 @@ class DiskCache:
             os.close(descriptor)
 
     def _evict(self, most: int) -> int:
-        """Remove the segments that were used longest ago, until ``most`` bytes are left. Returns how many are."""
+        """Remove the segments used longest ago until at most ``most`` bytes remain. Returns the bytes that remain."""
         found = []
         with os.scandir(self.folder) as entries:
             for entry in entries:

@@ -20,6 +20,8 @@ _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hf"}
 
 
 class Status(NamedTuple):
+    """What a server says about one object. A folder has the status ``FOLDER``."""
+
     size: int
     version: str  # which changes when the bytes do. Empty if the server gives none.
 
@@ -99,6 +101,8 @@ class Client:
 
 
 class S3(Client):
+    """The client for s3://. It reads through the driver's session, so that each request names the object's version."""
+
     def __init__(self, protocol: str, options: dict[str, Any]) -> None:
         own = {"max_pool_connections": IN_FLIGHT, "retries": {"total_max_attempts": 1}, "read_timeout": TIMEOUT}
         super().__init__(protocol, options | {"config_kwargs": own | (options.get("config_kwargs") or {})})
@@ -129,7 +133,7 @@ def _version(response: Any) -> str:
 
 
 class Http(Client):
-    """Uses the driver's aiohttp session, as the driver's own reads look at neither the status nor the version."""
+    """The client for http(s)://. It uses the driver's session, as the driver's reads ignore status and version."""
 
     def __init__(self, protocol: str, options: dict[str, Any]) -> None:
         import aiohttp
@@ -270,7 +274,7 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 def client_for(source: Source) -> Client:
-    """One for each protocol and options, so that connections are used again."""
+    """The client for this protocol and these options. It is made once, so that its connections are used again."""
     protocol, options = source.protocol, source.options
     for made_for, made_with, client in _made:
         if made_for == protocol and (made_with is options or made_with == options):

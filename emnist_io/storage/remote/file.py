@@ -24,7 +24,7 @@ _THIS_RUN = secrets.token_hex(8)
 
 
 class _Stream(io.RawIOBase):
-    """Reads further ahead for as long as each read follows the one before."""
+    """A remote file as a seekable stream. It reads further and further ahead while each read follows the last."""
 
     def __init__(self, store: Store, ahead: bool) -> None:
         self._store, self._size, self._reads_ahead = store, store.files[0].size, ahead
@@ -63,7 +63,7 @@ class _Stream(io.RawIOBase):
 
 @dataclass(unsafe_hash=True)
 class RemoteFile(File):
-    """Each request names the version that was opened, so there is nothing to check between them."""
+    """One version of a remote object. Each request checks that version, so ``check`` has nothing to do."""
 
     source: Source = field(compare=False, repr=False)
     status: Status
@@ -71,7 +71,7 @@ class RemoteFile(File):
 
     @classmethod
     def named(cls, name: str) -> "RemoteFile":
-        """Unlike ``File.at`` it takes an empty one."""
+        """The object with this name, as it is now. Unlike ``File.at``, this accepts an empty object."""
         found = access.current()
         source, status = found.source(name), found.status(name)
         if status == FOLDER:

@@ -41,7 +41,10 @@ def _mark(needed: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> None:
 
 @kernel
 def _hand_out(data: int, start: int, end: int, pieces: np.ndarray, out: int) -> None:
-    """Copy what bytes ``start`` to ``end``, which lie at the address ``data``, have of each offset, size and target."""
+    """Copy into the result whatever each piece needs of a segment's bytes ``start`` to ``end``.
+
+    Those bytes lie at the address ``data``, and the result at ``out``. ``pieces`` is as in ``_Job``.
+    """
     for index in range(pieces.shape[1]):
         low, high = max(start, pieces[0, index]), min(end, pieces[0, index] + pieces[1, index])
         if low < high:
@@ -74,7 +77,7 @@ class _Reading:
             _hand_out(data.ctypes.data, first * BLOCK, first * BLOCK + len(data), job.pieces, self._out.ctypes.data)
 
     def _room_for(self, job: _Job, first: int, last: int, scratch: np.ndarray | None = None) -> np.ndarray:
-        """Where some blocks are read to: straight to the result, if it wants all of them, and only once."""
+        """The memory to read these blocks into. That is the result itself, if one piece alone covers them all."""
         (offsets, sizes, _), start, end = job.pieces, first * BLOCK, min(last * BLOCK, job.segment.length)
         if len(touched := np.flatnonzero((offsets < end) & (offsets + sizes > start))) == 1:
             offset, size, target = job.pieces[:, touched[0]].tolist()
@@ -109,7 +112,10 @@ class _Reading:
         self._bytes, job.requests = self._bytes + len(data), job.requests + 1
 
     def _begin(self, job: _Job, waits: bool) -> bool:
-        """False if it ``waits`` for someone else who is fetching into the segment."""
+        """Deliver what the cache has of a job, and request the rest.
+
+        With ``waits``, it does nothing and returns False if another thread or rank is fetching into the segment.
+        """
         job.segment = self._store.open_segment(job.number, job.place)
         self._open[id(job)], (needed, job.sound) = job, np.zeros((2, job.segment.blocks), np.bool_)
         _mark(needed, job.pieces[0], job.pieces[1])
@@ -154,7 +160,11 @@ class _Reading:
 
 
 class RemoteStore(HoldingStore):
-    """What it has read once it then reads from a mapping of the cache, if the files fit there and in memory."""
+    """A store of remote files, which reads through the disk cache.
+
+    If the files fit both the cache and the memory, blocks that have been verified once are read from a mapping
+    (``View``) from then on.
+    """
 
     files: list[RemoteFile]  # type: ignore[assignment]
     is_remote = True

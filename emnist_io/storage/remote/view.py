@@ -35,8 +35,11 @@ def _are_sound(
 
 
 class View:
-    """One range of addresses, in which each segment is mapped at its place in its file. Nothing is ever unmapped
-    from it, as another thread may be copying: when a segment has gone, the store takes a new view."""
+    """One range of addresses, in which each cached segment is mapped at its place in its file.
+
+    Nothing is unmapped while the view lives, as another thread may be copying. When a segment has been evicted or
+    replaced, the view becomes stale and the store makes a new view.
+    """
 
     def __init__(self, lengths: np.ndarray) -> None:
         step = max(BLOCK, mmap.PAGESIZE)
@@ -66,7 +69,10 @@ class View:
                 self.is_stale = True
 
     def look_for_evictions(self) -> None:
-        """A mapping keeps an evicted segment's disk space. This also marks the others as recently used."""
+        """Now and then, mark the mapped segments as recently used, and become stale if any has been evicted.
+
+        A mapping would keep an evicted segment's disk space in use.
+        """
         if monotonic() > self._next_look:
             self._next_look = monotonic() + _PAUSE
             try:
