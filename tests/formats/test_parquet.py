@@ -88,8 +88,8 @@ def test_damage_is_an_error_that_names_the_file():
             open_dataset(name, dtype=torch.uint8)[:]
 
 
-def test_without_pyarrow_the_extra_is_named(monkeypatch):
+def test_without_pyarrow_the_error_says_how_to_install_it(monkeypatch):
     path = write("a.parquet", image=PAIRS)
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    with pytest.raises(DataError, match=r"emnist-io\[parquet\]"):
+    with pytest.raises(DataError, match="pip install pyarrow"):
         open_dataset(path)
