@@ -79,10 +79,11 @@ def test_nothing_is_compiled_at_import_and_a_guard_that_fails_only_slows_reading
 from llvmlite import binding
 parse, parsed = binding.parse_assembly, []
 binding.parse_assembly = lambda text, *more: parsed.append(text) or parse(text, *more)
-import emnist_io
+from emnist_io import FrameDataset, Loader
+from emnist_io.storage import guarded
 print(sum("define" in text for text in parsed))
-emnist_io.storage.guarded._HANDLER = "no such code"
-data = emnist_io.FrameDataset("a.npy")
+guarded._HANDLER = "no such code"
+data = FrameDataset("a.npy")
 data[0]  # A first small read needs no mapping.
 print(data[[5, 1]].tolist())
 """
