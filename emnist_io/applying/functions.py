@@ -48,15 +48,24 @@ def _positive(name: str, value: Any) -> int:
 
 
 def per_frame(fn: Callable[..., Any], *, reduce: Reduce = None, numpy: bool = False) -> Function:
-    """``fn(frame)`` returns that frame's row of the result, or a dict or a tuple of several.
+    """Tells ``apply`` to call ``fn(frame)`` on each frame.
 
-    A row's first axis may differ from frame to frame, as in a list of peaks. The result is then a list.
+    What ``fn`` returns is that frame's row of the result: a tensor, an array or a number. It may also return a dict or
+    a tuple of such values, and the result is then a dict or a tuple too. A row's first axis may differ from frame to
+    frame, as in a list of peaks, and the result is then a list.
 
     Args:
-        fn: If it has a parameter named ``where``, that gets a slice for the frames and for each of their axes.
-            On a scan, the first slice gives way to the position along each axis of the scan.
-        reduce: Fold the rows into one: "sum", "mean", "min", "max", or an associative ``merge(a, b)`` of tensors.
-        numpy: Give ``fn`` NumPy arrays.
+        fn: The function. It may change its input, which no other function will see. If it has a parameter named
+            ``where``, with no default or the default ``None``, that gets an index into the dataset: a slice for the
+            frames, and then a slice for each axis of a frame. Frames that are not consecutive are named by a list. On a
+            scan, the first slice is replaced by the position along each axis of the scan.
+        reduce: Folds all rows into one. It is ``"sum"``, ``"mean"``, ``"min"``, ``"max"``, or an associative function
+            ``merge(a, b)`` of two tensors. Sums, means and merges work in int64, float64 or complex128. By default
+            every row is kept.
+        numpy: Give ``fn`` NumPy arrays instead of tensors.
+
+    Returns:
+        An object to put into the ``functions`` of ``apply``.
     """
     return Function(fn, "frame", reduce, numpy, size=1)
 
@@ -64,20 +73,44 @@ def per_frame(fn: Callable[..., Any], *, reduce: Reduce = None, numpy: bool = Fa
 def per_stack(
     fn: Callable[..., Any], size: int | str = "auto", *, reduce: Reduce = None, numpy: bool = False
 ) -> Function:
-    """``fn(stack)`` gets ``size`` frames (the last stack may be short) and returns a row for each.
+    """Tells ``apply`` to call ``fn(stack)`` on several frames at a time, stacked along a new first axis.
 
-    With ``reduce`` it may instead return one row, already reduced. "auto" times a few sizes on the first
-    frames and keeps the fastest. The other arguments are ``per_frame``'s.
+    ``fn`` returns a row for each frame of the stack, or a dict or a tuple of such values. Rows that differ in length
+    are returned as a list.
+
+    Args:
+        fn: The function. If it has a parameter named ``where``, that says which frames it was given, as in
+            ``per_frame``.
+        size: The number of frames in a stack. The last stack may have fewer. ``"auto"`` times a few sizes on the first
+            frames and keeps the fastest, so a frame's row must then not depend on the other frames of its stack.
+        reduce: Folds all rows into one, as in ``per_frame``. ``fn`` may then return a single row that it has reduced in
+            the same way, such as ``stack.sum(0, keepdim=True)`` for ``"sum"``.
+        numpy: Give ``fn`` NumPy arrays instead of tensors.
+
+    Returns:
+        An object to put into the ``functions`` of ``apply``.
     """
     return Function(fn, "stack", reduce, numpy, size=None if size == "auto" else _positive("size", size))
 
 
 def per_tile(fn: Callable[..., Any], shape: Sequence[int], *, reduce: Reduce = None, numpy: bool = False) -> Function:
-    """``fn(tile)`` gets each tile of each frame; edge tiles may be short.
+    """Tells ``apply`` to cut each frame into tiles, and to call ``fn(tile)`` on each tile.
 
-    ``shape`` covers a frame's last axes. With one axis more than a frame has, the first counts frames, and
-    ``fn`` returns a row for each. Results of the tile's own shape are stitched into frames; any others are
-    laid out on the grid of tiles. The other arguments are ``per_frame``'s.
+    If ``fn`` returns values of the tile's own shape, they are stitched together, so that a frame's row has the frame's
+    shape. Any other values are laid out on the grid of tiles. For example, one number for each 32 x 32 tile of a 64 x
+    96 frame gives a row of 2 x 3.
+
+    Args:
+        fn: The function. If it has a parameter named ``where``, that says which frames and which part of them it was
+            given, as in ``per_frame``.
+        shape: The size of a tile along the last axes of a frame. Tiles at the edge may be smaller. If ``shape`` has one
+            axis more than a frame, its first number counts frames. ``fn`` then gets the same tile of that many frames,
+            and returns a row for each.
+        reduce: Folds the rows of all frames into one, as in ``per_frame``. The tiles stay apart.
+        numpy: Give ``fn`` NumPy arrays instead of tensors.
+
+    Returns:
+        An object to put into the ``functions`` of ``apply``.
     """
     if not hasattr(shape, "__len__") or not len(shape):
         raise ValueError(f"shape needs a side for at least one axis, such as (32, 32), not {shape!r}.")
@@ -89,5 +122,20 @@ def per_tile(fn: Callable[..., Any], shape: Sequence[int], *, reduce: Reduce = N
 def per_partition(
     fn: Callable[..., Any], *, memory: int = PARTITION_BYTES, reduce: Reduce = None, numpy: bool = False
 ) -> Function:
-    """As ``per_stack``, with as many frames as fit ``memory`` bytes. Other functions are not affected."""
+    """Tells ``apply`` to call ``fn(partition)`` on the largest stacks of frames that fit a given amount of memory.
+
+    ``fn`` returns a row for each frame, as in ``per_stack``. In a process group, a partition also ends where a rank's
+    share of the frames does.
+
+    Args:
+        fn: The function. If it has a parameter named ``where``, that says which frames it was given, as in
+            ``per_frame``.
+        memory: The most bytes that the frames of one partition may have. The default is 256 MiB. It does not affect
+            what the other functions are given.
+        reduce: Folds all rows into one, as in ``per_stack``.
+        numpy: Give ``fn`` NumPy arrays instead of tensors.
+
+    Returns:
+        An object to put into the ``functions`` of ``apply``.
+    """
     return Function(fn, "partition", reduce, numpy, memory=_positive("memory", memory))

@@ -179,22 +179,33 @@ def apply(
     compression: str | None = None,
     progress: bool | None = None,
 ) -> dict[str, Any]:
-    """Read and decode ``dataset`` once, and run all ``functions`` over it. Returns a result for each name.
+    """Runs several functions over the frames of a dataset, which is read and decoded only once.
 
-    A result is a tensor of rows, whose first axes are the dataset's ``scan_shape`` unless ``frames`` is given. It is a
-    list if the rows vary in length, and a dict or a tuple of results if the function returns one.
-
-    Inside a process group every rank must call this; each takes a share, and all get the whole result.
+    The functions run without gradients. If one fails, ``apply`` raises a ``RuntimeError`` that names the function and
+    the frames. In a process group every rank must call ``apply``. Each rank then takes a share of the frames, and all
+    ranks get the whole result.
 
     Args:
-        dataset: Any of our datasets. Of labelled images, the functions get the images.
-        functions: Names, each with a ``per_frame``, ``per_stack``, ``per_tile`` or ``per_partition``.
-        device: Where the functions' inputs are.
-        frames: A slice, a list of indices, or a mask over the frames or over the scan. Rows come in that order.
-        out: An HDF5 file for the results, written atomically. Rows then come back as ``FrameDataset``s.
-        overwrite: Replace ``out`` if it exists.
-        compression: For ``out``: "lz4", "bitshuffle-lz4", "zstd" or "gzip".
-        progress: Show a bar. By default, only on a terminal.
+        dataset: A ``FrameDataset``, or any other dataset of this package. Of labelled images, the functions get only
+            the images.
+        functions: A dict from a name of your choice to a function that is wrapped in ``per_frame``, ``per_stack``,
+            ``per_tile`` or ``per_partition``.
+        device: The device on which the functions get their input, and on which the results are returned. By default it
+            is the CPU.
+        frames: Which frames to use: a slice, a list of indices, or a boolean mask over the frames or over the scan. The
+            rows come in that order. By default all frames are used.
+        out: An HDF5 file to write the results to, each under its name. The file appears only when it is complete. Rows
+            of one shape are then not held in memory, and are returned as a ``FrameDataset``.
+        overwrite: Replace ``out`` if it exists. Otherwise an existing file is an error.
+        compression: How ``out`` is compressed: ``"lz4"``, ``"bitshuffle-lz4"``, ``"zstd"`` or ``"gzip"``. By default it
+            is not compressed.
+        progress: Whether to show a progress bar. By default there is one only on a terminal.
+
+    Returns:
+        A dict with a result for each name in ``functions``. A result is a tensor with a row for each frame, or the one
+            reduced row if the function has ``reduce``. On a scan, the tensor's first axes are the dataset's
+            ``scan_shape``, unless ``frames`` is given. Rows that vary in length come as a list. A function that returns
+            a dict or a tuple gives a dict or a tuple of such results.
     """
     _check_arguments(dataset, functions, out, overwrite)
     check_choice("compression", compression, (None, *COMPRESSIONS))

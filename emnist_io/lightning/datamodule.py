@@ -24,19 +24,34 @@ def _opened(data: Any, transform: Transform) -> Any:
 
 
 class EmnistDataModule(LightningDataModule):
-    """Shuffled training batches and ordered batches for evaluation, delivered on the trainer's GPU.
+    """A Lightning data module that gives shuffled batches for training, and ordered batches for evaluation.
+
+    The batches come from ``Loader``, and are delivered on the trainer's GPU if it has one. A checkpoint holds the
+    training loader's position, so that a run can resume in the middle of an epoch.
 
     Where the classes have names, the labels of the validation and test data are renumbered to match the training
     data's. A class that the training data lacks is an error, and so are images on another scale.
 
     Args:
-        data: A dataset, what ``open_dataset`` takes, or the name of an EMNIST split to download.
-        test_data: Likewise, for testing and predicting. A split brings its own.
-        val_data: Likewise, for validating. By default ``test_data``.
-        transform: For the training data, in the place of the dataset's own. The dataset itself is not changed.
-        eval_transform: Likewise for validating, testing and predicting.
-        batch_size: On each rank.
-        **options: For ``Loader``. The order, ``drop_last`` and ``batch_transform`` apply to training alone.
+        data: The training data: a dataset, a path or a list of paths for ``open_dataset``, or the name of an EMNIST
+            split to download, such as ``"balanced"``.
+        test_data: A dataset, a path or a list of paths, for testing and predicting. If ``data`` names a split, the
+            default is that split's test set.
+        val_data: A dataset, a path or a list of paths, for validating. By default the test data is used, and without
+            test data there is no validation.
+        transform: The transform for the training data, in the place of the dataset's own. The dataset that you pass is
+            not changed.
+        eval_transform: The transform for validating, testing and predicting, in the place of those datasets' own. A
+            ``Normalize`` belongs in both transforms, and the module warns if only training seems to have it.
+        batch_size: The number of samples in a batch, on each rank.
+        **options: Further arguments for ``Loader``. ``shuffle``, ``sampler``, ``batch_sampler``, ``drop_last`` and
+            ``batch_transform`` apply to training alone.
+
+    Attributes:
+        train_data: The training dataset with its transform. It is ``None`` until Lightning has called ``setup``.
+        val_data: The validation dataset after ``setup``, or ``None`` if no ``val_data`` was given.
+        test_data: The test dataset after ``setup``, or ``None`` if there is none.
+        batch_size: The batch size for the loaders that are made from now on.
     """
 
     def __init__(

@@ -64,15 +64,27 @@ class _GpuClock:
 
 
 class ThroughputProfiler(Callback):
-    """Measures samples/s, MB/s and the share of time spent waiting for data, for any model and loader.
+    """A Lightning callback that measures how fast training runs, and how much of the time it waits for data.
 
-    After training, ``report`` holds the figures and the verdict. Validation is left out.
+    It works with any model and any loader, and logs samples/s, MB/s and the share of waiting to the trainer's loggers.
+    With this package's loaders it also names the cause of the wait, and what to try. Validation is not counted.
 
     Args:
-        path: Write the report there as JSON.
-        picture: Draw there, as a PNG, where the time went.
-        warmup_steps: Steps that are set apart. A run with no more steps than this is measured whole.
-        verbose: Print the table and the verdict when training ends.
+        path: A JSON file to write the report to when training ends.
+        picture: A PNG file in which to draw where the time went.
+        warmup_steps: The number of first steps that are left out of the figures. A run with no more steps than this is
+            measured whole.
+        verbose: Print a table of the figures and the verdict when training ends.
+
+    Attributes:
+        report: A dict that is empty until training ends. ``samples_per_second`` and ``megabytes_per_second`` are summed
+            over the ranks, and ``data_wait_fraction`` is their mean share of waiting. ``steps`` and ``seconds`` say how
+            much was measured, and ``warmup_seconds`` how much was left out. ``stages`` splits the share of waiting into
+            read, decode, transform and copy, and ``slowest_stage`` names the largest part. Both are ``None`` for other
+            packages' loaders. ``bound`` is ``"input"`` if a tenth of the time or more goes on waiting, and otherwise
+            ``"model"``. ``max_speedup`` is the most that a faster loader could gain. ``cause`` says why training waits,
+            ``remedies`` has short names for what would help, and ``setting`` puts the first two into words. ``verdict``
+            says all this in a few sentences.
     """
 
     def __init__(

@@ -30,12 +30,18 @@ def _threads(blocks: list[Block]) -> int:
 
 
 def save(obj: Any, target: PathOrStream, *, descriptor: PathOrStream | None = None) -> None:
-    """Write ``obj`` in the safetensors layout, with checksums. A path is replaced atomically and durably.
+    """Writes tensors, and the containers that hold them, in the safetensors layout and with checksums.
+
+    Nothing is pickled. Tensors may be on any device and have any strides. A tensor that changes while it is being saved
+    raises ``RuntimeError``.
 
     Args:
-        obj: A tensor, a NumPy array, a registered kind, or dicts, lists and tuples of those, scalars and strings.
-        target: A path or a binary stream, which need not seek. Several objects can follow each other in one.
-        descriptor: Put the description here, and only the contents in ``target``.
+        obj: A tensor, a NumPy array, a number, a string, ``None``, an instance of a class given to ``register_kind``,
+            or any nesting of those in dicts, lists and tuples.
+        target: A path or a binary stream. A file at the path is replaced only when the new file is complete and flushed
+            to disk. A stream need not be able to seek, and several objects can follow each other in it.
+        descriptor: A second path or stream, which gets the description: the structure, shapes, dtypes and checksums.
+            ``target`` then gets only the tensors' contents. By default ``target`` gets both.
     """
     paths = [os.path.realpath(path) for path in map(path_of, (target, descriptor)) if path is not None]
     if len(set(paths)) < len(paths):
@@ -84,9 +90,16 @@ def _description(tag: str, entry: Entry, order: list[int]) -> Description:
 
 
 def describe(source: PathOrStream) -> Any:
-    """The saved structure, with each tensor's shape, dtype, layout and kind in its place. Reads no contents.
+    """Tells what a saved file holds, without reading the contents of its tensors.
 
-    ``source`` may be a descriptor. A stream that can seek is left where it was.
+    Args:
+        source: A path or a binary stream, with a saved object or with only its descriptor. A stream that can seek is
+            left where it was.
+
+    Returns:
+        The saved object, with a description in the place of each tensor or array. A description has the attributes
+            ``shape``, ``dtype`` (a torch dtype), ``layout`` (such as ``"row-major"``) and ``kind`` (``"tensor"`` or
+            ``"numpy"``). An instance of a registered class appears as ``{"kind": name, "parts": ...}``.
     """
     with reading(source) as opened:
         start = opened.stream.tell() if getattr(opened.stream, "seekable", bool)() else None
@@ -158,15 +171,22 @@ def load(
     out: Any = None,
     descriptor: PathOrStream | None = None,
 ) -> Any:
-    """Read what ``save`` or the safetensors library wrote. Damage raises ``DataError``.
+    """Reads an object that ``save`` or the safetensors library wrote.
+
+    A damaged file raises ``DataError``. Past the last object of a stream, that error is also an ``EOFError``.
 
     Args:
-        source: A path or a binary stream, which is left just after the object. None, with ``descriptor``,
-            gives a skeleton of zeros that a later ``load(..., out=skeleton)`` fills.
-        device: Where tensors go; by default the CPU. NumPy arrays stay NumPy arrays.
-        out: An object of the same structure, whose tensors are filled in place. The result holds those
-            tensors and the saved scalars. A mismatch is refused before anything is written.
-        descriptor: Where ``save`` put the description.
+        source: A path or a binary stream. A stream is left just after the object. With ``None`` and a ``descriptor``,
+            the result has zeros for its tensors, which a later ``load(..., out=result)`` can fill.
+        device: The device for the tensors. By default it is the CPU. NumPy arrays stay NumPy arrays.
+        out: An object with the same structure as the saved one, whose tensors are filled in place. It cannot be
+            combined with ``device``. Other names, shapes or dtypes are refused before anything is written, but damage
+            to the file can leave ``out`` partly overwritten.
+        descriptor: The path or stream that ``save`` was given as its ``descriptor``, if there was one.
+
+    Returns:
+        The saved object. With ``out``, it holds the tensors of ``out`` and the saved numbers and strings. A file of the
+            safetensors library gives a dict of tensors.
     """
     if source is None and (descriptor is None or out is not None):
         raise ValueError("load(None) makes a skeleton, so it needs descriptor= and takes no out=.")

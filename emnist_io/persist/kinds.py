@@ -20,14 +20,17 @@ BY_CLASS: dict[type, Kind] = {}
 
 
 def register_kind(name: str, cls: type[T], describe: Callable[[T], Any], rebuild: Callable[[Any], T]) -> None:
-    """Let instances of ``cls`` be saved. Files hold ``name`` alone, so loading one never runs code from it.
+    """Teaches ``save`` and ``load`` a class of your own. Call it before saving, and in any program that loads the file.
+
+    A file holds only ``name`` and what ``describe`` returned, so loading it never runs code from the file.
 
     Args:
-        name: Written to files, so keep it the same.
-        cls: Matched exactly; subclasses need their own registration.
-        describe: Turns an instance into anything that ``save`` takes. To be filled in place by
-            ``load(out=...)``, it must return the instance's own tensors, not copies.
-        rebuild: Turns that back into an instance.
+        name: The name that stands for the class in files. Keep it the same, or older files will not load. A name that
+            another class has is refused.
+        cls: The class. It is matched exactly, so a subclass needs a registration of its own.
+        describe: A function that turns an instance into anything that ``save`` takes, such as a dict of tensors. For
+            ``load(out=...)`` to fill an instance in place, it must return the instance's own tensors and not copies.
+        rebuild: A function that turns what ``describe`` returned back into an instance.
     """
     known = BY_NAME.get(name)
     # The same class again is allowed, as happens when a notebook cell is run twice.

@@ -35,7 +35,15 @@ def _unpack(packed: torch.Tensor, mirror: bool) -> torch.Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Triangular:
-    """``packed`` is the lower triangle row by row, or the upper one column by column."""
+    """A triangular matrix that holds only its triangle, and so takes about half the bytes in memory and in a file.
+
+    Make one with ``Triangular.from_dense(matrix)``. ``save`` and ``load`` know this class.
+
+    Attributes:
+        packed: The ``n * (n + 1) / 2`` values of an ``n`` x ``n`` matrix, in a tensor of one axis. A lower triangle is
+            stored row by row, and an upper triangle column by column.
+        upper: Whether the values lie on and above the diagonal. Otherwise they lie on and below it.
+    """
 
     packed: torch.Tensor
     upper: bool = False
@@ -45,6 +53,10 @@ class Triangular:
 
     @classmethod
     def from_dense(cls, matrix: torch.Tensor, upper: bool = False) -> "Triangular":
+        """Packs a square ``matrix`` that is lower triangular, or upper triangular if ``upper`` is true.
+
+        A value other than 0 outside the triangle raises ``ValueError``, because it would be lost.
+        """
         lower = matrix.t() if upper else matrix
         packed = _pack_lower(lower)
         if any(row[number + 1 :].any() for number, row in enumerate(lower)):
@@ -52,13 +64,21 @@ class Triangular:
         return cls(packed, upper)
 
     def dense(self) -> torch.Tensor:
+        """Returns the whole matrix as a new tensor, with zeros outside the triangle."""
         matrix = _unpack(self.packed, mirror=False)
         return matrix.T if self.upper else matrix
 
 
 @dataclass(frozen=True, eq=False)
 class Symmetric:
-    """``packed`` is the lower triangle, row by row."""
+    """A symmetric matrix that holds only one triangle, and so takes about half the bytes in memory and in a file.
+
+    Make one with ``Symmetric.from_dense(matrix)``. ``save`` and ``load`` know this class.
+
+    Attributes:
+        packed: The ``n * (n + 1) / 2`` values of the lower triangle of an ``n`` x ``n`` matrix, row by row, in a tensor
+            of one axis.
+    """
 
     packed: torch.Tensor
 
@@ -67,12 +87,14 @@ class Symmetric:
 
     @classmethod
     def from_dense(cls, matrix: torch.Tensor) -> "Symmetric":
+        """Packs a square ``matrix``. Raises ``ValueError`` unless the matrix is exactly equal to its transpose."""
         packed = _pack_lower(matrix)
         if not torch.allclose(packed, _pack_lower(matrix.T), rtol=0, atol=0, equal_nan=True):
             raise ValueError("The matrix is not exactly symmetric, so values would be lost. Try (m + m.T) / 2.")
         return cls(packed)
 
     def dense(self) -> torch.Tensor:
+        """Returns the whole matrix as a new tensor."""
         return _unpack(self.packed, mirror=True)
 
 

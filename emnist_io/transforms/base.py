@@ -56,6 +56,15 @@ class Transform:
             self._apply(images, uniform)
 
     def forward(self, image: Any) -> Any:
+        """Runs the step, as calling the step does.
+
+        Args:
+            image: A PIL image, a ``(C, H, W)`` tensor, or a batch of such tensors. It is not changed. Each image of a
+                batch gets its own random draws.
+
+        Returns:
+            A tensor on the device of ``image``. A PIL image gives a PIL image, unless the step converts it to a tensor.
+        """
         tensor, is_picture = _as_tensor(self, image), isinstance(image, Image.Image)
         batch = tensor.detach().reshape(-1, *(1, *tensor.shape)[-3:]).clone(memory_format=torch.contiguous_format)
         images = Images(to_values(batch if self._any_device else batch.cpu()))
@@ -138,7 +147,13 @@ def _steps(transforms: Any) -> list[Callable[[Any], Any]]:
 
 @dataclass
 class Compose:
-    """Runs ``transforms`` one after another. They may be ours, torchvision's, or any functions."""
+    """Runs several transforms, one after another.
+
+    Args:
+        transforms: A list of steps of ``emnist_io.transforms``, torchvision's transforms, or any functions of an image.
+            In a dataset, the steps that are recognised run on whole batches, and the others run on one sample at a
+            time.
+    """
 
     transforms: Sequence[Callable[[Any], Any]]
 
@@ -153,7 +168,12 @@ class Compose:
 
 @dataclass(repr=False)
 class RandomApply(Transform):
-    """Runs ``transforms`` on an image with the probability ``p``, and otherwise leaves it as it is."""
+    """Runs a list of transforms on some of the images, chosen at random, and leaves the other images as they are.
+
+    Args:
+        transforms: A list of steps or functions, as for ``Compose``. An image goes through all of them or through none.
+        p: The probability that an image goes through them.
+    """
 
     transforms: Sequence[Callable[[Any], Any]]
     p: float = 0.5
@@ -164,6 +184,7 @@ class RandomApply(Transform):
         self.transforms, self.p = _steps(self.transforms), parameters.probability(self.p)
 
     def forward(self, image: Any) -> Any:
+        """Runs the step on a PIL image, a ``(C, H, W)`` tensor or a batch, in which each image gets its own draw."""
         if isinstance(image, torch.Tensor) and image.ndim > 3:
             return torch.stack(draws.for_each(self.forward, image.unbind()))
         return Compose(self.transforms)(image) if draws.uniform(draws.take(1), 0, 1)[0, 0] < self.p else image

@@ -27,10 +27,18 @@ def _planes(values: np.ndarray) -> np.ndarray:
 
 @dataclass(repr=False)
 class ColorJitter(Transform):
-    """Changes brightness, contrast, saturation and hue, in a random order.
+    """Changes the brightness, contrast, saturation and hue of each image by random amounts, in a random order.
 
-    Each argument is (min, max), or one number for as much either way. The first three are factors around 1, and
-    ``hue`` is a share of the colour circle within -0.5..0.5. Results are kept within 0..1, or the range of integers.
+    Results are clipped to 0..1 for floats, and to the range from 0 to the dtype's maximum for integers. Saturation and
+    hue need images of three channels, or of one channel, which they leave as it is.
+
+    Args:
+        brightness: The range ``(min, max)`` of the factor, where 1 changes nothing and 0 gives black. One number ``x``
+            means ``(max(0, 1 - x), 1 + x)``.
+        contrast: The range of the factor, given as for ``brightness``. A factor of 0 gives an even grey.
+        saturation: The range of the factor, given as for ``brightness``. A factor of 0 removes all colour.
+        hue: The range ``(min, max)`` of the shift, as shares of the colour circle within -0.5..0.5. One number ``x``
+            means ``(-x, x)``.
     """
 
     brightness: Range = 0
@@ -71,7 +79,11 @@ class ColorJitter(Transform):
 
 @dataclass(repr=False)
 class Grayscale(Transform):
-    """Makes the image grey, in 1 channel or in 3 equal ones."""
+    """Makes an RGB image grey. An image of one channel keeps its values.
+
+    Args:
+        num_output_channels: 1 for a single channel, or 3 for three equal channels.
+    """
 
     num_output_channels: int = 1
 
@@ -94,16 +106,24 @@ class Grayscale(Transform):
 
 @dataclass(repr=False)
 class RandomErasing(Transform):
-    """With the probability ``p``, fills a random box with ``value``: a number, one for each channel, or "random".
+    """Overwrites a random box in some of the images. A mask is left as it is.
 
-    The box has a share ``scale`` of the area, and height over width in ``ratio``. "random" is standard normal noise.
+    Ten boxes are tried for an image, and nothing is erased if none of them fits.
+
+    Args:
+        p: The probability that a box is erased from an image.
+        scale: The range ``(min, max)`` of the box's area, as shares of the image's area.
+        ratio: The range ``(min, max)`` of the box's height divided by its width.
+        value: What fills the box: a number, a number for each channel, or ``"random"`` for standard normal noise. Noise
+            needs float images.
+        inplace: Accepted as in torchvision, but without effect. The tensor that you pass is never changed.
     """
 
     p: float = 0.5
     scale: tuple[float, float] = (0.02, 0.33)
     ratio: tuple[float, float] = (0.3, 3.3)
     value: Any = 0
-    inplace: bool = False  # as in torchvision, but without effect: the caller's tensor is never changed
+    inplace: bool = False
 
     _random = True
 

@@ -57,7 +57,11 @@ _TOO_WIDE = (
 
 @dataclass(repr=False)
 class ToTensor(Conversion):
-    """Gives floats: uint8 pixels are divided by 255, and other values keep their scale."""
+    """Converts an image to a float tensor, and divides uint8 pixels by 255. Other values keep their scale.
+
+    In a dataset, the result has the dataset's ``dtype`` if that is a float, and the steps before this one are given the
+    stored pixels. Called directly, the step turns integers into float32, and also takes an ``(H, W, C)`` NumPy array.
+    """
 
     _ends_pictures = True
 
@@ -80,14 +84,17 @@ class ToTensorOf(ToTensor):
 
 @dataclass(repr=False)
 class PILToTensor(Conversion):
-    """Gives the stored values as a tensor, with no scaling."""
+    """Converts an image to a ``(C, H, W)`` tensor that has the stored dtype and values. Nothing is scaled."""
 
     _ends_pictures = True
 
 
 @dataclass(repr=False)
 class ToImage(Conversion):
-    """Gives a tensor, with no scaling. ``ToImage()`` and ``ToDtype(torch.float32, scale=True)`` are ``ToTensor()``."""
+    """Converts an image to a plain ``(C, H, W)`` tensor. Nothing is scaled.
+
+    For uint8 pixels, ``ToImage()`` followed by ``ToDtype(torch.float32, scale=True)`` does what ``ToTensor()`` does.
+    """
 
     _ends_pictures = True
 
@@ -99,7 +106,14 @@ class ToPureTensor(Conversion):
 
 @dataclass(repr=False)
 class ToDtype(Conversion):
-    """Converts to ``dtype``. With ``scale``, the whole range of an integer dtype corresponds to 0..1."""
+    """Converts an image to another dtype, and can scale its values to match.
+
+    Args:
+        dtype: The torch dtype of the result.
+        scale: Whether an integer dtype's maximum corresponds to the float 1. If so, uint8 is divided by 255 and uint16
+            by 65,535, and floats can be scaled back to uint8, int8 or int16. Scaling from one integer dtype to another
+            is refused.
+    """
 
     dtype: torch.dtype
     scale: bool = False
@@ -114,7 +128,11 @@ class ToDtype(Conversion):
 
 @dataclass(repr=False)
 class ConvertImageDtype(Conversion):
-    """The same as ``ToDtype(dtype, scale=True)``."""
+    """Converts an image to another dtype and scales its values, as ``ToDtype(dtype, scale=True)`` does.
+
+    Args:
+        dtype: The torch dtype of the result.
+    """
 
     dtype: torch.dtype = torch.float32
 
@@ -127,11 +145,17 @@ class ConvertImageDtype(Conversion):
 
 @dataclass(repr=False)
 class Normalize(Transform):
-    """Gives ``(image - mean) / std``. Each is one number, or one for each channel."""
+    """Computes ``(image - mean) / std``. The image must be of floats, so put ``ToTensor()`` before this step.
+
+    Args:
+        mean: The number to subtract, or a number for each channel.
+        std: The number to divide by, or a number for each channel. It must not be 0.
+        inplace: Accepted as in torchvision, but without effect. The tensor that you pass is never changed.
+    """
 
     mean: Range
     std: Range
-    inplace: bool = False  # as in torchvision, but without effect: the caller's tensor is never changed
+    inplace: bool = False
 
     _any_device = True
 

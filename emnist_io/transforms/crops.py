@@ -72,9 +72,15 @@ def _crop(images: Images, top: Any, left: Any, size: Any) -> None:
 
 @dataclass(repr=False)
 class Pad(Filling):
-    """Adds ``padding`` pixels: on all sides, as (left and right, top and bottom), or as (left, top, right, bottom).
+    """Adds a border around each image.
 
-    ``padding_mode`` is "constant" for ``fill``, or "edge", "reflect" or "symmetric" for the image's own pixels.
+    Args:
+        padding: The border's width in pixels: one number for all sides, two for ``(left and right, top and bottom)``,
+            or four for ``(left, top, right, bottom)``. A negative width crops that side.
+        fill: The value of a ``"constant"`` border. A number, or a number for each channel, on the scale that the image
+            has at this step. A mask gets 0 there, unless you pass a dict such as ``{"image": 0, "mask": 255}``.
+        padding_mode: ``"constant"`` uses ``fill``, and ``"edge"`` repeats the outermost pixel. ``"reflect"`` mirrors
+            the image without repeating that pixel, and ``"symmetric"`` mirrors the image and repeats it.
     """
 
     padding: Size
@@ -94,7 +100,11 @@ class Pad(Filling):
 
 @dataclass(repr=False)
 class CenterCrop(Geometric):
-    """Keeps the middle ``size`` pixels, a number or (height, width). A smaller image is padded with 0."""
+    """Keeps the middle of each image. An image that is too small is padded with 0.
+
+    Args:
+        size: The ``(height, width)`` of the result, or one number for a square.
+    """
 
     size: Size
 
@@ -114,7 +124,16 @@ class CenterCrop(Geometric):
 
 @dataclass(repr=False)
 class RandomCrop(Filling):
-    """Pads as ``Pad`` does, and keeps ``size`` pixels at a random place. ``pad_if_needed`` pads a smaller image."""
+    """Keeps a box of a fixed size, at a random place in each image.
+
+    Args:
+        size: The ``(height, width)`` of the result, or one number for a square.
+        padding: A border to add before cropping, given as for ``Pad``. By default there is none.
+        pad_if_needed: Pad an image that is smaller than ``size``. Otherwise such an image raises ``ValueError``.
+        fill: The value of a ``"constant"`` border. A number, or a number for each channel, on the scale that the image
+            has at this step. A mask gets 0 there, unless you pass a dict such as ``{"image": 0, "mask": 255}``.
+        padding_mode: ``"constant"``, ``"edge"``, ``"reflect"`` or ``"symmetric"``, as for ``Pad``.
+    """
 
     size: Size
     padding: Size | None = None
@@ -162,12 +181,12 @@ class Flip(Geometric):
 
 
 class RandomHorizontalFlip(Flip):
-    """Swaps left and right, with the probability ``p``."""
+    """Mirrors each image with the probability ``p``, so that left and right change places."""
 
     _axis = 1
 
 
 class RandomVerticalFlip(Flip):
-    """Swaps top and bottom, with the probability ``p``."""
+    """Mirrors each image with the probability ``p``, so that top and bottom change places."""
 
     _axis = 0

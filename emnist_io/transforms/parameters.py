@@ -15,7 +15,18 @@ Range = float | Sequence[float]
 
 
 class InterpolationMode(enum.StrEnum):
-    """How a value between pixels is found. Steps also take these as text, and torchvision's or Pillow's constants."""
+    """How a step finds a value that lies between pixels.
+
+    Wherever a step takes a member of this class, it also takes the member's text, or torchvision's or Pillow's
+    constant.
+
+    Attributes:
+        NEAREST: ``"nearest"`` takes the value of one pixel. When a tensor is resized, that is the pixel under the new
+            pixel's upper left corner, as in torch.
+        NEAREST_EXACT: ``"nearest-exact"`` takes the value of the pixel under the new pixel's centre. It differs from
+            ``NEAREST`` only when a tensor is resized.
+        BILINEAR: ``"bilinear"`` takes a weighted mean of the surrounding pixels.
+    """
 
     NEAREST = "nearest"
     NEAREST_EXACT = "nearest-exact"

@@ -77,7 +77,18 @@ class Resizing(Geometric):
 
 @dataclass(repr=False)
 class Resize(Resizing):
-    """Scales to ``size``, which is (height, width) or the shorter side. ``max_size`` then bounds the longer side."""
+    """Scales each image to a given size.
+
+    Args:
+        size: The ``(height, width)`` of the result. One number is the length of the shorter side, and keeps the image's
+            proportions. With ``None``, the longer side becomes ``max_size``.
+        interpolation: ``"nearest"``, ``"nearest-exact"`` or ``"bilinear"``, as text or as an ``InterpolationMode``. A
+            mask always takes the nearest value.
+        max_size: The most that the longer side may have. An image that would exceed it is scaled down further. It must
+            be greater than ``size``, and cannot be combined with ``(height, width)``.
+        antialias: Whether bilinear shrinking averages over all the pixels that a new pixel covers. PIL images are
+            always shrunk in that way.
+    """
 
     size: Size | None
     interpolation: Any = InterpolationMode.BILINEAR
@@ -116,7 +127,19 @@ class Resize(Resizing):
 
 @dataclass(repr=False)
 class RandomResizedCrop(Resizing):
-    """Scales a random box to ``size``. It has a share ``scale`` of the area, and width over height in ``ratio``."""
+    """Takes a box of random size and shape from each image, and scales the box to a fixed size.
+
+    Ten boxes are tried for an image. If none of them fits, the largest central box with an allowed ratio is taken.
+
+    Args:
+        size: The ``(height, width)`` of the result, or one number for a square.
+        scale: The range ``(min, max)`` of the box's area, as shares of the image's area.
+        ratio: The range ``(min, max)`` of the box's width divided by its height.
+        interpolation: ``"nearest"``, ``"nearest-exact"`` or ``"bilinear"``, as text or as an ``InterpolationMode``. A
+            mask always takes the nearest value.
+        antialias: Whether bilinear shrinking averages over all the pixels that a new pixel covers. PIL images are
+            always shrunk in that way.
+    """
 
     size: Size
     scale: tuple[float, float] = (0.08, 1.0)

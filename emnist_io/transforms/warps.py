@@ -90,7 +90,20 @@ class Warp(Filling):
 
 @dataclass(repr=False)
 class RandomRotation(Warp):
-    """Turns by up to ``degrees`` either way, or by (min, max) anticlockwise, about the middle or ``center`` (x, y)."""
+    """Turns each image by a random angle. The image keeps its size.
+
+    Args:
+        degrees: The range ``(min, max)`` of the angle, anticlockwise. One number ``x`` means ``(-x, x)``.
+        interpolation: ``"nearest"``, ``"nearest-exact"`` or ``"bilinear"``, as text or as an ``InterpolationMode``. A
+            mask always takes the nearest value.
+        expand: Must be false, because enlarging each image to hold its corners would give each a size of its own. Put a
+            ``Pad`` before this step instead.
+        center: The point ``(x, y)`` that stays in place when the image is turned, in pixels from the upper left corner.
+            By default it is the middle of the image.
+        fill: The value of the places that the turned image does not cover. A number, or a number for each channel, on
+            the scale that the image has at this step. A mask gets 0 there, unless you pass a dict such as
+            ``{"image": 0, "mask": 255}``.
+    """
 
     degrees: Range
     interpolation: Any = InterpolationMode.NEAREST
@@ -110,13 +123,23 @@ class RandomRotation(Warp):
 
 @dataclass(repr=False)
 class RandomAffine(Warp):
-    """Turns, shifts, scales and shears, about the middle or ``center`` (x, y).
+    """Turns, shifts, scales and shears each image by random amounts. The image keeps its size.
 
     Args:
-        degrees: Up to this many either way, or (min, max) clockwise.
-        translate: The largest shift, as shares of (width, height). A shift is rounded to whole pixels.
-        scale: (min, max).
-        shear: In degrees: one number or (min, max) along x, or (min, max, min, max) along x and y.
+        degrees: The range ``(min, max)`` of the angle, clockwise. One number ``x`` means ``(-x, x)``, and 0 turns
+            nothing.
+        translate: The largest shifts ``(across, down)`` in either direction, as shares of the image's width and height.
+            A shift is rounded to whole pixels. By default nothing is shifted.
+        scale: The range ``(min, max)`` of the factor by which the content is enlarged. By default the factor is 1.
+        shear: The range of the shear in degrees: ``(min, max)`` along x, or ``(min, max, min, max)`` along x and then
+            y. One number ``x`` means ``(-x, x)``. By default nothing is sheared.
+        interpolation: ``"nearest"``, ``"nearest-exact"`` or ``"bilinear"``, as text or as an ``InterpolationMode``. A
+            mask always takes the nearest value.
+        fill: The value of the places that the moved image does not cover. A number, or a number for each channel, on
+            the scale that the image has at this step. A mask gets 0 there, unless you pass a dict such as
+            ``{"image": 0, "mask": 255}``.
+        center: The point ``(x, y)`` about which the image is turned, scaled and sheared, in pixels from the upper left
+            corner. By default it is the middle of the image.
     """
 
     degrees: Range
