@@ -1,4 +1,7 @@
-"""Plans made of other plans, end to end or side by side, and of tensors. Each gives None where no plan can do."""
+"""Plans made of other plans, end to end or side by side, and plans of tensors.
+
+Each function returns None if no plan can give those samples. They are then loaded one at a time.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +19,7 @@ from .steps import Step
 
 
 class _Finished(Wrapper):
-    """A column with its steps already run, so that it can be joined to one that has other steps."""
+    """A column that runs its steps as it is read, so that it can be joined to a column with different steps."""
 
     def __init__(self, plan: Plan, name: str) -> None:
         super().__init__(plan.table.columns[name])
@@ -30,7 +33,7 @@ class _Finished(Wrapper):
 
 
 def _numbered(packing: Packing) -> Packing:
-    """The same for samples that are packed alike, whatever their columns are called."""
+    """The packing with numbers for names, so that two packings of one structure are equal."""
     return renamed(packing, {name: str(number) for number, name in enumerate(names_in(packing))})
 
 

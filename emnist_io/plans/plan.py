@@ -22,7 +22,10 @@ Packing = str | tuple["Packing", ...] | dict[str, "Packing"]  # a sample, with a
 
 
 def pack(packing: Packing, values: Mapping[str, list[Any]], sequence: type) -> list[Any]:
-    """Each name has a list of values, one for each sample or batch. Gives those samples or batches, packed."""
+    """Puts values into the tuples and dicts of ``packing``. ``sequence`` is the class that stands for its tuples.
+
+    ``values`` has a list for each column, with an item for each sample or batch. So has the result.
+    """
     if isinstance(packing, str):
         return values[packing]
     parts = packing.values() if isinstance(packing, dict) else packing
@@ -62,7 +65,10 @@ class Plan:
 
     @functools.cached_property
     def loosened(self) -> "Plan":
-        """The plan to turn to when this one raises ``OddSize``. It is this one if it has no other way."""
+        """The plan that allows pictures of several sizes, for when this plan has raised ``OddSize``.
+
+        A plan that assumes nothing about its pictures' sizes returns itself.
+        """
         return replace(self, table=self.table.loosened()) if self.table.spares else self
 
     def only(self, name: str) -> "Plan":
@@ -81,7 +87,7 @@ class Plan:
 
     @functools.cached_property
     def listed(self) -> list[str]:
-        """The fields that steps may leave as lists, though a batch should have them stacked."""
+        """The fields whose steps may give lists. ``stacked`` must then make a batch of each list."""
         names = [name for name, steps in self.steps.items() if name in (IMAGE, MASK) or steps]
         return [name for name in names if not self.field(name).stacks]
 
@@ -115,7 +121,10 @@ class Plan:
         memory: Callable[[Any], Buffers] = lambda use: FRESH,
         part: slice = slice(None),
     ) -> Any:
-        """Run a column's steps, or a ``part`` of them, on its values. Values that do not stack become a list."""
+        """Runs a column's steps, or a ``part`` of them, on its values. Values that do not stack become a list.
+
+        ``memory`` gives the buffers for a step's result, when called with the column's name and the step's number.
+        """
         field, column, steps = self.table.fields[name], self.table.columns[name], self.steps[name]
         if column.dtype.hasobject and not any(step.takes_objects for step in steps):
             if field.dtype is None:
@@ -134,7 +143,10 @@ class Plan:
         return self.table.columns[name].name_of(int(self.table.rows_of(np.array([sample]))[0]))
 
     def check_masks(self, values: dict[str, Any], samples: np.ndarray) -> None:
-        """Images of one size were compared with their masks at open. Others can only be compared as they are read."""
+        """Raises if a mask has another size than its image.
+
+        Images of one size were compared with their masks at opening. Images of several sizes are compared here.
+        """
         if self.of_several_sizes and IMAGE in values and MASK in values:
             for sample, image, mask in zip(samples, values[IMAGE], values[MASK], strict=True):
                 if image.shape[-2:] != mask.shape[-2:]:
@@ -142,7 +154,7 @@ class Plan:
                     raise DataError(f"{self._name_of(MASK, sample)}: the mask of sample {sample} {sizes}.")
 
     def check_moved_masks(self, values: dict[str, Any]) -> None:
-        """Python code in a transform sees only the image. If it changed the size, the mask no longer fits."""
+        """Raises if the user's code in a transform has changed an image's size, as that code never sees the mask."""
         if IMAGE in self.listed and MASK in values and any(step.runs_python for step in self.steps[IMAGE]):
             for number, image in enumerate(values[IMAGE]):
                 size = tuple((self.field(MASK) if self.field(MASK).stacks else values[MASK][number]).shape[-2:])
@@ -184,7 +196,11 @@ class Plan:
         return {name: torch.from_numpy(each) if type(each) is np.ndarray else each for name, each in values.items()}
 
     def run(self, samples: np.ndarray, threads: int = 0) -> tuple["Plan", dict[str, Any]]:
-        """The plan that gave them, and each field of these samples: a tensor, or a list if its values do not stack."""
+        """Reads these samples and runs their steps. Returns the plan that did so, and the values of each field.
+
+        That plan is ``loosened`` if a picture had an unexpected size. Values are a tensor, or a list if they do not
+        stack.
+        """
         seeds = draws.take(len(samples)) if self.random else None
         try:
             return self, self._run(samples, threads, seeds)

@@ -31,7 +31,10 @@ class Step(ABC):
 
     @abstractmethod
     def describe(self) -> list[tuple[str, str]]:
-        """Each thing that it does, with the reason if that is done a sample at a time."""
+        """For ``explain()``: a pair for each thing that the step does.
+
+        The pair has its name, and the reason that it runs a sample at a time, or "" if it runs on whole batches.
+        """
 
     @abstractmethod
     def __call__(self, values: Values, memory: Buffers, seeds: np.ndarray | None = None) -> Values:

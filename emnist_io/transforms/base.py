@@ -15,7 +15,7 @@ from ..table.field import Field, numpy_dtype
 from . import parameters
 from .images import Images, from_picture, to_picture, to_values
 
-Uniform = Callable[[int], np.ndarray]  # gives each image that many numbers in [0, 1)
+Uniform = Callable[[int], np.ndarray]  # Given n, returns an array (images, n) of random numbers in [0, 1).
 
 _HALVES = (torch.float16, torch.bfloat16)  # which Numba cannot compute in
 
@@ -27,16 +27,20 @@ class Transform:
     draws. Inside a dataset, ``planning`` puts it on the data path instead.
     """
 
-    _random: ClassVar[bool] = False
+    _random: ClassVar[bool] = False  # draws random numbers
     _geometric: ClassVar[bool] = False  # moves pixels, so that a mask must follow
     _any_device: ClassVar[bool] = False  # also works on tensors of any dtype, on any device
     _ends_pictures: ClassVar[bool] = False  # takes a PIL image, and gives a tensor
 
     def _output(self, field: Field) -> Field:
-        """What becomes of such images; a side is None if it varies. Raises ValueError if the step cannot take them."""
+        """The dtype and shape that the step gives to images like ``field``. A side is None if it varies.
+
+        Raises ValueError if the step cannot take such images.
+        """
         return field
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
+        """Does the step's work, by changing ``images``. ``_output`` has accepted them."""
         raise NotImplementedError
 
     def _colours(self) -> tuple[float, ...]:
@@ -44,10 +48,11 @@ class Transform:
         return ()
 
     def _blends(self) -> bool:
-        """Whether it computes new values. If not, each pixel of the result is one of the input, or a fill."""
+        """Whether the step computes new values. If not, each pixel of the result is a pixel of the input or a fill."""
         return True
 
     def _run(self, images: Images, uniform: Uniform) -> None:
+        """Calls ``_apply``. Half-precision images are widened to float32 meanwhile, if the step needs a kernel."""
         if (dtype := images.field.dtype) in _HALVES and not self._any_device:
             images.values = torch.as_tensor(images.values).float().numpy()
             self._apply(images, uniform)
@@ -81,7 +86,7 @@ class Transform:
         return self.forward(image)
 
     def __repr__(self) -> str:
-        """As it could be written, without the arguments that have their defaults."""
+        """The call that would make this step, without the arguments that have their defaults."""
         given = {each.name: (getattr(self, each.name), each.default) for each in fields(self)}  # type: ignore[arg-type]
         words = {name: _in_words(value) for name, (value, _) in given.items()}
         shown = [
@@ -93,6 +98,7 @@ class Transform:
 
 
 def _in_words(value: Any) -> str:
+    """An argument as a user would write it, from the form that ``parameters`` has brought it into."""
     if isinstance(value, dict) and not any(value["mask"]):
         value = value["image"]
     if isinstance(value, tuple):
@@ -112,7 +118,7 @@ def _as_tensor(step: Transform, image: Any) -> torch.Tensor:
 
 
 def check_colour(name: str, colour: tuple[float, ...], field: Field) -> None:
-    """Raises unless the images have a channel for each value, and a dtype that holds them."""
+    """Raises unless ``colour`` has one value, or one for each channel, and the images' dtype can hold its values."""
     if len(colour) != 1 and field.shape[0] not in (None, len(colour)):
         raise ValueError(f"{name} has {len(colour)} values, but the {field.name} is {field}.")
     if (dtype := numpy_dtype(field.dtype)).kind in "biu" and field.dtype not in _HALVES:
@@ -123,19 +129,19 @@ def check_colour(name: str, colour: tuple[float, ...], field: Field) -> None:
 
 @brief_kernel
 def spread_over(limits: np.ndarray, uniform: np.ndarray) -> None:
-    """Stretches the first draws of each image from [0, 1) to ``limits``, which has a row (min, max) for each."""
+    """Stretches each image's draw k from [0, 1) to the range ``limits[k]``, in place. Any further draws are left."""
     for image in range(len(uniform)):
         for draw in range(len(limits)):
             uniform[image, draw] = limits[draw, 0] + (limits[draw, 1] - limits[draw, 0]) * uniform[image, draw]
 
 
 def box_limits(scale: Sequence[float], ratio: Sequence[float]) -> np.ndarray:
-    """As ``picking_kernels.try_boxes`` takes them."""
+    """The ranges of a box's area and ratio, as ``picking_kernels.try_boxes`` takes them for ``limits``."""
     return np.array([*scale, *map(math.log, ratio)])
 
 
 def sums_dtype(values: np.ndarray) -> np.dtype:
-    """The dtype to compute in: float32 if that holds the values exactly."""
+    """The dtype to compute in: float32 if that holds the values exactly, and otherwise float64."""
     return np.promote_types(values.dtype, np.float32)
 
 

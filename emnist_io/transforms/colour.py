@@ -22,6 +22,7 @@ def _check_grey_or_rgb(what: str, field: Field) -> None:
 
 
 def _planes(values: np.ndarray) -> np.ndarray:
+    """The images as (count, channels, pixels), which is how ``colour_kernels`` takes them."""
     return values.reshape(*values.shape[:2], -1)
 
 
@@ -172,4 +173,5 @@ class RandomErasing(Transform):
 
 
 def per_channel(numbers: tuple[float, ...], like: torch.Tensor) -> torch.Tensor:
+    """The numbers as a tensor (channels, 1, 1) with the dtype and the device of ``like``."""
     return torch.tensor(numbers, dtype=like.dtype).view(-1, 1, 1).to(like.device, non_blocking=True)

@@ -1,4 +1,8 @@
-"""The loops that change values and move nothing. Planes are flat: (count, channels, pixels)."""
+"""The loops that change values and move nothing.
+
+``planes`` are images with each channel flattened: (count, channels, pixels). ``whole`` says that the values are whole
+numbers, ``white`` is the value of full brightness, and ``pillow`` asks for Pillow's rounding instead of torch's.
+"""
 
 import numpy as np
 
@@ -22,6 +26,7 @@ def normalise(planes: np.ndarray, white: np.float32, mean: np.ndarray, std: np.n
 
 @kernel
 def erase(images: np.ndarray, boxes: np.ndarray, colour: np.ndarray) -> None:
+    """Fills each image's box (top, left, height, width) with ``colour``, in place."""
     for image in range(len(images)):
         top, left, height, width = boxes[image]
         for channel in range(len(colour)):
@@ -55,7 +60,11 @@ def to_grey(planes: np.ndarray, whole: bool, pillow: bool, line: np.ndarray, out
 
 @finite_kernel
 def _level(place: float, saturation: float, value: float, factor: float, offset: float) -> float:
-    """One channel of a colour, whose hue is ``place`` sixths of the circle past that channel's own."""
+    """One channel of a colour, whose hue is ``place`` sixths of the circle past that channel's own.
+
+    Whole numbers are multiplied by ``factor`` and rounded down after ``offset`` is added. A negative offset means
+    floats.
+    """
     place = place - 6 if place >= 6 else place
     distance = max(0.0, min(min(place, 4 - place), 1.0))
     level = value * (1 - saturation * distance)
@@ -64,7 +73,10 @@ def _level(place: float, saturation: float, value: float, factor: float, offset:
 
 @finite_kernel
 def _turn_hue(image: np.ndarray, turn: float, white: float, whole: bool, pillow: bool) -> None:
-    """Pillow keeps hue and saturation in 8 bits, which moves a colour by several levels, so that is done here too."""
+    """Shifts the hue of an RGB image by ``turn`` of the colour circle, in place.
+
+    Pillow keeps hue and saturation in 8 bits, which moves a colour by several levels. ``pillow`` does the same.
+    """
     factor, offset = (1.0, 0.5) if pillow else ((white + 0.999) / white, 0.0) if whole else (1.0, -1.0)
     reds, greens, blues, shift = image[0], image[1], image[2], np.trunc(turn * 255)
     for pixel in range(u64(len(reds))):
@@ -100,7 +112,8 @@ def jitter(
 ) -> None:
     """Makes each image's four changes in its own order, in place. A factor of NaN leaves a change out.
 
-    Brightness, contrast and saturation each move the image away from a ``base``: black, its mean grey, its grey.
+    Brightness, contrast and saturation each scale the image's distance from a base image. That is black for brightness,
+    the mean grey for contrast, and the image's grey version for saturation. ``base`` has room for its one plane.
     """
     count, channels, area = planes.shape
     real = base.dtype.type

@@ -13,6 +13,9 @@ from .colour import per_channel
 from .images import Images, to_values
 from .parameters import Range
 
+# Floats are not scaled to these dtypes, because float32 could round 1.0 to a value past the dtype's maximum.
+_TOO_WIDE = (torch.uint16, torch.int32, torch.uint32, torch.int64, torch.uint64)
+
 
 class Conversion(Transform):
     """A step that changes the dtype, and treats every value alike."""
@@ -20,7 +23,7 @@ class Conversion(Transform):
     _any_device = True
 
     def _target(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
-        """The new dtype, and whether the old one's range of values is scaled to that of the new one."""
+        """For images of ``dtype``: the new dtype, and whether the old range of values is scaled to the new range."""
         return dtype, False
 
     def _output(self, field: Field) -> Field:
@@ -44,15 +47,6 @@ class Conversion(Transform):
             values = torch.as_tensor(values).to(torch.promote_types(dtype, torch.float32)) / torch.iinfo(found).max
         values = Cast(dtype, scales and found == torch.uint8)(values, images.memory)
         images.values = to_values(values) if isinstance(values, torch.Tensor) else values
-
-
-_TOO_WIDE = (
-    torch.uint16,
-    torch.int32,
-    torch.uint32,
-    torch.int64,
-    torch.uint64,
-)  # for float32 to reach their top safely
 
 
 @dataclass(repr=False)

@@ -25,7 +25,7 @@ class Geometric(Transform):
 
 
 class Filling(Geometric):
-    """A step that can leave places with no pixel. They get ``fill``, which has a value for each role."""
+    """A step that can leave places with no pixel. Those get ``fill``, a dict with a value for "image" and for "mask"."""
 
     fill: Any
 
@@ -57,6 +57,7 @@ def _pad(images: Images, padding: Any, mode: str, fill: tuple[float, ...]) -> No
 
 
 def _padded_sides(field: Field, padding: Any) -> list[int | None]:
+    """The height and the width after padding. A side that varies between images stays None."""
     sides: list[int | None] = []
     for side, before, after in zip(field.shape[1:], padding[1::-1], padding[:1:-1], strict=True):
         if side is not None and side + min(before, 0) + min(after, 0) < 1:
@@ -165,10 +166,12 @@ class RandomCrop(Filling):
 
 @dataclass(repr=False)
 class Flip(Geometric):
+    """A step that reverses the rows or the columns of some images, as its subclass's ``_axis`` says."""
+
     p: float = 0.5
 
     _random = True
-    _axis: ClassVar[int]
+    _axis: ClassVar[int]  # 0 for the rows, 1 for the columns
 
     def __post_init__(self) -> None:
         self.p = parameters.probability(self.p)

@@ -17,8 +17,8 @@ _PICTURE_MODES = ("L", "LA", "RGB", "RGBA", "I;16", "I", "F")  # those that Pill
 class Images:
     """Images of one shape, as (count, channels, height, width). The steps own the values and may write to them.
 
-    Crops, pads and flips only note which row and which column each pixel comes from, so that any run of them is
-    one pass over the pixels.
+    Crops, pads and flips only note which row and which column each pixel comes from (``pick``). The pixels are moved
+    when ``values`` is next read, so that any run of such steps is one pass over them.
     """
 
     def __init__(self, values: Values, memory: Buffers = FRESH, role: str = IMAGE) -> None:
@@ -26,7 +26,7 @@ class Images:
         self._picked: list[np.ndarray] | None = None  # for each image the source of each row, and of each column
         self._fill: tuple[float, ...] | None = None  # for the rows and columns whose source is -1
         self.is_picture = False  # whether torchvision would have a PIL image here
-        self.unscaled = False  # whether they count as float32, though Normalize has yet to divide them by 255
+        self.unscaled = False  # True if the bytes stand for float32, and the next step, Normalize, will scale them
 
     def __len__(self) -> int:
         return len(self._values)
@@ -44,13 +44,16 @@ class Images:
 
     @property
     def like_pillow(self) -> bool:
-        """torchvision gives slightly different values for PIL images than for tensors. This says which to match."""
+        """Whether to round as Pillow does. torchvision gives slightly different values for PIL images and tensors."""
         return self.is_picture and self._values.dtype == np.uint8
 
     def pick(self, rows: np.ndarray, columns: np.ndarray, fill: tuple[float, ...] | None = None) -> None:
-        """Make the images of these rows and columns: one list for all images, or one for each. -1 gives ``fill``."""
+        """Notes that the new images consist of these rows and columns. An index of -1 gives ``fill``.
+
+        ``rows`` and ``columns`` each hold one list of indices for all images, or a list for each image.
+        """
         if fill is not None and self._fill not in (None, fill):
-            self.values = self.values
+            self.values = self.values  # One pass has only one fill, so what was picked earlier is gathered now.
         picked = [np.ascontiguousarray(np.atleast_2d(each), np.int32) for each in (rows, columns)]
         for axis, earlier in enumerate(self._picked or ()):
             both = np.empty((max(len(earlier), len(picked[axis])), picked[axis].shape[1]), np.int32)
@@ -71,6 +74,7 @@ class Images:
         self._values, self._picked, self._fill, self.unscaled = values, None, None, False
 
     def empty(self, size: tuple[int, int], channels: int | None = None) -> np.ndarray:
+        """Memory for as many images of this dtype, in another size or with other channels."""
         return self.memory.empty((len(self), channels or self._values.shape[1], *size), np.dtype(self._values.dtype))  # type: ignore[arg-type]
 
     def colour(self, fill: tuple[float, ...]) -> np.ndarray:

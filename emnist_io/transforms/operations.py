@@ -36,14 +36,17 @@ class Operation:
 
 @dataclass(frozen=True)
 class Operations:
-    """The first entries of a pipeline: ``moves``, and then ``(image - mean) / std`` as float32 if there is a mean."""
+    """The leading entries of a pipeline, as another library can run them.
+
+    It does the ``moves`` in order. Then, unless ``mean`` is None, it computes ``(image - mean) / std`` as float32.
+    """
 
     entries: tuple[Entry, ...]
     moves: tuple[Operation, ...]
     mean: tuple[float, ...] | None
     std: tuple[float, ...]
-    output: Field
-    rest: tuple[Step, ...]  # what is left for us to do
+    output: Field  # the images that the library gives back
+    rest: tuple[Step, ...]  # the steps that we run on those images afterwards
 
     def draw(self, shapes: list[tuple[int, ...]], seeds: np.ndarray | None) -> list[np.ndarray]:
         """For images of these shapes, (C, H, W): each move's parameters, with a row for each image."""
@@ -66,6 +69,7 @@ class Operations:
 
 
 def _parameters(entry: Entry, uniform: Uniform, count: int, shape: tuple[int, int, int]) -> list[np.ndarray]:
+    """For each of the entry's operations, what is drawn for ``count`` images of this shape, as ``Operation`` lists."""
     step, (_, height, width) = entry.step, shape
     if isinstance(step, Resizing):
         boxes, size = step._boxes(uniform, height, width)
@@ -89,7 +93,11 @@ def _all(length: int) -> np.ndarray:
 
 
 def _moves_of(entry: Entry, is_converted: bool, is_shifted: bool) -> list[Operation] | None:
-    """None if no operations do the same. They all come before any conversion, so a fill must mean the same there."""
+    """The operations that do what the entry does, or None if there are none.
+
+    Operations run on the stored bytes, even if the entry stands after a conversion to floats (``is_converted``) or
+    after a Normalize (``is_shifted``). So an entry is refused if its fill would mean another colour there.
+    """
     step = entry.step
     if isinstance(step, Flip):
         return [Operation("flip")]
@@ -110,11 +118,12 @@ def _moves_of(entry: Entry, is_converted: bool, is_shifted: bool) -> list[Operat
 
 
 def operations_of(steps: tuple[Step, ...], images: Field) -> Operations | None:
-    """As much of a column's steps as operations can do. None if they are no pipeline for uint8 images."""
+    """Turns as many of a column's steps as possible into operations. None unless they transform uint8 images."""
     runs = [step for step in steps if isinstance(step, Run)]
     if not runs or images.dtype != torch.uint8 or len(images.shape) != 3:
         return None
-    entries, moves, counts = tuple(entry for run in runs for entry in run.entries), list[Operation](), [0]
+    entries, moves = tuple(entry for run in runs for entry in run.entries), list[Operation]()
+    counts = [0]  # counts[n] is the number of moves in the first n entries, for as long as the images are uint8
     dtype, mean, std, is_shifted = images.dtype, np.zeros(1), np.ones(1), False
     for entry in entries:
         step = entry.step
@@ -132,7 +141,8 @@ def operations_of(steps: tuple[Step, ...], images: Field) -> Operations | None:
         shift = None if dtype == torch.uint8 else tuple(mean)
         done = replace(output, dtype=torch.uint8 if dtype == torch.uint8 else torch.float32)
         return Operations(entries, tuple(moves), shift, tuple(std), done, () if done.dtype == dtype else (Cast(dtype),))
-    # We take over where the images are last bytes. A pipeline that may be tried again in another way is left whole.
+    # An entry has no operations. Our own steps take over at the last point before it where the images are uint8.
+    # If the pipeline may be tried again on another kind of image (Run.otherwise), they run all of it.
     taken = 0 if runs[0].otherwise else min(len(counts) - 1, len(runs[0].entries) - 1)
     rest = (replace(runs[0], entries=runs[0].entries[taken:]), *runs[1:])
     return Operations(

@@ -1,4 +1,7 @@
-"""The steps' arguments, checked and brought into one form. Each function accepts its own result."""
+"""The steps' arguments, checked and brought into one form.
+
+Each function also accepts its own result, so that a step can be copied by passing its fields to its class again.
+"""
 
 import enum
 import math
@@ -42,7 +45,7 @@ def interpolation(value: Any) -> InterpolationMode:
 
 
 def numbers(name: str, value: Any, lengths: Sequence[int] = ()) -> tuple[float, ...]:
-    """A number or several, as a tuple. If ``lengths`` is given, it has one of them."""
+    """A number or several, as a tuple. If ``lengths`` is given, the tuple's length must be among them."""
     is_column = isinstance(value, torch.Tensor | np.ndarray) and all(side == 1 for side in value.shape[1:])
     found = value.reshape(-1).tolist() if is_column and value.ndim != 2 else value
     found = found if isinstance(found, Sequence) else [found]
@@ -101,7 +104,7 @@ def probability(value: Any) -> float:
 
 
 def fill(value: Any) -> dict[str, tuple[float, ...]]:
-    """What fills the empty parts of the image and of its mask. A plain value is a colour, and so for the image."""
+    """The values for the empty parts of the image and of its mask. What is not a dict is for the image alone."""
     given = value if isinstance(value, Mapping) else {"image": value}
     if given.keys() - {"image", "mask"}:
         raise ValueError(f'A fill that is a dict has the keys "image" and "mask", not {list(given)}.')

@@ -12,7 +12,10 @@ _copy_16, _mirror_16 = copier(16), copier(16, backwards=True)
 
 @brief_kernel
 def chain(first: np.ndarray, then: np.ndarray, out: np.ndarray) -> None:
-    """The one choice of rows that equals two in turn. A choice with one line holds for every image."""
+    """Combines two choices of rows into one: ``out[i] = first[i][then[i]]``, in which an index of -1 stays -1.
+
+    A choice that has only one list of indices holds for every image.
+    """
     for image in range(len(out)):
         earlier, later = first[min(image, len(first) - 1)], then[min(image, len(then) - 1)]
         for place in range(len(later)):
@@ -21,7 +24,10 @@ def chain(first: np.ndarray, then: np.ndarray, out: np.ndarray) -> None:
 
 @kernel
 def _longest_run(columns: np.ndarray) -> tuple[int, int, int]:
-    """Where the most columns follow each other, if 16 or more do, and whether forwards (1) or backwards (-1)."""
+    """The start and the end of the longest run of consecutive indices, and its direction: 1 or -1.
+
+    Runs shorter than 16, the width of a vector copy, do not count. Without a longer run, start and end are 0.
+    """
     first, end, step, begin = 0, 0, 1, 0
     for column in range(1, len(columns)):
         move = np.int64(columns[column]) - columns[column - 1]
@@ -73,10 +79,10 @@ def gather(images: np.ndarray, rows: np.ndarray, columns: np.ndarray, fill: np.n
 
 @brief_kernel
 def try_boxes(draws: np.ndarray, height: int, width: int, limits: np.ndarray, tall: bool, out: np.ndarray) -> None:
-    """For each image the first of ten random boxes that fits. Where none does, ``out`` keeps what it has.
+    """For each image, writes to ``out`` the first of ten random boxes that fits. If none fits, its row is left alone.
 
-    ``limits`` has the least and the greatest share of the area, and then of the logarithm of width over height.
-    With ``tall`` that ratio is height over width, and a box must be smaller than the image, as erasing requires.
+    ``limits`` has the least and the greatest share of the area, and then of the logarithm of width over height. With
+    ``tall`` that ratio is height over width, and a box must be smaller than the image, as erasing requires.
     """
     for image in range(len(draws)):
         for attempt in range(10):

@@ -10,7 +10,10 @@ from ..table.pictures import Picture
 
 
 def _from_reduced(picture: Picture, pixels: np.ndarray, box: Sequence[int], size: tuple[int, int]) -> np.ndarray:
-    """The box no longer ends between pixels, and only Pillow takes such a box."""
+    """Resizes a box of a picture whose ``pixels`` were decoded at a reduced scale.
+
+    The box's edges then lie within pixels. Pillow can resize such a box, and torch cannot.
+    """
     _, height, width = picture.shape
     scale = 2 ** round(np.log2(max(height, width) / max(pixels.shape[:2])))
     # The last row and column stand for fewer pixels than the others. Turning the picture may have made them the first.
@@ -26,7 +29,10 @@ def _from_reduced(picture: Picture, pixels: np.ndarray, box: Sequence[int], size
 
 
 def resized(picture: Picture, box: Sequence[int], size: tuple[int, int], most_reduction: float = 1) -> np.ndarray:
-    """The box (top, left, height, width) as a new (C, H, W) array. See ``Resizing._most_reduction``."""
+    """Decodes a picture, and resizes its box (top, left, height, width) to a new (C, H, W) array.
+
+    A JPEG may be decoded up to ``most_reduction`` times smaller, which is quicker.
+    """
     pixels = picture.pixels(next((each for each in (8, 4, 2) if each <= most_reduction), 1))
     if pixels.shape[:2] != picture.shape[1:]:
         return _from_reduced(picture, pixels, box, size)

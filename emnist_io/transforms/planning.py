@@ -20,7 +20,7 @@ from .running import EachTarget, Run, check, output_of, resizes_pictures
 
 Entries = tuple[Entry, ...]
 
-_LARGE_PICTURE = 1 << 15  # bytes, from which Python's time for each picture no longer shows
+_LARGE_PICTURE = 1 << 15  # bytes. For a picture this large, a Python call of its own adds no noticeable time.
 
 
 def _starts_pictures(entry: Entry) -> bool:
@@ -38,11 +38,12 @@ def _ends_pictures(entry: Entry) -> bool:
 
 
 def _fills(entries: Entries) -> list[float]:
+    """The magnitudes of the entries' fill values other than 0. They hint at the scale that the user had in mind."""
     return [abs(value) for entry in walk(entries) if entry.step for value in entry.step._colours() if value]
 
 
 def _takes_stored(entries: Entries) -> bool:
-    """Whether the pipeline was written for stored pixels, as it converts them itself, or for the dataset's tensors."""
+    """Whether the pipeline converts stored pixels itself. If not, it was written for the dataset's finished tensors."""
     for place, entry in enumerate(entries):
         if _starts_pictures(entry) or isinstance(entry.step, Normalize):
             return False
@@ -62,7 +63,7 @@ def _takes_stored(entries: Entries) -> bool:
 
 
 def _warn_of_other_scale(entries: Entries) -> None:
-    """For a pipeline that is given floats in 0..1, though a part of it seems to expect 0..255."""
+    """Warns if a pipeline that is given floats in 0..1 has a part that seems to expect 0..255."""
     plain = tuple(itertools.takewhile(lambda entry: not isinstance(entry.step, Normalize), entries))
     has_to_image = any(isinstance(entry.step, ToImage) for entry in entries)
     if max(_fills(plain), default=0) > 1 and (has_to_image or all(entry.step for entry in walk(entries))):
@@ -88,7 +89,10 @@ def _with_pictures(entries: Entries, on_pictures: bool, to_image: Any = None) ->
 
 
 def _fitted(entries: Entries, images: Field) -> Entries:
-    """A step of torchvision's that ours cannot stand in for on such images runs as written. One of ours raises."""
+    """Checks each step against the images that will reach it.
+
+    If our step cannot take them, an entry of torchvision's is marked to run as written, and an entry of ours raises.
+    """
     fitted = []
     for entry in entries:
         if entry.step and images.dtype and len(images.shape) != 3:
@@ -110,14 +114,16 @@ def _fitted(entries: Entries, images: Field) -> Entries:
 
 
 def _only_moves(entry: Entry) -> bool:
+    """Whether the entry only rearranges pixels and fills with 0, and so does the same on any scale."""
     steps = [each.step for each in walk((entry,)) if not isinstance(each.step, RandomApply)]
     return all(step and step._geometric and not step._blends() and not any(step._colours()) for step in steps)
 
 
 def _converting_late(entries: Entries, are_photographs: bool) -> Entries:
-    """A conversion gives the same after crops and flips as before them, and those move fewer bytes without it.
+    """Moves each conversion to floats behind the crops and flips that follow it, which then have fewer bytes to move.
 
-    Photographs are resized as bytes too, which rounds them to whole levels but spares making floats of each.
+    That changes no value. For photographs the conversion also moves behind resizes. That rounds the resized picture to
+    whole levels, but spares making floats of the full-size picture.
     """
 
     def may_precede(entry: Entry) -> bool:
@@ -134,6 +140,7 @@ def _converting_late(entries: Entries, are_photographs: bool) -> Entries:
 
 
 def _for_mask(entries: Entries) -> Entries:
+    """The entries that a mask goes through: those that move pixels, and any conversion that is meant for masks."""
     kept = []
     for entry in entries:
         if entry.mask_dtype:
@@ -167,6 +174,8 @@ def _check_mask_follows(transform: Any, why: str, remedy: str) -> None:
 
 
 def _steps_for_images(entries: Entries, stored: Field, casts: tuple[Cast, ...], has_mask: bool) -> tuple[Run, ...]:
+    """The steps that replace the image column's ``casts``: a Run on the host, a Run after the upload, or both."""
+
     def cast_first(entries: Entries) -> Entries:
         conversions = (ToDtype(cast.dtype, cast.scales) for cast in casts)
         return *(Entry(step, step) for step in conversions), *_with_pictures(entries, False)
@@ -174,7 +183,7 @@ def _steps_for_images(entries: Entries, stored: Field, casts: tuple[Cast, ...], 
     given, are_photographs = entries, stored.kind == "picture" and stored.dtype == torch.uint8 and not stored.stacks
     is_picture = stored.dtype == torch.uint8 and stored.shape[:1] in ((1,), (3,))
     if entries and _starts_pictures(entries[0]) and is_picture and entries[0].written.mode is None:  # type: ignore[attr-defined]
-        # The stored pixels are the picture that it would make of the dataset's floats.
+        # ToPILImage would only turn the dataset's floats back into the stored pixels, so it is left out.
         entries = entries[1:] if any(map(_ends_pictures, entries)) and _takes_stored(entries[1:]) else entries
     if takes_stored := _takes_stored(entries):
         first = next(entry for entry in entries if _ends_pictures(entry) or _to_floats(entry)[0])
@@ -196,7 +205,7 @@ def _steps_for_images(entries: Entries, stored: Field, casts: tuple[Cast, ...], 
         split -= 1
     if not output_of(entries[:split], stored).stacks:
         split = len(entries)
-    # What Python code takes cannot be seen. It may make a picture of a tensor, or have a ToTensor within it.
+    # We cannot see whether the user's code takes PIL images or tensors, so a Run for the other kind stands ready.
     otherwise, python = None, [entry for entry in walk(entries) if entry.step is None]
     if python and not has_mask and takes_stored:
         otherwise = Run(cast_first(tuple(entry.as_written("") for entry in given)))
@@ -241,7 +250,7 @@ def transformed(plan: Plan, entries: Entries, target_transform: Callable[[Any], 
 
 
 def check_batch_transform(function: Callable[..., Any], has_mask: bool) -> None:
-    """Warns or raises if ``function`` does with a batch what its user is unlikely to mean."""
+    """Warns or raises if a ``batch_transform`` would leave the mask behind, or make one draw for a whole batch."""
     remedy = "Pass it to the dataset as transform=, where it is just as fast."
     if has_mask:
         _check_mask_follows(function, "batch_transform is given the images alone", remedy)
@@ -261,6 +270,7 @@ def only_augments(transform: Any) -> bool:
 
 
 def may_normalise(transform: Any) -> bool:
+    """Whether the transform has a ``Normalize``, or code of the user's that could do the same."""
     steps = [] if transform is None else [entry.step for entry in walk(read(transform))]
     return any(step is None or isinstance(step, Normalize) for step in steps)
 

@@ -29,8 +29,10 @@ _STILL = set(
     "RandomEqualize RandomGrayscale RandomInvert RandomPhotometricDistort RandomPosterize RandomSolarize ToPILImage "
     "ToPureTensor".split()
 )
+# torchvision's random transforms whose names do not start with "Rand".
 _DRAWING = {"AugMix", "AutoAugment", "ColorJitter", "ElasticTransform", "ScaleJitter", "TrivialAugmentWide"}
 _PLAIN = {int, float, bool, str, type(None)}
+# An object that has any of these set on itself no longer does just what its class does.
 _PATCHES = ("forward", "get_params", "make_params", "transform", "_forward_hooks", "_forward_pre_hooks")
 _CONTAINERS = ("Compose", "RandomApply", "RandomChoice", "RandomOrder")
 
@@ -41,15 +43,16 @@ class Entry:
 
     written: Callable[[Any], Any] = field(compare=False)  # the user's own object
     step: Transform | None = None  # a copy of it as one of our steps; None if it runs as written
-    number: int = 0  # which makes its draws independent of the other entries'
-    inner: tuple["Entry", ...] = ()  # of a RandomApply
-    why: str = ""  # it runs as written
-    identity: int = 0  # of ``written``, if that is what runs
-    on_pictures: bool = False  # whether it stands before ToTensor
-    to_image: Any = field(default=None, compare=False)  # torchvision's ToImage, if that would have marked its input
-    mask_dtype: torch.dtype | None = None  # which a ToDtype with a dict gives to masks
+    number: int = 0  # its place in the pipeline, which makes its draws independent of the other entries' draws
+    inner: tuple["Entry", ...] = ()  # the entries within a RandomApply
+    why: str = ""  # the reason that it runs as written, for explain()
+    identity: int = 0  # id(written) if it runs as written, so that two such entries are equal only for one object
+    on_pictures: bool = False  # whether torchvision would give it PIL images, as it does before ToTensor
+    to_image: Any = field(default=None, compare=False)  # an earlier v2.ToImage, which makes its input tv_tensors.Image
+    mask_dtype: torch.dtype | None = None  # the dtype for masks, if a v2.ToDtype names one in a dict
 
     def as_written(self, why: str) -> "Entry":
+        """This entry, marked to call the user's own object on one sample at a time."""
         return replace(self, step=None, inner=(), why=why, identity=id(self.written))
 
     @property
@@ -147,7 +150,10 @@ def read(transform: Any) -> tuple[Entry, ...]:
 
 
 def settings_of(value: Any) -> Any:
-    """A value that stays equal for as long as ``read`` would give equal entries. It is much quicker to make."""
+    """A snapshot of a transform's arguments, by which a dataset notices that the user has changed the transform.
+
+    Two snapshots are equal only if ``read`` would give equal entries, and a snapshot is much quicker to make.
+    """
     if (kind := type(value)) in _PLAIN:
         return value
     if kind in (list, tuple, torch.nn.ModuleList, torch.nn.Sequential):
@@ -163,12 +169,13 @@ def settings_of(value: Any) -> Any:
 
 
 def _ancestors(transform: Any) -> list[str]:
-    """The names of its classes that are ours or torchvision's."""
+    """The names of the transform's class and base classes, as far as they are our steps or torchvision's."""
     kinds = type(transform).__mro__
     return [kind.__name__ for kind in kinds if _name_in_torchvision(kind) or _STEPS.get(kind.__name__) is kind]
 
 
 def _parts(transform: Any) -> list[Any] | None:
+    """The transforms within a container such as ``Compose``. None if this is no container."""
     if isinstance(transform, torch.nn.Sequential):
         return list(transform)
     return list(transform.transforms) if set(_ancestors(transform)) & set(_CONTAINERS) else None

@@ -60,9 +60,10 @@ def _bilinear_places(
     places: np.ndarray,
     shares: np.ndarray,
 ) -> None:
-    """For each pixel the upper left of its four sources, and three shares: rightwards, downwards, and of the image.
+    """For each new pixel, finds the upper left of its four source pixels, and three weights.
 
-    A pixel with no source gets the place after the last.
+    ``shares`` gets them in three runs: the weight of the right sources, that of the lower sources, and that of the
+    image against the fill. A pixel with no source gets the place just after the image's last pixel.
     """
     a, b, c, d, e, f = motion
     for pixel in range(u64(len(xs))):
@@ -85,7 +86,8 @@ def _with_neighbours(plane: np.ndarray, width: int, fours: np.ndarray) -> None:
         at, below = u64(4) * pixel, pixel + u64(width)
         one, two, three, four = plane[pixel], plane[pixel + u64(1)], plane[below], plane[below + u64(1)]
         fours[at], fours[at + u64(1)], fours[at + u64(2)], fours[at + u64(3)] = one, two, three, four
-    for last in range(4 * (width - 1), len(fours), 4 * width):  # These are of another row, and a NaN would show.
+    # The last column's right neighbours belong to the next row. They have no weight, but a NaN would still spread.
+    for last in range(4 * (width - 1), len(fours), 4 * width):
         fours[last + 1] = fours[last + 3] = 0
 
 
@@ -148,7 +150,10 @@ def warp_bilinear(
 
 @kernel
 def _taps(start: int, length: int, antialias: bool, firsts: np.ndarray, counts: np.ndarray, taps: np.ndarray) -> None:
-    """The weights of a triangle filter that takes ``length`` pixels from ``start`` to ``len(firsts)`` pixels."""
+    """The weights (taps) of a triangle filter that resizes ``length`` pixels from ``start`` to ``len(firsts)`` pixels.
+
+    New pixel k is the sum of ``counts[k]`` source pixels from ``firsts[k]``, weighted by ``taps[k]``.
+    """
     scale = length / len(firsts)
     reach = max(scale, 1.0) if antialias else 1.0
     for pixel in range(len(firsts)):
@@ -167,7 +172,10 @@ def _taps(start: int, length: int, antialias: bool, firsts: np.ndarray, counts: 
 def resample(
     images: np.ndarray, boxes: np.ndarray, antialias: bool, line: np.ndarray, offset: float, out: np.ndarray
 ) -> None:
-    """Each image's box (top, left, height, width), resized bilinearly. ``line`` is one longer than a row."""
+    """Resizes each image's box (top, left, height, width) bilinearly, and rounds as ``_store`` says.
+
+    ``line`` is scratch memory in the dtype of the sums, with room for a source row and one value more.
+    """
     count, channels, height, width = out.shape
     source, target, real = images.reshape(-1), out.reshape(-1), line.dtype.type
     tops, heights = np.empty(height, u64), np.empty(height, u64)

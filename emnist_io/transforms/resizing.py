@@ -21,6 +21,8 @@ _LEFT_TO_THE_FILTER = 3
 
 
 class Resizing(Geometric):
+    """A step that scales a box of each image to a new size. A subclass chooses the boxes and the size in ``_boxes``."""
+
     interpolation: Any
     antialias: bool | None
 
@@ -28,7 +30,8 @@ class Resizing(Geometric):
         return self.interpolation == InterpolationMode.BILINEAR
 
     def _nearest(self, starts: np.ndarray, lengths: np.ndarray, side: int, is_picture: bool) -> np.ndarray:
-        # Each sum is made as its model makes it, so that a place between two pixels falls on the same side.
+        """Along one axis, the source of each of ``side`` new pixels, for boxes with these starts and lengths."""
+        # The arithmetic is Pillow's or torch's, so that a place exactly between two pixels gives the same pixel.
         if is_picture:
             places = np.cumsum((lengths / side) * np.r_[0.5, np.ones(side - 1)], axis=1)
         else:  # For tensors, "nearest" looks at each new pixel's corner, not at its centre.
@@ -53,10 +56,10 @@ class Resizing(Geometric):
         raise NotImplementedError
 
     def _most_reduction(self, height: int, width: int) -> float:
-        """How many times smaller a picture of this size may be decoded, whatever is drawn for it.
+        """How many times smaller a picture of this size may be decoded, whichever box is drawn for it.
 
-        A reduced decode clips other values than a full one. On coloured print that shifts the colours by several
-        levels at any scale, so only a random step allows it.
+        Decoding a JPEG at a reduced scale clips different values than decoding it whole. On coloured print, that shifts
+        the colours by several levels. So only a random step, whose result need not be exact, allows it.
         """
         return 1
 

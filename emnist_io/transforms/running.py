@@ -26,14 +26,20 @@ from .resizing import Resizing
 
 
 class _Group(NamedTuple):
-    """Some of the samples. They are stacked if they are alike, and otherwise are whatever Python code made of them."""
+    """Some of the samples of a call, with their positions among all of them in ``places``.
+
+    ``content`` is ``Images`` if the samples are stacked, and otherwise a list of whatever the user's code returned.
+    """
 
     places: np.ndarray
     content: Images | list[Any]
 
 
 def check(entry: Entry, images: Field) -> Field:
-    """What an entry's step makes of such images. Raises ValueError if the step would not do as the user's object."""
+    """The field that an entry's step makes of such images.
+
+    Raises ValueError if the step cannot take them, or would give another result than the user's own object.
+    """
     assert entry.step is not None
     has_alpha = entry.on_pictures and images.name == IMAGE and images.dtype == torch.uint8 and images.shape[0] in (2, 4)
     if (
@@ -47,7 +53,10 @@ def check(entry: Entry, images: Field) -> Field:
 
 
 def output_of(entries: tuple[Entry, ...], images: Field) -> Field:
-    """Its dtype is None if Python code decides it, and a side is None if it differs between samples."""
+    """The field that the entries make of such images.
+
+    Its dtype is None if the user's code decides the result, and a side is None if it differs between samples.
+    """
     for entry in entries:
         if entry.step is None or images.dtype is None:
             return replace(images, dtype=None, shape=())
@@ -71,7 +80,7 @@ def _each(content: Images | list[Any]) -> list[Any]:
 
 
 def _as_image(value: Any, on_pictures: bool) -> Any:
-    """What Python code gave, as (C, H, W), if our steps would do with it just what torchvision does. Else None."""
+    """A value from the user's code as (C, H, W), or None if our steps might treat it otherwise than torchvision does."""
     if isinstance(value, np.ndarray):
         return None
     if on_pictures:
@@ -94,22 +103,25 @@ def resizes_pictures(entry: Entry) -> bool:
 
 
 def _pieces(pictures: list[Picture]) -> list[np.ndarray]:
-    """Their places, in runs of a few megabytes."""
+    """The pictures' positions in the list, cut into runs of a few megabytes."""
     ends = np.cumsum([picture.size for picture in pictures]) // SLAB_BYTES
     return np.split(np.arange(len(pictures)), np.flatnonzero(np.diff(ends)) + 1)
 
 
 @dataclass(frozen=True)
 class Run(Step):
-    """Some entries of a pipeline, for the images or for their masks."""
+    """The step that runs some entries of a pipeline, on the images or on their masks.
+
+    We cannot see whether the user's code takes PIL images or tensors. If the entries fail before they have ever worked,
+    ``otherwise`` is therefore tried, which is the same pipeline for the other kind of image.
+    """
 
     entries: tuple[Entry, ...]
     on_host: bool = True
     role: str = IMAGE
     has_mask: bool = False  # whether a mask is moved beside these images, by a Run of its own with the same draws
-    otherwise: "Run | None" = field(
-        default=None, compare=False
-    )  # for Python code that refuses the kind of image it is given
+    otherwise: "Run | None" = field(default=None, compare=False)
+    # Empty until the entries have worked once. It is a container because the dataclass is frozen.
     worked: deque[bool] = field(default_factory=lambda: deque(maxlen=1), compare=False)
 
     takes_objects = True
@@ -123,6 +135,7 @@ class Run(Step):
         return any(entry.step is None for entry in walk(self.entries))
 
     def _is_flat(self, shape: tuple[Any, ...]) -> bool:
+        """Whether a sample is a mask of (H, W), which is given a channel axis while the steps run."""
         return self.role != IMAGE and len(shape) == 2
 
     def output(self, field: Field) -> Field:
@@ -145,7 +158,8 @@ class Run(Step):
         return list(lines(self.entries, ""))
 
     def __call__(self, values: Any, memory: Buffers, seeds: np.ndarray | None = None) -> Any:
-        # The user's code may seed torch's generator to get one draw twice, so our steps within it must draw from that.
+        # The user's code may seed torch's generator to get the same draw twice. Any of our steps that it calls must
+        # therefore draw from that generator, so no seeds are offered to them.
         with timing.stage("transform"), draws.Offer(None):
             try:
                 results = self._results(values, memory, seeds)
@@ -197,9 +211,9 @@ class Run(Step):
     def _of_several_sizes(
         self, images: list[Any], memory: Buffers, seeds: Any
     ) -> tuple[list[_Group], tuple[Entry, ...]]:
-        """Takes a few images at a time up to the entry that gives them one size, so that not all are held at full size.
+        """Runs the entries up to the first that gives all images one size. Returns the groups, and the entries left.
 
-        Returns them, and the entries that are left.
+        Pictures are decoded a few at a time, so that they are never all held at full size.
         """
         found, groups = Field(self.role, torch.uint8, (images[0].shape[0], None, None)), []
         is_picture = isinstance(images[0], Picture)
@@ -213,14 +227,13 @@ class Run(Step):
                 content.is_picture = self.entries[0].on_pictures  # type: ignore[union-attr]
             for group in self._through(self.entries[start:end], stacked, seeds):
                 if isinstance(group.content, Images):
-                    group.content.values, group.content.memory = (
-                        group.content.values,
-                        memory,
-                    )  # A crop lets go of the rest.
+                    # Reading the values carries out a noted crop, which frees the full-size pixels.
+                    group.content.values, group.content.memory = group.content.values, memory
                 groups.append(group)
         return self._merged(groups), self.entries[end:]
 
     def _of_nothing(self, values: Any) -> Any:
+        """The result for no samples, with the right dtype and shape where those are known."""
         found = (
             self.output(Field(self.role, torch.as_tensor(values).dtype, values.shape[1:])) if values.ndim > 1 else None
         )
@@ -237,7 +250,7 @@ class Run(Step):
         ]
 
     def _merged(self, groups: list[_Group]) -> list[_Group]:
-        """One group in the samples' order, if they are all alike."""
+        """Joins the groups into one, in the samples' order, if they all have the same shape and dtype."""
         stacks: Any = [content for _, content in groups]
         if len(groups) < 2 or not all(isinstance(each, Images) for each in stacks):
             return groups
@@ -268,6 +281,7 @@ class Run(Step):
         return _Group(group.places, list(map(Compose([*marking, *(x.written for x in entries)]), _each(group.content))))
 
     def _one(self, entry: Entry, after: Entry | None, group: _Group, seeds: Any) -> list[_Group]:
+        """Runs one of our steps on a group. ``after`` is the next entry, which may take over this step's work."""
         places, content = group
         assert entry.step is not None
         if isinstance(entry.step, RandomApply):
@@ -297,12 +311,14 @@ class Run(Step):
         return [group]
 
     def _instead(self, entry: Entry, group: _Group, why: str) -> _Group:
-        """The user's own object, where our step cannot take what has reached it."""
+        """Calls the user's own object, because our step cannot take the values that have reached it."""
         if self.has_mask and entry.step and entry.step._geometric:
             raise ValueError(f"{entry.name} cannot move the mask with its image, because {why}")
         return self._as_written([entry], group)
 
     def _on_some(self, entry: Entry, chance: float, group: _Group, seeds: np.ndarray) -> list[_Group]:
+        """Runs a RandomApply: splits the group by each sample's draw, and runs the inner entries on one part."""
+
         def part(chosen: np.ndarray) -> list[_Group]:
             places, content = group
             if chosen.all() or not chosen.any():

@@ -25,9 +25,10 @@ def _grid(height: int, width: int) -> np.ndarray:
 
 @kernel
 def _undoing(motions: np.ndarray, x: float, y: float, height: int, width: int, maps: np.ndarray) -> bool:
-    """For each motion about (x, y), the six numbers that take a place in ``_grid`` back to one in the source.
+    """Writes each motion's inverse to ``maps``: the six numbers that take a place in ``_grid`` to its source.
 
-    Gives whether they are all small enough for the warp's sums to stay finite.
+    A motion is a row of ``Warp._draw``, about the point (x, y). Returns whether all the numbers are small enough for
+    the warp's sums to stay finite.
     """
     finite = True
     for image in range(len(motions)):
@@ -46,6 +47,8 @@ def _undoing(motions: np.ndarray, x: float, y: float, height: int, width: int, m
 
 
 class Warp(Filling):
+    """A step that moves each image by a random affine motion, and keeps its size. A subclass gives the ``_limits``."""
+
     interpolation: Any
     center: Sequence[float] | None
 
@@ -59,7 +62,7 @@ class Warp(Filling):
         return self.interpolation == InterpolationMode.BILINEAR
 
     def _limits(self, height: int, width: int) -> list[Any]:
-        """The (min, max) of each number of a motion."""
+        """The range (min, max) of each of the six numbers that ``_draw`` gives."""
         raise NotImplementedError
 
     def _draw(self, uniform: Uniform, height: int, width: int) -> np.ndarray:
@@ -70,7 +73,7 @@ class Warp(Filling):
         return motions
 
     def _maps(self, uniform: Uniform, height: int, width: int) -> np.ndarray:
-        """Each image's motion, as ``_undoing`` gives it."""
+        """Draws each image's motion, and returns its inverse as ``_undoing`` writes it."""
         maps = np.empty((len(motions := self._draw(uniform, height, width)), 6), np.float32)
         if not _undoing(motions, *(self.center or (width / 2, height / 2)), height, width, maps):
             raise ValueError(f"{self} moves an image infinitely far.")
