@@ -22,7 +22,10 @@ def write_png(figure: Any, path: PathLike, overwrite: bool = True) -> None:
 
 
 def shortened(text: str, most: int) -> str:
-    """Printable, and with its middle left out if it is longer. Laying out a very long text takes many seconds."""
+    """The text made printable, and with its middle left out if it has more than ``most`` characters.
+
+    matplotlib takes many seconds to lay out a very long text.
+    """
     text = printable(text)
     return text if len(text) <= most else f"{text[: most * 2 // 3 - 3]}...{text[-(most // 3) :]}"
 
@@ -52,8 +55,11 @@ def contact_sheet(
     masks: Sequence[torch.Tensor] = (),
     notes: Sequence[str] = (),
 ) -> Any:
-    """Each image is [C, H, W] in any range. Captions marked ``wrong`` are red. ``masks`` are drawn over the images,
-    and ``notes`` are a second line of the captions."""
+    """A figure with the images in a grid, each under its caption. An image is (C, H, W), with values in any range.
+
+    Captions marked ``wrong`` are red. ``masks`` are drawn over the images, and ``notes`` are a second line of the
+    captions.
+    """
     values = [np.nan_to_num(image.double().numpy().transpose(1, 2, 0)) for image in images]
     low, high, least, most = 0, 1, min(each.min() for each in values), max(each.max() for each in values)
     if least < 0 or most > 1:

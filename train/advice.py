@@ -4,7 +4,7 @@ from .settings import Settings
 
 
 def remedies(settings: Settings) -> dict[str, str]:
-    """By the profiler's names for them. An empty one cannot be followed here, and so is not given."""
+    """The words for each name in the profiler's ``REMEDIES``. A remedy that is empty or missing is never advised."""
     return {
         "loader": "--loader native",
         "workers": "more --workers",

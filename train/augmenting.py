@@ -45,7 +45,10 @@ def normalisations(entries: list[Any] | None) -> list[tuple[list[float], list[fl
 
 
 def steps_of(entries: list[Any]) -> list[Any]:
-    """Without any ``Normalize``. Unless they convert the pixels themselves, ``ToTensor`` is added where it belongs."""
+    """The steps for these entries, without any ``Normalize``, which becomes a layer of the model instead.
+
+    Unless the entries convert the pixels themselves, a ``ToTensor`` is added: before ``RandomErasing``, or at the end.
+    """
     entries = [entry for entry in entries if _name_of(entry) != "Normalize"]
     names = list(map(_name_of, entries))
     if not set(names) & set(_CONVERSIONS):

@@ -1,4 +1,9 @@
-"""Finds the characters in a picture of paper, and makes each look like one of EMNIST's."""
+"""Finds the characters in a picture of paper, and makes each look like one of EMNIST's.
+
+``ink`` is an array that says how far each pixel stands out from the paper, in 0..1. A piece is a connected area of ink,
+a mark is one or more pieces that belong together, and a speck is a mark that is dirt and not writing. The ruling is the
+printed lines of lined or squared paper.
+"""
 
 from dataclasses import dataclass
 
@@ -7,10 +12,10 @@ from PIL import Image, ImageFilter, ImageOps
 from scipy import ndimage
 
 _PIXELS = 1 << 20  # A larger picture is reduced to this many.
-_FAINTEST = 0.1  # the least contrast of ink
-_MOST_TILT = 0.12  # of the ruling, as a slope
-_BOX = 24 / 28  # of the side: EMNIST's characters fill the image but for a border of two pixels
-_STROKE = 0.11  # of a character's height
+_FAINTEST = 0.1  # the least contrast with the paper that counts as ink
+_MOST_TILT = 0.12  # the steepest slope at which ruling is found
+_BOX = 24 / 28  # the share of the image's side that an EMNIST character fills: all but a border of two pixels
+_STROKE = 0.11  # the width of EMNIST's strokes, as a share of a character's height
 
 
 @dataclass
@@ -34,7 +39,7 @@ class _Mark:
         return self.right - self.left
 
     def gaps(self, other: "_Mark") -> tuple[int, int]:
-        """Between the boxes, down and across. An overlap is a negative gap."""
+        """The distances between the two marks' boxes, down and across. An overlap is a negative distance."""
         down = max(self.top, other.top) - min(self.bottom, other.bottom)
         return down, max(self.left, other.left) - min(self.right, other.right)
 
@@ -46,12 +51,17 @@ class _Mark:
 
 @dataclass(frozen=True)
 class Character:
+    """One character that was found: an image for the model, and where in the picture it came from."""
+
     image: np.ndarray  # (H, W), light on dark, in 0..1
     box: tuple[int, ...]  # left, top, right and bottom, in the upright picture
 
 
 def _has_dark_ink(grey: np.ndarray) -> bool:
-    """Ink is what differs most from its surroundings. Those are mostly paper, the more so with the edges repeated."""
+    """Whether the writing is darker than the paper.
+
+    The paper's brightness is taken from a median over each pixel's surroundings. Writing is what differs most from it.
+    """
     size = [24 * side // min(grey.shape) for side in grey.shape[::-1]]
     small = np.array(Image.fromarray(grey).resize((size[0], size[1]), Image.Resampling.BOX))
     paper = ndimage.median_filter(small, 15, mode="nearest")
@@ -79,7 +89,7 @@ def _level_ruling(ink: np.ndarray) -> np.ndarray:
     height, width = ink.shape
     reach = max(1, round(width / 300))
     wide, found = ndimage.maximum_filter1d(ink, 2 * reach + 1, axis=0), np.zeros_like(ink)
-    wide = np.pad(wide, ((1, 1), (0, 0)), constant_values=2)  # which stands for what is outside
+    wide = np.pad(wide, ((1, 1), (0, 0)), constant_values=2)  # Ink is at most 1, so 2 marks what is outside.
     rows, columns = np.arange(-width // 8, height + width // 8), np.linspace(0, width - 1, 48).astype(int)
     for slope in np.arange(-(steps := int(_MOST_TILT * width / 2 / reach)), steps + 1) * 2 * reach / width:
         shifts = np.round(slope * (np.arange(width) - width / 2)).astype(int)
@@ -116,9 +126,10 @@ def _is_speck(mark: _Mark, side: int) -> bool:
 
 
 def _marks(ink: np.ndarray) -> tuple[np.ndarray, list[_Mark], float]:
-    """The number of each pixel's piece, a mark for each piece, and the strength of the pen."""
+    """Finds the pieces of ink. Returns each pixel's piece number, a mark for each piece, and the pen's strength."""
     pen, marks, numbers = float(ink.max()), list[_Mark](), np.zeros(ink.shape, np.int32)
-    for share in (0.25, 0.4):  # A speck may be darker than the pen, whose strength the first round therefore finds.
+    # The darkest pixel may be a speck. So a first round finds the pen's strength, which sets the second's threshold.
+    for share in (0.25, 0.4):
         numbers, _ = ndimage.label(ink > max(_FAINTEST, share * pen), np.ones((3, 3)))
         areas, boxes = np.bincount(numbers.reshape(-1)).tolist(), ndimage.find_objects(numbers)
         at_edge = set(np.concatenate([numbers[0], numbers[-1], numbers[:, 0], numbers[:, -1]]).tolist())
@@ -132,7 +143,7 @@ def _marks(ink: np.ndarray) -> tuple[np.ndarray, list[_Mark], float]:
 
 
 def _are_one(first: _Mark, second: _Mark, size: int) -> bool:
-    """Whether two large marks are parts of one character. ``size`` is that of the largest."""
+    """Whether two large marks are parts of one character. ``size`` is the height of the picture's tallest writing."""
     down, across = first.gaps(second)
     if down > 0.15 * size:
         return False
@@ -141,7 +152,7 @@ def _are_one(first: _Mark, second: _Mark, size: int) -> bool:
 
 
 def _grouped(marks: list[_Mark], side: int) -> list[_Mark]:
-    """A mark for each character. A small piece, such as the dot of an i, joins one that is near, or is a speck."""
+    """A mark for each character. A small piece, such as the dot of an i, joins a character nearby or is dropped."""
     strokes = [mark for mark in marks if not _is_speck(mark, side)]
     size, heaviest = max(mark.height for mark in strokes), max(mark.area for mark in strokes)
     size = max(size, max(mark.width for mark in strokes) // 4)
@@ -189,7 +200,7 @@ def _contained(glyph: Image.Image, width: int, height: int) -> Image.Image:
 
 
 def _like_emnist(ink: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Cropped, centred and scaled. ``ink`` is 1 where the pen is at full strength."""
+    """One character, cropped, centred and scaled as EMNIST's are. ``ink`` is 1 where the pen is at full strength."""
     glyph = Image.fromarray((np.clip((ink - 0.25) / 0.5, 0, 1) * 255).astype(np.uint8))
     glyph = _thickened(ImageOps.expand(_contained(glyph.crop(glyph.getbbox()), 112, 112), 1))
     glyph = _contained(glyph, round(4 * width * _BOX) - 4, round(4 * height * _BOX) - 4)
@@ -199,7 +210,7 @@ def _like_emnist(ink: np.ndarray, height: int, width: int) -> np.ndarray:
 
 
 def _as_a_sample(grey: np.ndarray) -> np.ndarray | None:
-    """A picture of the model's own size, light on dark, if what it shows fills it as in the training data."""
+    """The ink of a picture of the model's own size. None unless the writing fills it, as in the training data."""
     paper = np.median(np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]]))
     ink = np.clip(paper - grey if paper - grey.min() > grey.max() - paper else grey - paper, 0, None)
     if ink.max() < 1 / 16 or max(np.ptp(np.nonzero(ink > 0.1 * ink.max()), axis=1) / ink.shape) <= 0.6:
@@ -208,7 +219,10 @@ def _as_a_sample(grey: np.ndarray) -> np.ndarray | None:
 
 
 def find_characters(picture: Image.Image, height: int, width: int) -> list[list[Character]]:
-    """The lines from top to bottom, each from left to right. There are none if the picture is empty."""
+    """The picture's characters as images of ``height`` x ``width``, in a list for each line of writing.
+
+    Lines go from top to bottom, and characters from left to right. An empty picture has no lines.
+    """
     grey, scale = picture.convert("L"), max(1.0, (picture.width * picture.height / _PIXELS) ** 0.5)
     if grey.size == (width, height) and (sample := _as_a_sample(np.array(grey, np.float32) / 255)) is not None:
         return [[Character(sample, (0, 0, width, height))]]

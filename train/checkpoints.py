@@ -19,7 +19,7 @@ from .models import network
 
 VERSION = 2  # Version 1 has no history, and its runs held nothing out for validation.
 
-# Where in a checkpoint, and which keys.
+# Each pair has the keys that lead to a dict within a checkpoint, and the keys which that dict must have.
 _NEEDED: list[tuple[tuple[str, ...], tuple[str, ...]]] = [
     ((), ("state_dict", "hyper_parameters")),
     (("hyper_parameters",), ("shape", "classes", "settings")),
@@ -51,8 +51,8 @@ def _absent(checkpoint: dict[str, Any], resumes: bool) -> list[str]:
 
 
 def read_checkpoint(path: PathLike, resumes: bool = True) -> dict[str, Any]:
-    """Unless it ``resumes``, a checkpoint needs only the model."""
-    File.at(path)
+    """Reads a checkpoint, or raises ``DataError``. Unless the caller ``resumes``, only the model must be there."""
+    File.at(path)  # raises a clear error for a missing file, an empty file or a folder
     try:
         with zipfile.ZipFile(path) as archive:  # torch.save writes checksums, and torch.load ignores them.
             if (member := archive.testzip()) is not None:
@@ -81,7 +81,7 @@ class Model:
 
 
 def model_of(hyper_parameters: Mapping[str, Any], weights: dict[str, torch.Tensor]) -> Model:
-    """On the CPU, and ready to predict. ``weights`` are named as in a checkpoint."""
+    """Builds the model on the CPU, ready to predict. ``weights`` are named as in a checkpoint."""
     shape, classes, settings = (hyper_parameters[key] for key in ("shape", "classes", "settings"))
     layers = network(settings, shape, len(classes)).eval().requires_grad_(False)
     layers.load_state_dict({key.removeprefix("network."): value for key, value in weights.items()})
@@ -89,7 +89,7 @@ def model_of(hyper_parameters: Mapping[str, Any], weights: dict[str, torch.Tenso
 
 
 def read_model(path: str) -> Model:
-    """``path`` is a checkpoint, or a run folder, which stands for its best one."""
+    """Reads the model from a checkpoint, or from a run's folder: its best.ckpt, or else its last.ckpt."""
     if os.path.isdir(path):
         found = [os.path.join(path, name) for name in ("best.ckpt", "last.ckpt")]
         path = next(filter(os.path.exists, found), found[0])

@@ -13,7 +13,11 @@ from .scores import Answers
 
 
 class Classifier(LightningModule):
-    """``history`` has a row of figures for each epoch, and is kept in checkpoints. ``answers`` are the last scored."""
+    """Trains and scores the network that the settings name.
+
+    ``history`` has a row of figures for each finished epoch, and is kept in checkpoints. ``answers`` has the result for
+    each sample of the latest validation or test.
+    """
 
     def __init__(self, shape: list[int], classes: list[str], settings: dict[str, Any]) -> None:
         super().__init__()
@@ -31,7 +35,10 @@ class Classifier(LightningModule):
         return "val_class_mean_accuracy" if self.hparams["settings"]["balance"] else "val_accuracy"
 
     def balance(self, labels: torch.Tensor) -> None:
-        """With each class's log frequency added during training, the network need not learn which are common."""
+        """Makes the network learn as if all classes among these training labels were equally common.
+
+        Each class's log frequency is added to its score in the loss, so the network need not learn the frequencies.
+        """
         offsets = self.get_buffer("offsets")
         offsets.copy_((labels.bincount(minlength=len(offsets)).clamp(min=1) / len(labels)).log())
         offsets[labels.bincount(minlength=len(offsets)) == 0] = 0  # A class with no sample must never win.

@@ -38,9 +38,11 @@ Say = Callable[[str], None]
 
 @dataclass
 class Data:
+    """The datasets of one run. ``train`` is ``whole``, or a ``Subset`` of it without the samples that are held out."""
+
     train: Any
     test: Any
-    whole: ImageDataset  # that the training samples come from
+    whole: ImageDataset  # all that --data names
     classes: list[str]
     conversion_seconds: float
     val: Any = None
@@ -50,10 +52,11 @@ class Data:
         return self.whole.targets if self.train is self.whole else self.whole.targets[self.train.indices]
 
 
-_WORDS = {"test": ("test", "t10k"), "val": ("val", "valid", "validation")}  # that stand in the place of "train"
+_WORDS = {"test": ("test", "t10k"), "val": ("val", "valid", "validation")}  # for "train" in a file's name
 
 
 def _beside(path: str, part: str = "test") -> str | None:
+    """The existing file or folder that is named like ``path``, but with a word for ``part`` in the place of "train"."""
     folder, name = os.path.split(absolute(path))
     found = (os.path.join(folder, word.join(name.rsplit("train", 1))) for word in _WORDS[part])
     return next(filter(exists, found), None) if "train" in name else None
@@ -81,7 +84,10 @@ def _names_in(path: str) -> set[str]:
 
 
 def _labels_of(settings: Settings, path: str, test_path: str, part: str) -> str | None:
-    """A table of labels serves other data too only if it names the samples, and no name is in both."""
+    """The ``labels=`` for the "test" or the "val" data: its own flag, or else what follows from ``--labels``.
+
+    The training data's table of labels serves only if it names its samples, and the two datasets share no name.
+    """
     if (given := getattr(settings, f"{part}_labels")) or not settings.labels or not isfile(settings.labels):
         return given or _of_part(settings.labels, part)
     folder, name = os.path.split(absolute(settings.labels))
@@ -133,7 +139,7 @@ def _open(paths: list[str], settings: Settings, options: dict[str, Any], say: Sa
 
 
 def _sized(dataset: ImageDataset, path: str, settings: Settings) -> ImageDataset:
-    """With the transform for testing, which the data module replaces for training."""
+    """With ``--image-size``, gives the dataset the transform for testing. The data module replaces it for training."""
     if settings.image_size:
         return dataset.with_transform(for_testing(settings.image_size))
     if not contents_of(dataset).images.shape:
@@ -151,7 +157,11 @@ def _check_labels(dataset: ImageDataset, path: str, flag: str) -> None:
 def _open_part(
     path: str, test_path: str, part: str, settings: Settings, options: dict[str, Any], say: Say
 ) -> tuple[ImageDataset | None, float]:
-    """``options`` are those of the training data. None if it was not asked for by name, and its labels do not fit."""
+    """Opens the "test" or the "val" data, and returns it with the seconds that converting it took.
+
+    ``options`` are those of the training data. The dataset is None if no flag named it, and the labels that were
+    guessed for it do not fit.
+    """
     labels, paths = _labels_of(settings, path, test_path, part), expand(test_path)
     own = _options(paths, settings, _of_part(settings.images, part), labels)
     if settings.format == "csv" and common_format(expand(path)) != "csv":

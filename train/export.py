@@ -34,6 +34,8 @@ class _Pooled(nn.Module):
 
 
 class _Exported(nn.Module):
+    """The network in a form that ONNX can express, with its weights in the usual memory layout."""
+
     def __init__(self, network: nn.Sequential) -> None:
         super().__init__()
         layers = [_Pooled(x.output_size) if isinstance(x, nn.AdaptiveMaxPool2d) else x for x in network]  # type: ignore[arg-type]

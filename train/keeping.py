@@ -15,6 +15,8 @@ from .checkpoints import read_checkpoint, write_checkpoint
 
 
 class CheckedIO(TorchCheckpointIO):
+    """Makes Lightning write checkpoints atomically and with our version, and check them when it reads them."""
+
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         write_checkpoint(checkpoint, path)
 
@@ -23,7 +25,7 @@ class CheckedIO(TorchCheckpointIO):
 
 
 def write_metrics(history: list[dict[str, Any]], path: Path) -> None:
-    """Lightning's CSVLogger would delete the earlier epochs when a run is resumed."""
+    """Writes the whole history as CSV. Lightning's CSVLogger would delete the earlier epochs when a run is resumed."""
     names = list(dict.fromkeys(["epoch", "train_loss", *(name for row in history for name in row)]))
     with atomic_file(path, overwrite=True) as partial, open(partial, "w", newline="") as file:
         writer = csv.DictWriter(file, names)
@@ -32,13 +34,16 @@ def write_metrics(history: list[dict[str, Any]], path: Path) -> None:
 
 
 def _outline(history: list[dict[str, Any]]) -> list[tuple[int, float | None]]:
+    """Enough of a history to tell whether two checkpoints come from the same run."""
     return [(row["epoch"], row.get("val_accuracy")) for row in history]
 
 
 class Keeping(Callback):
-    """Of equally good epochs the latest is the best, so with no validation that is the last one.
+    """Writes last.ckpt every few steps, best.ckpt after each best epoch so far, and metrics.csv after each epoch.
 
-    Lightning's ModelCheckpoint would forget the best score when a run's folder has moved, and overwrite the best.
+    Of equally good epochs the latest counts as the best, so without validation the last epoch does. Lightning's
+    ModelCheckpoint is not used, because it forgets the best score when a run's folder has moved, and then overwrites
+    the best checkpoint.
     """
 
     def __init__(self, folder: Path, every: int, resumed: str | None) -> None:
@@ -46,7 +51,10 @@ class Keeping(Callback):
         self._to_beat = -math.inf
 
     def _take_over(self, resumed: Path, model: Any) -> float:
-        """Make the best checkpoint so far this run's, and give its score."""
+        """Gives a resumed run its best.ckpt, and returns the score to beat.
+
+        That is the best.ckpt beside the resumed checkpoint if both come from one run, and otherwise the resumed one.
+        """
         checkpoint, beside = read_checkpoint(resumed), resumed.with_name("best.ckpt")
         if beside.exists():
             found = read_checkpoint(beside)
@@ -83,7 +91,10 @@ class Keeping(Callback):
 
 
 class Patience(EarlyStopping):
-    """Heeds this run's ``--patience`` and not the checkpoint's, and lets a run that has stopped stay so."""
+    """Early stopping that heeds this run's ``--patience`` and not the checkpoint's.
+
+    A run that has used up its patience trains no further when it is resumed.
+    """
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict | {"patience": self.patience})

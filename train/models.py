@@ -25,11 +25,15 @@ def _head(channels: int, hidden: int, classes: int) -> list[nn.Module]:
 
 
 class _Residual(nn.Sequential):
+    """Layers whose input is added to their output."""
+
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return images + super().forward(images)
 
 
 class _Normalised(nn.Module):
+    """``Normalize`` as a layer. Its numbers come from the settings, and so are not among a checkpoint's weights."""
+
     def __init__(self, mean: list[float], std: list[float]) -> None:
         super().__init__()
         for name, values in (("mean", mean), ("std", std)):
@@ -54,7 +58,10 @@ def _layers(model: str, shape: list[int], classes: int) -> list[nn.Module]:
 
 
 def network(settings: dict[str, Any], shape: list[int], classes: int) -> nn.Sequential:
-    """A ``Normalize`` among the augmentation is its first layer, so that no user of the model can leave that out."""
+    """Builds the network that the settings name, for images of this shape.
+
+    A ``Normalize`` in the setting ``augment`` becomes the first layer, so that no user of the model can leave it out.
+    """
     first = [_Normalised(*each) for each in normalisations(settings.get("augment"))]
     layers = nn.Sequential(*first, *_layers(settings["model"], shape, classes))
     return layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -30,6 +30,8 @@ from .steps import for_testing, for_training
 
 
 class _DataModule(EmnistDataModule):
+    """The data module with the loader that ``--loader`` names. Unlike its base, it never validates on the test data."""
+
     def __init__(self, data: Data, settings: Settings, shape: list[int]) -> None:
         options: Any = {"batch_size": settings.batch_size, "seed": settings.seed, "num_workers": settings.workers}
         options["shuffle"], transform = settings.order, for_training(settings, shape)
@@ -59,7 +61,7 @@ def _accelerator(settings: Settings) -> str:
 
 
 def check_machine(settings: Settings) -> None:
-    """Whether it has what the flags need."""
+    """Raises if this machine lacks a device, a library or a compiler that the flags need."""
     if _accelerator(settings) == "cpu" and str(settings.precision).startswith("16"):
         raise ValueError(f"--precision {settings.precision} needs a GPU. On a CPU, pass bf16-mixed.")
     if settings.logger == "tensorboard" and not importlib.util.find_spec("tensorboard"):
@@ -110,7 +112,10 @@ def _trainer(settings: Settings, folder: Path, callbacks: list[Callback]) -> Tra
 
 
 def _load_the_best(trainer: Trainer, model: Classifier, path: Path) -> int | None:
-    """Gives its epoch, if that is known. Only rank 0 reads the file, as the nodes may share no disk."""
+    """Loads the best checkpoint's weights into the model, and returns its epoch if that is known.
+
+    Only rank 0 reads the file, as the nodes may share no disk.
+    """
     found = read_checkpoint(path) if trainer.is_global_zero else {}
     weights, history = trainer.strategy.broadcast((found.get("state_dict"), found.get("history")))
     model.load_state_dict(weights)  # type: ignore[arg-type]

@@ -26,7 +26,10 @@ Found = tuple[torch.Tensor, tuple[int, ...]]  # an image for the model, and its 
 
 
 def _on_paper(rgba: Image.Image) -> Image.Image:
-    """What is clear becomes paper. That is the picture's own if it shows any, and else the opposite of the ink."""
+    """Puts paper behind the transparent parts of a picture.
+
+    The paper has the grey of the picture's own paper if any shows, and otherwise is the opposite of the writing.
+    """
     alpha = np.asarray(rgba)[..., 3]
     shown = np.asarray(rgba.convert("L"))[alpha > alpha.max() // 2]
     if not len(shown) or alpha.min() > 127:
@@ -39,7 +42,7 @@ def _on_paper(rgba: Image.Image) -> Image.Image:
 
 
 def _open(path: str) -> Image.Image:
-    File.at(path)
+    File.at(path)  # raises a clear error for a missing or an empty file
     try:
         with Image.open(path) as file:
             picture = ImageOps.exif_transpose(file)
@@ -52,7 +55,11 @@ def _open(path: str) -> Image.Image:
 
 
 def _lines(picture: Image.Image, model: Model) -> list[list[Found]]:
-    """Only a model of grey images that was trained without --image-size is taken to be one of characters."""
+    """The images to give the model, in a list for each line of writing.
+
+    A model of colour images, or one that was trained with --image-size, gets the picture as one image. Any other model
+    is taken to read characters, and gets each character that is found.
+    """
     (channels, height, width), whole = model.shape, (0, 0, *picture.size)
     if model.settings.get("image_size"):
         return [[(for_testing(height)(picture.convert(MODE_OF[channels])), whole)]]

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
-_PAIRS = 10
+_PAIRS = 10  # how many pairs of classes most_confused lists
 
 
 @dataclass(frozen=True)
 class Answers:
-    """The arrays have an entry for each sample. A whole confusion matrix would be too large for very many classes."""
+    """A model's answers on one dataset. The arrays have an entry for each sample.
+
+    No confusion matrix is kept, as that would be too large for very many classes.
+    """
 
     labels: np.ndarray
     guesses: np.ndarray
@@ -31,7 +34,7 @@ class Answers:
         }
 
     def by_class(self) -> list[dict[str, Any]]:
-        """The accuracy is None for a class with no sample."""
+        """Each class's name, number of samples and accuracy. The accuracy is None for a class with no sample."""
         rows = zip(self.classes, *(each.tolist() for each in self.counts()), strict=True)
         return [{"class": name, "samples": n, "accuracy": right / n if n else None} for name, n, right in rows]
 

@@ -69,6 +69,8 @@ PATHS = ("data", "test_data", "val_data", "labels", "test_labels", "val_labels")
 
 @dataclass
 class Settings:
+    """The settings of one run. Each field is a flag and a key of a YAML config, and ``_HELP`` says what it means."""
+
     data: str | None = None
     test_data: str | None = None
     format: Literal["csv", "hdf5", "files", "tar"] | None = None
@@ -116,21 +118,22 @@ class Settings:
 
     @property
     def order(self) -> bool | str:
-        """As ``Loader`` takes it for ``shuffle``."""
+        """The setting ``shuffle`` as ``Loader`` takes it: True or "blocks"."""
         return self.shuffle == "all" or "blocks"
 
     def to_keep(self) -> dict[str, Any]:
+        """The settings for checkpoints and reports: all but this call's own paths and the options that hold secrets."""
         unkept = ("resume", "report", "run_dir", "storage_options")
         return {name: value for name, value in asdict(self).items() if name not in unkept}
 
 
 def program() -> str:
-    """As the user has called it."""
+    """The command by which the user has started this program, for messages."""
     return "emnist-train" if os.path.basename(sys.argv[0]) == "emnist-train" else "python -m train"
 
 
 def _help() -> str:
-    """jsonargparse's own would show a type such as Optional[Literal[...]] beside every flag."""
+    """The text of --help. jsonargparse's own would show a type such as Optional[Literal[...]] beside every flag."""
     shown = argparse.ArgumentParser(
         program(),
         "%(prog)s [flags] | predict IMAGE... --checkpoint C | export --checkpoint C",
@@ -160,6 +163,8 @@ def _flag(name: str) -> str:
 
 
 class _Parser(ArgumentParser):
+    """jsonargparse's parser with our own help. A wrong flag raises ``ValueError``, and does not end the process."""
+
     def format_help(self, formatter: Any = None) -> str:
         return _help()
 

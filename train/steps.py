@@ -9,7 +9,7 @@ from .settings import Settings
 
 
 def for_testing(size: int) -> Compose:
-    """ImageNet's recipe, which is 256 and 224."""
+    """Resizes, and keeps the middle ``size`` pixels, in the proportion of ImageNet's usual 256 to 224."""
     return Compose([Resize(round(size * 8 / 7)), CenterCrop(size), ToTensor()])
 
 
@@ -23,7 +23,7 @@ def for_training(settings: Settings, shape: list[int]) -> Compose | None:
 
 
 def check_augmentation(settings: Settings, dataset: Any) -> None:
-    """Validation, testing and predicting do without it, so it must keep the images' size and scale."""
+    """Raises if ``augment`` changes the images' size or scale, as validation, testing and predicting go without it."""
     if not settings.augment:
         return
     plain = dataset[0][0]

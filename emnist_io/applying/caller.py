@@ -20,6 +20,7 @@ from .returned import Key, as_tensor, rows_of_stack, values_in
 from .sharing import lazy_copy
 from .sizing import Sizer
 
+# The most bytes and the most frames that a stack may have with size="auto".
 _AUTO_BYTES = {"cpu": 64 << 20, "gpu": 1 << 30}
 _AUTO_FRAMES = 1024
 
@@ -33,6 +34,12 @@ def _takes_where(function: Any) -> bool:
 
 
 class Caller:
+    """Calls one user's function on all frames, and collects its results.
+
+    The frames arrive in blocks, whose size has nothing to do with the function. The caller cuts them into the stacks or
+    tiles that the function asked for, and gives it each frame once, in order.
+    """
+
     def __init__(
         self,
         name: str,
@@ -42,7 +49,11 @@ class Caller:
         example: torch.Tensor,
         scan: tuple[int, ...],
     ) -> None:
-        """``frames``: the dataset's indices that will come, in order. ``example``: a frame's shape and dtype."""
+        """``frames`` has the indices of the frames that will come, in order.
+
+        ``example`` has the shape and dtype of a frame, and ``new_result`` makes the place for one returned value's
+        rows.
+        """
         self._name, self._function, self._new_result, self._frames = name, function, new_result, frames
         self._scan, self._outputs = scan, dict[Key, Output]()
         self._shape, self._where = tuple(example.shape), _takes_where(function.call)
@@ -52,7 +63,7 @@ class Caller:
         self._partial: torch.Tensor | None = None  # a stack being put together
         self._copying = 0.0  # seconds spent on that
         self._filled = self._done = 0
-        self._stitches: dict[Key, bool] = {}
+        self._stitches: dict[Key, bool] = {}  # for each returned value, whether its tiles are stitched into frames
 
     def _next_size(self, block: torch.Tensor) -> int:
         if self._size is None and self._sizer is None:
@@ -75,7 +86,7 @@ class Caller:
         return self._empty(len(block), block).copy_(block) if lazy is None else lazy
 
     def feed(self, block: torch.Tensor, shared: bool) -> None:
-        """``shared``: other functions have yet to see the block, so this one works on a copy."""
+        """Takes the next frames. If other functions have yet to see this block (``shared``), ours is given a copy."""
         rest = block
         while len(rest):
             size = self._next_size(rest) if self._partial is None else len(self._partial)
@@ -105,6 +116,7 @@ class Caller:
 
     @contextmanager
     def _named(self, start: int, count: int) -> Iterator[None]:
+        """Adds the function's name and the frames to an error in storing its results."""
         try:
             yield
         except OSError:
@@ -136,7 +148,7 @@ class Caller:
             sizer.report(perf_counter() - start + copying)
 
     def _places(self, count: int, one_frame: bool) -> tuple[Any, ...]:
-        """The first entries of ``where``."""
+        """The part of ``where`` that says which frames the next call is given."""
         frames = self._frames[self._done : self._done + count]
         if len(self._scan) > 1:
             return tuple(int(each[0]) if one_frame else each for each in np.unravel_index(frames, self._scan))
@@ -165,6 +177,7 @@ class Caller:
         return self._call(stack, self._function.unit == "frame")
 
     def _tiles(self, stack: torch.Tensor) -> dict[Key, Any]:
+        """Calls the function on each tile of the stack, and puts its values together into a row for each frame."""
         one_frame = len(self._function.tile) <= len(self._shape)
         sides = self._function.tile[0 if one_frame else 1 :]
         whole = tuple(slice(0, side) for side in self._shape[: len(self._shape) - len(sides)])

@@ -14,13 +14,15 @@ PARTITION_BYTES = 256 << 20
 
 @dataclass(frozen=True)
 class Function:
+    """A user's function with its settings, as ``per_frame`` and its siblings make it. It holds no results."""
+
     call: Callable[..., Any]
     unit: str  # "frame", "stack", "tile" or "partition"
     reduce: Reduce
     numpy: bool
     size: int | None = None  # frames in a stack; None: chosen by timing
-    tile: tuple[int, ...] = ()
-    memory: int = 0
+    tile: tuple[int, ...] = ()  # the shape of a tile
+    memory: int = 0  # the most bytes in a partition
 
     def __post_init__(self) -> None:
         if not callable(self.call):
@@ -29,7 +31,7 @@ class Function:
             raise ValueError(f'reduce={self.reduce!r} is not "sum", "mean", "min", "max" or a function of two results.')
 
     def frames(self, shape: tuple[int, ...], frame_bytes: int) -> int | None:
-        """How many frames one call needs."""
+        """How many frames of this shape one call is given. None if that is to be chosen by timing."""
         if self.unit == "partition":
             if frame_bytes > self.memory:
                 raise ValueError(

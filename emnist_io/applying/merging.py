@@ -20,7 +20,11 @@ from .stored import ResultsFile, Stored, write_rows
 
 @dataclass
 class Share:
-    """What one rank has found. Each value is a tensor, ``Varying``, or ``Stored`` in the file ``path``."""
+    """The results of one rank, for its number of ``frames``.
+
+    ``values`` is keyed by the function's name and then by the returned value's key. Each is a tensor, a list of rows
+    that vary in length, or a ``Stored`` that stands for rows in the file ``path``.
+    """
 
     frames: int
     values: dict[str, dict[Key, Any]]
@@ -39,9 +43,9 @@ def moved(value: Any, device: torch.device | str) -> Any:
 
 @contextmanager
 def together(world_size: int, device: torch.device) -> Iterator[list[Any]]:
-    """Yields a list for this rank's contribution, which afterwards holds every rank's.
+    """Yields a list for this rank to add to. After the ``with`` block, the list holds what all ranks have added.
 
-    If the block fails on one rank it fails on all, so that none is left waiting.
+    If the block fails on one rank it fails on all, so that no rank is left waiting.
     """
     mine: list[Any] = []
     if world_size == 1:
@@ -101,6 +105,7 @@ def merged(name: str, reduce: Reduce, shares: list[Share]) -> dict[Key, Any]:
 
 
 def join_files(file: ResultsFile, shares: list[Share], name: str, scan: Shape, row: Stored) -> None:
+    """Copies the array ``name`` from each rank's file into ``file``, end to end."""
     array, done = file.create(name, scan, row), 0
     for share in shares:
         (column,) = open_frames(share.path, name)
@@ -110,7 +115,7 @@ def join_files(file: ResultsFile, shares: list[Share], name: str, scan: Shape, r
 
 
 def on_the_scan(rows: Any, scan: Shape) -> Any:
-    """Rows that vary become lists within lists, so that ``rows[y][x]`` works whether they vary or not."""
+    """Gives the rows the scan's axes. A list of rows becomes nested lists, so that ``rows[y][x]`` always works."""
     if isinstance(rows, torch.Tensor):
         return rows.reshape(scan + rows.shape[1:])
     for side in scan[:0:-1]:

@@ -10,24 +10,28 @@ from ..base.compiling import kernel
 from ..table.field import storable
 from .functions import Reduce
 
-_COLUMNS = 2048  # of a sum, which stay in the L1 cache while all rows are added to them
+_COLUMNS = 2048  # A sum is made this many columns at a time, which stay in the L1 cache while all rows are added.
 
 
 Varying = list[torch.Tensor]  # each frame's row, where those differ in the length of their first axis
 
 
 class Result(Protocol):
+    """Collects the rows of one value that a function returns. The rows have one shape and dtype, and come in order."""
+
     def add(self, rows: torch.Tensor, frames: int) -> None:
-        """The rows of the next ``frames``, in order. They may be a view of memory that changes afterwards."""
+        """Takes the rows of the next ``frames`` frames. They may be a view of memory that changes afterwards."""
 
     def value(self) -> Any: ...
 
     def so_far(self) -> Varying:
-        """Gives up the rows that it has, as they have turned out to vary."""
+        """Hands back the rows so far, because a later row has another length. The result is not used again."""
         raise ValueError("rows that vary in length cannot be reduced")
 
 
 class Rows(Result):
+    """Keeps the rows of ``count`` frames in one tensor, which is allocated when the first row shows its shape."""
+
     def __init__(self, count: int) -> None:
         self._count, self._done = count, 0
         self._rows: torch.Tensor | None = None
@@ -49,7 +53,10 @@ class Rows(Result):
 
 
 def alike(rows: Varying) -> Varying:
-    """The rows, with one dtype and the same further axes. An empty row fits any others, as ``[]`` knows neither."""
+    """Checks that the rows have one dtype, and differ only along their first axis.
+
+    An empty row is given the dtype and axes of the others, because a function that returns ``[]`` cannot state them.
+    """
     full = [row for row in rows if row.ndim == 0 or len(row)] or rows[:1]
     for row in full:
         if not row.ndim or (row.shape[1:], row.dtype) != (full[0].shape[1:], full[0].dtype):
@@ -63,7 +70,7 @@ def unlike(row: torch.Tensor, earlier: torch.Tensor) -> ValueError:
 
 
 class Output:
-    """One of the values that a function returns. Its rows go to a ``Result``, until they turn out to vary."""
+    """One of the values that a function returns. Its rows go to a ``Result``, or to a list once their lengths vary."""
 
     def __init__(self, result: Result) -> None:
         self._result = result
@@ -93,7 +100,7 @@ def _wide(dtype: torch.dtype) -> torch.dtype:
 
 @kernel
 def _accumulate(total: np.ndarray, rows: np.ndarray) -> None:
-    """One row after another, so that rounding does not depend on how they were stacked."""
+    """Adds the rows to ``total`` one after another, so that rounding does not depend on how they were stacked."""
     for start in range(0, len(total), _COLUMNS):
         sums = total[start : start + _COLUMNS]
         for index in range(len(rows)):
@@ -103,12 +110,15 @@ def _accumulate(total: np.ndarray, rows: np.ndarray) -> None:
 
 
 class Reduced(Result):
-    """Sums, means and the user's merge work in int64, float64 or complex128. Minima and maxima keep their dtype."""
+    """Folds the rows into one as they come, and keeps none of them.
+
+    Sums, means and the user's merge work in int64, float64 or complex128. Minima and maxima keep their dtype.
+    """
 
     def __init__(self, reduce: Reduce) -> None:
         self._reduce = reduce
         self._total: torch.Tensor | None = None
-        self._estimate: torch.Tensor | float = 0.0  # of a sum of 64-bit integers, which can still overflow
+        self._estimate: torch.Tensor | float = 0.0  # a sum of 64-bit integers in floats, to detect an overflow
         self._dtype: torch.dtype | None = None
         self._frames = 0
 

@@ -7,7 +7,7 @@ import torch
 
 from .results import Varying
 
-Key = str | int | None  # of a value in a dict or a tuple. None stands for the only one.
+Key = str | int | None  # a value's key in a returned dict, or its place in a tuple. None if it was returned alone.
 
 
 def values_in(found: Any) -> dict[Key, Any]:
@@ -34,7 +34,7 @@ def as_tensor(found: Any) -> torch.Tensor:
 
 
 def rows_of_stack(found: Any, frames: int, is_reduced: bool) -> torch.Tensor | Varying:
-    """A list may have rows that differ in length."""
+    """Checks that a function returned a row for each frame of a stack. Rows of different lengths stay a list."""
     if isinstance(found, list) and len(found) == frames and any(hasattr(row, "__len__") for row in found):
         rows = list(map(as_tensor, found))
         if len({row.shape for row in rows}) > 1:

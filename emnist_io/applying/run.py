@@ -72,7 +72,7 @@ def _example(dataset: Any, index: int) -> torch.Tensor:
 def _blocks(
     dataset: Any, frames: np.ndarray, size: int, device: torch.device, shared: bool
 ) -> Generator[Any, None, None]:
-    """The frames, ``size`` at a time. ``shared``: several functions will be given each block."""
+    """Reads the frames in blocks of ``size``. ``shared`` says that several functions will be given each block."""
     plan, threads = _plan_of_frames(dataset), default_threads()
     shared = shared and device.type == "cpu"
     transfer = SharingTransfer(threads) if shared else transfer_to(device, False, threads)
@@ -91,13 +91,16 @@ def _blocks(
 
 
 def _share(frames: np.ndarray, step: int, rank: int, world_size: int) -> np.ndarray:
-    """Cut between stacks, so that each function sees the stacks that a single process would give it."""
+    """This rank's frames. Shares are cut at multiples of ``step``, so that the stacks are those of a single process."""
     stacks = -(-len(frames) // step)
     return frames[stacks * rank // world_size * step : stacks * (rank + 1) // world_size * step]
 
 
 def _block_frames(frame_bytes: int, step: int) -> int:
-    """A power of two times ``step``, so that fixed and "auto" stacks alike are views of one block."""
+    """How many frames to read at a time, given that the size of every fixed stack divides ``step``.
+
+    It is a power of two times ``step``, so that fixed and "auto" stacks alike are views of one block.
+    """
     if step * frame_bytes > 8 * _BLOCK_BYTES:
         step = 1
     fitting = min(_BLOCK_BYTES // max(1, frame_bytes), 1 << 14) // step
@@ -146,7 +149,7 @@ def _chosen(frames: Any, scan: Shape) -> np.ndarray:
 
 
 def _write(file: ResultsFile, results: dict[str, dict[Key, Any]], scan: Shape, apart: list[Share]) -> None:
-    """Whatever is not in the file yet. The shares that are ``apart`` have files of their own."""
+    """Writes the results that are not in the file yet. ``apart`` has the ranks' shares, if each has its own file."""
     for name, values in results.items():
         for key, value in values.items():
             if not isinstance(value, Stored):

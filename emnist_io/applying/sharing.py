@@ -8,7 +8,10 @@ from ..table.field import torch_dtype
 
 
 def lazy_copy(block: torch.Tensor) -> torch.Tensor | None:
-    """None where torch cannot make one: the function is not public, and needs host memory that torch allocated."""
+    """A copy-on-write clone of the block, or None if torch cannot make one.
+
+    torch's function for this is not public, and works only on host memory that torch allocated.
+    """
     try:
         return torch._lazy_clone(block) if block.is_cpu else None
     except (AttributeError, RuntimeError):
@@ -16,9 +19,10 @@ def lazy_copy(block: torch.Tensor) -> torch.Tensor | None:
 
 
 class SharingTransfer(Transfer):
-    """Lends out lazy copies of its buffers. Refilling a buffer that is still in use therefore harms nobody.
+    """A transfer that delivers copy-on-write clones of its buffers. Refilling a buffer never changes such a clone.
 
-    A task must be one block: sharing a storage again for a later block would move it from under NumPy's views.
+    A task must be one block, because cloning a storage again for a later block would move its memory from under NumPy's
+    views.
     """
 
     def __init__(self, threads: int) -> None:

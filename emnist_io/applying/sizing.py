@@ -1,12 +1,16 @@
 """Choose a stack size by timing the real work. No frame is computed twice."""
 
-_TRIALS = 5  # of each size. The quickest counts: building a plan, compiling and other processes only add time.
-_ENOUGH_SECONDS = 0.02  # after which two trials will do
+_TRIALS = 5  # timings of each size. The quickest counts, as compiling and other processes only ever add time.
+_ENOUGH_SECONDS = 0.02  # Fewer timings will do, once those after the first add up to this.
 _OUTGROWN = 1.5  # A size this much slower than the best has left the cache, and larger ones are worse.
 
 
 class Sizer:
-    """Doubles the size until larger stacks stop paying, then keeps the best."""
+    """Chooses a stack size from the times that are reported for it.
+
+    ``size`` doubles until larger stacks stop paying. It then becomes the best size and never changes, and ``settled``
+    is true.
+    """
 
     def __init__(self, largest: int) -> None:
         self.size, self.settled = 1, largest == 1

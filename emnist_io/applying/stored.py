@@ -30,6 +30,8 @@ class Stored:
 
 
 class ResultsFile:
+    """The open HDF5 file that ``apply`` writes. Its arrays have checksums, unless they are empty or a single number."""
+
     def __init__(self, file: Any, compression: str | None) -> None:
         self._file, self._filters = file, filter_options(compression)
 
@@ -46,7 +48,10 @@ class ResultsFile:
         del self._file[name]
 
     def put(self, name: str, value: torch.Tensor | Varying, scan: Shape) -> None:
-        """A reduced value, or rows that vary. Those go end to end into NAME/rows, with their lengths in NAME/counts."""
+        """Writes a whole result from memory: a reduced value, or rows that vary in length.
+
+        Rows that vary go end to end into NAME/rows, with their lengths in NAME/counts.
+        """
         if isinstance(value, list):
             self.put(f"{name}/counts", torch.tensor(list(map(len, value))).view(scan), ())
             name, value = f"{name}/rows", torch.cat([row.cpu() for row in value])
@@ -61,7 +66,10 @@ def results_file(path: PathLike, overwrite: bool, compression: str | None) -> It
 
 
 def _pieces(scan: Shape, start: int, end: int) -> Iterator[tuple[tuple[Any, ...], slice]]:
-    """The frames ``start`` to ``end``, line by line: an index into the scan, and a slice that counts from ``start``."""
+    """Cuts the frames from ``start`` to ``end`` where the scan's lines end.
+
+    Yields each piece's index into the scan, and its slice of those frames, in which frame ``start`` is 0.
+    """
     at = start
     while at < end:
         *line, first = map(int, np.unravel_index(at, scan))
@@ -76,6 +84,8 @@ def write_rows(array: Any, scan: Shape, start: int, rows: np.ndarray) -> None:
 
 
 class RowsInFile(Result):
+    """Writes rows to an array of the results file as they come, and holds only about a megabyte of them in memory."""
+
     def __init__(self, file: ResultsFile, name: str, scan: Shape) -> None:
         self._file, self._name, self._scan, self._done = file, name, scan, 0
         self._waiting: list[np.ndarray] = []  # A call into h5py for each small row would cost more than the work.

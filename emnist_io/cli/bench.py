@@ -59,6 +59,7 @@ def _epoch(loader: Any, task: str) -> int:
 def _measure(
     path: Path, kind: str, batch_size: int, dtype: torch.dtype, expected: int, args: argparse.Namespace
 ) -> dict[str, Any]:
+    """The rate in each of ``_EPOCHS``, for one copy and one loader. Each epoch must give the expected checksum."""
     rates: dict[str, Any] = {}
     loader = None
     for epoch in _EPOCHS:
@@ -75,7 +76,7 @@ def _measure(
             raise DataError(
                 f"{path.name} through the {kind} loader gave the checksum {found}, but the source has {expected}."
             )
-    # webdataset reads the shards itself, whatever we keep. CSV is parsed once, if need be into a scratch file.
+    # webdataset reads the shards itself, and never our cache. CSV is parsed only once, so it always counts as cached.
     plan = plan_for(dataset)
     is_kept = contents_of(dataset).format == "csv" or (plan is not None and is_cached(plan.table))
     return rates | {"cached": kind != "webdataset" and is_kept}
@@ -126,7 +127,10 @@ def _source(row: dict[str, Any]) -> str:
 
 
 def _winners(rows: list[dict[str, Any]]) -> Iterator[str]:
-    """A later epoch from the cache is a copy from memory whatever the format, so it competes with no other."""
+    """Sentences that name the fastest rows.
+
+    A later epoch from the cache is a copy from memory whatever the format, so cached rows are ranked apart.
+    """
     contests = {"first epoch": ("first_warm", rows)}
     for source in ("files", "cache"):
         contests[f"later epochs from the {source}"] = "later", [row for row in rows if _source(row) == source]

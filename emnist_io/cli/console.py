@@ -1,4 +1,4 @@
-"""How both commands treat errors and warnings."""
+"""How ``emnist-io`` and ``python -m train`` print text, tables, warnings and errors."""
 
 import sys
 import warnings
@@ -9,7 +9,11 @@ from ..base.errors import DataError, FunctionError, printable
 
 
 def say(*lines: object, file: TextIO | None = None) -> None:
-    """Print lines that may hold users' names. Whatever the terminal's encoding, none raises or gives it orders."""
+    """Prints lines that may hold names from the user's data.
+
+    Control characters, and characters that the terminal's encoding lacks, are escaped. So no name can raise an error or
+    send commands to the terminal.
+    """
     file = file or sys.stdout
     encoding = getattr(file, "encoding", None) or "utf-8"
     print("\n".join(map(printable, lines)).encode(encoding, "backslashreplace").decode(encoding), file=file, flush=True)
@@ -20,7 +24,7 @@ def _one_line(message: Warning | str, *where: Any, **more: Any) -> None:
 
 
 def run_command(command: Callable[[], int | None]) -> int:
-    """The exit code. What the user can mend is printed in a line or two, with no traceback."""
+    """Runs a command and returns its exit code. An error that the user can mend is printed with no traceback."""
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _one_line

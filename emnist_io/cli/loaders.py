@@ -23,6 +23,7 @@ from ..table.field import IMAGE, numpy_dtype
 
 
 def our_shards(path: str) -> list[str] | None:
+    """The paths of the shards, if ``path`` is a local folder of shards that ``convert`` wrote. Otherwise None."""
     found = manifest.read(path) if isdir(path) and not is_url(path) else None
     return [os.path.join(path, shard["name"]) for shard in found["shards"]] if found and "shards" in found else None
 

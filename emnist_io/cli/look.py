@@ -1,4 +1,4 @@
-"""``inspect``."""
+"""``inspect``: what a dataset holds, how it was recognised, and advice on loading it."""
 
 import argparse
 import json
@@ -70,7 +70,7 @@ def _advice(contents: Contents) -> list[str]:
 
 
 def _survey(pictures: Column) -> dict[str, Any]:
-    """What the headers of some pictures from all over say."""
+    """The sizes, modes and oddities in the headers of some pictures, which are spread evenly over the dataset."""
     rows = np.unique(np.linspace(0, pictures.count - 1, min(_SURVEYED, pictures.count)).astype(np.int64))
     headers, turned, unfitting = [], 0, 0
     for row in rows:
@@ -152,6 +152,7 @@ def _field_lines(dataset: PlannedDataset, unused: list[str]) -> list[str]:
 
 
 def _fields_without_roles(path: str) -> list[str]:
+    """A line for each of the data's own fields, for data that does not open as images and labels."""
     try:
         paths = expand(path)
         (part, *_) = FORMATS[common_format(paths)].open(paths, Options(roles=(), claimed=(INDEX,)))

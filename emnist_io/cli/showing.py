@@ -22,14 +22,20 @@ _SIDE = 96  # pixels, at most, that a frame of counts is drawn with on the sheet
 
 
 def _counts(frames: np.ndarray) -> np.ndarray:
-    """Without what marks a detector's gaps: NaN, and for wide integers their largest and the negative values."""
+    """The frames with 0 for the values that mark a detector's gaps.
+
+    Those are NaN and infinities, and in integers of more than a byte, the dtype's maximum and all negative values.
+    """
     if frames.dtype.kind == "f":
         return np.nan_to_num(frames, posinf=0, neginf=0)
     return frames * ((frames > 0) & (frames < np.iinfo(frames.dtype).max)) if frames.itemsize > 1 else frames
 
 
 def _are_counts(frames: np.ndarray) -> bool:
-    """Bytes that use much of their range are pixels, and floats count only if most of them are 0."""
+    """Whether the frames look like a detector's counts of events, which need a logarithmic scale to be seen.
+
+    Floats do if nearly all are 0, and bytes if all are small. Wider integers do unless many are negative.
+    """
     if frames.dtype.kind == "f":
         return bool(np.mean(frames == 0) > 0.9 and not (frames < 0).any())
     if frames.dtype.kind == "i" and np.mean(frames < -2) > 0.01:
@@ -38,7 +44,10 @@ def _are_counts(frames: np.ndarray) -> bool:
 
 
 def _visible(frames: np.ndarray, side: int) -> np.ndarray:
-    """Counts in 0..1 on a logarithmic scale. A pixel is the largest of those it stands for, so single events stay."""
+    """The counts in 0..1 on a logarithmic scale, shrunk to at most ``side`` pixels a side.
+
+    A new pixel is the largest of the pixels that it covers, so that single events stay visible.
+    """
     counts, step = _counts(frames).astype(np.float32), -(-max(frames.shape[1:]) // side)
     counts = torch.nn.functional.max_pool2d(torch.from_numpy(counts), (step, step), ceil_mode=True).numpy()
     if not len(lit := counts[counts > 0]):
@@ -48,7 +57,7 @@ def _visible(frames: np.ndarray, side: int) -> np.ndarray:
 
 
 def _add_overview(figure: Any, dataset: FrameDataset) -> None:
-    """Beside the sheet. It takes one pass over all frames."""
+    """Draws each frame's sum and the mean frame beside the contact sheet. This reads all frames once."""
     summing = per_stack(lambda stack: _counts(stack).sum((1, 2), np.float64), numpy=True)
     found = apply(dataset, {"sums": summing, "mean": per_stack(_counts, reduce="mean", numpy=True)})
     sums, mean = found["sums"].numpy(), found["mean"].numpy()

@@ -31,7 +31,7 @@ def open_images(args: argparse.Namespace, **more: Any) -> ImageDataset:
 
 
 def open_any(args: argparse.Namespace) -> ImageDataset | FrameDataset:
-    """Labelled images where there are any, else frames."""
+    """Opens the data as labelled images if it has any, and otherwise as frames."""
     paths = expand(args.path)
     is_file = isfile(paths[0])
     is_bare_array = len(paths) == 1 and paths[0].endswith(".npy") and not options_of(args)
@@ -62,7 +62,7 @@ def open_any(args: argparse.Namespace) -> ImageDataset | FrameDataset:
 
 
 def open_with_masks(args: argparse.Namespace) -> ImageDataset | FrameDataset:
-    """``open_any``, and unless the flags choose the fields, with the masks if there are any."""
+    """As ``open_any``, but also with the masks, if the data has any and no flag chooses the fields."""
     dataset = open_any(args)
     if args.fields or args.masks or isinstance(dataset, FrameDataset) or MASK not in dataset.fields:
         return dataset
@@ -70,5 +70,5 @@ def open_with_masks(args: argparse.Namespace) -> ImageDataset | FrameDataset:
 
 
 def _is_flat(images: Column) -> bool:
-    """Stored as flat rows or in colour, and so better shown as images than as frames."""
+    """Whether the images are stored as flat rows or in colour, and so are better shown as images than as frames."""
     return isinstance(images, Arranged) and len(images.inner.shape) != 2

@@ -26,7 +26,7 @@ from ..table.field import IMAGE, LABEL, MASK
 from .console import say
 from .source import open_with_masks, options_of
 
-_MOST = 1000
+_MOST = 1000  # faults, after which the command stops
 _WEAK = (
     "But {} has only the checksums of version 1. Its Fletcher-32 cannot see bytes that turned from 0x00 to 0xFF or "
     "back, as when a block of a white page is zeroed, or chunks that changed places. Converting it writes version 2."
@@ -34,6 +34,7 @@ _WEAK = (
 
 
 def _attempt(read: Callable[[], object]) -> str | None:
+    """The message of the ``DataError`` that ``read`` raises, or None if it succeeds."""
     try:
         read()
     except DataError as error:
@@ -42,7 +43,10 @@ def _attempt(read: Callable[[], object]) -> str | None:
 
 
 def _faults_among(column: Column, indices: np.ndarray) -> Iterator[str]:
-    """Halves the rows until each fault stands alone. Rows between two that fail alike are taken to share it."""
+    """The faults in these rows, found by halving the rows until each fault stands alone.
+
+    If the first and the last row fail with the same message, the rows between them are taken to share that fault.
+    """
     if (fault := _attempt(lambda: column.take(indices))) is None:
         return
     if _attempt(lambda: column.take(indices[:1])) == fault == _attempt(lambda: column.take(indices[-1:])):
@@ -63,7 +67,10 @@ def _pieces(paths: list[str]) -> list[str]:
 
 
 class _Pairs(Wrapper):
-    """Images that may have several sizes, each of which is compared with its mask as it is read."""
+    """A column whose read only checks: it reads all fields of its rows through the plan, and keeps nothing.
+
+    That allows images of several sizes, and compares each image with its mask.
+    """
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan.table.lead)
@@ -77,7 +84,7 @@ class _Pairs(Wrapper):
 
 
 def _written_fields(path: str) -> list[str] | None:
-    """All fields of shards that we wrote with more than images and labels."""
+    """The names of all fields, if these are shards that we wrote with more than images and labels. Otherwise None."""
     ours = manifest.read(path if isdir(path) else os.path.dirname(path))
     if not ours or "fields" not in ours or not (isdir(path) or is_shard_name(path)):
         return None
@@ -89,7 +96,7 @@ def _written_fields(path: str) -> list[str] | None:
 
 
 def _columns(args: argparse.Namespace, paths: list[str]) -> list[Column]:
-    """The dataset. For one file with no flags that pick from it, also every array that it holds."""
+    """The columns to read: the dataset's, and for one file with no flag that picks from it, all its other arrays."""
     whole = len(paths) == 1 and isfile(paths[0]) and not (args.key or args.images or args.labels or args.fields)
     if whole and saved.recognises(paths[0]):
         return saved.every_array(paths[0])
@@ -113,6 +120,10 @@ def _columns(args: argparse.Namespace, paths: list[str]) -> list[Column]:
 
 
 def _faults(args: argparse.Namespace, paths: list[str], read: list[int]) -> Iterator[str]:
+    """Each fault's message. The length of each column that opens is appended to ``read``.
+
+    If the dataset does not open, its files, shards or lines are checked one by one, to find the faults past the first.
+    """
     try:
         columns = _columns(args, paths)
     except DataError as error:

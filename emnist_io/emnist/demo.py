@@ -28,7 +28,7 @@ _CLASSES = splits.SPLITS["balanced"].classes
 
 
 def _glyphs() -> torch.Tensor:
-    """[class, font and stroke, 1, H, W]. Each fills its box, as EMNIST's characters do."""
+    """Every class in every font and stroke width, as (class, variant, 1, H, W). Each fills its box, as in EMNIST."""
     import matplotlib
     from PIL import Image, ImageDraw, ImageFont, ImageOps
 

@@ -32,7 +32,10 @@ def _bytes_in(folder: Path) -> int:
 
 
 def _fetch(name: str, again: bool) -> str:
-    """kagglehub's first request has no timeout, so it runs on a thread that can be left behind."""
+    """Downloads one file, and returns its path in kagglehub's cache. Raises if nothing arrives for ``STALL_SECONDS``.
+
+    kagglehub's first request has no timeout, so it runs on a thread that can be left behind.
+    """
     import kagglehub
     from kagglehub.config import get_cache_folder
 
@@ -57,6 +60,7 @@ def _fetch(name: str, again: bool) -> str:
 
 
 def _keep(fetched: str, name: str, split: str, dest: Path) -> None:
+    """Converts a downloaded CSV file to HDF5 at ``dest``, which also checks every line of it."""
     with tempfile.TemporaryDirectory(dir=dest.parent) as scratch:
         if head(fetched, 4) == b"PK\x03\x04":  # kagglehub can leave the zip under the .csv name.
             unzipped = os.path.join(scratch, name)

@@ -10,10 +10,12 @@ SHAPE = (1, 28, 28)
 
 @dataclass(frozen=True)
 class Split:
+    """One of EMNIST's splits as NIST published it. ``classes`` has a character for each class, in the labels' order."""
+
     classes: str
     train_rows: int
     test_rows: int
-    first_label: int = 0  # as NIST and Kaggle store it
+    first_label: int = 0  # the number of the first class in NIST's and Kaggle's files
 
 
 _MERGED = string.digits + string.ascii_uppercase + "abdefghnqrt"

@@ -151,8 +151,9 @@ class EmnistDataModule(LightningDataModule):
     def predict_dataloader(self) -> Any:
         return self.test_dataloader()
 
-    # Lightning saves the loader's state too, but drops it if the model reads estimated_stepping_batches, as
-    # OneCycleLR needs: that makes the loader before the checkpoint's loop state is there. Ours comes earlier.
+    # Lightning saves the loader's state too, but drops it if the model reads estimated_stepping_batches, as it must
+    # for OneCycleLR: the loader is then made before the loop's state is restored. A data module's state is restored
+    # earlier, so the loader's state is kept there as well.
     def state_dict(self) -> dict[str, Any]:
         return {"loader": self._train_loader.state_dict()} if hasattr(self._train_loader, "state_dict") else {}
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from ..loading.traits import Traits
 
-_MUCH = 0.2  # of the samples' bytes. If this much came from a disk or a server, that is what reading waited for.
+_MUCH = 0.2  # If this share of the samples' bytes came from a disk or a server, that is what reading waited for.
 
-# Each remedy in the library's words. `python -m train` has its own for the same names.
+# Each remedy's name, and its words for a user of the library. train/advice.py words the same names as flags.
 REMEDIES = {
     "loader": "emnist_io.Loader, which reads whole batches and times each stage",
     "workers": "a larger num_workers",
@@ -34,15 +34,15 @@ Finding = tuple[str, dict[str, bool]]  # the cause in words, and whether each re
 
 @dataclass(frozen=True)
 class Observed:
-    """What the profiler saw. The shares are of the whole time."""
+    """What the profiler measured in one training run, and how that run was set up."""
 
-    stages: dict[str, float] | None
-    batch_transform: float  # a part of the stage "transform"
+    stages: dict[str, float] | None  # the share of the whole time spent waiting for each stage, if the loader is ours
+    batch_transform: float  # the share of the whole time spent in batch_transform, which is part of "transform"
     samples: int
     traffic: dict[str, int]  # bytes from the "disk" and from the "network"
     on_gpu: bool
     is_mixed_precision: bool
-    pins: bool
+    pins: bool  # whether the loader pins its batches, and Lightning's own copy is less than half of the wait
     is_map_style: bool  # whether Loader could take the place of another loader
 
 

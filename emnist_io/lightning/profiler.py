@@ -29,6 +29,8 @@ def _leaves(nested: Any) -> list[Any]:
 
 @dataclass
 class _Span:
+    """The totals of one part of a run: the warm-up, or the steps after it."""
+
     steps: int = 0
     samples: int = 0
     bytes: int = 0
@@ -38,7 +40,10 @@ class _Span:
 
 
 class _GpuClock:
-    """The host runs ahead of a GPU, so its wait costs time only while the GPU has nothing to do."""
+    """Adds to a span's ``wait`` the part of the wait for data that leaves the GPU idle, as CUDA events show it.
+
+    The host runs ahead of a GPU, so the host's wait costs time only while the GPU has nothing to do.
+    """
 
     def __init__(self) -> None:
         self._pending: deque[tuple[Any, Any, _Span, float]] = deque()
@@ -101,8 +106,10 @@ class ThroughputProfiler(Callback):
         self._epoch_began: float | None = None
 
     def _listen(self, profiler: Any) -> None:
-        """The gap between two steps also holds callbacks, logging and checkpoints. Lightning tells its
-        profiler exactly when a fetch starts and ends, so listen to that."""
+        """Wraps the methods of Lightning's profiler, which is told exactly when a fetch or a copy starts and ends.
+
+        The gap between two steps would not do as the wait, because it also holds callbacks, logging and checkpoints.
+        """
         start, stop, began = profiler.start, profiler.stop, 0.0
 
         def started(action: str) -> None:
@@ -206,8 +213,11 @@ class ThroughputProfiler(Callback):
             logger.log_metrics({f"throughput/{name}": value for name, value in rates.items()}, step=trainer.global_step)
 
     def _stages(self, span: _Span) -> dict[str, float] | None:
-        """``batch_transform`` and Lightning's copy are timed where they stall the step. The rest of the
-        wait is shared out as the loader's threads spent their time."""
+        """Each stage's share of the wait, or None if the loader is not ours.
+
+        ``batch_transform`` and Lightning's copy are timed where they stall the step. The rest of the wait is shared out
+        as the loader's threads spent their time.
+        """
         if not self._loaders:
             return None
         now, before = self._loader_seconds(), self._at_steady if span is self._steady else self._at_start

@@ -11,7 +11,10 @@ INPUT_BOUND = 0.10  # share of the time spent waiting, from which the loader is 
 
 
 def with_remedies(report: dict[str, Any], remedies: dict[str, str]) -> dict[str, Any]:
-    """The report with its verdict. Of its remedies, the first two that have words in ``remedies`` are given."""
+    """The report with its ``verdict``, the sentences that sum it up, and with ``setting``, the advice among them.
+
+    ``remedies`` has the words for each remedy's name. The advice is the report's first two remedies that have words.
+    """
     bound, slowest = report["bound"], report["slowest_stage"]
     setting = ", or ".join([remedies[name] for name in report["remedies"] if remedies.get(name)][:2])
     words = f"{bound.capitalize()}-bound: {report['data_wait_fraction']:.1%} of the time goes on waiting for data"
@@ -21,7 +24,7 @@ def with_remedies(report: dict[str, Any], remedies: dict[str, str]) -> dict[str,
 
 
 def judge(report: dict[str, Any], seen: Observed, traits: Traits | None) -> dict[str, Any]:
-    """The report, with what its figures mean."""
+    """The report, with what limits the run, why, and what would help."""
     wait, stages = report["data_wait_fraction"], seen.stages
     cause, remedies = diagnose(seen, traits, wait >= INPUT_BOUND)
     found = {

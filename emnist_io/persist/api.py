@@ -122,6 +122,7 @@ def _allocate(entry: Entry, order: list[int], device: torch.device, zeros: bool)
 
 
 def _match(name: str, header: Header, out: Any) -> Flattened:
+    """Flattens ``out``, and raises unless its tensors can be filled with those of the file ``name``."""
     flat = Flattened(out, writable=True)
     if flat.tensors.keys() != header.entries.keys():
         lacking, extra = (

@@ -16,6 +16,8 @@ _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 @dataclass(frozen=True)
 class Block:
+    """The ``number``-th run of ``BLOCK_BYTES`` of a tensor, counted in row-major order. Each block has one checksum."""
+
     tensor: torch.Tensor
     name: str
     number: int
@@ -69,7 +71,10 @@ def blocks_of(tensors: dict[str, torch.Tensor]) -> list[Block]:
 
 
 class Mover:
-    """Thread-safe. It holds a few blocks of memory, pinned where a GPU is involved."""
+    """Copies blocks between tensors and host memory. It is thread-safe.
+
+    It holds only a few blocks of memory, which are pinned where a GPU is involved.
+    """
 
     def __init__(self, tensors: dict[str, torch.Tensor], threads: int) -> None:
         self._buffers = Buffers(2 * threads + 3)
@@ -83,7 +88,7 @@ class Mover:
         return self._buffers.empty((block.size,), np.dtype(np.uint8))
 
     def get(self, block: Block, copy: bool = False) -> np.ndarray:
-        """Without ``copy``, the result may be the tensor's own memory."""
+        """The block's bytes on the host. Without ``copy``, they may be the tensor's own memory."""
         if staging := self._staging.get(block.tensor.device):
             with staging.lend(block.size) as pinned, staging.cuda.side():
                 for view, flat in block.pairs(pinned):
@@ -105,6 +110,7 @@ class Mover:
         return data
 
     def put(self, block: Block, fill: Callable[[np.ndarray], None]) -> None:
+        """Has ``fill`` write the block's bytes into an array, and brings them into the tensor."""
         if staging := self._staging.get(block.tensor.device):
             with staging.lend(block.size) as pinned, torch.inference_mode(block.tensor.is_inference()):
                 fill(pinned.numpy())
@@ -120,5 +126,6 @@ class Mover:
                     view.copy_(flat)
 
     def finish(self) -> None:
+        """Waits until the copies that ``put`` has started have reached the GPUs."""
         for staging in self._staging.values():
             staging.cuda.record().synchronize()

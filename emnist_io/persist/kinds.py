@@ -9,6 +9,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Kind:
+    """What ``register_kind`` was told about one class."""
+
     name: str
     cls: type
     describe: Callable[[Any], Any]

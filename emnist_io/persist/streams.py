@@ -37,11 +37,17 @@ def _binary(stream: Any, method: str) -> Any:
 
 
 class Input:
+    """A binary stream that is being loaded, with its name for errors. A read gives all the bytes asked for, or raises.
+
+    ``alone`` is true for a regular file that was given by its path. Such a file holds one object, and threads can read
+    it at any offset.
+    """
+
     def __init__(self, stream: Any, name: str, alone: bool) -> None:
-        self.stream, self.name, self.alone = stream, name, alone  # alone: a regular file, given by its path
+        self.stream, self.name, self.alone = stream, name, alone
 
     def remaining(self) -> int | None:
-        """Only where asking is free: seeking to the end of a compressed stream would decompress it."""
+        """The number of bytes left, or None for a stream where finding the end could be costly, as by decompressing."""
         if (
             isinstance(self.stream, io.BytesIO | io.FileIO | io.BufferedReader | io.BufferedRandom)
             and self.stream.seekable()
@@ -52,7 +58,11 @@ class Input:
         return None
 
     def fill(self, out: np.ndarray, place: str, offset: int | None = None, first: bool = False) -> None:
-        """With ``offset``, which needs ``alone``, threads may call this at once. ``first``: an object starts here."""
+        """Fills ``out`` with the next bytes. ``place`` names them in an error.
+
+        With ``offset``, which needs ``alone``, the bytes come from there, and several threads may call this at once.
+        ``first`` says that an object starts here, so that the stream's end is ``EndOfStream`` and not damage.
+        """
         view, done = out.data, 0
         while done < len(view):
             if offset is not None:

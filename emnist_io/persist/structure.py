@@ -50,6 +50,12 @@ def _tensor_of(array: np.ndarray, writable: bool) -> torch.Tensor:
 
 
 class Flattened:
+    """An object taken apart into its JSON ``structure`` and its ``tensors``, each of which has a unique name.
+
+    ``originals`` has the user's tensor or array for each name. With ``writable``, every tensor shares its original's
+    memory, so that filling the tensor fills the object.
+    """
+
     def __init__(self, obj: Any, writable: bool = False) -> None:
         self.tensors: dict[str, torch.Tensor] = {}
         self.originals: dict[str, Any] = {}
@@ -113,7 +119,11 @@ Leaf = Callable[[str, Entry, list[int]], Any]  # given the tag, the entry and th
 
 
 def build(path: str, header: Header, leaf: Leaf, rebuild: bool, need_kinds: bool = True) -> Any:
-    """The saved object, with ``leaf``'s results for its tensors. Without ``rebuild``, a kind is a dict of its parts."""
+    """The saved object, with ``leaf``'s results for its tensors.
+
+    Without ``rebuild``, an instance of a registered kind is given as a dict of its name and parts, and none of the
+    user's code runs. ``need_kinds`` makes a kind that is not registered an error.
+    """
     if header.structure is None:
         return {name: leaf("tensor", entry, list(range(len(entry.shape)))) for name, entry in header.entries.items()}
 

@@ -25,7 +25,7 @@ class Geometric(Transform):
 
 
 class Filling(Geometric):
-    """A step that can leave places with no pixel. Those get ``fill``, a dict with a value for "image" and for "mask"."""
+    """A step that can leave places with no pixel. Those get ``fill``, which has a value for "image" and for "mask"."""
 
     fill: Any
 

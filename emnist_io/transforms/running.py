@@ -80,7 +80,7 @@ def _each(content: Images | list[Any]) -> list[Any]:
 
 
 def _as_image(value: Any, on_pictures: bool) -> Any:
-    """A value from the user's code as (C, H, W), or None if our steps might treat it otherwise than torchvision does."""
+    """A value from the user's code as (C, H, W), or None if our steps might not treat it as torchvision does."""
     if isinstance(value, np.ndarray):
         return None
     if on_pictures:
