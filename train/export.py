@@ -63,7 +63,7 @@ def export(argv: list[str]) -> None:
         torch.export.save(exported, file, extra_files={"classes.json": names})
     say(f"Wrote {folder / 'model.pt2'} and {folder / 'classes.json'}")
     if not all(map(importlib.util.find_spec, ("onnx", "onnxscript"))):
-        raise ImportError("model.onnx needs two more libraries. Run: pip install 'emnist-io[onnx]'")
+        raise ImportError("model.onnx needs two more libraries. Run: pip install onnx onnxscript")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It lists the torchvision operators that it lacks.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)

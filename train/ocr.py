@@ -65,7 +65,7 @@ def check_machine(settings: Settings) -> None:
     if _accelerator(settings) == "cpu" and str(settings.precision).startswith("16"):
         raise ValueError(f"--precision {settings.precision} needs a GPU. On a CPU, pass bf16-mixed.")
     if settings.logger == "tensorboard" and not importlib.util.find_spec("tensorboard"):
-        raise ImportError("--logger tensorboard needs that library. Run: pip install 'emnist-io[tensorboard]'")
+        raise ImportError("--logger tensorboard needs that library. Run: pip install tensorboard")
     if settings.compile and not any(
         map(shutil.which, [os.environ["CXX"]] if "CXX" in os.environ else ["g++", "clang++"])
     ):
