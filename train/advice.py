@@ -11,8 +11,7 @@ def remedies(settings: Settings) -> dict[str, str]:
         "blocks": "--shuffle blocks",
         "cache": "--cache host",
         "hdf5": "--format hdf5" * (settings.format != "hdf5"),
-        "local copy": f"--format {settings.format or 'tar'}, which keeps a copy on the local disk"
-        * (not settings.format),
+        "local copy": "--format tar, which keeps a copy on the local disk" * (not settings.format),
         "compression": "a copy from emnist-io convert --compression lz4",
         "smaller pictures": "a copy with smaller pictures, from emnist-io convert --resize",
         "cheaper steps": "less augmentation",

@@ -67,7 +67,7 @@ def _locate(settings: Settings, say: Say) -> tuple[str, str | None]:
         say("No --data, so this runs on a SYNTHETIC demo set drawn from fonts. It is not EMNIST.")
         say("For real EMNIST: python -m train --data balanced (from Kaggle), or --data YOUR_FILE.")
         train, test = demo_files()
-    elif settings.data in splits.SPLITS and not os.path.exists(settings.data):
+    elif splits.names_a_split(settings.data):
         train, test = download(settings.data)
     else:
         return settings.data, settings.test_data or _beside(settings.data)

@@ -11,6 +11,7 @@ import torch
 from PIL import Image, ImageOps
 
 from emnist_io.base.errors import DataError, data_error, printable
+from emnist_io.codecs.image import SUFFIXES
 from emnist_io.codecs.pictures import MODE_OF
 from emnist_io.formats import files
 from emnist_io.storage.files import File
@@ -20,7 +21,8 @@ from .checkpoints import Model, read_model
 from .settings import program
 from .steps import for_testing
 
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".pgm", ".ppm")
+# Pillow opens the files here. It cannot read the datasets' .npy, but it reads three kinds that they do not.
+_SUFFIXES = tuple(f".{suffix}" for suffix in (*SUFFIXES, "gif", "pgm", "ppm") if suffix != "npy")
 
 Found = tuple[torch.Tensor, tuple[int, ...]]  # an image for the model, and its box in the picture
 

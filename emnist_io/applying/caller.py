@@ -135,9 +135,10 @@ class Caller:
         if sizer:
             cudas.synchronize(stack.device)
             start = perf_counter()
+        unit = self._function.unit
         try:
-            found = self._tiles(stack) if self._function.unit == "tile" else self._whole(stack)
-        except Exception as error:
+            found = self._tiles(stack) if unit == "tile" else self._call(stack, unit == "frame")
+        except Exception as error:  # Unlike in _named, an OSError here comes from the function.
             raise self._failure(self._done, len(stack), error) from error
         with self._named(self._done, len(stack)):
             for key, rows in found.items():
@@ -172,9 +173,6 @@ class Caller:
         return {
             key: rows_of_stack(value, len(stack), self._function.reduce is not None) for key, value in found.items()
         }
-
-    def _whole(self, stack: torch.Tensor) -> dict[Key, Any]:
-        return self._call(stack, self._function.unit == "frame")
 
     def _tiles(self, stack: torch.Tensor) -> dict[Key, Any]:
         """Calls the function on each tile of the stack, and puts its values together into a row for each frame."""

@@ -38,6 +38,11 @@ def split_of(path: str | os.PathLike[str]) -> str | None:
     return match[1].lower() if match else None
 
 
+def names_a_split(data: object) -> bool:
+    """Whether ``data`` is the name of a split to download. A file or a folder of that name comes first."""
+    return isinstance(data, str) and data in SPLITS and not os.path.exists(data)
+
+
 def check_split(split: str) -> Split:
     if split not in SPLITS:
         raise ValueError(f"Unknown split {split!r}. EMNIST has {', '.join(SPLITS)}.")

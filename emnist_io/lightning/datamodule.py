@@ -75,11 +75,8 @@ class EmnistDataModule(LightningDataModule):
         self._make_loader: Callable[..., Any] = Loader
         self._train_loader: Any = None
         self._saved: dict[str, Any] | None = None
-        if test_data is not None or val_data is not None or self._is_split():
+        if test_data is not None or val_data is not None or splits.names_a_split(data):
             self._warn_of_unlike_evaluation()
-
-    def _is_split(self) -> bool:
-        return isinstance(self._data, str) and self._data in splits.SPLITS and not os.path.exists(self._data)
 
     def _warn_of_unlike_evaluation(self) -> None:
         """A model that is trained on normalised images and evaluated on plain ones fails, and nothing says why."""
@@ -103,7 +100,7 @@ class EmnistDataModule(LightningDataModule):
         if self.train_data is not None:
             return
         data, test_data = self._data, self._test_data
-        if self._is_split():
+        if splits.names_a_split(data):
             data, downloaded = download(data)
             test_data = downloaded if test_data is None else test_data
         training = _opened(data, self._transform)

@@ -105,7 +105,7 @@ def _fitted(entries: Entries, images: Field) -> Entries:
             try:
                 check(entry, images)
             except ValueError as error:
-                if type(entry.written) is type(entry.step):
+                if entry.is_ours:
                     raise ValueError(f"transform, {entry.name}: {error}") from None
                 entry = entry.as_written(str(error).rstrip("."))
         fitted.append(entry)

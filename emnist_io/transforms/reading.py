@@ -56,6 +56,11 @@ class Entry:
         return replace(self, step=None, inner=(), why=why, identity=id(self.written))
 
     @property
+    def is_ours(self) -> bool:
+        """Whether the user wrote one of our steps. If so, there is no object of torchvision's to fall back on."""
+        return type(self.written) is type(self.step)
+
+    @property
     def name(self) -> str:
         return repr(self.step) if self.step and not self.inner else name_of(self.written)
 

@@ -42,12 +42,7 @@ def check(entry: Entry, images: Field) -> Field:
     """
     assert entry.step is not None
     has_alpha = entry.on_pictures and images.name == IMAGE and images.dtype == torch.uint8 and images.shape[0] in (2, 4)
-    if (
-        has_alpha
-        and type(entry.written) is not type(entry.step)
-        and entry.step._blends()
-        and not entry.step._any_device
-    ):
+    if has_alpha and not entry.is_ours and entry.step._blends() and not entry.step._any_device:
         raise ValueError("Pillow takes the last channel for transparency, unless the step stands after ToTensor.")
     return entry.step._output(images)
 
@@ -302,7 +297,7 @@ class Run(Step):
         try:
             check(entry, content.field)
         except ValueError as error:
-            if type(entry.written) is type(entry.step) or self.role != IMAGE:
+            if entry.is_ours or self.role != IMAGE:
                 raise
             return [self._instead(entry, group, str(error))]
         content.is_picture = entry.on_pictures
