@@ -99,7 +99,8 @@ def describe(source: PathOrStream) -> Any:
     Returns:
         The saved object, with a description in the place of each tensor or array. A description has the attributes
             ``shape``, ``dtype`` (a torch dtype), ``layout`` (such as ``"row-major"``) and ``kind`` (``"tensor"`` or
-            ``"numpy"``). An instance of a registered class appears as ``{"kind": name, "parts": ...}``.
+            ``"numpy"``). An instance of a registered class appears as ``{"kind": name, "parts": ...}``, or as text
+        where it is the key of a dict.
     """
     with reading(source) as opened:
         start = opened.stream.tell() if getattr(opened.stream, "seekable", bool)() else None

@@ -127,7 +127,7 @@ def build(path: str, header: Header, leaf: Leaf, rebuild: bool, need_kinds: bool
     if header.structure is None:
         return {name: leaf("tensor", entry, list(range(len(entry.shape)))) for name, entry in header.entries.items()}
 
-    def node(item: Any, depth: int) -> Any:
+    def node(item: Any, depth: int, in_key: bool = False) -> Any:
         limits.require(path, "header", "the depth of nesting", depth, limits.NESTING)
         match item:
             case None | bool() | int() | str():
@@ -141,9 +141,9 @@ def build(path: str, header: Header, leaf: Leaf, rebuild: bool, need_kinds: bool
             case ["complex", str(real), str(imaginary)]:
                 return complex(float.fromhex(real), float.fromhex(imaginary))
             case ["list" | "tuple" as tag, list(items)]:
-                return (list if tag == "list" else tuple)(node(each, depth + 1) for each in items)
+                return (list if tag == "list" else tuple)(node(each, depth + 1, in_key) for each in items)
             case ["dict", list(pairs)]:
-                return {node(key, depth + 1): node(value, depth + 1) for key, value in pairs}
+                return {node(key, depth + 1, in_key=True): node(value, depth + 1) for key, value in pairs}
             case ["ordered", list(pairs), metadata]:
                 ordered = OrderedDict(node(["dict", pairs], depth))
                 if metadata is not None:
@@ -154,7 +154,9 @@ def build(path: str, header: Header, leaf: Leaf, rebuild: bool, need_kinds: bool
                     problem = f"holds the unknown kind {name!r}. Call register_kind for it before loading."
                     raise data_error(path, "header", problem)
                 found = node(parts, depth + 1)
-                return kinds.BY_NAME[name].rebuild(found) if rebuild else {"kind": name, "parts": found}
+                if rebuild:
+                    return kinds.BY_NAME[name].rebuild(found)
+                return f"{name}({found!r})" if in_key else {"kind": name, "parts": found}  # A dict cannot be a key.
         raise damaged(path, f"unknown item {item!r:.60}")
 
     try:

@@ -1,4 +1,5 @@
 import collections
+import enum
 import io
 import json
 import os
@@ -200,6 +201,15 @@ def test_users_kinds_and_unknown_ones(monkeypatch):
     with pytest.raises(DataError, match="unknown kind 'test.Point'"):
         load(io.BytesIO(data))
     assert describe(io.BytesIO(data)) == [{"kind": "test.Point", "parts": 3}]
+
+
+def test_a_kind_can_be_a_dicts_key(monkeypatch):
+    Part = enum.Enum("Part", ["TRAIN", "TEST"])
+    monkeypatch.setattr(kinds, "BY_NAME", {})
+    register_kind("test.Part", Part, lambda part: part.name, lambda name: Part[name])
+    scores = {Part.TRAIN: 1, (Part.TEST, 5): 2}
+    assert again(scores) == scores
+    assert describe(io.BytesIO(saved(scores))) == {"test.Part('TRAIN')": 1, ("test.Part('TEST')", 5): 2}
 
 
 def test_every_flipped_byte_and_every_cut_is_reported():
