@@ -43,7 +43,7 @@ class EmnistDataModule(LightningDataModule):
             not changed.
         eval_transform: The transform for validating, testing and predicting, in the place of those datasets' own. A
             ``Normalize`` belongs in both transforms, and the module warns if only training seems to have it.
-        batch_size: The number of samples in a batch, on each rank.
+        batch_size: The number of samples in a batch, on each rank. A ``batch_sampler`` overrides it for training.
         **options: Further arguments for ``Loader``. ``shuffle``, ``sampler``, ``batch_sampler``, ``drop_last`` and
             ``batch_transform`` apply to training alone.
 
@@ -111,8 +111,10 @@ class EmnistDataModule(LightningDataModule):
         self.train_data = training
 
     def _loader(self, dataset: Any, **options: Any) -> Any:
+        # A batch_sampler makes the batches itself, and torch allows no batch_size but 1 beside it.
+        size = self.batch_size if options.get("batch_sampler") is None else 1
         # By keyword: Lightning cannot rebuild, for predicting, a loader that got batch_size by position.
-        return self._make_loader(dataset, batch_size=self.batch_size, **options)
+        return self._make_loader(dataset, batch_size=size, **options)
 
     def _options_on_device(self) -> dict[str, Any]:
         device = self.trainer.strategy.root_device if self.trainer else None

@@ -31,6 +31,13 @@ def test_limited_epochs_each_start_at_their_own_beginning(loader_class, data):
     assert made.flat(model.trained) == made.flat(order.permutation(43, 1, epoch)[:10].tolist() for epoch in range(3))
 
 
+def test_the_module_takes_a_batch_sampler_for_training_alone(data):
+    module = EmnistDataModule(data, data, batch_size=40, batch_sampler=[[3, 1], [2]])
+    trainer(max_epochs=1).fit(model := Recorder(), module)
+    assert model.trained == [[3, 1], [2]]
+    assert [len(labels) for _, labels in module.val_dataloader()] == [40, 3]
+
+
 def test_predict_and_overfit_rebuild_the_loader(loader_class, data):
     class Module(Recorder):
         def predict_dataloader(self):
