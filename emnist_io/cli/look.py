@@ -110,8 +110,9 @@ def _survey_lines(survey: dict[str, Any], count: int) -> list[str]:
 
 def _findings(dataset: PlannedDataset) -> dict[str, Any]:
     contents = contents_of(dataset)
+    first, *others = contents.paths
     findings: dict[str, Any] = {
-        "path": contents.where.replace("'", ""),
+        "path": f"{first} and {len(others)} more" if others else first,
         "format": contents.format,
         "samples": len(dataset),
     }

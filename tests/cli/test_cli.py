@@ -53,6 +53,15 @@ def test_inspect_says_what_and_why(source, capsys):
         assert words in out and "int32" in out
 
 
+def test_inspect_gives_the_path_as_it_is(capsys):
+    assert main(["inspect", made.h5("Bob's.h5", images=IMAGES[:4], labels=LABELS[:4]), "--json"]) == 0
+    assert os.path.basename(json.loads(capsys.readouterr().out)["path"]) == "Bob's.h5"
+
+
+def test_show_needs_no_label_among_the_fields(source):
+    assert main(["show", source, "--count", "2", "--fields", "image"]) == 0
+
+
 def test_show_draws_a_picture_and_keeps_an_old_one(source):
     assert main(["show", source, "--count", "10"]) == 0
     assert np.asarray(Image.open("samples.png").convert("L")).std() > 30
