@@ -206,9 +206,9 @@ def apply(
 
     Returns:
         A dict with a result for each name in ``functions``. A result is a tensor with a row for each frame, or the one
-            reduced row if the function has ``reduce``. On a scan, the tensor's first axes are the dataset's
-            ``scan_shape``, unless ``frames`` is given. Rows that vary in length come as a list. A function that returns
-            a dict or a tuple gives a dict or a tuple of such results.
+        reduced row if the function has ``reduce``. On a scan, the tensor's first axes are the dataset's ``scan_shape``,
+        unless ``frames`` is given. Rows that vary in length come as a list. A function that returns a dict or a tuple
+        gives a dict or a tuple of such results.
     """
     _check_arguments(dataset, functions, out, overwrite)
     check_choice("compression", compression, (None, *COMPRESSIONS))

@@ -30,7 +30,7 @@ class Stored:
 
 
 class ResultsFile:
-    """The open HDF5 file that ``apply`` writes. Its arrays have checksums, unless they are empty or a single number."""
+    """The open HDF5 file that ``apply`` writes. All its arrays of rows get the same compression."""
 
     def __init__(self, file: Any, compression: str | None) -> None:
         self._file, self._filters = file, filter_options(compression)

@@ -98,9 +98,9 @@ def describe(source: PathOrStream) -> Any:
 
     Returns:
         The saved object, with a description in the place of each tensor or array. A description has the attributes
-            ``shape``, ``dtype`` (a torch dtype), ``layout`` (such as ``"row-major"``) and ``kind`` (``"tensor"`` or
-            ``"numpy"``). An instance of a registered class appears as ``{"kind": name, "parts": ...}``, or as text
-        where it is the key of a dict.
+        ``shape``, ``dtype`` (a torch dtype), ``layout`` (such as ``"row-major"``) and ``kind`` (``"tensor"`` or
+        ``"numpy"``). An instance of a registered class appears as ``{"kind": name, "parts": ...}``, or as text where it
+        is the key of a dict.
     """
     with reading(source) as opened:
         start = opened.stream.tell() if getattr(opened.stream, "seekable", bool)() else None
@@ -188,7 +188,7 @@ def load(
 
     Returns:
         The saved object. With ``out``, it holds the tensors of ``out`` and the saved numbers and strings. A file of the
-            safetensors library gives a dict of tensors.
+        safetensors library gives a dict of tensors.
     """
     if source is None and (descriptor is None or out is not None):
         raise ValueError("load(None) makes a skeleton, so it needs descriptor= and takes no out=.")
