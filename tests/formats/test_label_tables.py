@@ -97,6 +97,12 @@ def test_the_label_column_is_never_guessed_among_several():
     assert holds(open_dataset("data", labels="sex"), IMAGES, LABELS // 2)
 
 
+def test_a_named_table_also_offers_names_that_seldom_repeat():
+    FRAME[["file_name"]].assign(whale=list("aabcdefghijk"), age=LABELS).to_csv("t.csv", index=False)
+    offered = after_error(pictures(), "no column is plainly", labels="t.csv")
+    assert [each.targets.tolist() for each in offered.values()] == [[*LABELS], [0, *range(11)], [-1] * 12]
+
+
 def test_other_tables_give_no_labels_and_no_warning():
     pictures("data"), FRAME.to_csv("data/sample_submission.csv")
     pd.DataFrame({"epoch": range(12), "class": 1}).to_csv("data/log.csv", index=False)

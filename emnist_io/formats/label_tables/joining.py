@@ -100,8 +100,13 @@ class LabelTable(OwnFields):
         if len(rest) == 1 and (asked or (found == rest and _is_named_for_labels(self.path))):
             return rest, True
         if len(found) > 1 and all(others[name].row_size == 1 for name in found):
-            return found, bool(is_one_hot(np.stack([others[name].head for name in found], 1)).all())
-        return found or rest * asked, len(found) == 1 and names.suggests_labels(found[0])
+            if is_one_hot(np.stack([others[name].head for name in found], 1)).all():
+                return found, True
+        if len(found) == 1 and names.suggests_labels(found[0]):
+            return found, True
+        if asked and found:  # Names that seldom repeat are no evidence of labels, but the user may mean them.
+            found += [name for name in rest if name not in found and others[name].field.kind == "text"]
+        return found or rest * asked, False
 
     @staticmethod
     def _numbers_the_rows(column: Array) -> bool:
