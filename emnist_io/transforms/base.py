@@ -190,7 +190,6 @@ class RandomApply(Transform):
         self.transforms, self.p = _steps(self.transforms), parameters.probability(self.p)
 
     def forward(self, image: Any) -> Any:
-        """Runs the step on a PIL image, a ``(C, H, W)`` tensor or a batch, in which each image gets its own draw."""
         if isinstance(image, torch.Tensor) and image.ndim > 3:
             return torch.stack(draws.for_each(self.forward, image.unbind()))
         return Compose(self.transforms)(image) if draws.uniform(draws.take(1), 0, 1)[0, 0] < self.p else image
