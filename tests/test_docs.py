@@ -62,7 +62,7 @@ def write_the_files_that_readers_have():
 
 
 @pytest.mark.filterwarnings("ignore:::lightning")
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
 def test_examples_run_and_print_what_the_page_shows(page, capsys, request):
     write_the_files_that_readers_have()
     names, printed = {"__name__": "example"}, None
@@ -95,8 +95,9 @@ def test_reference_is_what_the_docstrings_give():
     assert REFERENCE["PAGE"].read_text() == REFERENCE["page"](), "Run: make docs"
 
 
-@pytest.mark.parametrize("module", map(importlib.import_module, REFERENCE["MODULES"]), ids=REFERENCE["MODULES"])
+@pytest.mark.parametrize("module", REFERENCE["MODULES"])
 def test_every_public_name_and_argument_is_described(module):
+    module = importlib.import_module(module)
     loaders = set(inspect.signature(importlib.import_module("emnist_io").Loader).parameters)
     for name in module.__all__:
         target = getattr(module, name)
