@@ -5,6 +5,7 @@ import os
 import statistics
 import sys
 import tempfile
+import textwrap
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -36,7 +37,7 @@ class Panel:
 
     def text(self) -> str:
         rows = [["", "samples/s"], *([name, f"{rate:,.0f}"] for name, rate in self.rates.items())]
-        parts = [f"## {self.title}", self.conditions.replace("\n", " "), self.table or format_table(rows)]
+        parts = [f"## {self.title}", self.conditions, self.table or format_table(rows)]
         return "\n\n".join([*parts, *(f"Not run: {name} ({why})" for name, why in self.absent.items())])
 
 
@@ -49,13 +50,13 @@ def _sizes(stores: Stores) -> str:
 
 
 def _augmented(stores: Stores, args: argparse.Namespace) -> Panel:
-    conditions = f"{_sizes(stores)}, RandomAffine and Normalize, float32 batches of 256,\nwarm page cache"
+    conditions = f"{_sizes(stores)}, RandomAffine and Normalize, float32 batches of 256, warm page cache"
     return Panel("Augmented small images", conditions, augmenting.affine_rates(stores), _missing("nvidia.dali"))
 
 
 def _photographs(stores: Stores, args: argparse.Namespace) -> Panel:
     kind = "JPEGs" if photographs.FOLDER_VARIABLE in os.environ else "synthetic JPEGs"
-    conditions = f"{kind}, RandomResizedCrop(224), a flip and Normalize,\nfloat32 batches of 64, warm page cache"
+    conditions = f"{kind}, RandomResizedCrop(224), a flip and Normalize, float32 batches of 64, warm page cache"
     return Panel("Photographs", conditions, photographs.photograph_rates(stores), _missing(*photographs.PEER_MODULES))
 
 
@@ -69,7 +70,7 @@ def _course(
 
 def _large(stores: Stores, args: argparse.Namespace) -> Panel:
     conditions = (
-        f"{cold.SIZE >> 30} GB of 3 x 64 x 64, no transform, uint8 batches of 256,\n"
+        f"{cold.SIZE >> 30} GB of 3 x 64 x 64, no transform, uint8 batches of 256, "
         f"page cache held to {page_cache.LIMIT >> 20} MB"
     )
     large = Stores(cold.made(stores.folder / "hdf5", cold.SHAPES["12 KB"], "hdf5"), stores.folder)
@@ -78,7 +79,7 @@ def _large(stores: Stores, args: argparse.Namespace) -> Panel:
 
 
 def _bare(stores: Stores, args: argparse.Namespace) -> Panel:
-    conditions = f"{_sizes(stores)}, no transform, uint8 batches of 256,\nwarm page cache"
+    conditions = f"{_sizes(stores)}, no transform, uint8 batches of 256, warm page cache"
     panel = _course("bare", "The bare read", conditions, stores, args, args.seconds)
     if not args.only:
         panel.details["classic"] = classic.compare(stores, args.repeats)
@@ -98,7 +99,7 @@ def chart(panels: list[Panel], title: str) -> Any:
     """Two panels to a row. Each has a linear axis of its own, so that a bar twice as long is twice as fast."""
     rows = [panels[start : start + 2] for start in range(0, len(panels), 2)]
     heights = [max(len(panel.rates) for panel in row) for row in rows]
-    figure = new_figure(5.6 * len(rows[0]), 0.4 + sum(0.9 + 0.23 * height for height in heights))
+    figure = new_figure(6.2 * len(rows[0]), 0.4 + sum(0.9 + 0.23 * height for height in heights))
     figure.supxlabel(title, fontsize=9)
     grid = figure.add_gridspec(len(rows), len(rows[0]), height_ratios=heights)
     for number, panel in enumerate(panels):
@@ -109,11 +110,11 @@ def chart(panels: list[Panel], title: str) -> Any:
         ]
         bars = axes.barh(names, rates, color=colours)
         axes.bar_label(bars, [f"{float(f'{rate:.3g}'):,.0f}" for rate in rates], padding=3, fontsize=9)
-        axes.set(xlim=(0, 1.25 * max(rates, default=1)), xticks=[], ylim=(len(names) - 0.4, -0.6))
+        axes.set(xlim=(0, 1.3 * max(rates, default=1)), xticks=[], ylim=(len(names) - 0.4, -0.6))
         axes.tick_params(labelsize=9, length=0)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
         axes.set_title(panel.title, loc="left", fontsize=11, fontweight="bold", pad=30)
-        axes.text(0, 1.01, panel.conditions, transform=axes.transAxes, va="bottom", fontsize=8.5)
+        axes.text(0, 1.01, textwrap.fill(panel.conditions, 50), transform=axes.transAxes, va="bottom", fontsize=8.5)
     return figure
 
 
