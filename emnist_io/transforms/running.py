@@ -18,6 +18,7 @@ from ..storage.buffers import FRESH, Buffers
 from ..table.column import SLAB_BYTES
 from ..table.field import IMAGE, Field, numpy_dtype
 from ..table.pictures import Picture
+from . import scale
 from .base import Compose, RandomApply
 from .conversions import Normalize
 from .images import Images, from_picture, to_picture, to_values
@@ -273,7 +274,9 @@ class Run(Step):
     def _as_written(self, entries: list[Entry], group: _Group) -> _Group:
         # v2's steps look at their input's class, which stacking has lost.
         marking = [entries[0].to_image] if entries[0].to_image and isinstance(group.content, Images) else []
-        return _Group(group.places, list(map(Compose([*marking, *(x.written for x in entries)]), _each(group.content))))
+        function = Compose([*marking, *(entry.written for entry in entries)])
+        run = map if self.worked else functools.partial(scale.checked_map, entries[0].name)
+        return _Group(group.places, list(run(function, _each(group.content))))
 
     def _one(self, entry: Entry, after: Entry | None, group: _Group, seeds: Any) -> list[_Group]:
         """Runs one of our steps on a group. ``after`` is the next entry, which may take over this step's work."""

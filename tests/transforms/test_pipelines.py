@@ -53,6 +53,27 @@ def test_a_fill_is_evidence_of_the_scale_that_a_pipeline_was_written_for(v2):
         assert opened(v2.Compose(steps), dtype=torch.uint8)[0][0].max() in (255, PLAIN[0].max())
 
 
+@pytest.mark.parametrize(
+    "for_pictures",
+    [
+        lambda picture: np.array(picture) / 255,
+        lambda picture: torch.from_numpy(np.array(picture)).float().div_(127.5).sub_(1),
+        lambda picture: (torch.tensor(np.array(picture)).flatten() / 255 - 0.13) / 0.31,
+    ],
+)
+@pytest.mark.filterwarnings("ignore:__array__ implementation")
+def test_code_that_divides_by_255_again_gives_a_warning_whose_remedy_works(v1, for_pictures):
+    with pytest.warns(DataWarning, match="divide them by 255.*ToPILImage"):
+        images_of(Loader(opened(for_pictures), 16))
+    wanted = default_collate([for_pictures(Image.fromarray(image[0])) for image in IMAGES])
+    assert torch.equal(images_of(Loader(opened(v1.Compose([v1.ToPILImage(), for_pictures])), 16)), wanted)
+
+
+@pytest.mark.parametrize("for_floats", [lambda x: x * 0.1, lambda x: x * 0, lambda x: x.mean(-1) / 20, lambda x: x > 0])
+def test_code_that_shrinks_floats_for_another_reason_gives_no_warning(for_floats):
+    assert torch.equal(images_of(Loader(opened(for_floats), 16)), torch.stack([for_floats(x) for x in PLAIN]))
+
+
 def test_known_steps_never_call_torchvision(tv, monkeypatch):
     data = Subset(opened(augment(tv)), range(30))
     for kind in (tv.RandomAffine, tv.RandomApply, tv.ColorJitter, tv.Normalize, tv.RandomErasing, tv.ToTensor):
