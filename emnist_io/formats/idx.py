@@ -5,7 +5,7 @@ import math
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -21,8 +21,10 @@ from ..table.spooled import Spooled
 from ..table.table import typed
 from .parts import Convention, Options, Part
 from .readings.axes import layout_of
+from .readings.choices import choice, undecided
 
 _DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+_NAME_OF_IMAGES = re.compile(r"images.idx\d")
 
 
 def recognises(start: bytes) -> bool:
@@ -79,6 +81,15 @@ def labels_among(column: Column) -> Column:
     return InMemory(column.take(np.arange(column.count))[:, 0].copy())
 
 
+def refuse_folder(folder: str, names: Iterable[str]) -> None:
+    """For a folder in which no samples were found. If it has IDX files of images, the error offers each of them."""
+    found = {name for name in names if _NAME_OF_IMAGES.search(os.path.basename(name))}
+    found -= {f"{name}.gz" for name in found}  # torchvision keeps each download beside the file that it unpacked.
+    if found:
+        choices = [choice(path=os.path.join(folder, name)) for name in sorted(found)]
+        raise undecided(folder, "holds IDX files, which are opened by name.", choices)
+
+
 def open_file(path: str, options: Options) -> Part:
     images = open_array(path, options.cache)
     if not images.shape:
@@ -90,7 +101,7 @@ def open_file(path: str, options: Options) -> Part:
         return part
     labels_path = labels_beside(path)
     if labels_path is None:
-        if re.search(r"images.idx\d", os.path.basename(path)) and options.label != "none":
+        if _NAME_OF_IMAGES.search(os.path.basename(path)) and options.label != "none":
             raise data_error(
                 path,
                 None,

@@ -1,4 +1,5 @@
 import gzip
+import re
 import struct
 from pathlib import Path
 
@@ -46,3 +47,17 @@ def test_any_idx_header_opens_or_raises_data_error(kind, shape, body):
         assert "a.idx" in str(error)
     else:
         assert images.numel() == np.prod(shape)
+
+
+@pytest.mark.parametrize("folder", ["MNIST", "MNIST/raw"])
+def test_a_folder_of_torchvisions_offers_its_files_of_images(folder):
+    Path("MNIST/raw").mkdir(parents=True)
+    for part in ("train", "t10k"):
+        for kind, array in (("images-idx3", IMAGES), ("labels-idx1", LABELS)):
+            Path(f"MNIST/raw/{part}-{kind}-ubyte").write_bytes(made.idx_bytes(array))
+            Path(f"MNIST/raw/{part}-{kind}-ubyte.gz").write_bytes(gzip.compress(made.idx_bytes(array)))
+    with pytest.raises(DataError, match="holds IDX files") as caught:
+        open_dataset(folder)
+    offered = re.findall(r'open_dataset\("(.*?)"\)', str(caught.value))
+    assert [Path(path).name for path in offered] == ["t10k-images-idx3-ubyte", "train-images-idx3-ubyte"]
+    made.assert_reads(offered[1], IMAGES, LABELS)

@@ -18,7 +18,7 @@ from ...storage.small_files import SmallFiles
 from ...table.column import Names
 from ...table.field import IMAGE, LABEL
 from ...table.table import typed
-from .. import label_tables, manifest, unread
+from .. import idx, label_tables, manifest, unread
 from ..member_fields import arrays_in, extension, image_layout, spread
 from ..parts import Convention, Layered, Options, Part, is_clutter
 from ..readings.axes import layout_of
@@ -132,6 +132,7 @@ def open_folder(root: str, options: Options) -> list[Part]:
     names = (images if ours else without_labels(folder, without_partners(images, options))) or tables
     if not names:
         unread.refuse_folder(root)
+        idx.refuse_folder(folder, map(os.fsdecode, listed))
         problem = (
             "the folder has no pictures, nor .npy, .npz, .csv, .tar, .h5 or .parquet files. Pass other files by name."
         )
