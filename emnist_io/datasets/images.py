@@ -22,13 +22,20 @@ from ..formats.opening import MASK_NAMES, Contents, offered, open_contents
 from ..formats.parts import Options, field_name
 from ..formats.readings.scale import doubt_of_precision
 from ..formats.registry import FORMATS, common_format, format_of
-from ..plans.plan import names_in
+from ..plans.plan import Plan, names_in
 from ..plans.steps import Cast
 from ..storage.paths import Paths, expand, isfile
 from ..storage.remote.access import accessing
 from ..table.column import InMemory
 from ..table.field import IMAGE, LABEL, MASK, Field, numpy_dtype
 from .base import CACHES, Fields, PlannedDataset, Transform, as_packing
+
+# What to do without an argument that torchvision's datasets have.
+_INSTEAD = {
+    "train": " Pass the path of the training data or of the test data.",
+    "download": " It opens files that are there already.",
+    "loader": ' To get what ImageFolder\'s loader gives, pass mode="RGB".',
+}
 
 
 def _checked_classes(classes: Any) -> tuple[str, ...] | None:
@@ -55,6 +62,7 @@ class ImageDataset(PlannedDataset):
     """Images and what goes with them. Each format has a subclass, and ``open_dataset`` describes the arguments."""
 
     _format: ClassVar[str]
+    _targets_seen: tuple[int, int] | None = None  # the id and version of ``targets``, when they were last compared
 
     def __init__(
         self,
@@ -93,7 +101,7 @@ class ImageDataset(PlannedDataset):
             images, labels, masks = map(outside.without_secrets, (images, labels, masks))
             takes_label = "label" in FORMATS[self._format].options or outside.is_file_or_array(labels)
             for name in format_options.keys() - ({"label"} if takes_label else set()):
-                raise TypeError(f"{type(self).__name__} takes no argument {name!r}.")
+                raise TypeError(f"{type(self).__name__} takes no argument {name!r}.{_INSTEAD.get(name, '')}")
             if isinstance(images, str) and not (
                 outside.is_file_or_array(images) or "images" in FORMATS[self._format].options
             ):
@@ -193,10 +201,32 @@ class ImageDataset(PlannedDataset):
 
     @functools.cached_property
     def targets(self) -> torch.Tensor:
-        """All labels as one tensor, before any ``target_transform``. No image is read for it."""
+        """All labels as one tensor, before any ``target_transform``. No image is read for it.
+
+        It is a copy, so changing it changes no sample. To relabel, use ``target_transform`` or ``labels=``.
+        """
         contents = self._with(LABEL)
         _warn(doubt for doubt in contents.doubts if doubt not in self._contents.doubts)
         return torch.tensor(contents.labels)
+
+    def _warn_of_changed_targets(self) -> None:
+        """Scripts for torchvision relabel by changing ``targets``, and would train on the old labels here."""
+        if (targets := vars(self).get("targets")) is None:
+            return
+        is_tensor = isinstance(targets, torch.Tensor)
+        seen = id(targets), targets._version if is_tensor and not targets.is_inference() else 0
+        if seen == self._targets_seen:
+            return
+        self._targets_seen = seen
+        if LABEL not in self._plan.steps or self._overrides():  # A subclass may well read its labels from targets.
+            return
+        if not np.array_equal(targets.cpu() if is_tensor else targets, self._contents.labels):
+            remedy = "To relabel, pass target_transform=, or open the data with labels=new_labels."
+            _warn([f"targets was changed, but it is a copy, so the samples keep their labels. {remedy}"])
+
+    def _with_transforms(self) -> Plan:
+        self._warn_of_changed_targets()
+        return super()._with_transforms()
 
     def _with_classes(self, classes: list[str], whose: str) -> Self:
         """The same samples, with each label changed to its name's place in ``classes``. ``whose`` is for errors."""
@@ -213,7 +243,7 @@ class ImageDataset(PlannedDataset):
         what, found, table = "samples", list(self._contents.notes), self._plan.table
         if field := table.fields.get(IMAGE):
             kind = "pixels" if field.dtype == torch.uint8 else f"{numpy_dtype(field.dtype)} values"
-            what = f"images of {field.shape if field.stacks else 'several sizes, of'} {kind}"
+            what = f"images of {field.shape} {kind}".replace("None", "any")
             found.append(table.columns[IMAGE].method)
         return (
             f"{type(self).__name__}({self._contents.where}: {len(self):,} {what}; {'; '.join(found)}{self._others()})"

@@ -41,6 +41,7 @@ def path(isolated):
         (lambda: apply(FrameDataset("a.h5"), {"a": torch.sum}), TypeError, "Wrap the function 'a'"),
         (lambda: apply(FrameDataset("a.h5"), SUM, out="./a.h5", overwrite=True), ValueError, "own file"),
         (lambda: per_tile(torch.sum, 32), ValueError, "such as"),
+        (lambda: open_dataset("a.h5", train=True), TypeError, "no argument 'train'. Pass the path"),
         (lambda: open_dataset("a.h5", shape=28), ValueError, "height, width"),
         (lambda: open_dataset("a.h5", transpose="no"), ValueError, "transpose='no'"),
         (lambda: open_dataset("a.h5", pixels="no"), ValueError, "pixels='no'"),
@@ -66,8 +67,26 @@ def test_label_none_drops_the_labels_of_hdf5_too(path):
     made.assert_reads(path, IMAGES, [-1] * 12, label="none")
 
 
-def test_changing_the_targets_changes_no_sample(path):
+@pytest.mark.parametrize("read", [lambda data: data[:], lambda data: next(iter(Loader(data, 12)))])
+@pytest.mark.parametrize("change", [lambda data: data.targets.zero_(), lambda data: setattr(data, "targets", [0] * 12)])
+def test_changing_the_targets_changes_no_sample_and_gives_one_warning(path, change, read):
     data = open_dataset(path)
-    assert data.targets.tolist() == LABELS.tolist()
-    data.targets.zero_()
-    assert data[:][1].tolist() == LABELS.tolist()
+    assert data.targets.tolist() == read(data)[1].tolist() == LABELS.tolist()
+    change(data)
+    with pytest.warns(DataWarning, match="targets was changed.*labels=") as caught:
+        assert read(data)[1].tolist() == read(data)[1].tolist() == LABELS.tolist()
+    assert len(caught) == 1
+    assert read(open_dataset(path, labels=data.targets))[1].tolist() == [0] * 12
+
+
+def test_targets_that_do_no_harm_give_no_warning(path):
+    class Relabelled(EmnistHDF5Dataset):
+        def __getitem__(self, index):
+            return super().__getitem__(index)[0], self.targets[index]
+
+    own, same = Relabelled(path), open_dataset(path)
+    own.targets, same.targets = [7] * 12, same.targets.tolist()
+    assert (own[3][1], same[3][1]) == (7, LABELS[3])
+    with torch.inference_mode():
+        data = open_dataset(path)
+        assert data.targets.tolist() == data[:][1].tolist()
