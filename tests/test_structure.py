@@ -6,7 +6,7 @@ from collections import defaultdict
 import made
 
 # Other people's private names that we use knowingly. docs/architecture.md says what backs each of them.
-FOREIGN = {"_lazy_clone", "_cache", "_load_overload", "_cache_file", "_metadata"}
+FOREIGN = {"_lazy_clone", "_cache", "_load_overload", "_cache_file", "_metadata", "_version"}
 
 
 def is_private(name):
