@@ -24,7 +24,7 @@ from ..formats.parts import Options, field_name
 from ..formats.registry import FORMATS, common_format
 from ..storage.paths import expand
 from ..table.column import Column
-from ..table.field import IMAGE, INDEX, KEY, LABEL, ROLES, Field
+from ..table.field import IMAGE, INDEX, KEY, LABEL, ROLES, Field, in_words
 from .console import say
 from .source import open_any
 
@@ -177,9 +177,9 @@ def inspect(args: argparse.Namespace) -> None:
         findings["pictures"] = _survey_lines(findings["pictures"], len(dataset))
     findings |= {"samples": f"{findings['samples']:,}", "fields": _field_lines(dataset, findings.pop("unused_fields"))}
     if "shape" in findings:
-        findings["shape"] = " x ".join("any" if side is None else str(side) for side in findings["shape"]) or "scalar"
+        findings["shape"] = in_words(findings["shape"]) or "scalar"
     if "scan_shape" in findings:
-        findings["scan_shape"] = " x ".join(map(str, findings["scan_shape"]))
+        findings["scan_shape"] = in_words(findings["scan_shape"])
     if "class_counts" in findings:
         counts = findings["class_counts"].items()
         findings["class_counts"] = "  ".join(f"{shortened(name, 60)}:{count}" for name, count in counts) or None

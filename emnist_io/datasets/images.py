@@ -27,7 +27,7 @@ from ..plans.steps import Cast
 from ..storage.paths import Paths, expand, isfile
 from ..storage.remote.access import accessing
 from ..table.column import InMemory
-from ..table.field import IMAGE, LABEL, MASK, Field, numpy_dtype
+from ..table.field import IMAGE, LABEL, MASK, Field, in_words, numpy_dtype
 from .base import CACHES, Fields, PlannedDataset, Transform, as_packing
 
 # What to do without an argument that torchvision's datasets have.
@@ -243,7 +243,7 @@ class ImageDataset(PlannedDataset):
         what, found, table = "samples", list(self._contents.notes), self._plan.table
         if field := table.fields.get(IMAGE):
             kind = "pixels" if field.dtype == torch.uint8 else f"{numpy_dtype(field.dtype)} values"
-            what = f"images of {field.shape} {kind}".replace("None", "any")
+            what = f"images of ({in_words(field.shape, ', ')}) {kind}"
             found.append(table.columns[IMAGE].method)
         return (
             f"{type(self).__name__}({self._contents.where}: {len(self):,} {what}; {'; '.join(found)}{self._others()})"

@@ -28,8 +28,12 @@ class Field:
     def __str__(self) -> str:
         if self.dtype is None:
             return self.kind
-        sides = " x ".join("any" if side is None else str(side) for side in self.shape)
-        return f"{str(self.dtype).removeprefix('torch.')} {sides}".rstrip()
+        return f"{str(self.dtype).removeprefix('torch.')} {in_words(self.shape)}".rstrip()
+
+
+def in_words(shape: Iterable[int | None], between: str = " x ") -> str:
+    """The sides of a shape, with "any" for one that varies."""
+    return between.join("any" if side is None else str(side) for side in shape)
 
 
 def common_shape(shapes: Iterable[tuple[int | None, ...]]) -> tuple[int | None, ...]:
