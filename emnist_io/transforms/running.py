@@ -275,8 +275,9 @@ class Run(Step):
         # v2's steps look at their input's class, which stacking has lost.
         marking = [entries[0].to_image] if entries[0].to_image and isinstance(group.content, Images) else []
         function = Compose([*marking, *(entry.written for entry in entries)])
-        run = map if self.worked else functools.partial(scale.checked_map, entries[0].name)
-        return _Group(group.places, list(run(function, _each(group.content))))
+        if self.worked:
+            return _Group(group.places, list(map(function, _each(group.content))))
+        return _Group(group.places, scale.checked_map(entries[0].name, function, _each(group.content)))
 
     def _one(self, entry: Entry, after: Entry | None, group: _Group, seeds: Any) -> list[_Group]:
         """Runs one of our steps on a group. ``after`` is the next entry, which may take over this step's work."""
