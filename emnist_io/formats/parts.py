@@ -99,7 +99,7 @@ class Convention:
             why = f"EMNIST {split} by {'split=' if options.split else 'its name'}, so stored transposed"
             found = cls(split, True, splits.SPLITS[split].first_label, why)
         else:
-            found = cls(None, False, 0, "read as stored, since only EMNIST is turned upright")
+            found = cls(None, False, 0, "not named as EMNIST, so read as stored")
         if options.transpose is None:
             return found
         return replace(found, transposed=options.transpose, why=f"{found.why}; transpose={options.transpose} overrides")
