@@ -86,7 +86,7 @@ class _Pairs(Wrapper):
 def _written_fields(path: str) -> list[str] | None:
     """The names of all fields, if these are shards that we wrote with more than images and labels. Otherwise None."""
     ours = manifest.read(path if isdir(path) else os.path.dirname(path))
-    if not ours or "fields" not in ours or not (isdir(path) or is_shard_name(path)):
+    if not ours or not ours.get("fields") or not (isdir(path) or is_shard_name(path)):
         return None
     return [
         *[IMAGE] * bool(ours["shape"]),

@@ -16,7 +16,7 @@ from ..storage.remote.names import is_url
 from .parts import Content, Description, check_version, is_clutter
 
 NAME = "manifest.json"
-VERSION = 2  # the newest that is read: shards with more fields than an image and a label
+VERSION = 2  # the newest that is read. Shards are written as version 2, and folders of files as version 1.
 _KINDS = ("files", "tar")
 _REMEDY = "Copy it again, or convert the data again. To read the folder as another program's, put just {} in that file."
 

@@ -40,7 +40,8 @@ def _members_by_suffix(path: str, ours: dict[str, Any]) -> dict[str, Any]:
         arrays = dict(saved)
     if ours["version"] > 1:
         return {
-            key[1:]: (*rows[:2].astype(np.int64), rows[2], *rows[3:4].astype(np.uint32)) for key, rows in arrays.items()
+            key[1:]: (*rows[:2].astype(np.int64), rows[2].copy(), *rows[3:4].astype(np.uint32))
+            for key, rows in arrays.items()
         }
     # Version 1 has images that are all alike, each followed by its label, whose bytes are never read.
     offsets, sizes, zeros = arrays["offsets"], arrays["sizes"], np.zeros(ours["count"], np.int64)

@@ -5,7 +5,7 @@ import itertools
 import re
 import tarfile
 from array import array
-from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from ..encoding import SUFFIX, encoded_samples
 from ..member_fields import extension
 from ..parts import Content
 from .headers import BLOCK
-from .index import form, shared_npy_header
+from .index import form
 from .shipped import write_index
 
 SHARD_SAMPLES = 10_000
@@ -74,57 +74,54 @@ def _suffixes(encodings: dict[str, str]) -> dict[str, str]:
     return suffixes
 
 
-def _index_of_shard(
-    sizes: np.ndarray, values: np.ndarray, sums: np.ndarray, suffixes: list[str], plain: bool
-) -> dict[str, np.ndarray]:
-    """From the members' sizes and values, as ``Index`` has them, and their CRC-32. The samples are the last axis."""
+def _index_of_shard(sizes: np.ndarray, values: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """The members' offsets, sizes, values (as ``Index`` has them) and CRC-32s, as four rows."""
     padded = -(-sizes // BLOCK) * BLOCK
-    offsets, step = np.cumsum(padded + BLOCK) - padded, len(suffixes)
-    if not plain:
-        return {
-            f".{suffix}": np.stack([offsets, sizes, values, sums])[:, at::step].copy()
-            for at, suffix in enumerate(suffixes)
-        }
-    found = values[1::step] if step > 1 else values[:0]
-    return {
-        "offsets": offsets[::step].copy(),
-        "sizes": sizes[::step].copy(),
-        "labels": found.astype(np.int64),
-        "crc32": sums[::step].astype("<u4"),
-    }
+    index = np.stack([np.cumsum(padded + BLOCK) - padded, sizes, values, sums])
+    fits_32_bits = ((index >= 0) & (index < 2**32)).all()  # That halves the time to open the shards.
+    return index.astype(np.uint32) if fits_32_bits else index
+
+
+def _value_of_member(field: Field) -> Callable[[bytes], float]:
+    """How to find what the index notes of a member: its label, or a number that differs if headers do."""
+    if field.name == LABEL:
+        return int
+    return (lambda data: 0) if field.stacks else (lambda data: form(data[:1024], len(data)))
 
 
 def write(content: Content, folder: Path, encoding: str) -> None:
     encodings = {name: _encoding(field, encoding) for name, field in content.fields.items()}
     suffixes = _suffixes(encodings)
+    evaluators = [_value_of_member(content.fields[name]) for name in suffixes]
     patterns = [b"%09d." + suffix.encode() for suffix in suffixes.values()]  # of the members' names
-    label_place = list(suffixes).index(LABEL) if content.labelled else None
     samples = enumerate(encoded_samples(content, {name: encodings[name] for name in suffixes}))
-    plain = IMAGE in content.fields and content.fields[IMAGE].stacks and content.fields.keys() <= {IMAGE, LABEL}
     per_shard = max(1, min(SHARD_SAMPLES, SHARD_BYTES // content.row_bytes))
-    shards, npy, index_parts = [], b"", defaultdict(list)
+    shards, indexes = [], []
     for number, first in enumerate(range(0, content.count, per_shard)):
-        path, sizes, values, sums = folder / f"shard-{number:06d}.tar", array("q"), array("d"), array("q")
+        path = folder / f"shard-{number:06d}.tar"
+        sizes, values, sums = array("q"), array("d"), array("q")
         with open(path, "wb", buffering=1 << 20) as file:
             for index, sample in itertools.islice(samples, per_shard):
-                for place, data in enumerate(sample):
-                    file.write(_member(patterns[place] % index, data))
+                for value_of, pattern, data in zip(evaluators, patterns, sample, strict=True):
+                    file.write(_member(pattern % index, data))
                     sizes.append(len(data))
                     sums.append(crc32(data))
-                    values.append(int(data) if place == label_place else 0 if plain else form(data[:1024], len(data)))
-                npy = npy if index else shared_npy_header(sample[0], len(sample[0]))
+                    values.append(value_of(data))
             file.write(bytes(2 * BLOCK))
-        for key, part in _index_of_shard(
-            np.array(sizes), np.array(values), np.array(sums), list(suffixes.values()), plain
-        ).items():
-            index_parts[key].append(part)
+        indexes.append(_index_of_shard(np.array(sizes), np.array(values), np.array(sums)))
         shards.append(_entry(path, min(per_shard, content.count - first)))
-    whole = {key: np.concatenate(index_parts.pop(key), axis=-1) for key in list(index_parts)}
-    more: dict[str, Any] = {"encoding": encoding, "block_bytes": _CHECKSUM_BYTES, "shards": shards}
-    if plain:  # Version 1, which earlier releases read too.
-        whole["npy"] = np.frombuffer(npy, np.uint8)
-    else:
-        own = {name: suffix for name, suffix in suffixes.items() if name not in (IMAGE, LABEL)}
-        masks = "/masks" if "masks" in own else "masks"  # The role's place is "masks", unless a field has that name.
-        more |= {"version": 2, "fields": {masks if n == MASK else n.removeprefix("/"): x for n, x in own.items()}}
-    manifest.write(folder, "tar", content, index_crc32=write_index(folder, whole), **more)
+    members = np.concatenate(indexes, axis=1)
+    by_suffix = {f".{suffix}": members[:, place :: len(suffixes)] for place, suffix in enumerate(suffixes.values())}
+    own = {name: suffix for name, suffix in suffixes.items() if name not in (IMAGE, LABEL)}
+    masks = "/masks" if "masks" in own else "masks"  # The role's place is "masks", unless a field has that name.
+    manifest.write(
+        folder,
+        "tar",
+        content,
+        version=2,
+        index_crc32=write_index(folder, by_suffix),
+        encoding=encoding,
+        block_bytes=_CHECKSUM_BYTES,
+        shards=shards,
+        fields={masks if name == MASK else name.removeprefix("/"): suffix for name, suffix in own.items()},
+    )
