@@ -62,9 +62,9 @@ $(VENV)/has-%: $(VENV)/has-package
 	$(INSTALL) -e '.[$*]'
 	@touch $@
 
-# Only the tests and the benchmarks use torchvision. benchmarks/reference.py says why it has a folder of its own.
+# Only the tests and the benchmarks use torchvision and timm. benchmarks/reference.py says why they have a folder of their own.
 $(VENV)/has-torchvision: $(VENV)/has-package
-	$(INSTALL) --no-deps --upgrade --target $(VENV)/torchvision torchvision
+	$(INSTALL) --no-deps --upgrade --target $(VENV)/torchvision torchvision timm
 	@touch $@
 
 # A peer that will not install is passed over here, and named by the benchmark.

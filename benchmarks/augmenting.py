@@ -78,29 +78,6 @@ def normalize(stores: Stores) -> Iterator[Result]:
         yield faster(name, found[name], found["plain"], "no transform", target)
 
 
-def _own_transform(image: torch.Tensor) -> torch.Tensor:
-    return (image.roll(int(torch.randint(-2, 3, ())), 2) - peers.MEAN) / peers.STD
-
-
-def python_code(stores: Stores) -> Iterator[Result]:
-    (images, labels), count = stores.tensors, _SLOW_SAMPLES
-    datasets = {
-        "a Python transform": Subset(open_dataset(stores.path("hdf5"), transform=_own_transform), range(count)),
-        "a foreign dataset": peers.Pictures(images[:count], labels[:count], torchvision().transforms.ToTensor()),
-    }
-    for name, data in datasets.items():
-        loaders = {
-            "0 workers": Loader(data, BATCH, True, num_workers=0),
-            "the default": Loader(data, BATCH, True),
-            f"{_CORES} processes": Loader(data, BATCH, True, num_workers=_CORES, persistent_workers=True),
-            f"{_CORES} threads": Loader(data, BATCH, True, num_workers=_CORES),
-            **{f"stock {workers}": _stock(data, workers) for workers in (0, _CORES)},
-        }
-        found = rates(count, {way: partial(drain, loader) for way, loader in loaders.items()}, 15)
-        for way, workers in zip(loaders, (0, 0, _CORES, _CORES), strict=False):
-            yield faster(f"{name}, {way}", found[way], found[f"stock {workers}"], f"DataLoader, {workers} workers", 0.9)
-
-
 def cifar(stores: Stores) -> Iterator[Result]:
     """On 50,000 images of noise, as neither loader's speed depends on the values."""
     tv, random = torchvision().transforms, np.random.default_rng(0)

@@ -18,6 +18,7 @@ from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,11 +26,13 @@ from torch.utils.data import DataLoader
 
 import emnist_io
 from emnist_io import FrameDataset, Loader, apply, convert, load, open_dataset, per_frame, per_stack, save
+from emnist_io import transforms as T
 
 from .stores import WAYS, Stores
 
 _SECONDS = 8  # spent on each workload, if that allows the fewest rounds
 _FEWEST_ROUNDS = 5
+_TRANSFORMED = ("RandomAffine", "crop and flip", "target_transform", "photographs")
 _START_UP = "import sys, emnist_io as e; next(iter(e.Loader(e.EmnistHDF5Dataset(sys.argv[1]), 256, True)))"
 
 
@@ -45,6 +48,19 @@ def _workloads(stores: Stores) -> dict[str, Callable[[], object]]:
     def epoch(open_loader: Callable[..., Loader], *arguments: object) -> None:
         drain(open_loader(*arguments))
 
+    def transformed(name: str) -> Loader:
+        closing = [T.ToTensor(), T.Normalize(0.2, 0.3)]
+        if name == "photographs":
+            steps = T.Compose([T.RandomResizedCrop(224), T.RandomHorizontalFlip(), *closing])
+            folder = stores.photographs(256)[0].parent.parent
+            return Loader(open_dataset(folder, cache="none", transform=steps), 32, True)
+        options: dict[str, Any] = {
+            "RandomAffine": {"transform": T.Compose([T.RandomAffine(10, (0.1, 0.1), (0.9, 1.1)), *closing])},
+            "crop and flip": {"transform": T.Compose([T.RandomCrop(28, 4), T.RandomHorizontalFlip(), *closing])},
+            "target_transform": {"target_transform": abs},
+        }
+        return Loader(open_dataset(stores.path("hdf5"), cache="none", **options[name]), 256, True)
+
     def frames(side: int) -> FrameDataset:
         some = np.random.default_rng(0).random((4, side, side), np.float32)
         return FrameDataset(stores.frames(f"float-{side}", some, min(20_000, (1 << 26) // side**2), compress=False))
@@ -57,7 +73,7 @@ def _workloads(stores: Stores) -> dict[str, Callable[[], object]]:
         save(matrix(), stores.folder / "saved")
         load(stores.folder / "saved")
 
-    kept, frames = cache(opened), cache(frames)
+    kept, frames, transformed = cache(opened), cache(frames), cache(transformed)
     matrix = cache(lambda: torch.rand(5000, 5000, dtype=torch.float64))
     cheap = {"sum": per_frame(torch.sum), "max": per_frame(torch.max), "total": per_frame(lambda x: x, reduce="sum")}
     return {
@@ -66,6 +82,7 @@ def _workloads(stores: Stores) -> dict[str, Callable[[], object]]:
         "later epoch, hdf5, stock DataLoader": partial(epoch, kept, "hdf5", 256, "auto", torch.uint8, DataLoader),
         "later epoch, hdf5-lz4, cached": partial(epoch, kept, "hdf5-lz4", 256, "auto"),
         **{f"later epoch, {w}": partial(epoch, kept, w, 256, "none") for w in ("tar-npy", "tar-png", "files-csv")},
+        **{f"later epoch, {name}": partial(epoch, transformed, name) for name in _TRANSFORMED},
         **{f"open and first epoch, {w}": partial(epoch, opened, w, 256, "auto") for w in WAYS},
         "compressed frames": lambda: drain(Loader(FrameDataset(stores.pilatus()))),
         "apply, fft2 of 28 x 28": lambda: apply(frames(28), {"a": per_stack(torch.fft.fft2)}),

@@ -10,8 +10,8 @@ import torch
 
 from emnist_io import FrameDataset, Loader
 from emnist_io.codecs import gpu
-from emnist_io.datasets.planning import contents_of
-from emnist_io.loading.kernel_decoding import ThroughOpenCL
+from emnist_io.datasets.inspecting import contents_of
+from emnist_io.loading.backends.kernel_decoding import ThroughOpenCL
 
 from .measure import Result, drain, faster, rates
 from .stores import Stores

@@ -1,6 +1,5 @@
 """Photographs: RandomResizedCrop(224), a flip and Normalize, against the peers and against decoding alone."""
 
-import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -9,8 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image
 from torch.utils.data import Subset
 
 from emnist_io import Loader, convert, open_dataset
@@ -21,36 +18,11 @@ from .measure import Result, drain, faster, installed, rates
 from .stores import Stores
 
 COUNT = 1280
-FOLDER_VARIABLE = "EMNIST_IO_PHOTOGRAPHS"
 PEER_MODULES = ("nvidia.dali", "ffcv", "spdl")
 FROM_FOLDER, FROM_SHARDS, FROM_CACHE = "emnist-io, folder", "emnist-io, shards", "emnist-io, decoded ones kept in RAM"
 THROUGH_DALI, DECODING = "emnist-io's DaliLoader on the CPU", "decoding alone, with no transform"
 _CORES = resources.cores()
 _WORKERS = sorted({1, _CORES, _CORES + 1})
-
-
-def _sources(stores: Stores) -> list[Path]:
-    """The JPEGs in $EMNIST_IO_PHOTOGRAPHS, or else 100 synthetic colour pictures of about COCO's size."""
-    if (folder := Path(os.environ.get(FOLDER_VARIABLE, stores.folder / "synthetic"))) == stores.folder / "synthetic":
-        random = np.random.default_rng(0)
-        folder.mkdir(exist_ok=True)
-        for number in range(len(os.listdir(folder)), 100):
-            coarse = Image.fromarray(random.integers(0, 256, (120, 160, 3), np.uint8))
-            coarse.resize((640, 400 + number), Image.Resampling.BICUBIC).save(folder / f"{number}.jpg", quality=90)
-    if not (found := sorted(path.resolve() for path in folder.iterdir() if path.suffix.lower() in (".jpg", ".jpeg"))):
-        raise FileNotFoundError(f"${FOLDER_VARIABLE} is {folder}, which has no JPEG files.")
-    return found
-
-
-def linked(stores: Stores, count: int = COUNT) -> list[Path]:
-    """The photographs, linked many times into ten made-up class folders under ``photographs``."""
-    found = _sources(stores)
-    paths = [stores.folder / "photographs" / f"class{n % 10}" / f"{n:05}.jpg" for n in range(count)]
-    for number, path in enumerate(paths):
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.symlink_to(found[number % len(found)])
-    return paths
 
 
 def _shards(stores: Stores, data: Any) -> list[Path]:
@@ -83,7 +55,7 @@ def _decoding_alone(paths: list[Path]) -> peers.Epoch:
 
 def photograph_rates(stores: Stores) -> dict[str, float]:
     """Samples/s of each contender that is installed, at its best number of workers."""
-    paths, folder = linked(stores), stores.folder / "photographs"
+    paths, folder = stores.photographs(COUNT), stores.folder / "photographs"
     shards, opened = _shards(stores, open_dataset(folder)), partial(open_dataset, transform=peers.steps(), cache="none")
     ours = {
         FROM_FOLDER: Loader(opened(folder), peers.BATCH, True),

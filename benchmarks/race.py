@@ -17,7 +17,7 @@ from emnist_io.storage.atomic import write_json
 
 from . import augmenting, classic, cold, page_cache, photographs, turns
 from .measure import installed, machine
-from .stores import Stores
+from .stores import PHOTOGRAPHS_VARIABLE, Stores
 
 _OURS, _PEER, _YARDSTICK = "#1f6fb2", "#a9b0b8", "#e4e7ea"
 _YARDSTICKS = ("index_select", "decoding alone")  # These are no loaders, and only show what the machine can do.
@@ -55,7 +55,7 @@ def _augmented(stores: Stores, args: argparse.Namespace) -> Panel:
 
 
 def _photographs(stores: Stores, args: argparse.Namespace) -> Panel:
-    kind = "JPEGs" if photographs.FOLDER_VARIABLE in os.environ else "synthetic JPEGs"
+    kind = "JPEGs" if PHOTOGRAPHS_VARIABLE in os.environ else "synthetic JPEGs"
     conditions = f"{kind}, RandomResizedCrop(224), a flip and Normalize, float32 batches of 64, warm page cache"
     return Panel("Photographs", conditions, photographs.photograph_rates(stores), _missing(*photographs.PEER_MODULES))
 

@@ -1,12 +1,13 @@
-"""torchvision, which the tests and the benchmarks compare with.
+"""torchvision, timm and Albumentations, which the tests and the benchmarks compare with.
 
-Its wheel does not import beside a CPU-only torch, because its compiled operators do not load. Its transforms are pure
-Python, and work once two of those operators are declared. Lightning would import it without that, and fail, so
-``make`` installs it in a folder of its own within the environment.
+torchvision's wheel does not import beside a CPU-only torch, because its compiled operators do not load. Its transforms
+are pure Python, and work once two of those operators are declared. Lightning would import it without that, and fail, so
+``make`` installs it, and timm, in a folder of their own within the environment.
 """
 
 import functools
 import importlib
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -39,3 +40,18 @@ def torchvision() -> Any:
     finally:
         sys.path.remove(_FOLDER)
     return sys.modules["torchvision"]
+
+
+@functools.cache
+def timm() -> Any:
+    torchvision()
+    sys.path.append(_FOLDER)
+    try:
+        return importlib.import_module("timm")
+    finally:
+        sys.path.remove(_FOLDER)
+
+
+def albumentations() -> Any:
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Importing it would ask the network for its latest version.
+    return importlib.import_module("albumentations")

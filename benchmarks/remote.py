@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader
 
 from emnist_io import Loader, convert, open_dataset
 
-from . import cold, photograph_peers, photographs
+from . import cold, photograph_peers
 from .measure import Result, drain, faster, rates
 from .servers import Proxy, nginx
 from .stores import Stores
@@ -146,7 +146,7 @@ def against_litdata(stores: Stores) -> Iterator[Result]:
         from litdata.streaming.cache import Cache
         from PIL import Image
 
-        paths, steps = photographs.linked(stores), photograph_peers.steps()
+        paths, steps = stores.photographs(), photograph_peers.steps()
         convert(stores.folder / "photographs", stores.folder / "shards", format="tar", progress=False)
         (theirs := stores.folder / "bucket" / "litdata").mkdir(parents=True)
         chunks = Cache(str(theirs), chunk_bytes="64MB")

@@ -1,12 +1,14 @@
 """The benchmarks' files, each made on first use from the user's CSV file."""
 
 import functools
+import os
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 import torch
+from PIL import Image
 
 from emnist_io import convert, open_dataset
 
@@ -17,6 +19,7 @@ WAYS: dict[str, dict[str, Any]] = {
     **{f"tar-{name}": {"format": "tar", "encoding": name} for name in ("npy", "png")},
     **{f"files-{name}": {"format": "files", "encoding": name} for name in ("png", "csv")},
 }
+PHOTOGRAPHS_VARIABLE = "EMNIST_IO_PHOTOGRAPHS"
 PILATUS = (1679, 1475)
 
 
@@ -61,3 +64,27 @@ class Stores:
         y, x = np.indices(PILATUS) - np.reshape(PILATUS, (2, 1, 1)) / 2
         counts = np.random.default_rng(0).poisson(0.5 + 40 * np.exp(-np.hypot(y, x) / 200), (4, *PILATUS))
         return self.frames("pilatus", counts.astype(np.int32), 100)
+
+    def _jpegs(self) -> list[Path]:
+        """The JPEGs in $EMNIST_IO_PHOTOGRAPHS, or else 100 synthetic colour pictures of about COCO's size."""
+        folder = Path(os.environ.get(PHOTOGRAPHS_VARIABLE, self.folder / "synthetic"))
+        if folder == self.folder / "synthetic":
+            random = np.random.default_rng(0)
+            folder.mkdir(exist_ok=True)
+            for number in range(len(os.listdir(folder)), 100):
+                coarse = Image.fromarray(random.integers(0, 256, (120, 160, 3), np.uint8))
+                coarse.resize((640, 400 + number), Image.Resampling.BICUBIC).save(folder / f"{number}.jpg", quality=90)
+        found = sorted(path.resolve() for path in folder.iterdir() if path.suffix.lower() in (".jpg", ".jpeg"))
+        if not found:
+            raise FileNotFoundError(f"${PHOTOGRAPHS_VARIABLE} is {folder}, which has no JPEG files.")
+        return found
+
+    def photographs(self, count: int = 1280) -> list[Path]:
+        """The photographs, linked many times into ten made-up class folders under ``photographs``."""
+        jpegs = self._jpegs()
+        paths = [self.folder / "photographs" / f"class{n % 10}" / f"{n:05}.jpg" for n in range(count)]
+        for number, path in enumerate(paths):
+            if not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.symlink_to(jpegs[number % len(jpegs)])
+        return paths

@@ -21,6 +21,7 @@ from . import (
     scaling,
     scans,
     training,
+    user_code,
 )
 from .groups import Benchmark, run_group
 
@@ -36,7 +37,8 @@ GROUPS: dict[str, list[Benchmark]] = {
     ],
     "fields": [fields.four_fields, fields.combined],
     "layouts": [layouts.numpy_files, layouts.parquet],
-    "transforms": [augmenting.affine, augmenting.normalize, augmenting.python_code, augmenting.cifar],
+    "transforms": [augmenting.affine, augmenting.normalize, augmenting.cifar],
+    "user-code": [user_code.small_images, user_code.on_photographs],
     "photographs": [photographs.against_peers],
     "cold": [cold.cold_disk, cold.leaving],
     "remote": [remote.against_a_download, remote.against_webdataset, remote.against_litdata],

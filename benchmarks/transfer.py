@@ -16,7 +16,6 @@ from emnist_io.transforms import Compose, Normalize, RandomHorizontalFlip, Rando
 
 from . import augmenting_peers, photograph_peers
 from .measure import Result, drain, faster, rates
-from .photographs import linked
 from .reference import torchvision
 from .stores import PILATUS, Stores
 from .training import train
@@ -73,7 +72,7 @@ def augmented(stores: Stores) -> Iterator[Result]:
 
 
 def _photograph_folder(stores: Stores) -> Path:
-    return linked(stores, PHOTOGRAPHS)[0].parent.parent
+    return stores.photographs(PHOTOGRAPHS)[0].parent.parent
 
 
 def photographs(stores: Stores) -> Iterator[Result]:

@@ -14,23 +14,27 @@ from torch.utils.data import IterableDataset
 
 from .base import resources
 from .base.choices import WRITABLE
-from .base.errors import DataError, DataWarning, OddSize, check_choice, data_error
+from .base.errors import DataError, DataWarning, check_choice, data_error
 from .base.progress import progress_bar
 from .base.threads import ordered_map
 from .codecs.image import can_encode
 from .datasets.foreign import Foreign, Widened
 from .datasets.images import open_dataset
-from .datasets.planning import opened_in, plan_for
+from .datasets.inspecting import opened_in, pipeline_of
+from .datasets.packing import finished
+from .datasets.pipeline import Pipeline
 from .datasets.rewriting import rewritten
 from .formats import manifest
 from .formats.member_fields import spread
 from .formats.opening import Contents, own_name
 from .formats.parts import Content, block_rows, field_name
 from .formats.registry import FORMATS, Format
-from .plans.plan import Plan
 from .storage.atomic import atomic_file, atomic_folder, refuse_existing, refuse_url
 from .storage.paths import PathLike
-from .table.field import IMAGE, INDEX, LABEL, ROLES, numpy_dtype, torch_dtype
+from .table.column import objects
+from .table.field import IMAGE, INDEX, LABEL, MASK, ROLES, numpy_dtype, torch_dtype
+from .transforms.casting import Cast
+from .transforms.images import Images
 
 
 def _format_for(dest: str, name: str | None) -> tuple[str, Format]:
@@ -79,36 +83,65 @@ def _needs_opening(source: Any) -> bool:
     return isinstance(source, str | os.PathLike | np.ndarray | torch.Tensor)
 
 
-def _our_content(plan: Plan, opened: list[Contents], copies_pictures: bool) -> Content:
-    """The chosen fields as they are read, before the plan's steps. Images that are copied come as ``Picture``s."""
-    if copies_pictures and plan.table.pictures:
-        plan = replace(plan, table=plan.table.with_column(IMAGE, plan.table.pictures.uncached))
-    names = {name: field_name(own) if (own := own_name(name)) else name for name in plan.table.columns}
-    frames, shape = opened[0].format == "frames", plan.table.fields[IMAGE].shape if IMAGE in names else ()
+def _as_stored(pipeline: Pipeline) -> Pipeline:
+    return replace(pipeline, steps=tuple(step for step in pipeline.steps if not isinstance(step, Cast)))
+
+
+def _of_any_size(pipeline: Pipeline) -> Pipeline:
+    """For pictures that seemed to have one size, of which one has turned out to differ."""
+    fields = dict(pipeline.table.fields)
+    for name, column in pipeline.table.columns.items():
+        if column.may_vary or name == MASK:
+            has_channels_last = name not in (IMAGE, MASK)
+            shape = fields[name].shape
+            sides = (None, None, *shape[2:]) if has_channels_last else (*shape[:-2], None, None)
+            fields[name] = replace(fields[name], shape=sides)
+    return replace(pipeline, table=replace(pipeline.table, fields=fields))
+
+
+def _block(pipeline: Pipeline, indices: np.ndarray) -> dict[str, np.ndarray]:
+    """Each field's values, as objects unless it stacks. Raises ``Widened`` if a picture does not fit its field."""
+    block = {}
+    for name, values in pipeline.compute(indices).values.items():
+        values, field = values.stacked() if isinstance(values, Images) else values, pipeline.fields[name]
+        if isinstance(values, list):
+            values = objects([np.asarray(value) for value in finished(values, field)])
+        if field.stacks and values.dtype.hasobject and any(row.shape != field.shape for row in values):
+            raise Widened
+        block[name] = values if field.stacks or values.dtype.hasobject else objects(list(values))
+    return block
+
+
+def _our_content(pipeline: Pipeline, opened: list[Contents], copies_pictures: bool) -> Content:
+    """The chosen fields as they are stored. Images that are copied come as ``Picture``s."""
+    if copies_pictures and pipeline.table.pictures:
+        pipeline = replace(pipeline, table=pipeline.table.with_column(IMAGE, pipeline.table.pictures.uncached))
+    names = {name: field_name(own) if (own := own_name(name)) else name for name in pipeline.fields}
+    frames, shape = opened[0].format == "frames", pipeline.fields[IMAGE].shape if IMAGE in names else ()
     if frames:  # These have no roles but the frame, which is an image if it has an image's axes.
         names |= {
             name: field_name(name) for name in ROLES if name in names and (name != IMAGE or len(shape) not in (2, 3))
         }
-    for field in plan.table.fields.values():
+    for field in pipeline.fields.values():
         if field.dtype and field.dtype != torch_dtype(numpy_dtype(field.dtype)):
             raise ValueError(f"No format can hold {field.name!r}, which is {field}. Convert it to float32 first.")
     # The index of the new data is its own. The old one is kept only where a dict has given it another name.
-    keys = {name: key for key, name in plan.packing.items()} if isinstance(plan.packing, dict) else {}
+    keys = {name: key for key, name in pipeline.packing.items()} if isinstance(pipeline.packing, dict) else {}
     if names.pop(INDEX, None) and (kept := str(keys.get(INDEX, INDEX))) not in (INDEX, *names.values()):
         names[INDEX] = field_name(kept)
     if not frames and not any(each.labelled for each in opened):
         names.pop(LABEL, None)
     if not names:
         raise ValueError("None of the chosen fields has anything to write.")
-    count, row_bytes = plan.table.count, max(1, sum(plan.table.columns[name].row_bytes for name in names))
+    count, row_bytes = pipeline.table.count, max(1, pipeline.row_bytes)
     step = block_rows(row_bytes)
 
     def read(start: int) -> dict[str, np.ndarray]:
-        values = plan.read(np.arange(start, min(start + step, count)))
+        values = _block(pipeline, np.arange(start, min(start + step, count)))
         values |= {IMAGE: values[IMAGE][:, None]} if len(shape) == 2 else {}
         return {new: values[old] for old, new in names.items()}
 
-    fields = {new: replace(plan.table.fields[old], name=new) for old, new in names.items()}
+    fields = {new: replace(pipeline.fields[old], name=new) for old, new in names.items()}
     fields |= {IMAGE: replace(fields[IMAGE], shape=(1, *shape))} if len(shape) == 2 else {}
     blocks = ordered_map(read, range(0, count, step), resources.cores())
     if fault := max(each.class_fault for each in opened):
@@ -117,14 +150,14 @@ def _our_content(plan: Plan, opened: list[Contents], copies_pictures: bool) -> C
     return Content(count, fields, blocks, row_bytes, *((opened[0].split, opened[0].classes) if agree else ()))
 
 
-def _encoding_to_copy(plan: Plan, format: str, encoding: str | None) -> str | None:
+def _encoding_to_copy(pipeline: Pipeline, format: str, encoding: str | None) -> str | None:
     """The commonest encoding of the source's pictures, if they are to be written as pictures."""
-    pictures = plan.table.pictures
+    pictures = pipeline.table.pictures
     if (
         pictures is None
         or format == "csv"
         or encoding in ("npy", "csv")
-        or (plan.table.fields[IMAGE].stacks and not encoding)
+        or (pipeline.fields[IMAGE].stacks and not encoding)
     ):
         return None
     found = []
@@ -197,15 +230,16 @@ def convert(
         raise TypeError(f"convert takes a path, an array or a map-style dataset, not {type(source).__name__}.")
     if not len(dataset):
         raise ValueError("The source has no samples.")
-    plan, opened = plan_for(dataset, ignore_transforms=True), opened_in(dataset, subclasses=False)
-    if opened and plan is None:
+    pipeline, opened = pipeline_of(dataset, ignore_transforms=True), opened_in(dataset, subclasses=False)
+    if opened and pipeline is None:
         raise ValueError(
             "The parts of this ConcatDataset differ in their fields, dtypes or shapes, so none is written."
         )
-    foreign = None if plan and opened else Foreign(dataset)
+    pipeline = pipeline and _as_stored(pipeline)
+    foreign = None if pipeline and opened else Foreign(dataset)
     while True:
-        copied = _encoding_to_copy(plan, name, encoding) if plan and opened else None
-        source = foreign.content() if foreign else _our_content(plan, opened, copied is not None)  # type: ignore[arg-type]
+        copied = _encoding_to_copy(pipeline, name, encoding) if pipeline and opened else None
+        source = foreign.content() if foreign else _our_content(pipeline, opened, copied is not None)  # type: ignore[arg-type]
         content = rewritten(source, resize, encoding) if copied or resize else source
         written_as = copied if copied and writer.encodings else variant
         _check_fits(
@@ -218,10 +252,7 @@ def convert(
                     replace(content, blocks=_counted(content.blocks, shown)), dest, writer, written_as, overwrite
                 )
             except Widened:
-                continue
-            except OddSize:
-                if plan is None or plan.loosened is plan:
-                    raise
-                plan = plan.loosened
+                if pipeline and opened:
+                    pipeline = _of_any_size(pipeline)
                 continue
         return Path(dest)

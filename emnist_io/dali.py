@@ -1,5 +1,5 @@
 """The loader that runs through NVIDIA DALI."""
 
-from .loading.dali import DaliLoader
+from .loading.backends.dali_loader import DaliLoader
 
 __all__ = ["DaliLoader"]

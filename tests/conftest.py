@@ -89,6 +89,20 @@ def v2(v1):
     return v1.v2
 
 
+@pytest.fixture
+def timm(v1):
+    try:
+        return reference.timm()
+    except ModuleNotFoundError:
+        made.require(False, "timm")
+
+
+@pytest.fixture
+def A():
+    made.require_module("albumentations")
+    return reference.albumentations()
+
+
 @pytest.fixture(params=["v1", "v2"])
 def tv(request):
     """Each generation of torchvision's transforms."""

@@ -7,8 +7,10 @@ from torch.utils.data import ConcatDataset, Subset
 import made
 from emnist_io import FrameDataset, Loader, open_dataset
 from emnist_io import transforms as T
-from emnist_io.datasets.planning import contents_of
-from emnist_io.loading import kernel_decoding, transfer
+from emnist_io.datasets.inspecting import contents_of
+from emnist_io.loading import transfer
+from emnist_io.loading.backends import kernel_decoding
+from emnist_io.transforms.step import run
 
 
 def delivers_the_truth(path, **options):
@@ -50,5 +52,5 @@ def decodes_stored_chunks(device):
     for key in ("bitshuffle", "lz4"):
         column = contents_of(FrameDataset(made.ROOT / "tests" / "gpu" / "compressed.h5", key)).images
         load = kernel_decoding._compressed(column, carrier.cuda, np.array([2, 0, 1]))
-        (found,) = carrier.carry({0: load}, lambda sent: [sent[0]])()
+        (found,) = run(carrier.upload, [load])
         assert found.tolist() == values[[2, 0, 1]].tolist()

@@ -1,5 +1,6 @@
 """Small data that the tests make for themselves, written without our own writers."""
 
+import copy
 import csv
 import importlib.util
 import io
@@ -18,6 +19,7 @@ import torch
 from PIL import Image
 
 import emnist_io
+from emnist_io.transforms import Compose, ToTensor
 
 ROOT = Path(__file__).parent.parent
 REAL = Path(os.environ.get("EMNIST_IO_TEST_DATA", ROOT.parent / "shared" / "data"))
@@ -41,10 +43,11 @@ def require_module(name):
 
 def clone(image):
     """Python code for each sample, which changes nothing."""
-    return image.clone()
+    return copy.deepcopy(image)
 
 
 clone.moves_pixels = False
+NEGATED = Compose([ToTensor(), torch.neg])
 
 
 def glyphs(count, side=28, classes=47, seed=0):

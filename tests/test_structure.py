@@ -7,6 +7,7 @@ import made
 
 # Other people's private names that we use knowingly. docs/architecture.md says what backs each of them.
 FOREIGN = {"_lazy_clone", "_cache", "_load_overload", "_cache_file", "_metadata", "_version"}
+NAMEDTUPLE = {"_replace"}  # public in spite of its name
 
 
 def is_private(name):
@@ -32,7 +33,7 @@ def trespasses(sources):
         for node in ast.walk(tree):
             names = [node.attr] if isinstance(node, ast.Attribute) else []
             names += [each.name for each in node.names] if isinstance(node, ast.ImportFrom) else []
-            names = [name for name in names if name not in defined[package[path]] | FOREIGN]
+            names = [name for name in names if name not in defined[package[path]] | FOREIGN | NAMEDTUPLE]
             for base in node.bases if isinstance(node, ast.ClassDef) else ():
                 owner, inherited = methods.get(getattr(base, "id", ""), (package[path], set()))
                 names += sorted(inherited & methods[node.name][1]) if owner != package[path] else []

@@ -15,8 +15,8 @@ from emnist_io import DataError, convert, open_dataset
 from emnist_io.base import resources
 from emnist_io.cli.loaders import our_shards
 from emnist_io.datasets.images import ImageDataset
+from emnist_io.datasets.inspecting import contents_of
 from emnist_io.datasets.pairing import check_scales, with_classes_of
-from emnist_io.datasets.planning import contents_of
 from emnist_io.emnist import splits
 from emnist_io.emnist.demo import demo_files
 from emnist_io.emnist.download import download

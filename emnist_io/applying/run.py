@@ -13,28 +13,29 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from ..base import resources
+from ..base import draws, resources
 from ..base.choices import COMPRESSIONS
 from ..base.errors import DataWarning, check_choice
 from ..base.progress import progress_bar
 from ..base.resources import process_group
 from ..datasets.frames import FrameDataset, scan_hint
 from ..datasets.indices import as_indices
-from ..datasets.planning import name_of_images, opened_in, place_of_images, plan_for, refuse_path
+from ..datasets.inspecting import name_of_images, opened_in, pipeline_of, place_of_images, refuse_path
+from ..datasets.pipeline import Pipeline
 from ..formats.scans import Shape
 from ..loading import cuda as cudas
 from ..loading import order
 from ..loading.ahead import Ahead
+from ..loading.backends.kernel_decoding import with_kernel
 from ..loading.blocks import WINDOW_MB
-from ..loading.executor import default_threads, execute, tasks_of
-from ..loading.kernel_decoding import decoding_runner
-from ..loading.runners import SampleRunner
+from ..loading.executor import default_threads, execute
+from ..loading.runners import Recipe, batch_runner
+from ..loading.tasks import tasks_of
 from ..loading.transfer import transfer_to
-from ..plans.plan import Plan
-from ..plans.steps import Cast
 from ..storage.atomic import refuse_existing, resolved
 from ..storage.paths import PathLike
 from ..storage.recent import more_room
+from ..table.field import ANYTHING
 from .caller import Caller
 from .functions import Function
 from .merging import Share, array_name, join_files, merged, moved, on_the_scan, together
@@ -50,40 +51,46 @@ def _frames_of(dataset: Any, batch: Any) -> torch.Tensor:
     return torch.as_tensor(batch[place_of_images(dataset)] if isinstance(batch, list | tuple | dict) else batch)  # type: ignore[index]
 
 
-def _plan_of_frames(dataset: Any) -> Plan | None:
-    """The plan that reads the frames, and no other field."""
-    if (plan := plan_for(dataset)) is None:
+def _pipeline_of_frames(dataset: Any) -> Pipeline | None:
+    """The pipeline that reads the frames. Unless a transform may need the other fields, it reads none of those."""
+    if (pipeline := pipeline_of(dataset)) is None:
         return None
-    name = name_of_images(plan)
-    if not all(isinstance(step, Cast) for step in plan.steps[name]):
-        return None  # A transform may give frames of any shape, which only a sample can show.
-    if not plan.field(name).stacks:
-        raise ValueError(f"apply needs arrays of one shape, but {name!r} is {plan.field(name)}.")
-    return plan.only(name)
+    name = name_of_images(pipeline)
+    if (field := pipeline.fields[name]).kind == ANYTHING:
+        return pipeline
+    if not field.stacks:
+        raise ValueError(f"apply needs arrays of one shape, but {name!r} is {field}.")
+    steps = tuple(step for step in pipeline.steps if name in step.names)
+    names = [column for column in pipeline.table.columns if any(column in step.names for step in steps)]
+    return Pipeline(pipeline.table.only(names or [name]), steps, name)
 
 
 def _example(dataset: Any, index: int) -> torch.Tensor:
     """A tensor with the shape and dtype of a frame."""
-    if plan := _plan_of_frames(dataset):
-        return torch.empty(plan.table.lead.shape, dtype=plan.field(str(plan.packing)).dtype, device="meta")
-    return _frames_of(dataset, dataset[index])
+    pipeline = _pipeline_of_frames(dataset)
+    if pipeline is None or (field := pipeline.fields[name_of_images(pipeline)]).kind == ANYTHING:
+        return _frames_of(dataset, dataset[index])
+    return torch.empty(field.shape, dtype=field.dtype, device="meta")  # type: ignore[arg-type]
 
 
 def _blocks(
     dataset: Any, frames: np.ndarray, size: int, device: torch.device, shared: bool
 ) -> Generator[Any, None, None]:
     """Reads the frames in blocks of ``size``. ``shared`` says that several functions will be given each block."""
-    plan, threads = _plan_of_frames(dataset), default_threads()
+    pipeline, threads = _pipeline_of_frames(dataset), default_threads()
     shared = shared and device.type == "cpu"
     transfer = SharingTransfer(threads) if shared else transfer_to(device, False, threads)
-    runner = decoding_runner(plan, transfer, "auto") if plan else SampleRunner(dataset, default_collate, transfer)
-    steps = order.steps(len(frames), size, False, 0, 1)
-    tasks = tasks_of(frames, steps, 1 if shared else runner.task_rows)
+    if pipeline is None:
+        runner = Recipe(default_collate, is_batched=True).runner(dataset, transfer, keeps_user_code=True)
+    else:
+        runner = batch_runner(with_kernel(pipeline, transfer, "auto"), transfer, keeps_user_code=True)
+    seed = (int(draws.new_seeds(1)[0]),) if runner.is_random else ()
+    tasks = tasks_of(frames, order.steps(len(frames), size, False, 0, 1), 1 if shared else runner.task_rows, seed=seed)
     run = functools.partial(execute, runner, batch_size=size, threads=threads, prefetch=2, totals=defaultdict(float))
     # The chunks of a scan may each span many of its lines, and must stay decoded until those have all been read.
-    room = min(2 * plan.table.lead.chunk_bytes, resources.cache_budget()) if plan else 0
+    room = min(2 * pipeline.table.lead.chunk_bytes, resources.cache_budget()) if pipeline else 0
     with (
-        closing(Ahead(plan.table, WINDOW_MB).run(run, tasks, False) if plan else run(tasks)) as results,
+        closing(Ahead(pipeline.table, WINDOW_MB).run(run, tasks, False) if pipeline else run(tasks)) as results,
         more_room(room),
     ):
         for _, batches in results:

@@ -1,10 +1,14 @@
 """Give several functions the same block copy-on-write, so that reading it with torch costs no copy."""
 
+from typing import Any
+
 import torch
 
-from ..loading.transfer import Load, Transfer
+from ..datasets.reading import Load
+from ..loading.transfer import Transfer
 from ..storage.buffers import Loans
 from ..table.field import torch_dtype
+from ..transforms.step import Batch
 
 
 def lazy_copy(block: torch.Tensor) -> torch.Tensor | None:
@@ -28,8 +32,14 @@ class SharingTransfer(Transfer):
     def __init__(self, threads: int) -> None:
         super().__init__(torch.device("cpu"), False, threads)
         self._loans = Loans(3 * threads + 3)
+        self.upload = [self._read]
 
-    def filled(self, name: str, load: Load) -> torch.Tensor:
+    def _read(self, batch: Any) -> Any:
+        for name, values in batch.values.items() if isinstance(batch, Batch) else ():
+            batch.values[name] = self._filled(values) if isinstance(values, Load) else values
+        return batch
+
+    def _filled(self, load: Load) -> torch.Tensor:
         buffer = self._loans.reclaim()
         if buffer is None or buffer.shape != load.shape:
             buffer = torch.empty(load.shape, dtype=torch_dtype(load.dtype))

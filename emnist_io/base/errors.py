@@ -17,10 +17,6 @@ class Undecodable(DataError):
     """One sample's picture or array cannot be decoded. Its neighbours may be sound."""
 
 
-class OddSize(DataError):
-    """One sample's picture has another size than those that were looked at when the dataset was opened."""
-
-
 class Unreachable(DataError):
     """A server gave no usable answer, however often it was asked. The data itself may be sound."""
 

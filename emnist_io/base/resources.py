@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 from torch import distributed
+from torch.utils.data import get_worker_info
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _reserved: "weakref.WeakKeyDictionary[object, int]" = weakref.WeakKeyDictionary()
@@ -84,11 +85,13 @@ def memory() -> int:
 
 
 def cache_budget() -> int:
-    """Bytes that all caches of this process may hold together."""
+    """Bytes that all caches of this process may hold together. A loader's worker processes share their rank's."""
     setting = os.environ.get("EMNIST_IO_CACHE_MB")
     if setting and not setting.isdigit():
         raise ValueError(f"EMNIST_IO_CACHE_MB must be a whole number of megabytes, not {setting!r}.")
-    return int(setting) << 20 if setting else memory() // 4 // _ranks_on_node()
+    of_rank = int(setting) << 20 if setting else memory() // 4 // _ranks_on_node()
+    worker = get_worker_info()
+    return of_rank // worker.num_workers if worker else of_rank
 
 
 def reserve(owner: object, size: int) -> bool:

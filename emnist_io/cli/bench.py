@@ -20,7 +20,7 @@ from ..base.errors import DataError
 from ..charts import bar_chart, write_png
 from ..conversion import convert
 from ..datasets.images import open_dataset
-from ..datasets.planning import contents_of, plan_for
+from ..datasets.inspecting import contents_of, pipeline_of
 from ..storage.atomic import write_json
 from ..storage.remote.names import shown
 from ..table.cached import is_cached
@@ -77,8 +77,8 @@ def _measure(
                 f"{path.name} through the {kind} loader gave the checksum {found}, but the source has {expected}."
             )
     # webdataset reads the shards itself, and never our cache. CSV is parsed only once, so it always counts as cached.
-    plan = plan_for(dataset)
-    is_kept = contents_of(dataset).format == "csv" or (plan is not None and is_cached(plan.table))
+    pipeline = pipeline_of(dataset)
+    is_kept = contents_of(dataset).format == "csv" or (pipeline is not None and is_cached(pipeline.table))
     return rates | {"cached": kind != "webdataset" and is_kept}
 
 

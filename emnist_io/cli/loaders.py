@@ -12,14 +12,16 @@ from torch.utils.data import DataLoader
 from ..base import draws
 from ..codecs import image
 from ..codecs.pictures import Look
-from ..datasets.planning import contents_of, ours_under, plan_for
+from ..datasets.inspecting import contents_of, ours_under, pipeline_of
 from ..formats import manifest
 from ..loading.loader import Loader
 from ..loading.sampler import Order
 from ..storage.paths import isdir
 from ..storage.remote.names import is_url
 from ..table.column import objects
-from ..table.field import IMAGE, numpy_dtype
+from ..table.field import IMAGE, LABEL, numpy_dtype
+from ..transforms.decoding import without_decoding
+from ..transforms.step import Batch, Stage, run
 
 
 def our_shards(path: str) -> list[str] | None:
@@ -36,21 +38,24 @@ class _WebDataset:
             import webdataset
         except ImportError as error:
             raise ImportError("The webdataset library is not installed. Run: pip install webdataset") from error
-        plan, whole = plan_for(dataset), ours_under(dataset)
+        pipeline, whole = pipeline_of(dataset), ours_under(dataset)
         shards = our_shards(contents_of(whole).paths[0]) if whole is not None else None
-        if plan is None or shards is None:
+        if pipeline is None or shards is None:
             raise ValueError("The webdataset loader needs a folder of shards that emnist-io wrote.")
-        self._plan, self._steps = plan, -(-len(dataset) // batch_size)
+        self._pipeline, self._steps = pipeline, -(-len(dataset) // batch_size)
+        self._stacks = pipeline.table.fields[IMAGE].stacks
+        # webdataset takes the place of the read and of the decoding.
+        self._stages: list[Stage] = [*without_decoding(pipeline.steps), pipeline.packer.batches]
         samples = webdataset.WebDataset(shards, shardshuffle=100 if shuffle else False, seed=seed, detshuffle=True)
-        if plan.table.rows is not None:
-            keys = set(plan.table.rows.tolist())
+        if pipeline.table.rows is not None:
+            keys = set(pipeline.table.rows.tolist())
             samples = samples.select(lambda sample: int(sample["__key__"]) in keys)
         if shuffle:
             samples = samples.compose(webdataset.detshuffle(10_000, 10_000, seed=seed))
         self._batches = samples.map(self._decode).batched(batch_size, collation_fn=list)
 
     def _decode(self, sample: dict[str, Any]) -> tuple[np.ndarray, int]:
-        field = self._plan.table.fields[IMAGE]
+        field = self._pipeline.table.fields[IMAGE]
         if "npy" in sample:
             pixels = np.load(io.BytesIO(sample["npy"]))
         else:
@@ -60,14 +65,11 @@ class _WebDataset:
 
     def __iter__(self) -> Iterator[list[torch.Tensor]]:
         for batch in self._batches:
-            seeds, images = draws.take(len(batch)) if self._plan.random else None, [pixels for pixels, _ in batch]
-            found = self._plan.finish(
-                IMAGE, np.stack(images) if self._plan.table.fields[IMAGE].stacks else objects(images), seeds
-            )
-            yield [
-                torch.as_tensor(self._plan.stacked(IMAGE, found, range(len(batch)))),
-                torch.tensor([y for _, y in batch]),
-            ]
+            images, labels = zip(*batch, strict=True)
+            values = {IMAGE: np.stack(images) if self._stacks else objects(list(images)), LABEL: np.array(labels)}
+            seeds = draws.new_seeds(len(batch)) if self._pipeline.is_random else None
+            read = Batch(self._pipeline.table, np.arange(len(batch)), seeds, [len(batch)], values=values)
+            yield from run(self._stages, read)
 
     def __len__(self) -> int:
         return self._steps

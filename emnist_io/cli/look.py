@@ -16,9 +16,9 @@ from ..base.errors import DataError, printable
 from ..charts import shortened
 from ..codecs import CodecError
 from ..codecs.pictures import orientation
-from ..datasets.base import PlannedDataset
+from ..datasets.base import PipelineDataset
 from ..datasets.frames import FrameDataset, scan_hint
-from ..datasets.planning import contents_of
+from ..datasets.inspecting import contents_of
 from ..formats.opening import Contents
 from ..formats.parts import Options, field_name
 from ..formats.registry import FORMATS, common_format
@@ -35,7 +35,7 @@ def class_name(contents: Contents, label: int) -> str:
     return contents.classes[label] if contents.classes and label >= 0 else str(label)
 
 
-def unused_fields(dataset: PlannedDataset) -> list[str]:
+def unused_fields(dataset: PipelineDataset) -> list[str]:
     """The data's own fields that are neither delivered nor bound to a role that is."""
     contents = contents_of(dataset)
     used = {
@@ -108,7 +108,7 @@ def _survey_lines(survey: dict[str, Any], count: int) -> list[str]:
     return lines + [f"{survey['damaged_headers']} with a damaged header"] * bool(survey["damaged_headers"])
 
 
-def _findings(dataset: PlannedDataset) -> dict[str, Any]:
+def _findings(dataset: PipelineDataset) -> dict[str, Any]:
     contents = contents_of(dataset)
     first, *others = contents.paths
     findings: dict[str, Any] = {
@@ -141,7 +141,7 @@ def _dtype(field: Field) -> str | None:
     return None if field.dtype is None else str(field.dtype).removeprefix("torch.")
 
 
-def _field_lines(dataset: PlannedDataset, unused: list[str]) -> list[str]:
+def _field_lines(dataset: PipelineDataset, unused: list[str]) -> list[str]:
     sources = {field_name(own): f"read as {role}" for role, own in contents_of(dataset).bound.items()}
     remarks = sources | dict.fromkeys([*unused, *{*ROLES} - contents_of(dataset).table.fields.keys()], "unused")
     if LABEL in contents_of(dataset).table.fields and not contents_of(dataset).labelled:

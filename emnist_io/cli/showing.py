@@ -10,7 +10,7 @@ import torch
 from ..applying import apply, per_stack
 from ..charts import contact_sheet, write_png
 from ..datasets.frames import FrameDataset, scan_hint
-from ..datasets.planning import contents_of, plan_for
+from ..datasets.inspecting import contents_of, pipeline_of
 from ..storage.atomic import refuse_existing
 from ..storage.remote.names import shown
 from ..table.field import IMAGE, LABEL, MASK, storable
@@ -81,10 +81,10 @@ def show(args: argparse.Namespace) -> None:
     if scan_hint(dataset):
         say("The array has more than three axes, so it is drawn as a scan, as with --frame-dims 2.")
         dataset = open_with_masks(argparse.Namespace(**vars(args) | {"frame_dims": 2}))
-    contents, plan = contents_of(dataset), plan_for(dataset)
+    contents, pipeline = contents_of(dataset), pipeline_of(dataset)
     field = contents.table.fields.get(IMAGE)
     if (
-        not (plan and field and field.dtype and len(dataset))
+        not (pipeline and field and field.dtype and len(dataset))
         or len(field.shape) not in (2, 3)
         or field.dtype.is_complex
     ):
@@ -93,7 +93,7 @@ def show(args: argparse.Namespace) -> None:
         )
     count = min(args.count, len(dataset), max(1, (64 << 20) // contents.images.row_bytes))
     indices = np.linspace(0, len(dataset) - 1, count).round().astype(np.int64)
-    _, values = plan.run(indices)
+    values = pipeline.values(indices)
     captions = (
         [class_name(contents, x) for x in values[LABEL].tolist()] if contents.labelled else [f"#{x}" for x in indices]
     )

@@ -6,7 +6,7 @@ from typing import Any
 from ..base.errors import DataError, NotImages
 from ..datasets.frames import FrameDataset
 from ..datasets.images import ImageDataset, open_dataset
-from ..datasets.planning import contents_of
+from ..datasets.inspecting import contents_of
 from ..formats.registry import FORMATS, common_format
 from ..formats.saved import frames as saved
 from ..storage.paths import expand, isfile

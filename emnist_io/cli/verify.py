@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..base.errors import DataError, NotImages, OddSize
+from ..base.errors import DataError, NotImages
 from ..datasets.frames import FrameDataset
-from ..datasets.planning import contents_of, plan_for
+from ..datasets.inspecting import contents_of, pipeline_of
+from ..datasets.pipeline import Pipeline
+from ..datasets.reading import has_one_shape
 from ..formats import hdf5, manifest, npz
 from ..formats.csv.faults import faults as csv_faults
 from ..formats.files import row_faults
@@ -17,7 +19,6 @@ from ..formats.parts import Options, field_name
 from ..formats.registry import format_of
 from ..formats.saved import frames as saved
 from ..formats.tar import is_shard_name
-from ..plans.plan import Plan
 from ..storage.checked import in_whole_blocks
 from ..storage.paths import exists, expand, isdir, isfile, listdir
 from ..storage.remote.access import current
@@ -67,20 +68,17 @@ def _pieces(paths: list[str]) -> list[str]:
 
 
 class _Pairs(Wrapper):
-    """A column whose read only checks: it reads all fields of its rows through the plan, and keeps nothing.
+    """A column whose read only checks: it reads all fields of its rows through the pipeline, and keeps nothing.
 
     That allows images of several sizes, and compares each image with its mask.
     """
 
-    def __init__(self, plan: Plan) -> None:
-        super().__init__(plan.table.lead)
-        self._plan = plan
+    def __init__(self, pipeline: Pipeline) -> None:
+        super().__init__(pipeline.table.lead)
+        self._pipeline = pipeline
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        try:
-            self._plan.read(indices)
-        except OddSize:
-            self._plan.loosened.read(indices)
+        self._pipeline.compute(indices)
 
 
 def _written_fields(path: str) -> list[str] | None:
@@ -109,8 +107,9 @@ def _columns(args: argparse.Namespace, paths: list[str]) -> list[Column]:
         if not arrays:
             raise
         return arrays
-    if (plan := plan_for(dataset)) and (plan.of_several_sizes or plan.table.spares):
-        return [_Pairs(plan), *arrays]
+    pipeline = pipeline_of(dataset)
+    if pipeline and not all(has_one_shape(column) for column in pipeline.table.columns.values()):
+        return [_Pairs(pipeline), *arrays]
     columns = [column for column in contents_of(dataset).table.columns.values() if not column.in_memory]
     return (
         arrays

@@ -1,24 +1,21 @@
-"""What all of our datasets have in common: indexing them runs a plan."""
+"""What all of our datasets have in common: indexing them runs a pipeline."""
 
 import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
-import numpy as np
 from torch.utils.data import Dataset
 
-from ..base import resources
 from ..formats.opening import Contents
-from ..plans.plan import Packing, Plan, names_in
-from ..plans.steps import Step
 from ..table.cached import cached
-from ..table.column import LARGE_READ_BYTES
 from ..table.field import IMAGE, LABEL, ROLES, Field, listing
-from ..transforms.planning import transformed
-from ..transforms.reading import read, settings_of
-from .collate import Stacked, as_batch, as_samples, unstack
-from .indices import as_indices, as_one_index
+from ..transforms.reading import settings_of
+from ..transforms.step import Step
+from .indices import as_one_index
+from .packing import Packing, names_in
+from .pipeline import Pipeline
+from .transforming import transformed
 
 CACHES = ("auto", "none", "host", "device")
 
@@ -44,17 +41,18 @@ def as_packing(fields: Fields) -> Packing:
     return packing
 
 
-class PlannedDataset(Dataset[Any]):
-    """A dataset whose samples are those of a plan, after its transforms."""
+class PipelineDataset(Dataset[Any]):
+    """A dataset whose samples are those of a pipeline."""
 
     transform: Transform = None
     target_transform: Transform = None
-    _transformed: tuple[Any, Plan] | None = None  # the transforms as they were last read, and the plan with them
+    _of_whole_sample: Callable[..., Any] | None = None  # transforms=, a name that users' subclasses often take
+    _transformed: tuple[Any, Pipeline] | None = None  # the transforms as they were last read, and their pipeline
 
-    def __init__(self, contents: Contents, cache: str, image_steps: tuple[Step, ...], packing: Packing) -> None:
-        table = cached(contents.table.only(names_in(packing)), cache)
-        steps = {name: image_steps if name == IMAGE else () for name in table.columns}
-        self._contents, self._plan = contents, Plan(table, steps, packing)
+    def __init__(self, contents: Contents, cache: str, steps: tuple[Step, ...], packing: Packing) -> None:
+        """``steps`` make tensors of the stored values if there is no transform."""
+        self._contents = contents
+        self._bare = Pipeline(cached(contents.table.only(names_in(packing)), cache), steps, packing)
 
     def _offered(self) -> dict[str, Field]:
         raise NotImplementedError
@@ -66,61 +64,47 @@ class PlannedDataset(Dataset[Any]):
         Each value has a ``dtype``, a ``shape`` with None for an axis that varies, and a ``kind``, which is "array",
         "picture", "text", "bytes" or "json".
         """
-        offered = self._offered() | self._contents.table.fields | {x: self._plan.field(x) for x in self._plan.steps}
+        offered = self._offered() | self._contents.table.fields | self._bare.fields
         return {name: offered[name] for name in (*ROLES, *offered) if name in offered}
 
     def _others(self) -> str:
         """For the repr: the fields that are delivered, unless they are the usual ones."""
-        names = names_in(self._plan.packing)
-        return (
-            "" if names in ([IMAGE], [IMAGE, LABEL]) else f"; fields {listing({x: self._plan.field(x) for x in names})}"
-        )
+        is_usual = self._bare.packer.names in ([IMAGE], [IMAGE, LABEL])
+        return "" if is_usual else f"; fields {listing(self._bare.fields)}"
 
     def __len__(self) -> int:
-        return self._plan.table.count
+        return self._bare.table.count
 
     def _overrides(self, *methods: str) -> bool:
-        """Whether a user's subclass decides what a sample is, so that running the plan alone would be wrong."""
+        """Whether a user's subclass decides what a sample is, so that running the pipeline alone would be wrong."""
         owners = (
             next(c for c in type(self).__mro__ if name in vars(c)) for name in ("__getitem__", "__len__", *methods)
         )
-        return any(owner is not PlannedDataset for owner in owners)
+        return any(owner is not PipelineDataset for owner in owners)
 
-    def _with_transforms(self) -> Plan:
-        """The plan with the transforms as they are now. They are looked at each time, as any part may have changed."""
-        if self.transform is None and self.target_transform is None:
-            return self._plan
-        given = settings_of(self.transform), self.target_transform
-        if (known := self._transformed) is None or known[0] != given:
-            for name, argument in ((IMAGE, "transform"), (LABEL, "target_transform")):
-                if getattr(self, argument) is not None and name not in self._plan.steps:
-                    raise ValueError(f"{argument} is called on the field {name!r}, which fields= leaves out.")
-            entries = () if self.transform is None else read(self.transform)
-            known = self._transformed = given, transformed(self._plan, entries, self.target_transform)
+    def _pipeline(self) -> Pipeline:
+        """The pipeline with the transforms as they are now. Any part of them may have changed since the last call."""
+        if self.transform is None and self.target_transform is None and self._of_whole_sample is None:
+            return self._bare
+        settings = settings_of(self.transform), self.target_transform, settings_of(self._of_whole_sample)
+        if (known := self._transformed) is None or known[0] != settings:
+            pipeline = transformed(self._bare, self.transform, self.target_transform, self._of_whole_sample)
+            known = self._transformed = settings, pipeline
         return known[1]
 
     def with_transform(self, transform: Transform) -> Self:
         """The same samples with another ``transform``. The two datasets share their open files and their cache."""
         other = copy.copy(self)
         other.transform = transform
-        other._with_transforms()  # so that a transform that cannot work fails here
+        other._pipeline()  # so that a transform that cannot work fails here
         return other
 
-    def _run(self, plan: Plan, indices: np.ndarray) -> tuple[Plan, dict[str, Any]]:
-        large = len(indices) > 1 and len(indices) * plan.row_bytes >= LARGE_READ_BYTES
-        return plan.run(indices, resources.cores() if large else 0)
-
     def __getitem__(self, index: Any) -> Any:
-        one, plan = as_one_index(index), self._with_transforms()
-        indices = as_indices(index if one is None else [one], plan.table.count)
-        plan, values = self._run(plan, indices)
-        return as_batch(plan, values, indices, tuple) if one is None else as_samples(plan, unstack(values))[0]
+        return self._pipeline().item(index)
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
         if self._overrides() or (len(indices) and as_one_index(indices[0]) is None):
             return [self[index] for index in indices]
-        checked = as_indices(indices, len(self))
-        plan, values = self._run(self._with_transforms(), checked)
-        if isinstance(plan.packing, str) or self._overrides("__getitems__"):
-            return as_samples(plan, unstack(values))
-        return Stacked(batch=(plan, values, checked))
+        pipeline = self._pipeline()
+        batch = pipeline.compute(indices)
+        return pipeline.packer.samples(batch) if self._overrides("__getitems__") else pipeline.for_collate(batch)

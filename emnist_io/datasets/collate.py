@@ -6,14 +6,17 @@ and stack it again. It picks its method by the type of the first sample, so ours
 
 from collections import UserList
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
 
-import numpy as np
-import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
-from ..plans.plan import Plan, pack
-from ..table.field import IMAGE, INDEX, LABEL, MASK
+from ..transforms.step import Batch
+
+
+class Packs(Protocol):
+    def batches(self, batch: Batch) -> list[Any]: ...
+
+    def samples(self, batch: Batch) -> list[Any]: ...
 
 
 class Sample(tuple[Any, ...]):
@@ -28,69 +31,44 @@ class NamedSample(dict[str, Any]):
     listed: Iterable[Any] = ()
 
 
-def unstack(values: dict[str, Any]) -> dict[str, list[Any]]:
-    """Each field's values, one for each sample. Labels and indices become Python's integers."""
-
-    def each(name: str, batch: Any) -> list[Any]:
-        if isinstance(batch, list):
-            return batch
-        return batch.tolist() if name in (LABEL, INDEX) and batch.dtype == torch.int64 else list(batch.unbind())
-
-    return {name: each(name, batch) for name, batch in values.items()}
-
-
-def _marked(sample: Any, listed: Iterable[Any] = ()) -> Any:
+def with_listed(sample: Any, listed: Iterable[Any]) -> Any:
     marked = NamedSample(sample) if isinstance(sample, dict) else Sample(sample)
     marked.listed = listed
     return marked
 
 
-def as_samples(plan: Plan, values: dict[str, list[Any]]) -> list[Any]:
-    """Plain tuples or dicts, unless torch would collate one of their fields wrongly: JSON, or arrays that differ."""
-    samples, packing, fields = pack(plan.packing, values, tuple), plan.packing, plan.table.fields
-    places = packing.items() if isinstance(packing, dict) else () if isinstance(packing, str) else enumerate(packing)
-    listed = [place for place, name in places if name not in (IMAGE, MASK) and not fields[str(name)].stacks]
-    return [_marked(sample, listed) for sample in samples] if listed else samples
-
-
-def as_batch(plan: Plan, values: dict[str, Any], indices: np.ndarray, sequence: type) -> Any:
-    stacked = values | {name: plan.stacked(name, values[name], indices) for name in plan.listed}
-    return pack(plan.packing, {name: [each] for name, each in stacked.items()}, sequence)[0]
-
-
 class Stacked(UserList[Any]):
     """A list of samples that is still one batch. It is unstacked only if a ``collate_fn`` looks past the first."""
 
-    def __init__(
-        self, samples: Iterable[Any] | None = None, batch: tuple[Plan, dict[str, Any], np.ndarray] | None = None
-    ) -> None:
-        """``batch`` is a plan, the values that it gave, and the samples' indices."""
-        self.batch, self._samples = batch, list(samples or ())
+    def __init__(self, samples: Iterable[Any] | None = None, source: tuple[Packs, Batch] | None = None) -> None:
+        self.source, self._samples = source, list(samples or ())
 
     @property
     def data(self) -> list[Any]:
-        if self.batch is not None:
-            self.data = as_samples(self.batch[0], unstack(self.batch[1]))
+        if self.source is not None:
+            packer, batch = self.source
+            self.data = packer.samples(batch)
         return self._samples
 
     @data.setter
     def data(self, samples: list[Any]) -> None:
-        self._samples, self.batch = samples, None
+        self._samples, self.source = samples, None
 
     def __len__(self) -> int:
-        return len(self._samples if self.batch is None else self.batch[2])
+        return len(self._samples if self.source is None else self.source[1])
 
     def __getitem__(self, index: Any) -> Any:
-        if self.batch is None or index != 0 or not len(self):
+        if self.source is None or index != 0 or not len(self):
             return self.data[index]
-        plan, values, _ = self.batch
-        (first,) = as_samples(plan, unstack({name: each[:1] for name, each in values.items()}))
-        return _marked(first, getattr(first, "listed", ()))
+        packer, batch = self.source
+        (first,) = packer.samples(batch.select(slice(1), batch.values))
+        return with_listed(first, getattr(first, "listed", ()))
 
 
 def _collate(samples: Any, *, collate_fn_map: Any = None) -> Any:
-    if isinstance(samples, Stacked) and samples.batch is not None:
-        return as_batch(*samples.batch, list)
+    if isinstance(samples, Stacked) and samples.source is not None:
+        packer, whole = samples.source
+        return packer.batches(whole)[0]
     first, batch = samples[0], {}
     for place in first if isinstance(first, dict) else range(len(first)):
         values = [sample[place] for sample in samples]

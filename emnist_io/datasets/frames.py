@@ -10,13 +10,13 @@ from ..formats import frames
 from ..formats.opening import SPECIAL, Contents, join, keys_of, on_offer, own_column
 from ..formats.parts import OwnFields
 from ..formats.scans import Shape, as_frames, looks_like_a_scan, on_the_scan, whole_scan
-from ..plans.plan import names_in
 from ..storage.paths import Paths, expand
 from ..storage.remote.access import accessing
 from ..table.column import RowNumbers
 from ..table.field import IMAGE, INDEX, KEY, Field
 from ..table.table import Table, Typed
-from .base import CACHES, Fields, PlannedDataset, as_packing
+from .base import CACHES, Fields, PipelineDataset, as_packing
+from .packing import names_in
 
 _LARGE_FRAME = 1 << 20
 
@@ -63,7 +63,7 @@ def _open(paths: list[str], key: str | None, names: list[str], frame_dims: int |
     return contents, [scan or (size,) for scan, size in zip(scans, sizes, strict=True)]
 
 
-class FrameDataset(PlannedDataset):
+class FrameDataset(PipelineDataset):
     """A stack of frames: the rows of any numeric array in HDF5, .npy or a saved tensor, with its values as stored.
 
     Like the dataset that ``open_dataset`` gives, it can be indexed by a slice or a list, and has ``fields``.
@@ -122,7 +122,7 @@ class FrameDataset(PlannedDataset):
             return on_offer(part, self._contents.first_count)
 
     def __repr__(self) -> str:
-        table = self._plan.table
+        table = self._bare.table
         what = f"frames of {field.shape} {field.dtype}" if (field := table.fields.get(IMAGE)) else "rows"
         what += f" on a scan of {self.scan_shape}" * (len(self.scan_shape) > 1)
         return f"FrameDataset({self._contents.where}: {len(self):,} {what}; {table.lead.method}{self._others()})"
@@ -132,7 +132,7 @@ def scan_hint(dataset: Any) -> str:
     """Points to ``frame_dims``, if that was not given and the rows look like whole lines of a scan."""
     if not isinstance(dataset, FrameDataset) or dataset.frame_dims is not None:
         return ""
-    if (field := dataset._plan.table.fields.get(IMAGE)) is None or not looks_like_a_scan(field.shape):
+    if (field := dataset._bare.table.fields.get(IMAGE)) is None or not looks_like_a_scan(field.shape):
         return ""
     return (
         f"The array has shape {(len(dataset), *field.shape)}, so a frame is taken to be {field.shape}. For a scan, "

@@ -3,7 +3,7 @@
 import copy
 import functools
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -22,13 +22,14 @@ from ..formats.opening import MASK_NAMES, Contents, offered, open_contents
 from ..formats.parts import Options, field_name
 from ..formats.readings.scale import doubt_of_precision
 from ..formats.registry import FORMATS, common_format, format_of
-from ..plans.plan import Plan, names_in
-from ..plans.steps import Cast
 from ..storage.paths import Paths, expand, isfile
 from ..storage.remote.access import accessing
 from ..table.column import InMemory
 from ..table.field import IMAGE, LABEL, MASK, Field, in_words, numpy_dtype
-from .base import CACHES, Fields, PlannedDataset, Transform, as_packing
+from ..transforms.casting import Cast
+from .base import CACHES, Fields, PipelineDataset, Transform, as_packing
+from .packing import names_in
+from .pipeline import Pipeline
 
 # What to do without an argument that torchvision's datasets have.
 _INSTEAD = {
@@ -58,7 +59,7 @@ def _warn(doubts: Iterable[str]) -> None:
         warnings.warn(text, DataWarning, stacklevel=4)
 
 
-class ImageDataset(PlannedDataset):
+class ImageDataset(PipelineDataset):
     """Images and what goes with them. Each format has a subclass, and ``open_dataset`` describes the arguments."""
 
     _format: ClassVar[str]
@@ -81,6 +82,7 @@ class ImageDataset(PlannedDataset):
         dtype: torch.dtype = torch.float32,
         transform: Transform = None,
         target_transform: Transform = None,
+        transforms: Callable[..., Any] | None = None,
         cache: str = "auto",
         pixels: bool | None = None,
         storage_options: Mapping[str, Any] | None = None,
@@ -131,8 +133,8 @@ class ImageDataset(PlannedDataset):
             contents, self._dtype = open_contents(paths, self._format, self._options, names_in(packing)), dtype
         super().__init__(contents, cache, self._image_steps(contents), packing)
         _warn(contents.doubts)
-        self.transform, self.target_transform = transform, target_transform
-        self._with_transforms()  # so that a transform that cannot work fails here
+        self.transform, self.target_transform, self._of_whole_sample = transform, target_transform, transforms
+        self._pipeline()  # so that a transform that cannot work fails here
 
     def _image_steps(self, contents: Contents) -> tuple[Cast, ...]:
         found, dtype = (
@@ -151,7 +153,7 @@ class ImageDataset(PlannedDataset):
                     [doubt_of_precision(contents.paths[0], (contents.table.fields[IMAGE], contents.images), dtype)],
                 )
             )
-        return (Cast(dtype, scales=found == torch.uint8 and dtype.is_floating_point),)
+        return (Cast(dtype, stored=found),)
 
     def _with(self, role: str) -> Contents:
         """The contents with the image, label or mask. If ``fields=`` left that role out, it is looked for now."""
@@ -218,15 +220,15 @@ class ImageDataset(PlannedDataset):
         if seen == self._targets_seen:
             return
         self._targets_seen = seen
-        if LABEL not in self._plan.steps or self._overrides():  # A subclass may well read its labels from targets.
+        if LABEL not in self._bare.fields or self._overrides():  # A subclass may well read its labels from targets.
             return
         if not np.array_equal(targets.cpu() if is_tensor else targets, self._contents.labels):
             remedy = "To relabel, pass target_transform=, or open the data with labels=new_labels."
             _warn([f"targets was changed, but it is a copy, so the samples keep their labels. {remedy}"])
 
-    def _with_transforms(self) -> Plan:
+    def _pipeline(self) -> Pipeline:
         self._warn_of_changed_targets()
-        return super()._with_transforms()
+        return super()._pipeline()
 
     def _with_classes(self, classes: list[str], whose: str) -> Self:
         """The same samples, with each label changed to its name's place in ``classes``. ``whose`` is for errors."""
@@ -236,11 +238,11 @@ class ImageDataset(PlannedDataset):
             vars(other).pop(name, None)
         other._options = replace(self._options, classes=tuple(classes))
         other._contents = replace(contents, classes=classes, table=contents.table.with_column(LABEL, column))
-        other._plan = replace(self._plan, table=self._plan.table.with_column(LABEL, column))
+        other._bare = replace(self._bare, table=self._bare.table.with_column(LABEL, column))
         return other
 
     def __repr__(self) -> str:
-        what, found, table = "samples", list(self._contents.notes), self._plan.table
+        what, found, table = "samples", list(self._contents.notes), self._bare.table
         if field := table.fields.get(IMAGE):
             kind = "pixels" if field.dtype == torch.uint8 else f"{numpy_dtype(field.dtype)} values"
             what = f"images of ({in_words(field.shape, ', ')}) {kind}"
@@ -346,9 +348,14 @@ def open_dataset(path: Paths | np.ndarray | torch.Tensor, **options: Any) -> Ima
         dtype: The dtype of the images, by default ``torch.float32``. For a floating-point dtype, pixels are divided by
             255. Values that are not pixels keep their scale.
         pixels: Whether the values are pixels, which means whole numbers in 0..255. By default the values decide.
-        transform: Applied to each image. The steps of ``emnist_io.transforms``, and torchvision's of the same names,
-            run on whole batches and move the mask too. Anything else is called on one sample at a time.
+        transform: Called on each image, which it gets as from torchvision's datasets: a PIL image for 8-bit pixels with
+            1, 3 or 4 channels, and otherwise a (C, H, W) tensor of the stored values. The steps of
+            ``emnist_io.transforms``, and torchvision's of the same names, run on whole batches instead. Those, any step
+            of torchvision's v2 and any of Albumentations' move the mask too.
         target_transform: Called on each label.
+        transforms: A function of the whole sample, in the place of ``transform`` and ``target_transform``. It gets the
+            fields of a tuple as its arguments, or a dict as one argument, and returns the sample. The image comes as
+            for ``transform``, and the other fields as ``data[i]`` gives them.
         cache: The default, "auto", keeps samples that are costly to decode in RAM, within a budget. "none" keeps no
             samples, "host" reads everything into RAM now, and "device" keeps everything on the loader's GPU.
         storage_options: For URLs, the options of fsspec's driver, such as credentials, an endpoint or HTTP headers.

@@ -13,7 +13,7 @@ from ..formats.readings.choices import undecided
 from ..formats.readings.scale import AS_STORED, largest_value
 from ..table.field import IMAGE, LABEL
 from .images import ImageDataset
-from .planning import opened_in, transform_of
+from .inspecting import opened_in, transform_of
 
 _SCALED = 2  # Images with no larger value than this are on about the scale of pixels that were divided by 255.
 

@@ -9,7 +9,6 @@ import torch
 from PIL import Image
 
 from ..base import resources
-from ..base.errors import OddSize
 from ..base.threads import ordered_map
 from ..codecs import CodecError, image, pictures
 from ..formats.parts import Content
@@ -18,7 +17,7 @@ from ..table.field import IMAGE, MASK, Field
 from ..table.members import fault
 from ..table.pictures import Picture
 from ..transforms import Resize
-from ..transforms.pictures import shrunk
+from ..transforms.decoding import shrunk
 
 
 def _size_for(side: int | None, height: Any, width: Any) -> tuple[Any, Any]:
@@ -82,10 +81,6 @@ def rewritten(content: Content, side: int | None, encoding: str | None) -> Conte
         found = dict(block)
         for name in block.keys() & {IMAGE, MASK}:
             if isinstance(block[name][0], Picture):
-                for odd in (
-                    x for x in block[name] if content.fields[name].stacks and x.shape != content.fields[name].shape
-                ):
-                    raise OddSize(f"{odd.source.name_of(odd.row)}: has another size than the others.")
                 found[name] = objects([_rewritten(picture, side, encoding) for picture in block[name]])
             elif side is not None:
                 each = [_resized(values, side, name == MASK) for values in block[name]]

@@ -247,14 +247,14 @@ class _Opening:
         rows = np.split(np.arange(column.count), np.cumsum(self.sizes())[:-1])
         return where, [(each, Chosen(column, some)) for some in rows]
 
-    def images(self) -> list[roles.WithSpare]:
+    def images(self) -> list[Typed]:
         if IMAGE not in self.options.roles:
             for part, found in zip(self.parts, self.outside(IMAGE)[1], strict=True):
                 part.images, part.layout = found, layout_of(part.path, found[1].shape, self.options, part.convention)
         self.pictures = pictures.settle(self.parts, self.options)
         return roles.upright_images(self.parts, self.options)
 
-    def masks(self) -> list[roles.WithSpare]:
+    def masks(self) -> list[Typed]:
         where, pieces = (name, self.own(name)) if (name := self.inside(MASK)) else self.outside(MASK)
         self.parts[0].notes.append(f"masks in {where!r}")
         if name:
@@ -316,14 +316,11 @@ class _Opening:
 
     def table(self) -> Table:
         own = {name: self.own(each) for name in self.wanted if (each := own_name(name))}
-        columns, spares = {name: join(name, each, self.parts) for name, each in own.items()}, {}
+        columns = {name: join(name, each, self.parts) for name, each in own.items()}
         for role in filter(self.wanted.__contains__, (IMAGE, MASK)):
-            pieces = self.images() if role == IMAGE else self.masks()
-            columns[role] = join(role, [piece for piece, _ in pieces], self.parts)
-            if len(loose := [spare for _, spare in pieces if spare]) == len(pieces):
-                spares[role] = join(role, loose, self.parts)
+            columns[role] = join(role, self.images() if role == IMAGE else self.masks(), self.parts)
         if MASK in columns and self.options.exif and self.pictures:
-            stored, masks = spares.pop(MASK, columns[MASK])
+            stored, masks = columns[MASK]
             stored = replace(stored, shape=(*stored.shape[:-2], None, None))
             columns[MASK] = stored, TurnedMasks(masks, self.pictures, self.parts[0].convention.transposed)
         if LABEL in self.wanted:
@@ -339,7 +336,7 @@ class _Opening:
             columns[KEY] = keys_of(self.parts, self.sizes())
         columns[INDEX] = SPECIAL[INDEX], RowNumbers(sum(self.sizes()))
         are_pixels = IMAGE in columns and columns[IMAGE][0].dtype == torch.uint8 == self.parts[0].images[0].dtype  # type: ignore[index]
-        table = replace(Table.of(columns), spares=spares, pictures=self.pictures if are_pixels else None)
+        table = replace(Table.of(columns), pictures=self.pictures if are_pixels else None)
         return table.only(self.wanted)
 
 

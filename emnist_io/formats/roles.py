@@ -16,8 +16,6 @@ from .parts import Options, Part
 from .readings.axes import layout_of
 from .readings.scale import are_pixels
 
-WithSpare = tuple[Typed, Typed | None]  # a field's column, and its spare if it has one (see `Table.spares`)
-
 
 def _warn_if_cut(part: Part, raw: Column) -> None:
     name = os.path.basename(part.path).removesuffix(".gz")
@@ -37,16 +35,7 @@ def _arranged(part: Part, found: Typed, layout: Layout, dtype: np.dtype, channel
     return Field("", torch_dtype(dtype), (depth, None, None)[not channels :], field.kind), column
 
 
-def _with_spare(part: Part, found: Typed, layout: Layout, dtype: np.dtype, channels: bool) -> WithSpare:
-    field, raw = found
-    arranged = _arranged(part, found, layout, dtype, channels)
-    if field.kind != "picture" or numpy_dtype(field.dtype) != dtype or (loose := raw.of_any_size()) is None:
-        return arranged, None
-    spare = replace(field, shape=(None, None, *field.shape[2:])), loose
-    return arranged, _arranged(part, spare, layout, dtype, channels)
-
-
-def upright_images(parts: list[Part], options: Options) -> list[WithSpare]:
+def upright_images(parts: list[Part], options: Options) -> list[Typed]:
     """Each part's images as (C, H, W), all with one dtype. That is uint8 if and only if the values are pixels."""
     found = [(part, part.images, part.layout) for part in parts if part.images and part.layout]
     first, _, first_layout = found[0]
@@ -63,10 +52,10 @@ def upright_images(parts: list[Part], options: Options) -> list[WithSpare]:
     if not pixels:
         dtype = np.result_type(*{numpy_dtype(field.dtype) for _, (field, _), _ in found})
         dtype = np.dtype(np.int16) if dtype == np.uint8 else dtype
-    return [_with_spare(part, images, layout, dtype, channels=True) for part, images, layout in found]
+    return [_arranged(part, images, layout, dtype, channels=True) for part, images, layout in found]
 
 
-def upright_masks(part: Part, masks: Typed, name: str, options: Options) -> WithSpare:
+def upright_masks(part: Part, masks: Typed, name: str, options: Options) -> Typed:
     """Masks keep their values and dtype, and are turned as their images are. They are (H, W) or (C, H, W)."""
     field, raw = masks
     shape = raw.shape if field.stacks or field.dtype is None else raw.take(np.zeros(1, np.int64))[0].shape
@@ -89,4 +78,4 @@ def upright_masks(part: Part, masks: Typed, name: str, options: Options) -> With
     misread = "If the images' axes were misread, pass shape=(C, H, W)."
     if size not in (None, (layout.height, layout.width)):
         raise data_error(part.path, name, f"has masks of shape {shape}, but the images are {size}. {misread} {remedy}")
-    return _with_spare(part, masks, layout, numpy_dtype(field.dtype), channels=max(len(shape), len(field.shape)) == 3)
+    return _arranged(part, masks, layout, numpy_dtype(field.dtype), channels=max(len(shape), len(field.shape)) == 3)

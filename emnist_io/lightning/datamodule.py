@@ -10,8 +10,8 @@ from lightning.pytorch import LightningDataModule
 from ..base.errors import DataWarning
 from ..datasets.base import Transform
 from ..datasets.images import open_dataset
+from ..datasets.inspecting import transform_of, with_transform
 from ..datasets.pairing import check_scales, with_classes_of
-from ..datasets.planning import transform_of, with_transform
 from ..emnist import splits
 from ..emnist.download import download
 from ..loading.loader import Loader

@@ -1,4 +1,4 @@
-"""From a profile and the loader's plan to the cause of the wait, and to the remedies that would work here."""
+"""From a profile and the loader's pipeline to the cause of the wait, and to the remedies that would work here."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ REMEDIES = {
     "our steps": "a step of emnist_io.transforms in its place",
     "our dataset": "convert() and open_dataset() in the place of that dataset",
     "no collate_fn": "leaving out collate_fn",
-    "loader threads": "moving its work into the dataset's transform, which runs ahead on the loader's threads",
+    "dataset transform": "moving its work into the dataset's transform, and passing num_workers",
     "blocks": 'shuffle="blocks"',
     "cache": 'cache="host" for the dataset',
     "hdf5": "an uncompressed copy from emnist-io convert FILE copy.h5",
@@ -54,20 +54,20 @@ def _of_python(traits: Traits) -> dict[str, bool]:
     return {"processes": not traits.in_processes, "workers": traits.has_idle_cores}
 
 
-def _of_no_plan(traits: Traits) -> Finding:
-    remedy = "no collate_fn" if traits.no_plan.startswith("collate_fn") else "our dataset"
-    return f"the samples are handled one at a time, because {traits.no_plan}", {remedy: True} | _of_python(traits)
+def _of_reading_by_sample(traits: Traits) -> Finding:
+    remedy = "no collate_fn" if traits.why_by_sample.startswith("collate_fn") else "our dataset"
+    return f"the samples are handled one at a time, because {traits.why_by_sample}", {remedy: True} | _of_python(traits)
 
 
 def _of_transforms(seen: Observed, traits: Traits) -> Finding:
     assert seen.stages
     if 2 * seen.batch_transform > seen.stages["transform"]:
-        return "batch_transform is slow, and it runs on the training thread", {"loader threads": True}
+        return "batch_transform is slow, and it runs on the training thread", {"dataset transform": True}
     if traits.python_steps:
         cause = f"{_named(traits.python_steps)} left the fast path, and runs in Python for each sample"
         return cause, {"our steps": True} | _of_python(traits)
-    if traits.no_plan:
-        return _of_no_plan(traits)
+    if traits.why_by_sample:
+        return _of_reading_by_sample(traits)
     cause = f"the steps take that long, though they run on whole batches ({_named(traits.batch_steps)})"
     return cause, {"workers": traits.has_idle_cores, "cheaper steps": not traits.has_idle_cores}
 
@@ -90,8 +90,8 @@ def _of_reading(seen: Observed, traits: Traits, stage: str) -> Finding:
     if stage == "read" and seen.traffic["disk"] >= much:
         remedies = {"blocks": traits.is_scattered, "cache": traits.fits_memory, "hdf5": traits.is_costly}
         return f"the samples come from a cold disk{in_pieces}", remedies | {"compression": not any(remedies.values())}
-    if traits.no_plan:
-        return _of_no_plan(traits)
+    if traits.why_by_sample:
+        return _of_reading_by_sample(traits)
     if traits.has_pictures and not traits.is_cached:
         return "the pictures are decoded", {"workers": traits.has_idle_cores, "smaller pictures": True}
     if traits.is_cached:

@@ -9,12 +9,11 @@ import itertools
 import os
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from time import monotonic, sleep
-from typing import Any
 
 import numpy as np
 
@@ -24,9 +23,8 @@ from ..storage.buffers import Loans, unshared
 from ..storage.held import Held, HoldingStore, Intent, by_store, hold
 from ..storage.store import Ranges
 from ..table.table import Table
-from .executor import Task
-
-Results = Generator[tuple[Task, Iterable[Any]], None, None]
+from .executor import Results
+from .tasks import Task
 
 _SCATTERED_ROWS = 512  # in a task of scattered samples, each of which may cost a request
 LARGE_ROW = 64 << 10  # bytes, from which a scattered read costs little more than one in a run

@@ -2,25 +2,31 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 
 from ..base import draws
-from ..datasets.planning import has_masks, lacks_images, place_of_images
-from ..transforms.planning import check_batch_transform
-from ..transforms.reading import has_our_steps
-from .executor import Task
+from ..datasets.inspecting import bare_pipeline_in, place_of_images
+from ..datasets.transforming import aliases_of
+from ..table.field import IMAGE
+from ..transforms.base import call_in_order
+from ..transforms.left_behind import check_batch_transform
+from ..transforms.libraries import in_order, is_ours
 from .order import derive_seed
+from .tasks import Task
 
 
 def check_for(dataset: Any, function: Callable[..., Any], own_layout: bool) -> None:
     """``own_layout`` says that batches are laid out as the dataset's samples are, with no ``collate_fn`` between."""
-    if own_layout and lacks_images(dataset):
+    bare = bare_pipeline_in(dataset)
+    if bare is not None and IMAGE in bare.fields:
+        check_batch_transform(function, bare.table, aliases_of(bare))
+    elif bare is not None and own_layout:
         raise ValueError('batch_transform is called on the field "image", which this dataset\'s fields= leaves out.')
-    check_batch_transform(function, has_masks(dataset))
+    else:
+        check_batch_transform(function, None, {})
 
 
 def _takes_generator(function: Callable[..., Any]) -> bool:
@@ -35,21 +41,26 @@ class BatchTransform:
 
     def __init__(self, function: Callable[..., Any], dataset: Any, device: torch.device) -> None:
         self._function, self._place, self._device = function, place_of_images(dataset), device
-        self._takes_generator, self._takes_seeds = _takes_generator(function), has_our_steps(function)
+        self._takes_generator = _takes_generator(function)
+        self._parts = list(in_order(function))
 
-    def __call__(self, batch: Any, task: Task, number: int) -> Any:
-        place, extra, offer = self._place, {}, None
+    def _on_images(self, images: Any, task: Task, number: int) -> Any:
         if self._takes_generator:
             seed = derive_seed(*task.seed, task.positions[number])
-            extra["generator"] = torch.Generator(self._device).manual_seed(seed)
-        if self._takes_seeds:
-            places = np.arange(task.starts[number], task.starts[number] + task.sizes[number])
-            offer = draws.Offer(draws.seeds_at(derive_seed(*task.draws, "batch_transform"), places))
+            return self._function(images, generator=torch.Generator(self._device).manual_seed(seed))
+        if not any(map(is_ours, self._parts)):
+            return self._function(images)
+        count = len(images) if isinstance(images, torch.Tensor) and images.ndim > 3 else 1
+        places = task.starts[number] + np.arange(count)
+        return call_in_order(self._parts, images, draws.seeds_at(derive_seed(*task.draws, "batch_transform"), places))
+
+    def __call__(self, batch: Any, task: Task, number: int) -> Any:
+        """``batch`` is the task's batch of that number."""
+        place = self._place
         if isinstance(batch, list | tuple):
-            batch, place = list(batch), place if isinstance(place, int) and place < len(batch) else 0
+            batch = list(batch)
+            place = place if isinstance(place, int) and place < len(batch) else 0
         elif not (isinstance(batch, dict) and isinstance(place, str) and place in batch):
-            with offer or nullcontext():
-                return self._function(batch, **extra)
-        with offer or nullcontext():
-            batch[place] = self._function(batch[place], **extra)
+            return self._on_images(batch, task, number)
+        batch[place] = self._on_images(batch[place], task, number)
         return batch

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..base.errors import OddSize, Undecodable
+from ..base.errors import Undecodable
 from ..table.field import LABEL
 from ..table.table import Table
 from .order import derive_seed
@@ -123,8 +123,9 @@ def fingerprint(table: Table) -> str:
     lead, labels = table.lead, table.columns.get(LABEL)
     rows = np.arange(lead.count)
     digest = hashlib.sha256(labels.take(rows).astype("<i8").tobytes() if labels and not labels.dtype.hasobject else b"")
-    with suppress(OddSize, Undecodable):  # What becomes of such a picture is for the loader to decide.
-        for last in lead.take(rows[-1:]):
+    with suppress(Undecodable):  # What becomes of such a picture is for the loader to decide.
+        last_row = lead.take_any_size(rows[-1:])
+        for last in last_row if last_row.dtype == lead.dtype else ():  # A picture of an odd size is left out.
             digest.update(last.tobytes() if isinstance(last, np.ndarray | np.generic) else ascii(last).encode())
     subset = "" if table.rows is None else f", subset {derive_seed(table.rows.astype('<i8').tobytes().hex()):x}"
     return f"{lead.count} x {lead.shape}, {digest.hexdigest()[:16]}{subset}"

@@ -2,43 +2,54 @@
 
 from typing import Any
 
-from torch.utils.data import default_collate
+from ..datasets.inspecting import opened_in, pipeline_of, why_no_pipeline
+from ..datasets.pipeline import Pipeline
+from ..transforms.step import Line
+from .dispatch import WorkerOptions
+from .runners import Recipe, Runner
 
-from ..datasets.planning import plan_for, why_no_plan
-from ..plans.plan import Plan
-from .executor import Runner
+
+def _in_words(line: Line, where: str) -> str:
+    if line.why:
+        return f"  {line.name}: a sample at a time, {line.why}"
+    return f"  {line.name}: whole batches, {line.where or where}{f', unless {line.unless}' if line.unless else ''}"
 
 
-def _of_plan(plan: Plan, device: str | None, runner: Runner | None) -> list[str]:
+def _of_pipeline(pipeline: Pipeline, decoders: Any, device: str | None) -> list[str]:
+    placed = [(step, "on the host") for step in (pipeline.host_steps if device else pipeline.steps)]
+    if device:
+        placed += [(step, f"on {device}, after the upload") for step in pipeline.device_steps]
     lines = []
-    decoders, handed_over = (runner.decoders, runner.handed_over) if runner else ({}, {})
-    for name, column in plan.table.columns.items():
-        lines += [f"{name}: {plan.table.fields[name]}", f"  read on whole batches: {decoders.get(name, column.method)}"]
-        on_host, (handed, elsewhere) = plan.steps_on_host(name), handed_over.get(name, (0, ""))
-        for number, step in enumerate(plan.steps[name]):
-            where = f"on {device}, after the upload" if device and number >= on_host else "on the host"
-            for what, why in step.describe():
-                place, handed = elsewhere if handed > 0 else where, handed - 1
-                lines.append(f"  {what}: a sample at a time, {why}" if why else f"  {what}: whole batches, {place}")
+    for name, column in pipeline.table.columns.items():
+        lines.append(f"{name}: {pipeline.table.fields[name]}")
+        lines.append(f"  read on whole batches: {decoders.get(name, column.method)}")
+        lines += [
+            _in_words(line, where) for step, where in placed if name in step.names for line in step.describe(name)
+        ]
     return lines
 
 
-def of_dataset(dataset: Any, collate_fn: Any, batched: bool, device: str | None, runner: Runner) -> list[str]:
+def of_dataset(dataset: Any, recipe: Recipe, runner: Runner, device: str | None) -> list[str]:
     """Lines about a dataset's samples. ``device`` is set if steps can run after the upload."""
-    if (plan := plan_for(dataset)) is None:
-        return [f"Samples are read one at a time, because {why_no_plan(dataset)}."]
-    if batched and collate_fn is default_collate:
-        return _of_plan(plan, device, runner)
-    reason = "collate_fn is given the samples one by one" if batched else "batch_size=None reads one item at a time"
-    return [*_of_plan(plan, None, None), f"Python runs for each sample, because {reason}."]
+    if (pipeline := pipeline_of(dataset)) is None:
+        return [f"Samples are read one at a time, because {why_no_pipeline(dataset)}."]
+    if runner.pipeline and recipe.whole_batches(dataset):
+        return _of_pipeline(runner.pipeline, runner.decoders, device)
+    if not recipe.is_batched or not recipe.has_plain_keys:
+        reason = "the sampler gives lists" if recipe.is_batched else "batch_size=None"
+        return [f"The dataset is asked for one item at a time, because {reason}."]
+    lines = _of_pipeline(pipeline, {}, None) if opened_in(dataset, subclasses=False) else []
+    return [*lines, "Python runs for each sample, because collate_fn is given the samples one by one."]
 
 
-def of_workers(count: int, processes: bool, runs_python: bool) -> str:
-    if not count:
-        return "Work on the host runs on your own thread."
-    if processes:
+def of_workers(options: WorkerOptions, runner: Runner) -> str:
+    count = options.count
+    if options.use_processes(runner.runs_user_code):
         return f"Work on the host runs in {count} worker process{'es' * (count > 1)}."
-    threads = f"Work on the host runs on {count} thread{'s' * (count > 1)}"
-    if not runs_python:
-        return f"{threads}."
-    return f"{threads}, or on your own where that measures faster. For Python code, processes=True uses more cores."
+    threads = f"{count} thread{'s' * (count > 1)}"
+    if count and not runner.waits_for_caller:
+        return f"Work on the host runs on {threads}."
+    advice = " Pass num_workers to run your code in that many processes." if options.can_fork else ""
+    if count and runner.ahead:
+        return f"Your code, and all after it, runs on your own thread. The work before it runs on {threads}.{advice}"
+    return f"Work on the host runs on your own thread.{advice if runner.runs_user_code else ''}"

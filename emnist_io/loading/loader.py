@@ -6,7 +6,7 @@ import logging
 import operator
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from time import perf_counter
 from typing import Any
@@ -19,28 +19,30 @@ from ..base import timing
 from ..base.errors import DataWarning, check_choice
 from ..base.resources import process_group
 from ..datasets.indices import as_indices, is_one_index
-from ..datasets.planning import ours_under, plan_for, refuse_path, snapshot
-from ..plans.plan import Plan
+from ..datasets.inspecting import ours_under, pipeline_of, refuse_path, snapshot
+from ..datasets.pipeline import Pipeline
 from ..storage.recent import more_room
 from ..table.table import Table
 from . import cuda as cudas
 from . import explaining
 from .ahead import LARGE_ROW, Ahead, rows_of_a_task, warn_of_scattered_reads
+from .backends.kernel_decoding import DECODES, with_kernel
 from .batch_transforms import BatchTransform, check_for
 from .blocks import WINDOW_MB, Blocks
 from .chunked import warn_of_chunks
 from .cursor import STATE_VERSION, Position, fingerprint
-from .dispatch import Dispatch
-from .executor import STAGES, Runner, Task, default_threads, tasks_of
+from .dispatch import DefaultWorkers, WorkerOptions, WorkerPool
+from .executor import STAGES, Results, default_threads, execute
 from .frameworks import called_by_accelerate, state_dropped_by_lightning
-from .kernel_decoding import DECODES, decoding_runner
 from .order import derive_seed
-from .runners import SampleRunner
-from .sampled import UsersSamplers, sampled_tasks
+from .processes import runner_in_worker
+from .runners import Backend, Recipe, Runner, batch_runner
 from .sampler import Order
-from .skipping import Skipping, Thinned
+from .skipping import Skipping, Skips, Thinned
+from .tasks import Task, tasks_of
 from .traits import Traits, traits_from
 from .transfer import CudaTransfer, Transfer, transfer_to
+from .users_samplers import UsersSamplers, sampled_tasks
 
 
 def _check_numbers(**given: tuple[Any, int]) -> None:
@@ -62,8 +64,8 @@ class Loader(DataLoader[Any]):
             the samples within a window of many runs. Use it for data that is larger than memory, or remote.
         sampler: As in torch. Its order is followed as it is, and is not split over ranks.
         batch_sampler: As in torch. It is not split over ranks either.
-        num_workers: The number of threads, or of processes with ``processes=True``. The default is this rank's share of
-            the cores, and 0 does all work on your own thread.
+        num_workers: The number of threads. The default is this rank's share of the cores, and 0 does all work on your
+            own thread. If any code of yours runs for each sample, a number above 0 counts processes, as in torch.
         collate_fn: As in torch. It makes Python run for each sample, which is much slower.
         pin_memory: Deliver batches in pinned host memory, if there is a GPU. With ``device`` it is not needed.
         drop_last: Leave out the samples that do not fill a batch on every rank.
@@ -78,8 +80,9 @@ class Loader(DataLoader[Any]):
         seed: The order and the transforms' random numbers depend on this and on the epoch. The default is
             ``torch.initial_seed()`` of rank 0.
         prefetch: How many tasks each worker reads ahead. A task is one batch, or several small ones.
-        processes: Run your own Python code, if there is any, in worker processes instead of threads. ``timeout``,
-            ``worker_init_fn``, ``multiprocessing_context``, ``prefetch_factor`` and ``persistent_workers`` imply it.
+        processes: Where your own per-sample code runs. By default that is where ``DataLoader`` runs it: on your thread,
+            or in worker processes if you pass ``num_workers`` or another option of theirs. True asks for processes
+            in any case. False asks for threads, on which your code must be thread-safe.
         device: Deliver the batches on this device. To a CUDA GPU they cross through pinned memory, on a side stream.
         decode: Where LZ4 and bitshuffle-LZ4 chunks of HDF5 are decoded: "auto", "host", "device" or "opencl".
         batch_transform: Called on each batch's images, on the device and on your own thread. If it has a parameter
@@ -90,6 +93,8 @@ class Loader(DataLoader[Any]):
         window_mb: The megabytes of memory for samples that are fetched ahead from a cold disk or a URL. With "blocks",
             samples are mixed within one half of it, while the next samples are fetched into the other half.
     """
+
+    _can_fork = True
 
     def __init__(
         self,
@@ -168,7 +173,7 @@ class Loader(DataLoader[Any]):
             in_order=in_order,
         )
         # Lightning rebuilds loaders from the attributes that are named like these parameters.
-        self.num_workers = default_threads() if num_workers is None else num_workers
+        self.num_workers = DefaultWorkers(default_threads()) if num_workers is None else num_workers
         self.shuffle, self.seed, self.prefetch, self.pin_memory = shuffle, seed, prefetch, bool(pin_memory)
         self.device, self.decode, self.batch_transform, self.distributed = device, decode, batch_transform, distributed
         self.processes, self.prefetch_factor = processes, prefetch_factor
@@ -177,7 +182,7 @@ class Loader(DataLoader[Any]):
         self._damaged: dict[int, str] = {}  # what is wrong with each sample that errors="skip" has met
         self.multiprocessing_context = multiprocessing_context if self.num_workers else None
         vars(self)["persistent_workers"] = persistent_workers  # torch lets only its own __init__ set this.
-        self._dispatch = Dispatch(has_worker_init=worker_init_fn is not None, expects_cores=(num_workers or 0) > 1)
+        self._has_own_init, self._pool = worker_init_fn is not None, WorkerPool()
         self._target, self._cursor = cudas.resolve(device), self._order.cursor
         self._order.device = self._target
         self._taken_over: dict[str, Any] | None = None  # the state that Lightning dropped
@@ -221,33 +226,54 @@ class Loader(DataLoader[Any]):
         return "leaves out batch_transform" if self.batch_transform is not None else ""
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_runner": None, "_seen": None, "_dispatch": self._dispatch.anew()}
+        return vars(self) | {"_runner": None, "_seen": None, "_pool": WorkerPool()}
 
     def _look_at_dataset(self) -> Table | None:
         """The dataset's table, if it has one. If the dataset has changed since the last look, the runner is dropped."""
-        if (seen := (snapshot(self.dataset), id(self.collate_fn))) == self._seen:
+        if (seen := (snapshot(self.dataset), id(self.collate_fn), self._worker_options())) == self._seen:
             return self._table
-        plan = plan_for(self.dataset, ignore_transforms=True)
-        self._seen, self._runner, self._dispatch, self._fingerprint = seen, None, self._dispatch.anew(), ""
+        bare = pipeline_of(self.dataset, ignore_transforms=True)
+        self._seen, self._runner, self._pool, self._fingerprint = seen, None, WorkerPool(), ""
         self._damaged = {}
-        self._table: Table | None = plan.table if plan else None
+        self._table: Table | None = bare.table if bare else None
         if self._order.mode == "blocks":
             self._order.blocks = Blocks(self._table, self.window_mb) if self._table else None
         return self._table
 
-    def _make_runner(self, plan: Plan | None, transfer: Transfer) -> Runner:
-        if plan is not None:
-            return decoding_runner(plan, transfer, self.decode)
-        if self.decode in ("device", "opencl"):
+    def _worker_options(self) -> WorkerOptions:
+        return WorkerOptions(
+            self.num_workers,
+            self.processes,
+            self._can_fork and self.decode not in ("device", "opencl"),
+            self._has_own_init,
+            self.worker_init_fn,
+            self.prefetch_factor,
+            self.timeout,
+            self.multiprocessing_context,
+            self.persistent_workers,
+        )
+
+    def _backend(self, pipeline: Pipeline | None, transfer: Transfer) -> Backend | None:
+        """``pipeline`` is None if Python must run for each sample."""
+        if pipeline is None and self.decode in ("device", "opencl"):
             raise ValueError(f"decode={self.decode!r} needs our datasets, with no collate_fn.")
-        return SampleRunner(self.dataset, self.collate_fn, transfer, self.batch_sampler is not None)
+        return None if pipeline is None else with_kernel(pipeline, transfer, self.decode)
+
+    def _make_runner(self, recipe: Recipe, transfer: Transfer) -> Runner:
+        keeps_user_code = self._worker_options().keep_user_code
+        if backend := self._backend(recipe.whole_batches(self.dataset), transfer):
+            return batch_runner(backend, transfer, keeps_user_code)
+        return recipe.sample_runner(self.dataset, transfer, keeps_user_code)
+
+    def _recipe(self, has_plain_keys: bool = True) -> Recipe:
+        return Recipe(self.collate_fn, self.batch_sampler is not None, has_plain_keys)
 
     def _current_runner(self) -> Runner:
         self._look_at_dataset()
         if self._runner is None:
-            stacks = self.collate_fn is default_collate and self.batch_sampler is not None
-            transfer = transfer_to(self._target, self.pin_memory, self.num_workers)
-            self._runner = self._make_runner(plan_for(self.dataset) if stacks else None, transfer)
+            self._runner = self._make_runner(
+                self._recipe(), transfer_to(self._target, self.pin_memory, self.num_workers)
+            )
         return self._runner
 
     def _batches(self) -> Iterator[list[Any]]:
@@ -256,7 +282,7 @@ class Loader(DataLoader[Any]):
         return (list(batch) for batch in self.batch_sampler)
 
     def _sampled_tasks(self, runner: Runner, position: Position, drawn: Iterable[Any], rows: int) -> Iterator[Task]:
-        checked: Any = functools.partial(as_indices, count=runner.plan.table.count) if runner.plan else list
+        checked: Any = functools.partial(as_indices, count=runner.pipeline.table.count) if runner.pipeline else list
         skip, seed = position.consumed, (self._cursor.seed, position.epoch, process_group()[0])
         tasks = sampled_tasks(drawn, skip, rows, seed, checked)
         if (first := next(tasks, None)) is not None:
@@ -272,22 +298,38 @@ class Loader(DataLoader[Any]):
             self._cursor.next_epoch = position.epoch + 1
             yield from self._sampled_tasks(runner, position, self._batches(), rows)
 
-    def _results(self, position: Position) -> Generator[tuple[Task, Iterable[Any]], None, None]:
+    def _execute(self, runner: Runner, recipe: Recipe, seed: int, tasks: Iterable[Task]) -> Results:
+        """Runs the tasks on threads or in processes. ``seed`` is for worker processes that start now."""
+        options, ahead, skips = self._worker_options(), self.prefetch_factor or self.prefetch, None
+        if self.errors == "skip":  # Other ranks take a step whatever this one meets, so it must have a batch.
+            has_peers = self._order.num_replicas > 1 if self._own_order else process_group()[1] > 1
+            skips = Skips(self._order.count if has_peers else None, self._damaged)
+        if options.use_processes(runner.runs_user_code):
+            runner.warm_up()
+            make_runner = functools.partial(runner_in_worker, recipe, skips)
+            workers = self._pool.workers(options, self.dataset, make_runner, ahead)
+            return workers.execute(tasks, seed, runner.transfer, self._totals)
+        runner = Skipping(runner, self.dataset, skips) if skips else runner
+        return execute(runner, tasks, self.batch_size or 1, options.count, ahead, self._totals, self.timeout)
+
+    def _results(self, position: Position) -> Results:
         """The tasks of one pass, each with its batches."""
-        runner = self._current_runner()
+        runner, recipe = self._current_runner(), self._recipe()
         if not self._own_order:
             first = list(itertools.islice(drawn := self._batches(), 1))
-            if not isinstance(runner, SampleRunner) and not all(is_one_index(key) for batch in first for key in batch):
-                # The sampler yields lists or slices, which only the dataset itself can make sense of.
-                runner = self._make_runner(None, runner.transfer)
-        rows = 1 if self._dispatch.uses_processes(self, runner) else runner.task_rows
+            if runner.pipeline and not all(is_one_index(key) for batch in first for key in batch):
+                recipe = self._recipe(has_plain_keys=False)
+                runner = self._make_runner(recipe, runner.transfer)
+        in_processes = self._worker_options().use_processes(runner.runs_user_code)
+        is_run_by_batch = in_processes or (runner.waits_for_caller and self.errors == "skip")
+        rows = 1 if is_run_by_batch else runner.task_rows
         table, windows = self._table, None
         if self._own_order:
-            if runner.random:
+            if runner.is_random:
                 self._order.agree_on_seed()
             samples, steps, windows = self._order.share(position, self.drop_last)
-            if runner.plan:  # The kernels check no bounds.
-                samples = as_indices(samples, runner.plan.table.count)
+            if runner.pipeline:  # The kernels check no bounds.
+                samples = as_indices(samples, runner.pipeline.table.count)
             if table and self.shuffle:
                 rows = rows_of_a_task(table, samples, windows, rows)
             seed = self._cursor.seed, position.epoch, self._order.rank
@@ -295,17 +337,11 @@ class Loader(DataLoader[Any]):
         else:
             tasks = self._sampled_tasks(runner, position, itertools.chain(first, drawn), rows)
         of_pass = derive_seed(self._cursor.seed, position.epoch, process_group()[0], position.consumed)
-        skipping = None
-        if self.errors == "skip":  # Other ranks take a step whatever this one meets, so it must have a batch.
-            has_peers = self._order.num_replicas > 1 if self._own_order else process_group()[1] > 1
-            skipping = functools.partial(Skipping, count=self._order.count if has_peers else None, known=self._damaged)
-        execute = functools.partial(
-            self._dispatch.execute, self, runner, seed=of_pass, totals=self._totals, around=skipping
-        )
-        if table is None or not (runner.plan or self._own_order):
-            return (yield from execute(tasks))
+        run_tasks = functools.partial(self._execute, runner, recipe, of_pass)
+        if table is None or not (runner.pipeline or self._own_order):
+            return (yield from run_tasks(tasks))
         ahead, blocks = Ahead(table, self.window_mb, windows), self._order.blocks
-        results = ahead.run(execute, tasks, self._dispatch.uses_processes(self, runner))
+        results = ahead.run(run_tasks, tasks, in_processes)
         with closing(results), more_room(blocks.decoded_bytes if blocks else 0):
             for result in results:
                 if ahead.stays_slow and self._advises_blocks:
@@ -331,13 +367,13 @@ class Loader(DataLoader[Any]):
         )
         with closing(self._results(position)) as results:
             for task, batches in results:
-                totals["wait"] += perf_counter() - started
                 for number, (batch, size, consumed) in enumerate(zip(batches, task.sizes, task.positions, strict=True)):
                     if isinstance(batch, Thinned):
                         batch, size, faults = batch
                         self._report(faults)
                         if not size:
                             continue
+                    totals["wait"] += perf_counter() - started
                     if last is not None:
                         began = perf_counter()
                         batch = last(batch, task, number)
@@ -345,18 +381,18 @@ class Loader(DataLoader[Any]):
                     cursor.advance(position, consumed)
                     totals["samples"] += size
                     yield batch
-                started = perf_counter()
+                    started = perf_counter()
         cursor.finish(position)
 
     def explain(self) -> str:
         """Say how each field is read, where each step runs, and why any part runs one sample at a time."""
         runner = self._current_runner()
-        processes = self._dispatch.uses_processes(self, runner)
-        device = str(self._target) if isinstance(runner.transfer, CudaTransfer) and not processes else None
-        lines = explaining.of_dataset(self.dataset, self.collate_fn, self.batch_sampler is not None, device, runner)
+        options = self._worker_options()
+        has_upload = isinstance(runner.transfer, CudaTransfer) and not options.use_processes(runner.runs_user_code)
+        lines = explaining.of_dataset(self.dataset, self._recipe(), runner, str(self._target) if has_upload else None)
         if self.batch_transform is not None:
             lines.append(f"batch_transform: whole batches, on {self._target}, on your own thread")
-        return "\n".join([*lines, explaining.of_workers(self.num_workers, processes, runner.runs_python)])
+        return "\n".join([*lines, explaining.of_workers(options, runner)])
 
     def __len__(self) -> int:
         return len(self._order.steps(0, self.drop_last).sizes) if self._own_order else super().__len__()
@@ -431,4 +467,4 @@ class Loader(DataLoader[Any]):
 
 def traits_of(loader: Loader) -> Traits:
     runner = loader._current_runner()
-    return traits_from(loader, loader._table, loader._dispatch.uses_processes(loader, runner))
+    return traits_from(loader, loader._table, loader._worker_options().use_processes(runner.runs_user_code))

@@ -49,10 +49,15 @@ def _is_tensor(batch: Any) -> bool:
     return isinstance(batch, torch.Tensor) or (isinstance(batch, np.ndarray) and batch.dtype.kind in "biufc")
 
 
-def map_tensors(function: Callable[[Any], Any], batch: Any) -> Any:
-    """A batch with ``function`` applied to every tensor and array in it, and to every object that can move itself."""
+def map_tensors(function: Callable[[Any], Any], batch: Any, also: tuple[type, ...] = ()) -> Any:
+    """A batch with ``function`` applied to every tensor and array in it, and to every object that can move itself.
+
+    The function is ``also`` given the objects of these classes.
+    """
 
     def inner(value: Any) -> Any:
+        if isinstance(value, also):
+            return function(value)
         if _is_tensor(value):
             return function(torch.as_tensor(value))
         if not hasattr(value, "pin_memory") or isinstance(value, Mapping):
@@ -69,7 +74,7 @@ def map_tensors(function: Callable[[Any], Any], batch: Any) -> Any:
     return inner(batch)
 
 
-def leaves_of(batch: Any) -> list[Any]:
+def leaves_of(batch: Any, also: tuple[type, ...] = ()) -> list[Any]:
     """What ``map_tensors`` would give its function, in that order."""
     found: list[Any] = []
 
@@ -77,7 +82,7 @@ def leaves_of(batch: Any) -> list[Any]:
         found.append(leaf)
         return leaf
 
-    map_tensors(note, batch)
+    map_tensors(note, batch, also)
     return found
 
 

@@ -55,7 +55,7 @@ def block_permutation(blocks: np.ndarray, window: int, seed: int, epoch: int) ->
 
 
 @dataclass(frozen=True)
-class Steps:
+class Schedule:
     """One rank's batches, as positions in what is left of the epoch's order.
 
     A step takes the next run of the order and deals it to the ranks in slices, so that after any step the
@@ -76,7 +76,7 @@ class Steps:
         return order[(np.repeat(self.starts, self.sizes) + within) % len(order)]
 
 
-def steps(count: int, batch_size: int, drop_last: bool, rank: int, world_size: int) -> Steps:
+def steps(count: int, batch_size: int, drop_last: bool, rank: int, world_size: int) -> Schedule:
     """Every rank gets the same number of steps and no empty batch; samples repeat only if there are too few."""
     full, rest = divmod(count, batch_size * world_size)
     last_steps = padding = 0
@@ -92,4 +92,4 @@ def steps(count: int, batch_size: int, drop_last: bool, rank: int, world_size: i
         sizes[-slots:] = even + (np.arange(slots) < larger)
     ends = np.cumsum(sizes)
     consumed = np.minimum(ends[world_size - 1 :: world_size], count)
-    return Steps((ends - sizes)[rank::world_size], sizes[rank::world_size], consumed, padding)
+    return Schedule((ends - sizes)[rank::world_size], sizes[rank::world_size], consumed, padding)

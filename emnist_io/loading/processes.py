@@ -1,10 +1,10 @@
-"""Runs tasks in torch's worker processes, for Python code that threads cannot speed up. The order stays ours."""
+"""Runs tasks in torch's worker processes, where ``DataLoader`` would run the user's code. The order stays ours."""
 
 import functools
 import os
 import random
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,23 +13,21 @@ import torch
 from torch.utils.data import DataLoader, get_worker_info
 
 from ..base import timing
-from ..datasets.planning import plan_for
-from .executor import Runner, Task, timed_start
+from ..transforms.step import run
+from .executor import Results, add_to, timed
 from .order import derive_seed
-from .runners import PlanRunner, SampleRunner, sent
+from .runners import Recipe, Runner
+from .skipping import Skipping, Skips
+from .tasks import Task
 from .transfer import Transfer
 
-MakeRunner = Callable[[Any, Transfer], Runner]  # for a dataset
-Around = Callable[[Runner], Runner] | None
+MakeRunner = Callable[[Any], Runner]  # for a dataset
 
 
-def runner_in_worker(
-    collate: Any, batched: bool, planned: bool, around: Around, dataset: Any, transfer: Transfer
-) -> Runner:
+def runner_in_worker(recipe: Recipe, skips: Skips | None, dataset: Any) -> Runner:
     """The loader's runner again, for the worker's own copy of the dataset."""
-    plan = plan_for(dataset) if planned else None
-    runner = PlanRunner(plan, transfer, {}) if plan else SampleRunner(dataset, collate, transfer, batched)
-    return around(runner) if around else runner
+    runner = recipe.runner(dataset, Transfer(torch.device("cpu"), False, 0), keeps_user_code=False)
+    return Skipping(runner, dataset, skips) if skips else runner
 
 
 @dataclass
@@ -43,7 +41,7 @@ class _Server:
     @functools.cached_property
     def _runner(self) -> Runner:
         """Made in the worker, after ``worker_init_fn``, which may change the dataset."""
-        return self.make_runner(self.dataset, Transfer(torch.device("cpu"), False, 0))
+        return self.make_runner(self.dataset)
 
     def __getitem__(self, task: Task) -> tuple[list[Any], dict[str, float]]:
         if self.user_init is None:  # Otherwise the user's own seeding, if any, must stand.
@@ -52,8 +50,9 @@ class _Server:
             random.seed(seeds["random"])
             np.random.seed(divmod(seeds["numpy"], 2**32))
             torch.default_generator.manual_seed(seeds["torch"])
-        deliver, tally = timed_start(self._runner, task, 0)
-        return list(deliver()), tally
+        with timed() as tally:
+            pieces = self._runner.pieces(self._runner.start(task, 0), 0)
+            return [batch for piece in pieces for batch in self._runner.finish(piece)], tally
 
 
 def _start_worker(number: int) -> None:
@@ -98,19 +97,17 @@ class Workers:
             **options,
         )
 
-    def execute(
-        self, tasks: Iterable[Task], seed: int, transfer: Transfer, totals: timing.Tally
-    ) -> Generator[tuple[Task, Iterable[Any]], None, None]:
+    def execute(self, tasks: Iterable[Task], seed: int, transfer: Transfer, totals: timing.Tally) -> Results:
         """As ``executor.execute``. New workers derive their seeds from ``seed``."""
         given = self._feed.given = deque[Task]()
         self._feed.tasks, self.is_busy = tasks, True
         self._generator.manual_seed(seed)
         try:
             for batches, tally in self._loader:
-                own = timing.start_tally()
-                batches = sent(batches, transfer)()
-                for name, amount in (*tally.items(), *own.items()):
-                    totals[name] += amount
+                with timing.own_tally() as own:
+                    batches = run([*transfer.upload, *transfer.closing], batches)
+                add_to(totals, tally)
+                add_to(totals, own)
                 yield given.popleft(), batches
                 if os.getpid() != self.owner:
                     raise RuntimeError("A forked process cannot go on with its parent's workers. Begin a new pass.")

@@ -1,41 +1,101 @@
-"""The two ways to make batches: from a plan, whole columns at a time, or from a dataset, a sample at a time."""
+"""A loader's stages, from a task to its batches, and the place at which they move to the caller's thread."""
 
 import functools
 import itertools
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import default_collate, default_convert
 
-from ..base import draws, timing
-from ..base.errors import OddSize
-from ..datasets.planning import is_plain, read_samples
-from ..plans.plan import Plan, pack
-from ..plans.steps import Values
-from ..table.column import Column, read_on_threads
-from ..table.field import IMAGE, LABEL, numpy_dtype, torch_dtype
-from .executor import Runner, Task
-from .transfer import CudaTransfer, Deliver, Load, Ready, Transfer
+from ..base import timing
+from ..base.errors import DataError
+from ..datasets.inspecting import opened_in, pipeline_of
+from ..datasets.pipeline import Pipeline
+from ..datasets.reading import Load, MakeLoad
+from ..table.column import Column
+from ..table.field import LABEL, Field, role_of, torch_dtype
+from ..transforms.images import Images
+from ..transforms.step import Batch, Stage, Step, run
+from .tasks import Task
+from .transfer import CudaTransfer, Transfer
 
 TASK_BYTES = 4 << 20  # that a task reads: enough to make the cost of a queue and a thread vanish
-
-Fetch = Callable[[np.ndarray, Task], Any]  # gives a column's rows in a way of its own: as a Load, or as a tensor
-
-
-def _split(values: Values | list[Any], sizes: list[int]) -> list[Any]:
-    if isinstance(values, list):
-        return [values[end - size : end] for end, size in zip(itertools.accumulate(sizes), sizes, strict=True)]
-    if isinstance(values, torch.Tensor):
-        return list(values.split(sizes))
-    if sizes.count(sizes[0]) == len(sizes):
-        return list(map(torch.from_numpy, values.reshape(len(sizes), sizes[0], *values.shape[1:])))
-    return list(map(torch.from_numpy, np.split(values, list(itertools.accumulate(sizes[:-1])))))
+_MOST_ROWS = 1 << 14
 
 
-def _load(column: Column, rows: np.ndarray, threads: int = 0) -> Load:
-    return Load((len(rows), *column.shape), column.dtype, functools.partial(read_on_threads, column, rows, threads))
+def _runs_user_code(stage: Stage) -> bool:
+    return getattr(stage, "runs_user_code", False)
+
+
+def _finish_images(needed: set[str], batch: Batch) -> Batch:
+    """Does the work that steps have only noted, unless a later step needs the field, to spare the caller's thread."""
+    for name, values in batch.values.items():
+        if isinstance(values, Images) and name not in needed:
+            batch.values[name] = values.stacked()
+    return batch
+
+
+@dataclass
+class Runner:
+    """Makes the batches of one task. Several threads use a runner at once."""
+
+    stages: list[Stage]
+    transfer: Transfer
+    keeps_user_code: bool  # whether the user's code runs on the caller's thread
+    pipeline: Pipeline | None = None  # if the stages are a pipeline's, and so take only checked sample numbers
+    is_random: bool = False
+    task_rows: int = 1  # how many samples a task should have
+    row_bytes: int = 0  # of a delivered sample; 0 if threads cannot share the read of one batch
+    decoders: Mapping[str, str] = field(default_factory=dict)  # in words, for each column that a backend reads
+
+    def __post_init__(self) -> None:
+        users = [place for place, stage in enumerate(self.stages) if _runs_user_code(stage)]
+        self.runs_user_code = bool(users)
+        self.waits_for_caller = self.runs_user_code and self.keeps_user_code
+        cut = users[0] if self.waits_for_caller else self.stages.index(self.transfer.first_on_caller)
+        self.ahead, self._on_caller = self.stages[:cut], self.stages[cut:]
+        if self.waits_for_caller and self.pipeline and not self.transfer.upload:
+            needed = {name for stage in self._on_caller if isinstance(stage, Step) for name in stage.names}
+            self.ahead.append(functools.partial(_finish_images, needed))
+
+    def start(self, task: Task, threads: int) -> Any:
+        """Does all that a loader thread can do. ``threads`` further threads may share a large read."""
+        table = self.pipeline.table if self.pipeline else None
+        seeds = task.seeds() if self.is_random else None
+        return run(self.ahead, Batch(table, task.samples, seeds, task.sizes, self.transfer.memory, threads))
+
+    def warm_up(self) -> None:
+        """Takes one sample as far as the user's code. Forked workers then inherit the compiled loops that it needs."""
+        if self.pipeline and self.pipeline.table.count:
+            stages = itertools.takewhile(lambda stage: not _runs_user_code(stage), self.pipeline.stages()[:-1])
+            with suppress(DataError, ValueError):  # A fault is reported when that sample's batch is due.
+                run(stages, Batch(self.pipeline.table, np.zeros(1, np.int64), np.zeros(1, np.uint64), [1]))
+
+    def pieces(self, started: Any, threads: int) -> Iterable[Any]:
+        """What ``finish`` is to be called on. The user's code gets each batch when that is due, as in torch."""
+        if not self.waits_for_caller:
+            return [started]
+        started.threads = threads
+        return started.split() if len(started.sizes) > 1 else [started]
+
+    def finish(self, piece: Any) -> Iterable[Any]:
+        """Does the rest, on the caller's thread, and gives the batches."""
+        return run(self._on_caller, piece)
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A pipeline in which DALI or our GPU kernel has taken over some of the work."""
+
+    pipeline: Pipeline
+    loads: Mapping[str, MakeLoad] = field(default_factory=dict)
+    decoders: Mapping[str, str] = field(default_factory=dict)
+    task_bytes: int | None = None
 
 
 def _copy_on_device(column: Column, transfer: CudaTransfer) -> torch.Tensor:
@@ -44,136 +104,144 @@ def _copy_on_device(column: Column, transfer: CudaTransfer) -> torch.Tensor:
     if transfer.device not in column.on_devices:
         rows = torch.empty((column.count, column.row_bytes), dtype=torch.uint8, device=transfer.device)
         transfer.cuda.catch_up()  # The caller's stream may still be using that memory's last contents.
-        for some in column.slabs():
+        for slab in column.slabs():
 
-            def fill(buffer: np.ndarray, some: np.ndarray = some) -> None:
-                column.uncached.read(some, buffer.view(column.dtype).reshape(-1, *column.shape))
+            def fill(buffer: np.ndarray, slab: np.ndarray = slab) -> None:
+                column.uncached.read(slab, buffer.view(column.dtype).reshape(-1, *column.shape))
 
-            transfer.staging.upload(len(some) * column.row_bytes, fill, rows[some[0] : some[-1] + 1].view(-1))
+            transfer.staging.upload(len(slab) * column.row_bytes, fill, rows[slab[0] : slab[-1] + 1].view(-1))
         transfer.cuda.record().synchronize()
         column.on_devices[transfer.device] = rows
     return column.on_devices[transfer.device]
 
 
-class PlanRunner(Runner):
-    """Reads each column once for a task, runs its steps before or after the transfer, and splits it into batches."""
+def _from_device_cache(column: Column, transfer: CudaTransfer) -> MakeLoad:
+    """Only the rows' numbers cross."""
+    cached = _copy_on_device(column, transfer)
 
-    plan: Plan
+    def gather(rows: torch.Tensor) -> torch.Tensor:
+        return cached.index_select(0, rows).view(torch_dtype(column.dtype)).view(-1, *column.shape)
 
-    def __init__(
-        self,
-        plan: Plan,
-        transfer: Transfer,
-        fetches: dict[str, Fetch],
-        decoder: str = "",
-        task_bytes: int | None = None,
-    ) -> None:
-        """``fetches`` names the columns that DALI or our kernel decodes, and ``decoder`` says so in words."""
-        self.plan, self.transfer, self._fetches = plan, transfer, fetches
-        columns, on_gpu = plan.table.columns, isinstance(transfer, CudaTransfer)
-        self.random = plan.random
-        self.decoders = dict.fromkeys(fetches, decoder)
-        self._on_host = {name: plan.steps_on_host(name) for name in columns}
-        # These become lists, which may hold anything, and so are made into batches before the transfer.
-        self._in_lists = [name for name in columns if not plan.field(name).stacks]
-        self._checks_masks = bool(plan.of_several_sizes) and IMAGE not in fetches
-        self._early = [x for x in columns if self._on_host[x] or x in self._in_lists or self._checks_masks]
-        self._on_device = {
-            name: _copy_on_device(column, transfer)
-            for name, column in columns.items()
-            if isinstance(transfer, CudaTransfer) and column.on_devices is not None
-            if name not in fetches and name not in self._early
-        }
-        self.runs_python = any(
-            step.runs_python for name in columns if name.split("/")[-1] != LABEL for step in plan.steps[name]
-        )
-        self.task_rows = max(1, min((task_bytes or TASK_BYTES) // max(1, plan.row_bytes), 1 << 14))
-        if len(columns) > 1 and not (on_gpu or fetches or any(plan.steps[n] or c.costly for n, c in columns.items())):
-            self.task_rows *= 2  # A bare copy of samples is so quick that a task's own cost would still show.
-        for name, column in columns.items():
-            # Steps may enlarge a sample. A task is allowed the growth from bytes to floats, and no more.
-            if (largest := plan.largest(name)) != 0:
-                self.task_rows = max(1, min(self.task_rows, 4 * TASK_BYTES // largest)) if largest else 1
-            if not fetches and not self._on_host[name]:
-                self.row_bytes += (
-                    column.row_bytes // column.dtype.itemsize * numpy_dtype(plan.field(name).dtype).itemsize
-                )
-
-    def _source(self, name: str, rows: np.ndarray, task: Task, threads: int) -> Any:
-        column = self.plan.table.columns[name]
-        if name in self._fetches:
-            return self._fetches[name](rows, task)
-        if column.dtype.hasobject:
-            return column.take(rows)
-        if name in self._on_device:  # Only the rows' numbers cross.
-            return Load(rows.shape, rows.dtype, lambda out: np.copyto(out, rows))
-        return _load(column, rows, threads)
-
-    @functools.cached_property
-    def _loosened(self) -> "PlanRunner":
-        return PlanRunner(self.plan.loosened, self.transfer, {})
-
-    def start(self, task: Task, threads: int) -> Deliver:
-        try:
-            return self._start(task, threads)
-        except OddSize:
-            if self._fetches:
-                raise
-            return self._loosened._start(task, threads)
-
-    def _start(self, task: Task, threads: int) -> Deliver:
-        plan, transfer, rows = self.plan, self.transfer, self.plan.table.rows_of(task.samples)
-        seeds = task.seeds() if plan.random else None
-        values = {name: self._source(name, rows, task, threads) for name in plan.table.columns}
-        early = {x: transfer.on_host(x, values[x]) for x in self._early}
-        if self._checks_masks:
-            plan.check_masks(early, task.samples)
-        for name, each in early.items():
-            early[name] = plan.finish(name, each, seeds, transfer.memory.__getitem__, slice(self._on_host[name]))
-        plan.check_moved_masks(values | early)
-        for name in self._in_lists:
-            early[name] = _split(early[name], task.sizes)
-            if name in plan.listed and isinstance(early[name][0], list):
-                with timing.stage("transform"):
-                    samples = np.split(task.samples, list(itertools.accumulate(task.sizes[:-1])))
-                    early[name] = [plan.stacked(name, *each) for each in zip(early[name], samples, strict=True)]
-        values |= {name: Ready(each) for name, each in early.items()}
-        return transfer.carry(values, functools.partial(self._assemble, task, seeds))
-
-    def _assemble(self, task: Task, seeds: np.ndarray | None, values: dict[str, Any]) -> list[Any]:
-        plan, memory = self.plan, self.transfer.memory.__getitem__
-        for name, rows in self._on_device.items():
-            column = plan.table.columns[name]
-            values[name] = rows.index_select(0, values[name]).view(torch_dtype(column.dtype)).view(-1, *column.shape)
-        for name, done in self._on_host.items():
-            if name not in self._in_lists:
-                values[name] = _split(plan.finish(name, values[name], seeds, memory, slice(done, None)), task.sizes)
-        return pack(plan.packing, values, list)
+    return lambda rows, threads: Load(rows.shape, rows.dtype, functools.partial(np.copyto, src=rows), on_receipt=gather)
 
 
-def sent(batches: list[Any], transfer: Transfer) -> Deliver:
-    """Start batches that are complete on their way to the device."""
-    return transfer.carry({0: Ready(batches)}, lambda arrived: arrived[0])
+def _loads(pipeline: Pipeline, transfer: Transfer, waits_for_caller: bool) -> dict[str, MakeLoad]:
+    """How the upload reads the columns that no step needs on the host."""
+    # An upload that follows the user's code runs on the caller's thread, which should not have to read.
+    loads = {} if waits_for_caller or not transfer.upload else pipeline.direct_loads
+    if isinstance(transfer, CudaTransfer):
+        on_host = {name for step in pipeline.host_steps for name in step.names}
+        for name, column in pipeline.table.columns.items():
+            if column.on_devices is not None and name not in on_host and not column.dtype.hasobject:
+                loads[name] = _from_device_cache(column, transfer)
+    return loads
 
 
-@dataclass
-class SampleRunner(Runner):
-    """For a dataset with no plan, or a ``collate_fn``: Python runs for each sample."""
+def _bytes_of(field: Field) -> int:
+    return math.prod(field.shape) * field.dtype.itemsize if field.dtype and field.stacks else 0  # type: ignore[arg-type]
 
-    dataset: Any
-    collate: Callable[[Any], Any]
-    transfer: Transfer
-    batched: bool = True  # If not, each of the sampler's keys gives a whole batch, as with torch's batch_size=None.
 
-    runs_python = True
+def _task_rows(pipeline: Pipeline, steps: list[Step], task_bytes: int) -> int:
+    """For a task that goes through ``steps`` as a whole. Those may enlarge a sample, or make that unknown."""
+    rows = min(task_bytes // max(1, pipeline.row_bytes), _MOST_ROWS)
+    fields = pipeline.table.fields
+    changed = {name for step in steps for name in step.names if role_of(name) != LABEL}
+    for step in steps:
+        fields = step.output(fields)
+        # A task is allowed the growth from bytes to floats, and no more.
+        rows = min(rows, 4 * task_bytes // max(1, *(_bytes_of(fields[name]) for name in step.names if name in fields)))
+    return max(1, rows) if all(fields[name].stacks for name in changed if name in fields) else 1
 
-    def start(self, task: Task, threads: int) -> Deliver:
-        keys = task.samples.tolist() if isinstance(task.samples, np.ndarray) else task.samples
-        if self.batched:
-            samples = read_samples(self.dataset, keys, task.seeds())
-        else:
-            with draws.Offer(task.seeds() if is_plain(self.dataset) else None):
-                samples = self.dataset[keys[0]]
+
+def _before_user_code(pipeline: Pipeline) -> list[Step]:
+    first = next(place for place, step in enumerate(pipeline.steps) if step.runs_user_code)
+    return list(pipeline.steps[:first])
+
+
+def batch_runner(backend: Backend, transfer: Transfer, keeps_user_code: bool) -> Runner:
+    """For a dataset that is read a whole batch at a time."""
+    pipeline = backend.pipeline
+    waits_for_caller = keeps_user_code and pipeline.runs_user_code
+    loads = _loads(pipeline, transfer, waits_for_caller) | dict(backend.loads)
+    steps = _before_user_code(pipeline) if waits_for_caller else list(pipeline.steps)
+    rows = _task_rows(pipeline, steps, backend.task_bytes or TASK_BYTES)
+    columns = pipeline.table.columns.values()
+    if waits_for_caller and loads:
+        rows = 1  # What has not been read cannot be split into batches.
+    elif len(columns) > 1 and not (transfer.upload or pipeline.steps or any(column.costly for column in columns)):
+        rows *= 2  # A bare copy of samples is so quick that a task's own cost would still show.
+    is_shareable = not (backend.loads or pipeline.host_steps)
+    return Runner(
+        [*pipeline.stages(transfer.upload, loads), *transfer.closing],
+        transfer,
+        keeps_user_code,
+        pipeline,
+        pipeline.is_random,
+        rows,
+        sum(map(_bytes_of, pipeline.fields.values())) if is_shareable else 0,
+        backend.decoders,
+    )
+
+
+@dataclass(frozen=True)
+class _Collate:
+    """Calls a ``collate_fn`` on what ``read`` gives for one batch."""
+
+    read: Callable[[Batch], Any]
+    collate_fn: Callable[[Any], Any]
+    runs_user_code: bool = True
+
+    def __call__(self, batch: Batch) -> list[Any]:
+        samples = self.read(batch)
         with timing.stage("transform"):
-            batch = self.collate(samples)
-        return sent([batch], self.transfer)
+            return [self.collate_fn(samples)]
+
+
+def _keys_of(batch: Batch) -> list[Any]:
+    return batch.indices.tolist() if isinstance(batch.indices, np.ndarray) else batch.indices
+
+
+def _read_as_torch(dataset: Any, is_batched: bool, batch: Batch) -> Any:
+    if not is_batched:
+        return dataset[_keys_of(batch)[0]]
+    many = getattr(dataset, "__getitems__", None)
+    return many(_keys_of(batch)) if many else [dataset[key] for key in _keys_of(batch)]
+
+
+def _read_items(pipeline: Pipeline, is_batched: bool, batch: Batch) -> Any:
+    seeds = [None] * len(batch) if batch.seeds is None else batch.seeds
+    items = [pipeline.item(key, seed) for key, seed in zip(_keys_of(batch), seeds, strict=True)]
+    return items if is_batched else items[0]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a loader's batches are made of. A worker process makes its own runner from this."""
+
+    collate_fn: Callable[[Any], Any]
+    is_batched: bool  # If not, each of the sampler's keys gives a whole batch, as with torch's batch_size=None.
+    has_plain_keys: bool = True  # whether the sampler gives numbers, and not lists or slices
+
+    def whole_batches(self, dataset: Any) -> Pipeline | None:
+        """The dataset's pipeline, if that alone makes the batches."""
+        is_plain = self.is_batched and self.has_plain_keys and self.collate_fn is default_collate
+        return pipeline_of(dataset) if is_plain else None
+
+    def sample_runner(self, dataset: Any, transfer: Transfer, keeps_user_code: bool) -> Runner:
+        """For a ``collate_fn``, and for a dataset that only Python can read."""
+        closing = [*transfer.upload, *transfer.closing]
+        pipeline = pipeline_of(dataset) if opened_in(dataset, subclasses=False) else None
+        if pipeline is None:
+            collate = _Collate(functools.partial(_read_as_torch, dataset, self.is_batched), self.collate_fn)
+            return Runner([collate, *closing], transfer, keeps_user_code)
+        if self.is_batched and self.has_plain_keys:
+            stages: list[Stage] = [*pipeline.stages()[:-1], _Collate(pipeline.for_collate, self.collate_fn), *closing]
+            return Runner(stages, transfer, keeps_user_code, pipeline, pipeline.is_random)
+        is_users = pipeline.runs_user_code or self.collate_fn not in (default_collate, default_convert)
+        collate = _Collate(functools.partial(_read_items, pipeline, self.is_batched), self.collate_fn, is_users)
+        return Runner([collate, *closing], transfer, keeps_user_code, None, pipeline.is_random)
+
+    def runner(self, dataset: Any, transfer: Transfer, keeps_user_code: bool) -> Runner:
+        if pipeline := self.whole_batches(dataset):
+            return batch_runner(Backend(pipeline), transfer, keeps_user_code)
+        return self.sample_runner(dataset, transfer, keeps_user_code)

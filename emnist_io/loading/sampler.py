@@ -24,7 +24,7 @@ class Share(NamedTuple):
     """A rank's samples and batches for the rest of an epoch."""
 
     samples: np.ndarray
-    steps: order.Steps
+    steps: order.Schedule
     windows: np.ndarray | None = None  # with shuffle="blocks": where each window ends among the samples
 
 
@@ -70,7 +70,7 @@ class Order(DistributedSampler[int]):
     def num_replicas(self) -> int:  # type: ignore[override]
         return process_group()[1] if self._split else 1
 
-    def steps(self, consumed: int, drop_last: bool) -> order.Steps:
+    def steps(self, consumed: int, drop_last: bool) -> order.Schedule:
         return order.steps(self.count - consumed, self.batch_size, drop_last, self.rank, self.num_replicas)
 
     def agree_on_seed(self) -> None:
@@ -101,7 +101,7 @@ class Order(DistributedSampler[int]):
             )
         return {"version": STATE_VERSION, "blocks": copy.deepcopy(saved)}
 
-    def _dealt(self, blocks: Blocks, position: Position, steps: order.Steps) -> Share:
+    def _dealt(self, blocks: Blocks, position: Position, steps: order.Schedule) -> Share:
         settings = position.order["blocks"] if position.order else blocks.settings() | {"ranks": []}
         history, ranks = settings["ranks"], self.num_replicas
         if not history or history[-1][0] != ranks:

@@ -1,14 +1,16 @@
 """``errors="skip"``: a task that meets a damaged picture is run again without it."""
 
 import itertools
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..base.errors import DataError, Undecodable
-from .executor import Runner, Task
-from .transfer import Deliver
+from ..datasets.inspecting import pipeline_of
+from .runners import Runner
+from .tasks import Task
 
 _MOST_TRIES = 1000  # for a sound sample to fill a batch with
 
@@ -21,69 +23,105 @@ class Thinned(NamedTuple):
     faults: list[str]
 
 
+@dataclass(frozen=True)
+class Skips:
+    """What a loader knows about damaged samples."""
+
+    count: int | None  # of the dataset, if a batch must never be empty. It then repeats the next sound sample.
+    known: dict[int, str]  # the damaged samples that have been met, which spares meeting them in the next pass
+
+
+class _Started(NamedTuple):
+    task: Task
+    faults: list[str | None]  # for each of its samples
+    sizes: list[int]  # of its batches without the damaged samples
+    inner: Any  # what the inner runner has started; None if no sample is left
+
+
+def _samples_of(task: Task) -> list[Any]:
+    return task.samples.tolist() if isinstance(task.samples, np.ndarray) else list(task.samples)
+
+
 class Skipping(Runner):
-    """Each batch keeps its step, and each sample its draws, so that positions and saved states do not change.
+    """Each batch keeps its step, and each sample its draws, so that positions and saved states do not change."""
 
-    ``count`` is given if a batch must never be empty, as on several ranks. Such a batch then repeats the next sound
-    sample of the dataset, which has that many.
-    """
+    def __init__(self, inner: Runner, dataset: Any, skips: Skips) -> None:
+        vars(self).update(vars(inner))
+        self._inner, self._skips = inner, skips
+        bare = pipeline_of(dataset, ignore_transforms=True)
+        self._decode = (lambda key: bare.compute(np.ravel(key))) if bare else dataset.__getitem__
 
-    def __init__(self, inner: Runner, count: int | None, known: dict[int, str]) -> None:
-        """``known`` collects the damaged samples that have been met, which spares meeting them in the next pass."""
-        self.inner, self._count, self._known = inner, count, known
-        self.transfer, self.plan, self.row_bytes = inner.transfer, inner.plan, inner.row_bytes
+    def _known_fault(self, sample: Any) -> str | None:
+        return self._skips.known.get(sample) if isinstance(sample, int) else None
 
-    def _fault(self, task: Task, sample: Any) -> str | None:
-        if (known := self._known.get(sample) if isinstance(sample, int) else None) is not None:
+    def _fault(self, sample: Any) -> str | None:
+        if (known := self._known_fault(sample)) is not None:
             return known
-        alone = np.array([sample]) if isinstance(task.samples, np.ndarray) else [sample]
         try:
-            self.inner.start(
-                replace(task, samples=alone, sizes=[1], positions=task.positions[:1], starts=task.starts[:1]), 0
-            )
+            self._decode(sample)
         except Undecodable as error:
             if isinstance(sample, int):
-                self._known[sample] = str(error)
+                self._skips.known[sample] = str(error)
             return str(error)
         return None
 
-    def _stand_in(self, task: Task, sample: Any, fault: str) -> int:
-        assert self._count is not None
-        for step in range(1, min(self._count, _MOST_TRIES)) if isinstance(sample, int) else ():
-            if self._fault(task, other := (sample + step) % self._count) is None:
-                return int(other)
+    def _stand_in(self, sample: Any, fault: str | None, count: int) -> int:
+        if isinstance(sample, int):
+            for step in range(1, min(count, _MOST_TRIES)):
+                if self._fault((sample + step) % count) is None:
+                    return (sample + step) % count
         raise DataError(f"{fault} No sound sample was found to keep this rank's batch from being empty.")
 
-    def _without(self, task: Task, samples: list[Any], faults: list[str | None], threads: int) -> Deliver:
-        places, ends = task.places_in_order(), list(itertools.accumulate(task.sizes))
-        kept, samples = [], list(samples)
-        for start, end in zip([0, *ends], ends, strict=False):
-            kept.append([at for at in range(start, end) if faults[at] is None])
-            if not kept[-1] and self._count is not None:
-                samples[start], kept[-1] = self._stand_in(task, samples[start], str(faults[start])), [start]
-        chosen, left = [at for each in kept for at in each], [n for n, each in enumerate(kept) if each]
-        some = [samples[at] for at in chosen]
+    def _start_without(self, task: Task, faults: list[str | None], threads: int) -> _Started:
+        if not any(faults):
+            return _Started(task, faults, task.sizes, self._inner.start(task, threads))
+        samples, kept = _samples_of(task), []
+        for start, end in itertools.pairwise([0, *itertools.accumulate(task.sizes)]):
+            kept.append([position for position in range(start, end) if faults[position] is None])
+            if not kept[-1] and self._skips.count is not None:
+                samples[start] = self._stand_in(samples[start], faults[start], self._skips.count)
+                kept[-1] = [start]
+        positions = list(itertools.chain(*kept))
+        batches = [number for number, of_batch in enumerate(kept) if of_batch]
+        sound = [samples[position] for position in positions]
         thinner = replace(
             task,
-            samples=np.array(some, np.int64) if isinstance(task.samples, np.ndarray) else some,
-            sizes=[len(kept[n]) for n in left],
-            positions=[task.positions[n] for n in left],
-            starts=[task.starts[n] for n in left],
-            places=places[chosen],
+            samples=np.array(sound, np.int64) if isinstance(task.samples, np.ndarray) else sound,
+            sizes=[len(kept[number]) for number in batches],
+            positions=[task.positions[number] for number in batches],
+            starts=[task.starts[number] for number in batches],
+            places=task.places_in_order()[positions],
         )
-        deliver = self.inner.start(thinner, threads) if chosen else list
+        return _Started(task, faults, list(map(len, kept)), self._inner.start(thinner, threads) if sound else None)
 
-        def thinned() -> Any:
-            batches = iter(deliver())
-            for each, size, end in zip(kept, task.sizes, ends, strict=True):
-                yield Thinned(next(batches) if each else None, len(each), list(filter(None, faults[end - size : end])))
+    def _start_again(self, task: Task, threads: int) -> _Started:
+        return self._start_without(task, [self._fault(sample) for sample in _samples_of(task)], threads)
 
-        return thinned
-
-    def start(self, task: Task, threads: int) -> Deliver:
-        samples = task.samples.tolist() if isinstance(task.samples, np.ndarray) else task.samples
-        known = [self._known.get(x) if isinstance(x, int) else None for x in samples] if self._known else []
+    def start(self, task: Task, threads: int) -> _Started:
+        faults = [self._known_fault(sample) for sample in _samples_of(task)] if self._skips.known else []
         try:
-            return self._without(task, samples, known, threads) if any(known) else self.inner.start(task, threads)
+            return self._start_without(task, faults, threads)
         except Undecodable:
-            return self._without(task, samples, [self._fault(task, sample) for sample in samples], threads)
+            return self._start_again(task, threads)
+
+    def pieces(self, started: _Started, threads: int) -> Iterable[Any]:
+        return [(started, threads)]
+
+    def finish(self, piece: tuple[_Started, int]) -> Iterable[Any]:
+        started, threads = piece
+        try:
+            batches = self._finish_inner(started, threads)
+        except Undecodable:  # The pictures that the user's code is given are decoded on the caller's thread.
+            started = self._start_again(started.task, 0)
+            batches = self._finish_inner(started, threads)
+        return _thinned(started, batches) if any(started.faults) else batches
+
+    def _finish_inner(self, started: _Started, threads: int) -> Iterator[Any]:
+        pieces = () if started.inner is None else self._inner.pieces(started.inner, threads)
+        return itertools.chain(*[self._inner.finish(piece) for piece in pieces])
+
+
+def _thinned(started: _Started, batches: Iterator[Any]) -> Iterator[Thinned]:
+    bounds = itertools.pairwise([0, *itertools.accumulate(started.task.sizes)])
+    for size, (start, end) in zip(started.sizes, bounds, strict=True):
+        yield Thinned(next(batches) if size else None, size, list(filter(None, started.faults[start:end])))

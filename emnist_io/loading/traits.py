@@ -1,4 +1,4 @@
-"""What a loader's plan says about why it might be slow. The profiler's advice rests on this."""
+"""What a loader's pipeline says about why it might be slow. The profiler's advice rests on this."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,9 +6,10 @@ from typing import Any
 from torch.utils.data import default_collate
 
 from ..base import resources
-from ..datasets.planning import plan_for, why_no_plan
+from ..datasets.inspecting import pipeline_of, why_no_pipeline
 from ..table.cached import is_cached
 from ..table.table import Table
+from ..transforms.step import Line, lines_of
 from .ahead import LARGE_ROW
 
 
@@ -16,7 +17,7 @@ from .ahead import LARGE_ROW
 class Traits:
     """Plain facts about a loader and its dataset, so that the profiler need not look inside either."""
 
-    no_plan: str = ""  # why the samples are read one at a time, if they are
+    why_by_sample: str = ""  # why the samples are read one at a time, if they are
     python_steps: tuple[str, ...] = ()  # the steps that run a sample at a time
     batch_steps: tuple[str, ...] = ()
     method: str = ""  # how the largest column is read
@@ -33,12 +34,12 @@ class Traits:
 
 
 def traits_from(loader: Any, table: Table | None, in_processes: bool) -> Traits:
-    plan, steps, no_plan = plan_for(loader.dataset), list[tuple[str, str]](), ""
-    if plan is None:
-        no_plan = why_no_plan(loader.dataset).partition("; ")[0]
+    lines: list[Line] = []
+    if (pipeline := pipeline_of(loader.dataset)) is None:
+        why_by_sample = why_no_pipeline(loader.dataset).partition("; ")[0]
     else:
-        steps = [line for each in plan.steps.values() for step in each for line in step.describe()]
-        no_plan = "collate_fn is given them one by one" * (loader.collate_fn is not default_collate)
+        lines = [line for name in pipeline.table.columns for line in lines_of(pipeline.steps, name)]
+        why_by_sample = "" if loader.collate_fn is default_collate else "collate_fn is given them one by one"
     found: dict[str, Any] = {}
     if table is not None:
         lead, has_pictures = table.lead, table.pictures is not None and table.lead.dtype.hasobject
@@ -53,9 +54,9 @@ def traits_from(loader: Any, table: Table | None, in_processes: bool) -> Traits:
             "fits_memory": not has_pictures and lead.count * lead.row_bytes <= resources.cache_budget(),
         }
     return Traits(
-        no_plan,
-        tuple(what.strip() for what, why in steps if why),
-        tuple(what.strip() for what, why in steps if not why),
+        why_by_sample,
+        tuple(dict.fromkeys(line.name.strip() for line in lines if line.why)),
+        tuple(dict.fromkeys(line.name.strip() for line in lines if not line.why)),
         in_processes=in_processes,
         has_idle_cores=loader.num_workers < resources.cores(),
         delivers_to_gpu=str(loader.device).startswith("cuda") or isinstance(loader.device, int),

@@ -1,123 +1,129 @@
 """How a task's values get from the thread that reads them to the device that the caller wants them on."""
 
 import functools
-import itertools
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
 from ..base import timing
+from ..datasets.reading import Load
 from ..storage.buffers import Buffers
 from ..table.field import as_array, torch_dtype
+from ..transforms.images import Images
+from ..transforms.step import Batch, Stage
 from . import cuda as cudas
 from .nested import leaves_of, map_tensors, pinned
 
 _ALIGNMENT = 256
-
-Assemble = Callable[[dict[Any, Any]], list[Any]]  # makes a task's batches from its values
-Deliver = Callable[[], Iterable[Any]]  # gives a task's batches, and is called on the caller's thread
-
-
-class Load(NamedTuple):
-    """An array that has yet to be read, so that the transfer can choose the memory that it is read into."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    fill: Callable[[np.ndarray], object]
-    on_arrival: Callable[[torch.Tensor], torch.Tensor] | None = None  # runs on the GPU, straight after the upload
-
-
-class Ready(NamedTuple):
-    """Values that are on the host already: an array, or any nesting of tensors and other things."""
-
-    values: Any
+_OURS = (Load, Images)  # which cross as one array each
 
 
 class Transfer:
-    """Reads into reused host memory. It serves the CPU, and every device that is not a CUDA GPU."""
+    """The stages that bring batches to a device. This class serves the CPU, and every device that is not a CUDA GPU."""
 
     def __init__(self, device: torch.device, pin: bool, threads: int) -> None:
-        self.device, self._pin = device, pin and cudas.can_pin()
-        self.memory: defaultdict[Any, Buffers] = defaultdict(lambda: Buffers(3 * threads + 3))
+        self.device = device
+        self.memory = Buffers(6 * threads + 6)
+        self.upload: list[Stage] = []  # which stand before the steps that can run on the device
+        self.closing: list[Stage] = [self._pin] if pin and cudas.can_pin() else []  # which take the finished batches
+        self.closing.append(self._move)
+        self.first_on_caller: Stage = self._move  # From this stage on, the work is for the caller's thread.
 
-    def filled(self, name: Any, load: Load) -> Any:
-        out = self.memory[name].empty(load.shape, load.dtype)
-        load.fill(out)
-        return out
+    def _pin(self, batches: list[Any]) -> Any:
+        with timing.stage("copy"):
+            return pinned(batches)
 
-    def on_host(self, name: Any, value: Any) -> Any:
-        return (
-            self.filled(name, value) if isinstance(value, Load) else value.values if isinstance(value, Ready) else value
-        )
+    def _move(self, batches: list[Any]) -> Any:
+        if self.device.type == "cpu":
+            return batches
+        with timing.stage("copy"):
+            return map_tensors(lambda tensor: tensor.to(self.device), batches)
 
-    def carry(self, values: dict[Any, Any], assemble: Assemble) -> Deliver:
-        """Start each ``Load`` and each ``Ready`` on its way. Other values are passed on as they are."""
-        batches = assemble({name: self.on_host(name, value) for name, value in values.items()})
-        if self._pin:
-            with timing.stage("copy"):
-                batches = pinned(batches)
 
-        def deliver() -> list[Any]:
-            with timing.stage("copy"):
-                return batches if self.device.type == "cpu" else map_tensors(lambda x: x.to(self.device), batches)
+def _values_of(leaf: Any) -> Any:
+    return leaf.pixels if isinstance(leaf, Images) else leaf
 
-        return deliver
+
+def _as_load(leaf: Any) -> Load | None:
+    """None for what cannot lie in a buffer of bytes, such as a sparse tensor, or is on the device already."""
+    if isinstance(leaf, Load):
+        return leaf
+    values = _values_of(leaf)
+    array = values if isinstance(values, np.ndarray) else as_array(values)
+    return None if array is None else Load(array.shape, array.dtype, functools.partial(np.copyto, src=array))
+
+
+@dataclass
+class _Sent:
+    """An upload that is under way."""
+
+    payload: Any  # a Batch, or a list of finished batches
+    tensors: list[torch.Tensor | None]  # for each of its leaves, or None if that was not in the buffer
+    size: int
+    done: cudas.Event
+
+
+def _nested(payload: Any) -> Any:
+    return payload.values if isinstance(payload, Batch) else payload
 
 
 class CudaTransfer(Transfer):
-    """Reads all of a task's loads into one pinned buffer, which crosses in one copy on a side stream."""
+    """Puts all of a task's arrays into one pinned buffer, which crosses in one copy on a side stream."""
 
     def __init__(self, cuda: cudas.Cuda, threads: int) -> None:
         super().__init__(cuda.device, False, threads)
         self.cuda, self.staging = cuda, cudas.Staging(cuda, threads + 2)
+        self.upload = [self._send, self._receive]
+        self.closing = [self._hand_out]
+        self.first_on_caller = self._receive
 
-    def carry(self, values: dict[Any, Any], assemble: Assemble) -> Deliver:
-        ready, loads = {name: x.values for name, x in values.items() if isinstance(x, Ready)}, {}
-        for name, nested in ready.items():
-            for number, array in enumerate(map(as_array, leaves_of(nested))):
-                if array is not None:
-                    loads[name, number] = Load(array.shape, array.dtype, functools.partial(np.copyto, src=array))
-
-        def arrived(sent: dict[Any, Any], name: Any) -> Any:
-            keys = ((name, number) for number in itertools.count())
-            # What cannot lie in a buffer of bytes, such as a sparse tensor, crosses by itself.
-            return map_tensors(
-                lambda x: sent.pop(key) if (key := next(keys)) in loads else x.to(self.device), ready[name]
-            )
-
-        def assemble_all(sent: dict[Any, Any]) -> list[Any]:
-            moved = {name: arrived(sent, name) for name in ready}
-            return assemble(sent | moved)
-
-        return self._upload(values | loads, assemble_all)
-
-    def _upload(self, values: dict[Any, Any], assemble: Assemble) -> Deliver:
-        loads, places, size = {name: x for name, x in values.items() if isinstance(x, Load)}, {}, 0
-        for name, load in loads.items():
-            places[name] = slice(size, size + int(np.prod(load.shape)) * load.dtype.itemsize)
-            size = -(-places[name].stop // _ALIGNMENT) * _ALIGNMENT
+    def _send(self, payload: Any) -> _Sent:
+        loads = [_as_load(leaf) for leaf in leaves_of(_nested(payload), _OURS)]
+        places, size = {}, 0
+        for number, load in enumerate(loads):
+            if load is not None:
+                places[number] = load, slice(size, size + int(np.prod(load.shape)) * load.dtype.itemsize)
+                size = -(-places[number][1].stop // _ALIGNMENT) * _ALIGNMENT
 
         def fill(buffer: np.ndarray) -> None:
-            for name, load in loads.items():
-                load.fill(buffer[places[name]].view(load.dtype).reshape(load.shape))
+            for load, place in places.values():
+                load.fill(buffer[place].view(load.dtype).reshape(load.shape))
 
-        sent, values = self.staging.upload(size, fill), dict(values)
-        for name, load in loads.items():
-            arrived = sent[places[name]].view(torch_dtype(load.dtype)).view(load.shape)
-            values[name] = load.on_arrival(arrived) if load.on_arrival else arrived
-        ready = self.cuda.record()
+        sent = self.staging.upload(size, fill)
+        tensors: list[torch.Tensor | None] = [None] * len(loads)
+        for number, (load, place) in places.items():
+            tensor = sent[place].view(torch_dtype(load.dtype)).view(load.shape)
+            tensors[number] = load.on_arrival(tensor) if load.on_arrival else tensor
+        return _Sent(payload, tensors, size, self.cuda.record())
 
-        def deliver() -> Iterator[Any]:
-            self.cuda.hand_over(ready, [value for value in values.values() if isinstance(value, torch.Tensor)])
-            # Labels are often kept for a whole epoch. As views they would keep the images' memory with them.
-            small = {name: values[name].clone() for name in loads if 8 * values[name].nbytes < size}
-            batches = assemble(values | small)
-            return self._one_by_one(batches, self.cuda.callers_stream(), self.cuda.record_on_callers())
+    def _receive(self, sent: _Sent) -> Any:
+        leaves = [_values_of(leaf) for leaf in leaves_of(_nested(sent.payload), _OURS)]
+        made_on_device = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.is_cuda]  # as by DALI
+        self.cuda.hand_over(sent.done, [*(tensor for tensor in sent.tensors if tensor is not None), *made_on_device])
+        tensors = iter(sent.tensors)
 
-        return deliver
+        def arrived(leaf: Any) -> Any:
+            tensor = next(tensors)
+            if tensor is None:
+                tensor = _values_of(leaf).to(self.device)
+            elif isinstance(leaf, Load) and leaf.on_receipt:
+                tensor = leaf.on_receipt(tensor)
+            elif 8 * tensor.nbytes < sent.size:
+                # Labels are often kept for a whole epoch. As views they would keep the images' memory with them.
+                tensor = tensor.clone()
+            return leaf.holding(tensor) if isinstance(leaf, Images) else tensor
+
+        moved = map_tensors(arrived, _nested(sent.payload), _OURS)
+        if not isinstance(sent.payload, Batch):
+            return moved
+        sent.payload.values = moved
+        return sent.payload
+
+    def _hand_out(self, batches: list[Any]) -> Iterator[Any]:
+        return self._one_by_one(batches, self.cuda.callers_stream(), self.cuda.record_on_callers())
 
     def _one_by_one(self, batches: list[Any], assembled_on: Any, done: cudas.Event) -> Iterator[Any]:
         """The caller may have changed streams since the task's first batch. Each new stream must wait for the steps."""

@@ -44,18 +44,20 @@ class Buffers:
     """Like ``np.empty``, but memory is used again once the array and every view and tensor of it are gone."""
 
     def __init__(self, keep: int = 0) -> None:
-        self._loans = Loans(keep) if keep else None
+        """``keep`` buffers are kept for each power of two, so that a small array never holds on to a large buffer."""
+        self._loans = [Loans(keep) for _ in range(_LARGEST.bit_length() + 1)] if keep else None
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         size = math.prod(shape) * dtype.itemsize
-        if self._loans is None or not _SMALLEST <= size <= _LARGEST:
+        if self._loans is None or dtype.hasobject or not _SMALLEST <= size <= _LARGEST:
             return np.empty(shape, dtype)
-        memory = self._loans.reclaim()
+        loans = self._loans[size.bit_length()]
+        memory = loans.reclaim()
         if memory is None or len(memory) < size:
             memory = np.empty(size, np.uint8)
         # Going through a memoryview makes `lent`, not `memory`, the base of all later views.
         lent = np.frombuffer(memory.data, np.uint8, size)
-        self._loans.lend(memory, lent)
+        loans.lend(memory, lent)
         return lent.view(dtype).reshape(shape)
 
 

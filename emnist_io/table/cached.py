@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from ..base import resources
-from ..base.errors import OddSize
 from ..base.threads import Once, ProcessLocal, ordered_map
+from ..storage.buffers import FRESH, Buffers
 from ..storage.store import Ranges
-from .column import SLAB_BYTES, Column, InMemory, Wrapper
+from .column import SLAB_BYTES, Column, InMemory, Wrapper, with_odd_rows
 from .field import IMAGE
 from .pictures import DecodedPictures, KeptPictures
 from .table import Table
@@ -21,12 +21,13 @@ class Cached(Wrapper, ProcessLocal):
     longer be reserved, and reads then go to the inner column.
     """
 
-    process_local = ("_memory", "on_devices")
+    process_local = ("_memory", "_odd", "on_devices")
 
     def __init__(self, inner: Column, on_device: bool = False, on_budget: bool = False) -> None:
         Wrapper.__init__(self, inner)
         self._on_budget, self._is_over_budget = on_budget, False
         self.method, self.in_memory, self._on_device = f"{inner.method}, then kept in memory", True, on_device
+        self.may_vary = inner.may_vary
         self._starts = inner.chunk_starts()
         pieces = self.count if self._starts is None else len(self._starts)
         self._step = max(1, SLAB_BYTES // 4 * pieces // max(1, self.count * self.row_bytes))
@@ -35,6 +36,7 @@ class Cached(Wrapper, ProcessLocal):
 
     def start_in_process(self) -> None:
         self._memory = InMemory(np.empty((self.count, *self.shape), self.dtype))
+        self._odd: dict[int, np.ndarray] = {}  # the rows that turned out to have another shape
         self.on_devices = {} if self._on_device else None
 
     def after_fork(self) -> None:
@@ -49,10 +51,19 @@ class Cached(Wrapper, ProcessLocal):
         if self._starts is not None:
             ends = np.append(self._starts[1:], self.count)
             rows = np.concatenate([np.arange(self._starts[piece], ends[piece]) for piece in pieces])
-        if rows[-1] - rows[0] + 1 == len(rows):
+        if self.may_vary:
+            self._keep_any_size(rows, self.inner.take_any_size(rows))
+        elif rows[-1] - rows[0] + 1 == len(rows):
             self.inner.read(rows, self._memory.rows[rows[0] : rows[-1] + 1])
         else:
             self._memory.rows[rows] = self.inner.take(rows)
+
+    def _keep_any_size(self, rows: np.ndarray, values: np.ndarray) -> None:
+        if values.dtype == self.dtype:
+            self._memory.rows[rows] = values
+            return
+        for row, value in zip(rows.tolist(), values, strict=True):
+            (self._memory.rows if value.shape == self.shape else self._odd)[row] = value
 
     def _pieces(self, indices: np.ndarray) -> np.ndarray:
         return indices if self._starts is None else np.searchsorted(self._starts, indices, "right") - 1
@@ -77,11 +88,25 @@ class Cached(Wrapper, ProcessLocal):
                 self._ensure(indices)
         return not self._is_over_budget
 
+    def _odd_among(self, indices: np.ndarray) -> dict[int, np.ndarray]:
+        if not self._odd:
+            return {}
+        return {position: self._odd[row].copy() for position, row in enumerate(indices.tolist()) if row in self._odd}
+
+    def _source(self, indices: np.ndarray) -> Column:
+        """For an odd row it is the inner column, whose read gives the error."""
+        return self._memory if self._holds(indices) and not self._odd_among(indices) else self.inner
+
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        (self._memory if self._holds(indices) else self.inner).read(indices, out)
+        self._source(indices).read(indices, out)
 
     def read_to(self, indices: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
-        (self._memory if self._holds(indices) else self.inner).read_to(indices, out, places)
+        self._source(indices).read_to(indices, out, places)
+
+    def take_any_size(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
+        if not self._holds(indices):
+            return self.inner.take_any_size(indices, memory)
+        return with_odd_rows(self._memory.take(indices, memory), self._odd_among(indices))
 
     def fill(self) -> None:
         for _ in ordered_map(self._ensure, self.slabs(), resources.cores()):
@@ -111,12 +136,7 @@ def cached(table: Table, cache: str) -> Table:
                 kept.fill()
             others = {name: _with_cache(column, cache) for name, column in table.columns.items() if name != IMAGE}
             return replace(table, columns=table.columns | others | {IMAGE: DecodedPictures(kept)})
-    try:
-        return replace(table, columns={name: _with_cache(column, cache) for name, column in table.columns.items()})
-    except OddSize:
-        if not table.spares:
-            raise
-        return cached(replace(table.loosened(), pictures=table.pictures and table.pictures.uncached), cache)
+    return replace(table, columns={name: _with_cache(column, cache) for name, column in table.columns.items()})
 
 
 def is_cached(table: Table) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from ..base import timing
 from ..base.threads import ordered_map
 from ..codecs.pixels import take_rows
-from ..storage.buffers import as_bytes
+from ..storage.buffers import FRESH, Buffers, as_bytes
 from ..storage.recent import Recent
 from ..storage.store import Ranges, groups
 
@@ -48,6 +48,7 @@ class Column(ABC):
     in_memory = False  # already in memory, so that a cache would hold it twice
     chunk_bytes = 1  # what is decoded to reach one row, where `chunk_starts` is not None
     object_bytes = 256  # an estimate of one row's size, where the dtype is `object`
+    may_vary = False  # whether a row can turn out not to have `shape`, as a picture can that opening did not look at
     kernel_decodable = False  # whether `compressed_chunks` works, so that a GPU can decode the rows
     on_devices: dict[Any, Any] | None = None  # with cache="device": a copy of all rows for each GPU that asked
 
@@ -70,10 +71,6 @@ class Column(ABC):
 
     def chunk_starts(self) -> np.ndarray | None:
         """The first row of each run of rows that can only be decoded together. None if each stands alone."""
-        return None
-
-    def of_any_size(self) -> "Column | None":
-        """For a column that can raise ``OddSize``: the same rows as objects, which may differ in size."""
         return None
 
     def unfolded(self, axes: int) -> "Column":
@@ -101,11 +98,15 @@ class Column(ABC):
         """Where a row comes from, for an error."""
         return f"row {row}"
 
-    def take(self, indices: np.ndarray) -> np.ndarray:
-        out = np.empty((len(indices), *self.shape), self.dtype)
+    def take(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
+        out = memory.empty((len(indices), *self.shape), self.dtype)
         if out.size:
             self.read(indices, out)
         return out
+
+    def take_any_size(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
+        """As ``take``, which refuses a row that does not have ``shape``. Here all rows then come as objects."""
+        return self.take(indices, memory)
 
     def slabs(self) -> Iterator[np.ndarray]:
         """All indices in order, a few megabytes of rows at a time."""
@@ -126,13 +127,12 @@ def read_on_threads(column: Column, indices: np.ndarray, threads: int, out: np.n
     step = max(1, LARGE_READ_BYTES // 4 // column.row_bytes)
 
     def share(start: int) -> timing.Tally:
-        tally = timing.start_tally()
-        column.read(indices[start : start + step], out[start : start + step])
+        with timing.own_tally() as tally:
+            column.read(indices[start : start + step], out[start : start + step])
         return tally
 
     for tally in ordered_map(share, range(0, len(indices), step), threads):
-        timing.count("decoded_bytes", tally["decoded_bytes"])
-        timing.count("decode", tally["decode"] / threads)
+        timing.add(tally, threads)
 
 
 class Wrapper(Column):
@@ -171,7 +171,10 @@ class InRuns(Wrapper):
         """``starts`` has the first row of each run. ``how`` says what is done to a run before ``inner`` reads it."""
         super().__init__(inner)
         self._starts, self.chunk_bytes, self.method, self.costly = starts, chunk_bytes, f"{how}, {inner.method}", True
-        self._how = how
+        self._how, self.may_vary = how, inner.may_vary
+
+    def take_any_size(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
+        return self.inner.take_any_size(indices, memory)
 
     def chunk_starts(self) -> np.ndarray | None:
         return self._starts
@@ -179,9 +182,6 @@ class InRuns(Wrapper):
     def around(self, other: Column) -> "InRuns":
         """The same runs, for another column of the same stored rows."""
         return InRuns(other, self._starts, self.chunk_bytes, self._how)
-
-    def of_any_size(self) -> Column | None:
-        return (found := self.inner.of_any_size()) and self.around(found)
 
 
 class _Unfolded(Column):
@@ -281,6 +281,7 @@ class Chosen(Column):
         self._inner, self._rows, self.count, self.shape, self.dtype = inner, rows, len(rows), inner.shape, inner.dtype
         self.method, self.costly, self.in_memory = inner.method, inner.costly, inner.in_memory
         self.object_bytes, self.on_devices = inner.object_bytes, None if inner.on_devices is None else {}
+        self.may_vary = inner.may_vary
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         self._inner.read(self._rows[indices], out)
@@ -292,13 +293,22 @@ class Chosen(Column):
     def stored_bytes(self) -> int:
         return self._inner.stored_bytes
 
+    @property
+    def row_bytes(self) -> int:
+        return self._inner.row_bytes
+
     def name_of(self, row: int) -> str:
         return self._inner.name_of(int(self._rows[row]))
 
-    def of_any_size(self) -> Column | None:
-        return (found := self._inner.of_any_size()) and Chosen(found, self._rows)
+    def take_any_size(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
+        return self._inner.take_any_size(self._rows[indices], memory)
 
 
 def objects(values: list[Any]) -> np.ndarray:
     """The rows of a column of objects. ``np.array`` would look inside values that are lists or arrays."""
     return np.fromiter(values, object, len(values))
+
+
+def with_odd_rows(rows: np.ndarray, odd: dict[int, np.ndarray]) -> np.ndarray:
+    """``rows``, unless some have another shape. Those are in ``odd`` by their position, and make all rows objects."""
+    return objects([odd.get(position, row) for position, row in enumerate(rows)]) if odd else rows

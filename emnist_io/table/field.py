@@ -1,6 +1,7 @@
 """What one part of a sample is."""
 
 import functools
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ import torch
 
 IMAGE, LABEL, MASK = ROLES = "image", "label", "mask"  # which images=, labels= and masks= bind to the data
 INDEX, KEY = "__index__", "__key__"
+ANYTHING = "anything"  # the kind of a field whose values the user's code has made
 
 
 @dataclass(frozen=True)
@@ -18,17 +20,28 @@ class Field:
     name: str
     dtype: torch.dtype | None  # None for text, bytes and JSON
     shape: tuple[int | None, ...] = ()  # None for an axis whose length varies from sample to sample
-    kind: str = "array"  # or "picture" if it is decoded from PNG or JPEG, "text", "bytes" or "json"
+    kind: str = "array"  # or "picture" if it is decoded from PNG or JPEG, "text", "bytes" or "json"; see also ANYTHING
+    is_pil: bool | None = False  # between the steps of a transform: whether it is a PIL image. None if unknown.
 
     @property
     def stacks(self) -> bool:
         """Whether many samples' values make one array. If not, a column holds them as objects."""
         return self.dtype is not None and None not in self.shape
 
+    def unknown(self) -> "Field":
+        """This field after the user's code has had it."""
+        return Field(self.name, None, (), ANYTHING, None)
+
     def __str__(self) -> str:
         if self.dtype is None:
             return self.kind
         return f"{str(self.dtype).removeprefix('torch.')} {in_words(self.shape)}".rstrip()
+
+
+@functools.lru_cache(256)
+def role_of(name: str) -> str:
+    """A field's name within its own dataset. Each part of a ``StackDataset`` has its number before its names."""
+    return re.sub(r"^([0-9]+/)+", "", name)
 
 
 def in_words(shape: Iterable[int | None], between: str = " x ") -> str:
@@ -55,6 +68,7 @@ def torch_dtype(dtype: np.dtype) -> torch.dtype:
     return torch.from_numpy(np.empty(0, dtype.str)).dtype
 
 
+@functools.cache
 def numpy_dtype(dtype: torch.dtype | None) -> np.dtype:
     """The dtype in which a column holds such values. Those that NumPy lacks, such as bfloat16, travel as integers."""
     if dtype is None:

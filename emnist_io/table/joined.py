@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..base.compiling import brief_kernel
+from ..storage.buffers import FRESH, Buffers
 from ..storage.searching import last_at_most
 from ..storage.store import Ranges
 from .column import Column, CompressedChunk, merged, objects
@@ -41,6 +42,7 @@ class Joined(Column):
         if any(part.shape != self.shape for part in parts):
             self.shape, self.dtype = (), np.dtype(object)
         self.method = "; ".join(dict.fromkeys(part.method for part in parts))
+        self.may_vary = any(part.may_vary for part in parts)
         self.costly = any(part.costly for part in parts)
         self.in_memory = all(part.in_memory for part in parts)
         self.chunk_bytes = max(part.chunk_bytes for part in parts)
@@ -78,6 +80,16 @@ class Joined(Column):
                 part.read(within, out[positions[0] : positions[-1] + 1])
             else:
                 part.read_to(within, out, positions)
+
+    def take_any_size(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
+        if not self.may_vary:
+            return self.take(indices, memory)
+        pieces = [(positions, part.take_any_size(within)) for part, within, positions in self._split(indices)]
+        stacks = not self.dtype.hasobject and not any(rows.dtype.hasobject for _, rows in pieces)
+        out = memory.empty((len(indices), *self.shape), self.dtype) if stacks else np.empty(len(indices), object)
+        for positions, rows in pieces:
+            out[positions] = rows if stacks else objects(list(rows))
+        return out
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:
         return [ranges for part, within, _ in self._split(indices) for ranges in part.locate(within)]

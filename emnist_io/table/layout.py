@@ -9,7 +9,8 @@ import numpy as np
 from ..base import timing
 from ..base.errors import DataError, data_error
 from ..codecs.pixels import narrow, permute
-from .column import Column, Wrapper, merged
+from ..storage.buffers import FRESH, Buffers
+from .column import Column, Wrapper, merged, objects
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,12 @@ def not_a_pixel(value: float) -> str:
     return f"found the value {value:g}, but pixels are whole numbers in 0..255."
 
 
+def _upright(row: np.ndarray, channels_last: bool, transposed: bool, dtype: np.dtype, channels: bool) -> np.ndarray:
+    """One image as (C, H, W). Without ``channels``, a row of two axes stays (H, W)."""
+    image = Layout.of(row.shape, channels_last, transposed).view(row[None])[0].astype(dtype, order="C")
+    return image if channels or row.ndim == 3 else image[0]
+
+
 class Arranged(Wrapper):
     """Raw rows as (C, H, W) images. With ``dtype`` uint8, every value is checked to be a pixel."""
 
@@ -82,6 +89,21 @@ class Arranged(Wrapper):
         self._unchanged = layout.in_order and raw.dtype == dtype and math.prod(raw.shape) == layout.size
         self.costly |= not self._unchanged
         self.kernel_decodable &= self._unchanged
+        self.may_vary = raw.may_vary and raw.dtype == dtype
+
+    def take_any_size(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
+        if not self.may_vary:
+            return self.take(indices, memory)
+        rows = self.inner.take_any_size(indices, memory)
+        if rows.dtype.hasobject:  # Only pictures vary, and those have their channels last.
+            has_channels = len(self.shape) == 3
+            return objects([_upright(row, True, self.layout.transposed, self.dtype, has_channels) for row in rows])
+        if self._unchanged:
+            return rows.reshape(len(rows), *self.shape)
+        out = memory.empty((len(rows), *self.shape), self.dtype)
+        with timing.stage("decode"):
+            self.layout.arrange(rows, out.reshape(-1, *self.layout.shape))
+        return out
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         if self._unchanged:
@@ -121,6 +143,4 @@ class ArrangedEach(Wrapper):
         for position, row in enumerate(self.inner.take(indices)):
             if row.ndim not in (2, 3):
                 raise DataError(f"{self.name_of(indices[position])}: has shape {row.shape}, which is no image.")
-            layout = Layout.of(row.shape, self._channels_last, self._transposed)
-            image = layout.view(row[None])[0].astype(self._dtype, order="C")
-            out[position] = image if self._channels or row.ndim == 3 else image[0]
+            out[position] = _upright(row, self._channels_last, self._transposed, self._dtype, self._channels)

@@ -6,11 +6,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..base import timing
-from ..base.errors import DataError, OddSize, Undecodable, data_error
+from ..base.errors import DataError, Undecodable, data_error
 from ..codecs import CodecError, image, pictures, png
+from ..storage.buffers import FRESH, Buffers
 from ..storage.checked import RowSums
 from ..storage.store import Ranges, Store
-from .column import Column
+from .column import Column, with_odd_rows
 from .file_rows import spacing
 
 
@@ -140,6 +141,7 @@ class DecodedMembers(OfMembers):
         self.count, self.shape, self.dtype = len(members), shape, dtype
         self.kind = image.encoding_of(example.data)
         self.method = f"{self.kind} decoded on the host"
+        self.may_vary = self.kind != "npy"
         self._npy_header: np.ndarray | None = None  # where the values after it can be copied as they are
         self._are_plain_pngs = as_stored and self.kind == "png"
         # A palette picture has one value for each pixel only if its palette is not applied.
@@ -150,9 +152,6 @@ class DecodedMembers(OfMembers):
             and not header.fortran_order
         ):
             self._npy_header = example[: header.size].copy()
-
-    def of_any_size(self) -> Column:
-        return ListedMembers(self.members, self._decode_one, max(256, self.row_bytes), "the image")
 
     def _decode(self, index: int, data: np.ndarray) -> np.ndarray:
         try:
@@ -171,19 +170,30 @@ class DecodedMembers(OfMembers):
         out.reshape(len(out), -1).view(np.uint8)[:] = rows[:, len(header) :]
         return np.asarray((rows[:, : len(header)] == header).all(axis=1))
 
-    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+    def _decode_into(self, indices: np.ndarray, out: np.ndarray, any_size: bool) -> dict[int, np.ndarray]:
+        """With ``any_size``, members of another shape are not refused, but returned by their positions."""
         data, bounds = self.members.fetch(indices)
+        odd = {}
         with timing.stage("decode"):
             for position in np.flatnonzero(~self._decode_alike(data, bounds, out)).tolist():
                 sample = self._decode(indices[position], data[bounds[position] : bounds[position + 1]])
-                if (sample.shape, sample.dtype) != (self.shape, self.dtype):
-                    found = (
-                        f"is {sample.dtype} of shape {sample.shape}, but others are {self.dtype} of shape {self.shape}"
-                    )
-                    kind = OddSize if self.kind != "npy" and sample.dtype == self.dtype else DataError
-                    problem = f"the image {found}. All images of a dataset must be alike."
-                    raise data_error(*self.members.place(indices[position]), problem, kind)
-                out[position] = sample
+                if (sample.shape, sample.dtype) == (self.shape, self.dtype):
+                    out[position] = sample
+                elif any_size and sample.dtype == self.dtype:
+                    odd[position] = sample
+                else:
+                    others = f"others are {self.dtype} of shape {self.shape}"
+                    problem = f"the image is {sample.dtype} of shape {sample.shape}, but {others}."
+                    place = self.members.place(indices[position])
+                    raise data_error(*place, f"{problem} All images of a dataset must be alike.")
+        return odd
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        self._decode_into(indices, out, any_size=False)
+
+    def take_any_size(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
+        out = memory.empty((len(indices), *self.shape), self.dtype)
+        return with_odd_rows(out, self._decode_into(indices, out, self.may_vary))
 
 
 class ListedMembers(OfMembers):

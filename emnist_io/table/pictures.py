@@ -104,7 +104,7 @@ class TurnedMasks(Wrapper):
         self.object_bytes, self.kernel_decodable = masks.row_bytes, False
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        out[:] = objects(list(self.inner.take(indices)))
+        out[:] = objects(list(self.inner.take_any_size(indices)))
         for position, picture in enumerate(self._images.take(indices)):
             mask, turn = out[position], picture.turn
             turn = Turn(not turn.swaps, *turn[1:]) if self._transposed else turn  # The mask has had that swap.

@@ -1,6 +1,6 @@
 """Named columns of one length."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,9 +22,6 @@ class Table:
     columns: dict[str, Column]
     fields: dict[str, Field]
     rows: np.ndarray | None = None  # the columns' rows that are this table's samples, in order; None for all
-    # A field of pictures that seemed to have one size at open has a spare column here, which reads the same rows
-    # at any size. `loosened` switches to the spares when a picture turns out to differ.
-    spares: dict[str, Typed] = field(default_factory=dict)
     pictures: Column | None = None  # the images as `Picture`s, if they are encoded ones of 8 bits
 
     @classmethod
@@ -50,12 +47,10 @@ class Table:
     def with_column(self, name: str, column: Column) -> "Table":
         return replace(self, columns=self.columns | {name: column})
 
-    def loosened(self) -> "Table":
-        """With the spare columns in the place of those that expect one size."""
-        spare = Table.of(self.spares)
-        return replace(self, columns=self.columns | spare.columns, fields=self.fields | spare.fields, spares={})
-
     def only(self, names: list[str]) -> "Table":
         columns, fields = {name: self.columns[name] for name in names}, {name: self.fields[name] for name in names}
-        spares = {name: spare for name, spare in self.spares.items() if name in names}
-        return Table(columns, fields, self.rows, spares, self.pictures if IMAGE in names else None)
+        return Table(columns, fields, self.rows, self.pictures if IMAGE in names else None)
+
+    def name_of(self, name: str, sample: int) -> str:
+        """Where a sample's value of one field is stored, for an error."""
+        return self.columns.get(name, self.lead).name_of(int(self.rows_of(np.array([sample]))[0]))

@@ -11,29 +11,30 @@ from PIL import Image
 
 from ..base import draws
 from ..base.compiling import brief_kernel
-from ..table.field import Field, numpy_dtype
+from ..table.field import IMAGE, Field, numpy_dtype
 from . import parameters
-from .images import Images, from_picture, to_picture, to_values
+from .geometry import Geometry
+from .images import HALVES, Images, to_values
 
 Uniform = Callable[[int], np.ndarray]  # Given n, returns an array (images, n) of random numbers in [0, 1).
 
-_HALVES = (torch.float16, torch.bfloat16)  # which Numba cannot compute in
+_PIL_MODES = ("L", "LA", "RGB", "RGBA", "I;16", "I", "F")  # those that Pillow infers again from the array
 
 
 class Transform:
-    """One step. Its arguments are the fields of a dataclass, and it keeps no other state.
+    """A transform that we can run on whole batches. Its arguments are the fields of a dataclass.
 
     Called by itself, it takes a PIL image, a (C, H, W) tensor or a batch of those, in which each image gets its own
-    draws. Inside a dataset, ``planning`` puts it on the data path instead.
+    draws. Inside a dataset, a ``KnownStep`` runs it.
     """
 
     _random: ClassVar[bool] = False  # draws random numbers
-    _geometric: ClassVar[bool] = False  # moves pixels, so that a mask must follow
     _any_device: ClassVar[bool] = False  # also works on tensors of any dtype, on any device
-    _ends_pictures: ClassVar[bool] = False  # takes a PIL image, and gives a tensor
+    _takes_arrays: ClassVar[bool] = False  # of the shape (H, W, C), when it is called by itself
+    _needs_tensor: ClassVar[bool] = False  # torchvision's takes no PIL image, so one implies a ToTensor
 
     def _output(self, field: Field) -> Field:
-        """The dtype and shape that the step gives to images like ``field``. A side is None if it varies.
+        """What the step makes of images like ``field``. A side is None if it varies.
 
         Raises ValueError if the step cannot take such images.
         """
@@ -43,22 +44,27 @@ class Transform:
         """Does the step's work, by changing ``images``. ``_output`` has accepted them."""
         raise NotImplementedError
 
-    def _colours(self) -> tuple[float, ...]:
-        """The values that the step writes into an image as they were given, such as a fill."""
-        return ()
-
     def _blends(self) -> bool:
         """Whether the step computes new values. If not, each pixel of the result is a pixel of the input or a fill."""
         return True
 
-    def _run(self, images: Images, uniform: Uniform) -> None:
-        """Calls ``_apply``. Half-precision images are widened to float32 meanwhile, if the step needs a kernel."""
-        if (dtype := images.field.dtype) in _HALVES and not self._any_device:
-            images.values = torch.as_tensor(images.values).float().numpy()
-            self._apply(images, uniform)
-            images.values = to_values(torch.as_tensor(images.values).to(dtype))
-        else:
-            self._apply(images, uniform)
+    def _call(self, image: Any, seeds: np.ndarray | None) -> Any:
+        """``forward``, with a seed for each image. Without seeds, they come from torch's global generator."""
+        tensor = _as_tensor(self, image)
+        batch = tensor.detach().reshape(-1, *(1, *tensor.shape)[-3:]).clone(memory_format=torch.contiguous_format)
+        images = Images(to_values(batch if self._any_device else batch.cpu()))
+        is_pil = isinstance(image, Image.Image)
+        images.is_pil = is_pil and images.dtype == torch.uint8
+        if is_pil and self._needs_tensor:
+            images.convert(torch.float32, images.is_pil)
+        self._output(images.field)
+        own_seeds = draws.new_seeds(len(images) * self._random) if seeds is None else seeds
+        self._apply(images, lambda count: draws.uniform(own_seeds, 0, count))
+        if is_pil and not self._any_device and not self._needs_tensor:
+            pixels = images.values[0]
+            return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+        result = torch.as_tensor(images.values).to(tensor.device)
+        return result.reshape(*tensor.shape[:-3], *result.shape[-min(3, tensor.ndim) :])
 
     def forward(self, image: Any) -> Any:
         """Runs the step, as calling the step does.
@@ -70,17 +76,7 @@ class Transform:
         Returns:
             A tensor on the device of ``image``. A PIL image gives a PIL image, unless the step converts it to a tensor.
         """
-        tensor, is_picture = _as_tensor(self, image), isinstance(image, Image.Image)
-        batch = tensor.detach().reshape(-1, *(1, *tensor.shape)[-3:]).clone(memory_format=torch.contiguous_format)
-        images = Images(to_values(batch if self._any_device else batch.cpu()))
-        images.is_picture = is_picture
-        self._output(images.field)
-        seeds = draws.take(len(images)) if self._random else np.empty(0, np.uint64)
-        self._run(images, lambda count: draws.uniform(seeds, 0, count))
-        if is_picture and not (self._ends_pictures or images.field.dtype != tensor.dtype):
-            return to_picture(images.values[0])
-        result = torch.as_tensor(images.values).to(tensor.device)
-        return result.reshape(*tensor.shape[:-3], *result.shape[-min(3, tensor.ndim) :])
+        return self._call(image, None)
 
     def __call__(self, image: Any) -> Any:
         return self.forward(image)
@@ -97,6 +93,28 @@ class Transform:
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
+class Geometric(Transform):
+    """A transform that moves pixels. It only draws the geometry, which is then applied to the images and the masks."""
+
+    def _blends(self) -> bool:
+        return False
+
+    def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
+        """What is to be done to such images, in order."""
+        raise NotImplementedError
+
+    def _apply(self, images: Images, uniform: Uniform) -> None:
+        for geometry in self._geometry(uniform, images.field):
+            geometry.apply(images)
+
+
+def size_of(images: Field) -> tuple[int, int]:
+    """The height and the width, for images that are at hand."""
+    height, width = images.shape[-2:]
+    assert height is not None and width is not None
+    return height, width
+
+
 def _in_words(value: Any) -> str:
     """An argument as a user would write it, from the form that ``parameters`` has brought it into."""
     if isinstance(value, dict) and not any(value["mask"]):
@@ -107,10 +125,9 @@ def _in_words(value: Any) -> str:
 
 
 def _as_tensor(step: Transform, image: Any) -> torch.Tensor:
-    if isinstance(image, np.ndarray) and step._ends_pictures and image.ndim in (2, 3):
-        return torch.from_numpy(np.atleast_3d(image).transpose(2, 0, 1).copy())
-    if (array := from_picture(image)) is not None:
-        return torch.from_numpy(array.copy())
+    is_array = isinstance(image, np.ndarray) and image.ndim in (2, 3)
+    if (is_array and step._takes_arrays) or (isinstance(image, Image.Image) and image.mode in _PIL_MODES):
+        return torch.from_numpy(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1).copy())
     if isinstance(image, torch.Tensor) and image.ndim >= 2:
         return image.as_subclass(torch.Tensor)
     found = f"mode {image.mode}" if isinstance(image, Image.Image) else f"{type(image).__name__} {np.shape(image)}"
@@ -121,10 +138,11 @@ def check_colour(name: str, colour: tuple[float, ...], field: Field) -> None:
     """Raises unless ``colour`` has one value, or one for each channel, and the images' dtype can hold its values."""
     if len(colour) != 1 and field.shape[0] not in (None, len(colour)):
         raise ValueError(f"{name} has {len(colour)} values, but the {field.name} is {field}.")
-    if (dtype := numpy_dtype(field.dtype)).kind in "biu" and field.dtype not in _HALVES:
+    if (dtype := numpy_dtype(field.dtype)).kind in "biu" and field.dtype not in HALVES:
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         if not all(low <= value <= high and value.is_integer() for value in colour):
-            raise ValueError(f"{name} is {_in_words(colour)}, but the {field.name} is {dtype} at this step.")
+            advice = " For values on the scale of floats, put ToTensor() before it." if field.name == IMAGE else ""
+            raise ValueError(f"{name} is {_in_words(colour)}, but the {field.name} is {dtype} at this step.{advice}")
 
 
 @brief_kernel
@@ -138,11 +156,6 @@ def spread_over(limits: np.ndarray, uniform: np.ndarray) -> None:
 def box_limits(scale: Sequence[float], ratio: Sequence[float]) -> np.ndarray:
     """The ranges of a box's area and ratio, as ``picking_kernels.try_boxes`` takes them for ``limits``."""
     return np.array([*scale, *map(math.log, ratio)])
-
-
-def sums_dtype(values: np.ndarray) -> np.dtype:
-    """The dtype to compute in: float32 if that holds the values exactly, and otherwise float64."""
-    return np.promote_types(values.dtype, np.float32)
 
 
 def _steps(transforms: Any) -> list[Callable[[Any], Any]]:
@@ -189,7 +202,23 @@ class RandomApply(Transform):
     def __post_init__(self) -> None:
         self.transforms, self.p = _steps(self.transforms), parameters.probability(self.p)
 
-    def forward(self, image: Any) -> Any:
+    def _call(self, image: Any, seeds: np.ndarray | None) -> Any:
         if isinstance(image, torch.Tensor) and image.ndim > 3:
-            return torch.stack(draws.for_each(self.forward, image.unbind()))
-        return Compose(self.transforms)(image) if draws.uniform(draws.take(1), 0, 1)[0, 0] < self.p else image
+            flat = image.flatten(0, -4)
+            seeds = draws.new_seeds(len(flat)) if seeds is None else seeds
+            results = [self._call(one, seed) for one, seed in zip(flat, seeds[:, None], strict=True)]
+            return torch.stack(results).unflatten(0, image.shape[:-3])
+        seeds = draws.new_seeds(1) if seeds is None else seeds
+        return call_in_order(self.transforms, image, seeds) if draws.uniform(seeds, 0, 1)[0, 0] < self.p else image
+
+
+def call_in_order(transforms: Sequence[Callable[[Any], Any]], images: Any, seeds: np.ndarray) -> Any:
+    """Calls each transform on the result of the one before. Ours draw from ``seeds``, which has one for each image."""
+    for number, transform in enumerate(transforms, 1):
+        is_ours = isinstance(transform, Transform) and type(transform).forward is Transform.forward
+        count = math.prod(images.shape[:-3]) if isinstance(images, torch.Tensor) else 1
+        if isinstance(transform, Transform) and is_ours and count == len(seeds):
+            images = transform._call(images, draws.uniform(seeds, number, 1)[:, 0].view(np.uint64))
+        else:
+            images = transform(images)
+    return images

@@ -9,7 +9,8 @@ import torch
 from ..base.errors import check_choice
 from ..table.field import Field
 from . import colour_kernels, parameters, picking_kernels
-from .base import Transform, Uniform, box_limits, check_colour, spread_over, sums_dtype
+from .base import Transform, Uniform, box_limits, check_colour, spread_over
+from .geometry import sums_dtype
 from .images import Images, bits
 from .parameters import Range
 
@@ -72,10 +73,12 @@ class ColorJitter(Transform):
         return np.argsort(drawn[:, 4:]), drawn[:, :4].copy()
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
-        planes = _planes(images.values)
-        whole, base = planes.dtype.kind != "f", np.empty(planes.shape[2], sums_dtype(planes))
-        white = float(np.iinfo(planes.dtype).max) if whole else 1.0
-        colour_kernels.jitter(planes, *self._draw(uniform), white, whole, images.like_pillow, base)
+        with images.widened():
+            planes = _planes(images.values)
+            whole = planes.dtype.kind != "f"
+            white = float(np.iinfo(planes.dtype).max) if whole else 1.0
+            base = np.empty(planes.shape[2], sums_dtype(planes))
+            colour_kernels.jitter(planes, *self._draw(uniform), white, whole, images.is_pil, base)
 
 
 @dataclass(repr=False)
@@ -96,18 +99,22 @@ class Grayscale(Transform):
         return replace(field, shape=(self.num_output_channels, *field.shape[1:]))
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
-        planes, out = _planes(images.values), images.empty(images.size, self.num_output_channels)
-        if planes.shape[1] == 1:
-            out[:] = images.values
-        else:
-            line = np.empty(planes.shape[2], sums_dtype(planes))
-            colour_kernels.to_grey(planes, planes.dtype.kind != "f", images.like_pillow, line, _planes(out))
-        images.values = out
+        with images.widened():
+            planes = _planes(images.values)
+            out = images.empty(images.size, self.num_output_channels)
+            if planes.shape[1] == 1:
+                out[:] = images.values
+            else:
+                line = np.empty(planes.shape[2], sums_dtype(planes))
+                colour_kernels.to_grey(planes, planes.dtype.kind != "f", images.is_pil, line, _planes(out))
+            images.values = out
 
 
 @dataclass(repr=False)
 class RandomErasing(Transform):
     """Overwrites a random box in some of the images. A mask is left as it is.
+
+    A PIL image is converted first, as ``ToTensor`` does.
 
     Ten boxes are tried for an image, and nothing is erased if none of them fits.
 
@@ -126,7 +133,7 @@ class RandomErasing(Transform):
     value: Any = 0
     inplace: bool = False
 
-    _random = True
+    _random = _needs_tensor = True
 
     def __post_init__(self) -> None:
         self.p, self.scale = parameters.probability(self.p), parameters.interval("scale", self.scale, 0, 1)
@@ -137,9 +144,6 @@ class RandomErasing(Transform):
     @property
     def _any_device(self) -> bool:  # type: ignore[override]
         return self.value != "random"
-
-    def _colours(self) -> tuple[float, ...]:
-        return (0.5,) if self.value == "random" else self.value  # Noise is on the scale of floats.
 
     def _output(self, field: Field) -> Field:
         if self.value != "random":
@@ -156,10 +160,11 @@ class RandomErasing(Transform):
         return boxes * (drawn[:, 22:23] < self.p), (drawn[:, 23] * 2**32).astype(np.uint32)
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
-        (boxes, seeds), values = self._draw(uniform, *images.size), images.values
+        boxes, seeds = self._draw(uniform, *images.size)
         if self.value == "random":
-            colour_kernels.erase_with_noise(values, boxes, seeds)
-        elif isinstance(values, np.ndarray):
+            with images.widened():
+                colour_kernels.erase_with_noise(images.values, boxes, seeds)
+        elif isinstance(values := images.values, np.ndarray):
             colour_kernels.erase(bits(values), boxes, bits(images.colour(self.value)))
         else:
             top, left, height, width = (

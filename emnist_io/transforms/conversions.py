@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from ..plans.steps import Cast
 from ..table.field import Field
 from . import colour_kernels, parameters
 from .base import Transform, Uniform
 from .colour import per_channel
-from .images import Images, to_values
+from .images import WHITE, Images, to_values
 from .parameters import Range
 
 # Floats are not scaled to these dtypes, because float32 could round 1.0 to a value past the dtype's maximum.
@@ -18,7 +17,7 @@ _TOO_WIDE = (torch.uint16, torch.int32, torch.uint32, torch.int64, torch.uint64)
 
 
 class Conversion(Transform):
-    """A step that changes the dtype, and treats every value alike."""
+    """A step that gives a tensor, perhaps of another dtype, and treats every value alike."""
 
     _any_device = True
 
@@ -32,32 +31,28 @@ class Conversion(Transform):
         whole = [each for each in (field.dtype, dtype) if not each.is_floating_point]
         if scales and dtype != field.dtype and (len(whole) == 2 or torch.bool in whole or dtype in _TOO_WIDE):
             raise ValueError(f"{field.dtype} cannot be scaled to {dtype}. Scale to torch.float32.")
-        return replace(field, dtype=dtype)
+        return replace(field, dtype=dtype, is_pil=False)
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
-        found = images.field.dtype
-        assert found is not None
-        dtype, scales = self._target(found)
-        if dtype == found:
-            return
-        values = images.values
-        if scales and not dtype.is_floating_point:
-            values = torch.as_tensor(values).float() * (torch.iinfo(dtype).max + 0.999)
-        elif scales and found != torch.uint8 and not found.is_floating_point:
-            values = torch.as_tensor(values).to(torch.promote_types(dtype, torch.float32)) / torch.iinfo(found).max
-        values = Cast(dtype, scales and found == torch.uint8)(values, images.memory)
-        images.values = to_values(values) if isinstance(values, torch.Tensor) else values
+        before = images.dtype
+        dtype, scales = self._target(before)
+        if scales and before.is_floating_point and not dtype.is_floating_point:
+            images.values = torch.as_tensor(images.values).float() * (torch.iinfo(dtype).max + 0.999)
+        elif scales and before not in (torch.uint8, dtype) and not before.is_floating_point:
+            wide = torch.as_tensor(images.values).to(torch.promote_types(dtype, torch.float32))
+            images.values = to_values(wide / torch.iinfo(before).max)
+        images.convert(dtype, scales and before == torch.uint8 != dtype)
 
 
 @dataclass(repr=False)
 class ToTensor(Conversion):
     """Converts an image to a float tensor, and divides uint8 pixels by 255. Other values keep their scale.
 
-    In a dataset, the result has the dataset's ``dtype`` if that is a float, and the steps before this one are given the
-    stored pixels. Called directly, the step turns integers into float32, and also takes an ``(H, W, C)`` NumPy array.
+    In a dataset, the result has the dataset's ``dtype`` if that is a float. Called directly, the step turns integers
+    into float32, and also takes an ``(H, W, C)`` NumPy array.
     """
 
-    _ends_pictures = True
+    _takes_arrays = True
 
     def _target(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
         return dtype if dtype.is_floating_point else torch.float32, dtype == torch.uint8
@@ -80,7 +75,7 @@ class ToTensorOf(ToTensor):
 class PILToTensor(Conversion):
     """Converts an image to a ``(C, H, W)`` tensor that has the stored dtype and values. Nothing is scaled."""
 
-    _ends_pictures = True
+    _takes_arrays = True
 
 
 @dataclass(repr=False)
@@ -90,7 +85,7 @@ class ToImage(Conversion):
     For uint8 pixels, ``ToImage()`` followed by ``ToDtype(torch.float32, scale=True)`` does what ``ToTensor()`` does.
     """
 
-    _ends_pictures = True
+    _takes_arrays = True
 
 
 @dataclass(repr=False)
@@ -139,7 +134,7 @@ class ConvertImageDtype(Conversion):
 
 @dataclass(repr=False)
 class Normalize(Transform):
-    """Computes ``(image - mean) / std``. The image must be of floats, so put ``ToTensor()`` before this step.
+    """Computes ``(image - mean) / std``. A PIL image is converted first, as ``ToTensor`` does.
 
     Args:
         mean: The number to subtract, or a number for each channel.
@@ -151,7 +146,7 @@ class Normalize(Transform):
     std: Range
     inplace: bool = False
 
-    _any_device = True
+    _any_device = _needs_tensor = True
 
     def __post_init__(self) -> None:
         self.mean, self.std = parameters.numbers("mean", self.mean), parameters.numbers("std", self.std)
@@ -166,22 +161,19 @@ class Normalize(Transform):
                 raise ValueError(f"Normalize has {count} values of {name}, but the images are {field}.")
         return field
 
-    def _fuses_with(self, before: Transform | None, images: Images) -> bool:
-        """Whether ``_apply`` can take these images without the conversion ``before``, and do both in one pass."""
-        if not isinstance(before, Conversion) or before._target(torch.uint8) != (torch.float32, True):
-            return False
-        counts = {len(getattr(self, name)) for name in ("mean", "std")}
-        fits = images.field.dtype == torch.uint8 and counts <= {1, images.field.shape[0]}
-        return fits and isinstance(images.values, np.ndarray)
-
     def _apply(self, images: Images, uniform: Uniform) -> None:
-        values, numbers = images.values, [parameters.numbers("", each) for each in (self.mean, self.std)]
-        if not isinstance(values, np.ndarray) or values.dtype not in (np.uint8, np.float32):
-            mean, std = (per_channel(each, torch.as_tensor(values)) for each in numbers)
-            images.values = to_values(torch.as_tensor(values).sub_(mean).div_(std))
+        numbers = [parameters.numbers("", each) for each in (self.mean, self.std)]
+        if not isinstance(images.pixels, np.ndarray) or images.dtype != torch.float32:
+            values = torch.as_tensor(images.values)
+            mean, std = (per_channel(each, values) for each in numbers)
+            images.values = to_values(values.sub_(mean).div_(std))
             return
-        out, channels = images.memory.empty(values.shape, np.dtype(np.float32)), values.shape[1]
-        white, planes = np.float32(Cast.WHITE if values.dtype == np.uint8 else 1), (len(values), channels, -1)
+        pixels = np.ascontiguousarray(images.pixels)
+        count, channels = pixels.shape[:2]
+        white = np.float32(WHITE if images.is_unscaled else 1)
         per_plane = (np.array(each * (channels // len(each)), np.float32) for each in numbers)
-        colour_kernels.normalise(values.reshape(planes), white, *per_plane, out.reshape(planes))
+        out = images.memory.empty(pixels.shape, np.dtype(np.float32))
+        colour_kernels.normalise(
+            pixels.reshape(count, channels, -1), white, *per_plane, out.reshape(count, channels, -1)
+        )
         images.values = out

@@ -6,22 +6,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..base.errors import check_choice
-from ..table.field import IMAGE, Field
+from ..table.field import Field
 from . import parameters
-from .base import Transform, Uniform, check_colour
-from .images import Images
+from .base import Geometric, Uniform, check_colour, size_of
+from .geometry import Border, Crop, Flip, Geometry
 from .parameters import Fill, Size
 
 _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
-
-
-class Geometric(Transform):
-    """A step that moves pixels, and so moves a mask too."""
-
-    _geometric = True
-
-    def _blends(self) -> bool:
-        return False
+_NO_PADDING = (0, 0, 0, 0)
 
 
 class Filling(Geometric):
@@ -29,31 +21,21 @@ class Filling(Geometric):
 
     fill: Any
 
-    def _fill(self, images: Images) -> tuple[float, ...]:
-        return self.fill[images.role]
-
-    def _colours(self) -> tuple[float, ...]:
-        return self.fill[IMAGE]
-
     def _output(self, field: Field) -> Field:
         check_colour("fill", self.fill[field.name], field)
         return field
 
 
-def _padded(length: int, before: int, after: int, mode: str) -> np.ndarray:
-    """The source of each row of a padded image, or -1 for the fill. Negative padding crops."""
-    if mode == "constant":
-        places = np.arange(-before, length + after, dtype=np.int32)
-        return np.where((places >= 0) & (places < length), places, -1)
-    kept = np.arange(max(0, -before), length - max(0, -after), dtype=np.int32)
-    return np.pad(kept, (max(0, before), max(0, after)), mode)  # type: ignore[call-overload]
+def _padded_size(size: tuple[int, int], padding: Any) -> tuple[int, int]:
+    left, top, right, bottom = padding
+    return size[0] + top + bottom, size[1] + left + right
 
 
-def _pad(images: Images, padding: Any, mode: str, fill: tuple[float, ...]) -> None:
-    if any(padding):
-        (left, top, right, bottom), (height, width) = padding, images.size
-        rows, columns = _padded(height, top, bottom, mode), _padded(width, left, right, mode)
-        images.pick(rows, columns, fill if mode == "constant" else None)
+def _pad(size: tuple[int, int], padding: Any, mode: str, fill: Any) -> Geometry:
+    if mode != "constant":
+        return Border(padding, mode)
+    left, top, _, _ = padding
+    return Crop(np.array([[-top, -left]]), _padded_size(size, padding), fill)
 
 
 def _padded_sides(field: Field, padding: Any) -> list[int | None]:
@@ -64,11 +46,6 @@ def _padded_sides(field: Field, padding: Any) -> list[int | None]:
             raise ValueError(f"padding={padding} leaves nothing of an image that is {field}.")
         sides.append(side and side + before + after)
     return sides
-
-
-def _crop(images: Images, top: Any, left: Any, size: Any) -> None:
-    rows, columns = (np.arange(side, dtype=np.int32) for side in size)
-    images.pick(np.add.outer(np.int32(top), rows), np.add.outer(np.int32(left), columns))
 
 
 @dataclass(repr=False)
@@ -95,8 +72,8 @@ class Pad(Filling):
     def _output(self, field: Field) -> Field:
         return replace(super()._output(field), shape=(field.shape[0], *_padded_sides(field, self.padding)))
 
-    def _apply(self, images: Images, uniform: Uniform) -> None:
-        _pad(images, self.padding, self.padding_mode, self._fill(images))
+    def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
+        return [_pad(size_of(images), self.padding, self.padding_mode, self.fill)]
 
 
 @dataclass(repr=False)
@@ -115,12 +92,11 @@ class CenterCrop(Geometric):
     def _output(self, field: Field) -> Field:
         return replace(field, shape=(field.shape[0], *parameters.size(self.size)))
 
-    def _apply(self, images: Images, uniform: Uniform) -> None:
-        picked = []
-        for length, side in zip(images.size, parameters.size(self.size), strict=True):
-            before = (side - length) // 2 if side > length else -round((length - side) / 2)
-            picked.append(_padded(length, before, side - length - before, "constant"))
-        images.pick(picked[0], picked[1], (0.0,) if min(each.min() for each in picked) < 0 else None)
+    def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
+        size = parameters.size(self.size)
+        spare = [length - side for length, side in zip(size_of(images), size, strict=True)]
+        corner = [round(pixels / 2) if pixels >= 0 else -(-pixels // 2) for pixels in spare]  # as torchvision rounds
+        return [Crop(np.array([corner]), size, parameters.fill(0))]
 
 
 @dataclass(repr=False)
@@ -150,22 +126,29 @@ class RandomCrop(Filling):
         check_choice("padding_mode", self.padding_mode, _PADDING_MODES)
 
     def _output(self, field: Field) -> Field:
-        size, padded = parameters.size(self.size), _padded_sides(field, self.padding or (0, 0, 0, 0))
+        size, padded = parameters.size(self.size), _padded_sides(field, self.padding or _NO_PADDING)
         if not self.pad_if_needed and any(has and has < side for has, side in zip(padded, size, strict=True)):
             raise ValueError(f"A crop of {size} does not fit into {tuple(padded)}. Pass pad_if_needed=True.")
         return replace(super()._output(field), shape=(field.shape[0], *size))
 
-    def _apply(self, images: Images, uniform: Uniform) -> None:
-        size, fill = parameters.size(self.size), self._fill(images)
-        _pad(images, self.padding or (), self.padding_mode, fill)
-        down, across = (max(0, side - has) for has, side in zip(images.size, size, strict=True))
-        _pad(images, (across, down, across, down), self.padding_mode, fill)
-        top, left = (uniform(2) * (np.subtract(images.size, size) + 1)).T
-        _crop(images, top, left, size)
+    def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
+        size = parameters.size(self.size)
+        padding: Any = self.padding or _NO_PADDING
+        padded = _padded_size(size_of(images), padding)
+        down, across = (max(0, side - length) for length, side in zip(padded, size, strict=True))
+        further = across, down, across, down
+        corners = (uniform(2) * (np.subtract(_padded_size(padded, further), size) + 1)).astype(np.int64)
+        if self.padding_mode == "constant" and min(padding) >= 0:  # The crop itself then fills the border.
+            return [Crop(corners - (padding[1] + down, padding[0] + across), size, self.fill)]  # type: ignore[arg-type]
+        return [
+            _pad(size_of(images), padding, self.padding_mode, self.fill),
+            _pad(padded, further, self.padding_mode, self.fill),
+            Crop(corners, size, self.fill),  # type: ignore[arg-type]
+        ]
 
 
 @dataclass(repr=False)
-class Flip(Geometric):
+class RandomFlip(Geometric):
     """A step that reverses the rows or the columns of some images, as its subclass's ``_axis`` says."""
 
     p: float = 0.5
@@ -176,20 +159,17 @@ class Flip(Geometric):
     def __post_init__(self) -> None:
         self.p = parameters.probability(self.p)
 
-    def _apply(self, images: Images, uniform: Uniform) -> None:
-        picked = [np.arange(side, dtype=np.int32) for side in images.size]
-        both_ways = np.stack([picked[self._axis], picked[self._axis][::-1]])
-        picked[self._axis] = both_ways.take(uniform(1)[:, 0] < self.p, axis=0)
-        images.pick(picked[0], picked[1])
+    def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
+        return [Flip(self._axis, uniform(1)[:, 0] < self.p)]
 
 
-class RandomHorizontalFlip(Flip):
+class RandomHorizontalFlip(RandomFlip):
     """Mirrors each image with the probability ``p``, so that left and right change places."""
 
     _axis = 1
 
 
-class RandomVerticalFlip(Flip):
+class RandomVerticalFlip(RandomFlip):
     """Mirrors each image with the probability ``p``, so that top and bottom change places."""
 
     _axis = 0

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 Fill = float | Sequence[float] | Mapping[str, float | Sequence[float]]
+Fills = Mapping[str, tuple[float, ...]]  # a checked fill: the values for "image" and for "mask"
 Size = int | Sequence[int]
 Range = float | Sequence[float]
 
@@ -103,7 +104,7 @@ def probability(value: Any) -> float:
     return found
 
 
-def fill(value: Any) -> dict[str, tuple[float, ...]]:
+def fill(value: Any) -> Fills:
     """The values for the empty parts of the image and of its mask. What is not a dict is for the image alone."""
     given = value if isinstance(value, Mapping) else {"image": value}
     if given.keys() - {"image", "mask"}:

@@ -22,6 +22,18 @@ def chain(first: np.ndarray, then: np.ndarray, out: np.ndarray) -> None:
             out[image, place] = earlier[u64(later[place])] if later[place] >= 0 else -1
 
 
+@brief_kernel
+def window(corners: np.ndarray, axis: int, length: int, out: np.ndarray) -> bool:
+    """Writes each image's indices from its corner on, with -1 outside ``length``. Returns whether there is a -1."""
+    has_gaps = False
+    for image in range(len(out)):
+        start = corners[image, axis]
+        has_gaps |= start < 0 or start + out.shape[1] > length
+        for place in range(out.shape[1]):
+            out[image, place] = start + place if 0 <= start + place < length else -1
+    return has_gaps
+
+
 @kernel
 def _longest_run(columns: np.ndarray) -> tuple[int, int, int]:
     """The start and the end of the longest run of consecutive indices, and its direction: 1 or -1.

@@ -6,14 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..table.field import MASK, Field
-from ..table.pictures import Picture
-from . import parameters, picking_kernels, resampling_kernels
-from .base import Uniform, box_limits, sums_dtype
-from .crops import Geometric
-from .images import Images
+from ..table.field import Field
+from . import parameters, picking_kernels
+from .base import Geometric, Uniform, box_limits, size_of
+from .geometry import Geometry, Nearest, Resample
 from .parameters import InterpolationMode, Size
-from .pictures import resized
 
 # A JPEG is decoded at a smaller scale only so far that the filter still shrinks the whole picture this many times.
 # With less, the fine detail of a photograph comes out more than one level away from what torchvision gives.
@@ -25,35 +22,21 @@ class Resizing(Geometric):
 
     interpolation: Any
     antialias: bool | None
+    _mask_nearest: Nearest | None = None  # By default a mask takes the pixels that its image would.
 
     def _blends(self) -> bool:
         return self.interpolation == InterpolationMode.BILINEAR
 
-    def _nearest(self, starts: np.ndarray, lengths: np.ndarray, side: int, is_picture: bool) -> np.ndarray:
-        """Along one axis, the source of each of ``side`` new pixels, for boxes with these starts and lengths."""
-        # The arithmetic is Pillow's or torch's, so that a place exactly between two pixels gives the same pixel.
-        if is_picture:
-            places = np.cumsum((lengths / side) * np.r_[0.5, np.ones(side - 1)], axis=1)
-        else:  # For tensors, "nearest" looks at each new pixel's corner, not at its centre.
-            pixels = np.arange(side, dtype=np.float32) + 0.5 * (self.interpolation != InterpolationMode.NEAREST)
-            places = pixels * (lengths.astype(np.float32) / np.float32(side))
-        return starts + np.minimum(places.astype(np.int64), lengths - 1)
-
-    def _resize(self, images: Images, boxes: np.ndarray, size: tuple[int, int]) -> None:
-        """``boxes`` has (top, left, height, width) for each image, or once for all."""
-        if not self._blends() or images.role == MASK:
-            top, left, height, width = boxes.T[:, :, None]
-            rows = self._nearest(top, height, size[0], images.is_picture)
-            images.pick(rows, self._nearest(left, width, size[1], images.is_picture))
-            return
-        values, out, antialias = images.values, images.empty(size), bool(self.antialias or images.like_pillow)
-        line, offset = np.empty(values.shape[3] + 1, sums_dtype(values)), -1.0 if values.dtype.kind == "f" else 0.5
-        resampling_kernels.resample(values, boxes, antialias, line, offset, out)
-        images.values = out
-
-    def _boxes(self, uniform: Uniform, height: int, width: int) -> tuple[np.ndarray, tuple[int, int]]:
-        """For images of this size: the boxes, as ``_resize`` takes them, and the size that they are given."""
+    def _boxes(self, uniform: Uniform, height: int, width: int) -> tuple[np.ndarray | None, tuple[int, int]]:
+        """For images of this size: the boxes, as ``Resample`` takes them, and the size that they are given."""
         raise NotImplementedError
+
+    def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
+        boxes, size = self._boxes(uniform, *size_of(images))
+        for_tensors = Nearest.CORNER if self.interpolation == InterpolationMode.NEAREST else Nearest.CENTRE
+        nearest = Nearest.PILLOW if images.is_pil else for_tensors
+        antialias = bool(self.antialias or images.is_pil)
+        return [Resample(boxes, size, self._blends(), antialias, nearest, self._mask_nearest or nearest)]
 
     def _most_reduction(self, height: int, width: int) -> float:
         """How many times smaller a picture of this size may be decoded, whichever box is drawn for it.
@@ -62,20 +45,6 @@ class Resizing(Geometric):
         the colours by several levels. So only a random step, whose result need not be exact, allows it.
         """
         return 1
-
-    def _apply(self, images: Images, uniform: Uniform) -> None:
-        boxes, size = self._boxes(uniform, *images.size)
-        if self._random or size != images.size:
-            self._resize(images, boxes, size)
-
-    def _of_picture(self, picture: Picture, uniform: Uniform) -> np.ndarray:
-        """What ``_apply`` gives with antialiasing, as (C, H, W), but decoding at a smaller scale where that is enough.
-
-        The scale does not depend on the draws, so that a cache can keep the picture and give the same results.
-        """
-        _, height, width = picture.shape
-        (box, *_), size = self._boxes(uniform, height, width)
-        return resized(picture, box.tolist(), size, self._most_reduction(height, width))
 
 
 @dataclass(repr=False)
@@ -124,8 +93,8 @@ class Resize(Resizing):
     def _output(self, field: Field) -> Field:
         return replace(field, shape=(field.shape[0], *self._size_for(*field.shape[1:])))
 
-    def _boxes(self, uniform: Uniform, height: int, width: int) -> tuple[np.ndarray, tuple[int, int]]:
-        return np.array([[0, 0, height, width]]), self._size_for(height, width)
+    def _boxes(self, uniform: Uniform, height: int, width: int) -> tuple[None, tuple[int, int]]:
+        return None, self._size_for(height, width)
 
 
 @dataclass(repr=False)

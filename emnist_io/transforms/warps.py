@@ -1,6 +1,5 @@
 """The steps that rotate, shift, scale and shear an image within its frame."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,24 +7,17 @@ from typing import Any
 import numpy as np
 
 from ..base.compiling import kernel
-from ..table.field import MASK
-from . import parameters, resampling_kernels
-from .base import Uniform, spread_over, sums_dtype
+from ..table.field import Field
+from . import parameters
+from .base import Uniform, size_of, spread_over
 from .crops import Filling
-from .images import Images, bits
+from .geometry import Affine, Geometry
 from .parameters import Fill, InterpolationMode, Range
-
-
-@functools.lru_cache(4)
-def _grid(height: int, width: int) -> np.ndarray:
-    """The x and the y of each pixel's centre, from the middle of the image."""
-    y, x = np.indices((height, width)).reshape(2, -1)
-    return np.array([x - (width - 1) / 2, y - (height - 1) / 2], np.float32)
 
 
 @kernel
 def _undoing(motions: np.ndarray, x: float, y: float, height: int, width: int, maps: np.ndarray) -> bool:
-    """Writes each motion's inverse to ``maps``: the six numbers that take a place in ``_grid`` to its source.
+    """Writes each motion's inverse to ``maps``: the six numbers that ``Affine`` takes.
 
     A motion is a row of ``Warp._draw``, about the point (x, y). Returns whether all the numbers are small enough for
     the warp's sums to stay finite.
@@ -72,23 +64,13 @@ class Warp(Filling):
             np.rint(shift, out=shift)
         return motions
 
-    def _maps(self, uniform: Uniform, height: int, width: int) -> np.ndarray:
-        """Draws each image's motion, and returns its inverse as ``_undoing`` writes it."""
-        maps = np.empty((len(motions := self._draw(uniform, height, width)), 6), np.float32)
+    def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
+        height, width = size_of(images)
+        motions = self._draw(uniform, height, width)
+        maps = np.empty((len(motions), 6), np.float32)
         if not _undoing(motions, *(self.center or (width / 2, height / 2)), height, width, maps):
             raise ValueError(f"{self} moves an image infinitely far.")
-        return maps
-
-    def _apply(self, images: Images, uniform: Uniform) -> None:
-        size, fill = images.size, images.colour(self._fill(images))
-        values, out, maps = images.values, images.empty(size), self._maps(uniform, *size)
-        if self._blends() and images.role != MASK:
-            offset = -1.0 if values.dtype.kind == "f" else 0.0 if images.like_pillow else 0.5  # Pillow rounds down.
-            fill = fill.astype(sums_dtype(values))
-            resampling_kernels.warp_bilinear(values, maps, _grid(*size), fill, images.like_pillow, offset, out)
-        else:
-            resampling_kernels.warp_nearest(bits(values), maps, _grid(*size), bits(fill), bits(out))
-        images.values = out
+        return [Affine(maps, self._blends(), self.fill)]
 
 
 @dataclass(repr=False)

@@ -10,7 +10,7 @@ import torch
 import made
 from emnist_io import FrameDataset, apply, load, open_dataset, per_frame, per_partition, per_stack, per_tile, save
 from emnist_io.applying.sizing import Sizer
-from emnist_io.datasets.planning import plan_for
+from emnist_io.datasets.inspecting import pipeline_of
 
 FRAMES = np.random.default_rng(0).integers(0, 256, (53, 10, 14), dtype=np.uint8)
 TRUTH = torch.from_numpy(FRAMES)
@@ -23,9 +23,9 @@ def frames(request, monkeypatch):
 
 
 def test_each_function_gets_its_own_shape_from_one_read(frames, monkeypatch):
-    shapes, read, original = {}, [], plan_for(frames).table.columns["image"].read
+    shapes, read, original = {}, [], pipeline_of(frames).table.columns["image"].read
     monkeypatch.setattr(
-        plan_for(frames).table.columns["image"],
+        pipeline_of(frames).table.columns["image"],
         "read",
         lambda indices, out: (read.extend(indices), original(indices, out)),
     )
@@ -141,7 +141,7 @@ def test_out_may_start_with_a_tilde(frames, monkeypatch):
 
 
 def test_labelled_images_and_their_transforms():
-    data = open_dataset(made.numbered("a.h5", 9), transform=lambda image: image[0, :2])
+    data = open_dataset(made.numbered("a.h5", 9), transform=lambda picture: np.array(picture)[:2])
     assert torch.equal(apply(data, {"same": per_stack(lambda stack: stack, 4)})["same"], data[:][0])
 
 

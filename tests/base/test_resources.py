@@ -8,7 +8,7 @@ import torch
 import made
 from emnist_io import convert, open_dataset
 from emnist_io.base import resources
-from emnist_io.datasets.planning import plan_for
+from emnist_io.datasets.inspecting import pipeline_of
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +45,7 @@ def test_ranks_under_lightnings_launcher_share_the_cache_even_if_rank_0_opened_i
     monkeypatch.setattr(resources, "_reserved", type(resources._reserved)())
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     data = open_dataset(convert(made.numbered("a.h5", 1000), "b.h5", compression="lz4"))
-    column = plan_for(data).table.columns["image"]
+    column = pipeline_of(data).table.columns["image"]
     assert column.in_memory
     monkeypatch.setenv("LOCAL_RANK", "0"), monkeypatch.setenv("WORLD_SIZE", "8")  # two nodes of four GPUs
     assert resources.cache_budget() == 25_000

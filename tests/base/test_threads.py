@@ -11,7 +11,6 @@ import time
 
 import numpy as np
 import pytest
-import torch
 
 import made
 from emnist_io import Loader, open_dataset
@@ -133,7 +132,7 @@ def test_a_forked_child_can_go_on_with_its_parents_iterator(monkeypatch):
 
 def test_a_forked_child_is_refused_its_parents_worker_processes():
     batches = iter(
-        Loader(open_dataset(made.numbered("a.h5", 9), transform=torch.neg), 3, num_workers=1, processes=True)
+        Loader(open_dataset(made.numbered("a.h5", 9), transform=made.NEGATED), 3, num_workers=1, processes=True)
     )
     next(batches)
     assert in_child(lambda: pytest.raises(RuntimeError, next, batches).match("forked"))

@@ -10,7 +10,7 @@ from torch.utils.data import ConcatDataset, DataLoader, StackDataset, Subset, Te
 
 import made
 from emnist_io import Loader, apply, open_dataset, per_stack
-from emnist_io.datasets.base import PlannedDataset
+from emnist_io.datasets.base import PipelineDataset
 from emnist_io.loading import order
 
 IMAGES, LABELS = made.glyphs(40, 6)
@@ -57,7 +57,7 @@ def listed(batch):
 def test_batches_equal_the_stock_loaders_and_no_sample_is_fetched(name, monkeypatch):
     data = COMBINED[name]()
     expected = listed(list(DataLoader(data, 7, sampler=order.permutation(len(data), 3, 0).tolist())))
-    for kind in (PlannedDataset, TensorDataset, ConcatDataset, StackDataset, Subset):
+    for kind in (PipelineDataset, TensorDataset, ConcatDataset, StackDataset, Subset):
         monkeypatch.setattr(kind, "__getitem__", None)
     monkeypatch.setattr(torch, "stack", None)
     made.assert_same(list(Loader(data, 7, True, seed=3)), expected)
@@ -74,7 +74,7 @@ def test_dali_and_apply_take_them_too(name, loader_class):
     made.assert_same(apply(data, {"same": per_stack(torch.clone)})["same"], first[0])
 
 
-def test_what_no_plan_can_do_is_read_by_sample():
+def test_what_is_read_by_sample_or_by_part_is_what_torch_gives():
     class Doubled(TensorDataset):
         def __getitem__(self, index):
             return (2 * self.tensors[0][index],)
@@ -82,7 +82,7 @@ def test_what_no_plan_can_do_is_read_by_sample():
     weights = torch.ones(40, requires_grad=True)
     for data in (
         Doubled(TARGETS),
-        ConcatDataset([ours(), ours("b.h5", transform=torch.neg)]),
+        ConcatDataset([ours(), ours("b.h5", transform=made.NEGATED)]),
         ConcatDataset([ours("c.h5"), open_dataset(IMAGES[:, :3], labels=LABELS)]),
         Subset(TensorDataset(TARGETS), [[0, 1], [2, 3]]),
         TensorDataset(weights),
@@ -129,7 +129,7 @@ def test_a_concat_resumes_also_from_a_state_of_version_1(shuffle, monkeypatch):
 
 
 @pytest.mark.parametrize("fields", [("label", "image"), {"y": "label", "x": "image"}])
-@pytest.mark.parametrize("transform", [None, torch.clone])
+@pytest.mark.parametrize("transform", [None, made.clone])
 def test_batch_transform_and_apply_get_the_images_wherever_they_stand(fields, transform):
     data = Subset(ours(fields=fields, dtype=torch.uint8, transform=transform), range(40))
     (batch,) = Loader(data, 40, batch_transform=lambda images: images // 2)

@@ -13,7 +13,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset, random_split
 
 import made
 from emnist_io import DataError, DataWarning, EmnistCSVDataset, EmnistHDF5Dataset, Loader, convert, open_dataset
-from emnist_io.datasets.planning import plan_for
+from emnist_io.datasets.inspecting import pipeline_of
 
 pytestmark = pytest.mark.usefixtures("either_store")
 IMAGES, LABELS = made.glyphs(700)
@@ -131,9 +131,9 @@ BALANCED_LETTERS = made.BALANCED[10:36]
 
 def test_stock_dataloader_reads_each_batch_once(folder, monkeypatch):
     data = EmnistHDF5Dataset(folder / "data.h5", dtype=torch.uint8)
-    reads, read = [], plan_for(data).table.columns["image"].read
+    reads, read = [], pipeline_of(data).table.columns["image"].read
     monkeypatch.setattr(
-        plan_for(data).table.columns["image"],
+        pipeline_of(data).table.columns["image"],
         "read",
         lambda indices, out: (reads.append(len(indices)), read(indices, out)),
     )
@@ -164,7 +164,7 @@ def test_transforms_and_subclasses_are_honoured(folder, loader):
     _, labels = next(iter(loader(Subset(Shifted(folder / "data.h5"), range(9)), 5)))
     assert labels.tolist() == (LABELS[:5] + 100).tolist()
     data = open_dataset(
-        folder / "data.h5", dtype=torch.uint8, transform=lambda x: x[0].T, target_transform=lambda y: -y
+        folder / "data.h5", dtype=torch.uint8, transform=lambda x: np.array(x).T, target_transform=lambda y: -y
     )
     for images, labels in (next(iter(loader(data, 5))), data[:5]):
         assert np.array_equal(images, IMAGES[:5].transpose(0, 2, 1)) and labels.tolist() == (-LABELS[:5]).tolist()

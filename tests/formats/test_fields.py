@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import ConcatDataset, DataLoader, StackDataset, Subset
 
 import made
-from emnist_io import DataError, DataWarning, FrameDataset, Loader, convert, open_dataset, save
+from emnist_io import DataError, FrameDataset, Loader, convert, open_dataset, save
 from emnist_io.storage.mapped import MappedStore
 from made import Scans, assert_same
 
@@ -324,11 +324,12 @@ def test_another_file_gives_the_array_that_has_the_roles_name():
 
 
 def test_code_that_would_miss_the_image_or_leave_its_mask_behind_is_refused():
-    with (
-        pytest.raises(ValueError, match="transform sees only the image"),
-        pytest.warns(DataWarning, match="stays behind"),
-    ):
-        open_dataset(SCANS.images, masks=SCANS.masks, fields=("image", "mask"), transform=lambda x: x[:, 1:])[0]
+    def cropped(picture):
+        return picture.crop((1, 0, *picture.size))
+
+    cropped.moves_pixels = False  # which is not true
+    with pytest.raises(ValueError, match="cropped made an image.*sees only the image.*transforms="):
+        open_dataset(SCANS.images, masks=SCANS.masks, fields=("image", "mask"), transform=cropped)[0]
     with pytest.raises(ValueError, match="transform is called on the field 'image'"):
         open_dataset(SCANS.images, masks=SCANS.masks, fields="mask", transform=torch.neg)
     with pytest.raises(ValueError, match="batch_transform"):

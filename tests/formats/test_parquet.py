@@ -10,7 +10,7 @@ import torch
 
 import made
 from emnist_io import DataError, Loader, open_dataset
-from emnist_io.datasets.planning import plan_for
+from emnist_io.datasets.inspecting import pipeline_of
 from hints import after_error, holds
 
 pa = pytest.importorskip("pyarrow")
@@ -55,7 +55,7 @@ def test_other_ways_to_store_images(columns):
 
 def test_row_groups_are_blocks_for_the_shuffle():
     data = open_dataset(write("a.parquet", image=PAIRS, label=range(50)), cache="none")
-    assert plan_for(data).table.lead.chunk_starts().tolist() == list(range(0, 50, 8))
+    assert pipeline_of(data).table.lead.chunk_starts().tolist() == list(range(0, 50, 8))
     order = made.flat(made.labels_of(Loader(data, 5, shuffle="blocks")))
     assert sorted(order) == list(range(50)) != order
 

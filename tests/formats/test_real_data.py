@@ -10,7 +10,7 @@ from PIL import Image
 
 import made
 from emnist_io import DataError, DataWarning, FrameDataset, Loader, open_dataset
-from emnist_io.datasets.planning import plan_for
+from emnist_io.datasets.inspecting import pipeline_of
 from emnist_io.emnist import splits
 from emnist_io.formats.hdf5.library import datasets
 from loading.test_kernel import runner
@@ -85,7 +85,7 @@ def test_every_numeric_array_equals_h5pys(path, monkeypatch):
     for key, expected in arrays.items():
         frames = FrameDataset(path, key)
         np.testing.assert_array_equal(frames[:].numpy(), expected, err_msg=key)
-        if plan_for(frames).table.columns["image"].kernel_decodable:
+        if pipeline_of(frames).table.columns["image"].kernel_decodable:
             np.testing.assert_array_equal(
                 next(iter(Loader(frames, len(frames), decode="opencl"))), expected, err_msg=key
             )

@@ -56,9 +56,9 @@ def numbered(**options):
     return open_dataset(IMAGES, labels=np.arange(48), **options)
 
 
-def test_a_slow_batch_transform_is_named_and_moved_to_the_threads():
+def test_a_slow_batch_transform_is_named_and_moved_to_the_workers():
     before = profile(Loader(numbered(), 1, batch_transform=slowly(torch.clone, STEP)), picture="time.png")
-    after = profile(Loader(numbered(transform=slowly(torch.clone, STEP)), 1, processes=False, timeout=9))
+    after = profile(Loader(numbered(transform=slowly(made.clone, STEP)), 1, num_workers=4))
     assert_mended(before, after, "batch_transform is slow", "the dataset's transform")
     assert "batch_transform" not in before["setting"] and Image.open("time.png").width > 500
 
@@ -93,7 +93,7 @@ def test_a_dataset_or_a_collate_fn_that_needs_python_is_named():
 
 
 def test_another_loader_is_told_of_ours():
-    data = numbered(transform=slowly(torch.clone, STEP))
+    data = numbered(transform=slowly(made.clone, STEP))
     before, after = profile(DataLoader(data, 1)), profile(Loader(data, 1, processes=False, timeout=9))
     assert before["remedies"] == ["loader"] and after["data_wait_fraction"] < before["data_wait_fraction"] / 2
 

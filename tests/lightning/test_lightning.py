@@ -106,7 +106,7 @@ def slowly(function):
 def test_the_profiler_names_the_stage_that_was_slowed(slow, monkeypatch, capsys):
     monkeypatch.setattr(runners, "TASK_BYTES", 1)
     path = made.h5("a.h5", {"compression": "gzip", "chunks": (1, 6, 6)}, images=made.glyphs(16, 6)[0], labels=range(16))
-    data = open_dataset(path, cache="none", transform=slowly(torch.clone) if slow == "transform" else None)
+    data = open_dataset(path, cache="none", transform=slowly(made.clone) if slow == "transform" else None)
     data[0]
     model = Recorder()
     if slow == "read":
@@ -149,7 +149,7 @@ def test_a_training_sampler_does_not_reach_validation(data):
 def test_the_data_module_gives_each_part_its_own_data_and_transform(data):
     parts = [Subset(data, rows) for rows in (range(20), range(20, 30), range(30, 43))]
     module = EmnistDataModule(
-        parts[0], parts[1], val_data=parts[2], transform=torch.neg, eval_transform=T.Normalize(0, 2)
+        parts[0], parts[1], val_data=parts[2], transform=made.NEGATED, eval_transform=T.Normalize(0, 2)
     )
     module.setup("fit")
     hooks = module.train_dataloader, module.test_dataloader, module.predict_dataloader, module.val_dataloader

@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import inspect
 import itertools
-import logging
 import os
 import random
 import threading
@@ -13,11 +12,11 @@ import time
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import BatchSampler, DataLoader, Subset, get_worker_info
+from torch.utils.data import BatchSampler, DataLoader, Subset, default_collate, get_worker_info
 
 import made
 from emnist_io import EmnistHDF5Dataset, Loader, open_dataset
-from emnist_io.loading import cuda, dispatch, order, pacing
+from emnist_io.loading import cuda, order
 from emnist_io.transforms import Compose, RandomRotation
 
 
@@ -64,6 +63,7 @@ def test_without_a_batch_size_items_come_as_they_are(data):
 @pytest.mark.parametrize(
     "options",
     [
+        {},
         {"processes": True},
         {"persistent_workers": True},
         {"prefetch_factor": 3},
@@ -103,7 +103,7 @@ def test_worker_init_fn_gets_the_dataset_and_its_seeding_stands():
 
 
 def test_spawned_workers_run_a_transform_with_a_python_step(data):
-    data = data.with_transform(Compose([RandomRotation(90), torch.neg]))
+    data = data.with_transform(Compose([RandomRotation(90), made.NEGATED]))
     spawned = Loader(data, 8, seed=1, num_workers=1, multiprocessing_context="spawn")
     torch.testing.assert_close(list(spawned), list(Loader(data, 8, seed=1, num_workers=0)))
 
@@ -129,26 +129,59 @@ def test_a_timeout_raises_and_so_does_an_error_in_a_worker(data, processes):
             thread.join()
 
 
-@pytest.mark.parametrize("threads_help", [True, False])
-def test_python_code_runs_where_it_measures_faster(monkeypatch, caplog, threads_help):
-    clock, main = [0.0], threading.current_thread()
-    monkeypatch.setattr(pacing, "perf_counter", lambda: clock[0])
-    dispatch._advise_processes.cache_clear()
+def whereabouts(*_):
+    return os.getpid(), threading.current_thread() is threading.main_thread()
 
-    class Timed(Theirs):
-        def __len__(self):
-            return 600
 
-        def __getitem__(self, index):
-            return index, threading.current_thread() is main
+USERS_CODE = {
+    "transform": lambda path: (open_dataset(path, transform=Compose([RandomRotation(5), whereabouts])), {}, 0),
+    "target_transform": lambda path: (open_dataset(path, target_transform=whereabouts), {}, 1),
+    "transforms": lambda path: (open_dataset(path, transforms=lambda *sample: [whereabouts()]), {}, 0),
+    "collate_fn": lambda path: (open_dataset(path), {"collate_fn": lambda _: default_collate([[whereabouts()]])}, 0),
+    "dataset": lambda path: (type("Own", (Theirs,), {"__getitem__": lambda *_: [whereabouts()]})(), {}, 0),
+}
 
-    seen, on_main = [], 0
-    with caplog.at_level(logging.WARNING):
-        for index, here in Loader(Timed(), num_workers=2):
-            seen, on_main = seen + index.tolist(), on_main + int(here)
-            clock[0] += 0.02 if bool(here) == threads_help else 0.01
-    assert seen == list(range(600)) and (on_main < 30 if threads_help else on_main > 560)
-    assert caplog.text.count("processes=True") == (not threads_help)
+
+@pytest.mark.parametrize("code", USERS_CODE)
+@pytest.mark.parametrize(
+    ("options", "is_this_process", "is_main_thread", "words"),
+    [
+        ({}, True, True, "your own thread"),
+        ({"num_workers": 0}, True, True, "your own thread"),
+        ({"num_workers": 2}, False, True, "2 worker processes"),
+        ({"num_workers": 2, "processes": False}, True, False, "on 2 threads."),
+    ],
+)
+def test_the_users_code_runs_where_dataloader_runs_it(data, code, options, is_this_process, is_main_thread, words):
+    dataset, more, place = USERS_CODE[code]("a.h5")
+    loader = Loader(dataset, 4, **options, **more)
+    pids, on_main = columns(batch[place] for batch in loader)
+    assert {pid == os.getpid() for pid in pids} == {is_this_process} and set(on_main) == {is_main_thread}
+    assert words in loader.explain().splitlines()[-1]
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 0}, {"num_workers": 2}])
+def test_a_seeded_run_repeats_and_code_that_seeds_twice_gets_one_draw(data, options):
+    def twice(picture):
+        seed, results = random.getrandbits(30), []
+        for _ in range(2):
+            torch.manual_seed(seed)
+            time.sleep(0.0005)  # Any other thread would draw now.
+            results.append(torch.rand(()))
+        return results
+
+    def run():
+        random.seed(1), np.random.seed(1), torch.manual_seed(1)
+        return columns(images for images, _ in Loader(data.with_transform(twice), 4, True, **options))
+
+    first, second = run()
+    assert first == second and len(set(first)) == 30 and run() == [first, second]
+
+
+def test_the_users_code_is_called_for_a_batch_only_when_that_is_due(data):
+    calls = []
+    for step, _ in enumerate(Loader(data.with_transform(lambda picture: calls.append(1) or picture), 5), 1):
+        assert len(calls) == 5 * step
 
 
 def test_a_subclasss_getitems_is_honoured(data):

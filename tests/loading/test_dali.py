@@ -59,7 +59,8 @@ def test_colour_pictures_come_out_channels_first(source):
 @pytest.mark.parametrize("encoding", ["npy", "png"])
 def test_augmentation_is_small_seeded_and_resumable(source, encoding):
     data = open_dataset(convert(source, "out", format="tar", encoding=encoding))
-    whole, broken, resumed = (DaliLoader(data, 5, seed=1, rotate=5, shift=1) for _ in range(3))
+    turned = data.with_transform(T.RandomAffine(5, (0.04, 0.04), interpolation="bilinear"))
+    whole, broken, resumed = (DaliLoader(turned, 5, seed=1) for _ in range(3))
     first, second = (torch.cat([images for images, _ in whole]) for _ in range(2))
     assert not torch.equal(first, second) and float(first.sum()) == pytest.approx(float(data[:][0].sum()), rel=0.05)
     list(itertools.islice(broken, 2))
@@ -78,8 +79,10 @@ def test_without_dali_the_error_has_the_install_command(monkeypatch):
 def test_a_mask_is_moved_with_its_image(source, dtype, stacked):
     masks = np.kron(np.random.default_rng(0).integers(0, 2, (25, 3, 4)), np.ones((1, 8, 8))).astype(dtype)
     opened = functools.partial(open_dataset, masks.astype(np.uint8) * 255, masks=masks)
-    data = StackDataset(opened(fields="mask"), opened(fields="image")) if stacked else opened(fields=("mask", "image"))
-    moved, images = map(torch.cat, zip(*DaliLoader(data, 7, rotate=40, shift=4), strict=True))
+    data = opened(fields=("mask", "image"), transform=T.RandomAffine(40, (0.15, 0.15), interpolation="bilinear"))
+    loader = DaliLoader(StackDataset(torch.arange(25), data) if stacked else data, 7)
+    assert "RandomAffine" in next(line for line in loader.explain().splitlines() if "in DALI" in line)
+    moved, images = map(torch.cat, zip(*(batch[1] if stacked else batch for batch in loader), strict=True))
     assert moved.numpy().dtype == dtype and (moved.numpy() != masks).mean() > 0.2
     # Away from the edges of its squares, where DALI interpolates, the image has exactly the mask's values.
     sure = (images[:, 0] - 0.5).abs() > 0.26
@@ -87,17 +90,27 @@ def test_a_mask_is_moved_with_its_image(source, dtype, stacked):
 
 
 @pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32, torch.int8, torch.float64])
-def test_other_dtypes_come_through_and_are_warped_or_refused(source, dtype):
+def test_other_dtypes_come_through_and_are_warped_by_our_steps(source, dtype):
     top = 1e9 if dtype.is_floating_point else torch.iinfo(dtype).max
     images = (torch.rand(5, 1, 6, 6, dtype=torch.float64) * top).to(dtype)
     data = open_dataset(images, dtype=dtype, pixels=False)
     assert next(iter(DaliLoader(data, 5)))[0].tolist() == images.tolist()
-    if dtype.itemsize > 2:
-        with pytest.raises(ValueError, match="cannot rotate or shift.*RandomAffine"):
-            DaliLoader(data, 5, rotate=5)
-    else:
-        moved = next(iter(DaliLoader(data, 5, shift=1e-7)))[0]
-        assert moved.dtype == dtype and (moved.float() - images.float()).abs().max() <= 1
+    turned = data.with_transform(T.RandomRotation(90))
+    assert next(iter(DaliLoader(turned, 5, seed=1)))[0].tolist() == next(iter(Loader(turned, 5, seed=1)))[0].tolist()
+
+
+def test_rotate_and_shift_point_to_random_affine(source):
+    with pytest.raises(TypeError, match="RandomAffine"):
+        DaliLoader(open_dataset(source), 5, rotate=5)
+
+
+def test_the_users_code_follows_dali_on_the_callers_thread(source):
+    def inverted(picture):
+        assert threading.current_thread() is threading.main_thread()
+        return picture.point(lambda level: 255 - level)
+
+    data = open_dataset(source, transform=T.Compose([T.RandomCrop(20), inverted]))
+    made.assert_same(list(DaliLoader(data, 5, seed=1, num_workers=2)), list(Loader(data, 5, seed=1)))
 
 
 IMAGENET = [T.ToTensor(), T.Normalize((0.49, 0.46, 0.41), (0.23, 0.22, 0.22))]

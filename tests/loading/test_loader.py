@@ -15,7 +15,7 @@ from torch.utils.data import BatchSampler, Subset, TensorDataset
 
 import made
 from emnist_io import DataError, DataWarning, Loader, convert, open_dataset
-from emnist_io.datasets.planning import plan_for
+from emnist_io.datasets.inspecting import pipeline_of
 from emnist_io.loading import order
 from emnist_io.storage.buffers import Buffers
 
@@ -111,9 +111,9 @@ def test_resume_reads_only_the_remaining_samples_at_any_batch_size(data, monkeyp
     seen = made.flat(made.labels_of(itertools.islice(loader, 4)))
     resumed = Loader(data, 16, True, seed=3)
     resumed.load_state_dict(loader.state_dict())
-    read, original = [], plan_for(data).table.columns["image"].read
+    read, original = [], pipeline_of(data).table.columns["image"].read
     monkeypatch.setattr(
-        plan_for(data).table.columns["image"],
+        pipeline_of(data).table.columns["image"],
         "read",
         lambda indices, out: (read.extend(indices), original(indices, out)),
     )

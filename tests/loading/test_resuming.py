@@ -9,7 +9,7 @@ from torch.utils.data import BatchSampler, DistributedSampler, Subset
 
 import made
 from emnist_io import Loader, open_dataset
-from emnist_io.datasets.planning import plan_for
+from emnist_io.datasets.inspecting import pipeline_of
 from emnist_io.loading import order, sampler
 
 
@@ -88,9 +88,9 @@ def test_another_loaders_sampler_is_only_a_sampler_and_no_index_goes_unchecked(d
     assert [len(batch) for batch in made.labels_of(Loader(data, 16, sampler=other.sampler))] == [16, 16, 8]
     with pytest.raises(IndexError, match="out of range for 3 samples"):
         list(Loader(Subset(data, range(3)), 5, sampler=other.sampler))
-    for index in (40, -1):
+    for index in (40, -41):
         with pytest.raises(IndexError, match=f"Index {index} is out of range"):
-            plan_for(data).run(np.array([0, index]))
+            pipeline_of(data).compute(np.array([0, index]))
 
 
 def test_the_seed_is_agreed_on_the_loaders_own_gpu(data, monkeypatch):

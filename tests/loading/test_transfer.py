@@ -220,6 +220,6 @@ def test_transformed_pixels_cross_as_bytes_and_become_floats_after_the_upload(tm
 
 
 def test_batches_from_worker_processes_cross_in_one_copy_each(late):
-    data = open_dataset(made.numbered("a.h5", 20), transform=torch.neg)
+    data = open_dataset(made.numbered("a.h5", 20), transform=made.NEGATED)
     batches = list(Loader(data, 5, num_workers=1, processes=True))
     assert torch.equal(torch.cat([images for images, _ in batches]), data[:][0]) and late.copies == 4

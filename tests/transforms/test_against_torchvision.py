@@ -10,6 +10,7 @@ from PIL import Image
 from emnist_io import Loader, open_dataset
 from emnist_io import transforms as T
 from emnist_io.base import draws
+from emnist_io.transforms.libraries import in_order
 from emnist_io.transforms.reading import read
 
 pytestmark = pytest.mark.filterwarnings("ignore:The transform `ToTensor")
@@ -39,9 +40,9 @@ def delivered(images, transform, **options):
 def replayed(tv, image, transform, drawn, sample):
     """torchvision's own functions on one image, with the parameters that our steps drew for it."""
     F = tv.functional
-    for entry in read(transform):
-        step, theirs, name = entry.step, entry.written, type(entry.step).__name__
-        own = drawn[entry.number][sample : sample + 1] if entry.number in drawn else None
+    for number, theirs in enumerate(in_order(transform)):
+        step, name = read(theirs), type(theirs).__name__
+        own = drawn[number][sample : sample + 1] if number in drawn else None
         size = F.get_dimensions(image)[1:]
         if name in ("RandomAffine", "RandomRotation"):
             angle, right, down, scale, *shear = step._draw(lambda _, x=own: x.copy(), *size)[0].tolist()
@@ -141,10 +142,10 @@ def test_steps_before_to_tensor_give_what_torchvision_gives_for_pil_images(tv, c
 @pytest.mark.parametrize("case", CASES)
 def test_steps_on_tensors_give_what_torchvision_gives(tv, case, dtype):
     (make, ties), white = CASES[case], 255 if dtype == torch.uint8 else 1
-    images, steps = pixels(), tv.Compose(make(tv, white))
-    ours, drawn = delivered(images, steps, dtype=dtype)
-    plain = open_dataset(images, fields="image", dtype=dtype)[:]
-    assert_close(ours, torch.stack([replayed(tv, x, steps, drawn, n) for n, x in enumerate(plain)]), white, ties)
+    images, steps = pixels(), tv.Compose([tv.PILToTensor() if white > 1 else tv.ToTensor(), *make(tv, white)])
+    ours, drawn = delivered(images, steps)
+    theirs = torch.stack([replayed(tv, picture(x), steps, drawn, n) for n, x in enumerate(images)])
+    assert_close(ours, theirs, white, ties)
 
 
 @pytest.mark.parametrize(
@@ -173,8 +174,9 @@ def test_the_cifar_recipe(tv, dtype):
 
 
 def test_resizing_without_antialiasing(tv):
-    steps = tv.Compose([tv.Resize((7, 8), antialias=False)])
-    torch.testing.assert_close(delivered(pixels(), steps)[0], steps(torch.tensor(pixels()) / 255), atol=1e-5, rtol=0)
+    resize = tv.Resize((7, 8), antialias=False)
+    ours = delivered(pixels(), tv.Compose([tv.ToTensor(), resize]))[0]
+    torch.testing.assert_close(ours, resize(torch.tensor(pixels()) / 255), atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize(

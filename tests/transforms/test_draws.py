@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.utils.data import ConcatDataset, DataLoader, StackDataset, Subset, default_collate
 
-from emnist_io import DataWarning, Loader
+from emnist_io import Loader
 from emnist_io import transforms as T
 from piping import PLAIN, augment, images_of, opened
 
@@ -85,12 +85,13 @@ def test_a_users_code_can_seed_torch_to_get_one_draw_twice(v1):
         assert torch.equal(one, other) and not torch.equal(one, PLAIN)
 
 
-def test_a_random_step_of_torchvisions_as_batch_transform_warns(tv):
+def test_a_random_step_of_torchvisions_as_batch_transform_is_refused(tv):
     for step in (
         tv.RandomAffine(9),
+        tv.GaussianBlur(3),
         tv.Compose([tv.Normalize([0], [1]), tv.ColorJitter(1)]),
         torch.nn.Sequential(tv.RandomCrop(3)),
     ):
-        with pytest.warns(DataWarning, match="one draw for a whole batch.*transform="):
+        with pytest.raises(ValueError, match="one draw for a whole batch.*transform="):
             Loader(opened(None), batch_transform=step)
-    Loader(opened(None), batch_transform=tv.Compose([tv.Resize(4), T.RandomCrop(3)]))
+    Loader(opened(None), batch_transform=tv.Compose([tv.Resize(4), tv.GaussianBlur(3, 1), T.RandomCrop(3)]))

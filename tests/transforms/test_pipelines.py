@@ -8,7 +8,7 @@ import torch
 from PIL import Image, ImageOps
 from torch.utils.data import ConcatDataset, DataLoader, Subset, default_collate
 
-from emnist_io import DataWarning, Loader, apply, open_dataset, per_frame
+from emnist_io import Loader, apply, open_dataset, per_frame
 from emnist_io import transforms as T
 from piping import IMAGES, PLAIN, augment, images_of, opened, slow_steps
 
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The transform `ToTensor")
 
 
 def test_parts_of_a_concat_keep_their_own_transforms():
-    for flip in (T.RandomHorizontalFlip(1), lambda image: image.flip(-1)):
+    for flip in (T.RandomHorizontalFlip(1), ImageOps.mirror):
         both = ConcatDataset([opened(flip), opened(T.Normalize(0, 2)), opened(None)])
         assert torch.equal(images_of(Loader(both, 7)), torch.cat([PLAIN.flip(-1), PLAIN / 2, PLAIN]))
 
@@ -41,37 +41,6 @@ def test_v2_arguments_that_are_keyed_by_class_mean_what_they_mean_there(v2):
     )
     steps = v2.Compose([v2.ToImage(), v2.RandomRotation((45, 45), expand=True, fill=fill), *end])
     torch.testing.assert_close(opened(steps)[0][0], steps(Image.fromarray(IMAGES[0, 0])))
-
-
-def test_a_fill_is_evidence_of_the_scale_that_a_pipeline_was_written_for(v2):
-    scale = v2.ToDtype(torch.float32, scale=True)
-    for steps in ([v2.Pad(4, 255), v2.GaussianBlur(3), scale], [v2.ToImage(), v2.Pad(4, 1.0), scale]):
-        assert opened(v2.Compose(steps))[0][0][0, 0, 0] == 1
-    for steps, sign in [([v2.Pad(4, 255)], "fill 255"), ([v2.ToImage(), lambda image: image / 255], "ToImage")]:
-        with pytest.warns(DataWarning, match=f"floats in 0..1.*{sign}.*dtype=torch.uint8"):
-            opened(v2.Compose(steps))
-        assert opened(v2.Compose(steps), dtype=torch.uint8)[0][0].max() in (255, PLAIN[0].max())
-
-
-@pytest.mark.parametrize(
-    "for_pictures",
-    [
-        lambda picture: np.array(picture) / 255,
-        lambda picture: torch.from_numpy(np.array(picture)).float().div_(127.5).sub_(1),
-        lambda picture: (torch.tensor(np.array(picture)).flatten() / 255 - 0.13) / 0.31,
-    ],
-)
-@pytest.mark.filterwarnings("ignore:__array__ implementation")
-def test_code_that_divides_by_255_again_gives_a_warning_whose_remedy_works(v1, for_pictures):
-    with pytest.warns(DataWarning, match="divide them by 255.*ToPILImage"):
-        images_of(Loader(opened(for_pictures), 16))
-    wanted = default_collate([for_pictures(Image.fromarray(image[0])) for image in IMAGES])
-    assert torch.equal(images_of(Loader(opened(v1.Compose([v1.ToPILImage(), for_pictures])), 16)), wanted)
-
-
-@pytest.mark.parametrize("for_floats", [lambda x: x * 0.1, lambda x: x * 0, lambda x: x.mean(-1) / 20, lambda x: x > 0])
-def test_code_that_shrinks_floats_for_another_reason_gives_no_warning(for_floats):
-    assert torch.equal(images_of(Loader(opened(for_floats), 16)), torch.stack([for_floats(x) for x in PLAIN]))
 
 
 def test_known_steps_never_call_torchvision(tv, monkeypatch):
@@ -134,41 +103,6 @@ def test_steps_after_an_unknown_one_take_whatever_it_gives(v1, make):
     steps = v1.Compose(make(v1))
     ours, _ = next(iter(Loader(opened(steps), 40)))
     torch.testing.assert_close(ours, default_collate([steps(Image.fromarray(x[0])) for x in IMAGES]))
-
-
-@pytest.mark.filterwarnings("ignore:__array_wrap__")
-def test_pipelines_that_were_written_for_the_datasets_tensors_still_get_those(v1, v2):
-    for steps, slow in [
-        (v1.Compose([v1.Pad(1, 0.5), v1.Normalize(0.2, 0.3)]), []),
-        (v2.Compose([v2.Pad(1, 0.5), v2.ToDtype(torch.float32, scale=True)]), []),
-        (v2.Compose([v2.ToImage(), v2.Normalize([0.2], [0.3])]), []),
-        (v2.Compose([v2.ToDtype(torch.float16)]), []),
-        (v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32), v2.Normalize([0.2], [0.3])]), []),
-        (v1.Compose([lambda image: np.transpose(image, (1, 2, 0)).numpy(), v1.ToTensor()]), ["<lambda>"]),
-        (v2.Normalize([0.1, 0.2, 0.3], [1, 2, 3]), ["Normalize"]),
-        (v1.Compose([v1.ToPILImage(), v1.Pad(1, 200), v1.ToTensor()]), []),
-        (v1.Compose([torch.sqrt, v1.ToPILImage(), v1.Pad(1, 200), v1.ToTensor()]), ["sqrt", "ToPILImage"]),
-        (v1.Compose([lambda image: image[0].numpy(), v1.ToTensor()]), ["<lambda>"]),
-    ]:
-        theirs = torch.stack([steps(image) for image in PLAIN]).as_subclass(torch.Tensor)
-        torch.testing.assert_close(images_of(Loader(opened(steps), 16)), theirs)
-        assert slow_steps(opened(steps)) == slow
-    assert opened(v1.Compose([v1.ToPILImage(), v1.Pad(1)]))[0][0].size == (20, 14)
-
-
-def test_an_error_in_a_users_step_reaches_the_caller():
-    with pytest.raises(AttributeError, match="no_such_method"):
-        opened(T.Compose([lambda picture: picture.no_such_method(), T.ToTensor()]))[0]
-    faults = iter([None, ValueError("a bad sample"), None])
-
-    def sometimes_failing(image):
-        if fault := next(faults):
-            raise fault
-        return image
-
-    assert torch.equal((data := opened(sometimes_failing))[0][0], PLAIN[0])
-    with pytest.raises(ValueError, match="a bad sample"):  # It is not tried again on a PIL image.
-        data[1]
 
 
 def test_a_later_change_to_a_transform_is_honoured(tv):

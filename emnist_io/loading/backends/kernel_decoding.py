@@ -7,17 +7,18 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from ..base import timing
-from ..base.errors import DataError, DataWarning, data_error
-from ..codecs import gpu
-from ..plans.plan import Plan
-from ..storage.buffers import as_bytes
-from ..table.column import LARGE_READ_BYTES, Column, CompressedChunk, Wrapper
-from ..table.field import torch_dtype
-from .cuda import Cuda
-from .executor import Task
-from .runners import Fetch, PlanRunner
-from .transfer import CudaTransfer, Load, Transfer
+from ...base import timing
+from ...base.errors import DataError, DataWarning, data_error
+from ...codecs import gpu
+from ...datasets.pipeline import Pipeline
+from ...datasets.reading import Load, MakeLoad
+from ...storage.buffers import as_bytes
+from ...table.column import LARGE_READ_BYTES, Column, CompressedChunk, Wrapper
+from ...table.field import torch_dtype
+from ...transforms.step import run
+from ..cuda import Cuda
+from ..runners import Backend
+from ..transfer import CudaTransfer, Transfer
 
 DECODES = ("auto", "host", "device", "opencl")
 _LEAST_CHUNK = 1 << 17  # bytes. Python runs for each chunk, and for a smaller one takes longer than decoding it.
@@ -66,7 +67,7 @@ class ThroughOpenCL(Wrapper):
                 out[:] = decoded.view(self.dtype).reshape(-1, *self.shape)[rows]
 
 
-def _compressed(column: Column, cuda: Cuda, indices: np.ndarray, task: Task | None = None) -> Load:
+def _compressed(column: Column, cuda: Cuda, indices: np.ndarray, threads: int = 0) -> Load:
     """The chunks cross as they are stored, and one launch on the side stream decodes them all."""
     chunks, rows = column.compressed_chunks(indices)
     launch = _launch_for(chunks)
@@ -94,7 +95,7 @@ def _agrees_with_host(column: Column, transfer: CudaTransfer, insist: bool) -> b
     first = np.zeros(1, np.int64)
     expected = column.take(first)  # Damage to the file raises here, and so is not blamed on the kernel.
     try:
-        (found,) = transfer.carry({0: _compressed(column, transfer.cuda, first)}, lambda sent: [sent[0]])()
+        (found,) = run(transfer.upload, [_compressed(column, transfer.cuda, first)])
         if found.reshape(-1).view(torch.uint8).cpu().numpy().tobytes() != expected.tobytes():
             raise gpu.KernelUnavailable("the GPU's result for the first chunk differs from the host's")
     except (RuntimeError, DataError) as error:
@@ -114,31 +115,31 @@ def _can_win(column: Column) -> bool:
     return bool(chunk.table[:, 3].max() <= _LARGEST_BLOCK)
 
 
-def decoding_runner(plan: Plan, transfer: Transfer, decode: str) -> PlanRunner:
-    """A runner whose compressed columns are decoded where the loader's ``decode=`` says."""
-    columns = {name: each.uncached for name, each in plan.table.columns.items() if each.kernel_decodable}
+def with_kernel(pipeline: Pipeline, transfer: Transfer, decode: str) -> Backend:
+    """Has the compressed columns decoded where the loader's ``decode=`` says."""
+    table = pipeline.table
+    columns = {name: column.uncached for name, column in table.columns.items() if column.kernel_decodable}
     if decode == "device" and not isinstance(transfer, CudaTransfer):
         raise ValueError('decode="device" needs device="cuda". For other GPUs there is decode="opencl".')
     if decode in ("device", "opencl") and not columns:
         raise ValueError(
             f"decode={decode!r} needs HDF5 chunks of whole samples in LZ4 or bitshuffle-LZ4, stored upright. "
-            f'This dataset is read as: {next(iter(plan.table.columns.values())).uncached.method}. Use decode="auto".'
+            f'This dataset is read as: {next(iter(table.columns.values())).uncached.method}. Use decode="auto".'
         )
     if decode == "opencl":
         through = {name: ThroughOpenCL(column, gpu.opencl()) for name, column in columns.items()}
-        plan = replace(plan, table=replace(plan.table, columns=plan.table.columns | through))
-    fetches: dict[str, Fetch] = {}
+        pipeline = replace(pipeline, table=replace(table, columns=table.columns | through))
+    loads: dict[str, MakeLoad] = {}
     for name, column in columns.items():
-        if plan.steps_on_host(name):
+        if name not in pipeline.direct_loads:
             if decode == "device":
                 raise ValueError(f'decode="device" cannot be used, as a transform needs the {name} on the host.')
             continue
         if not isinstance(transfer, CudaTransfer) or not column.count:
             continue
-        if decode == "device" or (decode == "auto" and _can_win(plan.table.columns[name])):
+        if decode == "device" or (decode == "auto" and _can_win(table.columns[name])):
             if _agrees_with_host(column, transfer, insist=decode == "device"):
-                fetches[name] = functools.partial(_compressed, column, transfer.cuda)
+                loads[name] = functools.partial(_compressed, column, transfer.cuda)
+    decoders = dict.fromkeys(loads, "decoded by our kernel on the GPU")
     # Our kernel gets larger tasks, because it needs thousands of blocks to fill a GPU.
-    return PlanRunner(
-        plan, transfer, fetches, "decoded by our kernel on the GPU", LARGE_READ_BYTES if fetches else None
-    )
+    return Backend(pipeline, loads, decoders, LARGE_READ_BYTES if loads else None)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..transforms.operations import Operation
-from .cuda import Cuda
+from ...table.field import IMAGE
+from ...transforms.geometry import Affine, Crop, Flip, Geometry, Resample
+from ..cuda import Cuda
 
 AS_SIGNED = {"uint16": "int16", "uint32": "int32", "uint64": "int64"}  # DALI hands no such tensors to torch.
-CAST_FOR_WARP = {"int8": "INT8", "uint16": "UINT16", "float16": "FLOAT16"}  # those that float32 holds exactly
 _PIPELINES = 2  # One is fed and read while the other works. Each has its own memory on a GPU.
 
 
@@ -27,6 +27,27 @@ def dali() -> Any:
     return nvidia.dali
 
 
+def can_do(geometry: Geometry) -> bool:
+    """Whether DALI has an operator for this kind of geometry. It takes one fill for all channels."""
+    if isinstance(geometry, Crop | Affine):
+        return len(set(geometry.fill[IMAGE])) == 1
+    return isinstance(geometry, Flip) or (isinstance(geometry, Resample) and geometry.blends)
+
+
+def arguments_of(geometry: Geometry, size: tuple[int, int]) -> np.ndarray:
+    """What ``Graph`` is fed for a geometry that was drawn for images of this size: a row for each, or one for all."""
+    if isinstance(geometry, Affine):
+        maps = geometry.maps.reshape(-1, 2, 3).copy()
+        maps[..., 2] -= maps[..., :2] @ (np.array(size[::-1], np.float32) / 2)  # Ours count from the middle.
+        return maps
+    if isinstance(geometry, Flip):
+        return geometry.flipped.astype(np.int32)
+    assert isinstance(geometry, Crop | Resample)
+    first = geometry.corners if isinstance(geometry, Crop) else geometry.boxes
+    first = np.array([[0, 0, *size]]) if first is None else first
+    return np.column_stack([first, np.broadcast_to(geometry.size, (len(first), 2))]).astype(np.int32)
+
+
 @dataclass(frozen=True)
 class Graph:
     """What DALI is to do. It is given encoded pictures if it ``decodes``, and else (C, H, W) arrays."""
@@ -35,13 +56,14 @@ class Graph:
     channels: int
     dtype: np.dtype
     transposed: bool
-    moves: Sequence[Operation]
+    moves: Sequence[Geometry]  # as examples: each batch is fed its own ``arguments_of`` them
     mean: Sequence[float] | None  # With a mean, the result is (image - mean) / std in float32.
     std: Sequence[float]
 
     @property
     def decodes_a_crop(self) -> bool:
-        return self.decodes and not self.transposed and [move.kind for move in self.moves[:1]] == ["box"]
+        begins_with_box = any(isinstance(move, Resample) and move.boxes is not None for move in self.moves[:1])
+        return self.decodes and not self.transposed and begins_with_box
 
     def _decoded(self, images: Any, box: Any, on_gpu: bool) -> Any:
         fn, types = dali().fn, dali().types
@@ -53,25 +75,26 @@ class Graph:
         }
         if self.decodes_a_crop:
             absolute = {"axes": (0, 1), "normalized_anchor": False, "normalized_shape": False}
-            return fn.decoders.image_slice(images, box[:2], box[2:], **absolute, **options)
+            return fn.decoders.image_slice(images, box[:2], box[2:4], **absolute, **options)
         images = fn.decoders.image(images, **options)
         return fn.transpose(images, perm=[1, 0, 2], transpose_layout=False) if self.transposed else images
 
-    def _moved(self, images: Any, move: Operation, drawn: Any) -> Any:
+    def _moved(self, images: Any, move: Geometry, drawn: Any, is_cropped: bool) -> Any:
         fn, types = dali().fn, dali().types
-        how = types.INTERP_LINEAR if move.blends else types.INTERP_NN
-        if move.kind in ("box", "crop"):
-            return fn.slice(
-                images, start=drawn[:2], shape=drawn[2:], axes=(0, 1), out_of_bounds_policy="pad", fill_values=move.fill
+        if isinstance(move, Flip):
+            return (
+                fn.flip(images, vertical=drawn, horizontal=0) if move.axis == 0 else fn.flip(images, horizontal=drawn)
             )
-        if move.kind == "resize":
-            return fn.resize(images, size=drawn, interp_type=how, antialias=move.antialias)
-        if move.kind == "flip":
-            return fn.flip(images, vertical=drawn[0], horizontal=drawn[1])
-        own_type = CAST_FOR_WARP.get(self.dtype.name)
-        images = fn.cast(images, dtype=types.FLOAT) if own_type else images
-        images = fn.warp_affine(images, matrix=drawn, fill_value=move.fill, interp_type=how)
-        return fn.cast(images, dtype=getattr(types, own_type)) if own_type else images
+        if isinstance(move, Affine):
+            interpolation = types.INTERP_LINEAR if move.blends else types.INTERP_NN
+            return fn.warp_affine(images, matrix=drawn, fill_value=move.fill[IMAGE][0], interp_type=interpolation)
+        window = {"start": drawn[:2], "shape": drawn[2:4], "axes": (0, 1)}
+        if isinstance(move, Crop):
+            return fn.slice(images, **window, out_of_bounds_policy="pad", fill_values=move.fill[IMAGE][0])
+        assert isinstance(move, Resample)
+        images = images if is_cropped or move.boxes is None else fn.slice(images, **window)
+        size = fn.cast(drawn[4:], dtype=types.FLOAT)
+        return fn.resize(images, size=size, interp_type=types.INTERP_LINEAR, antialias=move.antialias)
 
     def build(self, batch_size: int, threads: int, device_id: int | None, on_gpu: bool) -> Any:
         fn, types = dali().fn, dali().types
@@ -86,8 +109,8 @@ class Graph:
                 images = (
                     fn.transpose(images, perm=[1, 2, 0], output_layout="HWC") if self.moves or is_normalised else images
                 )
-            for move, each in list(zip(self.moves, drawn, strict=True))[self.decodes_a_crop :]:
-                images = self._moved(images, move, each)
+            for number, move in enumerate(self.moves):
+                images = self._moved(images, move, drawn[number], number == 0 and self.decodes_a_crop)
             if is_normalised:
                 images = fn.crop_mirror_normalize(
                     images, mean=list(self.mean or ()), std=list(self.std), output_layout="CHW"
@@ -126,7 +149,7 @@ class Pipelines:
             if pipeline is None or pipeline.max_batch_size < len(out):
                 device_id = self._cuda.device.index if self._cuda else None
                 pipeline = self._graph.build(len(out), self._threads, device_id, self._cuda is not None)
-            inputs = {f"drawn{number}": np.ascontiguousarray(each) for number, each in enumerate(drawn)}
+            inputs = {f"drawn{number}": arguments for number, arguments in enumerate(drawn)}
             # DALI frees its output in the order of the stream that it is given, and so not before the copy has run.
             stream = torch.cuda.current_stream() if self._cuda else None
             found = pipeline.run(stream, images=images, **inputs)[0].as_tensor()

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.utils.data import RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
-from .executor import Task
+from .tasks import Task
 
 
 class UsersSamplers:

@@ -1,0 +1,212 @@
+"""Pipelines made of other pipelines, end to end or side by side, and pipelines of tensors.
+
+Each function returns None if no pipeline can give those samples. They are then loaded one at a time.
+"""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..base import draws
+from ..table.column import Chosen, Column, InMemory, Wrapper
+from ..table.field import ANYTHING, Field, as_array, torch_dtype
+from ..table.joined import joined
+from ..table.table import Table, Typed, typed
+from ..transforms.images import Images
+from ..transforms.stacking import rejoin
+from ..transforms.step import Batch, Fields, Line, Scaling, Step, lines_of, run
+from .packing import Packing, names_in, renamed
+from .pipeline import Pipeline
+
+_PARTS = "parts"
+
+
+def _of_samples(table: Table, column: Column) -> Column:
+    """One of a table's columns, with a row for each of its samples."""
+    return column if table.rows is None else Chosen(column, table.rows)
+
+
+class _SampleNumbers(Wrapper):
+    """Stands for the tables of several parts: it says where their bytes are, but its rows are only their numbers."""
+
+    def __init__(self, parts: Sequence[Pipeline]) -> None:
+        super().__init__(joined([_of_samples(part.table, part.table.lead) for part in parts]))
+        self.shape, self.dtype, self.kernel_decodable = (), np.dtype(np.int64), False
+        self._row_bytes = max(part.row_bytes for part in parts)
+
+    @property
+    def row_bytes(self) -> int:
+        return self._row_bytes
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        out[:] = indices
+
+
+@dataclass(frozen=True, eq=False)
+class _ByPart(Step):
+    """For parts whose steps differ: each part reads and transforms its own samples of the batch."""
+
+    parts: tuple[Pipeline, ...]
+    fields: Fields
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return _PARTS, *self.fields
+
+    @property
+    def is_random(self) -> bool:  # type: ignore[override]
+        return any(part.is_random for part in self.parts)
+
+    @property
+    def runs_user_code(self) -> bool:  # type: ignore[override]
+        return any(part.runs_user_code for part in self.parts)
+
+    def output(self, fields: Fields) -> Fields:
+        return self.fields
+
+    def describe(self, name: str) -> list[Line]:
+        return [
+            line._replace(name=f"part {number}, {field}, {line.name}")
+            for number, part in enumerate(self.parts)
+            for field in part.table.columns
+            for line in lines_of(part.steps, field)
+        ]
+
+    def __call__(self, batch: Batch) -> Batch:
+        samples = batch.values.pop(_PARTS)
+        starts = np.cumsum([0, *(part.table.count for part in self.parts)])
+        part_of = np.searchsorted(starts, samples, "right") - 1
+        groups = []
+        for number in np.unique(part_of).tolist():
+            part, positions = self.parts[number], np.flatnonzero(part_of == number)
+            group = replace(batch.select(positions, ()), table=part.table, indices=samples[positions] - starts[number])
+            group = run(part.stages()[:-1], group)
+            values = [group.values[name] for name in part.packer.names]
+            values = [value.stacked() if isinstance(value, Images) else value for value in values]
+            groups.append((positions, replace(group, values=dict(zip(self.fields, values, strict=True)))))
+        return rejoin(batch, groups, list(self.fields))
+
+
+def _numbered(packing: Packing) -> Packing:
+    """The packing with numbers for names, so that two packings of one structure are equal."""
+    return renamed(packing, {name: str(number) for number, name in enumerate(names_in(packing))})
+
+
+def _forms(fields: Fields) -> dict[str, tuple[Any, ...]]:
+    return {name: (field.dtype, field.shape) for name, field in fields.items()}
+
+
+def _joined_table(tables: Sequence[Table]) -> Table:
+    columns = {name: joined([table.columns[name] for table in tables]) for name in tables[0].columns}
+    pictures = [table.pictures for table in tables if table.pictures]
+    whole = Table(columns, tables[0].fields, None, joined(pictures) if len(pictures) == len(tables) else None)
+    if all(table.rows is None for table in tables):
+        return whole
+    starts = np.cumsum([0, *(table.lead.count for table in tables[:-1])])
+    rows = [table.rows_of(np.arange(table.count)) + start for table, start in zip(tables, starts, strict=True)]
+    return whole.choose(np.concatenate(rows))
+
+
+def end_to_end(parts: Sequence[Pipeline]) -> Pipeline | None:
+    """The samples of one pipeline after those of another. They must be packed alike, with one dtype and shape."""
+    first = parts[0]
+    if any(_numbered(part.packing) != _numbered(first.packing) for part in parts):
+        return None
+    recipes = [(part.packing, part.steps, _forms(part.table.fields)) for part in parts]
+    if recipes.count(recipes[0]) == len(recipes):
+        return Pipeline(_joined_table([part.table for part in parts]), first.steps, first.packing)
+    fields = {}
+    for names in zip(*(part.packer.names for part in parts), strict=True):
+        of_parts = [part.fields[name] for part, name in zip(parts, names, strict=True)]
+        if any(field.kind == ANYTHING for field in of_parts):
+            fields[names[0]] = of_parts[0].unknown()
+        elif len({(field.dtype, field.shape) for field in of_parts}) == 1:
+            fields[names[0]] = of_parts[0]
+        else:
+            return None
+    table = Table.of({_PARTS: typed(_SampleNumbers(parts))})
+    return Pipeline(table, (_ByPart(tuple(parts), fields),), first.packing)
+
+
+@dataclass(frozen=True)
+class InPart(Step):
+    """A step of one part of a ``StackDataset``, whose fields have ``prefix`` before their names."""
+
+    prefix: str
+    step: Step
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.prefix + name for name in self.step.names)
+
+    @property
+    def on_any_device(self) -> bool:  # type: ignore[override]
+        return self.step.on_any_device
+
+    @property
+    def is_random(self) -> bool:  # type: ignore[override]
+        return self.step.is_random
+
+    @property
+    def runs_user_code(self) -> bool:  # type: ignore[override]
+        return self.step.runs_user_code
+
+    def inside(self, by_name: dict[str, Any]) -> dict[str, Any]:
+        """The part's own entries, without the prefix."""
+        return {name.removeprefix(self.prefix): by_name[name] for name in by_name if name.startswith(self.prefix)}
+
+    def _with(self, by_name: dict[str, Any], inside: dict[str, Any]) -> dict[str, Any]:
+        others = {name: by_name[name] for name in by_name if not name.startswith(self.prefix)}
+        return others | {self.prefix + name: value for name, value in inside.items()}
+
+    def output(self, fields: Fields) -> Fields:
+        return self._with(fields, self.step.output(self.inside(fields)))
+
+    def scaling(self, image: Field) -> Scaling | None:
+        return self.step.scaling(image)
+
+    def describe(self, name: str) -> list[Line]:
+        return self.step.describe(name.removeprefix(self.prefix))
+
+    def __call__(self, batch: Batch) -> Batch:
+        assert batch.table is not None
+        seeds = batch.seeds
+        if seeds is not None:  # Each part has draws of its own.
+            seeds = draws.varied(seeds, zlib.crc32(self.prefix.rstrip("/").encode()) << 31)
+        table = replace(batch.table, columns=self.inside(batch.table.columns))
+        part = self.step(replace(batch, table=table, seeds=seeds, values=self.inside(batch.values)))
+        batch.values = self._with(batch.values, part.values)
+        return batch
+
+
+def side_by_side(parts: dict[str, Pipeline], as_dict: bool) -> Pipeline | None:
+    """Samples that hold one sample of each pipeline: in a tuple, or in a dict with these keys."""
+    if len({part.table.count for part in parts.values()}) > 1:
+        return None
+    columns: dict[str, Typed] = {}
+    steps, packings = [], {}
+    for number, (key, part) in enumerate(parts.items()):
+        prefix = f"{number}/"
+        for name, column in part.table.columns.items():
+            columns[prefix + name] = part.table.fields[name], _of_samples(part.table, column)
+        for step in part.steps:
+            steps.append(InPart(prefix + step.prefix, step.step) if isinstance(step, InPart) else InPart(prefix, step))
+        packings[key] = renamed(part.packing, {name: prefix + name for name in part.packer.names})
+    return Pipeline(Table.of(columns), tuple(steps), packings if as_dict else tuple(packings.values()))
+
+
+def of_array(values: Any) -> Pipeline | None:
+    """The rows of an array of numbers or of an ordinary tensor on the host, which is not copied."""
+    is_tensor = type(values) is torch.Tensor and values.is_cpu and not values.requires_grad
+    if is_tensor and values.dtype == torch.bfloat16 and values.layout == torch.strided:
+        rows = as_array(values.view(torch.int16))
+    else:
+        rows = as_array(values) if is_tensor else values if type(values) in (np.ndarray, np.memmap) else None
+    if rows is None or not rows.ndim or rows.dtype.char not in "?bBhHiIlLqQefdFD" or not rows.dtype.isnative:
+        return None
+    field = Field("", values.dtype if is_tensor else torch_dtype(rows.dtype), rows.shape[1:])
+    return Pipeline(Table.of({"rows": (field, InMemory(np.asarray(rows)))}), (), "rows")

@@ -1,0 +1,157 @@
+"""Find the pipeline behind a dataset. The other packages look inside datasets through this module alone."""
+
+import copy
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import ConcatDataset, StackDataset, Subset, TensorDataset
+
+from ..formats.opening import Contents
+from ..table.field import IMAGE, role_of
+from .base import PipelineDataset, Transform
+from .combining import end_to_end, of_array, side_by_side
+from .indices import as_indices
+from .packing import places_in
+from .pipeline import Pipeline
+
+
+def refuse_path(dataset: object) -> None:
+    """A string has a length and items, and so would pass for a dataset."""
+    if isinstance(dataset, str | bytes | os.PathLike):
+        raise TypeError(f"{dataset!r} is a path, not a dataset. Open it with open_dataset or FrameDataset.")
+
+
+def contents_of(dataset: PipelineDataset) -> Contents:
+    return dataset._contents
+
+
+def opened_in(dataset: Any, subclasses: bool = True) -> list[Contents]:
+    """What was opened, for one of our datasets, or ``Subset``s and ``ConcatDataset``s of them. Else it is empty.
+
+    Without ``subclasses``, a subclass that decides what a sample is does not count as ours.
+    """
+    if type(dataset) is Subset:
+        return opened_in(dataset.dataset, subclasses)
+    if type(dataset) is ConcatDataset:
+        found = [opened_in(part, subclasses) for part in dataset.datasets]
+        return [each for some in found for each in some] if all(found) else []
+    return (
+        [dataset._contents] if isinstance(dataset, PipelineDataset) and (subclasses or not dataset._overrides()) else []
+    )
+
+
+def ours_under(dataset: Any) -> PipelineDataset | None:
+    """One of our datasets, or the one under any number of ``Subset``s."""
+    if type(dataset) is Subset:
+        return ours_under(dataset.dataset)
+    return dataset if isinstance(dataset, PipelineDataset) else None
+
+
+def _parts(dataset: Any) -> dict[Any, Any] | None:
+    """What one of torch's own datasets is made of. A subclass may do anything, and so does not count."""
+    if type(dataset) is Subset:
+        return {0: dataset.dataset}
+    if type(dataset) is TensorDataset:
+        return dict(enumerate(dataset.tensors))
+    if type(dataset) in (ConcatDataset, StackDataset):
+        return dataset.datasets if isinstance(dataset.datasets, dict) else dict(enumerate(dataset.datasets))
+    return None
+
+
+def pipeline_of(dataset: Any, ignore_transforms: bool = False) -> Pipeline | None:
+    """The pipeline that gives this dataset's samples. None if the dataset's own Python code decides what they are."""
+    if isinstance(dataset, PipelineDataset):
+        if ignore_transforms:
+            return None if dataset._overrides() else dataset._bare
+        return None if dataset._overrides("__getitems__") else dataset._pipeline()
+    if (parts := _parts(dataset)) is None:
+        return of_array(dataset)
+    pipelines = {key: found for key, part in parts.items() if (found := pipeline_of(part, ignore_transforms))}
+    if len(pipelines) < len(parts) or not pipelines:
+        return None
+    whole: Pipeline | None
+    if type(dataset) is Subset:
+        table = pipelines[0].table
+        try:
+            whole = replace(pipelines[0], table=table.choose(as_indices(dataset.indices, table.count)))
+        except TypeError:
+            return None  # Its indices are not numbers, but lists or slices perhaps.
+    elif type(dataset) is ConcatDataset:
+        whole = end_to_end(list(pipelines.values()))
+    else:
+        whole = side_by_side(pipelines, as_dict=isinstance(getattr(dataset, "datasets", None), dict))
+    return whole if whole and whole.table.count == len(dataset) else None
+
+
+def why_no_pipeline(dataset: Any) -> str:
+    """Why ``pipeline_of`` gives None for this dataset, in words for the user."""
+    name = type(dataset).__name__
+    if isinstance(dataset, PipelineDataset):
+        return f"{name} has a __getitem__, __getitems__ or __len__ of its own"
+    if (parts := _parts(dataset)) is None:
+        return f"{name} is not one of our datasets; convert() can write its samples in one of our formats"
+    if lacking := [part for part in parts.values() if pipeline_of(part) is None]:
+        return why_no_pipeline(lacking[0])
+    if type(dataset) is Subset:
+        return "the Subset's indices are not numbers"
+    return f"the parts of the {name} differ in their fields, dtypes or shapes"
+
+
+def with_transform(dataset: Any, transform: Transform) -> Any:
+    """``PipelineDataset.with_transform``, also through any ``Subset`` and ``ConcatDataset``."""
+    if type(dataset) is Subset:
+        return Subset(with_transform(dataset.dataset, transform), dataset.indices)
+    if type(dataset) is ConcatDataset:
+        return ConcatDataset([with_transform(part, transform) for part in dataset.datasets])
+    if not isinstance(dataset, PipelineDataset):
+        raise TypeError(f"A {type(dataset).__name__} cannot be given a transform here. Give it one where it is made.")
+    return dataset.with_transform(transform)
+
+
+def transform_of(dataset: Any) -> Transform:
+    if (ours := _first_of_ours(dataset)) is None:
+        return getattr(dataset, "transform", None)
+    return ours._of_whole_sample if ours.transform is None else ours.transform
+
+
+def snapshot(dataset: Any) -> Any:
+    """A value that stays equal for as long as ``pipeline_of`` would give the same plan. It is much quicker to make."""
+    if isinstance(dataset, PipelineDataset):
+        return dataset._pipeline()
+    if type(dataset) is torch.Tensor and dataset.layout == torch.strided:
+        return dataset.data_ptr(), dataset.shape, dataset.stride(), dataset.dtype, dataset.requires_grad
+    chosen = dataset.indices if type(dataset) is Subset else None
+    if isinstance(chosen, torch.Tensor | np.ndarray):
+        chosen = (chosen.numpy(force=True) if isinstance(chosen, torch.Tensor) else chosen).tobytes()
+    return id(dataset), copy.copy(chosen), {key: snapshot(part) for key, part in (_parts(dataset) or {}).items()}
+
+
+def place_of_images(dataset: Any) -> int | str:
+    """Where a sample that is a tuple or a dict has its image. Unless ``fields=`` says otherwise, it is first."""
+    while type(dataset) in (Subset, ConcatDataset):
+        dataset = dataset.dataset if type(dataset) is Subset else dataset.datasets[0]
+    places = places_in(dataset._bare.packing) if isinstance(dataset, PipelineDataset) else {}
+    return next((place for place, name in places.items() if name == IMAGE), 0)
+
+
+def _first_of_ours(dataset: Any) -> PipelineDataset | None:
+    while parts := _parts(dataset):
+        dataset = next(iter(parts.values()))
+    return dataset if isinstance(dataset, PipelineDataset) else None
+
+
+def bare_pipeline_in(dataset: Any) -> Pipeline | None:
+    """Without its transforms: the pipeline of the first of our datasets, which has the image of ``place_of_images``."""
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
+    ours = _first_of_ours(dataset)
+    return None if ours is None else ours._bare
+
+
+def name_of_images(pipeline: Pipeline) -> str:
+    """The field that DALI and ``apply`` work on: the images, or else the first."""
+    names = pipeline.packer.names
+    return next((name for name in names if role_of(name) == IMAGE), names[0])

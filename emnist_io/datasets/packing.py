@@ -1,0 +1,160 @@
+"""The last stage of a pipeline: from the fields of a ``Batch`` to the user's batches, or to single samples."""
+
+import functools
+import itertools
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
+
+from ..base import timing
+from ..base.errors import DataError
+from ..table.field import ANYTHING, IMAGE, INDEX, LABEL, MASK, Field, numpy_dtype, role_of, torch_dtype
+from ..transforms.images import Images
+from ..transforms.stacking import as_images
+from ..transforms.step import Batch, Fields
+from .collate import with_listed
+
+Packing = str | tuple["Packing", ...] | dict[str, "Packing"]  # a sample, with a field's name in each value's place
+
+
+def pack(packing: Packing, values: Mapping[str, list[Any]], sequence: type) -> list[Any]:
+    """Puts values into the tuples and dicts of ``packing``. ``sequence`` is the class that stands for its tuples.
+
+    ``values`` has a list for each field, with an item for each sample or batch. So has the result.
+    """
+    if isinstance(packing, str):
+        return values[packing]
+    parts = packing.values() if isinstance(packing, dict) else packing
+    rows = zip(*(pack(part, values, sequence) for part in parts), strict=True)
+    if isinstance(packing, dict):
+        return [dict(zip(packing, row, strict=True)) for row in rows]
+    return list(map(sequence, rows))
+
+
+def names_in(packing: Packing) -> list[str]:
+    parts = packing.values() if isinstance(packing, dict) else packing
+    return [packing] if isinstance(packing, str) else [name for part in parts for name in names_in(part)]
+
+
+def renamed(packing: Packing, names: Mapping[str, str]) -> Packing:
+    return pack(packing, {old: [new] for old, new in names.items()}, tuple)[0]
+
+
+def places_in(packing: Packing) -> dict[int | str, str]:
+    """The field at each index or key of a sample that is one tuple or one dict."""
+    if isinstance(packing, str):
+        return {}
+    places = packing.items() if isinstance(packing, dict) else enumerate(packing)
+    return {place: name for place, name in places if isinstance(name, str)}
+
+
+class Collated(list[Any]):
+    """A field's values, with an item for each of the user's batches."""
+
+
+def finished(values: Any, field: Field) -> np.ndarray | torch.Tensor | list[Any]:
+    """A field's values in no form of the steps' own: one array or tensor, or a list with an item for each sample."""
+    if isinstance(values, Images):
+        return values.stacked()
+    if isinstance(values, list):
+        return [torch.as_tensor(value.stacked()[0]) if isinstance(value, Images) else value for value in values]
+    if isinstance(values, np.ndarray) and values.dtype.hasobject:
+        return list(values) if field.dtype is None else [torch.as_tensor(value) for value in values]
+    if field.dtype is not None and field.dtype != torch_dtype(numpy_dtype(field.dtype)):
+        return torch.as_tensor(values).view(field.dtype)  # NumPy lacks the dtype, so the column holds its bits.
+    return values
+
+
+def stays_a_list(name: str, field: Field) -> bool:
+    """Text, bytes, JSON and arrays of varying shape are lists in a batch. Images and masks must stack."""
+    return not field.stacks and field.kind != ANYTHING and role_of(name) not in (IMAGE, MASK)
+
+
+def refuse_unlike(batch: Batch, name: str, shapes: Sequence[tuple[int, ...]], start: int = 0) -> None:
+    """Raises unless the samples from ``start`` on, which have these shapes, can be stacked."""
+    for position, shape in enumerate(shapes, start):
+        if shape != shapes[0]:
+            raise DataError(
+                f"{batch.name_of(position, name)}: the {name} has shape {tuple(shape)}, but "
+                f"{batch.name_of(start, name)} has {tuple(shapes[0])}. All {name}s of a batch must be alike. Use a "
+                "transform that ends in one size, such as Resize(256) and CenterCrop(224), or a collate_fn, or "
+                "batch_size=1."
+            )
+
+
+def _split_array(values: np.ndarray | torch.Tensor, sizes: list[int]) -> list[Any]:
+    if isinstance(values, torch.Tensor):
+        return list(values.split(sizes))
+    if len(sizes) == 1:
+        return [torch.from_numpy(values)]
+    if sizes.count(sizes[0]) == len(sizes):
+        return list(map(torch.from_numpy, values.reshape(len(sizes), sizes[0], *values.shape[1:])))
+    return list(map(torch.from_numpy, np.split(values, list(itertools.accumulate(sizes[:-1])))))
+
+
+@dataclass(frozen=True, eq=False)
+class Packer:
+    """Knows how a sample is laid out, and what its fields are after the steps."""
+
+    packing: Packing
+    fields: Fields
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return names_in(self.packing)
+
+    def _split(self, batch: Batch, name: str) -> list[Any]:
+        """One field of each of the user's batches. A list is collated as torch would do it."""
+        if isinstance(values := batch.values[name], Collated):
+            return values
+        values = finished(values, self.fields[name])
+        if not isinstance(values, list):
+            return _split_array(values, batch.sizes)
+        pieces, start = [], 0
+        for size in batch.sizes:
+            piece = values[start : start + size]
+            if piece and not stays_a_list(name, self.fields[name]):
+                if isinstance(piece[0], torch.Tensor):
+                    refuse_unlike(batch, name, [value.shape for value in piece], start)
+                with timing.stage("transform"):
+                    piece = default_collate(piece)
+            pieces.append(piece)
+            start += size
+        return pieces
+
+    def collate_lists(self, batch: Batch, but: Container[str]) -> Batch:
+        """Before an upload, lists are collated, ``but`` for the images that later steps have yet to finish."""
+        batch.values = {name: batch.values[name] for name in self.names}
+        for name, values in batch.values.items():
+            if not isinstance(values, list) and not (isinstance(values, np.ndarray) and values.dtype.hasobject):
+                continue
+            if name in but:
+                batch.values[name] = as_images(values, role_of(name), batch.memory)
+            else:
+                batch.values[name] = Collated(self._split(batch, name))
+        return batch
+
+    def batches(self, batch: Batch, sequence: type = list) -> list[Any]:
+        return pack(self.packing, {name: self._split(batch, name) for name in self.names}, sequence)
+
+    def of_each_sample(self, batch: Batch, name: str) -> list[Any]:
+        """One field as ``data[i]`` gives it. Labels and indices are Python's integers."""
+        values = finished(batch.values[name], self.fields[name])
+        if isinstance(values, list):
+            return values
+        tensor = torch.as_tensor(values)
+        is_number = role_of(name) in (LABEL, INDEX) and tensor.dtype == torch.int64
+        return tensor.tolist() if is_number else list(tensor.unbind())
+
+    @functools.cached_property
+    def listed(self) -> list[int | str]:
+        """The places in a sample whose values torch would collate wrongly."""
+        return [place for place, name in places_in(self.packing).items() if stays_a_list(name, self.fields[name])]
+
+    def samples(self, batch: Batch) -> list[Any]:
+        samples = pack(self.packing, {name: self.of_each_sample(batch, name) for name in self.names}, tuple)
+        return [with_listed(sample, self.listed) for sample in samples] if self.listed else samples

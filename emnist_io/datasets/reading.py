@@ -1,0 +1,81 @@
+"""The first stage of a pipeline: it reads each column once for a whole batch."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ..base.errors import DataError
+from ..table.column import Column, read_on_threads
+from ..table.field import IMAGE, MASK, role_of
+from ..table.table import Table
+from ..transforms.step import Batch
+
+
+class Load(NamedTuple):
+    """An array that has yet to be read, so that the upload can choose the memory that it is read into."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    fill: Callable[[np.ndarray], object]
+    on_arrival: Callable[[torch.Tensor], torch.Tensor] | None = None  # runs on the GPU, straight after the upload
+    on_receipt: Callable[[torch.Tensor], torch.Tensor] | None = None  # runs there later, on the caller's stream
+
+
+MakeLoad = Callable[[np.ndarray, int], Load]  # for some rows of a column, and the threads that may share their read
+
+
+def load_of(column: Column, rows: np.ndarray, threads: int) -> Load:
+    return Load((len(rows), *column.shape), column.dtype, functools.partial(read_on_threads, column, rows, threads))
+
+
+def has_one_shape(column: Column) -> bool:
+    return not (column.dtype.hasobject or column.may_vary)
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """Gives a batch the values of every column. Those in ``loads`` are left for the upload to read."""
+
+    table: Table
+    loads: Mapping[str, MakeLoad]
+
+    def __call__(self, batch: Batch) -> Batch:
+        rows = self.table.rows_of(batch.indices)
+        for name, column in self.table.columns.items():
+            if name in self.loads:
+                batch.values[name] = self.loads[name](rows, batch.threads)
+            elif has_one_shape(column):
+                batch.values[name] = batch.memory.empty((len(rows), *column.shape), column.dtype)
+                read_on_threads(column, rows, batch.threads, batch.values[name])
+            else:
+                batch.values[name] = column.take_any_size(rows, batch.memory)
+        for image, mask in self._images_with_masks:
+            _check_masks(batch, image, mask)
+        return batch
+
+    @functools.cached_property
+    def _images_with_masks(self) -> list[tuple[str, str]]:
+        names = self.table.columns
+        pairs = [(name.removesuffix(MASK) + IMAGE, name) for name in names if role_of(name) == MASK]
+        return [pair for pair in pairs if pair[0] in names]
+
+
+def _sizes(values: Any) -> list[tuple[int, ...]]:
+    if values.dtype.hasobject:
+        return [tuple(value.shape[-2:]) for value in values]
+    return [tuple(values.shape[-2:])] * values.shape[0]
+
+
+def _check_masks(batch: Batch, image: str, mask: str) -> None:
+    """Images of one size were compared with their masks at opening. Images of several sizes are compared here."""
+    images, masks = batch.values[image], batch.values[mask]
+    if not (images.dtype.hasobject or masks.dtype.hasobject):
+        return
+    for position, (of_image, of_mask) in enumerate(zip(_sizes(images), _sizes(masks), strict=True)):
+        if of_image != of_mask:
+            problem = f"the mask of sample {batch.indices[position]} is {of_mask}, but its image is {of_image}."
+            raise DataError(f"{batch.name_of(position, mask)}: {problem}")

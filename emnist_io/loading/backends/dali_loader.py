@@ -1,0 +1,79 @@
+"""Our order and our reads, with DALI doing the decoding, normalising and augmenting."""
+
+import functools
+import logging
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ...base.errors import DataWarning
+from ...datasets.pipeline import Pipeline
+from .. import cuda as cudas
+from ..blocks import WINDOW_MB
+from ..loader import Loader
+from ..runners import Backend
+from ..transfer import CudaTransfer, Transfer
+from .dali_graph import dali
+from .dali_planning import with_dali
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    logging.getLogger("emnist_io.dali").log(logging.INFO if torch.cuda.is_available() else logging.WARNING, message)
+
+
+class DaliLoader(Loader):
+    """A ``Loader`` whose batches pass through NVIDIA DALI: the same order, last batch, ranks and resume.
+
+    DALI decodes the pictures, and runs the crops, resizes, flips, warps and ``Normalize`` of the dataset's
+    ``transform`` with our draws. ``explain()`` says where each step runs, and ``backend`` sums that up. It takes
+    ``Loader``'s arguments, except a ``collate_fn`` and ``processes=True``.
+    """
+
+    _can_fork = False
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int = 1,
+        shuffle: bool | str = False,
+        *,
+        seed: int | None = None,
+        prefetch: int = 2,
+        device: cudas.Device = None,
+        decode: str = "auto",
+        batch_transform: Callable[..., Any] | None = None,
+        distributed: bool = True,
+        errors: str = "raise",
+        window_mb: float = WINDOW_MB,
+        **options: Any,
+    ) -> None:
+        dali()
+        if options.keys() & {"rotate", "shift"}:
+            raise TypeError("DaliLoader takes no rotate or shift. Give the dataset a RandomAffine as its transform.")
+        if decode in ("device", "opencl"):
+            raise ValueError(f"decode={decode!r} runs our own kernel. Use Loader for that.")
+        if device is not None and torch.device(device).type == "cuda" and not torch.cuda.is_available():
+            warnings.warn("There is no CUDA GPU, so DALI runs on its CPU backend.", DataWarning, stacklevel=2)
+            device = None
+        if options.get("processes"):
+            raise ValueError("DALI cannot run in worker processes. Use Loader for processes=True.")
+        # Lightning rebuilds a loader from its signature, and takes **options to be those of DataLoader.
+        own: Any = {"seed": seed, "prefetch": prefetch, "device": device, "decode": decode, "distributed": distributed}
+        own |= {"errors": errors, "window_mb": window_mb}
+        super().__init__(dataset, batch_size, shuffle, batch_transform=batch_transform, **options, **own)
+        self.backend = ""
+        self._current_runner()
+        _say_once(self.backend)
+
+    def _backend(self, pipeline: Pipeline | None, transfer: Transfer) -> Backend:
+        if pipeline is None:
+            raise ValueError(
+                "DaliLoader needs a dataset that Loader reads at full speed, with no collate_fn or __getitem__ of its "
+                "own. Use Loader."
+            )
+        cuda = transfer.cuda if isinstance(transfer, CudaTransfer) else None
+        backend, self.backend = with_dali(pipeline, cuda, self.num_workers)
+        return backend

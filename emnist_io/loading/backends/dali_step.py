@@ -1,0 +1,137 @@
+"""The step that hands images to DALI, with the geometry that our steps draw for them."""
+
+from collections import defaultdict
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...base import timing
+from ...codecs import CodecError, image
+from ...datasets.packing import refuse_unlike
+from ...table.field import IMAGE, MASK, Field
+from ...table.pictures import Picture
+from ...transforms.images import Images, to_values
+from ...transforms.known import KnownStep
+from ...transforms.stacking import groups_of, rejoin
+from ...transforms.step import Batch, Fields, Line, Step, lines_of, output_of
+from ..cuda import Cuda
+from .dali_graph import Graph, Pipelines, arguments_of
+
+
+def _for_dali(picture: Picture, transposed: bool) -> np.ndarray:
+    """Its bytes, if DALI would decode them as we do. Any other picture is decoded here, and handed over as a PNG."""
+    header, channels = picture.header, picture.shape[0]
+    is_plain = header.mode in ("L", "RGB") and header.channels <= channels and header.dtype == np.uint8
+    if is_plain and header.encoding in ("jpeg", "png") and picture.turn == (transposed, False, False):
+        try:
+            if header.encoding == "jpeg":
+                image.check_jpeg_end(picture.data.data)
+            return picture.data
+        except CodecError:
+            pass  # Decoding it raises, with its name.
+    pixels = picture.pixels().swapaxes(0, 1) if transposed else picture.pixels()
+    return np.frombuffer(image.encode(pixels if channels > 1 else pixels[..., 0], "png"), np.uint8)
+
+
+@dataclass(frozen=True, eq=False)
+class DaliStep(Step):
+    """Does the work of ``steps`` on the field ``name``. Masks are moved on the host, with the same geometry."""
+
+    name: str
+    steps: tuple[Step, ...]
+    fields: Fields  # as they are read
+    graph: Graph
+    pipelines: Pipelines
+    cuda: Cuda | None  # if DALI runs on the GPU
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([self.name, *(name for step in self.steps for name in step.names)]))
+
+    @property
+    def is_random(self) -> bool:  # type: ignore[override]
+        return any(step.is_random for step in self.steps)
+
+    def output(self, fields: Fields) -> Fields:
+        return output_of(self.steps, fields)
+
+    def describe(self, name: str) -> list[Line]:
+        where = f"in DALI, on the {'GPU' if self.cuda else 'CPU'}" if name == self.name else ""
+        return [line._replace(where=where) for line in lines_of(self.steps, name)]
+
+    def _draw(self, group: Batch, shape: tuple[int, ...]) -> tuple[list[np.ndarray], Field]:
+        """For images of one shape: moves their masks, and returns DALI's arguments and what the images become."""
+        stored = self.fields[self.name]
+        fields = self.fields | {self.name: Field(stored.name, stored.dtype, shape)}
+        arguments = []
+        for step in self.steps:
+            before = fields[self.name]
+            fields = step.output(fields)
+            if not isinstance(step, KnownStep) or not step.is_geometric:
+                continue
+            for geometry in step.draw(group.seeds, before):
+                arguments.append(arguments_of(geometry, before.shape[1:]))  # type: ignore[arg-type]
+                if MASK in self.names:
+                    geometry.apply(group.values[MASK])
+        return arguments, fields[self.name]
+
+    def _arguments(self, batch: Batch) -> tuple[list[np.ndarray], Field]:
+        """DALI's arguments, with a row for each image, and the field that it gives."""
+        images, masks = batch.values[self.name], [name for name in self.names if name == MASK != self.name]
+        by_shape = defaultdict(list)
+        if images.dtype.hasobject:
+            for position, sample in enumerate(images):
+                by_shape[sample.shape].append(position)
+        else:
+            by_shape[images.shape[1:]] = np.arange(len(images))  # type: ignore[assignment]
+        arguments: dict[int, np.ndarray] = {}
+        groups, outputs = [], np.empty(len(images), object)
+        for shape, alike in by_shape.items():
+            positions = np.asarray(alike)
+            ((_, group),) = groups_of(batch.select(positions, masks), masks)
+            of_group, outputs[positions] = self._draw(group, shape)
+            for number, rows in enumerate(of_group):
+                arguments.setdefault(number, np.empty((len(images), *rows.shape[1:]), rows.dtype))[positions] = rows
+            groups.append((positions, group))
+        if len(groups) > 1:
+            refuse_unlike(batch, self.name, [output.shape for output in outputs])
+        rejoin(batch, groups, masks)
+        return list(arguments.values()), outputs[0]
+
+    def _run(self, images: np.ndarray, arguments: list[np.ndarray], out: torch.Tensor) -> None:
+        fed: Any = images
+        if self.graph.decodes:
+            fed = [_for_dali(picture, self.graph.transposed) for picture in images]
+        elif images.dtype.hasobject:
+            fed = [sample.image() if isinstance(sample, Picture) else sample for sample in images]
+        try:
+            self.pipelines.run(fed, arguments, out)
+        except (RuntimeError, ValueError):
+            for picture in images if self.graph.decodes else ():
+                picture.pixels()  # DALI cannot name a damaged sample, but our decoder does.
+            raise
+
+    def __call__(self, batch: Batch) -> Batch:
+        with timing.stage("transform"):
+            arguments, output = self._arguments(batch)
+        images = batch.values[self.name]
+        dtype = output.dtype if self.graph.mean is None else torch.float32
+        with self.cuda.side() if self.cuda else nullcontext():
+            device = self.cuda.device if self.cuda else "cpu"
+            out = torch.empty((len(batch), *output.shape), dtype=dtype, device=device)  # type: ignore[arg-type]
+            start = 0
+            for size in batch.sizes:
+                rows = slice(start, start + size)
+                with timing.stage("decode" if self.graph.decodes else "transform"):
+                    self._run(images[rows], [values[rows] for values in arguments], out[rows])
+                start += size
+            out = out.to(output.dtype)
+        if self.name != IMAGE:
+            batch.values[self.name] = out
+            return batch
+        batch.values[IMAGE] = Images(out if self.cuda else to_values(out), IMAGE, batch.memory)
+        batch.values[IMAGE].is_pil = bool(output.is_pil)
+        return batch

@@ -1,0 +1,60 @@
+"""The unit of a loader's work: a few neighbouring batches of the order."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..base.draws import seeds_at
+from .order import Schedule, derive_seed
+
+
+@dataclass(frozen=True)
+class Task:
+    """One or more batches, read together."""
+
+    samples: Any  # an int64 array, or for a dataset with no pipeline whatever its sampler yields
+    sizes: list[int]  # of the batches
+    seed: tuple[int, ...] = ()  # the loader's seed, the epoch and the rank
+    positions: Sequence[int] = ()  # how many samples of the epoch are consumed after each batch
+    starts: Sequence[int] = ()  # where each batch begins in the epoch's order
+    draws: tuple[int, ...] = ()  # all that its samples' draws depend on, besides their places in that order
+
+    places: np.ndarray | None = None  # what stands for those places, if they do not follow from ``starts``
+    wait: Callable[[], None] | None = None  # returns once its samples have been fetched
+
+    def seeds(self) -> np.ndarray | None:
+        """Each sample's seed. None for a task that belongs to no epoch."""
+        if not self.draws:
+            return None
+        return seeds_at(_seed_of_draws(self.draws), self.places_in_order())
+
+    def places_in_order(self) -> np.ndarray:
+        if self.places is not None:
+            return self.places
+        places = [np.arange(start, start + size) for start, size in zip(self.starts, self.sizes, strict=True)]
+        return np.concatenate(places) if len(places) > 1 else places[0]
+
+
+@functools.lru_cache(16)
+def _seed_of_draws(parts: tuple[int, ...]) -> int:
+    return derive_seed(*parts, "draws")
+
+
+def tasks_of(
+    samples: np.ndarray, steps: Schedule, rows: int, skipped: int = 0, seed: tuple[int, ...] = (), dealt: bool = False
+) -> Iterator[Task]:
+    """The batches of ``steps``, grouped into tasks of about ``rows`` rows. ``skipped`` samples came before them.
+
+    Samples that were ``dealt`` have other places with another number of ranks, so their draws go by their numbers.
+    """
+    group, start = max(1, rows // int(steps.sizes.max(initial=1))), 0
+    columns = steps.sizes, steps.consumed + skipped, steps.starts + skipped
+    for first in range(0, len(steps.sizes), group):
+        sizes, positions, starts = (each[first : first + group].tolist() for each in columns)
+        # The rank is left out of the draws, because the places are those in the order of all ranks together.
+        chosen = samples[start : start + sum(sizes)]
+        yield Task(chosen, sizes, seed, positions, starts, seed[:2], chosen if dealt else None)
+        start += sum(sizes)

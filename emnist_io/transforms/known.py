@@ -1,0 +1,178 @@
+"""The steps that run our transforms on whole batches."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..base import draws, timing
+from ..table.field import ANYTHING, IMAGE, MASK, Field
+from .base import Geometric, Transform, Uniform
+from .conversions import Conversion, ConvertImageDtype, Normalize, PILToTensor, ToDtype, ToImage, ToPureTensor, ToTensor
+from .geometry import Geometry
+from .images import WHITE, Images
+from .libraries import is_v2, takes_mask, tv_tensors
+from .stacking import groups_of, rejoin, samples_of
+from .step import Batch, Compound, Fields, Line, Scaling, Step, output_of, run
+from .user_code import AsWritten, call_of, describe_value
+
+
+@dataclass(frozen=True)
+class KnownStep(Step):
+    """Runs one of our transforms in the place of the user's object. A geometric one moves the mask too.
+
+    Images that reach it from the user's code may be of a kind that it cannot take. The object is called on those.
+    """
+
+    transform: Transform
+    number: int  # its place in the pipeline, which makes its draws independent of the other steps' draws
+    written: Any = field(compare=False)
+    origin: type  # the class of ``written``, as v1's, v2's and ours differ in details
+    has_mask: bool = False
+    follows_user_code: bool = False
+
+    @property
+    def is_geometric(self) -> bool:
+        return isinstance(self.transform, Geometric)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (IMAGE, MASK) if self.has_mask and self.is_geometric else (IMAGE,)
+
+    @property
+    def on_any_device(self) -> bool:  # type: ignore[override]
+        return self.transform._any_device
+
+    @property
+    def is_random(self) -> bool:  # type: ignore[override]
+        return self.transform._random
+
+    @property
+    def is_ours(self) -> bool:
+        return issubclass(self.origin, Transform)
+
+    def _passes_over(self, image: Field) -> bool:
+        """v2's conversions of the dtype leave a PIL image as it is, and nothing has to be done for ToPureTensor."""
+        changes_dtype = isinstance(self.transform, ToDtype | ConvertImageDtype)
+        is_idle = isinstance(self.transform, ToPureTensor) or (changes_dtype and is_v2(self.written))
+        return is_idle and image.is_pil is not False
+
+    def _output(self, role: str, before: Field) -> Field:
+        if role == IMAGE and self._passes_over(before):
+            return before
+        if before.kind == ANYTHING:
+            return replace(before, is_pil=False) if isinstance(self.transform, Conversion) else before
+        is_flat = len(before.shape) == 2
+        after = self.transform._output(replace(before, name=role, shape=(1,) * is_flat + before.shape))
+        return replace(after, name=before.name, shape=after.shape[is_flat:])
+
+    def output(self, fields: Fields) -> Fields:
+        return fields | {name: self._output(name, fields[name]) for name in self.names}
+
+    def refusal(self, fields: Fields) -> str:
+        """Why this step cannot take such a batch, or would not give what the user's object gives. Empty if it can."""
+        image = fields[IMAGE]
+        if image.kind != ANYTHING and len(image.shape) != 3:
+            return "the samples are not images of shape (C, H, W)"
+        if not self.is_ours and image.is_pil is False and isinstance(self.transform, ToTensor | PILToTensor):
+            return "it is given a tensor"
+        has_alpha = image.is_pil and image.shape[:1] == (4,)
+        if not self.is_ours and has_alpha and self.transform._blends() and not self.on_any_device:
+            return "Pillow takes the last channel for transparency, unless the step stands after ToTensor"
+        try:
+            self.output(fields)
+        except ValueError as error:
+            return str(error).rstrip(".")
+        return ""
+
+    def scaling(self, image: Field) -> Scaling | None:
+        if isinstance(self.transform, Normalize):
+            return Scaling(self.transform.mean, self.transform.std)  # type: ignore[arg-type]
+        if not isinstance(self.transform, Conversion) or image.dtype is None:
+            return None
+        dtype, scales = self.transform._target(image.dtype)
+        if self._passes_over(image) or dtype == image.dtype:
+            return Scaling()
+        if not dtype.is_floating_point:
+            return None
+        return Scaling(divisor=(WHITE if scales and image.dtype == torch.uint8 else 1,))
+
+    def describe(self, name: str) -> list[Line]:
+        unless = "the code before it returns neither a grey or colour PIL image nor a (C, H, W) tensor"
+        return [Line(repr(self.transform), unless=unless if self.follows_user_code else "")]
+
+    def _uniform(self, seeds: Any) -> Uniform:
+        return lambda count: draws.uniform(seeds, self.number, count)
+
+    def draw(self, seeds: np.ndarray | None, images: Field) -> list[Geometry]:
+        """The geometry of a geometric step, for samples with these seeds and such images."""
+        assert isinstance(self.transform, Geometric)
+        return self.transform._geometry(self._uniform(seeds), images)
+
+    def __call__(self, batch: Batch) -> Batch:
+        with timing.stage("transform"):
+            groups = groups_of(batch, self.names)
+            return rejoin(batch, [(positions, self._on_group(group)) for positions, group in groups], self.names)
+
+    def _on_group(self, group: Batch) -> Batch:
+        stacks = [group.values[name] for name in self.names]
+        if not all(isinstance(stack, Images) for stack in stacks):
+            return self._as_written(group, f"it is given {describe_value(samples_of(group, IMAGE)[0])}")
+        if why := self.refusal({stack.role: stack.field for stack in stacks}):
+            return self._as_written(group, why)
+        images = stacks[0]
+        if self.is_geometric:
+            for geometry in self.draw(group.seeds, images.field):
+                for stack in stacks:
+                    geometry.apply(stack)
+        elif not self._passes_over(images.field):
+            self.transform._apply(images, self._uniform(group.seeds))
+        if isinstance(self.transform, ToImage | ToPureTensor):  # v2's other steps look at their input's class.
+            is_marked = isinstance(self.transform, ToImage) and not self.is_ours
+            images.tensor_class = tv_tensors().Image if is_marked else None
+        return group
+
+    def _as_written(self, group: Batch, why: str) -> Batch:
+        moves_mask = MASK in self.names
+        if moves_mask and not takes_mask(self.written):
+            raise ValueError(
+                f"{group.name_of(0)}: {self.transform} cannot move the mask with its image, because {why}."
+            )
+        return AsWritten((call_of(self.written),), moves_mask)(group)
+
+
+@dataclass(frozen=True)
+class Sometimes(Compound):
+    """A ``RandomApply``: it splits the batch by each sample's draw, and runs its steps on one part."""
+
+    steps: tuple[Step, ...]
+    probability: float
+    number: int
+
+    is_random = True
+
+    def output(self, fields: Fields) -> Fields:
+        applied = output_of(self.steps, fields)
+        return fields | {name: _either(fields[name], applied[name]) for name in self.names}
+
+    def describe(self, name: str) -> list[Line]:
+        inner = [line._replace(name=f"  {line.name}") for line in super().describe(name)]
+        return [Line("RandomApply"), *inner] if inner else []
+
+    def __call__(self, batch: Batch) -> Batch:
+        assert batch.seeds is not None
+        applies = draws.uniform(batch.seeds, self.number, 1)[:, 0] < self.probability
+        chosen, left = np.flatnonzero(applies), np.flatnonzero(~applies)
+        if not len(chosen) or not len(left):
+            return run(self.steps, batch) if len(chosen) else batch
+        with timing.stage("transform"):
+            changed = run(self.steps, batch.select(chosen, self.names))
+            return rejoin(batch, [(chosen, changed), (left, batch.select(left, self.names))], self.names)
+
+
+def _either(one: Field, other: Field) -> Field:
+    """The field of a batch in which some samples are like one, and some like the other."""
+    if (one.dtype, one.is_pil, len(one.shape)) != (other.dtype, other.is_pil, len(other.shape)):
+        return one.unknown()
+    return replace(one, shape=tuple(a if a == b else None for a, b in zip(one.shape, other.shape, strict=True)))
