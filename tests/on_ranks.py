@@ -6,14 +6,17 @@ import json
 import os
 import sys
 import warnings
+from datetime import timedelta
 from pathlib import Path
 
 import torch
 from torch import distributed
-from torch.utils.data import ConcatDataset, Subset
+from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler, Subset
 
 from emnist_io import Loader, apply, open_dataset, per_frame, per_stack
 from emnist_io.formats.tar import index
+from emnist_io.lightning import EmnistDataModule
+from emnist_io.loading import agreement
 from emnist_io.transforms import RandomRotation
 from made import labels_of
 from recording import Recorder, trainer
@@ -30,6 +33,10 @@ def noting_scans(scan):
     return noted
 
 
+def own_generator():
+    return torch.Generator().manual_seed(RANK)
+
+
 def loaders(cls, data, early):
     seen = {"epochs": [labels_of(early), labels_of(early)], "len": len(early)}
     broken = cls(data, 8, True, seed=7)
@@ -42,16 +49,54 @@ def loaders(cls, data, early):
         (label, n, key) for _, *x, keys in named for label, n, key in zip(*(y.tolist() for y in x), keys, strict=True)
     ]
     turned = data.with_transform(RandomRotation(180))
-    seen["turned"] = [images.flatten(1).tolist() for images, _ in cls(turned, 8)]
-    seen["tight"] = labels_of(cls(Subset(data, range(4 * WORLD_SIZE + 1)), 4))
+    seen["turned"] = [
+        images.flatten(1).tolist() for images, _ in cls(turned, 8, generator=own_generator(), distributed=True)
+    ]
+    seen["tight"] = labels_of(cls(Subset(data, range(4 * WORLD_SIZE + 1)), 4, distributed=True))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        seen["padded"] = labels_of(cls(Subset(data, [5]), 4))
+        seen["padded"] = labels_of(cls(Subset(data, [5]), 4, distributed=True))
     seen["warned"] = any("repeated" in str(each.message) for each in caught)
     for inject in (True, False):
         fitting = trainer(max_epochs=1, devices=WORLD_SIZE, strategy="ddp", use_distributed_sampler=inject)
-        fitting.fit(model := Recorder(), cls(data, 8, True), cls(data, 8))
+        fitting.fit(model := Recorder(), cls(data, 8, True), cls(data, 8, distributed=True))
         seen[f"fit {inject}"] = [model.trained, model.validated, float(fitting.callback_metrics["sum"])]
+    return seen
+
+
+def stock_script(cls, data):
+    """What a script for torch's DataLoader sees."""
+    from accelerate import Accelerator
+
+    training = cls(data, 8, sampler=DistributedSampler(data))
+    seen = {"trained": [training.sampler.set_epoch(epoch) or labels_of(training) for epoch in (1, 2)]}
+    seen["validated"] = labels_of(cls(data, 8)) if RANK == 0 else None
+    fitting = trainer(devices=WORLD_SIZE, strategy="ddp")
+    fitting.validate(model := Recorder(), cls(data, 8), verbose=False)
+    seen["lightning"] = model.validated, fitting.predict(model, cls(data, batch_size=8))
+    accelerator = Accelerator(cpu=True)
+    prepared = accelerator.prepare(cls(data, 8, num_workers=0))
+    seen["gathered"] = [accelerator.gather_for_metrics(labels).tolist() for _, labels in prepared]
+    return seen
+
+
+def in_a_module(data):
+    fitting = trainer(devices=WORLD_SIZE, strategy="ddp")
+    fitting.validate(model := Recorder(), EmnistDataModule(data, val_data=data, batch_size=8), verbose=False)
+    return model.validated
+
+
+def after_a_lone_pass(data):
+    """One rank iterates a split loader alone: the one that all go on with, or another like it."""
+    agreement._WAIT_FOR_RANK_0 = timedelta(seconds=0.5)
+    seen = []
+    for lone_rank, is_another, steps in itertools.product((0, 1), (False, True), (1, None)):
+        loader = Loader(data, 8, True)
+        if RANK == lone_rank:
+            list(itertools.islice(Loader(data, 8, True) if is_another else loader, steps))
+        distributed.barrier()
+        seen += [labels_of(loader), labels_of(loader)]
+        distributed.barrier()
     return seen
 
 
@@ -98,11 +143,14 @@ def main():
         from emnist_io.dali import DaliLoader
 
         classes["dali"] = DaliLoader
-    early = {name: cls(data, 8, True) for name, cls in classes.items()}  # older than the process group
+    # These are older than the process group.
+    early = {name: cls(data, 8, True, generator=own_generator()) for name, cls in classes.items()}
     distributed.init_process_group("gloo")
     seen = {name: loaders(cls, data, early[name]) for name, cls in classes.items()}
     if importlib.util.find_spec("accelerate"):
         seen["accelerate"] = under_accelerate(data)
+        seen["one word"] = [stock_script(cls, data) for cls in (DataLoader, Loader)]
+    seen |= {"module": in_a_module(data), "after a lone pass": after_a_lone_pass(data)}
     torch.save(seen | {"apply": applied(data)}, f"rank{RANK}.pt")
     distributed.barrier()
     distributed.destroy_process_group()

@@ -14,8 +14,9 @@ from ..codecs import image
 from ..codecs.pictures import Look
 from ..datasets.inspecting import contents_of, ours_under, pipeline_of
 from ..formats import manifest
+from ..loading.cursor import Cursor
 from ..loading.loader import Loader
-from ..loading.sampler import Order
+from ..loading.sampler import OrderBatches, order_for
 from ..storage.paths import isdir
 from ..storage.remote.names import is_url
 from ..table.column import objects
@@ -75,25 +76,12 @@ class _WebDataset:
         return self._steps
 
 
-class _OurBatches:
-    """A batch sampler that gives the stock DataLoader the native loader's batches, on each rank."""
-
-    def __init__(self, sampler: Order) -> None:
-        self.sampler = sampler  # Lightning calls set_epoch on this attribute.
-
-    def __iter__(self) -> Iterator[list[int]]:
-        return self.sampler.batches()
-
-    def __len__(self) -> int:
-        return len(self.sampler.steps(0, drop_last=False).sizes)
-
-
 def make_loader(kind: str, dataset: Any, batch_size: int, shuffle: bool | str, seed: int, **options: Any) -> Any:
     """``options`` are ``Loader``'s; the stock DataLoader and webdataset get only what they know."""
     if kind == "webdataset":
         return _WebDataset(dataset, batch_size, bool(shuffle), seed)
     if kind == "torch":
-        batches = _OurBatches(Order(dataset, batch_size, shuffle, seed, split=True))
+        batches = OrderBatches(order_for(dataset, batch_size, shuffle, Cursor(seed, True), True), batch_size, False)
         workers, pin = options.get("num_workers") or 0, options.get("device") is not None
         return DataLoader(dataset, batch_sampler=batches, num_workers=workers, pin_memory=pin)
     if kind == "dali":

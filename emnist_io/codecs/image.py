@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import io
 import math
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -23,8 +24,9 @@ JPEG_QUALITY = 95
 NPY_MAGIC = b"\x93NUMPY"
 _MARKS = {b"\xff\xd8\xff": "jpeg", b"\x89PNG\r\n\x1a\n": "png", NPY_MAGIC: "npy"}
 _MARKS |= dict.fromkeys((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), "tiff")
-_BY_PILLOW = ("webp", "bmp", "tiff")
-_PLUGINS = {"JPEG": "Jpeg", "PNG": "Png", "WEBP": "WebP", "BMP": "Bmp", "TIFF": "Tiff"}
+_MARKS |= dict.fromkeys((b"GIF87a", b"GIF89a"), "gif")
+_BY_PILLOW = ("webp", "bmp", "tiff", "gif", "ppm")
+_PLUGINS = {"JPEG": "Jpeg", "PNG": "Png", "WEBP": "WebP", "BMP": "Bmp", "TIFF": "Tiff", "GIF": "Gif", "PPM": "Ppm"}
 _LOST_PIXELS = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")  # in libjpeg's warnings
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}  # the markers that start a frame
 _JPEG_SCAN = 0xDA
@@ -36,6 +38,8 @@ def _recognised(start: bytes) -> str | None:
     found = next((encoding for mark, encoding in _MARKS.items() if start.startswith(mark)), None)
     if start.startswith(b"RIFF") and start[8:12] == b"WEBP":
         return "webp"
+    if re.match(rb"P[1-6]\s+[#\d]", start):
+        return "ppm"
     return "bmp" if start.startswith(b"BM") and start[6:10] == bytes(4) else found
 
 

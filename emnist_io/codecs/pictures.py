@@ -132,3 +132,19 @@ class Look:
 
     def __call__(self, data: image.Bytes) -> np.ndarray:
         return self.turn(data)(self.unturned(data))
+
+
+@dataclass(frozen=True)
+class AsPillow(Look):
+    """What ``Image.open(file).convert("RGB")`` gives. Our own decoders give the same for a sound JPEG or PNG."""
+
+    fills_cut_files: bool = False  # Pillow's LOAD_TRUNCATED_IMAGES
+
+    def unturned(self, data: image.Bytes, reduce: int = 1) -> np.ndarray:
+        if image.encoding_of(data) in ("jpeg", "png") and not self.fills_cut_files:
+            return super().unturned(data, reduce)
+        with image.pillow(data) as picture:
+            image.check_size(*picture.size)
+            if reduce > 1 and min(picture.size) >= reduce:
+                picture.draft(None, (picture.width // reduce, picture.height // reduce))
+            return np.array(picture.convert("RGB"))

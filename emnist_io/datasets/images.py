@@ -25,11 +25,12 @@ from ..formats.registry import FORMATS, common_format, format_of
 from ..storage.paths import Paths, expand, isfile
 from ..storage.remote.access import accessing
 from ..table.column import InMemory
-from ..table.field import IMAGE, LABEL, MASK, Field, in_words, numpy_dtype
+from ..table.field import IMAGE, LABEL, MASK, Field, in_words, numpy_dtype, storable
+from ..table.labels import current_labels, labels_sharing
+from ..table.table import Table, typed
 from ..transforms.casting import Cast
 from .base import CACHES, Fields, PipelineDataset, Transform, as_packing
 from .packing import names_in
-from .pipeline import Pipeline
 
 # What to do without an argument that torchvision's datasets have.
 _INSTEAD = {
@@ -63,7 +64,7 @@ class ImageDataset(PipelineDataset):
     """Images and what goes with them. Each format has a subclass, and ``open_dataset`` describes the arguments."""
 
     _format: ClassVar[str]
-    _targets_seen: tuple[int, int] | None = None  # the id and version of ``targets``, when they were last compared
+    _targets_of_subclass: Any = None  # what a subclass that makes its own samples has set ``targets`` to
 
     def __init__(
         self,
@@ -202,43 +203,51 @@ class ImageDataset(PipelineDataset):
         return contents.classes or [str(label) for label in range(count)]
 
     @functools.cached_property
+    def _unasked_labels(self) -> Contents:
+        contents = self._with(LABEL)
+        _warn(doubt for doubt in contents.doubts if doubt not in self._contents.doubts)
+        return contents
+
+    @property
     def targets(self) -> torch.Tensor:
         """All labels as one tensor, before any ``target_transform``. No image is read for it.
 
-        It is a copy, so changing it changes no sample. To relabel, use ``target_transform`` or ``labels=``.
+        To relabel the samples, change it in place or assign to it, as in torchvision.
         """
-        contents = self._with(LABEL)
-        _warn(doubt for doubt in contents.doubts if doubt not in self._contents.doubts)
-        return torch.tensor(contents.labels)
+        if self._targets_of_subclass is not None:
+            return self._targets_of_subclass
+        contents = self._contents if LABEL in self._contents.table.fields else self._unasked_labels
+        return torch.from_numpy(current_labels(contents.table.columns[LABEL]))  # type: ignore[arg-type]
 
-    def _warn_of_changed_targets(self) -> None:
-        """Scripts for torchvision relabel by changing ``targets``, and would train on the old labels here."""
-        if (targets := vars(self).get("targets")) is None:
-            return
-        is_tensor = isinstance(targets, torch.Tensor)
-        seen = id(targets), targets._version if is_tensor and not targets.is_inference() else 0
-        if seen == self._targets_seen:
-            return
-        self._targets_seen = seen
-        if LABEL not in self._bare.fields or self._overrides():  # A subclass may well read its labels from targets.
-            return
-        if not np.array_equal(targets.cpu() if is_tensor else targets, self._contents.labels):
-            remedy = "To relabel, pass target_transform=, or open the data with labels=new_labels."
-            _warn([f"targets was changed, but it is a copy, so the samples keep their labels. {remedy}"])
+    @targets.setter
+    def targets(self, targets: Any) -> None:
+        labels = np.asarray(storable(targets) if isinstance(targets, torch.Tensor) else targets, order="C")
+        fits = hasattr(self, "_bare") and labels.shape == (self._bare.table.count,) and labels.dtype.kind in "biu"
+        if self._overrides():
+            self._targets_of_subclass = targets
+        elif not fits:
+            raise ValueError(
+                f"targets needs {len(self):,} whole numbers, not {labels.dtype} of shape {labels.shape}. To keep only "
+                "some samples, use torch's Subset. For labels of another kind, use target_transform."
+            )
+        if fits:
+            self._relabel(labels_sharing(labels.astype(np.int64), labels))
 
-    def _pipeline(self) -> Pipeline:
-        self._warn_of_changed_targets()
-        return super()._pipeline()
+    def _relabel(self, labels: InMemory) -> None:
+        vars(self).pop("_transformed", None)
+        if LABEL not in self._contents.table.fields:
+            self._unasked_labels = replace(self._unasked_labels, table=Table.of({LABEL: typed(labels)}))
+            return
+        self._contents = replace(self._contents, table=self._contents.table.with_column(LABEL, labels), labelled=True)
+        self._bare = replace(self._bare, table=self._bare.table.with_column(LABEL, labels))
 
     def _with_classes(self, classes: list[str], whose: str) -> Self:
         """The same samples, with each label changed to its name's place in ``classes``. ``whose`` is for errors."""
         other, contents = copy.copy(self), self._contents
-        column = InMemory(renumbered(contents.paths[0], contents.labels, contents.classes, classes, whose))
-        for name in ("classes", "targets", "_transformed"):
-            vars(other).pop(name, None)
+        vars(other).pop("classes", None)
         other._options = replace(self._options, classes=tuple(classes))
-        other._contents = replace(contents, classes=classes, table=contents.table.with_column(LABEL, column))
-        other._bare = replace(self._bare, table=self._bare.table.with_column(LABEL, column))
+        other._contents = replace(contents, classes=classes)
+        other._relabel(InMemory(renumbered(contents.paths[0], contents.labels, contents.classes, classes, whose)))
         return other
 
     def __repr__(self) -> str:
@@ -322,8 +331,8 @@ def open_dataset(path: Paths | np.ndarray | torch.Tensor, **options: Any) -> Ima
     gives a whole batch. Print the dataset to see how the files were read.
 
     Args:
-        path: A file, a folder or a URL. A list, a glob or a brace pattern of them is read as one dataset. An array or
-            a tensor of images may take the place of the path.
+        path: A file, a folder or a URL. A glob, a brace pattern or a sequence of them, such as a DataFrame's column, is
+            read as one dataset, in that order. An array or a tensor of images may take the place of the path.
         fields: What a sample holds. A tuple of names gives tuples, a dict of names gives dicts with its keys, and one
             name gives bare values. The default is ``("image", "label")``. "mask" is the image's mask, "__index__" the
             sample's number, and "__key__" its file's name. Any other name is one in the data, and comes as stored.
@@ -365,5 +374,5 @@ def open_dataset(path: Paths | np.ndarray | torch.Tensor, **options: Any) -> Ima
     if isinstance(path, Dataset | Mapping):
         raise TypeError(f"open_dataset takes paths or an array, not a {type(path).__name__}. convert takes datasets.")
     with accessing(options.pop("storage_options", None)):
-        paths = expand(path)  # type: ignore[arg-type]
+        paths = expand(path)
         return _CLASSES[common_format(paths)](paths, **options)

@@ -10,12 +10,16 @@ import torch
 from torch.utils.data import ConcatDataset, StackDataset, Subset, TensorDataset
 
 from ..formats.opening import Contents
-from ..table.field import IMAGE, role_of
+from ..table.column import InMemory
+from ..table.field import IMAGE, LABEL, role_of
+from ..table.labels import current_labels
+from ..transforms.casting import Cast
 from .base import PipelineDataset, Transform
 from .combining import end_to_end, of_array, side_by_side
 from .indices import as_indices
 from .packing import places_in
 from .pipeline import Pipeline
+from .torchvision_datasets import is_torchvisions, pipeline_of_torchvisions, refusal, snapshot_of
 
 
 def refuse_path(dataset: object) -> None:
@@ -50,7 +54,7 @@ def ours_under(dataset: Any) -> PipelineDataset | None:
     return dataset if isinstance(dataset, PipelineDataset) else None
 
 
-def _parts(dataset: Any) -> dict[Any, Any] | None:
+def parts_of(dataset: Any) -> dict[Any, Any] | None:
     """What one of torch's own datasets is made of. A subclass may do anything, and so does not count."""
     if type(dataset) is Subset:
         return {0: dataset.dataset}
@@ -67,7 +71,9 @@ def pipeline_of(dataset: Any, ignore_transforms: bool = False) -> Pipeline | Non
         if ignore_transforms:
             return None if dataset._overrides() else dataset._bare
         return None if dataset._overrides("__getitems__") else dataset._pipeline()
-    if (parts := _parts(dataset)) is None:
+    if is_torchvisions(dataset):
+        return pipeline_of_torchvisions(dataset, ignore_transforms)
+    if (parts := parts_of(dataset)) is None:
         return of_array(dataset)
     pipelines = {key: found for key, part in parts.items() if (found := pipeline_of(part, ignore_transforms))}
     if len(pipelines) < len(parts) or not pipelines:
@@ -86,12 +92,25 @@ def pipeline_of(dataset: Any, ignore_transforms: bool = False) -> Pipeline | Non
     return whole if whole and whole.table.count == len(dataset) else None
 
 
+def gives_samples_of_pipeline(dataset: Any) -> bool:
+    """Whether a ``collate_fn`` gets from the pipeline just what it gets from the dataset."""
+    if type(dataset) in (Subset, ConcatDataset):
+        return all(map(gives_samples_of_pipeline, (parts_of(dataset) or {}).values()))
+    if is_torchvisions(dataset):  # It would leave a PIL image where the pipeline casts one.
+        pipeline = pipeline_of(dataset)
+        of_images = [step for step in pipeline.steps if IMAGE in step.names] if pipeline else []
+        return bool(of_images) and not isinstance(of_images[-1], Cast)
+    return isinstance(dataset, PipelineDataset) and not dataset._overrides()
+
+
 def why_no_pipeline(dataset: Any) -> str:
     """Why ``pipeline_of`` gives None for this dataset, in words for the user."""
     name = type(dataset).__name__
     if isinstance(dataset, PipelineDataset):
         return f"{name} has a __getitem__, __getitems__ or __len__ of its own"
-    if (parts := _parts(dataset)) is None:
+    if is_torchvisions(dataset):
+        return f"{name} {refusal(dataset)}"
+    if (parts := parts_of(dataset)) is None:
         return f"{name} is not one of our datasets; convert() can write its samples in one of our formats"
     if lacking := [part for part in parts.values() if pipeline_of(part) is None]:
         return why_no_pipeline(lacking[0])
@@ -118,15 +137,18 @@ def transform_of(dataset: Any) -> Transform:
 
 
 def snapshot(dataset: Any) -> Any:
-    """A value that stays equal for as long as ``pipeline_of`` would give the same plan. It is much quicker to make."""
+    """A value that stays equal for as long as ``pipeline_of`` would give the same. It is much quicker to make."""
     if isinstance(dataset, PipelineDataset):
-        return dataset._pipeline()
+        labels = dataset._bare.table.columns.get(LABEL)
+        return dataset._pipeline(), current_labels(labels).tobytes() if isinstance(labels, InMemory) else None
+    if is_torchvisions(dataset):
+        return snapshot_of(dataset)
     if type(dataset) is torch.Tensor and dataset.layout == torch.strided:
         return dataset.data_ptr(), dataset.shape, dataset.stride(), dataset.dtype, dataset.requires_grad
     chosen = dataset.indices if type(dataset) is Subset else None
     if isinstance(chosen, torch.Tensor | np.ndarray):
         chosen = (chosen.numpy(force=True) if isinstance(chosen, torch.Tensor) else chosen).tobytes()
-    return id(dataset), copy.copy(chosen), {key: snapshot(part) for key, part in (_parts(dataset) or {}).items()}
+    return id(dataset), copy.copy(chosen), {key: snapshot(part) for key, part in (parts_of(dataset) or {}).items()}
 
 
 def place_of_images(dataset: Any) -> int | str:
@@ -138,7 +160,7 @@ def place_of_images(dataset: Any) -> int | str:
 
 
 def _first_of_ours(dataset: Any) -> PipelineDataset | None:
-    while parts := _parts(dataset):
+    while parts := parts_of(dataset):
         dataset = next(iter(parts.values()))
     return dataset if isinstance(dataset, PipelineDataset) else None
 

@@ -74,10 +74,13 @@ def from_names_of_all(parts: list[Part], names: list[str]) -> str:
     return how
 
 
+_GAPS = {"", "nan", "n/a", "#n/a", "null", "<na>"}
+
+
 def _check_names(names: list[str], place: Place, options: Options) -> None:
     """A gap, or a stray word among numbers, would otherwise become a class and renumber the others."""
     distinct = set(names) - set(options.classes or ())
-    for name in sorted(name for name in distinct if name.strip().lower() in {"", "nan", "n/a", "#n/a", "null"}):
+    for name in sorted(name for name in distinct if name.strip().lower() in _GAPS):
         raise data_error(*place(names.index(name)), f"the label is missing ({name!r}).")
     words = {name for name in distinct if not is_number(name)}
     rows = [row for row, name in enumerate(names) if name in words] if len(words) < len(distinct) else []

@@ -1,6 +1,5 @@
 """From paths and the names of the wanted fields to one table, whatever the format."""
 
-import functools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ from ..storage.remote.names import is_url
 from ..table.column import Chosen, Column, InMemory, Names, RowNumbers
 from ..table.field import IMAGE, INDEX, KEY, LABEL, MASK, ROLES, Field, common_shape, listing, torch_dtype
 from ..table.joined import joined
+from ..table.labels import labels_sharing
 from ..table.pictures import TurnedMasks
 from ..table.table import Table, Typed, typed
 from . import label_tables, nearby, outside, pictures, roles
@@ -58,7 +58,7 @@ class Contents:
     def where(self) -> str:
         return repr(self.paths[0]) + (f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else "")
 
-    @functools.cached_property
+    @property
     def labels(self) -> np.ndarray:
         return self.table.columns[LABEL].take(np.arange(self.table.count))
 
@@ -331,7 +331,7 @@ class _Opening:
             self.classes = common_classes(self.parts, self.options.classes)
             parts = zip(self.parts, self.sizes(), strict=True)
             labels = [np.full(count, NO_LABEL) if part.labels is None else part.labels for part, count in parts]
-            columns[LABEL] = typed(InMemory(np.concatenate(labels)))
+            columns[LABEL] = typed(labels_sharing(np.concatenate(labels), outside.array_in(self.given.get(LABEL))))
         if KEY in self.wanted:
             columns[KEY] = keys_of(self.parts, self.sizes())
         columns[INDEX] = SPECIAL[INDEX], RowNumbers(sum(self.sizes()))

@@ -12,7 +12,7 @@ from ..storage.files import File
 from ..storage.inflate import peek
 from ..storage.paths import absolute, exists, isdir, isfile, relpath
 from ..storage.remote.names import is_url
-from ..table.column import Column, InMemory, objects
+from ..table.column import Column, InMemory, UsersArray, objects
 from ..table.field import Field, storable
 from ..table.joined import joined
 from ..table.table import Typed, typed
@@ -35,11 +35,22 @@ def as_rows(values: Any, what: str) -> np.ndarray:
     return rows.astype(rows.dtype.newbyteorder("="), copy=False)
 
 
+def array_in(value: Any) -> np.ndarray | None:
+    """The memory of an argument that is an array or a tensor on the host."""
+    if isinstance(value, torch.Tensor):
+        return storable(value) if value.is_cpu else None
+    return value if isinstance(value, np.ndarray) else None
+
+
 def _in_memory(values: Any, argument: str) -> Typed:
-    is_list = argument == "labels" and not isinstance(values, torch.Tensor) and np.ndim(values) == 1 and len(values)
-    if is_list and all(isinstance(value, str) for value in values):
-        return Field("", None, kind="text"), InMemory(objects([*map(str, values)]))
-    return typed(InMemory(as_rows(values, f"{argument}=")))
+    if argument == "labels" and not isinstance(values, torch.Tensor) and np.ndim(values) == 1:
+        is_numeric = getattr(getattr(values, "dtype", None), "kind", "O") in "biufc"
+        listed = [] if is_numeric else list(values)
+        if any(isinstance(value, str) for value in listed):  # A gap in a DataFrame's text is None or NaN.
+            names = ["" if value is None else str(value) for value in listed]
+            return Field("", None, kind="text"), InMemory(objects(names))
+        values = listed or values
+    return typed(UsersArray(as_rows(values, f"{argument}=")))
 
 
 def are_files(value: Any) -> bool:

@@ -7,16 +7,19 @@ import numpy as np
 from ..base.choices import MODES
 from ..base.errors import DataError
 from ..codecs import CodecError, pictures
-from ..codecs.pictures import Header, Look
+from ..codecs.pictures import AsPillow, Header, Look
+from ..storage.small_files import SmallFiles
 from ..table.column import Column, InRuns
-from ..table.field import Field, torch_dtype
+from ..table.field import IMAGE, Field, torch_dtype
 from ..table.joined import joined
 from ..table.members import DecodedMembers, ListedMembers, fault
 from ..table.pictures import EncodedPictures
-from ..table.table import typed
-from .parts import Options, Part
+from ..table.table import Table, typed
+from .member_fields import spread
+from .parts import Convention, Options, Part
 from .readings.axes import layout_of
 from .readings.choices import choice, undecided
+from .roles import upright_images
 
 _MOST_PARTS = 16  # whose pictures are looked at. Thousands of files may each have one.
 
@@ -66,7 +69,7 @@ def _look(part: Part, headers: list[Header], options: Options) -> Look:
     return Look(min(channels) if len(channels) == 1 or max(channels) < 3 else 3, headers[0].dtype, False, options.exif)
 
 
-def settle(parts: list[Part], options: Options) -> Column | None:
+def settle(parts: list[Part], options: Options, look: Look | None = None) -> Column | None:
     """Give each part that has pictures a column that decodes them, and its layout.
 
     Returns all parts' pictures as one column of ``Picture``s, unless some part has other images.
@@ -81,7 +84,7 @@ def settle(parts: list[Part], options: Options) -> Column | None:
     looked_at = found[:: -(-len(found) // _MOST_PARTS)]
     examples = [example for _, column in looked_at for example in _examples(column, options.exif)]
     headers = [header for _, header, _ in examples]
-    first, look = headers[0], _look(found[0][0], headers, options)
+    first, look = headers[0], look or _look(found[0][0], headers, options)
     # A mask is turned by its picture's tag, which a column of one shape cannot do.
     turns_masks = options.exif and options.has_masks
     is_alike = (
@@ -110,3 +113,12 @@ def settle(parts: list[Part], options: Options) -> Column | None:
         encoded.object_bytes = row_bytes
         settled.append(runs(encoded))
     return joined(settled) if len(found) == len(parts) else None
+
+
+def as_pillow_reads(files: SmallFiles, fills_cut_files: bool) -> Table:
+    """A table of the files' pictures in RGB. Nothing is made of their names or of the files beside them."""
+    options, look = Options(transpose=False), AsPillow(3, np.dtype(np.uint8), True, False, fills_cut_files)
+    encoded = Field("", None, kind="picture"), EncodedPictures(files, spread(len(files)))
+    part = Part(files.folder, Convention.of("", options), images=encoded)
+    settled = settle([part], options, look)
+    return replace(Table.of({IMAGE: upright_images([part], options)[0]}), pictures=settled)

@@ -73,8 +73,6 @@ class EmnistDataModule(LightningDataModule):
         self.val_data: Any = None
         self.test_data: Any = None
         self._make_loader: Callable[..., Any] = Loader
-        self._train_loader: Any = None
-        self._saved: dict[str, Any] | None = None
         if test_data is not None or val_data is not None or splits.names_a_split(data):
             self._warn_of_unlike_evaluation()
 
@@ -122,11 +120,7 @@ class EmnistDataModule(LightningDataModule):
 
     def train_dataloader(self) -> Any:
         shuffle = self._options.get("sampler") is None and self._options.get("batch_sampler") is None
-        self._train_loader = self._loader(self.train_data, **{"shuffle": shuffle, **self._options_on_device()})
-        if self._saved is not None and hasattr(self._train_loader, "load_state_dict"):
-            self._train_loader.load_state_dict(self._saved)
-        self._saved = None
-        return self._train_loader
+        return self._loader(self.train_data, **{"shuffle": shuffle, **self._options_on_device()})
 
     def _evaluation_loader(self, dataset: Any) -> Any:
         training_only = {
@@ -136,7 +130,7 @@ class EmnistDataModule(LightningDataModule):
             "sampler": None,
             "batch_sampler": None,
         }
-        return self._loader(dataset, **self._options_on_device() | training_only)
+        return self._loader(dataset, **{"distributed": True, **self._options_on_device(), **training_only})
 
     def val_dataloader(self) -> Any:
         dataset = self.test_data if self.val_data is None else self.val_data
@@ -149,15 +143,6 @@ class EmnistDataModule(LightningDataModule):
 
     def predict_dataloader(self) -> Any:
         return self.test_dataloader()
-
-    # Lightning saves the loader's state too, but drops it if the model reads estimated_stepping_batches, as it must
-    # for OneCycleLR: the loader is then made before the loop's state is restored. A data module's state is restored
-    # earlier, so the loader's state is kept there as well.
-    def state_dict(self) -> dict[str, Any]:
-        return {"loader": self._train_loader.state_dict()} if hasattr(self._train_loader, "state_dict") else {}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._saved = state_dict.get("loader")
 
 
 def use_loader(module: EmnistDataModule, make_loader: Callable[..., Any]) -> None:

@@ -107,5 +107,7 @@ def rest_of_stream(
         runs = runs.only(is_left)
     ranks, start = history[-1]
     done, number = divmod(consumed - start + rank, ranks)
+    if (runs.edges[-1] + start - consumed) % ranks == 0:  # The streams have equal rests, so each rank keeps its own.
+        done, number = len(range(rank, consumed - start, ranks)), rank
     samples, ends = _stream(runs, window, ranks, number, derive_seed(seed, epoch, start))
     return samples[done:], ends[ends > done] - done

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..datasets.inspecting import opened_in, pipeline_of, why_no_pipeline
+from ..datasets.inspecting import pipeline_of, why_no_pipeline
 from ..datasets.pipeline import Pipeline
 from ..transforms.step import Line
 from .dispatch import WorkerOptions
@@ -38,7 +38,7 @@ def of_dataset(dataset: Any, recipe: Recipe, runner: Runner, device: str | None)
     if not recipe.is_batched or not recipe.has_plain_keys:
         reason = "the sampler gives lists" if recipe.is_batched else "batch_size=None"
         return [f"The dataset is asked for one item at a time, because {reason}."]
-    lines = _of_pipeline(pipeline, {}, None) if opened_in(dataset, subclasses=False) else []
+    lines = _of_pipeline(pipeline, {}, None) if recipe.of_samples(dataset) else []
     return [*lines, "Python runs for each sample, because collate_fn is given the samples one by one."]
 
 

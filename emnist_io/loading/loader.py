@@ -7,9 +7,9 @@ import operator
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -17,9 +17,10 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from ..base import timing
 from ..base.errors import DataWarning, check_choice
+from ..base.interrupts import keep_interrupts
 from ..base.resources import process_group
 from ..datasets.indices import as_indices, is_one_index
-from ..datasets.inspecting import ours_under, pipeline_of, refuse_path, snapshot
+from ..datasets.inspecting import pipeline_of, refuse_path, snapshot
 from ..datasets.pipeline import Pipeline
 from ..storage.recent import more_room
 from ..table.table import Table
@@ -30,19 +31,20 @@ from .backends.kernel_decoding import DECODES, with_kernel
 from .batch_transforms import BatchTransform, check_for
 from .blocks import WINDOW_MB, Blocks
 from .chunked import warn_of_chunks
-from .cursor import STATE_VERSION, Position, fingerprint
+from .cursor import STATE_VERSION, Cursor, Position
 from .dispatch import DefaultWorkers, WorkerOptions, WorkerPool
 from .executor import STAGES, Results, default_threads, execute
-from .frameworks import called_by_accelerate, state_dropped_by_lightning
+from .frameworks import mend_lightning
+from .identity import identity_of
 from .order import derive_seed
 from .processes import runner_in_worker
 from .runners import Backend, Recipe, Runner, batch_runner
-from .sampler import Order
+from .sampler import DecidedOrder, Order, OrderBatches, order_for
 from .skipping import Skipping, Skips, Thinned
 from .tasks import Task, tasks_of
 from .traits import Traits, traits_from
 from .transfer import CudaTransfer, Transfer, transfer_to
-from .users_samplers import UsersSamplers, sampled_tasks
+from .users_samplers import UsersSamplers, drawn_anew, note_first_keys, sampled_tasks
 
 
 def _check_numbers(**given: tuple[Any, int]) -> None:
@@ -51,14 +53,20 @@ def _check_numbers(**given: tuple[Any, int]) -> None:
             raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
+def _drawn_seed(generator: torch.Generator | None) -> int:
+    device = "cpu" if generator is None else generator.device
+    return int(torch.empty((), dtype=torch.int64, device=device).random_(generator=generator))
+
+
 class Loader(DataLoader[Any]):
     """A ``DataLoader`` that reads whole batches on threads, splits them over ranks, and can resume in mid-epoch.
 
     It takes every argument of torch's ``DataLoader``, and those from ``seed`` on are its own.
 
     Args:
-        dataset: Any map-style dataset. Ours, ``TensorDataset``, arrays, and any ``Subset``, ``ConcatDataset`` or
-            ``StackDataset`` of those are read a whole batch at a time. Others are read one sample at a time.
+        dataset: Any map-style dataset. These are read a whole batch at a time: ours, ``TensorDataset``, arrays,
+            torchvision's ``ImageFolder``, MNIST and its kin, CIFAR, ``SVHN`` and ``STL10``, and any ``Subset``,
+            ``ConcatDataset`` or ``StackDataset`` of those. Others are read one sample at a time.
         batch_size: The samples in a batch, on each rank. None delivers each of the dataset's items as it is.
         shuffle: True gives a permutation of all samples. "blocks" shuffles runs of neighbouring samples, and then mixes
             the samples within a window of many runs. Use it for data that is larger than memory, or remote.
@@ -77,8 +85,8 @@ class Loader(DataLoader[Any]):
         persistent_workers: Keep the worker processes from one epoch to the next.
         pin_memory_device: It has no effect, as in torch.
         in_order: It has no effect. Batches always come in order, because a resume depends on that.
-        seed: The order and the transforms' random numbers depend on this and on the epoch. The default is
-            ``torch.initial_seed()`` of rank 0.
+        seed: The order and the transforms' random numbers depend on this and on the epoch. By default it is drawn once
+            from torch's global generator, so two loaders differ and ``torch.manual_seed`` repeats a run.
         prefetch: How many tasks each worker reads ahead. A task is one batch, or several small ones.
         processes: Where your own per-sample code runs. By default that is where ``DataLoader`` runs it: on your thread,
             or in worker processes if you pass ``num_workers`` or another option of theirs. True asks for processes
@@ -87,7 +95,8 @@ class Loader(DataLoader[Any]):
         decode: Where LZ4 and bitshuffle-LZ4 chunks of HDF5 are decoded: "auto", "host", "device" or "opencl".
         batch_transform: Called on each batch's images, on the device and on your own thread. If it has a parameter
             named ``generator``, it gets a ``torch.Generator`` that depends on the seed, the epoch and the position.
-        distributed: False gives this process the whole dataset, even inside a process group.
+        distributed: Whether each rank of a process group gets its own share of the data. By default a shuffled loader
+            is split, and an unshuffled one is not.
         errors: "skip" leaves out a sample whose picture cannot be decoded, so that its batch is smaller. The loader
             warns once for each such picture, and counts them in ``stats()``.
         window_mb: The megabytes of memory for samples that are fetched ahead from a cold disk or a URL. With "blocks",
@@ -122,7 +131,7 @@ class Loader(DataLoader[Any]):
         device: cudas.Device = None,
         decode: str = "auto",
         batch_transform: Callable[..., Any] | None = None,
-        distributed: bool = True,
+        distributed: bool | None = None,
         errors: str = "raise",
         window_mb: float = WINDOW_MB,
     ) -> None:
@@ -132,6 +141,7 @@ class Loader(DataLoader[Any]):
         check_choice("shuffle", shuffle or False, (False, True, "blocks"))
         check_choice("decode", decode, DECODES)
         check_choice("errors", errors, ("raise", "skip"))
+        check_choice("distributed", distributed, (None, True, False))
         check_choice("processes", processes, (None, True, False))
         _check_numbers(
             batch_size=(batch_size, 1),
@@ -151,12 +161,12 @@ class Loader(DataLoader[Any]):
             check_for(dataset, batch_transform, own_layout=collate_fn in (None, default_collate))
         batch_size, seed = (None if each is None else operator.index(each) for each in (batch_size, seed))
         mode = "blocks" if shuffle == "blocks" else bool(shuffle)
-        own = Order(dataset, batch_size or 1, mode, seed, distributed)
-        if seed is None and generator is not None:
-            own.seed = int(torch.empty((), dtype=torch.int64, device=generator.device).random_(generator=generator))
         # Lightning hands our own order back when it rebuilds a loader. Another loader's order is just a sampler.
-        is_ours = isinstance(sampler, Order) and sampler.dataset is dataset and sampler.batch_size == own.batch_size
-        self._order: Order = sampler if is_ours else own  # type: ignore[assignment]
+        if isinstance(sampler, Order) and sampler.dataset is dataset and sampler.batch_size == (batch_size or 1):
+            self._order = own = sampler
+        else:
+            cursor = Cursor(_drawn_seed(generator) if seed is None else seed, is_given=seed is not None)
+            self._order = own = order_for(dataset, batch_size or 1, mode, cursor, distributed)
         self._own_order = batch_sampler is None and (sampler is None or sampler is self._order)
         sampler = own if sampler is None and batch_sampler is None else sampler
         super().__init__(
@@ -172,6 +182,10 @@ class Loader(DataLoader[Any]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
+        if self._own_order and batch_size and isinstance(own, DecidedOrder):
+            vars(self)["batch_sampler"] = OrderBatches(own, batch_size, drop_last)
+        mend_lightning(Loader)
+        self._in_order = vars(self).pop("in_order")  # See __getattr__.
         # Lightning rebuilds loaders from the attributes that are named like these parameters.
         self.num_workers = DefaultWorkers(default_threads()) if num_workers is None else num_workers
         self.shuffle, self.seed, self.prefetch, self.pin_memory = shuffle, seed, prefetch, bool(pin_memory)
@@ -184,8 +198,6 @@ class Loader(DataLoader[Any]):
         vars(self)["persistent_workers"] = persistent_workers  # torch lets only its own __init__ set this.
         self._has_own_init, self._pool = worker_init_fn is not None, WorkerPool()
         self._target, self._cursor = cudas.resolve(device), self._order.cursor
-        self._order.device = self._target
-        self._taken_over: dict[str, Any] | None = None  # the state that Lightning dropped
         self._totals: timing.Tally = defaultdict(float)
         self._runner: Runner | None = None
         self._seen: Any = None  # a snapshot of the dataset, from when it was last looked at
@@ -201,26 +213,34 @@ class Loader(DataLoader[Any]):
         if decode in ("device", "opencl"):
             self._current_runner()  # so that it fails here, if it cannot run
 
-    @property
-    def batch_sampler(self) -> Any:
-        # Accelerate's prepare() offers no hook. It reads this, and builds a stock DataLoader around it.
-        if called_by_accelerate() and (harm := self._harm_of_rebuild()):
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            # Accelerate replaces loaders by stock ones, and has no hook. But prepare() first asks for the one name,
+            # and it and skip_first_batches() copy the other.
+            if name == "_is_accelerate_prepared":
+                self._refuse_rebuild(self._harm_of_splitting() or self._harm_of_stock_loader())
+            if name == "in_order":
+                self._refuse_rebuild(self._harm_of_stock_loader())
+                return self._in_order
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def _refuse_rebuild(self, harm: str) -> None:
+        if harm:
             raise TypeError(
-                f"Accelerate's prepare() would replace this loader with one that {harm}. Leave the loader out of "
-                "prepare(), and pass it device=accelerator.device: it splits the data over the ranks by itself."
+                f"Accelerate would replace this loader with one that {harm}. Leave the loader out of prepare(), and "
+                "pass it device=accelerator.device: it splits shuffled data over the ranks by itself. To resume, use "
+                "its load_state_dict."
             )
-        return vars(self)["batch_sampler"]
 
-    @batch_sampler.setter
-    def batch_sampler(self, batch_sampler: Any) -> None:
-        vars(self)["batch_sampler"] = batch_sampler
-
-    def _harm_of_rebuild(self) -> str:
-        """What would go wrong in a stock ``DataLoader`` that splits this loader's batches over the ranks."""
+    def _harm_of_splitting(self) -> str:
         if self._own_order and self._order.num_replicas > 1:
             return "splits this rank's share a second time, and so loses samples"
         if self._own_order and self._order.shuffle and not self._cursor.seed_agreed and process_group()[1] > 1:
             return "may shuffle differently on each rank, and so lose samples"
+        return ""
+
+    def _harm_of_stock_loader(self) -> str:
         if self.errors == "skip":
             return "stops at a damaged picture"
         return "leaves out batch_transform" if self.batch_transform is not None else ""
@@ -233,11 +253,12 @@ class Loader(DataLoader[Any]):
         if (seen := (snapshot(self.dataset), id(self.collate_fn), self._worker_options())) == self._seen:
             return self._table
         bare = pipeline_of(self.dataset, ignore_transforms=True)
-        self._seen, self._runner, self._pool, self._fingerprint = seen, None, WorkerPool(), ""
-        self._damaged = {}
+        self._runner, self._pool, self._damaged = None, WorkerPool(), {}
+        self._identity: dict[str, str] = {}
         self._table: Table | None = bare.table if bare else None
         if self._order.mode == "blocks":
             self._order.blocks = Blocks(self._table, self.window_mb) if self._table else None
+        self._seen = seen
         return self._table
 
     def _worker_options(self) -> WorkerOptions:
@@ -284,18 +305,16 @@ class Loader(DataLoader[Any]):
     def _sampled_tasks(self, runner: Runner, position: Position, drawn: Iterable[Any], rows: int) -> Iterator[Task]:
         checked: Any = functools.partial(as_indices, count=runner.pipeline.table.count) if runner.pipeline else list
         skip, seed = position.consumed, (self._cursor.seed, position.epoch, process_group()[0])
-        tasks = sampled_tasks(drawn, skip, rows, seed, checked)
+        is_told_other_epoch = position.sampler_epoch != position.epoch
+        start = list(itertools.islice(drawn := iter(drawn), 1))
+        tasks = sampled_tasks(itertools.chain(start, drawn), skip, rows, seed, checked)
         if (first := next(tasks, None)) is not None:
+            if position.sampler_epoch is None and process_group()[1] == 1:  # A state must be the same on every rank.
+                note_first_keys(position, start[0])
             yield from itertools.chain([first], tasks)
-        elif (
-            skip
-            and position.restored
-            and position.restored.sampler_epoch is None
-            and position.sampler_epoch != position.epoch
-        ):
+        elif skip and position.restored and position.restored.sampler_epoch is None and is_told_other_epoch:
             # Nothing was left. The sampler may have been told that the next epoch has begun, as Lightning does.
-            self._cursor.finish(position)
-            self._cursor.next_epoch = position.epoch + 1
+            self._cursor.roll_over(position)
             yield from self._sampled_tasks(runner, position, self._batches(), rows)
 
     def _execute(self, runner: Runner, recipe: Recipe, seed: int, tasks: Iterable[Task]) -> Results:
@@ -325,8 +344,6 @@ class Loader(DataLoader[Any]):
         rows = 1 if is_run_by_batch else runner.task_rows
         table, windows = self._table, None
         if self._own_order:
-            if runner.is_random:
-                self._order.agree_on_seed()
             samples, steps, windows = self._order.share(position, self.drop_last)
             if runner.pipeline:  # The kernels check no bounds.
                 samples = as_indices(samples, runner.pipeline.table.count)
@@ -357,9 +374,15 @@ class Loader(DataLoader[Any]):
                 warnings.warn(f"{fault} The sample is left out.", DataWarning, stacklevel=3)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        mend_lightning(Loader)  # It may have been imported after this loader was made.
+        keep_interrupts()
+        return self._one_pass()
+
+    def _one_pass(self) -> Iterator[Any]:
         # As a generator this starts at the first next(). Lightning calls set_epoch() after iter().
-        if (dropped := state_dropped_by_lightning(self)) and dropped[0] is not self._taken_over:
-            self._take_over(*dropped)
+        is_random = self._order.shuffle or self.batch_transform is not None or self._current_runner().is_random
+        if self._own_order and is_random:
+            self._order.agree_with_ranks()
         started, totals, cursor = perf_counter(), self._totals, self._cursor
         position = cursor.start_pass(self._users_samplers().epoch)
         last = (
@@ -398,7 +421,7 @@ class Loader(DataLoader[Any]):
         return len(self._order.steps(0, self.drop_last).sizes) if self._own_order else super().__len__()
 
     def set_epoch(self, epoch: int) -> None:
-        """Say which epoch the next pass is. You need not call this, because each pass counts as the next epoch."""
+        """Say which epoch the next pass is. Without this call, each pass counts as the next epoch."""
         self._order.set_epoch(epoch)
         self._users_samplers().set_epoch(epoch)
 
@@ -406,24 +429,10 @@ class Loader(DataLoader[Any]):
         found = self.sampler, self.batch_sampler, getattr(self.batch_sampler, "sampler", None)
         return UsersSamplers(() if self._own_order else found)
 
-    def _take_over(self, state: dict[str, Any], epoch: int) -> None:
-        """Load a state that Lightning has dropped, now that it has already told the samplers its ``epoch``."""
-        self._taken_over = state
-        if state.get("epoch") == epoch:
-            self.load_state_dict(state)
-        elif state.get("epoch") == epoch - 1:  # Only the seed is of use. A loader of another dataset does without.
-            with suppress(ValueError):
-                self.load_state_dict(state | {"consumed": 0})
-            self.set_epoch(epoch)
-
     def _settings(self) -> dict[str, Any]:
         table = self._look_at_dataset()
-        if not self._fingerprint:  # Only our own datasets are known by their contents.
-            self._fingerprint = (
-                fingerprint(table) if table and ours_under(self.dataset) else f"{self._order.count} samples"
-            )
-        shuffle = self._order.mode if self._own_order else "sampler"
-        return {"dataset": self._fingerprint, "shuffle": shuffle}
+        self._identity = self._identity or identity_of(self.dataset, table)
+        return self._identity | {"shuffle": self._order.mode if self._own_order else "sampler"}
 
     def state_dict(self) -> dict[str, Any]:
         """The epoch and the number of samples delivered, as a dict of plain values that is the same on every rank."""
@@ -435,15 +444,17 @@ class Loader(DataLoader[Any]):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Make the next pass deliver the samples that were left, whatever the batch size, threads and ranks are now.
 
-        A state from another dataset, seed or kind of shuffle raises ``ValueError``.
+        A state from other samples, another seed or another kind of shuffle raises ``ValueError``. So does a state
+        from mid-epoch, if a sampler draws another order on each pass.
         """
         settings = self._settings()
         order = self._order.order_in(state) if self._own_order else None
         settings["shuffle"] = (order or {}).get("shuffle", settings["shuffle"])
+        drop_last = getattr(self.batch_sampler, "drop_last", False)
+        batch_size = getattr(self.batch_sampler, "batch_size", 1)
+        if self._users_samplers().cannot_resume_at(state.get("consumed", 0), drop_last, batch_size):
+            raise drawn_anew()
         self._cursor.restore(state, settings, self._order.count if self._own_order else None, order)
-        if state["consumed"] and self._users_samplers().draw_anew:
-            message = "This sampler draws anew on each pass, so the resumed epoch may repeat or miss samples."
-            warnings.warn(message, DataWarning, stacklevel=2)
         self._users_samplers().set_epoch(state.get("sampler_epoch", state["epoch"]))
 
     def stats(self) -> dict[str, float]:

@@ -67,12 +67,12 @@ class Schedule:
     consumed: np.ndarray  # by all ranks together, after each step
     padding: int  # samples that all ranks together repeat
 
-    def take(self, order: np.ndarray) -> np.ndarray:
-        """This rank's samples, batch after batch."""
+    def take(self, order: np.ndarray, consumed: int = 0) -> np.ndarray:
+        """This rank's samples, batch after batch. Padding repeats the start of the epoch's whole ``order``."""
         total = int(self.sizes.sum())
-        if total == len(order) and not self.padding:
-            return order
-        within = np.arange(total) - np.repeat(np.cumsum(self.sizes) - self.sizes, self.sizes)
+        if total == len(order) - consumed and not self.padding:
+            return order[consumed:]
+        within = consumed + np.arange(total) - np.repeat(np.cumsum(self.sizes) - self.sizes, self.sizes)
         return order[(np.repeat(self.starts, self.sizes) + within) % len(order)]
 
 

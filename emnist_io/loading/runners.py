@@ -14,7 +14,7 @@ from torch.utils.data import default_collate, default_convert
 
 from ..base import timing
 from ..base.errors import DataError
-from ..datasets.inspecting import opened_in, pipeline_of
+from ..datasets.inspecting import gives_samples_of_pipeline, opened_in, pipeline_of
 from ..datasets.pipeline import Pipeline
 from ..datasets.reading import Load, MakeLoad
 from ..table.column import Column
@@ -227,10 +227,15 @@ class Recipe:
         is_plain = self.is_batched and self.has_plain_keys and self.collate_fn is default_collate
         return pipeline_of(dataset) if is_plain else None
 
+    def of_samples(self, dataset: Any) -> Pipeline | None:
+        """The dataset's pipeline, if that makes what the ``collate_fn`` is given."""
+        takes_keys = (self.is_batched and self.has_plain_keys) or opened_in(dataset)
+        return pipeline_of(dataset) if takes_keys and gives_samples_of_pipeline(dataset) else None
+
     def sample_runner(self, dataset: Any, transfer: Transfer, keeps_user_code: bool) -> Runner:
         """For a ``collate_fn``, and for a dataset that only Python can read."""
         closing = [*transfer.upload, *transfer.closing]
-        pipeline = pipeline_of(dataset) if opened_in(dataset, subclasses=False) else None
+        pipeline = self.of_samples(dataset)
         if pipeline is None:
             collate = _Collate(functools.partial(_read_as_torch, dataset, self.is_batched), self.collate_fn)
             return Runner([collate, *closing], transfer, keeps_user_code)

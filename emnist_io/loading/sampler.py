@@ -1,21 +1,19 @@
 """The loader's order, as a sampler that torch and Lightning understand."""
 
 import copy
+import functools
 import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import distributed
-from torch.utils.data import DistributedSampler
+from torch.utils.data import BatchSampler, DistributedSampler, Sampler, SequentialSampler
 
 from ..base.errors import DataWarning
 from ..base.resources import process_group
-from . import order
+from . import agreement, order
 from .blocks import Blocks
 from .chunked import blocks_of_version_1
-from .cuda import as_current
 from .cursor import STATE_VERSION, Cursor, Position
 from .dealing import rest_of_stream
 
@@ -28,17 +26,13 @@ class Share(NamedTuple):
     windows: np.ndarray | None = None  # with shuffle="blocks": where each window ends among the samples
 
 
-class Order(DistributedSampler[int]):
-    """A ``DistributedSampler``, so that Lightning does not wrap it and split it a second time.
+class Order(Sampler[int]):
+    """The rank is looked up when it is needed, because a loader may be older than the process group."""
 
-    The rank is looked up when it is needed, because a loader may be older than the process group.
-    """
-
-    def __init__(self, dataset: Any, batch_size: int, shuffle: bool | str, seed: int | None, split: bool) -> None:
+    def __init__(self, dataset: Any, batch_size: int, shuffle: bool | str, cursor: Cursor, split: bool) -> None:
         self.dataset, self.batch_size, self.mode, self._split = dataset, batch_size, shuffle, split
-        self.shuffle, self.cursor = bool(shuffle), Cursor(seed)
+        self.shuffle, self.cursor = bool(shuffle), cursor
         self.blocks: Blocks | None = None  # with shuffle="blocks", if it is known where the samples lie
-        self.device = torch.device("cpu")  # of the loader, for NCCL
         self._warned = False
 
     @property
@@ -48,6 +42,9 @@ class Order(DistributedSampler[int]):
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
+        self.cursor.set_epoch(epoch)
+
+    def set_epoch(self, epoch: int) -> None:
         self.cursor.set_epoch(epoch)
 
     @property
@@ -60,26 +57,35 @@ class Order(DistributedSampler[int]):
 
     @property
     def count(self) -> int:
-        return len(self.dataset)  # type: ignore[arg-type]
+        return len(self.dataset)
 
     @property
-    def rank(self) -> int:  # type: ignore[override]
+    def rank(self) -> int:
         return process_group()[0] if self._split else 0
 
     @property
-    def num_replicas(self) -> int:  # type: ignore[override]
+    def num_replicas(self) -> int:
         return process_group()[1] if self._split else 1
 
     def steps(self, consumed: int, drop_last: bool) -> order.Schedule:
         return order.steps(self.count - consumed, self.batch_size, drop_last, self.rank, self.num_replicas)
 
-    def agree_on_seed(self) -> None:
-        """Take rank 0's seed, unless one was given. Every rank must call this."""
-        if not self.cursor.seed_agreed and self.num_replicas > 1:
-            seeds = [self.cursor.seed]
-            with as_current(self.device):
-                distributed.broadcast_object_list(seeds, src=0)
-            self.cursor.seed, self.cursor.seed_agreed = seeds[0], True
+    def agree_with_ranks(self) -> None:
+        """Before a pass: take rank 0's seed unless one was given, and one epoch unless that was named.
+
+        The ranks' epochs differ after one of them has iterated alone.
+        """
+        cursor = self.cursor
+        if not self._split or not agreement.has_peers():
+            return
+        meeting = agreement.next_meeting(f"{self.count} in batches of {self.batch_size}, shuffle {self.mode}")
+        # Rank 0 waits for nobody, so it never knows that its seed is agreed. The others may have given up on it.
+        is_met = not cursor.seed_agreed and self.rank > 0 and agreement.wait_for_proposal(meeting)
+        seed, epoch = agreement.first_proposal(meeting, cursor.seed, cursor.next_epoch)
+        if not cursor.seed_agreed:
+            cursor.seed, cursor.seed_agreed = seed, is_met
+        if seed == cursor.seed and not cursor.is_told:
+            cursor.set_epoch(epoch)
 
     def order_in(self, state: dict[str, Any]) -> dict[str, Any] | None:
         """The entries of a saved state that fix the order of its epoch, where that may not be this loader's own."""
@@ -107,16 +113,16 @@ class Order(DistributedSampler[int]):
         if not history or history[-1][0] != ranks:
             history = [*(each for each in history if each[1] < position.consumed), [ranks, position.consumed]]
         position.order = {"version": STATE_VERSION, "blocks": settings | {"ranks": history}}
-        runs, where = blocks.runs(settings["run_rows"]), (position.consumed, self.rank, self.seed, position.epoch)
-        samples, windows = rest_of_stream(runs, settings["window_runs"], history, *where)
+        runs = blocks.runs(settings["run_rows"])
+        stream_from = functools.partial(rest_of_stream, runs, settings["window_runs"], history)
+        samples, windows = stream_from(position.consumed, self.rank, self.seed, position.epoch)
         if (needed := int(steps.sizes.sum())) > len(samples):  # This rank pads its last step.
-            samples = np.append(samples, samples[0] if len(samples) else self.rank % self.count)
+            whole, _ = stream_from(history[-1][1], self.rank, self.seed, position.epoch)
+            samples = np.append(samples, whole[0] if len(whole) else self.rank % self.count)
         return Share(samples[:needed], steps, windows)
 
     def share(self, position: Position, drop_last: bool) -> Share:
         """This rank's share of the epoch from ``position`` on. What the order depends on is noted in ``position``."""
-        if self.shuffle:
-            self.agree_on_seed()
         steps, consumed = self.steps(position.consumed, drop_last), position.consumed
         if steps.padding and not self._warned:
             self._warned = True
@@ -135,12 +141,14 @@ class Order(DistributedSampler[int]):
             indices = order.permutation(self.count, self.seed, position.epoch)
         else:
             indices = np.arange(self.count)
-        return Share(steps.take(indices[consumed:]), steps)
+        return Share(steps.take(indices, consumed), steps)
 
-    def batches(self) -> Iterator[list[int]]:
-        """One epoch, for a loader other than ours. Nothing is dropped: that is its batch sampler's business."""
+    def batches(self, drop_last: bool = False) -> Iterator[list[int]]:
+        """One epoch, for a loader other than ours."""
+        self.agree_with_ranks()
         self.cursor.leave_restored(position := self.cursor.start_pass())
-        indices, steps, _ = self.share(Position(position.epoch), drop_last=False)
+        indices, steps, _ = self.share(Position(position.epoch), drop_last)
+        self.cursor.finish(position)
         for end, size in zip(np.cumsum(steps.sizes).tolist(), steps.sizes.tolist(), strict=True):
             yield indices[end - size : end].tolist()
 
@@ -149,3 +157,38 @@ class Order(DistributedSampler[int]):
 
     def __len__(self) -> int:
         return int(self.steps(0, drop_last=False).sizes.sum())
+
+
+class DecidedOrder(Order, DistributedSampler[int]):  # type: ignore[override]
+    """An order that is split or not, as the loader has decided. Lightning leaves a ``DistributedSampler`` alone."""
+
+
+class SequentialOrder(Order, SequentialSampler):
+    """The order of an unshuffled loader by default. Lightning replaces it to split the data, as it does torch's."""
+
+    @property
+    def data_source(self) -> Any:  # type: ignore[override]
+        return self.dataset
+
+
+def order_for(dataset: Any, batch_size: int, shuffle: bool | str, cursor: Cursor, distributed: bool | None) -> Order:
+    if distributed is None and not shuffle:
+        return SequentialOrder(dataset, batch_size, False, cursor, split=False)
+    return DecidedOrder(dataset, batch_size, shuffle, cursor, split=distributed is not False)
+
+
+class OrderBatches(BatchSampler):
+    """The loader's own batches. To skip some on a resume, Hugging Face's Trainer builds a stock loader around this."""
+
+    def set_epoch(self, epoch: int) -> None:
+        if isinstance(self.sampler, Order | DistributedSampler):
+            self.sampler.set_epoch(epoch)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        # To overfit a few batches, Lightning makes this class anew around a sampler of its own.
+        return self.sampler.batches(self.drop_last) if isinstance(self.sampler, Order) else super().__iter__()
+
+    def __len__(self) -> int:
+        if isinstance(self.sampler, Order):
+            return len(self.sampler.steps(0, self.drop_last).sizes)
+        return super().__len__()

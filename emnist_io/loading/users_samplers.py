@@ -6,7 +6,11 @@ from typing import Any
 
 from torch.utils.data import RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
+from ..datasets.indices import is_one_index
+from .cursor import Position
 from .tasks import Task
+
+_FIRST_KEYS = 8
 
 
 class UsersSamplers:
@@ -26,11 +30,26 @@ class UsersSamplers:
         found = (getattr(each, "epoch", None) for each in self._with_epochs)
         return next((epoch for epoch in found if type(epoch) is int), None)
 
-    @property
-    def draw_anew(self) -> bool:
-        """Whether a sampler is known to give another order on each pass, so that a resume cannot be exact."""
+    def cannot_resume_at(self, consumed: int, drop_last: bool, batch_size: int) -> bool:
+        """Whether that is in mid-epoch, for a sampler that is known to give another order on each pass."""
         kinds = RandomSampler | SubsetRandomSampler | WeightedRandomSampler
-        return any(isinstance(each, kinds) for each in self._samplers)
+        lengths = [len(sampler) for sampler in self._samplers if isinstance(sampler, kinds)]
+        return any(0 < consumed < length - (length % batch_size if drop_last else 0) for length in lengths)
+
+
+def drawn_anew() -> ValueError:
+    return ValueError(
+        "Cannot resume in mid-epoch: this sampler draws another order on each pass, so samples would be repeated and "
+        'missed. Seed it in a set_epoch method, or start the epoch again with state | {"consumed": 0}.'
+    )
+
+
+def note_first_keys(position: Position, first_batch: list[Any]) -> None:
+    """Notes how the sampler's order begins. A resumed epoch must begin as it did before."""
+    keys = [int(key) for key in first_batch[:_FIRST_KEYS] if is_one_index(key)]
+    if position.consumed and any(key != saved for key, saved in zip(keys, position.first_keys or (), strict=False)):
+        raise drawn_anew()
+    position.first_keys = keys
 
 
 def sampled_tasks(

@@ -14,7 +14,7 @@ from .remote.clients import FOLDER, Status
 from .remote.names import is_http, is_url
 
 PathLike: TypeAlias = str | os.PathLike[str]
-Paths: TypeAlias = PathLike | Sequence[PathLike]
+Paths: TypeAlias = PathLike | Iterable[PathLike]
 
 _LIKE_A_URL = re.compile(r"\s*(https?|s3|gs|hf):/", re.IGNORECASE)
 
@@ -144,9 +144,13 @@ def _without_braces(pattern: str) -> list[str]:
 
 def _names(paths: Paths) -> list[str]:
     if not isinstance(paths, str | os.PathLike):
-        if not paths:
+        patterns = list(paths)
+        if not patterns:
             raise ValueError("The list of files is empty.")
-        return [name for pattern in paths for name in _names(pattern)]
+        for row, pattern in enumerate(patterns):
+            if not isinstance(pattern, str | os.PathLike | list | tuple):
+                raise TypeError(f"The list of files has {pattern!r:.60} in row {row}, which is not a path.")
+        return [name for pattern in patterns for name in _names(pattern)]
     refuse_broken_url(paths)
     pattern = os.path.expanduser(os.fspath(paths).removeprefix("file://"))
     if is_url(pattern):

@@ -9,7 +9,7 @@ from ..base.threads import Once, ProcessLocal, ordered_map
 from ..storage.buffers import FRESH, Buffers
 from ..storage.store import Ranges
 from .column import SLAB_BYTES, Column, InMemory, Wrapper, with_odd_rows
-from .field import IMAGE
+from .field import IMAGE, LABEL
 from .pictures import DecodedPictures, KeptPictures
 from .table import Table
 
@@ -121,12 +121,15 @@ def _with_cache(column: Column, cache: str) -> Column:
         filled = Cached(column)
         filled.fill()
         return filled
-    if cache == "auto" and column.costly and resources.reserve(column, column.count * column.row_bytes):
+    is_worth_keeping = column.costly and not column.is_users
+    if cache == "auto" and is_worth_keeping and resources.reserve(column, column.count * column.row_bytes):
         return Cached(column, on_budget=True)
     return column
 
 
 def cached(table: Table, cache: str) -> Table:
+    """The labels stay as they are. They are in memory already, and ``targets`` may change them."""
+    kept_columns = {name: column for name, column in table.columns.items() if name != LABEL}
     if table.pictures is not None and cache != "none":
         # Images of one size may be read through either cache, so both reserve their memory under one name.
         kept = KeptPictures(table.pictures, table.columns[IMAGE] if cache == "auto" else None)
@@ -134,9 +137,10 @@ def cached(table: Table, cache: str) -> Table:
         if not table.fields[IMAGE].stacks:
             if cache == "host":
                 kept.fill()
-            others = {name: _with_cache(column, cache) for name, column in table.columns.items() if name != IMAGE}
-            return replace(table, columns=table.columns | others | {IMAGE: DecodedPictures(kept)})
-    return replace(table, columns={name: _with_cache(column, cache) for name, column in table.columns.items()})
+            table = table.with_column(IMAGE, DecodedPictures(kept))
+            del kept_columns[IMAGE]
+    kept_columns = {name: _with_cache(column, cache) for name, column in kept_columns.items()}
+    return replace(table, columns=table.columns | kept_columns)
 
 
 def is_cached(table: Table) -> bool:

@@ -46,6 +46,7 @@ class Column(ABC):
     method: str  # how it reads, in words, for `inspect`
     costly = False  # slower than copying the rows would be, and so worth a cache
     in_memory = False  # already in memory, so that a cache would hold it twice
+    is_users = False  # in an array that the user may change, so that a cache would go stale
     chunk_bytes = 1  # what is decoded to reach one row, where `chunk_starts` is not None
     object_bytes = 256  # an estimate of one row's size, where the dtype is `object`
     may_vary = False  # whether a row can turn out not to have `shape`, as a picture can that opening did not look at
@@ -141,7 +142,7 @@ class Wrapper(Column):
     def __init__(self, inner: Column) -> None:
         self.inner, self.count, self.shape, self.dtype = inner, inner.count, inner.shape, inner.dtype
         self.method, self.costly, self.in_memory = inner.method, inner.costly, inner.in_memory
-        self.chunk_bytes = inner.chunk_bytes
+        self.chunk_bytes, self.is_users = inner.chunk_bytes, inner.is_users
         self.kernel_decodable, self.object_bytes = inner.kernel_decodable, inner.object_bytes
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
@@ -247,6 +248,10 @@ class InMemory(Column):
             out[:] = self.rows[indices]
 
 
+class UsersArray(InMemory):
+    is_users = True
+
+
 class RowNumbers(Column):
     """Each row's own number."""
 
@@ -281,7 +286,7 @@ class Chosen(Column):
         self._inner, self._rows, self.count, self.shape, self.dtype = inner, rows, len(rows), inner.shape, inner.dtype
         self.method, self.costly, self.in_memory = inner.method, inner.costly, inner.in_memory
         self.object_bytes, self.on_devices = inner.object_bytes, None if inner.on_devices is None else {}
-        self.may_vary = inner.may_vary
+        self.may_vary, self.is_users = inner.may_vary, inner.is_users
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         self._inner.read(self._rows[indices], out)

@@ -1,5 +1,6 @@
 """Rows as a file has them, turned into (C, H, W) images of one dtype."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from ..base import timing
 from ..base.errors import DataError, data_error
 from ..codecs.pixels import narrow, permute
 from ..storage.buffers import FRESH, Buffers
-from .column import Column, Wrapper, merged, objects
+from .column import Column, InMemory, Wrapper, merged, objects
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,17 @@ class Arranged(Wrapper):
         if not self._unchanged:
             return super().read_to(indices, out, places)
         self.inner.read_to(indices, out.reshape(len(out), *self.inner.shape), places)
+
+
+def in_memory_images(images: np.ndarray) -> Column:
+    """The rows of an (N, C, H, W) array, which is not copied. It may be a view that swaps the axes of its memory."""
+    for channels_last, transposed in itertools.product((False, True), repeat=2):
+        stored = images.swapaxes(2, 3) if transposed else images
+        stored = stored.transpose(0, 2, 3, 1) if channels_last else stored
+        if stored.flags.c_contiguous:
+            layout = Layout.of(stored.shape[1:], channels_last, transposed)
+            return Arranged(InMemory(stored), layout, images.dtype, "the array")
+    return InMemory(images)
 
 
 class ArrangedEach(Wrapper):

@@ -194,7 +194,7 @@ class TargetTransform(Step):
 
     def __call__(self, batch: Batch) -> Batch:
         stored = batch.values[LABEL]
-        labels = stored.tolist() if stored.dtype == np.int64 else torch.as_tensor(stored).unbind()
+        labels = stored.tolist() if stored.dtype in (np.int64, object) else torch.as_tensor(stored).unbind()
         targets: list[Any] = []
         with timing.stage("transform"):
             try:

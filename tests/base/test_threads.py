@@ -149,3 +149,22 @@ def test_a_child_that_is_forked_while_another_thread_compiles_can_compile():
     threading.Thread(target=compile_slowly).start()
     holding.wait()
     assert in_child(lambda: compiling.numba.njit(lambda x: x + 1)(1) == 2)
+
+
+def test_a_ctrl_c_that_lands_in_a_finalizer_comes_again():
+    script = """
+import signal, time
+from emnist_io import Loader
+
+class Interrupted:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+list(Loader([1]))
+try:
+    Interrupted()
+    time.sleep(30)
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    assert made.python("-c", script).stdout == "stopped\n"

@@ -67,19 +67,7 @@ def test_label_none_drops_the_labels_of_hdf5_too(path):
     made.assert_reads(path, IMAGES, [-1] * 12, label="none")
 
 
-@pytest.mark.parametrize("read", [lambda data: data[:], lambda data: next(iter(Loader(data, 12)))])
-@pytest.mark.parametrize("change", [lambda data: data.targets.zero_(), lambda data: setattr(data, "targets", [0] * 12)])
-def test_changing_the_targets_changes_no_sample_and_gives_one_warning(path, change, read):
-    data = open_dataset(path)
-    assert data.targets.tolist() == read(data)[1].tolist() == LABELS.tolist()
-    change(data)
-    with pytest.warns(DataWarning, match="targets was changed.*labels=") as caught:
-        assert read(data)[1].tolist() == read(data)[1].tolist() == LABELS.tolist()
-    assert len(caught) == 1
-    assert read(open_dataset(path, labels=data.targets))[1].tolist() == [0] * 12
-
-
-def test_targets_that_do_no_harm_give_no_warning(path):
+def test_targets_work_in_a_subclass_and_in_inference_mode(path):
     class Relabelled(EmnistHDF5Dataset):
         def __getitem__(self, index):
             return super().__getitem__(index)[0], self.targets[index]

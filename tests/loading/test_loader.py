@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from torch.utils.data import BatchSampler, Subset, TensorDataset
 
 import made
-from emnist_io import DataError, DataWarning, Loader, convert, open_dataset
+from emnist_io import DataError, Loader, convert, open_dataset
 from emnist_io.datasets.inspecting import pipeline_of
 from emnist_io.loading import order
 from emnist_io.storage.buffers import Buffers
@@ -229,10 +229,10 @@ def test_the_shuffle_is_uniform():
     assert len(counts) == 24 and 150 < counts.min() and counts.max() < 250
 
 
-def test_the_users_sampler_resumes_at_an_epochs_end_and_warns_if_it_is_random(data):
+def test_the_users_sampler_resumes_at_an_epochs_end_and_is_refused_within_one_if_it_is_random(data):
     loader = Loader(data, 5, sampler=range(10))
     whole = made.labels_of(itertools.islice(loader, 2))
     loader.load_state_dict(state := loader.state_dict())
     assert made.labels_of(loader) == whole and loader.state_dict()["epoch"] == 2
-    with pytest.warns(DataWarning, match="draws anew"):
+    with pytest.raises(ValueError, match="draws another order"):
         Loader(data, 5, sampler=torch.utils.data.RandomSampler(data)).load_state_dict(state)

@@ -15,6 +15,7 @@ from emnist_io.transforms import RandomRotation
 
 pytestmark = pytest.mark.xdist_group("ranks")
 EVERY = list(range(207))
+SEED_OF_RANK_0 = Loader(EVERY, generator=torch.Generator().manual_seed(0)).state_dict()["seed"]
 
 
 @pytest.fixture(scope="module", params=[2, 3])
@@ -58,7 +59,10 @@ def in_step_order(per_rank):
 
 def test_each_sample_once_in_equal_steps_with_rank_0s_seed(ranks):
     for epoch in range(2):
-        assert in_step_order([rank["epochs"][epoch] for rank in ranks]) == order.permutation(207, 0, epoch).tolist()
+        assert (
+            in_step_order([rank["epochs"][epoch] for rank in ranks])
+            == order.permutation(207, SEED_OF_RANK_0, epoch).tolist()
+        )
     assert all(rank["len"] == len(rank["epochs"][0]) for rank in ranks)
     assert in_step_order([rank["tight"] for rank in ranks]) == list(range(4 * len(ranks) + 1))
 
@@ -109,7 +113,7 @@ def test_apply_equals_a_single_process(run):
 
 
 def test_draws_are_those_of_a_single_process_with_rank_0s_seed(run, ranks):
-    alone = Loader(open_dataset(run[0] / "whole.tar", transform=RandomRotation(180)), 207, seed=0)
+    alone = Loader(open_dataset(run[0] / "whole.tar", transform=RandomRotation(180)), 207, seed=SEED_OF_RANK_0)
     assert in_step_order([rank["turned"] for rank in ranks]) == next(iter(alone))[0].flatten(1).tolist()
 
 
@@ -119,3 +123,19 @@ def test_accelerate_is_refused_where_it_would_lose_samples_and_the_remedy_works(
     assert all(["lose" in message for message in rank["refused"]] == [True, True] for rank in ranks)
     assert sorted(in_step_order([rank["as advised"] for rank in ranks])) == EVERY
     assert set(in_step_order([rank["unsplit"] for rank in ranks])) == set(EVERY)
+
+
+def test_a_stock_script_sees_the_same_under_both_loaders(run):
+    made.require("one word" in run[1][0], "Accelerate")
+    for theirs, ours in (rank["one word"] for rank in run[1]):
+        assert ours == theirs and made.flat(ours["gathered"]) == EVERY
+    assert made.flat(run[1][0]["one word"][1]["validated"]) == EVERY
+
+
+def test_the_data_module_splits_evaluation_with_no_padding(run):
+    assert in_step_order([rank["module"] for rank in run[1]]) == EVERY
+
+
+def test_ranks_share_each_epoch_after_one_has_iterated_alone(run):
+    epochs = [in_step_order(epoch) for epoch in zip(*(rank["after a lone pass"] for rank in run[1]), strict=True)]
+    assert all(sorted(epoch) == EVERY for epoch in epochs) and len(set(map(tuple, epochs))) == len(epochs) == 16

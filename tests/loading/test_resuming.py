@@ -1,16 +1,25 @@
 """The saved position stays right through peeks, nested passes, breaks and the user's own samplers."""
 
 import itertools
+import sys
 
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import BatchSampler, DistributedSampler, Subset
+from torch.utils.data import (
+    BatchSampler,
+    ConcatDataset,
+    DataLoader,
+    DistributedSampler,
+    Subset,
+    TensorDataset,
+    random_split,
+)
 
 import made
 from emnist_io import Loader, open_dataset
 from emnist_io.datasets.inspecting import pipeline_of
-from emnist_io.loading import order, sampler
+from emnist_io.loading import cursor, order, sampler
 
 
 @pytest.fixture
@@ -43,14 +52,18 @@ def test_a_peek_after_loading_a_state_loses_nothing(data, stop):
     loader = Loader(data, 5, True, seed=1)
     list(loader), list(itertools.islice(loader, stop))
     other = resumed(data, loader.state_dict())
-    assert next(iter(other))[1].tolist() == epoch(1)[stop]
+    assert [next(iter(other))[1].tolist() for _ in range(5)] == [epoch(1)[stop]] * 5
     assert [made.labels_of(other), made.labels_of(other)] == [epoch(1)[stop:], epoch(2)]
 
 
-def test_after_loading_a_state_short_passes_still_move_on(data):
+def test_after_loading_a_state_short_passes_move_on_or_are_refused(data):
     state = Loader(data, 5, True, seed=1).state_dict()
     single, double = resumed(data, state), resumed(data, state)
-    assert [next(iter(single))[1].tolist() for _ in range(4)] == [epoch(n)[0] for n in (0, 0, 0, 1)]
+    with pytest.raises(RuntimeError, match=r"Keep one iterator.*set_epoch\(1\)"):
+        for _ in range(1000):
+            next(iter(single))
+    single.set_epoch(1)
+    assert [next(iter(single))[1].tolist() for _ in range(2)] == [epoch(1)[0], epoch(2)[0]]
     assert [made.labels_of(itertools.islice(double, 2)) for _ in range(2)] == [epoch(0)[:2], epoch(1)[:2]]
 
 
@@ -93,30 +106,6 @@ def test_another_loaders_sampler_is_only_a_sampler_and_no_index_goes_unchecked(d
             pipeline_of(data).compute(np.array([0, index]))
 
 
-def test_the_seed_is_agreed_on_the_loaders_own_gpu(data, monkeypatch):
-    current = []
-
-    class Entered:
-        def __init__(self, device):
-            self.device = device
-
-        def __enter__(self):
-            current.append(self.device)
-
-        def __exit__(self, *error):
-            current.pop()
-
-    monkeypatch.setattr(torch.cuda, "device", Entered)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(sampler, "process_group", lambda: (1, 2))
-    monkeypatch.setattr(
-        sampler.distributed, "broadcast_object_list", lambda seeds, src: seeds.insert(0, current[0].index)
-    )
-    loader = Loader(data, 5, True, device="cuda:3")
-    loader.sampler.agree_on_seed()
-    assert loader.sampler.seed == 3
-
-
 @pytest.mark.parametrize("at", [0, 4])
 def test_a_peek_within_a_resumed_pass_leaves_the_next_epoch_whole(data, at):
     loader, seen = Loader(data, 5, True, seed=1), []
@@ -126,7 +115,7 @@ def test_a_peek_within_a_resumed_pass_leaves_the_next_epoch_whole(data, at):
         seen.append(labels.tolist())
         assert step != at or next(iter(other))
     state = other.state_dict()
-    assert seen == epoch(0)[3:] and state["consumed"] == 0 and state["epoch"] == 1 + (at == 4)
+    assert seen == epoch(0)[3:] and state["consumed"] == 0 and state["epoch"] == 1
     assert made.labels_of(other) == epoch(state["epoch"])
 
 
@@ -136,3 +125,101 @@ def test_a_state_without_the_samplers_epoch_still_resumes(data, consumed, number
     loader.load_state_dict(loader.state_dict() | {"consumed": consumed})
     theirs.set_epoch(number)
     assert made.flat(made.labels_of(loader)) == list(theirs)[5 * skipped :]
+
+
+def test_a_look_during_the_last_step_skips_no_epoch(data):
+    loader = Loader(data, 5, True, seed=1)
+    for step, _ in enumerate(loader):
+        assert step < 7 or next(iter(loader))
+    assert made.labels_of(loader) == epoch(1)
+
+
+def test_a_state_is_right_at_every_line_as_for_a_signal_handler(data):
+    loader, delivered, states = Loader(data, 5, True, seed=1, num_workers=0), [], set()
+    loader.state_dict()
+
+    def trace(frame, event, argument):
+        if not frame.f_code.co_filename.endswith(("loader.py", cursor.__file__)):
+            return None
+        state = loader.state_dict()
+        states.add((len(delivered), (40 * state["epoch"] + state["consumed"]) // 5))
+        return trace
+
+    sys.settrace(trace)
+    try:
+        for number in range(3):
+            if number == 2:
+                loader.set_epoch(2)
+            delivered.extend(batch for batch in loader)
+    finally:
+        sys.settrace(None)
+    # Just before a batch is handed over, it counts already.
+    assert {saved - seen for seen, saved in states} == {0, 1} and (8, 8) in states
+
+
+def test_a_state_from_other_rows_or_parts_is_refused(data):
+    tensors = TensorDataset(torch.arange(40), torch.arange(40))
+    other = open_dataset(made.h5("b.h5", images=made.glyphs(40, 4)[0], labels=np.zeros(40, np.int64)))
+
+    def split(dataset, seed):
+        return random_split(dataset, [20, 20], torch.Generator().manual_seed(seed))[0]
+
+    pairs = [
+        (lambda: ConcatDataset([data, other, data]), ConcatDataset([other, data, data])),
+        (lambda: split(tensors, 0), split(tensors, 1)),
+        (lambda: split(list(range(40)), 0), split(list(range(40)), 1)),
+        (lambda: ConcatDataset([[1], [2, 3]]), ConcatDataset([[2, 3], [1]])),
+        (lambda: tensors, TensorDataset(torch.arange(40) + 1, torch.arange(40))),
+    ]
+    for make, unlike in pairs:
+        state = Loader(make(), 5, True).state_dict()
+        resumed(make(), state)
+        with pytest.raises(ValueError, match="Cannot resume: the state has rows"):
+            resumed(unlike, state)
+        resumed(make(), {name: value for name, value in state.items() if name != "rows"})
+
+
+@pytest.mark.parametrize("drawn_anew", [False, True])
+def test_a_sampler_of_the_users_must_repeat_its_order_for_a_resume(data, drawn_anew):
+    class Shuffled:
+        def __iter__(self):
+            return iter(np.random.default_rng(None if drawn_anew else 0).permutation(40).tolist())
+
+    broken, loader = Loader(data, 5, sampler=Shuffled()), Loader(data, 7, sampler=Shuffled())
+    before = made.flat(made.labels_of(itertools.islice(broken, 2)))
+    loader.load_state_dict(state := broken.state_dict())
+    if drawn_anew:
+        with pytest.raises(ValueError, match="draws another order"):
+            next(iter(loader))
+        loader.load_state_dict(state | {"consumed": 0})
+        before = []
+    assert sorted(before + made.flat(made.labels_of(loader))) == list(range(40))
+
+
+@pytest.mark.filterwarnings("ignore:.*repeated")
+@pytest.mark.parametrize("shuffle", [True, "blocks"])
+@pytest.mark.parametrize(("count", "batch_size"), [(7, 1), (8, 1), (13, 2), (14, 2), (26, 4), (29, 4)])
+def test_each_rank_resumes_with_its_own_last_steps(data, monkeypatch, shuffle, count, batch_size):
+    for rank in range(3):
+        monkeypatch.setattr(sampler, "process_group", lambda rank=rank: (rank, 3))
+        loader = Loader(Subset(data, range(count)), batch_size, shuffle, seed=1)
+        whole, states = zip(*((labels.tolist(), loader.state_dict()) for _, labels in loader), strict=True)
+        for step, state in enumerate(states, 1):
+            loader.load_state_dict(state)
+            assert made.labels_of(loader) == list(whole[step:])
+
+
+@pytest.mark.parametrize("is_prepared", [False, True])
+def test_a_resume_as_hugging_faces_trainer_does_it_stays_in_its_epoch(data, is_prepared):
+    made.require_module("accelerate")
+    from accelerate import Accelerator, skip_first_batches
+
+    loader = Loader(data, 5, True, seed=1, num_workers=0)
+    loader = Accelerator(cpu=True).prepare(loader) if is_prepared else loader
+    rest = skip_first_batches(loader, 3)
+    for told in (rest, rest.batch_sampler.batch_sampler):
+        if hasattr(told, "set_epoch"):
+            told.set_epoch(2)
+    assert type(rest) is not Loader and isinstance(rest, DataLoader) and made.labels_of(rest) == epoch(2)[3:]
+    with pytest.raises(TypeError, match="leaves out batch_transform"):
+        skip_first_batches(Loader(data, 5, True, batch_transform=torch.neg), 3)

@@ -70,7 +70,7 @@ def test_ranks_take_equal_steps_with_no_empty_batch(sound, monkeypatch, batch_si
     found = []
     for rank in range(2):
         monkeypatch.setattr(sampler, "process_group", lambda rank=rank: (rank, 2))
-        found.append(made.labels_of(loader := Loader(opened(), batch_size, seed=1, errors="skip")))
+        found.append(made.labels_of(loader := Loader(opened(), batch_size, distributed=True, errors="skip")))
         assert len(found[-1]) == len(loader) and all(found[-1])
     assert set(made.flat(made.flat(found))) == set(SOUND)
 

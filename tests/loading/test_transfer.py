@@ -91,7 +91,7 @@ def late(monkeypatch):
 def test_late_copies_still_deliver_the_right_batches(late, cache):
     assert delivers_the_truth(made.numbered("a.h5", 1000), cache=cache, num_workers=2, prefetch=8)
     assert late.pinned_buffers <= 6
-    assert late.copies == 50 + 2 * (cache == "device")  # four batches to a copy, and each resident column
+    assert late.copies == 50 + (cache == "device")  # four batches to a copy, and the resident images
 
 
 def test_the_stand_in_catches_a_buffer_reused_too_soon(late, monkeypatch):
@@ -111,7 +111,7 @@ def test_delivered_memory_is_recorded_on_the_consumers_stream(late):
 def test_the_resident_copy_is_made_once_for_all_loaders(late):
     data = open_dataset(made.numbered("a.h5", 20), cache="device")
     list(Loader(data, 5)), list(Loader(data, 5))
-    assert late.copies == 4  # two columns, and the indices of two passes
+    assert late.copies == 3  # the images, and the indices of two passes
 
 
 def compressed(rows):
@@ -197,7 +197,7 @@ def test_save_and_load_go_through_a_few_pinned_slabs(late):
 @pytest.mark.parametrize(("cache", "transform"), EVERY_PATH)
 def test_all_fields_of_a_task_cross_in_one_copy(late, tmp_path, cache, transform):
     batches = delivers_every_field(tmp_path, cache=cache, transform=transform, prefetch=8)
-    assert late.copies == len(batches) + 5 * (cache == "device")
+    assert late.copies == len(batches) + 4 * (cache == "device")
 
 
 def test_masks_and_images_are_both_decoded_by_the_kernel(late):

@@ -161,8 +161,10 @@ def open_folder(root: str, options: Options) -> list[Part]:
 
 
 def open_listed(paths: list[str], options: Options) -> list[Part]:
-    """Files named one by one, or by a glob."""
-    paths = [path for path in paths if not is_clutter(path)] or paths
+    """Files named one by one, or by a glob. If there is a label for each, each is a sample, whatever its name."""
+    are_all_samples = np.shape(options.labels)[:1] == (len(paths),) and not options.images
+    if not are_all_samples:
+        paths = [path for path in paths if not is_clutter(path)] or paths
     folder = commonpath([os.path.dirname(path) for path in paths])
     if not folder:
         raise ValueError("Files that are each a sample must all be local, or all lie on one server.")
@@ -171,14 +173,14 @@ def open_listed(paths: list[str], options: Options) -> list[Part]:
         folder = os.path.dirname(folder) if manifest.kind_of(ours) == "files" else folder
     ours = ours if ours and manifest.kind_of(ours) == "files" else None
     names = [os.fsencode(relpath(path, folder)) for path in paths]
-    if not (
-        names := without_partners(with_suffix(folder, names, options.images) if options.images else names, options)
-    ):
+    if not are_all_samples:
+        names = without_partners(with_suffix(folder, names, options.images) if options.images else names, options)
+    if not names:
         raise data_error(folder, None, "all of these files are masks. Pass the images, with masks= for these.")
     beside = {x: os.path.join(folder, os.fsdecode(x)) for x in (name.rpartition(b".")[0] + b".cls" for name in names)}
     expect(beside.values())
     cls = {name for name, path in beside.items() if exists(path)}
-    names = names if ours else without_labels(folder, names)
+    names = names if ours or are_all_samples else without_labels(folder, names)
     stacks = None if ours else open_stacks(folder, names, bool(cls), False, options)
     return stacks or [_open(Partners(folder, names, {}, whole=False), cls, ours, options)]
 

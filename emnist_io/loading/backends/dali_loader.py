@@ -45,7 +45,7 @@ class DaliLoader(Loader):
         device: cudas.Device = None,
         decode: str = "auto",
         batch_transform: Callable[..., Any] | None = None,
-        distributed: bool = True,
+        distributed: bool | None = None,
         errors: str = "raise",
         window_mb: float = WINDOW_MB,
         **options: Any,

@@ -1,0 +1,189 @@
+"""Reads torchvision's datasets on whole batches. The object says what the samples are, and no file is looked at for it.
+
+torchvision is not imported: its classes are known by the ``__getitem__`` that they run.
+"""
+
+import itertools
+import operator
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import ImageFile
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ..formats.pictures import as_pillow_reads
+from ..storage.small_files import SmallFiles
+from ..table.cached import cached
+from ..table.column import InMemory, objects
+from ..table.field import ANYTHING, IMAGE, LABEL, Field
+from ..table.layout import in_memory_images
+from ..table.table import Table, Typed, typed
+from ..transforms.casting import Cast
+from ..transforms.reading import settings_of
+from .pipeline import Pipeline
+from .transforming import transformed
+
+_FOLDERS = "torchvision.datasets.folder"
+_ATTRIBUTES = ("data", "targets", "labels", "samples", "loader", "transform", "target_transform")
+
+
+@dataclass(frozen=True)
+class _Arrays:
+    """How one of the classes that hold their images in ``data`` makes a sample."""
+
+    holder: type  # the class that ``data`` has
+    axes: tuple[int, ...] | None  # the order that makes ``data`` (N, C, H, W); None for (N, H, W)
+    labels: Callable[[Any], Any]  # all labels of a dataset, each as ``__getitem__`` gives it
+
+
+def _whole_numbers(labels: Any) -> list[int]:
+    return [int(label) for label in (labels.tolist() if hasattr(labels, "tolist") else labels)]
+
+
+_ARRAYS = {
+    "MNIST": _Arrays(torch.Tensor, None, lambda data: _whole_numbers(data.targets)),
+    "QMNIST": _Arrays(
+        torch.Tensor, None, lambda data: _whole_numbers(data.targets[:, 0]) if data.compat else data.targets
+    ),
+    "CIFAR10": _Arrays(np.ndarray, (0, 3, 1, 2), lambda data: data.targets),
+    "SVHN": _Arrays(np.ndarray, (0, 1, 2, 3), lambda data: _whole_numbers(data.labels)),
+    "STL10": _Arrays(np.ndarray, (0, 1, 2, 3), lambda data: _whole_numbers(data.labels)),
+}
+
+
+def _stock_owner(method: Any) -> str | None:
+    """The class of torchvision's that this method was written in."""
+    is_theirs = getattr(method, "__globals__", {}).get("__name__", "").startswith("torchvision.datasets.")
+    return method.__code__.co_qualname.partition(".")[0] if is_theirs else None
+
+
+def _stock_class(dataset: Any) -> str | None:
+    """The class among those that we read which the dataset is derived from."""
+    names = (base.__name__ for base in type(dataset).__mro__ if base.__module__.startswith("torchvision.datasets."))
+    return next((name for name in names if name in (*_ARRAYS, "DatasetFolder")), None)
+
+
+def is_torchvisions(dataset: Any) -> bool:
+    return _stock_class(dataset) is not None
+
+
+def _refusal_of_folder(dataset: Any) -> str:
+    folders = sys.modules[_FOLDERS]
+    uses_pillow = dataset.loader is folders.default_loader and sys.modules["torchvision"].get_image_backend() == "PIL"
+    if not uses_pillow and dataset.loader is not folders.pil_loader:
+        return "has a loader of its own"
+    return "" if len(dataset.samples) else "is empty"
+
+
+def _refusal_of_arrays(dataset: Any, arrays: _Arrays) -> str:
+    data = dataset.data
+    is_plain = type(data) in (arrays.holder, np.memmap) and str(data.dtype).endswith("uint8")
+    if not is_plain or str(getattr(data, "device", "cpu")) != "cpu" or data.ndim != (4 if arrays.axes else 3):
+        return "has data that is not its class's array of 8-bit pixels"
+    if arrays.axes and data.shape[arrays.axes[1]] != 3:
+        return "has data that is not RGB"
+    labels = dataset.labels if hasattr(dataset, "labels") and not hasattr(dataset, "targets") else dataset.targets
+    return "" if labels is not None and len(labels) >= len(data) > 0 else "lacks images or labels"
+
+
+def refusal(dataset: Any) -> str:
+    """Why such a dataset must run as written. It is empty if we can read it."""
+    kind, stock = type(dataset), _stock_class(dataset)
+    if _stock_owner(kind.__getitem__) != stock or not _stock_owner(kind.__len__) or hasattr(dataset, "__getitems__"):
+        return "has a __getitem__, __getitems__ or __len__ of its own"
+    if computed := [name for name in _ATTRIBUTES if isinstance(getattr(kind, name, None), property)]:
+        return f"computes its {computed[0]} in a property"
+    return _refusal_of_arrays(dataset, _ARRAYS[stock]) if stock in _ARRAYS else _refusal_of_folder(dataset)
+
+
+def _label_column(labels: Any, count: int, is_transformed: bool) -> Typed:
+    """Labels that are not Python's integers stay what they are, unless torch would collate them to the same."""
+    values = labels[:count] if isinstance(labels, list | tuple | np.ndarray | torch.Tensor) else labels
+    if isinstance(values, np.ndarray | torch.Tensor) and str(values.dtype) in ("int64", "torch.int64"):
+        values = values.tolist() if values.ndim == 1 and not is_transformed else values
+    values = [values[index] for index in range(count)] if type(values) is not list else values
+    if set(map(type, values)) <= ({int} if is_transformed else {int, np.int64}):
+        return typed(InMemory(np.array(values, np.int64)))
+    # A row of a tensor would take all of the tensor's memory along into each copy.
+    values = [value.clone() if isinstance(value, torch.Tensor) else value for value in values]
+    return Field("", None, kind=ANYTHING), InMemory(objects(values))
+
+
+# For each ImageFolder: what its pictures were opened from, and their table. Loaders share it, and so its cache.
+_pictures: Any = WeakIdKeyDictionary()
+
+
+def _pictures_of(dataset: Any) -> Table:
+    paths = [sample[0] for sample in dataset.samples]
+    source = paths, ImageFile.LOAD_TRUNCATED_IMAGES
+    if dataset not in _pictures or _pictures[dataset][0] != source:
+        folder = os.sep if all(map(os.path.isabs, paths)) else os.getcwd()
+        files = SmallFiles(folder, map(os.fsencode, paths))
+        _pictures[dataset] = source, cached(as_pillow_reads(files, ImageFile.LOAD_TRUNCATED_IMAGES), "auto")
+    return _pictures[dataset][1]
+
+
+def _table_of(dataset: Any) -> Table:
+    if arrays := _ARRAYS.get(_stock_class(dataset) or ""):
+        pixels = np.asarray(dataset.data)
+        pixels = pixels.transpose(arrays.axes) if arrays.axes else pixels[:, None]
+        table = Table.of({IMAGE: typed(in_memory_images(pixels))})
+        labels = arrays.labels(dataset)
+    else:
+        table = _pictures_of(dataset)
+        labels = [sample[1] for sample in dataset.samples]
+    field, column = _label_column(labels, table.count, dataset.target_transform is not None)
+    return replace(table.with_column(LABEL, column), fields=table.fields | {LABEL: replace(field, name=LABEL)})
+
+
+def _contents(values: Any) -> Any:
+    if isinstance(values, torch.Tensor | np.ndarray) and str(values.dtype) != "object":
+        array = values.numpy(force=True) if isinstance(values, torch.Tensor) else values
+        return array.dtype, array.shape, array.tobytes()
+    if isinstance(values, list | tuple | np.ndarray):
+        return _Same(list(values))
+    return _Same([values])
+
+
+@dataclass(frozen=True, eq=False)
+class _Same:
+    """Equal to another if both hold the very same objects, which need not be able to compare themselves."""
+
+    values: list[Any]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Same) or len(self.values) != len(other.values):
+            return False
+        return all(map(operator.is_, self.values, other.values))
+
+
+def snapshot_of(dataset: Any) -> Any:
+    """As ``inspecting.snapshot``. The pixels are shared with the dataset, so only their place in memory counts."""
+    if reason := refusal(dataset):
+        return id(dataset), reason
+    if _stock_class(dataset) in _ARRAYS:
+        labels = [_contents(getattr(dataset, name, None)) for name in ("targets", "labels", "compat")]
+        samples: Any = np.asarray(dataset.data).__array_interface__, labels
+    else:
+        samples = _Same(list(itertools.chain.from_iterable(dataset.samples))), ImageFile.LOAD_TRUNCATED_IMAGES
+    return id(dataset), samples, settings_of(dataset.transform), _Same([dataset.target_transform])
+
+
+# For each dataset: a snapshot without the transforms, which may refer to the dataset, and its pipeline without them.
+_bare: Any = WeakIdKeyDictionary()
+
+
+def pipeline_of_torchvisions(dataset: Any, ignore_transforms: bool) -> Pipeline | None:
+    if refusal(dataset):
+        return None
+    seen = snapshot_of(dataset)[1], dataset.target_transform is None
+    if dataset not in _bare or _bare[dataset][0] != seen:
+        cast = Cast(torch.float32, stored=torch.uint8)
+        _bare[dataset] = seen, Pipeline(_table_of(dataset), (cast,), (IMAGE, LABEL))
+    bare: Pipeline = _bare[dataset][1]
+    return bare if ignore_transforms else transformed(bare, dataset.transform, dataset.target_transform, None)
