@@ -10,7 +10,7 @@ import torch
 
 from emnist_io import FrameDataset, Loader
 from emnist_io.codecs import gpu
-from emnist_io.datasets.inspecting import contents_of
+from emnist_io.datasets.inspecting import schema_of
 from emnist_io.loading.backends.kernel_decoding import ThroughOpenCL
 
 from .measure import Result, drain, faster, rates
@@ -48,7 +48,7 @@ def against_silx(stores: Stores) -> Iterator[Result]:
     import pyopencl
     from silx.opencl.codec.bitshuffle_lz4 import BitshuffleLz4
 
-    stored, runner, rows = contents_of(FrameDataset(stores.pilatus())).images, gpu.opencl(), np.arange(4)
+    stored, runner, rows = schema_of(FrameDataset(stores.pilatus())).images, gpu.opencl(), np.arange(4)
     expected = stored.take(rows)
     with h5py.File(stores.pilatus()) as file:
         chunks = [file["data"].id.read_direct_chunk((row, 0, 0))[1] for row in rows]

@@ -1,7 +1,6 @@
 """Write any dataset in another format."""
 
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -9,26 +8,27 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch.utils.data import IterableDataset
 
 from .base import resources
 from .base.choices import WRITABLE
-from .base.errors import DataError, DataWarning, check_choice, data_error
+from .base.errors import DataError, check_choice, data_error
 from .base.progress import progress_bar
 from .base.threads import ordered_map
 from .codecs.image import can_encode
 from .datasets.foreign import Foreign, Widened
-from .datasets.images import open_dataset
-from .datasets.inspecting import opened_in, pipeline_of
+from .datasets.images import open_as_found
+from .datasets.inspecting import opened_in, pipeline_of, schema_of
 from .datasets.packing import finished
 from .datasets.pipeline import Pipeline
 from .datasets.rewriting import rewritten
-from .formats import manifest
+from .formats import arrays, manifest
+from .formats.content import Content, block_rows
+from .formats.listing import field_name
 from .formats.member_fields import spread
-from .formats.opening import Contents, own_name
-from .formats.parts import Content, block_rows, field_name
 from .formats.registry import FORMATS, Format
+from .schema.fields import own_name
+from .schema.schema import Schema
 from .storage.atomic import atomic_file, atomic_folder, refuse_existing, refuse_url
 from .storage.paths import PathLike
 from .table.column import objects
@@ -80,7 +80,7 @@ def _needs_opening(source: Any) -> bool:
     """Paths and arrays do. A list of anything but paths is a dataset itself."""
     if isinstance(source, list | tuple):
         return all(isinstance(each, str | os.PathLike) for each in source)
-    return isinstance(source, str | os.PathLike | np.ndarray | torch.Tensor)
+    return isinstance(source, str | os.PathLike | np.ndarray) or arrays.is_array(source)
 
 
 def _as_stored(pipeline: Pipeline) -> Pipeline:
@@ -112,7 +112,7 @@ def _block(pipeline: Pipeline, indices: np.ndarray) -> dict[str, np.ndarray]:
     return block
 
 
-def _our_content(pipeline: Pipeline, opened: list[Contents], copies_pictures: bool) -> Content:
+def _our_content(pipeline: Pipeline, opened: list[Schema], copies_pictures: bool) -> Content:
     """The chosen fields as they are stored. Images that are copied come as ``Picture``s."""
     if copies_pictures and pipeline.table.pictures:
         pipeline = replace(pipeline, table=pipeline.table.with_column(IMAGE, pipeline.table.pictures.uncached))
@@ -143,11 +143,14 @@ def _our_content(pipeline: Pipeline, opened: list[Contents], copies_pictures: bo
 
     fields = {new: replace(pipeline.fields[old], name=new) for old, new in names.items()}
     fields |= {IMAGE: replace(fields[IMAGE], shape=(1, *shape))} if len(shape) == 2 else {}
+    if LABEL in names and (fault := max(each.class_fault for each in opened)):
+        raise DataError(fault)
     blocks = ordered_map(read, range(0, count, step), resources.cores())
-    if fault := max(each.class_fault for each in opened):
-        warnings.warn(f"The samples are written without class names. {fault}", DataWarning, stacklevel=3)
-    agree = all((each.split, each.classes) == (opened[0].split, opened[0].classes) for each in opened)
-    return Content(count, fields, blocks, row_bytes, *((opened[0].split, opened[0].classes) if agree else ()))
+    fullest = max(opened, key=lambda each: len(each.classes or ()))
+    lists = [each.classes or [] for each in opened]
+    agree = all(names and names == (fullest.classes or [])[: len(names)] for names in lists) or not any(lists)
+    agree &= all(each.split == fullest.split for each in opened)
+    return Content(count, fields, blocks, row_bytes, *((fullest.split, fullest.classes) if agree else ()))
 
 
 def _encoding_to_copy(pipeline: Pipeline, format: str, encoding: str | None) -> str | None:
@@ -225,7 +228,10 @@ def convert(
     refuse_existing(dest, overwrite)
     if not writer.suffixes:
         _refuse_foreign_folder(dest)
-    dataset = open_dataset(source, cache="none") if _needs_opening(source) else source
+    dataset = source
+    if _needs_opening(source):
+        dataset = open_as_found(source, cache="none")
+        schema_of(dataset).check(needs_labels=False)
     if isinstance(dataset, IterableDataset) or not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")):
         raise TypeError(f"convert takes a path, an array or a map-style dataset, not {type(source).__name__}.")
     if not len(dataset):

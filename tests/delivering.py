@@ -7,7 +7,7 @@ from torch.utils.data import ConcatDataset, Subset
 import made
 from emnist_io import FrameDataset, Loader, open_dataset
 from emnist_io import transforms as T
-from emnist_io.datasets.inspecting import contents_of
+from emnist_io.datasets.inspecting import schema_of
 from emnist_io.loading import transfer
 from emnist_io.loading.backends import kernel_decoding
 from emnist_io.transforms.step import run
@@ -50,7 +50,7 @@ def decodes_stored_chunks(device):
         transfer.transfer_to(torch.device(device), False, 1),
     )
     for key in ("bitshuffle", "lz4"):
-        column = contents_of(FrameDataset(made.ROOT / "tests" / "gpu" / "compressed.h5", key)).images
+        column = schema_of(FrameDataset(made.ROOT / "tests" / "gpu" / "compressed.h5", key)).images
         load = kernel_decoding._compressed(column, carrier.cuda, np.array([2, 0, 1]))
         (found,) = run(carrier.upload, [load])
         assert found.tolist() == values[[2, 0, 1]].tolist()

@@ -1,12 +1,12 @@
-"""Do what an error or a warning tells a user to do."""
+"""Do what an error tells a user to do."""
 
 import re
-import warnings
 
 import pytest
 import torch
 
-from emnist_io import DataError, DataWarning, open_dataset
+from emnist_io import DataError, open_dataset
+from emnist_io.datasets.images import open_as_found
 
 _VALUE = r"""(?:"[^"]*"|\([^)]*\)|\[[^]]*\]|True|False|torch\.\w+)"""
 _CHOICE = re.compile(rf"open_dataset\((.*?\")\)|(\w+={_VALUE}(?:, \w+={_VALUE})*)")
@@ -17,9 +17,9 @@ def followed(message, path, **options):
     found = {}
     for whole, arguments in _CHOICE.findall(str(message).rpartition(" Use ")[2]):
         other, given = eval(f"given({whole or arguments})", {"given": lambda *a, **k: (a, k), "torch": torch})
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore" if whole else "error", DataWarning)
-            found[whole or arguments] = open_dataset(*other or [path], **{"dtype": torch.uint8, **options, **given})
+        # A choice that opens another path may lead to a further question, such as where its labels are.
+        opening = open_as_found if other else open_dataset
+        found[whole or arguments] = opening(*other or [path], **{"dtype": torch.uint8, **options, **given})
     assert found, f"no choice in: {message}"
     return found
 
@@ -30,12 +30,12 @@ def after_error(path, match, **options):
     return followed(error.value, path, **options)
 
 
-def after_warning(path, match, **options):
-    """The dataset as it opens, and those that the warning offers."""
-    with pytest.warns(DataWarning, match=match) as seen:
-        data = open_dataset(path, **options)
-    assert len(seen) == 1
-    return data, followed(seen[0].message, path, **options)
+def without_labels(path, match="", **options):
+    """For data in which no labels are found: the datasets that the error offers, besides those that have none."""
+    ways = after_error(path, f"no labels were found.*{match}.*labels= to say", **options)
+    assert set(ways.pop('labels="none"').targets.tolist()) == {-1}
+    assert isinstance(ways.pop('fields="image"')[0], torch.Tensor)
+    return ways
 
 
 def holds(data, images, labels):

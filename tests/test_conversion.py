@@ -170,7 +170,11 @@ def test_frames_keep_the_names_of_their_fields(format):
 
 def test_a_concat_of_unlike_parts_is_not_written_through_its_transforms():
     with pytest.raises(ValueError, match="differ"):
-        convert(open_dataset(IMAGES, transform=torch.neg) + open_dataset(IMAGES[:, :3]), "out", format="tar")
+        convert(
+            open_dataset(IMAGES, transform=torch.neg, labels="none") + open_dataset(IMAGES[:, :3], labels="none"),
+            "out",
+            format="tar",
+        )
 
 
 def test_truth_values_paths_and_arrays_of_objects():

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from emnist_io.base.errors import data_error
-from emnist_io.formats.parts import check_version
+from emnist_io.formats.content import check_version
 from emnist_io.storage.atomic import atomic_file
 from emnist_io.storage.files import File
 from emnist_io.storage.paths import PathLike

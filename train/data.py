@@ -14,16 +14,18 @@ from torch.utils.data import Subset
 from emnist_io import DataError, convert, open_dataset
 from emnist_io.base import resources
 from emnist_io.cli.loaders import our_shards
-from emnist_io.datasets.images import ImageDataset
-from emnist_io.datasets.inspecting import contents_of
+from emnist_io.datasets.images import ImageDataset, open_as_found
+from emnist_io.datasets.inspecting import schema_of
 from emnist_io.datasets.pairing import check_scales, with_classes_of
 from emnist_io.emnist import splits
 from emnist_io.emnist.demo import demo_files
 from emnist_io.emnist.download import download
-from emnist_io.formats import idx, outside
-from emnist_io.formats.classes import are_numbers
-from emnist_io.formats.registry import FORMATS, common_format
+from emnist_io.formats.registry import common_format
 from emnist_io.loading import order
+from emnist_io.schema import outside
+from emnist_io.schema.arrays import idx
+from emnist_io.schema.classes import are_numbers
+from emnist_io.schema.readers import arguments_of
 from emnist_io.storage.atomic import one_at_a_time
 from emnist_io.storage.files import identity
 from emnist_io.storage.paths import absolute, exists, expand, isdir, isfile
@@ -109,10 +111,18 @@ def _options(paths: list[str], settings: Settings, images: str | None, labels: s
         "mode": settings.mode,
     }
     unused = {"label", "images"} - {
-        *FORMATS[common_format(paths)].options,
+        *arguments_of(common_format(paths)),
         *["label"] * outside.is_file_or_array(labels),
     }
     return {name: value for name, value in given.items() if value is not None and name not in unused}
+
+
+def _checked(path: Any, **options: Any) -> ImageDataset:
+    """Labels are checked later, as only some tasks need them, and the classes are matched later too."""
+    dataset = open_as_found(path, **options)
+    if problem := schema_of(dataset).unknown_scale:
+        raise DataError(problem)
+    return dataset
 
 
 def _open(paths: list[str], settings: Settings, options: dict[str, Any], say: Say) -> tuple[ImageDataset, float]:
@@ -120,7 +130,7 @@ def _open(paths: list[str], settings: Settings, options: dict[str, Any], say: Sa
     found, path = common_format(paths), paths[0]
     wanted = "tar" if settings.loader == "webdataset" else settings.format
     if wanted is None or (wanted == found and (settings.loader != "webdataset" or our_shards(paths[0]))):
-        return open_dataset(paths, cache=settings.cache, **options), 0.0
+        return _checked(paths, cache=settings.cache, **options), 0.0
     sources = paths + [beside for each in paths if found == "idx" and (beside := idx.labels_beside(each))]
     sources += [options["labels"]] if outside.is_file_or_array(options.get("labels")) else []
     key = hashlib.sha256(repr((identity(sources), paths, options, wanted)).encode()).hexdigest()[:20]
@@ -128,21 +138,21 @@ def _open(paths: list[str], settings: Settings, options: dict[str, Any], say: Sa
     with one_at_a_time(folder):
         dest = next(folder.glob("[!.]*"), None)
         if dest is None:
-            start, source = perf_counter(), open_dataset(paths, **options)
+            start, source = perf_counter(), _checked(paths, **options)
             # CSV can say that it is EMNIST only through its name.
-            contents = contents_of(source)
-            name = f"emnist-{contents.split}" if contents.split and contents.images.dtype == "uint8" else "data"
+            schema = schema_of(source)
+            name = f"emnist-{schema.split}-train" if schema.split and schema.images.dtype == "uint8" else "data"
             dest = convert(source, folder / (name + _SUFFIXES[wanted]), format=wanted)
             seconds = perf_counter() - start
             say(f"Converted {path} to {wanted} in {seconds:.1f} s. Later runs reuse {dest}")
-    return open_dataset(dest, cache=settings.cache), seconds
+    return _checked(dest, cache=settings.cache), seconds
 
 
 def _sized(dataset: ImageDataset, path: str, settings: Settings) -> ImageDataset:
     """With ``--image-size``, gives the dataset the transform for testing. The data module replaces it for training."""
     if settings.image_size:
         return dataset.with_transform(for_testing(settings.image_size))
-    if not contents_of(dataset).images.shape:
+    if not schema_of(dataset).images.shape:
         raise ValueError(f"{path} has images of several sizes. Pass --image-size N, such as 224.")
     return dataset
 
@@ -150,7 +160,8 @@ def _sized(dataset: ImageDataset, path: str, settings: Settings) -> ImageDataset
 def _check_labels(dataset: ImageDataset, path: str, flag: str) -> None:
     if dataset.targets.min() < 0:
         raise ValueError(
-            f"{path} has samples with no label, and --task ocr needs them. Pass {flag}, or try --task read."
+            f"{path} has samples with no label, and --task ocr needs them. Pass {flag}, or try --task read. "
+            + schema_of(dataset).no_labels
         )
 
 
@@ -192,7 +203,7 @@ def _matched(
     assert matched is not None
     if any(ours != theirs for ours, theirs in zip(whole.classes, matched.classes, strict=False)):
         hint = "Only one of them has names for its classes."
-        if "csv" in (contents_of(whole).format, contents_of(matched).format):
+        if "csv" in (schema_of(whole).format, schema_of(matched).format):
             hint += " CSV keeps EMNIST's classes only under a name such as emnist-balanced-test.csv."
         raise ValueError(f"{test_path} has other classes than {path}, so an accuracy would mean nothing. {hint}")
     return matched
@@ -210,7 +221,7 @@ def _add_test_data(data: Data, path: str, test_path: str | None, settings: Setti
     tested, seconds = _open_part(path, test_path, "test", settings, options, say) if test_path else (None, 0.0)
     data.conversion_seconds += seconds
     # The test.csv beside a Kaggle competition's train.csv has no labels.
-    if test_path is None or tested is None or not (settings.test_data or contents_of(tested).labelled):
+    if test_path is None or tested is None or not (settings.test_data or schema_of(tested).labelled):
         if len(data.whole) < 2:
             raise ValueError(f"{path} has one sample, which cannot be both trained and tested on.")
         data.test = _hold_out(data, max(1, len(data.whole) // 10), 0)
@@ -245,9 +256,9 @@ def prepare(settings: Settings, say: Say) -> Data:
     path, test_path = _locate(settings, say)
     options = _options(paths := expand(path), settings, settings.images, settings.labels)
     whole, seconds = _open(paths, settings, options, say)
-    shape = " x ".join(map(str, contents_of(whole).images.shape)) or "several sizes"
+    shape = " x ".join(map(str, schema_of(whole).images.shape)) or "several sizes"
     whole = _sized(whole, path, settings)
-    say(f"Data: {len(whole):,} images of {shape} ({contents_of(whole).format}) from {path}")
+    say(f"Data: {len(whole):,} images of {shape} ({schema_of(whole).format}) from {path}")
     if settings.task != "ocr":
         return Data(whole, None, whole, [], seconds)
     _check_labels(whole, path, "--labels")

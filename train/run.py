@@ -14,7 +14,7 @@ from torch import distributed
 
 from emnist_io import DataWarning
 from emnist_io.cli.console import say
-from emnist_io.formats.outside import without_secrets
+from emnist_io.schema.outside import without_secrets
 from emnist_io.storage.atomic import write_json
 from emnist_io.storage.remote.access import accessing
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import distributed
 
-from ..formats.hdf5 import open_frames
-from ..formats.scans import Shape
 from ..loading import cuda as cudas
+from ..schema.frames import open_stack
+from ..schema.scans import Shape
 from .functions import Reduce
 from .results import Reduced, alike
 from .returned import Key
@@ -69,7 +69,7 @@ def together(world_size: int, device: torch.device) -> Iterator[list[Any]]:
 def _rows(share: Share, name: str, key: Key) -> list[torch.Tensor]:
     if not isinstance(value := share.values[name][key], Stored):
         return list(value)
-    (column,) = open_frames(share.path, array_name(name, key))
+    column = open_stack(share.path, array_name(name, key))
     return list(torch.from_numpy(column.take(np.arange(column.count))))
 
 
@@ -108,7 +108,7 @@ def join_files(file: ResultsFile, shares: list[Share], name: str, scan: Shape, r
     """Copies the array ``name`` from each rank's file into ``file``, end to end."""
     array, done = file.create(name, scan, row), 0
     for share in shares:
-        (column,) = open_frames(share.path, name)
+        column = open_stack(share.path, name)
         for slab in column.slabs():
             write_rows(array, scan, done, column.take(slab))
             done += len(slab)

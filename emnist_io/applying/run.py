@@ -2,7 +2,6 @@
 
 import functools
 import math
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack, closing
@@ -15,14 +14,13 @@ from torch.utils.data import default_collate
 
 from ..base import draws, resources
 from ..base.choices import COMPRESSIONS
-from ..base.errors import DataWarning, check_choice
+from ..base.errors import DataError, check_choice
 from ..base.progress import progress_bar
 from ..base.resources import process_group
 from ..datasets.frames import FrameDataset, scan_hint
 from ..datasets.indices import as_indices
 from ..datasets.inspecting import name_of_images, opened_in, pipeline_of, place_of_images, refuse_path
 from ..datasets.pipeline import Pipeline
-from ..formats.scans import Shape
 from ..loading import cuda as cudas
 from ..loading import order
 from ..loading.ahead import Ahead
@@ -32,6 +30,7 @@ from ..loading.executor import default_threads, execute
 from ..loading.runners import Recipe, batch_runner
 from ..loading.tasks import tasks_of
 from ..loading.transfer import transfer_to
+from ..schema.scans import Shape
 from ..storage.atomic import refuse_existing, resolved
 from ..storage.paths import PathLike
 from ..storage.recent import more_room
@@ -222,7 +221,7 @@ def apply(
     if compression and out is None:
         raise ValueError("compression= is for the file that out= names.")
     if hint := scan_hint(dataset):
-        warnings.warn(hint, DataWarning, stacklevel=2)
+        raise DataError(hint)
     chosen = _chosen(frames, _scan_of(dataset))
     scan = _scan_of(dataset) if frames is None else chosen.shape
     if not len(chosen):

@@ -12,7 +12,7 @@ import torch
 from ..formats.hdf5.checksums import RESULTS
 from ..formats.hdf5.output import new_file
 from ..formats.hdf5.writer import filter_options
-from ..formats.scans import Shape
+from ..schema.scans import Shape
 from ..storage.atomic import atomic_file
 from ..storage.paths import PathLike
 from ..table.field import storable

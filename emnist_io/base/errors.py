@@ -13,6 +13,10 @@ class NotImages(DataError):
     """The file may be sound, but no labelled images can be made out in it."""
 
 
+class NoRows(DataError):
+    """The file is sound, but has no samples."""
+
+
 class Undecodable(DataError):
     """One sample's picture or array cannot be decoded. Its neighbours may be sound."""
 

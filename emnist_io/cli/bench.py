@@ -19,8 +19,8 @@ from ..base.choices import BENCH_FORMATS
 from ..base.errors import DataError
 from ..charts import bar_chart, write_png
 from ..conversion import convert
-from ..datasets.images import open_dataset
-from ..datasets.inspecting import contents_of, pipeline_of
+from ..datasets.images import open_as_found
+from ..datasets.inspecting import pipeline_of, schema_of
 from ..storage.atomic import write_json
 from ..storage.remote.names import shown
 from ..table.cached import is_cached
@@ -68,7 +68,7 @@ def _measure(
             continue
         start = perf_counter()
         if epoch != "later":
-            dataset = open_dataset(path, dtype=dtype, cache=args.cache)
+            dataset = open_as_found(path, dtype=dtype, cache=args.cache)
             loader = make_loader(kind, dataset, batch_size, True, 0)
         found = _epoch(loader, args.task)
         rates[epoch] = len(dataset) / (perf_counter() - start)
@@ -78,7 +78,7 @@ def _measure(
             )
     # webdataset reads the shards itself, and never our cache. CSV is parsed only once, so it always counts as cached.
     pipeline = pipeline_of(dataset)
-    is_kept = contents_of(dataset).format == "csv" or (pipeline is not None and is_cached(pipeline.table))
+    is_kept = schema_of(dataset).format == "csv" or (pipeline is not None and is_cached(pipeline.table))
     return rates | {"cached": kind != "webdataset" and is_kept}
 
 
@@ -104,7 +104,7 @@ def _rows(source: Any, dtype: torch.dtype, folder: Path, args: argparse.Namespac
         }
         for kind in [each for each in loaders if each != "webdataset" or name.startswith("tar")]:
             try:
-                _epoch(make_loader(kind, open_dataset(trial, dtype=dtype, cache=args.cache), 4, True, 0), args.task)
+                _epoch(make_loader(kind, open_as_found(trial, dtype=dtype, cache=args.cache), 4, True, 0), args.task)
             except ImportError as error:
                 say(f"Passing over {kind}: {error}", file=sys.stderr)
                 loaders.remove(kind)
@@ -154,11 +154,11 @@ def run(args: argparse.Namespace) -> None:
     if args.fields or args.masks:
         raise ValueError("bench times images with their labels, so it takes no --fields or --masks.")
     dataset = open_images(args)
-    contents = contents_of(dataset)
-    dtype = torch.uint8 if contents.images.dtype == np.uint8 else torch.float32
+    schema = schema_of(dataset)
+    dtype = torch.uint8 if schema.images.dtype == np.uint8 else torch.float32
     dataset = open_images(args, dtype=dtype) if dtype != torch.float32 else dataset
     source = Subset(dataset, range(min(args.samples, len(dataset))))
-    beside = os.path.dirname(contents.paths[0])
+    beside = os.path.dirname(schema.paths[0])
     writable = os.access(beside, os.W_OK) and os.stat(beside).st_mode & 0o222
     scratch = Path(args.scratch or (beside if writable else resources.cache_folder()))
     scratch.mkdir(parents=True, exist_ok=True)
@@ -180,7 +180,7 @@ def run(args: argparse.Namespace) -> None:
         title: {name: row[epoch] for name, row in drawn.items()} for epoch, title in _EPOCHS.items() if rows[0][epoch]
     }
     title = (
-        f"{os.path.basename(contents.paths[0])}: {len(source):,} samples, shuffled batches of {size}, task {args.task}"
+        f"{os.path.basename(schema.paths[0])}: {len(source):,} samples, shuffled batches of {size}, task {args.task}"
     )
     write_png(
         bar_chart(panels, [name for name in drawn if name.endswith("native")], title, "samples/s"), out / "bench.png"

@@ -4,9 +4,10 @@ import argparse
 from collections.abc import Callable
 
 from ..conversion import convert
+from ..datasets.inspecting import schema_of
 from ..emnist.download import download
-from ..formats.outside import without_secrets
 from ..formats.tar import foreign_shards, write_index
+from ..schema.outside import without_secrets
 from ..storage.paths import expand
 from ..storage.remote.access import accessing
 from ..storage.remote.names import is_url
@@ -24,6 +25,7 @@ def _download(args: argparse.Namespace) -> None:
 def _convert(args: argparse.Namespace) -> None:
     options = {name: getattr(args, name) for name in ("format", "compression", "encoding", "resize", "overwrite")}
     dataset = open_images(args)
+    schema_of(dataset).check(needs_labels=False)
     say(f"Wrote {len(dataset):,} samples to {convert(dataset, args.dest, progress=not args.quiet, **options)}")
     if unused := unused_fields(dataset):
         say(f"Left out: {', '.join(unused)}. Name them in --fields to keep them.")

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from ..base import draws
 from ..codecs import image
 from ..codecs.pictures import Look
-from ..datasets.inspecting import contents_of, ours_under, pipeline_of
+from ..datasets.inspecting import ours_under, pipeline_of, schema_of
 from ..formats import manifest
 from ..loading.cursor import Cursor
 from ..loading.loader import Loader
@@ -40,7 +40,7 @@ class _WebDataset:
         except ImportError as error:
             raise ImportError("The webdataset library is not installed. Run: pip install webdataset") from error
         pipeline, whole = pipeline_of(dataset), ours_under(dataset)
-        shards = our_shards(contents_of(whole).paths[0]) if whole is not None else None
+        shards = our_shards(schema_of(whole).paths[0]) if whole is not None else None
         if pipeline is None or shards is None:
             raise ValueError("The webdataset loader needs a folder of shards that emnist-io wrote.")
         self._pipeline, self._steps = pipeline, -(-len(dataset) // batch_size)

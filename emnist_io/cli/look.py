@@ -18,10 +18,12 @@ from ..codecs import CodecError
 from ..codecs.pictures import orientation
 from ..datasets.base import PipelineDataset
 from ..datasets.frames import FrameDataset, scan_hint
-from ..datasets.inspecting import contents_of
-from ..formats.opening import Contents
-from ..formats.parts import Options, field_name
-from ..formats.registry import FORMATS, common_format
+from ..datasets.inspecting import schema_of
+from ..formats.listing import field_name
+from ..formats.registry import common_format
+from ..schema.options import Options
+from ..schema.readers import read_parts
+from ..schema.schema import Schema
 from ..storage.paths import expand
 from ..table.column import Column
 from ..table.field import IMAGE, INDEX, KEY, LABEL, ROLES, Field, in_words
@@ -31,16 +33,16 @@ from .source import open_any
 _SURVEYED = 500  # pictures whose headers `inspect` reads
 
 
-def class_name(contents: Contents, label: int) -> str:
-    return contents.classes[label] if contents.classes and label >= 0 else str(label)
+def class_name(schema: Schema, label: int) -> str:
+    return schema.classes[label] if schema.classes and label >= 0 else str(label)
 
 
 def unused_fields(dataset: PipelineDataset) -> list[str]:
     """The data's own fields that are neither delivered nor bound to a role that is."""
-    contents = contents_of(dataset)
+    schema = schema_of(dataset)
     used = {
-        *contents.table.fields,
-        *(field_name(own) for role, own in contents.bound.items() if role in contents.table.fields),
+        *schema.table.fields,
+        *(field_name(own) for role, own in schema.bound.items() if role in schema.table.fields),
     }
     used |= {
         name.partition("/")[0] for name in used if "/" in name.strip("/") and name.partition("/")[0].endswith("json")
@@ -48,23 +50,23 @@ def unused_fields(dataset: PipelineDataset) -> list[str]:
     return [name for name in dataset.fields if name not in (*used, *ROLES, INDEX, KEY)]
 
 
-def _advice(contents: Contents) -> list[str]:
-    rows, advice = contents.table.lead, []
+def _advice(schema: Schema) -> list[str]:
+    rows, advice = schema.table.lead, []
     starts = rows.chunk_starts()
     if starts is not None and rows.count >= 4 * len(starts):
         advice.append(
             f'About {rows.count // len(starts):,} samples share a chunk. Past the cache, use shuffle="blocks".'
         )
-    if contents.table.pictures is not None and not contents.table.fields[IMAGE].stacks:
+    if schema.table.pictures is not None and not schema.table.fields[IMAGE].stacks:
         advice.append("Batches need a transform that ends in one size. To shrink the pictures once: convert --resize N")
-    elif contents.format != "frames" and IMAGE in contents.table.fields and (rows.costly or contents.format == "csv"):
+    elif schema.format != "frames" and IMAGE in schema.table.fields and (rows.costly or schema.format == "csv"):
         advice.append("Uncompressed HDF5 opens faster and needs no cache: emnist-io convert PATH data.h5")
-    if contents.format != "frames" and LABEL in contents.table.fields:
-        if len(np.unique(contents.labels)) > 1 and (np.diff(contents.labels) >= 0).all():
+    if schema.format != "frames" and LABEL in schema.table.fields:
+        if len(np.unique(schema.labels)) > 1 and (np.diff(schema.labels) >= 0).all():
             advice.append("The samples are sorted by label, so train with shuffle=True.")
-        if contents.labelled and (absent := set(range(len(contents.classes or ()))) - set(contents.labels.tolist())):
-            advice.append(f"{len(absent)} of the {len(contents.classes or ())} classes have no samples.")
-        if not contents.split and "emnist" in contents.paths[0].lower().rpartition("/")[2]:
+        if schema.labelled and (absent := set(range(len(schema.classes or ()))) - set(schema.labels.tolist())):
+            advice.append(f"{len(absent)} of the {len(schema.classes or ())} classes have no samples.")
+        if not schema.split and "emnist" in schema.paths[0].lower().rpartition("/")[2]:
             advice.append("If this is EMNIST and `emnist-io show` draws it sideways, pass --split and --transpose.")
     return advice
 
@@ -109,31 +111,32 @@ def _survey_lines(survey: dict[str, Any], count: int) -> list[str]:
 
 
 def _findings(dataset: PipelineDataset) -> dict[str, Any]:
-    contents = contents_of(dataset)
-    first, *others = contents.paths
+    schema = schema_of(dataset)
+    first, *others = schema.paths
     findings: dict[str, Any] = {
         "path": f"{first} and {len(others)} more" if others else first,
-        "format": contents.format,
+        "format": schema.format,
         "samples": len(dataset),
     }
-    if images := contents.table.fields.get(IMAGE):
+    if images := schema.table.fields.get(IMAGE):
         findings |= {
             "shape": list(images.shape),
-            "dtype": _dtype(replace(images, dtype=contents.stored or images.dtype)),
+            "dtype": _dtype(replace(images, dtype=schema.stored or images.dtype)),
         }
-        if contents.format != "frames":
+        if schema.format != "frames":
             findings["scale"] = "pixels, divided by 255" if images.dtype == torch.uint8 else "kept as stored"
         elif isinstance(dataset, FrameDataset) and len(dataset.scan_shape) > 1:
             findings["scan_shape"] = list(dataset.scan_shape)
-        findings["read"] = contents.images.method
-    if contents.table.pictures is not None:
-        findings["pictures"] = _survey(contents.table.pictures)
-    if contents.format != "frames":
-        counts = zip(*np.unique(contents.labels, return_counts=True), strict=True) if contents.labelled else ()
-        findings |= {"split": contents.split, "transposed": contents.transposed, "detected": list(contents.notes)}
-        findings["class_counts"] = {class_name(contents, int(label)): int(count) for label, count in counts}
+        findings["read"] = schema.images.method
+    if schema.table.pictures is not None:
+        findings["pictures"] = _survey(schema.table.pictures)
+    if schema.format != "frames":
+        counts = zip(*np.unique(schema.labels, return_counts=True), strict=True) if schema.labelled else ()
+        findings |= {"split": schema.split, "transposed": schema.transposed, "detected": list(schema.notes)}
+        findings["class_counts"] = {class_name(schema, int(label)): int(count) for label, count in counts}
     fields = {name: {"dtype": _dtype(x), "shape": list(x.shape), "kind": x.kind} for name, x in dataset.fields.items()}
-    advice = [*filter(None, [scan_hint(dataset)]), *_advice(contents)]
+    questions = [f"To train on it, open_dataset needs more: {each.partition(': ')[2]}" for each in schema.questions]
+    advice = [*filter(None, [scan_hint(dataset)]), *questions, *_advice(schema)]
     return findings | {"fields": fields, "unused_fields": unused_fields(dataset), "advice": advice}
 
 
@@ -142,10 +145,10 @@ def _dtype(field: Field) -> str | None:
 
 
 def _field_lines(dataset: PipelineDataset, unused: list[str]) -> list[str]:
-    sources = {field_name(own): f"read as {role}" for role, own in contents_of(dataset).bound.items()}
-    remarks = sources | dict.fromkeys([*unused, *{*ROLES} - contents_of(dataset).table.fields.keys()], "unused")
-    if LABEL in contents_of(dataset).table.fields and not contents_of(dataset).labelled:
-        remarks[LABEL] = "none found, so always -1"
+    sources = {field_name(own): f"read as {role}" for role, own in schema_of(dataset).bound.items()}
+    remarks = sources | dict.fromkeys([*unused, *{*ROLES} - schema_of(dataset).table.fields.keys()], "unused")
+    if LABEL in schema_of(dataset).table.fields and not schema_of(dataset).labelled:
+        remarks[LABEL] = "none found"
     return [
         f"{name}: {field}" + (f" ({remarks[name]})" if name in remarks else "")
         for name, field in dataset.fields.items()
@@ -156,7 +159,7 @@ def _fields_without_roles(path: str) -> list[str]:
     """A line for each of the data's own fields, for data that does not open as images and labels."""
     try:
         paths = expand(path)
-        (part, *_) = FORMATS[common_format(paths)].open(paths, Options(roles=(), claimed=(INDEX,)))
+        (part, *_) = read_parts(paths, common_format(paths), Options(roles=(), claimed=(INDEX,)))
         return [f"{name}: {field}" for name, field in part.own.on_offer(None).items()]
     except DataError:
         return []

@@ -10,7 +10,7 @@ import torch
 from ..applying import apply, per_stack
 from ..charts import contact_sheet, write_png
 from ..datasets.frames import FrameDataset, scan_hint
-from ..datasets.inspecting import contents_of, pipeline_of
+from ..datasets.inspecting import pipeline_of, schema_of
 from ..storage.atomic import refuse_existing
 from ..storage.remote.names import shown
 from ..table.field import IMAGE, LABEL, MASK, storable
@@ -81,8 +81,8 @@ def show(args: argparse.Namespace) -> None:
     if scan_hint(dataset):
         say("The array has more than three axes, so it is drawn as a scan, as with --frame-dims 2.")
         dataset = open_with_masks(argparse.Namespace(**vars(args) | {"frame_dims": 2}))
-    contents, pipeline = contents_of(dataset), pipeline_of(dataset)
-    field = contents.table.fields.get(IMAGE)
+    schema, pipeline = schema_of(dataset), pipeline_of(dataset)
+    field = schema.table.fields.get(IMAGE)
     if (
         not (pipeline and field and field.dtype and len(dataset))
         or len(field.shape) not in (2, 3)
@@ -91,14 +91,14 @@ def show(args: argparse.Namespace) -> None:
         raise ValueError(
             f"{shown(args.path)} has {len(dataset)} rows of {field or 'other fields'}, which are no pictures."
         )
-    count = min(args.count, len(dataset), max(1, (64 << 20) // contents.images.row_bytes))
+    count = min(args.count, len(dataset), max(1, (64 << 20) // schema.images.row_bytes))
     indices = np.linspace(0, len(dataset) - 1, count).round().astype(np.int64)
     values = pipeline.values(indices)
     captions = (
-        [class_name(contents, x) for x in values[LABEL].tolist()] if contents.labelled else [f"#{x}" for x in indices]
+        [class_name(schema, x) for x in values[LABEL].tolist()] if schema.labelled else [f"#{x}" for x in indices]
     )
     images = [image.reshape(-1, *image.shape[-2:]) for image in values[IMAGE]]
-    title = f"{os.path.basename(contents.paths[0])}: {count} of {len(dataset):,}" + ", with masks" * (MASK in values)
+    title = f"{os.path.basename(schema.paths[0])}: {count} of {len(dataset):,}" + ", with masks" * (MASK in values)
     frames = dataset if isinstance(dataset, FrameDataset) and len(field.shape) == 2 else None
     if frames is not None and _are_counts(stack := storable(torch.as_tensor(values[IMAGE]))):
         images = list(torch.from_numpy(_visible(stack, _SIDE * max(1, 4 // count)))[:, None])

@@ -5,10 +5,11 @@ from typing import Any
 
 from ..base.errors import DataError, NotImages
 from ..datasets.frames import FrameDataset
-from ..datasets.images import ImageDataset, open_dataset
-from ..datasets.inspecting import contents_of
-from ..formats.registry import FORMATS, common_format
-from ..formats.saved import frames as saved
+from ..datasets.images import ImageDataset, open_as_found
+from ..datasets.inspecting import schema_of
+from ..formats import tiff
+from ..formats.registry import common_format
+from ..schema.readers import arguments_of
 from ..storage.paths import expand, isfile
 from ..storage.remote.names import shown
 from ..table.column import Column
@@ -23,24 +24,29 @@ def options_of(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def open_images(args: argparse.Namespace, **more: Any) -> ImageDataset:
+    """It does without labels where there are none. A command that writes or times the data also checks the schema."""
     options, name = options_of(args), common_format(expand(args.path))
-    if "label" in options and "label" not in FORMATS[name].options and not args.labels:
+    if "label" in options and "label" not in arguments_of(name) and not args.labels:
         raise ValueError(f"--label does not apply to {shown(args.path)}, which is {name}.")
     fields = args.fields or [IMAGE, LABEL, *[MASK] * bool(args.masks)]
-    return open_dataset(args.path, **{"fields": fields, **options, **more})
+    return open_as_found(args.path, **{"fields": fields, **options, **more})
+
+
+def _is_one_stack(path: str) -> bool:
+    return path.endswith(".npy") or (path.lower().endswith((".tif", ".tiff")) and tiff.is_stack(path))
 
 
 def open_any(args: argparse.Namespace) -> ImageDataset | FrameDataset:
     """Opens the data as labelled images if it has any, and otherwise as frames."""
     paths = expand(args.path)
     is_file = isfile(paths[0])
-    is_bare_array = len(paths) == 1 and paths[0].endswith(".npy") and not options_of(args)
+    is_bare_array = len(paths) == 1 and is_file and not options_of(args) and _is_one_stack(paths[0])
     scan = {"frame_dims": args.frame_dims, "scan_shape": args.scan_shape}
     if (
         args.key
         or args.frame_dims is not None
         or args.scan_shape
-        or (is_file and (saved.recognises(paths[0]) or is_bare_array))
+        or (is_file and (common_format(paths) == "saved" or is_bare_array))
     ):
         return FrameDataset(paths, args.key, fields=args.fields or IMAGE, cache="none", **scan)
     if options_of(args) or args.fields or not is_file or common_format(paths) != "hdf5":
@@ -48,8 +54,8 @@ def open_any(args: argparse.Namespace) -> ImageDataset | FrameDataset:
     images: ImageDataset | None = None
     try:
         images = open_images(args, cache="none")
-        contents = contents_of(images)
-        if contents.labelled or contents.split or MASK in images.fields or _is_flat(contents.images):
+        schema = schema_of(images)
+        if schema.labelled or schema.split or MASK in images.fields or _is_flat(schema.images):
             return images
     except NotImages as error:
         failure = error

@@ -9,16 +9,16 @@ import numpy as np
 
 from ..base.errors import DataError, NotImages
 from ..datasets.frames import FrameDataset
-from ..datasets.inspecting import contents_of, pipeline_of
+from ..datasets.inspecting import pipeline_of, schema_of
 from ..datasets.pipeline import Pipeline
 from ..datasets.reading import has_one_shape
-from ..formats import hdf5, manifest, npz
-from ..formats.csv.faults import faults as csv_faults
-from ..formats.files import row_faults
-from ..formats.parts import Options, field_name
-from ..formats.registry import format_of
-from ..formats.saved import frames as saved
+from ..formats import hdf5, manifest
+from ..formats.listing import field_name
+from ..formats.registry import format_of, has_arrays, open_arrays
 from ..formats.tar import is_shard_name
+from ..schema.csv.faults import faults as csv_faults
+from ..schema.files.reading import row_faults
+from ..schema.options import Options
 from ..storage.checked import in_whole_blocks
 from ..storage.paths import exists, expand, isdir, isfile, listdir
 from ..storage.remote.access import current
@@ -96,10 +96,12 @@ def _written_fields(path: str) -> list[str] | None:
 def _columns(args: argparse.Namespace, paths: list[str]) -> list[Column]:
     """The columns to read: the dataset's, and for one file with no flag that picks from it, all its other arrays."""
     whole = len(paths) == 1 and isfile(paths[0]) and not (args.key or args.images or args.labels or args.fields)
-    if whole and saved.recognises(paths[0]):
-        return saved.every_array(paths[0])
-    every_array = {"hdf5": hdf5.every_array, "npz": npz.every_array}.get(format_of(paths[0])) if whole else None
-    arrays = every_array(paths[0]) if every_array else []
+    arrays: list[Column] = []
+    if whole and has_arrays(paths[0]):
+        with open_arrays(paths[0]) as file:
+            arrays = file.every_column() if file.has_names else []
+        if format_of(paths[0]) == "saved":
+            return arrays
     try:
         fields = args.fields or _written_fields(paths[0])
         dataset = open_with_masks(argparse.Namespace(**vars(args) | {"path": paths, "fields": fields}))
@@ -110,11 +112,11 @@ def _columns(args: argparse.Namespace, paths: list[str]) -> list[Column]:
     pipeline = pipeline_of(dataset)
     if pipeline and not all(has_one_shape(column) for column in pipeline.table.columns.values()):
         return [_Pairs(pipeline), *arrays]
-    columns = [column for column in contents_of(dataset).table.columns.values() if not column.in_memory]
+    columns = [column for column in schema_of(dataset).table.columns.values() if not column.in_memory]
     return (
         arrays
         if arrays and isinstance(dataset, FrameDataset)
-        else (columns or [contents_of(dataset).table.lead]) + arrays
+        else (columns or [schema_of(dataset).table.lead]) + arrays
     )
 
 

@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import io
+import logging
 import math
 import re
 import struct
@@ -15,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from ..base import limits
-from . import CodecError, png
+from . import CodecError, png, tiff
+from .turning import Turn
 
 SUFFIXES = {"png": "png", "jpg": "jpeg", "jpeg": "jpeg", "npy": "npy"}
 RARER_SUFFIXES = {"webp": "webp", "bmp": "bmp", "tif": "tiff", "tiff": "tiff"}
@@ -32,6 +34,9 @@ _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}  # the markers that s
 _JPEG_SCAN = 0xDA
 
 Bytes = bytes | memoryview
+
+# libpng says this of every interlaced picture, which it then decodes rightly.
+logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace handling" not in record.getMessage())
 
 
 def _recognised(start: bytes) -> str | None:
@@ -78,6 +83,8 @@ def npy_header(data: Bytes, kinds: str = "biufc") -> NpyHeader:
         raise CodecError(f"has a damaged .npy header ({str(error)[:80]})") from None
     if dtype.hasobject:
         raise CodecError("holds pickled Python objects, which are never loaded. Save it as numbers or as strings")
+    if dtype.char in "gG":
+        raise CodecError(f"holds {dtype}, which torch lacks. Save it as float64")
     if dtype.kind not in kinds or min(shape, default=0) < 0:
         raise CodecError(f"holds {dtype} of shape {shape}, but an array of numbers was expected")
     return NpyHeader(shape, dtype, fortran_order, stream.tell())
@@ -164,23 +171,21 @@ def pillow_mode(picture: Any) -> str:
     return "L" if picture.mode == "1" else "RGBA" if picture.has_transparency_data else "RGB"
 
 
-def is_deep_tiff(picture: Any) -> bool:
-    """Whether it is a colour TIFF of more than 8 bits, of which Pillow would keep only the upper 8."""
-    return picture.format == "TIFF" and len(picture.getbands()) > 1 and max(picture.tag_v2.get(258, (8,))) > 8
-
-
 def _by_pillow(data: Bytes, colours: bool) -> np.ndarray:
-    import imagecodecs
-
     with pillow(data) as picture:
-        if picture.format == "TIFF" and picture.n_frames > 1:
-            raise CodecError(f"is a TIFF of {picture.n_frames} pages, and not one picture")
-        if is_deep_tiff(picture):
-            values = imagecodecs.tiff_decode(bytes(data))
-            return np.asarray(values if picture.tag_v2.get(284, 1) == 1 else np.moveaxis(values, 0, 2))
+        if picture.format == "GIF" and picture.is_animated:
+            raise CodecError("is an animated GIF, and not one picture")
         keeps = picture.mode == pillow_mode(picture) or (not colours and picture.mode in ("P", "1"))
         values = np.array(picture if keeps else picture.convert(pillow_mode(picture)))
     return values.astype(np.uint8 if values.dtype == np.bool_ else values.dtype.newbyteorder("="), copy=False)
+
+
+def _decode_tiff(data: Bytes, colours: bool) -> np.ndarray:
+    with tiff.parsed(data) as file:
+        picture = tiff.Picture(file)
+        if picture.holds_values:
+            return np.ascontiguousarray(Turn.of(picture.orientation)(picture.values()))
+    return _by_pillow(data, colours)
 
 
 def _decode_jpeg(data: Bytes, width: int, height: int, kind: bytes, reduce: int) -> np.ndarray:
@@ -221,6 +226,8 @@ def decode(data: Bytes, colours: bool = True, reduce: int = 1) -> np.ndarray:
     encoding = encoding_of(data)
     if encoding == "npy":
         return _decode_npy(data)
+    if encoding == "tiff":
+        return _decode_tiff(data, colours)
     width, height, kind = picture_header(data)
     check_size(width, height)
     if encoding in _BY_PILLOW:

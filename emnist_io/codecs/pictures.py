@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import CodecError, image
+from . import CodecError, image, tiff
+from .pixels import narrow
+from .turning import Turn
 
 MODE_OF = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
-CLIPS = " (as in Pillow, deeper grey is then clipped at 255)"
 ORIENTATION = 0x0112  # the EXIF tag
 
+_BANDS = "bands"  # the mode of a picture whose channels are more than grey or colours, and transparency
+_FAINT = 32  # levels of 255. Less contrast than this may be taken for a blank picture.
 _PNG_MODES = {0: ("L", 1), 2: ("RGB", 3), 3: ("P", 3), 4: ("LA", 2), 6: ("RGBA", 4)}
 _JPEG_MODES = {1: ("L", 1), 3: ("RGB", 3), 4: ("CMYK", 3)}
 _UINT8, _UINT16 = np.dtype(np.uint8), np.dtype(np.uint16)
@@ -31,67 +34,83 @@ class Header(NamedTuple):
     dtype: np.dtype
 
 
+def _tiff_header(data: image.Bytes) -> Header | None:
+    """None for those that Pillow decodes."""
+    with tiff.parsed(data) as file:
+        picture = tiff.Picture(file)
+        if not picture.holds_values:
+            return None
+        mode = _BANDS if picture.has_further_bands else MODE_OF[picture.channels]
+        return Header("tiff", picture.height, picture.width, mode, picture.channels, picture.dtype)
+
+
+def _pillow_header(data: image.Bytes) -> Header:
+    from PIL import ImageMode
+
+    with image.pillow(data) as picture:
+        image.check_size(*picture.size)
+        plain = ImageMode.getmode(image.pillow_mode(picture))
+        dtype = np.dtype(plain.typestr).newbyteorder("=")
+        return Header(image.encoding_of(data), picture.height, picture.width, picture.mode, len(plain.bands), dtype)
+
+
 def header(data: image.Bytes) -> Header:
     """Read a picture's header. A picture with more pixels than the limit is refused."""
     if (encoding := image.encoding_of(data)) == "npy":
         raise CodecError("is a .npy array, among pictures")
-    if encoding in ("png", "jpeg"):
-        width, height, (depth, colours) = image.picture_header(data)
-        mode, channels = (_PNG_MODES if encoding == "png" else _JPEG_MODES).get(colours, ("", 0))
-        if not channels:
-            raise CodecError("has a damaged header")
-        if encoding == "png" and channels in (1, 3):
-            channels += b"tRNS" in bytes(data[:65536]).partition(b"IDAT")[0]
-        dtype = _UINT16 if depth > 8 else _UINT8
-    else:
-        from PIL import ImageMode
-
-        with image.pillow(data) as picture:
-            (width, height), mode, plain = picture.size, picture.mode, ImageMode.getmode(image.pillow_mode(picture))
-            channels, dtype = len(plain.bands), np.dtype(plain.typestr).newbyteorder("=")
-            dtype = _UINT16 if image.is_deep_tiff(picture) else dtype
+    if encoding == "tiff" and (found := _tiff_header(data)):
+        return found
+    if encoding not in ("png", "jpeg"):
+        return _pillow_header(data)
+    width, height, (depth, colours) = image.picture_header(data)
+    mode, channels = (_PNG_MODES if encoding == "png" else _JPEG_MODES).get(colours, ("", 0))
+    if not channels:
+        raise CodecError("has a damaged header")
+    if encoding == "png" and channels in (1, 3):
+        channels += b"tRNS" in bytes(data[:65536]).partition(b"IDAT")[0]
     image.check_size(width, height)
-    return Header(encoding, height, width, mode, channels, dtype)
+    return Header(encoding, height, width, mode, channels, _UINT16 if depth > 8 else _UINT8)
 
 
 def orientation(data: image.Bytes) -> int:
     """The EXIF orientation, where 1 is upright. A TIFF has 1, because its decoder turns it in any case."""
     encoding = image.encoding_of(data)
-    # Pillow would decode all of a PNG to look for the tag.
-    if encoding not in ("jpeg", "webp") and (encoding != "png" or b"eXIf" not in bytes(data)):
+    # Pillow would decode all of a PNG to look for the tag, and takes long over a small JPEG.
+    marks = {"jpeg": (b"Exif", b"tiff:Orientation"), "png": (b"eXIf",), "webp": (b"",)}.get(encoding, ())
+    if not any(map(bytes(data).__contains__, marks)):
         return 1
     with image.pillow(data) as picture:
         found = picture.getexif().get(ORIENTATION)
     return found if found in range(1, 9) else 1
 
 
-class Turn(NamedTuple):
-    """What makes a picture upright: first rows and columns may swap, and then each may be reversed."""
+def _as_bytes(values: np.ndarray) -> np.ndarray:
+    """As Pillow's ``convert``, which keeps the upper byte of 16-bit colours, and the lower of other values."""
+    largest = values.max()
+    if values.ndim == 3 and values.dtype == np.uint16 and not 0 < largest < 1 << 12:
+        return (values >> 8).astype(np.uint8)
+    narrowed, non_pixels = narrow(values)
+    is_dark = largest > 0 and (values.ndim == 3 and values.dtype == np.uint16 or largest <= 1)
+    if non_pixels or is_dark:
+        problem = f"has {values.dtype} values up to {largest:g}, which 8 bits would turn white or black"
+        raise Unfitting(f"{problem}. Drop mode= to get them as they are")
+    return narrowed
 
-    swaps: bool = False
-    reverses_rows: bool = False
-    reverses_columns: bool = False
 
-    @classmethod
-    def of(cls, orientation: int) -> "Turn":
-        return cls(orientation > 4, orientation in (3, 4, 7, 8), orientation in (2, 3, 6, 7))
-
-    def transposed(self) -> "Turn":
-        return Turn(not self.swaps, self.reverses_columns, self.reverses_rows)
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        """A view of an array whose first two axes are rows and columns."""
-        values = values.swapaxes(0, 1) if self.swaps else values
-        return values[:: -1 if self.reverses_rows else 1, :: -1 if self.reverses_columns else 1]
+def _refuse_blanking(values: np.ndarray) -> None:
+    """For a picture that is to lose its last channel, which is its transparency."""
+    if np.ptp(values[..., -1]) >= 128 and np.ptp(values[..., :-1], axis=(0, 1)).max() < _FAINT:
+        problem = "has its drawing in its transparency alone, and would be blank without that"
+        raise Unfitting(f'{problem}. Use mode="RGBA", or save it on a background')
 
 
 def _converted(values: np.ndarray, channels: int) -> np.ndarray:
-    """As Pillow's ``convert``, which keeps the upper byte of 16-bit colours, and clips 16-bit grey."""
     from PIL import Image
 
-    values = (values >> 8).astype(np.uint8) if values.ndim == 3 and values.dtype == np.uint16 else values
-    picture = Image.fromarray(values)
-    return np.array((picture if values.dtype == np.uint8 else picture.convert("L")).convert(MODE_OF[channels]))
+    values = values if values.dtype == np.uint8 else _as_bytes(values)
+    if values.shape[2:] in ((2,), (4,)) and channels in (1, 3):
+        _refuse_blanking(values)
+    return np.array(Image.fromarray(values).convert(MODE_OF[channels]))
 
 
 @dataclass(frozen=True)
@@ -102,6 +121,9 @@ class Look:
     dtype: np.dtype
     is_asked_for: bool = False  # by mode=, so that colours and depth may be lost
     exif: bool = False
+
+    def header(self, data: image.Bytes) -> Header:
+        return header(data)
 
     def turn(self, data: image.Bytes) -> Turn:
         return Turn.of(orientation(data)) if self.exif else Turn()
@@ -116,16 +138,18 @@ class Look:
         channels = values.shape[2] if values.ndim == 3 else 1
         if (channels, values.dtype) == (self.channels, self.dtype):
             return values
-        if self.refuses(channels, values.dtype):
+        has_bands = max(channels, self.channels) > 4 or (not self.is_asked_for and header(data).mode == _BANDS)
+        if has_bands or self.refuses(channels, values.dtype):
             found = f"has {channels} channel{'s' * (channels > 1)} of {values.dtype}"
-            others = f"those that were looked at have {self.channels} of {self.dtype}"
-            remedy = f'Use mode="RGB" or mode="L" to convert them all to 8 bits{CLIPS * (values.dtype != self.dtype)}'
-            raise Unfitting(f"{found}, but {others}. {remedy}")
+            others = f"{'mode= asks for' if self.is_asked_for else 'those that were looked at have'} {self.channels}"
+            can_convert = not has_bands and self.dtype == values.dtype == np.uint8
+            remedy = 'Use mode="RGB" or mode="L" to convert them all' if can_convert else "Open each kind by itself"
+            raise Unfitting(f"{found}, but {others} of {self.dtype}. {remedy}")
         if self.dtype == np.uint8:
             return _converted(values, self.channels)
-        layers = np.atleast_3d(values)
+        layers, opaque = np.atleast_3d(values), 1 if self.dtype.kind == "f" else np.iinfo(self.dtype).max
         colours = layers[..., :3] if channels > 2 else layers[..., :1].repeat(1 if self.channels < 3 else 3, axis=2)
-        alpha = layers[..., -1:] if channels in (2, 4) else np.full_like(layers[..., :1], np.iinfo(np.uint16).max)
+        alpha = layers[..., -1:] if channels in (2, 4) else np.full_like(layers[..., :1], opaque)
         if self.channels in (2, 4):
             return np.dstack([colours, alpha])
         return colours[..., 0] if self.channels == 1 else colours
@@ -140,9 +164,15 @@ class AsPillow(Look):
 
     fills_cut_files: bool = False  # Pillow's LOAD_TRUNCATED_IMAGES
 
+    def header(self, data: image.Bytes) -> Header:
+        return _pillow_header(data) if image.encoding_of(data) == "tiff" else header(data)
+
     def unturned(self, data: image.Bytes, reduce: int = 1) -> np.ndarray:
+        from PIL import Image
+
         if image.encoding_of(data) in ("jpeg", "png") and not self.fills_cut_files:
-            return super().unturned(data, reduce)
+            if (values := image.decode(data, reduce=reduce)).dtype == np.uint8:
+                return values if values.shape[2:] == (3,) else np.array(Image.fromarray(values).convert("RGB"))
         with image.pillow(data) as picture:
             image.check_size(*picture.size)
             if reduce > 1 and min(picture.size) >= reduce:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from torch.utils.data import Dataset
 
-from ..formats.opening import Contents
+from ..schema.schema import Schema
 from ..table.cached import cached
 from ..table.field import IMAGE, LABEL, ROLES, Field, listing
 from ..transforms.reading import settings_of
@@ -49,10 +49,10 @@ class PipelineDataset(Dataset[Any]):
     _of_whole_sample: Callable[..., Any] | None = None  # transforms=, a name that users' subclasses often take
     _transformed: tuple[Any, Pipeline] | None = None  # the transforms as they were last read, and their pipeline
 
-    def __init__(self, contents: Contents, cache: str, steps: tuple[Step, ...], packing: Packing) -> None:
+    def __init__(self, schema: Schema, cache: str, steps: tuple[Step, ...], packing: Packing) -> None:
         """``steps`` make tensors of the stored values if there is no transform."""
-        self._contents = contents
-        self._bare = Pipeline(cached(contents.table.only(names_in(packing)), cache), steps, packing)
+        self._schema = schema
+        self._bare = Pipeline(cached(schema.table.only(names_in(packing)), cache), steps, packing)
 
     def _offered(self) -> dict[str, Field]:
         raise NotImplementedError
@@ -64,7 +64,7 @@ class PipelineDataset(Dataset[Any]):
         Each value has a ``dtype``, a ``shape`` with None for an axis that varies, and a ``kind``, which is "array",
         "picture", "text", "bytes" or "json".
         """
-        offered = self._offered() | self._contents.table.fields | self._bare.fields
+        offered = self._offered() | self._schema.table.fields | self._bare.fields
         return {name: offered[name] for name in (*ROLES, *offered) if name in offered}
 
     def _others(self) -> str:

@@ -11,8 +11,9 @@ import torch
 from PIL import Image
 from torch.utils.data import Subset
 
+from ..formats.content import Content, block_rows
+from ..formats.listing import field_name
 from ..formats.member_fields import spread
-from ..formats.parts import Content, block_rows, field_name
 from ..table.column import objects
 from ..table.field import IMAGE, LABEL, MASK, Field, common_shape, numpy_dtype, storable, torch_dtype
 

@@ -6,15 +6,19 @@ from numbers import Integral
 from typing import Any
 
 from ..base.errors import check_choice, data_error
-from ..formats import frames
-from ..formats.opening import SPECIAL, Contents, join, keys_of, on_offer, own_column
-from ..formats.parts import OwnFields
-from ..formats.scans import Shape, as_frames, looks_like_a_scan, on_the_scan, whole_scan
-from ..storage.paths import Paths, expand
+from ..formats import arrays
+from ..formats.listing import ArrayFile, OwnFields, array_of
+from ..schema import frames
+from ..schema.fields import SPECIAL, join, keys_of, on_offer, own_column
+from ..schema.part import Part
+from ..schema.readers import each_file
+from ..schema.scans import Shape, as_frames, looks_like_a_scan, on_the_scan, whole_scan
+from ..schema.schema import Schema
+from ..storage.paths import expand
 from ..storage.remote.access import accessing
 from ..table.column import RowNumbers
 from ..table.field import IMAGE, INDEX, KEY, Field
-from ..table.table import Table, Typed
+from ..table.table import Table, Typed, typed
 from .base import CACHES, Fields, PipelineDataset, as_packing
 from .packing import names_in
 
@@ -37,20 +41,28 @@ class _OnTheScan(OwnFields):
         return (found := self._own.open(name)) and on_the_scan(found, self._scan)
 
 
-def _open(paths: list[str], key: str | None, names: list[str], frame_dims: int | None) -> tuple[Contents, list[Shape]]:
-    """The contents of all files as one stack, and the shape of each file's scan."""
+def _parts(path: Any, key: str | None, with_frames: bool) -> list[Part]:
+    if arrays.is_array(path):
+        column = arrays.column_of(path, "FrameDataset")
+        return [frames.read(ArrayFile(arrays.NAME, {"": array_of(typed(column))}), key, with_frames)]
+    return each_file(expand(path), lambda file: frames.open_part(file, key, with_frames))
+
+
+def _open(path: Any, key: str | None, names: list[str], frame_dims: int | None) -> tuple[Schema, list[Shape]]:
+    """All files as one stack, and the shape of each file's scan."""
     own = [name for name in names if name != IMAGE and name not in SPECIAL]
-    parts = [frames.open_part(path, key, IMAGE in names or not own or frame_dims is not None) for path in paths]
+    parts = _parts(path, key, IMAGE in names or not own or frame_dims is not None)
+    paths = [part.path for part in parts]
     scans: list[Shape] = [()] * len(parts)
     for number, part in enumerate(parts):
         if part.images:
             part.images, scans[number] = as_frames(part.path, key, part.images, frame_dims)
             part.own = _OnTheScan(part.own, scans[number])
     stacks, counts = [part.images for part in parts if part.images], [part.count for part in parts]
-    for path, (field, column) in zip(paths, stacks, strict=False):
-        frames.check_alike(path, key, column, stacks[0][1])
+    for file, (field, column) in zip(paths, stacks, strict=False):
+        frames.check_alike(file, key, column, stacks[0][1])
         if field.dtype != stacks[0][0].dtype:
-            raise data_error(path, key, f"has frames of {field.dtype}, but the first are {stacks[0][0].dtype}.")
+            raise data_error(file, key, f"has frames of {field.dtype}, but the first are {stacks[0][0].dtype}.")
     columns = {IMAGE: join(IMAGE, stacks, parts)} if stacks else {}
     for name in own:
         pieces = [own_column(part, name.removeprefix("/"), count) for part, count in zip(parts, counts, strict=True)]
@@ -59,17 +71,18 @@ def _open(paths: list[str], key: str | None, names: list[str], frame_dims: int |
     columns |= {INDEX: (SPECIAL[INDEX], RowNumbers(sum(sizes)))} | (
         {KEY: keys_of(parts, sizes)} if KEY in names else {}
     )
-    contents = Contents(paths, "frames", Table.of(columns).only(names), first_count=sizes[0])
-    return contents, [scan or (size,) for scan, size in zip(scans, sizes, strict=True)]
+    schema = Schema(paths, "frames", Table.of(columns).only(names), first_count=sizes[0])
+    return schema, [scan or (size,) for scan, size in zip(scans, sizes, strict=True)]
 
 
 class FrameDataset(PipelineDataset):
-    """A stack of frames: the rows of any numeric array in HDF5, .npy or a saved tensor, with its values as stored.
+    """A stack of frames: the rows of any numeric array, or the pages of a TIFF file, with their values as stored.
 
     Like the dataset that ``open_dataset`` gives, it can be indexed by a slice or a list, and has ``fields``.
 
     Args:
-        path: A file or a URL. A list or a glob of them is read as one stack, and so is an Eiger master file.
+        path: A file or a URL. A list or a glob of them is read as one stack, and so is an Eiger master file, with or
+            without its data files. An array, such as Zarr's or h5py's, may take the place of the path.
         key: The name of the array, if the file has more than one that could be meant.
         frame_dims: How many of the array's last axes make a frame. The other axes are a scan, whose frames are numbered
             in row-major order. By default a frame has all axes but the first.
@@ -86,7 +99,7 @@ class FrameDataset(PipelineDataset):
 
     def __init__(
         self,
-        path: Paths,
+        path: Any,
         key: str | None = None,
         *,
         frame_dims: int | None = None,
@@ -102,30 +115,32 @@ class FrameDataset(PipelineDataset):
             raise ValueError(f"frame_dims must be the number of a frame's axes, such as 2, not {frame_dims!r}.")
         packing = as_packing(fields)
         with accessing(storage_options) as self._access:
-            contents, scans = _open(expand(path), key, names_in(packing), frame_dims)
+            schema, scans = _open(path, key, names_in(packing), frame_dims)
         self.frame_dims, self.scan_shape, self._first_scan = (
             frame_dims,
-            whole_scan(contents.paths, scans, scan_shape),
+            whole_scan(schema.paths, scans, scan_shape),
             scans[0],
         )
-        lead = contents.table.lead
+        lead = schema.table.lead
         # A pass decodes each large frame once anyway, and filling fresh memory would halve its speed.
         is_read_once = lead.row_bytes >= _LARGE_FRAME or len(self.scan_shape) > 1
         if cache == "auto" and is_read_once and lead.chunk_starts() is None:
             cache = "none"
-        super().__init__(contents, cache, (), packing)
+        super().__init__(schema, cache, (), packing)
 
     def _offered(self) -> dict[str, Field]:
+        if self._schema.paths == [arrays.NAME]:
+            return SPECIAL
         with accessing(self._access):
-            part = frames.open_part(self._contents.paths[0], None, with_frames=False)
+            part = frames.open_part(self._schema.paths[0], None, with_frames=False)
             part.own = _OnTheScan(part.own, self._first_scan)
-            return on_offer(part, self._contents.first_count)
+            return on_offer(part, self._schema.first_count)
 
     def __repr__(self) -> str:
         table = self._bare.table
         what = f"frames of {field.shape} {field.dtype}" if (field := table.fields.get(IMAGE)) else "rows"
         what += f" on a scan of {self.scan_shape}" * (len(self.scan_shape) > 1)
-        return f"FrameDataset({self._contents.where}: {len(self):,} {what}; {table.lead.method}{self._others()})"
+        return f"FrameDataset({self._schema.where}: {len(self):,} {what}; {table.lead.method}{self._others()})"
 
 
 def scan_hint(dataset: Any) -> str:

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,15 +13,19 @@ from torch.utils.data import Dataset
 
 from ..base import limits
 from ..base.choices import MODES
-from ..base.errors import DataError, DataWarning, check_choice, data_error
+from ..base.errors import DataError, check_choice, data_error
 from ..emnist import splits
-from ..formats import arrays, outside
-from ..formats.classes import renumbered
-from ..formats.opening import MASK_NAMES, Contents, offered, open_contents
-from ..formats.parts import Options, field_name
-from ..formats.readings.scale import doubt_of_precision
+from ..formats import arrays
+from ..formats.listing import field_name
 from ..formats.registry import FORMATS, common_format, format_of
-from ..storage.paths import Paths, expand, isfile
+from ..schema import outside
+from ..schema.classes import renumbered
+from ..schema.opening import MASK_NAMES, offered, open_schema
+from ..schema.options import Options
+from ..schema.readers import IN_MEMORY, arguments_of
+from ..schema.scale import refuse_rounding
+from ..schema.schema import Schema
+from ..storage.paths import expand, isfile
 from ..storage.remote.access import accessing
 from ..table.column import InMemory
 from ..table.field import IMAGE, LABEL, MASK, Field, in_words, numpy_dtype, storable
@@ -31,6 +34,8 @@ from ..table.table import Table, typed
 from ..transforms.casting import Cast
 from .base import CACHES, Fields, PipelineDataset, Transform, as_packing
 from .packing import names_in
+
+_CHECKED = "_checked"  # the argument with which `open_as_found` switches off the checks
 
 # What to do without an argument that torchvision's datasets have.
 _INSTEAD = {
@@ -55,15 +60,20 @@ def _checked_classes(classes: Any) -> tuple[str, ...] | None:
     return names
 
 
-def _warn(doubts: Iterable[str]) -> None:
-    for text in doubts:
-        warnings.warn(text, DataWarning, stacklevel=4)
+def _checked_label(label: Any) -> dict[str, Any]:
+    """The fields of ``Options`` for label=."""
+    if label is None or isinstance(label, str):
+        return {"label": label}
+    if not isinstance(label, list | tuple) or len(label) < 2 or not all(isinstance(name, str) for name in label):
+        raise ValueError(f"label must be a column's name, or a list of one-hot columns, not {label!r:.80}.")
+    return {"one_hot": tuple(label)}
 
 
 class ImageDataset(PipelineDataset):
     """Images and what goes with them. Each format has a subclass, and ``open_dataset`` describes the arguments."""
 
     _format: ClassVar[str]
+    _is_relabelled = False  # by the user, so that the labels may no longer be those of ``classes``
     _targets_of_subclass: Any = None  # what a subclass that makes its own samples has set ``targets`` to
 
     def __init__(
@@ -79,99 +89,97 @@ class ImageDataset(PipelineDataset):
         transpose: bool | None = None,
         shape: Sequence[int] | None = None,
         mode: str | None = None,
-        exif: bool = False,
-        dtype: torch.dtype = torch.float32,
+        exif: bool | None = None,
+        dtype: torch.dtype | None = None,
         transform: Transform = None,
         target_transform: Transform = None,
         transforms: Callable[..., Any] | None = None,
         cache: str = "auto",
         pixels: bool | None = None,
         storage_options: Mapping[str, Any] | None = None,
-        **format_options: str | None,
+        **format_options: Any,
     ) -> None:
         check_choice("cache", cache, CACHES)
         if split is not None:
             splits.check_split(split)
-        if not isinstance(dtype, torch.dtype):
+        if not isinstance(dtype, torch.dtype | None):
             raise TypeError(f"dtype must be a torch dtype such as torch.float32, not {dtype!r}.")
         check_choice("transpose", transpose, (None, True, False))
         check_choice("mode", mode, (None, *MODES))
-        check_choice("exif", exif, (True, False))
+        check_choice("exif", exif, (None, True, False))
         check_choice("pixels", pixels, (None, True, False))
         if shape is not None and (np.shape(shape) not in ((2,), (3,)) or min(shape) < 1):
             raise ValueError(f"shape must be (height, width) or (channels, height, width), not {shape!r}.")
+        is_checked = format_options.pop(_CHECKED, True)
         with accessing(storage_options) as self._access:
             images, labels, masks = map(outside.without_secrets, (images, labels, masks))
-            takes_label = "label" in FORMATS[self._format].options or outside.is_file_or_array(labels)
+            takes_label = "label" in arguments_of(self._format) or outside.is_file_or_array(labels)
             for name in format_options.keys() - ({"label"} if takes_label else set()):
                 raise TypeError(f"{type(self).__name__} takes no argument {name!r}.{_INSTEAD.get(name, '')}")
             if isinstance(images, str) and not (
-                outside.is_file_or_array(images) or "images" in FORMATS[self._format].options
+                outside.is_file_or_array(images) or "images" in arguments_of(self._format)
             ):
                 raise ValueError(
                     f"images={images!r} is no file, and {self._format} has no names for images= to pick from."
                 )
             packing = as_packing(fields)
-            array = outside.as_rows(path, "A dataset") if self._format == "arrays" else None
+            array = arrays.column_of(path, "A dataset") if self._format == IN_MEMORY else None
             paths = expand(path) if array is None else [arrays.NAME]
             self._refuse_other_format(paths[0])
-            sides = tuple(shape) if shape else None
             self._options = Options(
-                split,
-                transpose,
-                sides,
-                cache,
-                pixels,
-                images,
-                labels,
-                masks,
-                format_options.get("label"),
-                _checked_classes(classes),
-                mode,
-                exif,
-                array,
+                split=split,
+                transpose=transpose,
+                shape=tuple(shape) if shape else None,
+                cache=cache,
+                pixels=pixels,
+                images=images,
+                labels=labels,
+                masks=masks,
+                classes=_checked_classes(classes),
+                mode=mode,
+                exif=exif,
+                dtype=dtype,
+                array=array,
+                **_checked_label(format_options.get("label")),
             )
-            contents, self._dtype = open_contents(paths, self._format, self._options, names_in(packing)), dtype
-        super().__init__(contents, cache, self._image_steps(contents), packing)
-        _warn(contents.doubts)
+            schema, self._dtype = (
+                open_schema(paths, self._format, self._options, names_in(packing)),
+                dtype or torch.float32,
+            )
+        if is_checked:
+            schema.check()
+            if IMAGE in schema.table.fields and self._dtype.is_floating_point:
+                refuse_rounding(schema.paths[0], (schema.table.fields[IMAGE], schema.images), dtype)
+        super().__init__(schema, cache, self._image_steps(schema), packing)
         self.transform, self.target_transform, self._of_whole_sample = transform, target_transform, transforms
         self._pipeline()  # so that a transform that cannot work fails here
 
-    def _image_steps(self, contents: Contents) -> tuple[Cast, ...]:
-        found, dtype = (
-            contents.table.fields[IMAGE].dtype if IMAGE in contents.table.fields else self._dtype,
-            self._dtype,
-        )
+    def _image_steps(self, schema: Schema) -> tuple[Cast, ...]:
+        dtype = self._dtype
+        found = schema.table.fields[IMAGE].dtype if IMAGE in schema.table.fields else dtype
         if found == dtype:
             return ()
-        if not dtype.is_floating_point and not np.can_cast(numpy_dtype(found), numpy_dtype(dtype)):
-            problem = f"holds {numpy_dtype(found)} values that dtype={dtype} cannot keep. Use torch.float32."
-            raise data_error(contents.paths[0], None, problem)
-        if dtype.is_floating_point and found != torch.uint8:
-            _warn(
-                filter(
-                    None,
-                    [doubt_of_precision(contents.paths[0], (contents.table.fields[IMAGE], contents.images), dtype)],
-                )
-            )
+        # Bytes that are not pixels travel as int16.
+        stored = np.dtype(np.uint8) if (schema.stored, found) == (torch.uint8, torch.int16) else numpy_dtype(found)
+        if not dtype.is_floating_point and not np.can_cast(stored, numpy_dtype(dtype)):
+            problem = f"holds {stored} values that dtype={dtype} cannot keep. Use torch.float32."
+            raise data_error(schema.paths[0], None, problem)
         return (Cast(dtype, stored=found),)
 
-    def _with(self, role: str) -> Contents:
+    def _with(self, role: str) -> Schema:
         """The contents with the image, label or mask. If ``fields=`` left that role out, it is looked for now."""
-        if role in self._contents.table.fields:
-            return self._contents
+        if role in self._schema.table.fields:
+            return self._schema
         with accessing(self._access):
-            return open_contents(
-                self._contents.paths, self._format, self._options, [*self._contents.table.fields, role]
-            )
+            return open_schema(self._schema.paths, self._format, self._options, [*self._schema.table.fields, role])
 
     def _offered(self) -> dict[str, Field]:
         with accessing(self._access):
-            return self._with_roles(offered(self._options, self._contents))
+            return self._with_roles(offered(self._options, self._schema))
 
     def _with_roles(self, fields: dict[str, Field]) -> dict[str, Field]:
         for role in (IMAGE, LABEL, MASK):
-            if role not in self._contents.table.fields and (
+            if role not in self._schema.table.fields and (
                 role != MASK or fields.keys() & {*map(field_name, MASK_NAMES)}
             ):
                 with suppress(DataError):  # A role that cannot be found is not on offer.
@@ -182,7 +190,7 @@ class ImageDataset(PipelineDataset):
         return fields
 
     def _refuse_other_format(self, first: str) -> None:
-        if self._format in ("csv", "hdf5", "idx") or (self._format != "arrays" and isfile(first)):
+        if self._format in ("csv", "hdf5", "idx") or (self._format != IN_MEMORY and isfile(first)):
             found = format_of(first)
             # A file that fits no format counts as CSV, so that is believed only if its suffix agrees.
             named_csv = self._format != "files" and first.lower().endswith(FORMATS["csv"].suffixes)
@@ -194,19 +202,20 @@ class ImageDataset(PipelineDataset):
     @functools.cached_property
     def classes(self) -> list[str]:
         """The name of each class, in the order of the labels. If the data has no names, these are numbers as text."""
-        contents = self._with(LABEL)
-        if contents.class_fault:
-            raise DataError(contents.class_fault)
-        count = int(contents.labels.max()) + 1
-        if not contents.classes:
-            limits.require(contents.paths[0], None, "the number of classes", count, limits.CLASSES)
-        return contents.classes or [str(label) for label in range(count)]
+        schema = self._schema if LABEL in self._schema.table.fields else self._unasked_labels
+        if schema.class_fault:
+            raise DataError(schema.class_fault)
+        count = int(schema.labels.max()) + 1
+        if not schema.classes and count > max(limits.CLASSES, schema.table.count):
+            problem = f"has the label {count - 1:,}, which is too large to count classes by. It may be an id."
+            raise data_error(schema.paths[0], None, f"{problem} If it is a class, list all of them in classes=.")
+        return schema.classes or [str(label) for label in range(count)]
 
     @functools.cached_property
-    def _unasked_labels(self) -> Contents:
-        contents = self._with(LABEL)
-        _warn(doubt for doubt in contents.doubts if doubt not in self._contents.doubts)
-        return contents
+    def _unasked_labels(self) -> Schema:
+        schema = self._with(LABEL)
+        schema.check()
+        return schema
 
     @property
     def targets(self) -> torch.Tensor:
@@ -216,8 +225,8 @@ class ImageDataset(PipelineDataset):
         """
         if self._targets_of_subclass is not None:
             return self._targets_of_subclass
-        contents = self._contents if LABEL in self._contents.table.fields else self._unasked_labels
-        return torch.from_numpy(current_labels(contents.table.columns[LABEL]))  # type: ignore[arg-type]
+        schema = self._schema if LABEL in self._schema.table.fields else self._unasked_labels
+        return torch.from_numpy(current_labels(schema.table.columns[LABEL]))  # type: ignore[arg-type]
 
     @targets.setter
     def targets(self, targets: Any) -> None:
@@ -231,34 +240,33 @@ class ImageDataset(PipelineDataset):
                 "some samples, use torch's Subset. For labels of another kind, use target_transform."
             )
         if fits:
+            self._is_relabelled = True
             self._relabel(labels_sharing(labels.astype(np.int64), labels))
 
     def _relabel(self, labels: InMemory) -> None:
         vars(self).pop("_transformed", None)
-        if LABEL not in self._contents.table.fields:
-            self._unasked_labels = replace(self._unasked_labels, table=Table.of({LABEL: typed(labels)}))
+        if LABEL not in self._schema.table.fields:
+            self._unasked_labels = replace(self._with(LABEL), table=Table.of({LABEL: typed(labels)}))
             return
-        self._contents = replace(self._contents, table=self._contents.table.with_column(LABEL, labels), labelled=True)
+        self._schema = replace(self._schema, table=self._schema.table.with_column(LABEL, labels), labelled=True)
         self._bare = replace(self._bare, table=self._bare.table.with_column(LABEL, labels))
 
     def _with_classes(self, classes: list[str], whose: str) -> Self:
         """The same samples, with each label changed to its name's place in ``classes``. ``whose`` is for errors."""
-        other, contents = copy.copy(self), self._contents
+        other, schema = copy.copy(self), self._schema
         vars(other).pop("classes", None)
         other._options = replace(self._options, classes=tuple(classes))
-        other._contents = replace(contents, classes=classes)
-        other._relabel(InMemory(renumbered(contents.paths[0], contents.labels, contents.classes, classes, whose)))
+        other._schema = replace(schema, classes=classes)
+        other._relabel(InMemory(renumbered(schema.paths[0], schema.labels, schema.classes, classes, whose)))
         return other
 
     def __repr__(self) -> str:
-        what, found, table = "samples", list(self._contents.notes), self._bare.table
+        what, found, table = "samples", list(self._schema.notes), self._bare.table
         if field := table.fields.get(IMAGE):
             kind = "pixels" if field.dtype == torch.uint8 else f"{numpy_dtype(field.dtype)} values"
             what = f"images of ({in_words(field.shape, ', ')}) {kind}"
             found.append(table.columns[IMAGE].method)
-        return (
-            f"{type(self).__name__}({self._contents.where}: {len(self):,} {what}; {'; '.join(found)}{self._others()})"
-        )
+        return f"{type(self).__name__}({self._schema.where}: {len(self):,} {what}; {'; '.join(found)}{self._others()})"
 
 
 class EmnistCSVDataset(ImageDataset):
@@ -315,16 +323,22 @@ class ParquetDataset(ImageDataset):
     _format = "parquet"
 
 
-class ArrayDataset(ImageDataset):
-    """Images that are in memory already, which ``open_dataset`` takes in the place of a path. They are not copied."""
+class SavedDataset(ImageDataset):
+    """A file of saved tensors. ``images=``, ``labels=`` and ``masks=`` name them."""
 
-    _format = "arrays"
+    _format = "saved"
+
+
+class ArrayDataset(ImageDataset):
+    """Images in an array, which ``open_dataset`` takes in the place of a path. They are not copied."""
+
+    _format = IN_MEMORY
 
 
 _CLASSES = {each._format: each for each in ImageDataset.__subclasses__()}
 
 
-def open_dataset(path: Paths | np.ndarray | torch.Tensor, **options: Any) -> ImageDataset:
+def open_dataset(path: Any, **options: Any) -> ImageDataset:
     """Open images and what goes with them, in any format. The format is recognised from the files' contents.
 
     ``data[i]`` is ``(image, label)``, where the image is a tensor of shape (C, H, W). A slice or a list of indices
@@ -332,31 +346,37 @@ def open_dataset(path: Paths | np.ndarray | torch.Tensor, **options: Any) -> Ima
 
     Args:
         path: A file, a folder or a URL. A glob, a brace pattern or a sequence of them, such as a DataFrame's column, is
-            read as one dataset, in that order. An array or a tensor of images may take the place of the path.
+            read as one dataset, in that order. An array of images may take the place of the path: NumPy's, a tensor,
+            or any other that has a shape, a dtype and indexing, such as Zarr's or h5py's, which is not loaded whole.
         fields: What a sample holds. A tuple of names gives tuples, a dict of names gives dicts with its keys, and one
             name gives bare values. The default is ``("image", "label")``. "mask" is the image's mask, "__index__" the
             sample's number, and "__key__" its file's name. Any other name is one in the data, and comes as stored.
         images: Where the images are, if that cannot be detected: a name in the data, another file, or an array.
         labels: Where the labels are: a name in the data, another file, or an array. They may be numbers or names. The
             file may be a table that names the samples, and its other columns then become fields. "parent" makes each
-            innermost folder a class, and "none" gives each sample the label -1.
-        label: The column that has the labels, in the data or in the table that ``labels`` names.
+            innermost folder a class, and "none" gives each sample the label -1. An array goes with the rows of a
+            file or with a list of paths, but not with a folder, which has no order. If no labels are found, that is an
+            error.
+        label: The column that has the labels, in the data or in the table that ``labels`` names. In a table of text
+            it may be a list of one-hot columns.
         masks: Where the masks are: a name in the data, another file, an array, or a folder of pictures with the images'
             names. To get the masks, also put "mask" in ``fields``.
         classes: The names of the classes, in the order of their labels. Classes that have names in the data are matched
             by name. Pass the training data's ``classes`` when you open validation data.
         split: Treat the data as this EMNIST split, whatever the file is called.
-        transpose: Whether to swap rows and columns. By default, only EMNIST as NIST stores it, and MATLAB's arrays,
-            are turned upright.
+        transpose: Whether to swap rows and columns. By default, only files with the names under which EMNIST is
+            published, and MATLAB's arrays, are turned upright.
         shape: The shape of one stored image, where the data does not show it: (H, W), (C, H, W), or (H, W, C) for flat
             rows with interleaved colours. Images are delivered as (C, H, W) in any case.
         mode: "RGB", "L" or "RGBA" converts every picture as Pillow's ``convert`` does. By default, pictures keep their
             channels if the first few that are looked at agree. Otherwise they become RGB, or grey if none has colours.
-        exif: True turns each picture, and its mask, as its EXIF orientation says. It is off by default, as in
-            torchvision.
+            A picture that converting would turn white or black is an error.
+        exif: True turns each picture, and its mask, as its EXIF orientation says. As in torchvision, it is off
+            by default, except for Hugging Face's Parquet files, as in ``datasets``.
         dtype: The dtype of the images, by default ``torch.float32``. For a floating-point dtype, pixels are divided by
-            255. Values that are not pixels keep their scale.
-        pixels: Whether the values are pixels, which means whole numbers in 0..255. By default the values decide.
+            255. Values that are not pixels keep their scale. Whole numbers that the default would round are an error.
+        pixels: Whether the values are pixels, which means whole numbers in 0..255. By default uint8 is, and so are
+            other whole numbers that reach the top of that range. Lower ones need this argument.
         transform: Called on each image, which it gets as from torchvision's datasets: a PIL image for 8-bit pixels with
             1, 3 or 4 channels, and otherwise a (C, H, W) tensor of the stored values. The steps of
             ``emnist_io.transforms``, and torchvision's of the same names, run on whole batches instead. Those, any step
@@ -369,10 +389,15 @@ def open_dataset(path: Paths | np.ndarray | torch.Tensor, **options: Any) -> Ima
             samples, "host" reads everything into RAM now, and "device" keeps everything on the loader's GPU.
         storage_options: For URLs, the options of fsspec's driver, such as credentials, an endpoint or HTTP headers.
     """
-    if isinstance(path, torch.Tensor) or (isinstance(path, np.ndarray) and path.dtype.kind not in "OSU"):
+    if arrays.is_array(path):
         return ArrayDataset(path, **options)
     if isinstance(path, Dataset | Mapping):
         raise TypeError(f"open_dataset takes paths or an array, not a {type(path).__name__}. convert takes datasets.")
     with accessing(options.pop("storage_options", None)):
         paths = expand(path)
         return _CLASSES[common_format(paths)](paths, **options)
+
+
+def open_as_found(path: Any, **options: Any) -> ImageDataset:
+    """``open_dataset``, which leaves ``Schema.check`` to the caller. Where there are no labels, each is -1."""
+    return open_dataset(path, **options, **{_CHECKED: False})

@@ -9,13 +9,15 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, StackDataset, Subset, TensorDataset
 
-from ..formats.opening import Contents
+from ..base.errors import data_error
+from ..schema.schema import Schema
 from ..table.column import InMemory
 from ..table.field import IMAGE, LABEL, role_of
 from ..table.labels import current_labels
 from ..transforms.casting import Cast
 from .base import PipelineDataset, Transform
 from .combining import end_to_end, of_array, side_by_side
+from .images import ImageDataset
 from .indices import as_indices
 from .packing import places_in
 from .pipeline import Pipeline
@@ -28,11 +30,11 @@ def refuse_path(dataset: object) -> None:
         raise TypeError(f"{dataset!r} is a path, not a dataset. Open it with open_dataset or FrameDataset.")
 
 
-def contents_of(dataset: PipelineDataset) -> Contents:
-    return dataset._contents
+def schema_of(dataset: PipelineDataset) -> Schema:
+    return dataset._schema
 
 
-def opened_in(dataset: Any, subclasses: bool = True) -> list[Contents]:
+def opened_in(dataset: Any, subclasses: bool = True) -> list[Schema]:
     """What was opened, for one of our datasets, or ``Subset``s and ``ConcatDataset``s of them. Else it is empty.
 
     Without ``subclasses``, a subclass that decides what a sample is does not count as ours.
@@ -43,7 +45,7 @@ def opened_in(dataset: Any, subclasses: bool = True) -> list[Contents]:
         found = [opened_in(part, subclasses) for part in dataset.datasets]
         return [each for some in found for each in some] if all(found) else []
     return (
-        [dataset._contents] if isinstance(dataset, PipelineDataset) and (subclasses or not dataset._overrides()) else []
+        [dataset._schema] if isinstance(dataset, PipelineDataset) and (subclasses or not dataset._overrides()) else []
     )
 
 
@@ -65,6 +67,28 @@ def parts_of(dataset: Any) -> dict[Any, Any] | None:
     return None
 
 
+def _labelled_in(dataset: Any, ignore_transforms: bool) -> list[Schema]:
+    """Of our datasets under ``Subset``s and ``ConcatDataset``s, those whose labels are still their classes' numbers."""
+    if type(dataset) in (Subset, ConcatDataset):
+        return [each for part in (parts_of(dataset) or {}).values() for each in _labelled_in(part, ignore_transforms)]
+    if not isinstance(dataset, ImageDataset) or dataset._overrides("__getitems__") or dataset._is_relabelled:
+        return []
+    may_align = dataset.target_transform is not None or dataset._of_whole_sample is not None
+    return [dataset._schema] if dataset._schema.class_names and (ignore_transforms or not may_align) else []
+
+
+def _refuse_unlike_classes(dataset: ConcatDataset[Any], ignore_transforms: bool) -> None:
+    schemas = _labelled_in(dataset, ignore_transforms)
+    fullest = max(schemas, key=lambda schema: len(schema.class_names), default=None)
+    for schema in schemas:
+        assert fullest is not None
+        for label, (name, other) in enumerate(zip(schema.class_names, fullest.class_names, strict=False)):
+            if name != other:
+                problem = f"the label {label} is {name!r} here, but {other!r} in {fullest.where}."
+                remedy = "Open each part of the ConcatDataset with the same classes=, which lists all their names."
+                raise data_error(schema.paths[0], None, f"{problem} {remedy}")
+
+
 def pipeline_of(dataset: Any, ignore_transforms: bool = False) -> Pipeline | None:
     """The pipeline that gives this dataset's samples. None if the dataset's own Python code decides what they are."""
     if isinstance(dataset, PipelineDataset):
@@ -75,6 +99,8 @@ def pipeline_of(dataset: Any, ignore_transforms: bool = False) -> Pipeline | Non
         return pipeline_of_torchvisions(dataset, ignore_transforms)
     if (parts := parts_of(dataset)) is None:
         return of_array(dataset)
+    if type(dataset) is ConcatDataset:
+        _refuse_unlike_classes(dataset, ignore_transforms)
     pipelines = {key: found for key, part in parts.items() if (found := pipeline_of(part, ignore_transforms))}
     if len(pipelines) < len(parts) or not pipelines:
         return None

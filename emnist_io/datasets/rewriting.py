@@ -11,7 +11,7 @@ from PIL import Image
 from ..base import resources
 from ..base.threads import ordered_map
 from ..codecs import CodecError, image, pictures
-from ..formats.parts import Content
+from ..formats.content import Content
 from ..table.column import objects
 from ..table.field import IMAGE, MASK, Field
 from ..table.members import fault

@@ -16,7 +16,7 @@ import torch
 from PIL import ImageFile
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ..formats.pictures import as_pillow_reads
+from ..schema.pictures import as_pillow_reads
 from ..storage.small_files import SmallFiles
 from ..table.cached import cached
 from ..table.column import InMemory, objects

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from ..base import resources
 from ..conversion import write_content
-from ..formats.parts import Content
+from ..formats.content import Content
 from ..formats.registry import FORMATS
 from ..storage.atomic import one_at_a_time
 from ..table.field import IMAGE, LABEL, Field

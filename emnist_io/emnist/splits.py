@@ -6,6 +6,7 @@ import string
 from dataclasses import dataclass
 
 SHAPE = (1, 28, 28)
+PIXELS = 28 * 28
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,18 @@ SPLITS = {
 }
 
 _NAME = re.compile(rf"emnist-({'|'.join(SPLITS)})(?![a-z0-9])", re.IGNORECASE)
+_PUBLISHED = re.compile(rf"{_NAME.pattern}-(train|test)(\.csv|-images[-.]idx3-ubyte)(\.gz)?", re.IGNORECASE)
 
 
 def split_of(path: str | os.PathLike[str]) -> str | None:
-    """The split in a name such as ``emnist-balanced-train.csv``."""
-    match = _NAME.match(os.path.basename(os.path.abspath(path)))
+    """The split of a file that has a name under which NIST or Kaggle publish it: ``emnist-balanced-train.csv``."""
+    match = _PUBLISHED.fullmatch(os.path.basename(path))
+    return match[1].lower() if match else None
+
+
+def split_in_name(path: str) -> str | None:
+    """The split that any name starts with, as ``emnist-balanced-small.csv`` does."""
+    match = _NAME.match(os.path.basename(path))
     return match[1].lower() if match else None
 
 

@@ -1,15 +1,76 @@
-"""Images that are an array or a tensor in memory."""
+"""An array that the user holds: NumPy's or torch's in memory, or any other that has a shape, a dtype and indexing."""
 
-from ..table.column import UsersArray
-from ..table.table import typed
-from .parts import Convention, Options, Part
-from .readings.axes import layout_of
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..base import timing
+from ..base.errors import data_error
+from ..storage.recent import Recent
+from ..storage.store import groups
+from ..table.column import Column, UsersArray
+from ..table.field import storable
 
 NAME = "the array"  # which stands where a file's path would
 
 
-def open_array(options: Options) -> Part:
-    assert options.array is not None
-    convention = Convention.of(NAME, options)
-    layout = layout_of(NAME, options.array.shape[1:], options, convention)
-    return Part(NAME, convention, images=typed(UsersArray(options.array)), layout=layout)
+def _has_numbers(values: Any) -> bool:
+    return isinstance(dtype := getattr(values, "dtype", None), np.dtype) and dtype.kind in "biufc"
+
+
+def is_array(values: Any) -> bool:
+    """Whether it is an array of numbers, and not of paths or names."""
+    is_indexed = hasattr(values, "shape") and hasattr(values, "__getitem__")
+    return isinstance(values, torch.Tensor) or (is_indexed and _has_numbers(values))
+
+
+class Sliced(Column):
+    """The rows of an array such as Zarr's or h5py's. Slicing is the one way of indexing that all of them share."""
+
+    costly = is_users = True
+
+    def __init__(self, array: Any) -> None:
+        self._array, self._recent = array, Recent()
+        self.count, self.shape = int(array.shape[0]), tuple(map(int, array.shape[1:]))
+        self.dtype = array.dtype.newbyteorder("=")
+        chunks = getattr(array, "chunks", None)
+        self._chunk_rows = int(chunks[0]) if chunks and isinstance(chunks[0], Integral) else 1
+        self.chunk_bytes = self._chunk_rows * self.row_bytes
+        self.method = f"sliced from a {type(array).__module__.partition('.')[0]} {type(array).__name__}"
+
+    def chunk_starts(self) -> np.ndarray | None:
+        return np.arange(0, self.count, self._chunk_rows) if self._chunk_rows > 1 else None
+
+    def _slice(self, start: int, stop: int) -> np.ndarray:
+        with timing.stage("decode"):
+            rows = np.asarray(self._array[start:stop])
+        if rows.shape != (stop - start, *self.shape):
+            raise data_error(NAME, f"rows {start}:{stop}", f"came with shape {rows.shape}. The array has changed.")
+        return rows
+
+    def _chunk(self, number: int) -> np.ndarray:
+        return self._slice(number * self._chunk_rows, min((number + 1) * self._chunk_rows, self.count))
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        if self._chunk_rows > 1:
+            for number, positions in groups(indices // self._chunk_rows):
+                out[positions] = self._recent.get((number,), self._chunk)[indices[positions] % self._chunk_rows]
+            return
+        for run in np.split(np.arange(len(indices)), np.flatnonzero(np.diff(indices) != 1) + 1):
+            out[run] = self._slice(int(indices[run[0]]), int(indices[run[-1]]) + 1)
+
+
+def column_of(values: Any, what: str) -> Column:
+    """The rows of an array or of a list of numbers, which are not copied if that can be helped.
+
+    ``what`` is the argument that they were given for.
+    """
+    if isinstance(values, torch.Tensor):
+        values = storable(values)
+    is_lazy = is_array(values) and not isinstance(values, np.ndarray) and len(values.shape) > 1
+    rows = values if is_lazy else np.asarray(values)
+    if not _has_numbers(rows) or rows.dtype.char in "gG" or not rows.shape or not rows.shape[0]:
+        raise ValueError(f"{what} needs numbers with a row for each sample, not {rows.dtype} of shape {rows.shape}.")
+    return Sliced(rows) if is_lazy else UsersArray(rows.astype(rows.dtype.newbyteorder("="), copy=False))

@@ -9,7 +9,7 @@ from ..base import resources
 from ..base.threads import ordered_map
 from ..codecs import image, text, values
 from ..table.field import IMAGE, LABEL
-from .parts import Content
+from .content import Content
 
 SUFFIX = {"png": "png", "jpeg": "jpg", "npy": "npy", "csv": "csv", "webp": "webp", "bmp": "bmp", "tiff": "tif"}
 

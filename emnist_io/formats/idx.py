@@ -2,10 +2,8 @@
 
 import functools
 import math
-import os
-import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,21 +11,16 @@ from ..base import limits
 from ..base.errors import data_error
 from ..storage.files import File
 from ..storage.inflate import check_inflation, is_gzip, peek, sequential
-from ..storage.paths import isfile
-from ..table.column import SLAB_BYTES, Column, InMemory
-from ..table.field import LABEL
+from ..table.column import SLAB_BYTES, Column
 from ..table.file_rows import contiguous
 from ..table.spooled import Spooled
 from ..table.table import typed
-from .parts import Convention, Options, Part
-from .readings.axes import layout_of
-from .readings.choices import choice, undecided
+from .listing import ArrayFile, array_of
 
 _DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
-_NAME_OF_IMAGES = re.compile(r"images.idx\d")
 
 
-def recognises(start: bytes) -> bool:
+def recognises(path: str, start: bytes) -> bool:
     return len(start) >= 4 and start[:2] == b"\0\0" and start[2] in _DTYPES and 1 <= start[3] <= 4
 
 
@@ -47,16 +40,17 @@ def _inflate(file: File, offset: int, shape: tuple[int, ...], dtype: np.dtype) -
             raise data_error(file.path, f"row {shape[0]}", "there is more data than the header declares.")
 
 
-def open_array(path: str, cache: str) -> Column:
+def _open_array(path: str, cache: str) -> Column:
     file = File.at(path)
     start = peek(file, 20)
-    if not recognises(start) or len(start) < 4 + 4 * start[3]:
+    if not recognises(path, start) or len(start) < 4 + 4 * start[3]:
         raise data_error(path, "byte 0", f"starts with {start[:8]!r}, which is not an IDX header.")
     offset, dtype = 4 + 4 * start[3], np.dtype(_DTYPES[start[2]])
     shape = struct.unpack(f">{start[3]}I", start[4:offset])
     if not math.prod(shape):
         raise data_error(path, "header", f"declares the shape {shape}, so there are no samples.")
     row_bytes = math.prod(shape[1:]) * dtype.itemsize
+    limits.require(path, "header", "the number of samples", shape[0], limits.SAMPLES)
     limits.require(path, "header", "the size of one image in bytes", row_bytes, limits.IMAGE_BYTES)
     if is_gzip(path):
         check_inflation(path, "header", file.size, shape[0] * row_bytes)
@@ -66,53 +60,7 @@ def open_array(path: str, cache: str) -> Column:
     return contiguous(file, offset, shape, dtype)
 
 
-def labels_beside(path: str) -> str | None:
-    folder, name = os.path.split(path)
-    name = "labels".join(name.removesuffix(".gz").rsplit("images", 1))
-    spellings = re.sub(r"idx\d", "idx1", name), re.sub(r"idx\d-ubyte", "idx2-int", name)
-    candidates = [os.path.join(folder, each + suffix) for each in spellings for suffix in ("", ".gz")]
-    return next(filter(isfile, candidates), None) if "labels" in name else None
-
-
-def labels_among(column: Column) -> Column:
-    """QMNIST has eight numbers for each image, of which the first is the label."""
-    if column.shape != (8,) or column.dtype != np.int32:
-        return column
-    return InMemory(column.take(np.arange(column.count))[:, 0].copy())
-
-
-def refuse_folder(folder: str, names: Iterable[str]) -> None:
-    """For a folder in which no samples were found. If it has IDX files of images, the error offers each of them."""
-    found = {name for name in names if _NAME_OF_IMAGES.search(os.path.basename(name))}
-    found -= {f"{name}.gz" for name in found}  # torchvision keeps each download beside the file that it unpacked.
-    if found:
-        choices = [choice(path=os.path.join(folder, name)) for name in sorted(found)]
-        raise undecided(folder, "holds IDX files, which are opened by name.", choices)
-
-
-def open_file(path: str, options: Options) -> Part:
-    images = open_array(path, options.cache)
-    if not images.shape:
-        raise data_error(path, None, "holds labels. Open the images file, and pass this one as labels=.")
-    convention = Convention.of(path, options)
-    layout = layout_of(path, images.shape, options, convention)
-    part = Part(path, convention, images=typed(images), layout=layout)
-    if LABEL not in options.roles:
-        return part
-    labels_path = labels_beside(path)
-    if labels_path is None:
-        if _NAME_OF_IMAGES.search(os.path.basename(path)) and options.label != "none":
-            raise data_error(
-                path,
-                None,
-                'no labels file lies beside it. Pass labels= with its path, or label="none" to read images alone.',
-            )
-        part.notes.append("no labels file beside it")
-    elif options.label != "none":
-        labels = labels_among(open_array(labels_path, "host"))
-        if (labels.count, labels.shape) != (images.count, ()):
-            found = (labels.count, *labels.shape)
-            raise data_error(labels_path, "header", f"has shape {found}, but {path} has {images.count:,} images.")
-        part.labels = convention.labels(labels.take(np.arange(labels.count)), lambda row: (labels_path, f"row {row}"))
-        part.notes.append(f"labels from {os.path.basename(labels_path)}")
-    return part
+def open_file(path: str, cache: str) -> ArrayFile:
+    opened = ArrayFile(path, {"": array_of(typed(_open_array(path, cache)))})
+    opened.has_rows = True
+    return opened

@@ -13,7 +13,8 @@ from ..storage.checksum import crc32
 from ..storage.files import File, head
 from ..storage.paths import expect, getsize, isfile, listdir, subfolders
 from ..storage.remote.names import is_url
-from .parts import Content, Description, check_version, is_clutter
+from .content import Content, Description, check_version
+from .listing import is_clutter
 
 NAME = "manifest.json"
 VERSION = 2  # the newest that is read. Shards are written as version 2, and folders of files as version 1.

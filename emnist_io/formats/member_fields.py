@@ -1,26 +1,27 @@
 """The fields of samples that have a file or a tar member for each. The suffix says what a member holds."""
 
 import functools
+import re
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
+from ..base import limits
 from ..base.errors import DataError, data_error
-from ..codecs import CodecError, image, values
+from ..codecs import CodecError, image, pictures, values
 from ..table.column import Column, InMemory
 from ..table.field import Field, common_shape, torch_dtype
-from ..table.layout import Layout
 from ..table.members import DecodedMembers, ListedMembers, Members, fault
 from ..table.pictures import EncodedPictures
 from ..table.table import Typed, typed
-from . import labels
-from .parts import Convention, Options, OwnFields
-from .readings.axes import layout_of
+from .listing import Array, OwnFields
 
 EXAMPLES = 16  # members that are looked at to learn what a field holds
 PARTNER_TAGS = (b"mask", b"masks", b"seg", b"depth")  # 0.mask.png is never a sample if there is a 0.png
+NUMBER_SUFFIXES = ("cls", "cls2", "class", "label")  # of the members that hold one whole number
+_NUMBER = re.compile(rb"(?:\xef\xbb\xbf)?\s*([-+]?\d{1,15})(?:\.0*)?\s*")
 _DECODERS: dict[str, tuple[str, Callable[[memoryview], Any]]] = {
     "txt": ("text", values.text),
     "text": ("text", values.text),
@@ -43,7 +44,7 @@ def _each(members: Members, rows: np.ndarray) -> list[memoryview]:
 
 
 def _header(data: memoryview) -> object:
-    return image.npy_header(data) if image.encoding_of(data) == "npy" else image.picture_header(data)
+    return image.npy_header(data) if image.encoding_of(data) == "npy" else pictures.header(data)
 
 
 def arrays_in(members: Members, examples: np.ndarray, colours: bool = False) -> Typed:
@@ -81,21 +82,34 @@ def arrays_in(members: Members, examples: np.ndarray, colours: bool = False) -> 
     return Field("", torch_dtype(column.dtype), common_shape(shapes), kind), listed
 
 
-def image_layout(path: str, images: Typed, options: Options, convention: Convention, ours: bool) -> Layout | None:
-    """None for pictures, whose layout ``pictures.settle`` gives."""
-    field, column = images
-    if field.kind == "picture":
-        return None
-    shape = column.shape if field.stacks else column.take(np.zeros(1, np.int64))[0].shape
-    return layout_of(path, shape, options, convention, False if ours else None)
+def of_pictures(
+    members: Callable[[], Members], count: int | None, finish: Callable[[Typed], Typed] | None = None
+) -> Array:
+    """An array of encoded pictures. ``finish`` is given their column once it is opened."""
+
+    @functools.cache
+    def decoded(colours: bool) -> Typed:
+        found = arrays_in(members(), spread(count or 1), colours)
+        return finish(found) if finish else found
+
+    unknown = Field("", None, kind="picture")
+    return Array(unknown, count, functools.partial(decoded, False), encoded=functools.partial(decoded, True))
 
 
-def labels_in(members: Members) -> np.ndarray:
+def parse_number(data: bytes, size: int) -> int:
+    """The whole number in a member such as 0.cls."""
+    match = _NUMBER.fullmatch(data) if size <= limits.LABEL_BYTES else None
+    if match is None:
+        raise CodecError(f"holds {data[:30]!r}, but a label is one whole number, as text.")
+    return int(match[1])
+
+
+def numbers_in(members: Members) -> np.ndarray:
     found = np.empty(len(members), np.int64)
     for start in range(0, len(members), 4096):
         for row, data in enumerate(_each(members, np.arange(start, min(start + 4096, len(members)))), start):
             try:
-                found[row] = labels.parse_label(bytes(data), len(data))
+                found[row] = parse_number(bytes(data), len(data))
             except CodecError as error:
                 raise data_error(*members.place(row), str(error)) from None
     return found
@@ -151,6 +165,8 @@ def json_key(members: Members, key: str) -> Typed | None:
 class MemberFields(OwnFields):
     """A field for each suffix, and "json/KEY" for each key of JSON members."""
 
+    picture_suffixes: Collection[str] = image.SUFFIXES
+
     @abstractmethod
     def suffixes(self) -> list[str]:
         """Those that ``describe`` lists."""
@@ -164,11 +180,11 @@ class MemberFields(OwnFields):
         return name
 
     def column(self, members: Members, suffix: str, colours: bool = False) -> Typed:
-        if extension(suffix) in image.SUFFIXES:
+        if extension(suffix) in self.picture_suffixes:
             return arrays_in(members, spread(len(members)), colours)
-        if extension(suffix) in labels.SUFFIXES:
+        if extension(suffix) in NUMBER_SUFFIXES:
             try:
-                return typed(InMemory(labels_in(members)))
+                return typed(InMemory(numbers_in(members)))
             except DataError:
                 return objects_in(members, "txt")  # class names, perhaps
         return objects_in(members, suffix)

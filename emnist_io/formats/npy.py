@@ -14,12 +14,12 @@ from ..table.column import Column, InMemory, objects
 from ..table.field import Field, torch_dtype
 from ..table.file_rows import column_major, contiguous
 from ..table.table import Typed, typed
-from .readings.arrays import Array
+from .listing import Array, ArrayFile
 
 NUMBERS, TEXT = "biufc", "US"  # NumPy's codes for kinds of dtype
 
 
-def recognises(start: bytes) -> bool:
+def recognises(path: str, start: bytes) -> bool:
     return start.startswith(image.NPY_MAGIC)
 
 
@@ -71,14 +71,7 @@ def as_array(path: str, header: image.NpyHeader, stored: Callable[[], Column]) -
     return Array(field, header.shape[0] if header.shape else None, opened)
 
 
-def open_array(path: str) -> Array:
+def open_file(path: str, cache: str) -> ArrayFile:
     header = header_of(path)
-    return as_array(path, header, lambda: contiguous(File.at(path), header.size, stored_shape(header), header.dtype))
-
-
-def open_frames(path: str) -> Column:
-    header = header_of(path, NUMBERS)
-    if not header.shape:
-        raise data_error(path, None, "holds a single number, which has no rows.")
-    rows = contiguous(File.at(path), header.size, stored_shape(header), header.dtype)
-    return column_major(rows) if header.fortran_order else rows
+    stored = functools.partial(contiguous, File.at(path), header.size, stored_shape(header), header.dtype)
+    return ArrayFile(path, {"": as_array(path, header, stored)})

@@ -16,15 +16,11 @@ from ..storage.files import File
 from ..storage.inflate import check_inflation
 from ..storage.opening import open_store
 from ..table.column import SLAB_BYTES, Column
-from ..table.field import IMAGE, LABEL, Field
+from ..table.field import Field
 from ..table.file_rows import contiguous
 from ..table.spooled import Spooled
-from ..table.table import Typed
 from . import npy
-from .bundles import Listed, find_roles
-from .parts import Convention, Options, Part
-from .readings import names
-from .readings.arrays import Array, Arrays
+from .listing import Array, ArrayFile, Listed, OwnFields
 
 _FAULTS = (
     zipfile.BadZipFile,
@@ -37,6 +33,7 @@ _FAULTS = (
     OSError,
 )
 _LOCAL_HEADER = struct.Struct("<26xHH")  # which ends in the lengths of the name and the extra field that follow it
+_DIRECTORY_ENTRY = b"PK\x01\x02"
 _CHECKED_BYTES = 1 << 30  # An array has one CRC-32, so checking a larger one would delay the first batch too long.
 
 
@@ -93,46 +90,38 @@ def _stored(file: File, member: zipfile.ZipInfo, header: NpyHeader, cache: str) 
     return rows
 
 
-def _refuse(error: DataError) -> Typed:
-    raise error
+class Archive(ArrayFile):
+    def __init__(self, path: str, cache: str) -> None:
+        super().__init__(path, {})
+        self._file = File.at(path)
+        with _archive(self._file) as archive:
+            for member in archive.infolist():
+                # The directory has no checksum. Opening a member compares its name with the one before its data.
+                with archive.open(member) as stream:
+                    start = stream.read(1 << 14)
+                if _DIRECTORY_ENTRY in member.comment + member.extra:
+                    raise zipfile.BadZipFile(f"the entry of {member.filename} runs into the next")
+                if member.filename.endswith(".npy"):
+                    self._add(member, start, cache)
 
+    def _add(self, member: zipfile.ZipInfo, start: bytes, cache: str) -> None:
+        name = member.filename.removesuffix(".npy")
+        try:
+            header = npy.parse_header(self.path, member.filename, start)
+        except DataError as error:
+            self.unreadable[name] = error
+            return
+        stored = functools.partial(_stored, self._file, member, header, cache)
+        self.arrays[name] = npy.as_array(self.path, header, stored)
 
-def arrays_of(path: str, cache: str = "auto") -> Arrays:
-    file, found = File.at(path), {}
-    with _archive(file) as archive:
-        for member in (each for each in archive.infolist() if each.filename.endswith(".npy")):
-            with archive.open(member) as stream:
-                start = stream.read(1 << 14)
-            try:
-                header = npy.parse_header(path, member.filename, start)
-                array = npy.as_array(path, header, functools.partial(_stored, file, member, header, cache))
-            except DataError as error:  # That matters only if the array is wanted, as one called "labels" is.
-                array = Array(Field("", None, kind="unreadable"), 0, functools.partial(_refuse, error))
-            found[member.filename.removesuffix(".npy")] = array
-    return found
+    @property
+    def fields(self) -> OwnFields:
+        unreadable = Field("", None, kind="unreadable")
+        refusing = {name: Array(unreadable, 0, functools.partial(self.find, name)) for name in self.unreadable}  # type: ignore[arg-type]
+        return Listed(self.arrays | refusing)
 
-
-def every_array(path: str) -> list[Column]:
-    """For ``verify``. It checks the CRC-32 of every member first, whatever its size."""
-    with _archive(File.at(path)) as archive:
-        if name := archive.testzip():
-            raise data_error(path, name, "the checksum differs. Copy the file again.")
-    return [array.open()[1] for array in arrays_of(path).values() if array.count and array.row_size]
-
-
-def open_file(path: str, options: Options) -> Part:
-    arrays = arrays_of(path, options.cache)
-    part = Part(path, Convention.of(path, options), Listed(arrays))
-    for name, array in arrays.items():
-        if array.field.kind == "unreadable" and _is_wanted(name, options):
-            array.open()
-    find_roles(part, {name: array for name, array in arrays.items() if array.field.kind != "unreadable"}, options)
-    return part
-
-
-def _is_wanted(name: str, options: Options) -> bool:
-    """Whether an array that cannot be read may be the images or the labels, so that no other may be taken for them."""
-    if name == options.images or name == options.label:
-        return True
-    as_labels = LABEL in options.roles and options.label is None and (names.says_labels(name) or name == "arr_1")
-    return as_labels or (IMAGE in options.roles and not options.images and (names.says_images(name) or name == "arr_0"))
+    def every_column(self) -> list[Column]:
+        with _archive(self._file) as archive:
+            if name := archive.testzip():
+                raise data_error(self.path, name, "the checksum differs. Copy the file again.")
+        return super().every_column()

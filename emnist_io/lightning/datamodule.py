@@ -1,16 +1,14 @@
 """Loaders for a Trainer."""
 
 import os
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from lightning.pytorch import LightningDataModule
 
-from ..base.errors import DataWarning
 from ..datasets.base import Transform
-from ..datasets.images import open_dataset
-from ..datasets.inspecting import transform_of, with_transform
+from ..datasets.images import open_as_found, open_dataset
+from ..datasets.inspecting import schema_of, transform_of, with_transform
 from ..datasets.pairing import check_scales, with_classes_of
 from ..emnist import splits
 from ..emnist.download import download
@@ -18,8 +16,11 @@ from ..loading.loader import Loader
 from ..transforms.planning import may_normalise, normalises, only_augments
 
 
-def _opened(data: Any, transform: Transform) -> Any:
-    dataset = open_dataset(data) if isinstance(data, str | os.PathLike | list) else data
+def _opened(data: Any, transform: Transform, is_evaluated: bool = False) -> Any:
+    dataset = data
+    if isinstance(data, str | os.PathLike | list):
+        dataset = open_as_found(data) if is_evaluated else open_dataset(data)
+        schema_of(dataset).check(aligns_classes=is_evaluated)
     return dataset if dataset is None or transform is None else with_transform(dataset, transform)
 
 
@@ -74,9 +75,9 @@ class EmnistDataModule(LightningDataModule):
         self.test_data: Any = None
         self._make_loader: Callable[..., Any] = Loader
         if test_data is not None or val_data is not None or splits.names_a_split(data):
-            self._warn_of_unlike_evaluation()
+            self._refuse_unlike_evaluation()
 
-    def _warn_of_unlike_evaluation(self) -> None:
+    def _refuse_unlike_evaluation(self) -> None:
         """A model that is trained on normalised images and evaluated on plain ones fails, and nothing says why."""
         if self._eval_transform is not None:
             return
@@ -88,11 +89,11 @@ class EmnistDataModule(LightningDataModule):
         ):
             matched = all(map(may_normalise, others)) if may_normalise(given) else None not in others
             if given is not None and not matched and not only_augments(given):
-                message = (
-                    f"{name} applies to training alone, so validation and testing get other images. If it normalises "
-                    "or resizes, pass that part as eval_transform too. If not, pass eval_transform=Compose([])."
+                raise ValueError(
+                    f"{name} applies to training alone, so validation and testing would get other images. If it "
+                    "normalises or resizes, pass that part as eval_transform too. "
+                    "If not, pass eval_transform=Compose([])."
                 )
-                warnings.warn(message, DataWarning, stacklevel=3)
 
     def setup(self, stage: str) -> None:
         if self.train_data is not None:
@@ -102,7 +103,7 @@ class EmnistDataModule(LightningDataModule):
             data, downloaded = download(data)
             test_data = downloaded if test_data is None else test_data
         training = _opened(data, self._transform)
-        evaluated = [_opened(each, self._eval_transform) for each in (self._val_data, test_data)]
+        evaluated = [_opened(each, self._eval_transform, is_evaluated=True) for each in (self._val_data, test_data)]
         for each in evaluated:
             check_scales(training, each)
         self.val_data, self.test_data = (with_classes_of(training, each) for each in evaluated)

@@ -158,10 +158,15 @@ def _names(paths: Paths) -> list[str]:
     return [pattern] if os.path.exists(pattern) else _without_braces(pattern)
 
 
+class Expanded(list[str]):
+    by_glob = False  # whether a glob found some of them, so that their order is not the user's
+
+
 def expand(paths: Paths) -> list[str]:
     """The absolute paths that a path, a URL, a glob, a brace pattern or a list of those stands for."""
     expect(names := _names(paths))
-    found: list[str] = []
+    found = Expanded()
+    found.by_glob = isinstance(paths, Expanded) and paths.by_glob
     for name in names:
         if is_url(name):
             matches = _remote(name)
@@ -169,5 +174,6 @@ def expand(paths: Paths) -> list[str]:
             matches = [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True))
         if not matches:
             raise missing(name)
+        found.by_glob |= len(matches) > 1
         found += matches if is_url(name) else map(os.path.abspath, matches)
     return found

@@ -155,4 +155,6 @@ class ArrangedEach(Wrapper):
         for position, row in enumerate(self.inner.take(indices)):
             if row.ndim not in (2, 3):
                 raise DataError(f"{self.name_of(indices[position])}: has shape {row.shape}, which is no image.")
+            if self._dtype == np.uint8 and narrow(row)[1]:
+                raise DataError(f"{self.name_of(indices[position])}: {not_a_pixel(first_non_pixel(row[None])[1])}")
             out[position] = _upright(row, self._channels_last, self._transposed, self._dtype, self._channels)

@@ -8,8 +8,9 @@ import numpy as np
 
 from ..base import resources, timing
 from ..base.threads import ProcessLocal, ordered_map
-from ..codecs import CodecError, pictures
-from ..codecs.pictures import Header, Look, Turn
+from ..codecs import CodecError
+from ..codecs.pictures import Header, Look
+from ..codecs.turning import Turn
 from ..storage.store import Ranges
 from .column import Column, Wrapper, objects
 from .members import Members, OfMembers, fault
@@ -78,7 +79,7 @@ class EncodedPictures(OfMembers):
         data, bounds = self.members.fetch(indices)
         for position, (row, member) in enumerate(zip(indices.tolist(), np.split(data, bounds[1:-1]), strict=True)):
             try:
-                header, turn = pictures.header(member.data), self.look.turn(member.data)
+                header, turn = self.look.header(member.data), self.look.turn(member.data)
             except CodecError as error:
                 raise fault(self.members, row, error) from None
             out[position] = Picture(self, row, header, turn.transposed() if self.transposed else turn, member)

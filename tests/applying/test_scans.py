@@ -12,7 +12,6 @@ from PIL import Image
 import made
 from emnist_io import (
     DataError,
-    DataWarning,
     FrameDataset,
     Loader,
     apply,
@@ -82,7 +81,7 @@ def test_any_chunks_and_any_number_of_scan_axes(seed):
 
 
 def test_our_own_file_is_still_checked():
-    path = convert(open_dataset(SCAN, shape=(7, 12, 10), pixels=False), "a.h5")
+    path = convert(open_dataset(SCAN, shape=(7, 12, 10), pixels=False, labels="none"), "a.h5")
     assert np.array_equal(FrameDataset(path, "images", frame_dims=2)[:], SCAN.reshape(35, 12, 10))
     path.write_bytes(path.read_bytes().replace(SCAN[2, 3].tobytes(), SCAN[0, 0].tobytes()))
     with pytest.raises(DataError, match="checksum"):
@@ -136,10 +135,10 @@ def test_no_python_runs_for_each_chunk_and_damage_is_still_named(monkeypatch, la
             FrameDataset("b.h5", frame_dims=2)[:]
 
 
-def test_the_default_stays_and_points_to_frame_dims(capsys):
+def test_what_looks_like_a_scan_is_refused_and_points_to_frame_dims(capsys):
     total = {"x": per_frame(lambda frame: frame.int().sum())}
-    with pytest.warns(DataWarning, match="frame_dims=2"):
-        assert apply(FrameDataset(path := written("contiguous")), total)["x"].shape == (5,)
+    with pytest.raises(DataError, match="frame_dims=2"):
+        apply(FrameDataset(path := written("contiguous")), total)
     for quiet in (FrameDataset(path, frame_dims=3), FrameDataset(written("npy", SCAN[..., :3].copy()))):
         assert apply(quiet, total)["x"].shape == (5,)
     assert emnist_io(["inspect", path]) == 0 and "frame_dims=2" in capsys.readouterr().out

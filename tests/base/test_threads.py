@@ -156,6 +156,8 @@ def test_a_ctrl_c_that_lands_in_a_finalizer_comes_again():
 import signal, time
 from emnist_io import Loader
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts its background jobs with it ignored.
+
 class Interrupted:
     def __del__(self):
         signal.raise_signal(signal.SIGINT)

@@ -111,7 +111,7 @@ def test_verify_lists_each_bad_one_row_file(source, capsys):
     for number, line in enumerate(Path(source).read_text().splitlines()[:40]):
         spoilt = {0: line[:-2], 7: line + "300", 8: "", 39: "99" + line}.get(number, line)
         Path(f"emnist-balanced-rows/{number:02d}.csv").write_text(spoilt)
-    listed = [line.split(".csv")[0][-2:] for line in faults(capsys, "emnist-balanced-rows")]
+    listed = [line.split(".csv")[0][-2:] for line in faults(capsys, "emnist-balanced-rows", "--split", "balanced")]
     assert sorted(listed) == ["00", "07", "08", "39"]
 
 

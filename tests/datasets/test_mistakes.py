@@ -8,7 +8,6 @@ import torch
 import made
 from emnist_io import (
     DataError,
-    DataWarning,
     EmnistHDF5Dataset,
     FrameDataset,
     Loader,
@@ -56,11 +55,9 @@ def test_a_mistake_is_named(mistake, error, words):
     made.assert_reads("a.h5", IMAGES, LABELS)
 
 
-def test_our_upright_csv_under_an_emnist_name_gives_a_warning(path):
+def test_our_csv_stays_upright_under_an_emnist_name(path):
     renamed = shutil.copy(convert(path, "a.csv"), "emnist-balanced-train.csv")
-    with pytest.warns(DataWarning, match="transpose=False"):
-        open_dataset(renamed)
-    made.assert_reads(renamed, IMAGES, LABELS, transpose=False)
+    made.assert_reads(renamed, IMAGES, LABELS)
 
 
 def test_label_none_drops_the_labels_of_hdf5_too(path):

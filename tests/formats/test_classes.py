@@ -8,10 +8,10 @@ import pytest
 from torch.utils.data import ConcatDataset, Subset
 
 import made
-from emnist_io import DataError, DataWarning, convert, open_dataset
+from emnist_io import DataError, convert, open_dataset
 from emnist_io.cli import main as emnist_io
 from emnist_io.lightning import EmnistDataModule
-from hints import after_error, after_warning, holds
+from hints import after_error, holds, without_labels
 from train.__main__ import main as train
 from train.data import prepare
 from train.settings import parse
@@ -68,7 +68,7 @@ def test_subsets_and_a_lone_folder_of_images_are_not_classes():
     ways = after_error(tree("a", "test/cat", "train/cat", "train/dog"), "parts of a dataset")
     assert [named(data) for data in list(ways.values())[:3]] == [["cat"], ["cat", "dog"], ["cat", "cat", "dog"]]
     assert named(next(iter(after_error(tree("b", "all/cat", "all/dog"), "only folder").values()))) == ["cat", "dog"]
-    assert open_dataset(tree("c", "images", "images")).targets.tolist() == [-1, -1]
+    assert open_dataset(tree("c", "images", "images"), labels="none").targets.tolist() == [-1, -1]
     assert named(open_dataset(tree("d", "bus", "tram", "train"))) == ["bus", "train", "tram"]
 
 
@@ -89,16 +89,18 @@ def test_labels_in_json(pack):
 
     assert holds(open_dataset(with_documents(lambda n: {"id": n, "label": n % 3})), IMAGES, np.arange(6) % 3)
     assert named(open_dataset(with_documents(lambda n: {"meta": {"class": "ba"[n % 2]}}))) == list("bababa")
-    data, ways = after_warning(with_documents(lambda n: {"id": n, "breed": n // 3}), "may be in the JSON")
-    assert holds(data, IMAGES, [-1] * 6) and holds(ways['labels="json/breed"'], IMAGES, np.arange(6) // 3)
-    with pytest.warns(DataWarning, match="3.json.*has no key 'label'"):
+    ways = without_labels(with_documents(lambda n: {"id": n, "breed": n // 3}))
+    assert holds(ways['labels="json/breed"'], IMAGES, np.arange(6) // 3)
+    with pytest.raises(DataError, match="3.json.*has no key 'label'"):
         open_dataset(with_documents(lambda n: {"label": 1} if n != 3 else {}))
 
 
 def test_folders_in_shards_are_classes_only_on_evidence():
     assert named(open_dataset(made.tar("a.tar", members("train/b", "train/b", "train/a")))) == ["b", "b", "a"]
-    assert open_dataset(made.tar("b.tar", members("part1", "part1", "part2"))).targets.tolist() == [-1] * 3
-    _, ways = after_warning([made.tar(f"{x}.tar", members(x, x)) for x in "pq"], "several folders")
+    assert (
+        open_dataset(made.tar("b.tar", members("part1", "part1", "part2")), labels="none").targets.tolist() == [-1] * 3
+    )
+    ways = without_labels([made.tar(f"{x}.tar", members(x, x)) for x in "pq"])
     assert named(ways['labels="parent"']) == list("ppqq")
 
 
@@ -111,7 +113,8 @@ def test_a_gap_or_a_typo_does_not_become_a_class(labels, words):
 
 
 def test_the_data_module_aligns_classes_by_name_or_refuses():
-    training, val = tree("train", "ant", "bee", "cat"), open_dataset(tree("val", "ant", "cat"))
+    val = open_dataset(tree("val", "ant", "cat"))
+    training = tree("train", "ant", "bee", "cat")
     module = EmnistDataModule(training, ConcatDataset([Subset(val, [1]), val]), val_data="val", num_workers=0)
     module.setup("fit")
     assert made.labels_of(module.val_dataloader()) == [[0, 2]] and made.labels_of(module.test_dataloader()) == [
@@ -168,10 +171,9 @@ def test_other_names_for_subsets(names):
         open_dataset(tree("a", *(f"{name}/cat" for name in names)))
 
 
-def test_numbered_buckets_and_a_table_in_a_shard_give_a_warning():
-    for content, words in ((members("00000", "00000", "00001"), "folders"), ([*members("a"), ("y.csv", b"")], ".csv")):
-        with pytest.warns(DataWarning, match=words):
-            assert open_dataset(made.tar("a.tar", content)).targets.max() == -1
+def test_numbered_buckets_and_a_table_in_a_shard_give_no_labels():
+    assert list(without_labels(made.tar("a.tar", members("00000", "00000", "00001")))) == ['labels="parent"']
+    without_labels(made.tar("b.tar", [*members("a"), ("y.csv", b"")]), "csv")
 
 
 def prepared(*flags):
@@ -187,8 +189,7 @@ def test_test_data_is_never_scored_against_the_training_labels():
     )
     made.folder({"labels.csv": b"id,label\n" + b"".join(b"%d,%d\n" % (n, n % 2) for n in range(6))}, "pictures")
     flags = "--data", "pictures/train", "--labels", "pictures/labels.csv"
-    with pytest.warns(DataWarning, match="pictures/test: no labels"):
-        assert len(prepared(*flags).test) == 1  # held out
+    assert len(prepared(*flags).test) == 1  # held out
     for n in range(6):
         os.rename(f"pictures/test/{n}.png", f"pictures/test/t{n}.png")
     assert len(prepared(*flags).test) == 1

@@ -12,15 +12,16 @@ import torch
 from torch.utils.data import ConcatDataset, DataLoader, Subset, random_split
 
 import made
-from emnist_io import DataError, DataWarning, EmnistCSVDataset, EmnistHDF5Dataset, Loader, convert, open_dataset
+from emnist_io import DataError, EmnistCSVDataset, EmnistHDF5Dataset, Loader, convert, open_dataset
 from emnist_io.datasets.inspecting import pipeline_of
+from hints import after_error, holds
 
 pytestmark = pytest.mark.usefixtures("either_store")
 IMAGES, LABELS = made.glyphs(700)
 WRITTEN = {
     "data.csv": {},
     "data.csv.gz": {},
-    "emnist-balanced-copy.csv": {},
+    "emnist-balanced-test.csv": {},
     "data.h5": {},
     **{f"{name}.h5": {"compression": name} for name in ("lz4", "bitshuffle-lz4", "zstd", "gzip")},
     **{f"files-{name}": {"format": "files", "encoding": name} for name in ("png", "npy", "csv")},
@@ -111,10 +112,10 @@ def test_every_pair_converts_without_loss(folder, source, dest, tmp_path):
 @pytest.mark.parametrize("labelled", [True, False])
 def test_colour_floats_and_odd_shapes_convert_without_loss(dest, labelled, tmp_path):
     images = np.random.default_rng(0).normal(size=(5, 3, 7, 3)).astype(np.float32)
-    labels = np.array([300, -1, 0, 2, 2])
-    source = open_dataset(made.h5("in.h5", x=images, **{"y": labels} if labelled else {}))
+    labels, options = np.array([300, -1, 0, 2, 2]), {} if labelled else {"labels": "none"}
+    source = open_dataset(made.h5("in.h5", x=images, **{"y": labels} if labelled else {}), **options)
     out = convert(source, tmp_path / dest, **WRITTEN[dest])
-    made.assert_reads(out, images, labels if labelled else [-1] * 5, dtype=torch.float32)
+    made.assert_reads(out, images, labels if labelled else [-1] * 5, dtype=torch.float32, **options)
 
 
 @pytest.mark.parametrize("dest", ["data.h5", "files-png", "files-csv", "tar-npy"])
@@ -123,7 +124,7 @@ def test_letters_are_turned_and_shifted_once_whatever_the_name(dest, tmp_path):
     renamed = convert(source, tmp_path / dest, **WRITTEN[dest]).rename(tmp_path / "emnist-letters-renamed")
     made.assert_reads(renamed, IMAGES[:30], LABELS[:30] % 26)
     assert open_dataset(renamed).classes == BALANCED_LETTERS
-    assert convert(renamed, tmp_path / "emnist-letters-back.csv").read_bytes() == source.read_bytes()
+    assert convert(renamed, tmp_path / "emnist-letters-test.csv").read_bytes() == source.read_bytes()
 
 
 BALANCED_LETTERS = made.BALANCED[10:36]
@@ -202,8 +203,8 @@ def test_our_hdf5_is_plain_hdf5(folder):
 
 def test_transpose_overrides_the_name(folder):
     made.assert_reads(folder / FOREIGN[0], IMAGES.transpose(0, 2, 1), LABELS, transpose=False)
-    with pytest.warns(DataWarning, match="upright"):
-        made.assert_reads(folder / "data.csv", IMAGES.transpose(0, 2, 1), LABELS, split="balanced")
+    ways = after_error(folder / "data.csv", "upright", split="balanced")
+    assert [holds(data, IMAGES, LABELS) for data in ways.values()] == [True, False]
     unknown = convert(folder / "data.csv", "unknown.h5")
     with pytest.raises(DataError, match="transpose="):
         open_dataset(unknown, split="balanced")

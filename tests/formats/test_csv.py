@@ -63,7 +63,7 @@ def test_untidy_files_give_the_clean_result(variant, encoding, monkeypatch):
 
 def test_no_label_gives_minus_one():
     Path("a.csv").write_text(written([row[1:] for row in ROWS]))
-    made.assert_reads("a.csv", IMAGES, [-1] * 30)
+    made.assert_reads("a.csv", IMAGES, [-1] * 30, labels="none")
 
 
 def test_label_last_is_found_beyond_a_long_run_of_class_zero(monkeypatch):
@@ -200,9 +200,9 @@ def test_any_text_opens_or_raises_data_error(content):
 
 def test_row_numbers_under_an_unknown_name_are_not_taken_for_labels():
     Path("a.csv").write_text(written([[n, *ROWS[0][1:]] for n in range(300)], above=[",".join(["row", *NAMES[1:]])]))
-    made.assert_reads("a.csv", IMAGES[[0] * 300], [-1] * 300)
+    made.assert_reads("a.csv", IMAGES[[0] * 300], [-1] * 300, labels="none")
     Path("a.csv").write_text(Path("a.csv").read_text().replace("row", "nr"))
-    with pytest.raises(DataError, match="row numbers or labels"):
+    with pytest.raises(DataError, match='no labels.*label="nr"'):
         open_dataset("a.csv")
     made.assert_reads("a.csv", IMAGES[[0] * 300], [-1] * 300, label="none")
 

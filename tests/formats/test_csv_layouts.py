@@ -10,7 +10,7 @@ import pytest
 import made
 from emnist_io import DataError, open_dataset
 from emnist_io.cli import main
-from hints import after_error, after_warning, holds
+from hints import after_error, holds, without_labels
 
 IMAGES = made.glyphs(30, 8)[0]
 LABELS, NAMES = np.arange(30) % 3, np.array(["ka", "kha, long", "ña"])
@@ -33,7 +33,7 @@ def test_a_first_row_that_pandas_made_the_header(index, scale):
 
 def test_a_ramp_of_tenths_is_a_row():
     Path("a.csv").write_text("0,0.1,0.2,0.3\n0,0.5,0.2,0.3\n")
-    assert len(open_dataset("a.csv")) == 2
+    assert len(open_dataset("a.csv", labels="none")) == 2
 
 
 @pytest.mark.parametrize("place", [0, 20, 64])
@@ -67,9 +67,9 @@ def test_pixel_columns_out_of_order_are_put_in_order():
 
 
 def test_an_id_beside_the_pixels_is_no_label():
-    assert holds(open_dataset(saved(PIXELS.assign(patient_id=LABELS))), IMAGES, [-1] * 30)
-    assert holds(after_warning(saved(PIXELS.assign(bird_id=LABELS)), "might be")[1]['label="bird_id"'], IMAGES, LABELS)
-    ways = after_error(saved(PIXELS.assign(kind=NAMES[LABELS], shade=LABELS // 2)), "label is one of")
+    assert without_labels(saved(PIXELS.assign(patient_id=LABELS))) == {}
+    assert holds(without_labels(saved(PIXELS.assign(bird_id=LABELS)))['label="bird_id"'], IMAGES, LABELS)
+    ways = without_labels(saved(PIXELS.assign(kind=NAMES[LABELS], shade=LABELS // 2)))
     assert holds(ways['label="kind"'], IMAGES, LABELS) and holds(ways['label="shade"'], IMAGES, LABELS // 2)
 
 
@@ -80,7 +80,7 @@ def test_all_pixels_in_one_cell(spell, quoting):
     frame = pd.DataFrame({"emotion": LABELS, "pixels": cells, "Usage": ["Training", "PublicTest"] * 15})
     data = open_dataset(saved(frame, quoting=quoting), fields=("image", "label", "Usage"))
     assert holds(data, IMAGES, LABELS) and data[1][2] == "PublicTest"
-    assert holds(open_dataset(saved(frame[["pixels"]], quoting=quoting)), IMAGES, [-1] * 30)
+    assert holds(open_dataset(saved(frame[["pixels"]], quoting=quoting), labels="none"), IMAGES, [-1] * 30)
     for cell, words in ((spell([1] * 63), "63 values"), ("", "no pixels")):
         frame.loc[7, "pixels"] = cell
         with pytest.raises(DataError, match=f"line 9: .*{words}"):
@@ -106,7 +106,7 @@ def test_the_order_of_colours_is_taken_from_smooth_images_and_else_asked_for():
     smooth = (np.indices((30, 8, 8, 3)).T @ [1, 2, 3, 60]).T.astype(np.uint8)
     assert holds(open_dataset(table(smooth.transpose(0, 3, 1, 2))), smooth, LABELS)
     assert holds(open_dataset(table(smooth)), smooth, LABELS)
-    assert holds(after_warning("a.csv", "R,G,B", shape=(3, 8, 8))[1]["shape=(8, 8, 3)"], smooth, LABELS)
+    assert holds(after_error("a.csv", "R,G,B", shape=(3, 8, 8))["shape=(8, 8, 3)"], smooth, LABELS)
     noise = np.random.default_rng(0).integers(0, 256, smooth.shape, np.uint8)
     assert [holds(x, noise, LABELS) for x in after_error(table(noise), "how the colours").values()] == [True, False]
 
@@ -131,11 +131,10 @@ def test_a_cell_of_pixels_that_is_hardly_longer_than_the_header(usage):
 
 
 @pytest.mark.parametrize("other", ["Ña", "n\u0303a", "ña.", "ñ\uff41"])
-def test_one_name_in_two_spellings_warns(other):
+def test_one_name_in_two_spellings_is_an_error(other):
     names = [*NAMES[LABELS[:29]], other]
-    data, offered = after_warning(saved(PIXELS.assign(label=names)), "are two classes")
-    for each in (data, *offered.values()):
-        assert [each.classes[label] for label in each.targets] == names
+    (data,) = after_error(saved(PIXELS.assign(label=names)), "are two classes").values()
+    assert [data.classes[label] for label in data.targets] == names
 
 
 def test_capital_and_small_letters_are_two_classes():

@@ -157,7 +157,7 @@ def test_a_full_disk_or_a_kill_leaves_the_old_data(source):
         ("out", {}, ValueError, "format="),
         ("a.csv", {"compression": "lz4"}, ValueError, "takes no compression"),
         ("out", {"format": "tar", "encoding": "bmp"}, ValueError, "'npy', 'png', 'jpeg'"),
-        ("emnist-digits-a.csv", {}, DataError, "classes of digits"),
+        ("emnist-digits-test.csv", {}, DataError, "classes of digits"),
     ],
 )
 def test_impossible_conversions_write_nothing(source, dest, options, error, words):
@@ -265,7 +265,7 @@ def test_our_folder_never_passes_for_a_foreign_one_without_its_manifest(source, 
     with pytest.raises(FileExistsError):  # A likeness is no licence to replace it.
         convert(source, folder, format=kind, overwrite=True)
     manifest.write_text("{}")
-    assert len(open_dataset(folder, transpose=False)) == 30
+    assert len(open_dataset(folder, classes=range(47))) == 30
 
 
 def overwrite_keeping_the_time(source, path):

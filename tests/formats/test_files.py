@@ -32,8 +32,8 @@ def test_class_folders_are_sorted_and_clutter_is_passed_over(suffix, encode):
 
 
 def test_numbered_folders_give_their_number():
-    folder({"10/a.png": made.png(IMAGES[0]), "2/a.png": made.png(IMAGES[1])})
-    made.assert_reads("data", IMAGES[:2], [10, 2])
+    folder({f"{label}/{n}a.png": made.png(IMAGES[n]) for n, label in enumerate([10, 2, 3, 4, 5, 6])})
+    made.assert_reads("data", IMAGES, [10, 2, 3, 4, 5, 6])
 
 
 def test_images_beside_cls_files():
@@ -53,7 +53,9 @@ def test_jpeg_matches_pillow_and_a_cut_one_is_refused():
 @pytest.mark.parametrize("ends", [["\n"] * 6, [""] * 6, ["", "\r\n", "\n\n", "\n", "", "\r"]])
 def test_one_row_csv_files(ends):
     files = {f"bof_{n:07d}.csv": row(IMAGES[n], LABELS[n], end=ends[n]) for n in range(6)}
-    made.assert_reads(folder(files, "emnist-balanced-train_bof"), IMAGES, LABELS)
+    made.assert_reads(folder(files, "emnist-balanced-train_bof"), IMAGES, LABELS, split="balanced")
+    with pytest.raises(DataError, match='named much like.*split="balanced"'):
+        open_dataset("emnist-balanced-train_bof")
 
 
 @pytest.mark.parametrize(
@@ -70,7 +72,7 @@ def test_one_row_csv_files(ends):
 def test_a_bad_csv_file_is_named(content, words):
     files = {f"bof_{n}.csv": content if n == 3 else row(IMAGES[n], LABELS[n]) for n in range(6)}
     with pytest.raises(DataError, match=f"bof_3.csv.*{words}"):
-        open_dataset(folder(files, "emnist-balanced-train_bof"))
+        open_dataset(folder(files), split="balanced")
 
 
 def headed(names, values):

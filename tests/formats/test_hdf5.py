@@ -18,7 +18,7 @@ IMAGES, LABELS = made.glyphs(20, side=8, classes=9)
     "labels", [LABELS, LABELS[:, None], LABELS[None], np.eye(9)[LABELS], LABELS.astype(np.float32)]
 )
 def test_layouts_are_found(images, labels):
-    made.assert_reads(made.h5("a.h5", a=images, b=labels), IMAGES, LABELS)
+    made.assert_reads(made.h5("a.h5", a=images, y=labels), IMAGES, LABELS)
 
 
 def test_channels_last_becomes_channels_first():
@@ -33,7 +33,7 @@ def test_several_candidates_are_listed():
     made.assert_reads(path, IMAGES[::-1], LABELS[::-1], images="test_x")
     with pytest.raises(DataError, match="has no 'x'.*'train_y'"):
         open_dataset(path, images="x")
-    with pytest.raises(DataError, match="'a'.*'b'.*labels="):
+    with pytest.raises(DataError, match='labels="a"; labels="b"'):
         open_dataset(made.h5("b.h5", x=IMAGES, a=LABELS, b=LABELS))
 
 
@@ -82,7 +82,11 @@ def test_shape_never_scrambles_an_image():
 
 def test_unrelated_arrays_are_not_taken_for_labels():
     made.assert_reads(
-        made.h5("a.h5", x_train=IMAGES, y_train=LABELS, x_test=IMAGES), IMAGES, [-1] * 20, images="x_test"
+        made.h5("a.h5", x_train=IMAGES, y_train=LABELS, x_test=IMAGES),
+        IMAGES,
+        [-1] * 20,
+        images="x_test",
+        labels="none",
     )
     assert open_dataset(made.h5("b.h5", images=IMAGES, labels=[b"cat"] * 20, ids=np.arange(20))).classes == ["cat"]
 

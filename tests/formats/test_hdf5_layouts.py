@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import made
-from emnist_io import DataError, DataWarning, FrameDataset, convert, open_dataset
+from emnist_io import DataError, FrameDataset, convert, open_dataset
 
 VALUES = np.arange(8 * 6 * 4, dtype="i4").reshape(8, 6, 4) * 1001
 FILTERS = [
@@ -146,8 +146,9 @@ def test_damaged_class_names_hang_nothing_and_fail_only_when_asked_for(options):
     made.assert_reads("a.h5", images, labels)
     with pytest.raises(DataError, match="class names are damaged"):
         _ = open_dataset("a.h5").classes
-    with pytest.warns(DataWarning, match="without class names"):
+    with pytest.raises(DataError, match="classes="):
         convert("a.h5", "b.h5")
+    assert open_dataset(convert(open_dataset("a.h5", classes=list("abc")), "b.h5")).classes == list("abc")
 
 
 def test_a_failure_of_the_system_is_not_blamed_on_the_file(monkeypatch):

@@ -9,7 +9,7 @@ from PIL import Image
 
 import made
 from emnist_io import DataError, Loader, open_dataset
-from hints import after_error, after_warning, holds
+from hints import after_error, holds, without_labels
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 6, 8, 3), np.uint8)
 LABELS = np.arange(12) % 3
@@ -51,7 +51,7 @@ def test_a_picture_that_was_never_written_is_named():
     with h5py.File("a.h5", "w") as file:
         file.create_dataset("images", (2,), h5py.vlen_dtype(np.uint8))[0] = np.frombuffer(BLOBS[0], np.uint8)
     with pytest.raises(DataError, match="images, row 1: the image is empty"):
-        open_dataset("a.h5")[:]
+        open_dataset("a.h5", labels="none")[:]
 
 
 @pytest.mark.parametrize("options", [{}, {"compression": "gzip"}])
@@ -90,7 +90,7 @@ def test_groups_of_subsets_and_of_classes():
     made.h5("a.h5", **{f"{('test', 'train')[n > 2]}__{'pq'[n % 2]}__{n}__image": IMAGES[n] for n in range(7)})
     test, training = after_error("a.h5", "several parts of a dataset", labels="parent").values()
     assert holds(test, IMAGES[[0, 2, 1]], [0, 0, 1]) and len(training) == 4
-    assert after_warning("a.h5", "every label is -1", images="test/*/image")[1]['labels="parent"'].classes == ["p", "q"]
+    assert without_labels("a.h5", images="test/*/image")['labels="parent"'].classes == ["p", "q"]
 
 
 def test_a_group_that_lacks_its_label_is_named():

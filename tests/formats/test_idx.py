@@ -21,7 +21,7 @@ IMAGES, LABELS = made.glyphs(6)
         (made.idx_bytes(IMAGES)[:-1], made.idx_bytes(LABELS), "cut"),
         (made.idx_bytes(IMAGES) + b"x", made.idx_bytes(LABELS), "more data"),
         (made.idx_bytes(IMAGES), made.idx_bytes(LABELS[:5]), "has 6 images"),
-        (made.idx_bytes(IMAGES), None, "no labels file"),
+        (made.idx_bytes(IMAGES), None, "no labels were found"),
         (b"\0\0\x08\x03" + b"\x7f\xff\xff\xff" * 3, None, "over the limit"),
     ],
     ids=["cut", "long", "few labels", "no labels", "huge"],

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import made
-from emnist_io import DataError, DataWarning, Loader, convert, open_dataset
-from hints import after_error, after_warning, holds
+from emnist_io import DataError, Loader, convert, open_dataset
+from hints import after_error, holds, without_labels
 
 IMAGES = made.glyphs(12, 8)[0]
 LABELS, NAMES = np.arange(12) % 3, np.array(["ant", "bee queen", "chât"])
@@ -44,8 +44,7 @@ def test_a_table_in_the_folder_gives_labels_and_fields(name):
         assert holds(pickle.loads(pickle.dumps(data)), IMAGES, LABELS) and data.classes == NAMES.tolist()
         assert next(iter(Loader(data, 12)))[2].tolist() == FRAME.age.tolist()
         assert "age" in open_dataset(path, **options).fields
-    data, ways = after_warning("data/images", "a file nearby")
-    assert [holds(each, IMAGES, LABELS) for each in (data, *ways.values())] == [False, True, False]
+    assert without_labels("data/images") == {}
 
 
 @pytest.mark.parametrize(
@@ -67,8 +66,7 @@ def test_names_that_repeat_in_other_folders_go_by_their_folder():
         for n, label in enumerate(LABELS)
     ]
     Path("t.csv").write_text("\n".join(rows))
-    with pytest.warns(DataWarning, match="rows for 'test/000.png'.* and 9 more"):
-        assert holds(open_dataset(pictures("train"), labels="t.csv"), IMAGES, LABELS)
+    assert holds(open_dataset(pictures("train"), labels="t.csv"), IMAGES, LABELS)
     Path("t.csv").write_text("\n".join(rows[:12]))
     with pytest.raises(DataError, match="no row for '000.png'"):
         open_dataset("train", labels="t.csv")
@@ -84,31 +82,31 @@ def test_files_without_a_row_and_rows_without_a_file_are_reported():
     with pytest.raises(DataError, match="line 14: '003.png' has a row further up"):
         open_dataset("data", labels="data/labels.csv")
     pd.concat([FRAME, pd.DataFrame({"file_name": ["gone.png"], "label": ["aardvark"]})]).to_csv("data/labels.csv")
-    with pytest.warns(DataWarning, match="'gone.png'"):
-        assert holds(open_dataset("data"), IMAGES, LABELS + 1)  # The class of the missing file keeps its place.
+    (data,) = after_error("data", "rows for 'gone.png'").values()
+    assert holds(data, IMAGES, LABELS + 1)  # The class of the missing file keeps its place.
 
 
 def test_the_label_column_is_never_guessed_among_several():
     pictures(), FRAME.rename(columns={"label": "kind"}).assign(sex=LABELS // 2, fold=1).to_csv("data/t.csv")
-    data, offered = after_warning("data", "may hold them")
-    for ways in (offered, after_error("data", "no column is plainly", labels="data/t.csv")):
-        assert [each.targets.tolist() for each in ways.values()] == [[*LABELS], [*LABELS // 2], [-1] * 12]
-    assert holds(open_dataset("data", label="kind"), IMAGES, LABELS) and holds(data, IMAGES, [-1] * 12)
+    assert [each.targets.tolist() for each in without_labels("data").values()][:2] == [[*LABELS], [*LABELS // 2]]
+    ways = after_error("data", "no column is plainly", labels="data/t.csv")
+    assert [each.targets.tolist() for each in ways.values()] == [[*LABELS], [*LABELS // 2], [-1] * 12]
+    assert holds(open_dataset("data", label="kind"), IMAGES, LABELS)
     assert holds(open_dataset("data", labels="sex"), IMAGES, LABELS // 2)
 
 
 def test_a_named_table_also_offers_names_that_seldom_repeat():
     FRAME[["file_name"]].assign(whale=list("aabcdefghijk"), age=LABELS).to_csv("t.csv", index=False)
     offered = after_error(pictures(), "no column is plainly", labels="t.csv")
-    assert [each.targets.tolist() for each in offered.values()] == [[*LABELS], [0, *range(11)], [-1] * 12]
+    assert [each.targets.tolist() for each in offered.values()] == [[0, *range(11)], [*LABELS], [-1] * 12]
 
 
-def test_other_tables_give_no_labels_and_no_warning():
+def test_other_tables_give_no_labels():
     pictures("data"), FRAME.to_csv("data/sample_submission.csv")
     pd.DataFrame({"epoch": range(12), "class": 1}).to_csv("data/log.csv", index=False)
     FRAME[["file_name"]].assign(text=[f"a glyph {n}" for n in range(12)]).to_csv("data/metadata.csv", index=False)
-    data = open_dataset("data", fields=("image", "label", "text"))
-    assert holds(data, IMAGES, [-1] * 12) and data[4][2] == "a glyph 4"
+    assert list(without_labels("data")) == [f'labels="{Path.cwd()}/data/metadata.csv", label="text"']
+    assert open_dataset("data", fields=("image", "text"))[4][1] == "a glyph 4"
 
 
 def test_one_hot_columns_a_list_of_boxes_and_a_json_object():
@@ -147,7 +145,7 @@ def test_rows_without_names_take_their_labels_in_order(labels, header, index):
 
 def test_an_order_that_is_in_doubt_is_refused_or_follows_the_ids():
     Path("y.csv").write_text("\n".join(map(str, LABELS)))
-    with pytest.raises(DataError, match="Add a column of file names"):
+    with pytest.raises(DataError, match="add a column of file names"):
         open_dataset(made.folder({f"{n}.png": made.png(image) for n, image in enumerate(IMAGES)}), labels="y.csv")
     pd.DataFrame({"id": range(12), "label": LABELS})[::-1].to_csv("y.csv", index=False)
     with pytest.raises(DataError, match="'id' numbers the rows, but out of order"):
@@ -167,9 +165,9 @@ def test_a_tables_fields_are_converted_with_the_pictures():
 def test_a_list_that_is_not_the_labels_is_passed_over(name):
     values = range(12) if name == "images.txt" else LABELS // 2
     pictures(), FRAME[["file_name"]].assign(label=values).to_csv(f"data/{name}", header="csv" in name, index=False)
-    assert holds(open_dataset("data"), IMAGES, [-1] * 12)
+    without_labels("data")
     FRAME[["file_name"]].assign(camera=LABELS // 2).to_csv("data/metadata.csv", index=False)
-    assert holds(after_warning("data", "may hold them")[0], IMAGES, [-1] * 12)
+    assert holds(next(iter(without_labels("data").values())), IMAGES, LABELS // 2)
     FRAME.to_csv("data/train.csv")
     assert holds(open_dataset("data"), IMAGES, LABELS)
     FRAME.assign(label=LABELS // 2).to_csv("data/relabelled.csv")
@@ -184,9 +182,14 @@ def test_folders_that_only_divide_the_pictures_do_not_beat_a_table():
     made.folder({f"images_00{n // 6}/images/{n:03}.png": made.png(image) for n, image in enumerate(IMAGES)})
     FRAME.rename(columns={"label": "Finding Labels"}).to_csv("data/Data_Entry.csv")
     assert holds(open_dataset("data"), IMAGES, LABELS)
-    made.folder({f"{50000 + n // 6}/{n:03}.png": made.png(image) for n, image in enumerate(IMAGES)}, "train_images")
-    FRAME.to_csv("train.csv")
-    assert holds(next(iter(after_warning("train_images", "look like ids")[1].values())), IMAGES, LABELS)
+    made.folder(
+        {f"patient{50000 + n // 6}/{n:03}.png": made.png(image) for n, image in enumerate(IMAGES)}, "train_images"
+    )
+    FRAME.rename(columns={"label": "diagnosis"}).to_csv("train_images/metadata.csv")
+    assert [holds(data, IMAGES, LABELS) for data in after_error("train_images", "different classes").values()] == [
+        True,
+        False,
+    ]
 
 
 def test_lists_as_celeba_and_fgvc_have_them():
@@ -197,7 +200,9 @@ def test_lists_as_celeba_and_fgvc_have_them():
     assert holds(open_dataset("data", labels="variants.txt"), IMAGES, LABELS)
 
 
-def test_an_index_that_shows_a_shuffle_gives_a_warning():
+def test_an_index_that_shows_a_shuffle_is_refused():
     SHUFFLED[["label"]].to_csv("y.csv")
-    with pytest.warns(DataWarning, match="out of order"):
+    with pytest.raises(DataError, match="out of order.*Sort"):
         open_dataset(IMAGES, labels="y.csv")
+    SHUFFLED[["label"]].sort_index().to_csv("y.csv")
+    assert holds(open_dataset(IMAGES, labels="y.csv"), IMAGES, LABELS)

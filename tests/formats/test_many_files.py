@@ -11,7 +11,7 @@ import torch
 import made
 from emnist_io import DataError, Loader, convert, open_dataset
 from emnist_io.base import resources
-from emnist_io.formats import many
+from emnist_io.schema import many
 from emnist_io.storage.mapped import MappedStore
 
 IMAGES, LABELS = made.glyphs(400)

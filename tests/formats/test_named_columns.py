@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import made
-from emnist_io import DataError, DataWarning, open_dataset
+from emnist_io import DataError, open_dataset
 
 IMAGES, LABELS = made.glyphs(3, side=4)
 PIXELS = [f"p{n}" for n in range(16)]
@@ -57,14 +57,6 @@ def test_a_faulty_table_is_named(text, words):
         open_dataset(written(text, "latin-1"), fields="a")
 
 
-@pytest.mark.parametrize(
-    ("cell", "words", "value"), [("#DIV/0!", "comes as text.*#DIV/0!", "#DIV/0!"), ("1.200", "thousands", 1.2)]
-)
-def test_a_doubtful_number_gives_a_warning(cell, words, value):
-    with pytest.warns(DataWarning, match=f"'a' .*{words}"):
-        assert open_dataset(written(f"a;b\n1;2,5\n2;1\n{cell};3\n"), fields="a")[2] == value
-
-
 def with_further(before, after, delimiter=","):
     values = {"id": "abc", "label": LABELS, "digit": LABELS, "weight": [0.5, 1, 2], "fold": [7, 8, 9]}
     rows = [[*before, *PIXELS, *after]]
@@ -86,7 +78,7 @@ def test_further_columns_are_fields_and_never_pixels(before, after, delimiter):
 
 def test_the_label_among_further_columns_is_never_guessed():
     path = with_further(["weight", "fold"], [])
-    made.assert_reads(path, IMAGES, [-1] * 3)
+    made.assert_reads(path, IMAGES, [-1] * 3, labels="none")
     for options in ({"label": "fold"}, {"labels": "fold"}):
         made.assert_reads(path, IMAGES, [7, 8, 9], **options)
     made.assert_reads(path, IMAGES, [-1] * 3, label="none")

@@ -10,7 +10,7 @@ import pytest
 import made
 from emnist_io import DataError, open_dataset
 from emnist_io.cli import main
-from hints import after_error, after_warning, holds
+from hints import after_error, holds, without_labels
 
 IMAGES, LABELS = made.glyphs(30, classes=5)
 
@@ -29,7 +29,7 @@ IMAGES, LABELS = made.glyphs(30, classes=5)
 )
 def test_a_stack_is_many_images(stored):
     np.save("a.npy", stored), np.savez("a.npz", stored, LABELS), np.savez_compressed("b.npz", x=stored, y=LABELS)
-    assert holds(open_dataset("a.npy"), IMAGES, [-1] * 30)
+    assert holds(open_dataset("a.npy", labels="none"), IMAGES, [-1] * 30)
     assert holds(open_dataset("a.npz"), IMAGES, LABELS) and holds(open_dataset("b.npz"), IMAGES, LABELS)
 
 
@@ -43,21 +43,21 @@ def test_a_file_for_each_class():
 
 def test_numbered_files_may_be_stacks_or_samples():
     path = made.folder({f"batch{n}.npy": made.npy(IMAGES[:20] + n) for n in range(2)})
-    stacked, each = after_error(path, "a stack of images or one image").values()
+    stacked, each = after_error(path, "a stack of images or one image", labels="none").values()
     assert holds(stacked, np.concatenate([IMAGES[:20], IMAGES[:20] + 1]), [-1] * 40) and each[1][0].shape == (
         20,
         28,
         28,
     )
     bands = made.folder({f"{n}.npy": made.npy(IMAGES[:13]) for n in range(2)}, "bands")
-    assert open_dataset(bands)[:][0].shape == (2, 13, 28, 28)
-    _, ways = after_warning(bands, "if each file is a class", shape=(28, 28))
+    assert open_dataset(bands, labels="none")[:][0].shape == (2, 13, 28, 28)
+    ways = without_labels(bands, shape=(28, 28))
     assert ways['classes=["0", "1"]'].targets.tolist() == [0] * 13 + [1] * 13
 
 
 def test_a_folder_with_x_and_y_is_not_two_samples():
     path = made.folder({"X.npy": made.npy(IMAGES), "y.npy": made.npy(LABELS)})
-    assert holds(next(iter(after_warning(path, "a file nearby")[1].values())), IMAGES, LABELS)
+    assert len(open_dataset(path, fields="image")) == 30
     assert holds(open_dataset(path, labels="y.npy"), IMAGES, LABELS)
     path = made.folder({f"x_{part}.npy": made.npy(IMAGES) for part in ("train", "test")}, "both")
     assert [len(data) for data in after_error(path, "several parts of a dataset").values()] == [30, 30]
@@ -78,7 +78,7 @@ def test_nothing_is_unpickled():
     for path, options in (("y.npy", {}), (IMAGES, {"labels": "y.npy"}), ("a.npz", {}), ("b.npz", {"fields": "notes"})):
         with pytest.raises(DataError, match="pickled"):
             open_dataset(path, **options)
-    assert len(open_dataset("b.npz")) == 30 and not Path("unpickled").exists()
+    assert len(open_dataset("b.npz", labels="none")) == 30 and not Path("unpickled").exists()
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
@@ -115,7 +115,7 @@ def test_an_archive_that_declares_too_much_is_refused_before_it_is_inflated(monk
 @pytest.mark.parametrize("shape", [(6, 16, 16), (16, 64)])
 def test_files_that_are_named_by_ids_are_samples(shape):
     path = made.folder({f"{name}.npy": made.npy(np.zeros(shape, np.uint8)) for name in ("00a3f1", "b7c", "9de0")})
-    assert len(open_dataset(path)) == 3
+    assert len(open_dataset(path, labels="none")) == 3
 
 
 def test_stacks_that_share_a_file_of_labels_or_lie_beside_masks_are_not_classes():
@@ -126,7 +126,7 @@ def test_stacks_that_share_a_file_of_labels_or_lie_beside_masks_are_not_classes(
         False,
     ]
     path = made.folder({"images.npy": made.npy(IMAGES), "masks.npy": made.npy(IMAGES // 99)}, "pair")
-    assert holds(open_dataset(path), IMAGES, [-1] * 30)
+    assert holds(open_dataset(path, labels="none"), IMAGES, [-1] * 30)
     np.save("last.npy", IMAGES.transpose(1, 2, 0))
     with pytest.raises(DataError, match="moveaxis"):
         open_dataset("last.npy")

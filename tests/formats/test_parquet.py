@@ -65,7 +65,7 @@ def test_gaps_and_lists_of_several_lengths():
     data = open_dataset(write("a.parquet", age=[None, *range(49)], boxes=boxes), fields=("age", "boxes"))
     assert data[0][0].isnan() and [each.tolist() for each in data[:][1]] == boxes
     with pytest.raises(DataError, match="image, row 9: holds no picture"):
-        open_dataset(write("b.parquet", image=[*PAIRS[:9], {"bytes": None, "path": "9.png"}]))[:]
+        open_dataset(write("b.parquet", image=[*PAIRS[:9], {"bytes": None, "path": "9.png"}]), labels="none")[:]
     with pytest.raises(DataError, match="label, row 49"):
         open_dataset(write("c.parquet", image=PAIRS, label=[*LABELS[:49].tolist(), None]))
 

@@ -10,7 +10,8 @@ import torch
 from torch.utils.data import DataLoader
 
 import made
-from emnist_io import DataError, DataWarning, Loader, convert, open_dataset
+from emnist_io import DataError, Loader, convert, open_dataset
+from hints import after_error, holds
 
 IMAGES, LABELS = made.glyphs(6, side=8)
 MASKS = IMAGES // 64
@@ -33,7 +34,7 @@ def stored(request):
 
 def test_a_mask_beside_its_image_is_no_sample(stored):
     path = stored(members(mask_png=MASKS, png=IMAGES))
-    made.assert_reads(path, IMAGES, [-1] * 6)
+    made.assert_reads(path, IMAGES, [-1] * 6, labels="none")
     np.testing.assert_array_equal(read(path), [IMAGES, MASKS])
     np.testing.assert_array_equal(read(path, ("mask.png", "image")), [MASKS, IMAGES])
 
@@ -48,13 +49,15 @@ def test_images_picks_one_of_several_pictures():
     path = made.tar("a.tar", members(left_png=IMAGES, right_png=MASKS))
     with pytest.raises(DataError, match="images= with one of 'left.png', 'right.png'"):
         open_dataset(path)
-    made.assert_reads(path, MASKS, [-1] * 6, images="right.png")
+    made.assert_reads(path, MASKS, [-1] * 6, images="right.png", labels="none")
     np.testing.assert_array_equal(read(path, masks="right.png"), [IMAGES, MASKS])
 
 
 @pytest.mark.parametrize("name", ["cat.{}.png", "photo_2020.05.0{}.png", "a_jpg.rf.8a{}f3.png", "{}.jpg.png"])
 def test_dots_in_ordinary_file_names_do_not_join_samples(stored, name):
-    made.assert_reads(stored([(name.format(n), made.png(image)) for n, image in enumerate(IMAGES)]), IMAGES, [-1] * 6)
+    made.assert_reads(
+        stored([(name.format(n), made.png(image)) for n, image in enumerate(IMAGES)]), IMAGES, [-1] * 6, labels="none"
+    )
 
 
 def test_numbered_views_are_fields_where_they_are_asked_for_or_share_a_member():
@@ -134,7 +137,7 @@ def side_by_side(images=IMAGES, masks=MASKS, names=("images", "masks")):
 def test_a_folder_of_images_takes_a_folder_of_masks(path, options):
     side_by_side()
     np.testing.assert_array_equal(read(path, **options), [IMAGES, MASKS])
-    made.assert_reads(path, IMAGES, [-1] * 6, **options)
+    made.assert_reads(path, IMAGES, [-1] * 6, labels="none", **options)
 
 
 def test_masks_may_mirror_class_folders_or_lie_flat():
@@ -198,26 +201,29 @@ def test_a_mask_of_another_size_than_its_image_is_named():
 )
 def test_names_that_only_start_alike_stay_samples(names):
     made.assert_reads(
-        made.tar("a.tar", zip(names.split(), [*map(made.png, IMAGES), b""], strict=False)), IMAGES, [-1] * 6
+        made.tar("a.tar", zip(names.split(), [*map(made.png, IMAGES), b""], strict=False)),
+        IMAGES,
+        [-1] * 6,
+        labels="none",
     )
 
 
 def test_a_last_shard_of_one_sample_follows_the_rule_of_the_others():
     pairs = members(png=IMAGES, ir_png=MASKS)
-    made.assert_reads([made.tar("a.tar", pairs[:10]), made.tar("b.tar", pairs[10:])], IMAGES, [-1] * 6)
+    made.assert_reads([made.tar("a.tar", pairs[:10]), made.tar("b.tar", pairs[10:])], IMAGES, [-1] * 6, labels="none")
 
 
-def test_class_folders_stay_classes_whatever_they_are_called():
+def test_class_folders_that_are_named_like_fields_need_classes():
     for name, classes in (
         ("a", ["images", "tables", "text"]),
         ("b", ["mild", "none", "severe"]),
         ("c", ["imgs", "masks", "x"]),
     ):
         made.folder({f"{classes[n // 2]}/{n % 2}.png": made.png(IMAGES[n]) for n in range(6)}, name)
-    made.assert_reads("a", IMAGES, [0, 0, 1, 1, 2, 2])
-    made.assert_reads("b", IMAGES, [-1] * 6, labels="none")
-    with pytest.warns(DataWarning, match="'masks' is read as a class"):
-        made.assert_reads("c", IMAGES, [0, 0, 1, 1, 2, 2])
+    made.assert_reads("b", IMAGES, [0, 0, 1, 1, 2, 2])
+    for name in "ac":
+        *_, as_classes = after_error(name, "pair up by name").values()
+        assert holds(as_classes, IMAGES, [0, 0, 1, 1, 2, 2])
 
 
 def test_a_suffix_that_is_asked_for_is_no_sample_in_targets_or_in_a_glob():

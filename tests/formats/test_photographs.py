@@ -20,7 +20,6 @@ from emnist_io import DataError, Loader, convert, open_dataset
 from emnist_io import transforms as T
 from emnist_io.cli import main
 from emnist_io.codecs import image as codec
-from hints import after_error
 
 TRAINING = T.Compose([T.RandomResizedCrop(24), T.RandomHorizontalFlip(), T.ToTensor(), T.Normalize(0.4, 0.2)])
 MIDDLE = T.Compose([T.Resize(32), T.CenterCrop(24), T.PILToTensor()])
@@ -76,7 +75,7 @@ every_way = pytest.mark.parametrize("way", ["folder", "tar", "tgz", "hdf5", "par
 @every_way
 @pytest.mark.parametrize("mode", [None, "RGB", "L", "RGBA"])
 def test_every_encoding_and_mode_gives_what_pillow_gives(way, mode):
-    data = pickle.loads(pickle.dumps(open_dataset(stored_as(way, ODD), mode=mode, dtype=torch.uint8)))
+    data = pickle.loads(pickle.dumps(open_dataset(stored_as(way, ODD), mode=mode, dtype=torch.uint8, labels="none")))
     for n, stored in enumerate(ODD.values()):
         made.assert_same(data[n][0], by_pillow(stored, mode or "RGB"))
     batch = next(iter(Loader(data.with_transform(MIDDLE), 12)))[0]
@@ -85,7 +84,7 @@ def test_every_encoding_and_mode_gives_what_pillow_gives(way, mode):
 
 @every_way
 def test_without_one_size_stacking_names_two_files_and_the_remedy(way):
-    data = open_dataset(stored_as(way, ODD))
+    data = open_dataset(stored_as(way, ODD), labels="none")
     for loader in (Loader, DataLoader):
         with pytest.raises(DataError, match=r"(1.png|row 1).*41, 59.*(0.jpeg|row 0).*Resize"):
             next(iter(loader(data, 2)))
@@ -94,7 +93,7 @@ def test_without_one_size_stacking_names_two_files_and_the_remedy(way):
 
 def test_cmyk_alone_is_not_inverted():
     files = {"0.jpg": saved(Image.new("RGB", (8, 8), (200, 30, 30)).convert("CMYK"), "JPEG")}
-    assert open_dataset(made.folder(files), dtype=torch.uint8)[0][0][:, 0, 0].tolist() == [200, 30, 30]
+    assert open_dataset(made.folder(files), dtype=torch.uint8, labels="none")[0][0][:, 0, 0].tolist() == [200, 30, 30]
 
 
 def alike_but(odd, side=16):
@@ -107,7 +106,7 @@ def alike_but(odd, side=16):
 @pytest.mark.parametrize("side", [16, 120])
 def test_an_odd_picture_that_opening_missed_just_works(cache, side):
     odd = made.photograph(20, 30)[..., 0]
-    data = open_dataset(alike_but(odd, side), cache=cache, dtype=torch.uint8)
+    data = open_dataset(alike_but(odd, side), cache=cache, dtype=torch.uint8, labels="none")
     assert np.array_equal(data[1][0], [odd] * 3) and main(["verify", "data"]) == 0
     with pytest.raises(DataError, match="01.png.*00.png"):
         list(Loader(data, 8))
@@ -115,16 +114,17 @@ def test_an_odd_picture_that_opening_missed_just_works(cache, side):
         images = next(iter(Loader(whole, 8)))[0]
         assert (images[1].float() - MIDDLE(by_pillow(made.png(odd)))).abs().max() <= 1
         assert torch.equal(images[0], resized[0][0])
-    assert open_dataset(convert(data, "out", format="tar"))[1][0].shape == (3, 20, 30)
+    assert open_dataset(convert(data, "out", format="tar"), labels="none")[1][0].shape == (3, 20, 30)
 
 
 def test_colours_or_depth_are_not_dropped_unasked():
     made.folder({f"{n:02}.png": made.png(made.photograph(8, 8)[..., slice(3) if n == 1 else 0]) for n in range(40)})
     with pytest.raises(DataError, match='01.png.*3 channels.*mode="RGB"'):
-        open_dataset("data")[:]
-    assert open_dataset("data", mode="RGB")[:][0].shape == (40, 3, 8, 8)
+        open_dataset("data", labels="none")[:]
+    assert open_dataset("data", mode="RGB", labels="none")[:][0].shape == (40, 3, 8, 8)
     deep = made.folder({"0.png": ODD["1.png"], "1.png": made.png(np.full((8, 8), 300, np.uint16))}, "deep")
-    assert [data[1][0].shape[0] for data in after_error(deep, "different scales").values()] == [3, 1]
+    with pytest.raises(DataError, match="different scales"):
+        open_dataset(deep)
     with pytest.raises(ValueError, match="mode= is for pictures"):
         open_dataset(np.zeros((2, 8, 8), np.uint8), mode="RGB")
 
@@ -140,7 +140,7 @@ def test_exif_is_off_by_default_and_turns_masks_too(format, transpose, capsys):
     pixels = made.photograph(20, 30)
     files = {f"{n}.{format}": tagged(pixels, n, format) for n in range(1, 9)}
     made.folder(files | {f"{n}.mask.png": made.png(pixels[..., 0]) for n in range(1, 9)})
-    assert open_dataset("data")[:][0].shape == (8, 3, 20, 30)
+    assert open_dataset("data", labels="none")[:][0].shape == (8, 3, 20, 30)
     data = open_dataset("data", exif=True, fields=BOTH, dtype=torch.uint8, transpose=transpose)
     for n, stored in enumerate(files.values()):
         upright = [
@@ -173,7 +173,7 @@ def test_a_random_crop_agrees_with_torchvision_at_any_scale_of_decoding(v1, deco
     # No box of twice the area fits, so the crop is always the central square.
     steps = v1.Compose([v1.RandomResizedCrop(128, (2, 2), (1, 1)), v1.ToTensor()])
     expected = steps(ImageOps.exif_transpose(Image.open(io.BytesIO(stored))))
-    assert (open_dataset("data", transform=steps, exif=True)[0][0] - expected).abs().mean() * 255 < 1
+    assert (open_dataset("data", transform=steps, exif=True, labels="none")[0][0] - expected).abs().mean() * 255 < 1
     assert [shape[0] for shape in decodes] == [size[0] if size[0] < 1000 else -(-size[0] // 4)]
 
 
@@ -184,13 +184,13 @@ def test_resize_and_centre_crop_agree_with_torchvision_on_fine_print(v1, ink):
     made.folder({"0.jpg": (stored := saved(page, "JPEG")), "1.jpg": ODD["0.jpeg"]})
     steps = v1.Compose([v1.Resize(128), v1.CenterCrop(112), v1.ToTensor()])
     assert (
-        open_dataset("data", transform=steps)[0][0] - steps(Image.open(io.BytesIO(stored)))
+        open_dataset("data", transform=steps, labels="none")[0][0] - steps(Image.open(io.BytesIO(stored)))
     ).abs().mean() < 0.3 / 255
 
 
 def test_folders_of_several_sizes_and_of_one_are_joined():
     alike = made.folder({f"{n}.png": made.png(made.photograph(16, 16, n)) for n in range(3)}, "alike")
-    both = ConcatDataset([open_dataset(path, transform=MIDDLE) for path in (made.folder(ODD), alike)])
+    both = ConcatDataset([open_dataset(path, transform=MIDDLE, labels="none") for path in (made.folder(ODD), alike)])
     assert (next(iter(Loader(both, 15)))[0].float() - torch.stack([x for x, _ in both])).abs().max() <= 1
 
 
@@ -200,7 +200,7 @@ def test_real_photographs_agree_with_torchvision(v1):
         v1.Compose([v1.Resize(256), v1.CenterCrop(224), v1.ToTensor()]),
         sorted((made.REAL / "photos/images").iterdir()),
     )
-    for image, path in zip(open_dataset(paths, transform=steps)[:][0], paths, strict=True):
+    for image, path in zip(open_dataset(paths, transform=steps, labels="none")[:][0], paths, strict=True):
         assert (image - steps(Image.open(path).convert("RGB"))).abs().mean() * 255 < 0.2
 
 
@@ -228,7 +228,9 @@ def test_changing_a_sample_does_not_change_the_cache():
 def test_a_batch_of_large_pictures_is_never_held_whole(first):
     stored = made.png(np.zeros((1500, 1500, 3), np.uint8))
     made.folder({f"{n}.png": stored for n in range(12)} | {"z.png": ODD["1.png"]})
-    data = open_dataset("data", transform=T.Compose([first, T.CenterCrop(24)]), cache="none", dtype=torch.uint8)
+    data = open_dataset(
+        "data", transform=T.Compose([first, T.CenterCrop(24)]), cache="none", dtype=torch.uint8, labels="none"
+    )
     data[[12, 0]], tracemalloc.start()
     shape, peak = data[:][0].shape, tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
@@ -249,7 +251,7 @@ def zeroed(data):
 @pytest.mark.parametrize("damage", [lambda x: x[: len(x) * 2 // 3], lambda x: x[:9], lambda x: b"", zeroed])
 def test_a_damaged_picture_raises_with_its_name_when_it_is_read(name, damage):
     whole = saved(Image.fromarray(made.photograph(90, 90)), name[2:])
-    data = open_dataset(made.folder({name: damage(whole), "z.png": ODD["1.png"]}), transform=MIDDLE)
+    data = open_dataset(made.folder({name: damage(whole), "z.png": ODD["1.png"]}), transform=MIDDLE, labels="none")
     with pytest.raises(DataError, match=name):
         data[0]
     assert data[1][0].shape == (3, 24, 24)
@@ -258,7 +260,7 @@ def test_a_damaged_picture_raises_with_its_name_when_it_is_read(name, damage):
 def test_a_cmyk_jpeg_that_lost_its_second_half_raises():
     whole = saved(Image.fromarray(made.photograph(90, 90)).convert("CMYK"), "JPEG")
     with pytest.raises(DataError, match="0.jpg.*premature end"):
-        open_dataset(made.folder({"0.jpg": zeroed(whole), "z.png": ODD["1.png"]}))[0]
+        open_dataset(made.folder({"0.jpg": zeroed(whole), "z.png": ODD["1.png"]}), labels="none")[0]
 
 
 @pytest.mark.parametrize(
@@ -271,37 +273,39 @@ def test_a_cmyk_jpeg_that_lost_its_second_half_raises():
 )
 def test_stray_bytes_between_a_jpegs_segments_or_after_its_end_are_no_damage(marker, with_more):
     made.folder({"0.jpg": (stored := ODD["0.jpeg"]).replace(marker, with_more, 1)})
-    made.assert_same(open_dataset("data", dtype=torch.uint8)[0][0], by_pillow(stored))
+    made.assert_same(open_dataset("data", dtype=torch.uint8, labels="none")[0][0], by_pillow(stored))
 
 
 def test_a_picture_past_the_limit_is_refused_from_its_header():
     stored = ODD["3.bmp"]
     made.folder({"0.png": ODD["1.png"], "1.bmp": stored[:18] + struct.pack("<II", 10**5, 10**5) + stored[26:]})
     with pytest.raises(DataError, match="1.bmp.*over the limit"):
-        open_dataset("data", transform=MIDDLE)[1]
+        open_dataset("data", transform=MIDDLE, labels="none")[1]
 
 
 @pytest.mark.parametrize("format", ["tar", "files", "hdf5"])
 def test_convert_copies_pictures_without_decoding_them(format, decodes):
-    source = open_dataset(made.folder(ODD), dtype=torch.uint8)
+    source = open_dataset(made.folder(ODD), dtype=torch.uint8, labels="none")
     dest = convert(source, "out", format=format)
     written = b"".join(path.read_bytes() for path in ([dest] if dest.is_file() else dest.rglob("*.*")))
     assert not decodes and (format == "hdf5" or all(stored in written for stored in ODD.values()))
-    copy = open_dataset(dest, dtype=torch.uint8)
+    copy = open_dataset(dest, dtype=torch.uint8, labels="none")
     made.assert_same([copy[n] for n in range(12)], [source[n] for n in range(12)])
-    grey = open_dataset(convert(open_dataset("data", mode="L"), "grey", format=format), dtype=torch.uint8)
+    grey = open_dataset(
+        convert(open_dataset("data", mode="L", labels="none"), "grey", format=format), dtype=torch.uint8, labels="none"
+    )
     made.assert_same(grey[0][0], by_pillow(ODD["0.jpeg"], "L"))
 
 
 @pytest.mark.parametrize("format", ["tar", "files", "hdf5"])
-@pytest.mark.parametrize("odd", [made.photograph(9, 9), np.arange(81, dtype=np.uint16).reshape(9, 9) * 4])
+@pytest.mark.parametrize("odd", [made.photograph(9, 9), np.arange(81, dtype=np.uint16).reshape(9, 9) * 3])
 def test_convert_drops_colours_or_depth_only_if_asked(format, odd, capsys):
     made.folder({f"{n:02}.png": made.png(odd if n == 1 else made.photograph(8, 8 + n)[..., 0]) for n in range(40)})
-    with pytest.raises(DataError, match="01.png.*mode="):
+    with pytest.raises(DataError, match="01.png.*(mode=|by itself)"):
         convert("data", "out", format=format)
     assert main(["inspect", "data"]) == 0 and "1 with other colours or depth" in capsys.readouterr().out
-    source = open_dataset("data", mode="L")
-    made.assert_same(open_dataset(convert(source, "out", format=format))[1][0], source[1][0])
+    source = open_dataset("data", mode="L", labels="none")
+    made.assert_same(open_dataset(convert(source, "out", format=format), labels="none")[1][0], source[1][0])
 
 
 @pytest.mark.parametrize("options", [{"format": "tar"}, {"format": "hdf5"}, {"format": "tar", "encoding": "npy"}])
@@ -317,11 +321,11 @@ def test_convert_shrinks_pictures_and_masks_and_never_enlarges(options):
 
 def test_resize_takes_arrays_and_keeps_an_orientation_that_was_not_applied():
     assert main(["convert", made.h5("a.h5", x=made.glyphs(5)[0]), "b.h5", "--resize", "14"]) == 0
-    assert open_dataset("b.h5")[:][0].shape == (5, 1, 14, 14)
+    assert open_dataset("b.h5", labels="none")[:][0].shape == (5, 1, 14, 14)
     made.folder({"0.jpg": tagged(made.photograph(40, 80), 6), "1.jpg": ODD["0.jpeg"]})
     for exif, shapes in ((False, [(20, 40), (40, 20)]), (True, [(40, 20)] * 2)):
-        dest = convert(open_dataset("data", exif=exif), f"out{exif}", format="tar", resize=20)
-        assert [open_dataset(dest, exif=each)[0][0].shape[1:] for each in (False, True)] == shapes
+        dest = convert(open_dataset("data", exif=exif, labels="none"), f"out{exif}", format="tar", resize=20)
+        assert [open_dataset(dest, exif=each, labels="none")[0][0].shape[1:] for each in (False, True)] == shapes
     with pytest.raises(ValueError, match="resize must be"):
         convert("data", "c.h5", resize=(3, 4))
     assert not Path("c.h5").exists()

@@ -11,8 +11,8 @@ import pytest
 import torch
 
 import made
-from emnist_io import DataError, FrameDataset, convert, open_dataset
-from hints import after_error, after_warning, holds
+from emnist_io import DataError, FrameDataset, open_dataset
+from hints import after_error, holds, without_labels
 
 IMAGES = made.glyphs(20, 12)[0]
 LABELS, NONE = np.arange(20) % 4, [-1] * 20
@@ -32,30 +32,27 @@ every_container = pytest.mark.parametrize(
 @every_container
 @pytest.mark.parametrize("name", ["image_id", "patientID", "slice_index", "dim0", "fold", "is_train", "timestamp"])
 def test_an_id_an_index_or_an_axis_is_no_label(write, name):
-    assert holds(open_dataset(write(images=IMAGES, **{name: LABELS})), IMAGES, NONE)
+    assert without_labels(write(images=IMAGES, **{name: LABELS})) == {}
     assert holds(open_dataset(write(images=IMAGES, class_id=LABELS, **{name: LABELS + 1})), IMAGES, LABELS)
 
 
 @every_container
 def test_positions_are_no_labels(write):
-    assert holds(open_dataset(write(images=IMAGES, pos_x=LABELS, pos_y=LABELS)), IMAGES, NONE)
+    assert without_labels(write(images=IMAGES, pos_x=LABELS, pos_y=LABELS)) == {}
 
 
 def test_a_dimension_scale_is_no_label():
     with h5py.File(made.h5("a.h5", images=IMAGES, energy=LABELS), "r+") as file:
         file["energy"].make_scale()
-    assert holds(open_dataset("a.h5"), IMAGES, NONE)
+    assert without_labels("a.h5") == {}
 
 
 @every_container
-def test_an_array_with_no_telling_name_is_judged_by_its_values(write):
-    assert holds(open_dataset(write(images=IMAGES, ans=LABELS, ra=LABELS / 3 + 0.1)), IMAGES, LABELS)
-    data, ways = after_warning(write(images=IMAGES, n=np.arange(20) + 5), "might be 'n'")
-    assert holds(data, IMAGES, NONE) and holds(ways['labels="n"'], IMAGES, np.arange(20) + 5)
-    data, ways = after_warning(write(images=IMAGES, age=LABELS + 40), "neither its name nor its values")
-    assert holds(ways['labels="age"'], IMAGES, LABELS + 40) and holds(ways['labels="none"'], IMAGES, NONE)
-    ways = after_error(write(images=IMAGES, a=LABELS, b=LABELS // 2), "several arrays could be the labels")
-    assert holds(ways['labels="b"'], IMAGES, LABELS // 2)
+def test_an_array_with_no_telling_name_is_offered_and_never_taken(write):
+    (data,) = without_labels(write(images=IMAGES, ans=LABELS, ra=LABELS / 3 + 0.1)).values()
+    assert holds(data, IMAGES, LABELS)
+    ways = without_labels(write(images=IMAGES, a=LABELS, b=LABELS // 2))
+    assert holds(ways['labels="a"'], IMAGES, LABELS) and holds(ways['labels="b"'], IMAGES, LABELS // 2)
 
 
 @every_container
@@ -80,7 +77,7 @@ def test_each_subset_in_one_file_gets_its_own_labels(write):
 @every_container
 def test_a_scan_is_not_a_set_of_images_with_many_channels(write):
     scan = IMAGES[:18].reshape(3, 6, 12, 12)
-    (data,) = after_error(write(data=scan, dim0=np.arange(3)), "4D scan").values()
+    (data,) = after_error(write(data=scan, dim0=np.arange(3)), "4D scan", labels="none").values()
     assert np.array_equal(data[:][0], scan) and data.targets.tolist() == [-1] * 3
     assert np.array_equal(open_dataset(write(data=scan, y=LABELS[:3]), dtype=torch.uint8)[:][0], scan)
     last = open_dataset(write(data=scan.transpose(0, 2, 3, 1), y=LABELS[:3]), dtype=torch.uint8)
@@ -89,11 +86,12 @@ def test_a_scan_is_not_a_set_of_images_with_many_channels(write):
 
 @every_container
 def test_one_image_in_a_file_is_one_sample(write):
-    assert holds(open_dataset(write(data=COLOUR[0])), COLOUR[:1], [-1])
+    assert holds(open_dataset(write(data=COLOUR[0]), labels="none"), COLOUR[:1], [-1])
     assert holds(open_dataset(write(x=made.glyphs(1, 16)[0][0], label=7)), made.glyphs(1, 16)[0], [7])
     assert len(open_dataset(write(x=COLOUR[0], y=LABELS[:8]))) == 8
-    ways = after_error(write(data=IMAGES, label=3), "a stack of images or one image")
-    assert holds(ways["shape=(12, 12)"], IMAGES, NONE) and ways["shape=(20, 12, 12)"][0][1] == 3
+    ways = after_error(write(data=IMAGES, label=3), "a stack of images or one image", fields="image")
+    assert [data[:].shape for data in ways.values()] == [(20, 1, 12, 12), (1, 20, 12, 12)]
+    assert open_dataset(write(data=IMAGES, label=3), shape=(20, 12, 12))[0][1] == 3
 
 
 @pytest.mark.parametrize("order", ["HWCN", "HWN", "NHW", "NHWC"])
@@ -116,7 +114,9 @@ def test_nexus_signals_are_followed_and_links_count_once():
     with h5py.File("a.nxs", "r+") as file:
         file["entry/dark"] = IMAGES[:3]
         file["entry/plot"].attrs.update(NX_class="NXdata", signal="frames", axes=["angle", ".", "."])
-    assert np.array_equal(FrameDataset("a.nxs")[:], IMAGES) and holds(open_dataset("a.nxs"), IMAGES, NONE)
+    assert np.array_equal(FrameDataset("a.nxs")[:], IMAGES) and holds(
+        open_dataset("a.nxs", labels="none"), IMAGES, NONE
+    )
     with h5py.File("a.nxs", "r+") as file:
         file["entry/other/counts"] = h5py.SoftLink("/entry/dark")
         file["entry/other"].attrs["signal"], file["entry"].attrs["default"] = "counts", "other"
@@ -152,13 +152,12 @@ WRITERS = {
 
 @pytest.mark.parametrize("of_labels", WRITERS)
 @pytest.mark.parametrize("of_images", WRITERS)
-def test_a_file_of_labels_nearby_is_named_and_any_format_takes_it(of_images, of_labels):
+def test_any_format_takes_its_labels_from_a_file_of_any_format(of_images, of_labels):
     path = WRITERS[of_images](f"X_train{of_images}", IMAGES)
-    for name, labels in (("y_train", LABELS), ("y_test", LABELS + 1), ("train_labels_old", LABELS[:5])):
+    for name, labels in (("y_train", LABELS), ("train_labels_old", LABELS[:5])):
         WRITERS[of_labels](name + of_labels, labels)
-    data, ways = after_warning(path, "a file nearby")
-    assert holds(data, IMAGES, NONE) and holds(ways.pop('labels="none"'), IMAGES, NONE)
-    assert [holds(each, IMAGES, LABELS) for each in ways.values()] == [True]
+    assert without_labels(path) == {}
+    assert holds(open_dataset(path, labels=f"y_train{of_labels}"), IMAGES, LABELS)
     with pytest.raises(DataError, match="5.*20"):
         open_dataset(path, labels=f"train_labels_old{of_labels}")
 
@@ -177,7 +176,7 @@ def test_qmnists_first_column_is_the_label():
     assert holds(open_dataset(IMAGES, labels="q-labels-idx2-int.gz"), IMAGES, LABELS)
 
 
-@pytest.mark.parametrize("name", ["a.csv", "emnist-digits.csv", "a.h5", "emnist-digits.h5", "rows"])
+@pytest.mark.parametrize("name", ["a.csv", "emnist-digits-test.csv", "a.h5", "rows"])
 def test_floats_that_are_all_0_or_1_keep_their_scale(name):
     images = (made.glyphs(20)[0] > 0).astype(np.float32)
     if name == "rows":
@@ -186,24 +185,23 @@ def test_floats_that_are_all_0_or_1_keep_their_scale(name):
         np.savetxt(name, made.table(images, LABELS), "%.1f", ",")
     else:
         made.h5(name, x=images)
-    assert np.array_equal(open_dataset(name, transpose=False)[:][0][:, 0], images)
-    assert open_dataset(name, pixels=True)[:][0].max() == np.float32(1 / 255)
+    assert np.array_equal(open_dataset(name, transpose=False, labels="none")[:][0][:, 0], images)
+    assert open_dataset(name, pixels=True, labels="none")[:][0].max() == np.float32(1 / 255)
 
 
-def test_16_bit_values_below_256_give_a_warning_and_pictures_keep_one_scale():
-    dark = IMAGES.astype(np.uint16)
-    pictures = made.folder({f"{n:02}.png": made.png(image) for n, image in enumerate(dark)})
-    for path, largest in ((made.h5("a.h5", x=dark), 1), (pictures, 255)):
-        data, ways = after_warning(path, "16-bit", dtype=torch.float32)
-        assert [each[:][0].max() for each in (data, ways["pixels=True"], ways["pixels=False"])] == [largest, 1, 255]
+def test_pictures_of_16_bits_that_stay_below_256_need_pixels():
+    path = made.folder({f"{n:02}.png": made.png(image) for n, image in enumerate(IMAGES.astype(np.uint16))})
+    ways = after_error(path, "uint16", dtype=torch.float32, fields="image")
+    assert [ways[each][:].max() for each in ("pixels=True", "pixels=False")] == [1, 255]
 
 
-def test_whole_numbers_that_float32_would_round_give_a_warning():
+def test_whole_numbers_that_float32_would_round_need_a_dtype():
     counts = IMAGES.astype(np.int32)
     counts[13, 2, 2] = 2**24 + 1
-    _, ways = after_warning(made.h5("a.h5", x=counts), "16,777,217")
+    ways = after_error(made.h5("a.h5", x=counts, y=LABELS), "16,777,217")
     assert np.array_equal(ways["dtype=torch.int32"][:][0][:, 0], counts)
-    assert open_dataset(made.h5("b.h5", x=counts // 2))[13][0].max() == 2**23
+    assert ways["dtype=torch.float32"][13][0].max() == 2**24
+    assert open_dataset(made.h5("b.h5", x=counts // 2, y=LABELS))[13][0].max() == 2**23
 
 
 def zipped(path, name):
@@ -222,27 +220,22 @@ def zipped(path, name):
         ("a.zarr", lambda path: made.folder({".zarray": b"{}", "0.0": b"x"}, path), "Zarr"),
     ],
 )
-def test_a_format_that_is_not_read_is_named_with_a_way_in_that_works(name, write, words):
+def test_a_format_that_is_not_read_is_named_with_the_way_in(name, write, words):
     write(name)
-    with pytest.raises(DataError, match=f"{words}.*convert") as error:
+    with pytest.raises(DataError, match=f"{words}.*does not read.*open_dataset"):
         open_dataset(name)
-    call = str(error.value).rpartition("emnist_io.")[2].rstrip(".")
-    assert holds(open_dataset(eval(call, {"convert": convert, "images": IMAGES, "labels": LABELS})), IMAGES, LABELS)
 
 
 @every_container
 @pytest.mark.parametrize("name", ["shift_y", "label_quality", "y_translation", "target_width", "num_labels"])
 def test_a_name_that_only_mentions_labels_is_not_theirs(write, name):
     assert holds(open_dataset(write(images=IMAGES, digit=LABELS, **{name: LABELS // 2})), IMAGES, LABELS)
-    assert holds(open_dataset(write(images=IMAGES, ans=LABELS, **{name: [28]})), IMAGES, LABELS)
+    assert list(without_labels(write(images=IMAGES, ans=LABELS, **{name: [28]}))) == ['labels="ans"']
 
 
 @every_container
-def test_the_id_of_what_may_be_a_class_is_named_in_a_warning(write):
-    assert holds(
-        after_warning(write(x=IMAGES, species_id=LABELS), "might be")[1]['labels="species_id"'], IMAGES, LABELS
-    )
-    assert holds(open_dataset(write(faces=IMAGES, subject=LABELS)), IMAGES, LABELS)
+def test_the_id_of_what_may_be_a_class_is_offered(write):
+    assert holds(without_labels(write(x=IMAGES, species_id=LABELS))['labels="species_id"'], IMAGES, LABELS)
 
 
 @every_container
@@ -258,16 +251,16 @@ def test_the_id_of_what_may_be_a_class_is_named_in_a_warning(write):
     ],
 )
 def test_one_image_or_many_by_shape_and_name(write, name, shape, found):
-    assert open_dataset(write(**{name: np.zeros(shape, np.uint8)}))[:][0].shape == found
+    assert open_dataset(write(**{name: np.zeros(shape, np.uint8)}), labels="none")[:][0].shape == found
 
 
 def test_matlab_without_labels_asks_which_axis_counts_the_images():
     with h5py.File("a.mat", "w") as file:
         file.create_dataset("x", data=COLOUR[..., 0].T).attrs["MATLAB_class"] = np.bytes_("uint8")
-    ways = after_error("a.mat", "first axis or the last")
+    ways = after_error("a.mat", "first axis or the last", labels="none")
     assert holds(ways["shape=(8, 10)"], COLOUR[..., 0], NONE)
     assert holds(ways["shape=(20, 8)"], COLOUR[..., 0].transpose(2, 0, 1), NONE[:10])
 
 
 def test_booleans_are_0_and_1():
-    assert np.array_equal(open_dataset(made.h5("a.h5", x=IMAGES > 0))[:][0][:, 0], IMAGES > 0)
+    assert np.array_equal(open_dataset(made.h5("a.h5", x=IMAGES > 0), labels="none")[:][0][:, 0], IMAGES > 0)

@@ -49,7 +49,7 @@ def test_kaggles_letters_file_warns():
 def test_foreign_csv(name, header, label):
     rows = np.loadtxt(FOREIGN / name, delimiter=",", skiprows=header)
     images, labels = (rows, [-1] * len(rows)) if label is None else (np.delete(rows, label, 1), rows[:, label])
-    made.assert_reads(FOREIGN / name, images.reshape(-1, 28, 28), labels)
+    made.assert_reads(FOREIGN / name, images.reshape(-1, 28, 28), labels, labels="none" if label is None else None)
 
 
 def test_foreign_idx_hdf5_and_tar():

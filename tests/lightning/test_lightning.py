@@ -10,7 +10,7 @@ from lightning.pytorch.loggers import CSVLogger
 from torch.utils.data import DataLoader, RandomSampler, Subset
 
 import made
-from emnist_io import DataWarning, Loader, open_dataset
+from emnist_io import Loader, open_dataset
 from emnist_io import transforms as T
 from emnist_io.codecs import filters
 from emnist_io.lightning import EmnistDataModule, ThroughputProfiler
@@ -174,14 +174,14 @@ def test_the_data_module_gives_each_part_its_own_data_and_transform(data):
         assert sorted(labels.tolist()) == list(parts[part].indices) and torch.equal(images, data[labels][0] * factor)
 
 
-def test_the_data_module_warns_when_only_training_is_normalised(data):
+def test_the_data_module_refuses_that_only_training_is_normalised(data):
     for name in ("batch_transform", "transform"):
-        with pytest.warns(DataWarning, match=f"^{name} applies to training alone.*eval_transform"):
+        with pytest.raises(ValueError, match=f"^{name} applies to training alone.*eval_transform"):
             EmnistDataModule(data, data, **{name: T.Normalize(1, 2)})
-        with pytest.warns(DataWarning, match="training alone"):
+        with pytest.raises(ValueError, match="training alone"):
             EmnistDataModule(data, data.with_transform(T.CenterCrop(6)), **{name: T.Normalize(1, 2)})
         EmnistDataModule(data, data.with_transform(T.Normalize(1, 2)), **{name: T.Normalize(1, 2)})
         EmnistDataModule(data, data, eval_transform=T.Compose([]), **{name: T.Normalize(1, 2)})
         EmnistDataModule(data, data, **{name: T.RandomRotation(5)}), EmnistDataModule(data, **{name: torch.neg})
-    with pytest.warns(DataWarning, match="training alone"):
+    with pytest.raises(ValueError, match="training alone"):
         EmnistDataModule(data.with_transform(T.Normalize(1, 2)), "a.h5")

@@ -51,11 +51,11 @@ def test_the_budget_is_shared_and_comes_back(monkeypatch):
     monkeypatch.setattr(resources, "_reserved", type(resources._reserved)())
     monkeypatch.setenv("EMNIST_IO_CACHE_MB", "1")
     path = made.h5("a.h5", {"compression": "gzip"}, x=made.glyphs(1000)[0])
-    first = open_dataset(path)
-    assert "kept in memory" in repr(first) and "kept in memory" not in repr(open_dataset(path))
+    first = open_dataset(path, labels="none")
+    assert "kept in memory" in repr(first) and "kept in memory" not in repr(open_dataset(path, labels="none"))
     del first
     gc.collect()
-    assert "kept in memory" in repr(open_dataset(path))
+    assert "kept in memory" in repr(open_dataset(path, labels="none"))
 
 
 @pytest.mark.skipif(not Path("/proc/self/cgroup").exists(), reason="needs Linux")

@@ -170,7 +170,7 @@ def test_a_file_that_changes_while_it_is_fetched_ahead_raises(cold):
 @pytest.mark.parametrize("processes", [False, True])
 def test_data_larger_than_memory_goes_past_the_page_cache_unless_processes_need_it(cold, monkeypatch, way, processes):
     rows = np.random.default_rng(0).integers(0, 256, (301, 3, 100, 101), np.uint8)
-    path, sent, set_flags = convert(open_dataset(rows), **WAYS[way]), [], positional.fcntl.fcntl
+    path, sent, set_flags = convert(open_dataset(rows, labels="none"), **WAYS[way]), [], positional.fcntl.fcntl
     monkeypatch.setattr(positional.fcntl, "fcntl", lambda *x: sent.append(x[2]) or set_flags(*x))
     data = open_dataset(path, fields=("image", "__index__"), dtype=torch.uint8, transform=lambda x: x)
     monkeypatch.setattr(resources, "memory", lambda: 1 << 20)

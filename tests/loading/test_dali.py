@@ -52,7 +52,9 @@ def test_batches_equal_the_native_loaders(source, format, encoding, words, dtype
 
 def test_colour_pictures_come_out_channels_first(source):
     colour = np.stack([IMAGES[:, :20], IMAGES[:, 8:], IMAGES[:, 4:24]], axis=1)
-    data = open_dataset(convert(made.h5("b.h5", x=colour), "out", format="tar", encoding="png"), dtype=torch.uint8)
+    data = open_dataset(
+        convert(made.h5("b.h5", x=colour), "out", format="tar", encoding="png"), dtype=torch.uint8, labels="none"
+    )
     assert np.array_equal(next(iter(DaliLoader(data, 25)))[0], colour)
 
 
@@ -93,7 +95,7 @@ def test_a_mask_is_moved_with_its_image(source, dtype, stacked):
 def test_other_dtypes_come_through_and_are_warped_by_our_steps(source, dtype):
     top = 1e9 if dtype.is_floating_point else torch.iinfo(dtype).max
     images = (torch.rand(5, 1, 6, 6, dtype=torch.float64) * top).to(dtype)
-    data = open_dataset(images, dtype=dtype, pixels=False)
+    data = open_dataset(images, dtype=dtype, pixels=False, labels="none")
     assert next(iter(DaliLoader(data, 5)))[0].tolist() == images.tolist()
     turned = data.with_transform(T.RandomRotation(90))
     assert next(iter(DaliLoader(turned, 5, seed=1)))[0].tolist() == next(iter(Loader(turned, 5, seed=1)))[0].tolist()

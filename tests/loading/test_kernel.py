@@ -38,7 +38,7 @@ def decoded(request, monkeypatch):
     return reader(decode="opencl")
 
 
-def contents(dtype, count):
+def schema(dtype, count):
     """Zeros, counts, a short pattern, and noise, which for floats includes NaNs."""
     random, size = np.random.default_rng(count), np.dtype(dtype).itemsize
     noise = random.integers(0, 256, count * size, dtype=np.uint8).view(dtype)
@@ -49,7 +49,7 @@ def contents(dtype, count):
 @pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "f2", "u4", "i4", "f4", "u8", "i8", "f8"])
 def test_bitshuffle_lz4_matches_hdf5plugin_for_every_count_mod_8(decoded, dtype):
     for count in [*range(1, 9), *range(9000, 9008)]:
-        array = contents(dtype, count)
+        array = schema(dtype, count)
         assert (
             decoded(made.h5(f"{count}.h5", {**hdf5plugin.Bitshuffle(), "chunks": (1, count)}, a=array))
             == array.tobytes()
@@ -65,7 +65,7 @@ def test_bitshuffle_lz4_matches_hdf5plugin_for_every_count_mod_8(decoded, dtype)
 )
 @pytest.mark.parametrize("rows", [1, 3])
 def test_block_sizes_and_edge_chunks(decoded, plugin, rows):
-    array = contents("i4", 20_003)
+    array = schema("i4", 20_003)
     path = made.h5("a.h5", {**plugin, "chunks": (rows, 20_003), "fletcher32": True}, a=array)
     assert decoded(path) == array.tobytes()
     assert decoded(path, sampler=[3, 0, 0, 2]) == array[[3, 0, 0, 2]].tobytes()
@@ -81,7 +81,7 @@ def test_unwritten_and_unfiltered_chunks(decoded):
 
 
 def test_damage_gives_the_hosts_result_or_an_error(decoded):
-    path = made.h5("a.h5", {**hdf5plugin.Bitshuffle(), "chunks": (1, 3000)}, a=contents("i4", 3000)[1:2])
+    path = made.h5("a.h5", {**hdf5plugin.Bitshuffle(), "chunks": (1, 3000)}, a=schema("i4", 3000)[1:2])
     with h5py.File(path) as file:
         chunk = file["a"].id.get_chunk_info(0)
     refused = 0

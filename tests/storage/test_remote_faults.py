@@ -269,7 +269,10 @@ def test_verify_fetches_anew_and_so_mends_the_cache(web):
 
 
 def test_a_url_in_the_wrong_place_is_refused_without_its_secrets(web):
-    url, data = f"{web.root}/a.h5?token={SECRET}".replace("//", f"//me:{SECRET}@"), open_dataset(made.glyphs(2)[0])
+    url, data = (
+        f"{web.root}/a.h5?token={SECRET}".replace("//", f"//me:{SECRET}@"),
+        open_dataset(made.glyphs(2)[0], labels="none"),
+    )
     for call, given in [
         *((call, url) for call in (load, describe, lambda x: save([1], x), lambda x: convert(data, x))),
         *((call, x) for call in (open_dataset, FrameDataset, load) for x in (Path(url), f" {url}")),

@@ -1,6 +1,5 @@
-"""CSV: one image a row."""
+"""CSV whose rows are mostly numbers, such as an image's pixels."""
 
-from .parsing import open_file
 from .writer import write
 
-__all__ = ["open_file", "write"]
+__all__ = ["write"]

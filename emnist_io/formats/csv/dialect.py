@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from ...base.errors import data_error
 from ...codecs.text import Dialect, fields, is_blank, is_number
-from ..readings.names import without_numbers
 
 TOP_LINES = 40  # that are looked at, blank ones apart
 DELIMITERS = {";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces", ",": "commas"}
@@ -74,22 +73,11 @@ def has_decimals(cells: list[str]) -> bool:
     return 2 * sum(is_number(cell) and not cell.lstrip("+-").isdigit() for cell in cells) > len(cells)
 
 
-def unnumbered(names: list[str]) -> list[int]:
-    """The places of the columns that are not in a numbered series, as pixel0, pixel1, ... are."""
-    stems = [without_numbers(name) for name in names]
-    counts = Counter(stems)
-    return [place for place, stem in enumerate(stems) if counts[stem] < 4]
-
-
 def refuse_non_text(path: str, start: str) -> None:
-    if start.startswith("PK\x03\x04"):
-        raise data_error(path, None, "is a zip archive, but not a .npz. Unzip it, and open what it holds.")
     if re.match(r"\s*<(!doctype|html|head|\?xml)", start, re.IGNORECASE):
         raise data_error(path, None, "is a web page, not data. The download probably failed; fetch the file again.")
     if "\0" in start[:200]:
-        raise data_error(
-            path, None, "is not CSV, HDF5, tar, IDX, NumPy or Parquet: it starts with binary data of another kind."
-        )
+        raise data_error(path, None, "is not text: it starts with binary data.")
 
 
 def read_top(path: str, blocks: Iterable[bytes]) -> Top:

@@ -55,16 +55,17 @@ def blocks(file: File) -> Generator[bytes, None, None]:
             if cr_only:
                 data = data.replace(b"\r", b"\n")
             end = data.rfind(b"\n") + 1
+            first_line = sum(map(len, rest)) + (data.find(b"\n") if end else len(data))
+            limits.require(file.path, None, "the length of a line in bytes", first_line, limits.LINE_BYTES)
             if end:
                 yield b"".join([*rest, memoryview(data)[:end]])
                 rest = []
             rest.append(data[end:])
-            limits.require(file.path, None, "the length of a line in bytes", sum(map(len, rest)), limits.LINE_BYTES)
     if any(rest):
         yield b"".join([*rest, b"\n"])
 
 
-def below(file: File, skip: int) -> Iterator[bytes]:
+def below(file: File, skip: int) -> Generator[bytes, None, None]:
     """``blocks``, without the first ``skip`` lines."""
     for block in blocks(file):
         start = 0

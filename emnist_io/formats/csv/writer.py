@@ -11,7 +11,7 @@ from ...codecs.text import format_rows
 from ...emnist import splits
 from ...storage.deflate import GzipFile
 from ...table.field import IMAGE, LABEL
-from ..parts import Content, Convention
+from ..content import Content
 
 
 def _header(content: Content) -> bytes:
@@ -19,6 +19,13 @@ def _header(content: Content) -> bytes:
     shape: Any = content.description.shape[content.description.shape[0] == 1 :]
     places = ("x".join(map(str, place)) for place in itertools.product(*(range(1, side + 1) for side in shape)))
     return ",".join(itertools.chain(["label"] * content.labelled, places)).encode() + b"\n"
+
+
+def _as_published(labels: np.ndarray, split: str, dest: str) -> np.ndarray:
+    known = splits.SPLITS[split]
+    for label in labels[(labels < 0) | (labels >= len(known.classes))][:1]:
+        raise data_error(dest, None, f"found the label {label}, but EMNIST {split} has {len(known.classes)} classes.")
+    return labels + known.first_label
 
 
 def write(content: Content, partial: Path, dest: str) -> None:
@@ -43,6 +50,5 @@ def write(content: Content, partial: Path, dest: str) -> None:
             if split:
                 images = images.swapaxes(2, 3)
                 if labels is not None:
-                    labels = labels + splits.SPLITS[split].first_label
-                    Convention(split, True, splits.SPLITS[split].first_label, "").labels(labels, lambda _: (dest, None))
+                    labels = _as_published(labels, split, dest)
             out.write(format_rows(labels, images.reshape(len(images), -1)))

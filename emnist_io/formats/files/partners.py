@@ -14,11 +14,12 @@ from ...storage.remote.names import is_url
 from ...storage.small_files import SmallFiles
 from ...table.members import Members
 from ...table.table import Typed
-from ..member_fields import PARTNER_TAGS, MemberFields, spread
-from ..parts import Options, is_clutter
+from ..listing import is_clutter
+from ..member_fields import MemberFields, spread
 
-PICTURES = tuple(f".{suffix}".encode() for suffix in image.SUFFIXES)
-_MASK_ENDING = re.compile(rb"[._-](masks?|seg|segmentation|labels?|gt)$")  # as in 0_mask.png
+SUFFIXES = (*image.SUFFIXES, "gif", "pbm", "pgm", "ppm")  # In shards, members of the last four come as bytes.
+PICTURES = tuple(f".{suffix}".encode() for suffix in SUFFIXES)
+MASK_ENDING = re.compile(rb"[._-](masks?|seg|segmentation|labels?|gt)$")  # as in 0_mask.png
 
 
 def _walk_remote(root: str) -> Iterator[bytes]:
@@ -53,27 +54,10 @@ def stem(name: bytes) -> bytes:
     return name.rpartition(b".")[0] if name.lower().endswith((*PICTURES, b".csv")) else name
 
 
-def without_partners(names: list[bytes], options: Options) -> list[bytes]:
-    """The pictures that are samples. The others have a suffix that is asked for as a field, or one such as mask.png."""
-
-    def without(endings: set[bytes]) -> list[bytes]:
-        others = tuple(endings)
-        return [name for name in names if not name.lower().endswith(others)] if others else names
-
-    tagged, partners = tuple(b"." + tag + ending for tag in PARTNER_TAGS for ending in PICTURES), set()
-    if suspects := [name for name in names if name.lower().endswith(tagged)]:
-        stems = set(map(stem, names))
-        keys = ((name, stem(name).rpartition(b".")[0]) for name in suspects)
-        partners = {name[len(key) :].lower() for name, key in keys if key in stems}
-    taken, claimed = ({os.fsencode(f".{x}".lower()) for x in each} for each in (options.taken, options.claimed))
-    return without(partners | claimed) or without(partners | taken)
-
-
-def with_suffix(folder: str, names: list[bytes], suffix: str) -> list[bytes]:
-    """The pictures that images= picks by their suffix."""
-    if not (found := [name for name in names if name.lower().endswith(os.fsencode(f".{suffix}".lower()))]):
-        raise data_error(folder, None, f"has no subfolder {suffix!r} for images=, nor pictures with that suffix.")
-    return found
+def _first_word(name: bytes) -> bytes:
+    """Without anything from the first dot of the file's name on."""
+    dot = name.find(b".", name.rfind(b"/") + 1)
+    return name if dot < 0 else name[:dot]
 
 
 def partners_in(folder: str, samples: list[bytes], whole: bool) -> SmallFiles:
@@ -86,8 +70,8 @@ def partners_in(folder: str, samples: list[bytes], whole: bool) -> SmallFiles:
     if len(set(wanted)) < len(wanted):
         twice = os.fsdecode(Counter(wanted).most_common(1)[0][0])
         raise data_error(folder, None, f"cannot be matched by name, as several samples are called {twice!r}.")
-    if all(map(_MASK_ENDING.search, found)) and not any(map(_MASK_ENDING.search, wanted)):
-        found = [_MASK_ENDING.sub(b"", name) for name in found]
+    if all(map(MASK_ENDING.search, found)) and not any(map(MASK_ENDING.search, wanted)):
+        found = [MASK_ENDING.sub(b"", name) for name in found]
     short, short_found = ([os.path.basename(name) for name in each] for each in (wanted, found))
     if len(set(short)) == len(short) and len(set(short_found)) == len(found):
         wanted, found = short, short_found
@@ -107,6 +91,8 @@ def partners_in(folder: str, samples: list[bytes], whole: bool) -> SmallFiles:
 class Partners(MemberFields):
     """The fields of a folder's samples: one for each suffix of the files beside them, and each of ``folders``."""
 
+    picture_suffixes = SUFFIXES
+
     def __init__(self, folder: str, samples: list[bytes], folders: dict[str, str], whole: bool) -> None:
         """``whole``: the samples are all those of the folder, so that no partner may be left over."""
         self.folder, self.samples, self._folders, self.whole = folder, samples, folders, whole
@@ -121,8 +107,12 @@ class Partners(MemberFields):
         return {name for name in listed - set(self.samples) if not is_clutter(os.fsdecode(name))}
 
     def suffixes(self) -> list[str]:
-        start = stem(self.samples[0]) + b"."
-        return [*sorted(os.fsdecode(x[len(start) :]) for x in self._beside if x.startswith(start)), *self._folders]
+        found = set()
+        for key in (stem(self.samples[0]), _first_word(self.samples[0])):
+            found = {os.fsdecode(name[len(key) + 1 :]) for name in self._beside if name.startswith(key + b".")}
+            if found:
+                break
+        return [*sorted(found), *self._folders]
 
     def members(self, suffix: str, few: bool) -> Members | None:
         if folder := self._folders.get(suffix):
@@ -130,6 +120,8 @@ class Partners(MemberFields):
             return partners_in(folder, some, self.whole and not few)
         ending = b"." + os.fsencode(suffix)
         wanted = [stem(name) + ending for name in self.samples]
+        if self._beside.isdisjoint(wanted):  # As in a shard, 0.gt.txt also goes with 0.bin.png.
+            wanted = [_first_word(name) + ending for name in self.samples]
         if not (present := [name for name in wanted if name in self._beside]):
             return None
         if few:

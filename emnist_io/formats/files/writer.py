@@ -4,8 +4,8 @@ from pathlib import Path
 
 from ...table.field import IMAGE, LABEL
 from .. import manifest
+from ..content import Content
 from ..encoding import SUFFIX, encoded_samples
-from ..parts import Content
 
 
 def write(content: Content, folder: Path, encoding: str) -> None:

@@ -1,18 +1,8 @@
-"""HDF5: our own layout, other people's, and stacks of frames."""
+"""HDF5: our own layout, and other people's."""
 
-from .fields import FileFields
-from .frames import every_array, has_weak_checksums, open_frames
+from .fields import ASIDE
+from .file import has_weak_checksums, open_file
 from .library import recognises
-from .samples import arrays_of, open_file
 from .writer import write
 
-__all__ = [
-    "FileFields",
-    "arrays_of",
-    "every_array",
-    "has_weak_checksums",
-    "open_file",
-    "open_frames",
-    "recognises",
-    "write",
-]
+__all__ = ["ASIDE", "has_weak_checksums", "open_file", "recognises", "write"]

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...base.errors import DataError, data_error
 from ...storage.checksum import crc32, crc32_of_each
-from ..parts import check_version
+from ..content import check_version
 from .library import datasets, in_grid_order, pipeline
 
 SAMPLES, RESULTS = "emnist-io", "emnist-io/results"

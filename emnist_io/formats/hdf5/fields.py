@@ -11,8 +11,8 @@ from ...table.column import Column
 from ...table.field import Field, torch_dtype
 from ...table.members import ListedMembers
 from ...table.table import Typed, typed
+from ..listing import OwnFields
 from ..member_fields import arrays_in, objects_in, spread
-from ..parts import OwnFields
 from . import heap
 from .arrays import is_numeric, open_array, open_member
 from .checksums import SAMPLES, check_attributes, written_as

@@ -1,6 +1,8 @@
-"""The arrays of other people's HDF5, listed so that the images and labels can be found among them."""
+"""The arrays of other people's HDF5, each with a way to open it."""
 
 import functools
+import posixpath
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -12,26 +14,21 @@ from ...base.errors import DataError, data_error
 from ...codecs import image
 from ...storage.opening import open_store
 from ...table.column import InMemory, OneRow, objects
-from ...table.field import IMAGE, Field
+from ...table.field import Field
 from ...table.members import Members, RowMembers, StoredMembers
 from ...table.table import Typed, typed
-from ..bundles import of_pictures
-from ..readings import names
-from ..readings.arrays import AXIS, Array, Arrays, listing
+from ..listing import AXIS, SIGNAL, Array, Arrays
+from ..member_fields import of_pictures
 from . import heap, nexus
 from .arrays import open_array
 from .fields import field_of, open_field
-from .library import FAULTS, child, datasets, lookup, once_each, opened, pipeline
+from .library import FAULTS, child, once_each, opened, pipeline
 from .remembering import file_of
 from .through_h5py import ThroughH5py
 
-_LABEL_ATTRIBUTES = ("label", "labels", "class", "target", "y")
+_ATTRIBUTES = ("label", "labels", "class", "target", "y")  # that are listed as arrays of one value
+_MAY_HOLD_PICTURES = re.compile(r"ima?g|pic|pix|photo|jpe?g|png|^data$|^x(_|$)|_x$", re.IGNORECASE)
 _TEXT = Field("", None, kind="text")
-
-
-def check_is_array(file: h5py.File, key: str) -> None:
-    if not isinstance(lookup(file, key), h5py.Dataset):
-        raise data_error(file.filename, key, f"is a group. Name an array: {listing(datasets(file[key], key + '/'))}.")
 
 
 def later(file: h5py.File, action: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
@@ -97,7 +94,7 @@ def _one_member(file: h5py.File, key: str) -> Members:
 def _pictures(file: h5py.File, key: str, member: str | None, field: Field) -> Array | None:
     """None unless the array holds encoded pictures. Strings are looked into only if their name suggests that."""
     is_bytes = field.kind == "bytes" or (field.shape == (None,) and field.dtype and field.dtype.itemsize == 1)
-    may_be = names.says_images(member or key) or names.last_step(member or key) == "data"
+    may_be = _MAY_HOLD_PICTURES.search(posixpath.basename(member or key))
     if not (is_bytes or (field.kind == "text" and may_be)) or file[key].ndim != 1 or not len(file[key]):
         return None
     members = later(file, _members, key, member)
@@ -113,7 +110,7 @@ def _pictures(file: h5py.File, key: str, member: str | None, field: Field) -> Ar
         return None
 
 
-def _listed(file: h5py.File, key: str, dataset: h5py.Dataset, declared: str | None) -> Arrays:
+def listed(file: h5py.File, key: str, dataset: h5py.Dataset, declared: str | None) -> Arrays:
     found = {}
     for member in (dataset.dtype.names if dataset.shape else None) or [None]:
         name, dtype = (f"{key}/{member}", dataset.dtype[member]) if member else (key, dataset.dtype)
@@ -132,22 +129,21 @@ def _listed(file: h5py.File, key: str, dataset: h5py.Dataset, declared: str | No
     return found
 
 
-def label_attributes(item: h5py.HLObject) -> dict[str, Any]:
+def single_attributes(item: h5py.HLObject) -> dict[str, Any]:
     """A file or a group of one sample may keep its label in an attribute."""
-    found = {name: np.asarray(item.attrs[name]) for name in _LABEL_ATTRIBUTES if name in item.attrs}
+    found = {name: np.asarray(item.attrs[name]) for name in _ATTRIBUTES if name in item.attrs}
     return {name: value.item() for name, value in found.items() if value.size == 1 and value.dtype.kind in "biufSU"}
 
 
-def arrays_of(file: h5py.File, everything: dict[str, h5py.Dataset], wanted: list[str]) -> Arrays:
-    """An array with several names is listed once, under a name that is ``wanted`` or else that of a NeXus signal."""
-    signals = [key for key in nexus.signals(file, everything) if isinstance(child(file, key), h5py.Dataset)]
-    preferred = {key: file[key] for key in (*wanted, *signals) if isinstance(file.get(key), h5py.Dataset)}
+def arrays_of(file: h5py.File, everything: dict[str, h5py.Dataset], signals: list[str]) -> Arrays:
+    """An array with several names is listed once, under that of a NeXus signal if it has one."""
+    preferred = {key: item for key in signals if isinstance(item := child(file, key), h5py.Dataset)}
     chosen, found = once_each(preferred | everything), Arrays()
     for key, dataset in ({key: each for key, each in everything.items() if key in chosen} | chosen).items():
         if dataset.shape is not None:
-            found |= _listed(file, key, dataset, IMAGE if key in signals else AXIS if nexus.is_axis(dataset) else None)
+            found |= listed(file, key, dataset, SIGNAL if key in signals else AXIS if nexus.is_axis(dataset) else None)
     holders = [file, *(dataset for dataset in chosen.values() if dataset.ndim > 1)]
-    for name, value in (pair for holder in holders[:3] for pair in label_attributes(holder).items()):
+    for name, value in (pair for holder in holders[:3] for pair in single_attributes(holder).items()):
         column = as_column([value])
         found.setdefault(name, Array(column[0], None, lambda column=column: column))  # type: ignore[misc]
     return found

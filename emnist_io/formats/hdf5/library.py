@@ -4,7 +4,7 @@ import errno
 import fcntl
 import gc
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,7 +15,6 @@ from ...base.errors import DataError, data_error
 from ...storage.files import File
 from ...storage.paths import getsize, isfile
 from ...storage.remote.names import is_url
-from ..readings.arrays import listing
 from .remembering import ReadFile
 
 FAULTS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError)
@@ -147,34 +146,45 @@ def opened(source: str | File) -> Iterator[h5py.File]:
         raise _refusal(known.path, error) from None
 
 
+def _missing_file(group: h5py.Group, name: str, link: h5py.ExternalLink) -> DataError:
+    problem = f"links to {link.path} in {link.filename}, which is missing or unreadable. Put that file beside it."
+    return data_error(group.file.filename, f"{group.name.rstrip('/')}/{name}", problem)
+
+
 def child(group: h5py.Group, name: str) -> Any:
     try:
         return group[name]
     except KeyError:
         if not isinstance(link := group.get(name, getlink=True), h5py.ExternalLink):
             raise
-        problem = f"links to {link.path} in {link.filename}, which is missing or unreadable. Put that file beside it."
-        raise data_error(group.file.filename, f"{group.name.rstrip('/')}/{name}", problem) from None
+        raise _missing_file(group, name, link) from None
 
 
-def datasets(group: h5py.Group, prefix: str = "", above: tuple[Any, ...] = ()) -> dict[str, h5py.Dataset]:
-    """Every dataset by its key. Follows external links, as ``visititems`` does not; passes over soft ones."""
+def datasets(
+    group: h5py.Group,
+    prefix: str = "",
+    above: tuple[Any, ...] = (),
+    skipped: Container[str] = (),
+    missing: dict[str, DataError] | None = None,
+) -> dict[str, h5py.Dataset]:
+    """Every dataset by its key. Follows external links, as ``visititems`` does not; passes over soft ones.
+
+    A link to a missing file raises, unless there is a dict ``missing`` for such errors.
+    """
     found = {}
     for name in group:
-        if isinstance(group.get(name, getlink=True), h5py.SoftLink):
+        link = group.get(name, getlink=True)
+        if isinstance(link, h5py.SoftLink) or prefix + name in skipped:
+            continue
+        if missing is not None and isinstance(link, h5py.ExternalLink) and group.get(name) is None:
+            missing[prefix + name] = _missing_file(group, name, link)
             continue
         item = child(group, name)
         if isinstance(item, h5py.Dataset) and item.shape is not None:
             found[prefix + name] = item
         elif isinstance(item, h5py.Group) and item.id not in above and len(above) < DEPTH:
-            found |= datasets(item, f"{prefix}{name}/", (*above, group.id))
+            found |= datasets(item, f"{prefix}{name}/", (*above, group.id), skipped, missing)
     return found
-
-
-def lookup(file: h5py.File, key: str) -> Any:
-    if file.get(key, getlink=True) is None and key not in file:
-        raise data_error(file.filename, None, f"has no {key!r}. Its arrays are {listing(datasets(file))}.")
-    return child(file, key)
 
 
 def pipeline(dataset: h5py.Dataset) -> list[tuple[int, tuple[int, ...], str]]:

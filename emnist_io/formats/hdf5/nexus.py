@@ -1,5 +1,6 @@
-"""What NeXus attributes and HDF5's dimension scales say about a file's arrays."""
+"""What NeXus attributes, Eiger's links and HDF5's dimension scales say about a file's arrays."""
 
+import os
 import posixpath
 import re
 from typing import Any
@@ -7,7 +8,12 @@ from typing import Any
 import h5py
 import numpy as np
 
-from .library import DEPTH, text_of
+from ...base.errors import data_error
+from ...table.column import Column
+from ...table.joined import joined
+from ...table.table import Typed, typed
+from .arrays import open_array
+from .library import DEPTH, child, text_of
 
 
 def _names(value: Any) -> list[str]:
@@ -42,3 +48,37 @@ def is_axis(dataset: h5py.Dataset) -> bool:
         return False
     named = _names(dataset.parent.attrs.get("axes", []))
     return bool(dataset.is_scale or "axis" in dataset.attrs or posixpath.basename(dataset.name) in named)
+
+
+def series(group: object) -> list[str]:
+    """An Eiger master file's data_000001, data_000002, ..."""
+    if not isinstance(group, h5py.Group):
+        return []
+    return sorted(name for name in group if re.fullmatch(r"data_\d{6}", name))
+
+
+def open_series(group: h5py.Group) -> Typed:
+    """The members of a series, end to end. Each is closed before the next is opened."""
+    names, path, columns = series(group), group.file.filename, list[Column]()
+    for number, name in enumerate(names):
+        if int(name[5:]) != int(names[0][5:]) + number:
+            raise data_error(path, group.name, f"the series of frames has a gap before {name}.")
+        columns.append(open_array(child(group, name)))
+        first, last = columns[0], columns[-1]
+        if (last.shape, last.dtype) != (first.shape, first.dtype):
+            unlike = f"{last.dtype} {last.shape}, but the first are {first.dtype} {first.shape}"
+            raise data_error(path, name, f"has frames of {unlike}.")
+    return typed(joined(columns))
+
+
+def linked_files(group: object) -> set[str]:
+    """The real paths of the files that a group's external links and virtual arrays lead to."""
+    if not isinstance(group, h5py.Group):
+        return set()
+    names = []
+    for name in group:
+        if isinstance(link := group.get(name, getlink=True), h5py.ExternalLink):
+            names.append(link.filename)
+        elif isinstance(item := group.get(name), h5py.Dataset) and item.is_virtual:
+            names += [source.file_name for source in item.virtual_sources()]
+    return {os.path.realpath(os.path.join(os.path.dirname(group.file.filename), name)) for name in names}

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...codecs import values
 from ...table.field import IMAGE, LABEL, MASK, Field
-from ..parts import Content
+from ..content import Content
 from .checksums import SAMPLES
 from .fields import ASIDE, BYTES, ENDS, PAGE, RESERVED
 from .output import new_file

@@ -3,28 +3,16 @@
 import importlib.util
 
 from ...base.errors import data_error
-from ..parts import Options, Part
-from ..readings.arrays import Arrays
+from ..listing import ArrayFile
 
 
-def recognises(start: bytes) -> bool:
+def recognises(path: str, start: bytes) -> bool:
     return start.startswith(b"PAR1")
 
 
-def _require_pyarrow(path: str) -> None:
+def open_file(path: str, cache: str) -> ArrayFile:
     if importlib.util.find_spec("pyarrow") is None:
         raise data_error(path, None, "is Parquet, which needs pyarrow. Run: pip install pyarrow")
+    from .file import ParquetFile
 
-
-def arrays_of(path: str) -> Arrays:
-    _require_pyarrow(path)
-    from .schema import Schema
-
-    return Schema(path).arrays
-
-
-def open_file(path: str, options: Options) -> Part:
-    _require_pyarrow(path)
-    from .schema import open_file
-
-    return open_file(path, options)
+    return ParquetFile(path)

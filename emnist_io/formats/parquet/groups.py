@@ -1,5 +1,6 @@
 """The columns of a Parquet file, which are read a row group at a time."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -17,6 +18,7 @@ from ...storage.store import Ranges, groups
 from ...table.column import Column, objects
 
 _FAULTS = (pa.ArrowException, OSError, ValueError)
+_WIDTHS = {"BOOLEAN": 1, "INT64": 8, "DOUBLE": 8, "INT96": 12}  # in bytes. Any other is 4, or says its own.
 
 
 def is_list(kind: Any) -> bool:
@@ -26,7 +28,22 @@ def is_list(kind: Any) -> bool:
 def plain(values: Any) -> Any:
     """An Arrow array without the wrappers that only say how it is stored or meant."""
     values = values.storage if isinstance(values, pa.ExtensionArray) else values
-    return values.dictionary_decode() if isinstance(values, pa.DictionaryArray) else values
+    if not isinstance(values, pa.DictionaryArray):
+        return values
+    large = {pa.binary(): pa.large_binary(), pa.string(): pa.large_string()}  # The others hold only 2 GiB.
+    return values.dictionary.cast(large.get(values.type.value_type, values.type.value_type)).take(values.indices)
+
+
+def _decoded_bytes(values: Any) -> int:
+    """Of the text and the bytes that are held in dictionaries, at any depth."""
+    values = values.storage if isinstance(values, pa.ExtensionArray) else values
+    if isinstance(values, pa.StructArray):
+        return sum(map(_decoded_bytes, values.flatten()))
+    if is_list(values.type):
+        return _decoded_bytes(values.values)
+    if not isinstance(values, pa.DictionaryArray) or pa.types.is_primitive(values.type.value_type):
+        return 0
+    return int(compute.sum(compute.binary_length(values.dictionary).take(values.indices)).as_py() or 0)
 
 
 class RowGroups:
@@ -35,6 +52,7 @@ class RowGroups:
     def __init__(self, path: str) -> None:
         self.file = File.at(path)
         self.metadata: Any = None
+        self._as_dictionary: list[str] = []
         with self._opened() as reader:
             self.metadata, self.schema = reader.metadata, reader.schema_arrow
             found = [self.metadata.row_group(number) for number in range(self.metadata.num_row_groups)]
@@ -43,9 +61,14 @@ class RowGroups:
         self.largest = max((group.total_byte_size for group in found), default=0)
         limits.require(path, "footer", "the number of samples", self.count, limits.SAMPLES)
         limits.require(path, "footer", "the size of a row group in bytes", self.largest, limits.CHUNK_BYTES)
-        if not self.count:
-            raise data_error(path, None, "has no rows.")
-        self.stored_bytes: int = sum(group.total_byte_size for group in found) // self.count
+        self.stored_bytes: int = sum(group.total_byte_size for group in found) // max(1, self.count)
+        leaves = [self.metadata.schema.column(leaf) for leaf in range(self.metadata.num_columns)]
+        # A few stored bytes can stand for any number of values. Text and bytes are therefore read as a dictionary,
+        # which `read` measures before it decodes it. Numbers can be measured now.
+        self._as_dictionary = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
+        for group, (number, leaf) in itertools.product(found, enumerate(leaves)):
+            size = group.column(number).num_values * (leaf.length or _WIDTHS.get(leaf.physical_type, 4))
+            limits.require(path, leaf.path, "the decoded size of a row group in bytes", size, limits.CHUNK_BYTES)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "metadata": None}  # It is large, and the file has it.
@@ -57,7 +80,11 @@ class RowGroups:
             with (
                 self.file.stream(ahead=False) if is_url(self.file.path) else nullcontext(self.file.path) as source,
                 parquet.ParquetFile(
-                    source, metadata=self.metadata, page_checksum_verification=True, pre_buffer=False
+                    source,
+                    metadata=self.metadata,
+                    read_dictionary=self._as_dictionary,
+                    page_checksum_verification=True,
+                    pre_buffer=False,
                 ) as reader,
             ):
                 self.metadata = reader.metadata
@@ -78,6 +105,9 @@ class RowGroups:
             table.validate(full=True)
             if table.num_rows != np.diff(self.edges)[numbers].sum():
                 raise ValueError(f"row group {numbers[0]} has {table.num_rows:,} rows")
+            for name in names:
+                size = sum(map(_decoded_bytes, table[name].chunks))
+                limits.require(self.file.path, name, "the decoded size in bytes", size, limits.CHUNK_BYTES)
             return [plain(table[name].combine_chunks()) for name in names]
 
     def split(self, indices: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
@@ -102,7 +132,7 @@ class Pictures:
 
     def _group(self, number: int) -> Any:
         (values,) = self._file.read([self._name], [number])
-        values = compute.struct_field(values, "bytes") if pa.types.is_struct(values.type) else values
+        values = plain(compute.struct_field(values, "bytes")) if pa.types.is_struct(values.type) else values
         self._file.refuse_gaps(self._name, number, values, "holds no picture. A path alone is not followed.")
         return values.cast(pa.large_binary())
 

@@ -11,7 +11,7 @@ import torch
 from ...base import limits
 from ...base.errors import DataError, data_error
 from ...storage.checksum import crc32
-from ..parts import check_version
+from ..content import check_version
 
 VERSION = 1
 BLOCK_BYTES = 4 << 20  # of a tensor, under one checksum

@@ -13,9 +13,7 @@ from ...table.column import Column, InMemory, InRuns, Names
 from ...table.file_rows import FileRows
 from ...table.members import Members, StoredMembers
 from ...table.table import Typed, typed
-from .. import labels
-from ..member_fields import EXAMPLES, MemberFields, arrays_in, extension, labels_in, spread
-from ..parts import Options
+from ..member_fields import EXAMPLES, NUMBER_SUFFIXES, MemberFields, arrays_in, extension, numbers_in, spread
 from .headers import members
 from .index import shared_npy_header
 
@@ -71,18 +69,18 @@ class Catalog(MemberFields):
     def pictures(self) -> list[str]:
         return [suffix for suffix in self.all_suffixes() if extension(suffix) in image.SUFFIXES]
 
-    def label_suffixes(self, options: Options) -> list[str]:
-        found = [suffix for suffix in self.all_suffixes() if extension(suffix) in labels.SUFFIXES]
-        return [suffix for suffix in found if suffix not in options.claimed] or found
+    @property
+    def number_suffixes(self) -> list[str]:
+        return [suffix for suffix in self.all_suffixes() if extension(suffix) in NUMBER_SUFFIXES]
 
-    def labels(self, picked: Picked) -> np.ndarray:
-        """The labels that were parsed when the shards were scanned. If one failed, parsing again gives its error."""
-        return labels_in(picked) if np.isnan(picked.values).any() else picked.values.astype(np.int64)
+    def numbers(self, picked: Picked) -> np.ndarray:
+        """Those that were parsed when the shards were scanned. If one failed, parsing again gives its error."""
+        return numbers_in(picked) if np.isnan(picked.values).any() else picked.values.astype(np.int64)
 
     def column(self, members: Members, suffix: str, colours: bool = False) -> Typed:
         assert isinstance(members, Picked)
-        if extension(suffix) in labels.SUFFIXES and not np.isnan(members.values).any():
-            return typed(InMemory(self.labels(members)))
+        if extension(suffix) in NUMBER_SUFFIXES and not np.isnan(members.values).any():
+            return typed(InMemory(self.numbers(members)))
         field, column = (
             self._arrays(members, colours) if extension(suffix) in image.SUFFIXES else super().column(members, suffix)
         )

@@ -13,11 +13,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...codecs import image
-from .. import labels
-from ..member_fields import PARTNER_TAGS
+from ..member_fields import NUMBER_SUFFIXES, PARTNER_TAGS
 
 _PICTURES = {suffix.encode() for suffix in image.SUFFIXES}
-_LABELS = {suffix.encode() for suffix in labels.SUFFIXES}
+_LABELS = {suffix.encode() for suffix in NUMBER_SUFFIXES}
 _FIELD_LIKE = re.compile(rb"([a-z][a-z_-]*[0-9]{0,2}\.)+[a-z]+")  # mask.png or view2.jpg, but not 17.jpg
 
 

@@ -102,6 +102,10 @@ def members(file: File) -> Iterator[Member]:
                 name, size = extended.get(b"path", name), int(extended.get(b"size", size))
                 sparse |= any(key.startswith(b"GNU.sparse") for key in extended)
                 extended = {}
+            is_continued = kind == b"S" and header[482]
+            while is_continued:  # GNU lists the holes that do not fit the header in blocks after it.
+                at += BLOCK
+                is_continued = get(at, BLOCK)[504]
             if kind in b"12" or sparse:
                 yield name, -1, 0, b""
             elif kind in b"0\x007":

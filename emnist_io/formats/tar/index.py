@@ -16,9 +16,8 @@ from ...base import resources
 from ...codecs import CodecError, image
 from ...storage.atomic import atomic_file, one_at_a_time
 from ...storage.files import File, identity
-from .. import labels
-from ..member_fields import extension
-from ..parts import is_clutter
+from ..listing import is_clutter
+from ..member_fields import NUMBER_SUFFIXES, extension, parse_number
 from .grouping import group_by_evidence
 from .headers import members
 
@@ -74,9 +73,9 @@ def _scan(file: File) -> Index:
         sizes.append(size)
         ending = extension(text)
         values.append(form(start, size) if ending in image.SUFFIXES else math.nan)
-        if ending in labels.SUFFIXES:
+        if ending in NUMBER_SUFFIXES:
             with suppress(CodecError):  # That is an error only if the labels are asked for.
-                values[-1] = labels.parse_label(start, size)
+                values[-1] = parse_number(start, size)
     found: Index = {"names": np.frombuffer(names, np.uint8), "offset": np.array(offsets, np.int64)}
     found |= {"size": np.array(sizes, np.int64), "value": np.array(values, np.float64)}
     return found | group_by_evidence(found["names"])

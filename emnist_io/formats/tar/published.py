@@ -15,7 +15,7 @@ from ...storage.checksum import crc32
 from ...storage.files import File, head
 from ...storage.inflate import is_gzip
 from ...storage.paths import expect, isfile
-from ..parts import check_version
+from ..content import check_version
 from .index import FAULTS, KEYS, Index, index_of
 
 SUFFIX, VERSION = ".index.npz", 1

@@ -11,7 +11,6 @@ from ...codecs import image
 from ...storage.store import Store
 from ...table.column import Names
 from ..member_fields import extension, spread
-from ..parts import Options
 from .catalog import Catalog, Picked, unlike
 from .grouping import each_name, split_name
 from .index import Index
@@ -106,14 +105,9 @@ class ScannedCatalog(Catalog):
             raise self._fault(int(np.argmax(self._sample == sample)), f"its sample has no {what}, unlike others.")
         return self._at(chosen)
 
-    def image_suffixes(self, options: Options) -> list[str]:
-        """Each sample's only picture, or else the one with a plain suffix."""
-        found = [suffix for suffix in self.pictures if suffix not in options.taken]
-        if len(found) < 2 or np.bincount(self._sample[self._among(found)]).max() < 2:
-            return found
-        found = [suffix for suffix in found if extension(suffix) not in image.RARER_SUFFIXES] or found
-        found = [suffix for suffix in found if "." not in suffix] or found
-        return [suffix for suffix in found if suffix not in options.claimed] or found
+    def share_a_sample(self, suffixes: list[str]) -> bool:
+        """Whether any sample has more than one member with these suffixes."""
+        return len(suffixes) > 1 and bool(np.bincount(self._sample[self._among(suffixes)]).max() > 1)
 
     @property
     def has_folders(self) -> bool:

@@ -16,10 +16,10 @@ from ...codecs import image
 from ...codecs.values import SUFFIX_OF_KIND
 from ...storage.checksum import crc32
 from ...table.field import IMAGE, LABEL, MASK, Field
-from .. import labels, manifest
+from .. import manifest
+from ..content import Content
 from ..encoding import SUFFIX, encoded_samples
-from ..member_fields import extension
-from ..parts import Content
+from ..member_fields import NUMBER_SUFFIXES, extension
 from .headers import BLOCK
 from .index import form
 from .shipped import write_index
@@ -66,7 +66,7 @@ def _suffixes(encodings: dict[str, str]) -> dict[str, str]:
     for name, encoding in sorted(encodings.items(), key=lambda item: item[0] != MASK):
         if name not in suffixes:
             tag = re.sub(r"[^a-z0-9.]+", "_", name.lower())[-60:].strip("._") or "field"
-            known = extension(tag) in (*image.SUFFIXES, *labels.SUFFIXES, "txt", "text", "json")
+            known = extension(tag) in (*image.SUFFIXES, *NUMBER_SUFFIXES, "txt", "text", "json")
             suffix = tag if extension(tag) == encoding or (encoding == "bin" and not known) else f"{tag}.{encoding}"
             while suffix in suffixes.values():
                 suffix = f"other.{suffix}"

@@ -1,0 +1,145 @@
+"""An HDF5 file as named arrays, whether we wrote it or not."""
+
+import functools
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import h5py
+
+from ...base.errors import data_error
+from ...emnist import splits
+from ...table.column import Column
+from ..content import Description
+from ..listing import SIGNAL, Array, ArrayFile, Arrays, OwnFields, array_of, listing
+from . import foreign, nexus
+from .arrays import numeric_arrays, open_array
+from .checksums import RESULTS, SAMPLES, check_whole, is_weakly_checked, written_as
+from .fields import ASIDE, ENDS, FileFields, open_field, paged_field
+from .groups import gathered
+from .library import child, datasets, once_each, opened, text_of
+
+
+def _description(file: h5py.File) -> Description:
+    split = text_of(file.attrs["split"]) if "split" in file.attrs else None
+    if split is not None and split not in splits.SPLITS:
+        raise data_error(file.filename, "attribute 'split'", f"is {split!r}, which is no split of EMNIST.")
+    classes = None
+    if "classes" in list(file):
+        check_whole(file["classes"])
+        classes = [text_of(name) for name in file["classes"][()]]
+    images = file.get("images")
+    shape = () if images is None else paged_field(images).shape if isinstance(images, h5py.Group) else images.shape[1:]
+    return Description(split, classes, (1, *shape) if len(shape) == 2 else shape)
+
+
+class Hdf5File(ArrayFile):
+    """Walking a whole file is slow, so that is done only if a name does not lead to what is wanted."""
+
+    def __init__(self, file: h5py.File) -> None:
+        super().__init__(file.filename, {})
+        self._file, kind = file, written_as(file)
+        self.described = _description(file) if kind == SAMPLES else None
+        self.holds_results = kind == RESULTS
+
+    @functools.cached_property
+    def _series(self) -> dict[str, list[str]]:
+        """The members of an Eiger run, by the group that links to them."""
+        places = {"entry/data", *map(posixpath.dirname, nexus.signals(self._file, {}))}
+        return {place: names for place in places if (names := nexus.series(self._file.get(place or "/")))}
+
+    @functools.cached_property
+    def _datasets(self) -> dict[str, h5py.Dataset]:
+        # A long series would hold a descriptor for each of its files.
+        members = {posixpath.join(place, name) for place, names in self._series.items() for name in names}
+        return datasets(self._file, skipped=members, missing=self.missing)
+
+    @functools.cached_property
+    def is_column_major(self) -> bool:  # type: ignore[override]
+        return any("MATLAB_class" in dataset.attrs for dataset in list(self._datasets.values())[:4])
+
+    @functools.cached_property
+    def arrays(self) -> Arrays:
+        found = self._datasets
+        if self.is_column_major:  # MATLAB stores text as numbers, and the contents of cell arrays under "#refs#".
+            found = {
+                key: dataset
+                for key, dataset in found.items()
+                if not key.startswith("#") and text_of(dataset.attrs.get("MATLAB_class")) != "char"
+            }
+        signal = self.signal()
+        run = {signal: self._run(signal)} if signal is not None and signal in self._series else {}
+        return run | foreign.arrays_of(self._file, found, [] if run else self._signals)
+
+    @property
+    def fields(self) -> OwnFields:
+        return FileFields(self.path)
+
+    def _run(self, place: str) -> Array:
+        return array_of(nexus.open_series(self._file[place or "/"]), SIGNAL)
+
+    def find(self, name: str) -> Array | None:
+        file = self._file
+        if self.described and name not in file and ASIDE + name in file:
+            name = ASIDE + name
+        if file.get(name or "/", getlink=bool(name)) is None and name not in file:
+            return None if self.described else super().find(name)  # a member of a compound array, or an attribute
+        item = child(file, name or "/")
+        if isinstance(item, h5py.Dataset):
+            return foreign.listed(file, name, item, None).get(name)
+        if self.described and ENDS in item:
+            plain, encoded = (foreign.later(file, open_field, f"/{name}", as_images) for as_images in (False, True))
+            return Array(paged_field(item), len(item[ENDS]), plain, encoded=encoded)
+        if nexus.series(item):
+            return self._run(name)
+        raise data_error(self.path, name, f"is a group. Name an array: {listing(datasets(item, name + '/'))}.")
+
+    @functools.cached_property
+    def _signals(self) -> list[str]:
+        usual = self._file.get("entry/data")
+        if len(named := nexus.signals(self._file, {})) != 1:
+            if isinstance(usual, h5py.Group) and "data" in list(usual):
+                return ["entry/data/data"]
+            if "entry/data" in self._series:
+                return ["entry/data"]
+            named = list(once_each({key: child(self._file, key) for key in nexus.signals(self._file, self._datasets)}))
+        # A signal that is one member of a series stands for all of it.
+        places = [posixpath.split(key) for key in named]
+        return [place if name in self._series.get(place, ()) else posixpath.join(place, name) for place, name in places]
+
+    def signal(self) -> str | None:
+        return self._signals[0] if len(self._signals) == 1 else None
+
+    def linked_files(self) -> set[str]:
+        places = {"entry/data", *self._series}
+        return {path for place in places for path in nexus.linked_files(self._file.get(place or "/"))}
+
+    def grouped_arrays(self) -> dict[str, bool]:
+        grouped = {key: dataset for key, dataset in self._datasets.items() if "/" in key}
+        fitting: set[str] = set()  # Looking at one array of each name is enough.
+        for key, dataset in grouped.items():
+            if (name := posixpath.basename(key)) not in fitting:
+                if dataset.ndim in (2, 3) or foreign.holds_a_picture(dataset):
+                    fitting.add(name)
+        return {key: posixpath.basename(key) in fitting for key in grouped}
+
+    def gathered(self, groups: list[str], name: str) -> Arrays:
+        return gathered(self._file, self._datasets, groups, name)
+
+    def every_column(self) -> list[Column]:
+        everything = datasets(self._file)
+        numeric = numeric_arrays(everything)
+        for key in sorted(everything.keys() - numeric.keys()):
+            check_whole(everything[key])
+        return [open_array(dataset) for dataset in numeric.values()]
+
+
+@contextmanager
+def open_file(path: str, cache: str) -> Iterator[ArrayFile]:
+    with opened(path) as file:
+        yield Hdf5File(file)
+
+
+def has_weak_checksums(path: str) -> bool:
+    with opened(path) as file:
+        return is_weakly_checked(file)

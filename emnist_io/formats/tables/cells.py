@@ -1,0 +1,109 @@
+"""The contract of a table of text, and how a column of its cells becomes numbers."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from ...codecs.text import is_number
+from ...table.column import InMemory, objects
+from ...table.field import Field
+from ...table.table import Typed, typed
+from ..listing import OwnFields
+
+MISSING = {"", "na", "n/a", "#n/a", "null"}  # cells that stand for no value
+WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})")
+_CODE = re.compile(r"0[0-9]+|[-+]?[0-9]{16,}")  # such as 007: as a number it would lose digits
+_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,' \xa0\u202f][0-9]{3})+([.,][0-9]+)?")
+_ONE_GROUP = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_KEEP_AS_TEXT = 'If the column is text, put its cells in quotation marks, or call it "text".'
+
+
+class TextTable(OwnFields):
+    """Named columns of cells. The file is read once, when the first cell is needed."""
+
+    path: str
+
+    @abstractmethod
+    def offered(self) -> list[str]:
+        """The names that can be opened."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def cells(self, name: str, rows: np.ndarray | None = None) -> list[str]:
+        """A column as text, without spaces around it. It is a new list each time, which is not kept."""
+
+    @abstractmethod
+    def open(self, name: str, rows: np.ndarray | None = None) -> Typed | None:
+        """A column's values."""
+
+    @abstractmethod
+    def place(self, row: int) -> tuple[str, str]:
+        """Where a row is, for an error."""
+
+
+class Doubt(NamedTuple):
+    """A cell that leaves open what its column holds."""
+
+    cell: str
+    problem: str
+
+
+def as_text(cells: list[str]) -> Typed:
+    return Field("", None, kind="text"), InMemory(objects(cells))
+
+
+def as_numbers(cells: list[str]) -> Typed:
+    """int64 if all are whole, and else float64 with NaN for a missing one."""
+    distinct = set(cells)
+    if all(map(WHOLE.fullmatch, distinct)):
+        return typed(InMemory(np.fromiter(map(int, cells), np.int64, len(cells))))
+    values = {cell: np.nan if cell.lower() in MISSING else float(cell.replace(",", ".")) for cell in distinct}
+    return typed(InMemory(np.fromiter(map(values.__getitem__, cells), np.float64, len(cells))))
+
+
+def are_numbers(cells: Collection[str]) -> bool:
+    """Whether they are all numbers or missing, and none is a code such as 007."""
+    given = [cell for cell in set(cells) if cell.lower() not in MISSING]
+    return bool(given) and all(map(is_number, given)) and not any(map(_CODE.fullmatch, given))
+
+
+def lose_nothing(cells: Collection[str]) -> bool:
+    """Whether these numbers would be written again just as they are. "1.50" would not."""
+    given = [cell.replace(",", ".") for cell in set(cells) if cell.lower() not in MISSING]
+    return all(WHOLE.fullmatch(cell) or repr(float(cell)) == cell for cell in given)
+
+
+def doubt_of_thousands(cells: Collection[str], delimiter: str) -> Doubt | None:
+    """For a column in which every cell is a number, if some of their marks may group thousands."""
+    marked = sorted(cell for cell in set(cells) if cell.lower() not in MISSING and not WHOLE.fullmatch(cell))
+    grouped = [cell for cell in marked if _GROUPED.fullmatch(cell)]
+    if not grouped or not all(is_number(cell) or _GROUPED.fullmatch(cell) for cell in marked):
+        return None
+    remedy = f"Save the numbers without such marks, and fractions with another count of digits. {_KEEP_AS_TEXT}"
+    for cell in grouped:
+        if not is_number(cell):
+            return Doubt(cell, f"which has marks for thousands. {remedy}")
+    # Beside semicolons a comma is the usual decimal mark, and beside other delimiters a point is.
+    usual, unusual = ",." if delimiter == ";" else ".,"
+    suspects = [cell for cell in marked if unusual in cell]
+    is_mixed = any(usual in cell for cell in marked)
+    if suspects and (is_mixed or all(map(_ONE_GROUP.fullmatch, suspects))):
+        return Doubt(suspects[0], f"where the mark may be for thousands or for a fraction. {remedy}")
+    return None
+
+
+def doubt_of_text(cells: list[str]) -> Doubt | None:
+    """For a column that is not all numbers, if most of it is."""
+    distinct = {cell for cell in set(cells) if cell.lower() not in MISSING}
+    words = {cell for cell in distinct if not is_number(cell)}
+    if any(map(_CODE.fullmatch, distinct)) or len(words) == len(distinct):
+        return None
+    if 2 * sum(map(words.__contains__, cells)) >= sum(map(distinct.__contains__, cells)):
+        return None
+    remedy = f"Correct that cell, or empty it for NaN. {_KEEP_AS_TEXT}"
+    return Doubt(next(filter(words.__contains__, cells)), f"but most of its cells are numbers. {remedy}")

@@ -1,0 +1,52 @@
+"""The wording for a question that the data leaves open. Each answer is given as arguments that can be pasted."""
+
+import json
+from collections.abc import Iterable
+
+from ..base.errors import DataError, data_error
+from ..formats.listing import field_name
+
+_MOST = 12
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_literal, value))})"
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str | list) else repr(value)
+
+
+def choice(meaning: str = "", path: str | None = None, **arguments: object) -> str:
+    """The arguments that give one reading, and what it means. With ``path``, that reading opens another path."""
+    given = [f"{name}={_literal(value)}" for name, value in arguments.items()]
+    call = ", ".join(given) if path is None else f"open_dataset({', '.join([_literal(path), *given])})"
+    return f"{call} {meaning}".rstrip()
+
+
+NO_LABELS = choice("to give every sample the label -1", labels="none")
+IMAGES_ALONE = choice("for the images alone", fields="image")
+
+
+def as_a_field(own: str) -> str:
+    """The remedy for values that are not labels."""
+    if not own:
+        return 'For other targets, use torch\'s StackDataset(open_dataset(..., fields="image"), targets).'
+    return f'Ask for other targets with fields=("image", "{field_name(own)}").'
+
+
+def undecided(
+    path: str, problem: str, choices: Iterable[str], place: str | None = None, kind: type[DataError] = DataError
+) -> DataError:
+    *others, last = choices
+    if len(others) > _MOST + 1:
+        others[_MOST:] = [f"one of {len(others) - _MOST:,} more like these"]
+    if len(others) == 1 and " " not in others[0]:
+        listed = f"{others[0]} or {last}"
+    else:
+        listed = f"{'; '.join(others)}; or {last}" if others else last
+    return data_error(path, place, f"{problem} Use {listed}.", kind)
+
+
+def no_labels(path: str, choices: list[str], hint: str) -> DataError:
+    """``choices`` would take labels from something whose name does not say that it holds them."""
+    problem = f"no labels were found. {hint}".rstrip()
+    return undecided(path, problem, [*choices[: _MOST - 2], "labels= to say where they are", NO_LABELS, IMAGES_ALONE])

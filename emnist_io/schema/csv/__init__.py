@@ -1,0 +1,1 @@
+"""CSV with an image in each row."""

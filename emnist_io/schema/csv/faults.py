@@ -1,0 +1,52 @@
+"""Every faulty line of a CSV file, where opening it stops at the first."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ...base.errors import DataError, data_error
+from ...codecs import text
+from ...codecs.pixels import narrow
+from ...formats.csv import lines
+from ...formats.csv.parsing import exact, run_values, single_values
+from ...storage.files import File
+from ...table.layout import first_non_pixel, not_a_pixel
+from ..convention import Convention
+from ..options import Options
+from . import columns
+from .further import survey
+from .reading import must_be_pixels
+
+
+def faults(path: str, options: Options) -> Iterator[str]:
+    file, convention = File.at(path), Convention.of(path, options)
+    top, further = survey(file, options, convention)
+    options = replace(options, label="none") if further else options
+    chosen: columns.Columns | None = None
+
+    def check(block: bytes, line: int) -> None:
+        nonlocal chosen
+        try:
+            rows = text.parse(block, top.dialect)
+        except text.RowError as error:
+            raise data_error(path, f"line {line + error.line}", str(error)) from None
+        # Values can be judged only where it is known what they should be.
+        if not len(rows.lines) or not must_be_pixels(options, convention):
+            return
+        if chosen is None:
+            chosen = columns.choose(path, top, options, convention, "first", [exact(rows)])
+        convention.labels(single_values(rows, chosen), lambda row: (path, f"line {line + rows.lines[row]}"))
+        if narrow(images := run_values(rows, chosen))[1]:
+            row, value = first_non_pixel(images)
+            raise data_error(path, f"line {line + rows.lines[row]}", not_a_pixel(value))
+
+    line = top.skip + 1
+    for block in lines.below(file, top.skip):
+        try:
+            check(block, line)
+        except DataError:
+            for number, one in enumerate(block.split(b"\n")[:-1], line):
+                try:
+                    check(one + b"\n", number)
+                except DataError as error:
+                    yield str(error)
+        line += block.count(b"\n")

@@ -1,0 +1,140 @@
+"""Whether the folders that samples lie in are their classes."""
+
+import itertools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from ..formats.files.partners import MASK_ENDING
+from ..formats.listing import is_clutter
+from ..formats.series import without_numbers
+from ..storage.paths import isdir, subfolders
+from . import names
+from .choices import NO_LABELS, choice, undecided
+
+PARENT = "parent"  # labels="parent" makes each innermost folder a class
+BY_PARENT = choice("to make each innermost folder a class", labels=PARENT)
+
+_MOST_FIELDS = 8  # More folders than this are not the fields of one sample.
+_PLAIN_FILES = {"sample", "pic", "file", "item", "example", "glyph", "digit", "char", "train", "test", "val"}
+_EVALUATION = re.compile(r"validation|valid|val|testing|test", re.IGNORECASE)
+
+
+def are_classes(tops: Collection[str]) -> bool:
+    """Whether the folders that lie directly in the opened folder are classes, by their names."""
+    if len(tops) == 1:
+        return not names.is_plain_folder(*tops)
+    is_one_name = len({*map(without_numbers, tops)}) == 1 and names.is_plain_folder(min(tops))  # images_001, ...
+    return not (is_one_name or names.are_subsets(tops) or names.are_pieces(tops))
+
+
+def look_like_ids(tops: Collection[str]) -> bool:
+    """Whether they differ only in a number, as the folders of patients do, and their name does not say "class"."""
+    return len({*map(without_numbers, tops)}) == 1 and not names.mentions_labels(min(tops))
+
+
+def _only_count(stems: set[str]) -> bool:
+    """Whether they are named as 0, 1, 2 or img_001, img_002, which is how the files of each class often are."""
+    matches = [re.fullmatch(r"(\D*)([0-9]{1,9})", names.last_step(stem)) for stem in stems]
+    if not all(matches) or len(prefixes := {match[1] for match in matches if match}) > 1:
+        return False
+    prefix = prefixes.pop()
+    is_plain = len(prefix.strip("_- ")) <= 2 or names.says_images(prefix) or names.words(prefix) <= _PLAIN_FILES
+    return is_plain and max(int(match[2]) for match in matches if match) <= 2 * len(stems)
+
+
+def _pair_up(tops: dict[str, set[str]], one: str, other: str) -> bool:
+    mine, theirs = tops[one], tops[other]
+    is_input = names.says_inputs(one) and not names.says_inputs(other)
+    is_output = names.says_outputs(other) and not names.says_outputs(one)
+    if is_input or is_output:
+        return 2 * len(mine & theirs) > min(len(mine), len(theirs))
+    return len(tops) <= 3 and len(mine) > 1 and mine == theirs and not _only_count(mine)
+
+
+def paired_folders(stems: Iterable[str]) -> tuple[str, str] | None:
+    """Two top folders whose files pair up by name, the likelier images first. ``stems`` are paths with no suffix."""
+    tops = defaultdict(set)
+    for stem in stems:
+        top, _, rest = stem.partition("/")
+        tops[top].add(os.fsdecode(MASK_ENDING.sub(b"", os.fsencode(rest))))
+        if len(tops) > _MOST_FIELDS:
+            return None
+    if names.are_subsets(tops) or names.are_pieces(tops):
+        return None
+    in_order = sorted(tops, key=lambda top: (names.says_outputs(top), not names.says_inputs(top), top))
+    pairs = itertools.combinations([top for top in in_order if tops[top] != {""}], 2)
+    return next((pair for pair in pairs if _pair_up(tops, *pair)), None)
+
+
+def _training_folder(path: str) -> str | None:
+    """The folder of training data beside one of validation or test data."""
+    above, name = os.path.split(path)
+    if not (subsets := names.subsets(name)) or "train" in subsets:
+        return None
+    spellings = ("train", "training", "Train", "Training", "TRAIN")
+    siblings = [*(_EVALUATION.sub(word, name) for word in spellings), *spellings]
+    return next(filter(isdir, (os.path.join(above, sibling) for sibling in dict.fromkeys(siblings))), None)
+
+
+def unlike_training(path: str, classes: list[str]) -> str:
+    """The error for class folders that are numbered unlike those of the training folder beside them, or ""."""
+    if (training := _training_folder(path)) is None:
+        return ""
+    trained = sorted(name for name in subfolders(training) if not is_clutter(name))
+    if classes[: len(trained)] == trained or set(trained).isdisjoint(classes):
+        return ""
+    every = [*trained, *sorted(set(classes) - set(trained))]
+    lacking = sorted(set(trained) - set(classes))
+    what = f"lacks the class {lacking[0]!r} of" if lacking else f"has the class {every[-1]!r}, unlike"
+    listed = choice(classes=every) if len(every) <= 12 else "classes= with the training data's classes"
+    return str(undecided(path, f"{what} {training}, so the two would be numbered differently.", [listed]))
+
+
+def not_classes(folder: str, tops: Sequence[str], tables: dict[str, str]) -> Exception:
+    """The error for subfolders that are no classes. ``tables`` has the table of labels for some of ``tops``."""
+    choices = [
+        choice(path=os.path.join(folder, top), **({"labels": tables[top]} if top in tables else {})) for top in tops
+    ]
+    what = f"its only folder, {tops[0]!r}, holds" if len(tops) == 1 else f"{', '.join(map(repr, tops[:5]))} are"
+    problem = f"{what} {'further folders' if len(tops) == 1 else 'parts of a dataset, and not its classes'}."
+    return undecided(folder, problem, [*choices, BY_PARENT, NO_LABELS])
+
+
+def _divide_one_dataset(roots: Sequence[str]) -> bool:
+    """Whether these paths differ only as train and test do, or as part1 and part2."""
+    steps = [root.split("/") for root in roots]
+    differing = [found for found in map(set, zip(*map(reversed, steps), strict=False)) if len(found) > 1]
+    return not differing or names.are_subsets(differing[0]) or names.are_pieces(differing[0])
+
+
+def innermost_classes(folders: Collection[str], wanted: Collection[str]) -> dict[str, str]:
+    """The class of each folder, given as a path. ``wanted`` is what classes= lists.
+
+    A class has its folder's name. Folders of one name are one class if they lie in parts of one dataset, or if
+    ``wanted`` has that name. Otherwise all classes are named by their paths, as "Greek/character01" is.
+    """
+    same_name = defaultdict(list)
+    for folder in folders:
+        same_name[names.last_step(folder)].append(folder)
+    if all(name in wanted or _divide_one_dataset(each) for name, each in same_name.items()):
+        return {folder: names.last_step(folder) for folder in folders}
+    steps = {folder: folder.split("/") for folder in folders}
+    shared = len(os.path.commonprefix([each[:-1] for each in steps.values()]))
+    tops = {each[shared] for each in steps.values()}
+    shared += names.are_subsets(tops) and all(len(each) > shared + 1 for each in steps.values())
+    return {folder: "/".join(each[shared:]) for folder, each in steps.items()}
+
+
+def refuse_false_friends(roots: Sequence[str], classes: Sequence[Sequence[str]]) -> None:
+    """Refuse to merge classes that only share a name, as Greek/character01 and Latin/character01 do."""
+    every = sorted({name for each in classes for name in each})
+    if len(every) == sum(map(len, classes)) or _divide_one_dataset(roots):
+        return
+    stems = {re.sub(r"[0-9]+$", "", name) for name in every}
+    counts_up = len(stems) == 1 and re.search(r"[^0-9]0*[01]$", every[0])
+    if counts_up and len(stem := stems.pop()) > 2 and not names.words(stem) & names.LABEL_NAMES:
+        merged = choice("if they are", classes=every) if len(every) <= 12 else "classes= with their names if they are"
+        problem = f"has folders such as {every[0]!r}, and so has {roots[0]}, but they need not be the same classes."
+        raise undecided(roots[1], problem, [choice("to keep them apart", labels=PARENT), merged])

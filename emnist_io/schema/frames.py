@@ -1,0 +1,57 @@
+"""Which array of a file is a stack of frames."""
+
+from ..base.errors import data_error
+from ..formats.listing import Array, ArrayFile, listing
+from ..formats.registry import open_arrays
+from ..table.column import Column
+from .convention import AS_STORED
+from .part import Part
+
+
+def check_alike(path: str, key: str | None, frames: Column, first: Column) -> None:
+    if (frames.shape, frames.dtype) != (first.shape, first.dtype):
+        found = f"{frames.dtype} {frames.shape}, but the first are {first.dtype} {first.shape}"
+        raise data_error(path, key, f"has frames of {found}.")
+
+
+def _only_stack(file: ArrayFile) -> str:
+    stacks = found = {
+        key: array for key, array in file.arrays.items() if array.count is not None and array.field.stacks
+    }
+    for error in file.missing.values():
+        raise error
+    if not file.holds_results:  # There a reduced result can look more like frames than the rows do.
+        stacks = {key: array for key, array in found.items() if len(array.shape) >= 3}
+        stacks = stacks or {key: array for key, array in found.items() if len(array.shape) == 2} or found
+    if len(stacks) != 1:
+        raise data_error(file.path, None, f"pass key= (--key) to pick an array. It has {listing(stacks)}.")
+    return next(iter(stacks))
+
+
+def _stack(file: ArrayFile, key: str | None) -> Array:
+    if not file.has_names:
+        if key is not None:
+            raise ValueError(f"{file.path} holds one array, which has no name. Drop key={key!r}.")
+        key = ""
+    elif key is None and (key := file.signal()) is None:
+        key = _only_stack(file)
+    if (array := file.find(key)) is None:
+        raise data_error(file.path, None, f"has no {key!r} for key= (--key). Its arrays are {listing(file.arrays)}.")
+    if array.count is None or not array.field.stacks:
+        raise data_error(file.path, key or None, "is not an array of numbers with rows.")
+    return array
+
+
+def read(file: ArrayFile, key: str | None, with_frames: bool) -> Part:
+    frames = _stack(file, key).open() if with_frames else None
+    return Part(file.path, AS_STORED, file.fields, frames, linked_files=file.linked_files() if key is None else set())
+
+
+def open_part(path: str, key: str | None, with_frames: bool) -> Part:
+    with open_arrays(path) as file:
+        return read(file, key, with_frames)
+
+
+def open_stack(path: str, key: str) -> Column:
+    with open_arrays(path) as file:
+        return _stack(file, key).open()[1]

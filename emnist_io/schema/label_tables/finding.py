@@ -1,0 +1,84 @@
+"""The table in a folder that names its pictures."""
+
+import functools
+import os
+import re
+from collections.abc import Callable
+
+from ...codecs.text import is_number
+from ...formats.listing import OwnFields
+from ...formats.tables import TextTable
+from ...formats.tables.header import top_of
+from ...storage.files import File
+from ...storage.paths import getsize
+from ...table.field import Field
+from ...table.table import Typed
+from .. import names
+from ..choices import NO_LABELS, choice, undecided
+from ..options import Options
+from .joining import LabelTable, by_names, is_named_for_labels, wanted_columns
+from .matching import has_suffix, loosely
+from .reading import Samples, open_table
+
+# A table with one of these words in its file's name is never taken for the labels, unless labels= names it.
+_NOT_THE_TRUTH = {"submission", "solution", "prediction", "predictions", "partition", "fold", "folds", "split"}
+_CELLS = re.compile(r'[^,;|\t"]+')
+
+
+def _names_samples(path: str, samples: Samples) -> bool:
+    """Whether half of the file's first lines may name a sample. Only then is it read."""
+    top = [line for _, line in top_of(File.at(path)) if not line.startswith("#")] if getsize(path) else []
+    rows = [[word for cell in _CELLS.findall(line) for word in (cell.strip(), *cell.split()[:1])] for line in top]
+    if 2 * sum(any(map(has_suffix, row)) for row in rows) >= len(rows):
+        return bool(rows)
+    name = os.path.basename(path)
+    has_ids = is_named_for_labels(path) or names.subsets(name) or "metadata" in name or "id" in names.words(top[0])
+    rows = [[word for word in row[:8] if has_ids or not is_number(word)] for row in rows]
+    return any(loosely(word) in samples.known for row in rows for word in row)
+
+
+class TableInside(OwnFields):
+    """It is looked for when it is first needed."""
+
+    def __init__(self, paths: list[str], samples: Callable[[], list[str]], options: Options) -> None:
+        """``paths`` are the files that may be such a table."""
+        self.paths = [path for path in paths if not names.words(os.path.basename(path)) & _NOT_THE_TRUTH]
+        self._list_samples, self._options = samples, options
+
+    @functools.cached_property
+    def _samples(self) -> Samples:
+        return Samples(self._list_samples())
+
+    @functools.cached_property
+    def _opened(self) -> list[TextTable]:
+        paths, wanted = [x for x in self.paths if _names_samples(x, self._samples)], wanted_columns(self._options)
+        tables = [open_table(path, wanted, self._samples, len(self._samples.paths)) for path in paths]
+        return [table for table in tables if len(table.offered()) > 1]
+
+    def _rank(self, table: LabelTable) -> tuple[bool, int]:
+        asked = self._options.one_hot or tuple(filter(None, [self._options.label_column]))
+        has_labels = all(map(table.has, asked)) if asked else bool(table.label_columns(self._options, False))
+        return has_labels, -len(table.without_row)
+
+    @functools.cached_property
+    def table(self) -> LabelTable | None:
+        """The one that has the samples' labels, or else the one that names the most."""
+        joined = (by_names(table, self._samples, whole=True) for table in self._opened)
+        tables = [table for table in joined if table and len(table.without_row) < len(self._samples.paths)]
+        if len(tables) < 2:
+            return next(iter(tables), None)
+        ranks = list(map(self._rank, tables))
+        best = [table for table, rank in zip(tables, ranks, strict=True) if rank == max(ranks)]
+        if len(best) > 1 and max(ranks)[0] and self._options.finds_labels:
+            choices = [*(choice(labels=table.path) for table in best), NO_LABELS]
+            raise undecided(os.path.dirname(best[0].path), "has several tables with labels for its pictures.", choices)
+        return max(best, key=lambda table: (all(map(table.has, self._options.claimed)), table.has_header))
+
+    def has(self, name: str) -> bool:
+        return any(table.has(name) for table in self._opened) and self.table is not None and self.table.has(name)
+
+    def open(self, name: str) -> Typed | None:
+        return self.table.open(name) if self.has(name) and self.table else None
+
+    def describe(self, count: int | None) -> dict[str, Field]:
+        return self.table.describe(count) if self.table else {}

@@ -1,0 +1,130 @@
+"""What the name of an array, a column, a file or a folder says about its contents."""
+
+import functools
+import re
+from collections.abc import Collection
+
+LABEL_NAMES = {"label", "labels", "class", "classes", "target", "targets", "y", "digit", "category"}
+ROW_NUMBER_NAMES = {"", "unnamed: 0", "index", "id", "imageid", "image_id"}
+
+_LABELS = {"y", "target", "targets", "lbl", "lbls"}
+_CLASSES = {"class", "classes", "cls", "category", "categories", "digit", "character", "char", "letter", "emotion"}
+_IMAGES = {"x", "image", "images", "img", "imgs", "picture", "pictures", "photo", "photos", "pixel", "pixels"}
+_IMAGES |= {"jpeg", "jpegs", "jpg", "png", "pngs"}
+_MASKS = {"mask", "masks", "seg", "segmentation", "annotation", "annotations"}
+# Further words for the folders of a dataset whose samples have several pictures.
+_INPUTS = {"rgb", "input", "inputs", "raw", "original", "originals", "noisy", "lr"}
+_OUTPUTS = {"gt", "groundtruth", "truth", "ann", "anno", "manual", "depth", "clean", "hr"}
+_BESIDE_LABELS = {"set", "data", "id", "ids", "idx", "index", "fine", "coarse", "true", "all", "int", "one", "hot"}
+_BOOKKEEPING = {
+    *("id", "ids", "uid", "uuid", "index", "indexes", "indices", "idx", "unnamed", "key", "keys", "row", "sample"),
+    *("file", "files", "filename", "filenames", "path", "paths", "url", "patient", "page", "sha", "hash", "status"),
+    *("axis", "axes", "dim", "slice", "frame", "time", "timestamp", "timestamps", "position", "positions", "angle"),
+    *("split", "fold", "kfold", "usage", "subset", "partition", "width", "height"),
+    *("run", "seed", "event", "epoch", "exposure"),
+}
+_SUBSETS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_SUBSETS |= dict.fromkeys(("val", "valid", "validation"), "val")
+# These name a part of a dataset only beside "train" or each other, as a class may be called "background" too.
+_FURTHER_SUBSETS = {"dev", "eval", "evaluation", "extra", "holdout", "pred", "unlabeled", "unlabelled", "background"}
+
+
+@functools.lru_cache(4096)
+def _words_in_order(name: str) -> tuple[str, ...]:
+    return tuple(word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name.replace("t10k", "test")))
+
+
+def words(name: str) -> set[str]:
+    """In lower case and without numbers. "XTrain_2" has "x" and "train"."""
+    return set(_words_in_order(name))
+
+
+def last_step(name: str) -> str:
+    return name.rpartition("/")[2]
+
+
+def mentions_labels(name: str) -> bool:
+    """Whether any word speaks of labels. This suits file names such as y_digits_test-idx1-ubyte."""
+    return any(word in _LABELS | _CLASSES or word.endswith(("label", "labels")) for word in words(last_step(name)))
+
+
+def _subject(name: str) -> str:
+    """The word that says what an array holds: "labels" in digit_labels_train, but "quality" in label_quality."""
+    found = [word for word in _words_in_order(last_step(name)) if word not in _BESIDE_LABELS and word not in _SUBSETS]
+    if not found or found[0] in ("n", "num", "has", "is") or (found[-1] == "y" and len(found) > 1):
+        return ""
+    return found[-1]
+
+
+def says_labels(name: str) -> bool:
+    """Whether the name says that the array is the labels. It is then an error if the array does not fit."""
+    return _subject(name) in _LABELS or _subject(name).endswith(("label", "labels"))
+
+
+def suggests_labels(name: str) -> bool:
+    """Whether an array of this name is the labels if it fits. "classes" may also be a list of the classes."""
+    return says_labels(name) or _subject(name) in _CLASSES
+
+
+def says_images(name: str) -> bool:
+    return bool(words(last_step(name)) & _IMAGES)
+
+
+def says_masks(name: str) -> bool:
+    return bool(words(last_step(name)) & _MASKS)
+
+
+def says_inputs(name: str) -> bool:
+    return bool(words(name) & (_IMAGES - {"x"} | _INPUTS))
+
+
+def says_outputs(name: str) -> bool:
+    """Whether a folder of this name would hold what a model is to make of the pictures in another."""
+    return says_masks(name) or bool(words(name) & (_OUTPUTS | _LABELS - {"y"} | {"label", "labels"}))
+
+
+def mirrored(names: Collection[str]) -> dict[str, str]:
+    """Each "x" or "y" among ``names`` that has the other beside it, such as pos_x and pos_y, with that other."""
+    by_words = {frozenset(found): name for name in names if len((found := words(name)) & {"x", "y"}) == 1}
+    return {name: by_words[found ^ {"x", "y"}] for found, name in by_words.items() if found ^ {"x", "y"} in by_words}
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Whether it is named as an id, an index, an axis or a split. "class_id" is not."""
+    found = words(last_step(name))
+    by_word = found & _BOOKKEEPING or ("is" in found and subsets(name))
+    return not suggests_labels(name) and (name.lower() in ROW_NUMBER_NAMES or bool(by_word))
+
+
+def may_number_classes(name: str) -> bool:
+    """Whether it is the id of something that could be a class, as species_id is and image_id is not."""
+    found = words(last_step(name))
+    return "id" in found and len(found) > 1 and not (found - {"id"}) & (_BOOKKEEPING | _IMAGES | {"scan", "study"})
+
+
+def subsets(name: str) -> set[str]:
+    """Which of "train", "val" and "test" it mentions."""
+    return {_SUBSETS[word] for word in words(name) if word in _SUBSETS}
+
+
+def are_subsets(names: Collection[str]) -> bool:
+    """Whether these files or folders divide one dataset. A "train" among many classes is a vehicle."""
+    named = [found for name in names if (found := subsets(name) or words(name) & _FURTHER_SUBSETS)]
+    every = set[str]().union(*named)
+    return len(every) > 1 and 2 * len(named) >= len(names) and bool(every & {"train", "test", "evaluation"})
+
+
+def are_pieces(names: Collection[str]) -> bool:
+    """Whether they are named as part1 and part2 are."""
+    return all(re.search(r"(part|shard|batch|chunk)\W?_?[0-9]+$", name, re.IGNORECASE) for name in names)
+
+
+def is_plain_folder(name: str) -> bool:
+    """Whether a folder's name says only that it holds pictures, as "images" and "train_img" do."""
+    found = words(name)
+    return bool(found) and found <= {*_IMAGES - {"x"}, *_SUBSETS, "data", "dataset", "set"}
+
+
+def by_number(name: str) -> list[str | int]:
+    """Sorts 2.png before 10.png."""
+    return [int(each) if each.isdecimal() else each for each in re.split(r"([0-9]{1,18})", name)]
