@@ -27,7 +27,10 @@ _NIFTI = _as_arrays("a NIfTI file", "Open it with nibabel.load(path).dataobj")
 _DICOM = _as_arrays("a DICOM file", "Load it with pydicom.dcmread(path).pixel_array")
 _FITS = _as_arrays("a FITS file", "Load it with astropy.io.fits.getdata(path)")
 _TFRECORD = _as_arrays("a TFRecord file", "Read it with TensorFlow")
-_BINARY = _as_arrays("a binary file of an unknown kind", "Load it with the library that wrote it")
+_BINARY = _as_arrays(
+    "a file of an unknown kind with zero bytes in it",
+    "If it is text, remove those. Or load it with the library that wrote it",
+)
 _ARROW = _Unread("an Arrow file", "Load it with datasets or pyarrow, and save it as Parquet.")
 _LMDB = _Unread("an LMDB database", 'Read it with a dataset class of your own, and run convert(dataset, "data.h5").')
 _ZARR = _Unread("a Zarr store", "Open it with Zarr, and pass the array: open_dataset(zarr.open(path), labels=labels).")

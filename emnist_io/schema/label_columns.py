@@ -1,5 +1,6 @@
 """Which columns of a table of text are the labels."""
 
+import sys
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from ..base.errors import data_error
 from ..formats.tables import Delimited, TextTable
 from ..formats.tables import cells as spelling
-from ..table.column import InMemory
+from ..table.column import InMemory, objects
 from ..table.field import LABEL
 from ..table.table import Typed, typed
 from . import names
@@ -90,7 +91,9 @@ def possible(table: TextTable, columns: list[str], options: Options) -> Iterator
 def _values(table: TextTable, name: str, rows: np.ndarray | None) -> Typed:
     """Words among numbers stay text here: those are classes, or else an error that ``set_labels`` words."""
     if isinstance(table, Delimited):
-        cells = table.cells(name, rows)
+        # With one object for each class, all later passes over the labels stay in the processor's cache.
+        cells = list(map(sys.intern, table.cells(name)))
+        cells = cells if rows is None else objects(cells)[rows].tolist()
         distinct = set(cells)
         if not spelling.are_numbers(distinct) or not spelling.MISSING.isdisjoint(map(str.lower, distinct)):
             return spelling.as_text(cells)

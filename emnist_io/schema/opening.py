@@ -106,8 +106,10 @@ class _Opening:
         """Where each sample lies: its file, its name in a shard, or else the file that has its row."""
         found: list[str] = []
         for part, count in zip(self.parts, self.sizes(), strict=True):
-            keys = part.keys().take(np.arange(count)).tolist() if part.keys else [part.path] * count
-            found += [f"{part.path}/{key}" for key in keys] if part.keys_are_paths else keys
+            if part.sample_paths:
+                found += part.sample_paths()
+            else:
+                found += part.keys().take(np.arange(count)).tolist() if part.keys else [part.path] * count
         return found
 
     def require_order(self, role: str) -> None:

@@ -45,7 +45,7 @@ class Part:
     by_folders: bool = False  # whether the labels are the folders that the samples lie in
     keys: Callable[[], Names] | None = None  # where each sample has a name
     rows: int | None = None  # the number of samples, where the format knows that without opening a column
-    keys_are_paths: bool = False  # relative to `path`
+    sample_paths: Callable[[], list[str]] | None = None  # if each sample is a file. `keys` are then relative to `path`.
     shape: tuple[int | None, ...] = ()  # (C, H, W) of the images, as a file of ours records it
     ours: bool = False  # written by emnist-io, and so with the channels first
     bound: dict[str, str] = field(default_factory=dict)  # for a role, the own name of the field that it was found in
@@ -61,6 +61,10 @@ class Part:
         if described:
             part.classes, part.shape = described.classes, described.shape
         return part
+
+    @property
+    def keys_are_paths(self) -> bool:
+        return self.sample_paths is not None
 
     @property
     def count(self) -> int | None:

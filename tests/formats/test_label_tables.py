@@ -171,11 +171,8 @@ def test_a_list_that_is_not_the_labels_is_passed_over(name):
     FRAME.to_csv("data/train.csv")
     assert holds(open_dataset("data"), IMAGES, LABELS)
     FRAME.assign(label=LABELS // 2).to_csv("data/relabelled.csv")
-    assert [holds(data, IMAGES, LABELS) for data in after_error("data", "several tables").values()] == [
-        True,
-        False,
-        False,
-    ]
+    relabelled, training, _ = after_error("data", "several tables").values()
+    assert holds(relabelled, IMAGES, LABELS // 2) and holds(training, IMAGES, LABELS)
 
 
 def test_folders_that_only_divide_the_pictures_do_not_beat_a_table():

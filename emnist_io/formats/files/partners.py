@@ -93,18 +93,27 @@ class Partners(MemberFields):
 
     picture_suffixes = SUFFIXES
 
-    def __init__(self, folder: str, samples: list[bytes], folders: dict[str, str], whole: bool) -> None:
-        """``whole``: the samples are all those of the folder, so that no partner may be left over."""
-        self.folder, self.samples, self._folders, self.whole = folder, samples, folders, whole
+    def __init__(self, folder: str, samples: list[bytes], folders: dict[str, str], listed: list[bytes] | None) -> None:
+        """``listed`` has every file of the folder if the samples are all of its own. No partner may be left over."""
+        self.folder, self.samples, self._folders, self._listed = folder, samples, folders, listed
+        self.whole = listed is not None
+
+    def paths(self) -> list[str]:
+        start = b"\0" + os.fsencode(self.folder) + b"/"
+        return os.fsdecode(start + start.join(self.samples)).split("\0")[1:]
+
+    def _list_parents(self) -> Iterator[bytes]:
+        for parent in {os.path.dirname(name) for name in self.samples}:
+            for name in listdir(os.path.join(self.folder, os.fsdecode(parent)).rstrip("/") or "/"):
+                yield os.path.join(parent, os.fsencode(name))
 
     @functools.cached_property
     def _beside(self) -> set[bytes]:
         """The files in the samples' folders that are not samples."""
-        listed = set()
-        for parent in {os.path.dirname(name) for name in self.samples}:
-            names = listdir(os.path.join(self.folder, os.fsdecode(parent)).rstrip("/") or "/")
-            listed |= {os.path.join(parent, os.fsencode(name)) for name in names}
-        return {name for name in listed - set(self.samples) if not is_clutter(os.fsdecode(name))}
+        if self._listed is not None and len(self._listed) == len(self.samples):
+            return set()
+        others = set(self._listed or self._list_parents()).difference(self.samples)
+        return {name for name in others if not is_clutter(os.fsdecode(name))}
 
     def suffixes(self) -> list[str]:
         found = set()
@@ -119,6 +128,8 @@ class Partners(MemberFields):
             some = [self.samples[row] for row in spread(len(self.samples))] if few else self.samples
             return partners_in(folder, some, self.whole and not few)
         ending = b"." + os.fsencode(suffix)
+        if not any(name.endswith(ending) for name in self._beside):
+            return None
         wanted = [stem(name) + ending for name in self.samples]
         if self._beside.isdisjoint(wanted):  # As in a shard, 0.gt.txt also goes with 0.bin.png.
             wanted = [_first_word(name) + ending for name in self.samples]

@@ -25,7 +25,8 @@ from .cells import TextTable
 from .header import Header, find_header, top_of
 from .quoting import quoted_columns, quotes_are_syntax
 
-_CELLS_AT_ONCE, _DESCRIBED_ROWS = 1 << 14, 200
+_ROWS_AT_ONCE = 200  # More would outlive a young collection, and make the garbage collector go through everything.
+_DESCRIBED_ROWS = 200
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _TEXT_NAMES = re.compile(r"(^|[ _])(text|txt|transcription|transcript|caption|sentence|words?)$", re.IGNORECASE)
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
@@ -141,13 +142,14 @@ class Delimited(TextTable):
             wanted = {name: ranks[place] for name, place in wanted.items()}
         pieces, numbers, last = {name: list[str]() for name in wanted}, array("q"), list[str]()
         rows = itertools.islice(rows, most)
-        while some := list(itertools.islice(rows, max(16, _CELLS_AT_ONCE // len(self.names)))):
-            columns = list(zip(*(cells for _, cells in some), strict=True))
+        while some := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+            lines_of_rows, cells = zip(*some, strict=True)
+            columns = list(zip(*cells, strict=True))
             for name, place in wanted.items():
                 pieces[name].append(piece := "\0".join(columns[place]))
                 if piece.count("\0") >= len(some):
                     raise data_error(self.path, f"below line {some[0][0]}", "holds zero bytes. The file is damaged.")
-            numbers.extend(line for line, _ in some)
+            numbers.extend(lines_of_rows)
             last = some[-1][1]
         if most is None and len(last) > 1 and _TOTAL.fullmatch(first := next(filter(None, last), "").strip()):
             if not _TEXT_NAMES.search(self.names[0]) and not self._pixels:
@@ -171,11 +173,12 @@ class Delimited(TextTable):
         if name not in self._contents[0]:  # one of a numbered series
             self._asked = (*self._asked, name)
             del self._contents
-        pieces = self._contents[0][name]
-        cells = [cell for piece in pieces for cell in piece.split("\0")]
-        if any(not piece.isascii() and _UNDECODED.search(piece) for piece in pieces):
-            row = next(row for row, cell in enumerate(cells) if _UNDECODED.search(cell))
+        pieces = self._contents[0][name][: None if rows is None else rows.max(initial=0) // _ROWS_AT_ONCE + 1]
+        text = "\0".join(pieces)
+        if not text.isascii() and (undecoded := _UNDECODED.search(text)):
+            row = text.count("\0", 0, undecoded.start())
             raise data_error(*self.place(row), f"{name!r} is not UTF-8 text. Save the file as UTF-8.")
+        cells = text.split("\0") if pieces else []
         return cells if rows is None else list(map(cells.__getitem__, rows.tolist()))
 
     def cells(self, name: str, rows: np.ndarray | None = None) -> list[str]:

@@ -130,6 +130,5 @@ def _explain_lack(part: Part, own: Partners, inside: TableInside, options: Optio
     part.label_hint = part.label_hint or "There are no class folders or .cls files, and no table has a label column."
     for path in inside.paths if inside.table is None else ():
         if os.path.basename(path).lower().partition(".")[0] in ("labels", "label") and ".txt" not in path[-4:]:
-            samples = [os.path.join(own.folder, os.fsdecode(name)) for name in own.samples]
-            line_up(path, samples, [part], options, whole=True)
+            line_up(path, own.paths(), [part], options, whole=True)
             raise data_error(path, None, "has no column that names the pictures, which have no order. Add one.")

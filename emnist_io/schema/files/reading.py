@@ -50,10 +50,6 @@ def _open_rows(part: Part, files: SmallFiles, ours: dict[str, Any] | None, optio
         part.labels, part.notes = part.convention.labels(rows.labels, files.place), [rows.chosen.why]
 
 
-def _paths_of(own: Partners) -> list[str]:
-    return [f"{own.folder}/{os.fsdecode(name)}" for name in own.samples]
-
-
 def _open(
     own: Partners, cls: set[bytes], ours: dict[str, Any] | None, options: Options, beside: Sequence[str] = ()
 ) -> Part:
@@ -61,10 +57,10 @@ def _open(
     folder, names, described = own.folder, own.samples, manifest.description_of(ours)
     of_rows = names[0].lower().endswith(b".csv")
     files = SmallFiles(folder, names, limits.LINE_BYTES if of_rows else limits.IMAGE_BYTES)
-    inside = TableInside([] if of_rows or ours else list(beside), functools.partial(_paths_of, own), options)
+    inside = TableInside([] if of_rows or ours else list(beside), own.paths, options)
     part = Part.of(folder, options, Layered(own, inside), described)
-    part.rows = len(names)
-    part.keys, part.keys_are_paths = functools.partial(Names, len(names), files.name), True
+    part.rows, part.sample_paths = len(names), own.paths
+    part.keys = functools.partial(Names, len(names), files.name)
     if of_rows and options.roles:
         _open_rows(part, files, ours, options)
     elif IMAGE in options.roles:
@@ -123,7 +119,7 @@ def _open_folder(root: str, options: Options) -> list[Part]:
         for x in sorted(at_top)
         if x.lower().endswith(tables.SUFFIXES) and os.fsencode(x.partition(".")[0]) not in stems
     ]
-    own = Partners(folder, names, {name: os.path.join(root, name) for name in fields}, True)
+    own = Partners(folder, names, {name: os.path.join(root, name) for name in fields}, listed)
     part = _open(own, cls, ours, options, [os.path.join(root, name) for name in beside])
     if inner and part.keys:
         keys, part.path, part.bound[IMAGE] = part.keys, root, inner
@@ -165,7 +161,7 @@ def _open_listed(paths: list[str], options: Options) -> list[Part]:
     cls = {name for name, path in beside.items() if exists(path)}
     names = names if ours or are_all_samples else without_labels(folder, names)
     stacks = None if ours else open_stacks(folder, names, bool(cls), False, options)
-    return stacks or [_open(Partners(folder, names, {}, whole=False), cls, ours, options)]
+    return stacks or [_open(Partners(folder, names, {}, listed=None), cls, ours, options)]
 
 
 def read(paths: list[str], options: Options) -> list[Part]:
@@ -187,7 +183,7 @@ def row_faults(folder: str, options: Options) -> Iterator[str]:
 
     def fault(some: list[bytes]) -> str | None:
         try:
-            _open(Partners(folder, some, {}, whole=False), set(), ours, options)
+            _open(Partners(folder, some, {}, listed=None), set(), ours, options)
         except DataError as error:
             return str(error)
         return None

@@ -116,7 +116,7 @@ def _counts_up(cells: list[str]) -> bool:
 
 def _may_name_samples(table: TextTable, name: str, has_header: bool) -> tuple[bool, bool]:
     """Whether a column may do so, and whether it has the names of files. Numbers need a name that says so."""
-    cells = list(filter(None, table.cells(name)[:_PROBED]))
+    cells = list(filter(None, table.cells(name, np.arange(min(len(table), _PROBED)))))
     if any(map(has_suffix, cells[:20])):
         return True, True
     is_named = names.says_images(name) or bool(names.words(name) & _KEY_WORDS)

@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import operator
+import os
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 
@@ -71,12 +73,31 @@ def _steps(paths: list[str], names: list[str]) -> Iterator[tuple[int, Callable[[
             yield from ((depth, form) for form in (str, _stem, _loose)[not is_alike :])
 
 
+def _spelled_alike(paths: list[str], names: list[str]) -> np.ndarray | None:
+    """The rows, if the names are just the paths without one folder, and perhaps without one suffix.
+
+    Most large tables are so, and this runs no Python for each name.
+    """
+    if len(names) != len(paths):
+        return None
+    row_of, first = dict(zip(names, itertools.count())), paths[0]
+    starts = [0, *(place + 1 for place, letter in enumerate(os.path.commonprefix(paths)) if letter == "/")]
+    for start, suffix in itertools.product(starts, ("", first[len(_stem(first)) :])):
+        cut = operator.itemgetter(slice(start, -len(suffix) or None))
+        if cut(first) in row_of and all(map(str.endswith, paths, itertools.repeat(suffix))):
+            rows = np.fromiter(map(row_of.get, map(cut, paths), itertools.repeat(NO_ROW)), np.int64, len(paths))
+            return rows if rows.min() != NO_ROW and np.bincount(rows).max() == 1 else None
+    return None
+
+
 def match(samples: list[str], names: list[str]) -> np.ndarray:
     """The row among ``names`` for each sample's path, or ``NO_ROW``. The more of a path agrees, the better the match.
 
     A name whose folders differ from the sample's counts only if nothing else has that file name, and the folders are
     not those of another part of the dataset.
     """
+    if (alike := _spelled_alike(samples, names)) is not None:
+        return alike
     paths, names = list(map(_as_path, samples)), list(map(_as_path, names))
     depths = np.fromiter((name.count("/") + 1 for name in names), np.int16, len(names)).clip(max=_DEEPEST)
     found, is_used = np.full(len(paths), NO_ROW), np.zeros(len(names), np.bool_)
