@@ -67,7 +67,7 @@ def _workloads(stores: Stores) -> dict[str, Callable[[], object]]:
 
     def converted(way: str) -> None:
         with tempfile.TemporaryDirectory(dir=stores.folder) as folder:
-            convert(stores.path("hdf5"), Path(folder, "out"), progress=False, **WAYS[way])
+            convert(open_dataset(stores.path("hdf5"), cache="none"), Path(folder, "out"), progress=False, **WAYS[way])
 
     def save_and_load() -> None:
         save(matrix(), stores.folder / "saved")

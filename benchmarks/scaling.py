@@ -54,7 +54,7 @@ def trip(source, dest):
     e.convert(source, dest, progress=False, **{WAYS[way]})
     return sum(len(labels) for _, labels in e.Loader(e.open_dataset(dest), 256, "blocks"))
 trip(torch.utils.data.Subset(e.open_dataset(path), range(300)), "{dest}/warm")"""
-    found = peak_of(f"assert trip(path, '{dest}/data') == {count}", source, warm=warm)
+    found = peak_of(f"assert trip(e.open_dataset(path, cache='none'), '{dest}/data') == {count}", source, warm=warm)
     shutil.rmtree(dest)
     return found
 

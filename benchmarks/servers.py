@@ -85,7 +85,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         time.sleep(self.server.delay)
         fault, headers = self.server.fault(self), dict(self.headers)
         if isinstance(fault, int):
-            return self._send_head(fault, {"Content-Length": "0"} | self.server.fault_headers)
+            self._send_head(fault, {"Content-Length": str(len(self.server.fault_body))} | self.server.fault_headers)
+            self.wfile.write(self.server.fault_body if self.command == "GET" else b"")
+            return None
         if fault in ("reset", "stall"):
             self.close_connection = True
             if fault == "stall":
@@ -128,6 +130,7 @@ class Proxy(http.server.ThreadingHTTPServer):
         self.upstream, self.delay, self.url = upstream, delay, f"http://127.0.0.1:{self.server_port}"
         self.fault: Callable[[Any], int | str | None] = lambda request: None
         self.fault_headers: dict[str, str] = {}  # that go with a status
+        self.fault_body = b""
         self.requests, self.sizes = list[str](), list[int]()  # sizes are those of the pieces of bodies that were sent
 
     def handle_error(self, *arguments: Any) -> None:

@@ -34,7 +34,7 @@ class Stores:
     def path(self, way: str) -> Path:
         # The CSV copy keeps the source's name, and with it Kaggle's layout.
         dest = self.folder / (self.source.name.removesuffix(".gz") if way == "csv" else way)
-        return dest if dest.exists() else convert(self.source, dest, progress=False, **WAYS[way])
+        return dest if dest.exists() else convert(open_dataset(self.source), dest, progress=False, **WAYS[way])
 
     def plain_hdf5(self) -> Path:
         """As h5py's users write it: contiguous, with no checksums. This is its fastest layout."""

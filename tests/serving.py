@@ -62,7 +62,7 @@ def s3(moto_port, own_cache):
 
     with servers.Proxy(moto_port) as proxy:
         proxy.options = {"key": "dummy", "secret": SECRET, "endpoint_url": proxy.url}
-        proxy.root, proxy.publish = f"s3://{bucket}/in", publish
+        proxy.root, proxy.publish, proxy.client = f"s3://{bucket}/in", publish, client
         yield proxy
 
 

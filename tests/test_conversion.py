@@ -127,7 +127,7 @@ def test_what_is_no_map_style_dataset_is_refused():
 
 @pytest.mark.parametrize("format", ["csv", "files"])
 def test_a_format_says_which_fields_it_cannot_hold(format):
-    with pytest.raises(ValueError, match=f"{format} format cannot hold 'mask', '__key__'.*hdf5"):
+    with pytest.raises(ValueError, match=f"{format} format cannot hold 'mask', the files' names.*hdf5"):
         convert(open_dataset(IMAGES, masks=IMAGES, fields=("image", "mask", "__key__")), "out", format=format)
 
 

@@ -5,11 +5,10 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.data import Subset
 
 from emnist_io import DataError, convert, open_dataset
 from emnist_io.base import resources
@@ -20,20 +19,27 @@ from emnist_io.datasets.pairing import check_scales, with_classes_of
 from emnist_io.emnist import splits
 from emnist_io.emnist.demo import demo_files
 from emnist_io.emnist.download import download
-from emnist_io.formats.registry import common_format
+from emnist_io.formats import hdf5
+from emnist_io.formats.registry import common_format, containers_in, format_of
 from emnist_io.loading import order
 from emnist_io.schema import outside
 from emnist_io.schema.arrays import idx
 from emnist_io.schema.classes import are_numbers
 from emnist_io.schema.readers import arguments_of
-from emnist_io.storage.atomic import one_at_a_time
+from emnist_io.storage.atomic import atomic_file, one_at_a_time
 from emnist_io.storage.files import identity
 from emnist_io.storage.paths import absolute, exists, expand, isdir, isfile
+from emnist_io.storage.remote.names import is_url
 
+from .holding_out import Division
 from .settings import Settings
+from .split_column import parts_of
 from .steps import check_augmentation, for_testing
 
+_NAMES = {"test": "Test", "val": "Validation"}
 _SUFFIXES = {"csv": ".csv", "hdf5": ".h5", "files": "", "tar": ""}
+
+_PARTS = ".parts.npy"  # beside a converted copy, which has no split column
 
 Say = Callable[[str], None]
 
@@ -125,27 +131,43 @@ def _checked(path: Any, **options: Any) -> ImageDataset:
     return dataset
 
 
-def _open(paths: list[str], settings: Settings, options: dict[str, Any], say: Say) -> tuple[ImageDataset, float]:
-    """The dataset, and the seconds that converting it took."""
-    found, path = common_format(paths), paths[0]
+class _Opened(NamedTuple):
+    dataset: ImageDataset
+    parts: np.ndarray  # each sample's "train", "val" or "test"
+    conversion_seconds: float
+
+
+def _files_read(paths: list[str], options: dict[str, Any]) -> list[str]:
+    """The files and folders whose contents a dataset depends on."""
+    found = paths + ([absolute(options["labels"])] if outside.is_file_or_array(options.get("labels")) else [])
+    found += [os.path.join(path, name) for path in paths if isdir(path) for name in containers_in(path)]
+    formats = {path: format_of(path) for path in found if isfile(path) and not is_url(path)}
+    found += [behind for path, format in formats.items() if format == "hdf5" for behind in hdf5.files_behind(path)]
+    return found + [beside for path in paths if format_of(path) == "idx" and (beside := idx.labels_beside(path))]
+
+
+def _open(paths: list[str], settings: Settings, options: dict[str, Any], column: str | None, say: Say) -> _Opened:
+    """``column`` is as ``--split-column``."""
     wanted = "tar" if settings.loader == "webdataset" else settings.format
-    if wanted is None or (wanted == found and (settings.loader != "webdataset" or our_shards(paths[0]))):
-        return _checked(paths, cache=settings.cache, **options), 0.0
-    sources = paths + [beside for each in paths if found == "idx" and (beside := idx.labels_beside(each))]
-    sources += [options["labels"]] if outside.is_file_or_array(options.get("labels")) else []
-    key = hashlib.sha256(repr((identity(sources), paths, options, wanted)).encode()).hexdigest()[:20]
-    folder, seconds = resources.cache_folder("converted", key), 0.0
+    if wanted is None or (wanted == common_format(paths) and (settings.loader != "webdataset" or our_shards(paths[0]))):
+        dataset = _checked(paths, cache=settings.cache, **options)
+        return _Opened(dataset, parts_of(dataset, paths, options, column), 0.0)
+    described = identity(_files_read(paths, options)), paths, options, column, wanted
+    folder = resources.cache_folder("converted", hashlib.sha256(repr(described).encode()).hexdigest()[:20])
+    seconds = 0.0
     with one_at_a_time(folder):
         dest = next(folder.glob("[!.]*"), None)
         if dest is None:
             start, source = perf_counter(), _checked(paths, **options)
+            with atomic_file(folder / _PARTS, overwrite=True) as partial, open(partial, "wb") as file:
+                np.save(file, parts_of(source, paths, options, column))
             # CSV can say that it is EMNIST only through its name.
             schema = schema_of(source)
             name = f"emnist-{schema.split}-train" if schema.split and schema.images.dtype == "uint8" else "data"
             dest = convert(source, folder / (name + _SUFFIXES[wanted]), format=wanted)
             seconds = perf_counter() - start
-            say(f"Converted {path} to {wanted} in {seconds:.1f} s. Later runs reuse {dest}")
-    return _checked(dest, cache=settings.cache), seconds
+            say(f"Converted {paths[0]} to {wanted} in {seconds:.1f} s. Later runs reuse {dest}")
+    return _Opened(_checked(dest, cache=settings.cache), np.load(folder / _PARTS), seconds)
 
 
 def _sized(dataset: ImageDataset, path: str, settings: Settings) -> ImageDataset:
@@ -180,7 +202,8 @@ def _open_part(
         classes = open_dataset(path, cache="none", **options).classes
         own |= {} if are_numbers(classes) else {"classes": classes}
     try:
-        return _open(paths, settings, own, say)
+        dataset, _, seconds = _open(paths, settings, own, "none", say)
+        return dataset, seconds
     except DataError as error:
         if not labels or getattr(settings, f"{part}_labels"):
             raise
@@ -209,53 +232,62 @@ def _matched(
     return matched
 
 
-def _hold_out(data: Data, count: int, seed: int) -> Subset[Any]:
-    """Takes ``count`` samples out of the training data."""
-    rows = np.arange(len(data.whole)) if data.train is data.whole else np.array(data.train.indices)
-    shuffled = rows[order.permutation(len(rows), seed, 0)]
-    data.train, held = (Subset(data.whole, np.sort(part).tolist()) for part in (shuffled[count:], shuffled[:count]))
-    return held
+class _Dividing:
+    """Finds the test and the validation data: in other files, by a column, or else among the training data."""
 
+    def __init__(self, data: Data, parts: np.ndarray, path: str, settings: Settings, options: Any, say: Say) -> None:
+        self._data, self._parts, self._path = data, parts, path
+        self._settings, self._options, self._say = settings, options, say
+        self.division = Division(data.whole, path, settings.copies)
+        self.division.set_aside(np.flatnonzero(parts != "train"))
 
-def _add_test_data(data: Data, path: str, test_path: str | None, settings: Settings, options: Any, say: Say) -> None:
-    tested, seconds = _open_part(path, test_path, "test", settings, options, say) if test_path else (None, 0.0)
-    data.conversion_seconds += seconds
-    # The test.csv beside a Kaggle competition's train.csv has no labels.
-    if test_path is None or tested is None or not (settings.test_data or schema_of(tested).labelled):
-        if len(data.whole) < 2:
-            raise ValueError(f"{path} has one sample, which cannot be both trained and tested on.")
-        data.test = _hold_out(data, max(1, len(data.whole) // 10), 0)
-        return say(f"Test: {len(data.test):,} of those, held out, as there is no --test-data")
-    data.test = _matched(tested, test_path, "test", data.whole, path, settings)
-    data.classes = max(data.classes, data.test.classes, key=len)
-    say(f"Test: {len(tested):,} images from {test_path}")
-
-
-def _add_val_data(data: Data, path: str, test_path: str | None, settings: Settings, options: Any, say: Say) -> None:
-    if settings.val_data:
-        if test_path and expand(settings.val_data) == expand(test_path):
-            raise ValueError(
-                f"{test_path} is the test data, which must not choose the best epoch too. Drop --val-data."
-            )
-        found, seconds = _open_part(path, settings.val_data, "val", settings, options, say)
-        assert found is not None
-        data.val = _matched(found, settings.val_data, "val", data.whole, path, settings)
-        data.classes = max(data.classes, data.val.classes, key=len)
+    def _from_files(self, path: str, part: str) -> Any:
+        """None for test data that no flag named, and that has no labels, as a Kaggle competition's test.csv."""
+        data, settings = self._data, self._settings
+        found, seconds = _open_part(self._path, path, part, settings, self._options, self._say)
         data.conversion_seconds += seconds
-        say(f"Validation: {len(data.val):,} images from {settings.val_data}")
-    elif count := int(len(data.train) * settings.val_fraction):
-        data.val = _hold_out(data, count, order.derive_seed(settings.seed, "validation"))
-        say(f"Validation: {count:,} training images, held out, as there is no --val-data")
-    elif settings.patience:
-        raise ValueError("--patience needs validation. Pass --val-data, or a larger --val-fraction.")
-    else:
-        say("Validation: none, so the last epoch counts as the best")
+        if found is None or not (getattr(settings, f"{part}_data") or schema_of(found).labelled):
+            return None
+        matched = _matched(found, path, part, data.whole, self._path, settings)
+        data.classes = max(data.classes, matched.classes, key=len)
+        apart = self.division.keep_apart(matched, path, _NAMES[part].lower())
+        self._say(f"{_NAMES[part]}: {len(apart):,} images from {path}")
+        return apart
+
+    def _by_column(self, part: str) -> Any:
+        if not len(rows := np.flatnonzero(self._parts == part)):
+            return None
+        held = self.division.hold_out(rows, _NAMES[part].lower())
+        self._say(f"{_NAMES[part]}: {len(held):,} of those, as their column says")
+        return held
+
+    def test_data(self, path: str | None) -> Any:
+        if found := (path and self._from_files(path, "test")) or self._by_column("test"):
+            return found
+        if len(self.division.rows) < 2:
+            raise ValueError(f"{self._path} has one sample, which cannot be both trained and tested on.")
+        held = self.division.hold_out_some(max(1, len(self.division.rows) // 10), 0, "test")
+        self._say(f"Test: {len(held):,} of those, held out, as there is no --test-data")
+        return held
+
+    def val_data(self) -> Any:
+        settings = self._settings
+        if found := self._from_files(settings.val_data, "val") if settings.val_data else self._by_column("val"):
+            return found
+        if count := int(len(self.division.rows) * settings.val_fraction):
+            held = self.division.hold_out_some(count, order.derive_seed(settings.seed, "validation"), "validation")
+            self._say(f"Validation: {len(held):,} training images, held out, as there is no --val-data")
+            return held
+        if settings.patience:
+            raise ValueError("--patience needs validation. Pass --val-data, or a larger --val-fraction.")
+        return self._say("Validation: none, so the last epoch counts as the best")
 
 
 def prepare(settings: Settings, say: Say) -> Data:
     path, test_path = _locate(settings, say)
     options = _options(paths := expand(path), settings, settings.images, settings.labels)
-    whole, seconds = _open(paths, settings, options, say)
+    column = settings.split_column if settings.task == "ocr" else "none"
+    whole, parts, seconds = _open(paths, settings, options, column, say)
     shape = " x ".join(map(str, schema_of(whole).images.shape)) or "several sizes"
     whole = _sized(whole, path, settings)
     say(f"Data: {len(whole):,} images of {shape} ({schema_of(whole).format}) from {path}")
@@ -267,6 +299,10 @@ def prepare(settings: Settings, say: Say) -> Data:
         raise ValueError(f"Every sample of {path} has the class {only!r}, so there is nothing to learn. Pass --labels.")
     check_augmentation(settings, whole)
     data = Data(whole, None, whole, whole.classes, seconds)
-    _add_test_data(data, path, test_path, settings, options, say)
-    _add_val_data(data, path, test_path, settings, options, say)
+    dividing = _Dividing(data, parts, path, settings, options, say)
+    data.test = dividing.test_data(test_path)
+    data.val = dividing.val_data()
+    data.train = dividing.division.training
+    if data.train is not whole:
+        say(f"Training: {len(data.train):,} images, none of which is a copy of one that is held out")
     return data

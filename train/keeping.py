@@ -64,6 +64,8 @@ class Keeping(Callback):
                 if not (self.best.exists() and self.best.samefile(beside)):
                     write_checkpoint(found, self.best)
                 return float(found["history"][-1].get(model.monitored, -math.inf))
+            if theirs and self.best.exists() and self.best.samefile(beside):
+                raise FileExistsError(f"{beside} is from another run than {resumed}. Move it, or pass a new --run-dir.")
         write_checkpoint(checkpoint, self.best)
         return -math.inf
 

@@ -30,12 +30,12 @@ from .steps import for_testing, for_training
 
 
 class _DataModule(EmnistDataModule):
-    """The data module with the loader that ``--loader`` names. Unlike its base, it never validates on the test data."""
+    """The data module with the loader that ``--loader`` names."""
 
     def __init__(self, data: Data, settings: Settings, shape: list[int]) -> None:
         options: Any = {"batch_size": settings.batch_size, "seed": settings.seed, "num_workers": settings.workers}
         options["shuffle"], transform = settings.order, for_training(settings, shape)
-        if settings.augment:  # It has been checked, so the module need not warn that evaluation goes without it.
+        if settings.augment:  # It has been checked, so the module need not refuse an evaluation without it.
             options["eval_transform"] = for_testing(settings.image_size) if settings.image_size else Compose([])
         super().__init__(data.train, data.test, val_data=data.val, transform=transform, **options)
         self._kind = settings.loader
@@ -46,9 +46,6 @@ class _DataModule(EmnistDataModule):
         if self._kind == "dali" and options["shuffle"] and self.trainer and self.trainer.is_global_zero:
             print(loader.backend)
         return loader
-
-    def val_dataloader(self) -> Any:
-        return [] if self.val_data is None else super().val_dataloader()  # never the test data
 
 
 def _accelerator(settings: Settings) -> str:

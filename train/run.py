@@ -46,12 +46,11 @@ def _quieten() -> None:
 def _folder(settings: Settings) -> Path:
     if settings.run_dir or settings.resume:
         folder = Path(settings.run_dir or os.path.dirname(str(settings.resume)))
-        last = folder / "last.ckpt"
-        resumes_it = settings.resume and last.exists() and last.samefile(settings.resume)
-        if not last.exists() or resumes_it or _rank():
+        there = next((path for name in ("last.ckpt", "best.ckpt") if (path := folder / name).exists()), None)
+        if there is None or (settings.resume and there.samefile(settings.resume)) or _rank():
             return folder
         if settings.run_dir:
-            raise FileExistsError(f"{last} exists. Pass --resume {last}, or another --run-dir.")
+            raise FileExistsError(f"{there} exists. Pass --resume {there}, or another --run-dir.")
     if _rank():
         return Path("runs")  # Only rank 0 writes.
     Path("runs").mkdir(exist_ok=True)

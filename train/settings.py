@@ -1,12 +1,15 @@
 """Flags and YAML configs, through one parser."""
 
 import argparse
+import math
 import os
 import sys
 import typing
 from dataclasses import asdict, dataclass, fields
+from pathlib import Path
 from typing import Any, Literal
 
+import yaml
 from jsonargparse import ArgumentParser
 
 _ABOUT = """Train a small OCR model, or time the loading, and see where the time goes.
@@ -24,6 +27,9 @@ _HELP = {
     "test_data": 'for the accuracy; by default the "test" file beside a "train" file, else a tenth held out',
     "val_data": "for choosing the best epoch; by default a part of the training data",
     "val_fraction": "the size of that part, which the seed picks; with 0 the last epoch counts as the best",
+    "split_column": "the column that says train, val or test, or none; by default one called split, usage or the like",
+    "copies": "for an image that is both held out and in the training data: hold it out, or train on it; by default "
+    "it is held out, unless other files share over 1%% of their images, which is an error",
     "storage_options": "for URLs, as in fsspec: '{\"anon\": true}'. They are not saved, so give them again to resume",
     "shuffle": "blocks reads large pieces, for data that is remote or larger than memory",
     "format": "convert to this once, into the cache, and read that; by default the data is read as it is",
@@ -62,7 +68,7 @@ _HELP = {
     "report": "also write the figures to this JSON file",
 }
 
-_METAVARS = {"label": "KEY", "images": "KEY", "storage_options": "JSON", "augment": "LIST"}
+_METAVARS = {"label": "KEY", "split_column": "KEY", "images": "KEY", "storage_options": "JSON", "augment": "LIST"}
 
 PATHS = ("data", "test_data", "val_data", "labels", "test_labels", "val_labels")  # which may be a path or a URL
 
@@ -104,6 +110,8 @@ class Settings:
     val_data: str | None = None
     val_labels: str | None = None
     val_fraction: float = 0.05
+    split_column: str | None = None
+    copies: Literal["hold-out", "train"] | None = None
     patience: int | None = None
     balance: bool = False
     augment: list[Any] | None = None
@@ -172,7 +180,8 @@ class _Parser(ArgumentParser):
         raise ValueError(" ".join(message.split())[:300] + " (see --help)")
 
 
-def _check(settings: Settings) -> None:
+def _check_values(settings: Settings) -> None:
+    """Each setting by itself."""
     least = {"epochs": 1, "batch_size": 1, "devices": 1, "nodes": 1, "checkpoint_every": 1, "workers": 0, "seed": 0}
     least |= {"image_size": 1, "patience": 1}
     for name, bound in least.items():
@@ -180,6 +189,51 @@ def _check(settings: Settings) -> None:
             raise ValueError(f"{_flag(name)} must be at least {bound}, not {getattr(settings, name)}.")
     if not 0 <= settings.val_fraction < 1:
         raise ValueError(f"--val-fraction must be at least 0 and below 1, not {settings.val_fraction}.")
+    if not 0 < settings.learning_rate < math.inf:
+        raise ValueError(f"--learning-rate must be above 0, not {settings.learning_rate}.")
+    for name in ("rotate", "shift"):
+        if not math.isfinite(getattr(settings, name)):
+            raise ValueError(f"{_flag(name)} must be a number, not {getattr(settings, name)}.")
+    if settings.shape is not None and (len(settings.shape) not in (2, 3) or min(settings.shape) < 1):
+        raise ValueError(f"--shape must be two or three sizes, not {settings.shape}.")
+    if settings.augment:
+        from .augmenting import normalisations, steps_of  # These import torch, which --help should not wait for.
+
+        steps_of(settings.augment)
+        normalisations(settings.augment)
+
+
+def _refuse_repeated_keys(node: yaml.Node | None) -> None:
+    """YAML's loaders keep only the last value. batch_size and batch-size are one key."""
+    seen: dict[str, int] = {}
+    for item in node.value if isinstance(node, yaml.CollectionNode) else ():
+        if isinstance(node, yaml.MappingNode):
+            key, item = item
+            name, line = str(key.value).replace("-", "_"), key.start_mark.line + 1
+            if name in seen:
+                raise ValueError(f"{key.value!r} is set in line {seen[name]} and again in line {line}. Keep one.")
+            seen[name] = line
+        _refuse_repeated_keys(item)
+
+
+def _settings_of(found: Any) -> Settings:
+    return Settings(**{field.name: found[field.name] for field in fields(Settings)})
+
+
+def _check_configs(parser: ArgumentParser, argv: list[str]) -> None:
+    """Each file by itself, so that an error can name it."""
+    finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    finder.add_argument("--config", action="append", nargs="?", default=[])
+    for path in filter(os.path.isfile, filter(None, finder.parse_known_args(argv)[0].config)):
+        try:
+            _refuse_repeated_keys(yaml.compose(Path(path).read_bytes(), yaml.SafeLoader))
+            _check_values(_settings_of(parser.parse_args(["--config", path])))
+        except (ValueError, yaml.YAMLError) as error:
+            raise ValueError(f"{path}: {' '.join(str(error).split())}") from None
+
+
+def _check(settings: Settings) -> None:
+    _check_values(settings)
     if settings.val_labels and not settings.val_data:
         raise ValueError("--val-labels needs --val-data.")
     if settings.loader == "webdataset" and settings.format not in (None, "tar"):
@@ -204,13 +258,15 @@ def parse(argv: list[str]) -> Settings:
         kind: Any = {"type": int, "nargs": "+"} if field.name == "shape" else {"type": field.type}
         kind |= {"nargs": "?", "const": True} if field.type is bool else {}
         parser.add_argument(*flags, default=field.default, **kind)
+    _check_configs(parser, argv)
     found = parser.parse_args(argv)
     if found.resume:
         from .augmenting import normalisations  # These import torch, which --help should not wait for.
         from .checkpoints import read_checkpoint
 
         kept = read_checkpoint(found.resume)["hyper_parameters"]["settings"]
-        parser.set_defaults({"val_fraction": 0.0} | kept)  # A run of version 1 held nothing out.
+        # A run keeps the training data that it had, even if its checkpoint is older than these settings.
+        parser.set_defaults({"val_fraction": 0.0, "split_column": "none", "copies": "train"} | kept)
         found = parser.parse_args(argv)
         # The schedule and Lightning's count of steps are tied to the samples in a step.
         before, now = (each["batch_size"] * each["devices"] * each["nodes"] for each in (kept, found))
@@ -221,6 +277,6 @@ def parse(argv: list[str]) -> Settings:
             )
         if normalisations(kept.get("augment")) != normalisations(found.augment):
             raise ValueError("Normalize is part of the model, so it must stay as the checkpoint has it.")
-    settings = Settings(**{field.name: found[field.name] for field in fields(Settings)})
+    settings = _settings_of(found)
     _check(settings)
     return settings

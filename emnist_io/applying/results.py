@@ -7,6 +7,7 @@ import torch
 
 from ..base import resources
 from ..base.compiling import kernel
+from ..base.tensors import as_tensor
 from ..table.field import storable
 from .functions import Reduce
 
@@ -135,7 +136,7 @@ class Reduced(Result):
         elif callable(self._reduce):
             for row in rows:
                 row = row.to(wide, copy=True)
-                self._total = row if self._total is None else torch.as_tensor(self._reduce(self._total, row))
+                self._total = row if self._total is None else as_tensor(self._reduce(self._total, row))
         else:
             self._dtype = rows.dtype
             if rows.dtype in (torch.uint16, torch.uint32, torch.uint64):  # torch cannot compare these.
@@ -161,7 +162,7 @@ class Reduced(Result):
             self._total += rows[0].to(wide) if len(rows) == 1 else rows.to(wide).sum(0)
 
     def value(self) -> torch.Tensor | None:
-        if (torch.as_tensor(self._estimate).abs() >= 2.0**63).any():
+        if (as_tensor(self._estimate).abs() >= 2.0**63).any():
             raise OverflowError("the sum does not fit int64. Return floats instead")
         if self._reduce == "mean" and self._total is not None:
             return self._total / self._frames

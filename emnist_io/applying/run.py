@@ -17,6 +17,7 @@ from ..base.choices import COMPRESSIONS
 from ..base.errors import DataError, check_choice
 from ..base.progress import progress_bar
 from ..base.resources import process_group
+from ..base.tensors import as_tensor
 from ..datasets.frames import FrameDataset, scan_hint
 from ..datasets.indices import as_indices
 from ..datasets.inspecting import name_of_images, opened_in, pipeline_of, place_of_images, refuse_path
@@ -47,7 +48,7 @@ _BLOCK_BYTES = 4 << 20
 
 
 def _frames_of(dataset: Any, batch: Any) -> torch.Tensor:
-    return torch.as_tensor(batch[place_of_images(dataset)] if isinstance(batch, list | tuple | dict) else batch)  # type: ignore[index]
+    return as_tensor(batch[place_of_images(dataset)] if isinstance(batch, list | tuple | dict) else batch)  # type: ignore[index]
 
 
 def _pipeline_of_frames(dataset: Any) -> Pipeline | None:

@@ -42,7 +42,7 @@ class SharingTransfer(Transfer):
     def _filled(self, load: Load) -> torch.Tensor:
         buffer = self._loans.reclaim()
         if buffer is None or buffer.shape != load.shape:
-            buffer = torch.empty(load.shape, dtype=torch_dtype(load.dtype))
+            buffer = torch.empty(load.shape, dtype=torch_dtype(load.dtype), device="cpu")
         load.fill(buffer.numpy())
         if (lent := lazy_copy(buffer)) is None:
             return buffer

@@ -53,7 +53,7 @@ class ResultsFile:
         Rows that vary go end to end into NAME/rows, with their lengths in NAME/counts.
         """
         if isinstance(value, list):
-            self.put(f"{name}/counts", torch.tensor(list(map(len, value))).view(scan), ())
+            self.put(f"{name}/counts", torch.tensor(list(map(len, value)), device="cpu").view(scan), ())
             name, value = f"{name}/rows", torch.cat([row.cpu() for row in value])
         values = storable(value)
         self.create(name, values.shape[:1], Stored(values.shape[1:], values.dtype))[()] = values

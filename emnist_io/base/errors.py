@@ -21,6 +21,12 @@ class Undecodable(DataError):
     """One sample's picture or array cannot be decoded. Its neighbours may be sound."""
 
 
+class TooLarge(Undecodable):
+    """A step would blow one sample's image up past the limit. Reading that sample alone does not show this."""
+
+    sample: int  # its index
+
+
 class Unreachable(DataError):
     """A server gave no usable answer, however often it was asked. The data itself may be sound."""
 

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from ..conversion import convert
+from ..conversion import Whole, convert
 from ..datasets.inspecting import schema_of
 from ..emnist.download import download
 from ..formats.tar import foreign_shards, write_index
@@ -13,7 +13,7 @@ from ..storage.remote.access import accessing
 from ..storage.remote.names import is_url
 from . import bench, verify
 from .console import say
-from .look import inspect, unused_fields
+from .look import inspect
 from .showing import show
 from .source import open_images
 
@@ -26,9 +26,8 @@ def _convert(args: argparse.Namespace) -> None:
     options = {name: getattr(args, name) for name in ("format", "compression", "encoding", "resize", "overwrite")}
     dataset = open_images(args)
     schema_of(dataset).check(needs_labels=False)
-    say(f"Wrote {len(dataset):,} samples to {convert(dataset, args.dest, progress=not args.quiet, **options)}")
-    if unused := unused_fields(dataset):
-        say(f"Left out: {', '.join(unused)}. Name them in --fields to keep them.")
+    dest = convert(dataset if args.fields else Whole(dataset), args.dest, progress=not args.quiet, **options)
+    say(f"Wrote {len(dataset):,} samples to {dest}")
 
 
 def _index(args: argparse.Namespace) -> None:

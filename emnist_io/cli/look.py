@@ -19,6 +19,7 @@ from ..codecs.pictures import orientation
 from ..datasets.base import PipelineDataset
 from ..datasets.frames import FrameDataset, scan_hint
 from ..datasets.inspecting import schema_of
+from ..datasets.unused import unused_fields
 from ..formats.listing import field_name
 from ..formats.registry import common_format
 from ..schema.options import Options
@@ -26,7 +27,7 @@ from ..schema.readers import read_parts
 from ..schema.schema import Schema
 from ..storage.paths import expand
 from ..table.column import Column
-from ..table.field import IMAGE, INDEX, KEY, LABEL, ROLES, Field, in_words
+from ..table.field import IMAGE, INDEX, LABEL, ROLES, Field, in_words
 from .console import say
 from .source import open_any
 
@@ -35,19 +36,6 @@ _SURVEYED = 500  # pictures whose headers `inspect` reads
 
 def class_name(schema: Schema, label: int) -> str:
     return schema.classes[label] if schema.classes and label >= 0 else str(label)
-
-
-def unused_fields(dataset: PipelineDataset) -> list[str]:
-    """The data's own fields that are neither delivered nor bound to a role that is."""
-    schema = schema_of(dataset)
-    used = {
-        *schema.table.fields,
-        *(field_name(own) for role, own in schema.bound.items() if role in schema.table.fields),
-    }
-    used |= {
-        name.partition("/")[0] for name in used if "/" in name.strip("/") and name.partition("/")[0].endswith("json")
-    }
-    return [name for name in dataset.fields if name not in (*used, *ROLES, INDEX, KEY)]
 
 
 def _advice(schema: Schema) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from ..applying import apply, per_stack
+from ..base.tensors import as_tensor
 from ..charts import contact_sheet, write_png
 from ..datasets.frames import FrameDataset, scan_hint
 from ..datasets.inspecting import pipeline_of, schema_of
@@ -100,7 +101,7 @@ def show(args: argparse.Namespace) -> None:
     images = [image.reshape(-1, *image.shape[-2:]) for image in values[IMAGE]]
     title = f"{os.path.basename(schema.paths[0])}: {count} of {len(dataset):,}" + ", with masks" * (MASK in values)
     frames = dataset if isinstance(dataset, FrameDataset) and len(field.shape) == 2 else None
-    if frames is not None and _are_counts(stack := storable(torch.as_tensor(values[IMAGE]))):
+    if frames is not None and _are_counts(stack := storable(as_tensor(values[IMAGE]))):
         images = list(torch.from_numpy(_visible(stack, _SIDE * max(1, 4 // count)))[:, None])
         title += ", counts on a log scale"
     scan = frames if frames is not None and len(frames.scan_shape) > 1 else None

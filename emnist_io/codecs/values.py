@@ -12,7 +12,7 @@ SUFFIX_OF_KIND = {"text": "txt", "json": "json", "bytes": "bin"}
 
 def text(data: image.Bytes) -> str:
     try:
-        return str(data, "utf-8-sig")
+        return str(data, "utf-8-sig", "surrogatepass")
     except UnicodeError as error:
         raise CodecError(f"is not UTF-8 text ({error})") from None
 
@@ -43,5 +43,6 @@ def encode(value: Any, suffix: str) -> bytes:
         return image.encode(np.asarray(value), suffix)
     if suffix == "txt":
         # A reader drops one byte order mark, so text that starts with one needs another.
-        return str(value).encode("utf-8-sig" if value.startswith("\ufeff") else "utf-8", "backslashreplace")
+        # Python spells the bytes of a file's name that are not UTF-8 as surrogates.
+        return str(value).encode("utf-8-sig" if value.startswith("\ufeff") else "utf-8", "surrogatepass")
     return json.dumps(value).encode() if suffix == "json" else bytes(value)

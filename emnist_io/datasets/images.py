@@ -173,6 +173,15 @@ class ImageDataset(PipelineDataset):
         with accessing(self._access):
             return open_schema(self._schema.paths, self._format, self._options, [*self._schema.table.fields, role])
 
+    def _reopened(self, names: list[str]) -> Self:
+        """The same files with these fields, and with no cache or transform."""
+        other = copy.copy(self)
+        vars(other).pop("fields", None)
+        with accessing(self._access):
+            schema = open_schema(self._schema.paths, self._format, self._options, names)
+        PipelineDataset.__init__(other, schema, "none", self._image_steps(schema), tuple(names))
+        return other
+
     def _offered(self) -> dict[str, Field]:
         with accessing(self._access):
             return self._with_roles(offered(self._options, self._schema))

@@ -12,6 +12,7 @@ from torch.utils.data import default_collate
 
 from ..base import timing
 from ..base.errors import DataError
+from ..base.tensors import as_tensor
 from ..table.field import ANYTHING, IMAGE, INDEX, LABEL, MASK, Field, numpy_dtype, role_of, torch_dtype
 from ..transforms.images import Images
 from ..transforms.stacking import as_images
@@ -61,11 +62,11 @@ def finished(values: Any, field: Field) -> np.ndarray | torch.Tensor | list[Any]
     if isinstance(values, Images):
         return values.stacked()
     if isinstance(values, list):
-        return [torch.as_tensor(value.stacked()[0]) if isinstance(value, Images) else value for value in values]
+        return [as_tensor(value.stacked()[0]) if isinstance(value, Images) else value for value in values]
     if isinstance(values, np.ndarray) and values.dtype.hasobject:
-        return list(values) if field.dtype is None else [torch.as_tensor(value) for value in values]
+        return list(values) if field.dtype is None else [as_tensor(value) for value in values]
     if field.dtype is not None and field.dtype != torch_dtype(numpy_dtype(field.dtype)):
-        return torch.as_tensor(values).view(field.dtype)  # NumPy lacks the dtype, so the column holds its bits.
+        return as_tensor(values).view(field.dtype)  # NumPy lacks the dtype, so the column holds its bits.
     return values
 
 
@@ -146,7 +147,7 @@ class Packer:
         values = finished(batch.values[name], self.fields[name])
         if isinstance(values, list):
             return values
-        tensor = torch.as_tensor(values)
+        tensor = as_tensor(values)
         is_number = role_of(name) in (LABEL, INDEX) and tensor.dtype == torch.int64
         return tensor.tolist() if is_number else list(tensor.unbind())
 

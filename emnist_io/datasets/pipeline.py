@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ..base import draws, resources
+from ..base.tensors import as_tensor
 from ..table.column import LARGE_READ_BYTES
 from ..table.table import Table
 from ..transforms.step import Batch, Fields, Stage, Step, output_of, run
@@ -114,14 +115,15 @@ class Pipeline:
         if len(indices):
             return run(self._until_packing, batch)
         for name, field in self.fields.items():
-            batch.values[name] = torch.empty(0, *field.shape, dtype=field.dtype) if field.stacks else []  # type: ignore[arg-type]
+            shape: Any = (0, *field.shape)
+            batch.values[name] = torch.empty(shape, dtype=field.dtype, device="cpu") if field.stacks else []
         return batch
 
     def values(self, indices: np.ndarray) -> dict[str, Any]:
         """Each field of these samples, as a tensor, or as a list if it does not stack."""
         batch = self.compute(indices)
         values = {name: finished(batch.values[name], self.fields[name]) for name in self.packer.names}
-        return {name: rows if isinstance(rows, list) else torch.as_tensor(rows) for name, rows in values.items()}
+        return {name: rows if isinstance(rows, list) else as_tensor(rows) for name, rows in values.items()}
 
     def item(self, index: Any, seed: np.uint64 | None = None) -> Any:
         """What ``data[index]`` gives: a sample, or for a slice or a list a batch."""

@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ..schema.pictures import as_pillow_reads
 from ..storage.small_files import SmallFiles
-from ..table.cached import cached
+from ..table.cached import cached, is_cached
 from ..table.column import InMemory, objects
 from ..table.field import ANYTHING, IMAGE, LABEL, Field
 from ..table.layout import in_memory_images
@@ -114,18 +114,31 @@ def _label_column(labels: Any, count: int, is_transformed: bool) -> Typed:
     return Field("", None, kind=ANYTHING), InMemory(objects(values))
 
 
-# For each ImageFolder: what its pictures were opened from, and their table. Loaders share it, and so its cache.
+class _Pictures(NamedTuple):
+    source: Any  # what they were opened from
+    files: SmallFiles
+    table: Table
+
+
+# For each ImageFolder. Loaders share its table, and so the cache.
 _pictures: Any = WeakIdKeyDictionary()
 
 
-def _pictures_of(dataset: Any) -> Table:
+def _pictures_of(dataset: Any) -> _Pictures:
+    """They are opened anew if the cache holds one that has been rewritten, as torchvision would read the new one."""
     paths = [sample[0] for sample in dataset.samples]
-    source = paths, ImageFile.LOAD_TRUNCATED_IMAGES
-    if dataset not in _pictures or _pictures[dataset][0] != source:
-        folder = os.sep if all(map(os.path.isabs, paths)) else os.getcwd()
-        files = SmallFiles(folder, map(os.fsencode, paths))
-        _pictures[dataset] = source, cached(as_pillow_reads(files, ImageFile.LOAD_TRUNCATED_IMAGES), "auto")
-    return _pictures[dataset][1]
+    source, known = (paths, ImageFile.LOAD_TRUNCATED_IMAGES), _pictures.get(dataset)
+    if (
+        known
+        and known.source == source
+        and not (is_cached(known.table) and known.files.rewrites.first_changed() is not None)
+    ):
+        return known
+    folder = os.sep if all(map(os.path.isabs, paths)) else os.getcwd()
+    files = SmallFiles(folder, map(os.fsencode, paths), may_change=True)
+    table = cached(as_pillow_reads(files, ImageFile.LOAD_TRUNCATED_IMAGES), "auto")
+    _pictures[dataset] = opened = _Pictures(source, files, table)
+    return opened
 
 
 def _table_of(dataset: Any) -> Table:
@@ -135,7 +148,7 @@ def _table_of(dataset: Any) -> Table:
         table = Table.of({IMAGE: typed(in_memory_images(pixels))})
         labels = arrays.labels(dataset)
     else:
-        table = _pictures_of(dataset)
+        table = _pictures_of(dataset).table
         labels = [sample[1] for sample in dataset.samples]
     field, column = _label_column(labels, table.count, dataset.target_transform is not None)
     return replace(table.with_column(LABEL, column), fields=table.fields | {LABEL: replace(field, name=LABEL)})
@@ -170,7 +183,7 @@ def snapshot_of(dataset: Any) -> Any:
         labels = [_contents(getattr(dataset, name, None)) for name in ("targets", "labels", "compat")]
         samples: Any = np.asarray(dataset.data).__array_interface__, labels
     else:
-        samples = _Same(list(itertools.chain.from_iterable(dataset.samples))), ImageFile.LOAD_TRUNCATED_IMAGES
+        samples = _Same([_pictures_of(dataset), *itertools.chain.from_iterable(dataset.samples)])
     return id(dataset), samples, settings_of(dataset.transform), _Same([dataset.target_transform])
 
 

@@ -28,7 +28,7 @@ def _has_pil(value: Any) -> bool:
 def _as_stored(picture: Image.Image) -> torch.Tensor:
     """The numbers in a picture that is no image, such as a mask. Nothing is scaled, and no palette is applied."""
     pixels = np.asarray(picture)
-    return torch.tensor(pixels.transpose(2, 0, 1) if pixels.ndim == 3 else pixels)
+    return torch.tensor(pixels.transpose(2, 0, 1) if pixels.ndim == 3 else pixels, device="cpu")
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,10 @@ def _fetch(name: str, again: bool) -> str:
     """
     import kagglehub
     from kagglehub.config import get_cache_folder
+    from kagglehub.env import is_in_colab_notebook
+    from kagglesdk.kaggle_env import is_in_kaggle_notebook
 
+    is_mounted = is_in_kaggle_notebook() or is_in_colab_notebook()  # There no file grows that could be watched.
     done: Future[str] = Future()
 
     def work() -> None:
@@ -54,7 +57,7 @@ def _fetch(name: str, again: bool) -> str:
     while not wait([done], 0.2).done:
         if (now := _bytes_in(folder)) != size:
             size, moved = now, time.monotonic()
-        elif time.monotonic() - moved > STALL_SECONDS:
+        elif time.monotonic() - moved > STALL_SECONDS and not is_mounted:
             raise TimeoutError(f"nothing arrived for {STALL_SECONDS:g} s")
     return done.result()
 

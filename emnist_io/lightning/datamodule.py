@@ -38,12 +38,11 @@ class EmnistDataModule(LightningDataModule):
             split to download, such as ``"balanced"``.
         test_data: A dataset, a path or a list of paths, for testing and predicting. If ``data`` names a split, the
             default is that split's test set.
-        val_data: A dataset, a path or a list of paths, for validating. By default the test data is used, and without
-            test data there is no validation.
+        val_data: A dataset, a path or a list of paths, for validating. Without it there is no validation.
         transform: The transform for the training data, in the place of the dataset's own. The dataset that you pass is
             not changed.
         eval_transform: The transform for validating, testing and predicting, in the place of those datasets' own. A
-            ``Normalize`` belongs in both transforms, and the module warns if only training seems to have it.
+            ``Normalize`` belongs in both transforms, and it is an error if only training has it.
         batch_size: The number of samples in a batch, on each rank. A ``batch_sampler`` overrides it for training.
         **options: Further arguments for ``Loader``. ``shuffle``, ``sampler``, ``batch_sampler``, ``drop_last`` and
             ``batch_transform`` apply to training alone.
@@ -79,14 +78,19 @@ class EmnistDataModule(LightningDataModule):
 
     def _refuse_unlike_evaluation(self) -> None:
         """A model that is trained on normalised images and evaluated on plain ones fails, and nothing says why."""
-        if self._eval_transform is not None:
-            return
         others = [transform_of(each) for each in (self._val_data, self._test_data) if each is not None] or [None]
+        others = others if self._eval_transform is None else [self._eval_transform]
         own = transform_of(self._data) if self._transform is None and normalises(transform_of(self._data)) else None
         for name, given in (
             ("batch_transform", self._options.get("batch_transform")),
             ("transform", self._transform or own),
         ):
+            if normalises(given) and not all(map(may_normalise, others)):
+                raise ValueError(
+                    f"{name} applies to training alone, and normalises. Put that step in eval_transform too."
+                )
+            if self._eval_transform is not None:
+                continue
             matched = all(map(may_normalise, others)) if may_normalise(given) else None not in others
             if given is not None and not matched and not only_augments(given):
                 raise ValueError(
@@ -134,8 +138,7 @@ class EmnistDataModule(LightningDataModule):
         return self._loader(dataset, **{"distributed": True, **self._options_on_device(), **training_only})
 
     def val_dataloader(self) -> Any:
-        dataset = self.test_data if self.val_data is None else self.val_data
-        return [] if dataset is None else self._evaluation_loader(dataset)
+        return [] if self.val_data is None else self._evaluation_loader(self.val_data)
 
     def test_dataloader(self) -> Any:
         if self.test_data is None:

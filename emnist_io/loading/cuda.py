@@ -27,7 +27,7 @@ class Cuda:
 
     def pinned(self, size: int) -> torch.Tensor:
         with torch.cuda.device(self.device):
-            return torch.empty(size, dtype=torch.uint8, pin_memory=True)
+            return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
 
     @contextmanager
     def side(self) -> Iterator[None]:

@@ -16,7 +16,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from ..base import timing
-from ..base.errors import DataWarning, check_choice
+from ..base.errors import DataWarning, check_choice, printable
 from ..base.interrupts import keep_interrupts
 from ..base.resources import process_group
 from ..datasets.indices import as_indices, is_one_index
@@ -415,7 +415,7 @@ class Loader(DataLoader[Any]):
         lines = explaining.of_dataset(self.dataset, self._recipe(), runner, str(self._target) if has_upload else None)
         if self.batch_transform is not None:
             lines.append(f"batch_transform: whole batches, on {self._target}, on your own thread")
-        return "\n".join([*lines, explaining.of_workers(options, runner)])
+        return "\n".join(map(printable, [*lines, explaining.of_workers(options, runner)]))
 
     def __len__(self) -> int:
         return len(self._order.steps(0, self.drop_last).sizes) if self._own_order else super().__len__()

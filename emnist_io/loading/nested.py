@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..base.tensors import as_tensor
 from . import cuda as cudas
 
 
@@ -59,7 +60,7 @@ def map_tensors(function: Callable[[Any], Any], batch: Any, also: tuple[type, ..
         if isinstance(value, also):
             return function(value)
         if _is_tensor(value):
-            return function(torch.as_tensor(value))
+            return function(as_tensor(value))
         if not hasattr(value, "pin_memory") or isinstance(value, Mapping):
             return _rebuilt(value, inner)
         if hasattr(value, "to"):
@@ -89,5 +90,5 @@ def leaves_of(batch: Any, also: tuple[type, ...] = ()) -> list[Any]:
 def pinned(batch: Any) -> Any:
     """As in torch, an object with a ``pin_memory`` method pins itself."""
     if _is_tensor(batch):
-        return cudas.pinned_copy(torch.as_tensor(batch))
+        return cudas.pinned_copy(as_tensor(batch))
     return batch.pin_memory() if hasattr(batch, "pin_memory") else _rebuilt(batch, pinned)

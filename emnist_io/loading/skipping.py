@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..base.errors import DataError, Undecodable
+from ..base.errors import DataError, TooLarge, Undecodable
 from ..datasets.inspecting import pipeline_of
 from .runners import Runner
 from .tasks import Task
@@ -94,15 +94,23 @@ class Skipping(Runner):
         )
         return _Started(task, faults, list(map(len, kept)), self._inner.start(thinner, threads) if sound else None)
 
-    def _start_again(self, task: Task, threads: int) -> _Started:
-        return self._start_without(task, [self._fault(sample) for sample in _samples_of(task)], threads)
+    def _start_again(self, task: Task, error: Undecodable, threads: int) -> _Started:
+        """Leave out the sample that ``error`` is about, and any other that cannot be decoded."""
+        if isinstance(error, TooLarge):
+            if error.sample in self._skips.known:
+                raise error
+            self._skips.known[error.sample] = str(error)
+        try:
+            return self._start_without(task, [self._fault(sample) for sample in _samples_of(task)], threads)
+        except TooLarge as further:
+            return self._start_again(task, further, threads)
 
     def start(self, task: Task, threads: int) -> _Started:
         faults = [self._known_fault(sample) for sample in _samples_of(task)] if self._skips.known else []
         try:
             return self._start_without(task, faults, threads)
-        except Undecodable:
-            return self._start_again(task, threads)
+        except Undecodable as error:
+            return self._start_again(task, error, threads)
 
     def pieces(self, started: _Started, threads: int) -> Iterable[Any]:
         return [(started, threads)]
@@ -111,9 +119,11 @@ class Skipping(Runner):
         started, threads = piece
         try:
             batches = self._finish_inner(started, threads)
-        except Undecodable:  # The pictures that the user's code is given are decoded on the caller's thread.
-            started = self._start_again(started.task, 0)
-            batches = self._finish_inner(started, threads)
+        except Undecodable as error:  # The pictures that the user's code is given are decoded on the caller's thread.
+            again = self._start_again(started.task, error, 0)
+            if sum(map(bool, again.faults)) == sum(map(bool, started.faults)):
+                raise
+            return self.finish((again, threads))
         return _thinned(started, batches) if any(started.faults) else batches
 
     def _finish_inner(self, started: _Started, threads: int) -> Iterator[Any]:

@@ -254,6 +254,11 @@ class _Opening:
         in_folders = are_samples and len(folders) > 1 and not are_subsets(folders)
         return [*dict.fromkeys(first.label_choices + [BY_PARENT] * in_folders)]
 
+    def has_names(self) -> bool:
+        first = self.parts[0]
+        is_a_file_each = len(self.parts) > 1 and all(count == 1 for count in self.counts)
+        return first.own.has(KEY) if first.ours else first.keys is not None or is_a_file_each
+
     def table(self) -> Table:
         own = {name: self.own(each) for name in self.wanted if (each := own_name(name))}
         columns = {name: join(name, each, self.parts) for name, each in own.items()}
@@ -307,6 +312,8 @@ def open_schema(paths: list[str], format: str, options: Options, names: Sequence
         unlike_training=unlike_training(first.path, classes or []) if is_one_tree and not options.classes else "",
         may_have_labels=any("label" in choice for choice in choices),
         stored=dtypes.pop() if len(dtypes) == 1 else None,
+        has_names=opening.has_names(),
+        further_paths=tuple(absolute(x) for x in opening.given.values() if isinstance(x, str | os.PathLike)),
         more_fields=opening.tables[0].on_offer(None) if opening.tables else {},
     )
 

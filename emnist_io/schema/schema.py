@@ -33,6 +33,8 @@ class Schema:
     unlike_training: str = ""  # if the classes are numbered unlike those of a training folder beside the data
     may_have_labels: bool = False  # whether `no_labels` offers a way to get some
     stored: torch.dtype | None = None  # the dtype that the images have in their files, if all have the same
+    has_names: bool = False  # whether the samples have names of their own, and not only numbers
+    further_paths: tuple[str, ...] = ()  # the files and folders that images=, labels= and masks= name
     more_fields: dict[str, Field] = field(default_factory=dict)  # those of the table that labels= names
 
     @property

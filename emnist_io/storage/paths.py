@@ -64,6 +64,10 @@ def getsize(path: PathLike) -> int:
     return current().status(str(path)).size if is_url(path) else os.path.getsize(path)
 
 
+def modified(url: str) -> float | None:
+    return current().status(url).modified
+
+
 def expect(paths: Iterable[str]) -> None:
     """Say that these are about to be looked at, so that those that are URLs are asked for together."""
     current().prepare("status", filter(is_url, paths))

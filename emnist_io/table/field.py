@@ -74,7 +74,7 @@ def numpy_dtype(dtype: torch.dtype | None) -> np.dtype:
     if dtype is None:
         return np.dtype(object)
     try:
-        return torch.empty(0, dtype=dtype).numpy().dtype
+        return torch.empty(0, dtype=dtype, device="cpu").numpy().dtype
     except TypeError:
         return np.dtype(f"i{dtype.itemsize}")
 

@@ -1,13 +1,16 @@
 """Rows of a file that can only be read from start to end (CSV, gzipped IDX), decoded once at open."""
 
+import errno
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import IO, Any
 
 import numpy as np
 
 from ..base import resources
+from ..base.errors import data_error
 from ..storage.buffers import as_bytes
 from ..storage.files import File
 from ..storage.mapped import MappedStore
@@ -79,9 +82,16 @@ class Spooled(Column):
                 self._rows = self._read_back(scratch)
             self.in_memory = self._rows.in_memory
             self.method = self._rows.method if self.in_memory else "decoded once into a scratch file"
-        except BaseException:
+        except BaseException as error:
             if scratch is not None:
-                scratch.close()
+                with suppress(OSError):  # Closing flushes, which fails again on a full disk.
+                    scratch.close()
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                problem = (
+                    f"does not fit the cache budget, and its decoded copy finds no room in {resources.cache_folder()}"
+                )
+                remedy = "Set EMNIST_IO_CACHE_DIR to a folder with more room, or raise EMNIST_IO_CACHE_MB."
+                raise data_error(file.path, None, f"{problem} ({error.strerror}). {remedy}") from None
             raise
 
     def _may_hold(self, size: int) -> bool:

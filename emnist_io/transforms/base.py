@@ -11,6 +11,7 @@ from PIL import Image
 
 from ..base import draws
 from ..base.compiling import brief_kernel
+from ..base.tensors import as_tensor
 from ..table.field import IMAGE, Field, numpy_dtype
 from . import parameters
 from .geometry import Geometry
@@ -63,7 +64,7 @@ class Transform:
         if is_pil and not self._any_device and not self._needs_tensor:
             pixels = images.values[0]
             return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
-        result = torch.as_tensor(images.values).to(tensor.device)
+        result = as_tensor(images.values).to(tensor.device)
         return result.reshape(*tensor.shape[:-3], *result.shape[-min(3, tensor.ndim) :])
 
     def forward(self, image: Any) -> Any:

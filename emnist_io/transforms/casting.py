@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from ..base.tensors import as_tensor
 from ..codecs.image import pillow_mode
 from ..table.field import ANYTHING, IMAGE, MASK, Field
 from .images import WHITE, Images, cast, fits_pil
@@ -91,7 +92,7 @@ class Cast(Step):
 
     def _one(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor) and value.dtype == self.stored:
-            return torch.as_tensor(cast(value, self.dtype, self._scales(value.dtype)))
+            return as_tensor(cast(value, self.dtype, self._scales(value.dtype)))
         return without_pil(value, self.dtype)
 
 
@@ -108,7 +109,7 @@ def without_pil(value: Any, dtype: torch.dtype) -> Any:
     pixels = pixels.astype(pixels.dtype.newbyteorder("="), order="C")
     if pixels.dtype != np.uint8 and not dtype.is_floating_point:
         return torch.from_numpy(pixels)
-    return torch.as_tensor(cast(pixels, dtype, pixels.dtype == np.uint8 and dtype.is_floating_point))
+    return as_tensor(cast(pixels, dtype, pixels.dtype == np.uint8 and dtype.is_floating_point))
 
 
 @dataclass(frozen=True)

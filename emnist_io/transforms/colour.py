@@ -179,4 +179,4 @@ class RandomErasing(Transform):
 
 def per_channel(numbers: tuple[float, ...], like: torch.Tensor) -> torch.Tensor:
     """The numbers as a tensor (channels, 1, 1) with the dtype and the device of ``like``."""
-    return torch.tensor(numbers, dtype=like.dtype).view(-1, 1, 1).to(like.device, non_blocking=True)
+    return torch.tensor(numbers, dtype=like.dtype, device="cpu").view(-1, 1, 1).to(like.device, non_blocking=True)

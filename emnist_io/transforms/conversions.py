@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from ..base.tensors import as_tensor
 from ..table.field import Field
 from . import colour_kernels, parameters
 from .base import Transform, Uniform
@@ -37,9 +38,9 @@ class Conversion(Transform):
         before = images.dtype
         dtype, scales = self._target(before)
         if scales and before.is_floating_point and not dtype.is_floating_point:
-            images.values = torch.as_tensor(images.values).float() * (torch.iinfo(dtype).max + 0.999)
+            images.values = as_tensor(images.values).float() * (torch.iinfo(dtype).max + 0.999)
         elif scales and before not in (torch.uint8, dtype) and not before.is_floating_point:
-            wide = torch.as_tensor(images.values).to(torch.promote_types(dtype, torch.float32))
+            wide = as_tensor(images.values).to(torch.promote_types(dtype, torch.float32))
             images.values = to_values(wide / torch.iinfo(before).max)
         images.convert(dtype, scales and before == torch.uint8 != dtype)
 
@@ -164,7 +165,7 @@ class Normalize(Transform):
     def _apply(self, images: Images, uniform: Uniform) -> None:
         numbers = [parameters.numbers("", each) for each in (self.mean, self.std)]
         if not isinstance(images.pixels, np.ndarray) or images.dtype != torch.float32:
-            values = torch.as_tensor(images.values)
+            values = as_tensor(images.values)
             mean, std = (per_channel(each, values) for each in numbers)
             images.values = to_values(values.sub_(mean).div_(std))
             return

@@ -141,6 +141,7 @@ class Decode(Compound):
             for position, picture in enumerate(batch.values[IMAGE]):
                 seed = None if batch.seeds is None else batch.seeds[position : position + 1]
                 (geometry,) = step.draw(seed, _field_of(picture))
+                step.check_size(geometry, _field_of(picture), batch, position)
                 size = picture.shape[1:]
                 box = (0, 0, *size) if geometry.boxes is None else geometry.boxes[0].tolist()
                 images.append(_as_images(resized(picture, box, geometry.size, step.transform._most_reduction(*size))))

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from ..base import timing
+from ..base.tensors import as_tensor
 from ..codecs.pixels import scale
 from ..storage.buffers import FRESH, Buffers
 from ..table.field import IMAGE, MASK, Field, as_array, torch_dtype
@@ -155,19 +156,19 @@ class Images:
         """As the user's code is given them."""
         if self.is_pil:
             return [to_pil(image) for image in _channels_last(self.pixels)]
-        tensors = torch.as_tensor(self.stacked()).unbind()
+        tensors = as_tensor(self.stacked()).unbind()
         return [tensor.as_subclass(self.tensor_class) for tensor in tensors] if self.tensor_class else list(tensors)
 
 
 def cast(values: Values, dtype: torch.dtype, scales: bool, memory: Buffers = FRESH) -> Values:
     """The same result on every device. With ``scales``, the values are divided by 255."""
     if not scales:
-        return to_values(torch.as_tensor(values).to(dtype))
+        return to_values(as_tensor(values).to(dtype))
     if isinstance(values, np.ndarray) and dtype == torch.float32:
         out = memory.empty(values.shape, np.dtype(np.float32))
         scale(values.reshape(-1), np.float32(WHITE), out.reshape(-1))
         return out
-    wide = torch.as_tensor(values).to(torch.promote_types(dtype, torch.float32))
+    wide = as_tensor(values).to(torch.promote_types(dtype, torch.float32))
     # Given a Python number, CUDA would multiply by its reciprocal and differ in the last bit.
     return to_values(wide.div_(wide.new_full((), WHITE)).to(dtype))
 

@@ -1,16 +1,18 @@
 """The steps that run our transforms on whole batches."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..base import draws, timing
+from ..base import draws, limits, timing
+from ..base.errors import TooLarge, printable
 from ..table.field import ANYTHING, IMAGE, MASK, Field
 from .base import Geometric, Transform, Uniform
 from .conversions import Conversion, ConvertImageDtype, Normalize, PILToTensor, ToDtype, ToImage, ToPureTensor, ToTensor
-from .geometry import Geometry
+from .geometry import Geometry, Resample
 from .images import WHITE, Images
 from .libraries import is_v2, takes_mask, tv_tensors
 from .stacking import groups_of, rejoin, samples_of
@@ -110,6 +112,19 @@ class KnownStep(Step):
         assert isinstance(self.transform, Geometric)
         return self.transform._geometry(self._uniform(seeds), images)
 
+    def check_size(self, geometry: Geometry, image: Field, batch: Batch, position: int) -> None:
+        """Refuse to resize the image at ``position`` past the limits, as a strip of 60,000 x 1 pixels would be."""
+        if not isinstance(geometry, Resample):
+            return
+        pixels = math.prod(geometry.size)
+        pixel_bytes = (image.shape[0] or 1) * (image.dtype.itemsize if image.dtype else 1)
+        if pixels > limits.PICTURE_PIXELS or pixels * pixel_bytes > limits.IMAGE_BYTES:
+            before, after = (" x ".join(f"{side:,}" for side in size) for size in (image.shape[1:], geometry.size))
+            problem = f"{type(self.transform).__name__} would make {after} pixels of its {before}, over the limit."
+            error = TooLarge(printable(f"{batch.name_of(position)}: {problem} Remove it, or give the step a max_size."))
+            error.sample = int(batch.indices[position])
+            raise error
+
     def __call__(self, batch: Batch) -> Batch:
         with timing.stage("transform"):
             groups = groups_of(batch, self.names)
@@ -124,6 +139,7 @@ class KnownStep(Step):
         images = stacks[0]
         if self.is_geometric:
             for geometry in self.draw(group.seeds, images.field):
+                self.check_size(geometry, images.field, group, 0)
                 for stack in stacks:
                     geometry.apply(stack)
         elif not self._passes_over(images.field):

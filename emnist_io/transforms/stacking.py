@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from ..base.tensors import as_tensor
 from ..storage.buffers import Buffers
 from ..table.column import objects
 from ..table.field import IMAGE, MASK
@@ -28,7 +29,7 @@ def as_images(values: Any, role: str, memory: Buffers) -> Images | list[Any]:
         return [Images(row[None], role) if row.ndim in _AXES[role] else torch.from_numpy(row) for row in values]
     if values.ndim - 1 in _AXES[role]:
         return Images(values, role, memory)
-    return list(torch.as_tensor(values).unbind())
+    return list(as_tensor(values).unbind())
 
 
 def samples_of(batch: Batch, role: str) -> list[Any]:
@@ -107,7 +108,7 @@ def _one_by_one(values: Any) -> list[Any]:
     if isinstance(values, list):
         return values
     if not isinstance(values, Images):
-        return list(values) if values.dtype == object else list(torch.as_tensor(values).unbind())
+        return list(values) if values.dtype == object else list(as_tensor(values).unbind())
     if len(values) == 1:
         return [values]
     return [values.holding(values.pixels[position : position + 1]) for position in range(len(values))]

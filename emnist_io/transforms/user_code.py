@@ -12,6 +12,7 @@ from torch.utils.data import get_worker_info
 
 from ..base import timing
 from ..base.errors import printable
+from ..base.tensors import as_tensor
 from ..table.field import IMAGE, LABEL, MASK
 from .images import PIL_MODES
 from .libraries import is_albumentations, name_of, takes_mask, tv_tensors
@@ -194,7 +195,7 @@ class TargetTransform(Step):
 
     def __call__(self, batch: Batch) -> Batch:
         stored = batch.values[LABEL]
-        labels = stored.tolist() if stored.dtype in (np.int64, object) else torch.as_tensor(stored).unbind()
+        labels = stored.tolist() if stored.dtype in (np.int64, object) else as_tensor(stored).unbind()
         targets: list[Any] = []
         with timing.stage("transform"):
             try:

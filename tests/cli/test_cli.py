@@ -162,7 +162,7 @@ def test_bench_notices_a_loader_that_delivers_other_data(source, capsys, monkeyp
     assert "checksum" in capsys.readouterr().err
 
 
-def test_inspect_lists_the_fields_and_convert_says_which_it_leaves_out(tmp_path, capsys):
+def test_inspect_lists_the_fields_and_convert_writes_those_that_are_named(tmp_path, capsys):
     scans = made.Scans(9)
     flags = [str(scans.hdf5(tmp_path)[0]), "--masks", "outline", "--labels", "y"]
     assert main(["inspect", *flags, "--json"]) == 0
@@ -172,7 +172,7 @@ def test_inspect_lists_the_fields_and_convert_says_which_it_leaves_out(tmp_path,
     assert main(["inspect", flags[0], "--fields", "meta/age"]) == 0
     assert "meta/age: float32\n" in (out := capsys.readouterr().out) and "outline: uint8 6 x 8 (unused)" in out
     assert main(["convert", *flags, "shards", "--format", "tar", "--fields", "image,mask,meta/age", "--quiet"]) == 0
-    assert "Left out: boxes, meta/caption, y." in capsys.readouterr().out
+    assert "boxes" not in open_dataset("shards", labels="none").fields
     made.assert_same(
         open_dataset("shards", fields={"mask": "mask", "age": "meta/age"})[3], scans.sample(3, ["mask", "age"])
     )

@@ -153,7 +153,7 @@ def test_the_trainer_refuses_what_it_cannot_learn_from_and_aligns_the_rest():
         with pytest.raises(ValueError, match=words):
             train(["--data", path])
     np.save("x_train.npy", IMAGES), np.save("y_train.npy", list("abcabc"))
-    np.save("x_test.npy", IMAGES[:2]), np.save("y_test.npy", list("cc"))
+    np.save("x_test.npy", ~IMAGES[:2]), np.save("y_test.npy", list("cc"))
     data = prepare(parse(["--data", "x_train.npy", "--labels", "y_train.npy", "--shape", "8", "8"]), print)
     assert data.test.targets.tolist() == [2, 2] and data.classes == list("abc")
 
@@ -181,9 +181,9 @@ def prepared(*flags):
 
 
 def test_test_data_is_never_scored_against_the_training_labels():
-    for part, labels in (("train", [0, 1] * 3), ("test", [1, 0] * 3)):
-        made.folder({"X.npy": made.npy(IMAGES), "y.npy": made.npy(labels)}, part)
-        made.folder({f"{n}.png": made.png(image) for n, image in enumerate(IMAGES)}, f"pictures/{part}")
+    for part, images, labels in (("train", IMAGES, [0, 1] * 3), ("test", ~IMAGES, [1, 0] * 3)):
+        made.folder({"X.npy": made.npy(images), "y.npy": made.npy(labels)}, part)
+        made.folder({f"{n}.png": made.png(image) for n, image in enumerate(images)}, f"pictures/{part}")
     assert (
         prepared("--data", "train/X.npy", "--labels", "train/y.npy", "--test-data", "test/X.npy").test.targets[0] == 1
     )
@@ -196,5 +196,6 @@ def test_test_data_is_never_scored_against_the_training_labels():
 
 
 def test_classes_are_aligned_before_csv_loses_their_names():
-    tree("train", "ant", "bee", "cat"), tree("test", "ant", "cat")
+    tree("train", "ant", "bee", "cat")
+    made.folder({"ant/0.png": made.png(IMAGES[4]), "cat/0.png": made.png(IMAGES[5])}, "test")
     assert prepared("--data", "train", "--format", "csv").test.targets.tolist() == [0, 2]

@@ -302,7 +302,7 @@ def test_convert_copies_pictures_without_decoding_them(format, decodes):
 def test_convert_drops_colours_or_depth_only_if_asked(format, odd, capsys):
     made.folder({f"{n:02}.png": made.png(odd if n == 1 else made.photograph(8, 8 + n)[..., 0]) for n in range(40)})
     with pytest.raises(DataError, match="01.png.*(mode=|by itself)"):
-        convert("data", "out", format=format)
+        convert("data", "out", fields="image", format=format)
     assert main(["inspect", "data"]) == 0 and "1 with other colours or depth" in capsys.readouterr().out
     source = open_dataset("data", mode="L", labels="none")
     made.assert_same(open_dataset(convert(source, "out", format=format), labels="none")[1][0], source[1][0])

@@ -32,7 +32,7 @@ def test_limited_epochs_each_start_at_their_own_beginning(loader_class, data):
 
 
 def test_the_module_takes_a_batch_sampler_for_training_alone(data):
-    module = EmnistDataModule(data, data, batch_size=40, batch_sampler=[[3, 1], [2]])
+    module = EmnistDataModule(data, val_data=data, batch_size=40, batch_sampler=[[3, 1], [2]])
     trainer(max_epochs=1).fit(model := Recorder(), module)
     assert model.trained == [[3, 1], [2]]
     assert [len(labels) for _, labels in module.val_dataloader()] == [40, 3]
@@ -158,7 +158,7 @@ def test_the_profiler_takes_other_loaders(data):
 
 
 def test_a_training_sampler_does_not_reach_validation(data):
-    trainer(max_epochs=1).fit(model := Recorder(), EmnistDataModule(data, data, sampler=[3, 1]))
+    trainer(max_epochs=1).fit(model := Recorder(), EmnistDataModule(data, val_data=data, sampler=[3, 1]))
     assert model.trained == [[3, 1]] and model.validated == [list(range(43))]
 
 
@@ -181,7 +181,15 @@ def test_the_data_module_refuses_that_only_training_is_normalised(data):
         with pytest.raises(ValueError, match="training alone"):
             EmnistDataModule(data, data.with_transform(T.CenterCrop(6)), **{name: T.Normalize(1, 2)})
         EmnistDataModule(data, data.with_transform(T.Normalize(1, 2)), **{name: T.Normalize(1, 2)})
-        EmnistDataModule(data, data, eval_transform=T.Compose([]), **{name: T.Normalize(1, 2)})
+        with pytest.raises(ValueError, match="training alone"):
+            EmnistDataModule(data, data, eval_transform=T.Compose([]), **{name: T.Normalize(1, 2)})
+        EmnistDataModule(data, data, eval_transform=T.Compose([]), **{name: torch.neg})
         EmnistDataModule(data, data, **{name: T.RandomRotation(5)}), EmnistDataModule(data, **{name: torch.neg})
     with pytest.raises(ValueError, match="training alone"):
         EmnistDataModule(data.with_transform(T.Normalize(1, 2)), "a.h5")
+
+
+def test_the_data_module_never_validates_on_the_test_data(data):
+    module = EmnistDataModule(data, data)
+    module.setup("fit")
+    assert module.val_dataloader() == [] and len(module.test_dataloader())

@@ -49,7 +49,7 @@ def cached_bytes(folder):
 @pytest.mark.parametrize("fault", ["reset", "short", "stall", 429, 500, 503])
 def test_faults_that_pass_are_retried_and_those_that_stay_raise(server, monkeypatch, fault):
     if fault == "stall":
-        monkeypatch.setattr(clients, "TIMEOUT", 0.3), monkeypatch.setattr(clients, "_made", [])
+        monkeypatch.setattr(clients.base, "TIMEOUT", 0.3), monkeypatch.setattr(clients, "_made", [])
     server.fault = first_tries(1 if fault == "stall" else 2, fault)
     data = served(server)
     assert np.array_equal(data[:100], ROWS[:100])
@@ -60,6 +60,12 @@ def test_faults_that_pass_are_retried_and_those_that_stay_raise(server, monkeypa
     server.fault = lambda request: None
     monkeypatch.setattr(asking, "TRIES", 6)
     assert np.array_equal(epoch(data), ROWS)
+
+
+def test_the_timeout_that_s3_reports_as_400_is_retried(s3):
+    data = served(s3)
+    s3.fault, s3.fault_body = first_tries(1, 400), b"<Error><Code>RequestTimeout</Code><Message>idle</Message></Error>"
+    assert np.array_equal(data[100], ROWS[100])
 
 
 def test_the_pauses_grow_and_heed_the_server(web, monkeypatch):

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import pickle
 import shutil
 import sys
@@ -16,6 +17,7 @@ import torch
 import made
 from emnist_io import DataError, FrameDataset, Loader, apply, convert, open_dataset, per_stack
 from emnist_io.cli import main as emnist_io
+from serving import replace_with
 from train.__main__ import main as train
 
 IMAGES, LABELS = made.glyphs(40, 20, 3)
@@ -157,10 +159,13 @@ def test_a_published_index_spares_fetching_foreign_shards_and_is_tied_to_them(we
     data = open_dataset(f"{web.root}/a.tar")
     assert sum(web.sizes) < Path("a.tar").stat().st_size / 2
     made.assert_same(list(Loader(data, 50, True, seed=1)), list(Loader(open_dataset("a.tar"), 50, True, seed=1)))
-    made.tar("a.tar", made.pairs(images, labels[::-1])), shutil.rmtree(own_cache)
+    made.tar("a.tar", made.pairs(images, labels[::-1])), shutil.rmtree(own_cache), os.utime("a.tar.index.npz")
     with pytest.raises(DataError, match="index is out of date"):
-        open_dataset(f"{web.root}/a.tar")[:]
-    made.tar("a.tar", made.pairs(images[:99], labels[:99]))
+        open_dataset(f"{web.root}/a.tar")
+    relabelled = np.where(np.arange(2000) == 333, labels ^ 1, labels)
+    replace_with("a.tar", made.tar("b.tar", made.pairs(images, relabelled)))
+    assert open_dataset(f"{web.root}/a.tar").targets.tolist() == relabelled.tolist()
+    made.tar("a.tar", made.pairs(images[:99], labels[:99])), os.utime("a.tar.index.npz")
     with pytest.raises(DataError, match="is for a shard of"):
         open_dataset(f"{web.root}/a.tar")
 
@@ -193,7 +198,7 @@ def test_the_commands(s3, capsys):
 
 @pytest.mark.filterwarnings("ignore:::lightning")
 def test_training_keeps_no_secret(web, capsys):
-    convert(source(), "train.h5"), convert(source(), "test.h5")
+    convert(source(), "train.h5"), convert(open_dataset(~IMAGES, labels=LABELS), "test.h5")
     web.fault = lambda request: None if "hush" in request.path and request.headers["Pass"] == "hush" else 403
     flags = ["--storage-options", '{"headers": {"Pass": "hush"}}', "--shuffle", "blocks", "--run-dir", "run"]
     train(["--data", f"{web.root}/train.h5?Signature=hush", "--model", "mlp", "--epochs", "1", *flags])
@@ -201,3 +206,30 @@ def test_training_keeps_no_secret(web, capsys):
     assert f"Test: 40 images from {web.root}/test.h5" in printed and "hush" not in printed
     assert not any(b"hush" in path.read_bytes() for path in Path("run").iterdir())
     assert "'version': 2" in repr(torch.load("run/last.ckpt"))
+
+
+def test_an_index_page_loses_no_name(web):
+    classes, (images, _) = ["a&b", "http_cat", "potter's wheel", "x: y"], made.glyphs(4)
+    made.folder({f"{name}/0.png": made.png(image) for name, image in zip(classes, images, strict=True)})
+    made.assert_reads(f"{web.root}/data", images, range(4))
+    # Apache escapes less than nginx does, and has links to sort the page and to go up.
+    links = ["?C=N;O=D", "/", "a&amp;b/", "http_cat/", "potter's%20wheel/", "./x:%20y/", "mailto:me@localhost"]
+    Path("data/index.html").write_text("".join(f'<a href="{link}">link</a>' for link in links))
+    assert open_dataset(f"{web.root}/data").classes == classes
+
+
+def test_a_signed_redirect_is_followed_as_it_is_spelt(web):
+    np.save("a.npy", rows := made.glyphs(4)[0])
+    signed = f"{web.root.removeprefix(web.url)}/a.npy?sig=%7E%2F%3A"
+    web.fault_headers = {"Location": signed}
+    web.fault = lambda request: 302 if "link" in request.path else None if request.path == signed else 403
+    assert np.array_equal(FrameDataset(f"{web.root}/link.npy")[:], rows)
+
+
+def test_a_version_in_an_s3_url_is_honoured(s3):
+    bucket, (images, labels) = s3.root.split("/")[2], made.glyphs(4)
+    s3.client.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+    first, _ = (s3.client.put_object(Bucket=bucket, Key="a.npy", Body=made.npy(x)) for x in (images, 255 - images))
+    urls = [f"s3://{bucket}/a.npy?versionId={first['VersionId']}", f"s3://{bucket}/a.npy"]
+    made.assert_reads(urls[0], images, labels, labels=labels, storage_options=s3.options)
+    assert np.array_equal(FrameDataset(urls, storage_options=s3.options)[:], np.concatenate([images, 255 - images]))

@@ -105,8 +105,10 @@ def test_patience_stops_and_a_resume_keeps_the_best_wherever_it_writes(scripted,
 def test_balancing_unlearns_which_class_is_common():
     labels = np.arange(1200) % 10 // 9  # The images say nothing, so only the classes' frequencies can be learnt.
     convert(open_dataset(np.full((1200, 4, 4), 9, np.uint8), labels=labels), "uneven.h5")
+    convert(open_dataset(np.zeros((10, 4, 4), np.uint8), labels=labels[:10]), "blank.h5")
     for name, flags, expected in (("plain", (), 0.1), ("even", ("--balance",), 0.5)):
-        train(*QUICK, "--data", "uneven.h5", "--run-dir", name, "--epochs", 4, "--val-fraction", 0, *flags)
+        data = "--data", "uneven.h5", "--test-data", "blank.h5"
+        train(*QUICK, *data, "--run-dir", name, "--epochs", 4, "--val-fraction", 0, *flags)
         rare = read_model(name).network(open_dataset("uneven.h5")[:1][0]).softmax(1)[0, 1]
         assert rare == pytest.approx(expected, abs=0.06)
 
@@ -194,7 +196,7 @@ def test_augmentation_reaches_training_alone(monkeypatch):
         (["--augment", "[RandomRotation: 3]"], "need names"),
         (["--augment", "[Pad: {padding: 2}]"], r"\(1, 16, 16\), but the model is tested on float32 of \(1, 12, 12\)"),
         (["--augment", "[PILToTensor, ToDtype: {dtype: float32}]"], "values up to 255"),
-        (["--val-data", "a-test.h5"], "is the test data"),
+        (["--val-data", "a-test.h5"], "overlaps the test data"),
         (["--val-fraction", "1"], "below 1"),
         (["--val-fraction", "0", "--patience", "1"], "--patience needs validation"),
         (["--precision", "16-mixed"], "needs a GPU"),

@@ -1,8 +1,17 @@
 """HDF5: our own layout, and other people's."""
 
 from .fields import ASIDE
-from .file import has_weak_checksums, open_file
+from .file import files_behind, first_addition, has_weak_checksums, is_ours, open_file
 from .library import recognises
 from .writer import write
 
-__all__ = ["ASIDE", "has_weak_checksums", "open_file", "recognises", "write"]
+__all__ = [
+    "ASIDE",
+    "files_behind",
+    "first_addition",
+    "has_weak_checksums",
+    "is_ours",
+    "open_file",
+    "recognises",
+    "write",
+]

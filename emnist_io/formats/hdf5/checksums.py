@@ -84,6 +84,14 @@ def is_weakly_checked(file: h5py.File) -> bool:
     return written_as(file) in (SAMPLES, RESULTS) and _about(file)[1] is None
 
 
+def additions(file: h5py.File) -> list[str]:
+    """The arrays and the root's attributes that were added after we wrote the file. Version 1 does not show them."""
+    if (arrays := _about(file)[1]) is None:
+        return []
+    attributes = [name for name in file.attrs if name not in (*_OF_ROOT, _OWN)]
+    return [key for key in datasets(file) if f"/{key}" not in arrays] + attributes
+
+
 def _of_range(descriptor: int, start: int, size: int) -> int:
     checksum = 0
     for done in range(0, size, _PIECE):

@@ -14,10 +14,11 @@ from ..content import Description
 from ..listing import SIGNAL, Array, ArrayFile, Arrays, OwnFields, array_of, listing
 from . import foreign, nexus
 from .arrays import numeric_arrays, open_array
-from .checksums import RESULTS, SAMPLES, check_whole, is_weakly_checked, written_as
+from .checksums import RESULTS, SAMPLES, additions, check_whole, is_weakly_checked, written_as
 from .fields import ASIDE, ENDS, FileFields, open_field, paged_field
 from .groups import gathered
 from .library import child, datasets, once_each, opened, text_of
+from .through_h5py import sources_of
 
 
 def _description(file: h5py.File) -> Description:
@@ -143,3 +144,20 @@ def open_file(path: str, cache: str) -> Iterator[ArrayFile]:
 def has_weak_checksums(path: str) -> bool:
     with opened(path) as file:
         return is_weakly_checked(file)
+
+
+def is_ours(path: str) -> bool:
+    with opened(path) as file:
+        return written_as(file) in (SAMPLES, RESULTS)
+
+
+def first_addition(path: str) -> str | None:
+    with opened(path) as file:
+        return next(iter(additions(file)), None)
+
+
+def files_behind(path: str) -> list[str]:
+    """The files that hold this one's arrays: itself, and those that its links, virtual and external arrays lead to."""
+    with opened(path) as file:
+        found = datasets(file, missing={}).values()
+        return sorted({source.path for dataset in found for source in sources_of(dataset)})

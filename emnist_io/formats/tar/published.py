@@ -14,12 +14,14 @@ from ...storage.checked import CheckedStore, Region
 from ...storage.checksum import crc32
 from ...storage.files import File, head
 from ...storage.inflate import is_gzip
-from ...storage.paths import expect, isfile
+from ...storage.paths import expect, isfile, modified
 from ..content import check_version
 from .index import FAULTS, KEYS, Index, index_of
 
 SUFFIX, VERSION = ".index.npz", 1
 _BLOCK = 1 << 16  # bytes for each checksum. They tie the index to the shard, whose ETag is not known beforehand.
+_COMPARED_AT_OPEN = 4  # blocks of each shard
+_TOGETHER = 2  # seconds. Dates that differ by no more are those of one upload.
 _REMEDY = "If the shard has changed, run `emnist-io index` on it again, and publish both."
 
 
@@ -52,11 +54,24 @@ def _read(shard: File) -> tuple[Region, Index]:
     return Region(shard, 0, size, checksums), index
 
 
+def _is_older(shard: File) -> bool:
+    """Whether the index was uploaded before its shard, and may so be that of an earlier one."""
+    shard_date, index_date = modified(shard.path), modified(shard.path + SUFFIX)
+    return shard_date is not None and index_date is not None and index_date + _TOGETHER < shard_date
+
+
 def published(shards: Sequence[File]) -> tuple[CheckedStore, list[Index]] | None:
-    """The shards' store and their indexes. None unless each has one."""
+    """The shards' store and their indexes. None unless each has one that is as new as itself.
+
+    Labels and keys come from the index, and not all servers give dates. So some blocks are compared at once.
+    """
     paths = [shard.path + SUFFIX for shard in shards]
     expect(paths if isfile(paths[0]) else [])
-    if not all(map(isfile, paths)):
+    if not all(map(isfile, paths)) or any(map(_is_older, shards)):
         return None
     regions, indexes = zip(*ordered_map(_read, shards, 16), strict=True)
-    return CheckedStore(regions, _BLOCK, f"The shard is damaged, or its index is out of date. {_REMEDY}"), list(indexes)
+    store = CheckedStore(regions, _BLOCK, f"The shard is damaged, or its index is out of date. {_REMEDY}")
+    which = np.repeat(np.arange(len(shards), dtype=np.int32), _COMPARED_AT_OPEN)
+    offsets = np.concatenate([np.linspace(0, shard.size - 1, _COMPARED_AT_OPEN).astype(np.int64) for shard in shards])
+    store.gather(which, offsets, np.ones_like(offsets), np.empty(len(offsets), np.uint8))
+    return store, list(indexes)

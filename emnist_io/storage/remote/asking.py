@@ -3,20 +3,22 @@
 import asyncio
 import errno
 import random
+import re
 import ssl
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from ...base.errors import DataError, Unreachable, data_error, printable
-from .clients import Answer, Changed, Client, IgnoresRange, client_for
+from .clients import Changed, Client, IgnoresRange, client_for
 from .names import Source
 
 T = TypeVar("T")
 
 TRIES = 6
 FIRST_PAUSE = 0.25  # seconds. Each further one is twice as long.
-_LONGEST_PAUSE = 30.0  # that a server may ask for
+_LONGEST_PAUSE = 30.0  # that a server may ask for with Retry-After
+_LONGEST_WINDOW = 600.0  # of a rate limit. The Hub's is 5 minutes.
 # A client's error counts as temporary if the name of its class, or of a base class, has one of these words.
 _PASSING = (
     "Connect",
@@ -28,7 +30,7 @@ _PASSING = (
     "HTTPClientError",
     "ClientResponseError",
 )
-_PUBLIC = {"s3": '{"anon": True}', "gs": '{"token": "anon"}'}
+_PUBLIC = {"s3": '{"anon": True}', **dict.fromkeys(("gs", "gcs"), '{"token": "anon"}')}
 _jitter = random.Random()  # The user's own generator must not be drawn from.
 
 
@@ -53,10 +55,25 @@ def _status_of(error: BaseException) -> int | None:
     return 404 if isinstance(error, FileNotFoundError) else 403 if isinstance(error, PermissionError) else None
 
 
+def _codes_of_s3(error: BaseException) -> list[str]:
+    responses = (getattr(each, "response", None) for each in _chain(error))
+    return [response.get("Error", {}).get("Code") for response in responses if isinstance(response, dict)]
+
+
+def _pause_asked_for(error: BaseException, status: int | None) -> float:
+    """In seconds. RateLimit says when the limit is reset, as in "resolvers";r=0;t=123."""
+    holders = [holder for each in _chain(error) for holder in (each, getattr(each, "response", None))]
+    headers: Any = next(filter(None, (getattr(holder, "headers", None) for holder in holders)), {})
+    if status == 429 and (resets := re.findall(r"\br=0+\s*;\s*t=([0-9]+)", headers.get("RateLimit", ""))):
+        return min(max(map(int, resets)) + 1, _LONGEST_WINDOW)
+    after = headers.get("Retry-After", "")
+    return min(int(after), _LONGEST_PAUSE) if after.isdecimal() else 0
+
+
 def _may_pass(error: BaseException, status: int | None) -> bool:
     """Whether the failure may be temporary, so that another try is worthwhile."""
     if status is not None:
-        return status in (408, 425, 429) or status >= 500
+        return status in (408, 425, 429) or status >= 500 or "RequestTimeout" in _codes_of_s3(error)
     kinds = [kind for each in _chain(error) for kind in type(each).__mro__]
     return ssl.SSLCertVerificationError not in kinds and any(
         kind is OSError or any(word in kind.__name__ for word in _PASSING) for kind in kinds
@@ -97,10 +114,10 @@ async def _with_retries(client: Client, source: Source, request: Callable[[Clien
         except Exception as error:
             status = _status_of(error)
             final = None if tries < TRIES and _may_pass(error, status) else _final(source, error, status, tries)
-            asked = int(error.retry_after) if isinstance(error, Answer) and error.retry_after.isdigit() else 0
+            asked = _pause_asked_for(error, status)
         if final:  # It is raised out here so that the client's own error, with the whole URL, is not attached.
             raise final
-        await asyncio.sleep(max(min(asked, _LONGEST_PAUSE), FIRST_PAUSE * 2 ** (tries - 1) * _jitter.uniform(0.5, 1.5)))
+        await asyncio.sleep(max(asked, FIRST_PAUSE * 2 ** (tries - 1) * _jitter.uniform(0.5, 1.5)))
 
 
 def ask(source: Source, request: Callable[[Client], Awaitable[T]]) -> "Future[T]":

@@ -15,6 +15,12 @@ _SIGNING = {
     "signature": r"signature|expires|policy|awsaccesskeyid|googleaccessid|key-pair-id|x-amz-security-token",
     "sig": r"sig|s[eprtsv]|spr|srt|sk(oid|tid|[tesv])",
 }
+_VERSION_IN_URL = {  # as s3fs and gcsfs take it
+    **dict.fromkeys(("s3", "s3a"), re.compile(r"\?versionId=(.+)$")),
+    **dict.fromkeys(("gs", "gcs"), re.compile(r"(?:\?generation=|#)([0-9]+)$")),
+}
+# In a name the version stands before the bucket, so that the name still ends in the file's suffix.
+_IN_A_BUCKET = re.compile(r"[^:]+://(?:\(version (?P<version>[^)]+)\))?(?P<bucket>[^/]*)/?(?P<key>.*)", re.DOTALL)
 _PLACING = ("endpoint_url", "endpoint", "params", "account_name", "host", "port")  # options that say where to look
 
 
@@ -46,6 +52,21 @@ class Source:
         scheme, _, rest = self.name.partition("://")
         host, slash, path = rest.partition("/")
         return self.spelling or f"{scheme}://{host}{slash}{quote(path, errors='surrogateescape')}"
+
+    def whole_url(self, ending: str = "") -> str:
+        scheme, _, rest = self.url.partition("://")
+        return f"{scheme}://{self.user}{'@' * bool(self.user)}{rest}{ending}{'?' * bool(self.query)}{self.query}"
+
+    @property
+    def bucket_and_key(self) -> tuple[str, str]:
+        match: Any = _IN_A_BUCKET.fullmatch(self.name)
+        return match["bucket"], match["key"]
+
+    @property
+    def version(self) -> str:
+        """The version of an object in a bucket that the URL named, if any."""
+        match: Any = _IN_A_BUCKET.fullmatch(self.name)
+        return unquote(match["version"] or "")
 
     @property
     def identity(self) -> str:
@@ -83,6 +104,8 @@ def parse(url: str, options: dict[str, Any]) -> Source:
     if not is_http(url):
         if ":" in user:
             raise ValueError(f"A URL with {scheme}:// cannot hold a password. Pass it in storage_options=.")
+        if scheme in _VERSION_IN_URL and (version := _VERSION_IN_URL[scheme].search(rest)):
+            rest = f"(version {quote(version[1], safe='')}){rest[: version.start()]}"
         return Source(f"{scheme}://{rest}".rstrip("/"), options)
     name = f"{scheme}://{bare_host}{slash}{unquote(path, errors='surrogateescape')}".rstrip("/")
     # A signature covers the path as it is spelt, so only what can never stand in a URL is quoted.

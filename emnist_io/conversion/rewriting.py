@@ -66,7 +66,7 @@ def _resized(values: np.ndarray, side: int | None, is_mask: bool) -> np.ndarray:
             for new, old in zip(size, values.shape[-2:], strict=True)
         )
         return values[..., rows[:, None], columns]
-    return np.asarray(Resize(size)(torch.tensor(values)))
+    return np.asarray(Resize(size)(torch.from_numpy(values.copy())))
 
 
 def rewritten(content: Content, side: int | None, encoding: str | None) -> Content:

@@ -1,0 +1,65 @@
+"""What a conversion could lose: a field, the names of classes or files, or the very data that it reads."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils.data import ConcatDataset
+
+from ..datasets.images import ImageDataset
+from ..datasets.inspecting import opened_in, schema_of
+from ..datasets.pipeline import Pipeline
+from ..datasets.unused import first_omission
+from ..formats.content import Content
+from ..schema.classes import are_numbers
+from ..transforms.left_behind import field_on_image
+from .content import is_any_turned
+
+WITHOUT = 'pass fields=("image", "label") (--fields image,label)'
+
+
+@dataclass(frozen=True)
+class Whole:
+    """A dataset whose fields nobody has chosen, so that all that its files hold is to be written."""
+
+    dataset: ImageDataset
+
+
+def check_whole(content: Content, pipeline: Pipeline, format: str, may_be_turned: bool) -> None:
+    """Refuse a format that has no place for the classes' names, or for the pictures' orientation.
+
+    ``may_be_turned`` says that pictures are written as arrays, and that their tags have not been looked at yet.
+    """
+    # EMNIST's classes need no place, as split= gives them back.
+    if format == "csv" and content.labelled and not content.split and not are_numbers(content.classes):
+        remedy = f'Write "hdf5" or "tar". For the labels as numbers alone, {WITHOUT}.'
+        raise ValueError(f"CSV cannot hold the names of the classes. {remedy}")
+    if may_be_turned and pipeline.table.pictures and is_any_turned(pipeline.table.pictures.uncached):
+        remedy = f"Drop encoding=, or open them with exif=True (--exif). For the pixels as they lie, {WITHOUT}."
+        raise ValueError(f"Arrays cannot hold the EXIF orientation that some of the pictures have. {remedy}")
+
+
+def check_resize(pipeline: Pipeline) -> None:
+    if left := field_on_image(pipeline.table, {}):
+        raise ValueError(f"resize= would not fit {left}. Drop resize=, or leave that field out of fields=.")
+
+
+def _is_within(path: str, dest: str) -> bool:
+    return f"{os.path.realpath(path)}/".startswith(f"{os.path.realpath(dest)}/")
+
+
+def _loss_in(dataset: Any, dest: str) -> str:
+    """In words: what ``dest`` holds and ``dataset`` does not give. It is empty if ``dataset`` gives all of it."""
+    if type(dataset) is ConcatDataset:
+        return min((_loss_in(part, dest) for part in dataset.datasets), key=len)
+    if not isinstance(dataset, ImageDataset) or not any(_is_within(dest, path) for path in schema_of(dataset).paths):
+        return "samples that the source may lack"
+    return first_omission(dataset)
+
+
+def check_in_place(dataset: Any, dest: str, changes_pixels: bool) -> None:
+    """Refuse to replace data that the source reads with less than that data."""
+    read = [path for schema in opened_in(dataset) for path in (*schema.paths, *schema.further_paths)]
+    if os.path.exists(dest) and any(_is_within(path, dest) for path in read):
+        if loss := "pixels that this conversion changes" if changes_pixels else _loss_in(dataset, dest):
+            raise FileExistsError(f"{dest} holds {loss}, so it is not replaced. Write to another name.")

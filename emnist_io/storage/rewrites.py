@@ -1,0 +1,73 @@
+"""Notices that one of many small files was rewritten, without looking at each of them when they are opened."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from ..base.compiling import c_function, kernel
+
+# glibc has had a function called fstat only since 2.33, and statx has one layout on every processor.
+if sys.platform == "linux":
+    _statx = c_function("statx", "int32", "int32", "uintp", "int32", "uint32", "uintp")
+    _EMPTY_PATH, _TIMES = 0x1000, 0xC0
+
+    @kernel
+    def read_times(descriptor: int, status: np.ndarray, out: np.ndarray) -> None:
+        """Put a file's mtime and ctime into ``out``, in nanoseconds. ``status`` is room for 33 int64."""
+        status[32] = 0
+        if _statx(descriptor, status[32:].ctypes.data, _EMPTY_PATH, _TIMES, status.ctypes.data) == 0:
+            out[0] = status[14] * 1_000_000_000 + status[15]
+            out[1] = status[12] * 1_000_000_000 + status[13]
+else:
+    _fstat = c_function("fstat", "int32", "int32", "uintp")
+
+    @kernel
+    def read_times(descriptor: int, status: np.ndarray, out: np.ndarray) -> None:
+        if _fstat(descriptor, status.ctypes.data) == 0:
+            out[0] = status[6] * 1_000_000_000 + status[7]
+            out[1] = status[8] * 1_000_000_000 + status[9]
+
+
+_PROBES = 16
+_AHEAD = 3600 * 10**9  # ns. A file server whose clock is ahead of ours is trusted only beyond this.
+
+
+class Rewrites:
+    """Remembers when each file that has been read was last modified."""
+
+    def __init__(self, count: int, path: Callable[[int], str]) -> None:
+        self._path, self._mtimes = path, np.zeros(count, np.int64)  # 0 until a file is read
+        self._opened = self._compared = time.time_ns()
+        with suppress(OSError):  # A file that has gone is reported when it is read.
+            probed = np.unique(np.linspace(0, count - 1, _PROBES).astype(int)).tolist()
+            if max(os.stat(path(index)).st_ctime_ns for index in probed) > self._opened:
+                self._opened += _AHEAD
+
+    def first_changed(self) -> int | None:
+        """A file that is not as it was when it was read."""
+        for index in np.flatnonzero(self._mtimes).tolist():
+            with suppress(FileNotFoundError):
+                if os.stat(self._path(index)).st_mtime_ns != self._mtimes[index]:
+                    return index
+        return None
+
+    def note(self, indices: np.ndarray, mtimes: np.ndarray) -> None:
+        unread = self._mtimes[indices] == 0
+        self._mtimes[indices[unread]] = mtimes[unread]
+
+    def rewritten(self, indices: np.ndarray, mtimes: np.ndarray, ctimes: np.ndarray) -> int | None:
+        """A file that has changed since opening, going by the times of some that have just been read and noted."""
+        is_new = (mtimes != self._mtimes[indices]) | ((self._opened < mtimes) & (mtimes <= ctimes))
+        if is_new.any():
+            return int(indices[is_new.argmax()])
+        if ctimes.max(initial=0) <= self._compared:
+            return None
+        # Only the ctime is new after chmod, but also after cp -p or mv. The files that were read before show which.
+        newest = max(time.time_ns(), int(ctimes.max()))
+        if (changed := self.first_changed()) is None:
+            self._compared = newest
+        return changed

@@ -1,0 +1,89 @@
+"""Keeps the validation and test data apart from the training data, down to copies of an image."""
+
+import hashlib
+import logging
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Subset
+
+from emnist_io.base import resources
+from emnist_io.base.threads import ordered_map
+from emnist_io.datasets.images import ImageDataset
+from emnist_io.datasets.inspecting import schema_of
+from emnist_io.loading import order
+
+_BY_CHANCE = 0.01  # Public datasets have a few images in both parts. A larger share is more likely a mistake.
+
+
+def _fingerprint(image: np.ndarray) -> int:
+    values = np.ascontiguousarray(image, np.uint8 if image.dtype == np.uint8 else np.float32)
+    return int.from_bytes(hashlib.sha256(values.data).digest()[:8], signed=True)
+
+
+def fingerprints(dataset: ImageDataset) -> np.ndarray:
+    """A number for each sample, which is the same for two of them if their images are."""
+    images = schema_of(dataset).images
+
+    def of_rows(rows: np.ndarray) -> np.ndarray:
+        return np.fromiter(map(_fingerprint, images.take_any_size(rows)), np.int64, len(rows))
+
+    return np.concatenate(list(ordered_map(of_rows, images.slabs(), resources.cores())))
+
+
+class Division:
+    """The rows of ``whole`` that are left for training. ``copies`` is the setting of that name."""
+
+    def __init__(self, whole: ImageDataset, path: str, copies: str | None) -> None:
+        self._whole, self._path, self._copies = whole, path, copies
+        self._fingerprints = fingerprints(whole)
+        self._held: dict[str, np.ndarray] = {}  # the fingerprints of each part that is held out
+        self.rows = np.arange(len(whole))
+
+    @property
+    def training(self) -> Any:
+        return self._whole if len(self.rows) == len(self._whole) else Subset(self._whole, self.rows.tolist())
+
+    def _without_copies(self, held: np.ndarray, part: str) -> np.ndarray:
+        """Part the training data from images with the fingerprints ``held``. Returns the places of those that stay."""
+        trained = self._fingerprints[self.rows]
+        if self._copies == "train":
+            places = np.flatnonzero(~np.isin(held, trained))
+            if not len(places):  # A run that was started so must still resume.
+                logging.getLogger("emnist_io").warning(f"Each {part} image is trained on, so that score means nothing.")
+                places = np.arange(len(held))
+        else:
+            places, self.rows = np.arange(len(held)), self.rows[~np.isin(trained, held)]
+        if not len(self.rows):
+            raise ValueError(f"{self._path} has too few different images to keep the {part} data apart.")
+        self._held[part] = held[places]
+        return places
+
+    def set_aside(self, rows: np.ndarray) -> None:
+        self.rows = np.setdiff1d(self.rows, rows)
+
+    def hold_out(self, rows: np.ndarray, part: str) -> Subset[Any]:
+        self.set_aside(rows)
+        return Subset(self._whole, rows[self._without_copies(self._fingerprints[rows], part)].tolist())
+
+    def hold_out_some(self, count: int, seed: int, part: str) -> Subset[Any]:
+        """``count`` samples that the seed picks, and their copies."""
+        rows = np.sort(self.rows[order.permutation(len(self.rows), seed, 0)[:count]])
+        if self._copies != "train":
+            rows = self.rows[np.isin(self._fingerprints[self.rows], self._fingerprints[rows])]
+        return self.hold_out(rows, part)
+
+    def keep_apart(self, dataset: ImageDataset, path: str, part: str) -> Any:
+        """For data in other files. It is refused if it overlaps the training data or a part that is held out."""
+        held = fingerprints(dataset)
+        for other, theirs in {"training": self._fingerprints[self.rows], **self._held}.items():
+            shared = int(np.isin(held, theirs).sum())
+            is_settled = other == "training" and self._copies is not None
+            if shared > _BY_CHANCE * len(held) and not is_settled:
+                remedy = " To train without those images, pass --copies hold-out." * (other == "training")
+                raise ValueError(
+                    f"{path} overlaps the {other} data: {shared:,} of its {len(held):,} images are in both, so a "
+                    f"{part} score would mean nothing.{remedy}"
+                )
+        places = self._without_copies(held, part)
+        return dataset if len(places) == len(held) else Subset(dataset, places.tolist())
