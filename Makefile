@@ -6,7 +6,7 @@ BIN = $(VENV)/bin
 # Compiling every module of torch takes longer than unpacking it. Python compiles the ones that it imports,
 # and must be allowed to keep them, which many container images forbid. Otherwise every process compiles them again.
 INSTALL = $(BIN)/pip install --quiet --no-compile -c constraints.txt
-unexport PYTHONDONTWRITEBYTECODE
+unexport PYTHONDONTWRITEBYTECODE CSV
 CSV = $(or $(DATA),$(error Name a CSV file: make $@ DATA=emnist-balanced-train.csv))
 
 # A run needs an extra if its flags, or a YAML file or a folder among them, have one of these words.
