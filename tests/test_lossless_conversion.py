@@ -147,3 +147,72 @@ def test_nothing_is_replaced_that_we_did_not_write():
     for dest in ("ours.csv", "ours.csv.gz", "ours.h5"):
         convert(Subset(data, [0]), dest)
         assert torch.equal(open_dataset(convert(data, dest, overwrite=True)).targets, data.targets)
+
+
+def pictures(folder="", count=6, ending=".png"):
+    return {f"{folder}p{n}{ending}": made.png(IMAGES[n]) for n in range(count)}
+
+
+def table(column, values):
+    return "\n".join([f"file,{column}", *(f"p{n}.png,{value}" for n, value in enumerate(values))]).encode()
+
+
+def groups(**attributes):
+    arrays = {f"s{n}__image": IMAGES[n] for n in range(6)} | ({} if attributes else {"s3__mask": IMAGES[3]})
+    with h5py.File(made.h5("a.h5", **arrays), "r+") as file:
+        for group in file.values():
+            group.attrs.update(attributes)
+    return "a.h5"
+
+
+def files_of_which_one_has_masks():
+    made.h5("0.h5", images=IMAGES, labels=LABELS)
+    return ["0.h5", cells("1.h5")]
+
+
+def with_pickles():
+    np.savez("a.npz", x=IMAGES, y=LABELS, names=np.array([None] * 6))
+    return "a.npz"
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        (lambda: made.folder(pictures("images/") | pictures("masks/", 5)), "masks"),
+        (lambda: made.folder(pictures() | {"p3.mask.png": made.png(IMAGES[3])}), "mask.png"),
+        (lambda: made.folder(pictures() | {"p3.txt": b"a"}), "txt"),
+        (lambda: made.folder(pictures("images/") | pictures("labels/", ending=".txt")), "labels"),
+        (
+            lambda: made.folder(pictures() | {"labels.csv": table("label", LABELS), "b.csv": table("x", LABELS)}),
+            "b.csv",
+        ),
+        (groups, "mask"),
+        (lambda: groups(site=3), "site"),
+        (files_of_which_one_has_masks, "age"),
+        (with_pickles, "names"),
+    ],
+)
+def test_what_goes_with_samples_and_is_no_field_is_never_dropped_unasked(source, name):
+    with pytest.raises(DataError, match=f"{name}.*fields="):
+        convert(path := source(), "out.h5")
+    assert np.array_equal(open_dataset(convert(path, "out.h5", fields="image"), fields="image")[:6][:, 0] * 255, IMAGES)
+
+
+def test_captions_without_labels_are_kept_and_a_path_takes_the_arguments_of_open_dataset():
+    convert(made.folder(pictures() | {"metadata.csv": table("text", "abcdef")}), "a.h5")
+    assert open_dataset("a.h5", fields="text")[:] == list("abcdef")
+    convert(
+        made.h5("b.h5", x=IMAGES, writer=LABELS, outline=IMAGES // 99),
+        "c.h5",
+        images="x",
+        labels="writer",
+        masks="outline",
+    )
+    labels, masks = open_dataset("c.h5", fields=("label", "mask"))[:]
+    assert np.array_equal(labels, LABELS) and np.array_equal(masks, IMAGES // 99)
+
+
+def test_pictures_are_not_replaced_by_arrays_which_have_no_tags():
+    path = convert(made.folder(pictures()), "shards", format="tar", encoding="png")
+    with pytest.raises(FileExistsError, match="pictures that this conversion changes"):
+        convert(path, path, format="tar", encoding="npy", overwrite=True)

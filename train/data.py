@@ -240,6 +240,8 @@ class _Dividing:
         self._settings, self._options, self._say = settings, options, say
         self.division = Division(data.whole, path, settings.copies)
         self.division.set_aside(np.flatnonzero(parts != "train"))
+        # These come first, so that test data in other files is compared with them.
+        self._marked_for_validation = None if settings.val_data else self._by_column("val")
 
     def _from_files(self, path: str, part: str) -> Any:
         """None for test data that no flag named, and that has no labels, as a Kaggle competition's test.csv."""
@@ -272,7 +274,7 @@ class _Dividing:
 
     def val_data(self) -> Any:
         settings = self._settings
-        if found := self._from_files(settings.val_data, "val") if settings.val_data else self._by_column("val"):
+        if found := self._from_files(settings.val_data, "val") if settings.val_data else self._marked_for_validation:
             return found
         if count := int(len(self.division.rows) * settings.val_fraction):
             held = self.division.hold_out_some(count, order.derive_seed(settings.seed, "validation"), "validation")

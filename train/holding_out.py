@@ -17,6 +17,9 @@ _BY_CHANCE = 0.01  # Public datasets have a few images in both parts. A larger s
 
 
 def _fingerprint(image: np.ndarray) -> int:
+    if image.dtype.kind == "f" and 0 <= image.min() <= image.max() <= 1:  # These may be pixels that were scaled.
+        levels = np.rint(image * 255.0)
+        image = levels.astype(np.uint8) if np.abs(image * 255.0 - levels).max() < 0.1 else image
     values = np.ascontiguousarray(image, np.uint8 if image.dtype == np.uint8 else np.float32)
     return int.from_bytes(hashlib.sha256(values.data).digest()[:8], signed=True)
 

@@ -77,6 +77,8 @@ def _is_a_path(name: str, value: str) -> bool:
 def _classifier(data: Data, settings: Settings) -> Classifier:
     paths = {name: getattr(settings, name) for name in PATHS}
     kept = settings.to_keep() | {name: os.path.abspath(p) for name, p in paths.items() if p and _is_a_path(name, p)}
+    if settings.resume and (before := read_checkpoint(settings.resume)["hyper_parameters"]["classes"]) != data.classes:
+        raise ValueError(f"{settings.resume} was trained on other classes, such as {before[:3]}. Start a new run.")
     model = Classifier(list(data.whole[0][0].shape), data.classes, kept)
     if settings.balance:
         model.balance(data.training_labels)

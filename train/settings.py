@@ -182,6 +182,11 @@ class _Parser(ArgumentParser):
 
 def _check_values(settings: Settings) -> None:
     """Each setting by itself."""
+    for field in fields(Settings):
+        if field.default is not None and getattr(settings, field.name) is None:
+            raise ValueError(f"{_flag(field.name)} needs a value, not null.")
+    if settings.seed >= 2**32:
+        raise ValueError(f"--seed must be below {2**32}, not {settings.seed}.")
     least = {"epochs": 1, "batch_size": 1, "devices": 1, "nodes": 1, "checkpoint_every": 1, "workers": 0, "seed": 0}
     least |= {"image_size": 1, "patience": 1}
     for name, bound in least.items():

@@ -6,6 +6,8 @@ import numpy as np
 
 from emnist_io import open_dataset
 from emnist_io.datasets.images import ImageDataset
+from emnist_io.datasets.inspecting import schema_of
+from emnist_io.datasets.unused import beside_the_fields
 from emnist_io.schema import names
 
 _WORDS = {"usage", "split", "subset", "partition"}
@@ -44,6 +46,13 @@ def _find(dataset: ImageDataset) -> str | None:
         raise ValueError(
             f"Each of {', '.join(map(repr, found))} may divide the data. Pass --split-column NAME or none."
         )
+    is_a_folder = schema_of(dataset).format == "files"
+    for name in beside_the_fields(dataset) if is_a_folder and not found else ():
+        if names.words(name) & _WORDS and "." in name:
+            raise ValueError(
+                f"{name} seems to divide the data. To follow it, call it metadata.csv, with a column called split. "
+                "To ignore it, pass --split-column none."
+            )
     return next(iter(found), None)
 
 

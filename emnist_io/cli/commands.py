@@ -3,8 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from ..conversion import Whole, convert
-from ..datasets.inspecting import schema_of
+from ..conversion import checked_source, convert
 from ..emnist.download import download
 from ..formats.tar import foreign_shards, write_index
 from ..schema.outside import without_secrets
@@ -25,8 +24,7 @@ def _download(args: argparse.Namespace) -> None:
 def _convert(args: argparse.Namespace) -> None:
     options = {name: getattr(args, name) for name in ("format", "compression", "encoding", "resize", "overwrite")}
     dataset = open_images(args)
-    schema_of(dataset).check(needs_labels=False)
-    dest = convert(dataset if args.fields else Whole(dataset), args.dest, progress=not args.quiet, **options)
+    dest = convert(checked_source(dataset, is_chosen=bool(args.fields)), args.dest, progress=not args.quiet, **options)
     say(f"Wrote {len(dataset):,} samples to {dest}")
 
 

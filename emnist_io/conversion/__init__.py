@@ -1,6 +1,5 @@
 """Write any dataset in another format."""
 
-from .api import convert, write_content
-from .losses import Whole
+from .api import checked_source, convert, write_content
 
-__all__ = ["Whole", "convert", "write_content"]
+__all__ = ["checked_source", "convert", "write_content"]

@@ -16,7 +16,7 @@ from ..base.progress import progress_bar
 from ..codecs.image import can_encode
 from ..datasets.base import Fields
 from ..datasets.foreign import Foreign, Widened
-from ..datasets.images import open_as_found
+from ..datasets.images import ImageDataset, open_as_found
 from ..datasets.inspecting import opened_in, pipeline_of, schema_of
 from ..datasets.unused import with_every_field
 from ..formats import arrays
@@ -90,15 +90,22 @@ def _counted(blocks: Iterator[dict[str, np.ndarray]], bar: Any) -> Iterator[dict
         yield block
 
 
-def _opened(source: Any, fields: Fields | None) -> Any:
+def _opened(source: Any, fields: Fields | None, options: dict[str, Any]) -> Any:
     """A dataset, or the ``Whole`` of one."""
     if not _needs_opening(source):
-        if fields is not None:
-            raise TypeError("fields= is for a path. A dataset is written with the fields that it was opened with.")
+        for name in [*options, *["fields"] * (fields is not None)]:
+            raise TypeError(f"{name}= is for a path. A dataset is written as it was opened.")
         return source
-    dataset = open_as_found(source, cache="none", fields=fields or (IMAGE, LABEL))
-    schema_of(dataset).check(needs_labels=False)
-    return dataset if fields else Whole(dataset)
+    dataset = open_as_found(source, **{"cache": "none", "fields": fields or (IMAGE, LABEL), **options})
+    return checked_source(dataset, is_chosen=bool(fields))
+
+
+def checked_source(dataset: ImageDataset, is_chosen: bool) -> Any:
+    """For ``convert``. A whole dataset with named samples loses nothing that could be the labels, as all is written."""
+    schema = schema_of(dataset)
+    keeps_all = schema.has_names and not is_chosen
+    replace(schema, may_have_labels=schema.may_have_labels and not keeps_all).check(needs_labels=False)
+    return dataset if is_chosen else Whole(dataset)
 
 
 def convert(
@@ -112,6 +119,7 @@ def convert(
     resize: int | None = None,
     overwrite: bool = False,
     progress: bool | None = None,
+    **options: Any,
 ) -> Path:
     """Write a dataset in another format, and return the path ``dest``.
 
@@ -134,6 +142,7 @@ def convert(
             lies on the image, such as boxes, is then an error.
         overwrite: Replace ``dest``, if we wrote all of it. If it is the source too, nothing of it may be lost.
         progress: Show a progress bar. By default there is one only on a terminal.
+        **options: For a path: further arguments of ``open_dataset``, such as ``labels`` and ``masks``.
     """
     if resize is not None and (not isinstance(resize, int | np.integer) or isinstance(resize, bool) or resize < 1):
         raise ValueError(f"resize must be the shorter side in pixels, a whole number, not {resize!r}.")
@@ -143,7 +152,7 @@ def convert(
     variant = _variant(name, writer, compression, encoding)
     refuse_existing(dest, overwrite)
     refuse_foreign(dest)
-    chosen = _opened(source, fields)
+    chosen = _opened(source, fields, options)
     dataset = with_every_field(chosen.dataset) if isinstance(chosen, Whole) else chosen
     if isinstance(dataset, IterableDataset) or not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")):
         raise TypeError(f"convert takes a path, an array or a map-style dataset, not {type(source).__name__}.")
@@ -155,7 +164,8 @@ def convert(
             "The parts of this ConcatDataset differ in their fields, dtypes or shapes, so none is written."
         )
     pipeline = pipeline and as_stored(pipeline)
-    check_in_place(dataset, dest, changes_pixels=bool(resize) or encoding == "jpeg")
+    drops_tags = encoding in ("npy", "csv") and bool(pipeline and pipeline.table.pictures)
+    check_in_place(dataset, dest, changes_pictures=bool(resize) or encoding == "jpeg" or drops_tags)
     if resize and pipeline and opened and IMAGE in pipeline.fields:
         check_resize(pipeline)
     foreign = None if pipeline and opened else Foreign(dataset)

@@ -57,9 +57,9 @@ def _loss_in(dataset: Any, dest: str) -> str:
     return first_omission(dataset)
 
 
-def check_in_place(dataset: Any, dest: str, changes_pixels: bool) -> None:
+def check_in_place(dataset: Any, dest: str, changes_pictures: bool) -> None:
     """Refuse to replace data that the source reads with less than that data."""
     read = [path for schema in opened_in(dataset) for path in (*schema.paths, *schema.further_paths)]
     if os.path.exists(dest) and any(_is_within(path, dest) for path in read):
-        if loss := "pixels that this conversion changes" if changes_pixels else _loss_in(dataset, dest):
+        if loss := "pictures that this conversion changes" if changes_pictures else _loss_in(dataset, dest):
             raise FileExistsError(f"{dest} holds {loss}, so it is not replaced. Write to another name.")

@@ -71,7 +71,7 @@ def _open(path: Any, key: str | None, names: list[str], frame_dims: int | None) 
     columns |= {INDEX: (SPECIAL[INDEX], RowNumbers(sum(sizes)))} | (
         {KEY: keys_of(parts, sizes)} if KEY in names else {}
     )
-    schema = Schema(paths, "frames", Table.of(columns).only(names), first_count=sizes[0])
+    schema = Schema(paths, "frames", Table.of(columns).only(names), counts=tuple(sizes))
     return schema, [scan or (size,) for scan, size in zip(scans, sizes, strict=True)]
 
 
@@ -134,7 +134,7 @@ class FrameDataset(PipelineDataset):
         with accessing(self._access):
             part = frames.open_part(self._schema.paths[0], None, with_frames=False)
             part.own = _OnTheScan(part.own, self._first_scan)
-            return on_offer(part, self._schema.first_count)
+            return on_offer(part, self._schema.counts[0])
 
     def __repr__(self) -> str:
         table = self._bare.table

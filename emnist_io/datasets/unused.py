@@ -1,7 +1,11 @@
 """The fields that a dataset's files hold, and that it does not deliver."""
 
-from ..base.errors import DataError
+import os
+
+from ..base.errors import DataError, data_error
 from ..formats.listing import field_name
+from ..schema.opening import companions
+from ..storage.remote.access import accessing
 from ..table.field import INDEX, KEY, LABEL, MASK, ROLES
 from .base import PipelineDataset
 from .images import ImageDataset
@@ -22,7 +26,7 @@ def unused_fields(dataset: PipelineDataset) -> list[str]:
 
 
 def _with_mask(dataset: ImageDataset) -> ImageDataset:
-    chosen = schema_of(dataset).table.fields
+    chosen = dataset._bare.fields
     return dataset._reopened([*chosen, MASK]) if MASK in dataset.fields and MASK not in chosen else dataset
 
 
@@ -36,7 +40,19 @@ def _left_out(dataset: ImageDataset) -> list[str]:
     return names + [KEY] * (schema.has_names and KEY not in schema.table.fields)
 
 
+def beside_the_fields(dataset: ImageDataset) -> list[str]:
+    """What goes with single samples and is no field of the dataset, such as masks that some images lack."""
+    schema = schema_of(dataset)
+    known = {*dataset.fields, *map(field_name, schema.bound.values()), *map(os.path.basename, schema.further_paths)}
+    with accessing(dataset._access):
+        return [name for name in companions(dataset._options, schema) if name not in known]
+
+
 def with_every_field(dataset: ImageDataset) -> ImageDataset:
+    if names := beside_the_fields(dataset):
+        problem = f"holds {names[0]!r}, which only some samples have, or which cannot be read as a field."
+        remedy = "To convert without it, name the others in fields= (--fields)."
+        raise data_error(schema_of(dataset).paths[0], None, f"{problem} {remedy}")
     dataset = _with_mask(dataset)
     if not (names := _left_out(dataset)):
         return dataset

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ..base.errors import data_error
-from ..formats.listing import Layered
+from ..formats.listing import Layered, field_name
 from ..storage.paths import Expanded, absolute, exists, getsize, isdir
 from ..storage.remote.names import is_url
 from ..table.column import Chosen, Column, InMemory, RowNumbers
@@ -26,7 +26,7 @@ from .folders import BY_PARENT, PARENT, innermost_classes, unlike_training
 from .labels import from_folders, set_labels
 from .names import are_subsets, by_number
 from .options import Options
-from .part import NO_LABEL
+from .part import NO_LABEL, Part
 from .readers import read_parts
 from .schema import Schema
 
@@ -305,7 +305,7 @@ def open_schema(paths: list[str], format: str, options: Options, names: Sequence
         transposed=first.convention.transposed,
         notes=notes,
         bound=first.bound,
-        first_count=opening.counts[0],
+        counts=tuple(opening.counts),
         class_fault="" if classes else max(part.class_fault for part in parts),
         unknown_scale=first.unknown_scale,
         no_labels=str(no_labels(first.path, choices, first.label_hint)) if lacks_labels else "",
@@ -318,13 +318,25 @@ def open_schema(paths: list[str], format: str, options: Options, names: Sequence
     )
 
 
-def offered(options: Options, schema: Schema) -> dict[str, Field]:
-    """The data's own fields, by looking at the first part again."""
+def _looked_at(paths: list[str], options: Options, schema: Schema) -> list[Part]:
+    """The parts again, with no role but what ``schema`` has found."""
     taken = tuple(filter(None, [schema.bound.get(MASK)]))
     claimed = (*taken, *filter(None, map(own_name, schema.table.fields)))
     looking = replace(
         options, images=schema.bound.get(IMAGE), label=None, one_hot=(), roles=(), claimed=claimed, taken=taken
     )
+    return read_parts(paths, schema.format, looking)
+
+
+def offered(options: Options, schema: Schema) -> dict[str, Field]:
+    """The data's own fields, by looking at the first part again."""
     paths = schema.paths if schema.format in ("files", "tar") else schema.paths[:1]  # Those may share a part.
-    parts = read_parts(paths, schema.format, looking)
-    return parts[0].own.on_offer(schema.first_count) | schema.more_fields | SPECIAL
+    return _looked_at(paths, options, schema)[0].own.on_offer(schema.counts[0]) | schema.more_fields | SPECIAL
+
+
+def companions(options: Options, schema: Schema) -> list[str]:
+    """The names of all that goes with single samples in any part, whether it is on offer as a field or not."""
+    found: list[str] = []
+    for part, count in zip(_looked_at(schema.paths, options, schema), schema.counts, strict=False):
+        found += [*part.own.on_offer(count), *map(field_name, part.companions())]
+    return list(dict.fromkeys(found))

@@ -1,7 +1,7 @@
 """One file or folder of a dataset, with the roles that were found in it."""
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -52,6 +52,8 @@ class Part:
     notes: list[str] = field(default_factory=list)  # what was detected and why
     label_choices: list[str] = field(default_factory=list)  # if it has no labels: arguments that would give it some
     label_hint: str = ""  # if it has no labels: what else the error should say
+    # Names all that seems to go with single samples, also what only some have, or what cannot be read as a field.
+    companions: Callable[[], Iterable[str]] = tuple
     linked_files: set[str] = field(default_factory=set)  # the real paths of the files whose data it includes
 
     @classmethod

@@ -35,7 +35,11 @@ def assert_apart(data):
 @pytest.mark.parametrize("flag", ["--test-data", "--val-data"])
 def test_data_that_overlaps_the_training_data_is_refused_under_any_name_and_format(flag):
     saved("a.h5", slice(200))
-    for other in ("a.h5", made.folder(made.pairs(IMAGES[180:], LABELS[180:]))):
+    for other in (
+        "a.h5",
+        made.h5("scaled.h5", x=IMAGES[:50] / 255, y=LABELS[:50]),
+        made.folder(made.pairs(IMAGES[180:], LABELS[180:])),
+    ):
         with pytest.raises(ValueError, match="overlaps the training data.*--copies hold-out"):
             prepared("--data", "a.h5", flag, other)
     assert_apart(prepared("--data", "a.h5", flag, "data", "--copies", "hold-out"))
@@ -123,6 +127,8 @@ def test_the_best_checkpoint_of_another_run_is_not_overwritten():
         ("learning_rate: -1", "above 0"),
         ("learning_rate: .nan", "above 0"),
         ("batch_size: 0", "at least 1"),
+        ("batch_size: null", "needs a value"),
+        ("seed: 99999999999", "below"),
         ("model: vit", "model"),
         ("augment: [RandomRotation: {degrees: -5}]", "RandomRotation"),
     ],
@@ -131,3 +137,26 @@ def test_a_faulty_config_is_named(text, words):
     Path("mine.yaml").write_text(text)
     with pytest.raises(ValueError, match=f"mine.yaml: .*{words}"):
         parse(["--config", "mine.yaml"])
+
+
+def test_rows_that_are_marked_for_validation_must_not_be_in_the_test_files():
+    with pytest.raises(ValueError, match="overlaps the validation data"):
+        prepared("--data", with_column(split=["train", "val"] * 150), "--test-data", saved("b.h5", slice(1, 99, 2)))
+
+
+def test_a_table_that_divides_class_folders_is_refused_until_it_can_be_followed():
+    files = {f"{'ab'[n % 2]}/{n}x.png": made.png(IMAGES[n]) for n in range(30)}
+    rows = [f"{name},{('train', 'val', 'test')[n % 3]}" for n, name in enumerate(files)]
+    made.folder(files | {"split.csv": "\n".join(["file,split", *rows]).encode()})
+    with pytest.raises(ValueError, match="split.csv seems to divide.*metadata.csv"):
+        prepared("--data", "data")
+    Path("data/split.csv").rename("data/metadata.csv")
+    assert set(images_of(prepared("--data", "data").test)) == {image.tobytes() for image in IMAGES[2:30:3]}
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_a_resume_refuses_other_classes():
+    train(["--data", saved("a.h5", slice(50)), "--run-dir", "run", "--model", "mlp", "--epochs", "1"])
+    other = made.h5("b.h5", x=IMAGES[:50], y=np.array([b"p", b"q", b"r"])[LABELS[:50]])
+    with pytest.raises(ValueError, match="other classes"):
+        train(["--resume", "run/last.ckpt", "--epochs", "2", "--data", other])

@@ -115,6 +115,9 @@ class Hdf5File(ArrayFile):
         places = {"entry/data", *self._series}
         return {path for place in places for path in nexus.linked_files(self._file.get(place or "/"))}
 
+    def attribute_names(self, group: str) -> set[str]:
+        return set(self._file[group].attrs)
+
     def grouped_arrays(self) -> dict[str, bool]:
         grouped = {key: dataset for key, dataset in self._datasets.items() if "/" in key}
         fitting: set[str] = set()  # Looking at one array of each name is enough.

@@ -107,6 +107,10 @@ def _read_groups(file: ArrayFile, groups: list[str], images: str, part: Part, op
     part.own, part.rows = Listed(arrays), len(groups)
     part.keys = functools.partial(Names, len(groups), groups.__getitem__)
     part.notes.append("a group for each sample")
+    places = map(posixpath.split, file.grouped_arrays())
+    members = set(groups)
+    inside = {name for group, name in places if group in members} | file.attribute_names(groups[0])
+    part.companions = functools.partial(sorted, inside)
     find_roles(part, arrays, replace(options, images=options.images and images), has_rows=True)
     if len({*map(posixpath.dirname, groups)}) > 1:
         part.label_choices.append(BY_PARENT)
@@ -143,7 +147,11 @@ def read(file: ArrayFile, options: Options) -> Part:
     if file.is_column_major:
         _read_matlab(arrays, part, options)
         return part
+    own = part.own
     find_roles(part, arrays, options, file.has_rows)
+    is_one_sample = part.own is not own  # Its fields then have one row each.
+    attributes = file.attribute_names("/") if is_one_sample else set()
+    part.companions = functools.partial(sorted, {*file.unreadable, *attributes})
     group = posixpath.dirname(part.bound.get(IMAGE, ""))
     if group and len(beside := [key for name in ("masks", "mask") if (key := f"{group}/{name}") in arrays]) == 1:
         part.bound[MASK] = beside[0]

@@ -29,7 +29,7 @@ from ..names import words
 from ..options import Options
 from ..part import Part
 from .labelling import cls_labels, find_labels
-from .samples import refuse_pairs, side_by_side, under, with_suffix, without_partners
+from .samples import named_alike, refuse_pairs, side_by_side, under, with_suffix, without_partners
 from .stacks import open_stacks, without_labels
 
 
@@ -59,7 +59,7 @@ def _open(
     files = SmallFiles(folder, names, limits.LINE_BYTES if of_rows else limits.IMAGE_BYTES)
     inside = TableInside([] if of_rows or ours else list(beside), own.paths, options)
     part = Part.of(folder, options, Layered(own, inside), described)
-    part.rows, part.sample_paths = len(names), own.paths
+    part.rows, part.sample_paths, part.companions = len(names), own.paths, inside.passed_over
     part.keys = functools.partial(Names, len(names), files.name)
     if of_rows and options.roles:
         _open_rows(part, files, ours, options)
@@ -78,6 +78,7 @@ def _open(
 
 def _open_folder(root: str, options: Options) -> list[Part]:
     ours, listed = manifest.read(root), list(walk(os.fsencode(root)))
+    every = listed
     inner, fields = side_by_side(root, listed, options)
     at_top = [os.fsdecode(name) for name in listed if b"/" not in name and not name.lower().endswith(PICTURES)]
     folder, starts = os.path.join(root, inner).rstrip("/"), tuple(os.fsencode(name) + b"/" for name in fields)
@@ -121,6 +122,8 @@ def _open_folder(root: str, options: Options) -> list[Part]:
     ]
     own = Partners(folder, names, {name: os.path.join(root, name) for name in fields}, listed)
     part = _open(own, cls, ours, options, [os.path.join(root, name) for name in beside])
+    tables_passed_over, start = part.companions, os.fsencode(os.path.join(inner, ""))
+    part.companions = lambda: [*fields, *named_alike(every, [start + x for x in names]), *tables_passed_over()]
     if inner and part.keys:
         keys, part.path, part.bound[IMAGE] = part.keys, root, inner
         part.keys = lambda: keys().under(inner)

@@ -1,6 +1,7 @@
 """Which of a folder's pictures are samples, and which are further fields of those, such as masks."""
 
 import os
+from collections.abc import Iterator
 
 from ...base.errors import data_error
 from ...formats.files import PICTURES, stem
@@ -89,3 +90,16 @@ def refuse_pairs(folder: str, names: list[bytes], options: Options) -> None:
             problem = f"each subfolder seems to be one sample, with pictures such as {beside[0]!r} and {beside[1]!r}."
             remedy = "Pass lists of paths for the images and for masks=. If the subfolders are classes, pass classes=."
             raise data_error(folder, None, f"{problem} {remedy}")
+
+
+def named_alike(listed: list[bytes], samples: list[bytes]) -> Iterator[str]:
+    """For each other file that has a sample's name: its suffix if it lies beside that sample, or else its folder."""
+    stems = set(map(stem, samples))
+    short = set(map(os.path.basename, stems))
+    for name in sorted(set(listed).difference(samples)):
+        folder, base = os.path.split(name)
+        starts = [base[:place] for place in range(len(base), 0, -1) if base[place : place + 1] == b"."]
+        if start := next((x for x in starts if os.path.join(folder, x) in stems), None):
+            yield os.fsdecode(base[len(start) + 1 :])
+        elif folder and short.intersection(starts):
+            yield os.fsdecode(folder.partition(b"/")[0])

@@ -43,7 +43,7 @@ class TableInside(OwnFields):
     def __init__(self, paths: list[str], samples: Callable[[], list[str]], options: Options) -> None:
         """``paths`` are the files that may be such a table."""
         self.paths = [path for path in paths if not names.words(os.path.basename(path)) & _NOT_THE_TRUTH]
-        self._list_samples, self._options = samples, options
+        self._all_paths, self._list_samples, self._options = paths, samples, options
 
     @functools.cached_property
     def _samples(self) -> Samples:
@@ -73,6 +73,12 @@ class TableInside(OwnFields):
             choices = [*(choice(labels=table.path) for table in best), NO_LABELS]
             raise undecided(os.path.dirname(best[0].path), "has several tables with labels for its pictures.", choices)
         return max(best, key=lambda table: (all(map(table.has, self._options.claimed)), table.has_header))
+
+    def passed_over(self) -> list[str]:
+        """The names of the other tables that name the samples."""
+        others = [path for path in self._all_paths if self.table is None or path != self.table.path]
+        others = [path for path in others if "submission" not in names.words(os.path.basename(path))]
+        return [os.path.basename(path) for path in others if _names_samples(path, self._samples)]
 
     def has(self, name: str) -> bool:
         return any(table.has(name) for table in self._opened) and self.table is not None and self.table.has(name)
