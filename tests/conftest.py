@@ -28,6 +28,7 @@ def own_folders(tmp_path_factory):
         for name in [x for x in os.environ if x.lower().endswith("_proxy") or x.startswith(("AWS_", "FSSPEC_", "HF_"))]:
             patch.delenv(name)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("NO_GCE_CHECK", "true")
         patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "HF_TOKEN_PATH"):
             patch.setenv(name, os.devnull)

@@ -78,9 +78,8 @@ class Bucket(http.server.BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def gcs(own_cache, monkeypatch):
+def gcs(own_cache):
     made.require_module("gcsfs")
-    monkeypatch.setenv("NO_GCE_CHECK", "true")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Bucket) as server:
         server.objects, server.gzipped, server.requests, server.fault = {}, set(), [], None
         server.options = {"token": "anon", "endpoint_url": f"http://127.0.0.1:{server.server_port}"}

@@ -111,7 +111,7 @@ def test_frames_and_labels_from_another_url(server):
     assert np.array_equal(apply(frames, {"same": per_stack(torch.clone)})["same"], IMAGES)
 
 
-def test_any_other_driver_of_fsspec_is_read_as_gs_is(own_cache):
+def test_any_other_driver_of_fsspec_is_read(own_cache):
     memory = fsspec.filesystem("memory")
     memory.put(str(convert(source(), "shards", format="tar")), "memory://bucket/shards", recursive=True)
     data = open_dataset("memory://bucket/shards")
@@ -128,8 +128,9 @@ def test_any_other_driver_of_fsspec_is_read_as_gs_is(own_cache):
 
 def test_a_missing_driver_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "gcsfs", None)
+    monkeypatch.delitem(sys.modules["fsspec.registry"]._registry, "gs", raising=False)  # if an earlier test used it
     with pytest.raises(ImportError, match=r"pip install '\.\[gcs\]'"):
-        open_dataset("gs://bucket/a.h5")
+        open_dataset("gs://bucket/a.h5", storage_options={"token": "anon", "endpoint_url": "http://127.0.0.1:1"})
 
 
 def test_our_shards_open_from_a_store_that_lists_nothing_by_their_manifest_and_index(web, monkeypatch):
