@@ -282,7 +282,8 @@ class _Dividing:
             return held
         if settings.patience:
             raise ValueError("--patience needs validation. Pass --val-data, or a larger --val-fraction.")
-        return self._say("Validation: none, so the last epoch counts as the best")
+        self._say("Validation: none, so the last epoch counts as the best")
+        return None
 
 
 def prepare(settings: Settings, say: Say) -> Data:

@@ -93,7 +93,8 @@ def _counted(blocks: Iterator[dict[str, np.ndarray]], bar: Any) -> Iterator[dict
 def _opened(source: Any, fields: Fields | None, options: dict[str, Any]) -> Any:
     """A dataset, or the ``Whole`` of one."""
     if not _needs_opening(source):
-        for name in [*options, *["fields"] * (fields is not None)]:
+        if options or fields is not None:
+            name = next(iter(options), "fields")
             raise TypeError(f"{name}= is for a path. A dataset is written as it was opened.")
         return source
     dataset = open_as_found(source, **{"cache": "none", "fields": fields or (IMAGE, LABEL), **options})
@@ -171,9 +172,8 @@ def convert(
     foreign = None if pipeline and opened else Foreign(dataset)
     while True:
         copied = encoding_to_copy(pipeline, name, encoding) if pipeline and opened else None
-        if (
-            copied and pipeline and not writer.encodings
-        ):  # HDF5 keeps encoded pictures as it keeps any of several sizes.
+        # HDF5 keeps encoded pictures as it keeps any of several sizes.
+        if copied and pipeline and not writer.encodings:
             pipeline = of_any_size(pipeline)
         source = foreign.content() if foreign else our_content(pipeline, opened, copied is not None)  # type: ignore[arg-type]
         content = rewritten(source, resize, encoding) if copied or resize else source

@@ -127,13 +127,11 @@ _pictures: Any = WeakIdKeyDictionary()
 def _pictures_of(dataset: Any) -> _Pictures:
     """They are opened anew if the cache holds one that has been rewritten, as torchvision would read the new one."""
     paths = [sample[0] for sample in dataset.samples]
-    source, known = (paths, ImageFile.LOAD_TRUNCATED_IMAGES), _pictures.get(dataset)
-    if (
-        known
-        and known.source == source
-        and not (is_cached(known.table) and known.files.rewrites.first_changed() is not None)
-    ):
-        return known
+    source = paths, ImageFile.LOAD_TRUNCATED_IMAGES
+    if (known := _pictures.get(dataset)) and known.source == source:
+        is_stale = is_cached(known.table) and known.files.rewrites.first_changed() is not None
+        if not is_stale:
+            return known
     folder = os.sep if all(map(os.path.isabs, paths)) else os.getcwd()
     files = SmallFiles(folder, map(os.fsencode, paths), may_change=True)
     table = cached(as_pillow_reads(files, ImageFile.LOAD_TRUNCATED_IMAGES), "auto")

@@ -51,9 +51,8 @@ class Hub(Http):
         key = url, self._headers.get("authorization", "")
         while True:
             async with self._resolving[url]:
-                if (
-                    method == "HEAD" or _places.get(key, expired) == expired
-                ):  # A status is that of the file as it is now.
+                has_place = key in _places and _places[key] != expired
+                if method == "HEAD" or not has_place:  # A status is that of the file as it is now.
                     response = await self._send(method, url, headers)
                     if response.history:
                         _places[key] = str(response.url)
@@ -70,14 +69,11 @@ class Hub(Http):
         try:
             return await super().status(source) if await self._url(source) else FOLDER
         except Answer as answer:
-            if answer.status != 404 or not await self._call(self._has_entries, source.name):
+            if answer.status != 404 or not await self._call(self._hub.ls, source.name, refresh=True):
                 raise
         return FOLDER
 
-    def _has_entries(self, name: str) -> bool:
-        return bool(self._hub.ls(name, refresh=True))
-
     async def listing(self, source: Source) -> Listing:
-        await self._url(source)
+        await self._url(source)  # It refuses a folder above any repository, which the driver cannot list.
         found = await self._call(self._hub.ls, source.name, detail=True, refresh=True)
         return {x["name"].rpartition("/")[2]: FOLDER if x["type"] == "directory" else None for x in found}
