@@ -7,7 +7,7 @@ import torch
 
 from emnist_io import transforms
 
-_STEPS = [name for name in transforms.__all__ if name != "InterpolationMode"]
+_STEPS = [name for name in transforms.__all__ if name not in ("AutoAugmentPolicy", "InterpolationMode", "Views")]
 _CONVERSIONS = ("ToTensor", "ToImage", "PILToTensor", "ToDtype", "ConvertImageDtype")
 
 

@@ -16,6 +16,8 @@ from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.extending import intrinsic
 
+_INNER: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
 # A child that is forked while another thread compiles would inherit this lock, held by a thread that it does not have.
 os.register_at_fork(
     before=compiler_lock.acquire, after_in_parent=compiler_lock.release, after_in_child=compiler_lock.release
@@ -63,6 +65,7 @@ class _QuickCache(FunctionCache):
 
 
 def _compiled(function: Callable[..., Any], nogil: bool, **options: Any) -> Callable[..., Any]:
+    options["no_cfunc_wrapper"] = True
     try:
         compiled: Any = numba.njit(nogil=nogil, cache=True, error_model="numpy", **options)(function)
     except (RuntimeError, OSError):  # Neither the package's folder nor the home folder can be written.
@@ -80,14 +83,19 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return _compiled(function, nogil=True)
 
 
+def inner_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that only kernels call. With no entry for Python and no file in the cache, it compiles sooner."""
+    return cast(Callable[..., Any], numba.njit(error_model="numpy", **_INNER)(function))
+
+
 def brief_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """A kernel that keeps the GIL, since getting it back would take longer than the work."""
     return _compiled(function, nogil=False)
 
 
 def finite_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A kernel whose floats are never NaN. Only then are ``min`` and ``max`` single instructions."""
-    return _compiled(function, nogil=True, fastmath={"nnan", "nsz"})
+    """An inner kernel whose floats are never NaN. Only then are ``min`` and ``max`` single instructions."""
+    return cast(Callable[..., Any], numba.njit(error_model="numpy", fastmath={"nnan", "nsz"}, **_INNER)(function))
 
 
 def c_function(name: str, result: str, *arguments: str) -> Callable[..., int]:

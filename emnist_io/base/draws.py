@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from .compiling import brief_kernel
+from .compiling import brief_kernel, inner_kernel, kernel
 
 _GOLDEN, _ODD = 0x9E3779B97F4A7C15, 0xD1342543DE82EF95
 
@@ -18,7 +18,7 @@ def varied(seeds: np.ndarray, use: int | np.ndarray) -> np.ndarray:
     return seeds + np.atleast_1d(use).astype(np.uint64) * np.uint64(_ODD)
 
 
-@brief_kernel
+@inner_kernel
 def _mixed(bits: np.uint64) -> np.uint64:
     """The output function of SplitMix64."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -40,6 +40,34 @@ def uniform(seeds: np.ndarray, step: int, count: int) -> np.ndarray:
     out = np.empty((len(seeds), count))
     _fill_uniform(seeds, step, out)
     return out
+
+
+def as_seeds(drawn: np.ndarray) -> np.ndarray:
+    """One of each sample's ``uniform`` numbers as a seed for further ones."""
+    return np.ascontiguousarray(drawn).view(np.uint64)
+
+
+@kernel
+def _fill_noise(seeds: np.ndarray, out: np.ndarray) -> None:
+    half = out.shape[1] // 2
+    for sample in range(len(seeds)):
+        state, lower, upper = _mixed(seeds[sample]), out[sample][:half], out[sample][half:]
+        for pair in range(np.uint64(half)):
+            bits = _mixed(state + pair * np.uint64(_GOLDEN))
+            lower[pair] = np.float32(np.int32(bits & np.uint64(0xFFFFFF))) * np.float32(2.0**-24)
+            upper[pair] = np.float32(np.int32(bits >> np.uint64(40))) * np.float32(2.0**-24)
+
+
+def noise(seeds: np.ndarray, count: int) -> np.ndarray:
+    """For each seed, two rows of ``count`` numbers in [0, 1), in float32. It is for a number for each pixel."""
+    out = np.empty((len(seeds), 2 * count), np.float32)
+    _fill_noise(seeds, out)
+    return out.reshape(len(seeds), 2, count)
+
+
+def normal(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Standard normal numbers from two arrays of uniform ones, by the method of Box and Muller."""
+    return np.asarray(np.sqrt(-2 * np.log(1 - first)) * np.cos(2 * np.pi * second))
 
 
 def new_seeds(count: int) -> np.ndarray:

@@ -4,9 +4,14 @@ This reads the container and undoes the row filters; the libdeflate that comes w
 It takes only plain 8-bit pictures of the expected size, and leaves all others to ``image.decode``, damaged ones too.
 """
 
-import numpy as np
+from typing import Any
 
-from ..base.compiling import c_function, kernel
+import numba
+import numpy as np
+from llvmlite import ir
+
+from ..base.compiling import c_function, copy_bytes, inner_kernel, instruction, kernel
+from ..base.vectors import transpose_16
 from ..storage.deflate import crc32_at, link_libdeflate
 
 _new_inflater = c_function("emnist_io_libdeflate_alloc_decompressor", "uintp")
@@ -19,12 +24,12 @@ _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
 PALETTE = 3  # the colour type whose values are places in a palette
 
 
-@kernel
+@inner_kernel
 def _word(data: np.ndarray, at: int) -> int:
     return ((data[at] * 256 + data[at + 1]) * 256 + data[at + 2]) * 256 + data[at + 3]
 
 
-@kernel
+@inner_kernel
 def _collect(data: np.ndarray, width: int, height: int, colour_type: int, packed: np.ndarray) -> int:
     """Join the IDAT chunks in ``packed`` and return their size, or 0 if this is not a plain, sound PNG."""
     if len(data) < 45 or _word(data, 0) != _SIGNATURE or _word(data, 4) != 0x0D0A1A0A or _word(data, 12) != _IHDR:
@@ -41,29 +46,81 @@ def _collect(data: np.ndarray, width: int, height: int, colour_type: int, packed
         if kind == _IEND:
             return size
         if kind == _IDAT:
-            for byte in range(length):
-                packed[size + byte] = data[at + 8 + byte]
+            copy_bytes(np.int64(packed.ctypes.data) + size, np.int64(data.ctypes.data) + at + 8, length)
             size += length
         at += length + 12
     return 0
 
 
-@kernel
-def _unfilter(lines: np.ndarray, step: int, out: np.ndarray) -> bool:
-    for row in range(len(lines)):
-        kind, line, target, previous = lines[row, 0], lines[row, 1:], out[row], out[max(row - 1, 0)]
-        if kind > 4:
-            return False
-        for at in range(len(line)):
-            left = np.int64(target[at - step]) if at >= step else 0
-            above = np.int64(previous[at]) if row else 0
-            if kind == 4:
-                corner = np.int64(previous[at - step]) if row and at >= step else 0
-                a, b, c = np.abs(above - corner), np.abs(left - corner), np.abs(left + above - 2 * corner)
-                guess = left if a <= b and a <= c else above if b <= c else corner
-            else:
-                guess = (left * (kind & 1) + above * (kind >> 1)) >> (kind == 3)
-            target[at] = line[at] + guess
+@instruction
+def _unfilter_wave(context: Any, waves: Any, at: Any, back: Any) -> Any:
+    """Adds each lane's guess to the 16 bytes from ``at``. The pixels to the left are ``back`` bytes earlier.
+
+    The first 16 bytes of ``waves`` are the lanes' filters.
+    """
+
+    def emit(machine: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        octets, wide = ir.VectorType(ir.IntType(8), 16), ir.VectorType(ir.IntType(16), 16)
+        data = machine.make_array(waves)(machine, builder, arguments[0]).data
+        here, sixteen = arguments[1], arguments[1].type(16)
+
+        def pointer(place: Any) -> Any:
+            return builder.bitcast(builder.gep(data, [place]), octets.as_pointer())
+
+        def load(place: Any) -> Any:
+            return builder.zext(builder.load(pointer(place), align=1), wide)
+
+        def of_row_above(place: Any) -> Any:
+            values = load(builder.sub(place, sixteen))
+            return builder.shuffle_vector(values, values, ir.VectorType(ir.IntType(32), 16)([0, *range(15)]))
+
+        def magnitude(values: Any) -> Any:
+            return builder.select(builder.icmp_signed("<", values, wide(None)), builder.sub(wide(None), values), values)
+
+        before = builder.sub(here, arguments[2])
+        left, above, corner = load(before), of_row_above(here), of_row_above(before)
+        rise, run = builder.sub(above, corner), builder.sub(left, corner)
+        to_left, to_above, to_corner = magnitude(rise), magnitude(run), magnitude(builder.add(rise, run))
+        is_above = builder.icmp_signed("<=", to_above, to_corner)
+        is_left = builder.icmp_signed("<=", to_left, builder.select(is_above, to_above, to_corner))
+        paeth = builder.select(is_left, left, builder.select(is_above, above, corner))
+        mean = builder.lshr(builder.add(left, above), ir.Constant(wide, 1))
+        guess, kinds = wide(None), load(here.type(0))
+        for kind, values in enumerate((left, above, mean, paeth), 1):
+            guess = builder.select(builder.icmp_signed("==", kinds, ir.Constant(wide, kind)), values, guess)
+        builder.store(builder.trunc(builder.add(load(here), guess), octets), pointer(here), align=1)
+        return machine.get_dummy_value()
+
+    return numba.types.none(waves, numba.types.int64, numba.types.int64), emit
+
+
+@inner_kernel
+def _unfilter(lines: np.ndarray, height: int, row_bytes: int, step: int, waves: np.ndarray, strip: np.ndarray) -> bool:
+    """A byte depends on those left of it and above it, so one row cannot be done in vectors. A diagonal can.
+
+    Each strip of rows is sheared and transposed into ``waves``, so that each diagonal is one vector. Its first lane has
+    the row above the strip. ``lines`` has each row's filter and bytes, after a row of zeros, and gets the results.
+    """
+    pitch, length = row_bytes + 1, row_bytes + 16
+    kinds, first_wave = waves[:16], 16 * (2 + step)
+    for top in range(0, height, 15):
+        start = top * pitch + 1
+        for lane in range(16):
+            kinds[lane] = lines[start - 1 + lane * pitch] if lane and top + lane <= height else 0
+            if kinds[lane] > 4:
+                return False
+        for wave in range(0, length, 16):
+            transpose_16(waves, first_wave + 16 * wave, 16, lines, start + wave, pitch - 1)
+        for wave in range(15):  # What lies left of a row's start counts as 0.
+            for lane in range(wave + 1, 16):
+                waves[first_wave + 16 * wave + lane] = 0
+        for wave in range(length):
+            _unfilter_wave(waves, first_wave + 16 * wave, 16 * step)
+        for wave in range(0, length, 16):
+            transpose_16(strip, wave, length + 16, waves, first_wave + 16 * wave, 16)
+        for lane in range(1, min(16, height + 1 - top)):
+            source = np.int64(strip.ctypes.data) + lane * (length + 16) + lane
+            copy_bytes(np.int64(lines.ctypes.data) + start + lane * pitch, source, row_bytes)
     return True
 
 
@@ -71,32 +128,52 @@ def _unfilter(lines: np.ndarray, step: int, out: np.ndarray) -> bool:
 def _decode(
     data: np.ndarray,
     bounds: np.ndarray,
+    sizes: np.ndarray,
     channels: int,
     colour_type: int,
+    room: tuple[np.ndarray, ...],
     out: np.ndarray,
     done: np.ndarray,
-    packed: np.ndarray,
-    lines: np.ndarray,
 ) -> None:
-    count, height, row_bytes = out.shape
-    inflater = _new_inflater()
-    for index in range(count if inflater else 0):
-        length = _collect(data[bounds[index] : bounds[index + 1]], row_bytes // channels, height, colour_type, packed)
-        # With no place for the size that it reached, libdeflate fails unless it fills `lines` exactly.
-        if length and _inflate(inflater, packed.ctypes.data, length, lines.ctypes.data, lines.size, 0) == 0:
-            done[index] = _unfilter(lines, channels, out[index])
+    packed, lines, waves, strip = room
+    inflater, to = _new_inflater(), np.int64(out.ctypes.data)
+    for index in range(len(done) if inflater else 0):
+        height, width = sizes[index, 0], sizes[index, 1]
+        row_bytes = width * channels
+        length = _collect(data[bounds[index] : bounds[index + 1]], width, height, colour_type, packed)
+        first_line = np.int64(lines.ctypes.data) + row_bytes + 1
+        for byte in range(row_bytes + 1):
+            lines[byte] = 0
+        # With no place for the size that it reached, libdeflate fails unless it fills the lines exactly.
+        if length and _inflate(inflater, packed.ctypes.data, length, first_line, height * (row_bytes + 1), 0) == 0:
+            done[index] = _unfilter(lines, height, row_bytes, channels, waves, strip)
+            for row in range(height):
+                copy_bytes(to + row * row_bytes, first_line + row * (row_bytes + 1) + 1, row_bytes)
+        to += height * row_bytes
     _free_inflater(inflater)
 
 
-def decode_many(data: np.ndarray, bounds: np.ndarray, out: np.ndarray, palette: bool = False) -> np.ndarray:
-    """Decode into ``out``, which is (n, H, W) or (n, H, W, C). Returns which images were decoded.
+def decode_sizes(
+    data: np.ndarray, bounds: np.ndarray, sizes: np.ndarray, channels: int, out: np.ndarray, palette: bool = False
+) -> np.ndarray:
+    """Decode pictures with these heights and widths, end to end into the flat ``out``. Returns which were decoded.
 
     With ``palette`` it takes pictures that have one, and gives their places in it.
     """
-    channels, done = out.shape[3] if out.ndim == 4 else 1, np.zeros(len(out), np.bool_)
-    if out.dtype == np.uint8 and out.ndim >= 3 and channels in _COLOUR_TYPES and out.size and link_libdeflate():
-        rows = out.reshape(*out.shape[:2], -1)
-        packed, lines = np.empty(np.diff(bounds).max(), np.uint8), np.empty(np.add(rows.shape[1:], (0, 1)), np.uint8)
-        colour_type = PALETTE if palette else _COLOUR_TYPES[channels]
-        _decode(data, bounds, channels, colour_type, rows, done, packed, lines)
+    done = np.zeros(len(sizes), np.bool_)
+    if out.dtype == np.uint8 and channels in _COLOUR_TYPES and out.size and link_libdeflate():
+        pitches = sizes[:, 1] * channels + 1
+        longest = int(pitches.max()) + 64
+        lines = np.empty(int(((sizes[:, 0] + 17) * pitches).max()) + 64, np.uint8)
+        packed = np.empty(np.diff(bounds).max(), np.uint8)
+        room = packed, lines, np.zeros(16 * longest, np.uint8), np.empty(16 * longest, np.uint8)
+        _decode(data, bounds, sizes, channels, PALETTE if palette else _COLOUR_TYPES[channels], room, out, done)
     return done
+
+
+def decode_many(data: np.ndarray, bounds: np.ndarray, out: np.ndarray, palette: bool = False) -> np.ndarray:
+    """``decode_sizes`` for pictures of one size. ``out`` is (n, H, W) or (n, H, W, C)."""
+    if out.ndim < 3:
+        return np.zeros(len(out), np.bool_)
+    sizes, channels = np.tile(out.shape[1:3], (len(out), 1)), out.shape[3] if out.ndim == 4 else 1
+    return decode_sizes(data, bounds, sizes, channels, out.reshape(-1), palette)

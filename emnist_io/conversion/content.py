@@ -18,7 +18,7 @@ from ..formats.member_fields import spread
 from ..schema.fields import own_name
 from ..schema.schema import Schema
 from ..table.column import Column, objects
-from ..table.field import IMAGE, INDEX, LABEL, MASK, ROLES, numpy_dtype, torch_dtype
+from ..table.field import IMAGE, INDEX, LABEL, MASK, ROLES, SIZE, numpy_dtype, torch_dtype
 from ..transforms.casting import Cast
 from ..transforms.images import Images
 
@@ -71,6 +71,7 @@ def our_content(pipeline: Pipeline, opened: list[Schema], copies_pictures: bool)
     keys = {name: key for key, name in pipeline.packing.items()} if isinstance(pipeline.packing, dict) else {}
     if names.pop(INDEX, None) and (kept := str(keys.get(INDEX, INDEX))) not in (INDEX, *names.values()):
         names[INDEX] = field_name(kept)
+    names.pop(SIZE, None)
     if not frames and not any(each.labelled for each in opened):
         names.pop(LABEL, None)
     if not names:

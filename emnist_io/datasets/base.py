@@ -9,7 +9,8 @@ from torch.utils.data import Dataset
 
 from ..schema.schema import Schema
 from ..table.cached import cached
-from ..table.field import IMAGE, LABEL, ROLES, Field, listing
+from ..table.field import IMAGE, LABEL, ROLES, SIZE, Field, listing
+from ..transforms.padding import with_sizes
 from ..transforms.reading import settings_of
 from ..transforms.step import Step
 from .indices import as_one_index
@@ -38,6 +39,8 @@ def as_packing(fields: Fields) -> Packing:
         raise ValueError(f'fields must be names, such as ("image", "label") or {{"x": "image"}}, not {fields!r:.80}.')
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise ValueError(f"fields names {twice!r} twice. Ask for it once, and clone it where you need a copy.")
+    if SIZE in names and IMAGE not in names:
+        raise ValueError(f'"{SIZE}" is the size of the image, so fields must name "{IMAGE}" too.')
     return packing
 
 
@@ -52,6 +55,8 @@ class PipelineDataset(Dataset[Any]):
     def __init__(self, schema: Schema, cache: str, steps: tuple[Step, ...], packing: Packing) -> None:
         """``steps`` make tensors of the stored values if there is no transform."""
         self._schema = schema
+        if SIZE in names_in(packing):
+            steps = tuple(with_sizes(steps))
         self._bare = Pipeline(cached(schema.table.only(names_in(packing)), cache), steps, packing)
 
     def _offered(self) -> dict[str, Field]:

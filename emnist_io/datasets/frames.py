@@ -9,15 +9,14 @@ from ..base.errors import check_choice, data_error
 from ..formats import arrays
 from ..formats.listing import ArrayFile, OwnFields, array_of
 from ..schema import frames
-from ..schema.fields import SPECIAL, join, keys_of, on_offer, own_column
+from ..schema.fields import SPECIAL, join, keys_of, numbered, on_offer, own_column
 from ..schema.part import Part
 from ..schema.readers import each_file
 from ..schema.scans import Shape, as_frames, looks_like_a_scan, on_the_scan, whole_scan
 from ..schema.schema import Schema
 from ..storage.paths import expand
 from ..storage.remote.access import accessing
-from ..table.column import RowNumbers
-from ..table.field import IMAGE, INDEX, KEY, Field
+from ..table.field import IMAGE, KEY, Field
 from ..table.table import Table, Typed, typed
 from .base import CACHES, Fields, PipelineDataset, as_packing
 from .packing import names_in
@@ -68,9 +67,9 @@ def _open(path: Any, key: str | None, names: list[str], frame_dims: int | None) 
         pieces = [own_column(part, name.removeprefix("/"), count) for part, count in zip(parts, counts, strict=True)]
         columns[name], counts = join(name, pieces, parts), [column.count for _, column in pieces]
     sizes = [count or 0 for count in counts]
-    columns |= {INDEX: (SPECIAL[INDEX], RowNumbers(sum(sizes)))} | (
-        {KEY: keys_of(parts, sizes)} if KEY in names else {}
-    )
+    columns |= numbered(sum(sizes))
+    if KEY in names:
+        columns[KEY] = keys_of(parts, sizes)
     schema = Schema(paths, "frames", Table.of(columns).only(names), counts=tuple(sizes))
     return schema, [scan or (size,) for scan, size in zip(scans, sizes, strict=True)]
 

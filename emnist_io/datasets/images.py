@@ -359,7 +359,8 @@ def open_dataset(path: Any, **options: Any) -> ImageDataset:
             or any other that has a shape, a dtype and indexing, such as Zarr's or h5py's, which is not loaded whole.
         fields: What a sample holds. A tuple of names gives tuples, a dict of names gives dicts with its keys, and one
             name gives bare values. The default is ``("image", "label")``. "mask" is the image's mask, "__index__" the
-            sample's number, and "__key__" its file's name. Any other name is one in the data, and comes as stored.
+            sample's number, "__key__" its file's name, and "__size__" the image's height and width after the
+            transform. Any other name is one in the data, and comes as stored.
         images: Where the images are, if that cannot be detected: a name in the data, another file, or an array.
         labels: Where the labels are: a name in the data, another file, or an array. They may be numbers or names. The
             file may be a table that names the samples, and its other columns then become fields. "parent" makes each

@@ -177,12 +177,17 @@ def snapshot(dataset: Any) -> Any:
     return id(dataset), copy.copy(chosen), {key: snapshot(part) for key, part in (parts_of(dataset) or {}).items()}
 
 
-def place_of_images(dataset: Any) -> int | str:
-    """Where a sample that is a tuple or a dict has its image. Unless ``fields=`` says otherwise, it is first."""
+def place_of(role: str, dataset: Any) -> int | str | None:
+    """Where a sample that is a tuple or a dict has this field, if ``fields=`` says so."""
     while type(dataset) in (Subset, ConcatDataset):
         dataset = dataset.dataset if type(dataset) is Subset else dataset.datasets[0]
     places = places_in(dataset._bare.packing) if isinstance(dataset, PipelineDataset) else {}
-    return next((place for place, name in places.items() if name == IMAGE), 0)
+    return next((place for place, name in places.items() if name == role), None)
+
+
+def place_of_images(dataset: Any) -> int | str:
+    """Unless ``fields=`` says otherwise, the image is first."""
+    return place_of(IMAGE, dataset) or 0
 
 
 def _first_of_ours(dataset: Any) -> PipelineDataset | None:

@@ -19,7 +19,8 @@ from ..transforms.stacking import as_images
 from ..transforms.step import Batch, Fields
 from .collate import with_listed
 
-Packing = str | tuple["Packing", ...] | dict[str, "Packing"]  # a sample, with a field's name in each value's place
+# A sample, with a field's name in each value's place. A list holds the views of one image.
+Packing = str | tuple["Packing", ...] | list["Packing"] | dict[str, "Packing"]
 
 
 def pack(packing: Packing, values: Mapping[str, list[Any]], sequence: type) -> list[Any]:
@@ -33,7 +34,7 @@ def pack(packing: Packing, values: Mapping[str, list[Any]], sequence: type) -> l
     rows = zip(*(pack(part, values, sequence) for part in parts), strict=True)
     if isinstance(packing, dict):
         return [dict(zip(packing, row, strict=True)) for row in rows]
-    return list(map(sequence, rows))
+    return list(map(list if isinstance(packing, list) else sequence, rows))
 
 
 def names_in(packing: Packing) -> list[str]:
@@ -41,13 +42,13 @@ def names_in(packing: Packing) -> list[str]:
     return [packing] if isinstance(packing, str) else [name for part in parts for name in names_in(part)]
 
 
-def renamed(packing: Packing, names: Mapping[str, str]) -> Packing:
+def renamed(packing: Packing, names: Mapping[str, Packing]) -> Packing:
     return pack(packing, {old: [new] for old, new in names.items()}, tuple)[0]
 
 
 def places_in(packing: Packing) -> dict[int | str, str]:
     """The field at each index or key of a sample that is one tuple or one dict."""
-    if isinstance(packing, str):
+    if isinstance(packing, str | list):
         return {}
     places = packing.items() if isinstance(packing, dict) else enumerate(packing)
     return {place: name for place, name in places if isinstance(name, str)}
@@ -82,8 +83,8 @@ def refuse_unlike(batch: Batch, name: str, shapes: Sequence[tuple[int, ...]], st
             raise DataError(
                 f"{batch.name_of(position, name)}: the {name} has shape {tuple(shape)}, but "
                 f"{batch.name_of(start, name)} has {tuple(shapes[0])}. All {name}s of a batch must be alike. Use a "
-                "transform that ends in one size, such as Resize(256) and CenterCrop(224), or a collate_fn, or "
-                "batch_size=1."
+                "transform that ends in one size, such as Resize(256) and CenterCrop(224), or the loader's "
+                "pad=, or a collate_fn, or batch_size=1."
             )
 
 

@@ -1,15 +1,18 @@
 """A dataset's pipeline with its ``transform``, ``target_transform`` or ``transforms``."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from ..table.field import IMAGE, LABEL
+from ..table.field import IMAGE, LABEL, SIZE
 from ..transforms import left_behind
 from ..transforms.libraries import is_v2, moves_pixels
+from ..transforms.padding import with_sizes
 from ..transforms.planning import plan_transform, plan_whole_sample, takes_image_and_mask
 from ..transforms.user_code import TargetTransform
-from .packing import places_in
+from ..transforms.views import Fork, name_in
+from .packing import Packing, places_in, renamed
 from .pipeline import Pipeline
 from .whole_sample import WholeSample
 
@@ -32,6 +35,17 @@ def _with_whole_sample(bare: Pipeline, function: Any) -> Pipeline:
     return Pipeline(table, tuple(steps), step.result)
 
 
+def _with_transform(bare: Pipeline, transform: Any) -> Pipeline:
+    table, steps = plan_transform(bare.table, transform, _dtype_of_images(bare), aliases_of(bare))
+    if (fork := next((step for step in steps if isinstance(step, Fork)), None)) is None:
+        return Pipeline(table, tuple(with_sizes(steps) if SIZE in table.fields else steps), bare.packing)
+    if SIZE in table.fields:
+        raise ValueError(f'"{SIZE}" is the size of one image, but Views makes several. Leave it out of fields=.')
+    names: dict[str, Packing] = {name: name for name in bare.packer.names}
+    names |= {role: [name_in(view, role) for view in range(fork.count)] for role in fork.roles}
+    return Pipeline(table, tuple(steps), renamed(bare.packing, names))
+
+
 def transformed(bare: Pipeline, transform: Any, target_transform: Any, transforms: Any) -> Pipeline:
     """``bare`` is the pipeline without any of them."""
     if transforms is not None:
@@ -43,9 +57,7 @@ def transformed(bare: Pipeline, transform: Any, target_transform: Any, transform
     for function, argument, name in ((transform, "transform", IMAGE), (target_transform, "target_transform", LABEL)):
         if function is not None and name not in bare.fields:
             raise ValueError(f"{argument} is called on the field {name!r}, which fields= leaves out.")
-    table, steps = bare.table, list(bare.steps)
-    if transform is not None:
-        table, steps = plan_transform(table, transform, _dtype_of_images(bare), aliases_of(bare))
-    if target_transform is not None:
-        steps.append(TargetTransform(target_transform))
-    return Pipeline(table, tuple(steps), bare.packing)
+    pipeline = bare if transform is None else _with_transform(bare, transform)
+    if target_transform is None:
+        return pipeline
+    return replace(pipeline, steps=(*pipeline.steps, TargetTransform(target_transform)))

@@ -6,7 +6,7 @@ from ..base.errors import DataError, data_error
 from ..formats.listing import field_name
 from ..schema.opening import companions
 from ..storage.remote.access import accessing
-from ..table.field import INDEX, KEY, LABEL, MASK, ROLES
+from ..table.field import INDEX, KEY, LABEL, MASK, ROLES, SIZE
 from .base import PipelineDataset
 from .images import ImageDataset
 from .inspecting import schema_of
@@ -22,7 +22,7 @@ def unused_fields(dataset: PipelineDataset) -> list[str]:
     used |= {
         name.partition("/")[0] for name in used if "/" in name.strip("/") and name.partition("/")[0].endswith("json")
     }
-    return [name for name in dataset.fields if name not in (*used, *ROLES, INDEX, KEY)]
+    return [name for name in dataset.fields if name not in (*used, *ROLES, INDEX, KEY, SIZE)]
 
 
 def _with_mask(dataset: ImageDataset) -> ImageDataset:

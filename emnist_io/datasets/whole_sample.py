@@ -9,9 +9,11 @@ import torch
 from PIL import Image
 
 from ..base import timing
-from ..table.field import IMAGE, MASK
+from ..base.tensors import as_tensor
+from ..table.field import IMAGE, MASK, SIZE
 from ..transforms.casting import without_pil
 from ..transforms.libraries import is_v2, name_of, tv_tensors
+from ..transforms.padding import NoteSize, size_of
 from ..transforms.stacking import samples_of
 from ..transforms.step import Batch, Fields, Line, Step
 from ..transforms.user_code import add_note
@@ -65,6 +67,8 @@ class WholeSample(Step):
 
     def __call__(self, batch: Batch) -> Batch:
         with timing.stage("transform"):
+            if SIZE in self.names:
+                NoteSize()(batch)
             values = {name: self._arguments(batch, name) for name in self.names}
             is_tuple = isinstance(self.packer.packing, tuple)
             results = []
@@ -97,5 +101,8 @@ class WholeSample(Step):
         for place, name in places_in(self.packer.packing).items():
             if name in planes and isinstance(values[place], Image.Image):  # type: ignore[index]
                 values[place] = _as_stored(values[place])  # type: ignore[index]
+        places = {name: place for place, name in places_in(self.packer.packing).items()}
+        if SIZE in places:  # The function may have resized the image.
+            values[places[SIZE]] = as_tensor(size_of(values[places[IMAGE]]))  # type: ignore[index]
         values = without_pil(type(result)(values), self.dtype)
         return with_listed(values, self.packer.listed) if self.packer.listed else values

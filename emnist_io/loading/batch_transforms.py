@@ -11,7 +11,7 @@ from ..base import draws
 from ..datasets.inspecting import bare_pipeline_in, place_of_images
 from ..datasets.transforming import aliases_of
 from ..table.field import IMAGE
-from ..transforms.base import call_in_order
+from ..transforms.containers import call_in_order
 from ..transforms.left_behind import check_batch_transform
 from ..transforms.libraries import in_order, is_ours
 from .order import derive_seed

@@ -4,6 +4,7 @@ from typing import Any
 
 from ..datasets.inspecting import pipeline_of, why_no_pipeline
 from ..datasets.pipeline import Pipeline
+from ..table.field import role_of
 from ..transforms.step import Line
 from .dispatch import WorkerOptions
 from .runners import Recipe, Runner
@@ -20,9 +21,14 @@ def _of_pipeline(pipeline: Pipeline, decoders: Any, device: str | None) -> list[
     if device:
         placed += [(step, f"on {device}, after the upload") for step in pipeline.device_steps]
     lines = []
-    for name, column in pipeline.table.columns.items():
-        lines.append(f"{name}: {pipeline.table.fields[name]}")
-        lines.append(f"  read on whole batches: {decoders.get(name, column.method)}")
+    columns = pipeline.table.columns
+    views = [name for name in pipeline.fields if name not in columns and role_of(name) in columns]
+    for name in (*columns, *views):
+        if name in columns:
+            lines.append(f"{name}: {pipeline.table.fields[name]}")
+            lines.append(f"  read on whole batches: {decoders.get(name, columns[name].method)}")
+        else:
+            lines.append(f"view {name.replace('/', ', ')}:")
         lines += [
             _in_words(line, where) for step, where in placed if name in step.names for line in step.describe(name)
         ]

@@ -99,6 +99,8 @@ class Loader(DataLoader[Any]):
             is split, and an unshuffled one is not.
         errors: "skip" leaves out a sample whose picture cannot be decoded, so that its batch is smaller. The loader
             warns once for each such picture, and counts them in ``stats()``.
+        pad: Fill each image with this value, on the right and below, up to the largest of its batch. That is done after
+            the transform. Masks get 0. The field "__size__" has each image's height and width before it.
         window_mb: The megabytes of memory for samples that are fetched ahead from a cold disk or a URL. With "blocks",
             samples are mixed within one half of it, while the next samples are fetched into the other half.
     """
@@ -133,6 +135,7 @@ class Loader(DataLoader[Any]):
         batch_transform: Callable[..., Any] | None = None,
         distributed: bool | None = None,
         errors: str = "raise",
+        pad: float | None = None,
         window_mb: float = WINDOW_MB,
     ) -> None:
         refuse_path(dataset)
@@ -157,6 +160,12 @@ class Loader(DataLoader[Any]):
             raise ValueError(f"window_mb must be a number of megabytes above 0, not {window_mb!r}.")
         if shuffle and (sampler is not None or batch_sampler is not None):
             raise ValueError("shuffle cannot be combined with sampler or batch_sampler, which set the order.")
+        if pad is not None and (isinstance(pad, bool) or not isinstance(pad, int | float | np.number)):
+            raise ValueError(f"pad must be the number to fill with, such as 0, not {pad!r}.")
+        if pad is not None and (
+            collate_fn not in (None, default_collate) or (batch_size is None and not batch_sampler)
+        ):
+            raise ValueError("pad= is for batches that the loader makes, and not for a collate_fn or batch_size=None.")
         if batch_transform is not None:
             check_for(dataset, batch_transform, own_layout=collate_fn in (None, default_collate))
         batch_size, seed = (None if each is None else operator.index(each) for each in (batch_size, seed))
@@ -191,7 +200,7 @@ class Loader(DataLoader[Any]):
         self.shuffle, self.seed, self.prefetch, self.pin_memory = shuffle, seed, prefetch, bool(pin_memory)
         self.device, self.decode, self.batch_transform, self.distributed = device, decode, batch_transform, distributed
         self.processes, self.prefetch_factor = processes, prefetch_factor
-        self.errors, self.window_mb = errors, window_mb
+        self.errors, self.pad, self.window_mb = errors, pad, window_mb
         self._reported: set[str] = set()  # the damaged pictures that have been warned of
         self._damaged: dict[int, str] = {}  # what is wrong with each sample that errors="skip" has met
         self.multiprocessing_context = multiprocessing_context if self.num_workers else None
@@ -243,6 +252,8 @@ class Loader(DataLoader[Any]):
     def _harm_of_stock_loader(self) -> str:
         if self.errors == "skip":
             return "stops at a damaged picture"
+        if self.pad is not None:
+            return "does not pad"
         return "leaves out batch_transform" if self.batch_transform is not None else ""
 
     def __getstate__(self) -> dict[str, Any]:
@@ -250,7 +261,7 @@ class Loader(DataLoader[Any]):
 
     def _look_at_dataset(self) -> Table | None:
         """The dataset's table, if it has one. If the dataset has changed since the last look, the runner is dropped."""
-        if (seen := (snapshot(self.dataset), id(self.collate_fn), self._worker_options())) == self._seen:
+        if (seen := (snapshot(self.dataset), id(self.collate_fn), self.pad, self._worker_options())) == self._seen:
             return self._table
         bare = pipeline_of(self.dataset, ignore_transforms=True)
         self._runner, self._pool, self._damaged = None, WorkerPool(), {}
@@ -287,7 +298,8 @@ class Loader(DataLoader[Any]):
         return recipe.sample_runner(self.dataset, transfer, keeps_user_code)
 
     def _recipe(self, has_plain_keys: bool = True) -> Recipe:
-        return Recipe(self.collate_fn, self.batch_sampler is not None, has_plain_keys)
+        pad = None if self.pad is None else float(self.pad)
+        return Recipe(self.collate_fn, self.batch_sampler is not None, has_plain_keys, pad)
 
     def _current_runner(self) -> Runner:
         self._look_at_dataset()

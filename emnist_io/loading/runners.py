@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,12 @@ from torch.utils.data import default_collate, default_convert
 
 from ..base import timing
 from ..base.errors import DataError
-from ..datasets.inspecting import gives_samples_of_pipeline, opened_in, pipeline_of
+from ..datasets.inspecting import gives_samples_of_pipeline, opened_in, pipeline_of, place_of, place_of_images
+from ..datasets.padding import PaddingCollate, can_pad, with_padding
 from ..datasets.pipeline import Pipeline
 from ..datasets.reading import Load, MakeLoad
 from ..table.column import Column
-from ..table.field import LABEL, Field, role_of, torch_dtype
+from ..table.field import LABEL, MASK, Field, role_of, torch_dtype
 from ..transforms.images import Images
 from ..transforms.step import Batch, Stage, Step, run
 from .tasks import Task
@@ -221,11 +222,15 @@ class Recipe:
     collate_fn: Callable[[Any], Any]
     is_batched: bool  # If not, each of the sampler's keys gives a whole batch, as with torch's batch_size=None.
     has_plain_keys: bool = True  # whether the sampler gives numbers, and not lists or slices
+    pad: float | None = None
 
     def whole_batches(self, dataset: Any) -> Pipeline | None:
         """The dataset's pipeline, if that alone makes the batches."""
         is_plain = self.is_batched and self.has_plain_keys and self.collate_fn is default_collate
-        return pipeline_of(dataset) if is_plain else None
+        pipeline = pipeline_of(dataset) if is_plain else None
+        if pipeline is None or self.pad is None:
+            return pipeline
+        return with_padding(pipeline, self.pad) if can_pad(pipeline) else None
 
     def of_samples(self, dataset: Any) -> Pipeline | None:
         """The dataset's pipeline, if that makes what the ``collate_fn`` is given."""
@@ -235,6 +240,9 @@ class Recipe:
     def sample_runner(self, dataset: Any, transfer: Transfer, keeps_user_code: bool) -> Runner:
         """For a ``collate_fn``, and for a dataset that only Python can read."""
         closing = [*transfer.upload, *transfer.closing]
+        if self.pad is not None:
+            collate_fn = PaddingCollate(self.pad, place_of_images(dataset), place_of(MASK, dataset))
+            return replace(self, collate_fn=collate_fn, pad=None).sample_runner(dataset, transfer, keeps_user_code)
         pipeline = self.of_samples(dataset)
         if pipeline is None:
             collate = _Collate(functools.partial(_read_as_torch, dataset, self.is_batched), self.collate_fn)

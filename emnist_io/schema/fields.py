@@ -8,22 +8,27 @@ import torch
 from ..base.errors import DataError, data_error
 from ..storage.paths import commonpath, relpath
 from ..storage.remote.names import is_url
-from ..table.column import Column, Names
-from ..table.field import INDEX, KEY, ROLES, Field, common_shape, listing, torch_dtype
+from ..table.column import Blank, Column, Names, RowNumbers
+from ..table.field import INDEX, KEY, ROLES, SIZE, Field, common_shape, listing, torch_dtype
 from ..table.joined import joined
 from ..table.table import Typed
 from .part import Part
 
-SPECIAL = {INDEX: Field(INDEX, torch.int64), KEY: Field(KEY, None, kind="text")}
+SPECIAL = {INDEX: Field(INDEX, torch.int64), KEY: Field(KEY, None, kind="text"), SIZE: Field(SIZE, torch.int64, (2,))}
+
+
+def numbered(count: int) -> dict[str, Typed]:
+    """The columns that every dataset has, and that need nothing of its files."""
+    return {INDEX: (SPECIAL[INDEX], RowNumbers(count)), SIZE: (SPECIAL[SIZE], Blank(count, (2,)))}
 
 
 def own_name(name: str) -> str | None:
-    """The data's own name for a field, or None for a role, the index and the key."""
+    """The data's own name for a field, or None for a role, the index, the key and the size."""
     return None if name in ROLES or name in SPECIAL else name.removeprefix("/")
 
 
 def on_offer(part: Part, count: int | None) -> dict[str, Field]:
-    """A part's own fields and the two that every dataset has, by the names that ``fields=`` takes."""
+    """A part's own fields and the three that every dataset has, by the names that ``fields=`` takes."""
     return part.own.on_offer(count) | SPECIAL
 
 

@@ -12,7 +12,7 @@ from ..base.errors import data_error
 from ..formats.listing import Layered, field_name
 from ..storage.paths import Expanded, absolute, exists, getsize, isdir
 from ..storage.remote.names import is_url
-from ..table.column import Chosen, Column, InMemory, RowNumbers
+from ..table.column import Chosen, Column, InMemory
 from ..table.field import IMAGE, INDEX, KEY, LABEL, MASK, Field, listing
 from ..table.labels import labels_sharing
 from ..table.pictures import TurnedMasks
@@ -21,7 +21,7 @@ from . import images, label_tables, outside, pictures
 from .axes import layout_of
 from .choices import NO_LABELS, no_labels, undecided
 from .classes import common_classes, from_signs
-from .fields import SPECIAL, join, keys_of, not_there, on_offer, own_column, own_name
+from .fields import SPECIAL, join, keys_of, not_there, numbered, on_offer, own_column, own_name
 from .folders import BY_PARENT, PARENT, innermost_classes, unlike_training
 from .labels import from_folders, set_labels
 from .names import are_subsets, by_number
@@ -279,7 +279,7 @@ class _Opening:
             columns[LABEL] = typed(labels_sharing(np.concatenate(labels), outside.array_in(self.given.get(LABEL))))
         if KEY in self.wanted:
             columns[KEY] = keys_of(self.parts, self.sizes())
-        columns[INDEX] = SPECIAL[INDEX], RowNumbers(sum(self.sizes()))
+        columns |= numbered(sum(self.sizes()))
         are_pixels = IMAGE in columns and columns[IMAGE][0].dtype == torch.uint8 == self.parts[0].images[0].dtype  # type: ignore[index]
         table = replace(Table.of(columns), pictures=self.pictures if are_pixels else None)
         return table.only(self.wanted)

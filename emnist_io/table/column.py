@@ -264,6 +264,18 @@ class RowNumbers(Column):
         out[:] = indices
 
 
+class Blank(Column):
+    """Rows of zeros, which a step fills in."""
+
+    dtype, method, in_memory = np.dtype(np.int64), "nothing is stored", True
+
+    def __init__(self, count: int, shape: tuple[int, ...]) -> None:
+        self.count, self.shape = count, shape
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        out[:] = 0
+
+
 class Names(Column):
     """Text that a picklable function gives for each row's number."""
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 IMAGE, LABEL, MASK = ROLES = "image", "label", "mask"  # which images=, labels= and masks= bind to the data
-INDEX, KEY = "__index__", "__key__"
+INDEX, KEY, SIZE = "__index__", "__key__", "__size__"
 ANYTHING = "anything"  # the kind of a field whose values the user's code has made
 
 

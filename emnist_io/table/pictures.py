@@ -1,6 +1,8 @@
 """Columns of pictures that are decoded only when a step asks, so that it can choose the scale and drop each in turn."""
 
+import itertools
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from ..base import resources, timing
 from ..base.threads import ProcessLocal, ordered_map
-from ..codecs import CodecError
+from ..codecs import CodecError, png
 from ..codecs.pictures import Header, Look
 from ..codecs.turning import Turn
 from ..storage.store import Ranges
@@ -16,6 +18,7 @@ from .column import Column, Wrapper, objects
 from .members import Members, OfMembers, fault
 
 _FEWEST = 16  # pictures from which the size of all is estimated
+_SMALL = 1 << 19  # bytes of a picture, of which a whole batch may be held at once
 
 
 @dataclass(slots=True)
@@ -28,6 +31,7 @@ class Picture:
     turn: Turn
     loaded: np.ndarray | None  # its bytes, unless a cache has made them needless
     keeper: "tuple[KeptPictures, int] | None" = None  # that cache, and its row there
+    held: np.ndarray | None = None  # what ``pixels`` gives, whichever scale it is asked for
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -40,11 +44,20 @@ class Picture:
         return self.source.look.channels * self.header.height * self.header.width
 
     @property
+    def is_small_png(self) -> bool:
+        """Whether it has yet to be decoded, and ``png.decode_sizes`` would give what ``pixels`` does."""
+        is_plain = self.header.encoding == "png" and self.header.channels == self.source.look.channels
+        is_new = self.loaded is not None and self.held is None
+        return is_plain and is_new and self.size <= _SMALL and not any(self.turn) and self.source.look.dtype == np.uint8
+
+    @property
     def data(self) -> np.ndarray:
         return self.source.members.fetch(np.array([self.row]))[0] if self.loaded is None else self.loaded
 
     def pixels(self, reduce: int = 1) -> np.ndarray:
         """(H, W, C), upright, and not to be written to. A JPEG may come ``reduce`` times smaller: 2, 4 or 8."""
+        if self.held is not None:
+            return self.held
         reduce = reduce if self.header.encoding == "jpeg" else 1
         if self.keeper and (found := self.keeper[0].find(self.keeper[1], reduce)) is not None:
             return found
@@ -59,9 +72,34 @@ class Picture:
             self.keeper[0].keep(self.keeper[1], self, reduce, found)
         return found
 
+    def decoded(self, reduce: int) -> "Picture":
+        """The same picture, for several users that should share one decode."""
+        return replace(self, held=self.pixels(reduce))
+
     def image(self) -> np.ndarray:
         """(C, H, W), and the caller's own."""
         return self.pixels().transpose(2, 0, 1).copy()
+
+
+def decoded_together(pictures: Sequence[Picture]) -> list[Picture]:
+    """The same pictures. Those that are small, plain PNGs are decoded here, all in one call, and hold their pixels."""
+    found = list(pictures)
+    places = [place for place, picture in enumerate(found) if picture.is_small_png]
+    if not places:
+        return found
+    chosen, channels = [found[place] for place in places], found[places[0]].shape[0]
+    sizes = np.array([picture.header[1:3] for picture in chosen])
+    ends = np.cumsum(sizes.prod(axis=1) * channels).tolist()
+    members, pixels = [picture.data for picture in chosen], np.empty(ends[-1], np.uint8)
+    with timing.stage("decode"):
+        done = png.decode_sizes(np.concatenate(members), np.cumsum([0, *map(len, members)]), sizes, channels, pixels)
+    for place, picture, end in itertools.compress(zip(places, chosen, ends, strict=True), done):
+        held = pixels[end - picture.size : end].reshape(*picture.header[1:3], channels)
+        found[place] = Picture(picture.source, picture.row, picture.header, picture.turn, None, None, held)
+        timing.count("decoded_bytes", held.nbytes)
+        if picture.keeper:
+            picture.keeper[0].keep(picture.keeper[1], picture, 1, held.copy())
+    return found
 
 
 class EncodedPictures(OfMembers):
@@ -93,7 +131,7 @@ class DecodedPictures(Wrapper):
         self.costly = False  # `KeptPictures` is the cache for these.
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        out[:] = objects([picture.image() for picture in self.inner.take(indices)])
+        out[:] = objects([picture.image() for picture in decoded_together(self.inner.take(indices))])
 
 
 class TurnedMasks(Wrapper):

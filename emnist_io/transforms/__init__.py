@@ -6,34 +6,70 @@ A step can also be called directly, on a PIL image, a ``(C, H, W)`` tensor, or a
 batch gets its own random draws, which then come from torch's global generator.
 """
 
-from .base import Compose, RandomApply
-from .colour import ColorJitter, Grayscale, RandomErasing
+from .colour import RGB, ColorJitter, Grayscale
+from .containers import Compose, RandomApply, RandomChoice, RandomOrder, Views
 from .conversions import ConvertImageDtype, Normalize, PILToTensor, ToDtype, ToImage, ToTensor
 from .crops import CenterCrop, Pad, RandomCrop, RandomHorizontalFlip, RandomVerticalFlip
+from .distortions import ElasticTransform, RandomPerspective
+from .erasing import RandomErasing
+from .filters import GaussianBlur, GaussianNoise
 from .parameters import InterpolationMode
+from .policies import AutoAugment, AutoAugmentPolicy, RandAugment, TrivialAugmentWide
+from .random_operations import (
+    RandomAdjustSharpness,
+    RandomAutocontrast,
+    RandomEqualize,
+    RandomGrayscale,
+    RandomInvert,
+    RandomPosterize,
+    RandomSolarize,
+)
+from .random_sizes import RandomResize, RandomShortestSize, ScaleJitter
 from .resizing import RandomResizedCrop, Resize
 from .warps import RandomAffine, RandomRotation
 
 __all__ = [
+    "AutoAugment",
+    "AutoAugmentPolicy",
     "CenterCrop",
     "ColorJitter",
     "Compose",
     "ConvertImageDtype",
+    "ElasticTransform",
+    "GaussianBlur",
+    "GaussianNoise",
     "Grayscale",
     "InterpolationMode",
     "Normalize",
     "PILToTensor",
     "Pad",
+    "RGB",
+    "RandAugment",
+    "RandomAdjustSharpness",
     "RandomAffine",
     "RandomApply",
+    "RandomAutocontrast",
+    "RandomChoice",
     "RandomCrop",
+    "RandomEqualize",
     "RandomErasing",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomInvert",
+    "RandomOrder",
+    "RandomPerspective",
+    "RandomPosterize",
+    "RandomResize",
     "RandomResizedCrop",
     "RandomRotation",
+    "RandomShortestSize",
+    "RandomSolarize",
     "RandomVerticalFlip",
     "Resize",
+    "ScaleJitter",
     "ToDtype",
     "ToImage",
     "ToTensor",
+    "TrivialAugmentWide",
+    "Views",
 ]

@@ -6,7 +6,7 @@ This goes by names alone, and never changes a result.
 import functools
 from typing import Any
 
-from .libraries import OURS, ancestors, in_order, is_stock, name_of, parts_of, torchvision_name
+from .libraries import CONTAINERS, OURS, ancestors, in_order, is_stock, name_of, parts_of, torchvision_name
 from .reading import read
 
 # Each stock step, with the names that Pillow, torch, torchvision's functions, timm and Albumentations have for it.
@@ -21,12 +21,23 @@ _OTHER_NAMES = {
     "RandomAffine": "affine Affine ShiftScaleRotate",
     "Grayscale": "grayscale rgb_to_grayscale to_grayscale ToGray",
     "ColorJitter": "adjust_brightness adjust_contrast adjust_saturation adjust_hue RandomBrightnessContrast",
+    "RandomPerspective": "perspective Perspective",
+    "ElasticTransform": "elastic elastic_transform",
+    "GaussianBlur": "gaussian_blur",
+    "GaussianNoise": "gaussian_noise GaussNoise",
+    "RandomSolarize": "solarize Solarize Solarization",
+    "RandomPosterize": "posterize Posterize",
+    "RandomEqualize": "equalize Equalize",
+    "RandomAutocontrast": "autocontrast AutoContrast",
+    "RandomInvert": "invert InvertImg",
+    "RandomAdjustSharpness": "adjust_sharpness Sharpness Sharpen",
+    "Views": "TwoCropsTransform TwoCropTransform ContrastiveLearningViewGenerator DataAugmentationDINO",
     "RandomErasing": "erase Cutout CutOut CoarseDropout",
     "ToTensor": "to_tensor ToTensorV2",
     "PILToTensor": "pil_to_tensor",
     "Normalize": "normalize",
 }
-_STOCK_STEP = {name: name for name in OURS if name not in ("Compose", "RandomApply")}
+_STOCK_STEP = {name: name for name in OURS if name not in CONTAINERS}
 _STOCK_STEP |= {name: step for step, names in _OTHER_NAMES.items() for name in names.split()}
 
 

@@ -1,8 +1,9 @@
-"""What every step has in common, and the two steps that hold others."""
+"""What every step has in common."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, fields
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,7 +14,6 @@ from ..base import draws
 from ..base.compiling import brief_kernel
 from ..base.tensors import as_tensor
 from ..table.field import IMAGE, Field, numpy_dtype
-from . import parameters
 from .geometry import Geometry
 from .images import HALVES, Images, to_values
 
@@ -33,6 +33,7 @@ class Transform:
     _any_device: ClassVar[bool] = False  # also works on tensors of any dtype, on any device
     _takes_arrays: ClassVar[bool] = False  # of the shape (H, W, C), when it is called by itself
     _needs_tensor: ClassVar[bool] = False  # torchvision's takes no PIL image, so one implies a ToTensor
+    _is_v1 = False  # stands for an object of torchvision's v1, whose results differ from v2's in a few details
 
     def _output(self, field: Field) -> Field:
         """What the step makes of images like ``field``. A side is None if it varies.
@@ -49,6 +50,20 @@ class Transform:
         """Whether the step computes new values. If not, each pixel of the result is a pixel of the input or a fill."""
         return True
 
+    @property
+    def _sets_size(self) -> bool:
+        """Whether the result's size is the step's choice, and need not be the input's."""
+        return hasattr(self, "size") or self._draws_size
+
+    @property
+    def _draws_size(self) -> bool:
+        """Whether images of one size get several. ``_apply`` then takes only images that ``_drawn_sizes`` gives one."""
+        return False
+
+    def _drawn_sizes(self, uniform: Uniform, images: Field) -> np.ndarray:
+        """Each image's new height and width."""
+        raise NotImplementedError
+
     def _call(self, image: Any, seeds: np.ndarray | None) -> Any:
         """``forward``, with a seed for each image. Without seeds, they come from torch's global generator."""
         tensor = _as_tensor(self, image)
@@ -60,7 +75,10 @@ class Transform:
             images.convert(torch.float32, images.is_pil)
         self._output(images.field)
         own_seeds = draws.new_seeds(len(images) * self._random) if seeds is None else seeds
-        self._apply(images, lambda count: draws.uniform(own_seeds, 0, count))
+        uniform = functools.partial(draws.uniform, own_seeds, 0)
+        if self._draws_size and np.ptp(self._drawn_sizes(uniform, images.field), axis=0).any():
+            raise ValueError(f"{self} gives each image a size of its own, so it cannot be called on a batch.")
+        self._apply(images, uniform)
         if is_pil and not self._any_device and not self._needs_tensor:
             pixels = images.values[0]
             return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
@@ -155,71 +173,5 @@ def spread_over(limits: np.ndarray, uniform: np.ndarray) -> None:
 
 
 def box_limits(scale: Sequence[float], ratio: Sequence[float]) -> np.ndarray:
-    """The ranges of a box's area and ratio, as ``picking_kernels.try_boxes`` takes them for ``limits``."""
+    """The ranges of a box's area and ratio, as ``kernels.picking.try_boxes`` takes them for ``limits``."""
     return np.array([*scale, *map(math.log, ratio)])
-
-
-def _steps(transforms: Any) -> list[Callable[[Any], Any]]:
-    if not isinstance(transforms, Sequence | torch.nn.ModuleList) or not all(map(callable, transforms)):
-        raise TypeError(f"transforms must be a list of steps or functions, not {transforms!r:.80}.")
-    return list(transforms)
-
-
-@dataclass
-class Compose:
-    """Runs several transforms, one after another.
-
-    Args:
-        transforms: A list of steps of ``emnist_io.transforms``, torchvision's transforms, or any functions of an image.
-            In a dataset, the steps that are recognised run on whole batches, and the others run on one sample at a
-            time.
-    """
-
-    transforms: Sequence[Callable[[Any], Any]]
-
-    def __post_init__(self) -> None:
-        self.transforms = _steps(self.transforms)
-
-    def __call__(self, image: Any) -> Any:
-        for transform in self.transforms:
-            image = transform(image)
-        return image
-
-
-@dataclass(repr=False)
-class RandomApply(Transform):
-    """Runs a list of transforms on some of the images, chosen at random, and leaves the other images as they are.
-
-    Args:
-        transforms: A list of steps or functions, as for ``Compose``. An image goes through all of them or through none.
-        p: The probability that an image goes through them.
-    """
-
-    transforms: Sequence[Callable[[Any], Any]]
-    p: float = 0.5
-
-    _random = True
-
-    def __post_init__(self) -> None:
-        self.transforms, self.p = _steps(self.transforms), parameters.probability(self.p)
-
-    def _call(self, image: Any, seeds: np.ndarray | None) -> Any:
-        if isinstance(image, torch.Tensor) and image.ndim > 3:
-            flat = image.flatten(0, -4)
-            seeds = draws.new_seeds(len(flat)) if seeds is None else seeds
-            results = [self._call(one, seed) for one, seed in zip(flat, seeds[:, None], strict=True)]
-            return torch.stack(results).unflatten(0, image.shape[:-3])
-        seeds = draws.new_seeds(1) if seeds is None else seeds
-        return call_in_order(self.transforms, image, seeds) if draws.uniform(seeds, 0, 1)[0, 0] < self.p else image
-
-
-def call_in_order(transforms: Sequence[Callable[[Any], Any]], images: Any, seeds: np.ndarray) -> Any:
-    """Calls each transform on the result of the one before. Ours draw from ``seeds``, which has one for each image."""
-    for number, transform in enumerate(transforms, 1):
-        is_ours = isinstance(transform, Transform) and type(transform).forward is Transform.forward
-        count = math.prod(images.shape[:-3]) if isinstance(images, torch.Tensor) else 1
-        if isinstance(transform, Transform) and is_ours and count == len(seeds):
-            images = transform._call(images, draws.uniform(seeds, number, 1)[:, 0].view(np.uint64))
-        else:
-            images = transform(images)
-    return images

@@ -7,10 +7,11 @@ import torch
 
 from ..base.tensors import as_tensor
 from ..table.field import Field
-from . import colour_kernels, parameters
+from . import parameters
 from .base import Transform, Uniform
-from .colour import per_channel
+from .erasing import per_channel
 from .images import WHITE, Images, to_values
+from .kernels import colour
 from .parameters import Range
 
 # Floats are not scaled to these dtypes, because float32 could round 1.0 to a value past the dtype's maximum.
@@ -174,7 +175,5 @@ class Normalize(Transform):
         white = np.float32(WHITE if images.is_unscaled else 1)
         per_plane = (np.array(each * (channels // len(each)), np.float32) for each in numbers)
         out = images.memory.empty(pixels.shape, np.dtype(np.float32))
-        colour_kernels.normalise(
-            pixels.reshape(count, channels, -1), white, *per_plane, out.reshape(count, channels, -1)
-        )
+        colour.normalise(pixels.reshape(count, channels, -1), white, *per_plane, out.reshape(count, channels, -1))
         images.values = out

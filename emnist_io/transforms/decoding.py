@@ -1,63 +1,52 @@
 """The step that decodes pictures, a few at a time, so that a batch of them is never held at full size."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 
 from ..base import timing
 from ..base.threads import ordered_map
-from ..storage.buffers import FRESH
+from ..storage.buffers import FRESH, Buffers
 from ..table.column import SLAB_BYTES
 from ..table.field import IMAGE, MASK, Field
-from ..table.pictures import Picture
+from ..table.pictures import Picture, decoded_together
 from .casting import ToPIL, as_given
-from .geometry import Resample
 from .images import PIL_MODES, Images, to_pil
+from .kernels import resizing
 from .known import KnownStep
 from .resizing import Resizing
-from .stacking import groups_of, rejoin
+from .stacking import Group, as_images, groups_of, one_by_one, rejoin
 from .step import Batch, Compound, Fields, Step, output_of, run
 
 
-def _from_reduced(picture: Picture, pixels: np.ndarray, box: Sequence[int], size: tuple[int, int]) -> np.ndarray:
-    """Resizes a box of a picture whose ``pixels`` were decoded at a reduced scale.
-
-    The box's edges then lie within pixels. Pillow can resize such a box, and torch cannot.
-    """
+def _in_reduced(picture: Picture, pixels: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """Where a box of a picture lies in its ``pixels``, which were decoded at a reduced scale."""
     _, height, width = picture.shape
-    scale = 2 ** round(np.log2(max(height, width) / max(pixels.shape[:2])))
+    scale = 2 ** round(math.log2(max(height, width) / max(pixels.shape[:2])))
     # The last row and column stand for fewer pixels than the others. Turning the picture may have made them the first.
-    top = box[0] + (pixels.shape[0] * scale - height) * picture.turn.reverses_rows
-    left = box[1] + (pixels.shape[1] * scale - width) * picture.turn.reverses_columns
-    first_row, first_column, top, left = top // scale, left // scale, top % scale, left % scale
-    bottom, right = (top + box[2]) / scale, (left + box[3]) / scale
-    part = pixels[first_row : first_row + int(np.ceil(bottom)), first_column : first_column + int(np.ceil(right))]
-    found = Image.fromarray(part if part.shape[2] > 1 else part[..., 0]).resize(
-        size[::-1], Image.Resampling.BILINEAR, (left / scale, top / scale, right, bottom)
-    )
-    return np.atleast_3d(np.array(found)).transpose(2, 0, 1)
+    down = (pixels.shape[0] * scale - height) * picture.turn.reverses_rows
+    right = (pixels.shape[1] * scale - width) * picture.turn.reverses_columns
+    return np.asarray((box + (down, right, 0, 0)) / scale)
 
 
-def resized(picture: Picture, box: Sequence[int], size: tuple[int, int], most_reduction: float = 1) -> np.ndarray:
-    """Decodes a picture, and resizes its box (top, left, height, width) to a new (C, H, W) array.
-
-    A JPEG may be decoded up to ``most_reduction`` times smaller, which is quicker.
-    """
-    pixels = picture.pixels(next((each for each in (8, 4, 2) if each <= most_reduction), 1))
+def _resize(picture: Picture, reduce: int, box: np.ndarray, filters: np.ndarray, out: np.ndarray) -> None:
+    """Decodes a picture, and resizes its box. ``box``, ``filters`` and ``out`` each have one row."""
+    pixels = picture.pixels(reduce)
     if pixels.shape[:2] != picture.shape[1:]:
-        return _from_reduced(picture, pixels, box, size)
-    top, left, height, width = box
-    part = torch.from_numpy(pixels[top : top + height, left : left + width]).permute(2, 0, 1)[None]
-    return torch.nn.functional.interpolate(part, size, mode="bilinear", antialias=True)[0].numpy()
+        box = _in_reduced(picture, pixels, box)
+    resizing.resample(pixels[None, None], box, filters, True, resizing.AS_PILLOW, out)
 
 
 def shrunk(picture: Picture, size: tuple[int, int]) -> np.ndarray:
     """The whole picture, as (C, H, W)."""
-    return picture.image() if size == picture.shape[1:] else resized(picture, (0, 0, *picture.shape[1:]), size)
+    channels, height, width = picture.shape
+    out = np.empty((1, channels, *size), np.uint8)
+    _resize(picture, 1, np.array([[0.0, 0.0, height, width]]), np.array([resizing.BILINEAR]), out)
+    return np.asarray(out[0])
 
 
 def resizes_pictures(step: Step, images: Field) -> bool:
@@ -71,16 +60,18 @@ def _field_of(picture: Picture) -> Field:
     return as_given(Field(IMAGE, torch.uint8, picture.shape))
 
 
-def _as_images(pixels: np.ndarray) -> Images:
-    images = Images(pixels[None])
-    images.is_pil = len(pixels) in PIL_MODES
+def _as_images(pixels: np.ndarray, memory: Buffers = FRESH) -> Images:
+    images = Images(pixels, IMAGE, memory)
+    images.is_pil = pixels.shape[1] in PIL_MODES
     return images
 
 
-def _pieces(pictures: Sequence[Picture]) -> list[np.ndarray]:
-    """The pictures' positions, cut into runs of a few megabytes."""
-    ends = np.cumsum([picture.size for picture in pictures]) // SLAB_BYTES
-    return np.split(np.arange(len(pictures)), np.flatnonzero(np.diff(ends)) + 1)
+def pieces_of(batch: Batch, names: Sequence[str]) -> list[Group]:
+    """A batch of ``Picture``s, cut into runs that take a few megabytes once they are decoded."""
+    ends = np.cumsum([picture.size for picture in batch.values[IMAGE]]) // SLAB_BYTES
+    runs = np.split(np.arange(len(batch)), np.flatnonzero(np.diff(ends)) + 1)
+    bare = replace(batch, memory=FRESH)
+    return [(positions, bare.select(positions, names)) for positions in runs]
 
 
 @dataclass(frozen=True)
@@ -95,15 +86,12 @@ class Decode(Compound):
 
     def __call__(self, batch: Batch) -> Batch:
         if self.resizes and len(self.steps) == 1:  # Each is small as soon as it is decoded.
-            batch = self._resize_each(batch)
-            return rejoin(batch, groups_of(batch, self.names), self.names)
-        bare = replace(batch, memory=FRESH)
-        pieces = [(positions, bare.select(positions, self.names)) for positions in _pieces(batch.values[IMAGE])]
+            return self._resize_each(batch)
+        pieces = pieces_of(batch, self.names)
         # The user's code stays on this thread, but the next pictures can be decoded meanwhile.
         threads = batch.threads if self.runs_user_code else 0
         for piece in self._decoded_pieces([piece for _, piece in pieces], threads):
-            run(self.steps[self.resizes :], piece)
-            _drop_full_size(piece)
+            run(self.steps[self.resizes :], piece).settle()
         return rejoin(batch, pieces, self.names)
 
     def _decoded_pieces(self, pieces: list[Batch], threads: int) -> Iterator[Batch]:
@@ -122,34 +110,55 @@ class Decode(Compound):
     def _decode(self, piece: Batch) -> Batch:
         if self.resizes:
             return self._resize_each(piece)
-        piece.values[IMAGE] = [self._decoded(picture) for picture in piece.values[IMAGE]]
+        piece.values[IMAGE] = [self._decoded(picture) for picture in decoded_together(piece.values[IMAGE])]
         return piece
 
     def _decoded(self, picture: Picture) -> Any:
         if self.steps and self.steps[0].runs_user_code and picture.shape[0] in PIL_MODES:
             return to_pil(picture.pixels())  # Pillow has the channels last, as the decoder has.
-        return _as_images(picture.image())
+        return _as_images(picture.image()[None])
+
+    def reduction(self, picture: Picture) -> int:
+        """How many times smaller a JPEG may be decoded, which is quicker.
+
+        That does not depend on the draws, so that a cache can keep the picture and give the same results.
+        """
+        step: Any = self.resizes and self.steps[0]
+        most = step.transform._most_reduction(*picture.shape[1:]) if step else 1
+        return 8 if most >= 8 else 4 if most >= 4 else 2 if most >= 2 else 1
+
+    def _room_for(self, batch: Batch, sizes: np.ndarray) -> list[np.ndarray]:
+        """Gives the batch new images of these sizes, and returns the memory of each."""
+        channels = batch.values[IMAGE][0].shape[0]
+        if (sizes == sizes[0]).all():
+            stack = batch.memory.empty((len(batch), channels, *sizes[0].tolist()), np.dtype(np.uint8))
+            batch.values[IMAGE] = _as_images(stack, batch.memory)
+            return list(stack[:, None])
+        arrays = [np.empty((1, channels, *size), np.uint8) for size in sizes.tolist()]
+        batch.values[IMAGE] = [_as_images(array) for array in arrays]
+        return arrays
 
     def _resize_each(self, batch: Batch) -> Batch:
-        """A JPEG is decoded at a smaller scale where that is enough.
-
-        The scale does not depend on the draws, so that a cache can keep the picture and give the same results.
-        """
         step: Any = self.steps[0]
-        images, geometries = [], []
+        transform, uniform, pictures = step.transform, step.uniform(batch.seeds), decoded_together(batch.values[IMAGE])
         with timing.stage("transform"):
-            for position, picture in enumerate(batch.values[IMAGE]):
-                seed = None if batch.seeds is None else batch.seeds[position : position + 1]
-                (geometry,) = step.draw(seed, _field_of(picture))
-                step.check_size(geometry, _field_of(picture), batch, position)
-                size = picture.shape[1:]
-                box = (0, 0, *size) if geometry.boxes is None else geometry.boxes[0].tolist()
-                images.append(_as_images(resized(picture, box, geometry.size, step.transform._most_reduction(*size))))
-                geometries.append(geometry)
-            if MASK in step.names:
-                batch.values[MASK] = _resized_masks(batch.values[MASK], geometries)
-        batch.values[IMAGE] = images
-        return batch
+            sizes = np.array([picture.shape[1:] for picture in pictures])
+            boxes, new_sizes = transform._boxes(uniform, sizes), transform._new_sizes(uniform, sizes)
+            largest = int(new_sizes.prod(axis=1, dtype=float).argmax())
+            step.check_size(new_sizes[largest].tolist(), _field_of(pictures[largest]), batch, largest)
+            boxes = np.column_stack([np.zeros_like(sizes), sizes]) if boxes is None else boxes
+            filters = np.resize(transform._filters(uniform), len(batch))
+            each = zip(
+                pictures, boxes.astype(float)[:, None], filters[:, None], self._room_for(batch, new_sizes), strict=True
+            )
+            for picture, box, its_filter, out in each:
+                _resize(picture, self.reduction(picture), box, its_filter, out)
+            if MASK not in step.names:
+                return batch
+            masks = batch.values[MASK] = one_by_one(as_images(batch.values[MASK], MASK, FRESH))
+            for mask, picture, box, size in zip(masks, pictures, boxes[:, None], new_sizes.tolist(), strict=True):
+                transform._resample(box, size, None, _field_of(picture)).apply(mask)
+            return rejoin(batch, groups_of(batch, [MASK]), [MASK])
 
 
 def without_decoding(steps: Sequence[Step]) -> list[Step]:
@@ -157,18 +166,3 @@ def without_decoding(steps: Sequence[Step]) -> list[Step]:
     if steps and isinstance(steps[0], Decode):
         return [ToPIL(), *steps[0].steps, *steps[1:]]
     return list(steps)
-
-
-def _resized_masks(masks: np.ndarray, geometries: list[Resample]) -> list[Images]:
-    moved = [Images(mask[None], MASK) for mask in masks]
-    for mask, geometry in zip(moved, geometries, strict=True):
-        geometry.apply(mask)
-    return moved
-
-
-def _drop_full_size(piece: Batch) -> None:
-    """Carries out any crop that has only been noted."""
-    for values in piece.values.values():
-        for images in values if isinstance(values, list) else [values]:
-            if isinstance(images, Images):
-                images.gather()

@@ -4,15 +4,14 @@ Each array has a row for each image, or one row for all.
 """
 
 import enum
-import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..table.field import MASK
-from . import picking_kernels, resampling_kernels
-from .images import Images, bits, contiguous
+from .images import Images, as_numbers
+from .kernels import picking, resizing
 from .parameters import Fills
 
 
@@ -38,7 +37,7 @@ class Crop(Geometry):
         picked, has_gaps = [], False
         for axis in range(2):
             picked.append(np.empty((len(self.corners), self.size[axis]), np.int32))
-            has_gaps |= picking_kernels.window(self.corners, axis, images.size[axis], picked[axis])
+            has_gaps |= picking.window(self.corners, axis, images.size[axis], picked[axis])
         images.pick(picked[0], picked[1], self.fill[images.role] if has_gaps else None)
 
 
@@ -87,8 +86,9 @@ class Resample(Geometry):
 
     boxes: np.ndarray | None  # (top, left, height, width); None for the whole image
     size: tuple[int, int]
-    blends: bool  # bilinear, and not the nearest pixel
+    filters: np.ndarray | None  # as ``kernels.resizing`` numbers them; None for the nearest pixel
     antialias: bool
+    rounding: int  # see ``kernels.resizing``
     nearest: Nearest  # for images that are not blended
     mask_nearest: Nearest
 
@@ -96,20 +96,14 @@ class Resample(Geometry):
         if self.boxes is None and self.size == images.size:
             return
         boxes = np.array([[0, 0, *images.size]]) if self.boxes is None else self.boxes
-        if self.blends and images.role != MASK:
-            self._blend(images, boxes)
+        if self.filters is not None and images.role != MASK:
+            planes, out = as_numbers(images.values)[..., None], images.empty(self.size)
+            resizing.resample(planes, boxes.astype(float), self.filters, self.antialias, self.rounding, as_numbers(out))
+            images.values = out
             return
         rule = self.mask_nearest if images.role == MASK else self.nearest
         top, left, height, width = boxes.T[:, :, None]
         images.pick(top + _nearest(height, self.size[0], rule), left + _nearest(width, self.size[1], rule))
-
-    def _blend(self, images: Images, boxes: np.ndarray) -> None:
-        values = images.values
-        out = images.empty(self.size)
-        line = np.empty(values.shape[3] + 1, sums_dtype(values))
-        offset = -1.0 if values.dtype.kind == "f" else 0.5
-        resampling_kernels.resample(values, boxes, self.antialias, line, offset, out)
-        images.values = out
 
 
 def _nearest(lengths: np.ndarray, side: int, rule: Nearest) -> np.ndarray:
@@ -124,40 +118,14 @@ def _nearest(lengths: np.ndarray, side: int, rule: Nearest) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Affine(Geometry):
-    """Moves each image within its frame."""
+class OnSome(Geometry):
+    """A geometry that keeps the size, for the images in ``rows`` alone. It has a row for each of those."""
 
-    maps: np.ndarray  # the 2 x 3 matrix, flat, from a new pixel's (x, y), counted from the middle, to its source's
-    blends: bool  # bilinear, and not the nearest pixel
-    fill: Fills
+    rows: np.ndarray
+    geometry: Geometry
 
     def _move(self, images: Images) -> None:
-        fill, grid = self.fill[images.role], _grid(*images.size)
-        if self.blends and images.role != MASK:
-            self._blend(images, fill, grid)
-            return
-        pixels = images.values if any(fill) else contiguous(images.pixels)  # 0 is the same on any scale.
-        out = images.empty(images.size)
-        resampling_kernels.warp_nearest(bits(pixels), self.maps, grid, bits(images.colour(fill)), bits(out))
-        images.pixels = out
-
-    def _blend(self, images: Images, fill: tuple[float, ...], grid: np.ndarray) -> None:
-        values = images.values
-        out = images.empty(images.size)
-        colour = images.colour(fill).astype(sums_dtype(values))
-        rounding = 0.0 if images.is_pil else 0.5  # Pillow rounds down.
-        offset = -1.0 if values.dtype.kind == "f" else rounding
-        resampling_kernels.warp_bilinear(values, self.maps, grid, colour, images.is_pil, offset, out)
-        images.values = out
-
-
-@functools.lru_cache(4)
-def _grid(height: int, width: int) -> np.ndarray:
-    """The x and the y of each pixel's centre, from the middle of the image."""
-    y, x = np.indices((height, width)).reshape(2, -1)
-    return np.array([x - (width - 1) / 2, y - (height - 1) / 2], np.float32)
-
-
-def sums_dtype(values: np.ndarray) -> np.dtype:
-    """The dtype to compute in: float32 if that holds the values exactly, and otherwise float64."""
-    return np.promote_types(values.dtype, np.float32)
+        if len(self.rows):
+            chosen = images.holding(images.values[self.rows])
+            self.geometry.apply(chosen)
+            images.values[self.rows] = chosen.values

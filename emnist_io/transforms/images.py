@@ -14,7 +14,7 @@ from ..base.tensors import as_tensor
 from ..codecs.pixels import scale
 from ..storage.buffers import FRESH, Buffers
 from ..table.field import IMAGE, MASK, Field, as_array, torch_dtype
-from . import picking_kernels
+from .kernels import picking
 
 WHITE = 255
 PIL_MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by the channels: the images that a transform is given as PIL images
@@ -54,6 +54,10 @@ class Images:
         return height, width
 
     @property
+    def channels(self) -> int:
+        return int(self._pixels.shape[1])
+
+    @property
     def dtype(self) -> torch.dtype:
         dtype = torch.float32 if self.is_unscaled else self._pixels.dtype
         return dtype if isinstance(dtype, torch.dtype) else torch_dtype(dtype)
@@ -68,6 +72,14 @@ class Images:
         other.pixels = pixels
         return other
 
+    def copy(self) -> "Images":
+        pixels = self.pixels
+        if isinstance(pixels, torch.Tensor):
+            return self.holding(pixels.clone())
+        other = self.holding(self.memory.empty(pixels.shape, pixels.dtype))
+        other.pixels[:] = pixels
+        return other
+
     def pick(self, rows: np.ndarray, columns: np.ndarray, fill: tuple[float, ...] | None = None) -> None:
         """Notes that the new images consist of these rows and columns. An index of -1 gives ``fill``.
 
@@ -80,7 +92,7 @@ class Images:
         picked = [np.ascontiguousarray(np.atleast_2d(axis), np.int32) for axis in (rows, columns)]
         for axis, earlier in enumerate(self._picked or ()):
             both = np.empty((max(len(earlier), len(picked[axis])), picked[axis].shape[1]), np.int32)
-            picking_kernels.chain(earlier, picked[axis], both)
+            picking.chain(earlier, picked[axis], both)
             picked[axis] = both
         self._picked = picked
         self._fill = fill or self._fill
@@ -91,7 +103,7 @@ class Images:
             out = self.empty(self.size)
             fill = self.colour(self._fill or (0,))
             with timing.stage("transform"):
-                picking_kernels.gather(bits(np.ascontiguousarray(self._pixels)), *self._picked, bits(fill), bits(out))
+                picking.gather(bits(np.ascontiguousarray(self._pixels)), *self._picked, bits(fill), bits(out))
             self.pixels = out
 
     def _scale(self) -> None:
@@ -108,12 +120,15 @@ class Images:
         self._pixels = pixels
         self._picked = self._fill = None
 
-    @property
-    def values(self) -> Any:
-        """The images with all noted work done."""
+    def finish(self) -> None:
         if self.is_unscaled:
             self._scale()
         self._pixels = contiguous(self.pixels)
+
+    @property
+    def values(self) -> Any:
+        """The images with all noted work done."""
+        self.finish()
         return self._pixels
 
     @values.setter
@@ -175,6 +190,16 @@ def cast(values: Values, dtype: torch.dtype, scales: bool, memory: Buffers = FRE
 
 def contiguous(values: Any) -> Any:
     return np.ascontiguousarray(values) if isinstance(values, np.ndarray) else values
+
+
+def sums_dtype(values: np.ndarray) -> np.dtype:
+    """The dtype to compute in: float32 if that holds the values exactly, and otherwise float64."""
+    return np.promote_types(values.dtype, np.float32)
+
+
+def as_numbers(values: np.ndarray) -> np.ndarray:
+    """The same memory, with booleans as bytes."""
+    return values.view(np.uint8) if values.dtype == np.bool_ else values
 
 
 def bits(values: Any) -> np.ndarray:

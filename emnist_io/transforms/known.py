@@ -1,13 +1,14 @@
 """The steps that run our transforms on whole batches."""
 
 import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..base import draws, limits, timing
+from ..base import draws, limits
 from ..base.errors import TooLarge, printable
 from ..table.field import ANYTHING, IMAGE, MASK, Field
 from .base import Geometric, Transform, Uniform
@@ -15,13 +16,16 @@ from .conversions import Conversion, ConvertImageDtype, Normalize, PILToTensor, 
 from .geometry import Geometry, Resample
 from .images import WHITE, Images
 from .libraries import is_v2, takes_mask, tv_tensors
-from .stacking import groups_of, rejoin, samples_of
-from .step import Batch, Compound, Fields, Line, Scaling, Step, output_of, run
+from .parameters import InterpolationMode
+from .resizing import Resizing
+from .stacking import Group, InGroups, groups_of, samples_of, split_by
+from .step import Batch, Fields, Line, Scaling
 from .user_code import AsWritten, call_of, describe_value
+from .warp_geometry import Warped
 
 
 @dataclass(frozen=True)
-class KnownStep(Step):
+class KnownStep(InGroups):
     """Runs one of our transforms in the place of the user's object. A geometric one moves the mask too.
 
     Images that reach it from the user's code may be of a kind that it cannot take. The object is called on those.
@@ -82,6 +86,9 @@ class KnownStep(Step):
         has_alpha = image.is_pil and image.shape[:1] == (4,)
         if not self.is_ours and has_alpha and self.transform._blends() and not self.on_any_device:
             return "Pillow takes the last channel for transparency, unless the step stands after ToTensor"
+        is_bicubic = getattr(self.transform, "interpolation", None) == InterpolationMode.BICUBIC
+        if not self.is_ours and image.is_pil is False and is_bicubic and not isinstance(self.transform, Resizing):
+            return "torchvision's bicubic warps are for PIL images"
         try:
             self.output(fields)
         except ValueError as error:
@@ -104,46 +111,55 @@ class KnownStep(Step):
         unless = "the code before it returns neither a grey or colour PIL image nor a (C, H, W) tensor"
         return [Line(repr(self.transform), unless=unless if self.follows_user_code else "")]
 
-    def _uniform(self, seeds: Any) -> Uniform:
+    def uniform(self, seeds: Any) -> Uniform:
         return lambda count: draws.uniform(seeds, self.number, count)
 
     def draw(self, seeds: np.ndarray | None, images: Field) -> list[Geometry]:
         """The geometry of a geometric step, for samples with these seeds and such images."""
         assert isinstance(self.transform, Geometric)
-        return self.transform._geometry(self._uniform(seeds), images)
+        return self.transform._geometry(self.uniform(seeds), images)
 
-    def check_size(self, geometry: Geometry, image: Field, batch: Batch, position: int) -> None:
+    def check_size(self, size: Sequence[int], image: Field, batch: Batch, position: int) -> None:
         """Refuse to resize the image at ``position`` past the limits, as a strip of 60,000 x 1 pixels would be."""
-        if not isinstance(geometry, Resample):
-            return
-        pixels = math.prod(geometry.size)
+        pixels = math.prod(size)
         pixel_bytes = (image.shape[0] or 1) * (image.dtype.itemsize if image.dtype else 1)
         if pixels > limits.PICTURE_PIXELS or pixels * pixel_bytes > limits.IMAGE_BYTES:
-            before, after = (" x ".join(f"{side:,}" for side in size) for size in (image.shape[1:], geometry.size))
+            before, after = (" x ".join(f"{side:,}" for side in sides) for sides in (image.shape[1:], size))
             problem = f"{type(self.transform).__name__} would make {after} pixels of its {before}, over the limit."
             error = TooLarge(printable(f"{batch.name_of(position)}: {problem} Remove it, or give the step a max_size."))
             error.sample = int(batch.indices[position])
             raise error
 
-    def __call__(self, batch: Batch) -> Batch:
-        with timing.stage("transform"):
-            groups = groups_of(batch, self.names)
-            return rejoin(batch, [(positions, self._on_group(group)) for positions, group in groups], self.names)
+    def groups(self, batch: Batch) -> Iterator[Group]:
+        for positions, group in groups_of(batch, self.names):
+            for rows, alike in self._by_drawn_size(group):
+                yield positions[rows], self._on_group(alike)
 
-    def _on_group(self, group: Batch) -> Batch:
+    def _why_as_written(self, group: Batch) -> str:
         stacks = [group.values[name] for name in self.names]
         if not all(isinstance(stack, Images) for stack in stacks):
-            return self._as_written(group, f"it is given {describe_value(samples_of(group, IMAGE)[0])}")
-        if why := self.refusal({stack.role: stack.field for stack in stacks}):
+            return f"it is given {describe_value(samples_of(group, IMAGE)[0])}"
+        return self.refusal({stack.role: stack.field for stack in stacks})
+
+    def _by_drawn_size(self, group: Batch) -> Iterable[Group]:
+        if not self.transform._draws_size or self._why_as_written(group):
+            return [(np.arange(len(group)), group)]
+        heights, widths = self.transform._drawn_sizes(self.uniform(group.seeds), group.values[IMAGE].field).T
+        return split_by(heights * (widths.max() + 1) + widths, group, self.names)
+
+    def _on_group(self, group: Batch) -> Batch:
+        if why := self._why_as_written(group):
             return self._as_written(group, why)
+        stacks = [group.values[name] for name in self.names]
         images = stacks[0]
         if self.is_geometric:
             for geometry in self.draw(group.seeds, images.field):
-                self.check_size(geometry, images.field, group, 0)
+                if isinstance(geometry, Resample | Warped) and geometry.size != images.size:
+                    self.check_size(geometry.size, images.field, group, 0)
                 for stack in stacks:
                     geometry.apply(stack)
         elif not self._passes_over(images.field):
-            self.transform._apply(images, self._uniform(group.seeds))
+            self.transform._apply(images, self.uniform(group.seeds))
         if isinstance(self.transform, ToImage | ToPureTensor):  # v2's other steps look at their input's class.
             is_marked = isinstance(self.transform, ToImage) and not self.is_ours
             images.tensor_class = tv_tensors().Image if is_marked else None
@@ -156,39 +172,3 @@ class KnownStep(Step):
                 f"{group.name_of(0)}: {self.transform} cannot move the mask with its image, because {why}."
             )
         return AsWritten((call_of(self.written),), moves_mask)(group)
-
-
-@dataclass(frozen=True)
-class Sometimes(Compound):
-    """A ``RandomApply``: it splits the batch by each sample's draw, and runs its steps on one part."""
-
-    steps: tuple[Step, ...]
-    probability: float
-    number: int
-
-    is_random = True
-
-    def output(self, fields: Fields) -> Fields:
-        applied = output_of(self.steps, fields)
-        return fields | {name: _either(fields[name], applied[name]) for name in self.names}
-
-    def describe(self, name: str) -> list[Line]:
-        inner = [line._replace(name=f"  {line.name}") for line in super().describe(name)]
-        return [Line("RandomApply"), *inner] if inner else []
-
-    def __call__(self, batch: Batch) -> Batch:
-        assert batch.seeds is not None
-        applies = draws.uniform(batch.seeds, self.number, 1)[:, 0] < self.probability
-        chosen, left = np.flatnonzero(applies), np.flatnonzero(~applies)
-        if not len(chosen) or not len(left):
-            return run(self.steps, batch) if len(chosen) else batch
-        with timing.stage("transform"):
-            changed = run(self.steps, batch.select(chosen, self.names))
-            return rejoin(batch, [(chosen, changed), (left, batch.select(left, self.names))], self.names)
-
-
-def _either(one: Field, other: Field) -> Field:
-    """The field of a batch in which some samples are like one, and some like the other."""
-    if (one.dtype, one.is_pil, len(one.shape)) != (other.dtype, other.is_pil, len(other.shape)):
-        return one.unknown()
-    return replace(one, shape=tuple(a if a == b else None for a, b in zip(one.shape, other.shape, strict=True)))

@@ -1,5 +1,6 @@
-"""What we know about the objects of torchvision and Albumentations. Neither library is imported here."""
+"""What we know about the objects of torchvision, timm and Albumentations. None of them is imported here."""
 
+import enum
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -7,35 +8,50 @@ from typing import Any
 import torch
 
 from .. import transforms as ours
-from .base import Compose, Geometric
+from .base import Geometric
+from .containers import Compose
 
-OURS: dict[str, Any] = {name: getattr(ours, name) for name in ours.__all__ if name != "InterpolationMode"}
+OURS: dict[str, Any] = {name: kind for name in ours.__all__ if not issubclass(kind := getattr(ours, name), enum.Enum)}
 
 # Of torchvision's other transforms, those that move pixels, and those that are known not to.
-_MOVING = set(
-    "AugMix AutoAugment ElasticTransform FiveCrop RandAugment RandomIoUCrop RandomPerspective RandomResize "
-    "RandomShortestSize RandomZoomOut ScaleJitter TenCrop TrivialAugmentWide".split()
-)
-_STILL = set(
-    "GaussianBlur GaussianNoise Identity JPEG RGB RandomAdjustSharpness RandomAutocontrast RandomChannelPermutation "
-    "RandomEqualize RandomGrayscale RandomInvert RandomPhotometricDistort RandomPosterize RandomSolarize ToPILImage "
-    "ToPureTensor".split()
-)
-_CONTAINERS = {"Compose", "RandomApply", "RandomChoice", "RandomOrder"}
+_MOVING = {"AugMix", "FiveCrop", "RandomIoUCrop", "RandomZoomOut", "TenCrop"}
+_STILL = {"Identity", "JPEG", "RandomChannelPermutation", "RandomPhotometricDistort", "ToPILImage", "ToPureTensor"}
+_STILL_IN_TIMM = {"MaybePILToTensor", "MaybeToTensor", "RandomErasing"}
+CONTAINERS = {"Compose", "RandomApply", "RandomChoice", "RandomOrder", "Views"}
 # torchvision's random transforms whose names do not start with "Rand", and those that draw from a range argument.
 _DRAWING = {"AugMix", "AutoAugment", "ColorJitter", "ElasticTransform", "ScaleJitter", "TrivialAugmentWide"}
 _DRAWING_FROM = {"GaussianBlur": "sigma", "JPEG": "quality"}
 # An object that has any of these set on itself no longer does just what its class does.
-_PATCHES = ("forward", "get_params", "make_params", "transform", "_forward_hooks", "_forward_pre_hooks")
+_PATCHES = (
+    "forward",
+    "get_params",
+    "make_params",
+    "transform",
+    "_erase",
+    "_augmentation_space",
+    "_AUGMENTATION_SPACE",
+    "_forward_hooks",
+    "_forward_pre_hooks",
+)
 
 
 def name_of(function: Any) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
+def _is_from(package: str, kind: type) -> bool:
+    return (
+        kind.__module__.startswith(package) and getattr(sys.modules.get(kind.__module__), kind.__name__, None) is kind
+    )
+
+
 def _is_torchvisions(kind: type) -> bool:
-    is_theirs = kind.__module__.startswith("torchvision.transforms.")
-    return is_theirs and getattr(sys.modules.get(kind.__module__), kind.__name__, None) is kind
+    return _is_from("torchvision.transforms.", kind)
+
+
+def timm_name(transform: Any) -> str | None:
+    """The name of its class, if that is exactly one of timm's."""
+    return type(transform).__name__ if _is_from("timm.data.", type(transform)) else None
 
 
 def torchvision_name(transform: Any) -> str | None:
@@ -78,7 +94,7 @@ def parts_of(transform: Any) -> list[Any]:
     """The transforms within a container such as ``Compose``. For anything else, the list is empty."""
     if isinstance(transform, torch.nn.Sequential):
         return list(transform)
-    is_container = _CONTAINERS & set(ancestors(transform)) or "BaseCompose" in _albumentations_classes(transform)
+    is_container = CONTAINERS & set(ancestors(transform)) or "BaseCompose" in _albumentations_classes(transform)
     return list(transform.transforms) if is_container else []
 
 
@@ -97,9 +113,9 @@ def in_order(transform: Any) -> Iterator[Any]:
 
 
 def is_stock(transform: Any) -> bool:
-    """Whether it is made of our classes and torchvision's alone, with no code of the user's inside."""
+    """Whether it is made of our classes and the libraries' alone, with no code of the user's inside."""
     name = type(transform).__name__
-    is_exact = is_ours(transform) or _is_torchvisions(type(transform))
+    is_exact = is_ours(transform) or _is_torchvisions(type(transform)) or timm_name(transform) in _STILL_IN_TIMM
     return is_exact and name != "Lambda" and not is_patched(transform) and all(map(is_stock, parts_of(transform)))
 
 
@@ -116,6 +132,8 @@ def moves_pixels(transform: Any) -> bool | None:
         return bool(declared)
     if torchvision_name(transform) == "Lambda":
         return moves_pixels(transform.lambd)
+    if timm_name(transform) in _STILL_IN_TIMM:
+        return False
     names, classes = ancestors(transform), _albumentations_classes(transform)
     of_parts = [moves_pixels(part) for part in parts_of(transform)]
     is_geometric = any(name in _MOVING or issubclass(OURS.get(name, object), Geometric) for name in names)
@@ -123,7 +141,7 @@ def moves_pixels(transform: Any) -> bool | None:
         return True
     name = type(transform).__name__
     is_known = name in classes or type(transform) in (torch.nn.Sequential, torch.nn.Identity)
-    is_known |= names[:1] == [name] and name in (*OURS, *_STILL, *_CONTAINERS)
+    is_known |= names[:1] == [name] and name in (*OURS, *_STILL, *CONTAINERS)
     return False if is_known and None not in of_parts else None
 
 

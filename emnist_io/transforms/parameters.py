@@ -30,19 +30,34 @@ class InterpolationMode(enum.StrEnum):
         NEAREST_EXACT: ``"nearest-exact"`` takes the value of the pixel under the new pixel's centre. It differs from
             ``NEAREST`` only when a tensor is resized.
         BILINEAR: ``"bilinear"`` takes a weighted mean of the surrounding pixels.
+        BICUBIC: ``"bicubic"`` fits a cubic curve through four pixels each way, which keeps edges sharper.
+        LANCZOS: ``"lanczos"`` uses six pixels each way, and is sharper still. It is for resizing only.
     """
 
     NEAREST = "nearest"
     NEAREST_EXACT = "nearest-exact"
     BILINEAR = "bilinear"
+    BICUBIC = "bicubic"
+    LANCZOS = "lanczos"
 
 
-def interpolation(value: Any) -> InterpolationMode:
+MODES = tuple(InterpolationMode)
+NEAREST_MODES, WARP_MODES = MODES[:2], MODES[:4]
+_PILLOWS_MODES = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+
+
+def interpolation(value: Any, allowed: Sequence[InterpolationMode] = MODES) -> InterpolationMode:
     name = getattr(value, "value", value)
-    try:
-        return InterpolationMode({0: "nearest", 2: "bilinear"}.get(name, name))
-    except ValueError:
-        raise ValueError(f"interpolation must be nearest, nearest-exact or bilinear, not {name!r}.") from None
+    name = _PILLOWS_MODES.get(name, name)
+    if name not in allowed:
+        raise ValueError(f"interpolation must be {', '.join(allowed[:-1])} or {allowed[-1]}, not {name!r}.")
+    return InterpolationMode(name)
+
+
+def number(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
+    if not least <= (found := numbers(name, value, (1,))[0]) <= most:
+        raise ValueError(f"{name} must be within {least:g}..{most:g}, not {value!r}.")
+    return found
 
 
 def numbers(name: str, value: Any, lengths: Sequence[int] = ()) -> tuple[float, ...]:
@@ -55,6 +70,11 @@ def numbers(name: str, value: Any, lengths: Sequence[int] = ()) -> tuple[float, 
     if lengths and len(found) not in lengths:
         raise ValueError(f"{name} must have {' or '.join(map(str, lengths))} values, not {value!r:.60}.")
     return tuple(map(float, found))
+
+
+def pair(name: str, value: Any) -> tuple[float, ...]:
+    """One number stands for two equal ones."""
+    return (numbers(name, value, (1, 2)) * 2)[:2]
 
 
 def whole(name: str, value: Any, lengths: Sequence[int], least: float = -math.inf) -> tuple[int, ...]:

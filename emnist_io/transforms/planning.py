@@ -1,5 +1,6 @@
 """From a dataset's ``transform`` to its steps."""
 
+import copy
 import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,38 +11,42 @@ from ..table.field import ANYTHING, IMAGE, MASK, Field
 from ..table.table import Table
 from . import left_behind
 from .advice import stock_advice
-from .base import RandomApply, Transform
+from .base import Transform
+from .branching import BySize, Routed, either
 from .casting import Cast, CastMask, ToPIL, as_given
+from .containers import RandomOrder, Routing, Views
 from .conversions import Conversion, Normalize, PILToTensor, ToDtype, ToTensor, ToTensorOf
 from .decoding import Decode, resizes_pictures
-from .known import KnownStep, Sometimes
+from .erasing import RandomErasing
+from .filters import GaussianNoise
+from .known import KnownStep
 from .libraries import (
     OURS,
     ancestors,
     in_order,
     is_albumentations,
-    is_patched,
     is_stock,
     moves_pixels,
     name_of,
-    parts_of,
     takes_mask,
+    timm_name,
     torchvision_name,
 )
 from .reading import by_role, read
+from .stacking import InGroups
 from .step import Fields, Line, Step
 from .user_code import AsWritten, call_of
+from .views import Fork, InView
 
 _LARGE_PICTURE = 1 << 15  # bytes. For a picture this large, a Python call of its own adds no noticeable time.
 
 
-def _is_random_apply(written: Any) -> bool:
-    return (type(written) is RandomApply or torchvision_name(written) == "RandomApply") and not is_patched(written)
-
-
 def _stock_class(written: Any) -> Any:
     """Our class for the step that this object is, or is derived from. ``Transform`` if there is none."""
-    return next((OURS[name] for name in ancestors(written) if name in OURS and name != "Compose"), Transform)
+    if timm_name(written) and isinstance(transform := read(written), Transform):
+        return type(transform)
+    kinds = (OURS[name] for name in ancestors(written) if name in OURS)
+    return next((kind for kind in kinds if issubclass(kind, Transform)), Transform)
 
 
 def _given_in_words(written: Any, image: Field) -> str:
@@ -86,10 +91,12 @@ class _Planner:
         if self._implies_to_tensor(written):
             yield Cast(self._floats, self._stored)
             self._stored = None
-        if _is_random_apply(written):
-            yield self._sometimes(written)
-            return
-        step = self._known(written, next(self._numbers))
+        transform, number = read(written), next(self._numbers)
+        step = (
+            self._routed(transform, number)
+            if isinstance(transform, Routing)
+            else self._known(written, transform, number)
+        )
         yield self._as_written(written, step) if isinstance(step, str) else step
         if issubclass(_stock_class(written), Conversion) and not self.fields[IMAGE].is_pil:
             self._stored = None
@@ -101,18 +108,25 @@ class _Planner:
         kind = _stock_class(written)
         if not kind._needs_tensor:
             return False
-        needs_floats = kind is Normalize or getattr(written, "value", 0) in (None, "random")
+        takes_integers = kind is RandomErasing and written.value not in (None, "random")
+        needs_floats = not takes_integers and not (kind is GaussianNoise and self._stored == torch.uint8)
         return self.fields[IMAGE].is_pil is not False or (needs_floats and self._stored not in (None, self._floats))
 
-    def _sometimes(self, written: Any) -> Sometimes:
-        number, before = next(self._numbers), self.fields
-        steps = self.steps(parts_of(written))
-        self.fields = before
-        return Sometimes(tuple(steps), written.p, number)
+    def _routed(self, routing: Routing, number: int) -> Routed | str:
+        before, branches, outputs, stored = self.fields, [], [], set()
+        for transforms in routing._branches():
+            branch = copy.copy(self)
+            branches.append(tuple(branch.steps(list(transforms))))
+            outputs.append(branch.fields[IMAGE])
+            stored.add(branch._stored)
+        if isinstance(routing, RandomOrder) and either(before[IMAGE], *outputs).kind == ANYTHING:
+            return "what its steps are given depends on their order"
+        self._stored = self._stored if stored == {self._stored} else None
+        return Routed(routing, tuple(branches), number)
 
-    def _known(self, written: Any, number: int) -> KnownStep | str:
+    def _known(self, written: Any, transform: Transform | str, number: int) -> KnownStep | str:
         """The step that runs an object on whole batches, or the reason that there is none."""
-        transform, image = read(written), self.fields[IMAGE]
+        image = self.fields[IMAGE]
         if isinstance(transform, str):
             return transform
         if type(transform) is ToTensor:
@@ -151,20 +165,75 @@ def _with_resize_first(steps: list[Step], fields: Fields) -> list[Step]:
     return steps
 
 
-def _with_decoding(table: Table, steps: list[Step]) -> tuple[Table, list[Step]]:
-    """Leaves large pictures encoded until the steps, where those gain by decoding them a few at a time."""
-    image = table.fields[IMAGE]
-    given = table.fields | {IMAGE: as_given(image)}
-    reordered = _with_resize_first(steps, given)
-    resizes = bool(steps) and resizes_pictures(reordered[0], given[IMAGE])
-    gains = resizes or (bool(steps) and steps[0].runs_user_code)
-    is_large = table.columns[IMAGE].row_bytes >= _LARGE_PICTURE
-    if table.pictures is None or (image.stacks and not (gains and is_large)):
-        return table, [ToPIL(), *steps]
-    # The decoding takes in the steps up to the first that sets a size. If none does, the user's code may.
-    sizing = [n for n, step in enumerate(reordered, 1) if hasattr(getattr(step, "transform", None), "size")]
+def _grouped_by_size(steps: list[Step], fields: Fields) -> list[Step]:
+    """Puts each run of known steps, within which the images of a batch have several sizes, into a ``BySize``."""
+    grouped: list[Step] = []
+    start = None  # in `grouped`, of such a run
+    for step in steps:
+        stacked_before, fields = fields[IMAGE].stacks, step.output(fields)
+        if stacked_before and not fields[IMAGE].stacks and isinstance(step, InGroups):
+            start = len(grouped)
+        grouped.append(step)
+        if start is not None and (step.runs_user_code or not set(step.names) <= set(grouped[start].names)):
+            start = None
+        if start is not None and fields[IMAGE].stacks:
+            grouped[start:], start = [BySize(tuple(grouped[start:]))], None
+    return grouped
+
+
+def _given(table: Table) -> Fields:
+    return table.fields | {IMAGE: as_given(table.fields[IMAGE])}
+
+
+def _gains_by_decoding(table: Table, steps: list[Step]) -> bool:
+    """Whether to leave the pictures encoded until the steps, which then decode them a few at a time."""
+    if table.pictures is None:
+        return False
+    fields = _given(table)
+    gains = bool(steps) and (
+        steps[0].runs_user_code or resizes_pictures(_with_resize_first(steps, fields)[0], fields[IMAGE])
+    )
+    return not table.fields[IMAGE].stacks or (gains and table.columns[IMAGE].row_bytes >= _LARGE_PICTURE)
+
+
+def _decoding(table: Table, steps: list[Step]) -> tuple[Decode, list[Step]]:
+    """The step that decodes, which takes in the first of the steps, and the others."""
+    fields = _given(table)
+    steps = _with_resize_first(steps, fields)
+    resizes = bool(steps) and resizes_pictures(steps[0], fields[IMAGE])
+    # It takes in the steps up to the first that sets a size. If none does, the user's code may.
+    sizing = [n for n, step in enumerate(steps, 1) if isinstance(step, KnownStep) and step.transform._sets_size]
     end = min(sizing) if sizing else max((n for n, step in enumerate(steps, 1) if step.runs_user_code), default=0)
-    return table.with_column(IMAGE, table.pictures), [Decode(tuple(reordered[:end]), resizes), *reordered[end:]]
+    return Decode(tuple(steps[:end]), resizes), steps[end:]
+
+
+def _encoded(table: Table) -> Table:
+    assert table.pictures is not None
+    return table.with_column(IMAGE, table.pictures)
+
+
+def _with_decoding(table: Table, steps: list[Step]) -> tuple[Table, list[Step]]:
+    if not _gains_by_decoding(table, steps):
+        return table, [ToPIL(), *_grouped_by_size(steps, _given(table))]
+    decode, others = _decoding(table, steps)
+    return _encoded(table), [decode, *others]
+
+
+def _with_views(table: Table, planner: _Planner, shared: list[Step], views: Views) -> tuple[Table, list[Step]]:
+    """``shared`` are the steps before the views, which ``planner`` has been through."""
+    of_views = []
+    for transform in views.transforms:
+        branch = copy.copy(planner)
+        of_views.append([*branch.steps([transform]), *branch.closing_cast()])
+    roles = tuple(role for role in (IMAGE, MASK) if role in table.fields)
+    if not shared and any(_gains_by_decoding(table, steps) for steps in of_views):
+        decodes, others = zip(*(_decoding(table, steps) for steps in of_views), strict=True)
+        table, first = _encoded(table), list[Step]([Fork(len(of_views), roles, decodes)])
+    else:
+        others = tuple(_grouped_by_size(steps, planner.fields) for steps in of_views)
+        table, first = _with_decoding(table, shared)
+        first.append(Fork(len(of_views), roles))
+    return table, [*first, *(InView(view, step) for view, steps in enumerate(others) for step in steps)]
 
 
 def plan_transform(
@@ -174,8 +243,10 @@ def plan_transform(
     if moves_pixels(transform) is not False and (left := left_behind.field_on_image(table, aliases)):
         for written in in_order(transform):
             left_behind.refuse_without_field(written, left)
-    planner = _Planner(table.fields, dtype)
-    steps = planner.steps([transform])
+    planner, parts = _Planner(table.fields, dtype), list(in_order(transform))
+    if parts and type(parts[-1]) is Views:
+        return _with_views(table, planner, planner.steps(parts[:-1]), parts[-1])
+    steps = planner.steps(parts)
     return _with_decoding(table, [*steps, *planner.closing_cast()])
 
 
@@ -190,13 +261,13 @@ def takes_image_and_mask(transforms: Any) -> bool:
 
 
 def _leaves(transform: Any) -> Iterator[Transform | str]:
-    """What ``read`` makes of each object in a pipeline, also of those within a ``RandomApply``."""
+    """What ``read`` makes of each object in a pipeline, also of those within a ``RandomApply`` and its kin."""
     for written in () if transform is None else in_order(transform):
-        if _is_random_apply(written):
-            for part in parts_of(written):
+        if isinstance(found := read(written), Routing):
+            for part in found.transforms:
                 yield from _leaves(part)
         else:
-            yield read(written)
+            yield found
 
 
 def only_augments(transform: Any) -> bool:
@@ -204,7 +275,7 @@ def only_augments(transform: Any) -> bool:
 
     def is_optional(step: Transform | str) -> bool:
         # The random crops set a size, which the images for evaluation need not have.
-        is_augmentation = isinstance(step, Transform) and step._random and not hasattr(step, "size")
+        is_augmentation = isinstance(step, Transform) and step._random and not step._sets_size
         return is_augmentation or type(step) is ToTensor
 
     return all(map(is_optional, _leaves(transform)))

@@ -8,13 +8,17 @@ import torch
 
 from ..table.field import storable
 from .base import Transform
+from .containers import Views
 from .conversions import ToPureTensor
 from .geometry import Nearest
-from .libraries import OURS, ancestors, is_ours, is_patched, is_v2, torchvision_name
+from .libraries import OURS, ancestors, is_ours, is_patched, is_v2, timm_name, torchvision_name
 from .parameters import InterpolationMode
-from .resizing import Resize, Resizing
+from .policies import BY_NAME, AutoAugment, Policy, learned
+from .resizing import RandomResizedCrop, Resizing
+from .timm_reading import READERS
 
 _PLAIN = {int, float, bool, str, type(None)}
+_READ_THOUGH_PRIVATE = ("_modules", "_policies")
 
 
 def by_role(given: dict[Any, Any]) -> tuple[Any, Any]:
@@ -42,32 +46,54 @@ def _from_v2(name: str, arguments: dict[str, Any]) -> Transform:
             raise ValueError("v2 mirrors once for padding and pad_if_needed together, where we mirror twice.")
     if name == "RandomErasing" and arguments["value"] is None:
         arguments["value"] = "random"
-    if "fill" in arguments:
+    if "fill" in arguments and not (arguments["fill"] is None and issubclass(OURS[name], Policy)):
         arguments["fill"] = _v2_fill(arguments["fill"], arguments.get("interpolation"))
     if name == "ToDtype" and isinstance(arguments["dtype"], dict):
         arguments["dtype"] = by_role(arguments["dtype"])[0]
     transform: Transform = OURS[name](**arguments)
     if isinstance(transform, Resizing):  # v2 resizes a mask by "nearest", unless Resize is told otherwise.
-        is_exact = isinstance(transform, Resize) and transform.interpolation == InterpolationMode.NEAREST_EXACT
+        is_exact = transform.interpolation == InterpolationMode.NEAREST_EXACT and not isinstance(
+            transform, RandomResizedCrop
+        )
         transform._mask_nearest = Nearest.CENTRE if is_exact else Nearest.CORNER
+    return transform
+
+
+def _check_policies(written: Any, ours: AutoAugment) -> None:
+    """Users put policies of their own into torchvision's object."""
+    policies = written._policies if is_v2(written) else written.policies
+    theirs = [[[BY_NAME.get(name), p, strength or 0] for name, p, strength in choice] for choice in policies]
+    if theirs != learned(ours.policy).tolist():
+        raise ValueError("its policies have been changed.")
+
+
+def _from_torchvision(name: str, written: Any) -> Transform:
+    arguments = {argument.name: getattr(written, argument.name) for argument in fields(OURS[name])}
+    transform: Transform = _from_v2(name, arguments) if is_v2(written) else OURS[name](**arguments)
+    transform._is_v1 = not is_v2(written)
+    if isinstance(transform, AutoAugment):
+        _check_policies(written, transform)
     return transform
 
 
 def read(written: Any) -> Transform | str:
     """A copy of the object as our transform, which a later change to it does not reach. Or else the reason why not."""
-    name = torchvision_name(written)
-    if is_patched(written) and (name or isinstance(written, Transform)):
+    name, in_timm = torchvision_name(written), timm_name(written)
+    if is_patched(written) and (name or in_timm or isinstance(written, Transform)):
         return "it has a hook or a method of its own"
+    if type(written) is Views:
+        return "it is not the last step of the whole transform"
     if is_ours(written):
         return replace(written)
     if name == "ToPureTensor":
         return ToPureTensor()
-    if name in OURS:
-        try:
-            arguments = {argument.name: getattr(written, argument.name) for argument in fields(OURS[name])}
-            return _from_v2(name, arguments) if is_v2(written) else OURS[name](**arguments)
-        except (ValueError, AttributeError) as refusal:
-            return str(refusal).rstrip(".")
+    try:
+        if name in OURS:
+            return _from_torchvision(name, written)
+        if in_timm in READERS:
+            return READERS[in_timm](written)
+    except (ValueError, TypeError, AttributeError) as refusal:
+        return str(refusal).rstrip(".")
     if base := next((ancestor for ancestor in ancestors(written) if ancestor in OURS), None):
         return f"it is a subclass of {base}"
     return "it is not one of the steps in emnist_io.transforms"
@@ -86,7 +112,7 @@ def settings_of(value: Any) -> Any:
         return {key: settings_of(item) for key, item in value.items()}
     if kind in (torch.Tensor, np.ndarray):
         return value.tobytes() if kind is np.ndarray else storable(value).tobytes()
-    if kind.__name__ not in OURS or not (is_ours(value) or torchvision_name(value)):
+    if not (is_ours(value) or torchvision_name(value) in OURS or timm_name(value) in (*READERS, "AugmentOp")):
         return id(value), value
-    public = [settings_of(item) for name, item in vars(value).items() if name[0] != "_" or name == "_modules"]
+    public = [settings_of(item) for name, item in vars(value).items() if name[0] != "_" or name in _READ_THOUGH_PRIVATE]
     return id(value), public, is_patched(value)

@@ -5,38 +5,77 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..table.field import Field
-from . import parameters, picking_kernels
+from . import parameters
 from .base import Geometric, Uniform, box_limits, size_of
 from .geometry import Geometry, Nearest, Resample
-from .parameters import InterpolationMode, Size
+from .kernels import picking, resizing
+from .parameters import NEAREST_MODES, InterpolationMode, Size
 
 # A JPEG is decoded at a smaller scale only so far that the filter still shrinks the whole picture this many times.
 # With less, the fine detail of a photograph comes out more than one level away from what torchvision gives.
 _LEFT_TO_THE_FILTER = 3
 
 
+FILTERS = {
+    InterpolationMode.BILINEAR: resizing.BILINEAR,
+    InterpolationMode.BICUBIC: resizing.BICUBIC,
+    InterpolationMode.LANCZOS: resizing.LANCZOS,
+}
+
+
 class Resizing(Geometric):
-    """A step that scales a box of each image to a new size. A subclass chooses the boxes and the size in ``_boxes``."""
+    """A step that scales a box of each image to a new size.
+
+    The methods that draw take ``sizes``, with a height and a width for each image or one row for all. So pictures of
+    several sizes need no Python for each.
+    """
 
     interpolation: Any
     antialias: bool | None
     _mask_nearest: Nearest | None = None  # By default a mask takes the pixels that its image would.
 
     def _blends(self) -> bool:
-        return self.interpolation == InterpolationMode.BILINEAR
+        return self.interpolation not in NEAREST_MODES
 
-    def _boxes(self, uniform: Uniform, height: int, width: int) -> tuple[np.ndarray | None, tuple[int, int]]:
-        """For images of this size: the boxes, as ``Resample`` takes them, and the size that they are given."""
-        raise NotImplementedError
+    def _output(self, field: Field) -> Field:
+        if self.interpolation == InterpolationMode.LANCZOS and not (self.antialias or field.is_pil):
+            raise ValueError("Lanczos resizing of tensors needs antialias=True.")
+        return replace(field, shape=(field.shape[0], *self._size_for(*field.shape[1:])))
 
-    def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
-        boxes, size = self._boxes(uniform, *size_of(images))
+    def _size_for(self, height: Any, width: Any) -> Any:
+        """The new height and width. A side is None if it varies."""
+        return None, None
+
+    def _boxes(self, uniform: Uniform, sizes: np.ndarray) -> np.ndarray | None:
+        """As ``Resample`` takes them."""
+        return None
+
+    def _new_sizes(self, uniform: Uniform, sizes: np.ndarray) -> np.ndarray:
+        return np.array([self._size_for(*size) for size in sizes.tolist()])
+
+    def _filters(self, uniform: Uniform) -> np.ndarray:
+        return np.array([FILTERS[self.interpolation]])
+
+    def _drawn_sizes(self, uniform: Uniform, images: Field) -> np.ndarray:
+        return self._new_sizes(uniform, np.array([size_of(images)]))
+
+    def _resample(self, boxes: np.ndarray | None, size: Any, filters: np.ndarray | None, images: Field) -> Resample:
         for_tensors = Nearest.CORNER if self.interpolation == InterpolationMode.NEAREST else Nearest.CENTRE
         nearest = Nearest.PILLOW if images.is_pil else for_tensors
         antialias = bool(self.antialias or images.is_pil)
-        return [Resample(boxes, size, self._blends(), antialias, nearest, self._mask_nearest or nearest)]
+        of_tensors = resizing.AFTER_EACH_PASS if images.dtype == torch.uint8 and not self._is_v1 else resizing.ONCE
+        rounding = resizing.AS_PILLOW if images.is_pil else of_tensors
+        return Resample(boxes, tuple(size), filters, antialias, rounding, nearest, self._mask_nearest or nearest)
+
+    def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
+        sizes = np.array([size_of(images)])
+        filters = self._filters(uniform) if self._blends() else None
+        return [
+            self._resample(self._boxes(uniform, sizes), self._new_sizes(uniform, sizes)[0].tolist(), filters, images)
+        ]
 
     def _most_reduction(self, height: int, width: int) -> float:
         """How many times smaller a picture of this size may be decoded, whichever box is drawn for it.
@@ -54,12 +93,11 @@ class Resize(Resizing):
     Args:
         size: The ``(height, width)`` of the result. One number is the length of the shorter side, and keeps the image's
             proportions. With ``None``, the longer side becomes ``max_size``.
-        interpolation: ``"nearest"``, ``"nearest-exact"`` or ``"bilinear"``, as text or as an ``InterpolationMode``. A
-            mask always takes the nearest value.
+        interpolation: An ``InterpolationMode``, or its text. A mask always takes the nearest value.
         max_size: The most that the longer side may have. An image that would exceed it is scaled down further. It must
             be greater than ``size``, and cannot be combined with ``(height, width)``.
-        antialias: Whether bilinear shrinking averages over all the pixels that a new pixel covers. PIL images are
-            always shrunk in that way.
+        antialias: Whether shrinking averages over all the pixels that a new pixel covers. PIL images are always
+            shrunk in that way.
     """
 
     size: Size | None
@@ -90,12 +128,6 @@ class Resize(Resizing):
             raise ValueError(f"max_size={self.max_size} leaves nothing of an image of {height} x {width}.")
         return (long, short) if width <= height else (short, long)
 
-    def _output(self, field: Field) -> Field:
-        return replace(field, shape=(field.shape[0], *self._size_for(*field.shape[1:])))
-
-    def _boxes(self, uniform: Uniform, height: int, width: int) -> tuple[None, tuple[int, int]]:
-        return None, self._size_for(height, width)
-
 
 @dataclass(repr=False)
 class RandomResizedCrop(Resizing):
@@ -107,10 +139,9 @@ class RandomResizedCrop(Resizing):
         size: The ``(height, width)`` of the result, or one number for a square.
         scale: The range ``(min, max)`` of the box's area, as shares of the image's area.
         ratio: The range ``(min, max)`` of the box's width divided by its height.
-        interpolation: ``"nearest"``, ``"nearest-exact"`` or ``"bilinear"``, as text or as an ``InterpolationMode``. A
-            mask always takes the nearest value.
-        antialias: Whether bilinear shrinking averages over all the pixels that a new pixel covers. PIL images are
-            always shrunk in that way.
+        interpolation: An ``InterpolationMode``, or its text. A mask always takes the nearest value.
+        antialias: Whether shrinking averages over all the pixels that a new pixel covers. PIL images are always
+            shrunk in that way.
     """
 
     size: Size
@@ -126,22 +157,18 @@ class RandomResizedCrop(Resizing):
         self.scale = parameters.interval("scale", self.scale, 0)
         self.ratio = parameters.positive_interval("ratio", self.ratio)
 
-    def _output(self, field: Field) -> Field:
-        return replace(field, shape=(field.shape[0], *parameters.size(self.size)))
+    def _size_for(self, height: Any, width: Any) -> Any:
+        return self.size
 
-    def _draw(self, uniform: Uniform, height: int, width: int) -> np.ndarray:
-        # Where no random box fits, the largest central box with an allowed ratio is taken.
-        high, wide = (
-            max(1, min(height, round(width / self.ratio[0]))),
-            max(1, min(width, round(height * self.ratio[1]))),
-        )
+    def _boxes(self, uniform: Uniform, sizes: np.ndarray) -> np.ndarray:
         drawn = uniform(22)
-        boxes = np.tile([(height - high) // 2, (width - wide) // 2, high, wide], (len(drawn), 1))
-        picking_kernels.try_boxes(drawn, height, width, box_limits(self.scale, self.ratio), False, boxes)
+        boxes = np.empty((len(drawn), 4), np.int64)
+        # Where no random box fits, the largest central box with an allowed ratio is taken.
+        largest = np.column_stack([sizes[:, 1] / self.ratio[0], sizes[:, 0] * self.ratio[1]]).round()
+        boxes[:, 2:] = largest.clip(1, sizes)
+        boxes[:, :2] = (sizes - boxes[:, 2:]) // 2
+        picking.try_boxes(drawn, sizes, box_limits(self.scale, self.ratio), False, boxes)
         return boxes
-
-    def _boxes(self, uniform: Uniform, height: int, width: int) -> tuple[np.ndarray, tuple[int, int]]:
-        return self._draw(uniform, height, width), parameters.size(self.size)
 
     def _most_reduction(self, height: int, width: int) -> float:
         area, (high, wide) = self.scale[0] * height * width, parameters.size(self.size)

@@ -1,20 +1,22 @@
 """Sorts a batch into groups of images that stack, and puts the groups together again."""
 
 import sys
+from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
+from ..base import timing
 from ..base.tensors import as_tensor
 from ..storage.buffers import Buffers
 from ..table.column import objects
 from ..table.field import IMAGE, MASK
 from .images import PIL_MODES, Images, from_pil, to_values
-from .step import Batch
+from .step import Batch, Step
 
 Group = tuple[np.ndarray, Batch]  # some samples' positions in a batch, and those samples
 
@@ -104,7 +106,14 @@ def groups_of(batch: Batch, names: Sequence[str]) -> list[Group]:
     return groups
 
 
-def _one_by_one(values: Any) -> list[Any]:
+def split_by(keys: np.ndarray, batch: Batch, names: Sequence[str]) -> Iterator[Group]:
+    """A group for each distinct key, in the order of the keys. There is a key for each sample."""
+    for key in (distinct := np.unique(keys)):
+        positions = np.flatnonzero(keys == key)
+        yield positions, batch if len(distinct) == 1 else batch.select(positions, names)
+
+
+def one_by_one(values: Any) -> list[Any]:
     if isinstance(values, list):
         return values
     if not isinstance(values, Images):
@@ -120,6 +129,9 @@ def joined(positions: Sequence[np.ndarray], parts: Sequence[Any], memory: Buffer
         return parts[0]
     count = sum(map(len, positions))
     if all(isinstance(part, Images) for part in parts):
+        if len({part.is_unscaled for part in parts}) > 1:
+            for part in parts:
+                part.finish()
         if len({_form(part, part.role) for part in parts}) == 1:
             return _merged(positions, parts, memory)
     elif all(isinstance(part, np.ndarray) for part in parts):
@@ -130,7 +142,7 @@ def joined(positions: Sequence[np.ndarray], parts: Sequence[Any], memory: Buffer
             return out
     values = np.empty(count, object)
     for rows, part in zip(positions, parts, strict=True):
-        values[rows] = objects(_one_by_one(part))
+        values[rows] = objects(one_by_one(part))
     return values.tolist()
 
 
@@ -143,3 +155,15 @@ def rejoin(batch: Batch, groups: Sequence[Group], names: Sequence[str]) -> Batch
             parts = [as_images(part, name, batch.memory) for part in parts]
         batch.values[name] = joined(positions, parts, batch.memory)
     return batch
+
+
+class InGroups(Step):
+    """Base of the steps that work on one group of a batch after another."""
+
+    @abstractmethod
+    def groups(self, batch: Batch) -> Iterator[Group]:
+        """Yields each group when the step is done with it."""
+
+    def __call__(self, batch: Batch) -> Batch:
+        with timing.stage("transform"):
+            return rejoin(batch, list(self.groups(batch)), self.names)

@@ -45,6 +45,13 @@ class Batch:
         values = {name: _selected(self.values[name], positions) for name in names}
         return Batch(self.table, indices, seeds, [len(indices)], self.memory, self.threads, values)
 
+    def settle(self) -> None:
+        """Carries out any crop that has only been noted, so that the memory of the full size is free."""
+        for values in self.values.values():
+            for images in values if isinstance(values, list) else [values]:
+                if isinstance(images, Images):
+                    images.gather()
+
     def split(self) -> Iterator["Batch"]:
         """Each of the user's batches by itself."""
         start = 0

@@ -5,36 +5,17 @@ import inspect
 import numpy as np
 import pytest
 import torch
+from oracle import assert_close, assert_same_distribution, delivered, far_apart, many, picture, pixels, uniform
 from PIL import Image
 
 from emnist_io import Loader, open_dataset
 from emnist_io import transforms as T
 from emnist_io.base import draws
-from emnist_io.transforms.libraries import in_order
+from emnist_io.transforms.libraries import OURS, in_order
+from emnist_io.transforms.random_operations import RandomOperation
 from emnist_io.transforms.reading import read
 
 pytestmark = pytest.mark.filterwarnings("ignore:The transform `ToTensor")
-COUNT = 12
-
-
-def pixels(channels=3, height=21, width=30, count=COUNT, dtype=np.uint8):
-    values = np.random.default_rng(1).random((count, channels, height, width))
-    return values.astype(dtype) if np.dtype(dtype).kind == "f" else (values * np.iinfo(dtype).max).astype(dtype)
-
-
-def picture(image):
-    return Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0))
-
-
-def delivered(images, transform, **options):
-    """All images through the loader, and the numbers that each step drew for them."""
-    drawn, uniform = {}, draws.uniform
-    loader = Loader(open_dataset(images, fields="image", transform=transform, **options), len(images), seed=3)
-    assert "a sample at a time" not in loader.explain()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(draws, "uniform", lambda seeds, step, n: drawn.setdefault(step, uniform(seeds, step, n)).copy())
-        (batch,) = loader
-    return batch, drawn
 
 
 def replayed(tv, image, transform, drawn, sample):
@@ -59,7 +40,7 @@ def replayed(tv, image, transform, drawn, sample):
                 else F.affine(image, angle, [right, down], scale, shear, **options)
             )
         elif name == "RandomResizedCrop":
-            box = step._draw(lambda _, x=own: x.copy(), *size)[0].tolist()
+            box = step._boxes(lambda _, x=own: x.copy(), np.array([size]))[0].tolist()
             image = F.resized_crop(image, *box, list(theirs.size), theirs.interpolation, theirs.antialias)
         elif name == "RandomErasing":
             box = step._draw(lambda _, x=own: x.copy(), *size)[0][0].tolist()
@@ -76,19 +57,34 @@ def replayed(tv, image, transform, drawn, sample):
                 shares = iter(own[0])
                 patch.setattr(torch, "randint", lambda low, high, size, x=shares: torch.tensor(int(next(x) * high)))
                 image = theirs(image)
+        elif name == "RandomPerspective":
+            (is_changed,), (corners,) = step._draw(lambda _, x=own: x.copy(), *size)
+            start = [[0, 0], [size[1] - 1, 0], [size[1] - 1, size[0] - 1], [0, size[0] - 1]]
+            fill = [float(np.ravel(theirs.fill)[0])] * F.get_dimensions(image)[0]
+            image = F.perspective(image, start, corners.tolist(), theirs.interpolation, fill) if is_changed else image
+        elif name == "ElasticTransform":
+            noise = iter(torch.from_numpy(draws.noise(draws.as_seeds(own[:, 0]), size[0] * size[1])[0]))
+            with pytest.MonkeyPatch.context() as patch:  # It blurs and scales our noise itself.
+                patch.setattr(torch, "rand", lambda *_, x=noise, size=size: next(x).view(1, 1, *size))
+                image = theirs(image)
+        elif name == "GaussianBlur":
+            image = F.gaussian_blur(image, list(theirs.kernel_size), [step._draw(lambda _, x=own: x).item()] * 2)
+        elif isinstance(step, RandomOperation):
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(torch, "rand", lambda *_, x=own: torch.tensor(x[0]))
+                image = theirs(image)
         else:
             image = theirs(image)
     return image
 
 
-def assert_close(ours, theirs, white, ties):
-    assert ours.shape == theirs.shape and ours.dtype == theirs.dtype
-    apart = (ours.double() - theirs.double()).abs() > 2.001 * white / 255
-    assert apart.double().mean() <= ties
-
-
 def modes(tv):
-    return tv.InterpolationMode.NEAREST, tv.InterpolationMode.BILINEAR
+    return (
+        tv.InterpolationMode.NEAREST,
+        tv.InterpolationMode.BILINEAR,
+        tv.InterpolationMode.BICUBIC,
+        tv.InterpolationMode.LANCZOS,
+    )
 
 
 # Each case has a function of a module and of white, and the share of pixels that may lie on a boundary and so differ.
@@ -126,13 +122,40 @@ CASES = {
     "all four": (lambda t, w: [t.ColorJitter(0.4, 0.4, 0.4, 0.2)], 0.0005),
     "grey": (lambda t, w: [t.Grayscale()], 0),
     "grey, three times": (lambda t, w: [t.Grayscale(3)], 0),
+    "bicubic down": (lambda t, w: [t.Resize((9, 17), modes(t)[2])], 0),
+    "bicubic up": (lambda t, w: [t.Resize((47, 30), modes(t)[2])], 0),
+    "bicubic without antialiasing": (lambda t, w: [t.Resize((30, 11), modes(t)[2], antialias=False)], 0),
+    "bicubic crop": (lambda t, w: [t.RandomResizedCrop((35, 17), interpolation=modes(t)[2])], 0),
+    "perspective": (lambda t, w: [t.RandomPerspective(0.6, 0.7, fill=w)], 0.004),
+    "perspective nearest": (lambda t, w: [t.RandomPerspective(0.3, 1, modes(t)[0])], 0.004),
+    "elastic": (lambda t, w: [t.ElasticTransform(40.0, 4.0, fill=w)], 0),
+    "elastic by axis": (lambda t, w: [t.ElasticTransform([9.0, 30.0], [1.0, 2.5], modes(t)[0])], 0.001),
+    "elastic unblurred": (lambda t, w: [t.ElasticTransform(3.0, 0.0)], 0),
+    "blur": (lambda t, w: [t.GaussianBlur(23)], 0),
+    "blur by axis": (lambda t, w: [t.GaussianBlur((3, 9), (1, 5))], 0),
+    "grey at times": (lambda t, w: [t.RandomGrayscale(0.5)], 0),
+    "invert": (lambda t, w: [t.RandomInvert()], 0),
+    "solarize": (lambda t, w: [t.RandomSolarize(0.6 * w, 0.8)], 0),
+    "autocontrast": (lambda t, w: [t.ColorJitter(contrast=(0.4, 0.5)), t.RandomAutocontrast(0.8)], 0),
+    "sharpen": (lambda t, w: [t.RandomAdjustSharpness(2.5)], 0),
+    "soften": (lambda t, w: [t.RandomAdjustSharpness(0.2, 1)], 0),
+}
+FOR_PIL = {
+    "lanczos down": (lambda t, w: [t.Resize((9, 17), modes(t)[3])], 0),
+    "lanczos crop": (lambda t, w: [t.RandomResizedCrop(40, interpolation=modes(t)[3])], 0),
+    "affine bicubic": (lambda t, w: [t.RandomAffine(30, (0.2, 0.1), (0.5, 2), 10, modes(t)[2], fill=w)], 0.001),
+    "perspective bicubic": (lambda t, w: [t.RandomPerspective(0.6, 1, modes(t)[2])], 0.004),
+}
+FOR_BYTES = {  # and in v2 for floats
+    "posterize": (lambda t, w: [t.RandomPosterize(3, 0.8)], 0),
+    "equalize": (lambda t, w: [t.RandomSolarize(0.5 * w, 1), t.RandomEqualize(0.8)], 0),
 }
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", CASES | FOR_PIL | FOR_BYTES)
 def test_steps_before_to_tensor_give_what_torchvision_gives_for_pil_images(tv, case, channels):
-    make, ties = CASES[case]
+    make, ties = (CASES | FOR_PIL | FOR_BYTES)[case]
     images, steps = pixels(channels), tv.Compose([*make(tv, 255), tv.ToTensor()])
     ours, drawn = delivered(images, steps)
     assert_close(ours, torch.stack([replayed(tv, picture(x), steps, drawn, n) for n, x in enumerate(images)]), 1, ties)
@@ -148,10 +171,23 @@ def test_steps_on_tensors_give_what_torchvision_gives(tv, case, dtype):
     assert_close(ours, theirs, white, ties)
 
 
+@pytest.mark.parametrize("white", [255, 1])
+@pytest.mark.parametrize("case", [*FOR_BYTES, "lanczos down", "lanczos crop"])
+def test_steps_that_only_v2_has_for_all_tensors(v2, case, white):
+    make, ties = (FOR_BYTES | FOR_PIL)[case]
+    images, steps = pixels(), v2.Compose([v2.PILToTensor() if white > 1 else v2.ToTensor(), *make(v2, white)])
+    ours, drawn = delivered(images, steps)
+    assert_close(
+        ours, torch.stack([replayed(v2, picture(x), steps, drawn, n) for n, x in enumerate(images)]), white, ties
+    )
+
+
 @pytest.mark.parametrize(
     ("stored", "dtype", "white"), [(np.uint16, torch.uint16, 65535), (np.float32, torch.float32, 1)]
 )
-@pytest.mark.parametrize("case", ["resize down", "crop", "resized crop", "affine", "affine bilinear"])
+@pytest.mark.parametrize(
+    "case", ["resize down", "crop", "resized crop", "affine", "affine bilinear", "blur", "elastic"]
+)
 def test_five_channels_of_other_dtypes(v1, case, stored, dtype, white):
     (make, ties), images = CASES[case], pixels(5, dtype=stored)
     steps = v1.Compose(make(v1, white))
@@ -199,41 +235,15 @@ def test_a_scaling_to_dtype_uses_the_range_of_16_bits(v2):
     torch.testing.assert_close(delivered(images, steps)[0], torch.tensor(images / 65535).float())
 
 
-@pytest.mark.parametrize("name", [name for name in T.__all__ if name not in ("InterpolationMode", "Compose")])
+@pytest.mark.parametrize("name", [name for name in OURS if name not in ("Compose", "Views")])
 def test_arguments_and_defaults_are_torchvisions(v1, v2, name):
     def arguments(kind):
         found = inspect.signature(kind.__init__).parameters.values()
         return [(x.name, getattr(x.default, "value", x.default)) for x in found if x.kind == x.POSITIONAL_OR_KEYWORD]
 
-    assert arguments(getattr(T, name)) == arguments(getattr(v2 if "Dtype" in name or name == "ToImage" else v1, name))
-
-
-def far_apart(ours, theirs):
-    """The Kolmogorov-Smirnov test, at a level that two samples of one distribution pass 9,999 times in 10,000."""
-    ours, theirs, points = np.sort(ours), np.sort(theirs), np.concatenate([ours, theirs])
-    gap = np.abs(
-        np.searchsorted(ours, points, "right") / len(ours) - np.searchsorted(theirs, points, "right") / len(theirs)
+    assert arguments(getattr(T, name)) == arguments(
+        getattr(v1 if hasattr(v1, name) and "Dtype" not in name else v2, name)
     )
-    return gap.max() > 2.23 * np.sqrt(1 / len(ours) + 1 / len(theirs))
-
-
-def assert_same_distribution(ours, theirs):
-    ours, theirs = (np.asarray(each, np.float64) for each in (ours, theirs))
-    # Sums of pairs differ in their distribution if two parameters depend on each other in one and not in the other.
-    pairs = [(a, b) for a in range(ours.shape[1]) for b in range(a + 1)]
-    scale = np.maximum(theirs.std(0), 1e-9)
-    assert not [
-        (a, b) for a, b in pairs if far_apart(*((x / scale)[:, [a, b]].sum(1).round(6) for x in (ours, theirs)))
-    ]
-
-
-def uniform(count):
-    return draws.uniform(draws.seeds_at(5, np.arange(40_000)), 1, count)
-
-
-def many(draw):
-    torch.manual_seed(0)
-    return [draw() for _ in range(3000)]
 
 
 def test_the_check_of_distributions_sees_a_wrong_range_and_a_shared_draw():
@@ -255,7 +265,7 @@ def test_affine_parameters_have_torchvisions_distribution(v1):
 @pytest.mark.parametrize(("height", "width", "scale"), [(21, 30, (0.08, 1)), (8, 60, (0.15, 1)), (60, 8, (0.15, 1))])
 def test_resized_crops_have_torchvisions_distribution(v1, height, width, scale):
     theirs = many(lambda: v1.RandomResizedCrop.get_params(torch.empty(1, height, width), scale, (3 / 4, 4 / 3)))
-    assert_same_distribution(T.RandomResizedCrop(4, scale)._draw(uniform, height, width), theirs)
+    assert_same_distribution(T.RandomResizedCrop(4, scale)._boxes(uniform, np.array([[height, width]])), theirs)
 
 
 def test_erased_boxes_have_torchvisions_distribution(v1):
@@ -287,3 +297,101 @@ def test_crops_flips_and_random_apply_have_torchvisions_distribution(tv):
     assert_same_distribution(
         (ours * 255).round().flatten(1), many(lambda: (steps(image / 255) * 255).round().flatten().numpy())
     )
+
+
+def test_perspectives_and_blurs_have_torchvisions_distribution(v1):
+    is_changed, corners = T.RandomPerspective(0.7, 0.3)._draw(uniform, 21, 30)
+    assert_same_distribution(
+        corners.reshape(-1, 8), many(lambda: np.ravel(v1.RandomPerspective.get_params(30, 21, 0.7)[1]))
+    )
+    assert is_changed.mean() == pytest.approx(0.3, abs=0.01)
+    assert_same_distribution(T.GaussianBlur(3)._draw(uniform), many(lambda: [v1.GaussianBlur.get_params(0.1, 2)]))
+
+
+def test_the_noise_for_pixels_is_uniform_and_independent():
+    noise = draws.noise(draws.seeds_at(1, np.arange(20_000)), 3).reshape(-1, 6)
+    assert_same_distribution(noise, np.random.default_rng(0).random((5000, 6)))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "clip"), [(torch.float32, True), (torch.float32, False), (torch.uint8, True), (torch.uint8, False)]
+)
+def test_gaussian_noise_has_torchvisions_distribution(v2, dtype, clip):
+    steps = v2.Compose([v2.ToImage(), v2.ToDtype(dtype, scale=True), v2.GaussianNoise(0.05, 0.2, clip)])
+    image = np.array([[[0, 100, 250]]], np.uint8)
+    ours = delivered(image[None].repeat(10_000, 0), steps)[0]
+    assert ours.dtype == dtype
+    assert_same_distribution(ours.flatten(1), many(lambda: steps(picture(image)).flatten().numpy()))
+
+
+def test_random_choice_and_random_order_have_torchvisions_distribution(tv):
+    parts = [
+        tv.Normalize([1], [1]),
+        tv.Normalize([0], [2]),
+        tv.Compose([tv.Normalize([0], [-1]), tv.Normalize([3], [1])]),
+    ]
+    steps = tv.Compose(
+        [tv.ToTensor(), tv.RandomOrder(parts), tv.RandomChoice(parts, [5, 1, 2]), tv.RandomChoice(parts)]
+    )
+    ours = delivered(np.full((10_000, 1, 1, 1), 255, np.uint8), steps)[0]
+    assert_same_distribution(ours.flatten(1), many(lambda: steps(Image.new("L", (1, 1), 255)).flatten().numpy()))
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_rgb(v2, channels):
+    steps = v2.Compose([v2.RGB(), v2.PILToTensor()])
+    assert torch.equal(
+        delivered(pixels(channels), steps)[0], torch.stack([steps(picture(x)) for x in pixels(channels)])
+    )
+
+
+def one_by_one(images, transform):
+    loader = Loader(open_dataset(images, fields="image", transform=transform), len(images), collate_fn=list, seed=1)
+    assert "a sample at a time" not in loader.explain()
+    return next(iter(loader))
+
+
+RANDOM_SIZES = {
+    "RandomResize": lambda t: t.RandomResize(8, 14, modes(t)[2]),
+    "RandomShortestSize": lambda t: t.RandomShortestSize([7, 12, 40], 33),
+    "ScaleJitter": lambda t: t.ScaleJitter((20, 40), (0.3, 1.5)),
+}
+
+
+@pytest.mark.parametrize("name", RANDOM_SIZES)
+def test_random_sizes_are_torchvisions(v2, name):
+    step, image = RANDOM_SIZES[name](v2), pixels(count=1)
+    ours = one_by_one(image.repeat(3000, 0), v2.Compose([step, v2.PILToTensor()]))
+    assert_same_distribution([x.shape[1:] for x in ours], many(lambda: step(picture(image[0])).size[::-1]))
+    for result in ours[:20]:
+        theirs = v2.functional.resize(picture(image[0]), result.shape[1:], step.interpolation)
+        assert_close(result, v2.functional.pil_to_tensor(theirs), 255, 0)
+
+
+@pytest.mark.parametrize("as_tensor", [False, True])
+@pytest.mark.parametrize(
+    ("degrees", "center"), [(33, None), (-141, None), (20, [3, 8]), (180, None), (90, None), (0, None)]
+)
+def test_an_expanding_rotation_gives_what_torchvision_gives(tv, degrees, center, as_tensor):
+    turn = tv.RandomRotation((degrees, degrees), modes(tv)[1], expand=True, center=center, fill=9)
+    steps = tv.Compose([tv.PILToTensor(), turn] if as_tensor else [turn, tv.PILToTensor()])
+    for ours, image in zip(one_by_one(pixels(count=2), steps), pixels(count=2), strict=True):
+        assert_close(ours, steps(picture(image)), 255, 0.001)
+
+
+def test_images_of_drawn_sizes_are_batched_by_a_later_crop(v2):
+    sized = [v2.RandomRotation(45, expand=True), v2.ScaleJitter((30, 30), (0.8, 2))]
+    crop = v2.Compose([v2.CenterCrop(20), v2.ToTensor()])
+    (batch,) = Loader(open_dataset(pixels(), fields="image", transform=v2.Compose([*sized, crop])), 12, seed=1)
+    uncropped = one_by_one(pixels(), v2.Compose([*sized, v2.ToTensor()]))
+    assert len({image.shape for image in uncropped}) > 6
+    assert torch.equal(batch, torch.stack([v2.CenterCrop(20)(image) for image in uncropped]))
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic", "lanczos"])
+def test_resized_pil_images_are_pillows_to_the_last_bit(mode):
+    random = np.random.default_rng(0)
+    for height, width, new_height, new_width in random.integers(1, 70, (60, 4)).tolist():
+        image = picture(pixels(3, height, width, 1)[0])
+        theirs = image.resize((new_width, new_height), Image.Resampling[mode.upper()])
+        assert T.Resize((new_height, new_width), mode)(image).tobytes() == theirs.tobytes()

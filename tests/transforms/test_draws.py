@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The transform `ToTensor")
 
 
 def test_draws_depend_on_seed_epoch_and_position_alone(loader_class, monkeypatch):
-    whole = Loader(opened(augment()), 40, True, seed=1)
+    whole = loader_class(opened(augment()), 40, True, seed=1)
     first, second = images_of(whole), images_of(whole)
     monkeypatch.setattr("emnist_io.loading.runners.TASK_BYTES", 2000)
     for size, workers in [(1, 0), (7, 3)]:

@@ -106,7 +106,7 @@ def test_a_step_that_cannot_see_the_mask_is_refused_unless_it_moves_nothing(v1, 
     class Flip(v1.RandomHorizontalFlip):
         pass
 
-    moving = [v1.RandomPerspective(), v1.Resize(5, 3), Flip(), v1.RandomChoice([v1.Pad(1)]), v2.RandomApply([Flip()])]
+    moving = [v1.AugMix(), v1.Resize(5, 4), Flip(), v1.RandomChoice([v1.AugMix()]), v2.RandomApply([Flip()])]
     for step in moving:
         with pytest.raises(ValueError, match="would move the image without its mask.*transforms="):
             masked(step)

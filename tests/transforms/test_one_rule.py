@@ -233,7 +233,7 @@ def test_explain_names_the_stock_step_that_would_keep_the_fast_path(v1):
         (Cutout(), "RandomErasing"),
         (type("Own", (v1.Pad,), {})(1), "If Pad can"),
         (Wrapped(v1.Compose([v1.Pad(1), v1.ToTensor()])), "Compose"),
-        (v1.Resize(4, 3), "With other arguments, Resize"),
+        (v1.Resize(4, 4), "With other arguments, Resize"),
     ]:
         assert words in Loader(opened(code)).explain()
     assert "can take its place" not in Loader(Subset(opened(ImageOps.autocontrast), [0])).explain()

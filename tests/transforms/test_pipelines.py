@@ -39,7 +39,7 @@ def test_v2_arguments_that_are_keyed_by_class_mean_what_they_mean_there(v2):
     torch.testing.assert_close(
         open_dataset(IMAGES, masks=IMAGES[:, 0], fields=("image", "mask"), transform=steps)[0], theirs
     )
-    steps = v2.Compose([v2.ToImage(), v2.RandomRotation((45, 45), expand=True, fill=fill), *end])
+    steps = v2.Compose([v2.ToImage(), v2.RandomRotation((40, 40), expand=True, fill=fill), *end])
     torch.testing.assert_close(opened(steps)[0][0], steps(Image.fromarray(IMAGES[0, 0])))
 
 
@@ -77,12 +77,12 @@ def test_what_we_cannot_do_exactly_runs_as_written(tv):
 
     hooked = tv.CenterCrop(9)
     hooked.register_forward_hook(lambda module, given, result: -result)
-    bicubic, larger = tv.Resize(20, tv.InterpolationMode.BICUBIC), tv.RandomRotation((30, 30), expand=True)
-    steps = [Ours(1), bicubic, larger, tv.ToTensor(), hooked, Louder([0.1], [2]), tv.Pad(1)]
+    boxed, rubber = tv.Resize(20, tv.InterpolationMode.BOX), tv.ElasticTransform(0.0, 1.0, tv.InterpolationMode.BICUBIC)
+    steps = [Ours(1), boxed, rubber, tv.ToTensor(), hooked, Louder([0.1], [2]), tv.Pad(1)]
     data, theirs = opened(tv.Compose(steps)), torch.stack([tv.Compose(steps)(Image.fromarray(x[0])) for x in IMAGES])
     assert torch.equal(images_of(Loader(data, 16)), theirs) and torch.equal(data[5][0], theirs[5])
-    assert slow_steps(data) == ["Ours", "Resize", "RandomRotation", "CenterCrop", "Louder"]
-    assert all(why in Loader(data).explain() for why in ("subclass of Normalize", "bicubic", "expand=True", "hook"))
+    assert slow_steps(data) == ["Ours", "Resize", "ElasticTransform", "CenterCrop", "Louder"]
+    assert all(why in Loader(data).explain() for why in ("subclass of Normalize", "box", "bicubic", "hook"))
 
 
 @pytest.mark.parametrize(

@@ -36,8 +36,12 @@ def test_thin_and_large_images_come_through_steps_that_change_nothing(size):
 @pytest.mark.parametrize(
     ("make", "words"),
     [
-        (lambda: T.Resize(5, "bicubic"), "interpolation must be.*bicubic"),
-        (lambda: T.RandomRotation(5, expand=True), "expand=True"),
+        (lambda: T.RandomRotation(5, "lanczos"), "interpolation must be.*lanczos"),
+        (lambda: T.GaussianBlur(4), "odd"),
+        (lambda: opened(T.GaussianBlur(25)), "blurs over 25 x 25 pixels, too many"),
+        (lambda: T.RandAugment(magnitude=31), "magnitude must be within 0..30"),
+        (lambda: T.RandomChoice([T.RGB()], [1, 2]), "p must have 1 values"),
+        (lambda: opened(T.Compose([T.ToTensor(), T.RandomSolarize(128)])), "above white"),
         (lambda: T.RandomAffine(-5), "degrees must not be negative"),
         (lambda: T.RandomAffine(5, translate=(2, 2)), "translate"),
         (lambda: T.RandomCrop(0), "size"),

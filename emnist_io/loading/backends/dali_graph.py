@@ -9,7 +9,10 @@ import numpy as np
 import torch
 
 from ...table.field import IMAGE
-from ...transforms.geometry import Affine, Crop, Flip, Geometry, Resample
+from ...transforms.geometry import Crop, Flip, Geometry, Resample
+from ...transforms.kernels.resizing import BILINEAR
+from ...transforms.parameters import NEAREST_MODES, InterpolationMode
+from ...transforms.warp_geometry import Affine
 from ..cuda import Cuda
 
 AS_SIGNED = {"uint16": "int16", "uint32": "int32", "uint64": "int64"}  # DALI hands no such tensors to torch.
@@ -29,17 +32,19 @@ def dali() -> Any:
 
 def can_do(geometry: Geometry) -> bool:
     """Whether DALI has an operator for this kind of geometry. It takes one fill for all channels."""
+    if isinstance(geometry, Resample):  # Its cubic and Lanczos filters are not Pillow's.
+        return geometry.filters is not None and geometry.filters.tolist() == [BILINEAR]
+    if isinstance(geometry, Affine) and geometry.interpolation == InterpolationMode.BICUBIC:
+        return False
     if isinstance(geometry, Crop | Affine):
         return len(set(geometry.fill[IMAGE])) == 1
-    return isinstance(geometry, Flip) or (isinstance(geometry, Resample) and geometry.blends)
+    return isinstance(geometry, Flip)
 
 
 def arguments_of(geometry: Geometry, size: tuple[int, int]) -> np.ndarray:
     """What ``Graph`` is fed for a geometry that was drawn for images of this size: a row for each, or one for all."""
     if isinstance(geometry, Affine):
-        maps = geometry.maps.reshape(-1, 2, 3).copy()
-        maps[..., 2] -= maps[..., :2] @ (np.array(size[::-1], np.float32) / 2)  # Ours count from the middle.
-        return maps
+        return geometry.maps.reshape(-1, 2, 3).astype(np.float32)
     if isinstance(geometry, Flip):
         return geometry.flipped.astype(np.int32)
     assert isinstance(geometry, Crop | Resample)
@@ -86,7 +91,7 @@ class Graph:
                 fn.flip(images, vertical=drawn, horizontal=0) if move.axis == 0 else fn.flip(images, horizontal=drawn)
             )
         if isinstance(move, Affine):
-            interpolation = types.INTERP_LINEAR if move.blends else types.INTERP_NN
+            interpolation = types.INTERP_NN if move.interpolation in NEAREST_MODES else types.INTERP_LINEAR
             return fn.warp_affine(images, matrix=drawn, fill_value=move.fill[IMAGE][0], interp_type=interpolation)
         window = {"start": drawn[:2], "shape": drawn[2:4], "axes": (0, 1)}
         if isinstance(move, Crop):

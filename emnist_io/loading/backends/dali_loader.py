@@ -47,6 +47,7 @@ class DaliLoader(Loader):
         batch_transform: Callable[..., Any] | None = None,
         distributed: bool | None = None,
         errors: str = "raise",
+        pad: float | None = None,
         window_mb: float = WINDOW_MB,
         **options: Any,
     ) -> None:
@@ -62,7 +63,7 @@ class DaliLoader(Loader):
             raise ValueError("DALI cannot run in worker processes. Use Loader for processes=True.")
         # Lightning rebuilds a loader from its signature, and takes **options to be those of DataLoader.
         own: Any = {"seed": seed, "prefetch": prefetch, "device": device, "decode": decode, "distributed": distributed}
-        own |= {"errors": errors, "window_mb": window_mb}
+        own |= {"errors": errors, "pad": pad, "window_mb": window_mb}
         super().__init__(dataset, batch_size, shuffle, batch_transform=batch_transform, **options, **own)
         self.backend = ""
         self._current_runner()

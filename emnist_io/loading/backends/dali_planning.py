@@ -16,9 +16,10 @@ from ...table.column import Column
 from ...table.field import IMAGE, Field, numpy_dtype, role_of
 from ...transforms.casting import Cast, ToPIL
 from ...transforms.decoding import without_decoding
-from ...transforms.geometry import Affine, Crop, Geometry
+from ...transforms.geometry import Crop, Geometry
 from ...transforms.known import KnownStep
 from ...transforms.step import Fields, Step, output_of
+from ...transforms.warp_geometry import Affine
 from ..cuda import Cuda
 from ..runners import Backend
 from .dali_graph import Graph, Pipelines, can_do
@@ -47,6 +48,8 @@ class _Work:
         """With one more step, which is given these fields. None if DALI cannot do it."""
         image = fields[IMAGE]
         if isinstance(step, KnownStep) and step.is_geometric:
+            if step.transform._draws_size:
+                return None
             moves = step.draw(_NO_SEEDS, replace(image, shape=tuple(side or _ANY_SIDE for side in image.shape)))
             if not all(can_do(move) and self._keeps_its_meaning(move, image) for move in moves):
                 return None
@@ -110,7 +113,9 @@ def with_dali(pipeline: Pipeline, cuda: Cuda | None, threads: int) -> tuple[Back
     """The pipeline with DALI in the place of its first steps, and what DALI does, in words."""
     name, table = name_of_images(pipeline), pipeline.table
     if name not in table.columns:
-        return Backend(pipeline), "DALI is not used, as the parts of the ConcatDataset have different steps."
+        return Backend(
+            pipeline
+        ), "DALI is not used, as the images come from Views, or from parts of a ConcatDataset with different steps."
     inner_name = IMAGE if role_of(name) == IMAGE else name
     prefix = name.removesuffix(inner_name)
     own = [step for step in pipeline.steps if name in step.names]

@@ -1,9 +1,9 @@
-"""The loops that pick rows, columns and boxes. Indices are unsigned, as Numba tests signed ones for being negative."""
+"""The loops that pick rows, columns and boxes."""
 
 import numpy as np
 
-from ..base.compiling import brief_kernel, kernel
-from ..base.vectors import copier
+from ...base.compiling import brief_kernel, inner_kernel, kernel
+from ...base.vectors import copier
 
 u64 = np.uint64
 
@@ -34,7 +34,7 @@ def window(corners: np.ndarray, axis: int, length: int, out: np.ndarray) -> bool
     return has_gaps
 
 
-@kernel
+@inner_kernel
 def _longest_run(columns: np.ndarray) -> tuple[int, int, int]:
     """The start and the end of the longest run of consecutive indices, and its direction: 1 or -1.
 
@@ -90,13 +90,16 @@ def gather(images: np.ndarray, rows: np.ndarray, columns: np.ndarray, fill: np.n
 
 
 @brief_kernel
-def try_boxes(draws: np.ndarray, height: int, width: int, limits: np.ndarray, tall: bool, out: np.ndarray) -> None:
+def try_boxes(draws: np.ndarray, sizes: np.ndarray, limits: np.ndarray, tall: bool, out: np.ndarray) -> None:
     """For each image, writes to ``out`` the first of ten random boxes that fits. If none fits, its row is left alone.
 
+    ``sizes`` has each image's height and width, or one row for all.
     ``limits`` has the least and the greatest share of the area, and then of the logarithm of width over height. With
     ``tall`` that ratio is height over width, and a box must be smaller than the image, as erasing requires.
     """
     for image in range(len(draws)):
+        row = image if len(sizes) > 1 else 0
+        height, width = sizes[row, 0], sizes[row, 1]
         for attempt in range(10):
             area = height * width * (limits[0] + (limits[1] - limits[0]) * draws[image, 2 + 2 * attempt])
             ratio = np.exp(limits[2] + (limits[3] - limits[2]) * draws[image, 3 + 2 * attempt])

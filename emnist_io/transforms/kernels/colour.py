@@ -2,13 +2,14 @@
 
 ``planes`` are images with each channel flattened: (count, channels, pixels). ``whole`` says that the values are whole
 numbers, ``white`` is the value of full brightness, and ``pillow`` asks for Pillow's rounding instead of torch's.
+A loop that takes ``rows`` changes those images in place, each by its own amount.
 """
 
 import numpy as np
 
-from ..base.compiling import finite_kernel, kernel
+from ...base.compiling import finite_kernel, inner_kernel, kernel
 
-BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
+BLACK, MEAN_GREY, GREY = range(3)  # what ``blend`` can scale the distance from
 
 u64, f32 = np.uint64, np.float32
 
@@ -35,7 +36,7 @@ def erase(images: np.ndarray, boxes: np.ndarray, colour: np.ndarray) -> None:
                     images[image, channel, u64(row), column] = colour[channel]
 
 
-@kernel
+@inner_kernel
 def _grey(image: np.ndarray, whole: bool, pillow: bool, out: np.ndarray) -> None:
     red, green, blue, real = image[0], image[1], image[2], out.dtype.type
     if pillow:  # Pillow rounds, with the weights in 16 bits.
@@ -101,55 +102,109 @@ def _turn_hue(image: np.ndarray, turn: float, white: float, whole: bool, pillow:
 
 
 @kernel
-def jitter(
+def turn_hue(planes: np.ndarray, rows: np.ndarray, turns: np.ndarray, white: float, whole: bool, pillow: bool) -> None:
+    for number in range(len(rows)):
+        _turn_hue(planes[rows[number]], turns[number], white, whole, pillow)
+
+
+@inner_kernel
+def _stretch(plane: np.ndarray, base: np.ndarray, by: float, white: float, pillow: bool) -> None:
+    """Scales each value's distance from ``base``."""
+    real = base.dtype.type
+    factor, most = real(by), real(white)
+    for pixel in range(u64(len(plane))):
+        value, start = real(plane[pixel]), base[pixel]
+        value = start + factor * (value - start) if pillow else factor * value + (real(1) - factor) * start
+        plane[pixel] = real(0) if value < real(0) else most if value > most else value
+
+
+@inner_kernel
+def _mean(line: np.ndarray) -> float:
+    one = two = three = four = 0.0  # A single sum would have to wait for each addition.
+    for four_at in range(u64(len(line) // 4)):
+        at = u64(4) * four_at
+        one, two = one + line[at], two + line[at + u64(1)]
+        three, four = three + line[at + u64(2)], four + line[at + u64(3)]
+    for pixel in range(len(line) // 4 * 4, len(line)):
+        one += line[u64(pixel)]
+    return (one + two + three + four) / len(line)
+
+
+@kernel
+def blend(
     planes: np.ndarray,
-    order: np.ndarray,
+    rows: np.ndarray,
     factors: np.ndarray,
+    origin: int,
     white: float,
     whole: bool,
     pillow: bool,
     base: np.ndarray,
 ) -> None:
-    """Makes each image's four changes in its own order, in place. A factor of NaN leaves a change out.
-
-    Brightness, contrast and saturation each scale the image's distance from a base image. That is black for brightness,
-    the mean grey for contrast, and the image's grey version for saturation. ``base`` has room for its one plane.
+    """Scales the distance from an ``origin``: black for brightness, the mean grey for contrast, and the image's grey
+    version for saturation. ``base`` has room for one plane of sums.
     """
-    count, channels, area = planes.shape
-    real = base.dtype.type
-    for number in range(count):
-        image = planes[number]
-        for change in order[number]:
-            factor = real(factors[number, change])
-            if np.isnan(factor) or (change >= SATURATION and channels != 3):
-                continue
-            if change == HUE:
-                _turn_hue(image, factors[number, change], white, whole, pillow)
-                continue
-            if change != BRIGHTNESS and channels == 3:
-                _grey(image, whole, pillow, base)
-            if change == CONTRAST:
-                total = 0.0
-                for pixel in range(area if channels == 3 else 0):
-                    total += base[pixel]
-                mean = total / area if channels == 3 else image.mean()
-                base[:] = np.floor(mean + 0.5) if pillow else mean
-            elif change == BRIGHTNESS:
-                base[:] = 0
-            for plane in image:
+    _, channels, area = planes.shape
+    for number in range(len(rows)):
+        image, level = planes[rows[number]], 0.0
+        if origin != BLACK and channels == 3:
+            _grey(image, whole, pillow, base)
+        if origin == MEAN_GREY and channels == 3:
+            level = _mean(base)
+        elif origin == MEAN_GREY:
+            for channel in range(channels):
                 for pixel in range(u64(area)):
-                    value, start = real(plane[pixel]), base[pixel]
-                    value = start + factor * (value - start) if pillow else factor * value + (real(1) - factor) * start
-                    plane[pixel] = min(max(value, real(0)), real(white))
+                    base[pixel] = image[channel, pixel]
+                level += _mean(base) / channels
+        if origin != GREY:
+            level = np.floor(level + 0.5) if pillow else level
+            for pixel in range(u64(area)):
+                base[pixel] = level
+        for channel in range(channels):
+            _stretch(image[channel], base, factors[number], white, pillow)
 
 
 @kernel
-def erase_with_noise(images: np.ndarray, boxes: np.ndarray, seeds: np.ndarray) -> None:
+def sharpen(
+    planes: np.ndarray,
+    rows: np.ndarray,
+    factors: np.ndarray,
+    width: int,
+    white: float,
+    whole: bool,
+    pillow: bool,
+    base: np.ndarray,
+) -> None:
+    """Scales the distance from a smoothed image, whose outermost pixels are the image's own."""
+    _, channels, area = planes.shape
+    real, one, down = base.dtype.type, u64(1), u64(width)
+    for number in range(len(rows)):
+        for channel in range(channels):
+            plane = planes[rows[number], channel]
+            for corner in range(u64(area - 2 * width - 2)):
+                left = corner + down
+                total = real(plane[corner]) + real(plane[corner + one]) + real(plane[corner + one + one])
+                total += real(plane[left]) + real(5) * real(plane[left + one]) + real(plane[left + one + one])
+                total += (
+                    real(plane[left + down]) + real(plane[left + down + one]) + real(plane[left + down + one + one])
+                )
+                base[left + one] = np.floor(total / real(13) + real(0.5)) if whole else total / real(13)
+            for top in range(width):
+                base[u64(top)], base[u64(area - 1 - top)] = plane[u64(top)], plane[u64(area - 1 - top)]
+            for first in range(0, area, width):
+                base[u64(first)], base[u64(first + width - 1)] = plane[u64(first)], plane[u64(first + width - 1)]
+            _stretch(plane, base, factors[number], white, pillow)
+
+
+@kernel
+def erase_with_noise(images: np.ndarray, boxes: np.ndarray, seeds: np.ndarray, per_pixel: bool) -> None:
+    """Unless it is ``per_pixel``, each channel of a box gets one random value."""
     for image in range(len(images)):
         top, left, height, width = boxes[image]
         if height and width:
             np.random.seed(seeds[image])  # In a kernel this seeds Numba's generator of this thread, not NumPy's.
             for channel in range(images.shape[1]):
+                level = np.random.standard_normal()
                 for row in range(top, top + height):
                     for column in range(left, left + width):
-                        images[image, channel, row, column] = np.random.standard_normal()
+                        images[image, channel, row, column] = np.random.standard_normal() if per_pixel else level

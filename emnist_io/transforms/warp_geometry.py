@@ -1,0 +1,135 @@
+"""The kinds of geometry that give each new pixel a place of its own in the image."""
+
+import functools
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..base import draws
+from ..table.field import MASK
+from .geometry import Geometry
+from .images import Images, as_numbers, bits, contiguous, sums_dtype
+from .kernels import bicubic, blurring, warping
+from .parameters import NEAREST_MODES, Fills, InterpolationMode
+
+_PIXELS_AT_ONCE = 1 << 18  # Their places take 8 bytes each, and should stay in the cache.
+_FIXED_POINT = 1 << 16
+_IDENTITY = np.array([[1, 0, 0, 0, 1, 0]], np.float32)
+
+
+@functools.lru_cache(8)
+def _indices(height: int, width: int) -> np.ndarray:
+    """The column and the row of each pixel."""
+    return np.indices((height, width), np.int32).reshape(2, -1)[::-1].copy()
+
+
+@functools.lru_cache(8)
+def _centres(height: int, width: int) -> np.ndarray:
+    """The x and the y of each pixel's centre."""
+    return _indices(height, width).astype(np.float32) + np.float32(0.5)
+
+
+def _room_for_nearest(pixels: np.ndarray, colour: np.ndarray, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    height, width = pixels.shape[2:]
+    return np.repeat(bits(colour)[:, None], (height + 2) * (width + 2), axis=1), np.empty(out.shape[2], np.uint32)
+
+
+@dataclass(frozen=True)
+class Warped(Geometry):
+    """Base of the warps. A subclass says where the pixels come from."""
+
+    size: tuple[int, int]
+    interpolation: InterpolationMode
+    fill: Fills
+    outline: int  # see ``kernels.warping``
+
+    @abstractmethod
+    def _places(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The ``maps`` and the ``grids`` of some of the images, as the kernels take them."""
+
+    def _move(self, images: Images) -> None:
+        fill = self.fill[images.role]
+        is_nearest = images.role == MASK or self.interpolation in NEAREST_MODES
+        pixels = contiguous(images.pixels) if is_nearest and not any(fill) else images.values  # 0 is on any scale.
+        out, colour = images.empty(self.size), images.colour(fill)
+        planes = out.reshape(*out.shape[:2], -1)
+        step = max(1, _PIXELS_AT_ONCE // planes.shape[2])
+        for start in range(0, len(images), step):
+            rows = slice(start, start + step)
+            if is_nearest:
+                self._pick(pixels[rows], rows, colour, planes[rows])
+            else:
+                self._blend(as_numbers(pixels[rows]), rows, colour, as_numbers(planes[rows]))
+        images.pixels = out
+
+    def _pick(self, pixels: np.ndarray, rows: slice, colour: np.ndarray, out: np.ndarray) -> None:
+        room = _room_for_nearest(pixels, colour, out)
+        warping.nearest(bits(pixels).reshape(-1), pixels.shape[2:], *self._places(rows), *room, bits(out))
+
+    def _blend(self, pixels: np.ndarray, rows: slice, colour: np.ndarray, out: np.ndarray) -> None:
+        fill = colour.astype(sums_dtype(pixels))
+        if self.interpolation == InterpolationMode.BICUBIC:
+            bicubic.warp(pixels, *self._places(rows), fill, out)
+        else:
+            warping.bilinear(pixels, *self._places(rows), fill, self.outline, out)
+
+
+@dataclass(frozen=True)
+class Affine(Warped):
+    maps: np.ndarray  # the 2 x 3 matrix, flat, from a new pixel's (x, y) to its source's. Pixel k covers k to k + 1.
+
+    def _places(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        return self.maps[rows].astype(np.float32), _centres(*self.size)[None]
+
+    def _pick(self, pixels: np.ndarray, rows: slice, colour: np.ndarray, out: np.ndarray) -> None:
+        maps = self.maps[rows].reshape(-1, 3)
+        is_within_range = (np.abs(maps) * (*self.size[::-1], 1)).max() < _FIXED_POINT // 8
+        if self.outline != warping.SHARP or not is_within_range:
+            return super()._pick(pixels, rows, colour, out)
+        from_centres = maps.copy()
+        from_centres[:, 2] += 0.5 * maps[:, 0] + 0.5 * maps[:, 1]
+        fixed = np.floor(from_centres * _FIXED_POINT + 0.5).astype(np.int32).reshape(-1, 6)
+        room = _room_for_nearest(pixels, colour, out)
+        source = bits(pixels).reshape(-1)
+        warping.nearest_as_pillow(source, pixels.shape[2:], fixed, _indices(*self.size), *room, bits(out))
+
+
+@dataclass(frozen=True)
+class Perspective(Warped):
+    homographies: np.ndarray  # the 3 x 3 matrix from a new pixel's (x, y, 1) to its source's
+
+    def _places(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        homographies, centres = self.homographies[rows], _centres(*self.size)
+        grids = np.empty((len(homographies), *centres.shape), np.float32)
+        warping.project(homographies, centres, grids)
+        return _IDENTITY, grids
+
+
+@dataclass(frozen=True)
+class Elastic(Warped):
+    """Moves each pixel by blurred noise. The noise is made from the seeds when it is needed, since it is large."""
+
+    seeds: np.ndarray
+    reaches: tuple[float, ...]  # how many pixels the noise would move at most if it were not blurred, in x and in y
+    sides: tuple[int, ...]  # of the blur's window, for the moves in x and for those in y; 0 for no blur
+    sigmas: tuple[float, ...]
+
+    def moves(self, rows: slice) -> np.ndarray:
+        """(images, 2, height, width): how far right and how far down each pixel's source lies."""
+        moves = draws.noise(self.seeds[rows], self.size[0] * self.size[1]).reshape(-1, 2, *self.size)
+        if self.sides[0] == self.sides[1] > 0:
+            blurring.blur(moves, self.sides, np.array([self.sigmas]))
+        elif any(self.sides):
+            for axis, side in enumerate(self.sides):
+                plane = moves[:, axis : axis + 1].copy()
+                blurring.blur(plane, (side, side), np.array([self.sigmas]))
+                moves[:, axis : axis + 1] = plane
+        moves -= 0.5
+        moves *= 2 * np.array(self.reaches, np.float32)[:, None, None]
+        return moves
+
+    def _places(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        grids = self.moves(rows).reshape(-1, *_centres(*self.size).shape)
+        grids += _centres(*self.size)
+        return _IDENTITY, grids
