@@ -7,6 +7,7 @@ import torch
 
 import made
 from benchmarks import reference
+from clock import own_clock  # noqa: F401
 from emnist_io import Loader
 from emnist_io.storage import guarded
 from serving import moto_port, nginx_port, own_cache, s3, server, web  # noqa: F401

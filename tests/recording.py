@@ -1,9 +1,9 @@
 """A Lightning model that notes which samples it is given. Labels are sample numbers."""
 
-import time
-
 import torch
 from lightning.pytorch import LightningModule, Trainer
+
+import clock
 
 
 class Recorder(LightningModule):
@@ -14,7 +14,7 @@ class Recorder(LightningModule):
 
     def training_step(self, batch, batch_idx):
         self.trained.append(batch[1].tolist())
-        time.sleep(self.pause)
+        clock.sleep(self.pause)
         return (self.weight - batch[0].mean()) ** 2
 
     def validation_step(self, batch, batch_idx):

@@ -4,25 +4,20 @@ import inspect
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 import torch
 
+from ..base import resources
 from ..base.errors import FunctionError
-from ..loading import cuda as cudas
+from ..base.threads import Pool
 from ..storage.buffers import Buffers
 from ..table.field import storable
 from .functions import Function
 from .results import Output, Result
 from .returned import Key, as_tensor, rows_of_stack, values_in
 from .sharing import lazy_copy
-from .sizing import Sizer
-
-# The most bytes and the most frames that a stack may have with size="auto".
-_AUTO_BYTES = {"cpu": 64 << 20, "gpu": 1 << 30}
-_AUTO_FRAMES = 1024
 
 
 def _takes_where(function: Any) -> bool:
@@ -31,6 +26,12 @@ def _takes_where(function: Any) -> bool:
     except (TypeError, ValueError):
         return False
     return parameter is not None and parameter.default in (inspect.Parameter.empty, None)  # np.sum has one too.
+
+
+def _check_keys(found: dict[Key, Any], earlier: dict[Key, Any]) -> None:
+    if found.keys() != earlier.keys():
+        now, before = ("one value" if None in each else f"the values {list(each)}" for each in (found, earlier))
+        raise ValueError(f"it returned {now}, but earlier {before}")
 
 
 class Caller:
@@ -48,6 +49,7 @@ class Caller:
         frames: np.ndarray,
         example: torch.Tensor,
         scan: tuple[int, ...],
+        device: torch.device,
     ) -> None:
         """``frames`` has the indices of the frames that will come, in order.
 
@@ -57,19 +59,14 @@ class Caller:
         self._name, self._function, self._new_result, self._frames = name, function, new_result, frames
         self._scan, self._outputs = scan, dict[Key, Output]()
         self._shape, self._where = tuple(example.shape), _takes_where(function.call)
-        self._size = function.frames(self._shape, example.nbytes)
-        self._sizer: Sizer | None = None
+        self._size = function.frames(self._shape, example.nbytes, device)
         self._buffers = Buffers(2)
         self._partial: torch.Tensor | None = None  # a stack being put together
-        self._copying = 0.0  # seconds spent on that
         self._filled = self._done = 0
+        fitting = resources.flight_budget() // 4 // max(1, self._size * example.nbytes)  # Its floats need room too.
+        self._threads = min(resources.cores(), fitting) if function.thread_safe and device.type == "cpu" else 1
+        self._pool = Pool(self._without_gradients, self._threads) if self._threads > 1 else None
         self._stitches: dict[Key, bool] = {}  # for each returned value, whether its tiles are stitched into frames
-
-    def _next_size(self, block: torch.Tensor) -> int:
-        if self._size is None and self._sizer is None:
-            room = _AUTO_BYTES["cpu" if block.is_cpu else "gpu"] // max(1, block[0].nbytes)
-            self._sizer = Sizer(max(1, min(room, _AUTO_FRAMES)))
-        return min(self._sizer.size if self._sizer else self._size or 1, len(self._frames) - self._done)
 
     def _empty(self, count: int, like: torch.Tensor) -> torch.Tensor:
         size = count * like[0].nbytes
@@ -89,9 +86,7 @@ class Caller:
         """Takes the next frames. If other functions have yet to see this block (``shared``), ours is given a copy."""
         rest = block
         while len(rest):
-            size = self._next_size(rest) if self._partial is None else len(self._partial)
-            if self._sizer and self._partial is None and len(block) % size == 0:
-                size = min(size, len(rest))  # One short stack, after which none has to be put together.
+            size = min(self._size, len(self._frames) - self._done)
             if self._partial is None and size <= len(rest):
                 if shared:
                     rest, shared = self._private(rest), False
@@ -102,16 +97,14 @@ class Caller:
 
     def _assemble(self, frames: torch.Tensor, size: int) -> torch.Tensor:
         """Copy frames into a stack that spans blocks, and run it once it is full. Returns the frames left over."""
-        start = perf_counter()
         if self._partial is None:
-            self._partial, self._filled, self._copying = self._empty(size, frames), 0, 0.0
+            self._partial, self._filled = self._empty(size, frames), 0
         taken = min(size - self._filled, len(frames))
         self._partial[self._filled : self._filled + taken] = frames[:taken]
         self._filled += taken
-        self._copying += perf_counter() - start
         if self._filled == size:
             stack, self._partial = self._partial, None
-            self._run(stack, self._copying)
+            self._run(stack)
         return frames[taken:]
 
     @contextmanager
@@ -130,51 +123,65 @@ class Caller:
         frames = f"frame {first}" if count == 1 else f"frames {first}..{last}"
         return FunctionError(f"{self._name!r} failed on {frames}: {type(error).__name__}: {error}")
 
-    def _run(self, stack: torch.Tensor, copying: float = 0.0) -> None:
-        sizer = self._sizer if self._sizer and not self._sizer.settled and len(stack) == self._sizer.size else None
-        if sizer:
-            cudas.synchronize(stack.device)
-            start = perf_counter()
+    def _compute(self, start: int, stack: torch.Tensor) -> dict[Key, Any]:
+        """``start`` is the place of the stack's first frame among the frames."""
         unit = self._function.unit
         try:
-            found = self._tiles(stack) if unit == "tile" else self._call(stack, unit == "frame")
+            return self._tiles(start, stack) if unit == "tile" else self._call(start, stack, unit == "frame")
         except Exception as error:  # Unlike in _named, an OSError here comes from the function.
-            raise self._failure(self._done, len(stack), error) from error
-        with self._named(self._done, len(stack)):
-            for key, rows in found.items():
-                self._outputs[key].add(rows, len(stack))
-        self._done += len(stack)
-        if sizer:
-            cudas.synchronize(stack.device)
-            sizer.report(perf_counter() - start + copying)
+            raise self._failure(start, len(stack), error) from error
 
-    def _places(self, count: int, one_frame: bool) -> tuple[Any, ...]:
-        """The part of ``where`` that says which frames the next call is given."""
-        frames = self._frames[self._done : self._done + count]
+    def _without_gradients(self, job: tuple[int, torch.Tensor]) -> dict[Key, Any]:
+        with torch.no_grad():
+            return self._compute(*job)
+
+    def _keep(self, start: int, count: int, found: dict[Key, Any]) -> None:
+        with self._named(start, count):
+            self._outputs = self._outputs or {key: Output(self._new_result(key)) for key in found}
+            _check_keys(found, self._outputs)
+            for key, rows in found.items():
+                self._outputs[key].add(rows, count)
+
+    def _collect(self, leaving: int) -> None:
+        """Keeps the results of the oldest stacks that are on threads, until only so many are left there."""
+        while self._pool and len(self._pool.pending) > leaving:
+            (start, stack), _ = self._pool.pending[0]
+            self._keep(start, len(stack), self._pool.oldest(0))
+
+    def _run(self, stack: torch.Tensor) -> None:
+        if self._pool:
+            self._pool.submit((self._done, stack))
+            self._collect(2 * self._threads)
+        else:
+            self._keep(self._done, len(stack), self._compute(self._done, stack))
+        self._done += len(stack)
+
+    def _places(self, start: int, count: int, one_frame: bool) -> tuple[Any, ...]:
+        """The part of ``where`` that says which frames a call is given."""
+        frames = self._frames[start : start + count]
         if len(self._scan) > 1:
             return tuple(int(each[0]) if one_frame else each for each in np.unravel_index(frames, self._scan))
         return (slice(int(frames[0]), int(frames[-1]) + 1) if (np.diff(frames) == 1).all() else frames.tolist(),)
 
-    def _call(self, stack: torch.Tensor, one_frame: bool, region: tuple[slice, ...] | None = None) -> dict[Key, Any]:
+    def _call(
+        self, start: int, stack: torch.Tensor, one_frame: bool, region: tuple[slice, ...] | None = None
+    ) -> dict[Key, Any]:
         """The function's values, each with a first axis for the frames."""
         given: Any = stack[0] if one_frame else stack[:]  # A view, whose shape the function may change.
         extra = {}
         if self._where:
-            extra["where"] = (*self._places(len(stack), one_frame), *(region or (slice(0, x) for x in self._shape)))
-        found = values_in(self._function.call(storable(given) if self._function.numpy else given, **extra))
-        self._outputs = self._outputs or {key: Output(self._new_result(key)) for key in found}
-        if found.keys() != self._outputs.keys():
-            now, before = (
-                "one value" if None in each else f"the values {list(each)}" for each in (found, self._outputs)
+            extra["where"] = (
+                *self._places(start, len(stack), one_frame),
+                *(region or (slice(0, x) for x in self._shape)),
             )
-            raise ValueError(f"it returned {now}, but earlier {before}")
+        found = values_in(self._function.call(storable(given) if self._function.numpy else given, **extra))
         if one_frame:
             return {key: as_tensor(value)[None] for key, value in found.items()}
         return {
             key: rows_of_stack(value, len(stack), self._function.reduce is not None) for key, value in found.items()
         }
 
-    def _tiles(self, stack: torch.Tensor) -> dict[Key, Any]:
+    def _tiles(self, start: int, stack: torch.Tensor) -> dict[Key, Any]:
         """Calls the function on each tile of the stack, and puts its values together into a row for each frame."""
         one_frame = len(self._function.tile) <= len(self._shape)
         sides = self._function.tile[0 if one_frame else 1 :]
@@ -187,7 +194,9 @@ class Caller:
         for place in itertools.product(*(range(len(cut)) for cut in cuts)):
             region = (*whole, *(cut[number] for cut, number in zip(cuts, place, strict=True)))
             tile = stack[(slice(None), *region)]
-            for key, found in self._call(tile, one_frame, region).items():
+            values = self._call(start, tile, one_frame, region)
+            _check_keys(values, rows or values)
+            for key, found in values.items():
                 if isinstance(found, list):
                     raise ValueError("the rows of tiles cannot vary in length")
                 stitch = self._stitches.setdefault(key, found.shape[1:] == tile.shape[1:])
@@ -202,6 +211,11 @@ class Caller:
                 target.copy_(found)
         return rows
 
+    def close(self) -> None:
+        if self._pool:
+            self._pool.close(None)
+
     def finish(self) -> dict[Key, Any]:
+        self._collect(0)
         with self._named(0, len(self._frames)):
             return {key: output.value() for key, output in self._outputs.items()}

@@ -10,6 +10,10 @@ import torch
 Reduce: TypeAlias = str | Callable[[torch.Tensor, torch.Tensor], torch.Tensor] | None
 
 PARTITION_BYTES = 256 << 20
+# The bytes in a stack with size="auto". NumPy, and torch on our threads, work on one core, in whose cache the stack and
+# its floats should fit. torch on the caller's thread spreads a stack over all cores, and a GPU needs more still.
+_AUTO_BYTES = {"one core": 512 << 10, "cores": 4 << 20, "gpu": 128 << 20}
+_AUTO_FRAMES = 1024
 
 
 @dataclass(frozen=True)
@@ -20,9 +24,10 @@ class Function:
     unit: str  # "frame", "stack", "tile" or "partition"
     reduce: Reduce
     numpy: bool
-    size: int | None = None  # frames in a stack; None: chosen by timing
+    size: int | None = None  # frames in a stack; None: as many as fill _AUTO_BYTES
     tile: tuple[int, ...] = ()  # the shape of a tile
     memory: int = 0  # the most bytes in a partition
+    thread_safe: bool = False
 
     def __post_init__(self) -> None:
         if not callable(self.call):
@@ -30,8 +35,8 @@ class Function:
         if self.reduce not in (None, "sum", "mean", "min", "max") and not callable(self.reduce):
             raise ValueError(f'reduce={self.reduce!r} is not "sum", "mean", "min", "max" or a function of two results.')
 
-    def frames(self, shape: tuple[int, ...], frame_bytes: int) -> int | None:
-        """How many frames of this shape one call is given. None if that is to be chosen by timing."""
+    def frames(self, shape: tuple[int, ...], frame_bytes: int, device: torch.device) -> int:
+        """How many frames of this shape one call is given."""
         if self.unit == "partition":
             if frame_bytes > self.memory:
                 raise ValueError(
@@ -40,7 +45,11 @@ class Function:
             return self.memory // max(1, frame_bytes)
         if self.unit == "tile" and len(self.tile) > len(shape) + 1:
             raise ValueError(f"The tile shape {self.tile} has too many axes for frames of shape {shape}.")
-        return self.tile[0] if len(self.tile) > len(shape) else self.size
+        if self.size is not None:
+            return self.tile[0] if len(self.tile) > len(shape) else self.size
+        where = "gpu" if device.type != "cpu" else "one core" if self.numpy or self.thread_safe else "cores"
+        fitting = min(_AUTO_FRAMES, max(1, _AUTO_BYTES[where] // max(1, frame_bytes)))
+        return 1 << fitting.bit_length() - 1  # Stacks of a power of two are views of the blocks that are read.
 
 
 def _positive(name: str, value: Any) -> int:
@@ -49,7 +58,9 @@ def _positive(name: str, value: Any) -> int:
     return operator.index(value)
 
 
-def per_frame(fn: Callable[..., Any], *, reduce: Reduce = None, numpy: bool = False) -> Function:
+def per_frame(
+    fn: Callable[..., Any], *, reduce: Reduce = None, numpy: bool = False, thread_safe: bool = False
+) -> Function:
     """Tells ``apply`` to call ``fn(frame)`` on each frame.
 
     What ``fn`` returns is that frame's row of the result: a tensor, an array or a number. It may also return a dict or
@@ -65,15 +76,22 @@ def per_frame(fn: Callable[..., Any], *, reduce: Reduce = None, numpy: bool = Fa
             ``merge(a, b)`` of two tensors. Sums, means and merges work in int64, float64 or complex128. By default
             every row is kept.
         numpy: Give ``fn`` NumPy arrays instead of tensors.
+        thread_safe: Declares that ``fn`` may run on several threads at once, which it then does on the CPU. It must
+            return new values, and change nothing that another call sees. The results still come in order.
 
     Returns:
         An object to put into the ``functions`` of ``apply``.
     """
-    return Function(fn, "frame", reduce, numpy, size=1)
+    return Function(fn, "frame", reduce, numpy, size=1, thread_safe=thread_safe)
 
 
 def per_stack(
-    fn: Callable[..., Any], size: int | str = "auto", *, reduce: Reduce = None, numpy: bool = False
+    fn: Callable[..., Any],
+    size: int | str = "auto",
+    *,
+    reduce: Reduce = None,
+    numpy: bool = False,
+    thread_safe: bool = False,
 ) -> Function:
     """Tells ``apply`` to call ``fn(stack)`` on several frames at a time, stacked along a new first axis.
 
@@ -83,19 +101,28 @@ def per_stack(
     Args:
         fn: The function. If it has a parameter named ``where``, that says which frames it was given, as in
             ``per_frame``.
-        size: The number of frames in a stack. The last stack may have fewer. ``"auto"`` times a few sizes on the first
-            frames and keeps the fastest, so a frame's row must then not depend on the other frames of its stack.
+        size: The number of frames in a stack. The last stack may have fewer. ``"auto"`` takes as many as fit the
+            processor's cache, going by their bytes alone, so that it is the same in every run.
         reduce: Folds all rows into one, as in ``per_frame``. ``fn`` may then return a single row that it has reduced in
             the same way, such as ``stack.sum(0, keepdim=True)`` for ``"sum"``.
         numpy: Give ``fn`` NumPy arrays instead of tensors.
+        thread_safe: As in ``per_frame``.
 
     Returns:
         An object to put into the ``functions`` of ``apply``.
     """
-    return Function(fn, "stack", reduce, numpy, size=None if size == "auto" else _positive("size", size))
+    frames = None if size == "auto" else _positive("size", size)
+    return Function(fn, "stack", reduce, numpy, size=frames, thread_safe=thread_safe)
 
 
-def per_tile(fn: Callable[..., Any], shape: Sequence[int], *, reduce: Reduce = None, numpy: bool = False) -> Function:
+def per_tile(
+    fn: Callable[..., Any],
+    shape: Sequence[int],
+    *,
+    reduce: Reduce = None,
+    numpy: bool = False,
+    thread_safe: bool = False,
+) -> Function:
     """Tells ``apply`` to cut each frame into tiles, and to call ``fn(tile)`` on each tile.
 
     If ``fn`` returns values of the tile's own shape, they are stitched together, so that a frame's row has the frame's
@@ -110,15 +137,15 @@ def per_tile(fn: Callable[..., Any], shape: Sequence[int], *, reduce: Reduce = N
             and returns a row for each.
         reduce: Folds the rows of all frames into one, as in ``per_frame``. The tiles stay apart.
         numpy: Give ``fn`` NumPy arrays instead of tensors.
+        thread_safe: As in ``per_frame``.
 
     Returns:
         An object to put into the ``functions`` of ``apply``.
     """
     if not hasattr(shape, "__len__") or not len(shape):
         raise ValueError(f"shape needs a side for at least one axis, such as (32, 32), not {shape!r}.")
-    return Function(
-        fn, "tile", reduce, numpy, size=1, tile=tuple(_positive("Each side of shape", side) for side in shape)
-    )
+    tile = tuple(_positive("Each side of shape", side) for side in shape)
+    return Function(fn, "tile", reduce, numpy, size=1, tile=tile, thread_safe=thread_safe)
 
 
 def per_partition(

@@ -27,7 +27,8 @@ from ..loading import order
 from ..loading.ahead import Ahead
 from ..loading.backends.kernel_decoding import with_kernel
 from ..loading.blocks import WINDOW_MB
-from ..loading.executor import default_threads, execute
+from ..loading.executor import execute
+from ..loading.flight import default_threads
 from ..loading.runners import Recipe, batch_runner
 from ..loading.tasks import tasks_of
 from ..loading.transfer import transfer_to
@@ -77,7 +78,8 @@ def _blocks(
     dataset: Any, frames: np.ndarray, size: int, device: torch.device, shared: bool
 ) -> Generator[Any, None, None]:
     """Reads the frames in blocks of ``size``. ``shared`` says that several functions will be given each block."""
-    pipeline, threads = _pipeline_of_frames(dataset), default_threads()
+    pipeline = _pipeline_of_frames(dataset)
+    threads = default_threads(pipeline)
     shared = shared and device.type == "cpu"
     transfer = SharingTransfer(threads) if shared else transfer_to(device, False, threads)
     if pipeline is None:
@@ -104,9 +106,9 @@ def _share(frames: np.ndarray, step: int, rank: int, world_size: int) -> np.ndar
 
 
 def _block_frames(frame_bytes: int, step: int) -> int:
-    """How many frames to read at a time, given that the size of every fixed stack divides ``step``.
+    """How many frames to read at a time, given that the size of every stack divides ``step``.
 
-    It is a power of two times ``step``, so that fixed and "auto" stacks alike are views of one block.
+    It is a power of two times ``step``, so that the stacks are views of one block.
     """
     if step * frame_bytes > 8 * _BLOCK_BYTES:
         step = 1
@@ -128,16 +130,18 @@ def _compute(
         return new_rows(array_name(name, key)) if (reduce := functions[name].reduce) is None else Reduced(reduce)
 
     callers = [
-        Caller(name, each, functools.partial(new_result, name), frames, example, _scan_of(dataset))
+        Caller(name, each, functools.partial(new_result, name), frames, example, _scan_of(dataset), device)
         for name, each in functions.items()
     ]
     blocks = _blocks(dataset, frames, _block_frames(example.nbytes, step), device, len(callers) > 1)
-    with closing(blocks), progress_bar(len(frames), "frames", progress) as bar, torch.no_grad():
+    with closing(blocks), progress_bar(len(frames), "frames", progress) as bar, torch.no_grad(), ExitStack() as ending:
+        for caller in callers:
+            ending.callback(caller.close)
         for stack in blocks:
             for caller in callers:
                 caller.feed(stack, shared=caller is not callers[-1])
             bar.update(len(stack))
-    return {name: caller.finish() for name, caller in zip(functions, callers, strict=True)}
+        return {name: caller.finish() for name, caller in zip(functions, callers, strict=True)}
 
 
 def _scan_of(dataset: Any) -> Shape:
@@ -230,7 +234,7 @@ def apply(
     (rank, world_size), target = process_group(), cudas.resolve(device)
     example = _example(dataset, int(chosen[0]))
     sizes = [
-        each.frames(tuple(example.shape), example.nbytes) or 1
+        each.frames(tuple(example.shape), example.nbytes, target)
         for each in functions.values()
         if each.unit != "partition"
     ]

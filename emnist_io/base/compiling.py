@@ -16,7 +16,8 @@ from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.extending import intrinsic
 
-_INNER: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+# Inner kernels allocate nothing, and so need not count references to their arrays, which is slow for short calls.
+_INNER: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 
 # A child that is forked while another thread compiles would inherit this lock, held by a thread that it does not have.
 os.register_at_fork(

@@ -12,6 +12,7 @@ from torch import distributed
 from torch.utils.data import get_worker_info
 
 _CGROUPS = Path("/sys/fs/cgroup")
+_FLIGHT_BYTES = 512 << 20
 _reserved: "weakref.WeakKeyDictionary[object, int]" = weakref.WeakKeyDictionary()
 
 
@@ -84,12 +85,23 @@ def memory() -> int:
     return min([physical, *(int(limit) for (limit,) in found if limit.isdigit())])
 
 
+def _megabytes(variable: str) -> int | None:
+    """In bytes, if the variable is set."""
+    setting = os.environ.get(variable)
+    if setting and not setting.isdigit():
+        raise ValueError(f"{variable} must be a whole number of megabytes, not {setting!r}.")
+    return int(setting) << 20 if setting else None
+
+
+def flight_budget() -> int:
+    """Bytes that one pass of a loader may have under way, whatever its number of threads."""
+    return _megabytes("EMNIST_IO_FLIGHT_MB") or _FLIGHT_BYTES
+
+
 def cache_budget() -> int:
     """Bytes that all caches of this process may hold together. A loader's worker processes share their rank's."""
-    setting = os.environ.get("EMNIST_IO_CACHE_MB")
-    if setting and not setting.isdigit():
-        raise ValueError(f"EMNIST_IO_CACHE_MB must be a whole number of megabytes, not {setting!r}.")
-    of_rank = int(setting) << 20 if setting else memory() // 4 // _ranks_on_node()
+    setting = _megabytes("EMNIST_IO_CACHE_MB")
+    of_rank = memory() // 4 // _ranks_on_node() if setting is None else setting
     worker = get_worker_info()
     return of_rank // worker.num_workers if worker else of_rank
 

@@ -12,6 +12,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from .teams import work_alone
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -56,6 +58,7 @@ class Pool(Generic[T, R]):
             for variable, value in context.items():
                 variable.set(value)
             _closings.set(closings)
+            work_alone()
 
         self._executor = ThreadPoolExecutor(self._threads, _THREAD_NAME, start_thread)
         self._process = os.getpid()
@@ -99,7 +102,7 @@ class TimedOut(RuntimeError):
 
 
 def ordered_map(
-    work: Callable[[T], R], tasks: Iterable[T], threads: int, ahead: int = 2, timeout: float = 0
+    work: Callable[[T], R], tasks: Iterable[T], threads: int, ahead: float = 2, timeout: float = 0
 ) -> Generator[R, None, None]:
     """``map`` on threads, with at most ``ahead`` tasks per thread outstanding. Closing it ends the threads.
 
@@ -113,7 +116,7 @@ def ordered_map(
     try:
         for task in tasks:
             pool.submit(task)
-            if len(pool.pending) > threads * ahead:
+            if len(pool.pending) > round(threads * ahead):
                 yield pool.oldest(timeout)
         while pool.pending:
             yield pool.oldest(timeout)

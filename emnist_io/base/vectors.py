@@ -163,3 +163,17 @@ def weigh_16(
         return machine.get_dummy_value()
 
     return numba.types.none(target, _INDEX, source, _INDEX, _INDEX, weights, _INDEX, _INDEX), emit
+
+
+@instruction
+def fill_32(context: Any, target: Any, to: Any, value: Any) -> Any:
+    """``target[to : to + 32] = value`` in one store."""
+
+    def emit(machine: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(arguments[2].type, 32)
+        alone = builder.insert_element(ir.Constant(vector, None), arguments[2], ir.IntType(32)(0))
+        values = builder.shuffle_vector(alone, alone, _lanes([0] * 32))
+        _store(builder, values, _address(machine, builder, target, *arguments[:2]))
+        return machine.get_dummy_value()
+
+    return numba.types.none(target, _INDEX, target.dtype), emit

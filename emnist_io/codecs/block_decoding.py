@@ -4,16 +4,15 @@ import numpy as np
 
 from ..base.compiling import c_function, copy_bytes, kernel, prefetch
 from ..base.linking import link
-from . import CodecError, blocks
+from . import CodecError, blocks, lz4
 from .unshuffling import SLACK, unshuffle_bits
 
-# Both check every length and offset in a block against the two sizes that they are given.
-_lz4 = c_function("emnist_io_LZ4_decompress_safe", "int32", "uintp", "uintp", "int32", "int32")
+# It checks every length and offset in a block against the two sizes that it is given.
 _zstd = c_function("emnist_io_ZSTD_decompress", "int64", "uintp", "uint64", "uintp", "uint64")
 
 
 def is_linked() -> bool:
-    return link("lz4", "LZ4_decompress_safe") and link("zstd", "ZSTD_decompress")
+    return link("zstd", "ZSTD_decompress")
 
 
 def _scratch(block_bytes: int) -> np.ndarray:
@@ -22,39 +21,51 @@ def _scratch(block_bytes: int) -> np.ndarray:
 
 
 @kernel
-def _decode_blocks(
-    data: np.ndarray, table: np.ndarray, element: int, is_zstd: bool, scratch: np.ndarray, out: np.ndarray
-) -> bool:
-    for start, stored, to, size, mode in table:
-        source, target = np.int64(data.ctypes.data) + start, np.int64(out.ctypes.data) + to
+def _lz4_blocks(data: np.ndarray, table: np.ndarray, element: int, scratch: np.ndarray, out: np.ndarray) -> bool:
+    block, planes = scratch[0], scratch[1]
+    for row in range(len(table)):
+        start, stored, to, size, mode = table[row, 0], table[row, 1], table[row, 2], table[row, 3], table[row, 4]
+        target = np.int64(out.ctypes.data) + to
         if mode == blocks.COPY:
-            copy_bytes(target, source, size)
-            continue
-        if mode == blocks.LZ4_UNSHUFFLE:
+            copy_bytes(target, np.int64(data.ctypes.data) + start, size)
+        elif mode == blocks.LZ4:
+            if not lz4.decode_block(data, start, start + stored, out, to, size, size):
+                return False
+        else:
             for line in range(0, min(size, 8192), 64):  # The output's memory arrives while the block is decompressed.
                 prefetch(target + line)
-            target = np.int64(scratch.ctypes.data)
-        if (_zstd(target, size, source, stored) if is_zstd else _lz4(source, target, stored, size)) != size:
-            return False
-        if mode == blocks.LZ4_UNSHUFFLE:
-            unshuffle_bits(scratch[0], element, scratch[1], out[to : to + size])
+            if not lz4.decode_block(data, start, start + stored, block, np.int64(0), size, len(block)):
+                return False
+            unshuffle_bits(block, element, planes, out[to : to + size])
     return True
 
 
-def _decode_blocks_in_python(
-    data: np.ndarray, table: np.ndarray, element: int, is_zstd: bool, scratch: np.ndarray, out: np.ndarray
+@kernel
+def _zstd_blocks(data: np.ndarray, table: np.ndarray, element: int, scratch: np.ndarray, out: np.ndarray) -> bool:
+    for start, stored, to, size, mode in table:
+        source = np.int64(data.ctypes.data) + start
+        if mode == blocks.COPY:
+            copy_bytes(np.int64(out.ctypes.data) + to, source, size)
+        elif _zstd(scratch.ctypes.data, size, source, stored) == size:
+            unshuffle_bits(scratch[0], element, scratch[1], out[to : to + size])
+        else:
+            return False
+    return True
+
+
+def _zstd_blocks_in_python(
+    data: np.ndarray, table: np.ndarray, element: int, scratch: np.ndarray, out: np.ndarray
 ) -> bool:
-    from imagecodecs import lz4_decode, zstd_decode
+    from imagecodecs import zstd_decode
 
     for start, stored, to, size, mode in table.tolist():
         source, target = data[start : start + stored], out[to : to + size]
-        into = scratch[0, :size] if mode == blocks.LZ4_UNSHUFFLE else target
         if mode == blocks.COPY:
             target[:] = source
-        elif len((zstd_decode if is_zstd else lz4_decode)(source.data, out=into.data)) != size:
-            return False
-        if mode == blocks.LZ4_UNSHUFFLE:
+        elif len(zstd_decode(source.data, out=scratch[0, :size].data)) == size:
             unshuffle_bits(scratch[0], element, scratch[1], target)
+        else:
+            return False
     return True
 
 
@@ -62,25 +73,31 @@ def decode(data: np.ndarray, element: int, is_zstd: bool, out: np.ndarray) -> No
     """Fill ``out`` from one chunk. ``element`` is the size of a shuffled element, or 0 for the LZ4 filter."""
     table = blocks.walk(data, len(out), element)
     scratch = _scratch(int(table[:, 3].max(initial=0)) if element else 0)
-    if not (_decode_blocks if is_linked() else _decode_blocks_in_python)(data, table, element, is_zstd, scratch, out):
+    decoder = _lz4_blocks if not is_zstd else _zstd_blocks if is_linked() else _zstd_blocks_in_python
+    if not decoder(data, table, element, scratch, out):
         raise CodecError(f"a block is not valid {'zstd' if is_zstd else 'LZ4'}")
 
 
 @kernel
-def _decode_each(
-    data: np.ndarray,
-    starts: np.ndarray,
-    sizes: np.ndarray,
-    element: int,
-    is_zstd: bool,
-    table: np.ndarray,
-    scratch: np.ndarray,
-    out: np.ndarray,
+def _each_by_lz4(
+    data: np.ndarray, spans: np.ndarray, element: int, table: np.ndarray, scratch: np.ndarray, out: np.ndarray
 ) -> bool:
-    for index in range(len(starts)):
-        chunk = data[starts[index] : starts[index] + sizes[index]]
+    for index in range(len(spans)):
+        chunk = data[spans[index, 0] : spans[index, 1]]
         rows = blocks.walk_usual(chunk, out.shape[1], element, table)
-        if rows < 0 or not _decode_blocks(chunk, table[:rows], element, is_zstd, scratch, out[index]):
+        if rows < 0 or not _lz4_blocks(chunk, table[:rows], element, scratch, out[index]):
+            return False
+    return True
+
+
+@kernel
+def _each_by_zstd(
+    data: np.ndarray, spans: np.ndarray, element: int, table: np.ndarray, scratch: np.ndarray, out: np.ndarray
+) -> bool:
+    for index in range(len(spans)):
+        chunk = data[spans[index, 0] : spans[index, 1]]
+        rows = blocks.walk_usual(chunk, out.shape[1], element, table)
+        if rows < 0 or not _zstd_blocks(chunk, table[:rows], element, scratch, out[index]):
             return False
     return True
 
@@ -90,7 +107,7 @@ def decode_each(
 ) -> bool:
     """Fill each row of ``out`` from one chunk, with no Python for each. False if any is damaged or unusual.
 
-    Call this only if ``is_linked()``.
+    For zstd, call this only if ``is_linked()``.
     """
-    table = np.empty((out.shape[1] // 128 + 2, 5), np.int64)
-    return bool(_decode_each(data, starts, sizes, element, is_zstd, table, _scratch(out.shape[1]), out))
+    table, spans = np.empty((out.shape[1] // 128 + 2, 5), np.int64), np.column_stack([starts, starts + sizes])
+    return bool((_each_by_zstd if is_zstd else _each_by_lz4)(data, spans, element, table, _scratch(out.shape[1]), out))

@@ -93,7 +93,7 @@ def decode(data: np.ndarray, steps: list[Filter], size: int, into: np.ndarray | 
 def decodes_many(steps: tuple[Filter, ...]) -> bool:
     """Whether ``decode_many`` can undo this pipeline."""
     names = [step.name for step in steps[: -1 if steps and steps[-1].name == "fletcher32" else None]]
-    return not names or (len(names) == 1 and names[0] in _IN_BLOCKS and block_decoding.is_linked())
+    return names in ([], ["lz4"], ["bitshuffle-lz4"]) or (names == ["bitshuffle-zstd"] and block_decoding.is_linked())
 
 
 def decode_many(data: np.ndarray, sizes: np.ndarray, steps: tuple[Filter, ...], out: np.ndarray, verify: bool) -> bool:

@@ -70,7 +70,7 @@ def compile_cuda(capability: tuple[int, int], element: int, window: int) -> byte
 
         program = _checked(nvrtc.nvrtcCreateProgram(_source().encode(), b"lz4_blocks.cu", 0, [], []))
     except (ImportError, RuntimeError) as error:
-        raise KernelUnavailable(f"NVRTC cannot be loaded ({error}). Run: pip install cuda-bindings") from error
+        raise KernelUnavailable(f"NVRTC cannot be loaded ({error}). Run: pip install 'cuda-bindings[all]'") from error
     try:
         options = [f"--gpu-architecture=sm_{capability[0]}{capability[1]}", *_defines(WARP, element, window)]
         if int(nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])[0]):

@@ -4,6 +4,7 @@ The bitshuffle that imagecodecs and hdf5plugin ship takes several times as long 
 built for the oldest processors. These loops are compiled for the processor that runs them.
 """
 
+import functools
 from typing import Any
 
 import numba
@@ -16,32 +17,55 @@ _COLUMNS = 32  # bytes of each row that one vector holds
 SLACK = 8 * _COLUMNS  # bytes past the end of its arrays that ``unshuffle_bits`` may read or write
 
 
+_OCTETS, _WORDS = ir.VectorType(ir.IntType(8), _COLUMNS), ir.VectorType(ir.IntType(64), _COLUMNS // 8)
+
+
+def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    rows = list(rows)
+    # Swap the two off-diagonal quarters of each 8 x 8 square of bits, then those of its quarters, and so on.
+    for distance, pattern in ((4, 0x0F), (2, 0x33), (1, 0x55)):
+        shift, mask = (_WORDS([value] * _WORDS.count) for value in (distance, pattern * 0x0101010101010101))
+        for k in (k for k in range(8) if not k & distance):
+            changed = builder.and_(builder.xor(builder.lshr(rows[k], shift), rows[k + distance]), mask)
+            rows[k] = builder.xor(rows[k], builder.shl(changed, shift))
+            rows[k + distance] = builder.xor(rows[k + distance], changed)
+    # Three rounds of zipping row k with row k + 4 put the eight bytes of each column side by side. Processors zip
+    # within 16 bytes, so each half is done by itself, and the halves are sorted at the end.
+    rows = [builder.bitcast(row, _OCTETS) for row in rows]
+    places = np.arange(2 * _COLUMNS).reshape(2, 2, 2, 8)  # by row, half, quarter and byte
+    zips = [_lanes(places[:, :, quarter].transpose(1, 2, 0)) for quarter in range(2)]
+    for _ in range(3):
+        rows = [builder.shuffle_vector(rows[k], rows[k + 4], lanes) for k in range(4) for lanes in zips]
+    return [
+        builder.shuffle_vector(*rows[k : k + 2], _lanes(places[:, half])) for half in range(2) for k in (0, 2, 4, 6)
+    ]
+
+
+def _lanes(places: np.ndarray) -> Any:
+    return ir.VectorType(ir.IntType(32), _COLUMNS)(places.reshape(-1).tolist())
+
+
 @instruction
 def _transpose_bits(context: Any, target: Any, source: Any, row_bytes: Any) -> Any:
     """Read ``_COLUMNS`` bytes of eight rows. Bit j of column c in row k becomes bit k of ``target[8 * c + j]``."""
 
     def emit(machine: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         to, start, step = arguments
-        octets, words = ir.VectorType(ir.IntType(8), _COLUMNS), ir.VectorType(ir.IntType(64), _COLUMNS // 8)
 
         def vector(kind: Any, first: Any, offset: Any) -> Any:
             return builder.inttoptr(builder.add(first, offset), kind.as_pointer())
 
-        rows = [builder.load(vector(words, start, builder.mul(step, step.type(k))), align=1) for k in range(8)]
-        # Swap the two off-diagonal quarters of each 8 x 8 square of bits, then those of its quarters, and so on.
-        for distance, pattern in ((4, 0x0F), (2, 0x33), (1, 0x55)):
-            shift, mask = (words([value] * words.count) for value in (distance, pattern * 0x0101010101010101))
-            for k in (k for k in range(8) if not k & distance):
-                changed = builder.and_(builder.xor(builder.lshr(rows[k], shift), rows[k + distance]), mask)
-                rows[k] = builder.xor(rows[k], builder.shl(changed, shift))
-                rows[k + distance] = builder.xor(rows[k + distance], changed)
-        # Three rounds of zipping row k with row k + 4 put the eight bytes of each column side by side.
-        rows, zipped = [builder.bitcast(row, octets) for row in rows], np.arange(2 * _COLUMNS).reshape(2, -1).T
-        halves = [ir.VectorType(ir.IntType(32), _COLUMNS)(half) for half in zipped.reshape(2, -1).tolist()]
-        for _ in range(3):
-            rows = [builder.shuffle_vector(rows[k], rows[k + 4], half) for k in range(4) for half in halves]
-        for k, row in enumerate(rows):
-            builder.store(row, vector(octets, to, to.type(k * _COLUMNS)), align=1)
+        def store(results: list[Any]) -> None:
+            for k, result in enumerate(results):
+                builder.store(result, vector(_OCTETS, to, to.type(k * _COLUMNS)), align=1)
+
+        rows = [builder.load(vector(_WORDS, start, builder.mul(step, step.type(k))), align=1) for k in range(8)]
+        bits = builder.bitcast(functools.reduce(builder.or_, rows), ir.IntType(8 * _COLUMNS))
+        with builder.if_else(builder.icmp_unsigned("==", bits, bits.type(0))) as (blank, otherwise):
+            with blank:  # as the upper bytes of counts mostly are
+                store([_OCTETS(None)] * 8)
+            with otherwise:
+                store(_transposed(builder, rows))
         return machine.get_dummy_value()
 
     return numba.types.none(numba.types.int64, numba.types.int64, numba.types.int64), emit

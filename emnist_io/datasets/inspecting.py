@@ -13,7 +13,7 @@ from ..base.errors import data_error
 from ..schema.schema import Schema
 from ..table.column import InMemory
 from ..table.field import IMAGE, LABEL, role_of
-from ..table.labels import current_labels
+from ..table.labels import checksum_of
 from ..transforms.casting import Cast
 from .base import PipelineDataset, Transform
 from .combining import end_to_end, of_array, side_by_side
@@ -166,7 +166,7 @@ def snapshot(dataset: Any) -> Any:
     """A value that stays equal for as long as ``pipeline_of`` would give the same. It is much quicker to make."""
     if isinstance(dataset, PipelineDataset):
         labels = dataset._bare.table.columns.get(LABEL)
-        return dataset._pipeline(), current_labels(labels).tobytes() if isinstance(labels, InMemory) else None
+        return dataset._pipeline(), checksum_of(labels) if isinstance(labels, InMemory) else None
     if is_torchvisions(dataset):
         return snapshot_of(dataset)
     if type(dataset) is torch.Tensor and dataset.layout == torch.strided:

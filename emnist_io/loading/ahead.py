@@ -23,6 +23,7 @@ from ..storage.buffers import Loans, unshared
 from ..storage.held import Held, HoldingStore, Intent, by_store, hold
 from ..storage.store import Ranges
 from ..table.table import Table
+from .dealing import Stream
 from .executor import Results
 from .tasks import Task
 
@@ -43,7 +44,7 @@ def _is_slow(table: Table, samples: np.ndarray) -> bool:
     return any(len(each.which) and each.store.is_slow(each.which, each.offsets) for each in located)
 
 
-def rows_of_a_task(table: Table, samples: np.ndarray, windows: np.ndarray | None, usual: int) -> int:
+def rows_of_a_task(table: Table, samples: np.ndarray | Stream, windows: np.ndarray | None, usual: int) -> int:
     """The size of a shuffled pass's tasks. A batch waits for its whole task, so slow data gets smaller tasks."""
     most = _SCATTERED_ROWS if windows is None else len(samples) // max(1, len(windows)) // 4
     return max(1, most) if most < usual and _is_slow(table, samples[:_SCATTERED_ROWS]) else usual

@@ -6,8 +6,9 @@ Each of W ranks has a stream of samples, and place p of the epoch is sample p //
 ranks together have had a prefix of those places, so one number says where a run stands.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -67,12 +68,38 @@ def _dealt(count: int, groups: int, seed: int) -> np.ndarray:
     return order
 
 
-def _stream(runs: Runs, window: int, ranks: int, number: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+@dataclass(frozen=True)
+class Stream:
+    """Some samples in order. Slicing gives an array, and mixes only the windows that it needs."""
+
+    window: Callable[[int], np.ndarray]  # the samples of the window with this number
+    bounds: np.ndarray  # where each window begins, and where the last ends
+    start: int
+    stop: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def part(self, places: slice) -> "Stream":
+        chosen = range(self.start, self.stop)[places]
+        return replace(self, start=chosen.start, stop=max(chosen.start, chosen.stop))
+
+    def __getitem__(self, places: slice) -> np.ndarray:
+        part, pieces = self.part(places), [np.empty(0, np.int64)]
+        for number in range(
+            np.searchsorted(self.bounds, part.start, "right") - 1, np.searchsorted(self.bounds, part.stop)
+        ):
+            first = self.bounds[number]
+            pieces.append(self.window(number)[max(0, part.start - first) : part.stop - first])
+        return np.concatenate(pieces)
+
+
+def _stream(runs: Runs, window: int, ranks: int, number: int, seed: int) -> tuple[Stream, np.ndarray]:
     """One of the ranks' streams, and where each of its windows ends. ``window`` counts runs."""
     count, sizes = int(runs.edges[-1]), np.diff(runs.edges)
     low, high = (count // ranks * each + min(each, count % ranks) for each in (number, number + 1))
     if low == high:
-        return np.empty(0, np.int64), np.empty(0, np.int64)
+        return Stream(np.arange, np.zeros(1, np.int64), 0, 0), np.empty(0, np.int64)
     order = _dealt(len(sizes), ranks * -(-len(sizes) // (ranks * window)), seed)
     ends = np.cumsum(sizes[order])
     starts = ends - sizes[order]
@@ -81,19 +108,23 @@ def _stream(runs: Runs, window: int, ranks: int, number: int, seed: int) -> tupl
     sizes = (np.minimum(ends, high) - np.maximum(starts, low))[mine]
     windows = max(1, -(-(len(sizes) - 2 * (ranks > 1)) // window))
     cuts = (np.arange(windows + 1) * len(sizes) // windows).tolist()
-    out, bounds = np.empty(high - low, np.int64), np.cumsum([0, *sizes])[cuts]
-    for at in range(windows):
-        some, part = slice(cuts[at], cuts[at + 1]), out[bounds[at] : bounds[at + 1]]
-        rounds = np.zeros(sizes[some].max() + 1, np.int64)
-        _mix(firsts[some], sizes[some], derive_seed(seed, number, at) >> 1, part, rounds, np.empty_like(rounds))
-        if runs.samples is not None:
-            part[:] = runs.samples[part]
-    return out, bounds[1:]
+    bounds = np.cumsum([0, *sizes])[cuts]
+
+    @functools.lru_cache(1)
+    def mixed(at: int) -> np.ndarray:
+        its_runs, places = slice(cuts[at], cuts[at + 1]), np.empty(bounds[at + 1] - bounds[at], np.int64)
+        rounds = np.zeros(sizes[its_runs].max() + 1, np.int64)
+        _mix(
+            firsts[its_runs], sizes[its_runs], derive_seed(seed, number, at) >> 1, places, rounds, np.empty_like(rounds)
+        )
+        return places if runs.samples is None else runs.samples[places]
+
+    return Stream(mixed, bounds, 0, high - low), bounds[1:]
 
 
 def rest_of_stream(
     runs: Runs, window: int, history: Sequence[Sequence[int]], consumed: int, rank: int, seed: int, epoch: int
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[Stream, np.ndarray]:
     """What a rank has yet to read, and where each window ends in that.
 
     ``history`` has each number of ranks that the epoch has had, with how many samples had been consumed when it
@@ -110,4 +141,4 @@ def rest_of_stream(
     if (runs.edges[-1] + start - consumed) % ranks == 0:  # The streams have equal rests, so each rank keeps its own.
         done, number = len(range(rank, consumed - start, ranks)), rank
     samples, ends = _stream(runs, window, ranks, number, derive_seed(seed, epoch, start))
-    return samples[done:], ends[ends > done] - done
+    return samples.part(slice(done, None)), ends[ends > done] - done

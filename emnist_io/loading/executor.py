@@ -6,18 +6,13 @@ from typing import Any
 
 from ..base import resources, timing
 from ..base.threads import ordered_map
-from ..table import column
+from .flight import flight_for
 from .runners import Runner
 from .tasks import Task
 
 Results = Generator[tuple[Task, Iterable[Any]], None, None]  # each task, with its batches
 
 STAGES = ("read", "decode", "transform", "copy")
-_MOST_THREADS = 8  # by default; past this the GIL and the memory bus leave little to gain
-
-
-def default_threads() -> int:
-    return min(resources.cores(), _MOST_THREADS)
 
 
 @contextmanager
@@ -50,20 +45,20 @@ def execute(
     timeout: float = 0,
 ) -> Results:
     """Starts each task on a thread, and finishes it on the caller's. Seconds per stage are added to ``totals``."""
-    starting, sharing = threads if runner.ahead else 0, 0
-    if batch_size >= threads > 1 and batch_size * runner.row_bytes >= 4 * column.LARGE_READ_BYTES:
-        # Several batches of this size in flight for each thread would fill the memory. They share one instead.
-        starting, sharing = 1, threads
+    rows = max(1, runner.task_rows // batch_size) * batch_size
+    flight = flight_for(runner.footprint, rows, threads if runner.ahead else 0, prefetch)
+    # For the pictures that are decoded ahead of the user's code.
+    decoders = min(threads, max(1, resources.flight_budget() // max(1, runner.footprint.picture)))
 
     def start(task: Task) -> tuple[Task, Any, timing.Tally]:
         with timed() as tally:
             if task.wait:
                 task.wait()
-            return task, runner.start(task, sharing), tally
+            return task, runner.start(task, flight), tally
 
-    with closing(ordered_map(start, tasks, starting, prefetch, timeout)) as results:
+    with closing(ordered_map(start, tasks, flight.threads, flight.ahead, timeout)) as results:
         for task, started, tally in results:
             add_to(totals, tally)
-            batches = _finished(runner, started, threads, totals)
+            batches = _finished(runner, started, decoders, totals)
             del started  # so that its memory is free as soon as its batches are
             yield task, batches

@@ -17,10 +17,12 @@ from .order import derive_seed
 def fingerprint(table: Table) -> str:
     """Text that identifies the samples, wherever and in whichever format they are stored."""
     lead, labels = table.lead, table.columns.get(LABEL)
-    rows = np.arange(lead.count)
-    digest = hashlib.sha256(labels.take(rows).astype("<i8").tobytes() if labels and not labels.dtype.hasobject else b"")
+    digest = hashlib.sha256()
+    if labels and not labels.dtype.hasobject:
+        for rows in labels.slabs():
+            digest.update(labels.take(rows).astype("<i8").tobytes())
     with suppress(Undecodable):  # What becomes of such a picture is for the loader to decide.
-        last_row = lead.take_any_size(rows[-1:])
+        last_row = lead.take_any_size(np.arange(max(0, lead.count - 1), lead.count))
         for last in last_row if last_row.dtype == lead.dtype else ():  # A picture of an odd size is left out.
             digest.update(last.tobytes() if isinstance(last, np.ndarray | np.generic) else ascii(last).encode())
     subset = "" if table.rows is None else f", subset {derive_seed(table.rows.astype('<i8').tobytes().hex()):x}"

@@ -33,7 +33,8 @@ from .blocks import WINDOW_MB, Blocks
 from .chunked import warn_of_chunks
 from .cursor import STATE_VERSION, Cursor, Position
 from .dispatch import DefaultWorkers, WorkerOptions, WorkerPool
-from .executor import STAGES, Results, default_threads, execute
+from .executor import STAGES, Results, execute
+from .flight import default_threads
 from .frameworks import mend_lightning
 from .identity import identity_of
 from .order import derive_seed
@@ -72,8 +73,9 @@ class Loader(DataLoader[Any]):
             the samples within a window of many runs. Use it for data that is larger than memory, or remote.
         sampler: As in torch. Its order is followed as it is, and is not split over ranks.
         batch_sampler: As in torch. It is not split over ranks either.
-        num_workers: The number of threads. The default is this rank's share of the cores, and 0 does all work on your
-            own thread. If any code of yours runs for each sample, a number above 0 counts processes, as in torch.
+        num_workers: The number of threads. By default, decoding and augmenting get all of this rank's cores, and
+            copying rows at most four. 0 does all work on your own thread.
+            If any code of yours runs for each sample, a number above 0 counts processes, as in torch.
         collate_fn: As in torch. It makes Python run for each sample, which is much slower.
         pin_memory: Deliver batches in pinned host memory, if there is a GPU. With ``device`` it is not needed.
         drop_last: Leave out the samples that do not fill a batch on every rank.
@@ -196,7 +198,7 @@ class Loader(DataLoader[Any]):
         mend_lightning(Loader)
         self._in_order = vars(self).pop("in_order")  # See __getattr__.
         # Lightning rebuilds loaders from the attributes that are named like these parameters.
-        self.num_workers = DefaultWorkers(default_threads()) if num_workers is None else num_workers
+        self.num_workers = DefaultWorkers(default_threads(pipeline_of(dataset))) if num_workers is None else num_workers
         self.shuffle, self.seed, self.prefetch, self.pin_memory = shuffle, seed, prefetch, bool(pin_memory)
         self.device, self.decode, self.batch_transform, self.distributed = device, decode, batch_transform, distributed
         self.processes, self.prefetch_factor = processes, prefetch_factor
@@ -357,8 +359,8 @@ class Loader(DataLoader[Any]):
         table, windows = self._table, None
         if self._own_order:
             samples, steps, windows = self._order.share(position, self.drop_last)
-            if runner.pipeline:  # The kernels check no bounds.
-                samples = as_indices(samples, runner.pipeline.table.count)
+            if runner.pipeline and len(samples):  # The kernels check no bounds.
+                as_indices([self._order.count - 1], runner.pipeline.table.count)
             if table and self.shuffle:
                 rows = rows_of_a_task(table, samples, windows, rows)
             seed = self._cursor.seed, position.epoch, self._order.rank

@@ -51,7 +51,7 @@ class _Server:
             np.random.seed(divmod(seeds["numpy"], 2**32))
             torch.default_generator.manual_seed(seeds["torch"])
         with timed() as tally:
-            pieces = self._runner.pieces(self._runner.start(task, 0), 0)
+            pieces = self._runner.pieces(self._runner.start(task), 0)
             return [batch for piece in pieces for batch in self._runner.finish(piece)], tally
 
 

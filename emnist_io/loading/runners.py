@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,9 +18,12 @@ from ..datasets.padding import PaddingCollate, can_pad, with_padding
 from ..datasets.pipeline import Pipeline
 from ..datasets.reading import Load, MakeLoad
 from ..table.column import Column
-from ..table.field import LABEL, MASK, Field, role_of, torch_dtype
+from ..table.field import LABEL, MASK, role_of, torch_dtype
+from ..transforms.branching import BySize
 from ..transforms.images import Images
 from ..transforms.step import Batch, Stage, Step, run
+from .flight import ALONE, Flight, Footprint, bytes_of
+from .sharing import with_sharing
 from .tasks import Task
 from .transfer import CudaTransfer, Transfer
 
@@ -51,7 +53,7 @@ class Runner:
     pipeline: Pipeline | None = None  # if the stages are a pipeline's, and so take only checked sample numbers
     is_random: bool = False
     task_rows: int = 1  # how many samples a task should have
-    row_bytes: int = 0  # of a delivered sample; 0 if threads cannot share the read of one batch
+    footprint: Footprint = Footprint()
     decoders: Mapping[str, str] = field(default_factory=dict)  # in words, for each column that a backend reads
 
     def __post_init__(self) -> None:
@@ -64,11 +66,12 @@ class Runner:
             needed = {name for stage in self._on_caller if isinstance(stage, Step) for name in stage.names}
             self.ahead.append(functools.partial(_finish_images, needed))
 
-    def start(self, task: Task, threads: int) -> Any:
-        """Does all that a loader thread can do. ``threads`` further threads may share a large read."""
+    def start(self, task: Task, flight: Flight = ALONE) -> Any:
+        """Does all that a loader thread can do."""
         table = self.pipeline.table if self.pipeline else None
         seeds = task.seeds() if self.is_random else None
-        return run(self.ahead, Batch(table, task.samples, seeds, task.sizes, self.transfer.memory, threads))
+        batch = Batch(table, task.samples, seeds, task.sizes, self.transfer.memory, flight.sharing, flight.room)
+        return run(self.ahead, batch)
 
     def warm_up(self) -> None:
         """Takes one sample as far as the user's code. Forked workers then inherit the compiled loops that it needs."""
@@ -138,10 +141,6 @@ def _loads(pipeline: Pipeline, transfer: Transfer, waits_for_caller: bool) -> di
     return loads
 
 
-def _bytes_of(field: Field) -> int:
-    return math.prod(field.shape) * field.dtype.itemsize if field.dtype and field.stacks else 0  # type: ignore[arg-type]
-
-
 def _task_rows(pipeline: Pipeline, steps: list[Step], task_bytes: int) -> int:
     """For a task that goes through ``steps`` as a whole. Those may enlarge a sample, or make that unknown."""
     rows = min(task_bytes // max(1, pipeline.row_bytes), _MOST_ROWS)
@@ -150,8 +149,9 @@ def _task_rows(pipeline: Pipeline, steps: list[Step], task_bytes: int) -> int:
     for step in steps:
         fields = step.output(fields)
         # A task is allowed the growth from bytes to floats, and no more.
-        rows = min(rows, 4 * task_bytes // max(1, *(_bytes_of(fields[name]) for name in step.names if name in fields)))
-    return max(1, rows) if all(fields[name].stacks for name in changed if name in fields) else 1
+        rows = min(rows, 4 * task_bytes // max(1, *(bytes_of(fields[name]) for name in step.names if name in fields)))
+    is_known = all(fields[name].stacks for name in changed if name in fields)
+    return max(1, rows) if is_known and not any(isinstance(step, BySize) for step in steps) else 1
 
 
 def _before_user_code(pipeline: Pipeline) -> list[Step]:
@@ -171,15 +171,14 @@ def batch_runner(backend: Backend, transfer: Transfer, keeps_user_code: bool) ->
         rows = 1  # What has not been read cannot be split into batches.
     elif len(columns) > 1 and not (transfer.upload or pipeline.steps or any(column.costly for column in columns)):
         rows *= 2  # A bare copy of samples is so quick that a task's own cost would still show.
-    is_shareable = not (backend.loads or pipeline.host_steps)
     return Runner(
-        [*pipeline.stages(transfer.upload, loads), *transfer.closing],
+        [*with_sharing(pipeline).stages(transfer.upload, loads), *transfer.closing],
         transfer,
         keeps_user_code,
         pipeline,
         pipeline.is_random,
         rows,
-        sum(map(_bytes_of, pipeline.fields.values())) if is_shareable else 0,
+        Footprint.of(pipeline),
         backend.decoders,
     )
 
@@ -249,7 +248,9 @@ class Recipe:
             return Runner([collate, *closing], transfer, keeps_user_code)
         if self.is_batched and self.has_plain_keys:
             stages: list[Stage] = [*pipeline.stages()[:-1], _Collate(pipeline.for_collate, self.collate_fn), *closing]
-            return Runner(stages, transfer, keeps_user_code, pipeline, pipeline.is_random)
+            return Runner(
+                stages, transfer, keeps_user_code, pipeline, pipeline.is_random, footprint=Footprint.of(pipeline)
+            )
         is_users = pipeline.runs_user_code or self.collate_fn not in (default_collate, default_convert)
         collate = _Collate(functools.partial(_read_items, pipeline, self.is_batched), self.collate_fn, is_users)
         return Runner([collate, *closing], transfer, keeps_user_code, None, pipeline.is_random)

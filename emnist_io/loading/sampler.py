@@ -15,13 +15,13 @@ from . import agreement, order
 from .blocks import Blocks
 from .chunked import blocks_of_version_1
 from .cursor import STATE_VERSION, Cursor, Position
-from .dealing import rest_of_stream
+from .dealing import Stream, rest_of_stream
 
 
 class Share(NamedTuple):
     """A rank's samples and batches for the rest of an epoch."""
 
-    samples: np.ndarray
+    samples: np.ndarray | Stream
     steps: order.Schedule
     windows: np.ndarray | None = None  # with shuffle="blocks": where each window ends among the samples
 
@@ -118,8 +118,8 @@ class Order(Sampler[int]):
         samples, windows = stream_from(position.consumed, self.rank, self.seed, position.epoch)
         if (needed := int(steps.sizes.sum())) > len(samples):  # This rank pads its last step.
             whole, _ = stream_from(history[-1][1], self.rank, self.seed, position.epoch)
-            samples = np.append(samples, whole[0] if len(whole) else self.rank % self.count)
-        return Share(samples[:needed], steps, windows)
+            return Share(np.append(samples[:], whole[:1] if len(whole) else self.rank % self.count), steps, windows)
+        return Share(samples.part(slice(needed)), steps, windows)
 
     def share(self, position: Position, drop_last: bool) -> Share:
         """This rank's share of the epoch from ``position`` on. What the order depends on is noted in ``position``."""

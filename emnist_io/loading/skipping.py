@@ -9,6 +9,7 @@ import numpy as np
 
 from ..base.errors import DataError, TooLarge, Undecodable
 from ..datasets.inspecting import pipeline_of
+from .flight import ALONE, Flight
 from .runners import Runner
 from .tasks import Task
 
@@ -72,9 +73,9 @@ class Skipping(Runner):
                     return (sample + step) % count
         raise DataError(f"{fault} No sound sample was found to keep this rank's batch from being empty.")
 
-    def _start_without(self, task: Task, faults: list[str | None], threads: int) -> _Started:
+    def _start_without(self, task: Task, faults: list[str | None], flight: Flight) -> _Started:
         if not any(faults):
-            return _Started(task, faults, task.sizes, self._inner.start(task, threads))
+            return _Started(task, faults, task.sizes, self._inner.start(task, flight))
         samples, kept = _samples_of(task), []
         for start, end in itertools.pairwise([0, *itertools.accumulate(task.sizes)]):
             kept.append([position for position in range(start, end) if faults[position] is None])
@@ -92,25 +93,25 @@ class Skipping(Runner):
             starts=[task.starts[number] for number in batches],
             places=task.places_in_order()[positions],
         )
-        return _Started(task, faults, list(map(len, kept)), self._inner.start(thinner, threads) if sound else None)
+        return _Started(task, faults, list(map(len, kept)), self._inner.start(thinner, flight) if sound else None)
 
-    def _start_again(self, task: Task, error: Undecodable, threads: int) -> _Started:
+    def _start_again(self, task: Task, error: Undecodable, flight: Flight) -> _Started:
         """Leave out the sample that ``error`` is about, and any other that cannot be decoded."""
         if isinstance(error, TooLarge):
             if error.sample in self._skips.known:
                 raise error
             self._skips.known[error.sample] = str(error)
         try:
-            return self._start_without(task, [self._fault(sample) for sample in _samples_of(task)], threads)
+            return self._start_without(task, [self._fault(sample) for sample in _samples_of(task)], flight)
         except TooLarge as further:
-            return self._start_again(task, further, threads)
+            return self._start_again(task, further, flight)
 
-    def start(self, task: Task, threads: int) -> _Started:
+    def start(self, task: Task, flight: Flight = ALONE) -> _Started:
         faults = [self._known_fault(sample) for sample in _samples_of(task)] if self._skips.known else []
         try:
-            return self._start_without(task, faults, threads)
+            return self._start_without(task, faults, flight)
         except Undecodable as error:
-            return self._start_again(task, error, threads)
+            return self._start_again(task, error, flight)
 
     def pieces(self, started: _Started, threads: int) -> Iterable[Any]:
         return [(started, threads)]
@@ -120,7 +121,7 @@ class Skipping(Runner):
         try:
             batches = self._finish_inner(started, threads)
         except Undecodable as error:  # The pictures that the user's code is given are decoded on the caller's thread.
-            again = self._start_again(started.task, error, 0)
+            again = self._start_again(started.task, error, ALONE)
             if sum(map(bool, again.faults)) == sum(map(bool, started.faults)):
                 raise
             return self.finish((again, threads))

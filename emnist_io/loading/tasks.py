@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..base.draws import seeds_at
+from .dealing import Stream
 from .order import Schedule, derive_seed
 
 
@@ -44,7 +45,12 @@ def _seed_of_draws(parts: tuple[int, ...]) -> int:
 
 
 def tasks_of(
-    samples: np.ndarray, steps: Schedule, rows: int, skipped: int = 0, seed: tuple[int, ...] = (), dealt: bool = False
+    samples: np.ndarray | Stream,
+    steps: Schedule,
+    rows: int,
+    skipped: int = 0,
+    seed: tuple[int, ...] = (),
+    dealt: bool = False,
 ) -> Iterator[Task]:
     """The batches of ``steps``, grouped into tasks of about ``rows`` rows. ``skipped`` samples came before them.
 

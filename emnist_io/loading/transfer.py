@@ -81,6 +81,10 @@ class CudaTransfer(Transfer):
         self.first_on_caller = self._receive
 
     def _send(self, payload: Any) -> _Sent:
+        with self.cuda.beside_captures():
+            return self._start_upload(payload)
+
+    def _start_upload(self, payload: Any) -> _Sent:
         loads = [_as_load(leaf) for leaf in leaves_of(_nested(payload), _OURS)]
         places, size = {}, 0
         for number, load in enumerate(loads):

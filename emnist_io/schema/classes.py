@@ -44,7 +44,7 @@ def renumbered(
 def from_signs(parts: list[Part], given: Sequence[str] | None) -> None:
     """Labels that are only -1 and 1 are two classes, as in CelebA, though -1 otherwise stands for no label."""
     labelled = [part.labels for part in parts if part.labels is not None and not part.ours and not part.classes]
-    if len(labelled) < len(parts) or any((np.abs(labels) != 1).any() for labels in labelled):
+    if len(labelled) < len(parts) or any(((labels != 1) & (labels != -1)).any() for labels in labelled):
         return
     if min(map(np.min, labelled)) < max(map(np.max, labelled)):
         for part, labels in zip(parts, labelled, strict=True):

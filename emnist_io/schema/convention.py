@@ -60,11 +60,13 @@ class Convention:
             expected = f"the labels of EMNIST {self.split} are {low}..{high}."
         else:
             low, high, expected = -(1 << 53), 1 << 53, f"labels are whole numbers. {as_a_field(name)}"
-        values = values.astype(np.float64)
-        wrong = np.flatnonzero(~((values >= low) & (values <= high) & (values == np.floor(values))))
-        if len(wrong):
+        values = values if values.dtype.kind in "iu" else values.astype(np.float64)
+        is_right = (values >= low) & (values <= high)
+        if values.dtype.kind == "f":
+            is_right &= values == np.floor(values)
+        if len(wrong := np.flatnonzero(~is_right)):
             raise data_error(*place(int(wrong[0])), f"found the label {values[wrong[0]]:g}, but {expected}")
-        return values.astype(np.int64) - self.first_label
+        return np.subtract(values, self.first_label, dtype=np.int64, casting="unsafe")
 
 
 AS_STORED = Convention(None, False, 0, "read as stored")

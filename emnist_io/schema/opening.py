@@ -14,7 +14,7 @@ from ..storage.paths import Expanded, absolute, exists, getsize, isdir
 from ..storage.remote.names import is_url
 from ..table.column import Chosen, Column, InMemory
 from ..table.field import IMAGE, INDEX, KEY, LABEL, MASK, Field, listing
-from ..table.labels import labels_sharing
+from ..table.labels import CompactLabels, labels_sharing
 from ..table.pictures import TurnedMasks
 from ..table.table import Table, Typed, typed
 from . import images, label_tables, outside, pictures
@@ -276,7 +276,10 @@ class _Opening:
             self.classes = common_classes(self.parts, self.options.classes)
             parts = zip(self.parts, self.sizes(), strict=True)
             labels = [np.full(count, NO_LABEL) if part.labels is None else part.labels for part, count in parts]
-            columns[LABEL] = typed(labels_sharing(np.concatenate(labels), outside.array_in(self.given.get(LABEL))))
+            source = outside.array_in(self.given.get(LABEL))
+            columns[LABEL] = typed(
+                CompactLabels(labels) if source is None else labels_sharing(np.concatenate(labels), source)
+            )
         if KEY in self.wanted:
             columns[KEY] = keys_of(self.parts, self.sizes())
         columns |= numbered(sum(self.sizes()))

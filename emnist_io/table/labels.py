@@ -1,8 +1,12 @@
 """Labels that follow the user's own array, so that changing it and the images in place keeps them paired."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..base.errors import DataError
+from ..storage.buffers import as_bytes
+from ..storage.checksum import crc32
 from .column import InMemory
 
 
@@ -10,6 +14,21 @@ def _codes(rows: np.ndarray) -> np.ndarray:
     """One value for each row. A longer row is one-hot."""
     flat = rows.reshape(len(rows), -1)
     return flat[:, 0] if flat.shape[1] == 1 else flat.argmax(axis=1)
+
+
+class CompactLabels(InMemory):
+    """Labels that are kept in as few bytes as they need, and read as int64, until ``current_labels`` hands them out."""
+
+    def __init__(self, parts: Sequence[np.ndarray]) -> None:
+        largest = max((max(-int(part.min()), int(part.max())) for part in parts if len(part)), default=0)
+        super().__init__(np.concatenate(parts, dtype=np.min_scalar_type(-largest - 1), casting="unsafe"))
+        self.dtype = np.dtype(np.int64)
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        out[:] = self.rows.take(indices)
+
+    def read_to(self, indices: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
+        out[places] = self.rows.take(indices)
 
 
 class FollowingLabels(InMemory):
@@ -54,8 +73,19 @@ def labels_sharing(labels: np.ndarray, source: np.ndarray | None) -> InMemory:
     return FollowingLabels(labels, source)
 
 
-def current_labels(column: InMemory) -> np.ndarray:
-    """The column's own memory."""
+def _caught_up(column: InMemory) -> np.ndarray:
     if isinstance(column, FollowingLabels):
         column.catch_up(np.arange(column.count))
     return column.rows
+
+
+def current_labels(column: InMemory) -> np.ndarray:
+    """The column's own memory, which the user may change."""
+    if isinstance(column, CompactLabels):
+        column.rows = column.rows.astype(np.int64, copy=False)
+    return _caught_up(column)
+
+
+def checksum_of(column: InMemory) -> int:
+    """It changes when a label does."""
+    return crc32(as_bytes(np.ascontiguousarray(_caught_up(column))))

@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -43,6 +43,9 @@ class Picture:
     def size(self) -> int:
         return self.source.look.channels * self.header.height * self.header.width
 
+    def decoded_bytes(self, reduce: int) -> int:
+        return self.size // reduce**2 + 1 if self.header.encoding == "jpeg" else self.size
+
     @property
     def is_small_png(self) -> bool:
         """Whether it has yet to be decoded, and ``png.decode_sizes`` would give what ``pixels`` does."""
@@ -81,7 +84,7 @@ class Picture:
         return self.pixels().transpose(2, 0, 1).copy()
 
 
-def decoded_together(pictures: Sequence[Picture]) -> list[Picture]:
+def decoded_together(pictures: Iterable[Picture]) -> list[Picture]:
     """The same pictures. Those that are small, plain PNGs are decoded here, all in one call, and hold their pixels."""
     found = list(pictures)
     places = [place for place, picture in enumerate(found) if picture.is_small_png]

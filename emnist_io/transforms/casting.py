@@ -26,7 +26,7 @@ def as_given(image: Field) -> Field:
 class ToPIL(Step):
     """Notes that torchvision would have PIL images here. None is made until the user's code needs it."""
 
-    on_any_device = True
+    on_any_device = takes_parts = True
 
     def output(self, fields: Fields) -> Fields:
         return fields | {IMAGE: as_given(fields[IMAGE])}
@@ -55,7 +55,7 @@ class Cast(Step):
     dtype: torch.dtype
     stored: torch.dtype | None  # the dtype of the stored values, unless a step or the user's code has converted them
 
-    on_any_device = True
+    on_any_device = takes_parts = True
 
     def _takes(self, image: Field) -> bool:
         return bool(image.is_pil) or (self.stored is not None and image.dtype == self.stored)

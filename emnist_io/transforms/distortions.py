@@ -103,6 +103,6 @@ class ElasticTransform(Warp):
     def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
         seeds = draws.as_seeds(uniform(1)[:, 0])
         reaches = tuple(alpha / 2 for alpha in parameters.pair("alpha", self.alpha))
-        noise = seeds, reaches, self._sides(), parameters.pair("sigma", self.sigma)
-        # torchvision makes a tensor of a PIL image for this step.
-        return [Elastic(size_of(images), *self._how(warping.FADING_TWICE), *noise)]
+        sigmas = parameters.pair("sigma", self.sigma)
+        mode, fill, outline = self._how(warping.FADING_TWICE)  # torchvision makes a tensor of a PIL image for this.
+        return [Elastic(size_of(images), mode, fill, outline, seeds, reaches, self._sides(), sigmas)]

@@ -12,6 +12,9 @@ from .base import Transform, Uniform, box_limits, check_colour
 from .images import Images, bits
 from .kernels import colour, picking
 
+# Older torch has no `where` for these on a GPU.
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
 
 @dataclass(repr=False)
 class RandomErasing(Transform):
@@ -77,7 +80,9 @@ class RandomErasing(Transform):
             inside = (
                 (rows[:, None] >= top) & (rows[:, None] < top + height) & (columns >= left) & (columns < left + width)
             )
-            images.values = torch.where(inside, per_channel(self.value, values), values)
+            alike = _SIGNED.get(values.dtype, values.dtype)
+            fill = per_channel(self.value, values).view(alike)
+            images.values = torch.where(inside, fill, values.view(alike)).view(values.dtype)
 
 
 def per_channel(numbers: tuple[float, ...], like: torch.Tensor) -> torch.Tensor:

@@ -55,6 +55,10 @@ class KnownStep(InGroups):
         return self.transform._random
 
     @property
+    def takes_parts(self) -> bool:  # type: ignore[override]
+        return not self.follows_user_code
+
+    @property
     def is_ours(self) -> bool:
         return issubclass(self.origin, Transform)
 

@@ -33,6 +33,7 @@ class Batch:
     sizes: list[int]  # of the user's batches
     memory: Buffers = FRESH
     threads: int = 0  # how many further threads may share a large piece of the work
+    room: int = 0  # bytes for the pictures that those threads decode at once
     values: dict[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -43,7 +44,7 @@ class Batch:
         indices = _selected(self.indices, positions)
         seeds = None if self.seeds is None else self.seeds[positions]
         values = {name: _selected(self.values[name], positions) for name in names}
-        return Batch(self.table, indices, seeds, [len(indices)], self.memory, self.threads, values)
+        return Batch(self.table, indices, seeds, [len(indices)], self.memory, self.threads, self.room, values)
 
     def settle(self) -> None:
         """Carries out any crop that has only been noted, so that the memory of the full size is free."""
@@ -95,6 +96,7 @@ class Step(ABC):
     on_any_device = False  # It can follow the upload.
     is_random = False  # It needs the samples' seeds.
     runs_user_code = False
+    takes_parts = False  # It gives the same if each part of a batch is given to it alone, and it is worth threads.
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -133,6 +135,10 @@ class Compound(Step):
     @property
     def runs_user_code(self) -> bool:  # type: ignore[override]
         return any(step.runs_user_code for step in self.steps)
+
+    @property
+    def takes_parts(self) -> bool:  # type: ignore[override]
+        return not self.runs_user_code
 
     def output(self, fields: Fields) -> Fields:
         return output_of(self.steps, fields)

@@ -42,6 +42,10 @@ class InView(Step):
     def runs_user_code(self) -> bool:  # type: ignore[override]
         return self.step.runs_user_code
 
+    @property
+    def takes_parts(self) -> bool:  # type: ignore[override]
+        return self.step.takes_parts
+
     def _inside(self, by_name: dict[str, Any]) -> dict[str, Any]:
         return {name: by_name[name_in(self.view, name)] for name in self.step.names}
 
@@ -103,6 +107,13 @@ class Fork(Step):
     def runs_user_code(self) -> bool:  # type: ignore[override]
         return any(decode.runs_user_code for decode in self.decodes)
 
+    @property
+    def takes_parts(self) -> bool:  # type: ignore[override]
+        return not self.runs_user_code
+
+    def reduction(self, picture: Picture) -> int:
+        return min(decode.reduction(picture) for decode in self.decodes)
+
     def output(self, fields: Fields) -> Fields:
         others = {name: field for name, field in fields.items() if name not in self.roles}
         return output_of(self._steps, others | {name: fields[role] for name, role in self._of_views.items()})
@@ -119,8 +130,8 @@ class Fork(Step):
         return batch
 
     def _decoded(self, piece: Batch) -> Batch:
-        reductions = [min(decode.reduction(picture) for decode in self.decodes) for picture in piece.values[IMAGE]]
-        piece.values[IMAGE] = objects([*map(Picture.decoded, decoded_together(piece.values[IMAGE]), reductions)])
+        pictures = decoded_together(piece.values[IMAGE])
+        piece.values[IMAGE] = objects([picture.decoded(self.reduction(picture)) for picture in pictures])
         return run(self._steps, self._forked(piece))
 
     def __call__(self, batch: Batch) -> Batch:

@@ -1,5 +1,5 @@
 import os
-import time
+import threading
 
 import h5py
 import hdf5plugin
@@ -9,7 +9,6 @@ import torch
 
 import made
 from emnist_io import FrameDataset, apply, load, open_dataset, per_frame, per_partition, per_stack, per_tile, save
-from emnist_io.applying.sizing import Sizer
 from emnist_io.datasets.inspecting import pipeline_of
 
 FRAMES = np.random.default_rng(0).integers(0, 256, (53, 10, 14), dtype=np.uint8)
@@ -145,31 +144,35 @@ def test_labelled_images_and_their_transforms():
     assert torch.equal(apply(data, {"same": per_stack(lambda stack: stack, 4)})["same"], data[:][0])
 
 
-@pytest.mark.parametrize("best", [1, 8, 256])
-def test_auto_keeps_the_fastest_size(best):
-    sizer = Sizer(256)
-    while not sizer.settled:
-        sizer.report(1e-5 * sizer.size * (1 + abs(np.log2(sizer.size / best))))
-    assert sizer.size == best
-
-
-def test_auto_passes_over_slow_first_calls_and_stops_where_the_cache_ends():
-    sizer, tried = Sizer(256), []
-    while not sizer.settled:
-        compiling = 0.0 if sizer.size in tried else 3.0
-        tried.append(sizer.size)
-        sizer.report(compiling + 1e-3 + 1e-3 * sizer.size * (1 if sizer.size <= 4 else 3))
-    assert (sizer.size, max(tried)) == (4, 8)
-
-
-def test_auto_settles_on_one_size_and_copies_no_frames(monkeypatch):
-    monkeypatch.setattr("emnist_io.applying.run._BLOCK_BYTES", 100 * 8)
-    monkeypatch.setattr("emnist_io.applying.caller._AUTO_FRAMES", 16)
+@pytest.mark.parametrize(("options", "size"), [({}, 64), ({"numpy": True}, 8), ({"thread_safe": True}, 8)])
+def test_auto_goes_by_the_bytes_and_copies_no_frames(monkeypatch, options, size):
     monkeypatch.delattr("emnist_io.applying.caller.Caller._assemble")
-    np.save("a.npy", np.arange(1024))
-    sizes = []
-    found = apply(FrameDataset("a.npy"), {"a": per_stack(lambda s: sizes.append(len(s)) or time.sleep(0.002) or s)})
-    assert found["a"].tolist() == list(range(1024)) and sizes[-48:] == [16] * 48
+    np.save("a.npy", np.zeros((131, 100, 500), np.uint8))
+    found = apply(FrameDataset("a.npy"), {"size": per_stack(lambda stack: [len(stack)] * len(stack), **options)})
+    assert found["size"].tolist() == [size] * 128 + [3] * 3
+
+
+def test_a_thread_safe_function_runs_side_by_side_and_its_results_come_in_order(monkeypatch):
+    monkeypatch.setattr("emnist_io.base.resources.cores", lambda: 3)
+    np.save("a.npy", np.arange(600.0).reshape(30, 4, 5))
+    meeting, frames = threading.Barrier(3, timeout=60), FrameDataset("a.npy")
+
+    def together(stack, where):
+        meeting.wait()
+        return {
+            "first": stack.mul_(2)[:, 0, 0],
+            "start": [where[0].start] * len(stack),
+            "grad": [torch.is_grad_enabled()] * 2,
+        }
+
+    tiles = per_tile(torch.sum, (2, 5), thread_safe=True)
+    found = apply(frames, {"a": per_stack(together, 2, thread_safe=True), "tiles": tiles})
+    assert found["a"]["first"].tolist() == list(range(0, 1200, 40)) and not found["a"]["grad"].any()
+    assert found["a"]["start"].tolist() == [n // 2 * 2 for n in range(30)]
+    assert torch.equal(found["tiles"][..., 0], frames[:].view(30, 2, 10).sum(2))
+    with pytest.raises(RuntimeError, match="'b' failed on frame 7: ZeroDivisionError"):
+        apply(frames, {"b": per_frame(lambda frame: 1 / (int(frame[0, 0]) - 140), thread_safe=True)})
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("emnist-io")]
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64])

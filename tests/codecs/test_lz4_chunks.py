@@ -4,6 +4,7 @@ import io
 
 import h5py
 import hdf5plugin
+import imagecodecs
 import numpy as np
 import pytest
 
@@ -56,3 +57,13 @@ def test_any_damaged_byte_is_refused_or_stays_inside_the_output(codec):
                 refused += 1
             chunk[at] ^= bits
     assert refused > 100
+
+
+def test_our_lz4_against_the_library_on_every_kind_of_match():
+    random = np.random.default_rng(0)
+    for period in [*range(1, 70), 300]:
+        runs = [np.resize(random.integers(0, 256, period, np.uint8), length) for length in random.integers(1, 700, 12)]
+        raw = np.concatenate(runs)
+        packed = imagecodecs.lz4_encode(raw.tobytes(), level=period % 2 * 9, hc=bool(period % 2))
+        header = len(raw).to_bytes(8, "big") + len(raw).to_bytes(4, "big") + len(packed).to_bytes(4, "big")
+        assert np.array_equal(decoded(np.frombuffer(bytearray(header + packed), np.uint8), len(raw), 0, "lz4"), raw)

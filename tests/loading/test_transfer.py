@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 import io
 import threading
+import weakref
+from unittest import mock
 
 import hdf5plugin
 import numpy as np
@@ -27,9 +29,36 @@ class LateCuda:
         self.queue, self.done, self.lock = [], 0, threading.RLock()
         self.pinned_buffers = self.copies = self.launches = 0
         self.recorded, self.stream, self.waits = [], "default", []
+        self.pinned_bytes = self.most_on_device = self.unguarded = self.stalls = 0
+        self.on_device, self.threads = weakref.WeakSet(), threading.local()
+
+    @contextlib.contextmanager
+    def beside_captures(self):
+        self.threads.is_guarded = True
+        yield
+        self.threads.is_guarded = False
+
+    def _note_unsafe_call(self):
+        """It would make a graph's capture fail, if another thread made one now."""
+        is_ours = threading.current_thread() is not threading.main_thread()
+        self.unguarded += is_ours and not getattr(self.threads, "is_guarded", False)
+
+    def _note_on_device(self, tensor):
+        with self.lock:
+            self.on_device.add(tensor.untyped_storage())
+            self.most_on_device = max(self.most_on_device, sum(storage.nbytes() for storage in self.on_device))
+
+    @contextlib.contextmanager
+    def decoding(self):
+        self.threads.is_decoding = True
+        yield
+        self.threads.is_decoding = False
+        self.record().synchronize()
 
     def pinned(self, size):
+        self._note_unsafe_call()
         self.pinned_buffers += 1
+        self.pinned_bytes += 1 << (size - 1).bit_length()  # as torch rounds it
         return torch.empty(size, dtype=torch.uint8)
 
     def side(self):
@@ -37,13 +66,16 @@ class LateCuda:
 
     def copy(self, target, source):
         self.copies += 1
+        self._note_on_device(target)
         target.fill_(77)
         self.queue.append(lambda: target.copy_(source))
 
     def decode(self, launch, arguments):
         data, table, out, scratch, damaged = (argument.numpy() for argument in arguments)
         assert (len(out), len(scratch), len(damaged)) == (launch.out_size, launch.scratch_size, len(launch.table))
+        assert self.threads.is_decoding
         self.launches += 1
+        self._note_on_device(arguments[2])
         out[:], damaged[:] = 77, 1
 
         def run():  # with the table that was uploaded, as on a GPU
@@ -56,10 +88,16 @@ class LateCuda:
         cuda, position = self, len(self.queue)
 
         class Event:
+            def query(self):
+                cuda._note_unsafe_call()
+                return cuda.done >= position
+
             def synchronize(self):
                 with cuda.lock:
+                    cuda.stalls += not self.query() and threading.current_thread() is not threading.main_thread()
                     while cuda.done < position:
                         cuda.queue[cuda.done]()
+                        cuda.queue[cuda.done] = None
                         cuda.done += 1
 
         return Event()
@@ -92,6 +130,46 @@ def test_late_copies_still_deliver_the_right_batches(late, cache):
     assert delivers_the_truth(made.numbered("a.h5", 1000), cache=cache, num_workers=2, prefetch=8)
     assert late.pinned_buffers <= 6
     assert late.copies == 50 + (cache == "device")  # four batches to a copy, and the resident images
+
+
+def test_a_pinned_buffer_that_is_ready_is_used_again_and_no_thread_waits_for_one(late):
+    list(Loader(open_dataset(made.numbered("a.h5", 1000)), 5, num_workers=1, prefetch=1))
+    assert late.pinned_buffers <= 2 and not late.stalls and not late.unguarded
+    staging = cuda.Staging(late, 64)
+    for _ in range(10):
+        staging.upload(100, lambda buffer: None)
+        late.record().synchronize()
+    assert late.pinned_buffers <= 3
+
+
+@pytest.mark.parametrize("decode", ["host", "device"])
+@pytest.mark.parametrize("workers", [2, 17, 64])
+def test_pinned_and_device_memory_stay_within_the_budget(late, monkeypatch, decode, workers):
+    runner(1)
+    monkeypatch.setenv("EMNIST_IO_FLIGHT_MB", "1")
+    monkeypatch.setattr("emnist_io.loading.backends.kernel_decoding.LARGE_READ_BYTES", 1)
+    counts = np.random.default_rng(0).integers(0, 9, (120, 130, 130), np.int32)
+    frames = FrameDataset(made.h5("a.h5", {**hdf5plugin.Bitshuffle(), "chunks": (1, 130, 130)}, a=counts), cache="none")
+    for batch, truth in zip(
+        Loader(frames, 4, num_workers=workers, decode=decode), counts.reshape(30, 4, 130, 130), strict=True
+    ):
+        assert np.array_equal(batch, truth)
+    assert late.pinned_bytes <= 5 << 18 and not late.unguarded
+    assert late.most_on_device <= (1 << 20) + 2 * truth.nbytes  # The loop holds one batch, and has just held another.
+
+
+def test_events_let_a_thread_sleep_and_decoding_has_streams_of_its_own(monkeypatch):
+    fake = mock.MagicMock()
+    fake.Stream.side_effect = lambda device: mock.MagicMock()
+    monkeypatch.setattr(torch, "cuda", fake)
+    real = cuda.Cuda(torch.device("cuda", 0))
+    for _ in range(2):
+        with real.decoding():
+            pass
+    with real.side():
+        real.record()
+    assert len({call.args[0] for call in fake.stream.call_args_list}) == 3
+    assert fake.Event.call_args_list == [mock.call(blocking=True)] * 3
 
 
 def test_the_stand_in_catches_a_buffer_reused_too_soon(late, monkeypatch):

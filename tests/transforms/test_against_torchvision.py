@@ -5,7 +5,6 @@ import inspect
 import numpy as np
 import pytest
 import torch
-from oracle import assert_close, assert_same_distribution, delivered, far_apart, many, picture, pixels, uniform
 from PIL import Image
 
 from emnist_io import Loader, open_dataset
@@ -14,6 +13,7 @@ from emnist_io.base import draws
 from emnist_io.transforms.libraries import OURS, in_order
 from emnist_io.transforms.random_operations import RandomOperation
 from emnist_io.transforms.reading import read
+from oracle import assert_close, assert_same_distribution, delivered, far_apart, many, picture, pixels, uniform
 
 pytestmark = pytest.mark.filterwarnings("ignore:The transform `ToTensor")
 

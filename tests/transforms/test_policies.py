@@ -6,12 +6,12 @@ import random
 import numpy as np
 import pytest
 import torch
-from oracle import assert_close, assert_same_distribution, delivered, many, picture, pixels, uniform
 
 from emnist_io import Loader, open_dataset
 from emnist_io import transforms as T
 from emnist_io.transforms import timm_policies
 from emnist_io.transforms.reading import read
+from oracle import assert_close, assert_same_distribution, delivered, many, picture, pixels, uniform
 
 pytestmark = pytest.mark.filterwarnings("ignore:The transform `ToTensor")
 

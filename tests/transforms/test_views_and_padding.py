@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from oracle import pixels
 from PIL import Image
 from torch.utils.data import ConcatDataset, DataLoader, StackDataset, Subset
 
 from emnist_io import DataError, Loader, convert, open_dataset
 from emnist_io import transforms as T
+from oracle import pixels
 
 WIDTHS = [40, 17, 63, 40, 25, 90, 33]
 

@@ -119,7 +119,10 @@ class DaliStep(Step):
             arguments, output = self._arguments(batch)
         images = batch.values[self.name]
         dtype = output.dtype if self.graph.mean is None else torch.float32
-        with self.cuda.side() if self.cuda else nullcontext():
+        with (
+            self.cuda.beside_captures() if self.cuda else nullcontext(),
+            self.cuda.side() if self.cuda else nullcontext(),
+        ):
             device = self.cuda.device if self.cuda else "cpu"
             out = torch.empty((len(batch), *output.shape), dtype=dtype, device=device)  # type: ignore[arg-type]
             start = 0

@@ -68,22 +68,25 @@ class ThroughOpenCL(Wrapper):
 
 
 def _compressed(column: Column, cuda: Cuda, indices: np.ndarray, threads: int = 0) -> Load:
-    """The chunks cross as they are stored, and one launch on the side stream decodes them all."""
+    """The chunks cross as they are stored, and one launch decodes them all."""
     chunks, rows = column.compressed_chunks(indices)
     launch = _launch_for(chunks)
     numbers = np.concatenate([launch.table.reshape(-1), rows])
 
     def decode(sent: torch.Tensor) -> torch.Tensor:
         table, where = sent[: numbers.nbytes].view(torch.int64).split([launch.table.size, len(rows)])
-        with timing.stage("decode"), cuda.side():
-            out, scratch = (sent.new_empty(size) for size in (launch.out_size, launch.scratch_size))
-            damaged = sent.new_empty(len(launch.table), dtype=torch.int32)
-            cuda.decode(launch, [sent[numbers.nbytes :], table, out, scratch, damaged])
-            # Wait for the kernel's damage flags, so that a damaged chunk raises before its batch is delivered.
-            cuda.record().synchronize()
-            _check_blocks(chunks, launch, damaged.cpu().numpy())
+        with timing.stage("decode"):
+            with cuda.decoding():
+                out, scratch = (sent.new_empty(size) for size in (launch.out_size, launch.scratch_size))
+                damaged = sent.new_empty(len(launch.table), dtype=torch.int32)
+                cuda.decode(launch, [sent[numbers.nbytes :], table, out, scratch, damaged])
+            # The kernel has ended, so a damaged chunk raises before its batch is delivered.
+            with cuda.side():
+                _check_blocks(chunks, launch, damaged.cpu().numpy())
             if not _all_in_order(rows, chunks):
-                out = out.view(-1, column.row_bytes).index_select(0, where).view(-1)
+                with cuda.decoding():
+                    whole, out = out, out.view(-1, column.row_bytes).index_select(0, where).view(-1)
+                del whole  # Only now may its own stream use that memory again.
         return out.view(torch_dtype(column.dtype)).view(-1, *column.shape)
 
     pieces, size = [as_bytes(numbers), *(chunk.data for chunk in chunks)], numbers.nbytes + launch.data_size

@@ -36,8 +36,8 @@ def _taps(
 ) -> None:
     """The weights (taps) that resize ``length`` pixels from ``start``, which is under 1, to ``len(spans)`` pixels.
 
-    New pixel k is the sum of ``spans[k, 1]`` source pixels from ``spans[k, 0]``, weighted by ``taps[k]``. ``raw`` is room
-    for one pixel's weights in float64.
+    New pixel k is the sum of ``spans[k, 1]`` source pixels from ``spans[k, 0]``, weighted by ``taps[k]``.
+    ``raw`` is room for one pixel's weights in float64.
     """
     scale = length / len(spans)
     stretch = scale if antialias and scale > 1.0 else 1.0

@@ -1,0 +1,24 @@
+"""torch gives each thread that calls it a team of OpenMP threads. Ours fill the cores already, and so go without."""
+
+import ctypes
+import functools
+from collections.abc import Callable
+
+import torch
+
+# Each sets the size of the calling thread's team alone. torch.set_num_threads would also change every later thread's.
+_SETTERS = ("omp_set_num_threads", "MKL_Set_Num_Threads_Local")
+
+
+@functools.cache
+def _setters() -> list[Callable[[int], object]]:
+    """Those that this build of torch is linked with."""
+    library = ctypes.CDLL(torch._C.__file__)
+    return [getattr(library, name) for name in _SETTERS if hasattr(library, name)]
+
+
+def work_alone() -> None:
+    """From now on, torch runs the calling thread's work on that thread."""
+    torch.get_num_threads()  # torch sizes a thread's team at its first use, and would undo what follows.
+    for setter in _setters():
+        setter(1)
