@@ -1,7 +1,6 @@
 """Each piece of the profiler's advice can be followed, and doing so removes the cause that it names."""
 
 import itertools
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +9,9 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, default_collate
 
+import clock
 import made
+from clock import slowly
 from emnist_io import Loader, convert, open_dataset
 from emnist_io import transforms as T
 from emnist_io.base import resources
@@ -19,6 +20,7 @@ from emnist_io.lightning import ThroughputProfiler, diagnosis
 from emnist_io.loading import cuda, runners
 from emnist_io.loading.traits import Traits
 from emnist_io.storage import positional, traffic
+from emnist_io.storage.remote.store import RemoteStore
 from recording import Recorder, trainer
 from train.advice import remedies
 from train.settings import Settings, parse
@@ -32,13 +34,9 @@ STEP = 0.03  # seconds for the model
 
 
 @pytest.fixture(autouse=True)
-def small_tasks(monkeypatch):
+def small_tasks(monkeypatch, own_clock):
     monkeypatch.setattr(runners, "TASK_BYTES", 1)
     monkeypatch.setattr(resources, "cores", lambda: 4)
-
-
-def slowly(function, seconds):
-    return lambda *arguments: time.sleep(seconds) or function(*arguments)
 
 
 def profile(loader, steps=12, **options):
@@ -64,7 +62,7 @@ def test_a_slow_batch_transform_is_named_and_moved_to_the_workers():
 
 
 def dawdle(image):
-    time.sleep(STEP / 2)
+    clock.sleep(STEP / 2)
     return image
 
 
@@ -118,7 +116,7 @@ def test_a_cold_disk(monkeypatch):
 
     def seeking(descriptor, offsets, sizes, targets):
         disk[0] += int(sizes.sum())
-        time.sleep(0.02 * len(offsets))
+        clock.sleep(0.02 * len(offsets))
         return read(descriptor, offsets, sizes, targets)
 
     data, kept = (open_dataset("a.npy", cache=cache, **options) for cache in ("none", "host"))
@@ -135,7 +133,8 @@ def test_the_network(web, monkeypatch):
     monkeypatch.setenv("EMNIST_IO_DISK_CACHE_MB", "0")
     options, url = large_file(), f"{web.root}/a.npy"
     data = open_dataset(url, **options)
-    copy, web.delay = convert(data, "copy.h5"), 10 * STEP
+    copy = convert(data, "copy.h5")
+    monkeypatch.setattr(RemoteStore, "_read", slowly(RemoteStore._read, 10 * STEP))
     scattered = profile(Loader(data, 4, True, window_mb=0.05))
     assert_mended(scattered, profile(Loader(data, 4, "blocks")), "a small read for each", '"blocks"')
     before = profile(Loader(data, 4, "blocks", window_mb=0.05))

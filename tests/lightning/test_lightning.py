@@ -1,5 +1,4 @@
 import json
-import time
 from pathlib import Path
 
 import pytest
@@ -9,7 +8,9 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from torch.utils.data import DataLoader, RandomSampler, Subset
 
+import clock
 import made
+from clock import slowly
 from emnist_io import Loader, open_dataset
 from emnist_io import transforms as T
 from emnist_io.codecs import filters
@@ -110,16 +111,8 @@ def profile(loader, model=None, callbacks=(), **options):
     return profiler.report
 
 
-def slowly(function):
-    def slowed(*arguments):
-        time.sleep(0.04)
-        return function(*arguments)
-
-    return slowed
-
-
 @pytest.mark.parametrize("slow", ["read", "decode", "transform", "batch_transform", "copy", "lightning_copy"])
-def test_the_profiler_names_the_stage_that_was_slowed(slow, monkeypatch, capsys):
+def test_the_profiler_names_the_stage_that_was_slowed(slow, monkeypatch, capsys, own_clock):
     monkeypatch.setattr(runners, "TASK_BYTES", 1)
     path = made.h5("a.h5", {"compression": "gzip", "chunks": (1, 6, 6)}, images=made.glyphs(16, 6)[0], labels=range(16))
     data = open_dataset(path, cache="none", transform=slowly(made.clone) if slow == "transform" else None)
@@ -141,10 +134,10 @@ def test_the_profiler_names_the_stage_that_was_slowed(slow, monkeypatch, capsys)
     assert f"mostly in {stage}" in capsys.readouterr().out and report["max_speedup"] > 1.5
 
 
-def test_slow_models_and_callbacks_are_not_blamed_on_the_loader(data):
+def test_slow_models_and_callbacks_are_not_blamed_on_the_loader(data, own_clock):
     class Dawdler(Callback):
         def on_train_batch_end(self, *arguments):
-            time.sleep(0.04)
+            clock.sleep(0.04)
 
     report = profile(Loader(data, 5), Recorder(pause=0.04), [Dawdler()], logger=CSVLogger("logs"), log_every_n_steps=2)
     assert report["bound"] == "model" and report["steps"] == 7
@@ -152,7 +145,7 @@ def test_slow_models_and_callbacks_are_not_blamed_on_the_loader(data):
     assert "throughput/samples_per_second" in next(Path("logs").rglob("metrics.csv")).read_text()
 
 
-def test_the_profiler_takes_other_loaders(data):
+def test_the_profiler_takes_other_loaders(data, own_clock):
     report = profile(DataLoader(data, 5, collate_fn=slowly(torch.utils.data.default_collate)))
     assert report["bound"] == "input" and report["stages"] is None
 
