@@ -22,7 +22,7 @@ RUN_EXTRAS = $(call if_asked,dali,$(DALI)) $(filter webdataset tensorboard,$(WOR
 has = $(addprefix $(VENV)/has-,$(1))
 TOOLS = $(call has,dev $(DALI) torchvision $(if $(filter .venv-peers,$(VENV)),peers))
 
-.PHONY: train test lint docs wheel-check bench targets gpu-check
+.PHONY: train test lint docs wheel-check bench gpu-check
 
 train: $(call has,package $(RUN_EXTRAS))
 	$(BIN)/python -m train $(ARGS)
@@ -46,12 +46,9 @@ wheel-check: $(call has,dev)
 gpu-check: $(TOOLS)
 	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
-targets: $(TOOLS)
-	$(BIN)/python -m benchmarks.targets $(CSV) $(ARGS)
-
 bench:
 	@$(MAKE) --no-print-directory VENV=.venv-peers $(addprefix .venv-peers/has-,dev $(DALI) torchvision peers)
-	.venv-peers/bin/python -m benchmarks.race $(CSV) $(ARGS)
+	.venv-peers/bin/python -m benchmarks $(CSV) $(ARGS)
 
 $(VENV)/has-package: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

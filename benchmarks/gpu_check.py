@@ -1,10 +1,11 @@
-"""The GPU tests, then the GPU benchmarks, with no network: python -m benchmarks.gpu_check [FILE.csv]"""
+"""The GPU tests, then the GPU cases, with no network: python -m benchmarks.gpu_check [FILE.csv] [--cases CASE ...]"""
 
 import argparse
 import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -13,21 +14,9 @@ import torch
 from emnist_io import convert, open_dataset
 from emnist_io.cli.console import run_command
 
-from . import frames, transfer
-from .groups import run_group
+from . import tables
 
 SAMPLES = 112_800  # as in EMNIST's balanced split
-BENCHMARKS = [
-    transfer.samples,
-    transfer.augmented,
-    transfer.photographs,
-    transfer.dali,
-    transfer.dali_photographs,
-    transfer.bandwidth,
-    transfer.decoding,
-    frames.against_h5py,
-    transfer.wait,
-]
 
 
 def _noise(folder: Path) -> Path:
@@ -36,7 +25,7 @@ def _noise(folder: Path) -> Path:
     return convert(open_dataset(images, labels=labels), folder / "noise.h5", progress=False)
 
 
-def check(data: Path | None, out: Path) -> int:
+def check(cases: Mapping[str, tables.Case], data: Path | None, out: Path) -> int:
     """It needs no installation, and only torch, NumPy, Numba, h5py, Pillow, Lightning and pytest."""
     root = Path(__file__).resolve().parent.parent
     out.mkdir(parents=True, exist_ok=True)
@@ -47,18 +36,19 @@ def check(data: Path | None, out: Path) -> int:
     print(tests.stdout, flush=True)
     with tempfile.TemporaryDirectory() as cache:
         os.environ.setdefault("EMNIST_IO_CACHE_DIR", cache)
-        sound = run_group("gpu", BENCHMARKS, data or _noise(Path(cache)), out)
+        sound = tables.run(cases, data or _noise(Path(cache)), out)
     return tests.returncode or int(not sound)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", type=Path, help="by default images of noise, which load as fast as any")
+    parser.add_argument("--cases", nargs="*", choices=tables.ON_A_GPU, default=tables.ON_A_GPU, help="by default all")
     parser.add_argument("--out", type=Path, default=Path("results"))
     args = parser.parse_args()
     if not torch.cuda.is_available():
         raise ValueError(f"torch {torch.__version__} finds no CUDA GPU, so there is nothing to check.")
-    return check(args.data, args.out)
+    return check({name: tables.ON_A_GPU[name] for name in args.cases}, args.data, args.out)
 
 
 if __name__ == "__main__":

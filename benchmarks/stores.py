@@ -1,4 +1,4 @@
-"""The benchmarks' files, each made on first use from the user's CSV file."""
+"""The benchmarks' files, each made on first use from the user's CSV file, or from the photographs."""
 
 import functools
 import os
@@ -9,18 +9,22 @@ import h5py
 import numpy as np
 import torch
 from PIL import Image
+from torch.utils.data import Subset
 
 from emnist_io import convert, open_dataset
 
+from .harness import CORES
+
 WAYS: dict[str, dict[str, Any]] = {
     "hdf5": {"format": "hdf5"},
-    **{f"hdf5-{name}": {"format": "hdf5", "compression": name} for name in ("lz4", "gzip")},
+    "hdf5-lz4": {"format": "hdf5", "compression": "lz4"},
     "csv": {"format": "csv"},
     **{f"tar-{name}": {"format": "tar", "encoding": name} for name in ("npy", "png")},
-    **{f"files-{name}": {"format": "files", "encoding": name} for name in ("png", "csv")},
+    "files-png": {"format": "files", "encoding": "png"},
 }
 PHOTOGRAPHS_VARIABLE = "EMNIST_IO_PHOTOGRAPHS"
 PILATUS = (1679, 1475)
+_PHOTOGRAPHS = 320 * CORES
 
 
 class Stores:
@@ -29,7 +33,13 @@ class Stores:
 
     @functools.cached_property
     def tensors(self) -> tuple[torch.Tensor, torch.Tensor]:
-        return open_dataset(self.source, dtype=torch.uint8)[:]
+        return open_dataset(self.path("hdf5"), dtype=torch.uint8)[:]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stores, (self.source, self.folder)
+
+    def shards(self, encoding: str) -> list[str]:
+        return sorted(map(str, self.path(f"tar-{encoding}").glob("*.tar")))
 
     def path(self, way: str) -> Path:
         # The CSV copy keeps the source's name, and with it Kaggle's layout.
@@ -61,6 +71,8 @@ class Stores:
 
     def pilatus(self) -> Path:
         """100 synthetic frames: Poisson counts around a bright centre."""
+        if (path := self.folder / "pilatus.h5").exists():
+            return path
         y, x = np.indices(PILATUS) - np.reshape(PILATUS, (2, 1, 1)) / 2
         counts = np.random.default_rng(0).poisson(0.5 + 40 * np.exp(-np.hypot(y, x) / 200), (4, *PILATUS))
         return self.frames("pilatus", counts.astype(np.int32), 100)
@@ -79,12 +91,67 @@ class Stores:
             raise FileNotFoundError(f"${PHOTOGRAPHS_VARIABLE} is {folder}, which has no JPEG files.")
         return found
 
-    def photographs(self, count: int = 1280) -> list[Path]:
-        """The photographs, linked many times into ten made-up class folders under ``photographs``."""
-        jpegs = self._jpegs()
-        paths = [self.folder / "photographs" / f"class{n % 10}" / f"{n:05}.jpg" for n in range(count)]
-        for number, path in enumerate(paths):
-            if not path.exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.symlink_to(jpegs[number % len(jpegs)])
-        return paths
+    def photographs(self) -> Path:
+        """A folder with the photographs, linked many times into ten made-up classes."""
+        if not (folder := self.folder / "photographs").exists():
+            jpegs = self._jpegs()
+            for number in range(_PHOTOGRAPHS):
+                (folder / f"class{number % 10}").mkdir(parents=True, exist_ok=True)
+                (folder / f"class{number % 10}" / f"{number:05}.jpg").symlink_to(jpegs[number % len(jpegs)])
+        return folder
+
+    def photograph_paths(self) -> list[Path]:
+        return sorted(self.photographs().glob("*/*.jpg"))
+
+    def photograph_shards(self) -> list[Path]:
+        """Several, so that webdataset's workers each get as many."""
+        count = CORES * (CORES + 1)
+        shards = [self.folder / f"photographs-{number}" / "shard-000000.tar" for number in range(count)]
+        for number, shard in enumerate(shards):
+            if not shard.exists():
+                part = Subset(open_dataset(self.photographs()), range(number, _PHOTOGRAPHS, count))
+                convert(part, shard.parent, format="tar", progress=False)
+        return shards
+
+    def patches(self) -> tuple[np.ndarray, np.ndarray]:
+        """As many as CIFAR has, (N, 32, 32, 3), cut from the shrunken photographs. The labels are made up."""
+        if not (path := self.folder / "patches.npy").exists():
+            pictures = [np.array(Image.open(jpeg).convert("RGB").resize((96, 96))) for jpeg in self._jpegs()]
+            places = np.random.default_rng(0).integers(0, (len(pictures), 65, 65), (50_000, 3)).tolist()
+            np.save(path, [pictures[number][top : top + 32, left : left + 32] for number, top, left in places])
+        return np.load(path), np.arange(50_000) % 10
+
+    def lines(self) -> Path:
+        """A folder of synthetic lines with their text: 8 to 39 of the small images side by side, 64 pixels high."""
+        if not (folder := self.folder / "lines").exists():
+            folder.mkdir()
+            (images, labels), random = self.tensors, np.random.default_rng(0)
+            for number in range(3072):
+                rows = random.integers(0, len(images), random.integers(8, 40))
+                line = Image.fromarray(255 - np.hstack(list(images[rows, 0].numpy())))
+                line.resize((64 * len(rows), 64), Image.Resampling.BICUBIC).save(folder / f"{number:04}.png")
+                (folder / f"{number:04}.txt").write_text(" ".join(map(str, labels[rows].tolist())))
+        return folder
+
+    def scan(self, shape: tuple[int, int], side: int) -> Path:
+        """Poisson counts around a bright disc, with one bitshuffle-LZ4 chunk for each frame."""
+        import hdf5plugin
+
+        if not (path := self.folder / f"scan-{side}.h5").exists():
+            radius, draw = np.hypot(*(np.indices((side, side)) - side / 2)) / side, np.random.default_rng(0)
+            line = draw.poisson(40 * (radius < 0.1) + 2 * np.exp(-6 * radius), (shape[1], side, side)).astype(np.uint16)
+            with h5py.File(path, "w") as file:
+                layout = {"chunks": (1, 1, side, side), **hdf5plugin.Bitshuffle()}
+                array = file.create_dataset("data", (*shape, side, side), np.uint16, **layout)
+                for y in range(shape[0]):
+                    array[y] = np.roll(line, y, 0)
+        return path
+
+    def noise(self, name: str, shape: tuple[int, ...], size: int) -> Path:
+        """Our HDF5 with at least ``size`` bytes of noise, and 47 classes in no order."""
+        row, random = int(np.prod(shape)), np.random.default_rng(0)
+        pixels = random.integers(0, 256, ((64 << 20) // row, *shape), np.uint8)
+        block = open_dataset(pixels, labels=random.integers(0, 47, len(pixels)), dtype=torch.uint8)
+        rows: Any = np.arange(-(-size // row)) % len(block)
+        (self.folder / name).mkdir()
+        return convert(Subset(block, rows), self.folder / name / "hdf5", format="hdf5", progress=False)

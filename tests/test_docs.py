@@ -24,6 +24,7 @@ from train.__main__ import main as train
 PAGES = [*sorted(made.ROOT.glob("*.md")), *sorted((made.ROOT / "docs").glob("*.md"))]
 REFERENCE = runpy.run_path(str(made.ROOT / "docs" / "reference.py"))
 NEEDS = {"DaliLoader": "nvidia.dali", "train export": "onnxscript"}
+FIXTURES = {"import datasets": "v1", "import v2": "v1", "timm.": "timm", "albumentations": "A"}
 
 
 def blocks(page):
@@ -72,11 +73,12 @@ def test_examples_run_and_print_what_the_page_shows(page, capsys, request):
             continue
         for word in (word for word in NEEDS if word in code):
             made.require_module(NEEDS[word])
+        for word in (word for word in FIXTURES if word in code):
+            request.getfixturevalue(FIXTURES[word])
         capsys.readouterr()
         if language == "sh":
             run_commands(code)
         elif language == "diff":
-            request.getfixturevalue("v1")  # which imports torchvision
             for dropped in "+-":
                 exec("\n".join(line[1:] for line in code.splitlines() if not line.startswith(dropped)), {})
         elif script := re.match(r"# (\w+\.py)\n", code):
@@ -102,7 +104,12 @@ def test_every_public_name_and_argument_is_described(module):
     for name in module.__all__:
         target = getattr(module, name)
         assert target.__doc__ and not target.__doc__.startswith(f"{name}("), name  # A dataclass makes one up.
-        if "open_dataset``." in target.__doc__ or name in ("DataError", "DataWarning", "InterpolationMode"):
+        if "open_dataset``." in target.__doc__ or name in (
+            "DataError",
+            "DataWarning",
+            "InterpolationMode",
+            "AutoAugmentPolicy",
+        ):
             continue
         described = {each.arg_name for each in docstring_parser.parse(inspect.getdoc(target)).params}
         described |= set(re.findall(r"``(\w+)``", target.__doc__)) | (loaders if name == "DaliLoader" else set())

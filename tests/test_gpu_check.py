@@ -18,21 +18,25 @@ HIDING = f"""if True:
 """
 SCRIPT = """if True:
     import sys
+    from functools import partial
     from pathlib import Path
     import delivering, made
-    from benchmarks import frames, gpu_check, transfer
+    from benchmarks import gpu_check
+    from benchmarks.cases import gpu
+    from benchmarks.harness import race
+    from benchmarks.rows import against
 
     assert delivering.delivers_the_truth(made.numbered("b.h5", 20))
     delivering.delivers_every_field(Path(), cache="auto", transform=None)
     list(delivering.augmented(Path()))
 
     def broken(stores):
-        yield next(transfer.samples(stores))
+        yield against("a row", race({"ours": partial(gpu._plain, stores, "pageable")}, 1), "ours", "ours")
         raise RuntimeError("out of luck")
 
-    transfer.DEVICE, gpu_check.SAMPLES = "cpu", 600
-    gpu_check.BENCHMARKS = [broken, transfer.dali, frames.against_h5py, transfer.wait]
-    sys.exit(gpu_check.check(None, Path("out").resolve()))
+    gpu_check.SAMPLES = 600
+    cases = {"broken": broken, "lacking": lambda stores: [stores.pilatus()]}
+    sys.exit(gpu_check.check(cases, None, Path("out").resolve()))
 """
 
 
@@ -41,11 +45,9 @@ def test_it_runs_with_few_libraries_names_what_it_skips_and_keeps_results_before
     paths = os.pathsep.join(map(str, [Path.cwd(), made.ROOT, made.ROOT / "tests"]))
     bare = {"PYTHONPATH": paths, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "CUDA_VISIBLE_DEVICES": ""}
     done = made.python("-c", SCRIPT, check=False, env=os.environ | bare)
-    assert done.returncode == 1 and Path("out/gpu.json").exists(), done.stderr
-    found, tests = json.loads(Path("out/gpu.json").read_text()), Path("out/gpu-tests.txt").read_text()
-    assert [result["what"] for result in found["results"]] == ["to the GPU, pageable"]
-    assert all(
-        word in why
-        for word, why in zip(["luck", "imagecodecs", "hdf5plugin", "jsonargparse"], found["skipped"], strict=True)
-    )
+    assert done.returncode == 1 and Path("out/lacking.json").exists(), done.stderr
+    broken, lacking = (json.loads(Path(f"out/{name}.json").read_text()) for name in ("broken", "lacking"))
+    assert [row["value"] for row in broken["rows"]] == [1] and "luck" in broken["failure"]
+    assert "hdf5plugin" in lacking["failure"]
+    tests = Path("out/gpu-tests.txt").read_text()
     assert "could not import 'hdf5plugin'" in tests and "needs a CUDA GPU" in tests and " error" not in tests

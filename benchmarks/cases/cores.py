@@ -1,0 +1,120 @@
+"""What decides how far we scale to many cores, as far as two can show it: memory in flight, and the GIL."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numba
+import numpy as np
+from PIL import Image
+
+from emnist_io import FrameDataset, Loader, open_dataset
+from emnist_io import transforms as T
+from emnist_io.base.compiling import c_function
+
+from ..harness import Run, alone, drain, megabytes_and_rate
+from ..recipe_book import RECIPES, our_loader
+from ..rows import Row, figure, rounded
+from ..stores import Stores
+
+_WORKERS = (2, 17, 64)
+_STEP = 0.05  # seconds that the training loop takes for a batch, so that the loader gets as far ahead as it may
+_INTERVAL, _FREE = 250_000, 6_000  # nanoseconds between two probes, and within which a free GIL is taken
+_PROBING = 3  # seconds
+
+_clock_gettime = c_function("clock_gettime", "int32", "int32", "uintp")
+
+
+def _slow_loop(path: Path, workers: int) -> Run:
+    if path.is_dir():
+        steps = T.Compose([T.Resize(256), T.CenterCrop(224)])
+        loader = Loader(open_dataset(path, fields="image", transform=steps, cache="none"), 4, num_workers=workers)
+    else:
+        loader = Loader(FrameDataset(path), 16, num_workers=workers)
+    loader.dataset[0]
+
+    def run() -> float:
+        for _ in loader:
+            time.sleep(_STEP)
+        return 1
+
+    return run
+
+
+def _large_jpegs(stores: Stores) -> Path:
+    (folder := stores.folder / "large-jpegs").mkdir()
+    Image.open(stores.photograph_paths()[0]).convert("RGB").resize((6000, 4000)).save(folder / "00.jpg", quality=90)
+    for number in range(1, 48):
+        (folder / f"{number:02}.jpg").hardlink_to(folder / "00.jpg")
+    return folder
+
+
+def in_flight(stores: Stores) -> Iterator[Row]:
+    counts = np.random.default_rng(0).poisson(0.3, (1, 2048, 1024)).astype(np.int32)
+    paths = {
+        "frames of 8 MB, in batches of 16": stores.frames("8-mb", counts, 384),
+        "JPEGs of 24 megapixels, in batches of 4": _large_jpegs(stores),
+    }
+    for what, path in paths.items():
+        peaks = {f"{n} workers": megabytes_and_rate(partial(_slow_loop, path, n))[0] for n in _WORKERS}
+        yield Row({"": what} | {heading: f"{rounded(peak)} MB" for heading, peak in peaks.items()})
+
+
+@numba.njit(nogil=True)
+def _spin_until(nanoseconds: int, now: np.ndarray) -> int:
+    while True:
+        _clock_gettime(time.CLOCK_MONOTONIC, now.ctypes.data)
+        if now[0] * 1_000_000_000 + now[1] >= nanoseconds:
+            return int(now[0] * 1_000_000_000 + now[1])
+
+
+def gil_share(work: Callable[[], object]) -> float:
+    """The share of its time in which ``work`` holds the GIL.
+
+    Another thread asks for the GIL at regular times. A probe that has to wait counts, as do those that it waits past.
+    """
+    now, held, done = np.zeros(2, np.int64), 0, threading.Event()
+    _spin_until(0, now)
+
+    def keep_working() -> None:
+        while not done.is_set():
+            work()
+
+    (worker := threading.Thread(target=keep_working)).start()
+    probes, probe, first = _PROBING * 10**9 // _INTERVAL, 0, time.monotonic_ns() + 10**8
+    while probe < probes:
+        asked = _spin_until(first + probe * _INTERVAL, now)
+        waited = time.monotonic_ns() - asked
+        probe = (asked - first) // _INTERVAL + 1
+        if waited > _FREE:
+            passed = (asked + waited - first) // _INTERVAL + 1 - probe
+            held, probe = held + 1 + passed, probe + passed
+    done.set()
+    worker.join()
+    return held / probe
+
+
+def _of_recipe(stores: Stores, name: str) -> float:
+    loader = (
+        our_loader(stores, name, num_workers=0)
+        if name in RECIPES
+        else Loader(FrameDataset(stores.pilatus()), num_workers=0)
+    )
+    next(iter(loader))
+    return gil_share(partial(drain, loader))
+
+
+def _of_controls() -> tuple[float, float]:
+    return gil_share(partial(sum, range(1000))), gil_share(partial(time.sleep, 0.1))
+
+
+def gil_shares(stores: Stores) -> Iterator[Row]:
+    stores.path("hdf5"), stores.patches(), stores.photographs(), stores.lines(), stores.pilatus()
+    always, never = alone(_of_controls)
+    if always < 0.9 or never > 0.02:
+        raise ValueError(f"The probe found {always:.0%} for a Python loop and {never:.0%} for a sleep.")
+    for name in (*RECIPES, "Pilatus-sized frames"):
+        is_large = name not in RECIPES or RECIPES[name].data == "photographs"
+        yield figure(name, 100 * alone(partial(_of_recipe, stores, name)), "%", most=5 if is_large else 10)

@@ -1,0 +1,180 @@
+"""What needs a GPU. Without one these cases run on the CPU, which shows only that they work."""
+
+import random
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch.utils.data import DataLoader, Dataset, TensorDataset
+
+from emnist_io import FrameDataset, Loader, open_dataset
+
+from .. import recipe_book as book
+from ..harness import CORES, Run, alone, race
+from ..reference import torchvision
+from ..rows import Row, against, figure, rounded
+from ..stores import PILATUS, Stores
+from .frames import read_with_h5py
+
+_STOCK = "DataLoader with pin_memory"
+
+
+def _device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def _on_device(batch: Any) -> Any:
+    if isinstance(batch, list):
+        return [_on_device(value) for value in batch]
+    return batch.to(_device(), non_blocking=True) if isinstance(batch, torch.Tensor) else batch
+
+
+def _moving(loader: DataLoader[Any]) -> Run:
+    def run() -> float:
+        for batch in loader:
+            _on_device(batch)
+        return len(loader.dataset)  # type: ignore[arg-type]
+
+    return run
+
+
+def _plain(stores: Stores, way: str) -> Run:
+    if way == _STOCK:
+        data = TensorDataset(stores.tensors[0] / 255, stores.tensors[1])
+        return _moving(DataLoader(data, 256, True, num_workers=2, pin_memory=True, persistent_workers=True))
+    options: Any = {"pageable": {}, "pinned": {"pin_memory": True}}.get(way, {"device": _device()})
+    return _moving(
+        Loader(open_dataset(stores.path("hdf5"), cache="device" if way == "resident" else "auto"), 256, True, **options)
+    )
+
+
+def loading(stores: Stores) -> Iterator[Row]:
+    stores.path("hdf5")
+    ways = ("pageable", "pinned", "overlapped", "resident")
+    rates = race({way: partial(_plain, stores, way) for way in (*ways, _STOCK)}, 3)
+    return (against(way, rates, way, _STOCK) for way in ways)
+
+
+def _our_loader(stores: Stores, name: str, workers: int | None = None) -> Loader:
+    """timm's recipe alone needs torchvision."""
+    return book.our_own_loader(stores, name, device=_device(), num_workers=workers)
+
+
+def _stock_loader(stores: Stores, name: str, workers: int) -> DataLoader[Any]:
+    recipe = book.RECIPES[name]
+    dataset = book.stock_dataset(stores, recipe.data, recipe.steps(torchvision().transforms))
+    return book.stock_loader(dataset, name, workers, pin_memory=True)
+
+
+def _ours(stores: Stores, name: str, workers: int | None = None) -> Run:
+    return _moving(_our_loader(stores, name, workers))
+
+
+def _stock(stores: Stores, name: str, workers: int) -> Run:
+    return _moving(_stock_loader(stores, name, workers))
+
+
+def recipes(stores: Stores) -> Iterator[Row]:
+    stores.path("hdf5"), stores.patches(), stores.photographs(), stores.lines()
+    for name in book.RECIPES:
+        rates = race({"ours": partial(_ours, stores, name), _STOCK: partial(_stock, stores, name, CORES)}, 1)
+        if _STOCK in rates or "ours" not in rates:
+            yield against(name, rates, "ours", _STOCK)
+        else:
+            yield Row({"": name, "emnist-io": f"{rounded(rates['ours'])}/s"})
+
+
+def _frames(path: Path, decode: str, workers: int | None = None, size: int = 4) -> Run:
+    return _moving(Loader(FrameDataset(path, cache="none"), size, device=_device(), decode=decode, num_workers=workers))
+
+
+def threads(stores: Stores) -> Iterator[Row]:
+    stores.patches(), stores.photographs()
+    starts = {name: partial(_ours, stores, name) for name in (book.TRIVIAL, book.IMAGENET, book.VIEWS)}
+    counts = sorted({*(1 << power for power in range(CORES.bit_length())), CORES})
+    for name, start in starts.items():
+        rates = race({f"{count} threads": partial(start, count) for count in counts}, 1)
+        yield Row({"": name} | {heading: f"{rounded(rate)}/s" for heading, rate in rates.items()})
+
+
+class _Pictures(Dataset[Any]):
+    """The ImageNet recipe as ``ImageFolder`` runs it, written with Pillow alone, since torchvision may be absent."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        self._paths = paths
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        picture = Image.open(self._paths[index]).convert("RGB")
+        side = int(min(picture.size) * random.uniform(0.08, 1) ** 0.5)
+        left, top = (random.randint(0, length - side) for length in picture.size)
+        crop = picture.crop((left, top, left + side, top + side)).resize((224, 224), Image.Resampling.BILINEAR)
+        pixels = torch.from_numpy(np.array(ImageOps.mirror(crop) if random.random() < 0.5 else crop)).permute(2, 0, 1)
+        return (pixels.contiguous() / 255 - book.MEAN[0]) / book.STD[0], index % 10
+
+
+def _idle_share(stores: Stores, is_ours: bool) -> float:
+    """Of a training loop's time, the share that is not needed by the same steps on a batch that is there already."""
+    loader: DataLoader[Any] = _our_loader(stores, book.IMAGENET)
+    if not is_ours:
+        loader = book.stock_loader(_Pictures(stores.photograph_paths()), book.IMAGENET, CORES, pin_memory=True)
+    layers = [torch.nn.Conv2d(channels, 64, 3, 2) for channels in (3, 64, 64, 64)]
+    net = torch.nn.Sequential(*layers, torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()).to(_device())
+    optimizer = torch.optim.SGD(net.parameters(), 1e-3)
+
+    def seconds(batches: Any) -> float:
+        start = time.perf_counter()
+        for images, labels in map(_on_device, batches):
+            optimizer.zero_grad()
+            (loss := torch.nn.functional.cross_entropy(net(images), labels)).backward()
+            optimizer.step()
+        loss.item()  # which waits for the GPU
+        return time.perf_counter() - start
+
+    seconds(loader)
+    return max(0.0, 1 - seconds([_on_device(next(iter(loader)))] * len(loader)) / seconds(loader))
+
+
+def idle_shares(stores: Stores) -> Iterator[Row]:
+    stores.photographs()
+    for name, is_ours in ((_STOCK, False), ("Loader", True)):
+        yield figure(f"the GPU's idle share under {name}", 100 * alone(partial(_idle_share, stores, is_ours)), "%")
+
+
+def _through_dali(stores: Stores) -> Run:
+    from emnist_io.dali import DaliLoader
+
+    return _moving(book.our_own_loader(stores, book.IMAGENET, DaliLoader, device=_device()))
+
+
+def dali(stores: Stores) -> Iterator[Row]:
+    stores.photographs()
+    rates = race({"dali": partial(_through_dali, stores), "Loader": partial(_ours, stores, book.IMAGENET)}, 3)
+    yield against("photographs through DaliLoader", rates, "dali", "Loader")
+
+
+def _pinned_copy() -> Run:
+    source = torch.ones(2, *PILATUS, dtype=torch.int32, pin_memory=torch.cuda.is_available())
+    target = torch.empty_like(source, device=_device())
+    return lambda: sum(len(target.copy_(source, non_blocking=True)) for _ in range(50))
+
+
+def frames(stores: Stores) -> Iterator[Row]:
+    raw = stores.frames("raw", np.ones((1, *PILATUS), np.int32), 100, compress=False)
+    rates = race({"ours": partial(_frames, raw, "auto", None, 2), "a pinned copy": _pinned_copy}, 3)
+    yield against("uncompressed frames", rates, "ours", "a pinned copy", 0.8)
+    path = stores.pilatus()
+    rates = race({"ours": partial(_frames, path, "device"), "h5py": partial(read_with_h5py, path)}, 3)
+    yield against("Pilatus-sized frames, decoded on the GPU", rates, "ours", "h5py", 20)
+    for side in (64, 128, 256, 512, 1024, 2048):  # Where our kernel starts to win is what decode="auto" goes by.
+        counts = np.random.default_rng(0).poisson(2, (4, side, side)).astype(np.uint16)
+        path = stores.frames(f"counts-{side}", counts, min(1 << 14, (512 << 20) // counts[0].nbytes))
+        rates = race({"ours": partial(_frames, path, "device"), "on the host": partial(_frames, path, "host")}, 3)
+        yield against(f"frames of {counts[0].nbytes >> 10:,} KiB, decoded on the GPU", rates, "ours", "on the host")

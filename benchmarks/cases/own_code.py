@@ -1,0 +1,48 @@
+"""Pipelines with the user's own Python code in them, against the stock DataLoader with the same arguments."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch.utils.data import DataLoader, Subset
+
+from emnist_io import Loader
+
+from ..harness import Run, epoch_of, race
+from ..recipe_book import BATCHES, CIFAR, RECIPES, stock_dataset
+from ..reference import torchvision
+from ..rows import Row, against
+from ..stores import Stores
+
+_BETWEEN, _ALONE, _LARGE = "one Python step between known ones", "your code alone", "your code alone, on photographs"
+
+
+def _mirrored_tensor(picture: Image.Image) -> torch.Tensor:
+    return torch.from_numpy(np.array(ImageOps.mirror(picture))).permute(2, 0, 1).float().div_(255)
+
+
+def _square_tensor(picture: Image.Image) -> torch.Tensor:
+    return _mirrored_tensor(picture.resize((224, 224), Image.Resampling.BILINEAR))
+
+
+def _epoch(stores: Stores, what: str, kind: Any, workers: int) -> Run:
+    """Each epoch starts its workers anew, as they do by default."""
+    os.environ["EMNIST_IO_CACHE_MB"] = "0"
+    between = RECIPES[CIFAR].steps(torchvision().transforms)
+    between.transforms.insert(2, ImageOps.solarize)
+    data, count = ("photographs", 320) if what == _LARGE else ("small", 5120 if what == _BETWEEN else 25_600)
+    steps = {_BETWEEN: between, _ALONE: _mirrored_tensor, _LARGE: _square_tensor}[what]
+    dataset = Subset(stock_dataset(stores, data, steps), range(count))
+    return epoch_of(kind(dataset, BATCHES[data], True, num_workers=workers), count)
+
+
+def against_the_stock_loader(stores: Stores) -> Iterator[Row]:
+    stores.patches(), stores.photographs()
+    for what, target in ((_BETWEEN, 1.5), (_ALONE, 0.95), (_LARGE, 0.95)):
+        for workers in (0, 2):
+            rates = race({kind.__name__: partial(_epoch, stores, what, kind, workers) for kind in (Loader, DataLoader)})
+            yield against(f"{what}, `num_workers={workers}`", rates, "Loader", "DataLoader", target)

@@ -1,0 +1,1 @@
+"""The other loaders, each set up as its own documentation advises."""

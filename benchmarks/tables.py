@@ -1,0 +1,96 @@
+"""The one list of cases, and how they are run. Each case fills the table of its name in docs/benchmarks.md."""
+
+import json
+import os
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+
+from emnist_io.cli.console import format_table
+from emnist_io.storage.atomic import write_json
+
+from .cases import cores, frames, gpu, large, own_code, photographs, reading, recipes, saving, scans, training
+from .harness import machine
+from .rows import Row
+from .stores import Stores
+
+Case = Callable[[Stores], Iterable[Row]]
+
+CASES: dict[str, Case] = {
+    "recipes": recipes.against_the_stock_loader,
+    "compiling": recipes.first_batches,
+    "own-code": own_code.against_the_stock_loader,
+    "photographs": photographs.against_peers,
+    "epochs": training.under_both_loaders,
+    "reading": reading.later_epochs,
+    "opening": reading.first_epochs,
+    "beyond-memory": large.against_peers,
+    "disk-and-network": large.against_the_hardware,
+    "in-flight": cores.in_flight,
+    "gil": cores.gil_shares,
+    "memory": large.memory,
+    "frames": frames.against_h5py,
+    "scans": scans.against_loops,
+    "apply": frames.functions,
+    "eigenvalues": frames.eigenvalues,
+    "saving": saving.against_peers,
+    "ocr": training.ocr,
+}
+ON_A_GPU: dict[str, Case] = {
+    "gpu-loading": gpu.loading,
+    "gpu-recipes": gpu.recipes,
+    "gpu-threads": gpu.threads,
+    "gpu-idle": gpu.idle_shares,
+    "gpu-dali": gpu.dali,
+    "gpu-frames": gpu.frames,
+}
+
+
+def as_text(rows: list[Row]) -> str:
+    headings = list(dict.fromkeys(heading for row in rows for heading in row.cells))
+    return format_table([headings, *([row.cells.get(heading, "") for heading in headings] for row in rows)])
+
+
+def results_in(out: Path, name: str) -> tuple[str, list[Row]]:
+    """The machine that a case last ran on, and its rows."""
+    saved = json.loads((out / f"{name}.json").read_text())
+    if saved["failure"]:
+        raise ValueError(f"The case {name} did not run to its end: {saved['failure']}")
+    return saved["machine"], [Row(**row) for row in saved["rows"]]
+
+
+def _run_case(name: str, case: Case, stores: Stores, out: Path) -> bool:
+    rows: list[Row] = []
+
+    def write(failure: str) -> None:
+        write_json({"machine": machine(), "rows": list(map(asdict, rows)), "failure": failure}, out / f"{name}.json")
+
+    os.sync()
+    try:
+        for row in case(stores):
+            rows.append(row)
+            write("It was stopped.")
+    except Exception as error:
+        write(f"{type(error).__name__}: {error}")
+        traceback.print_exc()
+        return isinstance(error, ImportError)
+    finally:
+        print(f"\n{name}\n\n{as_text(rows) if rows else ''}\n", flush=True)
+    write("")
+    return True
+
+
+def run(cases: Mapping[str, Case], source: Path, out: Path) -> bool:
+    """Each row is written to ``out`` as it comes. False if a case failed for another reason than a missing library."""
+    out.mkdir(parents=True, exist_ok=True)
+    print(machine(), flush=True)
+    sound = True
+    with tempfile.TemporaryDirectory(dir=out) as folder:
+        stores = Stores(source.resolve(), Path(folder).resolve())
+        for name, case in cases.items():
+            print(f"Running {name}", file=sys.stderr, flush=True)
+            sound &= _run_case(name, case, stores, out)
+    return sound
