@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import tempfile
+import time
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
@@ -91,6 +92,6 @@ def run(cases: Mapping[str, Case], source: Path, out: Path) -> bool:
     with tempfile.TemporaryDirectory(dir=out) as folder:
         stores = Stores(source.resolve(), Path(folder).resolve())
         for name, case in cases.items():
-            print(f"Running {name}", file=sys.stderr, flush=True)
+            print(f"{time.strftime('%X')} Running {name}", file=sys.stderr, flush=True)
             sound &= _run_case(name, case, stores, out)
     return sound

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
         EmnistHDF5Dataset,
         EmnistIDXDataset,
         EmnistTarDataset,
-        open_dataset,
     )
+    from .datasets.opening import open_dataset
     from .loading.loader import Loader
     from .persist import Symmetric, Triangular, describe, load, register_kind, save
 
@@ -49,7 +49,8 @@ __all__ = [
 # Each name is imported when it is first used, because torch takes seconds and `emnist-io --help` needs none of it.
 _MODULES = {
     "base.errors": ("DataError", "DataWarning"),
-    "datasets.images": ("open_dataset", *(name for name in __all__ if name.startswith("Emnist"))),
+    "datasets.images": tuple(name for name in __all__ if name.startswith("Emnist")),
+    "datasets.opening": ("open_dataset",),
     "datasets.frames": ("FrameDataset",),
     "loading.loader": ("Loader",),
     "conversion": ("convert",),

@@ -9,10 +9,9 @@ from typing import Any
 
 import torch
 
-from emnist_io.base.errors import data_error
-from emnist_io.formats.content import check_version
+from emnist_io.base.errors import check_version, data_error
+from emnist_io.cli import inputs
 from emnist_io.storage.atomic import atomic_file
-from emnist_io.storage.files import File
 from emnist_io.storage.paths import PathLike
 
 from .models import network
@@ -52,7 +51,7 @@ def _absent(checkpoint: dict[str, Any], resumes: bool) -> list[str]:
 
 def read_checkpoint(path: PathLike, resumes: bool = True) -> dict[str, Any]:
     """Reads a checkpoint, or raises ``DataError``. Unless the caller ``resumes``, only the model must be there."""
-    File.at(path)  # raises a clear error for a missing file, an empty file or a folder
+    inputs.check_file(path)
     try:
         with zipfile.ZipFile(path) as archive:  # torch.save writes checksums, and torch.load ignores them.
             if (member := archive.testzip()) is not None:

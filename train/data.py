@@ -12,24 +12,19 @@ import torch
 
 from emnist_io import DataError, convert, open_dataset
 from emnist_io.base import resources
+from emnist_io.cli import inputs
 from emnist_io.cli.loaders import our_shards
-from emnist_io.datasets.images import ImageDataset, open_as_found
+from emnist_io.datasets.images import ImageDataset
 from emnist_io.datasets.inspecting import schema_of
+from emnist_io.datasets.opening import open_as_found
 from emnist_io.datasets.pairing import check_scales, with_classes_of
 from emnist_io.emnist import splits
 from emnist_io.emnist.demo import demo_files
 from emnist_io.emnist.download import download
-from emnist_io.formats import hdf5
-from emnist_io.formats.registry import common_format, containers_in, format_of
 from emnist_io.loading import order
-from emnist_io.schema import outside
-from emnist_io.schema.arrays import idx
 from emnist_io.schema.classes import are_numbers
-from emnist_io.schema.readers import arguments_of
 from emnist_io.storage.atomic import atomic_file, one_at_a_time
-from emnist_io.storage.files import identity
 from emnist_io.storage.paths import absolute, exists, expand, isdir, isfile
-from emnist_io.storage.remote.names import is_url
 
 from .holding_out import Division
 from .settings import Settings
@@ -103,7 +98,7 @@ def _labels_of(settings: Settings, path: str, test_path: str, part: str) -> str 
         return beside
     if (other := _beside(folder, part)) and isfile(os.path.join(other, name)):
         return os.path.join(other, name)
-    has_names = outside.is_text_table(settings.labels) and isdir(path) and isdir(test_path)
+    has_names = inputs.may_name_samples(settings.labels) and isdir(path) and isdir(test_path)
     return settings.labels if has_names and _names_in(path).isdisjoint(_names_in(test_path)) else None
 
 
@@ -116,11 +111,7 @@ def _options(paths: list[str], settings: Settings, images: str | None, labels: s
         "pixels": settings.pixels,
         "mode": settings.mode,
     }
-    unused = {"label", "images"} - {
-        *arguments_of(common_format(paths)),
-        *["label"] * outside.is_file_or_array(labels),
-    }
-    return {name: value for name, value in given.items() if value is not None and name not in unused}
+    return inputs.options_for(paths, given)
 
 
 def _checked(path: Any, **options: Any) -> ImageDataset:
@@ -137,22 +128,17 @@ class _Opened(NamedTuple):
     conversion_seconds: float
 
 
-def _files_read(paths: list[str], options: dict[str, Any]) -> list[str]:
-    """The files and folders whose contents a dataset depends on."""
-    found = paths + ([absolute(options["labels"])] if outside.is_file_or_array(options.get("labels")) else [])
-    found += [os.path.join(path, name) for path in paths if isdir(path) for name in containers_in(path)]
-    formats = {path: format_of(path) for path in found if isfile(path) and not is_url(path)}
-    found += [behind for path, format in formats.items() if format == "hdf5" for behind in hdf5.files_behind(path)]
-    return found + [beside for path in paths if format_of(path) == "idx" and (beside := idx.labels_beside(path))]
+def _is_readable_as(paths: list[str], format: str, loader: str) -> bool:
+    return inputs.is_stored_as(paths, format) and (loader != "webdataset" or bool(our_shards(paths[0])))
 
 
 def _open(paths: list[str], settings: Settings, options: dict[str, Any], column: str | None, say: Say) -> _Opened:
     """``column`` is as ``--split-column``."""
     wanted = "tar" if settings.loader == "webdataset" else settings.format
-    if wanted is None or (wanted == common_format(paths) and (settings.loader != "webdataset" or our_shards(paths[0]))):
+    if wanted is None or _is_readable_as(paths, wanted, settings.loader):
         dataset = _checked(paths, cache=settings.cache, **options)
         return _Opened(dataset, parts_of(dataset, paths, options, column), 0.0)
-    described = identity(_files_read(paths, options)), paths, options, column, wanted
+    described = inputs.identity_of_files(paths, options), paths, options, column, wanted
     folder = resources.cache_folder("converted", hashlib.sha256(repr(described).encode()).hexdigest()[:20])
     seconds = 0.0
     with one_at_a_time(folder):
@@ -197,7 +183,7 @@ def _open_part(
     """
     labels, paths = _labels_of(settings, path, test_path, part), expand(test_path)
     own = _options(paths, settings, _of_part(settings.images, part), labels)
-    if settings.format == "csv" and common_format(expand(path)) != "csv":
+    if settings.format == "csv" and not inputs.is_stored_as(expand(path), "csv"):
         # CSV keeps no names, so the classes must be matched before it is written.
         classes = open_dataset(path, cache="none", **options).classes
         own |= {} if are_numbers(classes) else {"classes": classes}

@@ -1,37 +1,16 @@
 """Keeps the validation and test data apart from the training data, down to copies of an image."""
 
-import hashlib
 import logging
 from typing import Any
 
 import numpy as np
 from torch.utils.data import Subset
 
-from emnist_io.base import resources
-from emnist_io.base.threads import ordered_map
+from emnist_io.datasets.copies import fingerprints
 from emnist_io.datasets.images import ImageDataset
-from emnist_io.datasets.inspecting import schema_of
 from emnist_io.loading import order
 
 _BY_CHANCE = 0.01  # Public datasets have a few images in both parts. A larger share is more likely a mistake.
-
-
-def _fingerprint(image: np.ndarray) -> int:
-    if image.dtype.kind == "f" and 0 <= image.min() <= image.max() <= 1:  # These may be pixels that were scaled.
-        levels = np.rint(image * 255.0)
-        image = levels.astype(np.uint8) if np.abs(image * 255.0 - levels).max() < 0.1 else image
-    values = np.ascontiguousarray(image, np.uint8 if image.dtype == np.uint8 else np.float32)
-    return int.from_bytes(hashlib.sha256(values.data).digest()[:8], signed=True)
-
-
-def fingerprints(dataset: ImageDataset) -> np.ndarray:
-    """A number for each sample, which is the same for two of them if their images are."""
-    images = schema_of(dataset).images
-
-    def of_rows(rows: np.ndarray) -> np.ndarray:
-        return np.fromiter(map(_fingerprint, images.take_any_size(rows)), np.int64, len(rows))
-
-    return np.concatenate(list(ordered_map(of_rows, images.slabs(), resources.cores())))
 
 
 class Division:

@@ -11,18 +11,14 @@ import torch
 from PIL import Image, ImageOps
 
 from emnist_io.base.errors import DataError, data_error, printable
-from emnist_io.codecs.image import SUFFIXES
-from emnist_io.codecs.pictures import MODE_OF
-from emnist_io.formats import files
-from emnist_io.storage.files import File
+from emnist_io.cli import inputs
 
 from .characters import find_characters
 from .checkpoints import Model, read_model
 from .settings import program
 from .steps import for_testing
 
-# Pillow opens the files here. It cannot read the datasets' .npy, but it reads three kinds that they do not.
-_SUFFIXES = tuple(f".{suffix}" for suffix in (*SUFFIXES, "gif", "pgm", "ppm") if suffix != "npy")
+_MODES = {1: "L", 2: "LA", 3: "RGB"}  # by their channels
 
 Found = tuple[torch.Tensor, tuple[int, ...]]  # an image for the model, and its box in the picture
 
@@ -44,7 +40,7 @@ def _on_paper(rgba: Image.Image) -> Image.Image:
 
 
 def _open(path: str) -> Image.Image:
-    File.at(path)  # raises a clear error for a missing or an empty file
+    inputs.check_file(path)
     try:
         with Image.open(path) as file:
             picture = ImageOps.exif_transpose(file)
@@ -63,10 +59,11 @@ def _lines(picture: Image.Image, model: Model) -> list[list[Found]]:
     is taken to read characters, and gets each character that is found.
     """
     (channels, height, width), whole = model.shape, (0, 0, *picture.size)
+    mode = _MODES.get(channels, "RGBA")
     if model.settings.get("image_size"):
-        return [[(for_testing(height)(picture.convert(MODE_OF[channels])), whole)]]
+        return [[(for_testing(height)(picture.convert(mode)), whole)]]
     if channels > 1:
-        resized = picture.convert(MODE_OF.get(channels, "RGBA")).resize((width, height))
+        resized = picture.convert(mode).resize((width, height))
         return [[(torch.from_numpy(np.array(resized)).permute(2, 0, 1) / 255, whole)]]
     lines = find_characters(picture, height, width)
     return [[(torch.from_numpy(each.image)[None], each.box) for each in line] for line in lines]
@@ -95,10 +92,9 @@ def read(path: str, model: Model, top: int = 1) -> dict[str, Any]:
 def _pictures_in(path: str) -> list[str]:
     if not os.path.isdir(path):
         return [path]
-    names = sorted(name for name in map(os.fsdecode, files.walk(os.fsencode(path))) if name.lower().endswith(_SUFFIXES))
-    if not names:
-        raise data_error(path, None, f"has no pictures. Their names end in {', '.join(_SUFFIXES)}.")
-    return [os.path.join(path, name) for name in names]
+    if not (pictures := inputs.pictures_below(path)):
+        raise data_error(path, None, f"has no pictures. Their names end in {', '.join(inputs.PILLOW_SUFFIXES)}.")
+    return pictures
 
 
 def _print(found: dict[str, Any], top: int) -> None:

@@ -1,6 +1,7 @@
 """Scans: a ring detector, and a dark and gain correction, against plain h5py loops and LiberTEM."""
 
 import functools
+import multiprocessing
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -71,6 +72,7 @@ def _ours(path: Path, function: Function, thread_safe: bool) -> Run:
 def libertem_context(executor: str) -> Any:
     from libertem.api import Context
 
+    multiprocessing.set_start_method("spawn", force=True)  # as Dask starts its workers
     return Context.make_with(executor, **({"cpus": CORES, "gpus": 0} if executor == "dask" else {}))
 
 

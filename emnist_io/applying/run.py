@@ -34,6 +34,7 @@ from ..loading.tasks import tasks_of
 from ..loading.transfer import transfer_to
 from ..schema.scans import Shape
 from ..storage.atomic import refuse_existing, resolved
+from ..storage.buffers import let_malloc_keep_large_blocks
 from ..storage.paths import PathLike
 from ..storage.recent import more_room
 from ..table.field import ANYTHING
@@ -129,6 +130,7 @@ def _compute(
     def new_result(name: str, key: Key) -> Result:
         return new_rows(array_name(name, key)) if (reduce := functions[name].reduce) is None else Reduced(reduce)
 
+    let_malloc_keep_large_blocks()
     callers = [
         Caller(name, each, functools.partial(new_result, name), frames, example, _scan_of(dataset), device)
         for name, each in functions.items()

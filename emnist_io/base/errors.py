@@ -65,3 +65,12 @@ def data_error(
 def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
     if value not in choices:
         raise ValueError(f"{name}={value!r} is not one of {', '.join(map(repr, choices))}.")
+
+
+def check_version(path: str, found: object, newest: int) -> None:
+    if type(found) is not int or found < 1:
+        raise data_error(path, None, f"the format version is {found!r}, which is not valid. The file is damaged.")
+    if found > newest:
+        raise data_error(
+            path, None, f"the format version is {found}, but this release reads up to {newest}. Upgrade emnist-io."
+        )

@@ -5,8 +5,9 @@ from typing import Any
 
 from ..base.errors import DataError, NotImages
 from ..datasets.frames import FrameDataset
-from ..datasets.images import ImageDataset, open_as_found
+from ..datasets.images import ImageDataset
 from ..datasets.inspecting import schema_of
+from ..datasets.opening import open_as_found
 from ..formats import tiff
 from ..formats.registry import common_format
 from ..schema.readers import arguments_of

@@ -16,8 +16,9 @@ from ..base.progress import progress_bar
 from ..codecs.image import can_encode
 from ..datasets.base import Fields
 from ..datasets.foreign import Foreign, Widened
-from ..datasets.images import ImageDataset, open_as_found
+from ..datasets.images import ImageDataset
 from ..datasets.inspecting import opened_in, pipeline_of, schema_of
+from ..datasets.opening import open_as_found
 from ..datasets.unused import with_every_field
 from ..formats import arrays
 from ..formats.content import Content

@@ -16,7 +16,7 @@ from ..base.errors import DataError, DataWarning, data_error
 from ..conversion import convert
 from ..datasets.images import EmnistCSVDataset, EmnistHDF5Dataset
 from ..storage.atomic import one_at_a_time
-from ..storage.files import head
+from ..storage.finding import head
 from . import splits
 
 _DATASET = "crawford/emnist"

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from ..base.errors import data_error
 from ..table.column import SLAB_BYTES
 from ..table.field import IMAGE, LABEL, Field, numpy_dtype
 
@@ -49,12 +48,3 @@ class Content:
 def block_rows(row_bytes: int) -> int:
     """How many samples go into one of a ``Content``'s blocks."""
     return max(1, min(4096, SLAB_BYTES // row_bytes))
-
-
-def check_version(path: str, found: object, newest: int) -> None:
-    if type(found) is not int or found < 1:
-        raise data_error(path, None, f"the format version is {found!r}, which is not valid. The file is damaged.")
-    if found > newest:
-        raise data_error(
-            path, None, f"the format version is {found}, but this release reads up to {newest}. Upgrade emnist-io."
-        )

@@ -10,6 +10,7 @@ import numpy as np
 from ..base import limits
 from ..base.errors import data_error
 from ..storage.files import File
+from ..storage.finding import file_at
 from ..storage.inflate import check_inflation, is_gzip, peek, sequential
 from ..table.column import SLAB_BYTES, Column
 from ..table.file_rows import contiguous
@@ -41,7 +42,7 @@ def _inflate(file: File, offset: int, shape: tuple[int, ...], dtype: np.dtype) -
 
 
 def _open_array(path: str, cache: str) -> Column:
-    file = File.at(path)
+    file = file_at(path)
     start = peek(file, 20)
     if not recognises(path, start) or len(start) < 4 + 4 * start[3]:
         raise data_error(path, "byte 0", f"starts with {start[:8]!r}, which is not an IDX header.")

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ..base import limits
-from ..base.errors import DataError, data_error
+from ..base.errors import DataError, check_version, data_error
 from ..storage.checksum import crc32
-from ..storage.files import File, head
+from ..storage.finding import file_at, head
 from ..storage.paths import expect, getsize, isfile, listdir, subfolders
 from ..storage.remote.names import is_url
-from .content import Content, Description, check_version
+from .content import Content, Description
 from .listing import is_clutter
 
 NAME = "manifest.json"
@@ -36,7 +36,7 @@ def _has_our_index(folder: str) -> bool:
     try:
         if not isfile(path := os.path.join(folder, "index.npz")) or not getsize(path):
             return False
-        with File.at(path).stream() as stream, zipfile.ZipFile(stream) as index:
+        with file_at(path).stream() as stream, zipfile.ZipFile(stream) as index:
             names = index.namelist()
     except (OSError, zipfile.BadZipFile):
         return False

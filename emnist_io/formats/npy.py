@@ -9,7 +9,7 @@ import numpy as np
 from ..base import limits
 from ..base.errors import data_error
 from ..codecs import CodecError, image
-from ..storage.files import File, head
+from ..storage.finding import file_at, head
 from ..table.column import Column, InMemory, objects
 from ..table.field import Field, torch_dtype
 from ..table.file_rows import column_major, contiguous
@@ -34,7 +34,7 @@ def parse_header(path: str, place: str, start: bytes, kinds: str = NUMBERS + TEX
 
 
 def header_of(path: str, kinds: str = NUMBERS + TEXT) -> image.NpyHeader:
-    return parse_header(path, "header", head(File.at(path).path, limits.HEADER_BYTES), kinds)
+    return parse_header(path, "header", head(file_at(path).path, limits.HEADER_BYTES), kinds)
 
 
 def stored_shape(header: image.NpyHeader) -> tuple[int, ...]:
@@ -73,5 +73,5 @@ def as_array(path: str, header: image.NpyHeader, stored: Callable[[], Column]) -
 
 def open_file(path: str, cache: str) -> ArrayFile:
     header = header_of(path)
-    stored = functools.partial(contiguous, File.at(path), header.size, stored_shape(header), header.dtype)
+    stored = functools.partial(contiguous, file_at(path), header.size, stored_shape(header), header.dtype)
     return ArrayFile(path, {"": as_array(path, header, stored)})

@@ -13,6 +13,7 @@ from ..base.errors import DataError, data_error
 from ..codecs.image import NpyHeader
 from ..storage.checksum import crc32
 from ..storage.files import File
+from ..storage.finding import file_at
 from ..storage.inflate import check_inflation
 from ..storage.opening import open_store
 from ..table.column import SLAB_BYTES, Column
@@ -93,7 +94,7 @@ def _stored(file: File, member: zipfile.ZipInfo, header: NpyHeader, cache: str) 
 class Archive(ArrayFile):
     def __init__(self, path: str, cache: str) -> None:
         super().__init__(path, {})
-        self._file = File.at(path)
+        self._file = file_at(path)
         with _archive(self._file) as archive:
             for member in archive.infolist():
                 # The directory has no checksum. Opening a member compares its name with the one before its data.

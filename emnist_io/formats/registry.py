@@ -9,7 +9,7 @@ from pathlib import Path
 from ..base.choices import COMPRESSIONS, ENCODINGS
 from ..base.errors import data_error
 from ..codecs import image
-from ..storage.files import File
+from ..storage.finding import file_at
 from ..storage.inflate import peek
 from ..storage.opening import fetch_starts
 from ..storage.paths import isdir, listdir
@@ -93,7 +93,7 @@ def containers_in(folder: str) -> list[str]:
 
 def _format_of_file(path: str) -> str:
     """By its content. The name counts only if the content is too damaged, for a better error."""
-    start = peek(File.at(path), 1024)
+    start = peek(file_at(path), 1024)
     name = next(name for name, format in FORMATS.items() if format.recognises(path, start))
     if name != "csv":
         return name

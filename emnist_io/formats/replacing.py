@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from ..base.errors import DataError
-from ..storage.files import File
+from ..storage.finding import file_at
 from ..storage.inflate import peek
 from . import hdf5, manifest
 
@@ -28,7 +28,7 @@ def _foreign_in_folder(folder: str) -> str | None:
 
 def _is_our_file(path: str) -> bool:
     with suppress(DataError):  # Nobody can tell who wrote a file that is too damaged to open.
-        return hdf5.is_ours(path) if hdf5.recognises(path) else bool(_OUR_HEADER.match(peek(File.at(path), 16)))
+        return hdf5.is_ours(path) if hdf5.recognises(path) else bool(_OUR_HEADER.match(peek(file_at(path), 16)))
     return False
 
 

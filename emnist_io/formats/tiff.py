@@ -11,6 +11,7 @@ from ..base.errors import Undecodable, data_error
 from ..base.threads import ProcessLocal
 from ..codecs import CodecError, image, tiff
 from ..storage.files import File
+from ..storage.finding import file_at
 from ..storage.opening import open_store
 from ..storage.store import Ranges
 from ..table.column import Column
@@ -112,12 +113,12 @@ def _column(file: File, parsed: Any) -> Column:
 
 def is_stack(path: str) -> bool:
     """Whether the file has several planes that are not the channels of one picture."""
-    with _parsed(File.at(path)) as parsed:
+    with _parsed(file_at(path)) as parsed:
         return tiff.is_stack(parsed, tiff.full_pages(parsed))
 
 
 def open_file(path: str, cache: str) -> ArrayFile:
-    with _parsed(file := File.at(path)) as parsed:
+    with _parsed(file := file_at(path)) as parsed:
         opened = ArrayFile(path, {"": array_of(typed(_column(file, parsed)))})
     opened.has_rows = True
     return opened

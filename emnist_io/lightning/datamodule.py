@@ -7,8 +7,8 @@ from typing import Any
 from lightning.pytorch import LightningDataModule
 
 from ..datasets.base import Transform
-from ..datasets.images import open_as_found, open_dataset
 from ..datasets.inspecting import schema_of, transform_of, with_transform
+from ..datasets.opening import open_as_found, open_dataset
 from ..datasets.pairing import check_scales, with_classes_of
 from ..emnist import splits
 from ..emnist.download import download

@@ -11,21 +11,20 @@ from contextlib import closing
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
-from torch.utils.data import DataLoader, IterableDataset, default_collate
+from torch.utils.data import DataLoader, default_collate
 
 from ..base import timing
 from ..base.errors import DataWarning, check_choice, printable
 from ..base.interrupts import keep_interrupts
 from ..base.resources import process_group
 from ..datasets.indices import as_indices, is_one_index
-from ..datasets.inspecting import pipeline_of, refuse_path, snapshot
+from ..datasets.inspecting import pipeline_of, snapshot
 from ..datasets.pipeline import Pipeline
 from ..storage.recent import more_room
 from ..table.table import Table
+from . import arguments, explaining
 from . import cuda as cudas
-from . import explaining
 from .ahead import LARGE_ROW, Ahead, rows_of_a_task, warn_of_scattered_reads
 from .backends.kernel_decoding import DECODES, with_kernel
 from .batch_transforms import BatchTransform, check_for
@@ -46,12 +45,6 @@ from .tasks import Task, tasks_of
 from .traits import Traits, traits_from
 from .transfer import CudaTransfer, Transfer, transfer_to
 from .users_samplers import UsersSamplers, drawn_anew, note_first_keys, sampled_tasks
-
-
-def _check_numbers(**given: tuple[Any, int]) -> None:
-    for name, (value, least) in given.items():
-        if value is not None and (not hasattr(value, "__index__") or value < least):
-            raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
 def _drawn_seed(generator: torch.Generator | None) -> int:
@@ -140,36 +133,22 @@ class Loader(DataLoader[Any]):
         pad: float | None = None,
         window_mb: float = WINDOW_MB,
     ) -> None:
-        refuse_path(dataset)
-        if isinstance(dataset, IterableDataset):
-            raise TypeError("Loader needs random access, which an IterableDataset lacks. Use torch's DataLoader.")
+        arguments.check_dataset(dataset)
         check_choice("shuffle", shuffle or False, (False, True, "blocks"))
         check_choice("decode", decode, DECODES)
         check_choice("errors", errors, ("raise", "skip"))
         check_choice("distributed", distributed, (None, True, False))
         check_choice("processes", processes, (None, True, False))
-        _check_numbers(
-            batch_size=(batch_size, 1),
-            prefetch=(prefetch or 0, 1),
-            prefetch_factor=(prefetch_factor, 1),
-            num_workers=(num_workers, 0),
-        )
-        if (
-            isinstance(window_mb, bool)
-            or not isinstance(window_mb, int | float | np.number)
-            or not 0 < window_mb < np.inf
-        ):
-            raise ValueError(f"window_mb must be a number of megabytes above 0, not {window_mb!r}.")
+        arguments.check_counts(1, batch_size=batch_size, prefetch=prefetch or 0, prefetch_factor=prefetch_factor)
+        arguments.check_counts(0, num_workers=num_workers)
+        arguments.check_window(window_mb)
         if shuffle and (sampler is not None or batch_sampler is not None):
             raise ValueError("shuffle cannot be combined with sampler or batch_sampler, which set the order.")
-        if pad is not None and (isinstance(pad, bool) or not isinstance(pad, int | float | np.number)):
-            raise ValueError(f"pad must be the number to fill with, such as 0, not {pad!r}.")
-        if pad is not None and (
-            collate_fn not in (None, default_collate) or (batch_size is None and not batch_sampler)
-        ):
-            raise ValueError("pad= is for batches that the loader makes, and not for a collate_fn or batch_size=None.")
+        collates = collate_fn in (None, default_collate)
+        if pad is not None:
+            arguments.check_pad(pad, makes_batches=collates and (batch_size is not None or bool(batch_sampler)))
         if batch_transform is not None:
-            check_for(dataset, batch_transform, own_layout=collate_fn in (None, default_collate))
+            check_for(dataset, batch_transform, own_layout=collates)
         batch_size, seed = (None if each is None else operator.index(each) for each in (batch_size, seed))
         mode = "blocks" if shuffle == "blocks" else bool(shuffle)
         # Lightning hands our own order back when it rebuilds a loader. Another loader's order is just a sampler.

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence
 from typing import Any
 
@@ -55,24 +56,21 @@ def map_tensors(function: Callable[[Any], Any], batch: Any, also: tuple[type, ..
 
     The function is ``also`` given the objects of these classes.
     """
-
-    def inner(value: Any) -> Any:
-        if isinstance(value, also):
-            return function(value)
-        if _is_tensor(value):
-            return function(as_tensor(value))
-        if not hasattr(value, "pin_memory") or isinstance(value, Mapping):
-            return _rebuilt(value, inner)
-        if hasattr(value, "to"):
-            return function(value)
-        if (rebuilt := _rebuilt(value, inner)) is not value:
-            return rebuilt
-        slots = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ()) if name[:2] != "__"]
-        return _with_attributes(
-            value, [x for x in (*getattr(value, "__dict__", ()), *slots) if hasattr(value, x)], inner
-        )
-
-    return inner(batch)
+    if isinstance(batch, also):
+        return function(batch)
+    if _is_tensor(batch):
+        return function(as_tensor(batch))
+    # A closure that called itself would be a cycle, which keeps the device's memory until the collector runs.
+    inner = functools.partial(map_tensors, function, also=also)
+    if not hasattr(batch, "pin_memory") or isinstance(batch, Mapping):
+        return _rebuilt(batch, inner)
+    if hasattr(batch, "to"):
+        return function(batch)
+    if (rebuilt := _rebuilt(batch, inner)) is not batch:
+        return rebuilt
+    slots = [name for kind in type(batch).__mro__ for name in vars(kind).get("__slots__", ()) if name[:2] != "__"]
+    names = [name for name in (*getattr(batch, "__dict__", ()), *slots) if hasattr(batch, name)]
+    return _with_attributes(batch, names, inner)
 
 
 def leaves_of(batch: Any, also: tuple[type, ...] = ()) -> list[Any]:

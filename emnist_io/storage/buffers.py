@@ -14,6 +14,15 @@ _SMALLEST, _LARGEST = 1 << 17, 1 << 26  # malloc reuses smaller blocks itself; l
 _WIPE_ON_FORK = 18  # Linux's advice, for which Python has no name
 
 
+def let_malloc_keep_large_blocks() -> None:
+    """Spares a user's function the fresh pages for each call's temporary arrays, which can halve its rate.
+
+    glibc hands freed memory back to the system unless it has freed a larger block before. This one is just under
+    the 32 MB up to which it learns, and is never touched.
+    """
+    np.empty(31 << 20, np.uint8)
+
+
 class Loans:
     """The last ``keep`` buffers that were lent out, each with a weak reference to its borrower. Thread-safe.
 

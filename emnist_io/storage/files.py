@@ -1,28 +1,21 @@
 """A file as it was when it was opened, and noticing when it changes."""
 
 import functools
-import hashlib
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
 from ..base.errors import DataError, data_error
 from .checksum import crc32
-from .paths import PathLike, expect, isdir, isfile, listdir
-from .remote.names import is_url
+from .paths import PathLike
 
 _WHOLE = 1 << 18  # bytes. A spot check reads all of a file that is no larger.
 _SPOTS, _PAGE = 16, 4096  # the number and size of the pages that it reads of any other file
 
 
-def head(path: PathLike, size: int) -> bytes:
-    with File.at(path).stream() if is_url(path) else open(path, "rb") as file:
-        return file.read(size)
-
-
-def _stamp(status: os.stat_result) -> tuple[int, int, int]:
+def stamp_of(status: os.stat_result) -> tuple[int, int, int]:
     return status.st_size, status.st_mtime_ns, status.st_ino
 
 
@@ -51,22 +44,13 @@ class File:
     ctime: int = field(compare=False)  # as last seen. Whoever has verified checksums must do so again if it changes.
 
     @classmethod
-    def at(cls, path: PathLike) -> "File":
-        """The file as it is now, which must not be empty. A URL gives a ``RemoteFile``."""
-        file: File
-        if is_url(path):
-            from .remote.file import RemoteFile
-
-            file = RemoteFile.named(str(path))
-        elif os.path.isdir(path):
+    def on_disk(cls, path: PathLike) -> "File":
+        """The file as it is now. ``finding.file_at`` also takes URLs."""
+        if os.path.isdir(path):
             raise data_error(path, None, "is a folder, but a file was expected.")
-        else:
-            status, whole = os.stat(path), os.path.abspath(path)
-            contents = _spot_check(whole, _stamp(status), status.st_ctime_ns) if status.st_size else 0
-            file = cls(whole, _stamp(status), contents, status.st_ctime_ns)
-        if not file.size:
-            raise data_error(path, None, "the file is empty. Copy or download it again.")
-        return file
+        status, whole = os.stat(path), os.path.abspath(path)
+        contents = _spot_check(whole, stamp_of(status), status.st_ctime_ns) if status.st_size else 0
+        return cls(whole, stamp_of(status), contents, status.st_ctime_ns)
 
     @property
     def size(self) -> int:
@@ -78,7 +62,7 @@ class File:
             status = os.stat(self.path if descriptor is None else descriptor)
         except FileNotFoundError:
             raise self._changed("removed") from None
-        if (now := _stamp(status)) != self.stamp:
+        if (now := stamp_of(status)) != self.stamp:
             raise self._changed(f"cut from {self.size:,} to {now[0]:,} bytes" if now[0] < self.size else "changed")
         if status.st_ctime_ns != self.ctime:
             if _spot_check(self.path, now, status.st_ctime_ns) != self.contents:
@@ -102,42 +86,3 @@ class File:
 
     def _changed(self, how: str) -> DataError:
         return data_error(self.path, None, f"the file was {how} after it was opened. Open the dataset again.")
-
-
-def _files_below(folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, os.stat_result]]:
-    """In sorted order. Links are followed, except those that lead nowhere or back to a folder further up."""
-    if (real := os.path.realpath(folder)) not in above:
-        _, folders, names = next(os.walk(folder), (folder, [], []))
-        for path in (os.path.join(folder, name) for name in sorted(names)):
-            with suppress(FileNotFoundError):
-                yield path, os.stat(path)
-        for name in sorted(folders):
-            yield from _files_below(os.path.join(folder, name), (*above, real))
-
-
-def _remote_keys(name: str) -> Iterator[str]:
-    """The ``RemoteFile.key`` of an object, or of each object below a folder."""
-    from .remote.file import RemoteFile
-
-    if not isdir(name):
-        yield RemoteFile.named(name).key
-    elif isfile(f"{name}/index.npz") and isfile(manifest := f"{name}/manifest.json"):
-        yield RemoteFile.named(manifest).key  # Our manifest has the checksums of all files beside it.
-    else:
-        expect(inside := [f"{name}/{each}" for each in sorted(listdir(name))])
-        for each in inside:
-            yield from _remote_keys(each)
-
-
-def identity(paths: Iterable[str]) -> str:
-    """A key for things derived from these files and folders, which changes when any of them does."""
-    digest = hashlib.sha256()
-    for path in paths:
-        if is_url(path):
-            digest.update("".join(_remote_keys(path)).encode())
-            continue
-        real = os.path.realpath(path)
-        for file, status in _files_below(real) if os.path.isdir(real) else [(real, os.stat(real))]:
-            # ctime too: `cp -p` and rsync can change the contents and keep size, mtime and inode.
-            digest.update(repr((file, _stamp(status), status.st_ctime_ns)).encode())
-    return digest.hexdigest()[:24]

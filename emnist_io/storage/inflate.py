@@ -7,7 +7,8 @@ from typing import BinaryIO, cast
 from ..base import limits
 from ..base.errors import DataError, data_error
 from .deflate import GZIP_FAULTS, GzipFile
-from .files import File, head
+from .files import File
+from .finding import head
 
 _MAGIC = b"\x1f\x8b"
 

@@ -39,6 +39,10 @@ class KnownStep(InGroups):
     follows_user_code: bool = False
 
     @property
+    def draws_size(self) -> bool:
+        return self.transform._draws_size
+
+    @property
     def is_geometric(self) -> bool:
         return isinstance(self.transform, Geometric)
 

@@ -28,7 +28,8 @@ def test_a_first_row_that_pandas_made_the_header(index, scale):
     text = io.StringIO()
     np.savetxt(text, made.table(IMAGES / scale, LABELS), "%d" if scale == 1 else "%.6f", ",")
     path = saved(pd.read_csv(io.StringIO(text.getvalue())), index=index)
-    assert holds(open_dataset(path), IMAGES[1:], LABELS[1:]) and list(open_dataset(path).fields)[2:-2] == []
+    assert holds(open_dataset(path), IMAGES[1:], LABELS[1:])
+    assert [name for name in open_dataset(path).fields if "__" not in name] == ["image", "label"]
 
 
 def test_a_ramp_of_tenths_is_a_row():

@@ -104,7 +104,7 @@ def test_fields_lists_what_is_on_offer_and_each_name_works(scans):
     assert (offered["image"].dtype, offered["image"].shape) == (torch.float32, (1, 6, 8))
     assert set(keys.values()) <= offered.keys()
     for name, field in offered.items():
-        values = open_scans(fields=name)[:]
+        values = open_scans(fields=("image", name))[:][1] if name == "__size__" else open_scans(fields=name)[:]
         if field.dtype is not None and None not in field.shape:
             assert (values.dtype, values.shape) == (field.dtype, (COUNT, *field.shape))
         else:

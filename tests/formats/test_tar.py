@@ -15,7 +15,7 @@ import made
 from emnist_io import DataError, convert, open_dataset
 from emnist_io.formats.tar import headers, index, writer
 from emnist_io.storage import gzip_ranges
-from emnist_io.storage.files import File
+from emnist_io.storage.finding import file_at
 
 IMAGES, LABELS = made.glyphs(12, side=8)
 
@@ -143,7 +143,7 @@ NAMES = st.text("ab./é -", min_size=1, max_size=130).filter(lambda name: not na
 def test_the_walk_agrees_with_tarfile(members, format):
     whole = Path(made.tar("a.tar", members, format)).read_bytes()
     found = [
-        (name.decode(), whole[offset : offset + size]) for name, offset, size, _ in headers.members(File.at("a.tar"))
+        (name.decode(), whole[offset : offset + size]) for name, offset, size, _ in headers.members(file_at("a.tar"))
     ]
     with tarfile.open(fileobj=io.BytesIO(whole)) as archive:
         assert found == [(member.name, archive.extractfile(member).read()) for member in archive]

@@ -15,7 +15,7 @@ from emnist_io import DataError, DataWarning, Loader, convert, open_dataset
 from emnist_io.base import resources
 from emnist_io.cli import main as emnist_io
 from emnist_io.storage import held, mapped, positional
-from emnist_io.storage.files import File
+from emnist_io.storage.finding import file_at
 
 IMAGES, LABELS = made.glyphs(3000)
 WAYS = {
@@ -57,7 +57,7 @@ def test_the_page_cache_is_asked_whether_it_has_the_rows():
             os.preadv(file.fileno(), [bytearray(1)], 0, os.RWF_NOWAIT)
         except (OSError, AttributeError):
             pytest.skip("this file system does not say what is cached")
-        stores = [positional.PositionalStore([File.at("a.npy")]) for _ in range(2)]
+        stores = [positional.PositionalStore([file_at("a.npy")]) for _ in range(2)]
         places = np.zeros(8, np.int32), np.arange(1, 9) * 200_000
         assert not stores[0].is_slow(*places)
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -68,7 +68,7 @@ def test_the_page_cache_is_asked_whether_it_has_the_rows():
 
 def test_page_faults_that_read_the_disk_end_the_use_of_the_mapping(monkeypatch):
     np.save("a.npy", IMAGES)
-    store, blocks = mapped.MappedStore([File.at("a.npy")]), itertools.count(step=10_000)
+    store, blocks = mapped.MappedStore([file_at("a.npy")]), itertools.count(step=10_000)
     store.read(0, 0, 100_000)
     assert not store.is_slow(np.zeros(1, np.int32), np.array([5000]))
     monkeypatch.setattr(mapped, "disk_reads", lambda: next(blocks))
@@ -183,6 +183,6 @@ def test_data_larger_than_memory_goes_past_the_page_cache_unless_processes_need_
 def test_a_look_at_one_row_does_not_stand_for_a_batch(cold, monkeypatch):
     np.save("a.npy", IMAGES)
     monkeypatch.setattr(positional, "_SOON", 60)
-    store = positional.PositionalStore([File.at("a.npy")])
+    store = positional.PositionalStore([file_at("a.npy")])
     assert not store.is_slow(np.zeros(1, np.int32), np.array([128]))  # The first page was read at open.
     assert store.is_slow(np.zeros(8, np.int32), np.arange(1, 9) * 200_000)

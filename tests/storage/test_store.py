@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import made
 from emnist_io import DataError
 from emnist_io.storage import mapped
-from emnist_io.storage.files import File, identity
+from emnist_io.storage.finding import file_at, identity
 from emnist_io.storage.mapped import MappedStore
 from emnist_io.storage.positional import PositionalStore
 
@@ -22,7 +22,7 @@ both = pytest.mark.parametrize("kind", [PositionalStore, MappedStore])
 def opened(kind):
     for number, data in enumerate(CONTENTS):
         Path(f"{number}.bin").write_bytes(data)
-    return kind([File.at(f"{number}.bin") for number in range(3)])
+    return kind([file_at(f"{number}.bin") for number in range(3)])
 
 
 @both

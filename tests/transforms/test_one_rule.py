@@ -236,4 +236,4 @@ def test_explain_names_the_stock_step_that_would_keep_the_fast_path(v1):
         (v1.Resize(4, 4), "With other arguments, Resize"),
     ]:
         assert words in Loader(opened(code)).explain()
-    assert "can take its place" not in Loader(Subset(opened(ImageOps.autocontrast), [0])).explain()
+    assert "can take its place" not in Loader(Subset(opened(ImageOps.exif_transpose), [0])).explain()

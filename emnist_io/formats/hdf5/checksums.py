@@ -11,9 +11,8 @@ import threading
 import h5py
 import numpy as np
 
-from ...base.errors import DataError, data_error
+from ...base.errors import DataError, check_version, data_error
 from ...storage.checksum import crc32, crc32_of_each
-from ..content import check_version
 from .library import datasets, in_grid_order, pipeline
 
 SAMPLES, RESULTS = "emnist-io", "emnist-io/results"

@@ -13,6 +13,7 @@ import numpy as np
 
 from ...base.errors import DataError, data_error
 from ...storage.files import File
+from ...storage.finding import file_at
 from ...storage.paths import getsize, isfile
 from ...storage.remote.names import is_url
 from .remembering import ReadFile
@@ -91,7 +92,7 @@ def recognises(path: str) -> bool:
         return bool(h5py.is_hdf5(path))
     if not isfile(path) or not getsize(path):
         return False
-    with File.at(path).stream() as stream:
+    with file_at(path).stream() as stream:
         for start in (0, 512, 1024, 2048, 4096, 8192):  # A user block may come first.
             stream.seek(start)
             if stream.read(8) == b"\x89HDF\r\n\x1a\n":
@@ -138,7 +139,7 @@ def opened(source: str | File) -> Iterator[h5py.File]:
 
     Pass a ``File`` only if it has been opened here before: a remote one is then not searched for external links again.
     """
-    known = source if isinstance(source, File) else File.at(source)
+    known = source if isinstance(source, File) else file_at(source)
     try:
         with _open_remote(known, known is source) if is_url(known.path) else _open(known) as file:
             yield file

@@ -8,6 +8,7 @@ from typing import Any
 import h5py
 
 from ...storage.files import File
+from ...storage.finding import file_at
 
 _MOST_ITEMS = 64  # that are kept open
 
@@ -92,4 +93,4 @@ class ReadFile(h5py.File):
 
 def file_of(item: h5py.HLObject) -> File:
     """The file that an object lies in. It is not the one that was opened, if an external link led there."""
-    return file.known if isinstance(file := item.file, ReadFile) else File.at(file.filename)
+    return file.known if isinstance(file := item.file, ReadFile) else file_at(file.filename)

@@ -12,6 +12,7 @@ import numpy as np
 from ...base import timing
 from ...base.errors import data_error
 from ...storage.files import File
+from ...storage.finding import file_at
 from ...storage.paths import isfile
 from ...storage.remote.names import is_url
 from ...storage.store import groups
@@ -43,7 +44,7 @@ def _raw_files(dataset: h5py.Dataset) -> list[File]:
         if found != sought:
             remedy = "Run in that folder, or set HDF5_EXTFILE_PREFIX='${ORIGIN}' before Python starts."
             raise data_error(path, dataset.name, f"HDF5 does not look for its raw file {name} beside it. {remedy}")
-        files.append(File.at(found))
+        files.append(file_at(found))
         left -= needed - start
     return files
 
@@ -79,7 +80,7 @@ def sources_of(dataset: h5py.Dataset, depth: int = 0) -> list[File]:
     others = dataset.is_virtual and any(mapping.file_name != "." for mapping in dataset.virtual_sources())
     if is_url(path) and (others or dataset.id.get_create_plist().get_external_count()):
         raise needs_local_files(path, dataset.name)
-    files = [File.at(path), *_raw_files(dataset)]
+    files = [file_at(path), *_raw_files(dataset)]
     for code, _, name in pipeline(dataset):
         register_plugins()
         if not h5py.h5z.filter_avail(code):

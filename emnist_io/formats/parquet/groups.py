@@ -11,7 +11,7 @@ from pyarrow import compute, parquet
 
 from ...base import limits, timing
 from ...base.errors import data_error
-from ...storage.files import File
+from ...storage.finding import file_at
 from ...storage.recent import Recent
 from ...storage.remote.names import is_url
 from ...storage.store import Ranges, groups
@@ -50,7 +50,7 @@ class RowGroups:
     """A Parquet file whose footer has been read. It is thread-safe and picklable, and holds no descriptor."""
 
     def __init__(self, path: str) -> None:
-        self.file = File.at(path)
+        self.file = file_at(path)
         self.metadata: Any = None
         self._as_dictionary: list[str] = []
         with self._opened() as reader:

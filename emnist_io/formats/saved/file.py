@@ -3,7 +3,8 @@
 import functools
 
 from ...storage.checked import CheckedStore, Region
-from ...storage.files import File, head
+from ...storage.files import File
+from ...storage.finding import file_at, head
 from ...table.column import Column
 from ...table.field import Field, numpy_dtype
 from ...table.file_rows import contiguous
@@ -26,7 +27,7 @@ def _opened(file: File, header: headers.Header, entry: headers.Entry) -> Typed:
 
 class SavedFile(ArrayFile):
     def __init__(self, path: str, cache: str) -> None:
-        file = File.at(path)
+        file = file_at(path)
         header = headers.decode(path, head(path, 8 + headers.length(path, head(path, 8)))[8:])
         headers.check_contents(path, header, file.size - header.size, alone=True)
         arrays = {}

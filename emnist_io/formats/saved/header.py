@@ -9,9 +9,8 @@ from typing import Any
 import torch
 
 from ...base import limits
-from ...base.errors import DataError, data_error
+from ...base.errors import DataError, check_version, data_error
 from ...storage.checksum import crc32
-from ..content import check_version
 
 VERSION = 1
 BLOCK_BYTES = 4 << 20  # of a tensor, under one checksum

@@ -15,7 +15,8 @@ import numpy as np
 from ...base import resources
 from ...codecs import CodecError, image
 from ...storage.atomic import atomic_file, one_at_a_time
-from ...storage.files import File, identity
+from ...storage.files import File
+from ...storage.finding import identity
 from ..listing import is_clutter
 from ..member_fields import NUMBER_SUFFIXES, extension, parse_number
 from .grouping import group_by_evidence

@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from ...base import limits
-from ...base.errors import data_error
+from ...base.errors import check_version, data_error
 from ...base.threads import ordered_map
 from ...storage.atomic import atomic_file
 from ...storage.checked import CheckedStore, Region
 from ...storage.checksum import crc32
-from ...storage.files import File, head
+from ...storage.files import File
+from ...storage.finding import file_at, head
 from ...storage.inflate import is_gzip
 from ...storage.paths import expect, isfile, modified
-from ..content import check_version
 from .index import FAULTS, KEYS, Index, index_of
 
 SUFFIX, VERSION = ".index.npz", 1
@@ -30,7 +30,7 @@ def write_index(shard: str) -> Path:
         raise data_error(
             shard, None, "is gzipped, so it must be read whole, and an index would save nothing. Unpack it."
         )
-    file = File.at(shard)
+    file = file_at(shard)
     with file.stream() as stream:
         checksums = np.array([crc32(block) for block in iter(lambda: stream.read(_BLOCK), b"")], "<u4")
     about = {"version": VERSION, "shard_bytes": file.size, "crc32": checksums}

@@ -9,7 +9,7 @@ from typing import Any
 from ...base.errors import data_error
 from ...base.threads import ordered_map
 from ...storage.checked import CheckedStore, Region
-from ...storage.files import File
+from ...storage.finding import file_at
 from ...storage.gzip_ranges import GzipStore
 from ...storage.inflate import is_gzip
 from ...storage.opening import fetch_starts, open_store
@@ -42,7 +42,7 @@ def _shards_in(folder: str, ours: dict[str, Any] | None) -> list[str]:
             if not isfile(shard):
                 if is_url(shard):  # Access may be denied instead, which this raises.
                     with suppress(FileNotFoundError):
-                        File.at(shard)
+                        file_at(shard)
                 raise data_error(shard, None, "the shard is missing, but the manifest lists it. Copy it again.")
         return shards
     found = sorted(filter(is_shard_name, listdir(folder)))
@@ -60,7 +60,7 @@ def foreign_shards(path: str) -> list[str]:
 
 
 def _store(shards: list[str], ours: dict[str, Any] | None) -> Store:
-    files = [File.at(shard) for shard in shards]
+    files = [file_at(shard) for shard in shards]
     if not ours:
         return GzipStore(files) if is_gzip(shards[0]) else open_store(files)
     listed = {entry["name"]: entry for entry in ours["shards"]}

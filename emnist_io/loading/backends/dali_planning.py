@@ -48,7 +48,7 @@ class _Work:
         """With one more step, which is given these fields. None if DALI cannot do it."""
         image = fields[IMAGE]
         if isinstance(step, KnownStep) and step.is_geometric:
-            if step.transform._draws_size:
+            if step.draws_size:
                 return None
             moves = step.draw(_NO_SEEDS, replace(image, shape=tuple(side or _ANY_SIDE for side in image.shape)))
             if not all(can_do(move) and self._keeps_its_meaning(move, image) for move in moves):

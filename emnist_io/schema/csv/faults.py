@@ -8,7 +8,7 @@ from ...codecs import text
 from ...codecs.pixels import narrow
 from ...formats.csv import lines
 from ...formats.csv.parsing import exact, run_values, single_values
-from ...storage.files import File
+from ...storage.finding import file_at
 from ...table.layout import first_non_pixel, not_a_pixel
 from ..convention import Convention
 from ..options import Options
@@ -18,7 +18,7 @@ from .reading import must_be_pixels
 
 
 def faults(path: str, options: Options) -> Iterator[str]:
-    file, convention = File.at(path), Convention.of(path, options)
+    file, convention = file_at(path), Convention.of(path, options)
     top, further = survey(file, options, convention)
     options = replace(options, label="none") if further else options
     chosen: columns.Columns | None = None

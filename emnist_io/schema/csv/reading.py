@@ -14,6 +14,7 @@ from ...formats.listing import field_name
 from ...formats.series import unnumbered
 from ...formats.tables import Delimited
 from ...storage.files import File
+from ...storage.finding import file_at
 from ...storage.inflate import is_gzip
 from ...table.field import IMAGE, LABEL
 from ...table.layout import Layout
@@ -60,7 +61,7 @@ def _without_images(part: Part, own: Delimited, options: Options) -> Part | None
 
 
 def read(path: str, options: Options) -> Part:
-    file = File.at(path)
+    file = file_at(path)
     convention, own = Convention.of(path, options), Delimited(file, asked=options.claimed)
     if IMAGE not in options.roles and (part := _without_images(Part(path, convention, own), own, options)):
         return part

@@ -9,7 +9,7 @@ from ...codecs.text import is_number
 from ...formats.listing import OwnFields
 from ...formats.tables import TextTable
 from ...formats.tables.header import top_of
-from ...storage.files import File
+from ...storage.finding import file_at
 from ...storage.paths import getsize
 from ...table.field import Field
 from ...table.table import Typed
@@ -27,7 +27,7 @@ _CELLS = re.compile(r'[^,;|\t"]+')
 
 def _names_samples(path: str, samples: Samples) -> bool:
     """Whether half of the file's first lines may name a sample. Only then is it read."""
-    top = [line for _, line in top_of(File.at(path)) if not line.startswith("#")] if getsize(path) else []
+    top = [line for _, line in top_of(file_at(path)) if not line.startswith("#")] if getsize(path) else []
     rows = [[word for cell in _CELLS.findall(line) for word in (cell.strip(), *cell.split()[:1])] for line in top]
     if 2 * sum(any(map(has_suffix, row)) for row in rows) >= len(rows):
         return bool(rows)

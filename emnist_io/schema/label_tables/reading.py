@@ -10,6 +10,7 @@ from ...formats.csv.dialect import refuse_non_text
 from ...formats.tables import Delimited, Records, TextTable
 from ...formats.tables.header import Header, Lines, find_header, numbered_columns, top_of
 from ...storage.files import File
+from ...storage.finding import file_at
 from ...storage.inflate import peek
 from ..names import LABEL_NAMES, ROW_NUMBER_NAMES
 from .matching import has_suffix, loosely
@@ -94,7 +95,7 @@ def _is_a_row(file: File, top: Lines, first: Header, count: int | None) -> bool:
 
 def open_table(path: str, wanted: tuple[str, ...], samples: Samples | None, count: int | None) -> TextTable:
     """``wanted`` are the names of the columns that the user has asked for."""
-    file = File.at(path)
+    file = file_at(path)
     if peek(file, 64).removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", b"[")) or path.endswith(".jsonl"):
         return Records(file)
     if not (top := _without_comments(top_of(file), wanted)):

@@ -18,6 +18,7 @@ from . import access
 from .cache import DiskCache
 from .clients import FOLDER, Status
 from .names import Source
+from .store import RemoteStore
 
 _LEAST_AHEAD, _MOST_AHEAD = 16 << 10, 32 << 20  # bytes that a stream fetches at a time
 _THIS_RUN = secrets.token_hex(8)
@@ -71,7 +72,7 @@ class RemoteFile(File):
 
     @classmethod
     def named(cls, name: str) -> "RemoteFile":
-        """The object with this name, as it is now. Unlike ``File.at``, this accepts an empty object."""
+        """The object with this name, as it is now. Unlike ``file_at``, this accepts an empty object."""
         found = access.current()
         source, status = found.source(name), found.status(name)
         if status == FOLDER:
@@ -93,7 +94,5 @@ class RemoteFile(File):
 
     @contextmanager
     def stream(self, ahead: bool = True) -> Iterator[BinaryIO]:
-        from .store import RemoteStore
-
         with _Stream(RemoteStore([self], maps=False), ahead) as stream:
             yield cast(BinaryIO, stream)

@@ -1,0 +1,80 @@
+"""Opens a dataset of whichever format the files have."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch.utils.data import Dataset
+
+from ..formats import arrays
+from ..formats.registry import common_format
+from ..storage.paths import expand
+from ..storage.remote.access import accessing
+from .images import _CHECKED, ArrayDataset, ImageDataset
+
+_CLASSES = {each._format: each for each in ImageDataset.__subclasses__()}
+
+
+def open_dataset(path: Any, **options: Any) -> ImageDataset:
+    """Open images and what goes with them, in any format. The format is recognised from the files' contents.
+
+    ``data[i]`` is ``(image, label)``, where the image is a tensor of shape (C, H, W). A slice or a list of indices
+    gives a whole batch. Print the dataset to see how the files were read.
+
+    Args:
+        path: A file, a folder or a URL. A glob, a brace pattern or a sequence of them, such as a DataFrame's column, is
+            read as one dataset, in that order. An array of images may take the place of the path: NumPy's, a tensor,
+            or any other that has a shape, a dtype and indexing, such as Zarr's or h5py's, which is not loaded whole.
+        fields: What a sample holds. A tuple of names gives tuples, a dict of names gives dicts with its keys, and one
+            name gives bare values. The default is ``("image", "label")``. "mask" is the image's mask, "__index__" the
+            sample's number, "__key__" its file's name, and "__size__" the image's height and width after the
+            transform. Any other name is one in the data, and comes as stored.
+        images: Where the images are, if that cannot be detected: a name in the data, another file, or an array.
+        labels: Where the labels are: a name in the data, another file, or an array. They may be numbers or names. The
+            file may be a table that names the samples, and its other columns then become fields. "parent" makes each
+            innermost folder a class, and "none" gives each sample the label -1. An array goes with the rows of a
+            file or with a list of paths, but not with a folder, which has no order. If no labels are found, that is an
+            error.
+        label: The column that has the labels, in the data or in the table that ``labels`` names. In a table of text
+            it may be a list of one-hot columns.
+        masks: Where the masks are: a name in the data, another file, an array, or a folder of pictures with the images'
+            names. To get the masks, also put "mask" in ``fields``.
+        classes: The names of the classes, in the order of their labels. Classes that have names in the data are matched
+            by name. Pass the training data's ``classes`` when you open validation data.
+        split: Treat the data as this EMNIST split, whatever the file is called.
+        transpose: Whether to swap rows and columns. By default, only files with the names under which EMNIST is
+            published, and MATLAB's arrays, are turned upright.
+        shape: The shape of one stored image, where the data does not show it: (H, W), (C, H, W), or (H, W, C) for flat
+            rows with interleaved colours. Images are delivered as (C, H, W) in any case.
+        mode: "RGB", "L" or "RGBA" converts every picture as Pillow's ``convert`` does. By default, pictures keep their
+            channels if the first few that are looked at agree. Otherwise they become RGB, or grey if none has colours.
+            A picture that converting would turn white or black is an error.
+        exif: True turns each picture, and its mask, as its EXIF orientation says. As in torchvision, it is off
+            by default, except for Hugging Face's Parquet files, as in ``datasets``.
+        dtype: The dtype of the images, by default ``torch.float32``. For a floating-point dtype, pixels are divided by
+            255. Values that are not pixels keep their scale. Whole numbers that the default would round are an error.
+        pixels: Whether the values are pixels, which means whole numbers in 0..255. By default uint8 is, and so are
+            other whole numbers that reach the top of that range. Lower ones need this argument.
+        transform: Called on each image, which it gets as from torchvision's datasets: a PIL image for 8-bit pixels with
+            1, 3 or 4 channels, and otherwise a (C, H, W) tensor of the stored values. The steps of
+            ``emnist_io.transforms``, and torchvision's of the same names, run on whole batches instead. Those, any step
+            of torchvision's v2 and any of Albumentations' move the mask too.
+        target_transform: Called on each label.
+        transforms: A function of the whole sample, in the place of ``transform`` and ``target_transform``. It gets the
+            fields of a tuple as its arguments, or a dict as one argument, and returns the sample. The image comes as
+            for ``transform``, and the other fields as ``data[i]`` gives them.
+        cache: The default, "auto", keeps samples that are costly to decode in RAM, within a budget. "none" keeps no
+            samples, "host" reads everything into RAM now, and "device" keeps everything on the loader's GPU.
+        storage_options: For URLs, the options of fsspec's driver, such as credentials, an endpoint or HTTP headers.
+    """
+    if arrays.is_array(path):
+        return ArrayDataset(path, **options)
+    if isinstance(path, Dataset | Mapping):
+        raise TypeError(f"open_dataset takes paths or an array, not a {type(path).__name__}. convert takes datasets.")
+    with accessing(options.pop("storage_options", None)):
+        paths = expand(path)
+        return _CLASSES[common_format(paths)](paths, **options)
+
+
+def open_as_found(path: Any, **options: Any) -> ImageDataset:
+    """``open_dataset``, which leaves ``Schema.check`` to the caller. Where there are no labels, each is -1."""
+    return open_dataset(path, **options, **{_CHECKED: False})

@@ -1,0 +1,36 @@
+"""Refuses arguments that a Loader cannot work with."""
+
+from typing import Any
+
+import numpy as np
+from torch.utils.data import IterableDataset
+
+from ..datasets.inspecting import refuse_path
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.number) and not isinstance(value, bool)
+
+
+def check_dataset(dataset: Any) -> None:
+    refuse_path(dataset)
+    if isinstance(dataset, IterableDataset):
+        raise TypeError("Loader needs random access, which an IterableDataset lacks. Use torch's DataLoader.")
+
+
+def check_counts(least: int, **given: Any) -> None:
+    for name, value in given.items():
+        if value is not None and (not hasattr(value, "__index__") or value < least):
+            raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_window(window_mb: Any) -> None:
+    if not _is_number(window_mb) or not 0 < window_mb < np.inf:
+        raise ValueError(f"window_mb must be a number of megabytes above 0, not {window_mb!r}.")
+
+
+def check_pad(pad: Any, makes_batches: bool) -> None:
+    if not _is_number(pad):
+        raise ValueError(f"pad must be the number to fill with, such as 0, not {pad!r}.")
+    if not makes_batches:
+        raise ValueError("pad= is for batches that the loader makes, and not for a collate_fn or batch_size=None.")
