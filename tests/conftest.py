@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 import socket
@@ -39,6 +40,13 @@ def own_folders(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """The libraries that earlier tests have imported would make each garbage collection take a second."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def no_network(monkeypatch):
     resolve = socket.getaddrinfo
@@ -66,6 +74,13 @@ def either_store(request, monkeypatch):
     assert guarded.guard() is not None
     if request.param == "positional":
         monkeypatch.setattr(guarded, "guard", lambda: None)
+
+
+@pytest.fixture
+def no_charts(monkeypatch):
+    """Drawing a run's four charts takes longer than these runs. Those in a process of their own still draw them."""
+    for name in ("draw", "draw_confusion", "draw_curves", "draw_predictions"):
+        monkeypatch.setattr(f"train.ocr.{name}", lambda *arguments: None)
 
 
 @pytest.fixture(params=["native", "dali"])

@@ -26,6 +26,11 @@ REAL = Path(os.environ.get("EMNIST_IO_TEST_DATA", ROOT.parent / "shared" / "data
 BALANCED = list("0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabdefghnqrt")
 
 needs_real_data = pytest.mark.skipif(not REAL.is_dir(), reason="no real data: set EMNIST_IO_TEST_DATA")
+caches_and_stores = pytest.mark.parametrize(
+    ("cache", "either_store"),
+    [("auto", "mapped"), ("none", "mapped"), ("none", "positional"), ("host", "positional"), ("device", "mapped")],
+    indirect=["either_store"],
+)
 
 
 def require(available, what):

@@ -6,7 +6,7 @@ from collections import defaultdict
 import made
 
 # Other people's private names that we use knowingly. docs/architecture.md says what backs each of them.
-FOREIGN = {"_lazy_clone", "_cache", "_load_overload", "_cache_file", "_metadata", "_C"}
+FOREIGN = {"_lazy_clone", "_cache", "_load_overload", "_cache_file", "_metadata", "_C", "_policies"}
 FOREIGN |= {"_get_default_store", "_get_sequence_number_for_group"}
 FOREIGN |= {"_combined_loader", "_combined_loader_states_to_load", "_load_combined_loader_states"}
 NAMEDTUPLE = {"_replace"}  # public in spite of its name
@@ -32,10 +32,11 @@ def trespasses(sources):
             if isinstance(node, ast.ClassDef):
                 methods[node.name] = package[path], {getattr(each, "name", "") for each in node.body}
     for path, tree in trees.items():
+        allowed = defined[package[path]] | FOREIGN | NAMEDTUPLE
         for node in ast.walk(tree):
             names = [node.attr] if isinstance(node, ast.Attribute) else []
             names += [each.name for each in node.names] if isinstance(node, ast.ImportFrom) else []
-            names = [name for name in names if name not in defined[package[path]] | FOREIGN | NAMEDTUPLE]
+            names = [name for name in names if name not in allowed]
             for base in node.bases if isinstance(node, ast.ClassDef) else ():
                 owner, inherited = methods.get(getattr(base, "id", ""), (package[path], set()))
                 names += sorted(inherited & methods[node.name][1]) if owner != package[path] else []

@@ -49,8 +49,8 @@ def _names_in(code: Any) -> list[str]:
         return _names_in(code.lambd)
     if parts := parts_of(code):
         return [name_of(part) for part in parts]
-    if (name := name_of(code)) in _STOCK_STEP:
-        return [name]
+    if (name := name_of(code)) in _STOCK_STEP or str(getattr(code, "__module__", "")).startswith("PIL."):
+        return [name]  # What Pillow's own functions use says little: exif_transpose has flips, but is no flip.
     function = code if hasattr(code, "__code__") else getattr(code, "forward", code.__call__)
     return list(getattr(getattr(function, "__code__", None), "co_names", ()))
 

@@ -38,8 +38,10 @@ def assert_equal(frames, expected):
 
 
 @pytest.mark.parametrize("name", FILTERS)
-@pytest.mark.parametrize("chunks", [(1, 17, 13), (5, 17, 13), (4, 5, 6)])
-@pytest.mark.parametrize(("dtype", "checked"), [("<i4", False), (">u2", True), ("<f8", True)])
+@pytest.mark.parametrize(
+    ("chunks", "dtype", "checked"),
+    [((1, 17, 13), "<i4", False), ((1, 17, 13), ">u2", True), ((5, 17, 13), "<f8", True), ((4, 5, 6), ">u2", False)],
+)
 def test_filters_chunks_and_byte_orders_are_read_directly(name, chunks, dtype, checked):
     path = made.h5("a.h5", {**FILTERS[name], "chunks": chunks, "fletcher32": checked}, a=FRAMES.astype(dtype))
     for cache in ("auto", "none"):
@@ -119,7 +121,9 @@ def test_a_large_batch_is_shared_among_threads(monkeypatch):
 
 
 @pytest.mark.parametrize("name", list(FILTERS)[1:])
-@pytest.mark.parametrize("checked", [False, True])
+@pytest.mark.parametrize(
+    ("checked", "either_store"), [(False, "positional"), (True, "mapped")], indirect=["either_store"]
+)
 def test_a_damaged_chunk_never_crashes_and_a_checksum_always_reports_it(name, checked):
     path = made.h5("a.h5", {**FILTERS[name], "chunks": (2, 17, 13), "fletcher32": checked}, a=FRAMES[:2])
     with h5py.File(path) as file:

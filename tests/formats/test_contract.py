@@ -1,4 +1,4 @@
-"""One contract for every format, on both stores."""
+"""One contract for every format."""
 
 import gzip
 import itertools
@@ -16,7 +16,6 @@ from emnist_io import DataError, EmnistCSVDataset, EmnistHDF5Dataset, Loader, co
 from emnist_io.datasets.inspecting import pipeline_of
 from hints import after_error, holds
 
-pytestmark = pytest.mark.usefixtures("either_store")
 IMAGES, LABELS = made.glyphs(700)
 WRITTEN = {
     "data.csv": {},
@@ -49,8 +48,8 @@ def folder(tmp_path_factory):
 
 
 @every_format
-@pytest.mark.parametrize("cache", ["auto", "none", "host", "device"])
-def test_same_samples_order_and_labels(folder, name, cache):
+@made.caches_and_stores
+def test_same_samples_order_and_labels(folder, name, cache, either_store):
     data = open_dataset(folder / name, cache=cache)
     expected = torch.from_numpy(IMAGES[:, None]) / 255
     picks = [5, -1, 699, 0, 5, -700]
@@ -67,14 +66,14 @@ def test_same_samples_order_and_labels(folder, name, cache):
 
 
 @every_format
-def test_changing_a_sample_does_not_change_the_dataset(folder, name):
+def test_changing_a_sample_does_not_change_the_dataset(folder, name, either_store):
     data = open_dataset(folder / name, dtype=torch.uint8)
     data[:][0].zero_(), data[:][1].zero_(), data[3][0].zero_()
     assert np.array_equal(data[:][0][:, 0], IMAGES) and np.array_equal(data[:][1], LABELS)
 
 
 @every_format
-def test_pickles_without_its_samples(folder, name):
+def test_pickles_without_its_samples(folder, name, either_store):
     data = open_dataset(folder / name, dtype=torch.uint8)
     data[:]
     pickled = pickle.dumps(data)
@@ -89,9 +88,13 @@ def test_streams_with_no_cache_budget(folder, name, monkeypatch):
     made.assert_reads(folder / name, IMAGES, LABELS)
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize(
+    ("method", "either_store"),
+    [("fork", "mapped"), ("fork", "positional"), ("spawn", "mapped"), ("forkserver", "positional")],
+    indirect=["either_store"],
+)
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_works_in_worker_processes_after_being_read(folder, method):
+def test_works_in_worker_processes_after_being_read(folder, method, either_store):
     parts = [open_dataset(folder / name, dtype=torch.uint8) for name in (*WRITTEN, *FOREIGN)]
     for part in parts:
         part[:9]

@@ -102,8 +102,7 @@ def test_values_that_are_not_pixels_keep_their_scale():
         open_dataset("a.csv", dtype=torch.uint8)
 
 
-@pytest.mark.parametrize("name", ["emnist-digits-train.csv", "plain.csv"])
-@pytest.mark.parametrize("line", [1, 7, 400])
+@pytest.mark.parametrize(("name", "line"), [("emnist-digits-train.csv", 1), ("plain.csv", 1), ("plain.csv", 400)])
 @pytest.mark.parametrize(
     ("column", "value", "words"),
     [

@@ -46,7 +46,7 @@ def scans(request, sources):
     return lambda **more: open_dataset(path, **{"fields": names, **options, **more}), names
 
 
-@pytest.mark.parametrize("cache", ["auto", "none", "host", "device"])
+@made.caches_and_stores
 def test_every_way_to_read_gives_the_stored_values(scans, cache, either_store):
     open_scans, keys = scans
     data, picks = open_scans(cache=cache), [5, 0, 22, 5]

@@ -128,10 +128,17 @@ def test_the_profiler_names_the_stage_that_was_slowed(slow, monkeypatch, capsys,
     if slow == "lightning_copy":
         model.transfer_batch_to_device = slowly(lambda batch, *_: batch)
     batch_transform = slowly(torch.clone) if slow == "batch_transform" else None
-    report = profile(Loader(data, 1, num_workers=1, pin_memory=slow == "copy", batch_transform=batch_transform), model)
+    loader = Loader(data, 1, num_workers=1, processes=False, pin_memory=slow == "copy", batch_transform=batch_transform)
+    report = profile(loader, model)
     stage = slow.rpartition("_")[2]
     assert (report["bound"], report["slowest_stage"]) == ("input", stage)
     assert f"mostly in {stage}" in capsys.readouterr().out and report["max_speedup"] > 1.5
+
+
+def test_the_times_of_worker_processes_reach_the_loader(own_clock):
+    loader = Loader(open_dataset(made.numbered("a.h5", 10), transform=slowly(made.clone)), 2, num_workers=2)
+    list(loader)
+    assert loader.stats()["transform_seconds"] == pytest.approx(10 * 0.04, abs=0.01)
 
 
 def test_slow_models_and_callbacks_are_not_blamed_on_the_loader(data, own_clock):

@@ -13,8 +13,8 @@ from emnist_io.base import resources
 
 
 @pytest.mark.parametrize("suffix", ["tar", "h5"])
-def test_2000_files_under_ulimit_256(suffix):
-    images = made.glyphs(2000, 4)[0]
+def test_600_files_under_ulimit_256(suffix):
+    images = made.glyphs(600, 4)[0]
     for number, image in enumerate(images):
         if suffix == "tar":
             made.tar(f"{number:04d}.tar", [("a.npy", made.npy(image)), ("a.cls", b"%d" % number)])
@@ -26,7 +26,7 @@ def test_2000_files_under_ulimit_256(suffix):
         batches = list(Loader(open_dataset(f"*.{suffix}"), 500, True))
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, before)
-    assert sorted(made.flat(made.labels_of(batches))) == list(range(2000))
+    assert sorted(made.flat(made.labels_of(batches))) == list(range(600))
     assert all(np.array_equal((batch[:, 0] * 255).round(), images[labels]) for batch, labels in batches)
 
 

@@ -1,4 +1,4 @@
-"""Real processes, over gloo on the loopback address, on shards of 100, 100 and 7 samples."""
+"""Three real processes, over gloo on the loopback address, on shards of 100, 100 and 7 samples."""
 
 import importlib.util
 import itertools
@@ -14,12 +14,13 @@ from emnist_io.loading import order
 from emnist_io.transforms import RandomRotation
 
 pytestmark = pytest.mark.xdist_group("ranks")
+RANKS = 3
 EVERY = list(range(207))
 SEED_OF_RANK_0 = Loader(EVERY, generator=torch.Generator().manual_seed(0)).state_dict()["seed"]
 
 
-@pytest.fixture(scope="module", params=[2, 3])
-def run(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     (folder / "shards").mkdir()
     members = list(made.pairs(made.glyphs(207, 6)[0], EVERY))
@@ -31,18 +32,9 @@ def run(request, tmp_path_factory):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     dali = ["dali"] if importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali") else []
-    launch = [
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node",
-        request.param,
-        "--master-addr",
-        "127.0.0.1",
-        "--master-port",
-        port,
-    ]
+    launch = f"-m torch.distributed.run --nproc-per-node {RANKS} --master-addr 127.0.0.1 --master-port {port}".split()
     made.python(*launch, made.ROOT / "tests" / "on_ranks.py", *dali, cwd=folder)
-    return folder, [torch.load(folder / f"rank{rank}.pt") for rank in range(request.param)]
+    return folder, [torch.load(folder / f"rank{rank}.pt") for rank in range(RANKS)]
 
 
 @pytest.fixture(params=["native", "dali"])

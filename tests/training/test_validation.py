@@ -19,7 +19,7 @@ from train.checkpoints import read_model
 from train.classifier import Classifier
 from train.settings import parse
 
-pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+pytestmark = [pytest.mark.filterwarnings("ignore:::lightning"), pytest.mark.usefixtures("no_charts")]
 IMAGES, LABELS = made.glyphs(200, 12, 4)
 NAMES = ["007", "1", "1e3", "no"]  # which a careless writer turns into numbers or False
 QUICK = "--data", "a-train.h5", "--accelerator", "cpu", "--model", "mlp", "--batch-size", 32, "--run-dir", "run"
