@@ -3,7 +3,7 @@
 import inspect
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -65,7 +65,8 @@ class Caller:
         self._filled = self._done = 0
         fitting = resources.flight_budget() // 4 // max(1, self._size * example.nbytes)  # Its floats need room too.
         self._threads = min(resources.cores(), fitting) if function.thread_safe and device.type == "cpu" else 1
-        self._pool = Pool(self._without_gradients, self._threads) if self._threads > 1 else None
+        self._autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+        self._pool = Pool(self._on_thread, self._threads) if self._threads > 1 else None
         self._stitches: dict[Key, bool] = {}  # for each returned value, whether its tiles are stitched into frames
 
     def _empty(self, count: int, like: torch.Tensor) -> torch.Tensor:
@@ -131,8 +132,9 @@ class Caller:
         except Exception as error:  # Unlike in _named, an OSError here comes from the function.
             raise self._failure(start, len(stack), error) from error
 
-    def _without_gradients(self, job: tuple[int, torch.Tensor]) -> dict[Key, Any]:
-        with torch.no_grad():
+    def _on_thread(self, job: tuple[int, torch.Tensor]) -> dict[Key, Any]:
+        """torch keeps these modes for each thread."""
+        with torch.no_grad(), torch.autocast("cpu", self._autocast) if self._autocast else nullcontext():
             return self._compute(*job)
 
     def _keep(self, start: int, count: int, found: dict[Key, Any]) -> None:

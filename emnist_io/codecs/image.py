@@ -29,6 +29,7 @@ _MARKS |= dict.fromkeys((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), "tiff")
 _MARKS |= dict.fromkeys((b"GIF87a", b"GIF89a"), "gif")
 _BY_PILLOW = ("webp", "bmp", "tiff", "gif", "ppm")
 _PLUGINS = {"JPEG": "Jpeg", "PNG": "Png", "WEBP": "WebP", "BMP": "Bmp", "TIFF": "Tiff", "GIF": "Gif", "PPM": "Ppm"}
+_SMALLEST_CMYK = {"colorspace": "CMYK", "min_height": 1, "min_width": 1, "min_factor": 8}
 _LOST_PIXELS = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")  # in libjpeg's warnings
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}  # the markers that start a frame
 _JPEG_SCAN = 0xDA
@@ -188,17 +189,15 @@ def _decode_tiff(data: Bytes, colours: bool) -> np.ndarray:
     return _by_pillow(data, colours)
 
 
-def _decode_jpeg(data: Bytes, width: int, height: int, kind: bytes, reduce: int) -> np.ndarray:
+def _decode_jpeg(data: Bytes, kind: bytes) -> np.ndarray:
     import imagecodecs
 
     check_jpeg_end(data)
     depth, channels = kind
     # Most programs store CMYK inverted, which Pillow undoes. simplejpeg then only looks for damage, at a small scale.
-    if is_cmyk := channels == 4:
-        reduce = 8
+    is_cmyk = channels == 4
     if depth == 8 and (simplejpeg := _simplejpeg()):
-        least = {"min_height": -(-height // reduce), "min_width": -(-width // reduce), "min_factor": reduce}
-        options = {"colorspace": {1: "GRAY", 4: "CMYK"}.get(channels, "RGB"), **(least if reduce > 1 else {})}
+        options = _SMALLEST_CMYK if is_cmyk else {"colorspace": "GRAY" if channels == 1 else "RGB"}
         try:
             found = simplejpeg.decode_jpeg(data, **options)
             if not is_cmyk:
@@ -216,11 +215,8 @@ def _simplejpeg() -> Any:
     return importlib.import_module("simplejpeg") if importlib.util.find_spec("simplejpeg") else None
 
 
-def decode(data: Bytes, colours: bool = True, reduce: int = 1) -> np.ndarray:
-    """Without ``colours``, a picture gives the values that it stores, as a mask must: no palette is applied.
-
-    With ``reduce`` 2, 4 or 8, a JPEG may come that many times smaller, with its sides rounded up.
-    """
+def decode(data: Bytes, colours: bool = True) -> np.ndarray:
+    """Without ``colours``, a picture gives the values that it stores, as a mask must: no palette is applied."""
     import imagecodecs
 
     encoding = encoding_of(data)
@@ -237,9 +233,7 @@ def decode(data: Bytes, colours: bool = True, reduce: int = 1) -> np.ndarray:
         if colour_type == png.PALETTE or (colour_type == 0 and (depth < 8 or b"tRNS" in bytes(data))):
             return _stored_values(data, depth)
     try:
-        return np.asarray(
-            imagecodecs.png_decode(data) if encoding == "png" else _decode_jpeg(data, width, height, kind, reduce)
-        )
+        return np.asarray(imagecodecs.png_decode(data) if encoding == "png" else _decode_jpeg(data, kind))
     except CodecError:
         raise
     except (RuntimeError, ValueError) as error:

@@ -132,9 +132,9 @@ class Look:
         """Whether such a picture would lose colours or depth unasked."""
         return not self.is_asked_for and (dtype != self.dtype or self.channels < 3 <= channels)
 
-    def unturned(self, data: image.Bytes, reduce: int = 1) -> np.ndarray:
-        """Decode to these channels and this dtype, as (H, W) or (H, W, C). ``reduce`` is as for ``image.decode``."""
-        values = image.decode(data, reduce=reduce)
+    def unturned(self, data: image.Bytes) -> np.ndarray:
+        """Decode to these channels and this dtype, as (H, W) or (H, W, C)."""
+        values = image.decode(data)
         channels = values.shape[2] if values.ndim == 3 else 1
         if (channels, values.dtype) == (self.channels, self.dtype):
             return values
@@ -167,14 +167,12 @@ class AsPillow(Look):
     def header(self, data: image.Bytes) -> Header:
         return _pillow_header(data) if image.encoding_of(data) == "tiff" else header(data)
 
-    def unturned(self, data: image.Bytes, reduce: int = 1) -> np.ndarray:
+    def unturned(self, data: image.Bytes) -> np.ndarray:
         from PIL import Image
 
         if image.encoding_of(data) in ("jpeg", "png") and not self.fills_cut_files:
-            if (values := image.decode(data, reduce=reduce)).dtype == np.uint8:
+            if (values := image.decode(data)).dtype == np.uint8:
                 return values if values.shape[2:] == (3,) else np.array(Image.fromarray(values).convert("RGB"))
         with image.pillow(data) as picture:
             image.check_size(*picture.size)
-            if reduce > 1 and min(picture.size) >= reduce:
-                picture.draft(None, (picture.width // reduce, picture.height // reduce))
             return np.array(picture.convert("RGB"))

@@ -15,6 +15,8 @@ from ..table.column import InMemory
 from ..table.field import IMAGE, LABEL, role_of
 from ..table.labels import checksum_of
 from ..transforms.casting import Cast
+from ..transforms.containers import Views
+from ..transforms.libraries import in_order
 from .base import PipelineDataset, Transform
 from .combining import end_to_end, of_array, side_by_side
 from .images import ImageDataset
@@ -190,10 +192,20 @@ def place_of_images(dataset: Any) -> int | str:
     return place_of(IMAGE, dataset) or 0
 
 
-def _first_of_ours(dataset: Any) -> PipelineDataset | None:
+def _first_part(dataset: Any) -> Any:
     while parts := parts_of(dataset):
         dataset = next(iter(parts.values()))
-    return dataset if isinstance(dataset, PipelineDataset) else None
+    return dataset
+
+
+def _first_of_ours(dataset: Any) -> PipelineDataset | None:
+    return first if isinstance(first := _first_part(dataset), PipelineDataset) else None
+
+
+def gives_views(dataset: Any) -> bool:
+    transform = getattr(_first_part(dataset), "transform", None)
+    steps = list(in_order(transform)) if callable(transform) else []
+    return bool(steps) and type(steps[-1]) is Views
 
 
 def bare_pipeline_in(dataset: Any) -> Pipeline | None:

@@ -12,7 +12,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.utils.data import DataLoader, default_collate
+from torch.utils.data import DataLoader, default_collate, default_convert
 
 from ..base import timing
 from ..base.errors import DataWarning, check_choice, printable
@@ -88,8 +88,9 @@ class Loader(DataLoader[Any]):
             in any case. False asks for threads, on which your code must be thread-safe.
         device: Deliver the batches on this device. To a CUDA GPU they cross through pinned memory, on a side stream.
         decode: Where LZ4 and bitshuffle-LZ4 chunks of HDF5 are decoded: "auto", "host", "device" or "opencl".
-        batch_transform: Called on each batch's images, on the device and on your own thread. If it has a parameter
-            named ``generator``, it gets a ``torch.Generator`` that depends on the seed, the epoch and the position.
+        batch_transform: Called on each batch's images, or on each of its ``Views``, on the device and on your own
+            thread. If it has a parameter named ``generator``, it gets a ``torch.Generator`` that depends on the seed,
+            the epoch and the position.
         distributed: Whether each rank of a process group gets its own share of the data. By default a shuffled loader
             is split, and an unshuffled one is not.
         errors: "skip" leaves out a sample whose picture cannot be decoded, so that its batch is smaller. The loader
@@ -371,6 +372,12 @@ class Loader(DataLoader[Any]):
         keep_interrupts()
         return self._one_pass()
 
+    def _batch_transform(self) -> BatchTransform | None:
+        if self.batch_transform is None:
+            return None
+        own_layout = self.collate_fn in (default_collate, default_convert)
+        return BatchTransform(self.batch_transform, self.dataset, self._target, own_layout)
+
     def _one_pass(self) -> Iterator[Any]:
         # As a generator this starts at the first next(). Lightning calls set_epoch() after iter().
         is_random = self._order.shuffle or self.batch_transform is not None or self._current_runner().is_random
@@ -378,9 +385,7 @@ class Loader(DataLoader[Any]):
             self._order.agree_with_ranks()
         started, totals, cursor = perf_counter(), self._totals, self._cursor
         position = cursor.start_pass(self._users_samplers().epoch)
-        last = (
-            None if self.batch_transform is None else BatchTransform(self.batch_transform, self.dataset, self._target)
-        )
+        last = self._batch_transform()
         with closing(self._results(position)) as results:
             for task, batches in results:
                 for number, (batch, size, consumed) in enumerate(zip(batches, task.sizes, task.positions, strict=True)):

@@ -2,7 +2,6 @@
 
 import itertools
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -29,8 +28,7 @@ class Shared(Compound):
         threads, pictures = min(batch.threads, len(batch)), batch.values[IMAGE]
         if threads < 2 or not isinstance(pictures[0], Picture):
             return threads
-        decode: Any = self.steps[0]
-        largest = max(picture.decoded_bytes(decode.reduction(picture)) for picture in pictures)
+        largest = max(picture.size for picture in pictures)
         return min(threads, batch.room // (2 * largest))
 
     def _on_part(self, part: Batch) -> tuple[Batch, timing.Tally]:

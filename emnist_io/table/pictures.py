@@ -1,4 +1,4 @@
-"""Columns of pictures that are decoded only when a step asks, so that it can choose the scale and drop each in turn."""
+"""Columns of pictures that are decoded only when a step asks, so that it can drop each in turn."""
 
 import itertools
 import threading
@@ -31,7 +31,7 @@ class Picture:
     turn: Turn
     loaded: np.ndarray | None  # its bytes, unless a cache has made them needless
     keeper: "tuple[KeptPictures, int] | None" = None  # that cache, and its row there
-    held: np.ndarray | None = None  # what ``pixels`` gives, whichever scale it is asked for
+    held: np.ndarray | None = None  # what ``pixels`` gives
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -42,9 +42,6 @@ class Picture:
     @property
     def size(self) -> int:
         return self.source.look.channels * self.header.height * self.header.width
-
-    def decoded_bytes(self, reduce: int) -> int:
-        return self.size // reduce**2 + 1 if self.header.encoding == "jpeg" else self.size
 
     @property
     def is_small_png(self) -> bool:
@@ -57,27 +54,26 @@ class Picture:
     def data(self) -> np.ndarray:
         return self.source.members.fetch(np.array([self.row]))[0] if self.loaded is None else self.loaded
 
-    def pixels(self, reduce: int = 1) -> np.ndarray:
-        """(H, W, C), upright, and not to be written to. A JPEG may come ``reduce`` times smaller: 2, 4 or 8."""
+    def pixels(self) -> np.ndarray:
+        """(H, W, C), upright, and not to be written to."""
         if self.held is not None:
             return self.held
-        reduce = reduce if self.header.encoding == "jpeg" else 1
-        if self.keeper and (found := self.keeper[0].find(self.keeper[1], reduce)) is not None:
+        if self.keeper and (found := self.keeper[0].find(self.keeper[1])) is not None:
             return found
         data = self.data
         with timing.stage("decode"):
             try:
-                found = np.ascontiguousarray(np.atleast_3d(self.turn(self.source.look.unturned(data.data, reduce))))
+                found = np.ascontiguousarray(np.atleast_3d(self.turn(self.source.look.unturned(data.data))))
             except CodecError as error:
                 raise fault(self.source.members, self.row, error) from None
         timing.count("decoded_bytes", found.nbytes)
         if self.keeper:
-            self.keeper[0].keep(self.keeper[1], self, reduce, found)
+            self.keeper[0].keep(self.keeper[1], self, found)
         return found
 
-    def decoded(self, reduce: int) -> "Picture":
+    def decoded(self) -> "Picture":
         """The same picture, for several users that should share one decode."""
-        return replace(self, held=self.pixels(reduce))
+        return replace(self, held=self.pixels())
 
     def image(self) -> np.ndarray:
         """(C, H, W), and the caller's own."""
@@ -101,7 +97,7 @@ def decoded_together(pictures: Iterable[Picture]) -> list[Picture]:
         found[place] = Picture(picture.source, picture.row, picture.header, picture.turn, None, None, held)
         timing.count("decoded_bytes", held.nbytes)
         if picture.keeper:
-            picture.keeper[0].keep(picture.keeper[1], picture, 1, held.copy())
+            picture.keeper[0].keep(picture.keeper[1], picture, held.copy())
     return found
 
 
@@ -170,7 +166,7 @@ class KeptPictures(Wrapper, ProcessLocal):
         ProcessLocal.__init__(self)
 
     def start_in_process(self) -> None:
-        self._kept: dict[int, tuple[Picture, dict[int, np.ndarray]]] = {}  # by row, and then by the scale
+        self._kept: dict[int, Picture] = {}  # by row. Each holds its pixels.
         self._lock, self._bytes, self._is_over_budget = threading.Lock(), 0, False
 
     def after_fork(self) -> None:
@@ -184,8 +180,8 @@ class KeptPictures(Wrapper, ProcessLocal):
     def is_in_use(self) -> bool:
         return bool(self._kept)
 
-    def find(self, row: int, reduce: int) -> np.ndarray | None:
-        return found[1].get(reduce) if (found := self._kept.get(row)) else None
+    def find(self, row: int) -> np.ndarray | None:
+        return found.held if (found := self._kept.get(row)) else None
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:
         left = indices[[row not in self._kept for row in indices.tolist()]] if self._kept else indices
@@ -200,19 +196,18 @@ class KeptPictures(Wrapper, ProcessLocal):
             resources.reserve(self._owner, 0)
         return not self._is_over_budget and resources.reserve(self._owner, needed)
 
-    def keep(self, row: int, picture: Picture, reduce: int, pixels: np.ndarray) -> None:
+    def keep(self, row: int, picture: Picture, pixels: np.ndarray) -> None:
         with self._lock:
-            if self.find(row, reduce) is None and not self._is_over_budget:
+            if row not in self._kept and not self._is_over_budget:
                 if self._owner is None or self._has_room(pixels.nbytes):
-                    bare = replace(picture, loaded=None, keeper=None)
-                    self._kept.setdefault(row, (bare, {}))[1][reduce] = pixels
+                    self._kept[row] = replace(picture, loaded=None, keeper=None, held=pixels)
                     self._bytes += pixels.nbytes
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         known = [self._kept.get(row) for row in indices.tolist()]
         new = iter(self.inner.take(indices[[each is None for each in known]]))
         for position, (row, each) in enumerate(zip(indices.tolist(), known, strict=True)):
-            out[position] = replace(each[0] if each else next(new), keeper=(self, row))
+            out[position] = each or replace(next(new), keeper=(self, row))
 
     def fill(self) -> None:
         def decode(rows: np.ndarray) -> None:

@@ -95,7 +95,9 @@ class Grayscale(Transform):
                 out[:] = images.values
             else:
                 line = np.empty(planes.shape[2], sums_dtype(planes))
-                colour.to_grey(planes, planes.dtype.kind != "f", images.is_pil, line, planes_of(out))
+                colour.to_grey(
+                    planes, np.arange(len(planes)), planes.dtype.kind != "f", images.is_pil, line, planes_of(out)
+                )
             images.values = out
 
 

@@ -64,7 +64,8 @@ class Views:
         self.transforms = _some_steps(self.transforms)
 
     def __call__(self, image: Any) -> list[Any]:
-        return [transform(image) for transform in self.transforms]
+        is_tensor = isinstance(image, torch.Tensor)  # which a step may change in place
+        return [transform(image.clone() if is_tensor else image) for transform in self.transforms]
 
 
 class Routing(Transform):

@@ -1,6 +1,5 @@
 """The step that decodes pictures, a few at a time, so that a batch of them is never held at full size."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,42 +17,35 @@ from .casting import ToPIL, as_given
 from .images import PIL_MODES, Images, to_pil
 from .kernels import resizing
 from .known import KnownStep
+from .parameters import InterpolationMode
 from .resizing import Resizing
 from .stacking import Group, as_images, groups_of, one_by_one, rejoin
 from .step import Batch, Compound, Fields, Step, output_of, run
 
 
-def _in_reduced(picture: Picture, pixels: np.ndarray, box: np.ndarray) -> np.ndarray:
-    """Where a box of a picture lies in its ``pixels``, which were decoded at a reduced scale."""
-    _, height, width = picture.shape
-    scale = 2 ** round(math.log2(max(height, width) / max(pixels.shape[:2])))
-    # The last row and column stand for fewer pixels than the others. Turning the picture may have made them the first.
-    down = (pixels.shape[0] * scale - height) * picture.turn.reverses_rows
-    right = (pixels.shape[1] * scale - width) * picture.turn.reverses_columns
-    return np.asarray((box + (down, right, 0, 0)) / scale)
-
-
-def _resize(picture: Picture, reduce: int, box: np.ndarray, filters: np.ndarray, out: np.ndarray) -> None:
+def _resize(picture: Picture, box: np.ndarray, filters: np.ndarray, out: np.ndarray) -> None:
     """Decodes a picture, and resizes its box. ``box``, ``filters`` and ``out`` each have one row."""
-    pixels = picture.pixels(reduce)
-    if pixels.shape[:2] != picture.shape[1:]:
-        box = _in_reduced(picture, pixels, box)
-    resizing.resample(pixels[None, None], box, filters, True, resizing.AS_PILLOW, out)
+    resizing.resample(picture.pixels()[None, None], box, filters, True, resizing.AS_PILLOW, out)
 
 
 def shrunk(picture: Picture, size: tuple[int, int]) -> np.ndarray:
     """The whole picture, as (C, H, W)."""
     channels, height, width = picture.shape
     out = np.empty((1, channels, *size), np.uint8)
-    _resize(picture, 1, np.array([[0.0, 0.0, height, width]]), np.array([resizing.BILINEAR]), out)
+    _resize(picture, np.array([[0, 0, height, width]]), np.array([resizing.BILINEAR]), out)
     return np.asarray(out[0])
 
 
 def resizes_pictures(step: Step, images: Field) -> bool:
-    """Whether a step's work on such images can be done as each one is decoded."""
+    """Whether a step's work on such images can be done as each one is decoded, which gives Pillow's result.
+
+    Of tensors, only a bilinear resize is within a level of that. The other filters overshoot, and Pillow clips them.
+    """
     if not isinstance(step, KnownStep) or not isinstance(step.transform, Resizing):
         return False
-    return step.transform._blends() and bool(step.transform.antialias or images.is_pil)
+    if images.is_pil:
+        return step.transform._blends()
+    return bool(step.transform.antialias) and step.transform.interpolation == InterpolationMode.BILINEAR
 
 
 def _field_of(picture: Picture) -> Field:
@@ -118,15 +110,6 @@ class Decode(Compound):
             return to_pil(picture.pixels())  # Pillow has the channels last, as the decoder has.
         return _as_images(picture.image()[None])
 
-    def reduction(self, picture: Picture) -> int:
-        """How many times smaller a JPEG may be decoded, which is quicker.
-
-        That does not depend on the draws, so that a cache can keep the picture and give the same results.
-        """
-        step: Any = self.resizes and self.steps[0]
-        most = step.transform._most_reduction(*picture.shape[1:]) if step else 1
-        return 8 if most >= 8 else 4 if most >= 4 else 2 if most >= 2 else 1
-
     def _room_for(self, batch: Batch, sizes: np.ndarray) -> list[np.ndarray]:
         """Gives the batch new images of these sizes, and returns the memory of each."""
         channels = batch.values[IMAGE][0].shape[0]
@@ -148,11 +131,9 @@ class Decode(Compound):
             step.check_size(new_sizes[largest].tolist(), _field_of(pictures[largest]), batch, largest)
             boxes = np.column_stack([np.zeros_like(sizes), sizes]) if boxes is None else boxes
             filters = np.resize(transform._filters(uniform), len(batch))
-            each = zip(
-                pictures, boxes.astype(float)[:, None], filters[:, None], self._room_for(batch, new_sizes), strict=True
-            )
-            for picture, box, its_filter, out in each:
-                _resize(picture, self.reduction(picture), box, its_filter, out)
+            outs = self._room_for(batch, new_sizes)
+            for picture, box, its_filter, out in zip(pictures, boxes[:, None], filters[:, None], outs, strict=True):
+                _resize(picture, box, its_filter, out)
             if MASK not in step.names:
                 return batch
             masks = batch.values[MASK] = one_by_one(as_images(batch.values[MASK], MASK, FRESH))

@@ -98,7 +98,7 @@ class Resample(Geometry):
         boxes = np.array([[0, 0, *images.size]]) if self.boxes is None else self.boxes
         if self.filters is not None and images.role != MASK:
             planes, out = as_numbers(images.values)[..., None], images.empty(self.size)
-            resizing.resample(planes, boxes.astype(float), self.filters, self.antialias, self.rounding, as_numbers(out))
+            resizing.resample(planes, boxes, self.filters, self.antialias, self.rounding, as_numbers(out))
             images.values = out
             return
         rule = self.mask_nearest if images.role == MASK else self.nearest

@@ -23,6 +23,7 @@ class Operation(enum.IntEnum):
     SATURATION = enum.auto()  # likewise
     SHARPNESS = enum.auto()  # likewise
     HUE = enum.auto()  # a share of the colour circle
+    GREY = enum.auto()  # Unlike a saturation of 0, it clips nothing.
     INVERT = enum.auto()
     SOLARIZE = enum.auto()  # the least value that is inverted
     LIFT_DARKS = enum.auto()  # what is added to the bytes under 128
@@ -74,7 +75,7 @@ def _change(images: Images, operation: Operation, rows: np.ndarray, amounts: np.
     planes, white = planes_of(images.values), white_of(images.dtype)
     sums, whole = sums_dtype(planes), planes.dtype.kind != "f"
     rounding = white, whole, images.is_pil
-    if operation in (Operation.SATURATION, Operation.HUE) and planes.shape[1] != 3:
+    if operation in (Operation.SATURATION, Operation.HUE, Operation.GREY) and planes.shape[1] != 3:
         return
     match operation:
         case Operation.BRIGHTNESS | Operation.CONTRAST | Operation.SATURATION:
@@ -83,6 +84,8 @@ def _change(images: Images, operation: Operation, rows: np.ndarray, amounts: np.
             colour.sharpen(planes, rows, amounts, images.size[1], *rounding, np.empty(planes.shape[2], sums))
         case Operation.HUE:
             colour.turn_hue(planes, rows, amounts, *rounding)
+        case Operation.GREY:
+            colour.to_grey(planes, rows, whole, images.is_pil, np.empty(planes.shape[2], sums), planes)
         case Operation.INVERT:
             tones.reflect(planes, rows, np.full(len(rows), -np.inf, sums), np.array([white], planes.dtype))
         case Operation.SOLARIZE:

@@ -27,7 +27,7 @@ def size_of(image: Any) -> tuple[int, ...]:
         return image.height, image.width
     if isinstance(image, torch.Tensor) and image.ndim >= 2:
         return tuple(image.shape[-2:])
-    raise TypeError(f'pad= and "{SIZE}" need a (C, H, W) tensor or a PIL image, not {describe_value(image)}.')
+    raise TypeError(f'"{SIZE}" needs a (C, H, W) tensor or a PIL image, not {describe_value(image)}.')
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,10 @@ def with_sizes(steps: Sequence[Step]) -> list[Step]:
 
 def padded(tensors: Sequence[torch.Tensor], value: float) -> list[torch.Tensor]:
     """Each tensor, filled on the right and below up to the largest."""
-    height, width = np.max([size_of(tensor) for tensor in tensors], axis=0).tolist()
+    for tensor in tensors:
+        if not isinstance(tensor, torch.Tensor) or tensor.ndim < 2:
+            raise TypeError(f"pad= needs a (C, H, W) tensor, not {describe_value(tensor)}.")
+    height, width = np.max([tensor.shape[-2:] for tensor in tensors], axis=0).tolist()
     check_colour("pad", (value,), Field(IMAGE, tensors[0].dtype, (None, height, width)))
     pad = torch.nn.functional.pad
     return [pad(x, (0, width - x.shape[-1], 0, height - x.shape[-2]), value=value) for x in tensors]

@@ -119,7 +119,8 @@ class _Planner:
             branches.append(tuple(branch.steps(list(transforms))))
             outputs.append(branch.fields[IMAGE])
             stored.add(branch._stored)
-        if isinstance(routing, RandomOrder) and either(before[IMAGE], *outputs).kind == ANYTHING:
+        expects_a_kind = before[IMAGE].is_pil is not None  # Steps after the user's code take whatever comes.
+        if isinstance(routing, RandomOrder) and expects_a_kind and either(before[IMAGE], *outputs).kind == ANYTHING:
             return "what its steps are given depends on their order"
         self._stored = self._stored if stored == {self._stored} else None
         return Routed(routing, tuple(branches), number)

@@ -47,7 +47,7 @@ class RandomGrayscale(RandomOperation):
 
     p: float = 0.1
 
-    _operation = Operation.SATURATION
+    _operation = Operation.GREY
 
     def _output(self, field: Field) -> Field:
         check_grey_or_rgb("RandomGrayscale", field)

@@ -1,6 +1,5 @@
 """The steps that change an image's scale."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,11 +12,6 @@ from .base import Geometric, Uniform, box_limits, size_of
 from .geometry import Geometry, Nearest, Resample
 from .kernels import picking, resizing
 from .parameters import NEAREST_MODES, InterpolationMode, Size
-
-# A JPEG is decoded at a smaller scale only so far that the filter still shrinks the whole picture this many times.
-# With less, the fine detail of a photograph comes out more than one level away from what torchvision gives.
-_LEFT_TO_THE_FILTER = 3
-
 
 FILTERS = {
     InterpolationMode.BILINEAR: resizing.BILINEAR,
@@ -76,14 +70,6 @@ class Resizing(Geometric):
         return [
             self._resample(self._boxes(uniform, sizes), self._new_sizes(uniform, sizes)[0].tolist(), filters, images)
         ]
-
-    def _most_reduction(self, height: int, width: int) -> float:
-        """How many times smaller a picture of this size may be decoded, whichever box is drawn for it.
-
-        Decoding a JPEG at a reduced scale clips different values than decoding it whole. On coloured print, that shifts
-        the colours by several levels. So only a random step, whose result need not be exact, allows it.
-        """
-        return 1
 
 
 @dataclass(repr=False)
@@ -169,11 +155,3 @@ class RandomResizedCrop(Resizing):
         boxes[:, :2] = (sizes - boxes[:, 2:]) // 2
         picking.try_boxes(drawn, sizes, box_limits(self.scale, self.ratio), False, boxes)
         return boxes
-
-    def _most_reduction(self, height: int, width: int) -> float:
-        area, (high, wide) = self.scale[0] * height * width, parameters.size(self.size)
-        smallest = (
-            min(height, math.sqrt(area / self.ratio[1])) / high,
-            min(width, math.sqrt(area * self.ratio[0])) / wide,
-        )
-        return min(*smallest, min(height / high, width / wide) / _LEFT_TO_THE_FILTER)

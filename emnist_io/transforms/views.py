@@ -6,7 +6,7 @@ from typing import Any
 from ..base import draws, timing
 from ..table.column import objects
 from ..table.field import IMAGE, Field
-from ..table.pictures import Picture, decoded_together
+from ..table.pictures import decoded_together
 from .decoding import Decode, pieces_of
 from .images import Images
 from .stacking import as_images, joined
@@ -111,9 +111,6 @@ class Fork(Step):
     def takes_parts(self) -> bool:  # type: ignore[override]
         return not self.runs_user_code
 
-    def reduction(self, picture: Picture) -> int:
-        return min(decode.reduction(picture) for decode in self.decodes)
-
     def output(self, fields: Fields) -> Fields:
         others = {name: field for name, field in fields.items() if name not in self.roles}
         return output_of(self._steps, others | {name: fields[role] for name, role in self._of_views.items()})
@@ -131,7 +128,7 @@ class Fork(Step):
 
     def _decoded(self, piece: Batch) -> Batch:
         pictures = decoded_together(piece.values[IMAGE])
-        piece.values[IMAGE] = objects([picture.decoded(self.reduction(picture)) for picture in pictures])
+        piece.values[IMAGE] = objects([picture.decoded() for picture in pictures])
         return run(self._steps, self._forked(piece))
 
     def __call__(self, batch: Batch) -> Batch:

@@ -152,6 +152,13 @@ def test_auto_goes_by_the_bytes_and_copies_no_frames(monkeypatch, options, size)
     assert found["size"].tolist() == [size] * 128 + [3] * 3
 
 
+def test_a_thread_safe_function_runs_under_the_callers_autocast(monkeypatch):
+    monkeypatch.setattr("emnist_io.base.resources.cores", lambda: 2)
+    function = per_stack(torch.nn.Linear(4, 2), 4, thread_safe=True)
+    with torch.autocast("cpu"):
+        assert apply(FrameDataset(np.ones((40, 4, 4), np.float32)), {"a": function})["a"].dtype == torch.bfloat16
+
+
 def test_a_thread_safe_function_runs_side_by_side_and_its_results_come_in_order(monkeypatch):
     monkeypatch.setattr("emnist_io.base.resources.cores", lambda: 3)
     np.save("a.npy", np.arange(600.0).reshape(30, 4, 5))

@@ -167,14 +167,27 @@ def decodes(monkeypatch):
 
 @pytest.mark.parametrize("orientation", [1, 3, 6])
 @pytest.mark.parametrize("size", [(333, 500), (1601, 1543), (1605, 3003)])
-def test_a_random_crop_agrees_with_torchvision_at_any_scale_of_decoding(v1, decodes, size, orientation):
+def test_a_random_crop_agrees_with_torchvision_on_a_picture_of_any_size(v1, size, orientation):
     sharp = np.kron(made.photograph(size[0] // 9 + 1, size[1] // 9 + 1) // 128 * 255, np.ones((9, 9, 1), np.uint8))
     made.folder({"0.jpg": (stored := tagged(sharp[: size[0], : size[1]], orientation)), "1.jpg": ODD["0.jpeg"]})
     # No box of twice the area fits, so the crop is always the central square.
     steps = v1.Compose([v1.RandomResizedCrop(128, (2, 2), (1, 1)), v1.ToTensor()])
     expected = steps(ImageOps.exif_transpose(Image.open(io.BytesIO(stored))))
-    assert (open_dataset("data", transform=steps, exif=True, labels="none")[0][0] - expected).abs().mean() * 255 < 1
-    assert [shape[0] for shape in decodes] == [size[0] if size[0] < 1000 else -(-size[0] // 4)]
+    assert (open_dataset("data", transform=steps, exif=True, labels="none")[0][0] - expected).abs().max() < 1.01 / 255
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "lanczos"])
+def test_a_resize_of_tensors_agrees_with_torchvision_on_photographs(v1, v2, interpolation):
+    sharp = np.kron(made.photograph(20, 30) // 128 * 255, np.ones((9, 9, 1), np.uint8))
+    made.folder({"0.png": made.png(sharp), "1.png": made.png(sharp[:99])})
+    mode = v1.InterpolationMode(interpolation)
+    for steps, level in [
+        ([v2.ToImage(), v2.ToDtype(torch.float32, True), v2.Resize((50, 70), mode)], 1 / 255),
+        ([v2.ToImage(), v2.Resize((50, 70), mode)], 1),
+        *([([v1.PILToTensor(), v1.Resize((50, 70), mode)], 1)] if interpolation != "lanczos" else []),
+    ]:
+        ours = open_dataset("data", fields="image", transform=v1.Compose(steps))[:][0]
+        assert (ours.float() - v1.Compose(steps)(Image.fromarray(sharp))).abs().max() <= 2 * level
 
 
 @pytest.mark.parametrize("ink", ["black", "red"])

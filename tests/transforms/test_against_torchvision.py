@@ -395,3 +395,21 @@ def test_resized_pil_images_are_pillows_to_the_last_bit(mode):
         image = picture(pixels(3, height, width, 1)[0])
         theirs = image.resize((new_width, new_height), Image.Resampling[mode.upper()])
         assert T.Resize((new_height, new_width), mode)(image).tobytes() == theirs.tobytes()
+
+
+@pytest.mark.parametrize("scale", [4, 255])
+def test_floats_outside_0_to_1_are_clipped_only_where_torchvision_clips_them(v2, scale):
+    images = (pixels(dtype=np.float32) - 0.25) * scale
+    for step in [
+        v2.RandomGrayscale(1),
+        v2.Grayscale(3),
+        v2.RandomInvert(1),
+        v2.RandomSolarize(0.5, 1),
+        v2.RandomPosterize(3, 1),
+        v2.RandomAutocontrast(1),
+        v2.RandomAdjustSharpness(2, 1),
+        v2.GaussianBlur(3, (1, 1)),
+        v2.Resize(11, v2.InterpolationMode.BICUBIC),
+        *(v2.ColorJitter(**{name: (0.3, 0.3)}) for name in ("brightness", "contrast", "saturation")),
+    ]:
+        assert_close(delivered(images, step)[0], torch.stack([step(torch.tensor(x)) for x in images]), 1, 0)

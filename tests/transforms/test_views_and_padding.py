@@ -83,6 +83,34 @@ def test_each_view_has_its_own_mask(source):
     assert not torch.equal(*masks[:2])
 
 
+@pytest.mark.parametrize("fields", ["image", ("label", "image"), {"x": "image"}])
+def test_a_batch_transform_is_called_on_each_view_with_its_own_draws(fields):
+    def noisy(images, generator):
+        return images + 2 + torch.rand(images.shape, generator=generator)
+
+    data = open_dataset(pixels(), labels=range(12), fields=fields, transform=T.Views([T.ToTensor()] * 2))
+    for function in (noisy, T.Compose([T.GaussianNoise(), T.Normalize(-2, 1)])):
+        (batch,) = Loader(Subset(data, range(5)), 5, batch_transform=function)
+        one, other = batch if fields == "image" else batch["x" if "x" in fields else 1]
+        assert one.min() >= 2 and other.min() >= 2 and not torch.equal(one, other)
+
+
+def test_a_step_that_works_in_place_leaves_the_other_views(v1):
+    _, other = T.Views([v1.Normalize(1, 1, inplace=True), T.CenterCrop(2)])(torch.ones(1, 2, 2))
+    assert other.eq(1).all()
+
+
+def test_random_order_stays_on_whole_batches_after_the_users_code(source):
+    def own(image):
+        return image
+
+    own.moves_pixels = False
+    order = T.RandomOrder([T.RandomRotation(90), T.RandomCrop(20)])
+    data = open_dataset(**source, fields=("image", "mask"), transform=T.Compose([own, order, T.PILToTensor()]))
+    (images, masks), (again, _) = (next(iter(Loader(data, 10, seed=0))) for _ in range(2))
+    assert torch.equal(images, again) and torch.equal(images[:, 0], masks)
+
+
 def test_albumentations_draws_anew_for_each_view(A):
     noisy = A.Compose([A.RandomBrightnessContrast(p=1)])
     ((one, other),) = Loader(open_dataset(pixels(), fields="image", transform=T.Views([noisy, noisy])), 12)
@@ -180,6 +208,8 @@ def test_masks_are_padded_with_zero(source):
 def test_the_first_value_of_any_datasets_samples_is_padded():
     ((images, labels),) = Loader([(torch.ones(1, 2, width), width) for width in (1, 3)], 2, pad=5)
     assert images[:, 0, 0].tolist() == [[1, 5, 5], [1, 1, 1]] and labels.tolist() == [1, 3]
+    with pytest.raises(TypeError, match="pad= needs a .* tensor, not a PIL"):
+        list(Loader([(Image.new("L", (width, 2)), width) for width in (1, 3)], 2, pad=5))
 
 
 def test_mistakes_are_named(lines):

@@ -50,9 +50,10 @@ def _grey(image: np.ndarray, whole: bool, pillow: bool, out: np.ndarray) -> None
 
 
 @kernel
-def to_grey(planes: np.ndarray, whole: bool, pillow: bool, line: np.ndarray, out: np.ndarray) -> None:
-    """Every channel of ``out`` gets the grey of three channels. ``line`` has room for one plane of sums."""
-    for image in range(len(planes)):
+def to_grey(planes: np.ndarray, rows: np.ndarray, whole: bool, pillow: bool, line: np.ndarray, out: np.ndarray) -> None:
+    """Each channel of ``out``, which may be ``planes``, gets the grey. ``line`` has room for one plane of sums."""
+    for number in range(len(rows)):
+        image = rows[number]
         _grey(planes[image], whole, pillow, line)
         for channel in range(out.shape[1]):
             for pixel in range(len(line)):

@@ -31,10 +31,8 @@ def _weight(distance: float, kind: int, antialias: bool) -> float:
 
 
 @inner_kernel
-def _taps(
-    start: float, length: float, kind: int, antialias: bool, raw: np.ndarray, spans: np.ndarray, taps: np.ndarray
-) -> None:
-    """The weights (taps) that resize ``length`` pixels from ``start``, which is under 1, to ``len(spans)`` pixels.
+def _taps(length: int, kind: int, antialias: bool, raw: np.ndarray, spans: np.ndarray, taps: np.ndarray) -> None:
+    """The weights (taps) that resize ``length`` pixels to ``len(spans)`` pixels.
 
     New pixel k is the sum of ``spans[k, 1]`` source pixels from ``spans[k, 0]``, weighted by ``taps[k]``.
     ``raw`` is room for one pixel's weights in float64.
@@ -42,9 +40,9 @@ def _taps(
     scale = length / len(spans)
     stretch = scale if antialias and scale > 1.0 else 1.0
     is_fixed_point = taps.dtype.type(0.5) == 0
-    last = int(np.ceil(start + length)) - 1
+    last = length - 1
     for pixel in range(len(spans)):
-        centre = start + (pixel + 0.5) * scale
+        centre = (pixel + 0.5) * scale
         first, count, total = 0, 0, 0.0
         for place in range(int(np.floor(centre - kind * stretch + 0.5)), int(centre + kind * stretch + 0.5)):
             inside = 0 if place < 0 else last if place > last else place
@@ -155,13 +153,11 @@ def _resize(
     row_spans, column_spans = spans[:height], spans[height:]
     for image in range(count):
         box = boxes[image if len(boxes) > 1 else 0]
-        top, left = int(box[0]), int(box[1])
-        rows = int(np.ceil(box[0] + box[2])) - top
-        columns = int(np.ceil(box[1] + box[3])) - left
+        top, left, rows, columns = box[0], box[1], box[2], box[3]
         if image < len(boxes) or image < len(kinds):
             kind = kinds[image if len(kinds) > 1 else 0]
-            _taps(box[0] - top, box[2], kind, antialias, raw, row_spans, row_taps)
-            _taps(box[1] - left, box[3], kind, antialias, raw, column_spans, column_taps)
+            _taps(rows, kind, antialias, raw, row_spans, row_taps)
+            _taps(columns, kind, antialias, raw, column_spans, column_taps)
         for plane in range(image * planes, (image + 1) * planes):
             start, to = (plane * source_height + top) * stride + left * bands, plane * bands * height * width
             if chooses_order and rows > height and rows - height > 2 * (columns - width):
@@ -185,7 +181,7 @@ def _resize(
 def resample(
     images: np.ndarray, boxes: np.ndarray, kinds: np.ndarray, antialias: bool, rounding: int, out: np.ndarray
 ) -> None:
-    """Resizes each image's box (top, left, height, width), whose edges may lie within pixels, with its kind of filter.
+    """Resizes each image's box (top, left, height, width) with its kind of filter.
 
     ``images`` is (count, planes, height, width, bands), so its channels may come first or last, and ``out`` is (count,
     channels, height, width). Both are contiguous. ``boxes`` and ``kinds`` have a row for each image, or one for all.
