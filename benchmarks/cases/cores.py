@@ -14,8 +14,8 @@ from emnist_io import FrameDataset, Loader, open_dataset
 from emnist_io import transforms as T
 from emnist_io.base.compiling import c_function
 
-from ..harness import Run, alone, drain, megabytes_and_rate
-from ..recipe_book import RECIPES, our_loader
+from ..harness import Run, alone, drain, epoch_of, megabytes_and_rate, race
+from ..recipe_book import RECIPES, TRIVIAL, our_loader
 from ..rows import Row, figure, rounded
 from ..stores import Stores
 
@@ -51,6 +51,10 @@ def _large_jpegs(stores: Stores) -> Path:
     return folder
 
 
+def _with_workers(stores: Stores, workers: int) -> Run:
+    return epoch_of(our_loader(stores, TRIVIAL, num_workers=workers), len(stores.patches()[1]))
+
+
 def in_flight(stores: Stores) -> Iterator[Row]:
     counts = np.random.default_rng(0).poisson(0.3, (1, 2048, 1024)).astype(np.int32)
     paths = {
@@ -60,6 +64,9 @@ def in_flight(stores: Stores) -> Iterator[Row]:
     for what, path in paths.items():
         peaks = {f"{n} workers": megabytes_and_rate(partial(_slow_loop, path, n))[0] for n in _WORKERS}
         yield Row({"": what} | {heading: f"{rounded(peak)} MB" for heading, peak in peaks.items()})
+    stores.patches()
+    rates = race({f"{n} workers": partial(_with_workers, stores, n) for n in _WORKERS})
+    yield Row({"": f"the rate of {TRIVIAL}"} | {heading: f"{rounded(rate)}/s" for heading, rate in rates.items()})
 
 
 @numba.njit(nogil=True)

@@ -4,6 +4,7 @@ import functools
 import multiprocessing
 from collections.abc import Callable, Iterator
 from functools import partial
+from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +74,9 @@ def libertem_context(executor: str) -> Any:
     from libertem.api import Context
 
     multiprocessing.set_start_method("spawn", force=True)  # as Dask starts its workers
-    return Context.make_with(executor, **({"cpus": CORES, "gpus": 0} if executor == "dask" else {}))
+    context = Context.make_with(executor, **({"cpus": CORES, "gpus": 0} if executor == "dask" else {}))
+    Finalize(None, context.close, exitpriority=100)  # A process of multiprocessing runs no atexit handlers.
+    return context
 
 
 def _libertem(path: Path, executor: str) -> Run:
@@ -92,7 +95,7 @@ def against_loops(stores: Stores) -> Iterator[Row]:
     rates = _race(path, _detect, LiberTEM=with_each(_libertem, EXECUTORS, path))
     yield against("ring detector", rates, "default", "a plain h5py loop", 1.8)
     yield against("ring detector", rates, "default", "LiberTEM", 1.2)
-    yield against("ring detector, `thread_safe=True`", rates, "thread-safe", "a plain h5py loop")
+    yield against("ring detector, `thread_safe=True`", rates, "thread-safe", "a plain h5py loop", 1.8)
     rates = _race(stores.scan((8, 16), 1024), _correct)
     yield against("dark and gain", rates, "default", "a plain h5py loop", 1.5)
-    yield against("dark and gain, `thread_safe=True`", rates, "thread-safe", "a plain h5py loop")
+    yield against("dark and gain, `thread_safe=True`", rates, "thread-safe", "a plain h5py loop", 1.5)

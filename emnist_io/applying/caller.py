@@ -2,22 +2,23 @@
 
 import inspect
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..base import resources
 from ..base.errors import FunctionError
-from ..base.threads import Pool
 from ..storage.buffers import Buffers
 from ..table.field import storable
 from .functions import Function
 from .results import Output, Result
 from .returned import Key, as_tensor, rows_of_stack, values_in
 from .sharing import lazy_copy
+
+Stack = torch.Tensor | np.ndarray  # as the function asked for it
+Computed = list[tuple[int, dict[Key, Any]]]  # for each stack, its number of frames and the function's values
 
 
 def _takes_where(function: Any) -> bool:
@@ -63,10 +64,7 @@ class Caller:
         self._buffers = Buffers(2)
         self._partial: torch.Tensor | None = None  # a stack being put together
         self._filled = self._done = 0
-        fitting = resources.flight_budget() // 4 // max(1, self._size * example.nbytes)  # Its floats need room too.
-        self._threads = min(resources.cores(), fitting) if function.thread_safe and device.type == "cpu" else 1
         self._autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
-        self._pool = Pool(self._on_thread, self._threads) if self._threads > 1 else None
         self._stitches: dict[Key, bool] = {}  # for each returned value, whether its tiles are stitched into frames
 
     def _empty(self, count: int, like: torch.Tensor) -> torch.Tensor:
@@ -85,26 +83,32 @@ class Caller:
 
     def feed(self, block: torch.Tensor, shared: bool) -> None:
         """Takes the next frames. If other functions have yet to see this block (``shared``), ours is given a copy."""
-        rest = block
-        while len(rest):
-            size = min(self._size, len(self._frames) - self._done)
-            if self._partial is None and size <= len(rest):
-                if shared:
-                    rest, shared = self._private(rest), False
-                self._run(rest[:size])
-                rest = rest[size:]
-            else:
-                rest = self._assemble(rest, size)
+        if self._partial is not None:
+            block = self._assemble(block)
+        is_last = self._done + len(block) == len(self._frames)
+        if whole := len(block) if is_last else len(block) // self._size * self._size:
+            for stack in self._stacks((self._private(block) if shared else block)[:whole]):
+                self._run(stack)
+        if whole < len(block):
+            self._assemble(block[whole:])
 
-    def _assemble(self, frames: torch.Tensor, size: int) -> torch.Tensor:
+    def _stacks(self, frames: torch.Tensor) -> Sequence[Stack]:
+        """Each call to torch hands over the GIL, so there is none for each stack."""
+        if not self._function.numpy:
+            return frames.split(self._size)
+        array = storable(frames)
+        return [array[start : start + self._size] for start in range(0, len(array), self._size)]
+
+    def _assemble(self, frames: torch.Tensor) -> torch.Tensor:
         """Copy frames into a stack that spans blocks, and run it once it is full. Returns the frames left over."""
+        size = min(self._size, len(self._frames) - self._done)
         if self._partial is None:
             self._partial, self._filled = self._empty(size, frames), 0
         taken = min(size - self._filled, len(frames))
         self._partial[self._filled : self._filled + taken] = frames[:taken]
         self._filled += taken
         if self._filled == size:
-            stack, self._partial = self._partial, None
+            (stack,), self._partial = self._stacks(self._partial), None
             self._run(stack)
         return frames[taken:]
 
@@ -124,7 +128,7 @@ class Caller:
         frames = f"frame {first}" if count == 1 else f"frames {first}..{last}"
         return FunctionError(f"{self._name!r} failed on {frames}: {type(error).__name__}: {error}")
 
-    def _compute(self, start: int, stack: torch.Tensor) -> dict[Key, Any]:
+    def _compute(self, start: int, stack: Stack) -> dict[Key, Any]:
         """``start`` is the place of the stack's first frame among the frames."""
         unit = self._function.unit
         try:
@@ -132,31 +136,29 @@ class Caller:
         except Exception as error:  # Unlike in _named, an OSError here comes from the function.
             raise self._failure(start, len(stack), error) from error
 
-    def _on_thread(self, job: tuple[int, torch.Tensor]) -> dict[Key, Any]:
-        """torch keeps these modes for each thread."""
+    def can_run_ahead(self, block_frames: int) -> bool:
+        """Whether ``run_ahead`` may take the place of ``feed``, for blocks of so many frames."""
+        return self._function.thread_safe and block_frames % self._size == 0
+
+    def run_ahead(self, start: int, block: torch.Tensor, shared: bool) -> Computed:
+        """Calls the function on a block's stacks, on any thread. ``keep`` takes the results, in order."""
+        block = self._private(block) if shared else block
+        # torch keeps these modes for each thread.
         with torch.no_grad(), torch.autocast("cpu", self._autocast) if self._autocast else nullcontext():
-            return self._compute(*job)
+            stacks = enumerate(self._stacks(block))
+            return [(len(stack), self._compute(start + number * self._size, stack)) for number, stack in stacks]
 
-    def _keep(self, start: int, count: int, found: dict[Key, Any]) -> None:
-        with self._named(start, count):
-            self._outputs = self._outputs or {key: Output(self._new_result(key)) for key in found}
-            _check_keys(found, self._outputs)
-            for key, rows in found.items():
-                self._outputs[key].add(rows, count)
+    def keep(self, computed: Computed) -> None:
+        for count, found in computed:
+            with self._named(self._done, count):
+                self._outputs = self._outputs or {key: Output(self._new_result(key)) for key in found}
+                _check_keys(found, self._outputs)
+                for key, rows in found.items():
+                    self._outputs[key].add(rows, count)
+            self._done += count
 
-    def _collect(self, leaving: int) -> None:
-        """Keeps the results of the oldest stacks that are on threads, until only so many are left there."""
-        while self._pool and len(self._pool.pending) > leaving:
-            (start, stack), _ = self._pool.pending[0]
-            self._keep(start, len(stack), self._pool.oldest(0))
-
-    def _run(self, stack: torch.Tensor) -> None:
-        if self._pool:
-            self._pool.submit((self._done, stack))
-            self._collect(2 * self._threads)
-        else:
-            self._keep(self._done, len(stack), self._compute(self._done, stack))
-        self._done += len(stack)
+    def _run(self, stack: Stack) -> None:
+        self.keep([(len(stack), self._compute(self._done, stack))])
 
     def _places(self, start: int, count: int, one_frame: bool) -> tuple[Any, ...]:
         """The part of ``where`` that says which frames a call is given."""
@@ -166,24 +168,24 @@ class Caller:
         return (slice(int(frames[0]), int(frames[-1]) + 1) if (np.diff(frames) == 1).all() else frames.tolist(),)
 
     def _call(
-        self, start: int, stack: torch.Tensor, one_frame: bool, region: tuple[slice, ...] | None = None
+        self, start: int, stack: Stack, one_frame: bool, region: tuple[slice, ...] | None = None
     ) -> dict[Key, Any]:
         """The function's values, each with a first axis for the frames."""
-        given: Any = stack[0] if one_frame else stack[:]  # A view, whose shape the function may change.
+        given: Any = stack[0, ...] if one_frame else stack[:]  # A view, whose shape the function may change.
         extra = {}
         if self._where:
             extra["where"] = (
                 *self._places(start, len(stack), one_frame),
                 *(region or (slice(0, x) for x in self._shape)),
             )
-        found = values_in(self._function.call(storable(given) if self._function.numpy else given, **extra))
+        found = values_in(self._function.call(given, **extra))
         if one_frame:
             return {key: as_tensor(value)[None] for key, value in found.items()}
         return {
             key: rows_of_stack(value, len(stack), self._function.reduce is not None) for key, value in found.items()
         }
 
-    def _tiles(self, start: int, stack: torch.Tensor) -> dict[Key, Any]:
+    def _tiles(self, start: int, stack: Stack) -> dict[Key, Any]:
         """Calls the function on each tile of the stack, and puts its values together into a row for each frame."""
         one_frame = len(self._function.tile) <= len(self._shape)
         sides = self._function.tile[0 if one_frame else 1 :]
@@ -213,11 +215,6 @@ class Caller:
                 target.copy_(found)
         return rows
 
-    def close(self) -> None:
-        if self._pool:
-            self._pool.close(None)
-
     def finish(self) -> dict[Key, Any]:
-        self._collect(0)
         with self._named(0, len(self._frames)):
             return {key: output.value() for key, output in self._outputs.items()}

@@ -2,119 +2,42 @@
 
 import functools
 import math
-from collections import defaultdict
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
 
-from ..base import draws, resources
+from ..base import resources
 from ..base.choices import COMPRESSIONS
 from ..base.errors import DataError, check_choice
 from ..base.progress import progress_bar
 from ..base.resources import process_group
-from ..base.tensors import as_tensor
 from ..datasets.frames import FrameDataset, scan_hint
 from ..datasets.indices import as_indices
-from ..datasets.inspecting import name_of_images, opened_in, pipeline_of, place_of_images, refuse_path
-from ..datasets.pipeline import Pipeline
+from ..datasets.inspecting import opened_in, refuse_path
 from ..loading import cuda as cudas
-from ..loading import order
-from ..loading.ahead import Ahead
-from ..loading.backends.kernel_decoding import with_kernel
-from ..loading.blocks import WINDOW_MB
-from ..loading.executor import execute
-from ..loading.flight import default_threads
-from ..loading.runners import Recipe, batch_runner
-from ..loading.tasks import tasks_of
-from ..loading.transfer import transfer_to
 from ..schema.scans import Shape
 from ..storage.atomic import refuse_existing, resolved
 from ..storage.buffers import let_malloc_keep_large_blocks
 from ..storage.paths import PathLike
-from ..storage.recent import more_room
-from ..table.field import ANYTHING
+from .blocks import block_frames, example_of, read_blocks
 from .caller import Caller
 from .functions import Function
 from .merging import Share, array_name, join_files, merged, moved, on_the_scan, together
 from .results import Reduced, Result, Rows
 from .returned import Key, as_returned
-from .sharing import SharingTransfer
 from .stored import ResultsFile, RowsInFile, Stored, results_file
 
-_BLOCK_BYTES = 4 << 20
-
-
-def _frames_of(dataset: Any, batch: Any) -> torch.Tensor:
-    return as_tensor(batch[place_of_images(dataset)] if isinstance(batch, list | tuple | dict) else batch)  # type: ignore[index]
-
-
-def _pipeline_of_frames(dataset: Any) -> Pipeline | None:
-    """The pipeline that reads the frames. Unless a transform may need the other fields, it reads none of those."""
-    if (pipeline := pipeline_of(dataset)) is None:
-        return None
-    name = name_of_images(pipeline)
-    if (field := pipeline.fields[name]).kind == ANYTHING:
-        return pipeline
-    if not field.stacks:
-        raise ValueError(f"apply needs arrays of one shape, but {name!r} is {field}.")
-    steps = tuple(step for step in pipeline.steps if name in step.names)
-    names = [column for column in pipeline.table.columns if any(column in step.names for step in steps)]
-    return Pipeline(pipeline.table.only(names or [name]), steps, name)
-
-
-def _example(dataset: Any, index: int) -> torch.Tensor:
-    """A tensor with the shape and dtype of a frame."""
-    pipeline = _pipeline_of_frames(dataset)
-    if pipeline is None or (field := pipeline.fields[name_of_images(pipeline)]).kind == ANYTHING:
-        return _frames_of(dataset, dataset[index])
-    return torch.empty(field.shape, dtype=field.dtype, device="meta")  # type: ignore[arg-type]
-
-
-def _blocks(
-    dataset: Any, frames: np.ndarray, size: int, device: torch.device, shared: bool
-) -> Generator[Any, None, None]:
-    """Reads the frames in blocks of ``size``. ``shared`` says that several functions will be given each block."""
-    pipeline = _pipeline_of_frames(dataset)
-    threads = default_threads(pipeline)
-    shared = shared and device.type == "cpu"
-    transfer = SharingTransfer(threads) if shared else transfer_to(device, False, threads)
-    if pipeline is None:
-        runner = Recipe(default_collate, is_batched=True).runner(dataset, transfer, keeps_user_code=True)
-    else:
-        runner = batch_runner(with_kernel(pipeline, transfer, "auto"), transfer, keeps_user_code=True)
-    seed = (int(draws.new_seeds(1)[0]),) if runner.is_random else ()
-    tasks = tasks_of(frames, order.steps(len(frames), size, False, 0, 1), 1 if shared else runner.task_rows, seed=seed)
-    run = functools.partial(execute, runner, batch_size=size, threads=threads, prefetch=2, totals=defaultdict(float))
-    # The chunks of a scan may each span many of its lines, and must stay decoded until those have all been read.
-    room = min(2 * pipeline.table.lead.chunk_bytes, resources.cache_budget()) if pipeline else 0
-    with (
-        closing(Ahead(pipeline.table, WINDOW_MB).run(run, tasks, False) if pipeline else run(tasks)) as results,
-        more_room(room),
-    ):
-        for _, batches in results:
-            yield from (_frames_of(dataset, batch) for batch in batches)
+_LARGEST_STEP = 32 << 20  # bytes. A larger stack is put together from blocks, so that several threads read it.
 
 
 def _share(frames: np.ndarray, step: int, rank: int, world_size: int) -> np.ndarray:
     """This rank's frames. Shares are cut at multiples of ``step``, so that the stacks are those of a single process."""
     stacks = -(-len(frames) // step)
     return frames[stacks * rank // world_size * step : stacks * (rank + 1) // world_size * step]
-
-
-def _block_frames(frame_bytes: int, step: int) -> int:
-    """How many frames to read at a time, given that the size of every stack divides ``step``.
-
-    It is a power of two times ``step``, so that the stacks are views of one block.
-    """
-    if step * frame_bytes > 8 * _BLOCK_BYTES:
-        step = 1
-    fitting = min(_BLOCK_BYTES // max(1, frame_bytes), 1 << 14) // step
-    return step << max(0, fitting.bit_length() - 1)
 
 
 def _compute(
@@ -135,14 +58,18 @@ def _compute(
         Caller(name, each, functools.partial(new_result, name), frames, example, _scan_of(dataset), device)
         for name, each in functions.items()
     ]
-    blocks = _blocks(dataset, frames, _block_frames(example.nbytes, step), device, len(callers) > 1)
-    with closing(blocks), progress_bar(len(frames), "frames", progress) as bar, torch.no_grad(), ExitStack() as ending:
-        for caller in callers:
-            ending.callback(caller.close)
-        for stack in blocks:
+    is_spread = any(each.thread_safe for each in functions.values())  # Then each core needs several blocks.
+    unit = 1 if step * example.nbytes > (resources.flight_budget() // 8 if is_spread else _LARGEST_STEP) else step
+    size = block_frames(example.nbytes, unit, len(frames) // (4 * resources.cores() if is_spread else 1))
+    blocks = read_blocks(dataset, frames, size, device, callers)
+    with closing(blocks), progress_bar(len(frames), "frames", progress) as bar, torch.no_grad():
+        for block, computed in blocks:
             for caller in callers:
-                caller.feed(stack, shared=caller is not callers[-1])
-            bar.update(len(stack))
+                if caller in computed:
+                    caller.keep(computed[caller])
+                else:
+                    caller.feed(block, shared=caller is not callers[-1])
+            bar.update(len(block))
         return {name: caller.finish() for name, caller in zip(functions, callers, strict=True)}
 
 
@@ -234,7 +161,7 @@ def apply(
     if not len(chosen):
         raise ValueError("There are no frames to apply the functions to.")
     (rank, world_size), target = process_group(), cudas.resolve(device)
-    example = _example(dataset, int(chosen[0]))
+    example = example_of(dataset, int(chosen[0]))
     sizes = [
         each.frames(tuple(example.shape), example.nbytes, target)
         for each in functions.values()

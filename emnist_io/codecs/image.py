@@ -24,9 +24,12 @@ RARER_SUFFIXES = {"webp": "webp", "bmp": "bmp", "tif": "tiff", "tiff": "tiff"}
 SUFFIXES |= RARER_SUFFIXES
 JPEG_QUALITY = 95
 NPY_MAGIC = b"\x93NUMPY"
-_MARKS = {b"\xff\xd8\xff": "jpeg", b"\x89PNG\r\n\x1a\n": "png", NPY_MAGIC: "npy"}
-_MARKS |= dict.fromkeys((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), "tiff")
-_MARKS |= dict.fromkeys((b"GIF87a", b"GIF89a"), "gif")
+# How each encoding starts.
+_MARKS = re.compile(
+    rb"(?P<jpeg>\xff\xd8\xff)|(?P<png>\x89PNG\r\n\x1a\n)|(?P<npy>\x93NUMPY)|(?P<tiff>II[*+]\0|MM\0[*+])|(?P<gif>GIF8[79]a)"
+    rb"|(?P<webp>RIFF.{4}WEBP)|(?P<ppm>P[1-6]\s+[#\d])|(?P<bmp>BM.{4}\0{4})",
+    re.DOTALL,
+)
 _BY_PILLOW = ("webp", "bmp", "tiff", "gif", "ppm")
 _PLUGINS = {"JPEG": "Jpeg", "PNG": "Png", "WEBP": "WebP", "BMP": "Bmp", "TIFF": "Tiff", "GIF": "Gif", "PPM": "Ppm"}
 _SMALLEST_CMYK = {"colorspace": "CMYK", "min_height": 1, "min_width": 1, "min_factor": 8}
@@ -40,23 +43,14 @@ Bytes = bytes | memoryview
 logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace handling" not in record.getMessage())
 
 
-def _recognised(start: bytes) -> str | None:
-    found = next((encoding for mark, encoding in _MARKS.items() if start.startswith(mark)), None)
-    if start.startswith(b"RIFF") and start[8:12] == b"WEBP":
-        return "webp"
-    if re.match(rb"P[1-6]\s+[#\d]", start):
-        return "ppm"
-    return "bmp" if start.startswith(b"BM") and start[6:10] == bytes(4) else found
-
-
 def encoding_of(data: Bytes) -> str:
-    if encoding := _recognised(start := bytes(data[:12])):
-        return encoding
+    if mark := _MARKS.match(start := bytes(data[:12])):
+        return str(mark.lastgroup)
     raise CodecError(f"starts with {start[:8]!r}, but a picture or .npy was expected" if start else "is empty")
 
 
 def is_picture(start: Bytes) -> bool:
-    return _recognised(bytes(start[:12])) not in (None, "npy")
+    return (mark := _MARKS.match(bytes(start[:12]))) is not None and mark.lastgroup != "npy"
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ from .transfer import CudaTransfer, Transfer
 
 TASK_BYTES = 4 << 20  # that a task reads: enough to make the cost of a queue and a thread vanish
 _MOST_ROWS = 1 << 14
+_FEWEST_DECODED = 4  # large frames in a task, if they fit 8 times TASK_BYTES
 
 
 def _runs_user_code(stage: Stage) -> bool:
@@ -141,6 +142,17 @@ def _loads(pipeline: Pipeline, transfer: Transfer, waits_for_caller: bool) -> di
     return loads
 
 
+def _task_bytes(pipeline: Pipeline, transfer: Transfer) -> int:
+    """A task's own Python holds the GIL. Where that would still show beside the work, a task is made larger."""
+    columns = pipeline.table.columns.values()
+    if pipeline.host_steps:
+        return 2 * TASK_BYTES
+    if any(column.costly for column in columns):
+        return min(max(TASK_BYTES, _FEWEST_DECODED * pipeline.row_bytes), 8 * TASK_BYTES)
+    is_bare_copy = len(columns) > 1 and not transfer.upload and not pipeline.steps
+    return 2 * TASK_BYTES if is_bare_copy else TASK_BYTES
+
+
 def _task_rows(pipeline: Pipeline, steps: list[Step], task_bytes: int) -> int:
     """For a task that goes through ``steps`` as a whole. Those may enlarge a sample, or make that unknown."""
     rows = min(task_bytes // max(1, pipeline.row_bytes), _MOST_ROWS)
@@ -165,12 +177,9 @@ def batch_runner(backend: Backend, transfer: Transfer, keeps_user_code: bool) ->
     waits_for_caller = keeps_user_code and pipeline.runs_user_code
     loads = _loads(pipeline, transfer, waits_for_caller) | dict(backend.loads)
     steps = _before_user_code(pipeline) if waits_for_caller else list(pipeline.steps)
-    rows = _task_rows(pipeline, steps, backend.task_bytes or TASK_BYTES)
-    columns = pipeline.table.columns.values()
+    rows = _task_rows(pipeline, steps, backend.task_bytes or _task_bytes(pipeline, transfer))
     if waits_for_caller and loads:
         rows = 1  # What has not been read cannot be split into batches.
-    elif len(columns) > 1 and not (transfer.upload or pipeline.steps or any(column.costly for column in columns)):
-        rows *= 2  # A bare copy of samples is so quick that a task's own cost would still show.
     return Runner(
         [*with_sharing(pipeline).stages(transfer.upload, loads), *transfer.closing],
         transfer,

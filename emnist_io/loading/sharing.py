@@ -10,11 +10,11 @@ from ..base.threads import ordered_map
 from ..datasets.pipeline import Pipeline
 from ..storage.buffers import FRESH
 from ..table.field import IMAGE, role_of
-from ..table.pictures import Picture
 from ..transforms.stacking import as_images, joined
 from ..transforms.step import Batch, Compound, Step, run
 
 _PARTS = 4  # for each thread, so that all finish at about the same time
+_PART_BYTES = 6 << 20  # of pixels, at least. Each part costs as much Python as a whole batch, and that holds the GIL.
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,16 @@ class Shared(Compound):
 
     steps: tuple[Step, ...]
 
-    def _threads(self, batch: Batch) -> int:
-        """As many as have room for the batch's largest picture."""
-        threads, pictures = min(batch.threads, len(batch)), batch.values[IMAGE]
-        if threads < 2 or not isinstance(pictures[0], Picture):
-            return threads
-        largest = max(picture.size for picture in pictures)
-        return min(threads, batch.room // (2 * largest))
+    def _parts_and_threads(self, batch: Batch) -> tuple[int, int]:
+        """There are only as many threads as have room for the batch's largest picture."""
+        images, threads = batch.values[IMAGE], batch.threads
+        if images.dtype == object:
+            sizes = [image.size for image in images]
+            size, threads = sum(sizes), min(threads, batch.room // max(1, 2 * max(sizes)))
+        else:
+            size = images.nbytes
+        parts = min(len(batch), _PARTS * threads, size // _PART_BYTES)
+        return parts, min(threads, parts)
 
     def _on_part(self, part: Batch) -> tuple[Batch, timing.Tally]:
         with timing.own_tally() as tally, timing.stage("transform"):
@@ -37,11 +40,12 @@ class Shared(Compound):
         return part, tally
 
     def __call__(self, batch: Batch) -> Batch:
-        if (threads := self._threads(batch)) < 2:
+        count, threads = self._parts_and_threads(batch) if batch.threads > 1 else (1, 1)
+        if threads < 2:
             return run(self.steps, batch)
         given = [name for name in self.names if name in batch.values]
         bare = replace(batch, memory=FRESH, threads=0, values={name: batch.values.pop(name) for name in given})
-        positions = np.array_split(np.arange(len(batch)), min(len(batch), _PARTS * threads))
+        positions = np.array_split(np.arange(len(batch)), count)
         slices = (slice(rows[0], rows[-1] + 1) for rows in positions)
         parts = []
         for part, tally in ordered_map(self._on_part, (bare.select(rows, given) for rows in slices), threads):

@@ -189,8 +189,9 @@ class KeptPictures(Wrapper, ProcessLocal):
 
     def _has_room(self, size: int) -> bool:
         needed, kept = self._bytes + size, len(self._kept) + 1
-        if kept >= _FEWEST:  # Keeping a small share of a large dataset would fill the memory and gain nothing.
-            self._is_over_budget = needed // kept * self.count > 2 * resources.cache_budget()
+        # Keeping a small share of a large dataset would fill the memory and gain nothing.
+        estimate = needed // kept * self.count if kept >= _FEWEST else needed
+        self._is_over_budget = estimate > 2 * resources.cache_budget()
         if self._is_over_budget:
             self._kept, self._bytes = {}, 0
             resources.reserve(self._owner, 0)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..base import draws
+from ..base.compiling import kernel
 from ..table.field import MASK
 from .geometry import Geometry
 from .images import Images, as_numbers, bits, contiguous, sums_dtype
@@ -15,6 +16,7 @@ from .parameters import NEAREST_MODES, Fills, InterpolationMode
 
 _PIXELS_AT_ONCE = 1 << 18  # Their places take 8 bytes each, and should stay in the cache.
 _FIXED_POINT = 1 << 16
+_REACH = _FIXED_POINT // 8  # pixels, within which those numbers cannot overflow
 _IDENTITY = np.array([[1, 0, 0, 0, 1, 0]], np.float32)
 
 
@@ -28,6 +30,20 @@ def _indices(height: int, width: int) -> np.ndarray:
 def _centres(height: int, width: int) -> np.ndarray:
     """The x and the y of each pixel's centre."""
     return _indices(height, width).astype(np.float32) + np.float32(0.5)
+
+
+@kernel
+def _to_fixed_point(maps: np.ndarray, height: int, width: int, out: np.ndarray) -> bool:
+    """Pillow's numbers for ``maps``, which start from a pixel's centre. False if they could overflow."""
+    for image in range(len(maps)):
+        for at in (0, 3):
+            across, down, shift = maps[image, at], maps[image, at + 1], maps[image, at + 2]
+            if not (abs(across) * width < _REACH and abs(down) * height < _REACH and abs(shift) < _REACH):
+                return False
+            out[image, at] = np.floor(across * _FIXED_POINT + 0.5)
+            out[image, at + 1] = np.floor(down * _FIXED_POINT + 0.5)
+            out[image, at + 2] = np.floor((shift + (0.5 * across + 0.5 * down)) * _FIXED_POINT + 0.5)
+    return True
 
 
 def _room_for_nearest(pixels: np.ndarray, colour: np.ndarray, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -48,13 +64,17 @@ class Warped(Geometry):
     def _places(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
         """The ``maps`` and the ``grids`` of some of the images, as the kernels take them."""
 
+    def _at_once(self, count: int) -> int:
+        """For how many of ``count`` images the places are made at a time."""
+        return max(1, _PIXELS_AT_ONCE // (self.size[0] * self.size[1]))
+
     def _move(self, images: Images) -> None:
         fill = self.fill[images.role]
         is_nearest = images.role == MASK or self.interpolation in NEAREST_MODES
         pixels = contiguous(images.pixels) if is_nearest and not any(fill) else images.values  # 0 is on any scale.
         out, colour = images.empty(self.size), images.colour(fill)
         planes = out.reshape(*out.shape[:2], -1)
-        step = max(1, _PIXELS_AT_ONCE // planes.shape[2])
+        step = self._at_once(len(images))
         for start in range(0, len(images), step):
             rows = slice(start, start + step)
             if is_nearest:
@@ -82,14 +102,13 @@ class Affine(Warped):
     def _places(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
         return self.maps[rows].astype(np.float32), _centres(*self.size)[None]
 
+    def _at_once(self, count: int) -> int:
+        return count  # All images share one grid.
+
     def _pick(self, pixels: np.ndarray, rows: slice, colour: np.ndarray, out: np.ndarray) -> None:
-        maps = self.maps[rows].reshape(-1, 3)
-        is_within_range = (np.abs(maps) * (*self.size[::-1], 1)).max() < _FIXED_POINT // 8
-        if self.outline != warping.SHARP or not is_within_range:
+        fixed = np.empty((len(pixels), 6), np.int32)
+        if self.outline != warping.SHARP or not _to_fixed_point(self.maps[rows], *self.size, fixed):
             return super()._pick(pixels, rows, colour, out)
-        from_centres = maps.copy()
-        from_centres[:, 2] += 0.5 * maps[:, 0] + 0.5 * maps[:, 1]
-        fixed = np.floor(from_centres * _FIXED_POINT + 0.5).astype(np.int32).reshape(-1, 6)
         room = _room_for_nearest(pixels, colour, out)
         source = bits(pixels).reshape(-1)
         warping.nearest_as_pillow(source, pixels.shape[2:], fixed, _indices(*self.size), *room, bits(out))

@@ -56,10 +56,23 @@ def test_threads_that_share_a_batch_give_the_same_and_decode_within_the_budget(p
     data = open_dataset(photographs, fields="image", transform=steps, cache="none")
     alone = list(Loader(data, 12, seed=0, num_workers=0, pad=0))
     monkeypatch.setenv("EMNIST_IO_FLIGHT_MB", "3")
+    monkeypatch.setattr("emnist_io.loading.sharing._PART_BYTES", 1)
     names, pixels = set(), Picture.pixels
     monkeypatch.setattr(Picture, "pixels", lambda *given: names.add(threading.current_thread().name) or pixels(*given))
     torch.testing.assert_close(list(Loader(data, 12, seed=0, num_workers=64, pad=0)), alone, rtol=0, atol=0)
     assert 2 <= len(names) <= 4  # Each holds 0.4 MB, and may need as much again.
+
+
+def test_many_threads_do_not_cut_small_images_into_more_python_calls(monkeypatch):
+    calls, apply = [], T.RandomInvert._apply
+    monkeypatch.setattr(T.RandomInvert, "_apply", lambda *given: calls.append(1) or apply(*given))
+    data = open_dataset(np.zeros((20_000, 3, 32, 32), np.uint8), fields="image", transform=T.RandomInvert())
+    for _ in Loader(data, 256, num_workers=2):
+        pass
+    with_two = len(calls)
+    for _ in Loader(data, 256, num_workers=64):
+        pass
+    assert len(calls) == 2 * with_two > 0
 
 
 def test_the_default_number_of_threads_follows_the_work(photographs, monkeypatch):

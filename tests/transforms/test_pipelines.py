@@ -144,4 +144,4 @@ def test_a_target_transform_leaves_the_images_in_whole_batches():
 
 def test_a_task_stays_small_when_steps_enlarge_its_samples():
     enlarged = opened(T.Compose([T.Resize((700, 700)), T.ToTensor()]))
-    assert Loader(enlarged)._current_runner().task_rows * 700 * 700 * 4 <= 16 << 20
+    assert Loader(enlarged)._current_runner().task_rows * 700 * 700 * 4 <= 32 << 20

@@ -29,8 +29,7 @@ from .through_h5py import register_plugins
 _UNWRITTEN = -1
 _LARGE_BAND = 16 << 20  # bytes of chunks that are decoded together, from which fetching them ahead gains nothing
 _MOST_HELD = 64 << 20  # bytes, for one read outside a loader
-_SMALL_CHUNK = 1 << 20  # bytes, up to which a chunk is decoded in one call with others
-_AT_ONCE = 4 << 20  # bytes that one such call decodes
+_AT_ONCE = 32 << 20  # bytes that one call decodes, of rows that have a chunk each
 
 
 class Chunks(Column):
@@ -69,7 +68,7 @@ class Chunks(Column):
         self.chunk_bytes = self.tile_bytes * grid.across * bands  # A row needs all the tiles across it.
         self.whole_rows = grid.chunk[grid.axes :] == self.shape
         plain = self.whole_rows and self._stored_dtype.isnative
-        self._is_many = plain and grid.height == 1 and self.tile_bytes <= _SMALL_CHUNK
+        self._is_many = plain and grid.height == 1
         self.kernel_decodable = plain and filters.kernel_decodes(list(steps))
         self.kernel_decodable &= all(
             x.element in (0, 1, 2, 4, 8) and x.element <= self.dtype.itemsize for x in steps[:1]
@@ -185,7 +184,7 @@ class Chunks(Column):
         del held
 
     def _read_many(self, numbers: np.ndarray, out: np.ndarray) -> bool:
-        """Read small rows that have a chunk each. False if any is damaged or unusual, which ``_read`` sees to."""
+        """Read rows that have a chunk each. False if any is damaged or unusual, which ``_read`` sees to."""
         step = max(1, _AT_ONCE // self.tile_bytes)
         for start in range(0, len(numbers), step):
             some, rows = numbers[start : start + step], as_bytes(out[start : start + step])
