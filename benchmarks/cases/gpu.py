@@ -1,4 +1,4 @@
-"""What needs a GPU. Without one these cases run on the CPU, which shows only that they work."""
+"""What needs a GPU. Without one, all but the decoding on the device runs on the CPU, which shows only that it works."""
 
 import random
 import time
