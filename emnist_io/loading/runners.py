@@ -29,7 +29,6 @@ from .transfer import CudaTransfer, Transfer
 
 TASK_BYTES = 4 << 20  # that a task reads: enough to make the cost of a queue and a thread vanish
 _MOST_ROWS = 1 << 14
-_FEWEST_DECODED = 4  # large frames in a task, if they fit 8 times TASK_BYTES
 
 
 def _runs_user_code(stage: Stage) -> bool:
@@ -143,14 +142,10 @@ def _loads(pipeline: Pipeline, transfer: Transfer, waits_for_caller: bool) -> di
 
 
 def _task_bytes(pipeline: Pipeline, transfer: Transfer) -> int:
-    """A task's own Python holds the GIL. Where that would still show beside the work, a task is made larger."""
+    """A task's own Python would still show beside a bare copy of samples, and with the many calls that steps make."""
     columns = pipeline.table.columns.values()
-    if pipeline.host_steps:
-        return 2 * TASK_BYTES
-    if any(column.costly for column in columns):
-        return min(max(TASK_BYTES, _FEWEST_DECODED * pipeline.row_bytes), 8 * TASK_BYTES)
-    is_bare_copy = len(columns) > 1 and not transfer.upload and not pipeline.steps
-    return 2 * TASK_BYTES if is_bare_copy else TASK_BYTES
+    is_quick = not (transfer.upload or pipeline.steps or any(column.costly for column in columns))
+    return 2 * TASK_BYTES if pipeline.host_steps or (is_quick and len(columns) > 1) else TASK_BYTES
 
 
 def _task_rows(pipeline: Pipeline, steps: list[Step], task_bytes: int) -> int:
