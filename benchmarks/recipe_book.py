@@ -63,7 +63,7 @@ def _timm(_: Any) -> Any:
 AFFINE, ELASTIC = "28 x 28: RandomAffine", "28 x 28: ElasticTransform, RandomAffine"
 CIFAR, TRIVIAL = "32 x 32: padded crop, flip", "32 x 32: padded crop, flip, TrivialAugmentWide"
 LEARNED, SMALL_VIEWS = "32 x 32: padded crop, flip, AutoAugment", "32 x 32: SimCLR's two views"
-IMAGENET, BICUBIC = "JPEG: RandomResizedCrop(224), flip", "JPEG: the same crop in bicubic, flip"
+IMAGENET, BICUBIC = "JPEG: RandomResizedCrop(224), flip", "JPEG: bicubic RandomResizedCrop(224), flip"
 VALIDATION, TIMM = "JPEG: Resize(256), CenterCrop(224)", "JPEG: timm with RandAugment and erasing"
 VIEWS, TEXT = "JPEG: SimCLR's two views at 224, with blur", "PNG: padded lines of text"
 RECIPES = {
