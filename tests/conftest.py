@@ -1,8 +1,10 @@
 import gc
 import importlib.util
 import os
+import random
 import socket
 
+import numpy as np
 import pytest
 import torch
 
@@ -45,6 +47,13 @@ def quick_collections():
     """The libraries that earlier tests have imported would make each garbage collection take a second."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
 
 
 @pytest.fixture(autouse=True)

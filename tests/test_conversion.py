@@ -68,7 +68,7 @@ def test_floats_keep_their_scale_and_other_values_are_named_by_place(format):
 @both_formats
 def test_a_mask_stays_with_its_image_under_a_random_transform(format):
     def sample(n):
-        image = np.random.default_rng().integers(0, 256, (6, 6), np.uint8)
+        image = np.random.randint(0, 256, (6, 6), np.uint8)
         return torch.tensor(image), Image.fromarray(image // 9, "P")
 
     images, masks = open_dataset(

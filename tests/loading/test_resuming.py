@@ -181,9 +181,11 @@ def test_a_state_from_other_rows_or_parts_is_refused(data):
 
 @pytest.mark.parametrize("drawn_anew", [False, True])
 def test_a_sampler_of_the_users_must_repeat_its_order_for_a_resume(data, drawn_anew):
+    seeds = itertools.count()
+
     class Shuffled:
         def __iter__(self):
-            return iter(np.random.default_rng(None if drawn_anew else 0).permutation(40).tolist())
+            return iter(np.random.default_rng(next(seeds) if drawn_anew else 0).permutation(40).tolist())
 
     broken, loader = Loader(data, 5, sampler=Shuffled()), Loader(data, 7, sampler=Shuffled())
     before = made.flat(made.labels_of(itertools.islice(broken, 2)))
