@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .loading.loader import Loader
     from .persist import Symmetric, Triangular, describe, load, register_kind, save
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "DataError",

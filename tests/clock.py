@@ -52,5 +52,5 @@ def own_clock(monkeypatch):
     monkeypatch.setattr(ThreadPoolExecutor, "submit", submit_now)
     monkeypatch.setattr(Future, "set_result", end_now)
     monkeypatch.setattr(Future, "result", wait_for_end)
-    for module in ("base.timing", "loading.loader", "lightning.profiler"):
+    for module in ("base.timing", "loading.iterator", "lightning.profiler"):
         monkeypatch.setattr(f"emnist_io.{module}.perf_counter", now)

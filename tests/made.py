@@ -6,6 +6,7 @@ import importlib.util
 import io
 import json
 import os
+import socket
 import struct
 import subprocess
 import sys
@@ -313,3 +314,11 @@ class Scans:
 
     def arrays(self, where):
         return self.images, {"labels": self.labels, "masks": self.masks}, self.ROLES
+
+
+def torchrun(ranks, *arguments, **options):
+    """Runs a script in so many processes, which meet on the loopback address."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launch = f"-m torch.distributed.run --nproc-per-node {ranks} --master-addr 127.0.0.1 --master-port {port}"
+    return python(*launch.split(), *arguments, **options)

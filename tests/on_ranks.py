@@ -6,7 +6,6 @@ import json
 import os
 import sys
 import warnings
-from datetime import timedelta
 from pathlib import Path
 
 import torch
@@ -16,8 +15,7 @@ from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler, Subs
 from emnist_io import Loader, apply, open_dataset, per_frame, per_stack
 from emnist_io.formats.tar import index
 from emnist_io.lightning import EmnistDataModule
-from emnist_io.loading import agreement
-from emnist_io.transforms import RandomRotation
+from emnist_io.transforms import GaussianNoise, RandomRotation
 from made import labels_of
 from recording import Recorder, trainer
 
@@ -33,25 +31,20 @@ def noting_scans(scan):
     return noted
 
 
-def own_generator():
-    return torch.Generator().manual_seed(RANK)
-
-
 def loaders(cls, data, early):
     seen = {"epochs": [labels_of(early), labels_of(early)], "len": len(early)}
-    broken = cls(data, 8, True, seed=7)
+    broken = cls(data, 8, True, seed=7, distributed=True)
     seen["before"], seen["state"] = labels_of(itertools.islice(broken, 3)), broken.state_dict()
-    resumed = cls(data, 5, True)
+    resumed = cls(data, 5, True, distributed=True)
     resumed.load_state_dict(json.loads(Path("state.json").read_text()))
     seen["resumed"] = labels_of(resumed)
-    named = cls(ConcatDataset([open_dataset("shards", fields=("image", "label", "__index__", "__key__"))]), 8, True)
+    with_names = ConcatDataset([open_dataset("shards", fields=("image", "label", "__index__", "__key__"))])
+    named = cls(with_names, 8, True, distributed=True)
     seen["named"] = [
         (label, n, key) for _, *x, keys in named for label, n, key in zip(*(y.tolist() for y in x), keys, strict=True)
     ]
     turned = data.with_transform(RandomRotation(180))
-    seen["turned"] = [
-        images.flatten(1).tolist() for images, _ in cls(turned, 8, generator=own_generator(), distributed=True)
-    ]
+    seen["turned"] = [images.flatten(1).tolist() for images, _ in cls(turned, 8, distributed=True)]
     seen["tight"] = labels_of(cls(Subset(data, range(4 * WORLD_SIZE + 1)), 4, distributed=True))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -59,45 +52,63 @@ def loaders(cls, data, early):
     seen["warned"] = any("repeated" in str(each.message) for each in caught)
     for inject in (True, False):
         fitting = trainer(max_epochs=1, devices=WORLD_SIZE, strategy="ddp", use_distributed_sampler=inject)
-        fitting.fit(model := Recorder(), cls(data, 8, True), cls(data, 8, distributed=True))
+        fitting.fit(model := Recorder(), cls(data, 8, True, distributed=True), cls(data, 8, distributed=True))
         seen[f"fit {inject}"] = [model.trained, model.validated, float(fitting.callback_metrics["sum"])]
     return seen
 
 
-def stock_script(cls, data):
-    """What a script for torch's DataLoader sees."""
-    from accelerate import Accelerator
-
-    training = cls(data, 8, sampler=DistributedSampler(data))
-    seen = {"trained": [training.sampler.set_epoch(epoch) or labels_of(training) for epoch in (1, 2)]}
-    seen["validated"] = labels_of(cls(data, 8)) if RANK == 0 else None
-    fitting = trainer(devices=WORLD_SIZE, strategy="ddp")
-    fitting.validate(model := Recorder(), cls(data, 8), verbose=False)
-    seen["lightning"] = model.validated, fitting.predict(model, cls(data, batch_size=8))
-    accelerator = Accelerator(cpu=True)
-    prepared = accelerator.prepare(cls(data, 8, num_workers=0))
-    seen["gathered"] = [accelerator.gather_for_metrics(labels).tolist() for _, labels in prepared]
-    return seen
-
-
 def in_a_module(data):
-    fitting = trainer(devices=WORLD_SIZE, strategy="ddp")
-    fitting.validate(model := Recorder(), EmnistDataModule(data, val_data=data, batch_size=8), verbose=False)
-    return model.validated
+    torch.manual_seed(RANK)
+    fitting = trainer(max_epochs=1, devices=WORLD_SIZE, strategy="ddp")
+    fitting.fit(model := Recorder(), EmnistDataModule(data, val_data=data, batch_size=8))
+    return model.trained, model.validated
 
 
-def after_a_lone_pass(data):
-    """One rank iterates a split loader alone: the one that all go on with, or another like it."""
-    agreement._WAIT_FOR_RANK_0 = timedelta(seconds=0.5)
-    seen = []
-    for lone_rank, is_another, steps in itertools.product((0, 1), (False, True), (1, None)):
-        loader = Loader(data, 8, True)
-        if RANK == lone_rank:
-            list(itertools.islice(Loader(data, 8, True) if is_another else loader, steps))
-        distributed.barrier()
-        seen += [labels_of(loader), labels_of(loader)]
-        distributed.barrier()
-    return seen
+def refusal_of(batches, kind):
+    try:
+        next(batches)
+    except kind as error:
+        return str(error)
+    return ""
+
+
+def undecided(data):
+    options = [
+        {"shuffle": True},
+        {"shuffle": True, "seed": 0},
+        {"shuffle": "blocks"},
+        {"shuffle": True, "num_workers": 1},
+    ]
+    return [refusal_of(iter(Loader(data, 8, **each)), ValueError) for each in options]
+
+
+def kept_whole(data):
+    loaders = DataLoader(data, 8, True), Loader(data, 8, True, distributed=False)
+    return [torch.manual_seed(RANK) and labels_of(loader) for loader in loaders]
+
+
+def after_a_peek(data):
+    loader = Loader(data, 8, True, distributed=True)
+    if RANK == 0:
+        next(iter(loader))
+    refusal = refusal_of(iter(loader), RuntimeError)
+    loader.set_epoch(4)
+    return refusal, [labels_of(itertools.islice(loader, len(loader))), labels_of(loader)]
+
+
+def adopted(data):
+    loader = Loader(data, 5, sampler=DistributedSampler(data))
+    loader.load_state_dict(json.loads(Path("state.json").read_text()))
+    return labels_of(loader)
+
+
+def drawn(data):
+    """By custom code in worker processes, and by a batched transform, on ranks that are seeded alike."""
+    torch.manual_seed(0)
+    custom = Subset(data.with_transform(lambda image: torch.rand(()).double()), range(8 * WORLD_SIZE))
+    in_workers = [Loader(custom, 2, num_workers=2, distributed=True, worker_init_fn=init) for init in (None, abs)]
+    batched = Loader(Subset(data.with_transform(GaussianNoise(clip=False)), range(8)), 2)
+    return [torch.cat([images.flatten() for images, _ in loader])[:8].tolist() for loader in (*in_workers, batched)]
 
 
 def applied(data):
@@ -125,13 +136,13 @@ def under_accelerate(data):
     from accelerate import Accelerator
 
     accelerator, seen = Accelerator(cpu=True), {"refused": []}
-    for loader in (Loader(data, 8, True, seed=0), Loader(data, 8, True, distributed=False)):
+    for loader in (Loader(data, 8, True, distributed=True), Loader(data, 8, "blocks")):
         try:
             accelerator.prepare(loader)
         except TypeError as error:
             seen["refused"].append(str(error))
-    seen["as advised"] = labels_of(Loader(data, 8, True, device=accelerator.device))
-    seen["unsplit"] = labels_of(accelerator.prepare(Loader(data, 8, True, seed=0, num_workers=0, distributed=False)))
+    seen["as advised"] = labels_of(Loader(data, 8, True, distributed=True, device=accelerator.device))
+    seen["unsplit"] = labels_of(accelerator.prepare(Loader(data, 8, True, seed=0)))
     return seen
 
 
@@ -144,13 +155,13 @@ def main():
 
         classes["dali"] = DaliLoader
     # These are older than the process group.
-    early = {name: cls(data, 8, True, generator=own_generator()) for name, cls in classes.items()}
+    early = {name: cls(data, 8, True, distributed=True) for name, cls in classes.items()}
     distributed.init_process_group("gloo")
     seen = {name: loaders(cls, data, early[name]) for name, cls in classes.items()}
     if importlib.util.find_spec("accelerate"):
         seen["accelerate"] = under_accelerate(data)
-        seen["one word"] = [stock_script(cls, data) for cls in (DataLoader, Loader)]
-    seen |= {"module": in_a_module(data), "after a lone pass": after_a_lone_pass(data)}
+    seen |= {"module": in_a_module(data), "undecided": undecided(data), "whole": kept_whole(data)}
+    seen |= {"after a peek": after_a_peek(data), "adopted": adopted(data), "drawn": drawn(data)}
     torch.save(seen | {"apply": applied(data)}, f"rank{RANK}.pt")
     distributed.barrier()
     distributed.destroy_process_group()

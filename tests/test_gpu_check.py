@@ -8,7 +8,7 @@ import made
 
 ABSENT = (
     "braceexpand hdf5plugin hypothesis imagecodecs isal jsonargparse kagglehub matplotlib nvidia pandas "
-    "platformdirs polars psutil pyopencl safetensors webdataset"
+    "platformdirs polars psutil pyopencl safetensors transformers webdataset"
 )
 HIDING = f"""if True:
     import importlib.metadata as metadata, sys

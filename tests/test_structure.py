@@ -7,7 +7,7 @@ import made
 
 # Other people's private names that we use knowingly. docs/architecture.md says what backs each of them.
 FOREIGN = {"_lazy_clone", "_cache", "_load_overload", "_cache_file", "_metadata", "_C", "_policies"}
-FOREIGN |= {"_get_default_store", "_get_sequence_number_for_group"}
+FOREIGN |= {"_get_iterator", "_sampler"}
 FOREIGN |= {"_combined_loader", "_combined_loader_states_to_load", "_load_combined_loader_states"}
 NAMEDTUPLE = {"_replace"}  # public in spite of its name
 

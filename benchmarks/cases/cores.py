@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import numba
 import numpy as np
@@ -30,7 +32,9 @@ _clock_gettime = c_function("clock_gettime", "int32", "int32", "uintp")
 def _slow_loop(path: Path, workers: int) -> Run:
     if path.is_dir():
         steps = T.Compose([T.Resize(256), T.CenterCrop(224)])
-        loader = Loader(open_dataset(path, fields="image", transform=steps, cache="none"), 4, num_workers=workers)
+        loader: Loader[Any] = Loader(
+            open_dataset(path, fields="image", transform=steps, cache="none"), 4, num_workers=workers
+        )
     else:
         loader = Loader(FrameDataset(path), 16, num_workers=workers)
     loader.dataset[0]
@@ -104,11 +108,8 @@ def gil_share(work: Callable[[], object]) -> float:
 
 
 def _of_recipe(stores: Stores, name: str) -> float:
-    loader = (
-        our_loader(stores, name, num_workers=0)
-        if name in RECIPES
-        else Loader(FrameDataset(stores.pilatus()), num_workers=0)
-    )
+    mock.patch("emnist_io.loading.prepared.default_threads", return_value=0).start()  # One thread does all the work.
+    loader = our_loader(stores, name) if name in RECIPES else Loader(FrameDataset(stores.pilatus()))
     next(iter(loader))
     return gil_share(partial(drain, loader))
 

@@ -89,7 +89,7 @@ def recipes(stores: Stores) -> Iterator[Row]:
             yield Row({"": name, "emnist-io": f"{rounded(rates['ours'])}/s"})
 
 
-def _frames(path: Path, decode: str, workers: int | None = None, size: int = 4) -> Run:
+def _frames(path: Path, decode: str, workers: int = 0, size: int = 4) -> Run:
     return _moving(Loader(FrameDataset(path, cache="none"), size, device=_device(), decode=decode, num_workers=workers))
 
 
@@ -168,7 +168,7 @@ def _pinned_copy() -> Run:
 
 def frames(stores: Stores) -> Iterator[Row]:
     raw = stores.frames("raw", np.ones((1, *PILATUS), np.int32), 100, compress=False)
-    rates = race({"ours": partial(_frames, raw, "auto", None, 2), "a pinned copy": _pinned_copy}, 3)
+    rates = race({"ours": partial(_frames, raw, "auto", 0, 2), "a pinned copy": _pinned_copy}, 3)
     yield against("uncompressed frames", rates, "ours", "a pinned copy", 0.8)
     path = stores.pilatus()
     rates = race({"ours": partial(_frames, path, "device"), "h5py": partial(read_with_h5py, path)}, 3)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image, ImageOps
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import DataLoader, Dataset, Subset
 
 from emnist_io import Loader
 
@@ -19,6 +19,18 @@ from ..rows import Row, against
 from ..stores import Stores
 
 _BETWEEN, _ALONE, _LARGE = "one Python step between known ones", "your code alone", "your code alone, on photographs"
+_DATASET = "a custom dataset"
+
+
+class _Digits(Dataset[Any]):
+    def __init__(self, stores: Stores) -> None:
+        self._images, self._labels = stores.tensors
+
+    def __len__(self) -> int:
+        return 25_600
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        return self._images[index] / 255, int(self._labels[index])
 
 
 def _mirrored_tensor(picture: Image.Image) -> torch.Tensor:
@@ -31,6 +43,8 @@ def _square_tensor(picture: Image.Image) -> torch.Tensor:
 
 def _epoch(stores: Stores, what: str, kind: Any, workers: int) -> Run:
     """Each epoch starts its workers anew, as they do by default."""
+    if what == _DATASET:
+        return epoch_of(kind(digits := _Digits(stores), 64, True, num_workers=workers), len(digits))
     os.environ["EMNIST_IO_CACHE_MB"] = "0"
     between = RECIPES[CIFAR].steps(torchvision().transforms)
     between.transforms.insert(2, ImageOps.solarize)
@@ -41,8 +55,8 @@ def _epoch(stores: Stores, what: str, kind: Any, workers: int) -> Run:
 
 
 def against_the_stock_loader(stores: Stores) -> Iterator[Row]:
-    stores.patches(), stores.photographs()
-    for what, target in ((_BETWEEN, 1.5), (_ALONE, 0.95), (_LARGE, 0.95)):
+    stores.path("hdf5"), stores.patches(), stores.photographs()
+    for what, target in ((_BETWEEN, 1.5), (_ALONE, 0.95), (_LARGE, 0.95), (_DATASET, 0.95)):
         for workers in (0, 2):
             rates = race({kind.__name__: partial(_epoch, stores, what, kind, workers) for kind in (Loader, DataLoader)})
             yield against(f"{what}, `num_workers={workers}`", rates, "Loader", "DataLoader", target)

@@ -19,7 +19,7 @@ from ..loading.ahead import Ahead
 from ..loading.backends.kernel_decoding import with_kernel
 from ..loading.blocks import WINDOW_MB
 from ..loading.executor import execute
-from ..loading.flight import ALONE, Flight, default_threads
+from ..loading.flight import ALONE, Flight, default_threads, flight_for
 from ..loading.runners import Recipe, Runner, batch_runner
 from ..loading.tasks import Task, tasks_of
 from ..loading.transfer import transfer_to
@@ -101,8 +101,10 @@ def read_blocks(
         runner = batch_runner(with_kernel(pipeline, transfer, "auto"), transfer, keeps_user_code=True)
     runner = _WithFunctions(runner, dataset, ahead, shared) if ahead else runner
     seed = (int(draws.new_seeds(1)[0]),) if runner.is_random else ()
-    tasks = tasks_of(frames, order.steps(len(frames), size, False, 0, 1), 1 if shared else runner.task_rows, seed=seed)
-    run = functools.partial(execute, runner, batch_size=size, threads=threads, prefetch=2, totals=defaultdict(float))
+    rows = 1 if shared else runner.task_rows
+    tasks = tasks_of(frames, order.steps(len(frames), size, False, 0, 1), rows, seed, seed)
+    flight = flight_for(runner.footprint, max(1, rows // size) * size, threads if runner.ahead else 0, prefetch=2)
+    run = functools.partial(execute, runner, flight=flight, threads=threads, totals=defaultdict(float))
     # The chunks of a scan may each span many of its lines, and must stay decoded until those have all been read.
     room = min(2 * pipeline.table.lead.chunk_bytes, resources.cache_budget()) if pipeline else 0
     with (

@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Sequence
 
+from PIL import UnidentifiedImageError
+
 
 class DataError(Exception):
     """Something is wrong with a file. The message names the file, the place and the remedy."""
@@ -17,8 +19,15 @@ class NoRows(DataError):
     """The file is sound, but has no samples."""
 
 
-class Undecodable(DataError):
-    """One sample's picture or array cannot be decoded. Its neighbours may be sound."""
+class Undecodable(DataError, UnidentifiedImageError):
+    """One sample's picture or array cannot be decoded. Its neighbours may be sound.
+
+    A loop that catches Pillow's error under ``DataLoader`` catches this too.
+    """
+
+
+class FileGone(DataError, FileNotFoundError):
+    """One sample's file has been removed."""
 
 
 class TooLarge(Undecodable):

@@ -2,7 +2,8 @@
 
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -11,14 +12,26 @@ _SETTERS = ("omp_set_num_threads", "MKL_Set_Num_Threads_Local")
 
 
 @functools.cache
-def _setters() -> list[Callable[[int], object]]:
+def _setters() -> dict[str, Callable[[int], object]]:
     """Those that this build of torch is linked with."""
     library = ctypes.CDLL(torch._C.__file__)
-    return [getattr(library, name) for name in _SETTERS if hasattr(library, name)]
+    return {name: getattr(library, name) for name in _SETTERS if hasattr(library, name)}
 
 
 def work_alone() -> None:
     """From now on, torch runs the calling thread's work on that thread."""
     torch.get_num_threads()  # torch sizes a thread's team at its first use, and would undo what follows.
-    for setter in _setters():
+    for setter in _setters().values():
         setter(1)
+
+
+@contextmanager
+def without_team() -> Iterator[None]:
+    """For brief work on the user's thread. A team would spin for milliseconds after it, on the cores that we need."""
+    size = torch.get_num_threads()
+    set_size = _setters().get("omp_set_num_threads", int)
+    try:
+        set_size(1)
+        yield
+    finally:
+        set_size(size)

@@ -2,8 +2,6 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from time import perf_counter
 
 Tally = defaultdict[str, float]
@@ -11,16 +9,19 @@ Tally = defaultdict[str, float]
 _current = threading.local()
 
 
-@contextmanager
-def own_tally() -> Iterator[Tally]:
-    """Within this, the thread counts in a new tally. Afterwards it counts in its earlier one again."""
-    outer = getattr(_current, "tally", None)
-    tally: Tally = defaultdict(float)
-    _current.tally = tally
-    try:
-        yield tally
-    finally:
-        _current.tally = outer
+class own_tally:
+    """Within this, the thread counts in a new tally, or in the given one. Afterwards it counts in its earlier one."""
+
+    def __init__(self, tally: Tally | None = None) -> None:
+        self._tally: Tally = defaultdict(float) if tally is None else tally
+
+    def __enter__(self) -> Tally:
+        self._outer = getattr(_current, "tally", None)
+        _current.tally = self._tally
+        return self._tally
+
+    def __exit__(self, *exception: object) -> None:
+        _current.tally = self._outer
 
 
 def add(tally: Tally, threads: int) -> None:

@@ -14,6 +14,7 @@ from tokenize import TokenError
 from typing import Any
 
 import numpy as np
+from PIL import Image, UnidentifiedImageError
 
 from ..base import limits
 from . import CodecError, png, tiff
@@ -44,9 +45,18 @@ logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace handling" n
 
 
 def encoding_of(data: Bytes) -> str:
-    if mark := _MARKS.match(start := bytes(data[:12])):
+    if mark := _MARKS.match(bytes(data[:12])):
         return str(mark.lastgroup)
-    raise CodecError(f"starts with {start[:8]!r}, but a picture or .npy was expected" if start else "is empty")
+    raise _unknown(data)
+
+
+def _unknown(data: Bytes) -> CodecError:
+    start = bytes(data[:8])
+    return CodecError(f"starts with {start!r}, but a picture or .npy was expected" if start else "is empty")
+
+
+def is_jpeg_or_png(data: Bytes) -> bool:
+    return bytes(data[:4]).startswith((b"\xff\xd8\xff", b"\x89PNG"))
 
 
 def is_picture(start: Bytes) -> bool:
@@ -139,11 +149,16 @@ def check_jpeg_end(data: Bytes) -> None:
 @contextmanager
 def pillow(data: Bytes) -> Iterator[Any]:
     """The picture as Pillow opens it, with only its header read. What Pillow raises in the block is a CodecError."""
-    name = encoding_of(data).upper()
-    plugin = importlib.import_module(f"PIL.{_PLUGINS[name]}ImagePlugin")
+    mark = _MARKS.match(bytes(data[:12]))
+    name = str(mark.lastgroup).upper() if mark else "image"
     try:
-        # Image.open would apply a limit of its own on the size, which is lower than ours.
-        yield getattr(plugin, f"{_PLUGINS[name]}ImageFile")(io.BytesIO(data))
+        if name in _PLUGINS:  # Image.open would apply a limit of its own on the size, which is lower than ours.
+            plugin = importlib.import_module(f"PIL.{_PLUGINS[name]}ImagePlugin")
+            yield getattr(plugin, f"{_PLUGINS[name]}ImageFile")(io.BytesIO(data))
+        else:
+            yield Image.open(io.BytesIO(data))
+    except UnidentifiedImageError:
+        raise _unknown(data) from None
     except (ImportError, MemoryError, CodecError):
         raise
     except Exception as error:  # Pillow's errors have no common base.

@@ -1,9 +1,12 @@
 """Pictures as a dataset's images: all with the same channels, and upright if that is asked for."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image, ImageMode, ImageOps
 
 from . import CodecError, image, tiff
 from .pixels import narrow
@@ -16,6 +19,7 @@ _BANDS = "bands"  # the mode of a picture whose channels are more than grey or c
 _FAINT = 32  # levels of 255. Less contrast than this may be taken for a blank picture.
 _PNG_MODES = {0: ("L", 1), 2: ("RGB", 3), 3: ("P", 3), 4: ("LA", 2), 6: ("RGBA", 4)}
 _JPEG_MODES = {1: ("L", 1), 3: ("RGB", 3), 4: ("CMYK", 3)}
+_PNG_NOTES = re.compile(rb"eXIf|tEXt|[iz]TXt")
 _UINT8, _UINT16 = np.dtype(np.uint8), np.dtype(np.uint16)
 
 
@@ -45,13 +49,11 @@ def _tiff_header(data: image.Bytes) -> Header | None:
 
 
 def _pillow_header(data: image.Bytes) -> Header:
-    from PIL import ImageMode
-
     with image.pillow(data) as picture:
         image.check_size(*picture.size)
         plain = ImageMode.getmode(image.pillow_mode(picture))
         dtype = np.dtype(plain.typestr).newbyteorder("=")
-        return Header(image.encoding_of(data), picture.height, picture.width, picture.mode, len(plain.bands), dtype)
+        return Header(picture.format.lower(), picture.height, picture.width, picture.mode, len(plain.bands), dtype)
 
 
 def header(data: image.Bytes) -> Header:
@@ -84,6 +86,20 @@ def orientation(data: image.Bytes) -> int:
     return found if found in range(1, 9) else 1
 
 
+def _info(data: image.Bytes) -> dict[Any, Any]:
+    is_png = bytes(data[:4]) == b"\x89PNG"
+    notes = [found.start() for found in _PNG_NOTES.finditer(data)] if is_png else []
+    if is_png and not notes and bytes(data[37:41]) == b"IDAT":
+        return {}
+    try:
+        with image.pillow(data) as picture:
+            if notes and notes[-1] > bytes(data).find(b"IDAT"):  # Pillow finds those only as it decodes.
+                picture.load()
+            return {key: value for key, value in picture.info.items() if key != "transparency" or picture.mode != "P"}
+    except CodecError:  # Pillow lacks some kinds of TIFF.
+        return {}
+
+
 def _as_bytes(values: np.ndarray) -> np.ndarray:
     """As Pillow's ``convert``, which keeps the upper byte of 16-bit colours, and the lower of other values."""
     largest = values.max()
@@ -105,8 +121,6 @@ def _refuse_blanking(values: np.ndarray) -> None:
 
 
 def _converted(values: np.ndarray, channels: int) -> np.ndarray:
-    from PIL import Image
-
     values = values if values.dtype == np.uint8 else _as_bytes(values)
     if values.shape[2:] in ((2,), (4,)) and channels in (1, 3):
         _refuse_blanking(values)
@@ -127,6 +141,15 @@ class Look:
 
     def turn(self, data: image.Bytes) -> Turn:
         return Turn.of(orientation(data)) if self.exif else Turn()
+
+    def info(self, data: image.Bytes) -> dict[Any, Any]:
+        """Pillow's ``info``. A picture that ``exif`` turns has no orientation in it."""
+        found = _info(data)
+        if not self.exif or not found:
+            return found
+        stand_in = Image.new("L", (1, 1))
+        stand_in.info = found
+        return ImageOps.exif_transpose(stand_in).info
 
     def refuses(self, channels: int, dtype: np.dtype) -> bool:
         """Whether such a picture would lose colours or depth unasked."""
@@ -160,19 +183,24 @@ class Look:
 
 @dataclass(frozen=True)
 class AsPillow(Look):
-    """What ``Image.open(file).convert("RGB")`` gives. Our own decoders give the same for a sound JPEG or PNG."""
+    """What ``Image.open(file).convert("RGB")`` gives.
+
+    Our own decoders give the same for a valid JPEG or PNG. Whatever they do not take is for Pillow to read or refuse.
+    """
 
     fills_cut_files: bool = False  # Pillow's LOAD_TRUNCATED_IMAGES
 
     def header(self, data: image.Bytes) -> Header:
-        return _pillow_header(data) if image.encoding_of(data) == "tiff" else header(data)
+        if image.is_jpeg_or_png(data):
+            with suppress(CodecError):
+                return header(data)
+        return _pillow_header(data)
 
     def unturned(self, data: image.Bytes) -> np.ndarray:
-        from PIL import Image
-
-        if image.encoding_of(data) in ("jpeg", "png") and not self.fills_cut_files:
-            if (values := image.decode(data)).dtype == np.uint8:
-                return values if values.shape[2:] == (3,) else np.array(Image.fromarray(values).convert("RGB"))
+        if image.is_jpeg_or_png(data) and not self.fills_cut_files:
+            with suppress(CodecError):
+                if (values := image.decode(data)).dtype == np.uint8:
+                    return values if values.shape[2:] == (3,) else np.array(Image.fromarray(values).convert("RGB"))
         with image.pillow(data) as picture:
             image.check_size(*picture.size)
             return np.array(picture.convert("RGB"))

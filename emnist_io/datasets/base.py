@@ -2,16 +2,18 @@
 
 import copy
 import functools
+import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from torch.utils.data import Dataset
 
+from ..base.snapshot import Snapshot
 from ..schema.schema import Schema
 from ..table.cached import cached
 from ..table.field import IMAGE, LABEL, ROLES, SIZE, Field, listing
 from ..transforms.padding import with_sizes
-from ..transforms.reading import settings_of
+from ..transforms.reading import add_to_snapshots
 from ..transforms.step import Step
 from .indices import as_one_index
 from .packing import Packing, names_in
@@ -44,13 +46,21 @@ def as_packing(fields: Fields) -> Packing:
     return packing
 
 
+class _Transformed(NamedTuple):
+    """A dataset's transforms as they were last read, and their pipeline."""
+
+    transforms: tuple[Any, ...]
+    settings: Snapshot
+    pipeline: Pipeline
+
+
 class PipelineDataset(Dataset[Any]):
     """A dataset whose samples are those of a pipeline."""
 
     transform: Transform = None
     target_transform: Transform = None
     _of_whole_sample: Callable[..., Any] | None = None  # transforms=, a name that users' subclasses often take
-    _transformed: tuple[Any, Pipeline] | None = None  # the transforms as they were last read, and their pipeline
+    _transformed: _Transformed | None = None
 
     def __init__(self, schema: Schema, cache: str, steps: tuple[Step, ...], packing: Packing) -> None:
         """``steps`` make tensors of the stored values if there is no transform."""
@@ -91,11 +101,13 @@ class PipelineDataset(Dataset[Any]):
         """The pipeline with the transforms as they are now. Any part of them may have changed since the last call."""
         if self.transform is None and self.target_transform is None and self._of_whole_sample is None:
             return self._bare
-        settings = settings_of(self.transform), self.target_transform, settings_of(self._of_whole_sample)
-        if (known := self._transformed) is None or known[0] != settings:
-            pipeline = transformed(self._bare, self.transform, self.target_transform, self._of_whole_sample)
-            known = self._transformed = settings, pipeline
-        return known[1]
+        transforms = self.transform, self.target_transform, self._of_whole_sample
+        known = self._transformed
+        if known is None or any(map(operator.is_not, transforms, known.transforms)) or known.settings.has_changed():
+            settings = Snapshot()
+            add_to_snapshots(transforms, settings, settings)
+            known = self._transformed = _Transformed(transforms, settings, transformed(self._bare, *transforms))
+        return known.pipeline
 
     def with_transform(self, transform: Transform) -> Self:
         """The same samples with another ``transform``. The two datasets share their open files and their cache."""

@@ -12,11 +12,13 @@ import numpy as np
 import torch
 
 from ..base import draws
+from ..base.tensors import as_array
 from ..table.column import Chosen, Column, InMemory, Wrapper
-from ..table.field import ANYTHING, Field, as_array, torch_dtype
+from ..table.field import ANYTHING, Field, torch_dtype
 from ..table.joined import joined
 from ..table.table import Table, Typed, typed
 from ..transforms.images import Images
+from ..transforms.per_sample import with_custom_code_together
 from ..transforms.stacking import rejoin
 from ..transforms.step import Batch, Fields, Line, Scaling, Step, lines_of, run
 from .packing import Packing, names_in, renamed
@@ -46,6 +48,14 @@ class _SampleNumbers(Wrapper):
         out[:] = indices
 
 
+def _values_of(part: Pipeline, batch: Batch, name: str, joined_field: Field) -> Any:
+    """A part's values. If another part's may be anything, they are what ``data[i]`` gives."""
+    if joined_field.kind == ANYTHING:
+        return part.packer.of_each_sample(batch, name)
+    values = batch.values[name]
+    return values.stacked() if isinstance(values, Images) else values
+
+
 @dataclass(frozen=True, eq=False)
 class _ByPart(Step):
     """For parts whose steps differ: each part reads and transforms its own samples of the batch."""
@@ -64,6 +74,10 @@ class _ByPart(Step):
     @property
     def runs_user_code(self) -> bool:  # type: ignore[override]
         return any(part.runs_user_code for part in self.parts)
+
+    @property
+    def custom_parts(self) -> int:  # type: ignore[override]
+        return max(step.custom_parts for part in self.parts for step in part.steps) if self.runs_user_code else 0
 
     def output(self, fields: Fields) -> Fields:
         return self.fields
@@ -85,8 +99,8 @@ class _ByPart(Step):
             part, positions = self.parts[number], np.flatnonzero(part_of == number)
             group = replace(batch.select(positions, ()), table=part.table, indices=samples[positions] - starts[number])
             group = run(part.stages()[:-1], group)
-            values = [group.values[name] for name in part.packer.names]
-            values = [value.stacked() if isinstance(value, Images) else value for value in values]
+            names = zip(part.packer.names, self.fields.values(), strict=True)
+            values = [_values_of(part, group, name, field) for name, field in names]
             groups.append((positions, replace(group, values=dict(zip(self.fields, values, strict=True)))))
         return rejoin(batch, groups, list(self.fields))
 
@@ -155,6 +169,10 @@ class InPart(Step):
     def runs_user_code(self) -> bool:  # type: ignore[override]
         return self.step.runs_user_code
 
+    @property
+    def custom_parts(self) -> int:  # type: ignore[override]
+        return self.step.custom_parts
+
     def inside(self, by_name: dict[str, Any]) -> dict[str, Any]:
         """The part's own entries, without the prefix."""
         return {name.removeprefix(self.prefix): by_name[name] for name in by_name if name.startswith(self.prefix)}
@@ -196,7 +214,8 @@ def side_by_side(parts: dict[str, Pipeline], as_dict: bool) -> Pipeline | None:
         for step in part.steps:
             steps.append(InPart(prefix + step.prefix, step.step) if isinstance(step, InPart) else InPart(prefix, step))
         packings[key] = renamed(part.packing, {name: prefix + name for name in part.packer.names})
-    return Pipeline(Table.of(columns), tuple(steps), packings if as_dict else tuple(packings.values()))
+    packing = packings if as_dict else tuple(packings.values())
+    return Pipeline(Table.of(columns), tuple(with_custom_code_together(steps)), packing)
 
 
 def of_array(values: Any) -> Pipeline | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import Subset
 
 
 def as_indices(index: Any, count: int) -> np.ndarray:
@@ -35,3 +36,14 @@ def as_one_index(index: Any) -> int | None:
     if isinstance(index, tuple):  # NumPy and h5py would read it as one index for each axis.
         raise TypeError(f"{index!r:.60} is a tuple. Pass a list for several samples, or index twice: data[i][...].")
     return operator.index(index) if is_one_index(index) else None
+
+
+def rows_of_subset(subset: Subset[Any]) -> np.ndarray | None:
+    """The rows of its dataset that a ``Subset`` has. None if any of its indices is not the number of a row."""
+    indices = subset.indices
+    try:
+        if not isinstance(indices, list | tuple | range | np.ndarray | torch.Tensor):
+            indices = [indices[place] for place in range(len(indices))]  # pandas goes by label, not by position.
+        return as_indices(indices, len(subset.dataset))  # type: ignore[arg-type]
+    except (TypeError, ValueError, LookupError):
+        return None

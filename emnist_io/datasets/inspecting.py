@@ -1,29 +1,25 @@
 """Find the pipeline behind a dataset. The other packages look inside datasets through this module alone."""
 
-import copy
 import os
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import torch
 from torch.utils.data import ConcatDataset, StackDataset, Subset, TensorDataset
 
 from ..base.errors import data_error
+from ..base.patches import has_patches
 from ..schema.schema import Schema
-from ..table.column import InMemory
-from ..table.field import IMAGE, LABEL, role_of
-from ..table.labels import checksum_of
+from ..table.field import IMAGE, role_of
 from ..transforms.casting import Cast
 from ..transforms.containers import Views
 from ..transforms.libraries import in_order
 from .base import PipelineDataset, Transform
 from .combining import end_to_end, of_array, side_by_side
 from .images import ImageDataset
-from .indices import as_indices
+from .indices import rows_of_subset
 from .packing import places_in
 from .pipeline import Pipeline
-from .torchvision_datasets import is_torchvisions, pipeline_of_torchvisions, refusal, snapshot_of
+from .torchvision_datasets import is_torchvisions, pipeline_of_torchvisions, refusal
 
 
 def refuse_path(dataset: object) -> None:
@@ -101,6 +97,8 @@ def pipeline_of(dataset: Any, ignore_transforms: bool = False) -> Pipeline | Non
         return pipeline_of_torchvisions(dataset, ignore_transforms)
     if (parts := parts_of(dataset)) is None:
         return of_array(dataset)
+    if has_patches(type(dataset)):
+        return None
     if type(dataset) is ConcatDataset:
         _refuse_unlike_classes(dataset, ignore_transforms)
     pipelines = {key: found for key, part in parts.items() if (found := pipeline_of(part, ignore_transforms))}
@@ -108,11 +106,8 @@ def pipeline_of(dataset: Any, ignore_transforms: bool = False) -> Pipeline | Non
         return None
     whole: Pipeline | None
     if type(dataset) is Subset:
-        table = pipelines[0].table
-        try:
-            whole = replace(pipelines[0], table=table.choose(as_indices(dataset.indices, table.count)))
-        except TypeError:
-            return None  # Its indices are not numbers, but lists or slices perhaps.
+        rows = rows_of_subset(dataset)
+        whole = None if rows is None else replace(pipelines[0], table=pipelines[0].table.choose(rows))
     elif type(dataset) is ConcatDataset:
         whole = end_to_end(list(pipelines.values()))
     else:
@@ -140,10 +135,12 @@ def why_no_pipeline(dataset: Any) -> str:
         return f"{name} {refusal(dataset)}"
     if (parts := parts_of(dataset)) is None:
         return f"{name} is not one of our datasets; convert() can write its samples in one of our formats"
+    if has_patches(type(dataset)):
+        return f"{name} has been patched"
     if lacking := [part for part in parts.values() if pipeline_of(part) is None]:
         return why_no_pipeline(lacking[0])
     if type(dataset) is Subset:
-        return "the Subset's indices are not numbers"
+        return "the Subset's indices are not all numbers of rows"
     return f"the parts of the {name} differ in their fields, dtypes or shapes"
 
 
@@ -162,21 +159,6 @@ def transform_of(dataset: Any) -> Transform:
     if (ours := _first_of_ours(dataset)) is None:
         return getattr(dataset, "transform", None)
     return ours._of_whole_sample if ours.transform is None else ours.transform
-
-
-def snapshot(dataset: Any) -> Any:
-    """A value that stays equal for as long as ``pipeline_of`` would give the same. It is much quicker to make."""
-    if isinstance(dataset, PipelineDataset):
-        labels = dataset._bare.table.columns.get(LABEL)
-        return dataset._pipeline(), checksum_of(labels) if isinstance(labels, InMemory) else None
-    if is_torchvisions(dataset):
-        return snapshot_of(dataset)
-    if type(dataset) is torch.Tensor and dataset.layout == torch.strided:
-        return dataset.data_ptr(), dataset.shape, dataset.stride(), dataset.dtype, dataset.requires_grad
-    chosen = dataset.indices if type(dataset) is Subset else None
-    if isinstance(chosen, torch.Tensor | np.ndarray):
-        chosen = (chosen.numpy(force=True) if isinstance(chosen, torch.Tensor) else chosen).tobytes()
-    return id(dataset), copy.copy(chosen), {key: snapshot(part) for key, part in (parts_of(dataset) or {}).items()}
 
 
 def place_of(role: str, dataset: Any) -> int | str | None:

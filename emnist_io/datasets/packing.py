@@ -122,8 +122,10 @@ class Packer:
             if piece and not stays_a_list(name, self.fields[name]):
                 if isinstance(piece[0], torch.Tensor):
                     refuse_unlike(batch, name, [value.shape for value in piece], start)
+                # Text stays in what it is given in. torch gives it a list for dicts, and a tuple for tuples.
+                given: Any = piece if isinstance(self.packing, dict) else tuple(piece)
                 with timing.stage("transform"):
-                    piece = default_collate(piece)
+                    piece = default_collate(given)
             pieces.append(piece)
             start += size
         return pieces

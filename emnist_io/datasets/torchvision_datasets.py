@@ -3,19 +3,20 @@
 torchvision is not imported: its classes are known by the ``__getitem__`` that they run.
 """
 
-import itertools
-import operator
 import os
 import sys
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import ImageFile
+from PIL import Image, ImageFile
 from torch.utils.weak import WeakIdKeyDictionary
 
+from ..base.patches import is_library_code
+from ..base.snapshot import Entries, Snapshot, entries_of
 from ..schema.pictures import as_pillow_reads
 from ..storage.small_files import SmallFiles
 from ..table.cached import cached, is_cached
@@ -24,12 +25,12 @@ from ..table.field import ANYTHING, IMAGE, LABEL, Field
 from ..table.layout import in_memory_images
 from ..table.table import Table, Typed, typed
 from ..transforms.casting import Cast
-from ..transforms.reading import settings_of
 from .pipeline import Pipeline
 from .transforming import transformed
 
 _FOLDERS = "torchvision.datasets.folder"
-_ATTRIBUTES = ("data", "targets", "labels", "samples", "loader", "transform", "target_transform")
+_OF_SAMPLES = ("data", "targets", "labels", "samples", "loader", "compat")
+ATTRIBUTES = (*_OF_SAMPLES, "transform", "target_transform")
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,8 @@ def _refusal_of_folder(dataset: Any) -> str:
     uses_pillow = dataset.loader is folders.default_loader and sys.modules["torchvision"].get_image_backend() == "PIL"
     if not uses_pillow and dataset.loader is not folders.pil_loader:
         return "has a loader of its own"
+    if not all(map(is_library_code, (dataset.loader, folders.pil_loader, Image.open))):
+        return "has a loader that has been patched"
     return "" if len(dataset.samples) else "is empty"
 
 
@@ -96,7 +99,7 @@ def refusal(dataset: Any) -> str:
     kind, stock = type(dataset), _stock_class(dataset)
     if _stock_owner(kind.__getitem__) != stock or not _stock_owner(kind.__len__) or hasattr(dataset, "__getitems__"):
         return "has a __getitem__, __getitems__ or __len__ of its own"
-    if computed := [name for name in _ATTRIBUTES if isinstance(getattr(kind, name, None), property)]:
+    if computed := [name for name in ATTRIBUTES if isinstance(getattr(kind, name, None), property)]:
         return f"computes its {computed[0]} in a property"
     return _refusal_of_arrays(dataset, _ARRAYS[stock]) if stock in _ARRAYS else _refusal_of_folder(dataset)
 
@@ -152,49 +155,49 @@ def _table_of(dataset: Any) -> Table:
     return replace(table.with_column(LABEL, column), fields=table.fields | {LABEL: replace(field, name=LABEL)})
 
 
-def _contents(values: Any) -> Any:
-    if isinstance(values, torch.Tensor | np.ndarray) and str(values.dtype) != "object":
-        array = values.numpy(force=True) if isinstance(values, torch.Tensor) else values
-        return array.dtype, array.shape, array.tobytes()
-    if isinstance(values, list | tuple | np.ndarray):
-        return _Same(list(values))
-    return _Same([values])
+class Opened(NamedTuple):
+    """A dataset's pipeline without its transforms, and what that was made from."""
+
+    pipeline: Pipeline
+    entries: list[Entries]  # the samples, or the labels
+    snapshot: Snapshot
 
 
-@dataclass(frozen=True, eq=False)
-class _Same:
-    """Equal to another if both hold the very same objects, which need not be able to compare themselves."""
-
-    values: list[Any]
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, _Same) or len(self.values) != len(other.values):
-            return False
-        return all(map(operator.is_, self.values, other.values))
+# For each dataset. A value must not refer to its dataset, or to the transforms, which may do so.
+_opened: Any = WeakIdKeyDictionary()
 
 
-def snapshot_of(dataset: Any) -> Any:
-    """As ``inspecting.snapshot``. The pixels are shared with the dataset, so only their place in memory counts."""
-    if reason := refusal(dataset):
-        return id(dataset), reason
+def _open(dataset: Any) -> Opened:
+    """The pixels are shared with the dataset, so of those only their place in memory is noted."""
+    snapshot = Snapshot()
+    alive = weakref.ref(dataset)
+    snapshot.add_objects(lambda: [getattr(alive(), name, None) for name in _OF_SAMPLES])
+    snapshot.add_value(lambda: getattr(alive(), "target_transform", None) is None)
+    snapshot.add_value(torch.get_default_dtype)
     if _stock_class(dataset) in _ARRAYS:
-        labels = [_contents(getattr(dataset, name, None)) for name in ("targets", "labels", "compat")]
-        samples: Any = np.asarray(dataset.data).__array_interface__, labels
+        pixels = dataset.data
+        snapshot.add_value(lambda: np.asarray(pixels).__array_interface__)
+        entries = entries_of(dataset.targets if hasattr(dataset, "targets") else dataset.labels)
     else:
-        samples = _Same([_pictures_of(dataset), *itertools.chain.from_iterable(dataset.samples)])
-    return id(dataset), samples, settings_of(dataset.transform), _Same([dataset.target_transform])
+        snapshot.add_objects(lambda: [_pictures_of(alive())])
+        entries = entries_of(dataset.samples)
+    cast = Cast(torch.get_default_dtype(), stored=torch.uint8)
+    return Opened(Pipeline(_table_of(dataset), (cast,), (IMAGE, LABEL)), entries, snapshot)
 
 
-# For each dataset: a snapshot without the transforms, which may refer to the dataset, and its pipeline without them.
-_bare: Any = WeakIdKeyDictionary()
+def opened(dataset: Any) -> Opened | None:
+    """The dataset as it is now. It is None if the dataset must run as written."""
+    if refusal(dataset):
+        return None
+    known: Opened | None = _opened.get(dataset)
+    if known is None or known.snapshot.has_changed() or any(entries.have_changed() for entries in known.entries):
+        known = _opened[dataset] = _open(dataset)
+    return known
 
 
 def pipeline_of_torchvisions(dataset: Any, ignore_transforms: bool) -> Pipeline | None:
-    if refusal(dataset):
+    if (found := opened(dataset)) is None:
         return None
-    seen = snapshot_of(dataset)[1], dataset.target_transform is None
-    if dataset not in _bare or _bare[dataset][0] != seen:
-        cast = Cast(torch.float32, stored=torch.uint8)
-        _bare[dataset] = seen, Pipeline(_table_of(dataset), (cast,), (IMAGE, LABEL))
-    bare: Pipeline = _bare[dataset][1]
-    return bare if ignore_transforms else transformed(bare, dataset.transform, dataset.target_transform, None)
+    if ignore_transforms:
+        return found.pipeline
+    return transformed(found.pipeline, dataset.transform, dataset.target_transform, None)

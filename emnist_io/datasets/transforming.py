@@ -9,7 +9,9 @@ from ..table.field import IMAGE, LABEL, SIZE
 from ..transforms import left_behind
 from ..transforms.libraries import is_v2, moves_pixels
 from ..transforms.padding import with_sizes
+from ..transforms.per_sample import PerSample
 from ..transforms.planning import plan_transform, plan_whole_sample, takes_image_and_mask
+from ..transforms.step import Step
 from ..transforms.user_code import TargetTransform
 from ..transforms.views import Fork, name_in
 from .packing import Packing, places_in, renamed
@@ -35,9 +37,10 @@ def _with_whole_sample(bare: Pipeline, function: Any) -> Pipeline:
     return Pipeline(table, tuple(steps), step.result)
 
 
-def _with_transform(bare: Pipeline, transform: Any) -> Pipeline:
-    table, steps = plan_transform(bare.table, transform, _dtype_of_images(bare), aliases_of(bare))
-    if (fork := next((step for step in steps if isinstance(step, Fork)), None)) is None:
+def _with_transform(bare: Pipeline, transform: Any, of_labels: list[Step]) -> Pipeline:
+    table, steps = plan_transform(bare.table, transform, _dtype_of_images(bare), aliases_of(bare), of_labels)
+    unwrapped = (inner for step in steps for inner in (step.steps if isinstance(step, PerSample) else [step]))
+    if (fork := next((step for step in unwrapped if isinstance(step, Fork)), None)) is None:
         return Pipeline(table, tuple(with_sizes(steps) if SIZE in table.fields else steps), bare.packing)
     if SIZE in table.fields:
         raise ValueError(f'"{SIZE}" is the size of one image, but Views makes several. Leave it out of fields=.')
@@ -57,7 +60,7 @@ def transformed(bare: Pipeline, transform: Any, target_transform: Any, transform
     for function, argument, name in ((transform, "transform", IMAGE), (target_transform, "target_transform", LABEL)):
         if function is not None and name not in bare.fields:
             raise ValueError(f"{argument} is called on the field {name!r}, which fields= leaves out.")
-    pipeline = bare if transform is None else _with_transform(bare, transform)
-    if target_transform is None:
-        return pipeline
-    return replace(pipeline, steps=(*pipeline.steps, TargetTransform(target_transform)))
+    of_labels: list[Step] = [] if target_transform is None else [TargetTransform(target_transform)]
+    if transform is not None:
+        return _with_transform(bare, transform, of_labels)
+    return replace(bare, steps=(*bare.steps, *of_labels)) if of_labels else bare

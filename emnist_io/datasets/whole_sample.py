@@ -14,9 +14,8 @@ from ..table.field import IMAGE, MASK, SIZE
 from ..transforms.casting import without_pil
 from ..transforms.libraries import is_v2, name_of, tv_tensors
 from ..transforms.padding import NoteSize, size_of
-from ..transforms.stacking import samples_of
 from ..transforms.step import Batch, Fields, Line, Step
-from ..transforms.user_code import add_note
+from ..transforms.user_code import add_note, images_with_metadata
 from .collate import with_listed
 from .packing import Packer, pack, places_in
 
@@ -42,6 +41,7 @@ class WholeSample(Step):
     dtype: torch.dtype  # of the dataset's images
 
     runs_user_code = True
+    custom_parts = 1
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -59,7 +59,7 @@ class WholeSample(Step):
 
     def _arguments(self, batch: Batch, name: str) -> list[Any]:
         if name == IMAGE:
-            return samples_of(batch, IMAGE)
+            return images_with_metadata(batch)
         values = self.packer.of_each_sample(batch, name)
         if name == MASK and is_v2(self.function):  # v2 would pass over a plain tensor.
             return [tv_tensors().Mask(mask) for mask in values]

@@ -13,6 +13,8 @@ from ..datasets.pairing import check_scales, with_classes_of
 from ..emnist import splits
 from ..emnist.download import download
 from ..loading.loader import Loader
+from ..loading.sampler import Order
+from ..loading.torch_samplers import draw_seed
 from ..transforms.planning import may_normalise, normalises, only_augments
 
 
@@ -125,7 +127,18 @@ class EmnistDataModule(LightningDataModule):
 
     def train_dataloader(self) -> Any:
         shuffle = self._options.get("sampler") is None and self._options.get("batch_sampler") is None
-        return self._loader(self.train_data, **{"shuffle": shuffle, **self._options_on_device()})
+        options = {"shuffle": shuffle, **self._options_on_device()}
+        if options["shuffle"] and options.get("distributed") is None:
+            options["distributed"] = True
+        loader = self._loader(self.train_data, **options)
+        if options.get("distributed") and options.get("seed") is None and isinstance(loader.sampler, Order):
+            loader.sampler.seed = self._common_seed()  # Unlike seed=, this gives way to a checkpoint's.
+        return loader
+
+    def _common_seed(self) -> int:
+        """Rank 0 draws it from torch's generator, so that runs differ unless they are seeded alike."""
+        seed = draw_seed(self._options.get("generator"))
+        return self.trainer.strategy.broadcast(seed) if self.trainer else seed
 
     def _evaluation_loader(self, dataset: Any) -> Any:
         training_only = {

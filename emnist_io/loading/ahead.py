@@ -186,8 +186,11 @@ class Ahead:
 
     def run(self, execute: Callable[[Iterable[Task]], Results], tasks: Iterable[Task], in_processes: bool) -> Results:
         """``execute(tasks)``. Worker processes cannot see what is held, but find it in the page or the disk cache."""
+        return self._releasing(execute(self._tasks(iter(tasks), in_processes)))
+
+    def _releasing(self, results: Results) -> Results:
         try:
-            with closing(execute(self._tasks(iter(tasks), in_processes))) as results:
+            with closing(results):
                 for result in results:
                     delivered = self._undelivered.popleft()
                     if self._stages:

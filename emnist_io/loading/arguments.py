@@ -3,19 +3,17 @@
 from typing import Any
 
 import numpy as np
-from torch.utils.data import IterableDataset
-
-from ..datasets.inspecting import refuse_path
 
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float | np.number) and not isinstance(value, bool)
 
 
-def check_dataset(dataset: Any) -> None:
-    refuse_path(dataset)
-    if isinstance(dataset, IterableDataset):
-        raise TypeError("Loader needs random access, which an IterableDataset lacks. Use torch's DataLoader.")
+def check_iterable(distributed: bool | None, errors: str) -> None:
+    if distributed:
+        raise ValueError("distributed=True cannot split an IterableDataset. Let the dataset yield its rank's share.")
+    if errors == "skip":
+        raise ValueError('errors="skip" needs a map-style dataset. An IterableDataset must skip samples itself.')
 
 
 def check_counts(least: int, **given: Any) -> None:

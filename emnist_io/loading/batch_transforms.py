@@ -45,12 +45,13 @@ class BatchTransform:
         self._takes_generator = _takes_generator(function)
         self._parts = list(in_order(function))
         self._has_views = own_layout and gives_views(dataset)
+        self.takes_seed = self._takes_generator or any(map(is_ours, self._parts))
 
     def _on_images(self, images: Any, task: Task, number: int, *view: int) -> Any:
         if self._takes_generator:
             seed = derive_seed(*task.seed, task.positions[number], *view)
             return self._function(images, generator=torch.Generator(self._device).manual_seed(seed))
-        if not any(map(is_ours, self._parts)):
+        if not self.takes_seed:
             return self._function(images)
         count = len(images) if isinstance(images, torch.Tensor) and images.ndim > 3 else 1
         seeds = draws.seeds_at(

@@ -2,12 +2,16 @@
 
 from typing import Any
 
+from torch.utils.data import IterableDataset
+
+from ..base.errors import printable
 from ..datasets.inspecting import pipeline_of, why_no_pipeline
 from ..datasets.pipeline import Pipeline
 from ..table.field import role_of
 from ..transforms.step import Line
-from .dispatch import WorkerOptions
+from .prepared import Prepared
 from .runners import Recipe, Runner
+from .transfer import CudaTransfer
 
 
 def _in_words(line: Line, where: str) -> str:
@@ -35,27 +39,43 @@ def _of_pipeline(pipeline: Pipeline, decoders: Any, device: str | None) -> list[
     return lines
 
 
-def of_dataset(dataset: Any, recipe: Recipe, runner: Runner, device: str | None) -> list[str]:
+def _of_dataset(dataset: Any, recipe: Recipe, runner: Runner, device: str | None) -> list[str]:
     """Lines about a dataset's samples. ``device`` is set if steps can run after the upload."""
     if (pipeline := pipeline_of(dataset)) is None:
         return [f"Samples are read one at a time, because {why_no_pipeline(dataset)}."]
     if runner.pipeline and recipe.whole_batches(dataset):
         return _of_pipeline(runner.pipeline, runner.decoders, device)
-    if not recipe.is_batched or not recipe.has_plain_keys:
+    if not recipe.takes_rows:
         reason = "the sampler gives lists" if recipe.is_batched else "batch_size=None"
         return [f"The dataset is asked for one item at a time, because {reason}."]
     lines = _of_pipeline(pipeline, {}, None) if recipe.of_samples(dataset) else []
     return [*lines, "Python runs for each sample, because collate_fn is given the samples one by one."]
 
 
-def of_workers(options: WorkerOptions, runner: Runner) -> str:
-    count = options.count
-    if options.use_processes(runner.runs_user_code):
+def _of_workers(prepared: Prepared) -> str:
+    count = prepared.threads
+    runner = prepared.runner
+    if prepared.in_processes:
         return f"Work on the host runs in {count} worker process{'es' * (count > 1)}."
     threads = f"{count} thread{'s' * (count > 1)}"
-    if count and not runner.waits_for_caller:
+    if not runner.waits_for_caller:
         return f"Work on the host runs on {threads}."
-    advice = " Pass num_workers to run your code in that many processes." if options.can_fork else ""
-    if count and runner.ahead:
+    advice = " Pass num_workers to run your code in that many processes." if prepared.options.workers.can_fork else ""
+    if runner.ahead:
         return f"Your code, and all after it, runs on your own thread. The work before it runs on {threads}.{advice}"
-    return f"Work on the host runs on your own thread.{advice if runner.runs_user_code else ''}"
+    return f"Work on the host runs on your own thread.{advice}"
+
+
+def explanation(prepared: Prepared, has_custom_sampler: bool, has_batch_transform: bool) -> str:
+    options = prepared.options
+    if isinstance(prepared.dataset, IterableDataset):
+        lines = ["Samples are read one at a time by torch's DataLoader, because the dataset is an IterableDataset."]
+    else:
+        has_upload = isinstance(prepared.transfer, CudaTransfer) and not prepared.in_processes
+        device = str(options.device) if has_upload else None
+        lines = _of_dataset(prepared.dataset, options.recipe, prepared.runner, device)
+    if has_custom_sampler and prepared.runner.pipeline and not prepared.lookahead:
+        lines.append("Nothing is read ahead of a custom sampler, as in DataLoader. Pass num_workers to allow that.")
+    if has_batch_transform:
+        lines.append(f"batch_transform: whole batches, on {options.device}, on your own thread")
+    return "\n".join(map(printable, [*lines, _of_workers(prepared)]))

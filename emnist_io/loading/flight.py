@@ -68,12 +68,17 @@ class Flight(NamedTuple):
 ALONE = Flight(0, 0, 0, 0)
 
 
-def flight_for(footprint: Footprint, rows: int, threads: int, prefetch: int) -> Flight:
-    """For tasks of so many ``rows``. If there is no room for a task on each thread, the threads share fewer tasks."""
+def flight_for(footprint: Footprint, rows: int, threads: int, prefetch: int, most: int | None = None) -> Flight:
+    """For tasks of so many ``rows``, of which ``most`` may be begun early.
+
+    If there is no task for each thread, the threads share fewer tasks.
+    """
     budget = resources.flight_budget()
     fitting = max(2, budget // max(1, rows * footprint.row + footprint.picture))
     tasks = min(threads * prefetch, fitting - 1)  # One more is being delivered.
+    if most is not None:
+        tasks = min(tasks, most)
     starting = min(threads, tasks)
     if not starting:
-        return ALONE
+        return Flight(0, 0, threads, budget)
     return Flight(starting, tasks / starting, -(-threads // starting), budget // starting)

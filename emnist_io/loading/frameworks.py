@@ -1,50 +1,85 @@
-"""Lightning can drop a checkpoint's loader states, which would replay a part of the epoch. This hands them over.
-
-A model that reads ``estimated_stepping_batches``, as OneCycleLR needs, has Lightning set up its loaders before it has
-read their states. It then never loads those. No hook reaches a loader, so we add a call to the fit loop's ``reset``,
-which comes after both and before the first batch.
-"""
+"""The two places in which a framework would lose data, because it knows nothing of what our loader adds."""
 
 import functools
 import sys
 from typing import Any
 
+from ..base.resources import process_group
+from .sampler import Order
+from .state import at_next_epoch, is_of_own_order
+
 _FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
 
 
 def _after_its_epoch(state: dict[str, Any]) -> dict[str, Any]:
-    """``limit_train_batches`` ends an epoch in the middle of a sampler's order, from where it need not resume."""
-    if state.get("shuffle") != "sampler" or "sampler_epoch" in state or not state.get("consumed"):
+    """For a state from an epoch's last step. A sampler without ``set_epoch`` is not told that the next has begun."""
+    if is_of_own_order(state) or "sampler_epoch" in state or not state["consumed"]:
         return state
-    return state | {"epoch": state["epoch"] + 1, "consumed": 0}
+    return at_next_epoch(state)
 
 
 @functools.cache
-def _mend(loop_class: Any, loader_class: type) -> None:
+def _mend(loop_class: Any, loader_class: Any) -> None:
     load = loop_class._load_combined_loader_states
     reset = loop_class.reset
+    on_advance_end = loop_class.on_advance_end
 
-    def has_ours(loop: Any) -> bool:
-        return any(isinstance(loader, loader_class) for loader in getattr(loop._combined_loader, "flattened", ()))
+    def loaders_of(loop: Any) -> list[Any]:
+        """Those that Lightning has saved a state of."""
+        return [loader for loader in getattr(loop._combined_loader, "flattened", ()) if hasattr(loader, "state_dict")]
 
     @functools.wraps(load)
     def load_states(loop: Any) -> None:
-        if has_ours(loop) and loop.epoch_loop.batch_progress.is_last_batch:
-            loop._combined_loader_states_to_load = list(map(_after_its_epoch, loop._combined_loader_states_to_load))
+        states = loop._combined_loader_states_to_load
+        for place, loader in enumerate(loaders_of(loop)[: len(states)]):
+            if isinstance(loader, loader_class) and loop.epoch_loop.batch_progress.is_last_batch:
+                states[place] = _after_its_epoch(states[place])
         load(loop)
 
     @functools.wraps(reset)
     def load_and_reset(loop: Any) -> None:
-        if has_ours(loop):
+        if any(isinstance(loader, loader_class) for loader in loaders_of(loop)):
             load_states(loop)  # It does nothing if the states are loaded already.
         reset(loop)
 
-    loop_class._load_combined_loader_states, loop_class.reset = load_states, load_and_reset
+    @functools.wraps(on_advance_end)
+    def end_epoch(loop: Any) -> None:
+        for loader in loaders_of(loop):
+            if isinstance(loader, loader_class):
+                loader._cursor().drop_restored()  # An epoch that had one batch left would pass for a peek.
+        on_advance_end(loop)
+
+    loop_class._load_combined_loader_states = load_states
+    loop_class.reset = load_and_reset
+    loop_class.on_advance_end = end_epoch
 
 
 def mend_lightning(loader_class: type) -> None:
-    """It imports nothing, and changes nothing for a trainer that has no loader of this class."""
+    """Hands a checkpoint's loader states over where Lightning drops them, and would replay a part of the epoch.
+
+    A model that reads ``estimated_stepping_batches``, as OneCycleLR needs, has Lightning set up its loaders before it
+    has read their states. It then never loads those. No hook reaches a loader, so we add a call to the fit loop's
+    ``reset``, which comes after both and before the first batch.
+
+    This imports nothing, and changes nothing for a trainer that has no loader of this class.
+    """
     for name in _FIT_LOOPS:
         loop_class = getattr(sys.modules.get(name), "_FitLoop", None)
         if hasattr(loop_class, "_load_combined_loader_states"):
             _mend(loop_class, loader_class)
+
+
+def refuse_second_split(order: Order | None) -> None:
+    """Accelerate gives each rank its share of a loader's batches, which must be the same on all ranks."""
+    if order is None or process_group()[1] == 1:
+        return
+    if order.num_replicas > 1:
+        harm = "splits this rank's share a second time"
+    elif order.shuffle and not order.cursor.is_seed_given:
+        harm = "may shuffle differently on each rank"
+    else:
+        return
+    raise TypeError(
+        f"Accelerate would replace this loader with one that {harm}, and so loses samples. Leave the loader out of "
+        "prepare(), and pass it distributed=True and device=accelerator.device."
+    )

@@ -1,4 +1,4 @@
-"""Runs tasks in torch's worker processes, where ``DataLoader`` would run the user's code. The order stays ours."""
+"""Runs tasks in torch's worker processes, where ``DataLoader`` would run custom code."""
 
 import functools
 import os
@@ -6,7 +6,7 @@ import random
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,8 +14,9 @@ from torch.utils.data import DataLoader, get_worker_info
 
 from ..base import timing
 from ..transforms.step import run
-from .executor import Results, add_to, timed
+from .executor import Results, add_to
 from .order import derive_seed
+from .prepared import Prepared
 from .runners import Recipe, Runner
 from .skipping import Skipping, Skips
 from .tasks import Task
@@ -44,15 +45,17 @@ class _Server:
         return self.make_runner(self.dataset)
 
     def __getitem__(self, task: Task) -> tuple[list[Any], dict[str, float]]:
-        if self.user_init is None:  # Otherwise the user's own seeding, if any, must stand.
+        # With seed=, what custom code draws does not depend on its worker. A worker_init_fn's seeding must stand.
+        if task.has_fixed_seed and self.user_init is None:
             # All three are the same algorithm, and with one seed two of them would give the same numbers.
             seeds = {name: derive_seed(*task.seed, task.positions[0], name) for name in ("random", "numpy", "torch")}
             random.seed(seeds["random"])
             np.random.seed(divmod(seeds["numpy"], 2**32))
             torch.default_generator.manual_seed(seeds["torch"])
-        with timed() as tally:
+        with timing.own_tally() as tally, timing.stage("read"):
             pieces = self._runner.pieces(self._runner.start(task), 0)
-            return [batch for piece in pieces for batch in self._runner.finish(piece)], tally
+            batches = [batch for piece in pieces for batch in self._runner.finish(piece)]
+        return batches, dict(tally)
 
 
 def _start_worker(number: int) -> None:
@@ -68,48 +71,92 @@ def _as_it_is(result: Any) -> Any:
     return result
 
 
-class _Feed:
-    """torch's sampler: it yields the tasks of the current pass, and notes each one that a worker is given."""
+class _Feed(Iterator[Task]):
+    """torch's sampler: it gives the tasks of the current pass, and notes each one that a worker is given."""
 
-    tasks: Iterable[Task]
-    given: deque[Task]
+    def __init__(self) -> None:
+        self.tasks: Iterator[Task] = iter(())
+        self.given: deque[Task] = deque()
+        self.requests = 0
 
-    def __iter__(self) -> Iterator[Task]:
-        given = self.given
-        for task in self.tasks:
-            given.append(task)
-            yield task
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Task:
+        self.requests += 1
+        self.given.append(next(self.tasks))
+        return self.given[-1]
+
+
+def _raising(error: Exception) -> Iterator[Any]:
+    try:
+        raise error
+    finally:
+        del error  # Its traceback refers to this frame.
+    yield
 
 
 class Workers:
-    """One set of worker processes, which serves one pass at a time. ``options`` are ``DataLoader``'s."""
+    """One set of worker processes, which serves one pass at a time."""
 
-    def __init__(self, dataset: Any, make_runner: MakeRunner, worker_init_fn: Any, **options: Any) -> None:
-        self._feed, self._generator, self.is_busy = _Feed(), torch.Generator(), False
+    def __init__(self, prepared: Prepared, make_runner: MakeRunner) -> None:
+        options = prepared.options.workers
+        self._feed = _Feed()
         self.owner = os.getpid()
         self._loader: DataLoader[Any] = DataLoader(
-            _Server(dataset, make_runner, worker_init_fn),  # type: ignore[arg-type]
+            _Server(prepared.dataset, make_runner, options.worker_init_fn),  # type: ignore[arg-type]
             batch_size=None,
             sampler=self._feed,
+            num_workers=prepared.threads,
             collate_fn=_as_it_is,
+            timeout=options.timeout,
             worker_init_fn=_start_worker,
-            generator=self._generator,
-            **options,
+            multiprocessing_context=options.multiprocessing_context,
+            prefetch_factor=options.prefetch,
+            persistent_workers=options.persistent_workers,
         )
 
-    def execute(self, tasks: Iterable[Task], seed: int, transfer: Transfer, totals: timing.Tally) -> Results:
-        """As ``executor.execute``. New workers derive their seeds from ``seed``."""
-        given = self._feed.given = deque[Task]()
-        self._feed.tasks, self.is_busy = tasks, True
-        self._generator.manual_seed(seed)
-        try:
-            for batches, tally in self._loader:
-                with timing.own_tally() as own:
-                    batches = run([*transfer.upload, *transfer.closing], batches)
+    def execute(
+        self, tasks: Iterable[Task], generator: torch.Generator, transfer: Transfer, totals: timing.Tally
+    ) -> Results:
+        """As ``executor.execute``, but the workers begin at once. New ones have their seeds from ``generator``."""
+        self._feed.tasks = iter(tasks)
+        self._feed.given.clear()
+        self._loader.generator = generator
+        return self._results(iter(self._loader), transfer, totals)
+
+    def _results(self, answers: Iterator[Any], transfer: Transfer, totals: timing.Tally) -> Results:
+        feed = self._feed
+        while feed.given:
+            if os.getpid() != self.owner:
+                raise RuntimeError("A forked process cannot go on with its parent's workers. Begin a new pass.")
+            requests = feed.requests
+            try:
+                batches, tally = next(answers)
+            except Exception as error:
+                if feed.requests == requests:  # torch asks for a task after each answer, even after an error.
+                    raise
+                batches = _raising(error.with_traceback(None))  # torch's frames would keep the workers alive.
+            else:
                 add_to(totals, tally)
-                add_to(totals, own)
-                yield given.popleft(), batches
-                if os.getpid() != self.owner:
-                    raise RuntimeError("A forked process cannot go on with its parent's workers. Begin a new pass.")
-        finally:
-            self._feed.tasks, self.is_busy = (), False
+                with timing.own_tally(totals):
+                    batches = run([*transfer.upload, *transfer.closing], batches)
+            yield feed.given.popleft(), batches
+
+
+class WorkerPool:
+    """Keeps an iterator's persistent workers, for as long as the dataset and the options stay as they are."""
+
+    def __init__(self) -> None:
+        self._workers: Workers | None = None
+        self._made_for: tuple[Any, ...] = ()
+
+    def workers_for(self, prepared: Prepared, make_runner: MakeRunner) -> Workers:
+        needed = prepared, os.getpid()
+        if self._workers is not None and needed == self._made_for:
+            return self._workers
+        workers = Workers(prepared, make_runner)
+        if prepared.options.workers.persistent_workers:
+            self._workers = workers
+            self._made_for = needed
+        return workers

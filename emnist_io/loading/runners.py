@@ -13,6 +13,7 @@ from torch.utils.data import default_collate, default_convert
 
 from ..base import timing
 from ..base.errors import DataError
+from ..datasets.indices import as_indices
 from ..datasets.inspecting import gives_samples_of_pipeline, opened_in, pipeline_of, place_of, place_of_images
 from ..datasets.padding import PaddingCollate, can_pad, with_padding
 from ..datasets.pipeline import Pipeline
@@ -50,7 +51,7 @@ class Runner:
     stages: list[Stage]
     transfer: Transfer
     keeps_user_code: bool  # whether the user's code runs on the caller's thread
-    pipeline: Pipeline | None = None  # if the stages are a pipeline's, and so take only checked sample numbers
+    pipeline: Pipeline | None = None  # if the stages are a pipeline's, and so take only sample numbers
     is_random: bool = False
     task_rows: int = 1  # how many samples a task should have
     footprint: Footprint = Footprint()
@@ -69,8 +70,10 @@ class Runner:
     def start(self, task: Task, flight: Flight = ALONE) -> Any:
         """Does all that a loader thread can do."""
         table = self.pipeline.table if self.pipeline else None
+        samples = task.samples if table is None else as_indices(task.samples, table.count)  # Kernels check no bounds.
         seeds = task.seeds() if self.is_random else None
-        batch = Batch(table, task.samples, seeds, task.sizes, self.transfer.memory, flight.sharing, flight.room)
+        batch = Batch(table, samples, seeds, task.sizes, self.transfer.memory, flight.sharing, flight.room)
+        batch.has_fixed_seed = task.has_fixed_seed
         return run(self.ahead, batch)
 
     def warm_up(self) -> None:
@@ -100,6 +103,7 @@ class Backend:
     loads: Mapping[str, MakeLoad] = field(default_factory=dict)
     decoders: Mapping[str, str] = field(default_factory=dict)
     task_bytes: int | None = None
+    summary: str = ""  # of what DALI does
 
 
 def _copy_on_device(column: Column, transfer: CudaTransfer) -> torch.Tensor:
@@ -227,9 +231,20 @@ class Recipe:
     has_plain_keys: bool = True  # whether the sampler gives numbers, and not lists or slices
     pad: float | None = None
 
+    @property
+    def takes_rows(self) -> bool:
+        """Whether each batch is a list of numbers."""
+        return self.is_batched and self.has_plain_keys
+
+    def collate_for(self, dataset: Any) -> Callable[[Any], Any]:
+        """The ``collate_fn``, or with ``pad`` one that pads."""
+        if self.pad is None:
+            return self.collate_fn
+        return PaddingCollate(self.pad, place_of_images(dataset), place_of(MASK, dataset))
+
     def whole_batches(self, dataset: Any) -> Pipeline | None:
         """The dataset's pipeline, if that alone makes the batches."""
-        is_plain = self.is_batched and self.has_plain_keys and self.collate_fn is default_collate
+        is_plain = self.takes_rows and self.collate_fn is default_collate
         pipeline = pipeline_of(dataset) if is_plain else None
         if pipeline is None or self.pad is None:
             return pipeline
@@ -237,21 +252,25 @@ class Recipe:
 
     def of_samples(self, dataset: Any) -> Pipeline | None:
         """The dataset's pipeline, if that makes what the ``collate_fn`` is given."""
-        takes_keys = (self.is_batched and self.has_plain_keys) or opened_in(dataset)
+        takes_keys = self.takes_rows or opened_in(dataset)
         return pipeline_of(dataset) if takes_keys and gives_samples_of_pipeline(dataset) else None
 
     def sample_runner(self, dataset: Any, transfer: Transfer, keeps_user_code: bool) -> Runner:
         """For a ``collate_fn``, and for a dataset that only Python can read."""
         closing = [*transfer.upload, *transfer.closing]
         if self.pad is not None:
-            collate_fn = PaddingCollate(self.pad, place_of_images(dataset), place_of(MASK, dataset))
-            return replace(self, collate_fn=collate_fn, pad=None).sample_runner(dataset, transfer, keeps_user_code)
+            padding = replace(self, collate_fn=self.collate_for(dataset), pad=None)
+            return padding.sample_runner(dataset, transfer, keeps_user_code)
         pipeline = self.of_samples(dataset)
         if pipeline is None:
             collate = _Collate(functools.partial(_read_as_torch, dataset, self.is_batched), self.collate_fn)
             return Runner([collate, *closing], transfer, keeps_user_code)
-        if self.is_batched and self.has_plain_keys:
-            stages: list[Stage] = [*pipeline.stages()[:-1], _Collate(pipeline.for_collate, self.collate_fn), *closing]
+        if self.takes_rows:
+            stages: list[Stage] = [
+                *pipeline.stages()[:-1],
+                _Collate(pipeline.packer.samples, self.collate_fn),
+                *closing,
+            ]
             return Runner(
                 stages, transfer, keeps_user_code, pipeline, pipeline.is_random, footprint=Footprint.of(pipeline)
             )

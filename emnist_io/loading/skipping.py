@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..base.errors import DataError, TooLarge, Undecodable
+from ..datasets.indices import is_one_index
 from ..datasets.inspecting import pipeline_of
 from .flight import ALONE, Flight
 from .runners import Runner
@@ -40,7 +41,9 @@ class _Started(NamedTuple):
 
 
 def _samples_of(task: Task) -> list[Any]:
-    return task.samples.tolist() if isinstance(task.samples, np.ndarray) else list(task.samples)
+    if isinstance(task.samples, np.ndarray):
+        return list(task.samples.tolist())
+    return [int(key) if is_one_index(key) else key for key in task.samples]
 
 
 class Skipping(Runner):

@@ -1,6 +1,7 @@
 """The unit of a loader's work: a few neighbouring batches of the order."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,19 +13,29 @@ from .dealing import Stream
 from .order import Schedule, derive_seed
 
 
-@dataclass(frozen=True)
+@dataclass
 class Task:
     """One or more batches, read together."""
 
-    samples: Any  # an int64 array, or for a dataset with no pipeline whatever its sampler yields
+    samples: Any  # an int64 array, or a list of whatever a sampler has yielded
     sizes: list[int]  # of the batches
-    seed: tuple[int, ...] = ()  # the loader's seed, the epoch and the rank
+    seed: tuple[int, ...] = ()  # the loader's seed, the epoch and the rank, or else torch's base seed and the rank
     positions: Sequence[int] = ()  # how many samples of the epoch are consumed after each batch
     starts: Sequence[int] = ()  # where each batch begins in the epoch's order
     draws: tuple[int, ...] = ()  # all that its samples' draws depend on, besides their places in that order
 
     places: np.ndarray | None = None  # what stands for those places, if they do not follow from ``starts``
     wait: Callable[[], None] | None = None  # returns once its samples have been fetched
+
+    @property
+    def has_fixed_seed(self) -> bool:
+        """Whether ``seed`` begins with the loader's own, and so has an epoch too."""
+        return len(self.seed) == 3
+
+    @functools.cached_property
+    def offsets(self) -> list[int]:
+        """Where each batch begins in ``samples``."""
+        return [0, *itertools.accumulate(self.sizes[:-1])]
 
     def seeds(self) -> np.ndarray | None:
         """Each sample's seed. None for a task that belongs to no epoch."""
@@ -48,19 +59,19 @@ def tasks_of(
     samples: np.ndarray | Stream,
     steps: Schedule,
     rows: int,
-    skipped: int = 0,
-    seed: tuple[int, ...] = (),
+    seed: tuple[int, ...],
+    draws: tuple[int, ...],
     dealt: bool = False,
 ) -> Iterator[Task]:
-    """The batches of ``steps``, grouped into tasks of about ``rows`` rows. ``skipped`` samples came before them.
+    """The batches of ``steps``, grouped into tasks of about ``rows`` rows.
 
     Samples that were ``dealt`` have other places with another number of ranks, so their draws go by their numbers.
     """
-    group, start = max(1, rows // int(steps.sizes.max(initial=1))), 0
-    columns = steps.sizes, steps.consumed + skipped, steps.starts + skipped
+    group = max(1, rows // int(steps.sizes.max(initial=1)))
+    start = 0
+    columns = steps.sizes, steps.consumed, steps.starts
     for first in range(0, len(steps.sizes), group):
         sizes, positions, starts = (each[first : first + group].tolist() for each in columns)
-        # The rank is left out of the draws, because the places are those in the order of all ranks together.
         chosen = samples[start : start + sum(sizes)]
-        yield Task(chosen, sizes, seed, positions, starts, seed[:2], chosen if dealt else None)
+        yield Task(chosen, sizes, seed, positions, starts, draws, chosen if dealt else None)
         start += sum(sizes)

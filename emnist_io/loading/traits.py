@@ -6,11 +6,11 @@ from typing import Any
 from torch.utils.data import default_collate
 
 from ..base import resources
-from ..datasets.inspecting import pipeline_of, why_no_pipeline
+from ..datasets.inspecting import why_no_pipeline
 from ..table.cached import is_cached
-from ..table.table import Table
 from ..transforms.step import Line, lines_of
 from .ahead import LARGE_ROW
+from .prepared import Prepared
 
 
 @dataclass(frozen=True)
@@ -33,20 +33,22 @@ class Traits:
     delivers_to_gpu: bool = False
 
 
-def traits_from(loader: Any, table: Table | None, in_processes: bool) -> Traits:
+def traits_from(prepared: Prepared, shuffle: bool | str) -> Traits:
+    options = prepared.options
+    table = prepared.table
     lines: list[Line] = []
-    if (pipeline := pipeline_of(loader.dataset)) is None:
-        why_by_sample = why_no_pipeline(loader.dataset).partition("; ")[0]
+    if (pipeline := prepared.pipeline) is None:
+        why_by_sample = why_no_pipeline(prepared.dataset).partition("; ")[0]
     else:
         lines = [line for name in pipeline.table.columns for line in lines_of(pipeline.steps, name)]
-        why_by_sample = "" if loader.collate_fn is default_collate else "collate_fn is given them one by one"
+        why_by_sample = "" if options.recipe.collate_fn is default_collate else "collate_fn is given them one by one"
     found: dict[str, Any] = {}
     if table is not None:
         lead, has_pictures = table.lead, table.pictures is not None and table.lead.dtype.hasobject
         found = {
             "method": lead.method,
             "stored_bytes": lead.stored_bytes,
-            "is_scattered": loader.shuffle is True and lead.stored_bytes < LARGE_ROW,
+            "is_scattered": shuffle is True and lead.stored_bytes < LARGE_ROW,
             "is_cached": is_cached(table),
             "is_costly": lead.costly,
             "is_chunked": lead.chunk_starts() is not None,
@@ -57,8 +59,8 @@ def traits_from(loader: Any, table: Table | None, in_processes: bool) -> Traits:
         why_by_sample,
         tuple(dict.fromkeys(line.name.strip() for line in lines if line.why)),
         tuple(dict.fromkeys(line.name.strip() for line in lines if not line.why)),
-        in_processes=in_processes,
-        has_idle_cores=loader.num_workers < resources.cores(),
-        delivers_to_gpu=str(loader.device).startswith("cuda") or isinstance(loader.device, int),
+        in_processes=prepared.in_processes,
+        has_idle_cores=prepared.threads < resources.cores(),
+        delivers_to_gpu=options.device.type == "cuda",
         **found,
     )

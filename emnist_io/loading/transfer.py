@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 from ..base import timing
+from ..base.tensors import as_array
 from ..datasets.reading import Load
 from ..storage.buffers import Buffers
-from ..table.field import as_array, torch_dtype
+from ..table.field import torch_dtype
 from ..transforms.images import Images
 from ..transforms.step import Batch, Stage
 from . import cuda as cudas

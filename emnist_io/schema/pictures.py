@@ -108,9 +108,8 @@ def settle(parts: list[Part], options: Options, look: Look | None = None) -> Col
         runs = part.images[1].around if isinstance(part.images[1], InRuns) else lambda inner: inner
         encoded = EncodedPictures(column.members, column.examples, look, part.convention.transposed)
         if is_alike:
-            decoded = DecodedMembers(
-                column.members, look, examples[0][2], shape, look.dtype, not look.exif and first.mode != "P"
-            )
+            as_stored = not look.exif and first.mode != "P"
+            decoded = DecodedMembers(column.members, look, examples[0][2], shape, look.dtype, as_stored, first.encoding)
             part.images = typed(runs(decoded), "picture")
             part.layout = layout_of(part.path, shape, options, part.convention, channels_last=True)
         else:

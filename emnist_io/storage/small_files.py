@@ -9,7 +9,7 @@ import numpy as np
 
 from ..base import limits
 from ..base.compiling import c_function, kernel
-from ..base.errors import data_error
+from ..base.errors import DataError, FileGone, data_error
 from .paths import expect, getsize
 from .remote.file import RemoteFile
 from .remote.names import is_url
@@ -50,6 +50,13 @@ def _read_files(
             return index, _UNREADABLE if got < 0 else _FULL
         bounds[index + 1] = end
     return len(starts), 0
+
+
+def _unreadable(path: str) -> DataError:
+    listed = "It was listed when the dataset was opened."
+    if os.path.exists(path):
+        return data_error(path, None, f"the file cannot be read; check its permissions. {listed}")
+    return data_error(path, None, f"the file is gone. {listed}", FileGone)
 
 
 class SmallFiles:
@@ -126,8 +133,7 @@ class SmallFiles:
                     return out[: bounds[-1]], bounds
                 path = self.path(indices[done])
                 if fault == _UNREADABLE:
-                    why = "cannot be read; check its permissions" if os.path.exists(path) else "is gone"
-                    raise data_error(path, None, f"the file {why}. It was listed when the dataset was opened.")
+                    raise _unreadable(path)
                 size = os.path.getsize(path)
                 limits.require(path, None, "the file's size in bytes", size, self._limit)
                 grown = np.empty(2 * len(out) + size, np.uint8)

@@ -83,11 +83,3 @@ def storable(values: torch.Tensor) -> np.ndarray:
     """A tensor's values on the host. NumPy lacks bfloat16, so that becomes float32."""
     values = values.cpu()
     return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
-
-
-def as_array(tensor: torch.Tensor) -> np.ndarray | None:
-    """A view of an ordinary tensor on the host. None for any other: sparse, with a gradient, on a GPU, a subclass."""
-    try:
-        return tensor.numpy() if type(tensor) is torch.Tensor else None
-    except (TypeError, RuntimeError):
-        return None

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..base.errors import DataError
-from ..storage.buffers import as_bytes
-from ..storage.checksum import crc32
 from .column import InMemory
 
 
@@ -36,7 +34,7 @@ class FollowingLabels(InMemory):
 
     def __init__(self, labels: np.ndarray, source: np.ndarray) -> None:
         super().__init__(labels)
-        self._source, self._seen = source, source.copy()
+        self.source, self._seen = source, source.copy()
         self._label_of = dict(zip(_codes(source).tolist(), labels.tolist(), strict=True))
         self._are_numbers = all(code == label for code, label in self._label_of.items())
 
@@ -48,10 +46,10 @@ class FollowingLabels(InMemory):
         raise DataError(f"labels= now has {code!r}, which is none of its classes. Open the data again.")
 
     def catch_up(self, indices: np.ndarray) -> None:
-        differs = self._source[indices] != self._seen[indices]
+        differs = self.source[indices] != self._seen[indices]
         if differs.any():
             changed = indices[differs.reshape(len(indices), -1).any(axis=1)]
-            rows = self._source[changed]
+            rows = self.source[changed]
             self.rows[changed] = [self._converted(code) for code in _codes(rows).tolist()]
             self._seen[changed] = rows
 
@@ -86,6 +84,8 @@ def current_labels(column: InMemory) -> np.ndarray:
     return _caught_up(column)
 
 
-def checksum_of(column: InMemory) -> int:
-    """It changes when a label does."""
-    return crc32(as_bytes(np.ascontiguousarray(_caught_up(column))))
+def changeable_arrays(column: InMemory) -> list[np.ndarray]:
+    """The arrays through which the user can change these labels."""
+    if isinstance(column, FollowingLabels):
+        return [_caught_up(column), column.source]
+    return [column.rows] if column.rows.dtype == column.dtype else []

@@ -131,15 +131,16 @@ class DecodedMembers(OfMembers):
         shape: tuple[int, ...],
         dtype: np.dtype,
         as_stored: bool,
+        kind: str = "",
     ) -> None:
         """``example`` is a sound member, or at least its header.
 
         ``as_stored`` says that ``decode`` leaves the values of a plain PNG unchanged, so that ``png.decode_many`` may
-        stand in for it.
+        stand in for it. ``kind`` is the example's encoding, if its header has been read.
         """
         self.members, self._decode_one = members, decode
         self.count, self.shape, self.dtype = len(members), shape, dtype
-        self.kind = image.encoding_of(example.data)
+        self.kind = kind or image.encoding_of(example.data)
         self.method = f"{self.kind} decoded on the host"
         self.may_vary = self.kind != "npy"
         self._npy_header: np.ndarray | None = None  # where the values after it can be copied as they are

@@ -64,12 +64,18 @@ class Picture:
         with timing.stage("decode"):
             try:
                 found = np.ascontiguousarray(np.atleast_3d(self.turn(self.source.look.unturned(data.data))))
+                if (found.shape[2], *found.shape[:2]) != self.shape:  # The kernels trust the header.
+                    raise CodecError(f"has the shape {found.shape}, which is not what its header says")
             except CodecError as error:
                 raise fault(self.source.members, self.row, error) from None
         timing.count("decoded_bytes", found.nbytes)
         if self.keeper:
             self.keeper[0].keep(self.keeper[1], self, found)
         return found
+
+    def info(self) -> dict[Any, Any]:
+        """What Pillow's ``info`` would have."""
+        return self.source.look.info(self.data.data)
 
     def decoded(self) -> "Picture":
         """The same picture, for several users that should share one decode."""
@@ -94,7 +100,7 @@ def decoded_together(pictures: Iterable[Picture]) -> list[Picture]:
         done = png.decode_sizes(np.concatenate(members), np.cumsum([0, *map(len, members)]), sizes, channels, pixels)
     for place, picture, end in itertools.compress(zip(places, chosen, ends, strict=True), done):
         held = pixels[end - picture.size : end].reshape(*picture.header[1:3], channels)
-        found[place] = Picture(picture.source, picture.row, picture.header, picture.turn, None, None, held)
+        found[place] = Picture(picture.source, picture.row, picture.header, picture.turn, picture.loaded, None, held)
         timing.count("decoded_bytes", held.nbytes)
         if picture.keeper:
             picture.keeper[0].keep(picture.keeper[1], picture, held.copy())

@@ -72,7 +72,7 @@ class Transform:
         is_pil = isinstance(image, Image.Image)
         images.is_pil = is_pil and images.dtype == torch.uint8
         if is_pil and self._needs_tensor:
-            images.convert(torch.float32, images.is_pil)
+            images.convert(torch.get_default_dtype(), images.is_pil)
         self._output(images.field)
         own_seeds = draws.new_seeds(len(images) * self._random) if seeds is None else seeds
         uniform = functools.partial(draws.uniform, own_seeds, 0)

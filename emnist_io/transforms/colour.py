@@ -8,8 +8,9 @@ import torch
 from ..base.errors import check_choice
 from ..table.field import Field
 from . import parameters
+from .alpha import has_alpha, without_alpha
 from .base import Transform, Uniform, spread_over
-from .images import Images, sums_dtype
+from .images import WHITE, Images, sums_dtype
 from .kernels import colour
 from .operations import Operation, Recolour, check_grey_or_rgb, planes_of
 from .parameters import Range
@@ -51,7 +52,7 @@ class ColorJitter(Transform):
 
     def _output(self, field: Field) -> Field:
         if self.saturation or self.hue:
-            check_grey_or_rgb("A change of saturation or hue", field)
+            check_grey_or_rgb("A change of saturation or hue", without_alpha(field))
         if field.dtype == torch.bool:
             raise ValueError("ColorJitter needs numbers, but the images are bool.")
         return field
@@ -68,6 +69,8 @@ class ColorJitter(Transform):
         with images.widened():
             for changes, amounts in zip(order.T, np.take_along_axis(factors, order, 1).T, strict=True):
                 Recolour(operations[changes], amounts).apply(images)
+        if self.hue and has_alpha(images.field):  # Pillow's HSV has no transparency.
+            images.values[:, -1] = WHITE
 
 
 @dataclass(repr=False)
@@ -84,10 +87,18 @@ class Grayscale(Transform):
         check_choice("num_output_channels", self.num_output_channels, (1, 3))
 
     def _output(self, field: Field) -> Field:
-        check_grey_or_rgb("Grayscale", field)
-        return replace(field, shape=(self.num_output_channels, *field.shape[1:]))
+        check_grey_or_rgb("Grayscale", without_alpha(field))
+        return field if self._passes_over(field) else replace(field, shape=(self.num_output_channels, *field.shape[1:]))
+
+    def _passes_over(self, field: Field) -> bool:
+        """v1 leaves a tensor of one channel as it is, whatever ``num_output_channels`` says."""
+        return self._is_v1 and not field.is_pil and field.shape[0] == 1
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
+        if self._passes_over(images.field):
+            return
+        if has_alpha(images.field):
+            images.values = images.values[:, :-1]
         with images.widened():
             planes = planes_of(images.values)
             out = images.empty(images.size, self.num_output_channels)

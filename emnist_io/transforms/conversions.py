@@ -50,14 +50,14 @@ class Conversion(Transform):
 class ToTensor(Conversion):
     """Converts an image to a float tensor, and divides uint8 pixels by 255. Other values keep their scale.
 
-    In a dataset, the result has the dataset's ``dtype`` if that is a float. Called directly, the step turns integers
-    into float32, and also takes an ``(H, W, C)`` NumPy array.
+    Integers get torch's default dtype, or a dataset's ``dtype`` if that is another float than float32. Called directly,
+    the step also takes an ``(H, W, C)`` NumPy array.
     """
 
     _takes_arrays = True
 
     def _target(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
-        return dtype if dtype.is_floating_point else torch.float32, dtype == torch.uint8
+        return dtype if dtype.is_floating_point else torch.get_default_dtype(), dtype == torch.uint8
 
 
 @dataclass(repr=False)

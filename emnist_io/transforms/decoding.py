@@ -40,8 +40,9 @@ def resizes_pictures(step: Step, images: Field) -> bool:
     """Whether a step's work on such images can be done as each one is decoded, which gives Pillow's result.
 
     Of tensors, only a bilinear resize is within a level of that. The other filters overshoot, and Pillow clips them.
+    An alpha channel needs the step's own treatment.
     """
-    if not isinstance(step, KnownStep) or not isinstance(step.transform, Resizing):
+    if not isinstance(step, KnownStep) or not isinstance(step.transform, Resizing) or images.shape[0] == 4:
         return False
     if images.is_pil:
         return step.transform._blends()
@@ -107,7 +108,7 @@ class Decode(Compound):
 
     def _decoded(self, picture: Picture) -> Any:
         if self.steps and self.steps[0].runs_user_code and picture.shape[0] in PIL_MODES:
-            return to_pil(picture.pixels())  # Pillow has the channels last, as the decoder has.
+            return to_pil(picture.pixels(), picture.info())  # Pillow has the channels last, as the decoder has.
         return _as_images(picture.image()[None])
 
     def _room_for(self, batch: Batch, sizes: np.ndarray) -> list[np.ndarray]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..table.field import MASK
+from .alpha import has_alpha, premultiplied
 from .images import Images, as_numbers
 from .kernels import picking, resizing
 from .parameters import Fills
@@ -97,13 +98,29 @@ class Resample(Geometry):
             return
         boxes = np.array([[0, 0, *images.size]]) if self.boxes is None else self.boxes
         if self.filters is not None and images.role != MASK:
-            planes, out = as_numbers(images.values)[..., None], images.empty(self.size)
-            resizing.resample(planes, boxes, self.filters, self.antialias, self.rounding, as_numbers(out))
-            images.values = out
+            self._blend(images, boxes, self.filters)
             return
         rule = self.mask_nearest if images.role == MASK else self.nearest
         top, left, height, width = boxes.T[:, :, None]
         images.pick(top + _nearest(height, self.size[0], rule), left + _nearest(width, self.size[1], rule))
+
+    def _blend(self, images: Images, boxes: np.ndarray, filters: np.ndarray) -> None:
+        kept = self._crops_to_keep(images, boxes) if images.is_pil and has_alpha(images.field) else {}
+        with premultiplied(images):
+            planes = as_numbers(images.values)[..., None]
+            out = images.empty(self.size)
+            resizing.resample(planes, boxes, filters, self.antialias, self.rounding, as_numbers(out))
+            images.values = out
+        for row, crop in kept.items():
+            images.values[row] = crop
+
+    def _crops_to_keep(self, images: Images, boxes: np.ndarray) -> dict[int, np.ndarray]:
+        """Pillow copies a box that has the right size already, with the colours of its transparent pixels."""
+        crops = {}
+        for row, (top, left, height, width) in enumerate(np.resize(boxes, (len(images), 4)).tolist()):
+            if (height, width) == self.size:
+                crops[row] = images.values[row, :, top : top + height, left : left + width].copy()
+        return crops
 
 
 def _nearest(lengths: np.ndarray, side: int, rule: Nearest) -> np.ndarray:

@@ -10,10 +10,10 @@ import torch
 from PIL import Image
 
 from ..base import timing
-from ..base.tensors import as_tensor
+from ..base.tensors import as_array, as_tensor
 from ..codecs.pixels import scale
 from ..storage.buffers import FRESH, Buffers
-from ..table.field import IMAGE, MASK, Field, as_array, torch_dtype
+from ..table.field import IMAGE, MASK, Field, torch_dtype
 from .kernels import picking
 
 WHITE = 255
@@ -41,6 +41,7 @@ class Images:
         self.is_pil = False  # whether torchvision would have PIL images here
         self.is_unscaled = False  # whether the pixels are bytes that stand for float32 in 0..1
         self.tensor_class: type | None = None  # if torchvision would have a subclass of Tensor here
+        self.info: dict[Any, Any] | None = None  # of the one PIL image that these were made from
         self._pixels = pixels[:, None] if self.is_flat else pixels
         self._picked: list[np.ndarray] | None = None  # for each image the source of each row, and of each column
         self._fill: tuple[float, ...] | None = None  # for the rows and columns whose source is -1
@@ -170,7 +171,7 @@ class Images:
     def samples(self) -> list[Any]:
         """As the user's code is given them."""
         if self.is_pil:
-            return [to_pil(image) for image in _channels_last(self.pixels)]
+            return [to_pil(image, self.info) for image in _channels_last(self.pixels)]
         tensors = as_tensor(self.stacked()).unbind()
         return [tensor.as_subclass(self.tensor_class) for tensor in tensors] if self.tensor_class else list(tensors)
 
@@ -223,10 +224,13 @@ def _channels_last(images: np.ndarray) -> np.ndarray:
     return out
 
 
-def to_pil(pixels: np.ndarray) -> Image.Image:
+def to_pil(pixels: np.ndarray, info: dict[Any, Any] | None) -> Image.Image:
     """A copy of contiguous bytes of the shape (H, W, C)."""
     height, width, channels = pixels.shape
-    return Image.frombytes(PIL_MODES[channels], (width, height), pixels.data)
+    image = Image.frombytes(PIL_MODES[channels], (width, height), pixels.data)
+    if info:
+        image.info.update(info)
+    return image
 
 
 def from_pil(pictures: Sequence[Image.Image], memory: Buffers = FRESH) -> Images:
@@ -237,4 +241,5 @@ def from_pil(pictures: Sequence[Image.Image], memory: Buffers = FRESH) -> Images
     images = Images(memory.empty(planes.shape, planes.dtype), IMAGE, memory)
     images.pixels[:] = planes
     images.is_pil = True
+    images.info = pictures[0].info if len(pictures) == 1 else None
     return images

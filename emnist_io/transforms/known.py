@@ -11,8 +11,19 @@ import torch
 from ..base import draws, limits
 from ..base.errors import TooLarge, printable
 from ..table.field import ANYTHING, IMAGE, MASK, Field
+from .alpha import has_alpha
 from .base import Geometric, Transform, Uniform
-from .conversions import Conversion, ConvertImageDtype, Normalize, PILToTensor, ToDtype, ToImage, ToPureTensor, ToTensor
+from .conversions import (
+    Conversion,
+    ConvertImageDtype,
+    Normalize,
+    PILToTensor,
+    ToDtype,
+    ToImage,
+    ToPureTensor,
+    ToTensor,
+    ToTensorOf,
+)
 from .geometry import Geometry, Resample
 from .images import WHITE, Images
 from .libraries import is_v2, takes_mask, tv_tensors
@@ -66,6 +77,12 @@ class KnownStep(InGroups):
     def is_ours(self) -> bool:
         return issubclass(self.origin, Transform)
 
+    @property
+    def can_run_as_written(self) -> bool:
+        """Whether the user's object is another library's, and does by itself what this step does."""
+        has_own_dtype = isinstance(self.transform, ToTensorOf) and self.transform.dtype != torch.get_default_dtype()
+        return not (self.is_ours or self.has_mask or has_own_dtype)
+
     def _passes_over(self, image: Field) -> bool:
         """v2's conversions of the dtype leave a PIL image as it is, and nothing has to be done for ToPureTensor."""
         changes_dtype = isinstance(self.transform, ToDtype | ConvertImageDtype)
@@ -91,8 +108,7 @@ class KnownStep(InGroups):
             return "the samples are not images of shape (C, H, W)"
         if not self.is_ours and image.is_pil is False and isinstance(self.transform, ToTensor | PILToTensor):
             return "it is given a tensor"
-        has_alpha = image.is_pil and image.shape[:1] == (4,)
-        if not self.is_ours and has_alpha and self.transform._blends() and not self.on_any_device:
+        if not self.is_ours and has_alpha(image) and self.transform._blends() and not self.on_any_device:
             return "Pillow takes the last channel for transparency, unless the step stands after ToTensor"
         is_bicubic = getattr(self.transform, "interpolation", None) == InterpolationMode.BICUBIC
         if not self.is_ours and image.is_pil is False and is_bicubic and not isinstance(self.transform, Resizing):

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from .. import transforms as ours
+from ..base.patches import has_patches, is_library_code
 from .base import Geometric
 from .containers import Compose
 
@@ -33,6 +34,7 @@ _PATCHES = (
     "_forward_hooks",
     "_forward_pre_hooks",
 )
+_FUNCTIONAL = [f"torchvision.transforms.{name}" for name in ("functional", "_functional_pil", "_functional_tensor")]
 
 
 def name_of(function: Any) -> str:
@@ -80,8 +82,27 @@ def tv_tensors() -> Any:
     return sys.modules["torchvision.tv_tensors"]
 
 
+def code_of(transform: Any) -> list[Any]:
+    """The classes and modules that have the code of one of our transforms, torchvision's or timm's."""
+    kind = type(transform)
+    if is_ours(transform):
+        return [base for base in kind.__mro__ if base.__module__.startswith("emnist_io.")]
+    if not torchvision_name(transform) and not timm_name(transform):
+        return []
+    classes = [base for base in kind.__mro__ if base.__module__.startswith(("torchvision.", "timm."))]
+    modules = [kind.__module__, *_FUNCTIONAL]
+    if is_v2(transform):
+        modules.append("torchvision.transforms.v2.functional")
+    return [*classes, *(sys.modules[name] for name in modules if name in sys.modules)]
+
+
 def is_patched(transform: Any) -> bool:
-    return any(map(getattr(transform, "__dict__", {}).get, _PATCHES))
+    if any(map(getattr(transform, "__dict__", {}).get, _PATCHES)):
+        return True
+    if is_ours(transform):  # A batch goes through all of its other methods.
+        methods = getattr(type(transform), "forward", len), type(transform).__call__
+        return not all(map(is_library_code, methods))
+    return any(map(has_patches, code_of(transform)))
 
 
 def ancestors(transform: Any) -> list[str]:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from ..table.field import MASK, Field
+from .alpha import colours_alone
 from .geometry import Geometry
 from .images import WHITE, Images, sums_dtype
 from .kernels import colour, tones
@@ -114,4 +115,5 @@ class Recolour(Geometry):
         for number in np.flatnonzero(np.bincount(self.operations)).tolist():
             if Operation.NONE < number < Operation.SHEAR_X:
                 rows = np.flatnonzero(self.operations == number)
-                _change(images, Operation(number), rows, self.amounts[rows])
+                with colours_alone(images):
+                    _change(images, Operation(number), rows, self.amounts[rows])

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -32,6 +32,7 @@ from .libraries import (
     timm_name,
     torchvision_name,
 )
+from .per_sample import with_custom_code_together
 from .reading import by_role, read
 from .stacking import InGroups
 from .step import Fields, Line, Step
@@ -63,7 +64,8 @@ class _Planner:
     def __init__(self, fields: Fields, dtype: torch.dtype) -> None:
         self.fields = fields | {IMAGE: as_given(fields[IMAGE])}
         self._dtype = dtype
-        self._floats = dtype if dtype.is_floating_point else torch.float32
+        is_chosen = dtype.is_floating_point and dtype != torch.float32
+        self._floats = dtype if is_chosen else torch.get_default_dtype()  # what ToTensor gives
         self._stored = fields[IMAGE].dtype  # None once a conversion or the user's code has had the values
         self._has_mask = MASK in fields
         self._numbers = itertools.count()
@@ -225,7 +227,7 @@ def _with_views(table: Table, planner: _Planner, shared: list[Step], views: View
     of_views = []
     for transform in views.transforms:
         branch = copy.copy(planner)
-        of_views.append([*branch.steps([transform]), *branch.closing_cast()])
+        of_views.append(with_custom_code_together([*branch.steps([transform]), *branch.closing_cast()]))
     roles = tuple(role for role in (IMAGE, MASK) if role in table.fields)
     if not shared and any(_gains_by_decoding(table, steps) for steps in of_views):
         decodes, others = zip(*(_decoding(table, steps) for steps in of_views), strict=True)
@@ -238,17 +240,21 @@ def _with_views(table: Table, planner: _Planner, shared: list[Step], views: View
 
 
 def plan_transform(
-    table: Table, transform: Any, dtype: torch.dtype, aliases: Mapping[str, str]
+    table: Table, transform: Any, dtype: torch.dtype, aliases: Mapping[str, str], of_labels: Sequence[Step]
 ) -> tuple[Table, list[Step]]:
-    """The steps for a ``transform``, and the table to read for them. ``dtype`` is the dataset's."""
+    """The steps for a ``transform`` and then ``of_labels``, and the table to read. ``dtype`` is the dataset's."""
     if moves_pixels(transform) is not False and (left := left_behind.field_on_image(table, aliases)):
         for written in in_order(transform):
             left_behind.refuse_without_field(written, left)
     planner, parts = _Planner(table.fields, dtype), list(in_order(transform))
     if parts and type(parts[-1]) is Views:
-        return _with_views(table, planner, planner.steps(parts[:-1]), parts[-1])
-    steps = planner.steps(parts)
-    return _with_decoding(table, [*steps, *planner.closing_cast()])
+        table, steps = _with_views(table, planner, with_custom_code_together(planner.steps(parts[:-1])), parts[-1])
+        return table, with_custom_code_together([*steps, *of_labels])
+    steps = [*planner.steps(parts), *planner.closing_cast()]
+    if any(step.custom_parts for step in steps):
+        return _with_decoding(table, with_custom_code_together([*steps, *of_labels]))
+    table, steps = _with_decoding(table, steps)
+    return table, [*steps, *of_labels]
 
 
 def plan_whole_sample(table: Table, step: Step) -> tuple[Table, list[Step]]:

@@ -1,24 +1,34 @@
 """Reads one object of a pipeline as one of our transforms, or says why it must run as written."""
 
+import re
+import sys
+from collections import OrderedDict
+from collections.abc import Iterable
 from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from ..base.snapshot import Snapshot
 from ..table.field import storable
 from .base import Transform
 from .containers import Views
 from .conversions import ToPureTensor
 from .geometry import Nearest
-from .libraries import OURS, ancestors, is_ours, is_patched, is_v2, timm_name, torchvision_name
+from .libraries import OURS, ancestors, code_of, is_ours, is_patched, is_v2, timm_name, torchvision_name
 from .parameters import InterpolationMode
 from .policies import BY_NAME, AutoAugment, Policy, learned
 from .resizing import RandomResizedCrop, Resizing
 from .timm_reading import READERS
 
-_PLAIN = {int, float, bool, str, type(None)}
-_READ_THOUGH_PRIVATE = ("_modules", "_policies")
+_READ_THOUGH_PRIVATE = ("_modules", "_policies", "_forward_hooks", "_forward_pre_hooks")
+# The first version whose transform we match. Earlier ones swap width and height, or have another SolarizeAdd.
+_FIRST_VERSIONS = {
+    ("torchvision", "ElasticTransform"): (0, 26),
+    ("timm", "AutoAugment"): (0, 9),
+    ("timm", "RandAugment"): (0, 9),
+}
 
 
 def by_role(given: dict[Any, Any]) -> tuple[Any, Any]:
@@ -76,11 +86,22 @@ def _from_torchvision(name: str, written: Any) -> Transform:
     return transform
 
 
+def _too_old(written: Any) -> str:
+    """The library and its version, if that is older than the transform that we match."""
+    library = type(written).__module__.partition(".")[0]
+    if (first := _FIRST_VERSIONS.get((library, type(written).__name__))) is None:
+        return ""
+    version = sys.modules[library].__version__
+    return f"{library} {version}" if tuple(map(int, re.findall(r"\d+", version)[:2])) < first else ""
+
+
 def read(written: Any) -> Transform | str:
     """A copy of the object as our transform, which a later change to it does not reach. Or else the reason why not."""
     name, in_timm = torchvision_name(written), timm_name(written)
     if is_patched(written) and (name or in_timm or isinstance(written, Transform)):
-        return "it has a hook or a method of its own"
+        return "it has a hook, or it or its library has been patched"
+    if old := _too_old(written):
+        return f"it gives other results in {old}"
     if type(written) is Views:
         return "it is not the last step of the whole transform"
     if is_ours(written):
@@ -99,20 +120,32 @@ def read(written: Any) -> Transform | str:
     return "it is not one of the steps in emnist_io.transforms"
 
 
-def settings_of(value: Any) -> Any:
-    """A snapshot of a transform's arguments, by which a dataset notices that the user has changed the transform.
+def _add_settings(value: Any, settings: Snapshot, namespaces: set[Any]) -> None:
+    parts: Iterable[Any] = ()
+    if type(value) is tuple:
+        parts = value
+    elif type(value) in (list, torch.nn.ModuleList, torch.nn.Sequential):
+        settings.add_objects(value.__iter__)
+        parts = value
+    elif type(value) in (dict, OrderedDict):
+        settings.add_objects(value.values)
+        parts = value.values()
+    elif type(value) is np.ndarray:
+        settings.add_value(value.tobytes)
+    elif type(value) is torch.Tensor:
+        settings.add_value(lambda: storable(value).tobytes())
+    elif is_ours(value) or torchvision_name(value) in OURS or timm_name(value) in (*READERS, "AugmentOp"):
+        settings.add_objects(vars(value).values)
+        namespaces.update(code_of(value))
+        parts = [item for name, item in vars(value).items() if name[0] != "_" or name in _READ_THOUGH_PRIVATE]
+    for part in parts:
+        _add_settings(part, settings, namespaces)
 
-    Two snapshots are equal only if ``read`` would give the same for both, and a snapshot is much quicker to make.
-    """
-    if (kind := type(value)) in _PLAIN:
-        return value
-    if kind in (list, tuple, torch.nn.ModuleList, torch.nn.Sequential):
-        return [settings_of(item) for item in value]
-    if kind is dict:
-        return {key: settings_of(item) for key, item in value.items()}
-    if kind in (torch.Tensor, np.ndarray):
-        return value.tobytes() if kind is np.ndarray else storable(value).tobytes()
-    if not (is_ours(value) or torchvision_name(value) in OURS or timm_name(value) in (*READERS, "AugmentOp")):
-        return id(value), value
-    public = [settings_of(item) for name, item in vars(value).items() if name[0] != "_" or name in _READ_THOUGH_PRIVATE]
-    return id(value), public, is_patched(value)
+
+def add_to_snapshots(transform: Any, settings: Snapshot, code: Snapshot) -> None:
+    """Adds all that ``read`` depends on: the transform's settings, and the code that the user could patch."""
+    namespaces: set[Any] = set()
+    _add_settings(transform, settings, namespaces)
+    for namespace in namespaces:
+        code.add_objects(vars(namespace).values)
+    code.add_value(torch.get_default_dtype)

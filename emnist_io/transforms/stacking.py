@@ -82,6 +82,7 @@ def _merged(positions: Sequence[np.ndarray], parts: Sequence[Images], memory: Bu
         out[rows] = part.pixels
     merged = parts[0].holding(out)
     merged.memory = memory
+    merged.info = None
     return merged
 
 

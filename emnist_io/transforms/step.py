@@ -35,6 +35,7 @@ class Batch:
     threads: int = 0  # how many further threads may share a large piece of the work
     room: int = 0  # bytes for the pictures that those threads decode at once
     values: dict[str, Any] = field(default_factory=dict)
+    has_fixed_seed: bool = False  # whether the loader has a seed, on which all built-in transforms must then depend
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -44,7 +45,10 @@ class Batch:
         indices = _selected(self.indices, positions)
         seeds = None if self.seeds is None else self.seeds[positions]
         values = {name: _selected(self.values[name], positions) for name in names}
-        return Batch(self.table, indices, seeds, [len(indices)], self.memory, self.threads, self.room, values)
+        sizes = [len(indices)]
+        return Batch(
+            self.table, indices, seeds, sizes, self.memory, self.threads, self.room, values, self.has_fixed_seed
+        )
 
     def settle(self) -> None:
         """Carries out any crop that has only been noted, so that the memory of the full size is free."""
@@ -96,6 +100,7 @@ class Step(ABC):
     on_any_device = False  # It can follow the upload.
     is_random = False  # It needs the samples' seeds.
     runs_user_code = False
+    custom_parts = 0  # at how many places it calls code that is not a library's
     takes_parts = False  # It gives the same if each part of a batch is given to it alone, and it is worth threads.
 
     @property
@@ -135,6 +140,10 @@ class Compound(Step):
     @property
     def runs_user_code(self) -> bool:  # type: ignore[override]
         return any(step.runs_user_code for step in self.steps)
+
+    @property
+    def custom_parts(self) -> int:  # type: ignore[override]
+        return sum(step.custom_parts for step in self.steps)
 
     @property
     def takes_parts(self) -> bool:  # type: ignore[override]

@@ -1,5 +1,6 @@
 """The steps that call the user's code, as it is written, on one sample at a time."""
 
+import functools
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,8 +15,8 @@ from ..base import timing
 from ..base.errors import printable
 from ..base.tensors import as_tensor
 from ..table.field import IMAGE, LABEL, MASK
-from .images import PIL_MODES
-from .libraries import is_albumentations, name_of, takes_mask, tv_tensors
+from .images import PIL_MODES, Images
+from .libraries import is_albumentations, is_stock, name_of, takes_mask, tv_tensors
 from .stacking import samples_of
 from .step import Batch, Fields, Line, Step
 
@@ -36,6 +37,25 @@ def add_note(error: BaseException, code: str, batch: Batch, position: int, given
     if isinstance(given, Image.Image) or (isinstance(given, torch.Tensor) and not given.is_floating_point()):
         note += " If it was written for float tensors, put ToTensor() before it."
     error.add_note(printable(note))
+
+
+def images_with_metadata(batch: Batch) -> list[Any]:
+    """Each sample's image for custom code. A PIL image has the ``info`` of its file, such as its EXIF tags."""
+    images = samples_of(batch, IMAGE)
+    if batch.table is None or batch.table.pictures is None:
+        return images
+    values = batch.values[IMAGE]
+    sources = values if isinstance(values, list) else [values] * len(images)
+    lacking = [
+        position
+        for position, (image, source) in enumerate(zip(images, sources, strict=True))
+        if isinstance(image, Image.Image) and isinstance(source, Images) and source.info is None
+    ]
+    if lacking:
+        pictures = batch.table.pictures.take(batch.table.rows_of(batch.indices[lacking]))
+        for position, picture in zip(lacking, pictures, strict=True):
+            images[position].info = picture.info()
+    return images
 
 
 @dataclass(frozen=True)
@@ -133,6 +153,10 @@ class AsWritten(Step):
     def is_random(self) -> bool:  # type: ignore[override]
         return any(isinstance(call, _AlbumentationsCall) for call in self.calls)
 
+    @functools.cached_property
+    def custom_parts(self) -> int:  # type: ignore[override]
+        return int(not all(is_stock(call.function) for call in self.calls))
+
     @property
     def _moves_mask(self) -> bool:
         return self.has_mask and any(type(call) is not Call for call in self.calls)
@@ -152,7 +176,7 @@ class AsWritten(Step):
 
     def __call__(self, batch: Batch) -> Batch:
         with timing.stage("transform"):
-            images = samples_of(batch, IMAGE)
+            images = images_with_metadata(batch) if self.custom_parts else samples_of(batch, IMAGE)
             masks = samples_of(batch, MASK) if self.has_mask else [None] * len(images)
             for call in self.calls:
                 call.start_batch(batch)
@@ -182,6 +206,7 @@ class TargetTransform(Step):
     function: Callable[[Any], Any]
 
     runs_user_code = True
+    custom_parts = 1
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -204,6 +229,6 @@ class TargetTransform(Step):
                 add_note(error, "target_transform", batch, len(targets), labels[len(targets)])
                 raise
         # Collating whole numbers one by one would take longer than reading the images does.
-        are_whole = set(map(type, targets)) == {int}
+        are_whole = len(targets) > 1 and set(map(type, targets)) == {int}
         batch.values[LABEL] = np.fromiter(targets, np.int64, len(targets)) if are_whole else targets
         return batch

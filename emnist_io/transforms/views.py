@@ -43,6 +43,10 @@ class InView(Step):
         return self.step.runs_user_code
 
     @property
+    def custom_parts(self) -> int:  # type: ignore[override]
+        return self.step.custom_parts
+
+    @property
     def takes_parts(self) -> bool:  # type: ignore[override]
         return self.step.takes_parts
 
@@ -106,6 +110,10 @@ class Fork(Step):
     @property
     def runs_user_code(self) -> bool:  # type: ignore[override]
         return any(decode.runs_user_code for decode in self.decodes)
+
+    @property
+    def custom_parts(self) -> int:  # type: ignore[override]
+        return sum(decode.custom_parts for decode in self.decodes)
 
     @property
     def takes_parts(self) -> bool:  # type: ignore[override]

@@ -2,6 +2,7 @@
 
 import functools
 from abc import abstractmethod
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from ..base import draws
 from ..base.compiling import kernel
 from ..table.field import MASK
+from .alpha import premultiplied
 from .geometry import Geometry
 from .images import Images, as_numbers, bits, contiguous, sums_dtype
 from .kernels import bicubic, blurring, warping
@@ -69,8 +71,13 @@ class Warped(Geometry):
         return max(1, _PIXELS_AT_ONCE // (self.size[0] * self.size[1]))
 
     def _move(self, images: Images) -> None:
-        fill = self.fill[images.role]
         is_nearest = images.role == MASK or self.interpolation in NEAREST_MODES
+        is_pillows = not is_nearest and not isinstance(self, Elastic)  # torchvision makes a tensor for that one.
+        with premultiplied(images) if is_pillows else nullcontext():
+            self._warp(images, is_nearest)
+
+    def _warp(self, images: Images, is_nearest: bool) -> None:
+        fill = self.fill[images.role]
         pixels = contiguous(images.pixels) if is_nearest and not any(fill) else images.values  # 0 is on any scale.
         out, colour = images.empty(self.size), images.colour(fill)
         planes = out.reshape(*out.shape[:2], -1)

@@ -9,6 +9,7 @@ import numpy as np
 from ..base.compiling import kernel
 from ..table.field import Field
 from . import parameters
+from .alpha import has_alpha
 from .base import Uniform, size_of, spread_over
 from .crops import Filling
 from .geometry import Geometry
@@ -139,7 +140,15 @@ class RandomRotation(RandomMotion):
             sizes[self._draw(uniform, height, width)[:, 0] % 180 == 90] = width, height
         return np.asarray(sizes, np.int64)
 
+    def _only_moves_pixels(self, images: Field) -> bool:
+        """Pillow makes a half or a quarter turn without blending, which shows where pixels are transparent."""
+        least, most = parameters.numbers("degrees", self.degrees)
+        keeps_all = least % 180 == 0 or (least % 90 == 0 and (self.expand or images.shape[1] == images.shape[2]))
+        return has_alpha(images) and least == most and keeps_all and self.center is None
+
     def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
+        if self._blends() and self._only_moves_pixels(images):
+            return replace(self, interpolation="nearest")._geometry(uniform, images)
         if not self.expand:
             return super()._geometry(uniform, images)
         height, width = size_of(images)

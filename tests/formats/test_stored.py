@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from torch.utils.data import DistributedSampler
 
 import made
 from emnist_io import DataError, FrameDataset, Loader, load, open_dataset
@@ -84,6 +85,22 @@ def test_loader_state_v2_and_the_order_of_blocks():
     loader.load_state_dict(saved["state"])
     assert saved["state"]["version"] == 2
     assert [made.flat(made.labels_of(loader)) for _ in range(2)] == [saved["remaining"], saved["next"]]
+
+
+@pytest.mark.parametrize("name", ["distributed", "list"])
+def test_loader_state_v1_of_a_sampler(name):
+    saved, data = json.loads((V1 / "samplers.json").read_text())[name], open_dataset(V1 / "numbered.h5")
+    loader = Loader(data, 4, sampler=list(range(19, -1, -1)) if name == "list" else DistributedSampler(data, 2, 1))
+    loader.load_state_dict(saved["state"])
+    assert made.labels_of(loader) == saved["remaining"]
+
+
+def test_loader_state_v3():
+    saved = json.loads((V1.parent / "v3" / "loader.json").read_text())
+    loader = Loader(open_dataset(V1 / "numbered.h5"), 4, True)
+    loader.load_state_dict(saved["state"])
+    assert saved["state"]["version"] == 3
+    assert [made.labels_of(loader) for _ in range(2)] == [saved["remaining"], saved["next"]]
 
 
 @pytest.mark.parametrize("name", ["v2/row-sums.h5", "v1/row-sums", "v2/row-sums", "v1/indexed.tar"])

@@ -17,7 +17,7 @@ from emnist_io import transforms as T
 from emnist_io.base import resources
 from emnist_io.codecs import filters
 from emnist_io.lightning import ThroughputProfiler, diagnosis
-from emnist_io.loading import cuda, runners
+from emnist_io.loading import cuda, prepared, runners
 from emnist_io.loading.traits import Traits
 from emnist_io.storage import positional, traffic
 from emnist_io.storage.remote.store import RemoteStore
@@ -37,6 +37,11 @@ STEP = 0.03  # seconds for the model
 def small_tasks(monkeypatch, own_clock):
     monkeypatch.setattr(runners, "TASK_BYTES", 1)
     monkeypatch.setattr(resources, "cores", lambda: 4)
+
+
+@pytest.fixture
+def no_threads(monkeypatch):
+    monkeypatch.setattr(prepared, "default_threads", lambda pipeline: 0)
 
 
 def profile(loader, steps=12, **options):
@@ -97,12 +102,12 @@ def test_another_loader_is_told_of_ours():
 
 
 @pytest.mark.parametrize("remedy", ["cache", "hdf5"])
-def test_decoding_in_each_epoch(monkeypatch, remedy):
+def test_decoding_in_each_epoch(monkeypatch, no_threads, remedy):
     path = made.h5("a.h5", {"compression": "gzip", "chunks": (1, 6, 6)}, images=IMAGES, labels=range(48))
     mended = open_dataset(path, cache="host") if remedy == "cache" else open_dataset(convert(path, "copy.h5"))
     data = open_dataset(path, cache="none")
     monkeypatch.setattr(filters, "_undo", slowly(filters._undo, STEP))
-    before, after = (profile(Loader(each, 1, num_workers=0)) for each in (data, mended))
+    before, after = (profile(Loader(each, 1)) for each in (data, mended))
     assert_mended(before, after, "each epoch reads the files again", diagnosis.REMEDIES[remedy])
 
 
@@ -141,10 +146,10 @@ def test_the_network(web, monkeypatch):
     assert_mended(before, profile(Loader(open_dataset(copy), 4, "blocks")), "over the network", "emnist-io convert")
 
 
-def test_needless_pinning(monkeypatch):
+def test_needless_pinning(monkeypatch, no_threads):
     monkeypatch.setattr(cuda, "can_pin", lambda: True)
     monkeypatch.setattr(cuda, "pinned_copy", slowly(torch.clone, STEP))
-    before, after = (profile(Loader(numbered(), 4, num_workers=0, pin_memory=pin)) for pin in (True, False))
+    before, after = (profile(Loader(numbered(), 4, pin_memory=pin)) for pin in (True, False))
     assert_mended(before, after, "pinning", "leaving out pin_memory")
 
 

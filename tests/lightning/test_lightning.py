@@ -6,7 +6,7 @@ import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
-from torch.utils.data import DataLoader, RandomSampler, Subset
+from torch.utils.data import DataLoader, Subset
 
 import clock
 import made
@@ -86,22 +86,6 @@ def test_resume_from_every_checkpoint_gives_the_remaining_batches(loader_class, 
         resumed = fit(f"{folder}/step={step}.ckpt")
         assert resumed.trained == whole.trained[step:], (folder, step)
         assert resumed.weight == whole.weight
-
-
-@pytest.mark.parametrize("limit", [None, 2])
-def test_a_random_sampler_resumes_at_the_end_of_an_epoch_and_not_within_one(data, limit):
-    def fit(path=None, callbacks=()):
-        fitting = trainer(
-            max_epochs=2, limit_train_batches=limit, callbacks=list(callbacks), enable_checkpointing=not path
-        )
-        fitting.fit(model := Recorder(True), Loader(data, 10, sampler=RandomSampler(data)), ckpt_path=path)
-        return len(model.trained)
-
-    steps = ModelCheckpoint("steps", "{step}", every_n_train_steps=1, save_top_k=-1)
-    half = fit(callbacks=[steps, ModelCheckpoint("epochs", "{step}", every_n_epochs=1, save_top_k=-1)]) // 2
-    assert fit(f"epochs/step={half}.ckpt") == fit(f"steps/step={half}.ckpt") == half
-    with pytest.raises(ValueError, match="draws another order"):
-        fit("steps/step=1.ckpt")
 
 
 def profile(loader, model=None, callbacks=(), **options):

@@ -11,8 +11,9 @@ import time
 
 import numpy as np
 import pytest
+import stock
 import torch
-from torch.utils.data import BatchSampler, DataLoader, Subset, default_collate, get_worker_info
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset, Subset, default_collate, get_worker_info
 
 import made
 from emnist_io import EmnistHDF5Dataset, Loader, open_dataset
@@ -106,15 +107,6 @@ def test_spawned_workers_run_a_transform_with_a_python_step(data):
     data = data.with_transform(Compose([RandomRotation(90), made.NEGATED]))
     spawned = Loader(data, 8, seed=1, num_workers=1, multiprocessing_context="spawn")
     torch.testing.assert_close(list(spawned), list(Loader(data, 8, seed=1, num_workers=0)))
-
-
-def test_a_pass_within_a_pass_does_not_disturb_persistent_workers():
-    loader, seen = Loader(Theirs(), 4, num_workers=1, persistent_workers=True), []
-    for step, batch in enumerate(loader):
-        seen += batch[1].tolist()
-        assert step != 2 or next(iter(loader))[1].tolist() == [0, 1, 2, 3]
-    next(iter(loader))
-    assert seen == columns(loader)[1] == list(range(30))
 
 
 @pytest.mark.parametrize("processes", [True, False])
@@ -242,11 +234,86 @@ def test_pinning_and_moving_reach_into_any_batch(data, monkeypatch, wrap):
     assert inside(pin_memory=True).tolist() == [-1] * 3
 
 
-def test_accelerate_is_refused_where_it_would_drop_the_batch_transform(data):
-    made.require_module("accelerate")
-    from accelerate import Accelerator
+def test_the_attributes_are_those_of_dataloader(data):
+    for options in ({}, {"shuffle": True, "num_workers": np.int64(2)}, {"batch_size": None}):
+        ours, theirs = Loader[int](data, **options), DataLoader(data, **options)
+        assert type(ours.sampler) is type(theirs.sampler) and type(ours.batch_sampler) is type(theirs.batch_sampler)
+        names = [name for name in vars(theirs) if name[0] != "_" and "sampler" not in name]
+        assert [getattr(ours, name) for name in names] == [getattr(theirs, name) for name in names]
+        assert len(list(ours)) == len(iter(ours)) == 30
+    assert Loader(data, seed=0, shuffle=True).sampler.data_source is data
 
-    with pytest.raises(TypeError, match="leaves out batch_transform.*device=accelerator.device"):
-        Accelerator(cpu=True).prepare(Loader(data, 8, batch_transform=torch.neg))
-    prepared = Accelerator(cpu=True).prepare(Loader(data, 8, True, seed=0, num_workers=0))
-    assert made.flat(made.labels_of(prepared)) == order.permutation(30, 0, 0).tolist()
+
+@pytest.mark.parametrize("options", [{"persistent_workers": True}, {"prefetch_factor": 2}])
+def test_options_for_workers_need_workers(data, options):
+    with pytest.raises(ValueError, match="num_workers > 0"):
+        Loader(data, **options)
+
+
+def test_a_subset_takes_the_indices_of_pandas_as_torch_does(data):
+    made.require_module("pandas")
+    import pandas
+
+    frame = pandas.DataFrame({"row": [9, 4, 7, 1]}).sort_values("row")
+    for indices, rows in [(frame.index, [3, 1, 2, 0]), (frame["row"], [9, 4, 7, 1])]:
+        loader = Loader(Subset(data, indices), 4)
+        assert [made.labels_of(loader) for _ in range(2)] == [[rows]] * 2 and "at a time" not in loader.explain()
+
+
+def test_a_collate_fn_gets_a_list_and_text_collates_to_a_tuple(data, v1):
+    texts = stock.dataset("CIFAR10", v1.ToTensor())
+    texts.targets = [f"class {label}" for label in texts.targets]
+    assert next(iter(Loader(texts, 2)))[1] == ("class 0", "class 1")
+    assert {*Loader(data, 8, collate_fn=type), *Loader(texts, 8, collate_fn=type)} == {list}
+
+
+@pytest.mark.parametrize("options", [{}, {"seed": 0}, {"num_workers": 2}])
+def test_a_subclass_may_keep_one_endless_iterator(data, options):
+    class Repeat:
+        def __init__(self, sampler):
+            self.sampler = sampler
+
+        def __iter__(self):
+            while True:
+                yield from self.sampler
+
+    class Endless(Loader):
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, **options)
+            object.__setattr__(self, "batch_sampler", Repeat(self.batch_sampler))
+            self.iterator = super().__iter__()
+
+        def __iter__(self):
+            return itertools.islice(self.iterator, len(self.batch_sampler.sampler))
+
+    loader = Endless(data, 8, True, **options)
+    epochs = [made.flat(made.labels_of(loader)) for _ in range(3)]
+    assert all(sorted(epoch) == list(range(30)) for epoch in epochs) and len(set(map(tuple, epochs))) == 3
+
+
+def test_a_loop_runs_inside_torch_compile(data):
+    @torch.compile(backend="eager")
+    def total(loader):
+        return sum([labels.sum() for _, labels in loader])
+
+    assert total(Loader(data.with_transform(RandomRotation(9)), 8, True)) == sum(range(30))
+
+
+@pytest.mark.parametrize("workers", [{}, {"num_workers": 1, "persistent_workers": True}])
+def test_an_iterable_dataset_gets_the_device_and_the_batch_transform(data, workers):
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return iter(Subset(data, range(30)))
+
+    loader = Loader(Stream(), 8, batch_transform=torch.neg, **workers)
+    for _ in range(2):
+        assert torch.equal(torch.cat([images for images, _ in loader]), -data[:][0])
+    assert loader.stats()["samples"] == 60 and "IterableDataset" in loader.explain()
+    assert next(iter(Loader(Stream(), 8, device="meta")))[0].is_meta
+    with pytest.raises(ValueError, match="cannot split an IterableDataset"):
+        Loader(Stream(), distributed=True)
+
+
+def test_explain_says_when_a_sampler_keeps_the_loader_from_reading_ahead(data):
+    options = [{"sampler": [1]}, {"sampler": [1], "num_workers": 1}, {"shuffle": True}, {"seed": 0}]
+    assert ["Nothing is read ahead" in Loader(data, **each).explain() for each in options] == [True] + [False] * 3

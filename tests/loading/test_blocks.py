@@ -29,7 +29,7 @@ def on_ranks(ranks, data, batch_size, state=None, steps=None, **options):
     for rank in range(ranks):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(sampler, "process_group", lambda rank=rank: (rank, ranks))
-            loader = Loader(data, batch_size, "blocks", seed=3, num_workers=0, **options)
+            loader = Loader(data, batch_size, "blocks", seed=3, distributed=True, **options)
             if state:
                 loader.load_state_dict(json.loads(json.dumps(state)))
             found.append([batch[2].tolist() for batch in itertools.islice(loader, steps)])
@@ -83,7 +83,7 @@ def test_sorted_classes_are_mixed_nearly_as_by_a_full_shuffle(classes, batch_siz
     labels = np.sort(np.random.default_rng(0).integers(0, classes, 400_000))
 
     def distinct(shuffle):
-        batches = itertools.islice(Loader(wide(400_000, labels), batch_size, shuffle, seed=0).sampler.batches(), 300)
+        batches = itertools.islice(Loader(wide(400_000, labels), batch_size, shuffle, seed=0).batch_sampler, 300)
         return np.mean([len(np.unique(labels[batch])) for batch in batches])
 
     assert distinct("blocks") >= 0.9 * distinct(True)

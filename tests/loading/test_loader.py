@@ -229,10 +229,9 @@ def test_the_shuffle_is_uniform():
     assert len(counts) == 24 and 150 < counts.min() and counts.max() < 250
 
 
-def test_the_users_sampler_resumes_at_an_epochs_end_and_is_refused_within_one_if_it_is_random(data):
-    loader = Loader(data, 5, sampler=range(10))
-    whole = made.labels_of(itertools.islice(loader, 2))
-    loader.load_state_dict(state := loader.state_dict())
-    assert made.labels_of(loader) == whole and loader.state_dict()["epoch"] == 2
-    with pytest.raises(ValueError, match="draws another order"):
-        Loader(data, 5, sampler=torch.utils.data.RandomSampler(data)).load_state_dict(state)
+def test_a_state_from_after_the_last_batch_gives_an_empty_pass(data):
+    for options in ({"sampler": range(10)}, {"seed": 0}, {"shuffle": True}):
+        loader = Loader(Subset(data, range(10)), 5, **options)
+        list(itertools.islice(loader, 2))
+        loader.load_state_dict(loader.state_dict())
+        assert [len(list(loader)), len(list(loader))] == [0, 2]

@@ -31,7 +31,7 @@ def test_frames_are_read_only_so_far_ahead(monkeypatch, workers):
     monkeypatch.setenv("EMNIST_IO_FLIGHT_MB", "16")
     np.save("a.npy", np.zeros((640, 512, 512), np.uint8))
     loader = Loader(FrameDataset("a.npy"), 16, num_workers=workers)
-    runner, started = loader._current_runner(), []
+    runner, started = loader._prepared().runner, []
     monkeypatch.setattr(runner, "start", lambda *given, start=runner.start: started.append(1) or start(*given))
     assert max(len(started) - number for number, _ in enumerate(loader)) in (2, 3, 4)
 
@@ -79,7 +79,8 @@ def test_the_default_number_of_threads_follows_the_work(photographs, monkeypatch
     monkeypatch.setattr("emnist_io.base.resources.cores", lambda: 48)
     plain = open_dataset(made.numbered("a.h5", 10))
     datasets = [plain, plain.with_transform(T.RandomRotation(5)), open_dataset(photographs, fields="image")]
-    assert [Loader(dataset).num_workers for dataset in datasets] == [4, 48, 48]
+    for dataset, threads in zip(datasets, [4, 48, 48], strict=True):
+        assert f"on {threads} threads" in Loader(dataset).explain() and Loader(dataset).num_workers == 0
 
 
 def test_our_threads_start_no_teams_and_leave_torchs_settings_alone():

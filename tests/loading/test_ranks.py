@@ -3,7 +3,6 @@
 import importlib.util
 import itertools
 import json
-import socket
 
 import pytest
 import torch
@@ -16,7 +15,6 @@ from emnist_io.transforms import RandomRotation
 pytestmark = pytest.mark.xdist_group("ranks")
 RANKS = 3
 EVERY = list(range(207))
-SEED_OF_RANK_0 = Loader(EVERY, generator=torch.Generator().manual_seed(0)).state_dict()["seed"]
 
 
 @pytest.fixture(scope="module")
@@ -29,11 +27,8 @@ def run(tmp_path_factory):
     alone = Loader(open_dataset(made.tar(folder / "whole.tar", members)), 10, True, seed=7)
     list(itertools.islice(alone, 5))
     (folder / "state.json").write_text(json.dumps(alone.state_dict()))
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
     dali = ["dali"] if importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali") else []
-    launch = f"-m torch.distributed.run --nproc-per-node {RANKS} --master-addr 127.0.0.1 --master-port {port}".split()
-    made.python(*launch, made.ROOT / "tests" / "on_ranks.py", *dali, cwd=folder)
+    made.torchrun(RANKS, made.ROOT / "tests" / "on_ranks.py", *dali, cwd=folder)
     return folder, [torch.load(folder / f"rank{rank}.pt") for rank in range(RANKS)]
 
 
@@ -49,12 +44,9 @@ def in_step_order(per_rank):
     return made.flat(made.flat(zip(*per_rank, strict=True)))
 
 
-def test_each_sample_once_in_equal_steps_with_rank_0s_seed(ranks):
+def test_each_sample_once_in_equal_steps_with_seed_0(ranks):
     for epoch in range(2):
-        assert (
-            in_step_order([rank["epochs"][epoch] for rank in ranks])
-            == order.permutation(207, SEED_OF_RANK_0, epoch).tolist()
-        )
+        assert in_step_order([rank["epochs"][epoch] for rank in ranks]) == order.permutation(207, 0, epoch).tolist()
     assert all(rank["len"] == len(rank["epochs"][0]) for rank in ranks)
     assert in_step_order([rank["tight"] for rank in ranks]) == list(range(4 * len(ranks) + 1))
 
@@ -104,8 +96,8 @@ def test_apply_equals_a_single_process(run):
     assert not list(run[0].glob("*partial*"))
 
 
-def test_draws_are_those_of_a_single_process_with_rank_0s_seed(run, ranks):
-    alone = Loader(open_dataset(run[0] / "whole.tar", transform=RandomRotation(180)), 207, seed=SEED_OF_RANK_0)
+def test_draws_are_those_of_a_single_process(run, ranks):
+    alone = Loader(open_dataset(run[0] / "whole.tar", transform=RandomRotation(180)), 207, seed=0)
     assert in_step_order([rank["turned"] for rank in ranks]) == next(iter(alone))[0].flatten(1).tolist()
 
 
@@ -117,17 +109,29 @@ def test_accelerate_is_refused_where_it_would_lose_samples_and_the_remedy_works(
     assert set(in_step_order([rank["unsplit"] for rank in ranks])) == set(EVERY)
 
 
-def test_a_stock_script_sees_the_same_under_both_loaders(run):
-    made.require("one word" in run[1][0], "Accelerate")
-    for theirs, ours in (rank["one word"] for rank in run[1]):
-        assert ours == theirs and made.flat(ours["gathered"]) == EVERY
-    assert made.flat(run[1][0]["one word"][1]["validated"]) == EVERY
+def test_the_data_module_trains_on_each_sample_once_and_splits_evaluation_with_no_padding(run):
+    trained, validated = zip(*(rank["module"] for rank in run[1]), strict=True)
+    seed = torch.empty((), dtype=torch.int64).random_(generator=torch.Generator().manual_seed(0)).item()
+    assert in_step_order(trained) == order.permutation(207, seed, 0).tolist() and in_step_order(validated) == EVERY
 
 
-def test_the_data_module_splits_evaluation_with_no_padding(run):
-    assert in_step_order([rank["module"] for rank in run[1]]) == EVERY
+def test_shuffling_needs_distributed_and_says_so_at_the_first_batch(run):
+    for rank in run[1]:
+        assert len(rank["undecided"]) == 4 and all("distributed=True" in message for message in rank["undecided"])
+        assert rank["whole"][0] == rank["whole"][1] and sorted(made.flat(rank["whole"][0])) == EVERY
 
 
-def test_ranks_share_each_epoch_after_one_has_iterated_alone(run):
-    epochs = [in_step_order(epoch) for epoch in zip(*(rank["after a lone pass"] for rank in run[1]), strict=True)]
-    assert all(sorted(epoch) == EVERY for epoch in epochs) and len(set(map(tuple, epochs))) == len(epochs) == 16
+def test_after_a_peek_on_one_rank_a_split_loader_needs_set_epoch(run):
+    refusals, epochs = zip(*(rank["after a peek"] for rank in run[1]), strict=True)
+    assert "set_epoch" in refusals[0] and not any(refusals[1:])
+    for number, epoch in enumerate(zip(*epochs, strict=True), 4):
+        assert in_step_order(epoch) == order.permutation(207, 0, number).tolist()
+
+
+def test_a_state_of_our_order_resumes_in_a_loader_that_lightning_has_split(run):
+    assert in_step_order([rank["adopted"] for rank in run[1]]) == order.permutation(207, 7, 0)[50:].tolist()
+
+
+def test_ranks_that_are_seeded_alike_draw_other_numbers(run):
+    for drawn in zip(*(rank["drawn"] for rank in run[1]), strict=True):
+        assert len(set(made.flat(drawn))) == sum(map(len, drawn))

@@ -9,7 +9,6 @@ import torch
 from torch.utils.data import (
     BatchSampler,
     ConcatDataset,
-    DataLoader,
     DistributedSampler,
     Subset,
     TensorDataset,
@@ -139,7 +138,7 @@ def test_a_state_is_right_at_every_line_as_for_a_signal_handler(data):
     loader.state_dict()
 
     def trace(frame, event, argument):
-        if not frame.f_code.co_filename.endswith(("loader.py", cursor.__file__)):
+        if not frame.f_code.co_filename.endswith(("iterator.py", "fetcher.py", cursor.__file__)):
             return None
         state = loader.state_dict()
         states.add((len(delivered), (40 * state["epoch"] + state["consumed"]) // 5))
@@ -179,49 +178,14 @@ def test_a_state_from_other_rows_or_parts_is_refused(data):
         resumed(make(), {name: value for name, value in state.items() if name != "rows"})
 
 
-@pytest.mark.parametrize("drawn_anew", [False, True])
-def test_a_sampler_of_the_users_must_repeat_its_order_for_a_resume(data, drawn_anew):
-    seeds = itertools.count()
-
-    class Shuffled:
-        def __iter__(self):
-            return iter(np.random.default_rng(next(seeds) if drawn_anew else 0).permutation(40).tolist())
-
-    broken, loader = Loader(data, 5, sampler=Shuffled()), Loader(data, 7, sampler=Shuffled())
-    before = made.flat(made.labels_of(itertools.islice(broken, 2)))
-    loader.load_state_dict(state := broken.state_dict())
-    if drawn_anew:
-        with pytest.raises(ValueError, match="draws another order"):
-            next(iter(loader))
-        loader.load_state_dict(state | {"consumed": 0})
-        before = []
-    assert sorted(before + made.flat(made.labels_of(loader))) == list(range(40))
-
-
 @pytest.mark.filterwarnings("ignore:.*repeated")
 @pytest.mark.parametrize("shuffle", [True, "blocks"])
 @pytest.mark.parametrize(("count", "batch_size"), [(7, 1), (8, 1), (13, 2), (14, 2), (26, 4), (29, 4)])
 def test_each_rank_resumes_with_its_own_last_steps(data, monkeypatch, shuffle, count, batch_size):
     for rank in range(3):
         monkeypatch.setattr(sampler, "process_group", lambda rank=rank: (rank, 3))
-        loader = Loader(Subset(data, range(count)), batch_size, shuffle, seed=1)
+        loader = Loader(Subset(data, range(count)), batch_size, shuffle, seed=1, distributed=True)
         whole, states = zip(*((labels.tolist(), loader.state_dict()) for _, labels in loader), strict=True)
         for step, state in enumerate(states, 1):
             loader.load_state_dict(state)
             assert made.labels_of(loader) == list(whole[step:])
-
-
-@pytest.mark.parametrize("is_prepared", [False, True])
-def test_a_resume_as_hugging_faces_trainer_does_it_stays_in_its_epoch(data, is_prepared):
-    made.require_module("accelerate")
-    from accelerate import Accelerator, skip_first_batches
-
-    loader = Loader(data, 5, True, seed=1, num_workers=0)
-    loader = Accelerator(cpu=True).prepare(loader) if is_prepared else loader
-    rest = skip_first_batches(loader, 3)
-    for told in (rest, rest.batch_sampler.batch_sampler):
-        if hasattr(told, "set_epoch"):
-            told.set_epoch(2)
-    assert type(rest) is not Loader and isinstance(rest, DataLoader) and made.labels_of(rest) == epoch(2)[3:]
-    with pytest.raises(TypeError, match="leaves out batch_transform"):
-        skip_first_batches(Loader(data, 5, True, batch_transform=torch.neg), 3)

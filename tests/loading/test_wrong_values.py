@@ -33,7 +33,7 @@ def tour(folder):
     os.mkdir(folder)
     path = made.h5(f"{folder}/a.h5", images=IMAGES, labels=LABELS, masks=IMAGES // 99, age=LABELS / 2)
     moves = [T.RandomAffine(10), T.Resize(6), made.clone, T.ColorJitter(0.2, 0.2)]
-    steps = T.Compose([*moves, T.ToTensor(), T.Normalize(0.1, 0.3), T.RandomErasing(1)])
+    steps = T.Compose([*moves, T.ToDtype(torch.float32, True), T.Normalize(0.1, 0.3), T.RandomErasing(1)])
     fields = ("image", "label", "mask", "age")
     plain, changed = open_dataset(path, fields=fields), open_dataset(path, fields=fields, transform=steps)
     photographs = open_dataset(made.photographs(4, name=f"{folder}/photos"), transform=T.RandomResizedCrop(16))

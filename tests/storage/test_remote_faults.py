@@ -231,7 +231,7 @@ def test_training_starts_before_the_download_ends_and_leaving_waits_for_no_serve
     batches = iter(Loader(data, 10, "blocks"))
     next(batches)
     assert sum(web.sizes) < 0.5 * Path("a.npy").stat().st_size
-    batches.close()
+    del batches
     web.fault, before = lambda request: "stall", set(threading.enumerate())
     with pytest.raises(RuntimeError, match="timed out"):
         list(Loader(data, 10, "blocks", timeout=0.2, processes=False))

@@ -35,6 +35,19 @@ def test_a_sample_that_is_drawn_twice_gets_two_draws():
     assert len(torch.cat([one, other]).unique(dim=0)) == 40
 
 
+def test_each_transform_of_a_pipeline_draws_for_itself():
+    images = images_of(Loader(opened(T.Compose([T.RandomHorizontalFlip(), T.RandomVerticalFlip()])), 40, seed=0))
+    flips = [[], [-1], [-2], [-1, -2]]
+    assert all((images == PLAIN.flip(axes)).flatten(1).all(1).any() for axes in flips)
+
+
+def test_without_a_seed_the_draws_follow_torchs_generator():
+    loader = Loader(opened(augment()), 8)
+    first, second = images_of(loader), images_of(loader)
+    torch.manual_seed(0)
+    assert torch.equal(images_of(loader), first) and not torch.equal(first, second)
+
+
 def test_every_way_to_a_batch_gives_the_same_draws(tv):
     data = opened(augment(tv))
     truth, halves = images_of(Loader(opened(augment()), 9, True, seed=2)), [range(15), range(15, 40)]

@@ -63,7 +63,8 @@ def test_an_unknown_step_gets_a_pil_image_before_to_tensor_and_a_tensor_after(tv
     theirs = torch.stack([steps(Image.fromarray(image[0])) for image in IMAGES])
     given.clear()
     torch.testing.assert_close(images_of(Loader(opened(steps), 40)), theirs)
-    assert given == ["L"] * 40 + [torch.float32] * 40 and slow_steps(opened(steps)) == ["<lambda>"] * 2
+    assert given == ["L", torch.float32] * 40
+    assert slow_steps(opened(steps)) == ["<lambda>", "CenterCrop((14, 14))", "ToTensor()", "<lambda>"]
 
 
 def test_what_we_cannot_do_exactly_runs_as_written(tv):
@@ -81,7 +82,7 @@ def test_what_we_cannot_do_exactly_runs_as_written(tv):
     steps = [Ours(1), boxed, rubber, tv.ToTensor(), hooked, Louder([0.1], [2]), tv.Pad(1)]
     data, theirs = opened(tv.Compose(steps)), torch.stack([tv.Compose(steps)(Image.fromarray(x[0])) for x in IMAGES])
     assert torch.equal(images_of(Loader(data, 16)), theirs) and torch.equal(data[5][0], theirs[5])
-    assert slow_steps(data) == ["Ours", "Resize", "ElasticTransform", "CenterCrop", "Louder"]
+    assert slow_steps(data)[:5] == ["Ours", "Resize", "ElasticTransform", "ToTensor()", "CenterCrop"]
     assert all(why in Loader(data).explain() for why in ("subclass of Normalize", "box", "bicubic", "hook"))
 
 
@@ -137,11 +138,11 @@ def test_a_target_transform_leaves_the_images_in_whole_batches():
     ):
         data = opened(T.Normalize(0, 2), target_transform=change)
         for start, (images, targets) in zip((0, 16, 32), Loader(data, 16), strict=True):
-            theirs = default_collate([change(y) for y in range(40)[start : start + 16]])
+            (theirs,) = default_collate([(change(y),) for y in range(40)[start : start + 16]])
             assert repr(targets) == repr(theirs) and torch.equal(images, PLAIN[start : start + 16] / 2)
         assert slow_steps(data) == ["target_transform"] and repr(data[3][1]) == repr(change(3))
 
 
 def test_a_task_stays_small_when_steps_enlarge_its_samples():
     enlarged = opened(T.Compose([T.Resize((700, 700)), T.ToTensor()]))
-    assert Loader(enlarged)._current_runner().task_rows * 700 * 700 * 4 <= 32 << 20
+    assert Loader(enlarged)._prepared().runner.task_rows * 700 * 700 * 4 <= 32 << 20

@@ -12,7 +12,7 @@ from ...base.errors import DataWarning
 from ...datasets.pipeline import Pipeline
 from .. import cuda as cudas
 from ..blocks import WINDOW_MB
-from ..loader import Loader
+from ..loader import Loader, T_co
 from ..runners import Backend
 from ..transfer import CudaTransfer, Transfer
 from .dali_graph import dali
@@ -24,7 +24,7 @@ def _say_once(message: str) -> None:
     logging.getLogger("emnist_io.dali").log(logging.INFO if torch.cuda.is_available() else logging.WARNING, message)
 
 
-class DaliLoader(Loader):
+class DaliLoader(Loader[T_co]):
     """A ``Loader`` whose batches pass through NVIDIA DALI: the same order, last batch, ranks and resume.
 
     DALI decodes the pictures, and runs the crops, resizes, flips, warps and ``Normalize`` of the dataset's
@@ -65,16 +65,20 @@ class DaliLoader(Loader):
         own: Any = {"seed": seed, "prefetch": prefetch, "device": device, "decode": decode, "distributed": distributed}
         own |= {"errors": errors, "pad": pad, "window_mb": window_mb}
         super().__init__(dataset, batch_size, shuffle, batch_transform=batch_transform, **options, **own)
-        self.backend = ""
-        self._current_runner()
         _say_once(self.backend)
 
-    def _backend(self, pipeline: Pipeline | None, transfer: Transfer) -> Backend:
+    @property
+    def backend(self) -> str:
+        """What DALI does, and where."""
+        backend = self._prepared().backend
+        assert backend is not None
+        return backend.summary
+
+    @staticmethod
+    def _backend(pipeline: Pipeline | None, transfer: Transfer, decode: str, threads: int) -> Backend:
         if pipeline is None:
             raise ValueError(
                 "DaliLoader needs a dataset that Loader reads at full speed, with no collate_fn or __getitem__ of its "
                 "own. Use Loader."
             )
-        cuda = transfer.cuda if isinstance(transfer, CudaTransfer) else None
-        backend, self.backend = with_dali(pipeline, cuda, self.num_workers)
-        return backend
+        return with_dali(pipeline, transfer.cuda if isinstance(transfer, CudaTransfer) else None, threads)

@@ -14,6 +14,7 @@ from ...datasets.pipeline import Pipeline
 from ...formats.member_fields import spread
 from ...table.column import Column
 from ...table.field import IMAGE, Field, numpy_dtype, role_of
+from ...transforms.alpha import has_alpha
 from ...transforms.casting import Cast, ToPIL
 from ...transforms.decoding import without_decoding
 from ...transforms.geometry import Crop, Geometry
@@ -48,7 +49,7 @@ class _Work:
         """With one more step, which is given these fields. None if DALI cannot do it."""
         image = fields[IMAGE]
         if isinstance(step, KnownStep) and step.is_geometric:
-            if step.draws_size:
+            if step.draws_size or has_alpha(image):
                 return None
             moves = step.draw(_NO_SEEDS, replace(image, shape=tuple(side or _ANY_SIDE for side in image.shape)))
             if not all(can_do(move) and self._keeps_its_meaning(move, image) for move in moves):
@@ -109,13 +110,12 @@ def _refuse_several_sizes(pipeline: Pipeline, name: str) -> None:
     )
 
 
-def with_dali(pipeline: Pipeline, cuda: Cuda | None, threads: int) -> tuple[Backend, str]:
-    """The pipeline with DALI in the place of its first steps, and what DALI does, in words."""
+def with_dali(pipeline: Pipeline, cuda: Cuda | None, threads: int) -> Backend:
+    """The pipeline with DALI in the place of its first steps."""
     name, table = name_of_images(pipeline), pipeline.table
     if name not in table.columns:
-        return Backend(
-            pipeline
-        ), "DALI is not used, as the images come from Views, or from parts of a ConcatDataset with different steps."
+        reason = "the images come from Views, or from parts of a ConcatDataset with different steps"
+        return Backend(pipeline, summary=f"DALI is not used, as {reason}.")
     inner_name = IMAGE if role_of(name) == IMAGE else name
     prefix = name.removesuffix(inner_name)
     own = [step for step in pipeline.steps if name in step.names]
@@ -131,7 +131,8 @@ def with_dali(pipeline: Pipeline, cuda: Cuda | None, threads: int) -> tuple[Back
     if not output.stacks and all(isinstance(step, Cast | ToPIL) for step in steps):
         _refuse_several_sizes(pipeline, name)
     if not output.stacks:
-        return Backend(pipeline), "DALI is not used, as it has no operator for the step that gives the images one size."
+        reason = "it has no operator for the step that gives the images one size"
+        return Backend(pipeline, summary=f"DALI is not used, as {reason}.")
     encodings, transposed = set[str](), False
     if name == IMAGE and table.pictures is not None and stored.shape[0] in (1, 3):
         table = table.with_column(IMAGE, table.pictures.uncached)
@@ -147,4 +148,4 @@ def with_dali(pipeline: Pipeline, cuda: Cuda | None, threads: int) -> tuple[Back
     replaced = [InPart(prefix, each) if prefix else each for each in (step, *rest)]
     others = [each for each in pipeline.steps if name not in each.names]
     words = _in_words(step, encodings, is_followed_on_host)
-    return Backend(Pipeline(table, (*replaced, *others), pipeline.packing), decoders={name: words}), words
+    return Backend(Pipeline(table, (*replaced, *others), pipeline.packing), decoders={name: words}, summary=words)

@@ -1,0 +1,32 @@
+"""Finds out whether a library's class or module has been patched. Patched code must run as it is written."""
+
+import functools
+import sys
+import types
+from typing import Any
+
+_LIBRARIES = {"emnist_io", "numpy", "PIL", "timm", "torch", "torchvision", *sys.stdlib_module_names} - {"unittest"}
+_CALLED_FOR_SAMPLES = ("__call__", "__getitem__", "__getitems__", "__iter__", "__len__")
+
+
+def is_library_code(function: Any) -> bool:
+    """It goes by where the code was written, since ``functools.wraps`` copies a function's name and module."""
+    function = getattr(function, "__func__", function)
+    if isinstance(function, functools.partial | functools.partialmethod):
+        return False
+    if isinstance(function, types.FunctionType):
+        module = function.__globals__.get("__name__", "")
+    else:
+        module = type(function).__module__
+    return module.partition(".")[0] in _LIBRARIES
+
+
+def has_patches(namespace: type | types.ModuleType) -> bool:
+    """Whether any function in a library's class or module is not a library's. Base classes are not looked at."""
+    for name, value in vars(namespace).items():
+        if name.startswith("__") and name not in _CALLED_FOR_SAMPLES:
+            continue
+        is_function = callable(value) or isinstance(value, classmethod | functools.partialmethod)
+        if is_function and not isinstance(value, type) and not is_library_code(value):
+            return True
+    return False

@@ -1,0 +1,77 @@
+"""A loader of an ``IterableDataset``: torch's own iterator, followed by ``device=`` and ``batch_transform``."""
+
+import copy
+from collections.abc import Iterator
+from time import perf_counter
+from typing import Any, Self
+
+import torch
+from torch.utils.data import DataLoader
+
+from ..base.resources import process_group
+from ..transforms.step import run
+from .nested import leaves_of
+from .sampling import copy_of_generator
+from .tasks import Task
+from .torch_samplers import draw_seed
+from .transfer import transfer_to
+
+
+def _size_of(batch: Any, batch_size: int | None) -> int:
+    """The last batch of each worker may be short."""
+    tensors = (leaf for leaf in leaves_of(batch) if isinstance(leaf, torch.Tensor) and leaf.ndim)
+    return min(batch_size or 1, next(map(len, tensors), batch_size or 1))
+
+
+class IterableIterator(Iterator[Any]):
+    """With persistent workers, torch resets one of these for each pass."""
+
+    def __init__(self, loader: Any) -> None:
+        self._totals = loader._context.totals
+        self._batch_size = loader.batch_size
+        self._start(loader)
+        self._transfer = transfer_to(self._pass.options.device, False, 0)
+        self._batches = DataLoader._get_iterator(self._as_stock(loader))
+
+    def _as_stock(self, loader: Any) -> Any:
+        stock = copy.copy(loader)
+        stock.collate_fn = self._pass.options.recipe.collate_for(loader.dataset)
+        return stock
+
+    def _reset(self, loader: Any) -> None:
+        self._start(loader)
+        self._batches._reset(self._as_stock(loader))
+
+    def _start(self, loader: Any) -> None:
+        self._pass = loader._next_pass()
+        cursor = self._pass.cursor
+        self._position = cursor.start_pass()
+        seed = draw_seed(copy_of_generator(loader.generator)) if cursor.seed is None else cursor.seed
+        self._seed = seed, self._position.epoch, process_group()[0]
+        make_batch_transform = self._pass.make_batch_transform
+        self._batch_transform = make_batch_transform and make_batch_transform()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __next__(self) -> Any:
+        started = perf_counter()
+        try:
+            batch = next(self._batches)
+        except StopIteration:
+            self._pass.cursor.finish(self._position)
+            raise
+        size = _size_of(batch, self._batch_size)
+        (batch,) = run([*self._transfer.upload, *self._transfer.closing], [batch])
+        arrived = perf_counter()
+        self._totals["wait"] += arrived - started
+        start = self._position.consumed
+        if self._batch_transform is not None:
+            batch = self._batch_transform(batch, Task((), [size], self._seed, [start + size], [start], self._seed), 0)
+            self._totals["batch_transform"] += perf_counter() - arrived
+        self._pass.cursor.advance(self._position, start + size)
+        self._totals["samples"] += size
+        return batch

@@ -1,0 +1,180 @@
+"""What ``iter(loader)`` gives."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch.compiler import is_compiling
+
+from ..base import timing
+from ..base.errors import DataWarning
+from ..base.resources import process_group
+from .ahead import warn_of_scattered_reads
+from .batch_transforms import BatchTransform
+from .cursor import Cursor
+from .fetcher import Fetcher
+from .index_batches import AskedBatches
+from .prepared import Options, Prepared
+from .processes import WorkerPool
+from .sampling import Samplers, Sampling
+from .skipping import Thinned
+
+
+@dataclass
+class Context:
+    """What a loader shares with its iterators. They do not refer to it, so dropping it ends its workers at once."""
+
+    prepared: Prepared | None = None
+    totals: timing.Tally = field(default_factory=lambda: defaultdict(float))
+    reported: set[str] = field(default_factory=set)  # the corrupt images that have been warned of
+    advises_blocks: bool = False  # if reads turn out to be slow
+
+    def prepare(self, dataset: Any, options: Options) -> Prepared:
+        """The dataset as it is now."""
+        prepared = self.prepared
+        is_known = prepared is not None and prepared.dataset is dataset
+        self.prepared = prepared.refreshed(options) if prepared and is_known else Prepared(dataset, options)
+        return self.prepared
+
+    def report_skipped(self, faults: list[str]) -> None:
+        self.totals["skipped"] += len(faults)
+        for fault in faults:
+            if fault not in self.reported:
+                self.reported.add(fault)
+                warnings.warn(f"{fault} The sample is left out.", DataWarning, stacklevel=4)
+
+    def report_slow_reads(self, path: str) -> None:
+        if self.advises_blocks:
+            self.advises_blocks = False
+            warn_of_scattered_reads(path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"prepared": None}
+
+
+class Pass(NamedTuple):
+    """What a pass takes from the loader. As in torch, that is read when ``iter`` is called."""
+
+    samplers: Samplers
+    cursor: Cursor
+    generator: torch.Generator | None
+    options: Options
+    make_batch_transform: Callable[[], BatchTransform] | None
+    needs_distributed: bool  # whether a process group makes the loader's arguments ambiguous
+
+
+class LoaderIterator(Iterator[Any]):
+    """An iterator over a map-style dataset. With persistent workers, torch resets one of these for each pass."""
+
+    def __init__(self, loader: Any) -> None:
+        self._context: Context = loader._context
+        self._pool = WorkerPool()
+        self._sampling: Sampling | None = None
+        self._fetcher: Fetcher | None = None
+        self._base_seed: int | None = None
+        self._reset(loader)
+
+    def _reset(self, loader: Any) -> None:
+        self._pass: Pass = loader._next_pass()
+        self._is_running = False
+        self._is_finished = False
+        self._forget_pass()
+        # Our own seed and a restored position wait for the first batch, as Lightning calls set_epoch() after iter().
+        cursor = self._pass.cursor
+        if cursor.seed is None and cursor.restored is None:
+            self._start_sampler()
+            if self._pass.options.workers.num_workers:
+                self._start_fetcher().start()
+
+    def _forget_pass(self) -> None:
+        if self._fetcher is not None:
+            self._fetcher.stop()
+        self._sampling = None
+        self._fetcher = None
+
+    def _start_sampler(self) -> Sampling:
+        this = self._pass
+        has_workers = this.options.workers.num_workers > 0
+        self._sampling = Sampling(this.samplers, this.cursor, this.generator, has_workers, self._base_seed)
+        self._position = self._sampling.position
+        return self._sampling
+
+    def _start_fetcher(self) -> Fetcher:
+        samplers = self._pass.samplers
+        options = self._pass.options
+        prepared = self._context.prepare(samplers.dataset, options)
+        order = samplers.own_order
+        if order:
+            order.use_table(prepared.table, options.window_mb)
+        sampling = self._sampling or self._start_sampler()
+        batches = sampling.index_batches(prepared.runner.pipeline is not None, prepared.lookahead)
+        if isinstance(batches, AskedBatches) and prepared.runner.pipeline and not batches.has_plain_keys:
+            prepared = prepared.for_other_keys()
+            batches.ask(prepared.lookahead)
+        if options.workers.persistent_workers:
+            self._base_seed = sampling.position.base_seed
+        self._fetcher = Fetcher(
+            prepared,
+            batches,
+            self._pool,
+            sampling.generator_for_workers,
+            self._context.totals,
+            is_shuffled=samplers.shuffle is not False,
+            has_peers=(order.num_replicas if order else process_group()[1]) > 1,
+            chunk_room=order.blocks.decoded_bytes if order and order.blocks else 0,
+            on_slow_reads=self._context.report_slow_reads,
+        )
+        return self._fetcher
+
+    def _before_first_batch(self) -> None:
+        if self._pass.needs_distributed and process_group()[1] > 1:
+            raise ValueError(
+                "In a process group, shuffling needs distributed=. Pass distributed=True to give each rank its share "
+                "of the dataset, or distributed=False if this rank is to get all of it, as from DataLoader."
+            )
+        if self._pass.cursor.restored is not None:  # It may have been loaded after iter(), as Lightning does.
+            self._forget_pass()
+        make_batch_transform = self._pass.make_batch_transform
+        self._batch_transform = make_batch_transform and make_batch_transform()
+        self._fetch = (self._fetcher or self._start_fetcher()).fetch
+        self._is_running = True
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __len__(self) -> int:
+        return len(self._pass.samplers.outer)
+
+    def __next__(self) -> Any:
+        if is_compiling():
+            return torch.compiler.disable(LoaderIterator.__next__)(self)
+        started = perf_counter()
+        if not self._is_running:
+            if self._is_finished:
+                raise StopIteration
+            self._before_first_batch()
+        totals = self._context.totals
+        while fetched := self._fetch():
+            task, number, batch = fetched
+            size = task.sizes[number]
+            if type(batch) is Thinned:
+                batch, size, faults = batch
+                self._context.report_skipped(faults)
+                if not size:
+                    continue
+            arrived = perf_counter()
+            totals["wait"] += arrived - started
+            if self._batch_transform is not None:
+                batch = self._batch_transform(batch, task, number)
+                totals["batch_transform"] += perf_counter() - arrived
+            self._pass.cursor.advance(self._position, task.positions[number])
+            totals["samples"] += size
+            return batch
+        self._is_running = False
+        self._is_finished = True
+        self._pass.cursor.finish(self._position)
+        raise StopIteration

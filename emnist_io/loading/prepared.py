@@ -1,0 +1,96 @@
+"""A loader's dataset and options at one moment, with the runner that makes batches of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from ..base import resources
+from ..datasets.changes import DatasetSnapshot
+from ..datasets.inspecting import pipeline_of
+from ..datasets.pipeline import Pipeline
+from .dispatch import WorkerOptions
+from .flight import default_threads
+from .identity import identity_of
+from .runners import Backend, Recipe, Runner, batch_runner
+from .transfer import Transfer, transfer_to
+
+# It is given the pipeline, or None if Python must run for each sample, the transfer, decode= and the threads.
+MakeBackend = Callable[[Pipeline | None, Transfer, str, int], Backend | None]
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those of a loader's options that say how indices become a batch."""
+
+    recipe: Recipe
+    workers: WorkerOptions
+    device: torch.device
+    pin_memory: bool
+    decode: str
+    make_backend: MakeBackend
+    skips_errors: bool
+    window_mb: float
+
+
+class Prepared:
+    """All that a loader has worked out about its dataset. It is replaced when the dataset or an option changes."""
+
+    def __init__(self, dataset: Any, options: Options) -> None:
+        self.dataset = dataset
+        self.options = options
+        self.snapshot = DatasetSnapshot(dataset)
+        self.pipeline = pipeline_of(dataset)
+        bare = pipeline_of(dataset, ignore_transforms=True)
+        self.table = bare.table if bare else None
+        self.threads = options.workers.num_workers or default_threads(self.pipeline)  # or processes
+        self.damaged: dict[int, str] = {}  # what is wrong with each sample that errors="skip" has met
+        self._cores = resources.cores()  # There are fewer once the other ranks have started.
+
+    def refreshed(self, options: Options) -> "Prepared":
+        """Itself, unless anything has changed."""
+        if options != self.options or resources.cores() != self._cores:
+            return Prepared(self.dataset, options)
+        if not self.snapshot.has_changed():
+            return self
+        other = Prepared(self.dataset, options)
+        if "transfer" in vars(self):  # It keeps its pinned memory.
+            other.transfer = self.transfer
+        return other
+
+    @cached_property
+    def identity(self) -> dict[str, str]:
+        return identity_of(self.dataset, self.table)
+
+    @cached_property
+    def transfer(self) -> Transfer:
+        return transfer_to(self.options.device, self.options.pin_memory, self.threads)
+
+    @cached_property
+    def backend(self) -> Backend | None:
+        options = self.options
+        pipeline = options.recipe.whole_batches(self.dataset)
+        return options.make_backend(pipeline, self.transfer, options.decode, self.threads)
+
+    @cached_property
+    def runner(self) -> Runner:
+        keeps_user_code = self.options.workers.keep_user_code
+        if self.backend:
+            return batch_runner(self.backend, self.transfer, keeps_user_code)
+        return self.options.recipe.sample_runner(self.dataset, self.transfer, keeps_user_code)
+
+    @property
+    def in_processes(self) -> bool:
+        return self.options.workers.use_processes(self.runner.runs_user_code)
+
+    @property
+    def lookahead(self) -> int:
+        """How many batches torch would ask the sampler for before it delivers the first."""
+        workers = self.options.workers
+        return (self.threads if self.in_processes else workers.num_workers) * workers.prefetch
+
+    def for_other_keys(self) -> "Prepared":
+        """For a sampler that gives lists or slices in the place of numbers."""
+        return Prepared(self.dataset, replace(self.options, recipe=replace(self.options.recipe, has_plain_keys=False)))
