@@ -13,6 +13,8 @@ class Recorder(LightningModule):
         self.one_cycle, self.pause, self.trained, self.validated = one_cycle, pause, [], []
 
     def training_step(self, batch, batch_idx):
+        if isinstance(batch, dict):  # of several loaders
+            batch = [torch.cat(values) for values in zip(*batch.values(), strict=True)]
         self.trained.append(batch[1].tolist())
         clock.sleep(self.pause)
         return (self.weight - batch[0].mean()) ** 2

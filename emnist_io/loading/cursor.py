@@ -44,6 +44,7 @@ class Cursor:
         self.position = Position()  # what a state saves
         self.restored: Position | None = None
         self.origins: dict[str, Any] = {}  # of the generators that the sampler has used. See ``replay``.
+        self.workers_seed: int | None = None  # the last pass's base seed, with persistent workers
         self._is_told = False  # whether set_epoch or a state has named the next epoch
         self._passes_from_restored = 0
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from ..base.resources import process_group
 from .sampler import Order
-from .state import at_next_epoch, is_of_own_order
+from .state import at_next_epoch
 
 _FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
 
 
 def _after_its_epoch(state: dict[str, Any]) -> dict[str, Any]:
-    """For a state from an epoch's last step. A sampler without ``set_epoch`` is not told that the next has begun."""
-    if is_of_own_order(state) or "sampler_epoch" in state or not state["consumed"]:
+    """For a state from an epoch's last step, after which Lightning starts each of its loaders again."""
+    if "sampler_epoch" in state or not state["consumed"]:
         return state
     return at_next_epoch(state)
 

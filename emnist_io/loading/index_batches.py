@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from ..datasets.indices import is_one_index
 from .order import Schedule
-from .replay import States
+from .replay import Latest, Record, States
 from .sampler import Share
 from .tasks import Task, tasks_of
 from .torch_samplers import Indices, Lookup
@@ -157,26 +158,27 @@ class AskedBatches(IndexBatches):
         self,
         batches: Iterator[Any],
         seed: Seed,
-        pending: deque[States],
+        record: Record,
         get_states: Callable[[], States] | None,
         consumed: int = 0,
     ) -> None:
-        """``pending`` has what ``get_states`` gave before each queued batch. ``consumed`` samples came earlier."""
+        """``record`` gets what ``get_states`` gave before each queued batch. ``consumed`` samples came earlier."""
         self._batches = batches
         self._seed = seed
-        self._pending = pending
+        self._record = record
+        self._pending = record.pending
         self._get_states = get_states
         self._consumed = consumed
         self._queue: deque[_Asked] = deque()
         self._popped = 0
         self._is_first = True
-        pending.clear()
+        self._pending.clear()
 
     def _ask_once(self) -> bool:
         states = self._get_states and self._get_states()
         if (batch := next(self._batches, None)) is None:
             return False
-        keys = list(batch)
+        keys: Any = batch.clone() if isinstance(batch, torch.Tensor) else list(batch)
         if self._is_first:
             self.first_batch = keys
             self._is_first = False
@@ -192,17 +194,29 @@ class AskedBatches(IndexBatches):
         return bool(self._queue)
 
     def pop(self) -> None:
-        self._queue.popleft()
+        keys, consumed = self._queue.popleft()
+        latest = self._record.latest
+        if len(keys):
+            self._record.latest = Latest(keys, consumed)
+        else:
+            self._record.latest = latest._replace(empty_batches=latest.empty_batches + 1)
         self._popped += 1
         if self._pending:
             self._pending.popleft()
 
     def skip(self, samples: int) -> None:
         """A sampler cannot jump, so it is asked for these too. With another batch size, a part of a batch is left."""
+        empty_batches = self._record.latest.empty_batches
+        self._record.latest = Latest()
         while self._consumed < samples and self._ask_once():
             if self._consumed > samples:
-                self._queue[0] = _Asked(self._queue[0].keys[samples - self._consumed :], self._consumed)
+                keys = self._queue[0].keys
+                self._record.latest = Latest(keys[: samples - self._consumed], samples)
+                self._queue[0] = _Asked(keys[samples - self._consumed :], self._consumed)
             else:
+                self.pop()
+        for _ in range(empty_batches):
+            if self.ask(1) and not len(self._queue[0].keys):
                 self.pop()
 
     @property

@@ -32,6 +32,7 @@ class Context:
     totals: timing.Tally = field(default_factory=lambda: defaultdict(float))
     reported: set[str] = field(default_factory=set)  # the corrupt images that have been warned of
     advises_blocks: bool = False  # if reads turn out to be slow
+    restored_order: Samplers | None = None  # our own, if the last state that was loaded needs them
 
     def prepare(self, dataset: Any, options: Options) -> Prepared:
         """The dataset as it is now."""
@@ -117,6 +118,7 @@ class LoaderIterator(Iterator[Any]):
             batches.ask(prepared.lookahead)
         if options.workers.persistent_workers:
             self._base_seed = sampling.position.base_seed
+            self._pass.cursor.workers_seed = self._base_seed
         self._fetcher = Fetcher(
             prepared,
             batches,
@@ -138,6 +140,8 @@ class LoaderIterator(Iterator[Any]):
             )
         if self._pass.cursor.restored is not None:  # It may have been loaded after iter(), as Lightning does.
             self._forget_pass()
+            if (samplers := self._context.restored_order) and not self._pass.samplers.own_order:
+                self._pass = self._pass._replace(samplers=samplers)
         make_batch_transform = self._pass.make_batch_transform
         self._batch_transform = make_batch_transform and make_batch_transform()
         self._fetch = (self._fetcher or self._start_fetcher()).fetch

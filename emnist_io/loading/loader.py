@@ -329,6 +329,7 @@ class Loader(DataLoader[T_co]):
             self._use_order(order)
         else:
             states.restore_sampler(state, samplers, self._sampler_cursor, identity)
+        self._context.restored_order = self._samplers() if order else None
 
     def _order_like(self, samplers: Samplers) -> Order | None:
         """Our sampler in the place of torch's, to go on from a state that was saved with ours."""
@@ -337,7 +338,7 @@ class Loader(DataLoader[T_co]):
         ranks = samplers.inner.num_replicas if isinstance(samplers.inner, DistributedSampler) else 1
         if ranks not in (1, process_group()[1]):
             return None
-        cursor = Cursor(self.seed, is_seed_given=self.seed is not None)
+        cursor = self._sampler_cursor
         return order_for(self.dataset, self.batch_size or 1, samplers.shuffle, cursor, distributed=ranks > 1)
 
     def stats(self) -> dict[str, float]:

@@ -16,8 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ..datasets.indices import is_one_index
 from .order import derive_seed
 from .torch_samplers import torch_class_of
+
+CHECKED_KEYS = 8  # at each end of what a pass has delivered. They show whether a replay gives the same.
 
 States = dict[str, Any]  # the state of each generator, by its name
 
@@ -104,6 +107,19 @@ def set_states(generators: Generators, states: States) -> None:
         generators[name].set_state(state)
 
 
+def as_checked(keys: Any) -> list[int]:
+    """Those of a batch's keys that can be saved and compared."""
+    return [int(key) for key in keys if is_one_index(key)]
+
+
+class Latest(NamedTuple):
+    """The last batch of a pass that had samples, and the empty ones since."""
+
+    keys: Any = ()
+    consumed: int = 0  # samples of the epoch, after that batch
+    empty_batches: int = 0
+
+
 @dataclass
 class Record:
     """What it takes to run a pass's sampler again.
@@ -115,9 +131,10 @@ class Record:
     starts: list[States] = field(default_factory=list)  # for each stage, the generators that it used, as it found them
     first_keys: list[int] | None = None  # how the order began
     pending: deque[States] = field(default_factory=deque)  # the samplers' states before each undelivered batch
+    latest: Latest = Latest()
 
     def copy(self) -> "Record":
-        return Record(list(self.starts), self.first_keys, deque(self.pending))
+        return Record(list(self.starts), self.first_keys, deque(self.pending), self.latest)
 
 
 class Recorder:

@@ -14,11 +14,9 @@ from ..datasets.indices import is_one_index
 from .cursor import Cursor
 from .index_batches import AskedBatches, IndexBatches, OwnBatches, Seed, TorchBatches
 from .order import derive_seed
-from .replay import Recorder, States, as_plain, generators_of, sampler_states, set_states
+from .replay import CHECKED_KEYS, Recorder, States, as_checked, as_plain, generators_of, sampler_states, set_states
 from .sampler import Order, OrderBatches
 from .torch_samplers import draw_seed, indices_of, torch_class_of
-
-_FIRST_KEYS = 8
 
 
 def warn_of_new_order(reason: str) -> None:
@@ -120,7 +118,10 @@ class Sampling:
             self.position = order.start_pass()
             return
         self._follow_sampler_epoch()
+        if cursor.restored and cursor.workers_seed is not None:
+            earlier_seed = cursor.workers_seed
         self.position = cursor.start_pass()
+        self._last_keys = self.position.record.latest.keys
         self._generators = generators_of(samplers.nested)
         self._recorder = Recorder(self._generators, self.position.record, cursor.origins)
         is_new = self.position.base_seed is None and not self.position.record.starts
@@ -186,12 +187,12 @@ class Sampling:
             batches.ask(lookahead if position.consumed else max(1, lookahead))
         if saved_states:
             return self._with_saved_states(batches, saved_states, lookahead)
-        self._check_first_keys(batches)
+        self._check_keys(batches)
         return batches
 
     def _asked(self, iterator: Iterator[Any], consumed: int = 0) -> AskedBatches:
         get_states = partial(sampler_states, self._generators) if sampler_states(self._generators) else None
-        return AskedBatches(iterator, self.seed, self.position.record.pending, get_states, consumed)
+        return AskedBatches(iterator, self.seed, self.position.record, get_states, consumed)
 
     def _started(self, can_read_ahead: bool) -> IndexBatches:
         samplers = self._samplers
@@ -211,7 +212,7 @@ class Sampling:
         pending = position.record.pending
         reached = pending[0] if pending else sampler_states(self._generators)
         if position.consumed and all(as_plain(reached[name]) == as_plain(state) for name, state in saved.items()):
-            self._check_first_keys(replayed)
+            self._check_keys(replayed)
             return replayed
         if position.consumed:
             set_states(self._generators, saved)
@@ -221,14 +222,16 @@ class Sampling:
         batches.ask(max(1, lookahead))
         return batches
 
-    def _check_first_keys(self, batches: IndexBatches) -> None:
-        """Notes how the order begins. A resumed epoch should begin as it did before."""
+    def _check_keys(self, batches: IndexBatches) -> None:
+        """Notes how the order begins. A resumed epoch should be as it was before, from there to where it stopped."""
         record = self.position.record
-        keys = [int(key) for key in batches.first_batch[:_FIRST_KEYS] if is_one_index(key)]
+        keys = as_checked(batches.first_batch[:CHECKED_KEYS])
         if record.first_keys:
             is_new = any(key != saved for key, saved in zip(keys, record.first_keys, strict=False))
         else:
             is_new = self._recorder.drew_anew
         record.first_keys = keys
+        last_keys = as_checked(record.latest.keys[-CHECKED_KEYS:])
+        is_new |= any(key != saved for key, saved in zip(last_keys[::-1], self._last_keys[::-1], strict=False))
         if is_new and self.position.consumed:
             warn_of_new_order("the sampler has drawn other indices. Give it state_dict and load_state_dict")

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..base.resources import process_group
 from .cursor import Cursor, Position
-from .replay import Record, generators_of, set_states
+from .replay import CHECKED_KEYS, Latest, Record, as_checked, generators_of, set_states
 from .sampler import BLOCKS_VERSION, Order
 from .sampling import Samplers, warn_of_new_order
 
@@ -19,7 +19,8 @@ VERSION = 3
 
 State = dict[str, Any]
 
-_OF_PASS = ("base_seed", "starts", "first_keys")  # the entries that only a pass which has begun has
+# The entries that only a pass which has begun has.
+_OF_PASS = ("base_seed", "starts", "first_keys", "last_keys", "empty_batches")
 
 
 def state_of(samplers: Samplers, cursor: Cursor, identity: dict[str, str]) -> State:
@@ -45,8 +46,9 @@ def _of_sampler(samplers: Samplers, cursor: Cursor, position: Position) -> State
         if name in available
     }
     state: State = {
-        "sampler_epoch": position.sampler_epoch,
+        "sampler_epoch": samplers.epoch if position.sampler_epoch is None else position.sampler_epoch,
         "base_seed": position.base_seed,
+        "workers_seed": cursor.workers_seed,
         "generators": generators or None,
         "starts": record.starts if generators and record.starts else None,
     }
@@ -54,6 +56,9 @@ def _of_sampler(samplers: Samplers, cursor: Cursor, position: Position) -> State
     fits_any_rank = not generators and (position.sampler_epoch is not None or samplers.shuffle is False)
     if ranks == 1 or not fits_any_rank:
         state |= {"rank": rank, "first_keys": record.first_keys}
+        if record.latest.consumed == position.consumed:
+            state["last_keys"] = as_checked(record.latest.keys[-CHECKED_KEYS:]) or None
+            state["empty_batches"] = record.latest.empty_batches or None
     return state
 
 
@@ -110,7 +115,11 @@ def _restore_generators(state: State, samplers: Samplers, cursor: Cursor) -> Rec
     set_states(available, states)
     starts = [{name: start[name] for name in start if name in states} for start in state.get("starts", ())]
     of_samplers = {name: states[name] for name in states if available[name].is_sampler}
-    return Record(starts, state.get("first_keys") if is_own else None, deque([of_samplers] if of_samplers else []))
+    record = Record(starts, pending=deque([of_samplers] if of_samplers else []))
+    if is_own:
+        record.first_keys = state.get("first_keys")
+        record.latest = Latest(state.get("last_keys", []), state["consumed"], state.get("empty_batches", 0))
+    return record
 
 
 def restore_sampler(state: State, samplers: Samplers, cursor: Cursor, identity: dict[str, str]) -> None:
@@ -125,4 +134,5 @@ def restore_sampler(state: State, samplers: Samplers, cursor: Cursor, identity: 
     samplers.set_epoch(state.get("sampler_epoch", position.epoch))
     position.record = _restore_generators(state, samplers, cursor)
     cursor.seed = state.get("seed")
+    cursor.workers_seed = state.get("workers_seed")
     cursor.restore(position)

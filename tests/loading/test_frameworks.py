@@ -62,6 +62,15 @@ def test_lightning_resumes_epochs_that_it_cuts_short(step):
     assert resumed == rest and len(rest) == 6 - step
 
 
+@pytest.mark.parametrize("step", [7, 10])
+def test_lightning_resumes_a_shorter_loader_that_it_cycles(step):
+    def loaders():
+        return {"long": Loader(scripts.DATA, 4, True, seed=1), "short": Loader(scripts.DATA, 8, True, seed=2)}
+
+    rest, resumed = scripts.resumed_under_lightning("steps", loaders, step)
+    assert resumed == rest and len(rest) == 30 - step
+
+
 @on_two_ranks
 @pytest.mark.parametrize("name", [*scripts.RESUMED, "fabric"])
 def test_two_ranks_resume_in_mid_epoch(ranks, name):

@@ -202,3 +202,62 @@ def test_an_iterable_dataset_starts_its_epoch_again_and_says_so():
     with pytest.warns(DataWarning, match="starts again"):
         resumed.load_state_dict(through_a_file(broken.state_dict()))
     assert len(list(resumed)) == 8
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_state_of_our_order_is_followed_by_an_iterator_that_was_made_before(shuffle):
+    broken = Loader(NUMBERS, 5, shuffle, seed=1, distributed=True)
+    list(itertools.islice(rest := iter(broken), 2))
+    resumed = Loader(NUMBERS, 5, shuffle)
+    batches = iter(resumed)
+    resumed.load_state_dict(broken.state_dict())
+    assert made.labels_of(batches) == made.labels_of(rest)
+    assert made.labels_of(resumed) == made.labels_of(broken)
+
+
+def test_a_sampler_that_shares_its_generator_with_the_loop_says_that_its_order_is_new():
+    def endless():
+        while True:
+            yield from torch.randperm(COUNT).tolist()
+
+    broken, resumed = (Loader(NUMBERS, 5, sampler=Custom(endless)) for _ in range(2))
+    for _ in itertools.islice(broken, 11):
+        torch.rand(9)
+    resumed.load_state_dict(broken.state_dict())
+    with pytest.warns(DataWarning, match="cannot be replayed"):
+        next(iter(resumed))
+
+
+@pytest.mark.parametrize("stop", range(7))
+def test_empty_batches_are_not_repeated(stop):
+    batches = [[], [0], [], [], [1, 2], [], [3]]
+    broken, resumed = (Loader(NUMBERS, batch_sampler=batches, collate_fn=len) for _ in range(2))
+    list(itertools.islice(rest := iter(broken), stop))
+    resumed.load_state_dict(through_a_file(broken.state_dict()))
+    assert list(resumed) == list(rest)
+
+
+@pytest.mark.parametrize("name", ["shuffle", "generator"])
+def test_persistent_workers_resume_from_the_end_of_an_epoch(name):
+    broken, resumed = (Loader(NUMBERS, 5, num_workers=1, persistent_workers=True, **SAMPLERS[name]()) for _ in range(2))
+    list(broken)
+    saved = broken.state_dict()
+    later = [made.labels_of(broken) for _ in range(2)]
+    resumed.load_state_dict(saved)
+    assert [made.labels_of(resumed) for _ in range(2)] == later
+
+
+def test_a_sampler_that_is_never_told_its_epoch_keeps_it():
+    broken, resumed = (Loader(NUMBERS, 5, sampler=tud.DistributedSampler(NUMBERS, 1, 0)) for _ in range(2))
+    list(broken)
+    resumed.load_state_dict(broken.state_dict())
+    assert made.labels_of(resumed) == made.labels_of(broken)
+
+
+def test_a_batch_that_is_a_tensor_reaches_getitems_as_one():
+    class Doubles:
+        def __getitems__(self, keys):
+            return keys * 2
+
+    loader = Loader(Doubles(), batch_sampler=torch.arange(4).split(2), collate_fn=torch.Tensor.tolist)
+    assert list(loader) == [[0, 2], [4, 6]]

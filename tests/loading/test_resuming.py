@@ -121,7 +121,9 @@ def test_a_peek_within_a_resumed_pass_leaves_the_next_epoch_whole(data, at):
 @pytest.mark.parametrize(("consumed", "number", "skipped"), [(10, 1, 2), (20, 0, 4), (20, 1, 0)])
 def test_a_state_without_the_samplers_epoch_still_resumes(data, consumed, number, skipped):
     loader = Loader(data, 5, sampler=(theirs := DistributedSampler(data, 2, 0)))
-    loader.load_state_dict(loader.state_dict() | {"consumed": consumed})
+    saved = loader.state_dict() | {"consumed": consumed}
+    del saved["sampler_epoch"]
+    loader.load_state_dict(saved)
     theirs.set_epoch(number)
     assert made.flat(made.labels_of(loader)) == list(theirs)[5 * skipped :]
 
