@@ -1,5 +1,8 @@
 """How hot loops are compiled, and the machine instructions that Numba does not expose."""
 
+import functools
+import logging
+import multiprocessing
 import os
 import pickle
 import zlib
@@ -23,6 +26,15 @@ _INNER: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, 
 os.register_at_fork(
     before=compiler_lock.acquire, after_in_parent=compiler_lock.release, after_in_child=compiler_lock.release
 )
+
+
+@functools.cache
+def _say_nothing_is_stored() -> None:
+    if multiprocessing.current_process().name == "MainProcess":
+        logging.getLogger("emnist_io").warning(
+            "emnist-io cannot store its compiled code, so each process compiles for some seconds before its first "
+            "batch. Set NUMBA_CACHE_DIR to a folder that you can write to."
+        )
 
 
 class _CheckedFiles:
@@ -61,8 +73,10 @@ class _QuickCache(FunctionCache):
             return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(Exception):
+        try:
             super().save_overload(sig, data)
+        except Exception:  # So can pickling.
+            _say_nothing_is_stored()
 
 
 def _compiled(function: Callable[..., Any], nogil: bool, **options: Any) -> Callable[..., Any]:
@@ -70,6 +84,7 @@ def _compiled(function: Callable[..., Any], nogil: bool, **options: Any) -> Call
     try:
         compiled: Any = numba.njit(nogil=nogil, cache=True, error_model="numpy", **options)(function)
     except (RuntimeError, OSError):  # Neither the package's folder nor the home folder can be written.
+        _say_nothing_is_stored()
         return numba.njit(nogil=nogil, error_model="numpy", **options)(function)
     if all(hasattr(compiled._cache, name) for name in ("_load_overload", "_cache_file")):
         compiled._cache = _QuickCache(function)

@@ -90,7 +90,8 @@ def refuse_unlike(batch: Batch, name: str, shapes: Sequence[tuple[int, ...]], st
 
 def _split_array(values: np.ndarray | torch.Tensor, sizes: list[int]) -> list[Any]:
     if isinstance(values, torch.Tensor):
-        return list(values.split(sizes))
+        # Autograd refuses changes in place to the views that split() gives. These share the memory, but are no views.
+        return [piece.data for piece in values.split(sizes)]
     if len(sizes) == 1:
         return [torch.from_numpy(values)]
     if sizes.count(sizes[0]) == len(sizes):

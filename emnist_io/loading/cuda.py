@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from ..base import resources, timing
+from ..base.forking import never_free_in_child
 from ..codecs import gpu
 
 Device = str | int | torch.device | None
@@ -157,6 +158,7 @@ class Staging:
         self._idle: list[tuple[torch.Tensor | None, Event]] = []  # oldest first
         self._made = 0
         self._changed = threading.Condition()
+        never_free_in_child(self)
 
     def _take(self, size: int) -> tuple[torch.Tensor | None, Event | None]:
         """A buffer that is ready. Failing that, none if there is room for another, or else the one to wait for."""

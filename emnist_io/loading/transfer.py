@@ -23,15 +23,30 @@ _OURS = (Load, Images)  # which cross as one array each
 
 
 class Transfer:
-    """The stages that bring batches to a device. This class serves the CPU, and every device that is not a CUDA GPU."""
+    """The stages that bring batches to a device. This class serves the CPU, and every device that is not a CUDA GPU.
+
+    The stages are properties, since an object that kept its own methods would be freed only by the garbage collector.
+    """
 
     def __init__(self, device: torch.device, pin: bool, threads: int) -> None:
         self.device = device
         self.memory = Buffers(6 * threads + 6)
-        self.upload: list[Stage] = []  # which stand before the steps that can run on the device
-        self.closing: list[Stage] = [self._pin] if pin and cudas.can_pin() else []  # which take the finished batches
-        self.closing.append(self._move)
-        self.first_on_caller: Stage = self._move  # From this stage on, the work is for the caller's thread.
+        self._pins = pin and cudas.can_pin()
+
+    @property
+    def upload(self) -> list[Stage]:
+        """Those that stand before the steps that can run on the device."""
+        return []
+
+    @property
+    def closing(self) -> list[Stage]:
+        """Those that take the finished batches."""
+        return [self._pin, self._move] if self._pins else [self._move]
+
+    @property
+    def first_on_caller(self) -> Stage:
+        """From this stage on, the work is for the caller's thread."""
+        return self._move
 
     def _pin(self, batches: list[Any]) -> Any:
         with timing.stage("copy"):
@@ -76,10 +91,20 @@ class CudaTransfer(Transfer):
 
     def __init__(self, cuda: cudas.Cuda, threads: int) -> None:
         super().__init__(cuda.device, False, threads)
-        self.cuda, self.staging = cuda, cudas.Staging(cuda, threads + 2)
-        self.upload = [self._send, self._receive]
-        self.closing = [self._hand_out]
-        self.first_on_caller = self._receive
+        self.cuda = cuda
+        self.staging = cudas.Staging(cuda, threads + 2)
+
+    @property
+    def upload(self) -> list[Stage]:
+        return [self._send, self._receive]
+
+    @property
+    def closing(self) -> list[Stage]:
+        return [self._hand_out]
+
+    @property
+    def first_on_caller(self) -> Stage:
+        return self._receive
 
     def _send(self, payload: Any) -> _Sent:
         with self.cuda.beside_captures():
@@ -119,6 +144,8 @@ class CudaTransfer(Transfer):
             elif 8 * tensor.nbytes < sent.size:
                 # Labels are often kept for a whole epoch. As views they would keep the images' memory with them.
                 tensor = tensor.clone()
+            else:
+                tensor = tensor.data  # Autograd refuses some changes in place to a view.
             return leaf.holding(tensor) if isinstance(leaf, Images) else tensor
 
         moved = map_tensors(arrived, _nested(sent.payload), _OURS)

@@ -8,6 +8,7 @@ import numba.core.caching
 import pytest
 
 import made
+from emnist_io.base import compiling
 
 
 def doubled():
@@ -29,9 +30,16 @@ def test_a_damaged_cache_is_compiled_again_and_mended(suffix, spoil):
     assert [doubled(), doubled()] == [(42, False), (42, True)]
 
 
-def test_a_full_disk_does_not_stop_a_kernel(monkeypatch):
+def test_a_full_disk_does_not_stop_a_kernel_and_is_reported_once(monkeypatch, caplog):
     def full(self, path):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(numba.core.caching.IndexDataCacheFile, "_open_for_write", full)
+    compiling._say_nothing_is_stored.cache_clear()
     assert [doubled(), doubled()] == [(42, False), (42, False)]
+    assert caplog.text.count("NUMBA_CACHE_DIR") == 1
+
+
+def test_with_no_folder_for_compiled_code_the_import_says_so_once():
+    code = "import numba.core.caching as c; c.CacheImpl._locator_classes = []; from emnist_io import Loader"
+    assert made.python("-c", code).stderr.count("NUMBA_CACHE_DIR") == 1

@@ -81,3 +81,27 @@ def test_gpu_batches_are_whole_on_whichever_stream_receives_them():
             sums.append(next(batches)[0].double().sum())
     torch.cuda.synchronize()
     assert torch.stack(sums).sum().item() == pytest.approx(data[:][0].double().sum().item(), rel=1e-12)
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_gpu_worker_processes_deliver_after_another_loader_was_dropped(context):
+    data = open_dataset(made.numbered("a.h5", 500))
+    dropped = Loader(data, 50, device="cuda")
+    list(dropped)
+    dropped.cycle = dropped
+    del dropped
+    custom = data.with_transform(made.clone)
+    loader = Loader(custom, 50, num_workers=2, device="cuda", multiprocessing_context=context)
+    for _ in range(2):
+        images = torch.cat([images for images, _ in loader])
+        assert images.is_cuda and torch.equal(images.cpu(), custom[:][0])
+
+
+def test_gpu_a_batch_can_be_changed_in_place():
+    data = open_dataset(made.numbered("a.h5", 40))
+    learnable = torch.ones((), requires_grad=True, device="cuda")
+    for images, _ in Loader(data, 4, device="cuda"):
+        images += learnable
+        images.sum().backward()
+        images.detach_()
+    assert learnable.grad == data[:][0].numel()

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import io
 import threading
 import weakref
@@ -301,3 +302,38 @@ def test_batches_from_worker_processes_cross_in_one_copy_each(late):
     data = open_dataset(made.numbered("a.h5", 20), transform=made.NEGATED)
     batches = list(Loader(data, 5, num_workers=1, processes=True))
     assert torch.equal(torch.cat([images for images, _ in batches]), data[:][0]) and late.copies == 4
+
+
+@pytest.mark.parametrize("dataset", ["batched", "custom"])
+@pytest.mark.parametrize("batch_size", [4, 40])
+def test_a_batch_on_a_device_can_be_changed_in_place(late, dataset, batch_size):
+    data = open_dataset(made.numbered("a.h5", 40))
+    learnable = torch.ones((), requires_grad=True)
+    for images, _ in Loader(data if dataset == "batched" else list(data), batch_size):
+        images += learnable
+        images.sum().backward()
+        images.detach_()
+    assert learnable.grad == data[:][0].numel()
+
+
+def test_pinned_memory_goes_with_its_loader_and_is_never_freed_by_a_worker(late):
+    data = open_dataset(made.numbered("a.h5", 40))
+    gc.disable()
+    try:
+        list(loader := Loader(data, 4))
+        staging = weakref.ref(loader._prepared().transfer.staging)
+        del loader
+        assert staging() is None
+
+        list(loader := Loader(data, 4))
+        staging = weakref.ref(loader._prepared().transfer.staging)
+        loader.cycle = loader
+        del loader
+
+        def survives(_):
+            gc.collect()
+            return staging() is not None
+
+        assert list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=survives)) == [True]
+    finally:
+        gc.enable()

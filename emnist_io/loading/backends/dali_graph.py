@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...base.forking import never_free_in_child
 from ...table.field import IMAGE
 from ...transforms.geometry import Crop, Flip, Geometry, Resample
 from ...transforms.kernels.resizing import BILINEAR
@@ -154,6 +155,7 @@ class Pipelines:
             if pipeline is None or pipeline.max_batch_size < len(out):
                 device_id = self._cuda.device.index if self._cuda else None
                 pipeline = self._graph.build(len(out), self._threads, device_id, self._cuda is not None)
+                never_free_in_child(pipeline)
             inputs = {f"drawn{number}": arguments for number, arguments in enumerate(drawn)}
             # DALI frees its output in the order of the stream that it is given, and so not before the copy has run.
             stream = torch.cuda.current_stream() if self._cuda else None
