@@ -19,10 +19,11 @@ def main() -> int:
     if unknown := set(args.cases) - tables.CASES.keys():
         parser.error(f"unknown cases: {', '.join(unknown)}")
     args.csv.stat()
-    sound = tables.run({name: tables.CASES[name] for name in args.cases or tables.CASES}, args.csv, args.out)
-    if sound and args.publish:
+    outcomes = tables.run({name: tables.CASES[name] for name in args.cases or tables.CASES}, args.csv, args.out)
+    is_valid = tables.FAILED not in outcomes.values()
+    if is_valid and args.publish:
         page.publish(args.out, Path(__file__).resolve().parent.parent)
-    return int(not sound)
+    return int(not is_valid)
 
 
 if __name__ == "__main__":

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 
 from emnist_io import convert, open_dataset
-from emnist_io.cli.console import run_command
+from emnist_io.cli.console import format_table, run_command
 
 from . import tables
+from .rows import NOT_RUN
 
 SAMPLES = 112_800  # as in EMNIST's balanced split
 
@@ -25,8 +26,20 @@ def _noise(folder: Path) -> Path:
     return convert(open_dataset(images, labels=labels), folder / "noise.h5", progress=False)
 
 
+def _outcome_of(tests: "subprocess.CompletedProcess[str]") -> str:
+    if tests.returncode:
+        return tables.FAILED
+    summary = tests.stdout.splitlines()[-1]
+    if "passed" not in summary:
+        return NOT_RUN
+    return tables.PARTLY_RUN if "skipped" in summary else tables.DONE
+
+
 def check(cases: Mapping[str, tables.Case], data: Path | None, out: Path) -> int:
-    """It needs no installation, and only torch, NumPy, Numba, h5py, Pillow, Lightning and pytest."""
+    """It needs no installation, and only torch, NumPy, Numba, h5py, Pillow, Lightning and pytest.
+
+    It returns 0 only if everything has run. A test or a case that lacks a library is reported as not run.
+    """
     root = Path(__file__).resolve().parent.parent
     out.mkdir(parents=True, exist_ok=True)
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(root), os.environ.get("PYTHONPATH")]))
@@ -36,8 +49,9 @@ def check(cases: Mapping[str, tables.Case], data: Path | None, out: Path) -> int
     print(tests.stdout, flush=True)
     with tempfile.TemporaryDirectory() as cache:
         os.environ.setdefault("EMNIST_IO_CACHE_DIR", cache)
-        sound = tables.run(cases, data or _noise(Path(cache)), out)
-    return tests.returncode or int(not sound)
+        outcomes = {"tests": _outcome_of(tests), **tables.run(cases, data or _noise(Path(cache)), out)}
+    print(format_table([["", "outcome"], *map(list, outcomes.items())]))
+    return int(set(outcomes.values()) != {tables.DONE})
 
 
 def main() -> int:

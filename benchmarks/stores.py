@@ -100,6 +100,18 @@ class Stores:
                 (folder / f"class{number % 10}" / f"{number:05}.jpg").symlink_to(jpegs[number % len(jpegs)])
         return folder
 
+    def large_photographs(self) -> Path:
+        """A folder with 64 links to four of the photographs, enlarged to 12 megapixels."""
+        if not (folder := self.folder / "large-photographs").exists():
+            (folder / "class0").mkdir(parents=True)
+            for number, jpeg in enumerate(self._jpegs()[:4]):
+                Image.open(jpeg).convert("RGB").resize((4000, 3000)).save(
+                    folder / f"class0/{number:02}.jpg", quality=90
+                )
+            for number in range(4, 64):
+                (folder / f"class0/{number:02}.jpg").symlink_to(f"{number % 4:02}.jpg")
+        return folder
+
     def photograph_paths(self) -> list[Path]:
         return sorted(self.photographs().glob("*/*.jpg"))
 

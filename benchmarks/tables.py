@@ -13,17 +13,24 @@ from pathlib import Path
 from emnist_io.cli.console import format_table
 from emnist_io.storage.atomic import write_json
 
-from .cases import cores, frames, gpu, large, own_code, photographs, reading, recipes, saving, scans, training
+from .cases import cache, cores, frames, gpu, large, own_code, photographs, reading, recipes, saving, scans, training
 from .harness import machine
-from .rows import Row
+from .rows import NOT_RUN, Row
 from .stores import Stores
 
 Case = Callable[[Stores], Iterable[Row]]
+
+DONE = "done"
+PARTLY_RUN = "partly run"
+FAILED = "failed"
 
 CASES: dict[str, Case] = {
     "recipes": recipes.against_the_stock_loader,
     "compiling": recipes.first_batches,
     "own-code": own_code.against_the_stock_loader,
+    "cache": cache.against_the_stock_loader,
+    "cache-memory": cache.peak_memory,
+    "starting": cache.starting,
     "photographs": photographs.against_peers,
     "epochs": training.under_both_loaders,
     "reading": reading.later_epochs,
@@ -45,6 +52,7 @@ ON_A_GPU: dict[str, Case] = {
     "gpu-recipes": gpu.recipes,
     "gpu-threads": gpu.threads,
     "gpu-idle": gpu.idle_shares,
+    "gpu-epochs": gpu.epochs,
     "gpu-dali": gpu.dali,
     "gpu-frames": gpu.frames,
 }
@@ -63,7 +71,7 @@ def results_in(out: Path, name: str) -> tuple[str, list[Row]]:
     return saved["machine"], [Row(**row) for row in saved["rows"]]
 
 
-def _run_case(name: str, case: Case, stores: Stores, out: Path) -> bool:
+def _run_case(name: str, case: Case, stores: Stores, out: Path) -> str:
     rows: list[Row] = []
 
     def write(failure: str) -> None:
@@ -77,21 +85,22 @@ def _run_case(name: str, case: Case, stores: Stores, out: Path) -> bool:
     except Exception as error:
         write(f"{type(error).__name__}: {error}")
         traceback.print_exc()
-        return isinstance(error, ImportError)
+        return NOT_RUN if isinstance(error, ImportError) else FAILED
     finally:
         print(f"\n{name}\n\n{as_text(rows) if rows else ''}\n", flush=True)
     write("")
-    return True
+    lacks_rows = not rows or any(NOT_RUN in cell for row in rows for cell in row.cells.values())
+    return PARTLY_RUN if lacks_rows else DONE
 
 
-def run(cases: Mapping[str, Case], source: Path, out: Path) -> bool:
-    """Each row is written to ``out`` as it comes. False if a case failed for another reason than a missing library."""
+def run(cases: Mapping[str, Case], source: Path, out: Path) -> dict[str, str]:
+    """Each row is written to ``out`` as it comes. Returns how each case ended: one that lacks a library is not run."""
     out.mkdir(parents=True, exist_ok=True)
     print(machine(), flush=True)
-    sound = True
+    outcomes = {}
     with tempfile.TemporaryDirectory(dir=out) as folder:
         stores = Stores(source.resolve(), Path(folder).resolve())
         for name, case in cases.items():
             print(f"{time.strftime('%X')} Running {name}", file=sys.stderr, flush=True)
-            sound &= _run_case(name, case, stores, out)
-    return sound
+            outcomes[name] = _run_case(name, case, stores, out)
+    return outcomes

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .applying import apply, per_frame, per_partition, per_stack, per_tile
+    from .applying import apply, per_frame, per_mask, per_partition, per_stack, per_tile
     from .base.errors import DataError, DataWarning
     from .conversion import convert
     from .datasets.frames import FrameDataset
@@ -39,6 +39,7 @@ __all__ = [
     "load",
     "open_dataset",
     "per_frame",
+    "per_mask",
     "per_partition",
     "per_stack",
     "per_tile",
@@ -54,7 +55,7 @@ _MODULES = {
     "datasets.frames": ("FrameDataset",),
     "loading.loader": ("Loader",),
     "conversion": ("convert",),
-    "applying": ("apply", "per_frame", "per_partition", "per_stack", "per_tile"),
+    "applying": ("apply", "per_frame", "per_mask", "per_partition", "per_stack", "per_tile"),
     "persist": ("Symmetric", "Triangular", "describe", "load", "register_kind", "save"),
 }
 

@@ -49,5 +49,11 @@ def test_it_runs_with_few_libraries_names_what_it_skips_and_keeps_results_before
     broken, lacking = (json.loads(Path(f"out/{name}.json").read_text()) for name in ("broken", "lacking"))
     assert [row["value"] for row in broken["rows"]] == [1] and "luck" in broken["failure"]
     assert "hdf5plugin" in lacking["failure"]
+    outcomes = [line.replace("|", " ").split(maxsplit=1) for line in done.stdout.splitlines()[-3:]]
+    assert [(name, outcome.strip()) for name, outcome in outcomes] == [
+        ("tests", "not run"),
+        ("broken", "failed"),
+        ("lacking", "not run"),
+    ]
     tests = Path("out/gpu-tests.txt").read_text()
     assert "could not import 'hdf5plugin'" in tests and "needs a CUDA GPU" in tests and " error" not in tests

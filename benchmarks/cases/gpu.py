@@ -13,11 +13,13 @@ from PIL import Image, ImageOps
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from emnist_io import FrameDataset, Loader, open_dataset
+from emnist_io import transforms as ours
 
 from .. import recipe_book as book
-from ..harness import CORES, Run, alone, race
+from ..harness import CORES, Run, alone, race, with_each
 from ..reference import torchvision
-from ..rows import Row, against, figure, rounded
+from ..resnet import resnet18
+from ..rows import NOT_RUN, Row, against, figure, rounded
 from ..stores import PILATUS, Stores
 from .frames import read_with_h5py
 
@@ -60,7 +62,7 @@ def loading(stores: Stores) -> Iterator[Row]:
     return (against(way, rates, way, _STOCK) for way in ways)
 
 
-def _our_loader(stores: Stores, name: str, workers: int | None = None) -> Loader:
+def _our_loader(stores: Stores, name: str, workers: int = 0) -> Loader:
     """timm's recipe alone needs torchvision."""
     return book.our_own_loader(stores, name, device=_device(), num_workers=workers)
 
@@ -71,7 +73,7 @@ def _stock_loader(stores: Stores, name: str, workers: int) -> DataLoader[Any]:
     return book.stock_loader(dataset, name, workers, pin_memory=True)
 
 
-def _ours(stores: Stores, name: str, workers: int | None = None) -> Run:
+def _ours(stores: Stores, name: str, workers: int = 0) -> Run:
     return _moving(_our_loader(stores, name, workers))
 
 
@@ -83,10 +85,8 @@ def recipes(stores: Stores) -> Iterator[Row]:
     stores.path("hdf5"), stores.patches(), stores.photographs(), stores.lines()
     for name in book.RECIPES:
         rates = race({"ours": partial(_ours, stores, name), _STOCK: partial(_stock, stores, name, CORES)}, 1)
-        if _STOCK in rates or "ours" not in rates:
-            yield against(name, rates, "ours", _STOCK)
-        else:
-            yield Row({"": name, "emnist-io": f"{rounded(rates['ours'])}/s"})
+        row = against(name, rates, "ours", _STOCK)
+        yield Row(row.cells | {"emnist-io": f"{rounded(rates['ours'])}/s"}, row.value) if "ours" in rates else row
 
 
 def _frames(path: Path, decode: str, workers: int = 0, size: int = 4) -> Run:
@@ -98,8 +98,9 @@ def threads(stores: Stores) -> Iterator[Row]:
     starts = {name: partial(_ours, stores, name) for name in (book.TRIVIAL, book.IMAGENET, book.VIEWS)}
     counts = sorted({*(1 << power for power in range(CORES.bit_length())), CORES})
     for name, start in starts.items():
-        rates = race({f"{count} threads": partial(start, count) for count in counts}, 1)
-        yield Row({"": name} | {heading: f"{rounded(rate)}/s" for heading, rate in rates.items()})
+        contenders = {f"{count} threads": partial(start, count) for count in counts}
+        rates = race(contenders, 1)
+        yield Row({"": name} | {key: f"{rounded(rates[key])}/s" if key in rates else NOT_RUN for key in contenders})
 
 
 class _Pictures(Dataset[Any]):
@@ -146,6 +147,37 @@ def idle_shares(stores: Stores) -> Iterator[Row]:
     stores.photographs()
     for name, is_ours in ((_STOCK, False), ("Loader", True)):
         yield figure(f"the GPU's idle share under {name}", 100 * alone(partial(_idle_share, stores, is_ours)), "%")
+
+
+def _resnet_epoch(stores: Stores, workers: int | None) -> Run:
+    """With our loader and its default cache, or with ``DataLoader`` and so many workers."""
+    batch_size = book.BATCHES["photographs"]
+    if workers is None:
+        data = open_dataset(stores.photographs(), transform=book.RECIPES[book.IMAGENET].steps(ours), mode="RGB")
+        loader: DataLoader[Any] = Loader(data, batch_size, True, device=_device())
+    else:
+        options: dict[str, Any] = {"num_workers": workers, "pin_memory": True, "persistent_workers": True}
+        loader = DataLoader(_Pictures(stores.photograph_paths()), batch_size, True, **options)
+    net = resnet18(10).to(_device())
+    optimizer = torch.optim.SGD(net.parameters(), 1e-3, momentum=0.9)
+
+    def run() -> float:
+        for images, labels in map(_on_device, loader):
+            optimizer.zero_grad()
+            with torch.autocast(_device(), torch.bfloat16):
+                loss = torch.nn.functional.cross_entropy(net(images), labels)
+            loss.backward()
+            optimizer.step()
+        return len(loader.dataset)  # type: ignore[arg-type]
+
+    return run
+
+
+def epochs(stores: Stores) -> Iterator[Row]:
+    stores.photographs()
+    stock = with_each(_resnet_epoch, (max(1, CORES // 2), CORES), stores)
+    rates = race({"ours": partial(_resnet_epoch, stores, None), _STOCK: stock}, 3)
+    yield against("epochs of a ResNet-18 on JPEGs, from the second", rates, "ours", _STOCK)
 
 
 def _through_dali(stores: Stores) -> Run:

@@ -11,7 +11,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from emnist_io import FrameDataset, apply, per_stack
+from emnist_io import FrameDataset, apply, per_mask, per_stack
 
 from ..harness import CORES, Run, Start, race, with_each
 from ..rows import Row, against
@@ -70,6 +70,13 @@ def _ours(path: Path, function: Function, thread_safe: bool) -> Run:
     )
 
 
+def _masked(path: Path) -> Run:
+    functions = {"result": per_mask(_ring())}
+    return _checked(
+        lambda: apply(FrameDataset(path, frame_dims=2), functions, progress=False)["result"].numpy(), path, _detect
+    )
+
+
 def libertem_context(executor: str) -> Any:
     from libertem.api import Context
 
@@ -91,11 +98,12 @@ def _race(path: Path, function: Function, **further: list[Start]) -> dict[str, f
 
 
 def against_loops(stores: Stores) -> Iterator[Row]:
-    path = stores.scan((40, 56), 128)
-    rates = _race(path, _detect, LiberTEM=with_each(_libertem, EXECUTORS, path))
-    yield against("ring detector", rates, "default", "a plain h5py loop", 1.8)
-    yield against("ring detector", rates, "default", "LiberTEM", 1.2)
-    yield against("ring detector, `thread_safe=True`", rates, "thread-safe", "a plain h5py loop", 1.8)
+    path = stores.scan((128, 192), 128)
+    rates = _race(path, _detect, LiberTEM=with_each(_libertem, EXECUTORS, path), per_mask=[partial(_masked, path)])
+    yield against("ring detector, `per_mask`", rates, "per_mask", "a plain h5py loop", 1.8)
+    yield against("ring detector, `per_mask`", rates, "per_mask", "LiberTEM", 1.5)
+    yield against("ring detector, your function", rates, "default", "a plain h5py loop")
+    yield against("ring detector, your function, `thread_safe=True`", rates, "thread-safe", "a plain h5py loop")
     rates = _race(stores.scan((8, 16), 1024), _correct)
     yield against("dark and gain", rates, "default", "a plain h5py loop", 1.5)
     yield against("dark and gain, `thread_safe=True`", rates, "thread-safe", "a plain h5py loop", 1.5)

@@ -28,6 +28,7 @@ class Function:
     tile: tuple[int, ...] = ()  # the shape of a tile
     memory: int = 0  # the most bytes in a partition
     thread_safe: bool = False
+    makes_floats: bool = True  # whether it may copy its stack, which should then fit the core's cache
 
     def __post_init__(self) -> None:
         if not callable(self.call):
@@ -47,7 +48,9 @@ class Function:
             raise ValueError(f"The tile shape {self.tile} has too many axes for frames of shape {shape}.")
         if self.size is not None:
             return self.tile[0] if len(self.tile) > len(shape) else self.size
-        where = "gpu" if device.type != "cpu" else "one core" if self.numpy or self.thread_safe else "cores"
+        where = "one core" if (self.numpy or self.thread_safe) and self.makes_floats else "cores"
+        if device.type != "cpu":
+            where = "gpu"
         fitting = min(_AUTO_FRAMES, max(1, _AUTO_BYTES[where] // max(1, frame_bytes)))
         return 1 << fitting.bit_length() - 1  # Stacks of a power of two are views of the blocks that are read.
 

@@ -132,7 +132,7 @@ def apply(
         dataset: A ``FrameDataset``, or any other dataset of this package. Of labelled images, the functions get only
             the images.
         functions: A dict from a name of your choice to a function that is wrapped in ``per_frame``, ``per_stack``,
-            ``per_tile`` or ``per_partition``.
+            ``per_tile`` or ``per_partition``, or that ``per_mask`` has made.
         device: The device on which the functions get their input, and on which the results are returned. By default it
             is the CPU.
         frames: Which frames to use: a slice, a list of indices, or a boolean mask over the frames or over the scan. The

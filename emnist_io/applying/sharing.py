@@ -8,7 +8,7 @@ from ..datasets.reading import Load
 from ..loading.transfer import Transfer
 from ..storage.buffers import Loans
 from ..table.field import torch_dtype
-from ..transforms.step import Batch
+from ..transforms.step import Batch, Stage
 
 
 def lazy_copy(block: torch.Tensor) -> torch.Tensor | None:
@@ -32,7 +32,10 @@ class SharingTransfer(Transfer):
     def __init__(self, threads: int) -> None:
         super().__init__(torch.device("cpu"), False, threads)
         self._loans = Loans(3 * threads + 3)
-        self.upload = [self._read]
+
+    @property
+    def upload(self) -> list[Stage]:
+        return [self._read]
 
     def _read(self, batch: Any) -> Any:
         for name, values in batch.values.items() if isinstance(batch, Batch) else ():

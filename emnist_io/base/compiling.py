@@ -114,6 +114,12 @@ def finite_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], numba.njit(error_model="numpy", fastmath={"nnan", "nsz"}, **_INNER)(function))
 
 
+def summing_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """An inner kernel that may add its floats in any order. Only then can a sum use vectors."""
+    fastmath = {"reassoc", "contract"}
+    return cast(Callable[..., Any], numba.njit(error_model="numpy", fastmath=fastmath, **_INNER)(function))
+
+
 def c_function(name: str, result: str, *arguments: str) -> Callable[..., int]:
     """A function of the C library that kernels can call. Types go by Numba's names."""
     signature = getattr(numba.types, result)(*(getattr(numba.types, each) for each in arguments))

@@ -4,6 +4,7 @@ import functools
 import math
 import os
 import re
+import resource
 import weakref
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from torch import distributed
 from torch.utils.data import get_worker_info
 
 _CGROUPS = Path("/sys/fs/cgroup")
+_MEMORY_OF_PROCESS = Path("/proc/self/statm")
 _FLIGHT_BYTES = 512 << 20
 _reserved: "weakref.WeakKeyDictionary[object, int]" = weakref.WeakKeyDictionary()
 
@@ -79,10 +81,22 @@ def cores() -> int:
 
 
 def memory() -> int:
-    """Bytes of RAM, or the cgroup's limit if that is lower."""
+    """Bytes of RAM, or the limit of the cgroup or of ``ulimit`` if that is lower."""
     found = [*_cgroup_values("", "memory.max"), *_cgroup_values("memory", "memory.limit_in_bytes")]
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([physical, *(int(limit) for (limit,) in found if limit.isdigit())])
+    limits = [int(limit) for (limit,) in found if limit.isdigit()]
+    for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA, resource.RLIMIT_RSS):
+        limit, _ = resource.getrlimit(kind)
+        if limit != resource.RLIM_INFINITY:
+            limits.append(limit)
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
+
+
+def _free_address_space() -> int | None:
+    """What ``ulimit -v`` leaves, if it is set. torch alone takes gigabytes of it."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if limit == resource.RLIM_INFINITY or not _MEMORY_OF_PROCESS.exists():
+        return None
+    return max(0, limit - int(_MEMORY_OF_PROCESS.read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE"))
 
 
 def _megabytes(variable: str) -> int | None:
@@ -99,17 +113,26 @@ def flight_budget() -> int:
 
 
 def cache_budget() -> int:
-    """Bytes that all caches of this process may hold together. A loader's worker processes share their rank's."""
-    setting = _megabytes("EMNIST_IO_CACHE_MB")
-    of_rank = memory() // 4 // _ranks_on_node() if setting is None else setting
-    worker = get_worker_info()
-    return of_rank // worker.num_workers if worker else of_rank
+    """Bytes that all caches of this process and of its workers may hold together."""
+    if (setting := _megabytes("EMNIST_IO_CACHE_MB")) is not None:
+        return setting
+    share = memory() // 4 // _ranks_on_node()
+    free = _free_address_space()
+    return share if free is None else min(share, free // 4)
 
 
-def reserve(owner: object, size: int) -> bool:
-    """Set the share of the budget that ``owner`` holds for as long as it lives, if that much is free."""
+def unreserved() -> int:
+    return cache_budget() - sum(list(_reserved.values()))
+
+
+def reserve(owner: object, size: int, taken: int = 0) -> bool:
+    """Set the share of the budget that ``owner`` holds for as long as it lives, if that much is free.
+
+    ``taken`` bytes are in use without a reservation. A worker can reserve only its share.
+    """
     others = sum(held for holder, held in list(_reserved.items()) if holder is not owner)
-    if size and others + size > cache_budget():
+    worker = get_worker_info()
+    if size and taken + others + size > cache_budget() // (worker.num_workers if worker else 1):
         return False
     _reserved[owner] = size
     return True

@@ -80,6 +80,8 @@ def _hold_other_values(one: np.ndarray, other: np.ndarray, rows: np.ndarray) -> 
 class Entries(ABC):
     """A list or an array with an entry for each sample, such as its label, and a copy of it."""
 
+    copy: Any
+
     @abstractmethod
     def have_changed(self) -> bool: ...
 
@@ -91,14 +93,14 @@ class Entries(ABC):
 class _ListEntries(Entries):
     def __init__(self, values: list[Any]) -> None:
         self._values = values
-        self._copy = list(map(copy.copy, values)) if list in set(map(type, values)) else values.copy()
+        self.copy = list(map(copy.copy, values)) if list in set(map(type, values)) else values.copy()
 
     def have_changed(self) -> bool:
-        return _differ(self._values, self._copy)
+        return _differ(self._values, self.copy)
 
     def have_changed_at(self, rows: np.ndarray) -> bool:
         now = self._values
-        before = self._copy
+        before = self.copy
         if len(now) != len(before):
             return True
         if not _hold_other_objects(id(now), id(before), len(now), rows):
@@ -117,17 +119,17 @@ class _ArrayEntries(Entries):
     def __init__(self, values: np.ndarray) -> None:
         self._are_words = values.ndim == 1 and values.itemsize in (1, 2, 4, 8) and not values.dtype.hasobject
         self._values = values.view(f"u{values.itemsize}") if self._are_words else values
-        self._copy = self._values.copy()
+        self.copy = self._values.copy()
 
     def have_changed(self) -> bool:
         if self._are_words:
-            return not np.array_equal(self._values, self._copy)
-        return self._values.tobytes() != self._copy.tobytes()
+            return not np.array_equal(self._values, self.copy)
+        return self._values.tobytes() != self.copy.tobytes()
 
     def have_changed_at(self, rows: np.ndarray) -> bool:
-        if self._are_words and not _hold_other_values(self._values, self._copy, rows):
+        if self._are_words and not _hold_other_values(self._values, self.copy, rows):
             return False
-        return self._values[rows].tobytes() != self._copy[rows].tobytes()
+        return self._values[rows].tobytes() != self.copy[rows].tobytes()
 
 
 def entries_of(values: Any) -> list[Entries]:

@@ -21,7 +21,7 @@ from ..storage.paths import isdir
 from ..storage.remote.names import is_url
 from ..table.column import objects
 from ..table.field import IMAGE, LABEL, numpy_dtype
-from ..transforms.decoding import without_decoding
+from ..transforms.few_at_a_time import without_deferring
 from ..transforms.step import Batch, Stage, run
 
 
@@ -46,7 +46,7 @@ class _WebDataset:
         self._pipeline, self._steps = pipeline, -(-len(dataset) // batch_size)
         self._stacks = pipeline.table.fields[IMAGE].stacks
         # webdataset takes the place of the read and of the decoding.
-        self._stages: list[Stage] = [*without_decoding(pipeline.steps), pipeline.packer.batches]
+        self._stages: list[Stage] = [*without_deferring(pipeline.steps), pipeline.packer.batches]
         samples = webdataset.WebDataset(shards, shardshuffle=100 if shuffle else False, seed=seed, detshuffle=True)
         if pipeline.table.rows is not None:
             keys = set(pipeline.table.rows.tolist())

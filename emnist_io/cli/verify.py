@@ -11,7 +11,6 @@ from ..base.errors import DataError, NotImages
 from ..datasets.frames import FrameDataset
 from ..datasets.inspecting import pipeline_of, schema_of
 from ..datasets.pipeline import Pipeline
-from ..datasets.reading import has_one_shape
 from ..formats import hdf5, manifest
 from ..formats.listing import field_name
 from ..formats.registry import format_of, has_arrays, open_arrays
@@ -110,7 +109,7 @@ def _columns(args: argparse.Namespace, paths: list[str]) -> list[Column]:
             raise
         return arrays
     pipeline = pipeline_of(dataset)
-    if pipeline and not all(has_one_shape(column) for column in pipeline.table.columns.values()):
+    if pipeline and not all(column.has_one_shape for column in pipeline.table.columns.values()):
         return [_Pairs(pipeline), *arrays]
     columns = [column for column in schema_of(dataset).table.columns.values() if not column.in_memory]
     return (

@@ -57,7 +57,7 @@ def _block(pipeline: Pipeline, indices: np.ndarray) -> dict[str, np.ndarray]:
 def our_content(pipeline: Pipeline, opened: list[Schema], copies_pictures: bool) -> Content:
     """The chosen fields as they are stored. Images that are copied come as ``Picture``s."""
     if copies_pictures and pipeline.table.pictures:
-        pipeline = replace(pipeline, table=pipeline.table.with_column(IMAGE, pipeline.table.pictures.uncached))
+        pipeline = replace(pipeline, table=pipeline.table.with_column(IMAGE, pipeline.table.pictures))
     names = {name: field_name(own) if (own := own_name(name)) else name for name in pipeline.fields}
     frames, shape = opened[0].format == "frames", pipeline.fields[IMAGE].shape if IMAGE in names else ()
     if frames:  # These have no roles but the frame, which is an image if it has an image's axes.
@@ -113,7 +113,7 @@ def encoding_to_copy(pipeline: Pipeline, format: str, encoding: str | None) -> s
     pictures = pipeline.table.pictures
     if pictures is None or format == "csv" or encoding in ("npy", "csv"):
         return None
-    if pipeline.fields[IMAGE].stacks and not encoding and not is_any_turned(pictures.uncached):
+    if pipeline.fields[IMAGE].stacks and not encoding and not is_any_turned(pictures):
         return None
     found = []
     for row in spread(pictures.count):

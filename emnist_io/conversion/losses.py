@@ -34,7 +34,7 @@ def check_whole(content: Content, pipeline: Pipeline, format: str, may_be_turned
     if format == "csv" and content.labelled and not content.split and not are_numbers(content.classes):
         remedy = f'Write "hdf5" or "tar". For the labels as numbers alone, {WITHOUT}.'
         raise ValueError(f"CSV cannot hold the names of the classes. {remedy}")
-    if may_be_turned and pipeline.table.pictures and is_any_turned(pipeline.table.pictures.uncached):
+    if may_be_turned and pipeline.table.pictures and is_any_turned(pipeline.table.pictures):
         remedy = f"Drop encoding=, or open them with exif=True (--exif). For the pixels as they lie, {WITHOUT}."
         raise ValueError(f"Arrays cannot hold the EXIF orientation that some of the pictures have. {remedy}")
 

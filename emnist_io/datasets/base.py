@@ -15,6 +15,7 @@ from ..table.field import IMAGE, LABEL, ROLES, SIZE, Field, listing
 from ..transforms.padding import with_sizes
 from ..transforms.reading import add_to_snapshots
 from ..transforms.step import Step
+from .filling import fill_caches
 from .indices import as_one_index
 from .packing import Packing, names_in
 from .pipeline import Pipeline
@@ -65,6 +66,7 @@ class PipelineDataset(Dataset[Any]):
     def __init__(self, schema: Schema, cache: str, steps: tuple[Step, ...], packing: Packing) -> None:
         """``steps`` make tensors of the stored values if there is no transform."""
         self._schema = schema
+        self._fills_cache = cache == "host"
         if SIZE in names_in(packing):
             steps = tuple(with_sizes(steps))
         self._bare = Pipeline(cached(schema.table.only(names_in(packing)), cache), steps, packing)
@@ -100,6 +102,7 @@ class PipelineDataset(Dataset[Any]):
     def _pipeline(self) -> Pipeline:
         """The pipeline with the transforms as they are now. Any part of them may have changed since the last call."""
         if self.transform is None and self.target_transform is None and self._of_whole_sample is None:
+            self._transformed = None  # That frees its cache.
             return self._bare
         transforms = self.transform, self.target_transform, self._of_whole_sample
         known = self._transformed
@@ -109,11 +112,17 @@ class PipelineDataset(Dataset[Any]):
             known = self._transformed = _Transformed(transforms, settings, transformed(self._bare, *transforms))
         return known.pipeline
 
+    def _prepare(self) -> None:
+        """Raises if the transforms cannot work. With cache="host", it reads all that they need."""
+        pipeline = self._pipeline()
+        if self._fills_cache:
+            fill_caches(pipeline)
+
     def with_transform(self, transform: Transform) -> Self:
         """The same samples with another ``transform``. The two datasets share their open files and their cache."""
         other = copy.copy(self)
         other.transform = transform
-        other._pipeline()  # so that a transform that cannot work fails here
+        other._prepare()
         return other
 
     def __getitem__(self, index: Any) -> Any:

@@ -126,6 +126,7 @@ class FrameDataset(PipelineDataset):
         if cache == "auto" and is_read_once and lead.chunk_starts() is None:
             cache = "none"
         super().__init__(schema, cache, (), packing)
+        self._prepare()
 
     def _offered(self) -> dict[str, Field]:
         if self._schema.paths == [arrays.NAME]:

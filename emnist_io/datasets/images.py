@@ -151,7 +151,7 @@ class ImageDataset(PipelineDataset):
                 refuse_rounding(schema.paths[0], (schema.table.fields[IMAGE], schema.images), dtype)
         super().__init__(schema, cache, self._image_steps(schema), packing)
         self.transform, self.target_transform, self._of_whole_sample = transform, target_transform, transforms
-        self._pipeline()  # so that a transform that cannot work fails here
+        self._prepare()
 
     def _image_steps(self, schema: Schema) -> tuple[Cast, ...]:
         dtype = self._dtype

@@ -65,6 +65,12 @@ def parts_of(dataset: Any) -> dict[Any, Any] | None:
     return None
 
 
+def leaves_of(dataset: Any) -> list[Any]:
+    """The datasets under any of torch's own."""
+    parts = parts_of(dataset)
+    return [dataset] if parts is None else [leaf for part in parts.values() for leaf in leaves_of(part)]
+
+
 def _labelled_in(dataset: Any, ignore_transforms: bool) -> list[Schema]:
     """Of our datasets under ``Subset``s and ``ConcatDataset``s, those whose labels are still their classes' numbers."""
     if type(dataset) in (Subset, ConcatDataset):

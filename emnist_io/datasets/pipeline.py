@@ -16,7 +16,7 @@ from ..transforms.step import Batch, Fields, Stage, Step, output_of, run
 from .collate import Stacked
 from .indices import as_indices, as_one_index
 from .packing import Packer, Packing, finished
-from .reading import MakeLoad, Read, has_one_shape, load_of
+from .reading import MakeLoad, Read, load_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +97,7 @@ class Pipeline:
         return {
             name: functools.partial(load_of, column)
             for name, column in self.table.columns.items()
-            if has_one_shape(column) and name not in on_host
+            if column.has_one_shape and name not in on_host
         }
 
     @functools.cached_property

@@ -3,15 +3,15 @@
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from ..base.errors import DataError
-from ..table.column import Column, read_on_threads
+from ..table.column import Column, is_unread, read_on_threads
 from ..table.field import IMAGE, MASK, role_of
 from ..table.table import Table
+from ..transforms.few_at_a_time import check_masks
 from ..transforms.step import Batch
 
 
@@ -32,10 +32,6 @@ def load_of(column: Column, rows: np.ndarray, threads: int) -> Load:
     return Load((len(rows), *column.shape), column.dtype, functools.partial(read_on_threads, column, rows, threads))
 
 
-def has_one_shape(column: Column) -> bool:
-    return not (column.dtype.hasobject or column.may_vary)
-
-
 @dataclass(frozen=True, eq=False)
 class Read:
     """Gives a batch the values of every column. Those in ``loads`` are left for the upload to read."""
@@ -48,13 +44,14 @@ class Read:
         for name, column in self.table.columns.items():
             if name in self.loads:
                 batch.values[name] = self.loads[name](rows, batch.threads)
-            elif has_one_shape(column):
+            elif column.has_one_shape:
                 batch.values[name] = batch.memory.empty((len(rows), *column.shape), column.dtype)
                 read_on_threads(column, rows, batch.threads, batch.values[name])
             else:
                 batch.values[name] = column.take_any_size(rows, batch.memory)
         for image, mask in self._images_with_masks:
-            _check_masks(batch, image, mask)
+            if not (is_unread(batch.values[image]) or is_unread(batch.values[mask])):
+                check_masks(batch, image, mask)
         return batch
 
     @functools.cached_property
@@ -62,20 +59,3 @@ class Read:
         names = self.table.columns
         pairs = [(name.removesuffix(MASK) + IMAGE, name) for name in names if role_of(name) == MASK]
         return [pair for pair in pairs if pair[0] in names]
-
-
-def _sizes(values: Any) -> list[tuple[int, ...]]:
-    if values.dtype.hasobject:
-        return [tuple(value.shape[-2:]) for value in values]
-    return [tuple(values.shape[-2:])] * values.shape[0]
-
-
-def _check_masks(batch: Batch, image: str, mask: str) -> None:
-    """Images of one size were compared with their masks at opening. Images of several sizes are compared here."""
-    images, masks = batch.values[image], batch.values[mask]
-    if not (images.dtype.hasobject or masks.dtype.hasobject):
-        return
-    for position, (of_image, of_mask) in enumerate(zip(_sizes(images), _sizes(masks), strict=True)):
-        if of_image != of_mask:
-            problem = f"the mask of sample {batch.indices[position]} is {of_mask}, but its image is {of_image}."
-            raise DataError(f"{batch.name_of(position, mask)}: {problem}")

@@ -3,10 +3,10 @@
 torchvision is not imported: its classes are known by the ``__getitem__`` that they run.
 """
 
-import os
+import operator
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -18,9 +18,10 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ..base.patches import is_library_code
 from ..base.snapshot import Entries, Snapshot, entries_of
 from ..schema.pictures import as_pillow_reads
-from ..storage.small_files import SmallFiles
-from ..table.cached import cached, is_cached
-from ..table.column import InMemory, objects
+from ..storage.small_files import ListedFiles
+from ..table.cached import cached
+from ..table.column import Column, InMemory, objects
+from ..table.digest import with_digest
 from ..table.field import ANYTHING, IMAGE, LABEL, Field
 from ..table.layout import in_memory_images
 from ..table.table import Table, Typed, typed
@@ -106,53 +107,63 @@ def refusal(dataset: Any) -> str:
 
 def _label_column(labels: Any, count: int, is_transformed: bool) -> Typed:
     """Labels that are not Python's integers stay what they are, unless torch would collate them to the same."""
-    values = labels[:count] if isinstance(labels, list | tuple | np.ndarray | torch.Tensor) else labels
+    is_longer = isinstance(labels, list | tuple | np.ndarray | torch.Tensor) and len(labels) > count
+    values = labels[:count] if is_longer else labels
     if isinstance(values, np.ndarray | torch.Tensor) and str(values.dtype) in ("int64", "torch.int64"):
         values = values.tolist() if values.ndim == 1 and not is_transformed else values
     values = [values[index] for index in range(count)] if type(values) is not list else values
     if set(map(type, values)) <= ({int} if is_transformed else {int, np.int64}):
-        return typed(InMemory(np.array(values, np.int64)))
+        return typed(InMemory(np.fromiter(values, np.int64, count)))
     # A row of a tensor would take all of the tensor's memory along into each copy.
     values = [value.clone() if isinstance(value, torch.Tensor) else value for value in values]
     return Field("", None, kind=ANYTHING), InMemory(objects(values))
 
 
-class _Pictures(NamedTuple):
-    source: Any  # what they were opened from
-    files: SmallFiles
-    table: Table
-
-
-# For each ImageFolder. Loaders share its table, and so the cache.
-_pictures: Any = WeakIdKeyDictionary()
-
-
-def _pictures_of(dataset: Any) -> _Pictures:
-    """They are opened anew if the cache holds one that has been rewritten, as torchvision would read the new one."""
-    paths = [sample[0] for sample in dataset.samples]
-    source = paths, ImageFile.LOAD_TRUNCATED_IMAGES
-    if (known := _pictures.get(dataset)) and known.source == source:
-        is_stale = is_cached(known.table) and known.files.rewrites.first_changed() is not None
-        if not is_stale:
-            return known
-    folder = os.sep if all(map(os.path.isabs, paths)) else os.getcwd()
-    files = SmallFiles(folder, map(os.fsencode, paths), may_change=True)
-    table = cached(as_pillow_reads(files, ImageFile.LOAD_TRUNCATED_IMAGES), "auto")
-    _pictures[dataset] = opened = _Pictures(source, files, table)
-    return opened
-
-
-def _table_of(dataset: Any) -> Table:
-    if arrays := _ARRAYS.get(_stock_class(dataset) or ""):
-        pixels = np.asarray(dataset.data)
-        pixels = pixels.transpose(arrays.axes) if arrays.axes else pixels[:, None]
-        table = Table.of({IMAGE: typed(in_memory_images(pixels))})
-        labels = arrays.labels(dataset)
-    else:
-        table = _pictures_of(dataset).table
-        labels = [sample[1] for sample in dataset.samples]
+def _with_labels(table: Table, labels: Any, dataset: Any) -> Table:
     field, column = _label_column(labels, table.count, dataset.target_transform is not None)
     return replace(table.with_column(LABEL, column), fields=table.fields | {LABEL: replace(field, name=LABEL)})
+
+
+@dataclass
+class Folder:
+    """An ``ImageFolder``'s images. All loaders of the dataset share this, and so its cache."""
+
+    files: ListedFiles
+    fills_cut_files: bool
+    table: Table
+    in_use: Column | None = None  # what the latest transform reads, whose cache lasts until the next
+
+
+_folders: Any = WeakIdKeyDictionary()  # for each ImageFolder
+
+
+def _folder_of(dataset: Any, samples: Sequence[Any]) -> Folder:
+    """The same one as before, with its cache, unless the paths have changed."""
+    known: Folder | None = _folders.get(dataset)
+    if known and len(known.files) == len(samples) and known.fills_cut_files == ImageFile.LOAD_TRUNCATED_IMAGES:
+        if known.files.samples is samples or all(
+            old[0] == new[0] for old, new in zip(known.files.samples, samples, strict=True)
+        ):
+            known.files.samples = samples
+            return known
+    files = ListedFiles(samples)
+    table = cached(as_pillow_reads(files, ImageFile.LOAD_TRUNCATED_IMAGES), "auto")
+    folder = _folders[dataset] = Folder(files, ImageFile.LOAD_TRUNCATED_IMAGES, table)
+    return folder
+
+
+class SharedFolders:
+    """Pickled along with some datasets for a spawned worker, it lets their copies there use the same caches."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self._datasets = [dataset for dataset in datasets if is_torchvisions(dataset) and dataset in _folders]
+
+    def __getstate__(self) -> list[tuple[Any, Folder]]:
+        return [(dataset, _folders[dataset]) for dataset in self._datasets]
+
+    def __setstate__(self, folders: list[tuple[Any, Folder]]) -> None:
+        _folders.update(folders)
+        self._datasets = []
 
 
 class Opened(NamedTuple):
@@ -174,15 +185,20 @@ def _open(dataset: Any) -> Opened:
     snapshot.add_objects(lambda: [getattr(alive(), name, None) for name in _OF_SAMPLES])
     snapshot.add_value(lambda: getattr(alive(), "target_transform", None) is None)
     snapshot.add_value(torch.get_default_dtype)
-    if _stock_class(dataset) in _ARRAYS:
-        pixels = dataset.data
-        snapshot.add_value(lambda: np.asarray(pixels).__array_interface__)
+    if arrays := _ARRAYS.get(_stock_class(dataset) or ""):
+        data = dataset.data
+        snapshot.add_value(lambda: np.asarray(data).__array_interface__)
         entries = entries_of(dataset.targets if hasattr(dataset, "targets") else dataset.labels)
+        pixels = np.asarray(data).transpose(arrays.axes) if arrays.axes else np.asarray(data)[:, None]
+        table = _with_labels(Table.of({IMAGE: typed(in_memory_images(pixels))}), arrays.labels(dataset), dataset)
     else:
-        snapshot.add_objects(lambda: [_pictures_of(alive())])
+        snapshot.add_value(lambda: ImageFile.LOAD_TRUNCATED_IMAGES)
         entries = entries_of(dataset.samples)
+        samples = entries[0].copy if entries else dataset.samples
+        table = _with_labels(_folder_of(dataset, samples).table, list(map(operator.itemgetter(1), samples)), dataset)
+        table = with_digest(table)  # so that saving a state reads no file
     cast = Cast(torch.get_default_dtype(), stored=torch.uint8)
-    return Opened(Pipeline(_table_of(dataset), (cast,), (IMAGE, LABEL)), entries, snapshot)
+    return Opened(Pipeline(table, (cast,), (IMAGE, LABEL)), entries, snapshot)
 
 
 def opened(dataset: Any) -> Opened | None:
@@ -200,4 +216,7 @@ def pipeline_of_torchvisions(dataset: Any, ignore_transforms: bool) -> Pipeline 
         return None
     if ignore_transforms:
         return found.pipeline
-    return transformed(found.pipeline, dataset.transform, dataset.target_transform, None)
+    pipeline = transformed(found.pipeline, dataset.transform, dataset.target_transform, None)
+    if folder := _folders.get(dataset):
+        folder.in_use = pipeline.table.columns[IMAGE]
+    return pipeline

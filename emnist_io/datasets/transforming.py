@@ -1,5 +1,6 @@
 """A dataset's pipeline with its ``transform``, ``target_transform`` or ``transforms``."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +10,8 @@ from ..table.field import IMAGE, LABEL, SIZE
 from ..transforms import left_behind
 from ..transforms.libraries import is_v2, moves_pixels
 from ..transforms.padding import with_sizes
-from ..transforms.per_sample import PerSample
 from ..transforms.planning import plan_transform, plan_whole_sample, takes_image_and_mask
-from ..transforms.step import Step
+from ..transforms.step import Compound, Step
 from ..transforms.user_code import TargetTransform
 from ..transforms.views import Fork, name_in
 from .packing import Packing, places_in, renamed
@@ -37,10 +37,17 @@ def _with_whole_sample(bare: Pipeline, function: Any) -> Pipeline:
     return Pipeline(table, tuple(steps), step.result)
 
 
+def _fork_among(steps: Iterable[Step]) -> Fork | None:
+    for step in steps:
+        fork = _fork_among(step.steps) if isinstance(step, Compound) else step
+        if isinstance(fork, Fork):
+            return fork
+    return None
+
+
 def _with_transform(bare: Pipeline, transform: Any, of_labels: list[Step]) -> Pipeline:
     table, steps = plan_transform(bare.table, transform, _dtype_of_images(bare), aliases_of(bare), of_labels)
-    unwrapped = (inner for step in steps for inner in (step.steps if isinstance(step, PerSample) else [step]))
-    if (fork := next((step for step in unwrapped if isinstance(step, Fork)), None)) is None:
+    if (fork := _fork_among(steps)) is None:
         return Pipeline(table, tuple(with_sizes(steps) if SIZE in table.fields else steps), bare.packing)
     if SIZE in table.fields:
         raise ValueError(f'"{SIZE}" is the size of one image, but Views makes several. Leave it out of fields=.')

@@ -4,9 +4,12 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
+from ..base import resources
 from ..base.errors import printable
 from ..datasets.inspecting import pipeline_of, why_no_pipeline
 from ..datasets.pipeline import Pipeline
+from ..table.cached import cached_rows
+from ..table.column import Column
 from ..table.field import role_of
 from ..transforms.step import Line
 from .prepared import Prepared
@@ -20,6 +23,15 @@ def _in_words(line: Line, where: str) -> str:
     return f"  {line.name}: whole batches, {line.where or where}{f', unless {line.unless}' if line.unless else ''}"
 
 
+def _of_cache(column: Column) -> list[str]:
+    if not (caches := set(column.caches())):
+        return []
+    count = sum(cache.count for cache in caches)
+    megabytes = sum(cache.nbytes for cache in caches) / 2**20
+    budget = f"The budget of all caches is {resources.cache_budget() >> 20:,} MB."
+    return [f"  cached so far: {cached_rows(column):,} of {count:,} samples, in {megabytes:,.0f} MB. {budget}"]
+
+
 def _of_pipeline(pipeline: Pipeline, decoders: Any, device: str | None) -> list[str]:
     placed = [(step, "on the host") for step in (pipeline.host_steps if device else pipeline.steps)]
     if device:
@@ -31,6 +43,7 @@ def _of_pipeline(pipeline: Pipeline, decoders: Any, device: str | None) -> list[
         if name in columns:
             lines.append(f"{name}: {pipeline.table.fields[name]}")
             lines.append(f"  read on whole batches: {decoders.get(name, columns[name].method)}")
+            lines += _of_cache(columns[name])
         else:
             lines.append(f"view {name.replace('/', ', ')}:")
         lines += [

@@ -162,7 +162,7 @@ class Fetcher:
     def start(self) -> None:
         """Starts any worker processes. Threads start when the first batch is fetched."""
         prepared = self._prepared
-        table = prepared.table
+        table = prepared.table_in_use
         if self._follows_changes and prepared.pipeline:
             self._has_changed = prepared.snapshot.watch()
             self._row_checks = prepared.snapshot.row_checks if prepared.options.recipe.takes_rows else []
@@ -175,7 +175,8 @@ class Fetcher:
         if self._is_shuffled:
             rows = rows_of_a_task(table, rest.samples, rest.windows, rows)
         ahead = Ahead(table, prepared.options.window_mb, rest.windows)
-        results = ahead.run(partial(self._execute, rows), self._batches.tasks(rows), prepared.in_processes)
+        tasks = self._batches.tasks(rows, starts_small=not self._totals["samples"])
+        results = ahead.run(partial(self._execute, rows), tasks, prepared.in_processes)
         self._due = _each_batch(results, self._chunk_room, partial(_report_slow, ahead, self._on_slow_reads))
 
     def _can_group(self) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..base import resources
 from ..datasets.pipeline import Pipeline
-from ..table.field import IMAGE, Field, role_of
+from ..table.field import Field, role_of
 from ..transforms.step import Fields
 
 _GATHERING_THREADS = 4  # which fill the memory bus, if all that they do is copy rows
@@ -47,15 +47,16 @@ class Footprint(NamedTuple):
     def of(cls, pipeline: Pipeline) -> "Footprint":
         """A task holds what it has read, and the input and the output of the step that it is at."""
         table, fields = pipeline.table, pipeline.table.fields
-        is_encoded = table.pictures is not None and table.columns.get(IMAGE) is table.pictures
-        before = most = 0 if is_encoded else pipeline.row_bytes
+        is_deferred = table.lead.is_deferred
+        before = most = 0 if is_deferred else pipeline.row_bytes
         for step in pipeline.steps:
             fields = step.output(fields)
             after = _estimate(fields, pipeline)
             before, most = after, max(most, before + after)
-        if not is_encoded:
+        if not is_deferred:
             return cls(most)
-        return cls(most + table.columns[IMAGE].stored_bytes, 2 * table.columns[IMAGE].row_bytes)
+        encoded = table.lead.stored_bytes if table.pictures else 0
+        return cls(most + encoded, 2 * table.lead.row_bytes)
 
 
 class Flight(NamedTuple):

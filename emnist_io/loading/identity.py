@@ -1,32 +1,21 @@
 """What a saved state says about its dataset, so that it is refused by a loader of other samples."""
 
-import hashlib
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from torch.utils.data import Subset
 
-from ..base.errors import Undecodable
 from ..datasets.inspecting import ours_under, parts_of, pipeline_of
-from ..table.field import LABEL
+from ..table.digest import digest_of
 from ..table.table import Table
 from .order import derive_seed
 
 
 def fingerprint(table: Table) -> str:
     """Text that identifies the samples, wherever and in whichever format they are stored."""
-    lead, labels = table.lead, table.columns.get(LABEL)
-    digest = hashlib.sha256()
-    if labels and not labels.dtype.hasobject:
-        for rows in labels.slabs():
-            digest.update(labels.take(rows).astype("<i8").tobytes())
-    with suppress(Undecodable):  # What becomes of such a picture is for the loader to decide.
-        last_row = lead.take_any_size(np.arange(max(0, lead.count - 1), lead.count))
-        for last in last_row if last_row.dtype == lead.dtype else ():  # A picture of an odd size is left out.
-            digest.update(last.tobytes() if isinstance(last, np.ndarray | np.generic) else ascii(last).encode())
+    lead = table.lead
     subset = "" if table.rows is None else f", subset {derive_seed(table.rows.astype('<i8').tobytes().hex()):x}"
-    return f"{lead.count} x {lead.shape}, {digest.hexdigest()[:16]}{subset}"
+    return f"{lead.count} x {lead.shape}, {digest_of(table)}{subset}"
 
 
 def _structure(dataset: Any) -> str:

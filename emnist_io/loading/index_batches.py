@@ -38,7 +38,7 @@ class IndexBatches(ABC):
         """Removes the batch that is due."""
 
     @abstractmethod
-    def tasks(self, rows: int) -> Iterator[Task]:
+    def tasks(self, rows: int, starts_small: bool = False) -> Iterator[Task]:
         """Tasks of about so many rows, from the batch that is due onwards."""
 
     def due_size(self) -> int:
@@ -76,10 +76,10 @@ class OwnBatches(IndexBatches):
     def are_rows_of(self, count: int) -> bool:
         return self._count <= count
 
-    def tasks(self, rows: int) -> Iterator[Task]:
+    def tasks(self, rows: int, starts_small: bool = False) -> Iterator[Task]:
         samples, steps, windows = self.rest()
         # The rank is left out of the transforms' seeds, because the places are those in the order of all ranks.
-        return tasks_of(samples, steps, rows, self._seed, self._seed[:2], dealt=windows is not None)
+        return tasks_of(samples, steps, rows, self._seed, self._seed[:2], windows is not None, starts_small)
 
 
 class TorchBatches(IndexBatches):
@@ -141,9 +141,9 @@ class TorchBatches(IndexBatches):
     def are_rows_of(self, count: int) -> bool:
         return not self._count or bool(0 <= self._samples.min() and self._samples.max() < count)
 
-    def tasks(self, rows: int) -> Iterator[Task]:
+    def tasks(self, rows: int, starts_small: bool = False) -> Iterator[Task]:
         samples, steps, _ = self.rest()
-        return tasks_of(samples, steps, rows, self._seed, self._seed)
+        return tasks_of(samples, steps, rows, self._seed, self._seed, starts_small=starts_small)
 
 
 class _Asked(NamedTuple):
@@ -224,7 +224,7 @@ class AskedBatches(IndexBatches):
         """Whether the sampler gives numbers, and not lists or slices."""
         return all(map(is_one_index, self.first_batch))
 
-    def tasks(self, rows: int) -> Iterator[Task]:
+    def tasks(self, rows: int, starts_small: bool = False) -> Iterator[Task]:
         """Each is one batch, and must have been asked for by the time that it is taken."""
         for number in itertools.count(self._popped):
             if number - self._popped >= len(self._queue):

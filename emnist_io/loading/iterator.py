@@ -180,5 +180,7 @@ class LoaderIterator(Iterator[Any]):
             return batch
         self._is_running = False
         self._is_finished = True
+        self._forget_pass()  # An iterator that is kept must not keep the cache of an earlier transform.
+        del self._fetch
         self._pass.cursor.finish(self._position)
         raise StopIteration

@@ -15,6 +15,7 @@ from ..base.interrupts import keep_interrupts
 from ..base.resources import process_group
 from ..datasets.inspecting import refuse_path
 from ..datasets.pipeline import Pipeline
+from ..table.cached import cached_rows
 from . import arguments
 from . import cuda as cudas
 from . import state as states
@@ -346,14 +347,19 @@ class Loader(DataLoader[T_co]):
 
         ``wait_seconds`` is how long your loop waited for batches. The times of reading, decoding, transforming and
         copying are summed over all threads.
+
+        ``cached_samples`` and ``cached_bytes`` say what the dataset's cache holds now.
         """
         totals = self._context.totals
         stages = {f"{stage}_seconds": totals[stage] for stage in STAGES}
         stages["transform_seconds"] += totals["batch_transform"]
+        table = self._context.prepared and self._context.prepared.table_in_use
         return {
             "samples": int(totals["samples"]),
             "skipped": int(totals["skipped"]),
             "decoded_bytes": int(totals["decoded_bytes"]),
+            "cached_samples": cached_rows(table.lead) if table else 0,
+            "cached_bytes": sum(cache.nbytes for cache in table.caches()) if table else 0,
             "wait_seconds": totals["wait"] + totals["batch_transform"],
             "batch_transform_seconds": totals["batch_transform"],
             **stages,

@@ -11,6 +11,7 @@ from ..base import resources
 from ..datasets.changes import DatasetSnapshot
 from ..datasets.inspecting import pipeline_of
 from ..datasets.pipeline import Pipeline
+from ..table.table import Table
 from .dispatch import WorkerOptions
 from .flight import default_threads
 from .identity import identity_of
@@ -80,6 +81,12 @@ class Prepared:
         if self.backend:
             return batch_runner(self.backend, self.transfer, keeps_user_code)
         return self.options.recipe.sample_runner(self.dataset, self.transfer, keeps_user_code)
+
+    @property
+    def table_in_use(self) -> Table | None:
+        """``table`` as the transforms read it, which is through their own cache."""
+        pipeline = self.runner.pipeline or self.pipeline
+        return pipeline.table if pipeline else self.table
 
     @property
     def in_processes(self) -> bool:

@@ -13,6 +13,8 @@ import torch
 from torch.utils.data import DataLoader, get_worker_info
 
 from ..base import timing
+from ..datasets.inspecting import leaves_of
+from ..datasets.torchvision_datasets import SharedFolders
 from ..transforms.step import run
 from .executor import Results, add_to
 from .order import derive_seed
@@ -38,6 +40,7 @@ class _Server:
     dataset: Any
     make_runner: MakeRunner
     user_init: Callable[[int], None] | None
+    folders: SharedFolders
 
     @functools.cached_property
     def _runner(self) -> Runner:
@@ -103,8 +106,10 @@ class Workers:
         options = prepared.options.workers
         self._feed = _Feed()
         self.owner = os.getpid()
+        folders = SharedFolders(leaves_of(prepared.dataset))
+        server = _Server(prepared.dataset, make_runner, options.worker_init_fn, folders)
         self._loader: DataLoader[Any] = DataLoader(
-            _Server(prepared.dataset, make_runner, options.worker_init_fn),  # type: ignore[arg-type]
+            server,  # type: ignore[arg-type]
             batch_size=None,
             sampler=self._feed,
             num_workers=prepared.threads,

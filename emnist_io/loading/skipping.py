@@ -53,6 +53,7 @@ class Skipping(Runner):
         vars(self).update(vars(inner))
         self._inner, self._skips = inner, skips
         bare = pipeline_of(dataset, ignore_transforms=True)
+        bare = bare and replace(bare, table=bare.table.uncached())
         self._decode = (lambda key: bare.compute(np.ravel(key))) if bare else dataset.__getitem__
 
     def _known_fault(self, sample: Any) -> str | None:

@@ -62,16 +62,23 @@ def tasks_of(
     seed: tuple[int, ...],
     draws: tuple[int, ...],
     dealt: bool = False,
+    starts_small: bool = False,
 ) -> Iterator[Task]:
-    """The batches of ``steps``, grouped into tasks of about ``rows`` rows.
+    """The batches of ``steps``, grouped into tasks of about ``rows`` rows. With ``starts_small`` they grow to that.
 
     Samples that were ``dealt`` have other places with another number of ranks, so their draws go by their numbers.
     """
     group = max(1, rows // int(steps.sizes.max(initial=1)))
     start = 0
     columns = steps.sizes, steps.consumed, steps.starts
-    for first in range(0, len(steps.sizes), group):
-        sizes, positions, starts = (each[first : first + group].tolist() for each in columns)
+    firsts = [0]
+    for size in (group // 16, group // 4) if starts_small and group >= 16 else ():
+        firsts.append(firsts[-1] + size)
+    bounds = itertools.chain(firsts[:-1], itertools.count(firsts[-1], group))
+    for first, last in itertools.pairwise(bounds):
+        sizes, positions, starts = (each[first:last].tolist() for each in columns)
+        if not sizes:
+            return
         chosen = samples[start : start + sum(sizes)]
         yield Task(chosen, sizes, seed, positions, starts, draws, chosen if dealt else None)
         start += sum(sizes)

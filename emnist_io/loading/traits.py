@@ -49,7 +49,7 @@ def traits_from(prepared: Prepared, shuffle: bool | str) -> Traits:
             "method": lead.method,
             "stored_bytes": lead.stored_bytes,
             "is_scattered": shuffle is True and lead.stored_bytes < LARGE_ROW,
-            "is_cached": is_cached(table),
+            "is_cached": is_cached(prepared.table_in_use or table),
             "is_costly": lead.costly,
             "is_chunked": lead.chunk_starts() is not None,
             "has_pictures": has_pictures,

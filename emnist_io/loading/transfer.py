@@ -11,7 +11,7 @@ import torch
 from ..base import timing
 from ..base.tensors import as_array
 from ..datasets.reading import Load
-from ..storage.buffers import Buffers
+from ..storage.buffers import shared_buffers
 from ..table.field import torch_dtype
 from ..transforms.images import Images
 from ..transforms.step import Batch, Stage
@@ -30,7 +30,7 @@ class Transfer:
 
     def __init__(self, device: torch.device, pin: bool, threads: int) -> None:
         self.device = device
-        self.memory = Buffers(6 * threads + 6)
+        self.memory = shared_buffers(self, 6 * threads + 6)
         self._pins = pin and cudas.can_pin()
 
     @property

@@ -10,7 +10,7 @@ from ..codecs import CodecError, pictures
 from ..codecs.pictures import AsPillow, Header, Look
 from ..codecs.turning import Turn
 from ..formats.member_fields import spread
-from ..storage.small_files import SmallFiles
+from ..storage.small_files import Files
 from ..table.column import Column, InRuns
 from ..table.field import IMAGE, Field, torch_dtype
 from ..table.joined import joined
@@ -122,7 +122,7 @@ def settle(parts: list[Part], options: Options, look: Look | None = None) -> Col
     return joined(settled) if len(found) == len(parts) else None
 
 
-def as_pillow_reads(files: SmallFiles, fills_cut_files: bool) -> Table:
+def as_pillow_reads(files: Files, fills_cut_files: bool) -> Table:
     """A table of the files' pictures in RGB. Nothing is made of their names or of the files beside them."""
     options, look = Options(), AsPillow(3, np.dtype(np.uint8), True, False, fills_cut_files)
     encoded = Field("", None, kind="picture"), EncodedPictures(files, spread(len(files)))

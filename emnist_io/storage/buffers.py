@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import os
 import sys
 import weakref
 from collections import deque
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 _SMALLEST, _LARGEST = 1 << 17, 1 << 26  # malloc reuses smaller blocks itself; larger ones are too much to keep
+_KEPT_FOR_NEXT = 192 << 20  # bytes
 _WIPE_ON_FORK = 18  # Linux's advice, for which Python has no name
 
 
@@ -48,12 +50,23 @@ class Loans:
             self._loans.append(loan)
         return None
 
+    def trim(self, room: int) -> int:
+        """Lets go of the buffers that do not fit into so many bytes. Returns how many bytes are left."""
+        for _ in range(len(self._loans)):
+            with suppress(IndexError):
+                _, memory = loan = self._loans.popleft()
+                if len(memory) <= room:
+                    room -= len(memory)
+                    self._loans.append(loan)
+        return room
+
 
 class Buffers:
     """Like ``np.empty``, but memory is used again once the array and every view and tensor of it are gone."""
 
     def __init__(self, keep: int = 0) -> None:
         """``keep`` buffers are kept for each power of two, so that a small array never holds on to a large buffer."""
+        self.keep = keep
         self._loans = [Loans(keep) for _ in range(_LARGEST.bit_length() + 1)] if keep else None
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -69,8 +82,23 @@ class Buffers:
         loans.lend(memory, lent)
         return lent.view(dtype).reshape(shape)
 
+    def trim(self, room: int) -> None:
+        for loans in self._loans or ():
+            room = loans.trim(room)
+
 
 FRESH = Buffers()
+
+_shared: dict[int, Buffers] = {}  # by process. Writing to a parent's buffers would copy them.
+
+
+def shared_buffers(user: object, keep: int) -> Buffers:
+    """Those of all loaders of this process, so that a new loader needs no fresh memory. Most go when a user does."""
+    buffers = _shared.get(os.getpid())
+    if buffers is None or buffers.keep < keep:
+        buffers = _shared[os.getpid()] = Buffers(keep)
+    weakref.finalize(user, buffers.trim, _KEPT_FOR_NEXT).atexit = False
+    return buffers
 
 
 def unshared(size: int) -> np.ndarray | None:

@@ -2,8 +2,10 @@
 
 import functools
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from .paths import expect, getsize
 from .remote.file import RemoteFile
 from .remote.names import is_url
 from .remote.store import RemoteStore
-from .rewrites import Rewrites, read_times
+from .rewrites import Rewrites, read_times, stamp_files
 from .store import Ranges
 
 _openat = c_function("openat", "int32", "int32", "uintp", "int32")
@@ -59,34 +61,32 @@ def _unreadable(path: str) -> DataError:
     return data_error(path, None, f"the file is gone. {listed}", FileGone)
 
 
-class SmallFiles:
-    """Files under one folder that are each read whole, as a column's ``Members``.
+def _packed(names: Iterable[bytes]) -> tuple[np.ndarray, np.ndarray]:
+    """The names as C strings end to end, and where each starts. The last start is their end."""
+    packed = np.frombuffer(bytearray(b"\0".join(names) + b"\0"), np.uint8)
+    return packed, np.concatenate([[0], np.flatnonzero(packed == 0) + 1])
 
-    The names are kept in two flat arrays, and not as a Python object each.
-    """
 
-    def __init__(
-        self, folder: str, names: Iterable[bytes], limit: int = limits.IMAGE_BYTES, may_change: bool = False
-    ) -> None:
-        """Unless the files ``may_change``, reading raises once one of them has been rewritten."""
-        self.folder, self._limit, self._may_change = folder, limit, may_change
-        self._names = np.frombuffer(bytearray(b"\0".join(names) + b"\0"), np.uint8)
-        self._starts = np.concatenate([[0], np.flatnonzero(self._names == 0) + 1])
-        self._remote: RemoteStore | None = None
-        if is_url(folder):
-            expect(paths := [self.path(index) for index in range(len(self))])
-            self._remote = RemoteStore([RemoteFile.named(path) for path in paths])
-            largest = int(self._remote.lengths.argmax())
-            limits.require(paths[largest], None, "the file's size in bytes", self._remote.lengths[largest], limit)
-        else:
-            self.rewrites = Rewrites(len(self), self.path)
-        self._typical = min(getsize(self.path(0)), 1 << 20) * 3 // 2 + 64
+class Files(ABC):
+    """Files that are each read whole, as a column's ``Members``."""
 
-    def __len__(self) -> int:
-        return len(self._starts) - 1
+    folder: str  # that relative names start from
+    _limit: int  # on a file's size
+    _typical: int  # room for one file, to begin with
 
-    def name(self, index: int) -> str:
-        return os.fsdecode(self._names[self._starts[index] : self._starts[index + 1] - 1].tobytes())
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def name(self, index: int) -> str: ...
+
+    @abstractmethod
+    def _names_of(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """An array of C strings, and where in it these files' names start."""
+
+    def _check_times(self, indices: np.ndarray, mtimes: np.ndarray, ctimes: np.ndarray) -> None:
+        """Is given the times of files that have just been read."""
+        return None
 
     def path(self, index: int) -> str:
         return os.path.join(self.folder, self.name(index))
@@ -95,39 +95,45 @@ class SmallFiles:
         return self.path(index), None
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:
-        if self._remote is None:
-            return []
-        return self._remote.locate(indices.astype(np.int32), np.zeros_like(indices), self._remote.lengths[indices])
+        return []
+
+    def _size(self, index: int) -> int:
+        return os.path.getsize(self.path(index))
 
     @functools.cached_property
     def stored_bytes(self) -> int:
-        if self._remote:
-            return int(self._remote.lengths[len(self) * np.arange(16) // 16].sum()) // 16
         with suppress(OSError):  # A file that has gone is reported when it is read.
-            return sum(os.path.getsize(self.path(len(self) * n // 16)) for n in range(16)) // 16
+            return sum(self._size(len(self) * n // 16) for n in range(16)) // 16
         return self._typical
 
-    def _check_times(self, indices: np.ndarray, mtimes: np.ndarray, ctimes: np.ndarray) -> None:
-        self.rewrites.note(indices, mtimes)
-        if not self._may_change and (index := self.rewrites.rewritten(indices, mtimes, ctimes)) is not None:
-            raise data_error(
-                self.path(index), None, "the file was changed after it was opened. Open the dataset again."
-            )
-
-    def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The files' bytes end to end, and the bounds between them."""
-        for store, which, offsets, sizes, _ in self.locate(indices):
-            store.gather(which, offsets, sizes, out := np.empty(sizes.sum(), np.uint8))
-            return out, np.cumsum([0, *sizes])
-        out, bounds = np.empty(len(indices) * self._typical + 1, np.uint8), np.zeros(len(indices) + 1, np.int64)
-        starts, done, times = self._starts[indices], 0, np.zeros((len(indices), 2), np.int64)
+    @contextmanager
+    def _opened_folder(self) -> Iterator[int]:
         try:
-            folder = os.open(self.folder, os.O_RDONLY)
+            folder = os.open(self.folder or os.curdir, getattr(os, "O_PATH", os.O_RDONLY))
         except FileNotFoundError:
             raise data_error(self.folder, None, "the folder was removed after it was opened.") from None
         try:
+            yield folder
+        finally:
+            os.close(folder)
+
+    def stamps(self, indices: np.ndarray) -> np.ndarray:
+        """As ``Column.stamps``."""
+        stamps = np.empty(len(indices), np.int64)
+        with self._opened_folder() as folder:
+            stamp_files(folder, *self._names_of(indices), np.zeros(33, np.int64), stamps)
+        return stamps
+
+    def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The files' bytes end to end, and the bounds between them."""
+        out = np.empty(len(indices) * self._typical + 1, np.uint8)
+        bounds = np.zeros(len(indices) + 1, np.int64)
+        times = np.zeros((len(indices), 2), np.int64)
+        names, starts = self._names_of(indices)
+        done = 0
+        with self._opened_folder() as folder:
             while True:
-                done, fault = _read_files(folder, self._names, starts, done, out, bounds, times)
+                done, fault = _read_files(folder, names, starts, done, out, bounds, times)
                 if not fault:
                     self._check_times(indices, times[:, 0], times[:, 1])
                     return out[: bounds[-1]], bounds
@@ -139,5 +145,88 @@ class SmallFiles:
                 grown = np.empty(2 * len(out) + size, np.uint8)
                 grown[: bounds[done]] = out[: bounds[done]]
                 out = grown
-        finally:
-            os.close(folder)
+
+
+def _room_for(size: int) -> int:
+    return min(size, 1 << 20) * 3 // 2 + 64
+
+
+class SmallFiles(Files):
+    """Files under one folder or URL. Reading raises once one of them has been rewritten.
+
+    The names are kept in two flat arrays, and not as a Python object each.
+    """
+
+    def __init__(self, folder: str, names: Iterable[bytes], limit: int = limits.IMAGE_BYTES) -> None:
+        self.folder = folder
+        self._limit = limit
+        self._names, self._starts = _packed(names)
+        self._remote: RemoteStore | None = None
+        if is_url(folder):
+            expect(paths := [self.path(index) for index in range(len(self))])
+            self._remote = RemoteStore([RemoteFile.named(path) for path in paths])
+            largest = int(self._remote.lengths.argmax())
+            limits.require(paths[largest], None, "the file's size in bytes", self._remote.lengths[largest], limit)
+        else:
+            self._rewrites = Rewrites(len(self), self.path)
+        self._typical = _room_for(getsize(self.path(0)))
+
+    def __len__(self) -> int:
+        return len(self._starts) - 1
+
+    def name(self, index: int) -> str:
+        return os.fsdecode(self._names[self._starts[index] : self._starts[index + 1] - 1].tobytes())
+
+    def _names_of(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._names, self._starts[indices]
+
+    def locate(self, indices: np.ndarray) -> list[Ranges]:
+        if self._remote is None:
+            return []
+        return self._remote.locate(indices.astype(np.int32), np.zeros_like(indices), self._remote.lengths[indices])
+
+    def _size(self, index: int) -> int:
+        return int(self._remote.lengths[index]) if self._remote else super()._size(index)
+
+    def _check_times(self, indices: np.ndarray, mtimes: np.ndarray, ctimes: np.ndarray) -> None:
+        self._rewrites.note(indices, mtimes)
+        if (index := self._rewrites.rewritten(indices, mtimes, ctimes)) is not None:
+            problem = "the file was changed after it was opened. Open the dataset again."
+            raise data_error(self.path(index), None, problem)
+
+    def stamps(self, indices: np.ndarray) -> np.ndarray:
+        return np.zeros(len(indices), np.int64) if self._remote else super().stamps(indices)
+
+    def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        for store, which, offsets, sizes, _ in self.locate(indices):
+            store.gather(which, offsets, sizes, out := np.empty(sizes.sum(), np.uint8))
+            return out, np.cumsum([0, *sizes])
+        return super().fetch(indices)
+
+
+class ListedFiles(Files):
+    """The files of a list of samples that each begin with a path. Each is read as it is at that moment.
+
+    Nothing is done for a sample until it is read, so millions of them open at once.
+    """
+
+    folder = ""
+    _limit = limits.IMAGE_BYTES
+
+    def __init__(self, samples: Sequence[Sequence[Any]]) -> None:
+        self.samples = samples
+        self._typical = _room_for(0)
+        with suppress(OSError):  # A file that has gone is reported when it is read.
+            self._typical = _room_for(self._size(0))
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def name(self, index: int) -> str:
+        return os.fsdecode(self.samples[index][0])
+
+    def _names_of(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        names, starts = _packed([os.fsencode(self.samples[index][0]) for index in indices.tolist()])
+        if len(starts) > max(1, len(indices)) + 1:
+            raise ValueError("A path has a null byte in it.")
+        return names, starts[: len(indices)]

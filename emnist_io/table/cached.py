@@ -1,43 +1,50 @@
-"""Keep decoded rows in RAM."""
+"""Columns that are read through the cache."""
 
 from dataclasses import replace
 
 import numpy as np
+from torch.utils.data import get_worker_info
 
 from ..base import resources
 from ..base.threads import Once, ProcessLocal, ordered_map
+from ..storage.arena import reserve
 from ..storage.buffers import FRESH, Buffers
+from ..storage.sample_cache import NO_STAMPS, SampleCache
 from ..storage.store import Ranges
-from .column import SLAB_BYTES, Column, InMemory, Wrapper, with_odd_rows
-from .field import IMAGE, LABEL
-from .pictures import DecodedPictures, KeptPictures
+from .cached_pictures import PictureCaches
+from .column import SLAB_BYTES, Column, InMemory, Wrapper, objects
+from .field import IMAGE, LABEL, Field
+from .pictures import DecodedPictures
 from .table import Table
+
+_ENTRY_BYTES = 32  # that the cache needs for a row besides its values, at most
+
+
+def _size_in_cache(column: Column) -> int:
+    return column.count * (column.row_bytes + _ENTRY_BYTES)
 
 
 class Cached(Wrapper, ProcessLocal):
-    """A column whose rows are kept in memory as they are read, so that each chunk is decoded once.
+    """A column whose rows are cached as they are read. Rows that turn out to have another shape are not."""
 
-    A forked process inherits the rows that are there. With ``on_budget``, the cache gives up if its memory can no
-    longer be reserved, and reads then go to the inner column.
-    """
+    process_local = ("on_devices",)
 
-    process_local = ("_memory", "_odd", "on_devices")
-
-    def __init__(self, inner: Column, on_device: bool = False, on_budget: bool = False) -> None:
+    def __init__(self, inner: Column, mode: str, is_reserved: bool = False) -> None:
+        """``mode`` is the dataset's ``cache``. With "auto" it takes what is left, unless its memory ``is_reserved``."""
         Wrapper.__init__(self, inner)
-        self._on_budget, self._is_over_budget = on_budget, False
-        self.method, self.in_memory, self._on_device = f"{inner.method}, then kept in memory", True, on_device
+        self._mode = mode
+        self._is_reserved = is_reserved
+        self._cache = SampleCache(self.count, is_charged=mode == "auto" and not is_reserved)
+        self.in_memory = mode != "auto" or _size_in_cache(inner) <= resources.cache_budget()
+        self.method = f"{inner.method}, then {'kept in memory' if self.in_memory else 'cached as far as they fit'}"
         self.may_vary = inner.may_vary
-        self._starts = inner.chunk_starts()
-        pieces = self.count if self._starts is None else len(self._starts)
-        self._step = max(1, SLAB_BYTES // 4 * pieces // max(1, self.count * self.row_bytes))
-        self._filled = Once(pieces)
+        # All rows of a chunk are kept when one of them is read, so that each chunk is decoded once.
+        self._starts = inner.chunk_starts() if self.in_memory else None
+        self._filled = Once(0 if self._starts is None else len(self._starts))
         ProcessLocal.__init__(self)
 
     def start_in_process(self) -> None:
-        self._memory = InMemory(np.empty((self.count, *self.shape), self.dtype))
-        self._odd: dict[int, np.ndarray] = {}  # the rows that turned out to have another shape
-        self.on_devices = {} if self._on_device else None
+        self.on_devices = {} if self._mode == "device" else None
 
     def after_fork(self) -> None:
         pass
@@ -46,104 +53,130 @@ class Cached(Wrapper, ProcessLocal):
     def uncached(self) -> Column:
         return self.inner
 
-    def _fill(self, pieces: np.ndarray) -> None:
-        rows = pieces
-        if self._starts is not None:
-            ends = np.append(self._starts[1:], self.count)
-            rows = np.concatenate([np.arange(self._starts[piece], ends[piece]) for piece in pieces])
-        if self.may_vary:
-            self._keep_any_size(rows, self.inner.take_any_size(rows))
-        elif rows[-1] - rows[0] + 1 == len(rows):
-            self.inner.read(rows, self._memory.rows[rows[0] : rows[-1] + 1])
-        else:
-            self._memory.rows[rows] = self.inner.take(rows)
-
-    def _keep_any_size(self, rows: np.ndarray, values: np.ndarray) -> None:
-        if values.dtype == self.dtype:
-            self._memory.rows[rows] = values
-            return
-        for row, value in zip(rows.tolist(), values, strict=True):
-            (self._memory.rows if value.shape == self.shape else self._odd)[row] = value
-
-    def _pieces(self, indices: np.ndarray) -> np.ndarray:
-        return indices if self._starts is None else np.searchsorted(self._starts, indices, "right") - 1
-
-    def _ensure(self, indices: np.ndarray) -> None:
-        self._filled.ensure(self._pieces(indices), self._fill, self._step)
+    def caches(self) -> list[SampleCache]:
+        return [self._cache]
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:
-        left = indices if self._is_over_budget else indices[self._filled.are_left(self._pieces(indices))]
+        left = indices[self._cache.lacks(indices)]
         return self.inner.locate(left) if len(left) else []
 
-    def _holds(self, indices: np.ndarray) -> bool:
-        """Make sure that these rows are in memory, and return True. False if the cache has given up.
+    def _stamps(self, indices: np.ndarray) -> np.ndarray:
+        return self.inner.stamps(indices) if self._mode == "auto" else NO_STAMPS
 
-        It gives up when the budget has shrunk, as happens when other ranks start after the dataset was opened.
-        """
-        if self._filled.left and not self._is_over_budget:
-            if self._on_budget and not resources.reserve(self.inner, self.count * self.row_bytes):
-                resources.reserve(self.inner, 0)
-                self._is_over_budget, self.in_memory = True, False
-            else:
-                self._ensure(indices)
-        return not self._is_over_budget
+    def _may_grow(self) -> bool:
+        """A reservation is lost when the budget shrinks, as it does when other ranks start after the opening."""
+        if self._is_reserved and self.in_memory and get_worker_info() is None:
+            if not reserve(self.inner, _size_in_cache(self)):
+                reserve(self.inner, self._cache.nbytes)
+                self.in_memory = False
+        return self.in_memory or not self._is_reserved
 
-    def _odd_among(self, indices: np.ndarray) -> dict[int, np.ndarray]:
-        if not self._odd:
-            return {}
-        return {position: self._odd[row].copy() for position, row in enumerate(indices.tolist()) if row in self._odd}
+    def _keep(self, rows: np.ndarray, stamps: np.ndarray, values: np.ndarray) -> None:
+        if not values.dtype.hasobject:
+            self._cache.put(rows, stamps, values)
+            return
+        is_usual = np.array([value.shape == self.shape for value in values])
+        usual = np.array(values[is_usual].tolist(), self.dtype)
+        self._cache.put(rows[is_usual], np.broadcast_to(stamps, len(rows))[is_usual], usual)
 
-    def _source(self, indices: np.ndarray) -> Column:
-        """For an odd row it is the inner column, whose read gives the error."""
-        return self._memory if self._holds(indices) and not self._odd_among(indices) else self.inner
+    def _fill_chunks(self, chunks: np.ndarray) -> None:
+        assert self._starts is not None
+        ends = np.append(self._starts[1:], self.count)
+        rows = np.concatenate([np.arange(self._starts[chunk], ends[chunk]) for chunk in chunks])
+        rows = rows[self._cache.lacks(rows)]  # Another process may have had them.
+        if len(rows):
+            self._keep(rows, self._stamps(rows), self.inner.take_or_defer(rows))
+
+    def _read_cached(self, indices: np.ndarray, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the positions that are still to be read, and their stamps."""
+        if self._starts is not None and self._filled.left and self._cache.entries < self.count and self._may_grow():
+            chunks = np.searchsorted(self._starts, indices, "right") - 1
+            step = max(1, SLAB_BYTES // 4 * len(self._starts) // _size_in_cache(self))
+            self._filled.ensure(chunks, self._fill_chunks, step)
+        stamps = self._stamps(indices)
+        missing = np.flatnonzero(~self._cache.read(indices, stamps, out))
+        return missing, stamps if stamps is NO_STAMPS else stamps[missing]
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        self._source(indices).read(indices, out)
+        missing, stamps = self._read_cached(indices, out)
+        if len(missing) == len(indices):
+            self.inner.read(indices, values := out)
+        elif len(missing):
+            out[missing] = values = self.inner.take(indices[missing])
+        if len(missing) and self._may_grow():
+            self._keep(indices[missing], stamps, values)
 
-    def read_to(self, indices: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
-        self._source(indices).read_to(indices, out, places)
-
-    def take_any_size(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
-        if not self._holds(indices):
-            return self.inner.take_any_size(indices, memory)
-        return with_odd_rows(self._memory.take(indices, memory), self._odd_among(indices))
-
-    def fill(self) -> None:
-        for _ in ordered_map(self._ensure, self.slabs(), resources.cores()):
-            pass
-
-
-def _with_cache(column: Column, cache: str) -> Column:
-    """``"host"`` reads everything now, whatever the budget. ``"auto"`` keeps what is costly, if it fits."""
-    if cache == "device":
-        return Cached(column, on_device=not column.dtype.hasobject)
-    if cache == "host" and not column.in_memory:
-        filled = Cached(column)
-        filled.fill()
-        return filled
-    is_worth_keeping = column.costly and not column.is_users
-    if cache == "auto" and is_worth_keeping and resources.reserve(column, column.count * column.row_bytes):
-        return Cached(column, on_budget=True)
-    return column
+    def take_or_defer(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
+        if not self.may_vary:
+            return self.take(indices, memory)
+        out = memory.empty((len(indices), *self.shape), self.dtype)
+        missing, stamps = self._read_cached(indices, out)
+        if not len(missing):
+            return out
+        values = self.inner.take_or_defer(indices[missing], memory)
+        if self._may_grow():
+            self._keep(indices[missing], stamps, values)
+        if len(missing) == len(indices):
+            return values
+        if values.dtype.hasobject:
+            out = objects(list(out))
+        out[missing] = values
+        return out
 
 
-def cached(table: Table, cache: str) -> Table:
-    """The labels stay as they are. They are in memory already, and ``targets`` may change them."""
-    kept_columns = {name: column for name, column in table.columns.items() if name != LABEL}
-    if table.pictures is not None and cache != "none":
-        # Images of one size may be read through either cache, so both reserve their memory under one name.
-        kept = KeptPictures(table.pictures, table.columns[IMAGE] if cache == "auto" else None)
-        table = replace(table, pictures=kept)
-        if not table.fields[IMAGE].stacks:
-            if cache == "host":
-                kept.fill()
-            table = table.with_column(IMAGE, DecodedPictures(kept))
-            del kept_columns[IMAGE]
-    kept_columns = {name: _with_cache(column, cache) for name, column in kept_columns.items()}
-    return replace(table, columns=table.columns | kept_columns)
+class Loaded(Wrapper):
+    """A column of objects, such as texts, that has been read into this process's memory."""
+
+    def __init__(self, inner: Column) -> None:
+        super().__init__(inner)
+        self.method = f"{inner.method}, then kept in memory"
+        self.in_memory = True
+        slabs = ordered_map(inner.take, self.slabs(), resources.cores())
+        self._rows = InMemory(np.concatenate([np.empty(0, object), *slabs]))
+
+    @property
+    def uncached(self) -> Column:
+        return self.inner
+
+    def locate(self, indices: np.ndarray) -> list[Ranges]:
+        return []
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        self._rows.read(indices, out)
+
+
+def _with_cache(column: Column, field: Field, mode: str) -> Column:
+    """With "auto", encoded images are cached as far as they fit. Other costly rows are if all of them fit."""
+    if mode == "none" or not column.row_bytes:
+        return column
+    if mode != "auto":
+        if column.in_memory and (mode == "host" or column.dtype.hasobject):
+            return column
+        return Loaded(column) if column.dtype.hasobject else Cached(column, mode)
+    if not column.costly or column.is_users or column.dtype.hasobject:
+        return column
+    if field.kind == "picture":
+        return Cached(column, mode)
+    return Cached(column, mode, is_reserved=True) if reserve(column, _size_in_cache(column)) else column
+
+
+def cached(table: Table, mode: str) -> Table:
+    """The table with ``cache=mode``. The labels stay as they are, since ``targets`` may change them."""
+    columns = dict(table.columns)
+    if table.pictures is not None and mode != "none":
+        table = replace(table, picture_caches=PictureCaches(table.pictures, mode))
+    for name, column in table.columns.items():
+        if name == IMAGE and table.picture_caches and not table.fields[IMAGE].stacks:
+            columns[name] = DecodedPictures(table.picture_caches.after(()))
+        elif name != LABEL:
+            columns[name] = _with_cache(column, table.fields[name], mode)
+    return replace(table, columns=columns)
+
+
+def cached_rows(column: Column) -> int:
+    return sum(cache.entries for cache in set(column.caches()))
 
 
 def is_cached(table: Table) -> bool:
     """Whether later epochs take the largest column from memory, and not from its files."""
-    is_kept = isinstance(table.pictures, KeptPictures) and table.pictures.is_in_use
-    return table.lead.in_memory or (is_kept and table.lead.dtype.hasobject)
+    return table.lead.in_memory or 2 * cached_rows(table.lead) >= max(1, table.count)

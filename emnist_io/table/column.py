@@ -14,10 +14,13 @@ from ..base.threads import ordered_map
 from ..codecs.pixels import take_rows
 from ..storage.buffers import FRESH, Buffers, as_bytes
 from ..storage.recent import Recent
+from ..storage.sample_cache import NO_STAMPS, SampleCache
 from ..storage.store import Ranges, groups
 
 SLAB_BYTES = 4 << 20
 LARGE_READ_BYTES = 32 << 20  # from which one read is worth sharing among threads
+
+Box = tuple[slice, ...]  # with a start and a stop for each axis
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Column(ABC):
     chunk_bytes = 1  # what is decoded to reach one row, where `chunk_starts` is not None
     object_bytes = 256  # an estimate of one row's size, where the dtype is `object`
     may_vary = False  # whether a row can turn out not to have `shape`, as a picture can that opening did not look at
+    is_deferred = False  # whether its rows only stand for images, which a transform then reads a few at a time
     kernel_decodable = False  # whether `compressed_chunks` works, so that a GPU can decode the rows
     on_devices: dict[Any, Any] | None = None  # with cache="device": a copy of all rows for each GPU that asked
 
@@ -60,6 +64,18 @@ class Column(ABC):
     def read_to(self, indices: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
         """Read rows of numbers into ``out[places]``. The quickest columns do so without a second copy."""
         out[places] = self.take(indices)
+
+    def read_box(self, row: int, shape: tuple[int, ...], box: Box) -> np.ndarray:
+        """A part of one row, which is taken to have the three axes of ``shape``. It is not to be written to."""
+        return self.take(np.array([row])).reshape(shape)[box]
+
+    def stamps(self, indices: np.ndarray) -> np.ndarray:
+        """Looks at the rows' files, for a cache. Gives a number for each row that changes with its file."""
+        return NO_STAMPS
+
+    def caches(self) -> list[SampleCache]:
+        """Those that it reads through."""
+        return []
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:
         """The stored bytes that reading these rows would need now, as far as they can be fetched ahead."""
@@ -95,6 +111,10 @@ class Column(ABC):
     def row_bytes(self) -> int:
         return self.object_bytes if self.dtype.hasobject else math.prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def has_one_shape(self) -> bool:
+        return not (self.dtype.hasobject or self.may_vary)
+
     def name_of(self, row: int) -> str:
         """Where a row comes from, for an error."""
         return f"row {row}"
@@ -107,6 +127,11 @@ class Column(ABC):
 
     def take_any_size(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
         """As ``take``, which refuses a row that does not have ``shape``. Here all rows then come as objects."""
+        values = self.take_or_defer(indices, memory)
+        return read_rows(values) if is_unread(values) else values
+
+    def take_or_defer(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
+        """As ``take_any_size``, but among several rows one that is unexpectedly large comes as an ``UnreadRow``."""
         return self.take(indices, memory)
 
     def slabs(self) -> Iterator[np.ndarray]:
@@ -114,6 +139,30 @@ class Column(ABC):
         step = max(1, SLAB_BYTES // max(1, self.row_bytes))
         for start in range(0, self.count, step):
             yield np.arange(start, min(start + step, self.count))
+
+
+@dataclass(frozen=True, slots=True)
+class UnreadRow:
+    """Stands for a row that has yet to be read."""
+
+    column: Column
+    row: int
+    shape: tuple[int, ...]  # empty if it is not known
+    size: int  # its bytes, or an estimate
+
+
+def is_unread(values: Any) -> bool:
+    """Whether there is an ``UnreadRow`` among a field's values."""
+    return isinstance(values, np.ndarray) and values.dtype.hasobject and UnreadRow in map(type, values)
+
+
+def read_rows(values: np.ndarray) -> np.ndarray:
+    """The same objects, with each ``UnreadRow`` read."""
+    rows = list(values)
+    for position, value in enumerate(rows):
+        if type(value) is UnreadRow:
+            rows[position] = value.column.take_any_size(np.array([value.row]))[0]
+    return objects(rows)
 
 
 def merged(parts: Sequence[Column]) -> Column | None:
@@ -144,9 +193,16 @@ class Wrapper(Column):
         self.method, self.costly, self.in_memory = inner.method, inner.costly, inner.in_memory
         self.chunk_bytes, self.is_users = inner.chunk_bytes, inner.is_users
         self.kernel_decodable, self.object_bytes = inner.kernel_decodable, inner.object_bytes
+        self.is_deferred = inner.is_deferred
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         self.inner.read(indices, out)
+
+    def stamps(self, indices: np.ndarray) -> np.ndarray:
+        return self.inner.stamps(indices)
+
+    def caches(self) -> list[SampleCache]:
+        return self.inner.caches()
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:
         return self.inner.locate(indices)
@@ -174,8 +230,8 @@ class InRuns(Wrapper):
         self._starts, self.chunk_bytes, self.method, self.costly = starts, chunk_bytes, f"{how}, {inner.method}", True
         self._how, self.may_vary = how, inner.may_vary
 
-    def take_any_size(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
-        return self.inner.take_any_size(indices, memory)
+    def take_or_defer(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
+        return self.inner.take_or_defer(indices, memory)
 
     def chunk_starts(self) -> np.ndarray | None:
         return self._starts
@@ -232,6 +288,9 @@ class InMemory(Column):
 
     def unfolded(self, axes: int) -> Column:
         return InMemory(self.rows.reshape(math.prod(self.rows.shape[: axes + 1]), *self.shape[axes:]))
+
+    def read_box(self, row: int, shape: tuple[int, ...], box: Box) -> np.ndarray:
+        return np.asarray(self.rows[row].reshape(shape)[box])
 
     def read_to(self, indices: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
         if self.dtype.hasobject or not self.rows.flags.c_contiguous:
@@ -299,9 +358,21 @@ class Chosen(Column):
         self.method, self.costly, self.in_memory = inner.method, inner.costly, inner.in_memory
         self.object_bytes, self.on_devices = inner.object_bytes, None if inner.on_devices is None else {}
         self.may_vary, self.is_users = inner.may_vary, inner.is_users
+        self.is_deferred = inner.is_deferred
+
+    @property
+    def uncached(self) -> Column:
+        inner = self._inner.uncached
+        return self if inner is self._inner else Chosen(inner, self._rows)
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         self._inner.read(self._rows[indices], out)
+
+    def stamps(self, indices: np.ndarray) -> np.ndarray:
+        return self._inner.stamps(self._rows[indices])
+
+    def caches(self) -> list[SampleCache]:
+        return self._inner.caches()
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:
         return self._inner.locate(self._rows[indices])
@@ -326,6 +397,6 @@ def objects(values: list[Any]) -> np.ndarray:
     return np.fromiter(values, object, len(values))
 
 
-def with_odd_rows(rows: np.ndarray, odd: dict[int, np.ndarray]) -> np.ndarray:
+def with_odd_rows(rows: np.ndarray, odd: dict[int, Any]) -> np.ndarray:
     """``rows``, unless some have another shape. Those are in ``odd`` by their position, and make all rows objects."""
     return objects([odd.get(position, row) for position, row in enumerate(rows)]) if odd else rows

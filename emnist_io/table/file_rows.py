@@ -15,7 +15,7 @@ from ..storage.held import GAP, HoldingStore
 from ..storage.opening import open_store
 from ..storage.searching import last_at_most
 from ..storage.store import Ranges, Store, groups
-from .column import Column, InMemory
+from .column import Box, Column, InMemory
 
 Check = Callable[[np.ndarray], None]
 
@@ -87,6 +87,21 @@ class FileRows(Column):
         if self._swap:
             return super().read_to(indices, out, places)
         self._gather(indices, out, places * self.row_bytes)
+
+    def read_box(self, row: int, shape: tuple[int, ...], box: Box) -> np.ndarray:
+        if self._sums is not None:  # They are those of the whole rows.
+            return super().read_box(row, shape, box)
+        runs, (_, which, offsets, _, _) = self._ranges(np.array([row]))
+        out = np.empty([axis.stop - axis.start for axis in box], self.dtype)
+        firsts, seconds = (np.arange(axis.start, axis.stop) for axis in box[:2])
+        if out.shape[2] == shape[2]:  # The lines of the second axis follow each other.
+            seconds = seconds[:1]
+        starts = ((firsts[:, None] * shape[1] + seconds) * shape[2] + box[2].start).reshape(-1) * out.itemsize
+        sizes = np.full(len(starts), out.nbytes // len(starts))
+        self._store.gather(which.repeat(len(starts)), offsets + starts, sizes, out)
+        if self._verify:
+            self._verify(runs)
+        return out.byteswap() if self._swap else out
 
     def _ranges(self, indices: np.ndarray) -> tuple[np.ndarray, Ranges]:
         """Each row's run, and its bytes."""

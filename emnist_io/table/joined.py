@@ -1,14 +1,15 @@
 """Several columns as one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from ..base.compiling import brief_kernel
 from ..storage.buffers import FRESH, Buffers
+from ..storage.sample_cache import SampleCache
 from ..storage.searching import last_at_most
 from ..storage.store import Ranges
-from .column import Column, CompressedChunk, merged, objects
+from .column import Box, Column, CompressedChunk, merged, objects
 
 
 @brief_kernel
@@ -43,6 +44,7 @@ class Joined(Column):
             self.shape, self.dtype = (), np.dtype(object)
         self.method = "; ".join(dict.fromkeys(part.method for part in parts))
         self.may_vary = any(part.may_vary for part in parts)
+        self.is_deferred = any(part.is_deferred for part in parts)
         self.costly = any(part.costly for part in parts)
         self.in_memory = all(part.in_memory for part in parts)
         self.chunk_bytes = max(part.chunk_bytes for part in parts)
@@ -82,14 +84,35 @@ class Joined(Column):
                 part.read_to(within, out, positions)
 
     def take_any_size(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
+        return self._take_parts(indices, memory, lambda part, within: part.take_any_size(within))
+
+    def take_or_defer(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
+        return self._take_parts(indices, memory, lambda part, within: part.take_or_defer(within))
+
+    def _take_parts(
+        self, indices: np.ndarray, memory: Buffers, take: Callable[[Column, np.ndarray], np.ndarray]
+    ) -> np.ndarray:
         if not self.may_vary:
             return self.take(indices, memory)
-        pieces = [(positions, part.take_any_size(within)) for part, within, positions in self._split(indices)]
+        pieces = [(positions, take(part, within)) for part, within, positions in self._split(indices)]
         stacks = not self.dtype.hasobject and not any(rows.dtype.hasobject for _, rows in pieces)
         out = memory.empty((len(indices), *self.shape), self.dtype) if stacks else np.empty(len(indices), object)
         for positions, rows in pieces:
             out[positions] = rows if stacks else objects(list(rows))
         return out
+
+    def read_box(self, row: int, shape: tuple[int, ...], box: Box) -> np.ndarray:
+        part, within, _ = next(self._split(np.array([row])))
+        return part.read_box(int(within[0]), shape, box).astype(self.dtype, copy=False)
+
+    def stamps(self, indices: np.ndarray) -> np.ndarray:
+        stamps = np.zeros(len(indices), np.int64)
+        for part, within, positions in self._split(indices):
+            stamps[positions] = part.stamps(within)
+        return stamps
+
+    def caches(self) -> list[SampleCache]:
+        return [cache for part in self._parts for cache in part.caches()]
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:
         return [ranges for part, within, _ in self._split(indices) for ranges in part.locate(within)]

@@ -11,7 +11,7 @@ from ..base import timing
 from ..base.errors import DataError, data_error
 from ..codecs.pixels import narrow, permute
 from ..storage.buffers import FRESH, Buffers
-from .column import Column, InMemory, Wrapper, merged, objects
+from .column import Box, Column, InMemory, UnreadRow, Wrapper, merged, objects
 
 
 @dataclass(frozen=True)
@@ -92,13 +92,17 @@ class Arranged(Wrapper):
         self.kernel_decodable &= self._unchanged
         self.may_vary = raw.may_vary and raw.dtype == dtype
 
-    def take_any_size(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
+    def _odd(self, row: np.ndarray | UnreadRow, index: int) -> np.ndarray | UnreadRow:
+        if isinstance(row, UnreadRow):
+            return UnreadRow(self, index, (), row.size)
+        return _upright(row, True, self.layout.transposed, self.dtype, len(self.shape) == 3)
+
+    def take_or_defer(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
         if not self.may_vary:
             return self.take(indices, memory)
-        rows = self.inner.take_any_size(indices, memory)
+        rows = self.inner.take_or_defer(indices, memory)
         if rows.dtype.hasobject:  # Only pictures vary, and those have their channels last.
-            has_channels = len(self.shape) == 3
-            return objects([_upright(row, True, self.layout.transposed, self.dtype, has_channels) for row in rows])
+            return objects([self._odd(row, index) for row, index in zip(rows, indices.tolist(), strict=True)])
         if self._unchanged:
             return rows.reshape(len(rows), *self.shape)
         out = memory.empty((len(rows), *self.shape), self.dtype)
@@ -119,6 +123,16 @@ class Arranged(Wrapper):
                     raise data_error(self._path, f"row {indices[row]}", not_a_pixel(value))
                 rows = pixels
             self.layout.arrange(rows, out.reshape(-1, *self.layout.shape))
+
+    def read_box(self, row: int, shape: tuple[int, ...], box: Box) -> np.ndarray:
+        layout = self.layout
+        if self.inner.dtype != self.dtype or math.prod(self.inner.shape) != layout.size:
+            return super().read_box(row, shape, box)
+        spatial = [2, 1] if layout.transposed else [1, 2]
+        stored_axes = [*spatial, 0] if layout.channels_last else [0, *spatial]
+        stored_shape = tuple(layout.shape[axis] for axis in stored_axes)
+        stored = self.inner.read_box(row, stored_shape, tuple(box[axis] for axis in stored_axes))
+        return stored.transpose(np.argsort(stored_axes))
 
     def merged(self, parts: Sequence["Arranged"]) -> Column | None:
         names_files = self.dtype == np.uint8 != self.inner.dtype  # in its errors

@@ -1,5 +1,6 @@
 """Columns whose rows each have bytes of their own, and are called members: files in a folder, members of a tar."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -10,9 +11,13 @@ from ..base.errors import DataError, Undecodable, data_error
 from ..codecs import CodecError, image, pictures, png
 from ..storage.buffers import FRESH, Buffers
 from ..storage.checked import RowSums
+from ..storage.sample_cache import NO_STAMPS
+from ..storage.small_files import Files
 from ..storage.store import Ranges, Store
-from .column import Column, with_odd_rows
+from .column import Column, UnreadRow, with_odd_rows
 from .file_rows import spacing
+
+_MOST_GROWTH = 4  # of an image over the expected size, up to which it is decoded with its whole batch
 
 
 class Members(Protocol):
@@ -41,6 +46,14 @@ class OfMembers(Column):
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:
         return self.members.locate(indices)
+
+    def stamps(self, indices: np.ndarray) -> np.ndarray:
+        if isinstance(self.members, Files):
+            return self.members.stamps(indices)
+        for store, which, *_ in self.members.locate(indices):  # An archive that has changed is an error.
+            for number in () if store.is_remote else np.flatnonzero(np.bincount(which)).tolist():
+                store.files[number].check()
+        return NO_STAMPS
 
     @property
     def stored_bytes(self) -> int:
@@ -171,13 +184,26 @@ class DecodedMembers(OfMembers):
         out.reshape(len(out), -1).view(np.uint8)[:] = rows[:, len(header) :]
         return np.asarray((rows[:, : len(header)] == header).all(axis=1))
 
-    def _decode_into(self, indices: np.ndarray, out: np.ndarray, any_size: bool) -> dict[int, np.ndarray]:
+    def _unexpected_size(self, member: np.ndarray) -> int:
+        """The image's bytes, if its header shows it to be several times as large as the others. Otherwise 0."""
+        try:
+            header = pictures.header(member.data)
+        except CodecError:  # Decoding it gives the error.
+            return 0
+        growth = header.height * header.width / math.prod(self.shape[:2])
+        return int(growth * self.row_bytes) if growth > _MOST_GROWTH else 0
+
+    def _decode_into(self, indices: np.ndarray, out: np.ndarray, any_size: bool) -> dict[int, Any]:
         """With ``any_size``, members of another shape are not refused, but returned by their positions."""
         data, bounds = self.members.fetch(indices)
-        odd = {}
+        odd: dict[int, Any] = {}
         with timing.stage("decode"):
             for position in np.flatnonzero(~self._decode_alike(data, bounds, out)).tolist():
-                sample = self._decode(indices[position], data[bounds[position] : bounds[position + 1]])
+                member = data[bounds[position] : bounds[position + 1]]
+                if any_size and len(indices) > 1 and (size := self._unexpected_size(member)):
+                    odd[position] = UnreadRow(self, int(indices[position]), (), size)
+                    continue
+                sample = self._decode(indices[position], member)
                 if (sample.shape, sample.dtype) == (self.shape, self.dtype):
                     out[position] = sample
                 elif any_size and sample.dtype == self.dtype:
@@ -192,7 +218,7 @@ class DecodedMembers(OfMembers):
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         self._decode_into(indices, out, any_size=False)
 
-    def take_any_size(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
+    def take_or_defer(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
         out = memory.empty((len(indices), *self.shape), self.dtype)
         return with_odd_rows(out, self._decode_into(indices, out, self.may_vary))
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..base import resources
 from ..base.errors import data_error
+from ..storage.arena import reserve
 from ..storage.buffers import as_bytes
 from ..storage.files import File
 from ..storage.mapped import MappedStore
@@ -65,7 +66,7 @@ class Spooled(Column):
                     scratch = _scratch_file()
                     scratch.write(memory[:start].data)
                     memory = np.empty(0, np.uint8)
-                    resources.reserve(self, 0)
+                    reserve(self, 0)
                 if scratch is not None:
                     scratch.write(as_bytes(block).data)
                 else:
@@ -95,7 +96,7 @@ class Spooled(Column):
             raise
 
     def _may_hold(self, size: int) -> bool:
-        return self._cache == "host" or (self._cache != "none" and resources.reserve(self, size))
+        return self._cache == "host" or (self._cache != "none" and reserve(self, size))
 
     def _read_back(self, scratch: IO[bytes]) -> Column:
         scratch.flush()

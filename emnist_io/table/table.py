@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..storage.sample_cache import SampleCache
+from .cached_pictures import PictureCaches
 from .column import Column
 from .field import IMAGE, INDEX, Field, torch_dtype
 
@@ -23,6 +25,8 @@ class Table:
     fields: dict[str, Field]
     rows: np.ndarray | None = None  # the columns' rows that are this table's samples, in order; None for all
     pictures: Column | None = None  # the images as `Picture`s, if they are encoded ones of 8 bits
+    picture_caches: PictureCaches | None = None  # unless they are not to be cached
+    digest: str = ""  # see ``with_digest``
 
     @classmethod
     def of(cls, columns: dict[str, Typed]) -> "Table":
@@ -46,6 +50,13 @@ class Table:
 
     def with_column(self, name: str, column: Column) -> "Table":
         return replace(self, columns=self.columns | {name: column})
+
+    def uncached(self) -> "Table":
+        return replace(self, columns={name: column.uncached for name, column in self.columns.items()})
+
+    def caches(self) -> list[SampleCache]:
+        """Each of those that its columns are read through, once."""
+        return list(dict.fromkeys(cache for column in self.columns.values() for cache in column.caches()))
 
     def only(self, names: list[str]) -> "Table":
         columns, fields = {name: self.columns[name] for name in names}, {name: self.fields[name] for name in names}

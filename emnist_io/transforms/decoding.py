@@ -1,31 +1,36 @@
 """The step that decodes pictures, a few at a time, so that a batch of them is never held at full size."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from ..base import timing
-from ..base.threads import ordered_map
 from ..storage.buffers import FRESH, Buffers
-from ..table.column import SLAB_BYTES
+from ..table.column import is_unread
 from ..table.field import IMAGE, MASK, Field
 from ..table.pictures import Picture, decoded_together
-from .casting import ToPIL, as_given
+from .casting import as_given
+from .few_at_a_time import FewAtATime, read_deferred
 from .images import PIL_MODES, Images, to_pil
 from .kernels import resizing
 from .known import KnownStep
 from .parameters import InterpolationMode
 from .resizing import Resizing
-from .stacking import Group, as_images, groups_of, one_by_one, rejoin
-from .step import Batch, Compound, Fields, Step, output_of, run
+from .stacking import as_images, groups_of, one_by_one, rejoin
+from .step import Batch, Step
 
 
 def _resize(picture: Picture, box: np.ndarray, filters: np.ndarray, out: np.ndarray) -> None:
     """Decodes a picture, and resizes its box. ``box``, ``filters`` and ``out`` each have one row."""
-    resizing.resample(picture.pixels()[None, None], box, filters, True, resizing.AS_PILLOW, out)
+
+    def resample(pixels: np.ndarray) -> np.ndarray:
+        resizing.resample(pixels[None, None], box, filters, True, resizing.AS_PILLOW, out)
+        return out
+
+    picture.with_pixels(resample)
 
 
 def shrunk(picture: Picture, size: tuple[int, int]) -> np.ndarray:
@@ -53,54 +58,29 @@ def _field_of(picture: Picture) -> Field:
     return as_given(Field(IMAGE, torch.uint8, picture.shape))
 
 
-def _as_images(pixels: np.ndarray, memory: Buffers = FRESH) -> Images:
+def as_decoded(pixels: np.ndarray, memory: Buffers = FRESH) -> Images:
     images = Images(pixels, IMAGE, memory)
     images.is_pil = pixels.shape[1] in PIL_MODES
     return images
 
 
-def pieces_of(batch: Batch, names: Sequence[str]) -> list[Group]:
-    """A batch of ``Picture``s, cut into runs that take a few megabytes once they are decoded."""
-    ends = np.cumsum([picture.size for picture in batch.values[IMAGE]]) // SLAB_BYTES
-    runs = np.split(np.arange(len(batch)), np.flatnonzero(np.diff(ends)) + 1)
-    bare = replace(batch, memory=FRESH)
-    return [(positions, bare.select(positions, names)) for positions in runs]
-
-
 @dataclass(frozen=True)
-class Decode(Compound):
+class Decode(FewAtATime):
     """Decodes a few ``Picture``s, and runs ``steps`` on them, which make them small, before it decodes the next."""
 
-    steps: tuple[Step, ...]
     resizes: bool  # whether the first of the steps ``resizes_pictures``
 
-    def output(self, fields: Fields) -> Fields:
-        return output_of(self.steps, fields | {IMAGE: as_given(fields[IMAGE])})
+    @property
+    def _later_steps(self) -> tuple[Step, ...]:
+        return self.steps[self.resizes :]
 
     def __call__(self, batch: Batch) -> Batch:
-        if self.resizes and len(self.steps) == 1:  # Each is small as soon as it is decoded.
-            return self._resize_each(batch)
-        pieces = pieces_of(batch, self.names)
-        # The user's code stays on this thread, but the next pictures can be decoded meanwhile.
-        threads = batch.threads if self.runs_user_code else 0
-        for piece in self._decoded_pieces([piece for _, piece in pieces], threads):
-            run(self.steps[self.resizes :], piece).settle()
-        return rejoin(batch, pieces, self.names)
+        if self.steps and not self._later_steps and not is_unread(batch.values.get(MASK)):
+            return self._load(batch)  # Each is small as soon as it is loaded.
+        return super().__call__(batch)
 
-    def _decoded_pieces(self, pieces: list[Batch], threads: int) -> Iterator[Batch]:
-        if not threads:
-            yield from map(self._decode, pieces)
-            return
-
-        def timed(piece: Batch) -> tuple[Batch, timing.Tally]:
-            with timing.own_tally() as tally:
-                return self._decode(piece), tally
-
-        for piece, tally in ordered_map(timed, pieces, threads, ahead=1):
-            timing.add(tally, threads)
-            yield piece
-
-    def _decode(self, piece: Batch) -> Batch:
+    def _load(self, piece: Batch) -> Batch:
+        read_deferred(piece)
         if self.resizes:
             return self._resize_each(piece)
         piece.values[IMAGE] = [self._decoded(picture) for picture in decoded_together(piece.values[IMAGE])]
@@ -108,18 +88,18 @@ class Decode(Compound):
 
     def _decoded(self, picture: Picture) -> Any:
         if self.steps and self.steps[0].runs_user_code and picture.shape[0] in PIL_MODES:
-            return to_pil(picture.pixels(), picture.info())  # Pillow has the channels last, as the decoder has.
-        return _as_images(picture.image()[None])
+            return picture.with_pixels(partial(to_pil, info=picture.info()))  # Both have the channels last.
+        return as_decoded(picture.image()[None])
 
     def _room_for(self, batch: Batch, sizes: np.ndarray) -> list[np.ndarray]:
         """Gives the batch new images of these sizes, and returns the memory of each."""
         channels = batch.values[IMAGE][0].shape[0]
         if (sizes == sizes[0]).all():
             stack = batch.memory.empty((len(batch), channels, *sizes[0].tolist()), np.dtype(np.uint8))
-            batch.values[IMAGE] = _as_images(stack, batch.memory)
+            batch.values[IMAGE] = as_decoded(stack, batch.memory)
             return list(stack[:, None])
         arrays = [np.empty((1, channels, *size), np.uint8) for size in sizes.tolist()]
-        batch.values[IMAGE] = [_as_images(array) for array in arrays]
+        batch.values[IMAGE] = [as_decoded(array) for array in arrays]
         return arrays
 
     def _resize_each(self, batch: Batch) -> Batch:
@@ -141,10 +121,3 @@ class Decode(Compound):
             for mask, picture, box, size in zip(masks, pictures, boxes[:, None], new_sizes.tolist(), strict=True):
                 transform._resample(box, size, None, _field_of(picture)).apply(mask)
             return rejoin(batch, groups_of(batch, [MASK]), [MASK])
-
-
-def without_decoding(steps: Sequence[Step]) -> list[Step]:
-    """The same steps, for images that something else has decoded."""
-    if steps and isinstance(steps[0], Decode):
-        return [ToPIL(), *steps[0].steps, *steps[1:]]
-    return list(steps)

@@ -118,6 +118,9 @@ class Images:
 
     @pixels.setter
     def pixels(self, pixels: Values) -> None:
+        self._replace(pixels)
+
+    def _replace(self, pixels: Values) -> None:
         self._pixels = pixels
         self._picked = self._fill = None
 

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,11 +12,10 @@ from ..table.table import Table
 from . import left_behind
 from .advice import stock_advice
 from .base import Transform
-from .branching import BySize, Routed, either
-from .casting import Cast, CastMask, ToPIL, as_given
+from .branching import Routed, either
+from .casting import Cast, CastMask, as_given
 from .containers import RandomOrder, Routing, Views
 from .conversions import Conversion, Normalize, PILToTensor, ToDtype, ToTensor, ToTensorOf
-from .decoding import Decode, resizes_pictures
 from .erasing import RandomErasing
 from .filters import GaussianNoise
 from .known import KnownStep
@@ -32,14 +31,12 @@ from .libraries import (
     timm_name,
     torchvision_name,
 )
+from .load_planning import decodes_one_by_one, decoding, encoded, grouped_by_size, with_loading
 from .per_sample import with_custom_code_together
 from .reading import by_role, read
-from .stacking import InGroups
 from .step import Fields, Line, Step
 from .user_code import AsWritten, call_of
 from .views import Fork, InView
-
-_LARGE_PICTURE = 1 << 15  # bytes. For a picture this large, a Python call of its own adds no noticeable time.
 
 
 def _stock_class(written: Any) -> Any:
@@ -153,73 +150,8 @@ class _Planner:
         return AsWritten((call_of(written),), self._has_mask, (Line(name_of(written), reason.rstrip()),))
 
 
-def _with_resize_first(steps: list[Step], fields: Fields) -> list[Step]:
-    """Moves a resize before the conversions that the steps begin with, so that it can be done while decoding.
-
-    That rounds the resized picture to whole levels, but spares making floats of the full-size picture.
-    """
-    for place, step in enumerate(steps):
-        if resizes_pictures(step, fields[IMAGE]):
-            return [step, *steps[:place], *steps[place + 1 :]]
-        is_conversion = isinstance(step, KnownStep) and isinstance(step.transform, Conversion)
-        if not is_conversion or step.scaling(fields[IMAGE]) is None:
-            break
-        fields = step.output(fields)
-    return steps
-
-
-def _grouped_by_size(steps: list[Step], fields: Fields) -> list[Step]:
-    """Puts each run of known steps, within which the images of a batch have several sizes, into a ``BySize``."""
-    grouped: list[Step] = []
-    start = None  # in `grouped`, of such a run
-    for step in steps:
-        stacked_before, fields = fields[IMAGE].stacks, step.output(fields)
-        if stacked_before and not fields[IMAGE].stacks and isinstance(step, InGroups):
-            start = len(grouped)
-        grouped.append(step)
-        if start is not None and (step.runs_user_code or not set(step.names) <= set(grouped[start].names)):
-            start = None
-        if start is not None and fields[IMAGE].stacks:
-            grouped[start:], start = [BySize(tuple(grouped[start:]))], None
-    return grouped
-
-
-def _given(table: Table) -> Fields:
-    return table.fields | {IMAGE: as_given(table.fields[IMAGE])}
-
-
-def _gains_by_decoding(table: Table, steps: list[Step]) -> bool:
-    """Whether to leave the pictures encoded until the steps, which then decode them a few at a time."""
-    if table.pictures is None:
-        return False
-    fields = _given(table)
-    gains = bool(steps) and (
-        steps[0].runs_user_code or resizes_pictures(_with_resize_first(steps, fields)[0], fields[IMAGE])
-    )
-    return not table.fields[IMAGE].stacks or (gains and table.columns[IMAGE].row_bytes >= _LARGE_PICTURE)
-
-
-def _decoding(table: Table, steps: list[Step]) -> tuple[Decode, list[Step]]:
-    """The step that decodes, which takes in the first of the steps, and the others."""
-    fields = _given(table)
-    steps = _with_resize_first(steps, fields)
-    resizes = bool(steps) and resizes_pictures(steps[0], fields[IMAGE])
-    # It takes in the steps up to the first that sets a size. If none does, the user's code may.
-    sizing = [n for n, step in enumerate(steps, 1) if isinstance(step, KnownStep) and step.transform._sets_size]
-    end = min(sizing) if sizing else max((n for n, step in enumerate(steps, 1) if step.runs_user_code), default=0)
-    return Decode(tuple(steps[:end]), resizes), steps[end:]
-
-
-def _encoded(table: Table) -> Table:
-    assert table.pictures is not None
-    return table.with_column(IMAGE, table.pictures)
-
-
-def _with_decoding(table: Table, steps: list[Step]) -> tuple[Table, list[Step]]:
-    if not _gains_by_decoding(table, steps):
-        return table, [ToPIL(), *_grouped_by_size(steps, _given(table))]
-    decode, others = _decoding(table, steps)
-    return _encoded(table), [decode, *others]
+def _in_views(of_views: Iterable[list[Step]]) -> list[Step]:
+    return [InView(view, step) for view, steps in enumerate(of_views) for step in steps]
 
 
 def _with_views(table: Table, planner: _Planner, shared: list[Step], views: Views) -> tuple[Table, list[Step]]:
@@ -229,14 +161,12 @@ def _with_views(table: Table, planner: _Planner, shared: list[Step], views: View
         branch = copy.copy(planner)
         of_views.append(with_custom_code_together([*branch.steps([transform]), *branch.closing_cast()]))
     roles = tuple(role for role in (IMAGE, MASK) if role in table.fields)
-    if not shared and any(_gains_by_decoding(table, steps) for steps in of_views):
-        decodes, others = zip(*(_decoding(table, steps) for steps in of_views), strict=True)
-        table, first = _encoded(table), list[Step]([Fork(len(of_views), roles, decodes)])
-    else:
-        others = tuple(_grouped_by_size(steps, planner.fields) for steps in of_views)
-        table, first = _with_decoding(table, shared)
-        first.append(Fork(len(of_views), roles))
-    return table, [*first, *(InView(view, step) for view, steps in enumerate(others) for step in steps)]
+    if not shared and any(decodes_one_by_one(table, steps) for steps in of_views):
+        decodes, others = zip(*(decoding(table, steps) for steps in of_views), strict=True)
+        fork = Fork(len(of_views), roles, decodes)
+        return encoded(table, fork), [fork, *_in_views(others)]
+    grouped = [grouped_by_size(steps, planner.fields) for steps in of_views]
+    return with_loading(table, [*shared, Fork(len(of_views), roles), *_in_views(grouped)])
 
 
 def plan_transform(
@@ -252,14 +182,14 @@ def plan_transform(
         return table, with_custom_code_together([*steps, *of_labels])
     steps = [*planner.steps(parts), *planner.closing_cast()]
     if any(step.custom_parts for step in steps):
-        return _with_decoding(table, with_custom_code_together([*steps, *of_labels]))
-    table, steps = _with_decoding(table, steps)
+        return with_loading(table, with_custom_code_together([*steps, *of_labels]))
+    table, steps = with_loading(table, steps)
     return table, [*steps, *of_labels]
 
 
 def plan_whole_sample(table: Table, step: Step) -> tuple[Table, list[Step]]:
     """For a step that is given each whole sample, with its image as a ``transform`` would get it."""
-    return _with_decoding(table, [step]) if IMAGE in table.fields else (table, [step])
+    return with_loading(table, [step]) if IMAGE in table.fields else (table, [step])
 
 
 def takes_image_and_mask(transforms: Any) -> bool:

@@ -7,7 +7,8 @@ from ..base import draws, timing
 from ..table.column import objects
 from ..table.field import IMAGE, Field
 from ..table.pictures import decoded_together
-from .decoding import Decode, pieces_of
+from .decoding import Decode
+from .few_at_a_time import pieces_of, read_deferred
 from .images import Images
 from .stacking import as_images, joined
 from .step import Batch, Fields, Line, Scaling, Step, lines_of, output_of, run
@@ -135,7 +136,7 @@ class Fork(Step):
         return batch
 
     def _decoded(self, piece: Batch) -> Batch:
-        pictures = decoded_together(piece.values[IMAGE])
+        pictures = decoded_together(read_deferred(piece).values[IMAGE])
         piece.values[IMAGE] = objects([picture.decoded() for picture in pictures])
         return run(self._steps, self._forked(piece))
 

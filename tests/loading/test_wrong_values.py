@@ -69,9 +69,9 @@ def test_cached_pictures_are_never_mixed_with_rewritten_ones(how):
         shutil.copytree(
             "other", "data", dirs_exist_ok=True, copy_function=os.replace if how == "moved" else shutil.copy2
         )
-    assert np.array_equal(data[:20][0][:, 0], IMAGES[:20])
-    with pytest.raises(DataError, match="changed after it was opened"):
-        data[:]
+    for rows in (slice(20), slice(None)):
+        with pytest.raises(DataError, match="changed after it was opened"):
+            data[rows]
 
 
 def test_chmod_and_a_date_in_the_future_do_no_harm():

@@ -17,7 +17,7 @@ from .arrays import numeric_arrays, open_array
 from .checksums import RESULTS, SAMPLES, additions, check_whole, is_weakly_checked, written_as
 from .fields import ASIDE, ENDS, FileFields, open_field, paged_field
 from .groups import gathered
-from .library import child, datasets, once_each, opened, text_of
+from .library import child, datasets, once_each, opened, text_of, without_collecting
 from .through_h5py import sources_of
 
 
@@ -140,7 +140,7 @@ class Hdf5File(ArrayFile):
 
 @contextmanager
 def open_file(path: str, cache: str) -> Iterator[ArrayFile]:
-    with opened(path) as file:
+    with without_collecting(), opened(path) as file:
         yield Hdf5File(file)
 
 

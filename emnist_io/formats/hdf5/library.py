@@ -34,7 +34,7 @@ _BEING_WRITTEN = (
     "another process has the file open for writing, so it may be incomplete. Wait until that has closed it."
 )
 
-_remote_readers: list[bool] = []  # for each open remote file: whether the garbage collector was on at first
+_pausers: list[bool] = []  # for each pause of the garbage collector: whether it was on at first
 
 
 def _is_locked_by_a_writer(path: str) -> bool:
@@ -106,21 +106,24 @@ def needs_local_files(path: str, place: str) -> DataError:
 
 
 @contextmanager
-def _without_collecting() -> Iterator[None]:
-    """h5py holds its lock while it waits for the thread that fetches. Were the garbage collector to run on that
-    thread and meet an object of h5py's, each would wait for the other for ever."""
-    _remote_readers.append(gc.isenabled() or any(_remote_readers))
+def without_collecting() -> Iterator[None]:
+    """Pauses the garbage collector, which harms h5py in two ways if it meets one of its objects.
+
+    h5py holds its lock while it waits for the thread that fetches, so a collection on that thread would never end. And
+    one that comes while h5py words a ``KeyError`` frees HDF5's message, which then gives a ``UnicodeDecodeError``.
+    """
+    _pausers.append(gc.isenabled() or any(_pausers))
     gc.disable()
     try:
         yield
     finally:
-        if _remote_readers.pop() and not _remote_readers:
+        if _pausers.pop() and not _pausers:
             gc.enable()
 
 
 @contextmanager
 def _open_remote(file: File, is_known: bool) -> Iterator[h5py.File]:
-    with _without_collecting(), file.stream() as stream:
+    with without_collecting(), file.stream() as stream:
         settings = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
         settings.set_fileobj_driver(h5py.h5fd.fileobj_driver, stream)
         with ReadFile(file, h5py.h5f.open(os.fsencode(file.path), h5py.h5f.ACC_RDONLY, settings)) as opened:

@@ -13,10 +13,10 @@ from ...datasets.packing import refuse_unlike
 from ...datasets.pipeline import Pipeline
 from ...formats.member_fields import spread
 from ...table.column import Column
-from ...table.field import IMAGE, Field, numpy_dtype, role_of
+from ...table.field import IMAGE, MASK, Field, numpy_dtype, role_of
 from ...transforms.alpha import has_alpha
 from ...transforms.casting import Cast, ToPIL
-from ...transforms.decoding import without_decoding
+from ...transforms.few_at_a_time import without_deferring
 from ...transforms.geometry import Crop, Geometry
 from ...transforms.known import KnownStep
 from ...transforms.step import Fields, Step, output_of
@@ -119,7 +119,7 @@ def with_dali(pipeline: Pipeline, cuda: Cuda | None, threads: int) -> Backend:
     inner_name = IMAGE if role_of(name) == IMAGE else name
     prefix = name.removesuffix(inner_name)
     own = [step for step in pipeline.steps if name in step.names]
-    steps = without_decoding([step.step if isinstance(step, InPart) else step for step in own])
+    steps = without_deferring([step.step if isinstance(step, InPart) else step for step in own])
     fields = {key.removeprefix(prefix): field for key, field in table.fields.items() if key.startswith(prefix)}
     stored = fields[inner_name]
     if stored.dtype is None or not stored.shape or stored.dtype.is_complex:
@@ -134,16 +134,18 @@ def with_dali(pipeline: Pipeline, cuda: Cuda | None, threads: int) -> Backend:
         reason = "it has no operator for the step that gives the images one size"
         return Backend(pipeline, summary=f"DALI is not used, as {reason}.")
     encodings, transposed = set[str](), False
-    if name == IMAGE and table.pictures is not None and stored.shape[0] in (1, 3):
-        table = table.with_column(IMAGE, table.pictures.uncached)
+    for each in {name, prefix + MASK} & table.columns.keys():
+        if table.columns[each].is_deferred or table.columns[each].may_vary:
+            table = table.with_column(each, table.columns[each].uncached)
+    decodes = name == IMAGE and table.pictures is not None and stored.shape[0] in (1, 3)
+    if decodes and table.pictures is not None:
+        table = table.with_column(IMAGE, table.pictures)
         encodings, transposed = _look_at(table.columns[IMAGE])
     is_followed_on_host = not all(step.on_any_device for step in rest)
     cuda = None if is_followed_on_host else cuda
     mean = None if output.dtype == stored.dtype else work.mean
     channels = stored.shape[0] or 0
-    graph = Graph(
-        table is not pipeline.table, channels, numpy_dtype(stored.dtype), transposed, work.moves, mean, work.std
-    )
+    graph = Graph(decodes, channels, numpy_dtype(stored.dtype), transposed, work.moves, mean, work.std)
     step = DaliStep(inner_name, work.steps, fields, graph, Pipelines(graph, threads, cuda), cuda)
     replaced = [InPart(prefix, each) if prefix else each for each in (step, *rest)]
     others = [each for each in pipeline.steps if name not in each.names]

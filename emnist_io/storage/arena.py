@@ -1,0 +1,158 @@
+"""The memory that a process shares with its workers, and the count of how much of the cache budget it uses.
+
+It is one sparse file with no name, so it needs no room in /dev/shm, takes one descriptor for any number of caches, and
+is gone with the last process that has it. Each cache has a region of the file. Pages that are never written cost
+nothing.
+"""
+
+import ctypes
+import fcntl
+import itertools
+import mmap
+import os
+import sys
+import tempfile
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.reduction import DupFd
+from typing import Any
+
+import numpy as np
+from torch.utils.data import get_worker_info
+
+from ..base import resources
+from ..base.threads import ProcessLocal
+from .mapped import libc
+
+REGION_BYTES = 1 << 40
+
+_USED, _LIMIT = range(2)  # the words of the ledger, which is region 0
+_LIMIT_LASTS = 0.05  # seconds. It changes when other ranks start, and working it out for each image would show.
+_PUNCH_HOLE = 3  # FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE
+
+
+def _new_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("emnist-io cache")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+class Arena(ProcessLocal):
+    """The shared file. Only the process that made it adds regions and sets the limit."""
+
+    def __init__(self, descriptor: int, owner: int) -> None:
+        self.descriptor = descriptor
+        self.owner = owner
+        weakref.finalize(self, os.close, descriptor).atexit = False
+        self._ledger = self.map(0, mmap.PAGESIZE)
+        self._published = 0.0
+        self._regions = itertools.count(1)
+        super().__init__()
+
+    def start_in_process(self) -> None:
+        self._thread_lock = threading.RLock()
+        self._is_locked = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For a process that is being spawned."""
+        self.publish_limit()
+        return _attach, (DupFd(self.descriptor), self.owner)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Excludes all other threads and processes. The system releases the lock of a process that is killed."""
+        with self._thread_lock:
+            if self._is_locked:  # The garbage collector is freeing a cache.
+                yield
+                return
+            try:
+                self._is_locked = True
+                fcntl.lockf(self.descriptor, fcntl.LOCK_EX)
+                yield
+            finally:
+                fcntl.lockf(self.descriptor, fcntl.LOCK_UN)
+                self._is_locked = False
+
+    def map(self, start: int, size: int) -> np.ndarray:
+        """These bytes, as int64. Python's own mappings would each take a descriptor."""
+        access = mmap.PROT_READ | mmap.PROT_WRITE
+        address = libc.mmap(None, size, access, mmap.MAP_SHARED, self.descriptor, start)
+        if address == -1:
+            raise OSError(ctypes.get_errno(), "The cache cannot be mapped.")
+        memory = (ctypes.c_char * size).from_address(address)
+        weakref.finalize(memory, libc.munmap, address, size).atexit = False
+        return np.frombuffer(memory, np.int64)  # type: ignore[call-overload]
+
+    def new_region(self) -> int:
+        """Returns its first byte."""
+        with self.locked():
+            start = next(self._regions) * REGION_BYTES
+            os.ftruncate(self.descriptor, start + REGION_BYTES)
+        self.publish_limit()
+        return start
+
+    def free(self, start: int, stop: int) -> int:
+        """Gives the whole pages within these bytes back to the system. Returns how many bytes that was."""
+        first = -(-start // mmap.PAGESIZE) * mmap.PAGESIZE
+        size = stop // mmap.PAGESIZE * mmap.PAGESIZE - first
+        if size <= 0 or sys.platform != "linux":
+            return 0
+        failed = libc.fallocate(self.descriptor, _PUNCH_HOLE, ctypes.c_int64(first), ctypes.c_int64(size))
+        return 0 if failed else size
+
+    @property
+    def used(self) -> int:
+        return int(self._ledger[_USED])
+
+    def charge(self, size: int) -> None:
+        """Counts so many more bytes, or fewer. Call it with the lock."""
+        self._ledger[_USED] += size
+
+    def publish_limit(self) -> None:
+        """Tells the workers what is left of the budget, which only this process knows."""
+        if os.getpid() == self.owner:
+            self._ledger[_LIMIT] = resources.unreserved()
+            self._published = time.monotonic()
+
+    def room(self) -> int:
+        if time.monotonic() > self._published + _LIMIT_LASTS:
+            self.publish_limit()
+        return int(self._ledger[_LIMIT] - self._ledger[_USED])
+
+
+def _attach(descriptor: Any, owner: int) -> Arena:
+    return Arena(descriptor.detach(), owner)
+
+
+_arenas: dict[int, Arena] = {}  # by process
+
+
+def own_arena() -> Arena | None:
+    """This process's. None in a worker, whose caches would die with it, and where the system allows no such file."""
+    process = os.getpid()
+    if process not in _arenas and get_worker_info() is None:
+        with suppress(OSError), open(_new_file(), "r+b", buffering=0) as file:
+            file.truncate(mmap.PAGESIZE)
+            _arenas.setdefault(process, Arena(os.dup(file.fileno()), process))
+    return _arenas.get(process)
+
+
+def reserve(owner: object, size: int) -> bool:
+    """As ``resources.reserve``, beside what the caches have taken."""
+    arena = _arenas.get(os.getpid())
+    is_reserved = resources.reserve(owner, size, taken=arena.used if arena else 0)
+    if arena:
+        arena.publish_limit()
+    return is_reserved
+
+
+def _before_fork() -> None:
+    if arena := _arenas.get(os.getpid()):
+        arena.publish_limit()
+
+
+os.register_at_fork(before=_before_fork)

@@ -1,0 +1,254 @@
+"""The one cache: some bytes for each row of a column, in memory that worker processes share.
+
+A cache's region of the arena holds a header, an index with the place of each row's entry, and the entries. An entry is
+its size, its file's stamp and its bytes. It is entered in the index once it is whole, and never changes after that. So
+readers need no lock, and a killed worker leaves no half-written entry.
+"""
+
+import mmap
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from multiprocessing.context import get_spawning_popen
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..base.compiling import copy_bytes, kernel, prefetch
+from .arena import REGION_BYTES, Arena, own_arena
+
+T = TypeVar("T")
+
+# Places and lengths count words of 8 bytes.
+_IS_OPEN, _END, _ENTRIES, _BYTES, _INDEX = range(5)
+_HEAD = 2  # an entry's size and stamp
+
+NO_STAMPS = np.zeros(1, np.int64)  # for rows whose files are not looked at
+_NOTHING = np.zeros(_INDEX, np.int64)
+
+
+@kernel
+def _copy_entries(
+    words: np.ndarray,
+    rows: np.ndarray,
+    stamps: np.ndarray,
+    skip: int,
+    is_whole: bool,
+    out: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    size = out.shape[1]
+    base = np.int64(words.ctypes.data)
+    last_place = len(words) - _HEAD - (skip + size + 7) // 8
+    for number in range(len(rows)):
+        if number + 12 < len(rows):
+            prefetch(base + 8 * (_INDEX + rows[number + 12]))
+            for line in range(0, min(size + 8 * _HEAD, 1024), 64):
+                prefetch(base + 8 * words[_INDEX + rows[number + 4]] + line)
+        place = words[_INDEX + rows[number]]
+        if not 0 < place <= last_place or words[place + 1] != stamps[min(number, len(stamps) - 1)]:
+            continue
+        if words[place] == skip + size or (words[place] > skip + size and not is_whole):
+            copy_bytes(np.int64(out.ctypes.data) + number * size, base + 8 * (place + _HEAD) + skip, size)
+            found[number] = words[_INDEX + rows[number]] == place  # It may have been freed meanwhile.
+    if not words[_IS_OPEN]:
+        found[:] = False
+
+
+def _rows_of_bytes(values: np.ndarray) -> np.ndarray:
+    return values.reshape(len(values), -1).view(np.uint8)
+
+
+def _close(arena: Arena, start: int, is_charged: bool) -> None:
+    if os.getpid() == arena.owner:
+        with arena.locked():
+            header = np.frombuffer(os.pread(arena.descriptor, 8 * _INDEX, start), np.int64)
+            os.pwrite(arena.descriptor, bytes(8), start)
+            if arena.free(start, start + REGION_BYTES) and is_charged:
+                arena.charge(-int(header[_BYTES]))
+
+
+class SampleCache:
+    """Entries for ``count`` rows. Its memory is freed when its process drops it.
+
+    Forked and spawned processes share it. Any other copy starts empty.
+    """
+
+    def __init__(self, count: int, is_charged: bool) -> None:
+        """Unless it ``is_charged``, it takes entries whatever is left of the budget."""
+        self.count = count
+        self._is_charged = is_charged
+        self._arena: Arena | None = None
+        self._start = 0
+        self._words = _NOTHING
+        with suppress(OSError):  # `ulimit -f` applies to the arena too.
+            if arena := own_arena():
+                self._start = arena.new_region()
+                os.pwrite(arena.descriptor, np.int64(1).tobytes(), self._start)
+                weakref.finalize(self, _close, arena, self._start, is_charged).atexit = False
+                self._arena = arena
+
+    def __getstate__(self) -> dict[str, Any]:
+        if get_spawning_popen() is None:
+            return {"count": self.count, "is_charged": self._is_charged}
+        return {name: value for name, value in vars(self).items() if name != "_words"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_arena" in state:
+            vars(self).update(state, _words=_NOTHING)
+        else:
+            SampleCache.__init__(self, **state)
+
+    def _mapped(self, more: int = 0) -> np.ndarray:
+        """The region up to its end and ``more`` words, or as much as there is address space for."""
+        words = self._words
+        while self._arena and (words is _NOTHING or len(words) < words[_END] + more):
+            pages = int(words[_END] + more) * 12 // mmap.PAGESIZE + 1  # with room to grow by a half
+            try:
+                words = self._words = self._arena.map(self._start, pages * mmap.PAGESIZE)
+            except OSError:
+                break
+        return words
+
+    def _indexed(self) -> np.ndarray | None:
+        """None if there is no entry. Looking at the index would then take memory that has not been counted."""
+        words = self._mapped()
+        return words if words[_ENTRIES] and len(words) >= _INDEX + self.count else None
+
+    @property
+    def entries(self) -> int:
+        return int(self._mapped()[_ENTRIES])
+
+    @property
+    def nbytes(self) -> int:
+        return int(self._mapped()[_BYTES])
+
+    def lacks(self, rows: np.ndarray) -> np.ndarray:
+        """For each row: whether it has no entry, not even an outdated one."""
+        words = self._indexed()
+        return np.ones(len(rows), np.bool_) if words is None else np.asarray(words[_INDEX + rows] == 0)
+
+    def read(
+        self, rows: np.ndarray, stamps: np.ndarray, out: np.ndarray, skip: int = 0, is_whole: bool = True
+    ) -> np.ndarray:
+        """Fills each row of ``out`` from its entry, after ``skip`` bytes. Returns for each whether it was found.
+
+        An entry counts if it has the stamp, and if its rest fills the row. With ``is_whole`` it must not be longer.
+        """
+        found = np.zeros(len(rows), np.bool_)
+        if len(rows) and (words := self._indexed()) is not None:
+            _copy_entries(words, rows, stamps, skip, is_whole, _rows_of_bytes(out), found)
+        return found
+
+    def use(self, row: int, stamp: int, function: Callable[[np.ndarray], T]) -> T | None:
+        """Calls a function on an entry's bytes, which it must neither change nor keep. None if the entry is gone."""
+        words = self._mapped()
+        place = int(words[_INDEX + row])
+        if not 0 < place < len(words) - _HEAD:
+            return None
+        size = int(words[place])
+        data = words[place + _HEAD :].view(np.uint8)[:size]
+        if words[place + 1] != stamp or not 0 < size == len(data):
+            return None
+        result = function(data)
+        return result if words[_INDEX + row] == place and words[_IS_OPEN] else None
+
+    def put(self, rows: np.ndarray, stamps: np.ndarray, values: np.ndarray) -> None:
+        """Keeps as many rows of ``values`` as fit, and frees the entries that they outdate."""
+        if self._arena is None or not len(rows):
+            return
+        size = values[0].nbytes
+        length = _HEAD + (size + 7) // 8
+        stamps = np.broadcast_to(stamps, len(rows))
+        new = np.arange(len(rows)) if (np.diff(rows) > 0).all() else np.sort(np.unique(rows, return_index=True)[1])
+        with self._arena.locked():
+            new = new[self._make_way(rows[new], stamps[new])]
+            first, count = self._allocate(length, len(new))
+        if not count:
+            return
+        chosen = slice(None) if count == len(rows) else new[:count]
+        entries = np.empty((count, length), np.int64)
+        entries[:, 0] = size
+        entries[:, 1] = stamps[chosen]
+        entries[:, _HEAD:].view(np.uint8)[:, :size] = _rows_of_bytes(values[chosen])
+        if self._write(first, [entries]):
+            with self._arena.locked():
+                self._enter(rows[chosen], first + length * np.arange(count))
+
+    def put_one(self, row: int, stamp: int, notes: Sequence[int], value: np.ndarray) -> None:
+        """As ``put``, for an entry that has some int64 ``notes`` before its value."""
+        if self._arena is None:
+            return
+        size = 8 * len(notes) + value.nbytes
+        rows = np.array([row])
+        with self._arena.locked():
+            is_new = self.lacks(rows)[0] or self._make_way(rows, np.array([stamp]))[0]
+            place, count = self._allocate(_HEAD + (size + 7) // 8, int(is_new))
+        if count and self._write(place, [np.array([size, stamp, *notes]), value]):
+            with self._arena.locked():
+                self._enter(rows, place)
+
+    def _write(self, place: int, parts: list[np.ndarray]) -> bool:
+        """Writing through the mapping would take nearly twice as long, since each new page is first zeroed."""
+        assert self._arena is not None
+        buffers: list[Any] = list(map(np.ascontiguousarray, parts))
+        with suppress(OSError):
+            return os.pwritev(self._arena.descriptor, buffers, self._start + 8 * place) == sum(
+                part.nbytes for part in parts
+            )
+        return False
+
+    def _make_way(self, rows: np.ndarray, stamps: np.ndarray) -> np.ndarray:
+        """Drops the entries that have other stamps. Returns for each row whether it then has none."""
+        if (words := self._indexed()) is None:
+            return np.ones(len(rows), np.bool_)
+        if len(words) < words[_END]:
+            return np.zeros(len(rows), np.bool_)
+        places = words[_INDEX + rows]
+        is_outdated = (places > 0) & (words[places + 1] != stamps)
+        self._drop(rows[is_outdated])
+        return np.asarray(is_outdated | (places == 0))
+
+    def _drop(self, rows: np.ndarray) -> None:
+        assert self._arena is not None
+        for row in rows.tolist():
+            words = self._mapped()
+            place = int(words[_INDEX + row])
+            words[_INDEX + row] = 0
+            words[_ENTRIES] -= 1
+            if place < len(words):
+                start = self._start + 8 * place
+                self._count_bytes(words, -self._arena.free(start, start + 8 * _HEAD + int(words[place])))
+
+    def _allocate(self, length: int, count: int) -> tuple[int, int]:
+        """Makes room for up to ``count`` entries. Returns the place of the first, and how many fit.
+
+        A cache's very first entry also pays for the index.
+        """
+        assert self._arena is not None
+        words = self._mapped()
+        end = int(words[_END])
+        first = end or _INDEX + self.count
+        room = self._arena.room() if self._is_charged else REGION_BYTES
+        count = min(count, (min(end + room // 8, REGION_BYTES // 16) - first) // length)
+        new_end = first + count * length
+        if count <= 0 or not words[_IS_OPEN] or len(words := self._mapped(new_end - end)) < new_end:
+            return first, 0
+        words[_END] = new_end
+        self._count_bytes(words, 8 * (new_end - end))
+        return first, count
+
+    def _enter(self, rows: np.ndarray, places: np.ndarray | int) -> None:
+        words = self._mapped()
+        index = words[_INDEX:]
+        if words[_IS_OPEN]:
+            self._drop(rows[index[rows] > 0])  # Another thread has had the same sample meanwhile.
+            index[rows] = places
+            words[_ENTRIES] += len(rows)
+
+    def _count_bytes(self, words: np.ndarray, size: int) -> None:
+        assert self._arena is not None
+        words[_BYTES] += size
+        if self._is_charged:
+            self._arena.charge(size)

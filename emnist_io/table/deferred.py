@@ -1,0 +1,45 @@
+"""Columns of large arrays that are read only when a transform asks, so that it can read a crop, or drop each."""
+
+import numpy as np
+
+from ..storage.buffers import FRESH, Buffers
+from .column import Column, UnreadRow, Wrapper, objects
+
+
+class Deferred(Wrapper):
+    """An ``UnreadRow`` for each row of another column."""
+
+    def __init__(self, inner: Column) -> None:
+        super().__init__(inner)
+        self.shape = ()
+        self.dtype = np.dtype(object)
+        self.object_bytes = inner.row_bytes
+        self.is_deferred = True
+        self.kernel_decodable = False
+
+    @property
+    def uncached(self) -> Column:
+        """The plain column, which reads its rows at once."""
+        return self.inner.uncached
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        shape = self.inner.shape if self.inner.has_one_shape else ()
+        out[:] = objects([UnreadRow(self.inner, row, shape, self.object_bytes) for row in indices.tolist()])
+
+    def take_any_size(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
+        return self.take(indices, memory)
+
+
+class OddDeferred(Wrapper):
+    """Small images that seem to have one size. Any that turns out to be much larger comes as an ``UnreadRow``."""
+
+    def __init__(self, inner: Column) -> None:
+        super().__init__(inner)
+        self.may_vary = inner.may_vary
+
+    @property
+    def uncached(self) -> Column:
+        return self.inner.uncached
+
+    def take_any_size(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
+        return self.inner.take_or_defer(indices, memory)
