@@ -13,7 +13,21 @@ from pathlib import Path
 from emnist_io.cli.console import format_table
 from emnist_io.storage.atomic import write_json
 
-from .cases import cache, cores, frames, gpu, large, own_code, photographs, reading, recipes, saving, scans, training
+from .cases import (
+    cache,
+    cores,
+    custom,
+    frames,
+    gpu,
+    large,
+    own_code,
+    photographs,
+    reading,
+    recipes,
+    saving,
+    scans,
+    training,
+)
 from .harness import machine
 from .rows import NOT_RUN, Row
 from .stores import Stores
@@ -27,6 +41,7 @@ FAILED = "failed"
 CASES: dict[str, Case] = {
     "recipes": recipes.against_the_stock_loader,
     "compiling": recipes.first_batches,
+    "custom": custom.against_the_unedited_class,
     "own-code": own_code.against_the_stock_loader,
     "cache": cache.against_the_stock_loader,
     "cache-memory": cache.peak_memory,

@@ -65,8 +65,7 @@ def _memory_in_use() -> int:
         except OSError:  # A worker has ended.
             continue
         total += sum(int(line.split()[1]) << 10 for line in lines if line.startswith("Pss_Anon"))
-    arena = own_arena()
-    return total + (os.fstat(arena.descriptor).st_blocks * 512 if arena else 0)
+    return total + os.fstat(own_arena().descriptor).st_blocks * 512
 
 
 def _peak_megabytes(work: Callable[[], object]) -> float:

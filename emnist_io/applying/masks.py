@@ -75,7 +75,10 @@ def per_mask(masks: Any, *, reduce: Reduce = None) -> Function:
     Returns:
         An object to put into the ``functions`` of ``apply``.
     """
-    weights = masks.detach() if isinstance(masks, torch.Tensor) else as_tensor(np.array(masks))
+    if not isinstance(masks, torch.Tensor):
+        array = np.asarray(masks)
+        masks = as_tensor(array.astype(array.dtype.newbyteorder("="), order="C"))
+    weights = masks.detach()
     if weights.ndim not in (2, 3) or not weights.numel() or weights.is_complex():
         found = f"{weights.dtype} of shape {tuple(weights.shape)}"
         raise ValueError(f"masks must be real numbers of the shape (H, W) or (K, H, W), not {found}.")

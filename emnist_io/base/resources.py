@@ -121,8 +121,10 @@ def cache_budget() -> int:
     return share if free is None else min(share, free // 4)
 
 
-def unreserved() -> int:
-    return cache_budget() - sum(list(_reserved.values()))
+def unreserved(taken: int) -> int:
+    """What is left of the budget beside the reservations and ``taken`` bytes. In a worker, its share of that."""
+    worker = get_worker_info()
+    return (cache_budget() - sum(list(_reserved.values())) - taken) // (worker.num_workers if worker else 1)
 
 
 def reserve(owner: object, size: int, taken: int = 0) -> bool:

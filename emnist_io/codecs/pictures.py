@@ -1,6 +1,7 @@
 """Pictures as a dataset's images: all with the same channels, and upright if that is asked for."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -72,6 +73,12 @@ def header(data: image.Bytes) -> Header:
         channels += b"tRNS" in bytes(data[:65536]).partition(b"IDAT")[0]
     image.check_size(width, height)
     return Header(encoding, height, width, mode, channels, _UINT16 if depth > 8 else _UINT8)
+
+
+def common_channels(headers: Iterable[Header]) -> int:
+    """The images' channels if they agree. Otherwise 3, or 1 if none has colours."""
+    channels = {header.channels for header in headers}
+    return min(channels) if len(channels) == 1 or max(channels) < 3 else 3
 
 
 def orientation(data: image.Bytes) -> int:

@@ -64,6 +64,8 @@ def our_content(pipeline: Pipeline, opened: list[Schema], copies_pictures: bool)
         names |= {
             name: field_name(name) for name in ROLES if name in names and (name != IMAGE or len(shape) not in (2, 3))
         }
+    if LABEL in names and any(each.has_targets for each in opened):
+        names[LABEL] = field_name(LABEL)  # Only classes are written as labels.
     for field in pipeline.fields.values():
         if field.dtype and field.dtype != torch_dtype(numpy_dtype(field.dtype)):
             raise ValueError(f"No format can hold {field.name!r}, which is {field}. Convert it to float32 first.")

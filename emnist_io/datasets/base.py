@@ -62,6 +62,7 @@ class PipelineDataset(Dataset[Any]):
     target_transform: Transform = None
     _of_whole_sample: Callable[..., Any] | None = None  # transforms=, a name that users' subclasses often take
     _transformed: _Transformed | None = None
+    _fills_cache = False
 
     def __init__(self, schema: Schema, cache: str, steps: tuple[Step, ...], packing: Packing) -> None:
         """``steps`` make tensors of the stored values if there is no transform."""
@@ -109,8 +110,11 @@ class PipelineDataset(Dataset[Any]):
         if known is None or any(map(operator.is_not, transforms, known.transforms)) or known.settings.has_changed():
             settings = Snapshot()
             add_to_snapshots(transforms, settings, settings)
-            known = self._transformed = _Transformed(transforms, settings, transformed(self._bare, *transforms))
+            known = self._transformed = _Transformed(transforms, settings, self._with_transforms(*transforms))
         return known.pipeline
+
+    def _with_transforms(self, transform: Any, target_transform: Any, transforms: Any) -> Pipeline:
+        return transformed(self._bare, transform, target_transform, transforms)
 
     def _prepare(self) -> None:
         """Raises if the transforms cannot work. With cache="host", it reads all that they need."""

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.data import Subset
 
 from ..formats.content import Content, block_rows
 from ..formats.listing import field_name
 from ..formats.member_fields import spread
 from ..table.column import objects
 from ..table.field import IMAGE, LABEL, MASK, Field, common_shape, numpy_dtype, storable, torch_dtype
+from .adapters import adapter_for
 
 _IMAGE_KEYS = ("image", "images", "img", "pixel_values")
 _WHOLE = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint16, torch.uint32)
@@ -85,21 +85,13 @@ def _covering(one: Field, other: Field) -> Field:
     return Field(one.name, dtype, common_shape([one.shape, other.shape]))
 
 
-def _class_names(dataset: Any, key: str) -> list[str] | None:
-    """torchvision's ``classes``, or the names in Hugging Face's ``features``."""
-    while isinstance(dataset, Subset):
-        dataset = dataset.dataset
-    features = getattr(dataset, "features", None)
-    names = getattr(features.get(key), "names", None) if isinstance(features, Mapping) else None
-    names = getattr(dataset, "classes", None) if names is None else names
-    return [str(name) for name in names] if isinstance(names, list | tuple) and names else None
-
-
 class Foreign:
     """Learns the fields from a few samples. Reads on the calling thread, as the dataset may not be thread-safe."""
 
     def __init__(self, dataset: Any) -> None:
-        self._dataset, self._fields = dataset, dict[str, Field]()
+        self._adapter = adapter_for(dataset)
+        self._dataset = dataset = self._adapter.as_stored()
+        self._fields: dict[str, Field] = {}
         first = dict(_values(dataset[0]))
         fitting = [key for key, value in first.items() if getattr(_plain(value), "ndim", 0) in (2, 3)]
         pictures = [key for key in fitting if isinstance(first[key], Image.Image) and key != MASK]
@@ -161,5 +153,5 @@ class Foreign:
 
         label = next((key for key, name in names.items() if name == LABEL), None)
         return Content(
-            count, fields, blocks(), self._row_bytes, classes=_class_names(self._dataset, label) if label else None
+            count, fields, blocks(), self._row_bytes, classes=self._adapter.class_names(label) if label else None
         )

@@ -211,6 +211,10 @@ class ImageDataset(PipelineDataset):
     def classes(self) -> list[str]:
         """The name of each class, in the order of the labels. If the data has no names, these are numbers as text."""
         schema = self._schema if LABEL in self._schema.table.fields else self._unasked_labels
+        if schema.has_targets:
+            raise DataError(
+                "labels= has floats or rows, which are no classes. For classes, pass whole numbers or names."
+            )
         if schema.class_fault:
             raise DataError(schema.class_fault)
         count = int(schema.labels.max()) + 1
@@ -242,6 +246,8 @@ class ImageDataset(PipelineDataset):
         fits = hasattr(self, "_bare") and labels.shape == (self._bare.table.count,) and labels.dtype.kind in "biu"
         if self._overrides():
             self._targets_of_subclass = targets
+        elif self._schema.has_targets and labels.shape == tuple(self.targets.shape):
+            return self._relabel(InMemory(labels.astype(self._schema.labels.dtype, copy=False)))
         elif not fits:
             raise ValueError(
                 f"targets needs {len(self):,} whole numbers, not {labels.dtype} of shape {labels.shape}. To keep only "

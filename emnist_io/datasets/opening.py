@@ -3,41 +3,50 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torch.utils.data import Dataset
+from torch.utils.data import IterableDataset
 
 from ..formats import arrays
 from ..formats.registry import common_format
 from ..storage.paths import expand
 from ..storage.remote.access import accessing
+from .base import PipelineDataset
+from .custom.dataset import CustomDataset, is_custom_dataset
 from .images import _CHECKED, ArrayDataset, ImageDataset
 
 _CLASSES = {each._format: each for each in ImageDataset.__subclasses__()}
 
 
-def open_dataset(path: Any, **options: Any) -> ImageDataset:
+def open_dataset(path: Any, **options: Any) -> Any:
     """Open images and what goes with them, in any format. The format is recognised from the files' contents.
 
     ``data[i]`` is ``(image, label)``, where the image is a tensor of shape (C, H, W). A slice or a list of indices
     gives a whole batch. Print the dataset to see how the files were read.
 
+    It also takes a custom dataset, whose ``__getitem__`` then returns the image before any transform, or its path. The
+    samples keep their layout. Such a dataset takes ``images``, ``masks``, ``fields``, ``mode``, ``exif``, ``dtype``,
+    the transforms, and ``cache="none"``.
+
     Args:
         path: A file, a folder or a URL. A glob, a brace pattern or a sequence of them, such as a DataFrame's column, is
             read as one dataset, in that order. An array of images may take the place of the path: NumPy's, a tensor,
             or any other that has a shape, a dtype and indexing, such as Zarr's or h5py's, which is not loaded whole.
+            So may any map-style dataset, such as one of your own or Hugging Face's.
         fields: What a sample holds. A tuple of names gives tuples, a dict of names gives dicts with its keys, and one
             name gives bare values. The default is ``("image", "label")``. "mask" is the image's mask, "__index__" the
             sample's number, "__key__" its file's name, and "__size__" the image's height and width after the
             transform. Any other name is one in the data, and comes as stored.
-        images: Where the images are, if that cannot be detected: a name in the data, another file, or an array.
+        images: Where the images are, if that cannot be detected: a name in the data, another file, or an array. In
+            a custom dataset's sample it is a position or a key, by default 0 or "image".
         labels: Where the labels are: a name in the data, another file, or an array. They may be numbers or names. The
             file may be a table that names the samples, and its other columns then become fields. "parent" makes each
             innermost folder a class, and "none" gives each sample the label -1. An array goes with the rows of a
             file or with a list of paths, but not with a folder, which has no order. If no labels are found, that is an
-            error.
+            error. Floats or rows in memory, for regression or several labels, come as they are.
         label: The column that has the labels, in the data or in the table that ``labels`` names. In a table of text
             it may be a list of one-hot columns.
         masks: Where the masks are: a name in the data, another file, an array, or a folder of pictures with the images'
-            names. To get the masks, also put "mask" in ``fields``.
+            names. To get the masks, also put "mask" in ``fields``. In a custom dataset's sample it is a position or a
+            key.
         classes: The names of the classes, in the order of their labels. Classes that have names in the data are matched
             by name. Pass the training data's ``classes`` when you open validation data.
         split: Treat the data as this EMNIST split, whatever the file is called.
@@ -68,8 +77,14 @@ def open_dataset(path: Any, **options: Any) -> ImageDataset:
     """
     if arrays.is_array(path):
         return ArrayDataset(path, **options)
-    if isinstance(path, Dataset | Mapping):
-        raise TypeError(f"open_dataset takes paths or an array, not a {type(path).__name__}. convert takes datasets.")
+    if isinstance(path, PipelineDataset):
+        raise TypeError(f"This {type(path).__name__} is open already. For another transform, call its with_transform.")
+    if isinstance(path, IterableDataset):
+        raise TypeError("open_dataset takes map-style datasets. Pass an IterableDataset to Loader as it is.")
+    if is_custom_dataset(path):
+        return CustomDataset(path, **options)
+    if isinstance(path, Mapping):
+        raise TypeError(f"open_dataset takes one dataset, not a {type(path).__name__}. Pass one of its values.")
     with accessing(options.pop("storage_options", None)):
         paths = expand(path)
         return _CLASSES[common_format(paths)](paths, **options)
@@ -77,4 +92,5 @@ def open_dataset(path: Any, **options: Any) -> ImageDataset:
 
 def open_as_found(path: Any, **options: Any) -> ImageDataset:
     """``open_dataset``, which leaves ``Schema.check`` to the caller. Where there are no labels, each is -1."""
-    return open_dataset(path, **options, **{_CHECKED: False})
+    dataset: ImageDataset = open_dataset(path, **options, **{_CHECKED: False})
+    return dataset

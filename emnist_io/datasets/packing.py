@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -23,6 +23,38 @@ from .collate import with_listed
 Packing = str | tuple["Packing", ...] | list["Packing"] | dict[str, "Packing"]
 
 
+class _TupleOf(tuple[Packing, ...]):
+    """Stands for a sample that is a list or a named tuple."""
+
+    kind: Any
+
+
+class _DictOf(dict[Any, Packing]):
+    """Stands for a sample that is another mapping than a plain dict."""
+
+    kind: Any
+
+
+def packing_like(sample: Any, parts: Sequence[Packing]) -> Packing:
+    """For samples that are laid out as this one, or as this packing, with ``parts`` in the place of its values."""
+    kind = getattr(sample, "kind", None) if isinstance(sample, _TupleOf | _DictOf) else type(sample)
+    packing: Any
+    if isinstance(sample, Mapping):
+        packing = (dict if kind is dict else _DictOf)(zip(sample, parts, strict=True))
+    else:
+        packing = (tuple if kind is tuple else _TupleOf)(parts)
+    if type(packing) not in (dict, tuple):
+        packing.kind = kind
+    return cast(Packing, packing)
+
+
+def _mapping(kind: Any, values: dict[Any, Any]) -> Any:
+    try:
+        return kind(values)
+    except TypeError:  # torch's default_collate gives a plain dict then, too.
+        return values
+
+
 def pack(packing: Packing, values: Mapping[str, list[Any]], sequence: type) -> list[Any]:
     """Puts values into the tuples and dicts of ``packing``. ``sequence`` is the class that stands for its tuples.
 
@@ -33,8 +65,11 @@ def pack(packing: Packing, values: Mapping[str, list[Any]], sequence: type) -> l
     parts = packing.values() if isinstance(packing, dict) else packing
     rows = zip(*(pack(part, values, sequence) for part in parts), strict=True)
     if isinstance(packing, dict):
-        return [dict(zip(packing, row, strict=True)) for row in rows]
-    return list(map(list if isinstance(packing, list) else sequence, rows))
+        dicts = [dict(zip(packing, row, strict=True)) for row in rows]
+        return [_mapping(packing.kind, each) for each in dicts] if isinstance(packing, _DictOf) else dicts
+    if isinstance(packing, _TupleOf) and hasattr(packing.kind, "_fields"):
+        return list(itertools.starmap(packing.kind, rows))
+    return list(map(list if isinstance(packing, list | _TupleOf) else sequence, rows))
 
 
 def names_in(packing: Packing) -> list[str]:
@@ -43,7 +78,10 @@ def names_in(packing: Packing) -> list[str]:
 
 
 def renamed(packing: Packing, names: Mapping[str, Packing]) -> Packing:
-    return pack(packing, {old: [new] for old, new in names.items()}, tuple)[0]
+    if isinstance(packing, str):
+        return names[packing]
+    parts = [renamed(part, names) for part in (packing.values() if isinstance(packing, dict) else packing)]
+    return parts if isinstance(packing, list) else packing_like(packing, parts)
 
 
 def places_in(packing: Packing) -> dict[int | str, str]:
@@ -152,7 +190,7 @@ class Packer:
         if isinstance(values, list):
             return values
         tensor = as_tensor(values)
-        is_number = role_of(name) in (LABEL, INDEX) and tensor.dtype == torch.int64
+        is_number = role_of(name) in (LABEL, INDEX) and tensor.dtype == torch.int64 and tensor.ndim == 1
         return tensor.tolist() if is_number else list(tensor.unbind())
 
     @functools.cached_property

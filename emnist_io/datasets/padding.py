@@ -1,6 +1,9 @@
 """A loader's ``pad=``: for a pipeline, and for samples that only Python can read."""
 
 import copy
+import functools
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +11,7 @@ from torch.utils.data import default_collate
 
 from ..table.field import IMAGE, MASK, role_of
 from ..transforms.padding import PadToLargest, padded
-from ..transforms.step import Step, output_of
+from ..transforms.step import Step, all_steps, output_of
 from .collate import with_listed
 from .pipeline import Pipeline
 from .whole_sample import WholeSample
@@ -16,9 +19,7 @@ from .whole_sample import WholeSample
 
 def can_pad(pipeline: Pipeline) -> bool:
     """Whether it delivers its images as a field, and not within what the user's ``transforms=`` returns."""
-    return not any(
-        isinstance(inner, WholeSample) for step in pipeline.steps for inner in getattr(step, "steps", [step])
-    )
+    return not any(isinstance(step, WholeSample) for step in all_steps(pipeline.steps))
 
 
 def _with_step(pipeline: Pipeline, name: str, value: float) -> Pipeline:
@@ -41,33 +42,53 @@ def with_padding(pipeline: Pipeline, value: float) -> Pipeline:
     return pipeline
 
 
-def _with_value(sample: Any, place: int | str, value: Any) -> Any:
+Path = tuple[Any, ...]  # the keys and positions that lead to a value within a sample
+
+
+def _value_at(sample: Any, path: Path) -> Any:
+    return functools.reduce(operator.getitem, path, sample)
+
+
+def _with_value(sample: Any, path: Path, value: Any) -> Any:
+    if not path:
+        return value
+    place = path[0]
+    value = _with_value(sample[place], path[1:], value)
     if isinstance(sample, dict):
         sample = copy.copy(sample)
         sample[place] = value
         return sample
-    assert isinstance(place, int)
     values = [*sample[:place], value, *sample[place + 1 :]]
     return with_listed(values, sample.listed) if hasattr(sample, "listed") else values
 
 
+def _leads_to_value(sample: Any, path: Path) -> bool:
+    for place in path:
+        is_position = isinstance(sample, tuple | list) and place in range(len(sample))
+        if not is_position and not (isinstance(sample, dict) and place in sample):
+            return False
+        sample = sample[place]
+    return not isinstance(sample, tuple | list | dict)
+
+
 @dataclass(frozen=True)
 class PaddingCollate:
-    """``default_collate``, after each sample's image and mask are padded. In any other layout the image is first."""
+    """``default_collate``, after each sample's images and masks are padded. In any other layout the image is first."""
 
     fill: float
-    image: int | str  # its place in a sample
-    mask: int | str | None
+    images: Sequence[Path]
+    masks: Sequence[Path]
+
+    def _fills(self, sample: Any) -> dict[Path, float]:
+        if self.images and all(_leads_to_value(sample, path) for path in (*self.images, *self.masks)):
+            return dict.fromkeys(self.images, self.fill) | dict.fromkeys(self.masks, 0.0)
+        if isinstance(sample, dict):
+            return {(next(iter(sample)),): self.fill}
+        return {(0,) if isinstance(sample, tuple | list) else (): self.fill}
 
     def __call__(self, samples: Any) -> Any:
         samples = list(samples)
-        if not isinstance(samples[0], tuple | list | dict):
-            return default_collate(padded(samples, self.fill))
-        places = list(samples[0]) if isinstance(samples[0], dict) else list(range(len(samples[0])))
-        fills = {self.image if self.image in places else places[0]: self.fill}
-        if self.image in places and self.mask in places:
-            fills[self.mask] = 0.0
-        for place, value in fills.items():
-            tensors = padded([sample[place] for sample in samples], value)
-            samples = [_with_value(sample, place, tensor) for sample, tensor in zip(samples, tensors, strict=True)]
+        for path, value in self._fills(samples[0]).items():
+            tensors = padded([_value_at(sample, path) for sample in samples], value)
+            samples = [_with_value(sample, path, tensor) for sample, tensor in zip(samples, tensors, strict=True)]
         return default_collate(samples)

@@ -133,6 +133,6 @@ class Pipeline:
 
     def for_collate(self, batch: Batch) -> Sequence[Any]:
         """A computed batch as the list of samples that a ``collate_fn`` takes."""
-        return (
-            self.packer.samples(batch) if isinstance(self.packing, str | list) else Stacked(source=(self.packer, batch))
-        )
+        if type(self.packing) in (tuple, dict):
+            return Stacked(source=(self.packer, batch))
+        return self.packer.samples(batch)

@@ -7,7 +7,7 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,8 +120,8 @@ def _label_column(labels: Any, count: int, is_transformed: bool) -> Typed:
 
 
 def _with_labels(table: Table, labels: Any, dataset: Any) -> Table:
-    field, column = _label_column(labels, table.count, dataset.target_transform is not None)
-    return replace(table.with_column(LABEL, column), fields=table.fields | {LABEL: replace(field, name=LABEL)})
+    label, column = _label_column(labels, table.count, dataset.target_transform is not None)
+    return replace(table.with_column(LABEL, column), fields=table.fields | {LABEL: replace(label, name=LABEL)})
 
 
 @dataclass
@@ -131,7 +131,8 @@ class Folder:
     files: ListedFiles
     fills_cut_files: bool
     table: Table
-    in_use: Column | None = None  # what the latest transform reads, whose cache lasts until the next
+    # What the latest transform reads, and the latest whose cache has whole images. Scripts swap one for the other.
+    in_use: dict[bool, Column] = field(default_factory=dict)
 
 
 _folders: Any = WeakIdKeyDictionary()  # for each ImageFolder
@@ -218,5 +219,6 @@ def pipeline_of_torchvisions(dataset: Any, ignore_transforms: bool) -> Pipeline 
         return found.pipeline
     pipeline = transformed(found.pipeline, dataset.transform, dataset.target_transform, None)
     if folder := _folders.get(dataset):
-        folder.in_use = pipeline.table.columns[IMAGE]
+        images = pipeline.table.columns[IMAGE]
+        folder.in_use[getattr(images, "is_as_decoded", True)] = images
     return pipeline

@@ -1,6 +1,5 @@
 """A dataset's pipeline with its ``transform``, ``target_transform`` or ``transforms``."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -8,10 +7,11 @@ import torch
 
 from ..table.field import IMAGE, LABEL, SIZE
 from ..transforms import left_behind
+from ..transforms.casting import Cast
 from ..transforms.libraries import is_v2, moves_pixels
 from ..transforms.padding import with_sizes
 from ..transforms.planning import plan_transform, plan_whole_sample, takes_image_and_mask
-from ..transforms.step import Compound, Step
+from ..transforms.step import Step, all_steps
 from ..transforms.user_code import TargetTransform
 from ..transforms.views import Fork, name_in
 from .packing import Packing, places_in, renamed
@@ -19,12 +19,14 @@ from .pipeline import Pipeline
 from .whole_sample import WholeSample
 
 
-def aliases_of(bare: Pipeline) -> dict[str, str]:
-    """The key that each field has in a sample that is a dict."""
-    return {name: place for place, name in places_in(bare.packing).items() if isinstance(place, str)}
+def aliases_of(bare: Pipeline) -> dict[str, int | str]:
+    """The position or the key that each field has in a sample."""
+    return {name: place for place, name in places_in(bare.packing).items()}
 
 
 def _dtype_of_images(bare: Pipeline) -> torch.dtype:
+    if cast := next((step for step in bare.steps if isinstance(step, Cast)), None):
+        return cast.dtype
     return (bare.fields[IMAGE].dtype if IMAGE in bare.fields else None) or torch.float32
 
 
@@ -37,17 +39,9 @@ def _with_whole_sample(bare: Pipeline, function: Any) -> Pipeline:
     return Pipeline(table, tuple(steps), step.result)
 
 
-def _fork_among(steps: Iterable[Step]) -> Fork | None:
-    for step in steps:
-        fork = _fork_among(step.steps) if isinstance(step, Compound) else step
-        if isinstance(fork, Fork):
-            return fork
-    return None
-
-
 def _with_transform(bare: Pipeline, transform: Any, of_labels: list[Step]) -> Pipeline:
     table, steps = plan_transform(bare.table, transform, _dtype_of_images(bare), aliases_of(bare), of_labels)
-    if (fork := _fork_among(steps)) is None:
+    if (fork := next((step for step in all_steps(steps) if isinstance(step, Fork)), None)) is None:
         return Pipeline(table, tuple(with_sizes(steps) if SIZE in table.fields else steps), bare.packing)
     if SIZE in table.fields:
         raise ValueError(f'"{SIZE}" is the size of one image, but Views makes several. Leave it out of fields=.')

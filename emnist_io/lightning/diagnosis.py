@@ -12,7 +12,7 @@ REMEDIES = {
     "workers": "a larger num_workers",
     "processes": "processes=True",
     "our steps": "a step of emnist_io.transforms in its place",
-    "our dataset": "convert() and open_dataset() in the place of that dataset",
+    "our dataset": "open_dataset() around that dataset",
     "no collate_fn": "leaving out collate_fn",
     "dataset transform": "moving its work into the dataset's transform, and passing num_workers",
     "blocks": 'shuffle="blocks"',

@@ -42,7 +42,8 @@ def _of_pipeline(pipeline: Pipeline, decoders: Any, device: str | None) -> list[
     for name in (*columns, *views):
         if name in columns:
             lines.append(f"{name}: {pipeline.table.fields[name]}")
-            lines.append(f"  read on whole batches: {decoders.get(name, columns[name].method)}")
+            method = decoders.get(name, columns[name].method)
+            lines.append(f"  read {'' if '__getitem__' in method else 'on whole batches: '}{method}")
             lines += _of_cache(columns[name])
         else:
             lines.append(f"view {name.replace('/', ', ')}:")
@@ -84,7 +85,7 @@ def explanation(prepared: Prepared, has_custom_sampler: bool, has_batch_transfor
     if isinstance(prepared.dataset, IterableDataset):
         lines = ["Samples are read one at a time by torch's DataLoader, because the dataset is an IterableDataset."]
     else:
-        has_upload = isinstance(prepared.transfer, CudaTransfer) and not prepared.in_processes
+        has_upload = isinstance(prepared.transfer, CudaTransfer)
         device = str(options.device) if has_upload else None
         lines = _of_dataset(prepared.dataset, options.recipe, prepared.runner, device)
     if has_custom_sampler and prepared.runner.pipeline and not prepared.lookahead:

@@ -15,7 +15,9 @@ def default_threads(pipeline: Pipeline | None) -> int:
     """Decoding and augmenting may use all of this rank's cores."""
     if pipeline is None or pipeline.host_steps:
         return resources.cores()
-    is_costly = any(column.uncached.costly or column.dtype.hasobject for column in pipeline.table.columns.values())
+    is_costly = any(
+        column.undeferred.uncached.costly or column.dtype.hasobject for column in pipeline.table.columns.values()
+    )
     return resources.cores() if is_costly else min(resources.cores(), _GATHERING_THREADS)
 
 

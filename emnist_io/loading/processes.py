@@ -20,16 +20,19 @@ from .executor import Results, add_to
 from .order import derive_seed
 from .prepared import Prepared
 from .runners import Recipe, Runner
-from .skipping import Skipping, Skips
+from .shipping import Dock, Shipped, received, with_shipping
+from .skipping import Skipping, Skips, Thinned
 from .tasks import Task
 from .transfer import Transfer
 
-MakeRunner = Callable[[Any], Runner]  # for a dataset
+MakeRunner = Callable[[Any, Dock], Runner]  # for a dataset
 
 
-def runner_in_worker(recipe: Recipe, skips: Skips | None, dataset: Any) -> Runner:
+def runner_in_worker(recipe: Recipe, skips: Skips | None, dataset: Any, dock: Dock) -> Runner:
     """The loader's runner again, for the worker's own copy of the dataset."""
     runner = recipe.runner(dataset, Transfer(torch.device("cpu"), False, 0), keeps_user_code=False)
+    if runner.pipeline and recipe.whole_batches(dataset):
+        runner = with_shipping(runner, runner.pipeline, dock)
     return Skipping(runner, dataset, skips) if skips else runner
 
 
@@ -41,11 +44,12 @@ class _Server:
     make_runner: MakeRunner
     user_init: Callable[[int], None] | None
     folders: SharedFolders
+    dock: Dock
 
     @functools.cached_property
     def _runner(self) -> Runner:
         """Made in the worker, after ``worker_init_fn``, which may change the dataset."""
-        return self.make_runner(self.dataset)
+        return self.make_runner(self.dataset, self.dock)
 
     def __getitem__(self, task: Task) -> tuple[list[Any], dict[str, float]]:
         # With seed=, what custom code draws does not depend on its worker. A worker_init_fn's seeding must stand.
@@ -105,9 +109,11 @@ class Workers:
     def __init__(self, prepared: Prepared, make_runner: MakeRunner) -> None:
         options = prepared.options.workers
         self._feed = _Feed()
+        self._table = prepared.table_in_use
         self.owner = os.getpid()
         folders = SharedFolders(leaves_of(prepared.dataset))
-        server = _Server(prepared.dataset, make_runner, options.worker_init_fn, folders)
+        self._dock = Dock(prepared.threads, options.prefetch)
+        server = _Server(prepared.dataset, make_runner, options.worker_init_fn, folders, self._dock)
         self._loader: DataLoader[Any] = DataLoader(
             server,  # type: ignore[arg-type]
             batch_size=None,
@@ -130,6 +136,14 @@ class Workers:
         self._loader.generator = generator
         return self._results(iter(self._loader), transfer, totals)
 
+    def _finished(self, batch: Any, transfer: Transfer) -> Any:
+        if type(batch) is Thinned:
+            return batch._replace(batch=self._finished(batch.batch, transfer)) if batch.size else batch
+        if type(batch) is Shipped:
+            return received(batch, self._dock, self._table, transfer)
+        (moved,) = run([*transfer.upload, *transfer.closing], [batch])
+        return moved
+
     def _results(self, answers: Iterator[Any], transfer: Transfer, totals: timing.Tally) -> Results:
         feed = self._feed
         while feed.given:
@@ -145,7 +159,7 @@ class Workers:
             else:
                 add_to(totals, tally)
                 with timing.own_tally(totals):
-                    batches = run([*transfer.upload, *transfer.closing], batches)
+                    batches = [self._finished(batch, transfer) for batch in batches]
             yield feed.given.popleft(), batches
 
 

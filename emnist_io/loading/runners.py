@@ -14,12 +14,12 @@ from torch.utils.data import default_collate, default_convert
 from ..base import timing
 from ..base.errors import DataError
 from ..datasets.indices import as_indices
-from ..datasets.inspecting import gives_samples_of_pipeline, opened_in, pipeline_of, place_of, place_of_images
+from ..datasets.inspecting import gives_samples_of_pipeline, opened_in, paths_to, pipeline_of
 from ..datasets.padding import PaddingCollate, can_pad, with_padding
 from ..datasets.pipeline import Pipeline
 from ..datasets.reading import Load, MakeLoad
 from ..table.column import Column
-from ..table.field import LABEL, MASK, role_of, torch_dtype
+from ..table.field import IMAGE, LABEL, MASK, role_of, torch_dtype
 from ..transforms.branching import BySize
 from ..transforms.images import Images
 from ..transforms.step import Batch, Stage, Step, run
@@ -79,7 +79,8 @@ class Runner:
     def warm_up(self) -> None:
         """Takes one sample as far as the user's code. Forked workers then inherit the compiled loops that it needs."""
         if self.pipeline and self.pipeline.table.count:
-            stages = itertools.takewhile(lambda stage: not _runs_user_code(stage), self.pipeline.stages()[:-1])
+            read, *_ = self.pipeline.stages()
+            stages: Any = [read, *itertools.takewhile(bool, (step.for_warm_up() for step in self.pipeline.steps))]
             with suppress(DataError, ValueError):  # A fault is reported when that sample's batch is due.
                 run(stages, Batch(self.pipeline.table, np.zeros(1, np.int64), np.zeros(1, np.uint64), [1]))
 
@@ -240,7 +241,7 @@ class Recipe:
         """The ``collate_fn``, or with ``pad`` one that pads."""
         if self.pad is None:
             return self.collate_fn
-        return PaddingCollate(self.pad, place_of_images(dataset), place_of(MASK, dataset))
+        return PaddingCollate(self.pad, paths_to(IMAGE, dataset), paths_to(MASK, dataset))
 
     def whole_batches(self, dataset: Any) -> Pipeline | None:
         """The dataset's pipeline, if that alone makes the batches."""

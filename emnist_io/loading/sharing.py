@@ -7,6 +7,7 @@ import numpy as np
 
 from ..base import timing
 from ..base.threads import ordered_map
+from ..datasets.custom.get_items import GetItems
 from ..datasets.pipeline import Pipeline
 from ..storage.buffers import FRESH
 from ..table.field import IMAGE, role_of
@@ -26,6 +27,8 @@ class Shared(Compound):
     def _parts_and_threads(self, batch: Batch) -> tuple[int, int]:
         """There are only as many threads as have room for the batch's largest picture."""
         images, threads = batch.values[IMAGE], batch.threads
+        if isinstance(images, list):  # A custom dataset has given these.
+            return 1, 1
         if images.dtype == object:
             sizes = [image.size for image in images]
             size, threads = sum(sizes), min(threads, batch.room // max(1, 2 * max(sizes)))
@@ -59,9 +62,12 @@ class Shared(Compound):
 
 def with_sharing(pipeline: Pipeline) -> Pipeline:
     """The same pipeline, with its first steps in a ``Shared``. The closing conversions are too quick to gain by it."""
-    steps = list(itertools.takewhile(lambda step: step.takes_parts, pipeline.steps))
+    start = int(bool(pipeline.steps) and isinstance(pipeline.steps[0], GetItems) and not pipeline.steps[0].steps)
+    steps = list(itertools.takewhile(lambda step: step.takes_parts, pipeline.steps[start:]))
     while steps and steps[-1].on_any_device:
         steps.pop()
     if not steps or IMAGE not in pipeline.table.columns:
         return pipeline
-    return replace(pipeline, steps=(Shared(tuple(steps)), *pipeline.steps[len(steps) :]))
+    return replace(
+        pipeline, steps=(*pipeline.steps[:start], Shared(tuple(steps)), *pipeline.steps[start + len(steps) :])
+    )

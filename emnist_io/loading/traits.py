@@ -38,7 +38,7 @@ def traits_from(prepared: Prepared, shuffle: bool | str) -> Traits:
     table = prepared.table
     lines: list[Line] = []
     if (pipeline := prepared.pipeline) is None:
-        why_by_sample = why_no_pipeline(prepared.dataset).partition("; ")[0]
+        why_by_sample = why_no_pipeline(prepared.dataset)
     else:
         lines = [line for name in pipeline.table.columns for line in lines_of(pipeline.steps, name)]
         why_by_sample = "" if options.recipe.collate_fn is default_collate else "collate_fn is given them one by one"

@@ -29,7 +29,7 @@ IMAGES_ALONE = choice("for the images alone", fields="image")
 def as_a_field(own: str) -> str:
     """The remedy for values that are not labels."""
     if not own:
-        return 'For other targets, use torch\'s StackDataset(open_dataset(..., fields="image"), targets).'
+        return "For other targets, load them, and pass the array as labels=."
     return f'Ask for other targets with fields=("image", "{field_name(own)}").'
 
 

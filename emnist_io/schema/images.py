@@ -64,7 +64,7 @@ def upright_masks(part: Part, masks: Typed, name: str, options: Options) -> Type
     size = part.layout.shape[1:][:: -1 if part.convention.transposed else 1] if part.layout else None
     if part.images and not part.images[0].stacks and field.kind == "picture":
         size = None  # Each is compared with its own image when it is read.
-    remedy = "To take them as they are, name them in fields= instead of masks=."
+    remedy = "To take them as they are, name them in fields= instead of masks=, and move them in transforms=."
     if field.dtype is None or not 1 <= len(shape) <= 3:
         raise data_error(part.path, name, f"holds {field}, which cannot be masks. {remedy}")
     if len(shape) == 1 and size and shape[0] == math.prod(size):

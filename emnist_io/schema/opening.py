@@ -14,7 +14,7 @@ from ..storage.paths import Expanded, absolute, exists, getsize, isdir
 from ..storage.remote.names import is_url
 from ..table.column import Chosen, Column, InMemory
 from ..table.field import IMAGE, INDEX, KEY, LABEL, MASK, Field, listing
-from ..table.labels import CompactLabels, labels_sharing
+from ..table.labels import CompactLabels, ListOfLabels, TargetsInList, labels_sharing
 from ..table.pictures import TurnedMasks
 from ..table.table import Table, Typed, typed
 from . import images, label_tables, outside, pictures
@@ -93,6 +93,7 @@ class _Opening:
         self.paths, self.whole_folders, self.label = paths, all(map(isdir, paths)), options.label
         self.of_table = replace(self.options, label=options.label, one_hot=options.one_hot)  # that labels= names
         self.classes: list[str] | None = None
+        self.has_targets = False  # whether the labels are floats or rows, which stand for no classes
         self.pictures: Column | None = None
         self.tables: list[label_tables.LabelTable] = []  # each part's share of the table that labels= names
         if (
@@ -268,7 +269,14 @@ class _Opening:
             stored, masks = columns[MASK]
             stored = replace(stored, shape=(*stored.shape[:-2], None, None))
             columns[MASK] = stored, TurnedMasks(masks, self.pictures, self.parts[0].convention.transposed)
-        if LABEL in self.wanted:
+        # A list of labels is shared if the images are.
+        is_shared_list = type(self.given.get(LABEL)) is list and self.options.array is not None
+        if LABEL in self.wanted and (targets := outside.targets_in(self.given.get(LABEL), sum(self.sizes()))):
+            self.outside(LABEL)  # That checks their number and their order.
+            self.has_targets = True
+            field, column = targets
+            columns[LABEL] = field, TargetsInList(self.given[LABEL], column.dtype) if is_shared_list else column
+        elif LABEL in self.wanted:
             if self.labels_bound:
                 self.bind_labels()
             if not self.given_as_array:
@@ -276,7 +284,9 @@ class _Opening:
             self.classes = common_classes(self.parts, self.options.classes)
             parts = zip(self.parts, self.sizes(), strict=True)
             labels = [np.full(count, NO_LABEL) if part.labels is None else part.labels for part, count in parts]
-            source = outside.array_in(self.given.get(LABEL))
+            source: Any = outside.array_in(self.given.get(LABEL))
+            if is_shared_list:
+                source = ListOfLabels(self.given[LABEL])
             columns[LABEL] = typed(
                 CompactLabels(labels) if source is None else labels_sharing(np.concatenate(labels), source)
             )
@@ -302,7 +312,7 @@ def open_schema(paths: list[str], format: str, options: Options, names: Sequence
         paths,
         format,
         table,
-        labelled=first.labels is not None,
+        labelled=first.labels is not None or opening.has_targets,
         split=first.convention.split,
         classes=classes,
         transposed=first.convention.transposed,
@@ -310,6 +320,7 @@ def open_schema(paths: list[str], format: str, options: Options, names: Sequence
         bound=first.bound,
         counts=tuple(opening.counts),
         class_fault="" if classes else max(part.class_fault for part in parts),
+        has_targets=opening.has_targets,
         unknown_scale=first.unknown_scale,
         no_labels=str(no_labels(first.path, choices, first.label_hint)) if lacks_labels else "",
         unlike_training=unlike_training(first.path, classes or []) if is_one_tree and not options.classes else "",

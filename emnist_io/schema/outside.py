@@ -41,6 +41,21 @@ def _in_memory(values: Any, argument: str) -> Typed:
     return typed(user_arrays.column_of(values, f"{argument}="))
 
 
+def targets_in(labels: Any, count: int) -> Typed | None:
+    """``labels=`` as it is, if that has floats or rows in memory. Whole numbers and names are classes."""
+    is_text = isinstance(labels, list | tuple) and any(isinstance(each, str | os.PathLike) for each in labels)
+    if labels is None or isinstance(labels, str | os.PathLike) or is_text:
+        return None
+    field, column = _in_memory(labels, "labels")
+    is_one_long_row = (column.count, *column.shape) == (1, count) != (1, 1)
+    has_classes = is_one_long_row or (not column.shape and column.dtype.kind != "f")
+    if field.kind == "text" or has_classes:
+        return None
+    if not column.shape and (gaps := np.isnan(column.take(np.arange(column.count)))).any():
+        raise data_error("labels=", f"row {gaps.argmax()}", "the label is missing (nan).")
+    return field, column
+
+
 def are_files(value: Any) -> bool:
     """Whether an argument is a list of files, and not of values."""
     is_list = isinstance(value, list | tuple) and all(isinstance(each, str | os.PathLike) for each in value)

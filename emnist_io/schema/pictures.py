@@ -70,8 +70,7 @@ def _look(part: Part, headers: list[Header], options: Options, exif: bool) -> Lo
     if part.shape[:1] not in ((), (None,)) and headers[0].dtype == np.uint8:
         # We copied them from a dataset that had these channels.
         return Look(part.shape[0] or 3, headers[0].dtype, True, exif)
-    channels = {header.channels for header in headers}
-    return Look(min(channels) if len(channels) == 1 or max(channels) < 3 else 3, headers[0].dtype, False, exif)
+    return Look(pictures.common_channels(headers), headers[0].dtype, False, exif)
 
 
 def settle(parts: list[Part], options: Options, look: Look | None = None) -> Column | None:

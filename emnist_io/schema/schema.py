@@ -26,6 +26,7 @@ class Schema:
     notes: tuple[str, ...] = ()  # what was detected, and why
     bound: dict[str, str] = field(default_factory=dict)  # for a role, the own name of the field that it was found in
     counts: tuple[int | None, ...] = (None,)  # of each part's samples
+    has_targets: bool = False  # whether the labels are floats or rows, which stand for no classes
     class_fault: str = ""  # as in Part
     # The next three are errors for whoever trains on the data, but not for a command that only looks at it.
     unknown_scale: str = ""  # if the values may be pixels or not. They then keep their scale.

@@ -10,13 +10,14 @@ import fcntl
 import itertools
 import mmap
 import os
+import resource
 import sys
 import tempfile
 import threading
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from multiprocessing.reduction import DupFd
 from typing import Any
 
@@ -27,7 +28,8 @@ from ..base import resources
 from ..base.threads import ProcessLocal
 from .mapped import libc
 
-REGION_BYTES = 1 << 40
+_REGION_BYTES = 1 << 40
+_FEWEST_REGIONS = 32  # that fit under `ulimit -f`, which applies to this file too
 
 _USED, _LIMIT = range(2)  # the words of the ledger, which is region 0
 _LIMIT_LASTS = 0.05  # seconds. It changes when other ranks start, and working it out for each image would show.
@@ -44,8 +46,9 @@ def _new_file() -> int:
 class Arena(ProcessLocal):
     """The shared file. Only the process that made it adds regions and sets the limit."""
 
-    def __init__(self, descriptor: int, owner: int) -> None:
+    def __init__(self, descriptor: int, owner: int, region_bytes: int) -> None:
         self.descriptor = descriptor
+        self.region_bytes = region_bytes
         self.owner = owner
         weakref.finalize(self, os.close, descriptor).atexit = False
         self._ledger = self.map(0, mmap.PAGESIZE)
@@ -60,7 +63,7 @@ class Arena(ProcessLocal):
     def __reduce__(self) -> tuple[Any, ...]:
         """For a process that is being spawned."""
         self.publish_limit()
-        return _attach, (DupFd(self.descriptor), self.owner)
+        return _attach, (DupFd(self.descriptor), self.owner, self.region_bytes)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -90,8 +93,8 @@ class Arena(ProcessLocal):
     def new_region(self) -> int:
         """Returns its first byte."""
         with self.locked():
-            start = next(self._regions) * REGION_BYTES
-            os.ftruncate(self.descriptor, start + REGION_BYTES)
+            start = next(self._regions) * self.region_bytes
+            os.ftruncate(self.descriptor, start + self.region_bytes)
         self.publish_limit()
         return start
 
@@ -115,7 +118,7 @@ class Arena(ProcessLocal):
     def publish_limit(self) -> None:
         """Tells the workers what is left of the budget, which only this process knows."""
         if os.getpid() == self.owner:
-            self._ledger[_LIMIT] = resources.unreserved()
+            self._ledger[_LIMIT] = resources.unreserved(taken=_used_by_parent())
             self._published = time.monotonic()
 
     def room(self) -> int:
@@ -124,21 +127,33 @@ class Arena(ProcessLocal):
         return int(self._ledger[_LIMIT] - self._ledger[_USED])
 
 
-def _attach(descriptor: Any, owner: int) -> Arena:
-    return Arena(descriptor.detach(), owner)
+def _used_by_parent() -> int:
+    parent = _arenas.get(os.getppid()) if get_worker_info() else None
+    return parent.used if parent else 0
+
+
+def _attach(descriptor: Any, owner: int, region_bytes: int) -> Arena:
+    return Arena(descriptor.detach(), owner, region_bytes)
 
 
 _arenas: dict[int, Arena] = {}  # by process
 
 
-def own_arena() -> Arena | None:
-    """This process's. None in a worker, whose caches would die with it, and where the system allows no such file."""
+def _region_bytes() -> int:
+    limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+    if limit == resource.RLIM_INFINITY:
+        return _REGION_BYTES
+    return min(_REGION_BYTES, max(1, limit // _FEWEST_REGIONS // mmap.PAGESIZE) * mmap.PAGESIZE)
+
+
+def own_arena() -> Arena:
+    """This process's. A worker needs one only for a cache that its parent lacks."""
     process = os.getpid()
-    if process not in _arenas and get_worker_info() is None:
-        with suppress(OSError), open(_new_file(), "r+b", buffering=0) as file:
+    if process not in _arenas:
+        with open(_new_file(), "r+b", buffering=0) as file:
             file.truncate(mmap.PAGESIZE)
-            _arenas.setdefault(process, Arena(os.dup(file.fileno()), process))
-    return _arenas.get(process)
+            _arenas.setdefault(process, Arena(os.dup(file.fileno()), process, _region_bytes()))
+    return _arenas[process]
 
 
 def reserve(owner: object, size: int) -> bool:

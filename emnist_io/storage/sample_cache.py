@@ -1,10 +1,12 @@
 """The one cache: some bytes for each row of a column, in memory that worker processes share.
 
 A cache's region of the arena holds a header, an index with the place of each row's entry, and the entries. An entry is
-its size, its file's stamp and its bytes. It is entered in the index once it is whole, and never changes after that. So
-readers need no lock, and a killed worker leaves no half-written entry.
+its size, its file's stamp and its bytes. It is in the index only while it is whole, so a killed worker leaves no
+half-written entry. Readers take no lock: they check after a copy that the entry is still the same one.
 """
 
+import functools
+import logging
 import mmap
 import os
 import weakref
@@ -16,7 +18,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..base.compiling import copy_bytes, kernel, prefetch
-from .arena import REGION_BYTES, Arena, own_arena
+from .arena import Arena, own_arena
 
 T = TypeVar("T")
 
@@ -47,11 +49,12 @@ def _copy_entries(
             for line in range(0, min(size + 8 * _HEAD, 1024), 64):
                 prefetch(base + 8 * words[_INDEX + rows[number + 4]] + line)
         place = words[_INDEX + rows[number]]
-        if not 0 < place <= last_place or words[place + 1] != stamps[min(number, len(stamps) - 1)]:
+        stamp = stamps[min(number, len(stamps) - 1)]
+        if not 0 < place <= last_place or words[place + 1] != stamp:
             continue
         if words[place] == skip + size or (words[place] > skip + size and not is_whole):
             copy_bytes(np.int64(out.ctypes.data) + number * size, base + 8 * (place + _HEAD) + skip, size)
-            found[number] = words[_INDEX + rows[number]] == place  # It may have been freed meanwhile.
+            found[number] = words[_INDEX + rows[number]] == place and words[place + 1] == stamp
     if not words[_IS_OPEN]:
         found[:] = False
 
@@ -60,12 +63,17 @@ def _rows_of_bytes(values: np.ndarray) -> np.ndarray:
     return values.reshape(len(values), -1).view(np.uint8)
 
 
+@functools.cache
+def _say_once(message: str) -> None:
+    logging.getLogger("emnist_io").warning(message)
+
+
 def _close(arena: Arena, start: int, is_charged: bool) -> None:
     if os.getpid() == arena.owner:
         with arena.locked():
             header = np.frombuffer(os.pread(arena.descriptor, 8 * _INDEX, start), np.int64)
             os.pwrite(arena.descriptor, bytes(8), start)
-            if arena.free(start, start + REGION_BYTES) and is_charged:
+            if arena.free(start, start + arena.region_bytes) and is_charged:
                 arena.charge(-int(header[_BYTES]))
 
 
@@ -82,12 +90,24 @@ class SampleCache:
         self._arena: Arena | None = None
         self._start = 0
         self._words = _NOTHING
-        with suppress(OSError):  # `ulimit -f` applies to the arena too.
-            if arena := own_arena():
-                self._start = arena.new_region()
-                os.pwrite(arena.descriptor, np.int64(1).tobytes(), self._start)
-                weakref.finalize(self, _close, arena, self._start, is_charged).atexit = False
-                self._arena = arena
+        try:
+            arena = own_arena()
+            self._start = arena.new_region()
+            os.pwrite(arena.descriptor, np.int64(1).tobytes(), self._start)
+        except OSError as error:
+            _say_once(f"Samples are not cached, as there is no shared memory ({error.strerror}). Is `ulimit -f` set?")
+            return
+        weakref.finalize(self, _close, arena, self._start, is_charged).atexit = False
+        self._arena = arena
+
+    @property
+    def has_memory(self) -> bool:
+        return self._arena is not None
+
+    def renewed(self) -> "SampleCache":
+        """Itself, or a new cache for a process whose parent has dropped this one."""
+        is_closed = self._words is not _NOTHING and not self._words[_IS_OPEN]
+        return SampleCache(self.count, self._is_charged) if is_closed else self
 
     def __getstate__(self) -> dict[str, Any]:
         if get_spawning_popen() is None:
@@ -112,9 +132,9 @@ class SampleCache:
         return words
 
     def _indexed(self) -> np.ndarray | None:
-        """None if there is no entry. Looking at the index would then take memory that has not been counted."""
+        """None until there has been an entry. Looking at the index would then take memory that has not been counted."""
         words = self._mapped()
-        return words if words[_ENTRIES] and len(words) >= _INDEX + self.count else None
+        return words if words[_END] and len(words) >= _INDEX + self.count else None
 
     @property
     def entries(self) -> int:
@@ -152,7 +172,7 @@ class SampleCache:
         if words[place + 1] != stamp or not 0 < size == len(data):
             return None
         result = function(data)
-        return result if words[_INDEX + row] == place and words[_IS_OPEN] else None
+        return result if words[_INDEX + row] == place and words[place + 1] == stamp and words[_IS_OPEN] else None
 
     def put(self, rows: np.ndarray, stamps: np.ndarray, values: np.ndarray) -> None:
         """Keeps as many rows of ``values`` as fit, and frees the entries that they outdate."""
@@ -162,8 +182,12 @@ class SampleCache:
         length = _HEAD + (size + 7) // 8
         stamps = np.broadcast_to(stamps, len(rows))
         new = np.arange(len(rows)) if (np.diff(rows) > 0).all() else np.sort(np.unique(rows, return_index=True)[1])
+        if (words := self._indexed()) is not None:
+            has_entry = words[_INDEX + rows[new]] > 0
+            for number in new[has_entry].tolist():
+                self.put_one(int(rows[number]), int(stamps[number]), (), values[number])
+            new = new[~has_entry]
         with self._arena.locked():
-            new = new[self._make_way(rows[new], stamps[new])]
             first, count = self._allocate(length, len(new))
         if not count:
             return
@@ -176,18 +200,19 @@ class SampleCache:
             with self._arena.locked():
                 self._enter(rows[chosen], first + length * np.arange(count))
 
-    def put_one(self, row: int, stamp: int, notes: Sequence[int], value: np.ndarray) -> None:
-        """As ``put``, for an entry that has some int64 ``notes`` before its value."""
+    def put_one(self, row: int, stamp: int, notes: Sequence[int], value: np.ndarray) -> bool:
+        """As ``put``, for an entry that has some int64 ``notes`` before its value. Returns whether it was written."""
         if self._arena is None:
-            return
+            return False
         size = 8 * len(notes) + value.nbytes
         rows = np.array([row])
         with self._arena.locked():
-            is_new = self.lacks(rows)[0] or self._make_way(rows, np.array([stamp]))[0]
-            place, count = self._allocate(_HEAD + (size + 7) // 8, int(is_new))
-        if count and self._write(place, [np.array([size, stamp, *notes]), value]):
-            with self._arena.locked():
-                self._enter(rows, place)
+            place = self._place_for(rows, stamp, size)
+        if not place or not self._write(place, [np.array([size, stamp, *notes]), value]):
+            return False
+        with self._arena.locked():
+            self._enter(rows, place)
+        return True
 
     def _write(self, place: int, parts: list[np.ndarray]) -> bool:
         """Writing through the mapping would take nearly twice as long, since each new page is first zeroed."""
@@ -199,16 +224,20 @@ class SampleCache:
             )
         return False
 
-    def _make_way(self, rows: np.ndarray, stamps: np.ndarray) -> np.ndarray:
-        """Drops the entries that have other stamps. Returns for each row whether it then has none."""
-        if (words := self._indexed()) is None:
-            return np.ones(len(rows), np.bool_)
-        if len(words) < words[_END]:
-            return np.zeros(len(rows), np.bool_)
-        places = words[_INDEX + rows]
-        is_outdated = (places > 0) & (words[places + 1] != stamps)
-        self._drop(rows[is_outdated])
-        return np.asarray(is_outdated | (places == 0))
+    def _place_for(self, rows: np.ndarray, stamp: int, size: int) -> int:
+        """For one row. It is 0 if there is no room, or no need. An outdated entry gives up its place or its pages."""
+        if not self.lacks(rows)[0]:
+            words = self._mapped()
+            place = int(words[_INDEX + rows[0]])
+            if len(words) < words[_END] or words[place + 1] == stamp:
+                return 0
+            if words[place] == size:
+                words[_INDEX + rows[0]] = 0
+                words[_ENTRIES] -= 1
+                return place
+            self._drop(rows)
+        place, count = self._allocate(_HEAD + (size + 7) // 8, 1)
+        return place if count else 0
 
     def _drop(self, rows: np.ndarray) -> None:
         assert self._arena is not None
@@ -230,8 +259,8 @@ class SampleCache:
         words = self._mapped()
         end = int(words[_END])
         first = end or _INDEX + self.count
-        room = self._arena.room() if self._is_charged else REGION_BYTES
-        count = min(count, (min(end + room // 8, REGION_BYTES // 16) - first) // length)
+        room = self._arena.room() if self._is_charged else self._arena.region_bytes
+        count = min(count, (min(end + room // 8, self._arena.region_bytes // 16) - first) // length)
         new_end = first + count * length
         if count <= 0 or not words[_IS_OPEN] or len(words := self._mapped(new_end - end)) < new_end:
             return first, 0

@@ -54,13 +54,6 @@ def _read_files(
     return len(starts), 0
 
 
-def _unreadable(path: str) -> DataError:
-    listed = "It was listed when the dataset was opened."
-    if os.path.exists(path):
-        return data_error(path, None, f"the file cannot be read; check its permissions. {listed}")
-    return data_error(path, None, f"the file is gone. {listed}", FileGone)
-
-
 def _packed(names: Iterable[bytes]) -> tuple[np.ndarray, np.ndarray]:
     """The names as C strings end to end, and where each starts. The last start is their end."""
     packed = np.frombuffer(bytearray(b"\0".join(names) + b"\0"), np.uint8)
@@ -93,6 +86,13 @@ class Files(ABC):
 
     def place(self, index: int) -> tuple[str, str | None]:
         return self.path(index), None
+
+    def unreadable(self, index: int) -> DataError:
+        path = self.path(index)
+        listed = "It was listed when the dataset was opened."
+        if os.path.exists(path):
+            return data_error(path, None, f"the file cannot be read; check its permissions. {listed}")
+        return data_error(path, None, f"the file is gone. {listed}", FileGone)
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:
         return []
@@ -139,7 +139,7 @@ class Files(ABC):
                     return out[: bounds[-1]], bounds
                 path = self.path(indices[done])
                 if fault == _UNREADABLE:
-                    raise _unreadable(path)
+                    raise self.unreadable(indices[done])
                 size = os.path.getsize(path)
                 limits.require(path, None, "the file's size in bytes", size, self._limit)
                 grown = np.empty(2 * len(out) + size, np.uint8)

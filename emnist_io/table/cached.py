@@ -14,7 +14,7 @@ from ..storage.store import Ranges
 from .cached_pictures import PictureCaches
 from .column import SLAB_BYTES, Column, InMemory, Wrapper, objects
 from .field import IMAGE, LABEL, Field
-from .pictures import DecodedPictures
+from .pictures import LARGE_PICTURE, DecodedPictures
 from .table import Table
 
 _ENTRY_BYTES = 32  # that the cache needs for a row besides its values, at most
@@ -35,7 +35,8 @@ class Cached(Wrapper, ProcessLocal):
         self._mode = mode
         self._is_reserved = is_reserved
         self._cache = SampleCache(self.count, is_charged=mode == "auto" and not is_reserved)
-        self.in_memory = mode != "auto" or _size_in_cache(inner) <= resources.cache_budget()
+        fits = mode != "auto" or _size_in_cache(inner) <= resources.cache_budget()
+        self.in_memory = fits and self._cache.has_memory
         self.method = f"{inner.method}, then {'kept in memory' if self.in_memory else 'cached as far as they fit'}"
         self.may_vary = inner.may_vary
         # All rows of a chunk are kept when one of them is read, so that each chunk is decoded once.
@@ -89,6 +90,7 @@ class Cached(Wrapper, ProcessLocal):
 
     def _read_cached(self, indices: np.ndarray, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the positions that are still to be read, and their stamps."""
+        self._cache = self._cache.renewed()
         if self._starts is not None and self._filled.left and self._cache.entries < self.count and self._may_grow():
             chunks = np.searchsorted(self._starts, indices, "right") - 1
             step = max(1, SLAB_BYTES // 4 * len(self._starts) // _size_in_cache(self))
@@ -125,7 +127,7 @@ class Cached(Wrapper, ProcessLocal):
 
 
 class Loaded(Wrapper):
-    """A column of objects, such as texts, that has been read into this process's memory."""
+    """A column of objects, such as texts or encoded images, that has been read into this process's memory."""
 
     def __init__(self, inner: Column) -> None:
         super().__init__(inner)
@@ -142,7 +144,10 @@ class Loaded(Wrapper):
         return []
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        self._rows.read(indices, out)
+        if self.is_deferred:  # A ``Picture`` shares its bytes with its copies.
+            out[:] = objects([replace(picture) for picture in self._rows.rows[indices]])
+        else:
+            self._rows.read(indices, out)
 
 
 def _with_cache(column: Column, field: Field, mode: str) -> Column:
@@ -164,7 +169,10 @@ def cached(table: Table, mode: str) -> Table:
     """The table with ``cache=mode``. The labels stay as they are, since ``targets`` may change them."""
     columns = dict(table.columns)
     if table.pictures is not None and mode != "none":
-        table = replace(table, picture_caches=PictureCaches(table.pictures, mode))
+        is_large = not table.fields[IMAGE].stacks or table.columns[IMAGE].row_bytes >= LARGE_PICTURE
+        # A later transform needs a cache of its own, and custom code the images' metadata.
+        pictures = Loaded(table.pictures) if mode == "host" and is_large else table.pictures
+        table = replace(table, pictures=pictures, picture_caches=PictureCaches(pictures, mode))
     for name, column in table.columns.items():
         if name == IMAGE and table.picture_caches and not table.fields[IMAGE].stacks:
             columns[name] = DecodedPictures(table.picture_caches.after(()))

@@ -4,6 +4,7 @@ import math
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from ..base.errors import DataError, printable
 from ..storage.sample_cache import NO_STAMPS, SampleCache
 from ..storage.store import Ranges
-from .column import Column, Wrapper
+from .column import Column, Wrapper, objects
 from .pictures import Picture, Slot
 
 T = TypeVar("T")
@@ -25,6 +26,8 @@ class CachedPicture:
     """One sample's image, which has been found in the cache but has yet to be read from it."""
 
     slot: Slot
+    source: Column  # that has its ``Picture``
+    row: int  # there
     shape: tuple[int, ...]  # (C, H, W) in its file
     cached_shape: tuple[int, ...]
     held: np.ndarray | None = None  # what ``pixels`` gives
@@ -36,10 +39,11 @@ class CachedPicture:
         return math.prod(self.cached_shape)
 
     def from_file(self) -> Picture:
-        column, row, _ = self.slot
-        picture: Picture = column.inner.take(np.array([row]))[0]
+        picture: Picture = self.source.take(np.array([self.row]))[0]
         if picture.shape != self.shape:
-            raise DataError(printable(f"{column.name_of(row)}: the file was changed while it was being read."))
+            raise DataError(
+                printable(f"{self.source.name_of(self.row)}: the file was changed while it was being read.")
+            )
         return picture
 
     # The rest is as for a ``Picture``, and is for images that are cached as they were decoded.
@@ -90,6 +94,10 @@ class CachedPictures(Wrapper):
     def uncached(self) -> Column:
         return self.inner
 
+    @property
+    def undeferred(self) -> Column:
+        return self.inner
+
     def caches(self) -> list[SampleCache]:
         return [self.cache]
 
@@ -98,19 +106,25 @@ class CachedPictures(Wrapper):
         return self.inner.locate(left) if len(left) else []
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        out[:] = self.look_up(indices, self.inner, indices)
+
+    def look_up(self, indices: np.ndarray, source: Column, rows: np.ndarray) -> np.ndarray:
+        """As ``take``, for images whose files are now these ``rows`` of a column of ``Picture``s."""
+        self.cache = self.cache.renewed()
         # The stamp is taken before the file is read, so a file that changes in between is read again next time.
-        stamps = self.inner.stamps(indices) if self._looks_at_files else NO_STAMPS
+        stamps = source.stamps(rows) if self._looks_at_files else NO_STAMPS
         notes = np.empty((len(indices), _NOTES), np.int64)
         found = self.cache.read(indices, stamps, notes, is_whole=False)
-        others = iter(self.inner.take(indices[~found]))
-        stamps = np.broadcast_to(stamps, len(indices))
-        samples = zip(indices.tolist(), stamps.tolist(), found.tolist(), notes.tolist(), strict=True)
-        for position, (row, stamp, is_found, note) in enumerate(samples):
+        others = iter(source.take(rows[~found]))
+        slots = map(partial(Slot, self), indices.tolist(), np.broadcast_to(stamps, len(indices)).tolist())
+        pictures = []
+        for slot, row, is_found, note in zip(slots, rows.tolist(), found.tolist(), notes.tolist(), strict=True):
             if is_found:
-                out[position] = CachedPicture(Slot(self, row, stamp), tuple(note[:3]), tuple(note[3:]))
+                pictures.append(CachedPicture(slot, source, row, tuple(note[:3]), tuple(note[3:])))
             else:
-                out[position] = picture = next(others)
-                picture.slot = Slot(self, row, stamp)
+                pictures.append(next(others))
+                pictures[-1].slot = slot
+        return objects(pictures)
 
 
 class PictureCaches:

@@ -108,6 +108,11 @@ class Column(ABC):
         return self
 
     @property
+    def undeferred(self) -> "Column":
+        """The column that was wrapped for a step which loads its images itself."""
+        return self
+
+    @property
     def row_bytes(self) -> int:
         return self.object_bytes if self.dtype.hasobject else math.prod(self.shape) * self.dtype.itemsize
 
@@ -364,6 +369,10 @@ class Chosen(Column):
     def uncached(self) -> Column:
         inner = self._inner.uncached
         return self if inner is self._inner else Chosen(inner, self._rows)
+
+    @property
+    def undeferred(self) -> Column:
+        return Chosen(self._inner.undeferred, self._rows)
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         self._inner.read(self._rows[indices], out)

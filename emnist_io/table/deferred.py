@@ -18,9 +18,8 @@ class Deferred(Wrapper):
         self.kernel_decodable = False
 
     @property
-    def uncached(self) -> Column:
-        """The plain column, which reads its rows at once."""
-        return self.inner.uncached
+    def undeferred(self) -> Column:
+        return self.inner
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         shape = self.inner.shape if self.inner.has_one_shape else ()
@@ -38,8 +37,8 @@ class OddDeferred(Wrapper):
         self.may_vary = inner.may_vary
 
     @property
-    def uncached(self) -> Column:
-        return self.inner.uncached
+    def undeferred(self) -> Column:
+        return self.inner
 
     def take_any_size(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
         return self.inner.take_or_defer(indices, memory)

@@ -11,6 +11,19 @@ from .field import LABEL
 from .table import Table
 
 
+def _as_classes(labels: np.ndarray) -> np.ndarray:
+    """Whole floats and one-hot rows are hashed as the classes that they stand for, and other targets as they are."""
+    if (
+        labels.ndim == 2
+        and labels.shape[1] > 1
+        and ((labels == 0) | (labels == 1)).all()
+        and (labels.sum(1) == 1).all()
+    ):
+        labels = labels.argmax(axis=1)
+    is_whole = labels.dtype.kind != "f" or bool(np.isfinite(labels).all() and (labels % 1 == 0).all())
+    return np.ascontiguousarray(labels, "<i8" if is_whole else "<f8")
+
+
 def digest_of(table: Table) -> str:
     """Of all labels and the last image, whichever rows are chosen."""
     if table.digest:
@@ -20,7 +33,7 @@ def digest_of(table: Table) -> str:
     digest = hashlib.sha256()
     if labels and not labels.dtype.hasobject:
         for rows in labels.slabs():
-            digest.update(labels.take(rows).astype("<i8", copy=False).data)
+            digest.update(_as_classes(labels.take(rows)).data)
     with suppress(Undecodable):  # What becomes of such an image is for the loader to decide.
         last_row = lead.take_any_size(np.arange(max(0, lead.count - 1), lead.count))
         for last in last_row if last_row.dtype == lead.dtype else ():  # An image of an odd size is left out.

@@ -57,6 +57,10 @@ class Joined(Column):
         parts = [part.uncached for part in self._parts]
         return self if parts == self._parts else Joined(parts)
 
+    @property
+    def undeferred(self) -> Column:
+        return Joined([part.undeferred for part in self._parts])
+
     def unfolded(self, axes: int) -> Column:
         return Joined([part.unfolded(axes) for part in self._parts])
 

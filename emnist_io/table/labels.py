@@ -1,17 +1,17 @@
 """Labels that follow the user's own array, so that changing it and the images in place keeps them paired."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ..base.errors import DataError
-from .column import InMemory
+from .column import InMemory, objects
 
 
-def _codes(rows: np.ndarray) -> np.ndarray:
-    """One value for each row. A longer row is one-hot."""
-    flat = rows.reshape(len(rows), -1)
-    return flat[:, 0] if flat.shape[1] == 1 else flat.argmax(axis=1)
+def _plain(label: Any) -> Any:
+    """A list may hold tensors of one number."""
+    return label.item() if hasattr(label, "item") else label
 
 
 class CompactLabels(InMemory):
@@ -29,13 +29,31 @@ class CompactLabels(InMemory):
         out[places] = self.rows.take(indices)
 
 
+class ListOfLabels:
+    """The user's list, as far as ``FollowingLabels`` needs an array."""
+
+    dtype = np.dtype(object)
+
+    def __init__(self, labels: list[Any]) -> None:
+        self.labels = labels
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, indices: np.ndarray) -> np.ndarray:
+        return objects([self.labels[index] for index in indices.tolist()])
+
+    def copy(self) -> np.ndarray:
+        return objects(self.labels)
+
+
 class FollowingLabels(InMemory):
     """The labels that were made from ``source``. A row that has changed there since is converted again."""
 
-    def __init__(self, labels: np.ndarray, source: np.ndarray) -> None:
+    def __init__(self, labels: np.ndarray, source: np.ndarray | ListOfLabels) -> None:
         super().__init__(labels)
         self.source, self._seen = source, source.copy()
-        self._label_of = dict(zip(_codes(source).tolist(), labels.tolist(), strict=True))
+        self._label_of = dict(zip(map(_plain, self._seen.tolist()), labels.tolist(), strict=True))
         self._are_numbers = all(code == label for code, label in self._label_of.items())
 
     def _converted(self, code: object) -> int:
@@ -48,9 +66,9 @@ class FollowingLabels(InMemory):
     def catch_up(self, indices: np.ndarray) -> None:
         differs = self.source[indices] != self._seen[indices]
         if differs.any():
-            changed = indices[differs.reshape(len(indices), -1).any(axis=1)]
+            changed = indices[differs]
             rows = self.source[changed]
-            self.rows[changed] = [self._converted(code) for code in _codes(rows).tolist()]
+            self.rows[changed] = [self._converted(code) for code in map(_plain, rows.tolist())]
             self._seen[changed] = rows
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
@@ -62,11 +80,32 @@ class FollowingLabels(InMemory):
         super().read_to(indices, out, places)
 
 
-def labels_sharing(labels: np.ndarray, source: np.ndarray | None) -> InMemory:
+class TargetsInList(InMemory):
+    """Floats or rows that are read from the user's list."""
+
+    is_users = True
+
+    def __init__(self, targets: list[Any], dtype: np.dtype) -> None:
+        super().__init__(np.array(targets, dtype))
+        self.targets = targets
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        out[:] = [self.targets[index] for index in indices.tolist()]
+
+    def read_to(self, indices: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
+        out[places] = self.take(indices)
+
+
+def labels_sharing(labels: np.ndarray, source: np.ndarray | ListOfLabels | None) -> InMemory:
     """A column of ``labels``, which were made from the user's array ``source``, if there is one."""
     if source is None or len(source) != len(labels):
         return InMemory(labels)
-    if source.dtype == np.int64 and source.flags.writeable and np.array_equal(source, labels):
+    if (
+        isinstance(source, np.ndarray)
+        and source.dtype == np.int64
+        and source.flags.writeable
+        and np.array_equal(source, labels)
+    ):
         return InMemory(source)
     return FollowingLabels(labels, source)
 
@@ -81,11 +120,17 @@ def current_labels(column: InMemory) -> np.ndarray:
     """The column's own memory, which the user may change."""
     if isinstance(column, CompactLabels):
         column.rows = column.rows.astype(np.int64, copy=False)
+    if isinstance(column, TargetsInList):
+        return column.take(np.arange(column.count))
+    if not column.rows.flags.writeable:  # pandas lends its memory only for reading.
+        column.rows = column.rows.copy()
     return _caught_up(column)
 
 
-def changeable_arrays(column: InMemory) -> list[np.ndarray]:
-    """The arrays through which the user can change these labels."""
+def changeable_arrays(column: InMemory) -> list[Any]:
+    """The arrays and lists through which the user can change these labels."""
     if isinstance(column, FollowingLabels):
-        return [_caught_up(column), column.source]
+        return [_caught_up(column), getattr(column.source, "labels", column.source)]
+    if isinstance(column, TargetsInList):
+        return [column.targets]
     return [column.rows] if column.rows.dtype == column.dtype else []

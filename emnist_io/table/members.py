@@ -12,7 +12,6 @@ from ..codecs import CodecError, image, pictures, png
 from ..storage.buffers import FRESH, Buffers
 from ..storage.checked import RowSums
 from ..storage.sample_cache import NO_STAMPS
-from ..storage.small_files import Files
 from ..storage.store import Ranges, Store
 from .column import Column, UnreadRow, with_odd_rows
 from .file_rows import spacing
@@ -48,8 +47,8 @@ class OfMembers(Column):
         return self.members.locate(indices)
 
     def stamps(self, indices: np.ndarray) -> np.ndarray:
-        if isinstance(self.members, Files):
-            return self.members.stamps(indices)
+        if hasattr(self.members, "stamps"):  # Each member is a file.
+            return np.asarray(self.members.stamps(indices))
         for store, which, *_ in self.members.locate(indices):  # An archive that has changed is an error.
             for number in () if store.is_remote else np.flatnonzero(np.bincount(which)).tolist():
                 store.files[number].check()

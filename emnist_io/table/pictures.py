@@ -16,6 +16,7 @@ from .members import Members, OfMembers, fault
 
 T = TypeVar("T")
 
+LARGE_PICTURE = 1 << 15  # bytes, from which a Python call of its own adds no noticeable time to an image's decoding
 _SMALL = 1 << 19  # bytes of a picture, of which a whole batch may be held at once
 
 

@@ -71,4 +71,8 @@ def stock_advice(code: Any) -> str:
     steps = bases[:1] or list(dict.fromkeys(_STOCK_STEP[name] for name in _names_in(code) if name in _STOCK_STEP))
     if steps:
         return f"If {' and '.join(steps)} can take its place, that runs on whole batches."
-    return "The steps inside it run on whole batches if they stand in a Compose." if _wraps_known_steps(code) else ""
+    return (
+        "Pass the Compose or the transforms that it holds in its place, and they run on whole batches."
+        if _wraps_known_steps(code)
+        else ""
+    )

@@ -104,7 +104,9 @@ class CachedDecode(Decode):
         images = group.values[IMAGE]
         for picture, image in zip(pictures, images.pixels if isinstance(images, Images) else images, strict=True):
             pixels = image.pixels[0] if isinstance(image, Images) else image
-            if isinstance(pixels, np.ndarray):  # A transform that could not take the image has run as it is written.
+            if picture.slot and isinstance(
+                pixels, np.ndarray
+            ):  # A transform that could not take the image has run as it is written.
                 picture.keep(pixels, pixels.shape)
         return group
 

@@ -17,6 +17,8 @@ from .step import Batch, Fields, Line, Scaling, Step
 
 def as_given(image: Field) -> Field:
     """The one rule: a transform is given PIL images if the pixels fit one, and else tensors of the stored values."""
+    if image.kind == ANYTHING:
+        return image
     if image.dtype == torch.uint8 and image.shape[:1] == (None,):
         return image.unknown()
     return replace(image, is_pil=fits_pil(image))
@@ -73,9 +75,9 @@ class Cast(Step):
         return Scaling(divisor=(WHITE,)) if self._scales(image.dtype) else None
 
     def describe(self, name: str) -> list[Line]:
-        what = "convert any PIL image" if self.stored is None else "convert"
-        scales = self._scales(self.stored or torch.uint8)
-        return [Line(f"{what} to {self.dtype}{', and divide by 255' if scales else ''}")]
+        if self.stored is None:
+            return [Line(f"convert to {self.dtype}, only if it is still a PIL image")]
+        return [Line(f"convert to {self.dtype}{', and divide by 255' if self._scales(self.stored) else ''}")]
 
     def __call__(self, batch: Batch) -> Batch:
         values = batch.values[IMAGE]

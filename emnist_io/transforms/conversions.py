@@ -23,13 +23,13 @@ class Conversion(Transform):
 
     _any_device = True
 
-    def _target(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
+    def conversion_of(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
         """For images of ``dtype``: the new dtype, and whether the old range of values is scaled to the new range."""
         return dtype, False
 
     def _output(self, field: Field) -> Field:
         assert field.dtype is not None
-        dtype, scales = self._target(field.dtype)
+        dtype, scales = self.conversion_of(field.dtype)
         whole = [each for each in (field.dtype, dtype) if not each.is_floating_point]
         if scales and dtype != field.dtype and (len(whole) == 2 or torch.bool in whole or dtype in _TOO_WIDE):
             raise ValueError(f"{field.dtype} cannot be scaled to {dtype}. Scale to torch.float32.")
@@ -37,7 +37,7 @@ class Conversion(Transform):
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
         before = images.dtype
-        dtype, scales = self._target(before)
+        dtype, scales = self.conversion_of(before)
         if scales and before.is_floating_point and not dtype.is_floating_point:
             images.values = as_tensor(images.values).float() * (torch.iinfo(dtype).max + 0.999)
         elif scales and before not in (torch.uint8, dtype) and not before.is_floating_point:
@@ -56,7 +56,7 @@ class ToTensor(Conversion):
 
     _takes_arrays = True
 
-    def _target(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
+    def conversion_of(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
         return dtype if dtype.is_floating_point else torch.get_default_dtype(), dtype == torch.uint8
 
 
@@ -66,7 +66,7 @@ class ToTensorOf(ToTensor):
 
     dtype: torch.dtype
 
-    def _target(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
+    def conversion_of(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
         return self.dtype, dtype == torch.uint8
 
     def __repr__(self) -> str:
@@ -113,7 +113,7 @@ class ToDtype(Conversion):
         if not isinstance(self.dtype, torch.dtype):
             raise ValueError(f"dtype must be a torch dtype such as torch.float32, not {self.dtype!r:.80}.")
 
-    def _target(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
+    def conversion_of(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
         return self.dtype, self.scale
 
 
@@ -130,7 +130,7 @@ class ConvertImageDtype(Conversion):
     def __post_init__(self) -> None:
         ToDtype(self.dtype)
 
-    def _target(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
+    def conversion_of(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
         return self.dtype, True
 
 

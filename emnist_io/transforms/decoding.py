@@ -21,6 +21,7 @@ from .parameters import InterpolationMode
 from .resizing import Resizing
 from .stacking import as_images, groups_of, one_by_one, rejoin
 from .step import Batch, Step
+from .user_code import AsWritten
 
 
 def _resize(picture: Picture, box: np.ndarray, filters: np.ndarray, out: np.ndarray) -> None:
@@ -52,6 +53,11 @@ def resizes_pictures(step: Step, images: Field) -> bool:
     if images.is_pil:
         return step.transform._blends()
     return bool(step.transform.antialias) and step.transform.interpolation == InterpolationMode.BILINEAR
+
+
+def _as_array(pixels: np.ndarray) -> np.ndarray:
+    """What NumPy makes of the PIL image."""
+    return (pixels[..., 0] if pixels.shape[2] == 1 else pixels).copy()
 
 
 def _field_of(picture: Picture) -> Field:
@@ -87,7 +93,10 @@ class Decode(FewAtATime):
         return piece
 
     def _decoded(self, picture: Picture) -> Any:
-        if self.steps and self.steps[0].runs_user_code and picture.shape[0] in PIL_MODES:
+        first = self.steps[0] if self.steps else None
+        if isinstance(first, AsWritten) and first.is_albumentations and first.is_last:
+            return picture.with_pixels(_as_array)
+        if first and first.runs_user_code and picture.shape[0] in PIL_MODES:
             return picture.with_pixels(partial(to_pil, info=picture.info()))  # Both have the channels last.
         return as_decoded(picture.image()[None])
 

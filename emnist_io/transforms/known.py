@@ -124,7 +124,7 @@ class KnownStep(InGroups):
             return Scaling(self.transform.mean, self.transform.std)  # type: ignore[arg-type]
         if not isinstance(self.transform, Conversion) or image.dtype is None:
             return None
-        dtype, scales = self.transform._target(image.dtype)
+        dtype, scales = self.transform.conversion_of(image.dtype)
         if self._passes_over(image) or dtype == image.dtype:
             return Scaling()
         if not dtype.is_floating_point:

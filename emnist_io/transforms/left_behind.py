@@ -1,74 +1,99 @@
 """Refuses a transform that would move the image, and leave behind a field that lies on it."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
+import torch
+from PIL import Image
 
-from ..table.field import IMAGE, MASK, ROLES, Field
+from ..table.field import ANYTHING, IMAGE, INDEX, LABEL, MASK, SIZE, Field
 from ..table.table import Table
-from .libraries import drawing_once, is_v2, moves_pixels, name_of
+from .libraries import drawing_once, moves_pixels, name_of
 
-_POSITION_WORDS = re.compile(
-    r"b?box(es)?|boundingbox(es)?|(key)?points?|kpts?|landmarks?|joints|polygons?|[xy](min|max)|segmentations?"
-)
-_WHOLE_SAMPLE = "Pass a function of the whole sample as transforms=, and move everything there."
-_WRAP = " For v2's steps, the function wraps each field in its class from torchvision.tv_tensors."
+_BOX = 4  # numbers
+_WHOLE_SAMPLE = "Pass your own function of the whole sample as transforms=, and move everything there."
 _STILL = "If it moves no pixel, give it the attribute moves_pixels = False."
+_APART = "If the field does not lie on the image, give the whole transform the attribute moves_pixels = False."
 
 
-def _names_positions(name: str) -> bool:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    joined = re.sub(r"\b([xy])[ _](min|max)", r"\1\2", spaced.replace("_", " "))
-    return any(_POSITION_WORDS.fullmatch(word) for word in re.findall(r"[a-z]+", joined))
+def _items_of(value: Any) -> list[Any]:
+    if isinstance(value, Mapping):
+        return list(value.values())
+    return list(value) if isinstance(value, list | tuple) else []
 
 
-def _keys_in(document: Any) -> Iterator[str]:
-    if isinstance(document, dict):
-        yield from map(str, document)
-    if isinstance(document, dict | list):
-        for item in document.values() if isinstance(document, dict) else document:
-            yield from _keys_in(item)
+def _count_numbers(values: list[Any]) -> int:
+    return sum(isinstance(value, Real) and not isinstance(value, bool) for value in values)
 
 
-def _has_size_of(field: Field, image: Field) -> bool:
-    def matches(size: tuple[int | None, ...]) -> bool:
-        return all(None in (a, b) or a == b for a, b in zip(size, image.shape[-2:], strict=True))
+def _is_row(value: Any) -> bool:
+    if isinstance(value, np.ndarray | torch.Tensor):
+        return value.ndim == 1
+    return isinstance(value, list | tuple) and _count_numbers(list(value[:2])) == 2
 
-    return len(field.shape) > 1 and len(image.shape) > 1 and (matches(field.shape[:2]) or matches(field.shape[-2:]))
+
+def has_two_axes(value: Any) -> bool:
+    """Whether a Python value is or holds an image, or numbers with two or more axes."""
+    if isinstance(value, np.ndarray | torch.Tensor):
+        return value.ndim > 1
+    items = _items_of(value)
+    if isinstance(value, list | tuple) and items and all(map(_is_row, items)):
+        return True
+    return isinstance(value, Image.Image) or any(map(has_two_axes, items))
 
 
-def _how_it_lies_on_image(table: Table, name: str, alias: str) -> str:
-    field = table.fields[name]
-    is_list_of_points = len(field.shape) == 2 and field.shape[1] in (2, 4)
-    if field.kind != "text" and (_names_positions(name) or _names_positions(alias) or is_list_of_points):
-        return "holds boxes or points, going by its name or its shape"
-    if _has_size_of(field, table.fields[IMAGE]):
-        return "has the image's size"
-    if field.kind == "json" and table.count:
-        (document,) = table.columns[name].take(np.zeros(1, np.int64))
-        if key := next(filter(_names_positions, _keys_in(document)), None):
-            return f"holds boxes or points under {key!r}"
+def _has_four_numbers(document: Any, is_inner: bool = False) -> bool:
+    """Beside text, four numbers count only within a list or an inner object, since any metadata may have as many."""
+    items = _items_of(document)
+    if _count_numbers(items) == _BOX and (is_inner or len(items) == _BOX):
+        return True
+    return any(_has_four_numbers(item, is_inner=True) for item in items)
+
+
+def _how_it_may_lie_on_image(table: Table, field: Field) -> str:
+    if field.kind == "picture":
+        return "is an image"
+    if len(field.shape) > 1:
+        return "has two or more axes"
+    is_open = field.kind == "json" or (field.shape == (None,) and field.kind != ANYTHING)
+    if field.name == LABEL or not (field.shape == (_BOX,) or is_open):
+        return ""
+    if field.shape == (_BOX,):
+        return "has four numbers, as a box does"
+    column = table.columns[field.name]
+    for value in column.take(np.arange(min(16, column.count))):
+        value = value.tolist() if isinstance(value, np.ndarray) else value
+        if has_two_axes(value) or _has_four_numbers(value):
+            return "has numbers that may be boxes or points"
     return ""
 
 
-def field_on_image(table: Table, aliases: Mapping[str, str]) -> str:
-    """In words: a field other than the mask that must move if the image does. ``aliases`` are a dict sample's keys."""
-    for name in table.fields:
-        if name not in ROLES and (how := _how_it_lies_on_image(table, name, aliases.get(name, ""))):
-            return f"the field {name!r}, which {how}"
-    return ""
+def in_sample(place: Any) -> str:
+    """As ``field_on_image``, for a value in a custom dataset's sample."""
+    return f"the sample's value at {place!r}, which is or holds an image or an array with two or more axes"
 
 
-def _refuse(transform: Any, left: str, reason: str, remedy: str) -> None:
+def field_on_image(table: Table, aliases: Mapping[str, Any]) -> str:
+    """In words: a field other than the mask that may have to move with the image. ``aliases`` are its places."""
+    fields = [field for name, field in table.fields.items() if name not in (IMAGE, MASK, INDEX, SIZE)]
+    for field in fields:
+        if field.kind == ANYTHING and len(field.shape) > 1:
+            return in_sample(aliases.get(field.name, field.name))
+        if how := _how_it_may_lie_on_image(table, field):
+            return f"the field {field.name!r}, which {how}"
+    numbers = [field.name for field in fields if field.dtype and not field.shape and field.name != LABEL]
+    return f"the fields {', '.join(map(repr, numbers))}, which may hold a box" if len(numbers) >= _BOX else ""
+
+
+def _refuse(transform: Any, left: str, reason: str, remedy: str, if_unsure: str = _STILL) -> None:
     moves = moves_pixels(transform)
     if moves:
         raise ValueError(f"{name_of(transform)} would move the image without {left}, because {reason}. {remedy}")
     if moves is None:
-        raise ValueError(
-            f"{name_of(transform)} might move the image without {left}, because {reason}. {remedy} {_STILL}"
-        )
+        problem = f"{name_of(transform)} might move the image without {left}, because {reason}."
+        raise ValueError(f"{problem} {remedy} {if_unsure}".rstrip())
 
 
 def refuse_without_mask(transform: Any, why: str) -> None:
@@ -78,10 +103,11 @@ def refuse_without_mask(transform: Any, why: str) -> None:
 
 def refuse_without_field(transform: Any, left: str) -> None:
     """``left`` is from ``field_on_image``."""
-    _refuse(transform, left, "it is given only the image and its mask", _WHOLE_SAMPLE + _WRAP * is_v2(transform))
+    remedy = f"{_WHOLE_SAMPLE} A mask of the image's size needs only masks=. {_APART}"
+    _refuse(transform, left, "it is given only the image and its mask", remedy, if_unsure="")
 
 
-def check_batch_transform(function: Any, table: Table | None, aliases: Mapping[str, str]) -> None:
+def check_batch_transform(function: Any, table: Table | None, aliases: Mapping[str, Any]) -> None:
     """Raises if a ``batch_transform`` would leave a field behind, or make one draw for a whole batch."""
     remedy = "Pass it to the dataset as transform=, where it is just as fast."
     if name := drawing_once(function):

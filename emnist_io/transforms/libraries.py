@@ -18,6 +18,7 @@ OURS: dict[str, Any] = {name: kind for name in ours.__all__ if not issubclass(ki
 _MOVING = {"AugMix", "FiveCrop", "RandomIoUCrop", "RandomZoomOut", "TenCrop"}
 _STILL = {"Identity", "JPEG", "RandomChannelPermutation", "RandomPhotometricDistort", "ToPILImage", "ToPureTensor"}
 _STILL_IN_TIMM = {"MaybePILToTensor", "MaybeToTensor", "RandomErasing"}
+PRESET = "ImageClassification"  # the class of ``weights.transforms()``
 CONTAINERS = {"Compose", "RandomApply", "RandomChoice", "RandomOrder", "Views"}
 # torchvision's random transforms whose names do not start with "Rand", and those that draw from a range argument.
 _DRAWING = {"AugMix", "AutoAugment", "ColorJitter", "ElasticTransform", "ScaleJitter", "TrivialAugmentWide"}
@@ -111,10 +112,23 @@ def ancestors(transform: Any) -> list[str]:
     return [kind.__name__ for kind in kinds if _is_torchvisions(kind) or OURS.get(kind.__name__) is kind]
 
 
+def _parts_of_preset(preset: Any) -> list[Any]:
+    v1 = sys.modules["torchvision.transforms"]
+    return [
+        v1.Resize(preset.resize_size, preset.interpolation, antialias=preset.antialias),
+        v1.CenterCrop(preset.crop_size),
+        ours.ToImage(),
+        v1.ConvertImageDtype(torch.float32),
+        v1.Normalize(preset.mean, preset.std),
+    ]
+
+
 def parts_of(transform: Any) -> list[Any]:
     """The transforms within a container such as ``Compose``. For anything else, the list is empty."""
     if isinstance(transform, torch.nn.Sequential):
         return list(transform)
+    if torchvision_name(transform) == PRESET:
+        return _parts_of_preset(transform)
     is_container = CONTAINERS & set(ancestors(transform)) or "BaseCompose" in _albumentations_classes(transform)
     return list(transform.transforms) if is_container else []
 
@@ -126,7 +140,7 @@ def in_order(transform: Any) -> Iterator[Any]:
         raise TypeError(f"A transform must be callable, not {transform!r:.80}. Put a list of steps in Compose([...]).")
     if is_patched(transform):
         yield transform
-    elif kind in (Compose, torch.nn.Sequential) or name == "Compose":
+    elif kind in (Compose, torch.nn.Sequential) or name in ("Compose", PRESET):
         for part in parts_of(transform):
             yield from in_order(part)
     elif kind is not torch.nn.Identity and name != "Identity":
@@ -142,9 +156,11 @@ def is_stock(transform: Any) -> bool:
 
 def takes_mask(transform: Any) -> bool:
     """Whether it can be given a mask beside the image, and has not declared that it has no use for one."""
+    if is_albumentations(transform):
+        return True
     if getattr(transform, "moves_pixels", True) is False:
         return False
-    return is_albumentations(transform) or (is_v2(transform) and all(map(takes_mask, parts_of(transform))))
+    return is_v2(transform) and all(map(takes_mask, parts_of(transform)))
 
 
 def moves_pixels(transform: Any) -> bool | None:

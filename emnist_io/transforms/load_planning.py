@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ..table.column import Column
 from ..table.deferred import Deferred, OddDeferred
 from ..table.field import IMAGE, MASK, Field, role_of
+from ..table.pictures import LARGE_PICTURE
 from ..table.table import Table
 from .branching import BySize
 from .caching import CachedDecode, settings_of, steps_before_cache
@@ -19,8 +20,7 @@ from .step import Compound, Fields, Step
 from .views import Fork, InView
 
 # Bytes of one image.
-_LARGE_PICTURE = 1 << 15  # From here on, a Python call of its own adds no noticeable time to its decoding.
-_LARGE_ARRAY = 1 << 19  # The same for its copying.
+_LARGE_ARRAY = 1 << 19  # From here on, a Python call of its own adds no noticeable time to its copying.
 _SMALL_RESULT = 1 << 20  # Up to here, a whole batch may be held.
 
 
@@ -75,7 +75,7 @@ def _sets_size(step: Step) -> bool:
     return isinstance(step, KnownStep) and step.transform._sets_size
 
 
-def _steps_until_small(steps: Sequence[Step], fields: Fields) -> int:
+def steps_until_small(steps: Sequence[Step], fields: Fields) -> int:
     """How many of the steps it takes to make the images small. Before a step has set a size, custom code may."""
     count = 0
     sized: set[str] = set()
@@ -97,15 +97,15 @@ def decodes_one_by_one(table: Table, steps: Sequence[Step]) -> bool:
     """Whether to leave the images encoded until the steps, which then decode them a few at a time."""
     if table.pictures is None:
         return False
-    is_large = table.columns[IMAGE].row_bytes >= _LARGE_PICTURE
-    return not table.fields[IMAGE].stacks or (is_large and _steps_until_small(steps, given_fields(table)) > 0)
+    is_large = table.columns[IMAGE].row_bytes >= LARGE_PICTURE
+    return not table.fields[IMAGE].stacks or (is_large and steps_until_small(steps, given_fields(table)) > 0)
 
 
 def decoding(table: Table, steps: list[Step]) -> tuple[Decode, list[Step]]:
     """The step that decodes, which takes in the first of the steps, and the others."""
     fields = given_fields(table)
     steps = _with_resize_first(steps, fields)
-    count = _steps_until_small(steps, fields)
+    count = steps_until_small(steps, fields)
     return Decode(tuple(steps[:count]), bool(steps) and resizes_pictures(steps[0], fields[IMAGE])), steps[count:]
 
 
@@ -154,14 +154,14 @@ def with_loading(table: Table, steps: list[Step]) -> tuple[Table, list[Step]]:
     if decodes_one_by_one(table, steps):
         return _with_decoding(table, steps)
     fields = given_fields(table)
-    count = _steps_until_small(steps, fields)
+    count = steps_until_small(steps, fields)
     if _shrinks_large_arrays(table, steps[:count]):
         few = FewAtATime(tuple(steps[:count]))
         return _with_deferred(table, Deferred(table.columns[IMAGE]), few), [few, *steps[count:]]
     forks = [place for place, step in enumerate(steps) if isinstance(step, Fork)]
     shared = forks[0] if forks else len(steps)
     steps = [*grouped_by_size(steps[:shared], fields), *steps[shared:]]
-    if not table.columns[IMAGE].may_vary or not (count := _steps_until_small(steps, fields)):
+    if not table.columns[IMAGE].may_vary or not (count := steps_until_small(steps, fields)):
         return table, [ToPIL(), *steps]
     few = FewAtATime(tuple(steps[:count]))
     for role in {IMAGE, MASK}.intersection(few.names):

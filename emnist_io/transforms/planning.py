@@ -77,10 +77,12 @@ class _Planner:
                 steps.append(step)
         return steps
 
-    def closing_cast(self) -> list[Step]:
-        """A picture that is left at the end becomes a tensor, as if there were no transform."""
+    def closed(self, steps: list[Step]) -> list[Step]:
+        """The steps with their end. A PIL image that is left becomes a tensor, as if there were no transform."""
+        if steps and isinstance(steps[-1], AsWritten) and (last := steps[-1].as_last()):
+            return [*steps[:-1], last]
         is_left = self.fields[IMAGE].is_pil is not False or self._stored not in (None, self._dtype)
-        return [Cast(self._dtype, self._stored)] if is_left else []
+        return [*steps, Cast(self._dtype, self._stored)] if is_left else steps
 
     def _steps_of(self, written: Any) -> Iterator[Step]:
         is_pil = self.fields[IMAGE].is_pil
@@ -159,7 +161,7 @@ def _with_views(table: Table, planner: _Planner, shared: list[Step], views: View
     of_views = []
     for transform in views.transforms:
         branch = copy.copy(planner)
-        of_views.append(with_custom_code_together([*branch.steps([transform]), *branch.closing_cast()]))
+        of_views.append(with_custom_code_together(branch.closed(branch.steps([transform]))))
     roles = tuple(role for role in (IMAGE, MASK) if role in table.fields)
     if not shared and any(decodes_one_by_one(table, steps) for steps in of_views):
         decodes, others = zip(*(decoding(table, steps) for steps in of_views), strict=True)
@@ -170,7 +172,7 @@ def _with_views(table: Table, planner: _Planner, shared: list[Step], views: View
 
 
 def plan_transform(
-    table: Table, transform: Any, dtype: torch.dtype, aliases: Mapping[str, str], of_labels: Sequence[Step]
+    table: Table, transform: Any, dtype: torch.dtype, aliases: Mapping[str, Any], of_labels: Sequence[Step]
 ) -> tuple[Table, list[Step]]:
     """The steps for a ``transform`` and then ``of_labels``, and the table to read. ``dtype`` is the dataset's."""
     if moves_pixels(transform) is not False and (left := left_behind.field_on_image(table, aliases)):
@@ -180,7 +182,7 @@ def plan_transform(
     if parts and type(parts[-1]) is Views:
         table, steps = _with_views(table, planner, with_custom_code_together(planner.steps(parts[:-1])), parts[-1])
         return table, with_custom_code_together([*steps, *of_labels])
-    steps = [*planner.steps(parts), *planner.closing_cast()]
+    steps = planner.closed(planner.steps(parts))
     if any(step.custom_parts for step in steps):
         return with_loading(table, with_custom_code_together([*steps, *of_labels]))
     table, steps = with_loading(table, steps)

@@ -16,7 +16,7 @@ from .base import Transform
 from .containers import Views
 from .conversions import ToPureTensor
 from .geometry import Nearest
-from .libraries import OURS, ancestors, code_of, is_ours, is_patched, is_v2, timm_name, torchvision_name
+from .libraries import OURS, PRESET, ancestors, code_of, is_ours, is_patched, is_v2, timm_name, torchvision_name
 from .parameters import InterpolationMode
 from .policies import BY_NAME, AutoAugment, Policy, learned
 from .resizing import RandomResizedCrop, Resizing
@@ -134,7 +134,7 @@ def _add_settings(value: Any, settings: Snapshot, namespaces: set[Any]) -> None:
         settings.add_value(value.tobytes)
     elif type(value) is torch.Tensor:
         settings.add_value(lambda: storable(value).tobytes())
-    elif is_ours(value) or torchvision_name(value) in OURS or timm_name(value) in (*READERS, "AugmentOp"):
+    elif is_ours(value) or torchvision_name(value) in (*OURS, PRESET) or timm_name(value) in (*READERS, "AugmentOp"):
         settings.add_objects(vars(value).values)
         namespaces.update(code_of(value))
         parts = [item for name, item in vars(value).items() if name[0] != "_" or name in _READ_THOUGH_PRIVATE]

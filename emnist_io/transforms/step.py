@@ -116,6 +116,10 @@ class Step(ABC):
         """For a step that only changes the dtype and the scale of such images: how. Another library can then do it."""
         return None
 
+    def for_warm_up(self) -> "Step | None":
+        """A step that runs the same compiled loops on sample 0 and calls no custom code, if there is one."""
+        return None if self.runs_user_code else self
+
     @abstractmethod
     def describe(self, name: str) -> list[Line]:
         """What the step does to one of its ``names``."""
@@ -161,6 +165,14 @@ def run(stages: Iterable[Stage], batch: Any) -> Any:
     for stage in stages:
         batch = stage(batch)
     return batch
+
+
+def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
+    """The steps, each followed by those within it."""
+    for step in steps:
+        yield step
+        if isinstance(step, Compound):
+            yield from all_steps(step.steps)
 
 
 def output_of(steps: Iterable[Step], fields: Fields) -> Fields:

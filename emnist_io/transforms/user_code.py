@@ -3,7 +3,7 @@
 import functools
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -86,7 +86,10 @@ def _for_albumentations(value: Any) -> Any:
     return np.array(value) if isinstance(value, Image.Image) else value
 
 
+@dataclass(frozen=True)
 class _AlbumentationsCall(Call):
+    is_last: bool = False  # If not, its result is made what the transforms after it expect.
+
     def start_batch(self, batch: Batch) -> None:
         # A pipeline has generators of its own, which no global seed reaches, and which each worker would repeat.
         if batch.seeds is not None and (getattr(self.function, "seed", None) is None or get_worker_info()):
@@ -96,6 +99,8 @@ class _AlbumentationsCall(Call):
     def __call__(self, image: Any, mask: torch.Tensor | None) -> tuple[Any, Any]:
         masks = {} if mask is None else {MASK: _for_albumentations(mask)}
         result = self.function(image=_for_albumentations(image), **masks)
+        if self.is_last:
+            return result[IMAGE], result.get(MASK)
         return self._image(result[IMAGE], image), None if mask is None else self._mask(result[MASK])
 
     def _image(self, result: Any, given: Any) -> Any:
@@ -161,6 +166,21 @@ class AsWritten(Step):
     def _moves_mask(self) -> bool:
         return self.has_mask and any(type(call) is not Call for call in self.calls)
 
+    @property
+    def is_albumentations(self) -> bool:
+        return all(isinstance(call, _AlbumentationsCall) for call in self.calls)
+
+    @property
+    def is_last(self) -> bool:
+        return isinstance(last := self.calls[-1], _AlbumentationsCall) and last.is_last
+
+    def as_last(self) -> "AsWritten | None":
+        """For the end of a pipeline, if it ends with Albumentations. Its result is then delivered as it is."""
+        *earlier, last = self.calls
+        if not isinstance(last, _AlbumentationsCall):
+            return None
+        return replace(self, calls=(*earlier, replace(last, is_last=True)))
+
     def then(self, other: "AsWritten") -> "AsWritten":
         return AsWritten(self.calls + other.calls, self.has_mask, self.lines + other.lines)
 
@@ -176,7 +196,8 @@ class AsWritten(Step):
 
     def __call__(self, batch: Batch) -> Batch:
         with timing.stage("transform"):
-            images = images_with_metadata(batch) if self.custom_parts else samples_of(batch, IMAGE)
+            needs_info = self.custom_parts and not self.is_albumentations
+            images = images_with_metadata(batch) if needs_info else samples_of(batch, IMAGE)
             masks = samples_of(batch, MASK) if self.has_mask else [None] * len(images)
             for call in self.calls:
                 call.start_batch(batch)
@@ -220,7 +241,9 @@ class TargetTransform(Step):
 
     def __call__(self, batch: Batch) -> Batch:
         stored = batch.values[LABEL]
-        labels = stored.tolist() if stored.dtype in (np.int64, object) else as_tensor(stored).unbind()
+        labels = (
+            stored.tolist() if stored.ndim == 1 and stored.dtype in (np.int64, object) else as_tensor(stored).unbind()
+        )
         targets: list[Any] = []
         with timing.stage("transform"):
             try:

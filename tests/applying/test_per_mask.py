@@ -36,7 +36,7 @@ def test_masks_are_copied_and_work_beside_other_functions_on_channels_and_under_
 def test_a_nan_counts_even_outside_the_mask_as_in_the_product():
     frames = np.ones((2, 4, 4), np.float32)
     frames[1, 0, 1] = np.nan
-    found = apply(FrameDataset(frames), {"sums": per_mask(np.eye(4))})["sums"]
+    found = apply(FrameDataset(frames), {"sums": per_mask(np.eye(4, dtype=">f4"))})["sums"]
     assert found[0] == 4 and found[1].isnan()
 
 

@@ -11,7 +11,8 @@ from PIL import Image
 from torch.utils.data import ConcatDataset, Subset
 
 import made
-from emnist_io import DataError, EmnistHDF5Dataset, Loader, open_dataset
+from emnist_io import DataError, EmnistHDF5Dataset, Loader, convert, open_dataset
+from emnist_io import transforms as T
 
 
 def delivered(loader):
@@ -64,8 +65,10 @@ FORMS = {
     "int64": lambda labels: labels,
     "uint8": lambda labels: labels.astype(np.uint8),
     "tensor": lambda labels: torch.tensor(labels, dtype=torch.int32),
-    "floats in a column": lambda labels: labels[:, None].astype(np.float32),
-    "one-hot": lambda labels: np.eye(5)[labels],
+    "floats": lambda labels: labels.astype(np.float32),
+    "list": lambda labels: labels.tolist(),
+    "list of floats": lambda labels: (labels * 1.0).tolist(),
+    "list of text": lambda labels: np.array(list("abcde"))[labels].tolist(),
     "text": lambda labels: np.array(list("abcde"))[labels],
     "objects": lambda labels: np.array(list("abcde"), object)[labels],
 }
@@ -80,7 +83,8 @@ def test_images_and_labels_that_are_shuffled_in_place_stay_paired(form):
     for seed in range(3):
         assert data.targets.tolist() == images[:, 0, 0, 0].tolist()
         order = np.random.default_rng(seed).permutation(20)
-        images[:], labels[:] = images[order], labels[order]
+        images[:] = images[order]
+        labels[:] = [labels[row] for row in order] if isinstance(labels, list) else labels[order]
         ((found, found_labels),) = loader
         assert found[:, 0, 0, 0].tolist() == found_labels.tolist() == images[:, 0, 0, 0].tolist()
 
@@ -120,3 +124,34 @@ def test_a_missing_label_or_path_in_a_dataframe_is_an_error(frame):
         holed = frame.assign(**{column: frame[column].where(frame.number != 2)})
         with pytest.raises((DataError, TypeError), match="row 3"):
             open_dataset(holed.path, labels=holed.number if column == "number" else holed.name)
+
+
+TARGETS = {
+    "whole floats": np.arange(6, dtype=np.float32),
+    "fractions": [0.5, 1.5, 2.0, 3.0, 4.0, 5.0],
+    "one-hot": np.eye(6, dtype=np.uint8),
+    "four classes": torch.rand(6, 4) < 0.5,
+    "a column": np.arange(6)[:, None],
+    "lists": [[0, 1, 1]] * 6,
+    "with a gap in a row": np.array([[1.0, np.nan]] * 6),
+}
+
+
+@pytest.mark.parametrize("form", TARGETS)
+def test_floats_and_rows_come_as_they_were_given(form):
+    targets = TARGETS[form]
+    expected = torch.as_tensor(np.asarray(targets))
+    data = open_dataset(np.zeros((6, 5, 5), np.uint8), labels=targets, transform=T.RandomHorizontalFlip())
+    for found in (next(iter(Loader(data, 6)))[1], torch.stack([target for _, target in data]), data.targets):
+        torch.testing.assert_close(found, expected, equal_nan=True)
+    with pytest.raises(DataError, match="no classes"):
+        _ = data.classes
+    written = open_dataset(convert(data, "a.h5"), fields="/label")
+    torch.testing.assert_close(written[:], expected, equal_nan=True)
+
+
+def test_a_dataframes_columns_are_targets_and_a_pair_of_axes_may_lie_on_the_image(frame):
+    targets = frame[["number", "number"]] / 2
+    assert np.array_equal(open_dataset(frame.path, labels=targets).targets, targets)
+    with pytest.raises(ValueError, match="without the field 'label', which has two or more axes"):
+        open_dataset(frame.path, labels=np.ones((len(frame), 5, 2)), transform=T.RandomHorizontalFlip())

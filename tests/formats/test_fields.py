@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import ConcatDataset, DataLoader, StackDataset, Subset
+from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 import made
 from emnist_io import DataError, FrameDataset, Loader, convert, open_dataset, save
@@ -172,11 +172,7 @@ def test_labels_that_are_no_labels_point_to_fields_and_the_hint_works(values, ke
         open_dataset(path, labels=key if key == "other" else None)
     hint = eval(str(error.value).rpartition("fields=")[2].partition(")")[0] + ")")
     assert np.array_equal(open_dataset(path, fields=hint)[:][1], values)
-    with pytest.raises(DataError, match="StackDataset"):
-        open_dataset(SCANS.images, labels=values)
-    assert np.array_equal(
-        next(iter(Loader(StackDataset(open_dataset(SCANS.images, fields="image"), values), 99)))[1], values
-    )
+    assert np.array_equal(open_dataset(SCANS.images, labels=values)[:][1], values)
 
 
 @pytest.mark.parametrize("store", ["flat", "channels last", "channels first", "npy", "idx", "saved", "tensor"])

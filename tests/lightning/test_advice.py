@@ -90,7 +90,7 @@ class Theirs(torch.utils.data.Dataset):
 
 def test_a_dataset_or_a_collate_fn_that_needs_python_is_named():
     after = profile(Loader(open_dataset(convert(Theirs(), "a.h5")), 4))
-    assert_mended(profile(Loader(Theirs(), 4, num_workers=0)), after, "Theirs is not one of", "convert()")
+    assert_mended(profile(Loader(Theirs(), 4, num_workers=0)), after, "Theirs is a custom dataset", "open_dataset(")
     before = profile(Loader(numbered(), 4, num_workers=0, collate_fn=slowly(default_collate, STEP)))
     assert_mended(before, after, "because collate_fn", "leaving out collate_fn")
 

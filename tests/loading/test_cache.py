@@ -283,3 +283,75 @@ def test_the_state_of_an_image_folder_touches_no_file(v1):
     expected = Loader(image_folder("data", None), 2).state_dict()
     os.rename("data", "gone")
     assert loader.state_dict() == expected
+
+
+@pytest.mark.parametrize("sizes", ["several", "small"])
+def test_outdated_entries_give_their_place_to_the_new_ones(v1, sizes):
+    data = image_folder(write_images("data", SIZES[sizes]), T.Resize((8, 8)))
+    loader = Loader(data, 4)
+    used = set()
+    for mode in (0o600, 0o644, 0o640):
+        for path, _ in data.samples:
+            os.chmod(path, mode)
+        list(loader)
+        used.add((loader.stats()["cached_samples"], loader.stats()["cached_bytes"]))
+    assert len(used) == 1
+
+
+@pytest.mark.parametrize("sizes", ["several", "one"])
+def test_with_the_host_cache_no_transform_needs_the_files(sizes):
+    steps = [T.Resize((20, 20)), T.CenterCrop(9), T.Compose([ImageOps.mirror, T.Resize((9, 9))])]
+    root = write_images("data", SIZES[sizes])
+    expected = [open_dataset(root, transform=transform)[:] for transform in steps]
+    data = open_dataset(root, transform=steps[0], cache="host")
+    os.rename(root, "gone")
+    made.assert_same([data.with_transform(transform)[:] for transform in steps], expected)
+
+
+def test_a_folder_whose_transform_is_swapped_for_validation_keeps_both_caches(v1):
+    data = image_folder(write_images("data", SIZES["several"]), None)
+    decoded = []
+    for data.transform in [T.RandomCrop(20), T.Resize((20, 20))] * 2:
+        decoded.append(decoded_in_epoch(Loader(data, 4)))
+    assert min(decoded[:2]) > 0 == max(decoded[2:])
+
+
+def test_a_process_whose_parent_drops_the_dataset_gets_a_cache_of_its_own():
+    data = open_dataset(write_images("data", SIZES["several"]), transform=T.Resize((20, 20)))
+    data[:]
+    dropped, has_dropped = os.pipe()
+    if not (child := os.fork()):
+        os.read(dropped, 1)
+        loader = Loader(data, 4)
+        os._exit(int(not decoded_in_epoch(loader) > 0 == decoded_in_epoch(loader)))
+    del data
+    os.write(has_dropped, b"1")
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_worker_has_a_cache_for_a_transform_that_its_parent_has_not_used():
+    data = open_dataset(write_images("data", SIZES["several"]))
+    data.transform = T.Resize((20, 20))
+
+    def cached(_):
+        return Loader(data).stats()["cached_samples"]
+
+    assert list(DataLoader(data, 3, num_workers=1, collate_fn=cached)) == [3, 6]
+
+
+def test_the_cache_works_under_a_limit_on_file_sizes_or_says_that_it_does_not():
+    code = (
+        "import resource, sys; from emnist_io import Loader, open_dataset\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[1]), -1))\n"
+        "loader = Loader(open_dataset('data')); list(loader); print(loader.stats()['cached_samples'])"
+    )
+    write_images("data", SIZES["small"])
+    assert made.python("-c", code, str(100 << 30)).stdout == "6\n"
+    tight = made.python("-c", code, "4096")
+    assert tight.stdout == "0\n" and "ulimit -f" in tight.stderr
+
+
+def test_dali_reads_large_compressed_arrays_through_the_cache(loader_class):
+    path = made.h5("a.h5", {"compression": "gzip"}, images=np.zeros((4, 3, 500, 500), np.uint8))
+    loader = loader_class(open_dataset(path, fields="image", transform=T.CenterCrop(24)), 2)
+    assert decoded_in_epoch(loader) > 0 == decoded_in_epoch(loader)

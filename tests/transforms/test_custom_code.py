@@ -13,6 +13,7 @@ from PIL import Image, ImageOps, PngImagePlugin
 from torch.utils.data import DataLoader, StackDataset, Subset
 
 import made
+from benchmarks import reference
 from benchmarks.reference import torchvision
 from emnist_io import DataError, Loader, open_dataset
 from emnist_io import transforms as T
@@ -245,3 +246,14 @@ def test_versions_that_give_other_results_run_as_written(v1, timm, monkeypatch):
     monkeypatch.setattr(torchvision(), "__version__", "0.25.0+cpu")
     monkeypatch.setattr(timm, "__version__", "0.6.13")
     assert slow_steps(opened(dataset.transform)) == ["ElasticTransform", "RandAugment"]
+
+
+@pytest.mark.parametrize("weights", ["ResNet18_Weights", "EfficientNet_B0_Weights"])
+def test_the_preset_of_pretrained_weights_is_batched_and_follows_its_settings(v1, weights):
+    torchvision = reference.torchvision()
+    preset = getattr(torchvision.models, weights).DEFAULT.transforms()
+    data = torchvision.datasets.ImageFolder(made.photographs(4), preset)
+    loader = Loader(data, 4)
+    assert "a sample at a time" not in loader.explain() and "255" not in loader.explain()
+    for preset.crop_size in ([224], [100]):
+        torch.testing.assert_close(list(loader), list(torch.utils.data.DataLoader(data, 4)), rtol=0, atol=1e-5)

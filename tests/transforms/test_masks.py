@@ -150,7 +150,8 @@ ON_THE_IMAGE = {
     "boxes": np.ones((40, 4)),
     "target": np.ones((40, 5, 4)),
     "gtKeypoints": np.ones((40, 17, 3)),
-    "x_min": np.ones(40),
+    "roi": np.ones((40, 4), np.int32),
+    "larger": IMAGES[:, 0].repeat(2, 1).repeat(2, 2),
 }
 
 
@@ -168,18 +169,43 @@ def test_a_geometric_step_is_refused_beside_a_field_that_would_stay(tv, name):
     assert np.array_equal(opened(transform=tv.Compose([tv.ColorJitter(0.5), inverted]))[:][1], ON_THE_IMAGE[name])
 
 
-def test_boxes_are_known_within_json_and_by_their_key():
+def test_boxes_are_known_within_json():
     members = [
         ("0.png", made.png(IMAGES[0, 0])),
         ("0.json", b'{"a": [1, 2, 3, 4], "objects": [{"bbox": [1, 2, 3, 4]}]}'),
     ]
     for fields in (("image", "json"), {"x": "image", "box": "json/a"}):
-        with pytest.raises(ValueError, match="holds boxes or points"):
+        with pytest.raises(ValueError, match="may be boxes or points|has four numbers"):
             open_dataset(made.tar("a.tar", members), fields=fields, transform=T.Pad(1))
 
 
+def test_four_columns_may_be_a_box_unless_the_transform_is_declared_to_leave_them_alone():
+    path = made.h5("a.h5", images=IMAGES[:, 0], **dict.fromkeys("abcd", np.ones(40)))
+    steps = T.Compose([T.RandomHorizontalFlip(1)])
+    with pytest.raises(ValueError, match="'a', 'b', 'c', 'd', which may hold a box.*moves_pixels = False"):
+        open_dataset(path, fields=("image", *"abcd"), transform=steps)
+    steps.moves_pixels = False
+    data = open_dataset(path, fields=("image", "mask", *"abcd"), masks=IMAGES[:, 0], transform=steps)
+    assert np.array_equal(data[:][1], IMAGES[:, 0, :, ::-1])
+
+
+def test_the_advice_for_a_pair_of_images_of_two_sizes_works(v2):
+    path = made.h5("a.h5", images=IMAGES[:, 0], target=ON_THE_IMAGE["larger"])
+    with pytest.raises(DataError, match="fields=.*transforms="):
+        open_dataset(path, images="images", masks="target", fields=("image", "mask"))
+    flip = v2.RandomHorizontalFlip()
+    with pytest.raises(ValueError, match="your own function of the whole sample as transforms="):
+        open_dataset(path, images="images", fields=("image", "target"), transforms=flip)
+
+    def both(image, target):
+        return flip(v2.functional.to_image(image), v2.functional.to_image(target[None]))
+
+    images, targets = open_dataset(path, images="images", fields=("image", "target"), transforms=both)[:]
+    assert torch.equal(images, targets[..., ::2, ::2]) and not np.array_equal(images, IMAGES)
+
+
 def test_other_fields_and_a_mask_of_many_channels_may_stand_beside_a_geometric_step():
-    others = {"age": np.ones(40), "embedding": np.ones((40, 4)), "boxer": np.ones(40), "table": np.ones((40, 5, 7))}
+    others = {"age": np.ones(40), "embedding": np.ones((40, 5)), "box": np.ones(40)}
     path = made.h5("a.h5", images=IMAGES[:, 0], many=IMAGES.repeat(4, 1), **others)
     data = open_dataset(path, images="images", masks="many", fields=("image", "mask", *others), transform=T.Resize(6))
     assert data[0][1].shape == (4, 6, 9)

@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from torch.utils.data import ConcatDataset, DataLoader, StackDataset, Subset
 
+import made
 from emnist_io import DataError, Loader, convert, open_dataset
 from emnist_io import transforms as T
 from oracle import pixels
@@ -226,3 +227,15 @@ def test_mistakes_are_named(lines):
             make()
     with pytest.raises(DataError, match="pad="):
         list(Loader(data, 2))
+
+
+@pytest.mark.parametrize("texts", [list, tuple, np.array])
+def test_pad_works_on_a_stack_of_images_and_texts(texts):
+    images = open_dataset(made.photographs(3), fields="image")
+    stack = torch.utils.data.StackDataset(images, texts(["a", "bb", "c"]))
+    ((padded, found),) = Loader(stack, 3, pad=0)
+    assert list(found) == ["a", "bb", "c"] and torch.equal(padded, next(iter(Loader(images, 3, pad=0))))
+    nested = torch.utils.data.StackDataset(open_dataset("data"), texts(["a", "bb", "c"]))
+    assert torch.equal(next(iter(Loader(nested, 3, pad=0)))[0][0], padded)
+    named = torch.utils.data.StackDataset(text=texts(["a", "bb", "c"]), line=images)
+    assert torch.equal(next(iter(Loader(named, 3, pad=0)))["line"], padded)

@@ -88,16 +88,11 @@ def test_an_error_names_the_sample_and_both_kinds_of_transform_are_refused():
 def test_albumentations_gives_what_it_gives_when_called_with_image_and_mask(A, argument, channels):
     images = np.concatenate([IMAGES, 255 - IMAGES, IMAGES // 2][:channels], axis=1)
     moves = [A.HorizontalFlip(p=1), A.Resize(9, 20)]
-    for ending, to_ours in [
-        ([], lambda image: torch.tensor(np.atleast_3d(image)).permute(2, 0, 1) / 255),
-        ([A.Normalize(0.5, 0.2)], lambda image: torch.tensor(np.atleast_3d(image)).permute(2, 0, 1)),
-        ([A.Normalize(0.5, 0.2), A.ToTensorV2()], lambda image: image),
-        ([A.ToTensorV2()], lambda image: image),
-    ]:
+    for ending in [[], [A.Normalize(0.5, 0.2)], [A.Normalize(0.5, 0.2), A.ToTensorV2()], [A.ToTensorV2()]]:
         steps = A.Compose([*moves, *ending])
         ((ours, masks),) = Loader(open_dataset(images, masks=MASKS, fields=BOTH, **{argument: steps}), 40)
         theirs = steps(image=images[5].transpose(1, 2, 0).squeeze(), mask=MASKS[5].numpy())
-        made.assert_same([ours[5], masks[5]], [to_ours(theirs["image"]), torch.as_tensor(theirs["mask"])])
+        made.assert_same([ours[5], masks[5]], [torch.as_tensor(theirs["image"]), torch.as_tensor(theirs["mask"])])
 
 
 def test_albumentations_stands_between_known_steps_and_takes_stored_values(A):
@@ -107,7 +102,7 @@ def test_albumentations_stands_between_known_steps_and_takes_stored_values(A):
     bands = IMAGES.repeat(5, 1) * np.float32(0.01)
     made.assert_same(
         open_dataset(bands, masks=IMAGES.repeat(2, 1), fields=BOTH, transform=A.VerticalFlip(p=1))[:],
-        (torch.tensor(bands).flip(-2), torch.tensor(IMAGES.repeat(2, 1)).flip(-2)),
+        tuple(torch.tensor(each).flip(-2).permute(0, 2, 3, 1) for each in (bands, IMAGES.repeat(2, 1))),
     )
 
 

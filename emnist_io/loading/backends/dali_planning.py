@@ -8,12 +8,15 @@ import torch
 
 from ...base.errors import DataError
 from ...datasets.combining import InPart
+from ...datasets.custom.encoded import Encoded
+from ...datasets.custom.forms import Form
+from ...datasets.custom.get_items import GetItems
 from ...datasets.inspecting import name_of_images
 from ...datasets.packing import refuse_unlike
 from ...datasets.pipeline import Pipeline
 from ...formats.member_fields import spread
 from ...table.column import Column
-from ...table.field import IMAGE, MASK, Field, numpy_dtype, role_of
+from ...table.field import ANYTHING, IMAGE, MASK, Field, numpy_dtype, role_of
 from ...transforms.alpha import has_alpha
 from ...transforms.casting import Cast, ToPIL
 from ...transforms.few_at_a_time import without_deferring
@@ -112,7 +115,23 @@ def _refuse_several_sizes(pipeline: Pipeline, name: str) -> None:
 
 def with_dali(pipeline: Pipeline, cuda: Cuda | None, threads: int) -> Backend:
     """The pipeline with DALI in the place of its first steps."""
+    get_items = next(iter(pipeline.steps), None)
+    if not isinstance(get_items, GetItems):
+        return _with_dali(pipeline, cuda, threads)
+    if get_items.form.field.kind == ANYTHING:
+        return Backend(pipeline, summary="DALI is not used, as the dataset gives no paths, PIL images or 8-bit arrays.")
+    rest = replace(pipeline, steps=(*get_items.steps, *pipeline.steps[1:]))
+    backend = _with_dali(rest, cuda, threads, get_items.form)
+    if backend.pipeline is rest:
+        return replace(backend, pipeline=pipeline)
+    return replace(backend, pipeline=replace(backend.pipeline, steps=(get_items.alone(), *backend.pipeline.steps)))
+
+
+def _with_dali(pipeline: Pipeline, cuda: Cuda | None, threads: int, custom: Form | None = None) -> Backend:
+    """``custom`` is how a custom dataset gives the images."""
     name, table = name_of_images(pipeline), pipeline.table
+    if any(isinstance(getattr(step, "step", None), GetItems) for step in pipeline.steps):
+        return Backend(pipeline, summary="DALI is not used, as a custom dataset is a part of a StackDataset.")
     if name not in table.columns:
         reason = "the images come from Views, or from parts of a ConcatDataset with different steps"
         return Backend(pipeline, summary=f"DALI is not used, as {reason}.")
@@ -128,7 +147,7 @@ def with_dali(pipeline: Pipeline, cuda: Cuda | None, threads: int) -> Backend:
     work = _work_for(steps, fields) if takes_steps else _Work()
     rest = steps[len(work.steps) :]
     output = output_of(work.steps, fields)[inner_name]
-    if not output.stacks and all(isinstance(step, Cast | ToPIL) for step in steps):
+    if not output.stacks and all(isinstance(step, Cast | ToPIL) for step in steps) and not custom:
         _refuse_several_sizes(pipeline, name)
     if not output.stacks:
         reason = "it has no operator for the step that gives the images one size"
@@ -136,11 +155,14 @@ def with_dali(pipeline: Pipeline, cuda: Cuda | None, threads: int) -> Backend:
     encodings, transposed = set[str](), False
     for each in {name, prefix + MASK} & table.columns.keys():
         if table.columns[each].is_deferred or table.columns[each].may_vary:
-            table = table.with_column(each, table.columns[each].uncached)
+            table = table.with_column(each, table.columns[each].undeferred)
     decodes = name == IMAGE and table.pictures is not None and stored.shape[0] in (1, 3)
     if decodes and table.pictures is not None:
         table = table.with_column(IMAGE, table.pictures)
         encodings, transposed = _look_at(table.columns[IMAGE])
+    if isinstance(custom, Encoded) and stored.shape[0] in (1, 3):
+        decodes = True
+        encodings = {"JPEG" if encoding == "jpeg" else "PNG" for encoding in custom.encodings}
     is_followed_on_host = not all(step.on_any_device for step in rest)
     cuda = None if is_followed_on_host else cuda
     mean = None if output.dtype == stored.dtype else work.mean

@@ -106,7 +106,7 @@ class DaliStep(Step):
         if self.graph.decodes:
             fed = [_for_dali(picture, self.graph.transposed) for picture in images]
         elif images.dtype.hasobject:
-            fed = [sample.image() if isinstance(sample, Picture) else sample for sample in images]
+            fed = [sample if isinstance(sample, np.ndarray) else sample.image() for sample in images]
         try:
             self.pipelines.run(fed, arguments, out)
         except (RuntimeError, ValueError):

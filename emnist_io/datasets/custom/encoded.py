@@ -1,0 +1,197 @@
+"""Images and masks that a custom dataset gives as paths or as their files' bytes. We decode and cache those."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import ImageFile
+
+from ...base import timing
+from ...base.errors import DataError, FileGone, data_error
+from ...base.tensors import as_tensor
+from ...codecs import CodecError, image, pictures
+from ...codecs.pictures import AsPillow, Header, Look
+from ...storage.checksum import crc32
+from ...storage.sample_cache import SampleCache
+from ...storage.small_files import ListedFiles
+from ...storage.store import Ranges
+from ...table.cached_pictures import CachedPictures
+from ...table.column import Column, Wrapper
+from ...table.field import ANYTHING, IMAGE, Field
+from ...table.members import OfMembers, fault
+from ...table.pictures import EncodedPictures
+from ...transforms.step import Batch
+from .forms import CHANNELS, Form
+
+_UINT8 = np.dtype(np.uint8)
+
+
+class _Paths(ListedFiles):
+    """The files of one batch."""
+
+    def __init__(self, paths: Sequence[Any], indices: Sequence[int]) -> None:
+        super().__init__([(path,) for path in paths])
+        self._indices = indices
+
+    def place(self, index: int) -> tuple[str, str | None]:
+        return self.path(index), f"sample {self._indices[index]}"
+
+    def unreadable(self, index: int) -> DataError:
+        if os.path.exists(self.path(index)):
+            return data_error(*self.place(index), "the file cannot be read. It may be a folder, or lack permissions.")
+        remedy = "Return a path that is absolute or starts at the working directory, or pass images= for another value."
+        return data_error(*self.place(index), f"there is no such file. {remedy}", FileGone)
+
+
+class _Bytes:
+    """The files of one batch that are in memory, as a column's ``Members``."""
+
+    def __init__(self, files: Sequence[Any], indices: Sequence[int]) -> None:
+        self._files = files
+        self._indices = indices
+        self.stored_bytes = len(files[0])
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        files = [self._files[index] for index in indices.tolist()]
+        return np.frombuffer(bytearray().join(files), np.uint8), np.cumsum([0, *map(len, files)])
+
+    def place(self, index: int) -> tuple[str, str | None]:
+        return f"Sample {self._indices[index]}", None
+
+    def locate(self, indices: np.ndarray) -> list[Ranges]:
+        return []
+
+    def stamps(self, indices: np.ndarray) -> np.ndarray:
+        files = [self._files[index] for index in indices.tolist()]
+        return np.array([len(file) << 32 | crc32(file) for file in files], np.int64)
+
+
+def members_of(values: Sequence[Any], indices: Sequence[int]) -> _Paths | _Bytes:
+    files = [(value["bytes"] or value["path"]) if type(value) is dict else value for value in values]
+    are_paths = [isinstance(file, str | os.PathLike) for file in files]
+    if all(are_paths):
+        return _Paths(files, indices)
+    for position in np.flatnonzero(are_paths).tolist():
+        files[position] = _Paths([files[position]], [indices[position]]).fetch(np.zeros(1, np.int64))[0]
+    return _Bytes(files, indices)
+
+
+class _ByIndex(Wrapper):
+    """A column of one batch, whose rows go by their samples' indices."""
+
+    def __init__(self, inner: Column, indices: Sequence[int]) -> None:
+        super().__init__(inner)
+        self._positions = {index: position for position, index in enumerate(indices)}
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        self.inner.read(np.array([self._positions[index] for index in indices.tolist()]), out)
+
+
+@dataclass(frozen=True)
+class Encoded(Form):
+    """Each image comes as a ``Picture``, or from the cache."""
+
+    size: int
+    look: Look
+    encodings: frozenset[str]  # of those that were looked at
+    cached: CachedPictures | None = None
+
+    @property
+    def has_pixels(self) -> bool:
+        """If not, each image is decoded at once, to a tensor of its stored values."""
+        return self.look.dtype == np.uint8
+
+    @property
+    def field(self) -> Field:  # type: ignore[override]
+        if not self.has_pixels:
+            return Field(IMAGE, None, kind=ANYTHING, is_pil=None)
+        return Field(IMAGE, torch.uint8, (self.look.channels, None, None), "picture")
+
+    def values(self, images: Sequence[Any], indices: Sequence[int], batch: Batch) -> Any:
+        assert batch.table is not None
+        positions = np.arange(len(images))
+        column = EncodedPictures(members_of(images, indices), positions, self.look)
+        if not self.has_pixels:
+            return [as_tensor(picture.image()) for picture in column.take(positions)]
+        batch.table = replace(batch.table, pictures=_ByIndex(column, indices))  # Custom code gets the files' info.
+        return self.cached.look_up(np.array(indices), column, positions) if self.cached else column.take(positions)
+
+
+def _headers(examples: dict[int, Any], look: Look) -> list[Header]:
+    """A file that is missing or corrupt is reported when its sample is due, unless all of them are."""
+    column = EncodedPictures(members_of(list(examples.values()), list(examples)), np.arange(0), look)
+    headers = []
+    errors = []
+    for position in range(column.count):
+        try:
+            headers.append(column.take(np.array([position]))[0].header)
+        except DataError as error:
+            errors.append(error)
+    if not headers:
+        raise errors[0]
+    return headers
+
+
+def form_of_encoded(examples: dict[int, Any], mode: str | None, exif: bool) -> Encoded:
+    """``examples`` has the images of a few samples, by their indices."""
+    if mode == "RGB":
+        look: Look = AsPillow(3, _UINT8, True, exif, ImageFile.LOAD_TRUNCATED_IMAGES)
+    else:
+        look = Look(CHANNELS[mode] if mode else 3, _UINT8, mode is not None, exif)
+    headers = _headers(examples, look)
+    if mode is None:
+        look = replace(look, channels=pictures.common_channels(headers), dtype=headers[0].dtype)
+    size = int(np.mean([header.height * header.width for header in headers])) * look.channels
+    return Encoded(size, look, frozenset(header.encoding for header in headers))
+
+
+class MaskFiles(OfMembers):
+    """The masks of one batch, with the values that their files store, as (H, W) or (C, H, W)."""
+
+    shape = ()
+    dtype = np.dtype(object)
+
+    def __init__(self, masks: Sequence[Any], indices: Sequence[int], cache: SampleCache | None) -> None:
+        self.members = members_of(masks, indices)
+        self.count = len(masks)
+        self._indices = indices
+        self._cache = cache
+
+    def _decoded(self, position: int) -> np.ndarray:
+        data, _ = self.members.fetch(np.array([position]))
+        with timing.stage("decode"):
+            try:
+                mask = image.decode(data.data, colours=False)
+            except CodecError as error:
+                raise fault(self.members, position, error, "the mask") from None
+        return np.ascontiguousarray(mask.transpose(2, 0, 1) if mask.ndim == 3 else mask)
+
+    def _through_cache(self, cache: SampleCache, position: int, stamp: int) -> np.ndarray:
+        row = self._indices[position]
+        mask = None if cache.lacks(np.array([row]))[0] else cache.use(row, stamp, _mask_in)
+        if mask is None:
+            mask = self._decoded(position)
+            cache.put_one(row, stamp, (ord(mask.dtype.char), *(0, *mask.shape)[-3:]), mask)
+        return mask
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        if self._cache is None:
+            for number, position in enumerate(indices.tolist()):
+                out[number] = self._decoded(position)
+            return
+        for number, (position, stamp) in enumerate(zip(indices.tolist(), self.stamps(indices).tolist(), strict=True)):
+            out[number] = self._through_cache(self._cache, position, stamp)
+
+
+def _mask_in(entry: np.ndarray) -> np.ndarray | None:
+    """An entry has the mask's type, its channels or 0, its height, its width and its values."""
+    code, *shape = entry[:32].view(np.int64).tolist()
+    if not code:  # The entry has just been freed.
+        return None
+    return entry[32:].view(chr(code)).reshape(shape[not shape[0] :]).copy()
