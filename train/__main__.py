@@ -1,7 +1,7 @@
 import signal
 import sys
 
-from emnist_io.cli.console import run_command
+from emnist_io.cli.console import printing_safely, run_command
 
 
 def main(argv: list[str]) -> None:
@@ -15,7 +15,8 @@ def main(argv: list[str]) -> None:
         return export(argv[1:])
     from .settings import parse
 
-    settings = parse(argv)
+    with printing_safely():
+        settings = parse(argv)
     from .run import run  # after parsing, so that --help does not wait for Lightning
 
     run(settings)

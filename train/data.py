@@ -16,13 +16,14 @@ from emnist_io.cli import inputs
 from emnist_io.cli.loaders import our_shards
 from emnist_io.datasets.images import ImageDataset
 from emnist_io.datasets.inspecting import schema_of
-from emnist_io.datasets.opening import open_as_found
+from emnist_io.datasets.opening import open_as_found, open_questions, raise_questions
 from emnist_io.datasets.pairing import check_scales, with_classes_of
 from emnist_io.emnist import splits
 from emnist_io.emnist.demo import demo_files
 from emnist_io.emnist.download import download
 from emnist_io.loading import order
-from emnist_io.schema.classes import are_numbers
+from emnist_io.schema.choices import NoLabels, UnknownScale
+from emnist_io.schema.schema import are_numbers
 from emnist_io.storage.atomic import atomic_file, one_at_a_time
 from emnist_io.storage.paths import absolute, exists, expand, isdir, isfile
 
@@ -110,6 +111,7 @@ def _options(paths: list[str], settings: Settings, images: str | None, labels: s
         "shape": settings.shape,
         "pixels": settings.pixels,
         "mode": settings.mode,
+        "encoding": settings.text_encoding,
     }
     return inputs.options_for(paths, given)
 
@@ -117,8 +119,7 @@ def _options(paths: list[str], settings: Settings, images: str | None, labels: s
 def _checked(path: Any, **options: Any) -> ImageDataset:
     """Labels are checked later, as only some tasks need them, and the classes are matched later too."""
     dataset = open_as_found(path, **options)
-    if problem := schema_of(dataset).unknown_scale:
-        raise DataError(problem)
+    raise_questions(dataset, lambda question: isinstance(question, UnknownScale))
     return dataset
 
 
@@ -169,7 +170,7 @@ def _check_labels(dataset: ImageDataset, path: str, flag: str) -> None:
     if dataset.targets.min() < 0:
         raise ValueError(
             f"{path} has samples with no label, and --task ocr needs them. Pass {flag}, or try --task read. "
-            + schema_of(dataset).no_labels
+            + " ".join(str(question) for question in open_questions(dataset) if isinstance(question, NoLabels))
         )
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from emnist_io.cli.console import say
+from emnist_io.cli.console import printing_safely, say
 from emnist_io.storage.atomic import atomic_file, write_json
 
 from .checkpoints import read_model
@@ -50,7 +50,8 @@ def export(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(f"{program()} export", description=about)
     parser.add_argument("--checkpoint", required=True, help="best.ckpt of a training run, or the run's folder")
     parser.add_argument("--out", metavar="FOLDER", help="by default the checkpoint's folder")
-    args = parser.parse_args(argv)
+    with printing_safely():
+        args = parser.parse_args(argv)
     model, given = read_model(args.checkpoint), args.checkpoint
     folder, names = (
         Path(args.out or (given if os.path.isdir(given) else os.path.dirname(given))),

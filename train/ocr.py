@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -132,7 +133,7 @@ def train_ocr(data: Data, settings: Settings, folder: Path, say: Say) -> dict[st
     if settings.patience:
         callbacks.append(Patience(model.monitored, 0, settings.patience, mode="max", check_on_train_epoch_end=False))
     trainer, last = _trainer(settings, folder, callbacks), keeping.last
-    say(f"If this is interrupted, go on with: {program()} --resume {last}")
+    say(f"If this is interrupted, go on with: {program()} --resume {shlex.quote(str(last))}")
     trainer.fit(model, module, ckpt_path=settings.resume)
     report = profiler.report and with_remedies(profiler.report, remedies(settings))
     if not report:

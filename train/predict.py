@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 
 from emnist_io.base.errors import DataError, data_error, printable
 from emnist_io.cli import inputs
+from emnist_io.cli.console import printing_safely
 
 from .characters import find_characters
 from .checkpoints import Model, read_model
@@ -93,7 +94,9 @@ def _pictures_in(path: str) -> list[str]:
     if not os.path.isdir(path):
         return [path]
     if not (pictures := inputs.pictures_below(path)):
-        raise data_error(path, None, f"has no pictures. Their names end in {', '.join(inputs.PILLOW_SUFFIXES)}.")
+        raise data_error(
+            path, None, "has no pictures. Their names end in .png, .jpg, or another suffix that Pillow opens."
+        )
     return pictures
 
 
@@ -111,7 +114,8 @@ def predict(argv: list[str]) -> None:
     parser.add_argument("--checkpoint", required=True, help="best.ckpt of a training run, or the run's folder")
     parser.add_argument("--top", type=int, default=1, metavar="N", help="the N likeliest classes of each character")
     parser.add_argument("--json", action="store_true", help="print a list, with each character's place in its picture")
-    args = parser.parse_args(argv)
+    with printing_safely():
+        args = parser.parse_args(argv)
     if args.top < 1:
         raise ValueError(f"--top must be at least 1, not {args.top}.")
     model, results, errors = read_model(args.checkpoint), [], []

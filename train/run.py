@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import textwrap
 import time
 import warnings
@@ -14,7 +15,7 @@ from torch import distributed
 
 from emnist_io import DataWarning
 from emnist_io.cli.console import say
-from emnist_io.schema.outside import without_secrets
+from emnist_io.schema.external import without_secrets
 from emnist_io.storage.atomic import write_json
 from emnist_io.storage.remote.access import accessing
 
@@ -50,7 +51,7 @@ def _folder(settings: Settings) -> Path:
         if there is None or (settings.resume and there.samefile(settings.resume)) or _rank():
             return folder
         if settings.run_dir:
-            raise FileExistsError(f"{there} exists. Pass --resume {there}, or another --run-dir.")
+            raise FileExistsError(f"{there} exists. Pass --resume {shlex.quote(str(there))}, or another --run-dir.")
     if _rank():
         return Path("runs")  # Only rank 0 writes.
     Path("runs").mkdir(exist_ok=True)

@@ -12,6 +12,8 @@ from typing import Any, Literal
 import yaml
 from jsonargparse import ArgumentParser
 
+from emnist_io.base.errors import printable
+
 _ABOUT = """Train a small OCR model, or time the loading, and see where the time goes.
 With no --data it runs offline on a synthetic demo set."""
 
@@ -61,6 +63,7 @@ _HELP = {
     "val_labels": "likewise for --val-data",
     "shape": "H W, C H W or H W C of one stored image, where that cannot be detected",
     "pixels": "true to divide the values by 255, false to keep them; by default the values decide",
+    "text_encoding": "of a table that is not UTF-8, such as cp1252",
     "mode": "convert every picture to these channels, as Pillow does",
     "run_dir": "for the checkpoints, pictures and report; by default a new folder under runs/",
     "checkpoint_every": "steps between checkpoints; one is also written after each epoch",
@@ -68,7 +71,14 @@ _HELP = {
     "report": "also write the figures to this JSON file",
 }
 
-_METAVARS = {"label": "KEY", "split_column": "KEY", "images": "KEY", "storage_options": "JSON", "augment": "LIST"}
+_METAVARS = {
+    "text_encoding": "NAME",
+    "label": "KEY",
+    "split_column": "KEY",
+    "images": "KEY",
+    "storage_options": "JSON",
+    "augment": "LIST",
+}
 
 PATHS = ("data", "test_data", "val_data", "labels", "test_labels", "val_labels")  # which may be a path or a URL
 
@@ -100,6 +110,7 @@ class Settings:
     test_labels: str | None = None
     shape: list[int] | None = None
     pixels: bool | None = None
+    text_encoding: str | None = None
     mode: Literal["L", "RGB", "RGBA"] | None = None
     run_dir: str | None = None
     checkpoint_every: int = 200
@@ -177,7 +188,7 @@ class _Parser(ArgumentParser):
         return _help()
 
     def error(self, message: str, ex: Exception | None = None) -> Any:
-        raise ValueError(" ".join(message.split())[:300] + " (see --help)")
+        raise ValueError(printable(" ".join(message.split()))[:300] + " (see --help)")
 
 
 def _check_values(settings: Settings) -> None:

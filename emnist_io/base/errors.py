@@ -51,6 +51,16 @@ class DataWarning(UserWarning):
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+# A Path makes "https:/host" of a URL. A password may hold an "@", and a query anything but a space.
+_USER_IN_URL = re.compile(r"\b([a-z][a-z0-9+]+://|(?:https?|s3|gs|hf):/)(?!/)[^/\s]*@", re.IGNORECASE)
+_QUERY_IN_URL = re.compile(r"\b(https?:/[^\s?]*)\?(?:[^\s'\"]|['\"](?=[^\s.,:;)\]}]))+", re.IGNORECASE)
+
+
+def without_url_secrets(text: str) -> str:
+    """Removes the user, the password and the query from each URL in a text."""
+    return _QUERY_IN_URL.sub(r"\1", _USER_IN_URL.sub(r"\1", text))
+
+
 def _escaped(found: re.Match[str]) -> str:
     code = ord(found[0])
     # Python keeps each byte of a file name that is not UTF-8 as one of these surrogates.
@@ -58,8 +68,11 @@ def _escaped(found: re.Match[str]) -> str:
 
 
 def printable(text: object) -> str:
-    """One line that any terminal shows as text. Users' names may hold escape codes, or bytes that are not UTF-8."""
-    return _UNPRINTABLE.sub(_escaped, str(text))
+    """One line that any terminal shows as text, with no secret of a URL. Every message passes through here.
+
+    Users' names may hold escape codes, or bytes that are not UTF-8.
+    """
+    return _UNPRINTABLE.sub(_escaped, without_url_secrets(str(text)))
 
 
 def data_error(
@@ -73,7 +86,7 @@ def data_error(
 
 def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
     if value not in choices:
-        raise ValueError(f"{name}={value!r} is not one of {', '.join(map(repr, choices))}.")
+        raise ValueError(printable(f"{name}={value!r} is not one of {', '.join(map(repr, choices))}."))
 
 
 def check_version(path: str, found: object, newest: int) -> None:

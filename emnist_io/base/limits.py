@@ -14,6 +14,7 @@ CHUNK_BYTES = 4 << 30  # one HDF5 chunk, or one frame
 SAMPLES = 1 << 31  # samples in one labelled file
 CHUNKS = 1 << 27  # chunks in one HDF5 array
 CLASSES = 1 << 20  # classes that are numbered for want of names, unless there are more samples than that
+KEYS = 4096  # different keys in the records of a JSON table
 SAVED_BYTES = 1 << 44  # the contents of one saved object
 NESTING = 64  # depth of a saved structure
 INFLATED_BYTES = 64 << 20  # a gzip stream may always grow to this ...

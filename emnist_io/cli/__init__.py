@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from .console import run_command
+from .console import printing_safely, run_command
 from .parser import make_parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = make_parser().parse_args(argv)
+    with printing_safely():
+        args = make_parser().parse_args(argv)
 
     def run() -> int | None:
         from . import commands  # after parsing, as it imports torch

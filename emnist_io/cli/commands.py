@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ..conversion import checked_source, convert
 from ..emnist.download import download
 from ..formats.tar import foreign_shards, write_index
-from ..schema.outside import without_secrets
+from ..schema.external import without_secrets
 from ..storage.paths import expand
 from ..storage.remote.access import accessing
 from ..storage.remote.names import is_url

@@ -1,8 +1,10 @@
 """How ``emnist-io`` and ``python -m train`` print text, tables, warnings and errors."""
 
+import io
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
 from ..base.errors import DataError, FunctionError, printable
@@ -17,6 +19,20 @@ def say(*lines: object, file: TextIO | None = None) -> None:
     file = file or sys.stdout
     encoding = getattr(file, "encoding", None) or "utf-8"
     print("\n".join(map(printable, lines)).encode(encoding, "backslashreplace").decode(encoding), file=file, flush=True)
+
+
+@contextmanager
+def printing_safely() -> Iterator[None]:
+    """Passes what an argument parser prints through ``say``, because it repeats the user's arguments."""
+    out = io.StringIO()
+    errors = io.StringIO()
+    try:
+        with redirect_stdout(out), redirect_stderr(errors):
+            yield
+    finally:
+        for captured, file in ((out, sys.stdout), (errors, sys.stderr)):
+            if captured.getvalue():
+                say(*captured.getvalue().splitlines(), file=file)
 
 
 def _one_line(message: Warning | str, *where: Any, **more: Any) -> None:

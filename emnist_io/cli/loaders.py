@@ -10,8 +10,8 @@ import torch
 from torch.utils.data import DataLoader
 
 from ..base import draws
-from ..codecs import image
 from ..codecs.pictures import Look
+from ..codecs.suffixes import image_suffixes
 from ..datasets.inspecting import ours_under, pipeline_of, schema_of
 from ..formats import manifest
 from ..loading.cursor import Cursor
@@ -61,7 +61,7 @@ class _WebDataset:
             pixels = np.load(io.BytesIO(sample["npy"]))
         else:
             look = Look(field.shape[0] or 3, numpy_dtype(field.dtype), is_asked_for=True)
-            pixels = np.atleast_3d(look(next(sample[x] for x in image.SUFFIXES if x in sample))).transpose(2, 0, 1)
+            pixels = np.atleast_3d(look(next(sample[x] for x in image_suffixes() if x in sample))).transpose(2, 0, 1)
         return pixels.reshape(-1, *pixels.shape[-2:]), int(sample.get("cls", -1))
 
     def __iter__(self) -> Iterator[list[torch.Tensor]]:

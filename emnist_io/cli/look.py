@@ -19,15 +19,16 @@ from ..codecs.pictures import orientation
 from ..datasets.base import PipelineDataset
 from ..datasets.frames import FrameDataset, scan_hint
 from ..datasets.inspecting import schema_of
+from ..datasets.opening import open_questions
 from ..datasets.unused import unused_fields
 from ..formats.listing import field_name
 from ..formats.registry import common_format
 from ..schema.options import Options
-from ..schema.readers import read_parts
 from ..schema.schema import Schema
+from ..schema.sources import read_parts
 from ..storage.paths import expand
 from ..table.column import Column
-from ..table.field import IMAGE, INDEX, LABEL, ROLES, Field, in_words
+from ..table.field import IMAGE, LABEL, ROLES, Field, in_words
 from .console import say
 from .source import open_any
 
@@ -123,7 +124,9 @@ def _findings(dataset: PipelineDataset) -> dict[str, Any]:
         findings |= {"split": schema.split, "transposed": schema.transposed, "detected": list(schema.notes)}
         findings["class_counts"] = {class_name(schema, int(label)): int(count) for label, count in counts}
     fields = {name: {"dtype": _dtype(x), "shape": list(x.shape), "kind": x.kind} for name, x in dataset.fields.items()}
-    questions = [f"To train on it, open_dataset needs more: {each.partition(': ')[2]}" for each in schema.questions]
+    questions = [
+        f"To train on it, open_dataset needs more: {str(each).partition(': ')[2]}" for each in open_questions(dataset)
+    ]
     advice = [*filter(None, [scan_hint(dataset)]), *questions, *_advice(schema)]
     return findings | {"fields": fields, "unused_fields": unused_fields(dataset), "advice": advice}
 
@@ -147,8 +150,8 @@ def _fields_without_roles(path: str) -> list[str]:
     """A line for each of the data's own fields, for data that does not open as images and labels."""
     try:
         paths = expand(path)
-        (part, *_) = read_parts(paths, common_format(paths), Options(roles=(), claimed=(INDEX,)))
-        return [f"{name}: {field}" for name, field in part.own.on_offer(None).items()]
+        (part, *_) = read_parts(paths, common_format(paths), Options(fields=()))
+        return [f"{name}: {field}" for name, field in part.fields.on_offer(None).items()]
     except DataError:
         return []
 

@@ -29,6 +29,7 @@ def _add_source(parser: argparse.ArgumentParser, frames: bool = True) -> None:
     group.add_argument("--pixels", action=argparse.BooleanOptionalAction, help="the values are whole numbers in 0..255")
     group.add_argument("--mode", choices=MODES, help="convert every picture, as Pillow does")
     group.add_argument("--exif", action="store_const", const=True, help="turn pictures as their EXIF orientation says")
+    group.add_argument("--text-encoding", metavar="NAME", help="of a table that is not UTF-8, such as cp1252")
     group.add_argument("--label", help="the column with the labels; for CSV also first, last or none")
     group.add_argument(
         "--images", metavar="NAME", help="the images: an array or column, a member's suffix, a subfolder"

@@ -9,8 +9,7 @@ from ..datasets.images import ImageDataset
 from ..datasets.inspecting import schema_of
 from ..datasets.opening import open_as_found
 from ..formats import tiff
-from ..formats.registry import common_format
-from ..schema.readers import arguments_of
+from ..formats.registry import FORMATS, common_format
 from ..storage.paths import expand, isfile
 from ..storage.remote.names import shown
 from ..table.column import Column
@@ -21,13 +20,15 @@ _OPTIONS = ("split", "transpose", "shape", "pixels", "label", "images", "labels"
 
 
 def options_of(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in _OPTIONS if getattr(args, name) is not None}
+    options = {name: getattr(args, name) for name in _OPTIONS}
+    options["encoding"] = args.text_encoding
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def open_images(args: argparse.Namespace, **more: Any) -> ImageDataset:
     """It does without labels where there are none. A command that writes or times the data also checks the schema."""
     options, name = options_of(args), common_format(expand(args.path))
-    if "label" in options and "label" not in arguments_of(name) and not args.labels:
+    if "label" in options and "label" not in FORMATS[name].arguments and not args.labels:
         raise ValueError(f"--label does not apply to {shown(args.path)}, which is {name}.")
     fields = args.fields or [IMAGE, LABEL, *[MASK] * bool(args.masks)]
     return open_as_found(args.path, **{"fields": fields, **options, **more})

@@ -16,7 +16,7 @@ from ..formats.listing import field_name
 from ..formats.registry import format_of, has_arrays, open_arrays
 from ..formats.tar import is_shard_name
 from ..schema.csv.faults import faults as csv_faults
-from ..schema.files.reading import row_faults
+from ..schema.files.parts import row_faults
 from ..schema.options import Options
 from ..storage.checked import in_whole_blocks
 from ..storage.paths import exists, expand, isdir, isfile, listdir

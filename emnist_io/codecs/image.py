@@ -1,4 +1,4 @@
-"""One sample as PNG, JPEG, WebP, BMP, TIFF or .npy. Pictures are (H, W) or (H, W, C), as those formats have them."""
+"""One sample as .npy or in any format that Pillow decodes. Images are (H, W) or (H, W, C), as those have them."""
 
 import functools
 import importlib.util
@@ -18,20 +18,19 @@ from PIL import Image, UnidentifiedImageError
 
 from ..base import limits
 from . import CodecError, png, tiff
+from .suffixes import pillow_formats
 from .turning import Turn
 
-SUFFIXES = {"png": "png", "jpg": "jpeg", "jpeg": "jpeg", "npy": "npy"}
-RARER_SUFFIXES = {"webp": "webp", "bmp": "bmp", "tif": "tiff", "tiff": "tiff"}
-SUFFIXES |= RARER_SUFFIXES
 JPEG_QUALITY = 95
 NPY_MAGIC = b"\x93NUMPY"
 # How each encoding starts.
 _MARKS = re.compile(
     rb"(?P<jpeg>\xff\xd8\xff)|(?P<png>\x89PNG\r\n\x1a\n)|(?P<npy>\x93NUMPY)|(?P<tiff>II[*+]\0|MM\0[*+])|(?P<gif>GIF8[79]a)"
-    rb"|(?P<webp>RIFF.{4}WEBP)|(?P<ppm>P[1-6]\s+[#\d])|(?P<bmp>BM.{4}\0{4})",
+    rb"|(?P<webp>RIFF.{4}WEBP)|(?P<ppm>P[1-6]\s+[#\d])|(?P<bmp>BM.{4}\0{4})|(?P<avif>.{4}ftypavif)"
+    rb"|(?P<jpeg2000>\0\0\0\x0cjP  )",
     re.DOTALL,
 )
-_BY_PILLOW = ("webp", "bmp", "tiff", "gif", "ppm")
+_OWN_DECODERS = ("png", "jpeg", "npy")
 _PLUGINS = {"JPEG": "Jpeg", "PNG": "Png", "WEBP": "WebP", "BMP": "Bmp", "TIFF": "Tiff", "GIF": "Gif", "PPM": "Ppm"}
 _SMALLEST_CMYK = {"colorspace": "CMYK", "min_height": 1, "min_width": 1, "min_factor": 8}
 _LOST_PIXELS = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")  # in libjpeg's warnings
@@ -47,7 +46,8 @@ logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace handling" n
 def encoding_of(data: Bytes) -> str:
     if mark := _MARKS.match(bytes(data[:12])):
         return str(mark.lastgroup)
-    raise _unknown(data)
+    with pillow(data) as picture:
+        return str(picture.format).lower()
 
 
 def _unknown(data: Bytes) -> CodecError:
@@ -119,7 +119,7 @@ def _segments(data: Bytes) -> Iterator[tuple[int, int]]:
 
 def picture_header(data: Bytes) -> tuple[int, int, bytes]:
     """Width, height, and bytes that stand for the depth and the colours. For PNG and JPEG they are the file's own."""
-    if (encoding := encoding_of(data)) in _BY_PILLOW:
+    if (encoding := encoding_of(data)) not in _OWN_DECODERS:
         with pillow(data) as picture:
             return picture.width, picture.height, picture.mode.encode()
     with suppress(struct.error):
@@ -156,7 +156,7 @@ def pillow(data: Bytes) -> Iterator[Any]:
             plugin = importlib.import_module(f"PIL.{_PLUGINS[name]}ImagePlugin")
             yield getattr(plugin, f"{_PLUGINS[name]}ImageFile")(io.BytesIO(data))
         else:
-            yield Image.open(io.BytesIO(data))
+            yield Image.open(io.BytesIO(data), formats=pillow_formats())
     except UnidentifiedImageError:
         raise _unknown(data) from None
     except (ImportError, MemoryError, CodecError):
@@ -235,7 +235,7 @@ def decode(data: Bytes, colours: bool = True) -> np.ndarray:
         return _decode_tiff(data, colours)
     width, height, kind = picture_header(data)
     check_size(width, height)
-    if encoding in _BY_PILLOW:
+    if encoding not in _OWN_DECODERS:
         return _by_pillow(data, colours)
     depth, colour_type = kind
     if encoding == "png" and not colours:

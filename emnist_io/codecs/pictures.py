@@ -85,7 +85,9 @@ def orientation(data: image.Bytes) -> int:
     """The EXIF orientation, where 1 is upright. A TIFF has 1, because its decoder turns it in any case."""
     encoding = image.encoding_of(data)
     # Pillow would decode all of a PNG to look for the tag, and takes long over a small JPEG.
-    marks = {"jpeg": (b"Exif", b"tiff:Orientation"), "png": (b"eXIf",), "webp": (b"",)}.get(encoding, ())
+    marks = {"jpeg": (b"Exif", b"tiff:Orientation"), "png": (b"eXIf",), "webp": (b"",), "avif": (b"",)}.get(
+        encoding, ()
+    )
     if not any(map(bytes(data).__contains__, marks)):
         return 1
     with image.pillow(data) as picture:

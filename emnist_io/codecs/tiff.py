@@ -98,6 +98,9 @@ class Picture:
         sides = self._page.imagelength, self._page.imagewidth
         self.height, self.width = sides[:: -1 if self.orientation > 4 else 1]
         self.channels, self.dtype = self._planes * self._page.samplesperpixel, dtype_of(self._page)
+        if self.height * self.width > limits.PICTURE_PIXELS:
+            size = f"{self.width:,} x {self.height:,} pixels"
+            raise CodecError(f"declares {size}, over the limit of {limits.PICTURE_PIXELS:,}")
         if self.height * self.width * self.channels * self.dtype.itemsize > limits.IMAGE_BYTES:
             size = f"{self.width:,} x {self.height:,} pixels of {self.channels} {self.dtype}"
             raise CodecError(f"declares {size}, over the limit of {limits.IMAGE_BYTES:,} bytes")

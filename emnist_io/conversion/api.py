@@ -11,19 +11,20 @@ import numpy as np
 from torch.utils.data import IterableDataset
 
 from ..base.choices import WRITABLE
-from ..base.errors import check_choice, data_error
+from ..base.errors import DataError, check_choice, data_error
 from ..base.progress import progress_bar
 from ..codecs.image import can_encode
 from ..datasets.base import Fields
 from ..datasets.foreign import Foreign, Widened
 from ..datasets.images import ImageDataset
 from ..datasets.inspecting import opened_in, pipeline_of, schema_of
-from ..datasets.opening import open_as_found
+from ..datasets.opening import open_as_found, raise_questions
 from ..datasets.unused import with_every_field
 from ..formats import arrays
 from ..formats.content import Content
 from ..formats.registry import FORMATS, Format
-from ..formats.replacing import refuse_foreign
+from ..formats.replacing import note_as_ours, refuse_foreign
+from ..schema.choices import NoLabels, UnnamedLabels
 from ..storage.atomic import atomic_file, atomic_folder, refuse_existing, refuse_url
 from ..storage.paths import PathLike
 from ..table.field import IMAGE, KEY, LABEL
@@ -98,15 +99,21 @@ def _opened(source: Any, fields: Fields | None, options: dict[str, Any]) -> Any:
             name = next(iter(options), "fields")
             raise TypeError(f"{name}= is for a path. A dataset is written as it was opened.")
         return source
+    options["encoding"] = options.pop("text_encoding", None)
     dataset = open_as_found(source, **{"cache": "none", "fields": fields or (IMAGE, LABEL), **options})
     return checked_source(dataset, is_chosen=bool(fields))
 
 
 def checked_source(dataset: ImageDataset, is_chosen: bool) -> Any:
     """For ``convert``. A whole dataset with named samples loses nothing that could be the labels, as all is written."""
-    schema = schema_of(dataset)
-    keeps_all = schema.has_names and not is_chosen
-    replace(schema, may_have_labels=schema.may_have_labels and not keeps_all).check(needs_labels=False)
+    keeps_all = schema_of(dataset).has_names and not is_chosen
+
+    def matters(question: DataError) -> bool:
+        if isinstance(question, UnnamedLabels):
+            return not keeps_all
+        return not isinstance(question, NoLabels)
+
+    raise_questions(dataset, matters)
     return dataset if is_chosen else Whole(dataset)
 
 
@@ -144,7 +151,8 @@ def convert(
             lies on the image, such as boxes, is then an error.
         overwrite: Replace ``dest``, if we wrote all of it. If it is the source too, nothing of it may be lost.
         progress: Show a progress bar. By default there is one only on a terminal.
-        **options: For a path: further arguments of ``open_dataset``, such as ``labels`` and ``masks``.
+        **options: For a path: further arguments of ``open_dataset``, such as ``labels`` and ``masks``. Its
+            ``encoding`` is ``text_encoding`` here.
     """
     if resize is not None and (not isinstance(resize, int | np.integer) or isinstance(resize, bool) or resize < 1):
         raise ValueError(f"resize must be the shorter side in pixels, a whole number, not {resize!r}.")
@@ -194,4 +202,6 @@ def convert(
                 if pipeline and opened:
                     pipeline = of_any_size(pipeline)
                 continue
+        if name == "csv":
+            note_as_ours(dest)
         return Path(dest)

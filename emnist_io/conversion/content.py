@@ -13,12 +13,12 @@ from ..datasets.foreign import Widened
 from ..datasets.packing import finished
 from ..datasets.pipeline import Pipeline
 from ..formats.content import Content, block_rows
+from ..formats.encoding import COPIED
 from ..formats.listing import field_name
 from ..formats.member_fields import spread
-from ..schema.fields import own_name
 from ..schema.schema import Schema
 from ..table.column import Column, objects
-from ..table.field import IMAGE, INDEX, LABEL, MASK, ROLES, SIZE, numpy_dtype, torch_dtype
+from ..table.field import IMAGE, INDEX, LABEL, MASK, ROLES, SIZE, numpy_dtype, own_name, torch_dtype
 from ..transforms.casting import Cast
 from ..transforms.images import Images
 
@@ -88,8 +88,9 @@ def our_content(pipeline: Pipeline, opened: list[Schema], copies_pictures: bool)
 
     fields = {new: replace(pipeline.fields[old], name=new) for old, new in names.items()}
     fields |= {IMAGE: replace(fields[IMAGE], shape=(1, *shape))} if len(shape) == 2 else {}
-    if LABEL in names and (fault := max(each.class_fault for each in opened)):
-        raise DataError(fault)
+    for schema in opened:
+        if LABEL in names and schema.damaged_classes:
+            raise schema.damaged_classes
     blocks = ordered_map(read, range(0, count, step), resources.cores())
     fullest = max(opened, key=lambda each: len(each.classes or ()))
     lists = [each.classes or [] for each in opened]
@@ -121,4 +122,5 @@ def encoding_to_copy(pipeline: Pipeline, format: str, encoding: str | None) -> s
     for row in spread(pictures.count):
         with suppress(DataError):  # It is reported when it is copied.
             found.append(pictures.take(np.array([row]))[0].header.encoding)
+    found = [name for name in found if name in COPIED]
     return encoding or max(found, key=found.count, default="png")

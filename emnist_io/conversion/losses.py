@@ -11,7 +11,7 @@ from ..datasets.inspecting import opened_in, schema_of
 from ..datasets.pipeline import Pipeline
 from ..datasets.unused import first_omission
 from ..formats.content import Content
-from ..schema.classes import are_numbers
+from ..schema.schema import are_numbers
 from ..transforms.left_behind import field_on_image
 from .content import is_any_turned
 
@@ -59,7 +59,7 @@ def _loss_in(dataset: Any, dest: str) -> str:
 
 def check_in_place(dataset: Any, dest: str, changes_pictures: bool) -> None:
     """Refuse to replace data that the source reads with less than that data."""
-    read = [path for schema in opened_in(dataset) for path in (*schema.paths, *schema.further_paths)]
+    read = [path for schema in opened_in(dataset) for path in (*schema.paths, *schema.external_paths)]
     if os.path.exists(dest) and any(_is_within(path, dest) for path in read):
         if loss := "pictures that this conversion changes" if changes_pictures else _loss_in(dataset, dest):
             raise FileExistsError(f"{dest} holds {loss}, so it is not replaced. Write to another name.")

@@ -1,5 +1,6 @@
 """Any numeric array, as a dataset of its rows."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -7,17 +8,18 @@ from typing import Any
 
 from ..base.errors import check_choice, data_error
 from ..formats import arrays
-from ..formats.listing import ArrayFile, OwnFields, array_of
+from ..formats.listing import OwnFields
 from ..schema import frames
-from ..schema.fields import SPECIAL, join, keys_of, numbered, on_offer, own_column
-from ..schema.part import Part
-from ..schema.readers import each_file
+from ..schema.fields import join, keys_of, on_offer, own_columns
+from ..schema.names import by_number
+from ..schema.part import Images, Part, counts_of
 from ..schema.scans import Shape, as_frames, looks_like_a_scan, on_the_scan, whole_scan
 from ..schema.schema import Schema
-from ..storage.paths import expand
+from ..schema.sources import each_file, files_of
+from ..storage.paths import Expanded, expand, isdir, listdir
 from ..storage.remote.access import accessing
 from ..table.field import IMAGE, KEY, Field
-from ..table.table import Table, Typed, typed
+from ..table.table import SPECIAL, Table, Typed, numbered
 from .base import CACHES, Fields, PipelineDataset, as_packing
 from .packing import names_in
 
@@ -40,38 +42,67 @@ class _OnTheScan(OwnFields):
         return (found := self._own.open(name)) and on_the_scan(found, self._scan)
 
 
+def _refuse_folder(folder: str) -> None:
+    suffixes = [os.path.splitext(name)[1] for name in listdir(folder)]
+    suffix = max(set(suffixes) - {""}, key=suffixes.count, default=".tif")
+    remedy = f"Name its frames with a glob: FrameDataset({os.path.join(folder, '*' + suffix)!r})."
+    raise data_error(folder, None, f"is a folder with no HDF5, .npz or Parquet files. {remedy}")
+
+
+def _in_order(pattern: Any) -> list[str]:
+    """The files of a glob or a folder come in numeric order, and those of a list in the list's."""
+    if isinstance(pattern, Expanded):
+        paths = pattern
+    elif isinstance(pattern, str | os.PathLike):
+        paths = expand(pattern)
+    else:
+        paths = expand(patterns := list(pattern))
+        if paths.by_glob:
+            return [path for each in patterns for path in _in_order(each)]
+    files = []
+    for path in sorted(paths, key=by_number) if paths.by_glob else paths:
+        inside = files_of(path)
+        if inside == [path] and isdir(path):
+            _refuse_folder(path)
+        files += sorted(inside, key=by_number)
+    return files
+
+
 def _parts(path: Any, key: str | None, with_frames: bool) -> list[Part]:
     if arrays.is_array(path):
-        column = arrays.column_of(path, "FrameDataset")
-        return [frames.read(ArrayFile(arrays.NAME, {"": array_of(typed(column))}), key, with_frames)]
-    return each_file(expand(path), lambda file: frames.open_part(file, key, with_frames))
+        return [frames.read(arrays.as_file(arrays.column_of(path, "FrameDataset")), key, with_frames)]
+    return each_file(_in_order(path), lambda file: frames.open_part(file, key, with_frames))
+
+
+def _as_scan(part: Part, key: str | None, frame_dims: int | None) -> tuple[Part, Shape]:
+    if part.images is None:
+        return part, ()
+    stack, scan = as_frames(part.path, key, part.images.typed, frame_dims)
+    return replace(part, images=Images(*stack, layout=None), fields=_OnTheScan(part.fields, scan)), scan
 
 
 def _open(path: Any, key: str | None, names: list[str], frame_dims: int | None) -> tuple[Schema, list[Shape]]:
     """All files as one stack, and the shape of each file's scan."""
     own = [name for name in names if name != IMAGE and name not in SPECIAL]
-    parts = _parts(path, key, IMAGE in names or not own or frame_dims is not None)
-    paths = [part.path for part in parts]
-    scans: list[Shape] = [()] * len(parts)
-    for number, part in enumerate(parts):
-        if part.images:
-            part.images, scans[number] = as_frames(part.path, key, part.images, frame_dims)
-            part.own = _OnTheScan(part.own, scans[number])
-    stacks, counts = [part.images for part in parts if part.images], [part.count for part in parts]
-    for file, (field, column) in zip(paths, stacks, strict=False):
-        frames.check_alike(file, key, column, stacks[0][1])
-        if field.dtype != stacks[0][0].dtype:
-            raise data_error(file, key, f"has frames of {field.dtype}, but the first are {stacks[0][0].dtype}.")
+    with_frames = IMAGE in names or not own or frame_dims is not None
+    scanned = [_as_scan(part, key, frame_dims) for part in _parts(path, key, with_frames)]
+    parts = [part for part, _ in scanned]
+    stacks = [part.images.typed for part in parts if part.images]
+    for part, (field, column) in zip(parts, stacks, strict=False):
+        first_field, first_column = stacks[0]
+        frames.check_alike(part.path, key, column, first_column)
+        if field.dtype != first_field.dtype:
+            raise data_error(part.path, key, f"has frames of {field.dtype}, but the first are {first_field.dtype}.")
     columns = {IMAGE: join(IMAGE, stacks, parts)} if stacks else {}
     for name in own:
-        pieces = [own_column(part, name.removeprefix("/"), count) for part, count in zip(parts, counts, strict=True)]
-        columns[name], counts = join(name, pieces, parts), [column.count for _, column in pieces]
-    sizes = [count or 0 for count in counts]
-    columns |= numbered(sum(sizes))
+        parts, pieces = own_columns(parts, name.removeprefix("/"))
+        columns[name] = join(name, pieces, parts)
+    counts = counts_of(parts)
+    columns |= numbered(sum(counts))
     if KEY in names:
-        columns[KEY] = keys_of(parts, sizes)
-    schema = Schema(paths, "frames", Table.of(columns).only(names), counts=tuple(sizes))
-    return schema, [scan or (size,) for scan, size in zip(scans, sizes, strict=True)]
+        columns[KEY] = keys_of(parts)
+    schema = Schema([part.path for part in parts], "frames", Table.of(columns).only(names), tuple(counts))
+    return schema, [scan or (count,) for (_, scan), count in zip(scanned, counts, strict=True)]
 
 
 class FrameDataset(PipelineDataset):
@@ -81,7 +112,8 @@ class FrameDataset(PipelineDataset):
 
     Args:
         path: A file or a URL. A list or a glob of them is read as one stack, and so is an Eiger master file, with or
-            without its data files. An array, such as Zarr's or h5py's, may take the place of the path.
+            without its data files. A glob's files come in numeric order. An array, such as Zarr's or h5py's, may take
+            the place of the path.
         key: The name of the array, if the file has more than one that could be meant.
         frame_dims: How many of the array's last axes make a frame. The other axes are a scan, whose frames are numbered
             in row-major order. By default a frame has all axes but the first.
@@ -133,8 +165,7 @@ class FrameDataset(PipelineDataset):
             return SPECIAL
         with accessing(self._access):
             part = frames.open_part(self._schema.paths[0], None, with_frames=False)
-            part.own = _OnTheScan(part.own, self._first_scan)
-            return on_offer(part, self._schema.counts[0])
+            return on_offer(replace(part, fields=_OnTheScan(part.fields, self._first_scan)), self._schema.counts[0])
 
     def __repr__(self) -> str:
         table = self._bare.table

@@ -1,11 +1,12 @@
 """Datasets of labelled images, one class for each format."""
 
+import codecs
 import copy
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Never, Self
 
 import numpy as np
 import torch
@@ -16,25 +17,23 @@ from ..base.errors import DataError, check_choice, data_error
 from ..emnist import splits
 from ..formats import arrays
 from ..formats.listing import field_name
-from ..formats.registry import FORMATS, format_of
-from ..schema import outside
+from ..formats.registry import FORMATS, IN_MEMORY, format_of
+from ..schema import external
 from ..schema.classes import renumbered
-from ..schema.opening import MASK_NAMES, offered, open_schema
-from ..schema.options import Options
-from ..schema.readers import IN_MEMORY, arguments_of
+from ..schema.opening import OnQuestion, offered, open_schema, refuse
+from ..schema.options import MASK_NAMES, Options, is_external
 from ..schema.scale import refuse_rounding
 from ..schema.schema import Schema
 from ..storage.paths import expand, isfile
 from ..storage.remote.access import accessing
 from ..table.column import InMemory
 from ..table.field import IMAGE, LABEL, MASK, Field, in_words, numpy_dtype, storable
-from ..table.labels import current_labels, labels_sharing
+from ..table.labels import current_labels, labels_sharing, largest_label
 from ..table.table import Table, typed
 from ..transforms.casting import Cast
 from .base import CACHES, Fields, PipelineDataset, Transform, as_packing
 from .packing import names_in
-
-_CHECKED = "_checked"  # the argument with which `open_as_found` switches off the checks
+from .training_classes import remember_if_training, unlike_training
 
 # What to do without an argument that torchvision's datasets have.
 _INSTEAD = {
@@ -59,19 +58,50 @@ def _checked_classes(classes: Any) -> tuple[str, ...] | None:
     return names
 
 
-def _checked_label(label: Any) -> dict[str, Any]:
-    """The fields of ``Options`` for label=."""
+def _checked_label(label: Any) -> str | tuple[str, ...] | None:
     if label is None or isinstance(label, str):
-        return {"label": label}
+        return label
     if not isinstance(label, list | tuple) or len(label) < 2 or not all(isinstance(name, str) for name in label):
         raise ValueError(f"label must be a column's name, or a list of one-hot columns, not {label!r:.80}.")
-    return {"one_hot": tuple(label)}
+    return tuple(label)
+
+
+def _check_values(options: Options) -> None:
+    check_choice("cache", options.cache, CACHES)
+    if options.split is not None:
+        splits.check_split(options.split)
+    if not isinstance(options.dtype, torch.dtype | None):
+        raise TypeError(f"dtype must be a torch dtype such as torch.float32, not {options.dtype!r}.")
+    check_choice("transpose", options.transpose, (None, True, False))
+    check_choice("mode", options.mode, (None, *MODES))
+    check_choice("exif", options.exif, (None, True, False))
+    check_choice("pixels", options.pixels, (None, True, False))
+    if options.encoding is not None:
+        try:
+            codecs.getincrementaldecoder(options.encoding)
+            "".encode(options.encoding)
+        except (LookupError, TypeError):
+            raise ValueError(f'encoding must be that of a text, such as "cp1252", not {options.encoding!r}.') from None
+
+
+def _checked_shape(shape: Any) -> tuple[int, ...] | None:
+    if shape is None:
+        return None
+    if np.shape(shape) not in ((2,), (3,)) or min(shape) < 1:
+        raise ValueError(f"shape must be (height, width) or (channels, height, width), not {shape!r}.")
+    return tuple(shape)
+
+
+def _ignore(question: DataError) -> None:
+    pass
 
 
 class ImageDataset(PipelineDataset):
     """Images and what goes with them. Each format has a subclass, and ``open_dataset`` describes the arguments."""
 
     _format: ClassVar[str]
+    _is_recognized = False  # whether `open_dataset` chose the class, and not the user
+    _questions: list[DataError] | None = None  # that the data leaves open, if they are collected and not raised
     _is_relabelled = False  # by the user, so that the labels may no longer be those of ``classes``
     _targets_of_subclass: Any = None  # what a subclass that makes its own samples has set ``targets`` to
 
@@ -82,6 +112,7 @@ class ImageDataset(PipelineDataset):
         fields: Fields = (IMAGE, LABEL),
         images: Any = None,
         labels: Any = None,
+        label: str | Sequence[str] | None = None,
         masks: Any = None,
         classes: Sequence[str] | None = None,
         split: str | None = None,
@@ -95,63 +126,76 @@ class ImageDataset(PipelineDataset):
         transforms: Callable[..., Any] | None = None,
         cache: str = "auto",
         pixels: bool | None = None,
+        encoding: str | None = None,
         storage_options: Mapping[str, Any] | None = None,
-        **format_options: Any,
+        **unknown: Never,
     ) -> None:
-        check_choice("cache", cache, CACHES)
-        if split is not None:
-            splits.check_split(split)
-        if not isinstance(dtype, torch.dtype | None):
-            raise TypeError(f"dtype must be a torch dtype such as torch.float32, not {dtype!r}.")
-        check_choice("transpose", transpose, (None, True, False))
-        check_choice("mode", mode, (None, *MODES))
-        check_choice("exif", exif, (None, True, False))
-        check_choice("pixels", pixels, (None, True, False))
-        if shape is not None and (np.shape(shape) not in ((2,), (3,)) or min(shape) < 1):
-            raise ValueError(f"shape must be (height, width) or (channels, height, width), not {shape!r}.")
-        is_checked = format_options.pop(_CHECKED, True)
+        for name in unknown:
+            raise TypeError(f"{type(self).__name__} takes no argument {name!r}.{_INSTEAD.get(name, '')}")
+        packing = as_packing(fields)
         with accessing(storage_options) as self._access:
-            images, labels, masks = map(outside.without_secrets, (images, labels, masks))
-            takes_label = "label" in arguments_of(self._format) or outside.is_file_or_array(labels)
-            for name in format_options.keys() - ({"label"} if takes_label else set()):
-                raise TypeError(f"{type(self).__name__} takes no argument {name!r}.{_INSTEAD.get(name, '')}")
-            if isinstance(images, str) and not (
-                outside.is_file_or_array(images) or "images" in arguments_of(self._format)
-            ):
-                raise ValueError(
-                    f"images={images!r} is no file, and {self._format} has no names for images= to pick from."
-                )
-            packing = as_packing(fields)
-            array = arrays.column_of(path, "A dataset") if self._format == IN_MEMORY else None
-            paths = expand(path) if array is None else [arrays.NAME]
-            self._refuse_other_format(paths[0])
             self._options = Options(
+                fields=tuple(names_in(packing)),
+                images=external.without_secrets(images),
+                labels=external.without_secrets(labels),
+                masks=external.without_secrets(masks),
+                label=_checked_label(label),
+                classes=_checked_classes(classes),
                 split=split,
                 transpose=transpose,
-                shape=tuple(shape) if shape else None,
-                cache=cache,
-                pixels=pixels,
-                images=images,
-                labels=labels,
-                masks=masks,
-                classes=_checked_classes(classes),
+                shape=_checked_shape(shape),
                 mode=mode,
                 exif=exif,
                 dtype=dtype,
-                array=array,
-                **_checked_label(format_options.get("label")),
+                pixels=pixels,
+                encoding=encoding,
+                cache=cache,
+                array=arrays.column_of(path, "A dataset") if self._format == IN_MEMORY else None,
+                by_emnist_class=not self._is_recognized,
             )
-            schema, self._dtype = (
-                open_schema(paths, self._format, self._options, names_in(packing)),
-                dtype or torch.float32,
-            )
-        if is_checked:
-            schema.check()
-            if IMAGE in schema.table.fields and self._dtype.is_floating_point:
-                refuse_rounding(schema.paths[0], (schema.table.fields[IMAGE], schema.images), dtype)
+            _check_values(self._options)
+            self._refuse_names_for_other_formats()
+            schema = self._open([arrays.NAME] if self._format == IN_MEMORY else expand(path))
+        self._dtype = dtype or torch.float32
+        if self._questions is None and IMAGE in schema.table.fields and self._dtype.is_floating_point:
+            refuse_rounding(schema.paths[0], (schema.table.fields[IMAGE], schema.images), dtype)
         super().__init__(schema, cache, self._image_steps(schema), packing)
-        self.transform, self.target_transform, self._of_whole_sample = transform, target_transform, transforms
+        self.transform = transform
+        self.target_transform = target_transform
+        self._of_whole_sample = transforms
         self._prepare()
+        remember_if_training(self)
+
+    @classmethod
+    def _recognized(cls, path: Any, questions: list[DataError] | None, options: dict[str, Any]) -> Self:
+        """For ``open_dataset``. What the data leaves open is appended to ``questions``, or else raised."""
+        dataset = cls.__new__(cls)
+        dataset._is_recognized = True
+        dataset._questions = questions
+        cls.__init__(dataset, path, **options)
+        return dataset
+
+    def _refuse_names_for_other_formats(self) -> None:
+        options = self._options
+        arguments = FORMATS[self._format].arguments
+        if options.label is not None and "label" not in arguments and not is_external(options.labels):
+            raise TypeError(f"{type(self).__name__} takes no argument 'label'.")
+        if options.images_name is not None and "images" not in arguments:
+            problem = f"images={options.images!r} is no file, and {self._format} has no names for images= to pick from."
+            raise ValueError(problem)
+
+    def _open(self, paths: list[str]) -> Schema:
+        self._refuse_other_format(paths[0])
+        on_question = refuse if self._questions is None else self._questions.append
+        schema = open_schema(paths, self._format, self._options, on_question)
+        if not self._options.classes and (error := unlike_training(schema)):
+            on_question(error)
+        return schema
+
+    def _open_fields(self, names: Iterable[str], on_question: OnQuestion) -> Schema:
+        options = replace(self._options, fields=tuple(names))
+        with accessing(self._access):
+            return open_schema(self._schema.paths, self._format, options, on_question)
 
     def _image_steps(self, schema: Schema) -> tuple[Cast, ...]:
         dtype = self._dtype
@@ -165,19 +209,17 @@ class ImageDataset(PipelineDataset):
             raise data_error(schema.paths[0], None, problem)
         return (Cast(dtype, stored=found),)
 
-    def _with(self, role: str) -> Schema:
+    def _with(self, role: str, on_question: OnQuestion = _ignore) -> Schema:
         """The contents with the image, label or mask. If ``fields=`` left that role out, it is looked for now."""
         if role in self._schema.table.fields:
             return self._schema
-        with accessing(self._access):
-            return open_schema(self._schema.paths, self._format, self._options, [*self._schema.table.fields, role])
+        return self._open_fields([*self._schema.table.fields, role], on_question)
 
     def _reopened(self, names: list[str]) -> Self:
         """The same files with these fields, and with no cache or transform."""
         other = copy.copy(self)
         vars(other).pop("fields", None)
-        with accessing(self._access):
-            schema = open_schema(self._schema.paths, self._format, self._options, names)
+        schema = self._open_fields(names, _ignore)
         PipelineDataset.__init__(other, schema, "none", self._image_steps(schema), tuple(names))
         return other
 
@@ -215,9 +257,9 @@ class ImageDataset(PipelineDataset):
             raise DataError(
                 "labels= has floats or rows, which are no classes. For classes, pass whole numbers or names."
             )
-        if schema.class_fault:
-            raise DataError(schema.class_fault)
-        count = int(schema.labels.max()) + 1
+        if schema.damaged_classes:
+            raise schema.damaged_classes
+        count = largest_label(schema.table.columns[LABEL]) + 1
         if not schema.classes and count > max(limits.CLASSES, schema.table.count):
             problem = f"has the label {count - 1:,}, which is too large to count classes by. It may be an id."
             raise data_error(schema.paths[0], None, f"{problem} If it is a class, list all of them in classes=.")
@@ -225,9 +267,7 @@ class ImageDataset(PipelineDataset):
 
     @functools.cached_property
     def _unasked_labels(self) -> Schema:
-        schema = self._with(LABEL)
-        schema.check()
-        return schema
+        return self._with(LABEL, refuse)
 
     @property
     def targets(self) -> torch.Tensor:

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch.utils.data import Subset
 
+from ..base.errors import printable
 from ..schema.schema import Schema
 from ..table.field import IMAGE, role_of
 from ..transforms.containers import Views
@@ -18,7 +19,7 @@ from .pipeline import Pipeline
 def refuse_path(dataset: object) -> None:
     """A string has a length and items, and so would pass for a dataset."""
     if isinstance(dataset, str | bytes | os.PathLike):
-        raise TypeError(f"{dataset!r} is a path, not a dataset. Open it with open_dataset or FrameDataset.")
+        raise TypeError(printable(f"{dataset!r} is a path, not a dataset. Open it with open_dataset or FrameDataset."))
 
 
 def schema_of(dataset: PipelineDataset) -> Schema:

@@ -1,17 +1,19 @@
 """Opens a dataset of whichever format the files have."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch.utils.data import IterableDataset
 
+from ..base.errors import DataError
 from ..formats import arrays
-from ..formats.registry import common_format
+from ..formats.registry import IN_MEMORY, common_format
+from ..schema.opening import refuse
 from ..storage.paths import expand
 from ..storage.remote.access import accessing
 from .base import PipelineDataset
 from .custom.dataset import CustomDataset, is_custom_dataset
-from .images import _CHECKED, ArrayDataset, ImageDataset
+from .images import ImageDataset
 
 _CLASSES = {each._format: each for each in ImageDataset.__subclasses__()}
 
@@ -44,16 +46,16 @@ def open_dataset(path: Any, **options: Any) -> Any:
             error. Floats or rows in memory, for regression or several labels, come as they are.
         label: The column that has the labels, in the data or in the table that ``labels`` names. In a table of text
             it may be a list of one-hot columns.
-        masks: Where the masks are: a name in the data, another file, an array, or a folder of pictures with the images'
-            names. To get the masks, also put "mask" in ``fields``. In a custom dataset's sample it is a position or a
-            key.
+        masks: Where the masks are: a name in the data, another file, an array, a list of paths in the images' order, a
+            folder of files with the images' names, or a suffix such as "_mask.png". To get the masks, also put "mask"
+            in ``fields``. In a custom dataset's sample it is a position or a key.
         classes: The names of the classes, in the order of their labels. Classes that have names in the data are matched
             by name. Pass the training data's ``classes`` when you open validation data.
         split: Treat the data as this EMNIST split, whatever the file is called.
         transpose: Whether to swap rows and columns. By default, only files with the names under which EMNIST is
             published, and MATLAB's arrays, are turned upright.
-        shape: The shape of one stored image, where the data does not show it: (H, W), (C, H, W), or (H, W, C) for flat
-            rows with interleaved colours. Images are delivered as (C, H, W) in any case.
+        shape: The shape of one stored image, which overrules anything that is detected: (H, W), (C, H, W), or
+            (H, W, C) with up to 4 channels. Images are delivered as (C, H, W) in any case.
         mode: "RGB", "L" or "RGBA" converts every picture as Pillow's ``convert`` does. By default, pictures keep their
             channels if the first few that are looked at agree. Otherwise they become RGB, or grey if none has colours.
             A picture that converting would turn white or black is an error.
@@ -62,7 +64,8 @@ def open_dataset(path: Any, **options: Any) -> Any:
         dtype: The dtype of the images, by default ``torch.float32``. For a floating-point dtype, pixels are divided by
             255. Values that are not pixels keep their scale. Whole numbers that the default would round are an error.
         pixels: Whether the values are pixels, which means whole numbers in 0..255. By default uint8 is, and so are
-            other whole numbers that reach the top of that range. Lower ones need this argument.
+            such numbers in a CSV file and in EMNIST. In any other type they need this argument.
+        encoding: The encoding of a CSV file or a table of labels that is not UTF-8 or UTF-16, such as "cp1252".
         transform: Called on each image, which it gets as from torchvision's datasets: a PIL image for 8-bit pixels with
             1, 3 or 4 channels, and otherwise a (C, H, W) tensor of the stored values. The steps of
             ``emnist_io.transforms``, and torchvision's of the same names, run on whole batches instead. Those, any step
@@ -76,7 +79,12 @@ def open_dataset(path: Any, **options: Any) -> Any:
         storage_options: For URLs, the options of fsspec's driver, such as credentials, an endpoint or HTTP headers.
     """
     if arrays.is_array(path):
-        return ArrayDataset(path, **options)
+        return _open_files(path, None, options)
+    if hasattr(path, "columns") and hasattr(path, "to_numpy"):
+        raise TypeError(
+            'open_dataset takes no DataFrame. For files, pass its columns: open_dataset(df["path"], '
+            'labels=df["label"]). For pixels, pass an array: open_dataset(df[pixel_columns].to_numpy(), labels=...).'
+        )
     if isinstance(path, PipelineDataset):
         raise TypeError(f"This {type(path).__name__} is open already. For another transform, call its with_transform.")
     if isinstance(path, IterableDataset):
@@ -85,12 +93,29 @@ def open_dataset(path: Any, **options: Any) -> Any:
         return CustomDataset(path, **options)
     if isinstance(path, Mapping):
         raise TypeError(f"open_dataset takes one dataset, not a {type(path).__name__}. Pass one of its values.")
+    return _open_files(path, None, options)
+
+
+def _open_files(path: Any, questions: list[DataError] | None, options: dict[str, Any]) -> ImageDataset:
+    if arrays.is_array(path):
+        return _CLASSES[IN_MEMORY]._recognized(path, questions, options)
     with accessing(options.pop("storage_options", None)):
         paths = expand(path)
-        return _CLASSES[common_format(paths)](paths, **options)
+        return _CLASSES[common_format(paths)]._recognized(paths, questions, options)
 
 
 def open_as_found(path: Any, **options: Any) -> ImageDataset:
-    """``open_dataset``, which leaves ``Schema.check`` to the caller. Where there are no labels, each is -1."""
-    dataset: ImageDataset = open_dataset(path, **options, **{_CHECKED: False})
-    return dataset
+    """``open_dataset`` for a command that can do without some answers. ``open_questions`` lists what it would raise.
+
+    Missing labels are -1, and values of an unknown scale are kept as stored.
+    """
+    return _open_files(path, [], options)
+
+
+def open_questions(dataset: PipelineDataset) -> list[DataError]:
+    return dataset._questions or [] if isinstance(dataset, ImageDataset) else []
+
+
+def raise_questions(dataset: ImageDataset, matters: Callable[[DataError], bool]) -> None:
+    for question in filter(matters, open_questions(dataset)):
+        refuse(question)

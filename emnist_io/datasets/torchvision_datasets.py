@@ -17,7 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ..base.patches import is_library_code
 from ..base.snapshot import Entries, Snapshot, entries_of
-from ..schema.pictures import as_pillow_reads
+from ..schema.images import as_pillow_reads
 from ..storage.small_files import ListedFiles
 from ..table.cached import cached
 from ..table.column import Column, InMemory, objects

@@ -4,7 +4,7 @@ import os
 
 from ..base.errors import DataError, data_error
 from ..formats.listing import field_name
-from ..schema.opening import companions
+from ..schema.opening import contents
 from ..storage.remote.access import accessing
 from ..table.field import INDEX, KEY, LABEL, MASK, ROLES, SIZE
 from .base import PipelineDataset
@@ -41,16 +41,20 @@ def _left_out(dataset: ImageDataset) -> list[str]:
 
 
 def beside_the_fields(dataset: ImageDataset) -> list[str]:
-    """What goes with single samples and is no field of the dataset, such as masks that some images lack."""
+    """What the files hold that is no field, such as masks that some images lack, a dark frame or an attribute."""
     schema = schema_of(dataset)
-    known = {*dataset.fields, *map(field_name, schema.bound.values()), *map(os.path.basename, schema.further_paths)}
+    known = {
+        *dataset.fields,
+        *(field_name(name.removeprefix("/")) for name in schema.bound.values()),
+        *map(os.path.basename, schema.external_paths),
+    }
     with accessing(dataset._access):
-        return [name for name in companions(dataset._options, schema) if name not in known]
+        return [name for name in contents(dataset._options, schema) if name not in known]
 
 
 def with_every_field(dataset: ImageDataset) -> ImageDataset:
     if names := beside_the_fields(dataset):
-        problem = f"holds {names[0]!r}, which only some samples have, or which cannot be read as a field."
+        problem = f"holds {names[0]!r}, which is no field that every sample has, so converting would lose it."
         remedy = "To convert without it, name the others in fields= (--fields)."
         raise data_error(schema_of(dataset).paths[0], None, f"{problem} {remedy}")
     dataset = _with_mask(dataset)

@@ -12,6 +12,8 @@ from ..storage.recent import Recent
 from ..storage.store import groups
 from ..table.column import Column, UsersArray
 from ..table.field import storable
+from ..table.table import typed
+from .listing import ArrayFile, array_of
 
 NAME = "the array"  # which stands where a file's path would
 
@@ -45,7 +47,13 @@ class Sliced(Column):
 
     def _slice(self, start: int, stop: int) -> np.ndarray:
         with timing.stage("decode"):
-            rows = np.asarray(self._array[start:stop])
+            try:
+                rows = np.asarray(self._array[start:stop])
+            except MemoryError:
+                raise
+            except Exception as error:  # The errors of Zarr's and h5py's codecs have no common base.
+                problem = f"could not be read ({type(error).__name__}: {error}). A chunk of it may be damaged."
+                raise data_error(NAME, f"rows {start}:{stop}", problem) from error
         if rows.shape != (stop - start, *self.shape):
             raise data_error(NAME, f"rows {start}:{stop}", f"came with shape {rows.shape}. The array has changed.")
         return rows
@@ -74,3 +82,11 @@ def column_of(values: Any, what: str) -> Column:
     if not _has_numbers(rows) or rows.dtype.char in "gG" or not rows.shape or not rows.shape[0]:
         raise ValueError(f"{what} needs numbers with a row for each sample, not {rows.dtype} of shape {rows.shape}.")
     return Sliced(rows) if is_lazy else UsersArray(rows.astype(rows.dtype.newbyteorder("="), copy=False))
+
+
+def as_file(column: Column | None) -> ArrayFile:
+    """An array as a file that holds only that."""
+    assert column is not None
+    file = ArrayFile(NAME, {"": array_of(typed(column))})
+    file.has_rows = len(column.shape) > 2
+    return file

@@ -11,7 +11,12 @@ from ..codecs import image, text, values
 from ..table.field import IMAGE, LABEL
 from .content import Content
 
-SUFFIX = {"png": "png", "jpeg": "jpg", "npy": "npy", "csv": "csv", "webp": "webp", "bmp": "bmp", "tiff": "tif"}
+_SUFFIXES = {"jpeg": "jpg", "tiff": "tif"}
+COPIED = ("png", "jpeg", "webp", "bmp", "tiff")  # the encodings whose suffixes our copies of images may have
+
+
+def suffix_of(encoding: str) -> str:
+    return _SUFFIXES.get(encoding, encoding)
 
 
 def _as_stored(upright: np.ndarray, encoding: str) -> np.ndarray:

@@ -2,6 +2,8 @@
 
 import functools
 import math
+import os
+import re
 import struct
 from collections.abc import Iterator
 
@@ -12,7 +14,8 @@ from ..base.errors import data_error
 from ..storage.files import File
 from ..storage.finding import file_at
 from ..storage.inflate import check_inflation, is_gzip, peek, sequential
-from ..table.column import SLAB_BYTES, Column
+from ..storage.paths import isfile
+from ..table.column import SLAB_BYTES, Column, InMemory
 from ..table.file_rows import contiguous
 from ..table.spooled import Spooled
 from ..table.table import typed
@@ -61,7 +64,36 @@ def _open_array(path: str, cache: str) -> Column:
     return contiguous(file, offset, shape, dtype)
 
 
+def labels_beside(path: str) -> str | None:
+    """The file of labels that has the name of this file of images."""
+    folder, name = os.path.split(path)
+    name = "labels".join(name.removesuffix(".gz").rsplit("images", 1))
+    if "labels" not in name:
+        return None
+    spellings = [re.sub(r"idx\d", "idx1", name), re.sub(r"idx\d-ubyte", "idx2-int", name)]
+    candidates = [os.path.join(folder, spelling + suffix) for spelling in spellings for suffix in ("", ".gz")]
+    return next(filter(isfile, candidates), None)
+
+
+def labels_among(column: Column) -> Column:
+    """QMNIST has eight numbers for each image, of which the first is the label."""
+    if column.shape != (8,) or column.dtype != np.int32:
+        return column
+    return InMemory(column.take(np.arange(column.count))[:, 0].copy())
+
+
+class IdxFile(ArrayFile):
+    """One array. The labels of a file of images lie in a second file."""
+
+    has_rows = True
+
+    def open_labels(self) -> tuple[str, Column] | None:
+        """The path of that file, and its labels."""
+        path = labels_beside(self.path)
+        if path is None:
+            return None
+        return path, labels_among(_open_array(path, "host"))
+
+
 def open_file(path: str, cache: str) -> ArrayFile:
-    opened = ArrayFile(path, {"": array_of(typed(_open_array(path, cache)))})
-    opened.has_rows = True
-    return opened
+    return IdxFile(path, {"": array_of(typed(_open_array(path, cache)))})

@@ -169,8 +169,9 @@ class ArrayFile:
         """The real paths of the other files that hold this one's data."""
         return set()
 
-    def attribute_names(self, group: str) -> set[str]:
-        return set()
+    def contents_later(self) -> Callable[..., list[str]]:
+        """A function that names all that the file holds. It can still be called once the file has been closed."""
+        return functools.partial(sorted, {*self.arrays, *self.unreadable} - {""})
 
     def grouped_arrays(self) -> dict[str, bool]:
         """The arrays that lie in groups, with whether each has two or three axes or is an encoded picture."""

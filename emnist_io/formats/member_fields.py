@@ -3,7 +3,7 @@
 import functools
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from ..base import limits
 from ..base.errors import DataError, data_error
 from ..codecs import CodecError, image, pictures, values
+from ..codecs.suffixes import image_suffixes
 from ..table.column import Column, InMemory
 from ..table.field import Field, common_shape, torch_dtype
 from ..table.members import DecodedMembers, ListedMembers, Members, fault
@@ -165,8 +166,6 @@ def json_key(members: Members, key: str) -> Typed | None:
 class MemberFields(OwnFields):
     """A field for each suffix, and "json/KEY" for each key of JSON members."""
 
-    picture_suffixes: Collection[str] = image.SUFFIXES
-
     @abstractmethod
     def suffixes(self) -> list[str]:
         """Those that ``describe`` lists."""
@@ -180,7 +179,7 @@ class MemberFields(OwnFields):
         return name
 
     def column(self, members: Members, suffix: str, colours: bool = False) -> Typed:
-        if extension(suffix) in self.picture_suffixes:
+        if extension(suffix) in image_suffixes():
             return arrays_in(members, spread(len(members)), colours)
         if extension(suffix) in NUMBER_SUFFIXES:
             try:

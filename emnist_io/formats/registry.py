@@ -1,24 +1,45 @@
-"""The formats, and how each is recognised, opened and written."""
+"""The formats, and how each is recognized, opened and written."""
 
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from ..base.choices import COMPRESSIONS, ENCODINGS
 from ..base.errors import data_error
 from ..codecs import image
+from ..codecs.suffixes import is_image_name
 from ..storage.finding import file_at
 from ..storage.inflate import peek
 from ..storage.opening import fetch_starts
 from ..storage.paths import isdir, listdir
-from . import csv, files, hdf5, idx, manifest, npy, npz, parquet, tar, tiff, unread
+from ..table.column import Column
+from . import arrays, csv, files, hdf5, idx, manifest, npy, npz, parquet, tar, tiff, unread
 from .content import Content
+from .csv.lines import TextFile
 from .listing import ArrayFile
 from .saved import file as saved
 
-Opener = Callable[[str, str], AbstractContextManager[ArrayFile]]  # given a file's path and cache=
+IN_MEMORY = "arrays"  # the format of an array that was given in the place of a path
+
+# What a format opens into. Each has the data's raw columns, with no meaning given to any of them.
+Source = ArrayFile | TextFile | tar.ShardSet | files.Folders
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to open, and those of the user's arguments that bear on it."""
+
+    paths: list[str]  # one, unless the format opens its files together
+    cache: str = "auto"
+    encoding: str | None = None
+    names: tuple[str, ...] = ()  # of the columns that the user has asked for
+    array: Column | None = None
+
+
+Opener = Callable[[Request], AbstractContextManager[Source]]
 
 
 @dataclass(frozen=True)
@@ -26,7 +47,10 @@ class Format:
     """One kind of file."""
 
     recognises: Callable[[str, bytes], bool]  # given a file's path and the start of its contents
-    open: Opener | None = None  # for a file of arrays. Text, shards and folders are listed by their own packages.
+    open: Opener
+    has_arrays: bool = True  # whether it opens into an ``ArrayFile``
+    opens_together: bool = False  # whether all paths of a dataset make one source
+    arguments: tuple[str, ...] = ("images", "label")  # those of the two that can name something in it
     may_be_a_sample: bool = False  # so that such files are opened as "files" are
     write: Callable[[Content, Path, str, str | None], None] | None = None  # content, where, final name, variant
     suffixes: tuple[str, ...] = ()  # none: it is written as a folder
@@ -37,13 +61,19 @@ class Format:
 
 def _plain(open_file: Callable[[str, str], ArrayFile]) -> Opener:
     """For a format that keeps nothing open."""
-    return lambda path, cache: nullcontext(open_file(path, cache))
+    return lambda request: nullcontext(open_file(request.paths[0], request.cache))
+
+
+def _is_image_file(path: str, start: bytes) -> bool:
+    # Some image formats have no signature. A web page under an image's name is left to the text reader's error.
+    is_named_so = is_image_name(os.fsencode(path)) and b"\0" in start and not path.lower().endswith(".npy")
+    return image.is_picture(start) or start.startswith(b"\x89PNG") or is_named_so
 
 
 FORMATS = {
     "hdf5": Format(
         lambda path, start: hdf5.recognises(path),
-        hdf5.open_file,
+        lambda request: hdf5.open_file(request.paths[0]),
         write=lambda content, where, name, compression: hdf5.write(content, where, compression),
         suffixes=(".h5", ".hdf5", ".hdf"),
         compressions=COMPRESSIONS,
@@ -51,23 +81,37 @@ FORMATS = {
     ),
     "tar": Format(
         lambda path, start: tar.recognises(start),
+        lambda request: nullcontext(tar.open_shards(request.paths, request.names)),
+        has_arrays=False,
+        opens_together=True,
+        arguments=("images",),
         write=lambda content, where, name, encoding: tar.write(content, where, str(encoding)),
         encodings=ENCODINGS["tar"],
         holds_fields=True,
     ),
     "saved": Format(saved.recognises, _plain(saved.SavedFile)),
-    "idx": Format(idx.recognises, _plain(idx.open_file)),
+    "idx": Format(idx.recognises, _plain(idx.open_file), arguments=("label",)),
     "npz": Format(npz.recognises, _plain(npz.Archive)),
     "parquet": Format(parquet.recognises, _plain(parquet.open_file)),
     "npy": Format(npy.recognises, _plain(npy.open_file), may_be_a_sample=True),
     "tiff": Format(tiff.recognises, _plain(tiff.open_file), may_be_a_sample=True),
     "files": Format(
-        lambda path, start: image.is_picture(start) or start.startswith(b"\x89PNG"),
+        _is_image_file,
+        lambda request: nullcontext(files.open_folders(request.paths)),
+        has_arrays=False,
+        opens_together=True,
         write=lambda content, where, name, encoding: files.write(content, where, str(encoding)),
         encodings=ENCODINGS["files"],
     ),
+    IN_MEMORY: Format(
+        lambda path, start: False,
+        lambda request: nullcontext(arrays.as_file(request.array)),
+        arguments=(),
+    ),
     "csv": Format(
         lambda path, start: True,  # Text has no signature, so this comes last.
+        lambda request: nullcontext(TextFile(file_at(request.paths[0]), request.encoding)),
+        has_arrays=False,
         write=lambda content, where, name, _: csv.write(content, where, name),
         suffixes=(".csv", ".csv.gz"),
     ),
@@ -84,7 +128,7 @@ def containers_in(folder: str) -> list[str]:
     """The HDF5, .npz or Parquet files below a folder, if it has one kind of those and no files that are samples."""
     found = []
     for name in map(os.fsdecode, files.walk(os.fsencode(folder))):
-        if os.fsencode(name.lower()).endswith((*files.PICTURES, b".csv")):
+        if is_image_name(os.fsencode(name)) or name.lower().endswith(".csv"):
             return []
         if _format_by_suffix(name):
             found.append(name)
@@ -129,11 +173,12 @@ def common_format(paths: list[str]) -> str:
 
 
 def has_arrays(path: str) -> bool:
-    return FORMATS[_format_of_file(path)].open is not None
+    return FORMATS[_format_of_file(path)].has_arrays
 
 
 def open_arrays(path: str, cache: str = "auto", format: str | None = None) -> AbstractContextManager[ArrayFile]:
-    """Open a file of arrays, for its images, its frames or its labels, or to verify it."""
-    if (open_file := FORMATS[format or _format_of_file(path)].open) is None:
+    """Open a file of arrays, for its frames or its labels, or to verify it."""
+    kind = FORMATS[format or _format_of_file(path)]
+    if not kind.has_arrays:
         raise data_error(path, None, "is not HDF5, .npy, .npz, Parquet, TIFF, IDX or a saved tensor.")
-    return open_file(path, cache)
+    return cast(AbstractContextManager[ArrayFile], kind.open(Request([path], cache)))

@@ -1,49 +1,95 @@
-"""What ``overwrite=True`` may replace: only what we wrote."""
+"""What ``overwrite=True`` may replace: only what we wrote, and what nobody has added to."""
 
+import hashlib
 import os
 import re
 from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
-from ..base.errors import DataError
-from ..storage.finding import file_at
-from ..storage.inflate import peek
+from ..base import resources
+from ..base.errors import DataError, printable
 from . import hdf5, manifest
 
-_OUR_HEADER = re.compile(rb"(label,)?1x1(x1)?[,\n]")
 _LEFT_BY_SYSTEMS = re.compile(r"(.*/)?(\.DS_Store|\._.*|Thumbs\.db|desktop\.ini)")
-_OUR_NAMES = re.compile(
-    r"manifest\.json|index\.npz|shard-[0-9]{6,}\.tar"
-    r"|(bof_|-?[0-9]+/)?[0-9]{7,}\.(png|npy|jpg|webp|bmp|tif|csv)"
-)
+_SHARD = re.compile(r"shard-[0-9]{6,}\.tar")
+_SAMPLE = re.compile(r"(?:bof_|-?[0-9]+/)?([0-9]{7,})\.(?:png|npy|jpg|webp|bmp|tif|csv)")
 
 
-def _foreign_in_folder(folder: str) -> str | None:
-    for parent, folders, names in os.walk(folder):
-        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
-        for path in (os.path.relpath(os.path.join(parent, name), folder) for name in sorted(names + links)):
-            if not _OUR_NAMES.fullmatch(path) and not _LEFT_BY_SYSTEMS.fullmatch(path):
-                return path
-    return None
+def _receipt(dest: str) -> Path:
+    key = hashlib.sha256(os.fsencode(os.path.realpath(dest))).hexdigest()[:24]
+    return resources.cache_folder("written", key)
+
+
+def _digest(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def note_as_ours(dest: str) -> None:
+    """For a CSV file, which has no place to say who wrote it. Kaggle's MNIST has the very header that we write."""
+    with suppress(OSError):  # With no cache folder to write to, the file is never replaced.
+        _receipt(dest).parent.mkdir(parents=True, exist_ok=True)
+        _receipt(dest).write_text(_digest(dest))
 
 
 def _is_our_file(path: str) -> bool:
-    with suppress(DataError):  # Nobody can tell who wrote a file that is too damaged to open.
-        return hdf5.is_ours(path) if hdf5.recognises(path) else bool(_OUR_HEADER.match(peek(file_at(path), 16)))
+    with suppress(DataError, OSError):  # Nobody can tell who wrote a file that is too damaged to open.
+        if hdf5.recognises(path):
+            return hdf5.is_ours(path)
+        return _receipt(path).read_text() == _digest(path)
     return False
+
+
+def _is_listed(folder: str, name: str, written: dict[str, Any] | None) -> bool:
+    """Whether we wrote this file of the folder. If the manifest is damaged, the names alone must say."""
+    if name in ("manifest.json", "index.npz") or _LEFT_BY_SYSTEMS.fullmatch(name):
+        return True
+    if sample := _SAMPLE.fullmatch(name):
+        return written is None or ("shards" not in written and int(sample[1]) < written["count"])
+    if not _SHARD.fullmatch(name):
+        return False
+    if written is None:
+        return True
+    sizes = {shard["name"]: shard["size"] for shard in written.get("shards", ())}
+    return os.path.getsize(os.path.join(folder, name)) <= sizes.get(name, -1)
+
+
+def _first_addition(folder: str) -> str | None:
+    try:
+        written = manifest.read(folder)
+    except DataError:
+        written = None
+    numbers: set[str] = set()
+    for parent, folders, files in os.walk(folder):
+        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
+        for name in sorted(files + links):
+            relative = os.path.relpath(os.path.join(parent, name), folder)
+            sample = _SAMPLE.fullmatch(relative)
+            if not _is_listed(folder, relative, written) or (sample and sample[1] in numbers):
+                return repr(relative)
+            if sample:
+                numbers.add(sample[1])
+    return None
 
 
 def refuse_foreign(dest: str) -> None:
     """Raise if replacing ``dest`` would destroy something that we did not write."""
-    is_folder = os.path.isdir(dest)
-    if not os.path.exists(dest) or not (os.listdir(dest) if is_folder else os.path.getsize(dest)):
+    if os.path.isdir(dest):
+        if not os.listdir(dest):
+            return
+        what = "folder"
+        is_ours = manifest.is_in(dest)
+        added = _first_addition(dest) if is_ours else None
+    elif os.path.exists(dest) and os.path.getsize(dest):
+        what = "file"
+        is_ours = _is_our_file(dest)
+        added = hdf5.first_addition(dest) if is_ours and hdf5.recognises(dest) else None
+    else:
         return
-    if not (manifest.is_in(dest) if is_folder else _is_our_file(dest)):
-        what = "folder" if is_folder else "file"
-        raise FileExistsError(
-            f"{dest} is not a {what} that emnist-io wrote, so it is not replaced. Remove it yourself."
-        )
-    added = _foreign_in_folder(dest) if is_folder else hdf5.recognises(dest) and hdf5.first_addition(dest)
+    if not is_ours:
+        problem = f"{dest} is not a {what} that emnist-io wrote and nobody has changed, so it is not replaced."
+        raise FileExistsError(printable(f"{problem} Remove it yourself."))
     if added:
-        raise FileExistsError(
-            f"{dest} holds {added!r}, which emnist-io did not write, so it is not replaced. Move that."
-        )
+        problem = f"{dest} holds {added}, which emnist-io did not write, so it is not replaced."
+        raise FileExistsError(printable(f"{problem} Move that, or remove it all yourself."))

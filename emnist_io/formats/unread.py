@@ -39,6 +39,10 @@ _COCO = _Unread(
     "a file of COCO annotations",
     'Give torchvision\'s CocoDetection to Loader, or open the pictures alone with fields=("image", "__key__").',
 )
+BOXES_ARE_NOT_READ = (
+    "emnist-io does not read boxes. Give Loader a custom dataset that does, or open the images alone with "
+    'fields=("image", "__key__").'
+)
 _BY_MARK = {  # the place of some bytes, and the bytes
     (0, b"MATLAB 5.0"): _MATLAB,
     (0, b"\x80\x02\x8a\x0al\xfc\x9cF"): _TORCH,
@@ -65,6 +69,8 @@ _BY_SUFFIX = {
 }
 _IN_A_ZIP = {b"/data.pkl": _TORCH, **dict.fromkeys((b"[Content_Types]", b"docProps/", b"xl/", b"opendocument"), _SHEET)}
 _IN_A_FOLDER = {".zarray": _ZARR, ".zgroup": _ZARR, "zarr.json": _ZARR, "data.mdb": _LMDB}
+_UNREAD_IMAGES = {".avif", ".heic", ".heif", ".jxl", ".exr", ".svg", ".dcm", ".fits", ".nii", ".mrc"}
+_UNREAD_IMAGES |= {".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2"}
 _DAMAGED_OF_OURS = (".tar", ".tgz", ".h5", ".hdf5", ".hdf")  # Their readers say better what is wrong.
 
 
@@ -103,6 +109,11 @@ def refuse_folder(path: str) -> None:
     for name in sorted(listdir(path)):
         if _suffix(name) in _BY_SUFFIX:
             raise _error(os.path.join(path, name), _BY_SUFFIX[_suffix(name)])
+
+
+def is_unread_image(name: str) -> bool:
+    """Whether a file is named as an image in a format that Pillow cannot open here."""
+    return _suffix(name) in _UNREAD_IMAGES
 
 
 def coco_error(path: str) -> DataError:

@@ -7,9 +7,10 @@ from typing import Any
 from lightning.pytorch import LightningDataModule
 
 from ..datasets.base import Transform
-from ..datasets.inspecting import schema_of, transform_of, with_transform
-from ..datasets.opening import open_as_found, open_dataset
+from ..datasets.inspecting import transform_of, with_transform
+from ..datasets.opening import open_as_found, open_dataset, raise_questions
 from ..datasets.pairing import check_scales, with_classes_of
+from ..datasets.training_classes import UnlikeTraining
 from ..emnist import splits
 from ..emnist.download import download
 from ..loading.loader import Loader
@@ -18,11 +19,16 @@ from ..loading.torch_samplers import draw_seed
 from ..transforms.planning import may_normalise, normalises, only_augments
 
 
+def _open_for_evaluation(path: Any) -> Any:
+    dataset = open_as_found(path)
+    raise_questions(dataset, lambda question: not isinstance(question, UnlikeTraining))  # We match the classes.
+    return dataset
+
+
 def _opened(data: Any, transform: Transform, is_evaluated: bool = False) -> Any:
     dataset = data
     if isinstance(data, str | os.PathLike | list):
-        dataset = open_as_found(data) if is_evaluated else open_dataset(data)
-        schema_of(dataset).check(aligns_classes=is_evaluated)
+        dataset = _open_for_evaluation(data) if is_evaluated else open_dataset(data)
     return dataset if dataset is None or transform is None else with_transform(dataset, transform)
 
 

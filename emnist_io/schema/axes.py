@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from ..table.table import Typed
 from .choices import choice, undecided
 from .convention import Convention
 from .options import Options
+from .scans import MOST_COLOURS, Shape
 
 _EVIDENCE_ROWS = 200_000
 
@@ -41,24 +41,19 @@ def _roughness(images: np.ndarray) -> float:
     return float(sum(np.abs(np.diff(images, axis=axis)).mean() for axis in (2, 3)))
 
 
-def with_colour_order(path: str, rows: np.ndarray, options: Options) -> Options:
-    """For flat rows of colour images: ``options`` with the shape under which neighbouring pixels are far more alike.
-
-    A shape that was given is kept, unless the rows speak against it.
-    """
+def colour_shape(rows: np.ndarray) -> Shape | None:
+    """For flat rows of square colour images: the shape under which neighbouring pixels are far more alike."""
     side = colour_side(rows.shape[1])
-    planar = options.shape or ((3, side, side) if side else ())
-    if len(planar) != 3 or planar[0] != 3 or min(planar[1:]) < 4 or math.prod(planar) != rows.shape[1]:
-        return options
-    values, interleaved = rows[:64].astype(np.float64), (*planar[1:], 3)
-    as_planes = _roughness(values.reshape(-1, *planar))
-    as_pixels = _roughness(values.reshape(-1, *interleaved).transpose(0, 3, 1, 2))
-    if not min(as_planes, as_pixels) < 0.7 * max(as_planes, as_pixels):
-        return options
-    if options.shape and as_pixels < as_planes:
-        problem = f"shape={planar} reads one colour after another, but the values look like R,G,B,R,G,B."
-        raise undecided(path, problem, [choice(shape=interleaved)])
-    return replace(options, shape=options.shape or (interleaved if as_pixels < as_planes else planar))
+    if side is None or side < 4:
+        return None
+    values = rows[:64].astype(np.float64)
+    as_planes = _roughness(values.reshape(-1, 3, side, side))
+    as_pixels = _roughness(values.reshape(-1, side, side, 3).transpose(0, 3, 1, 2))
+    if as_planes < 0.7 * as_pixels:
+        return 3, side, side
+    if as_pixels < 0.7 * as_planes:
+        return side, side, 3
+    return None
 
 
 def image_size(options: Options, convention: Convention) -> int | None:
@@ -66,48 +61,83 @@ def image_size(options: Options, convention: Convention) -> int | None:
     return math.prod(options.shape) if options.shape else math.prod(splits.SHAPE) if convention.split else None
 
 
+def _flat_as_image(path: str, size: int) -> Shape:
+    if size > 1 and (side := square_side(size)):
+        return side, side
+    if side := colour_side(size):
+        raise colours_undecided(path, side)
+    return (size,)
+
+
+def _long_sides(shape: Shape) -> list[int]:
+    return [side for side in shape if side > 1]
+
+
+def _ends_in_channels(shape: Shape) -> bool:
+    """Whether only the last of three axes is short enough for channels."""
+    return shape[-1] <= MOST_COLOURS < shape[0] or shape[-1] == 3 < shape[0]
+
+
+def _given_axes(path: str, stored: Shape, given: Shape, channels_last: bool | None) -> tuple[Shape, bool]:
+    """The stored image's shape by shape=, and whether its channels are last."""
+    if math.prod(given) != math.prod(stored):
+        raise data_error(path, None, f"a sample has {math.prod(stored)} values, which does not fit shape={given}.")
+    if len(stored) == 1:
+        return given, _ends_in_channels(given)
+    is_rotated = len(stored) == 3 and given == (stored[2], *stored[:2]) != stored
+    if is_rotated and channels_last is not False:
+        return stored, True
+    if _long_sides(given) != _long_sides(stored):
+        raise data_error(path, None, f"a sample has shape {stored}, which shape={given} would scramble.")
+    return stored, _ends_in_channels(stored) if channels_last is None else channels_last
+
+
+def _has_channels_last(path: str, shape: Shape) -> bool:
+    """For an image whose axes nobody has stated."""
+    if len(shape) != 3:
+        return False
+    if shape[2] < shape[0] == 3 and shape[1] > MOST_COLOURS:
+        choices = [choice("for the first", shape=shape), choice("for the last", shape=(shape[2], *shape[:2]))]
+        raise undecided(path, f"a sample has shape {shape}, whose first or last axis may be the channels.", choices)
+    return shape[2] < shape[0] and (shape[2] <= MOST_COLOURS or shape[0] == shape[1])
+
+
 def layout_of(
     path: str,
-    raw: tuple[int, ...],
-    options: Options,
+    stored: Shape,
+    given: Shape | None,
     convention: Convention,
     channels_last: bool | None = None,
     skip: int = 0,
 ) -> Layout:
-    """Read the shape of a file's rows as an image. ``channels_last`` is given where the format settles it."""
-    size = math.prod(raw)
+    """Read the shape of a file's rows as an image.
+
+    ``given`` is shape=, which always wins. ``channels_last`` is passed where the format settles it.
+    """
+    size = math.prod(stored)
     limits.require(path, None, "the number of values in one image", size, limits.IMAGE_BYTES)
-    shape = raw
-    if options.shape:
-        if math.prod(options.shape) != size:
-            raise data_error(path, None, f"a sample has {size} values, which does not fit shape={options.shape}.")
-        sides = [side for side in options.shape if side > 1]
-        if len(raw) == 1:
-            shape, channels_last = options.shape, None
-        elif len(raw) == 3 and options.shape == (raw[2], *raw[:2]) != raw and channels_last is not False:
-            channels_last = True
-        elif sides != [side for side in raw if side > 1]:
-            raise data_error(path, None, f"a sample has shape {raw}, which shape={options.shape} would scramble.")
-    elif len(raw) == 1 and size > 1 and (side := square_side(size)):
-        shape = (side, side)
-    elif len(raw) == 1 and (side := colour_side(size)):
-        raise colours_undecided(path, side)
+    shape = stored
+    if given:
+        shape, channels_last = _given_axes(path, stored, given, channels_last)
+    elif len(stored) == 1:
+        shape = _flat_as_image(path, size)
     if len(shape) not in (2, 3) or not size:
-        problem = f"a sample has shape {raw}, which is no image. Pass shape=(height, width)."
+        problem = f"a sample has shape {stored}, which is no image. Pass shape=(height, width)."
         raise data_error(path, None, problem, NotImages)
     if channels_last is None:
-        is_given = options.shape == shape and len(raw) > 1
-        channels_last = shape[-1] < shape[0] and (shape[-1] <= 4 or (shape[0] == shape[1] and not is_given))
+        channels_last = _has_channels_last(path, shape)
     return Layout.of(shape, channels_last, convention.transposed, skip)
 
 
-def image_layout(path: str, images: Typed, options: Options, convention: Convention, ours: bool) -> Layout | None:
-    """None for pictures, whose layout ``pictures.settle`` gives."""
+def image_layout(
+    path: str, images: Typed, given: Shape | None, convention: Convention, is_ours: bool = False
+) -> Layout | None:
+    """None for encoded images, whose headers give their layout later."""
     field, column = images
     if field.kind == "picture":
         return None
     shape = column.shape if field.stacks else column.take(np.zeros(1, np.int64))[0].shape
-    return layout_of(path, shape, options, convention, False if ours else None)
+    return layout_of(path, shape, given, convention, channels_last=False if is_ours else None)
 
 
 def _unlike(one: np.ndarray, other: np.ndarray) -> float:

@@ -9,6 +9,18 @@ from ..formats.listing import field_name
 _MOST = 12
 
 
+class UnknownScale(DataError):
+    """The values may be pixels, or not."""
+
+
+class NoLabels(DataError):
+    """Labels are wanted, and none were found."""
+
+
+class UnnamedLabels(NoLabels):
+    """Something may be the labels, but its name does not say so."""
+
+
 def _literal(value: object) -> str:
     if isinstance(value, tuple):
         return f"({', '.join(map(_literal, value))})"
@@ -49,4 +61,6 @@ def undecided(
 def no_labels(path: str, choices: list[str], hint: str) -> DataError:
     """``choices`` would take labels from something whose name does not say that it holds them."""
     problem = f"no labels were found. {hint}".rstrip()
-    return undecided(path, problem, [*choices[: _MOST - 2], "labels= to say where they are", NO_LABELS, IMAGES_ALONE])
+    kind = UnnamedLabels if any("label" in each for each in choices) else NoLabels
+    choices = [*choices[: _MOST - 2], "labels= to say where they are", NO_LABELS, IMAGES_ALONE]
+    return undecided(path, problem, choices, kind=kind)

@@ -1,79 +1,105 @@
 """One list of classes for all parts of a dataset, or for two datasets."""
 
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ..base.errors import data_error
 from ..emnist import splits
 from .folders import refuse_false_friends
-from .part import NO_LABEL, Part
+from .options import Options
+from .part import NO_LABEL, Labels, Part
+from .schema import are_numbers
 
 
 def _class_names(part: Part) -> list[str] | None:
     if part.convention.split:
         return list(splits.SPLITS[part.convention.split].classes)
-    if part.classes and part.labels is not None and part.labels.max() >= len(part.classes):
+    if not isinstance(part.labels, Labels):
+        return part.listed_classes
+    classes = part.labels.classes
+    if classes and part.labels.values.max() >= len(classes):
         return None  # Names that do not cover the labels are not their names.
-    return part.classes
+    return classes
 
 
-def are_numbers(classes: Sequence[str] | None) -> bool:
-    """Whether the classes have no other names than their labels."""
-    return all(name.isdecimal() and int(name) == label for label, name in enumerate(classes or ()))
-
-
-def renumbered(
-    path: str, labels: np.ndarray, names: Sequence[str] | None, classes: Sequence[str], what: str
-) -> np.ndarray:
+def renumbered(path: str, labels: np.ndarray, names: list[str] | None, classes: Sequence[str], what: str) -> np.ndarray:
     """``labels``, whose classes are ``names``, as places in ``classes``. ``what`` says where that list is from."""
     used, inverse = np.unique(labels, return_inverse=True)
-    places = {name: place for place, name in enumerate(classes)}
-    own = {label: names[label] if names and label >= 0 else str(label) for label in used.tolist()}
-    own = {label: name for label, name in own.items() if label != NO_LABEL or name in places}
-    if unknown := [name for name in own.values() if name not in places]:
-        if not are_numbers(names):
-            more = f" and {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
-            raise data_error(path, None, f"has samples of the class {unknown[0]!r}{more}, which {what} lacks.")
-        if outside := [label for label in own if not 0 <= label < len(classes)]:
+    place_of = {name: place for place, name in enumerate(classes)}
+    name_of = {}
+    for label in used.tolist():
+        name = names[label] if names and label >= 0 else str(label)
+        if label != NO_LABEL or name in place_of:
+            name_of[label] = name
+    unknown = [name for name in name_of.values() if name not in place_of]
+    if unknown and not are_numbers(names):
+        more = f" and {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
+        raise data_error(path, None, f"has samples of the class {unknown[0]!r}{more}, which {what} lacks.")
+    if unknown:
+        outside = [label for label in name_of if not 0 <= label < len(classes)]
+        if outside:
             raise data_error(path, None, f"has the label {outside[-1]}, but {what} has {len(classes):,} names.")
         return labels
-    return np.array([places[own[label]] if label in own else label for label in used.tolist()], np.int64)[inverse]
+    places = [place_of[name_of[label]] if label in name_of else label for label in used.tolist()]
+    return np.array(places, np.int64)[inverse]
 
 
-def from_signs(parts: list[Part], given: Sequence[str] | None) -> None:
+def _with_signs_as_classes(parts: list[Part], given: Sequence[str] | None) -> list[Part]:
     """Labels that are only -1 and 1 are two classes, as in CelebA, though -1 otherwise stands for no label."""
-    labelled = [part.labels for part in parts if part.labels is not None and not part.ours and not part.classes]
-    if len(labelled) < len(parts) or any(((labels != 1) & (labels != -1)).any() for labels in labelled):
-        return
-    if min(map(np.min, labelled)) < max(map(np.max, labelled)):
-        for part, labels in zip(parts, labelled, strict=True):
-            part.labels = (labels > 0).astype(np.int64)
-            part.classes = ["-1", "1"] if given is None or "-1" in given else None
+    every = [part.labels for part in parts if isinstance(part.labels, Labels) and not part.is_ours]
+    if len(every) < len(parts) or any(labels.classes or (abs(labels.values) != 1).any() for labels in every):
+        return parts
+    if min(labels.values.min() for labels in every) == max(labels.values.max() for labels in every):
+        return parts
+    classes = ["-1", "1"] if given is None or "-1" in given else None
+    signed = [replace(labels, values=(labels.values > 0).astype(np.int64), classes=classes) for labels in every]
+    return [replace(part, labels=labels) for part, labels in zip(parts, signed, strict=True)]
 
 
-def common_classes(parts: list[Part], given: Sequence[str] | None) -> list[str] | None:
-    """The dataset's classes, which are ``given`` if classes= was. The parts' labels are renumbered to fit them."""
-    first = max(parts, key=lambda part: len(_class_names(part) or ()))
+def _check_alike(parts: list[Part], fullest: Part) -> None:
     for part in parts:
-        if (part.labels is None) != (first.labels is None):
-            raise data_error(part.path, None, f"only one of this and {first.path} has labels.")
-        if bool(part.convention.split) != bool(first.convention.split):
-            raise data_error(part.path, None, f"only one of this and {first.path} is named as EMNIST. Pass split=.")
-    if given is None and len(parts) > 1 and any(part.sorted_classes for part in parts):
-        lists = [part.classes or [] for part in parts]
-        if all(part.keys_are_paths and part.by_folders and "label" not in part.bound for part in parts):
-            refuse_false_friends([part.path for part in parts], lists)
-        if all(part.sorted_classes for part in parts):
-            given = sorted({name for each in lists for name in each})
-    if given is not None:
-        for part in parts:
-            if part.labels is not None:
-                part.labels = renumbered(part.path, part.labels, _class_names(part), given, "classes=")
-        return list(given)
+        if isinstance(part.labels, Labels) != isinstance(fullest.labels, Labels):
+            raise data_error(part.path, None, f"only one of this and {fullest.path} has labels.")
+        if bool(part.convention.split) != bool(fullest.convention.split):
+            raise data_error(part.path, None, f"only one of this and {fullest.path} is named as EMNIST. Pass split=.")
+
+
+def _merged_names(parts: list[Part]) -> list[str] | None:
+    """The classes of several parts that each only count their own names in sorted order."""
+    every = [part.labels for part in parts if isinstance(part.labels, Labels)]
+    if len(every) < 2 or not any(labels.are_sorted_names for labels in every):
+        return None
+    lists = [labels.classes or [] for labels in every]
+    if all(part.sample_paths for part in parts) and all(labels.are_folders for labels in every):
+        refuse_false_friends([part.path for part in parts], lists)
+    if not all(labels.are_sorted_names for labels in every):
+        return None
+    return sorted({name for names in lists for name in names})
+
+
+def _numbered_by(part: Part, classes: Sequence[str]) -> Part:
+    if not isinstance(part.labels, Labels):
+        return part
+    values = renumbered(part.path, part.labels.values, _class_names(part), classes, "classes=")
+    return replace(part, labels=replace(part.labels, values=values))
+
+
+def with_common_classes(parts: list[Part], options: Options) -> tuple[list[Part], list[str] | None]:
+    """The parts with labels that fit one list of classes, and that list. It is classes=, if that was given."""
+    if isinstance(options.labels, str | os.PathLike | None):  # An array's numbers are taken as they are.
+        parts = _with_signs_as_classes(parts, options.classes)
+    fullest = max(parts, key=lambda part: len(_class_names(part) or ()))
+    _check_alike(parts, fullest)
+    classes = options.classes or _merged_names(parts)
+    if classes is not None:
+        return [_numbered_by(part, classes) for part in parts], list(classes)
+    all_names = _class_names(fullest) or []
     for part in parts:
-        ours, theirs = _class_names(part) or [], _class_names(first) or []
-        if any(mine != other for mine, other in zip(ours, theirs, strict=False)):
-            problem = f"has other classes than {first.path}, so their labels cannot be mixed."
+        names = _class_names(part) or []
+        if names != all_names[: len(names)]:
+            problem = f"has other classes than {fullest.path}, so their labels cannot be mixed."
             raise data_error(part.path, None, f"{problem} To match them by name, list all of them in classes=.")
-    return _class_names(first) if all(map(_class_names, parts)) else None
+    return parts, all_names if all(map(_class_names, parts)) else None

@@ -8,28 +8,16 @@ import torch
 from ..base.errors import DataError, data_error
 from ..storage.paths import commonpath, relpath
 from ..storage.remote.names import is_url
-from ..table.column import Blank, Column, Names, RowNumbers
-from ..table.field import INDEX, KEY, ROLES, SIZE, Field, common_shape, listing, torch_dtype
+from ..table.column import Column, Names
+from ..table.field import KEY, Field, common_shape, listing, torch_dtype
 from ..table.joined import joined
-from ..table.table import Typed
+from ..table.table import SPECIAL, Typed
 from .part import Part
-
-SPECIAL = {INDEX: Field(INDEX, torch.int64), KEY: Field(KEY, None, kind="text"), SIZE: Field(SIZE, torch.int64, (2,))}
-
-
-def numbered(count: int) -> dict[str, Typed]:
-    """The columns that every dataset has, and that need nothing of its files."""
-    return {INDEX: (SPECIAL[INDEX], RowNumbers(count)), SIZE: (SPECIAL[SIZE], Blank(count, (2,)))}
-
-
-def own_name(name: str) -> str | None:
-    """The data's own name for a field, or None for a role, the index, the key and the size."""
-    return None if name in ROLES or name in SPECIAL else name.removeprefix("/")
 
 
 def on_offer(part: Part, count: int | None) -> dict[str, Field]:
     """A part's own fields and the three that every dataset has, by the names that ``fields=`` takes."""
-    return part.own.on_offer(count) | SPECIAL
+    return part.fields.on_offer(count) | SPECIAL
 
 
 def not_there(part: Part, problem: str) -> DataError:
@@ -39,36 +27,60 @@ def not_there(part: Part, problem: str) -> DataError:
 
 def own_column(part: Part, name: str, count: int | None) -> Typed:
     """One of a part's own fields, which must have ``count`` rows if that is given."""
-    if (found := part.own.open(name)) is None:
+    opened = part.fields.open(name)
+    if opened is None:
         raise not_there(part, f"has no field {name!r}.")
-    if count not in (None, found[1].count):
-        problem = f"{name!r} has {found[1].count:,} rows, but the other fields have {count:,}."
+    rows = opened[1].count
+    if count not in (None, rows):
+        problem = f"{name!r} has {rows:,} rows, but the other fields have {count:,}."
         raise data_error(part.path, None, f"{problem} The fields of that length are {listing(on_offer(part, count))}.")
-    return found
+    return opened
+
+
+def with_counts(parts: list[Part], pieces: list[Typed]) -> list[Part]:
+    """The first field that is opened says how many rows each part has, and every later one must agree."""
+    return [replace(part, rows=column.count) for part, (_, column) in zip(parts, pieces, strict=True)]
+
+
+def own_columns(parts: list[Part], name: str) -> tuple[list[Part], list[Typed]]:
+    """The parts with their counts, and one field of each."""
+    pieces = [own_column(part, name, part.count) for part in parts]
+    return with_counts(parts, pieces), pieces
+
+
+def _can_join(one: Field, other: Field) -> bool:
+    if one.dtype is None or other.dtype is None:
+        return (one.dtype, one.kind) == (other.dtype, other.kind)
+    return one.dtype == other.dtype or (one.stacks and other.stacks and one.shape == other.shape)
 
 
 def join(name: str, pieces: list[Typed], parts: list[Part]) -> Typed:
     """One field of all parts, end to end."""
-    first = pieces[0][0]
-    for (each, _), part in zip(pieces, parts, strict=True):
-        alike = each.dtype == first.dtype or (each.stacks and first.stacks and each.shape == first.shape)
-        if not alike or (each.dtype is None and each.kind != first.kind):
-            raise data_error(part.path, name, f"holds {each}, but in {parts[0].path} it holds {first}.")
-    column, shape = joined([column for _, column in pieces]), common_shape(each.shape for each, _ in pieces)
-    promoted = len({each.dtype for each, _ in pieces}) > 1
-    return replace(first, dtype=torch_dtype(column.dtype) if promoted else first.dtype, shape=shape), column
+    fields = [field for field, _ in pieces]
+    for field, part in zip(fields, parts, strict=True):
+        if not _can_join(field, fields[0]):
+            raise data_error(part.path, name, f"holds {field}, but in {parts[0].path} it holds {fields[0]}.")
+    column = joined([column for _, column in pieces])
+    dtype: torch.dtype | None = fields[0].dtype
+    if len({field.dtype for field in fields}) > 1:
+        dtype = torch_dtype(column.dtype)
+    return replace(fields[0], dtype=dtype, shape=common_shape(field.shape for field in fields)), column
 
 
-def keys_of(parts: list[Part], counts: list[int]) -> Typed:
+def keys_of(parts: list[Part]) -> Typed:
     """Names are relative to the folder that holds all parts. A row with no name of its own is "FILE:ROW"."""
     above = commonpath([os.path.dirname(part.path) for part in parts])
     columns: list[Column] = []
-    for part, count in zip(parts, counts, strict=True):
-        place = relpath(part.path, above) if os.path.isabs(part.path) or is_url(part.path) else ""
-        if part.ours and part.own.has(KEY):
+    for part in parts:
+        count = part.count or 0
+        is_a_file = os.path.isabs(part.path) or is_url(part.path)
+        place = relpath(part.path, above) if is_a_file else ""
+        if part.is_ours and part.fields.has(KEY):
             columns.append(own_column(part, KEY, count)[1])
         elif part.keys is None:
             columns.append(Names(count, str, f"{place}:".lstrip(":")))
+        elif len(parts) > 1 and part.sample_paths:
+            columns.append(part.keys().under(place))
         else:
-            columns.append(part.keys().under(place) if len(parts) > 1 and part.keys_are_paths else part.keys())
+            columns.append(part.keys())
     return SPECIAL[KEY], joined(columns)

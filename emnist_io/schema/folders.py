@@ -6,23 +6,25 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from ..formats.files.partners import MASK_ENDING
-from ..formats.listing import is_clutter
+from ..formats.files.partners import IMAGE_ENDING, MASK_ENDING
 from ..formats.series import without_numbers
-from ..storage.paths import isdir, subfolders
 from . import names
 from .choices import NO_LABELS, choice, undecided
 
 PARENT = "parent"  # labels="parent" makes each innermost folder a class
 BY_PARENT = choice("to make each innermost folder a class", labels=PARENT)
 
+MASK_FOLDERS = ("masks", "mask", "labels", "annotations")
+NEVER_CLASSES = ("images", "masks", "labels", "annotations")  # unless the user says so
+
 _MOST_FIELDS = 8  # More folders than this are not the fields of one sample.
 _PLAIN_FILES = {"sample", "pic", "file", "item", "example", "glyph", "digit", "char", "train", "test", "val"}
-_EVALUATION = re.compile(r"validation|valid|val|testing|test", re.IGNORECASE)
 
 
 def are_classes(tops: Collection[str]) -> bool:
     """Whether the folders that lie directly in the opened folder are classes, by their names."""
+    if any(top.lower() in NEVER_CLASSES for top in tops):
+        return False
     if len(tops) == 1:
         return not names.is_plain_folder(*tops)
     is_one_name = len({*map(without_numbers, tops)}) == 1 and names.is_plain_folder(min(tops))  # images_001, ...
@@ -58,7 +60,8 @@ def paired_folders(stems: Iterable[str]) -> tuple[str, str] | None:
     tops = defaultdict(set)
     for stem in stems:
         top, _, rest = stem.partition("/")
-        tops[top].add(os.fsdecode(MASK_ENDING.sub(b"", os.fsencode(rest))))
+        shared_part = IMAGE_ENDING.sub(b"", MASK_ENDING.sub(b"", os.fsencode(rest)))
+        tops[top].add(os.fsdecode(shared_part))
         if len(tops) > _MOST_FIELDS:
             return None
     if names.are_subsets(tops) or names.are_pieces(tops):
@@ -66,30 +69,6 @@ def paired_folders(stems: Iterable[str]) -> tuple[str, str] | None:
     in_order = sorted(tops, key=lambda top: (names.says_outputs(top), not names.says_inputs(top), top))
     pairs = itertools.combinations([top for top in in_order if tops[top] != {""}], 2)
     return next((pair for pair in pairs if _pair_up(tops, *pair)), None)
-
-
-def _training_folder(path: str) -> str | None:
-    """The folder of training data beside one of validation or test data."""
-    above, name = os.path.split(path)
-    if not (subsets := names.subsets(name)) or "train" in subsets:
-        return None
-    spellings = ("train", "training", "Train", "Training", "TRAIN")
-    siblings = [*(_EVALUATION.sub(word, name) for word in spellings), *spellings]
-    return next(filter(isdir, (os.path.join(above, sibling) for sibling in dict.fromkeys(siblings))), None)
-
-
-def unlike_training(path: str, classes: list[str]) -> str:
-    """The error for class folders that are numbered unlike those of the training folder beside them, or ""."""
-    if (training := _training_folder(path)) is None:
-        return ""
-    trained = sorted(name for name in subfolders(training) if not is_clutter(name))
-    if classes[: len(trained)] == trained or set(trained).isdisjoint(classes):
-        return ""
-    every = [*trained, *sorted(set(classes) - set(trained))]
-    lacking = sorted(set(trained) - set(classes))
-    what = f"lacks the class {lacking[0]!r} of" if lacking else f"has the class {every[-1]!r}, unlike"
-    listed = choice(classes=every) if len(every) <= 12 else "classes= with the training data's classes"
-    return str(undecided(path, f"{what} {training}, so the two would be numbered differently.", [listed]))
 
 
 def not_classes(folder: str, tops: Sequence[str], tables: dict[str, str]) -> Exception:

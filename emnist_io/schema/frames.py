@@ -5,7 +5,7 @@ from ..formats.listing import Array, ArrayFile, listing
 from ..formats.registry import open_arrays
 from ..table.column import Column
 from .convention import AS_STORED
-from .part import Part
+from .part import Images, Part
 
 
 def check_alike(path: str, key: str | None, frames: Column, first: Column) -> None:
@@ -43,8 +43,9 @@ def _stack(file: ArrayFile, key: str | None) -> Array:
 
 
 def read(file: ArrayFile, key: str | None, with_frames: bool) -> Part:
-    frames = _stack(file, key).open() if with_frames else None
-    return Part(file.path, AS_STORED, file.fields, frames, linked_files=file.linked_files() if key is None else set())
+    frames = Images(*_stack(file, key).open(), layout=None) if with_frames else None
+    linked_files = frozenset(file.linked_files() if key is None else ())
+    return Part(file.path, AS_STORED, file.fields, images=frames, linked_files=linked_files)
 
 
 def open_part(path: str, key: str | None, with_frames: bool) -> Part:

@@ -2,20 +2,21 @@
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from ..base.errors import data_error
+from ..formats.csv.lines import OTHER_ENCODING
 from ..formats.tables import Delimited, TextTable
 from ..formats.tables import cells as spelling
 from ..table.column import InMemory, objects
-from ..table.field import LABEL
 from ..table.table import Typed, typed
 from . import names
 from .choices import NO_LABELS, choice, undecided
-from .labels import set_labels
+from .labels import labels_in
 from .options import Options
-from .part import Part
+from .part import Labels, Part
 
 _ON, _OFF = {"1", "1.0", "1,0", "True", "TRUE"}, {"0", "0.0", "0,0", "False", "FALSE"}
 _MOST_OFFERED = 12
@@ -39,11 +40,14 @@ def are_one_hot(table: TextTable, columns: list[str]) -> bool:
 
 def named(table: TextTable, columns: list[str], options: Options) -> list[str]:
     """Among ``columns``, the one that label= or its own name says is the labels, or several that are one-hot."""
-    if asked := options.one_hot or tuple(filter(None, [options.label_column])):
-        for name in (name for name in asked if not table.has(name)):
-            choices = [*(choice(label=each) for each in columns), NO_LABELS]
-            raise undecided(table.path, f"has no column {name!r} for label=.", choices)
-        return list(asked)
+    for name in options.label_columns:
+        if not table.has(name):
+            problem = f"has no column {name!r} for label=."
+            if any("\ufffd" in column for column in columns):
+                raise data_error(table.path, "header", f"is not UTF-8 text. {OTHER_ENCODING}")
+            raise undecided(table.path, problem, [*(choice(label=column) for column in columns), NO_LABELS])
+    if options.label_columns:
+        return list(options.label_columns)
     coordinates = names.mirrored(columns)
     free = [name for name in columns if name not in coordinates]
     called = [name for name in free if name.lower() in names.LABEL_NAMES] or list(filter(names.suggests_labels, free))
@@ -80,7 +84,7 @@ def possible(table: TextTable, columns: list[str], options: Options) -> Iterator
     offered = 0
     for name in (*free, *filter(names.may_number_classes, columns)):
         distinct = set(table.cells(name))
-        if any(cell.lower() in spelling.MISSING for cell in distinct):
+        if not spelling.MISSING.isdisjoint(distinct):
             continue
         if not spelling.are_numbers(distinct) or all(float(cell.replace(",", ".")).is_integer() for cell in distinct):
             yield name
@@ -89,13 +93,13 @@ def possible(table: TextTable, columns: list[str], options: Options) -> Iterator
 
 
 def _values(table: TextTable, name: str, rows: np.ndarray | None) -> Typed:
-    """Words among numbers stay text here: those are classes, or else an error that ``set_labels`` words."""
+    """Words among numbers stay text here: those are classes, or else an error that ``labels_in`` words."""
     if isinstance(table, Delimited):
         # With one object for each class, all later passes over the labels stay in the processor's cache.
         cells = list(map(sys.intern, table.cells(name)))
         cells = cells if rows is None else objects(cells)[rows].tolist()
         distinct = set(cells)
-        if not spelling.are_numbers(distinct) or not spelling.MISSING.isdisjoint(map(str.lower, distinct)):
+        if not spelling.are_numbers(distinct) or not spelling.MISSING.isdisjoint(distinct):
             return spelling.as_text(cells)
         if not spelling.doubt_of_thousands(distinct, table.header.delimiter):
             return spelling.as_numbers(cells)
@@ -104,23 +108,29 @@ def _values(table: TextTable, name: str, rows: np.ndarray | None) -> Typed:
     return values
 
 
-def give_labels(part: Part, table: TextTable, columns: list[str], options: Options, rows: np.ndarray | None) -> None:
-    """``rows`` has each sample's row in the table, unless they are in its order."""
+def labels_from(part: Part, table: TextTable, columns: list[str], options: Options, rows: np.ndarray | None) -> Labels:
+    """The labels in one column, or in several that are one-hot.
+
+    ``rows`` has each sample's row in the table, unless they are in its order.
+    """
+    name = columns[0]
 
     def place(sample: int) -> tuple[str, str]:
         return table.place(sample if rows is None else int(rows[sample]))
 
-    part.bound[LABEL] = columns[0]
     if len(columns) == 1:
         # One table may serve a training and a validation folder, which must number the classes alike.
-        absent = set[str]() if rows is None or len(rows) == len(table) else set(table.cells(columns[0]))
-        absent = {cell for cell in absent if cell.lower() not in spelling.MISSING}
-        set_labels(part, _values(table, columns[0], rows), table.path, columns[0], options, place, absent)
-        return
-    if (places := _hot_places(table, columns)) is None:
+        has_other_rows = rows is not None and len(rows) != len(table)
+        absent = set(table.cells(name)) - spelling.MISSING if has_other_rows else set()
+        labels = labels_in(_values(table, name, rows), part, table.path, name, options, place, absent)
+        return replace(labels, name=name)
+
+    places = _hot_places(table, columns)
+    if places is None:
         raise data_error(table.path, None, "the columns that label= lists hold more than 0 and 1.")
-    places = places if rows is None else places[rows]
-    for sample in np.flatnonzero(places < 0)[:1]:
-        raise data_error(*place(sample), "is not one-hot: one 1 among zeros was expected.")
-    part.classes = columns
-    set_labels(part, typed(InMemory(places)), table.path, columns[0], options, place)
+    if rows is not None:
+        places = places[rows]
+    if (places < 0).any():
+        raise data_error(*place(int(np.argmax(places < 0))), "is not one-hot: one 1 among zeros was expected.")
+    labels = labels_in(typed(InMemory(places)), part, table.path, name, options, place)
+    return replace(labels, classes=columns, name=name)

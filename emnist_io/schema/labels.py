@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..base.errors import data_error
+from ..base.errors import DataError, data_error
 from ..codecs.text import is_number
 from ..emnist import splits
 from ..formats.tables.cells import MISSING
@@ -17,7 +17,7 @@ from .arrays.roles import is_one_hot
 from .choices import as_a_field, choice, undecided
 from .convention import Convention
 from .options import Options
-from .part import Part
+from .part import Labels, Part, counts_of
 
 _NUMERAL = re.compile(r"-?[0-9]{1,16}")
 _LARGEST_NUMBERED_CLASS = 9999  # unless the numbers leave few gaps
@@ -45,105 +45,151 @@ def _listed(meaning: str, classes: list[str]) -> str:
     return choice(meaning, classes=classes) if len(classes) <= 12 else f"classes= with all their names {meaning}"
 
 
-def _from_names(part: Part, names: Sequence[str], place: Place, options: Options, absent: Collection[str]) -> str:
-    """Give ``part`` its labels and classes, from each sample's class. Returns how they were numbered, in words.
+def _numbers_as_labels(classes: list[str], part: Part) -> list[int] | None:
+    """The numbers that the names spell, if they all do and those can be the labels."""
+    numbers = [int(name) for name in classes if _NUMERAL.fullmatch(name)]
+    if len(set(numbers)) < len(classes):
+        return None
+    return numbers if part.is_ours or 0 <= min(numbers) <= max(numbers) <= _largest_label(len(numbers)) else None
+
+
+def _largest_label(class_count: int) -> int:
+    return max(_LARGEST_NUMBERED_CLASS, 2 * class_count - 1)
+
+
+def _numbered_classes(classes: list[str], absent: Collection[str]) -> list[str]:
+    """A name for each label up to the largest, spelled as the data spells it."""
+    spelled = {int(name): name for name in (*absent, *classes) if name.isdecimal() and _NUMERAL.fullmatch(name)}
+    count = max(number for number in spelled if number <= _largest_label(len(classes))) + 1
+    return [spelled.get(number, str(number)) for number in range(count)]
+
+
+def _emnist_label(name: str, convention: Convention) -> int | None:
+    assert convention.split is not None
+    known = list(splits.SPLITS[convention.split].classes)
+    spelling = name.upper() if convention.split == "letters" else name
+    return known.index(spelling) + convention.first_label if spelling in known else None
+
+
+def _refuse_look_alikes(path: str, classes: list[str]) -> None:
+    if alike := _look_alikes(classes):
+        problem = f"{alike[0]!a} and {alike[1]!a} are two classes. If they are meant as one, spell them alike."
+        raise undecided(path, problem, [_listed("if they differ", classes)])
+
+
+def _from_names(part: Part, names: Sequence[str], place: Place, options: Options, absent: Collection[str]) -> Labels:
+    """The labels for each sample's class name. Their note says how they were numbered.
 
     ``absent`` are classes that have no sample, and keep their place all the same.
     """
-    classes, split = sorted(set(names)), part.convention.split
-    numbers = [int(name) for name in classes if _NUMERAL.fullmatch(name)]
-    largest = max(_LARGEST_NUMBERED_CLASS, 2 * len(numbers) - 1)
-    if len(set(numbers)) == len(classes) and (part.ours or 0 <= min(numbers) <= max(numbers) <= largest):
-        how = "are the numbers that name the classes"
-        spelled = {int(name): name for name in (*absent, *classes) if name.isdecimal() and _NUMERAL.fullmatch(name)}
-        if not part.ours:
-            count = max(number for number in spelled if number <= largest) + 1
-            part.classes = [spelled.get(number, str(number)) for number in range(count)]
-    elif split:
-        known, how = splits.SPLITS[split].classes, "are EMNIST's, by the names of the classes"
-        spellings = [name.upper() if split == "letters" else name for name in classes]
-        for name in (name for name, spelling in zip(classes, spellings, strict=True) if spelling not in [*known]):
-            raise data_error(*place(names.index(name)), f"{name!r} is not a class of EMNIST {split}.")
-        numbers = [known.index(name) + part.convention.first_label for name in spellings]
+    present = sorted(set(names))
+    numbers = _numbers_as_labels(present, part)
+    classes = part.listed_classes
+    are_sorted_names = False
+    if numbers is not None:
+        note = "are the numbers that name the classes"
+        label_of = dict(zip(present, numbers, strict=True))
+        if not part.is_ours:
+            classes = _numbered_classes(present, absent)
+    elif part.convention.split:
+        note = "are EMNIST's, by the names of the classes"
+        label_of = {}
+        for name in present:
+            label = _emnist_label(name, part.convention)
+            if label is None:
+                problem = f"{name!r} is not a class of EMNIST {part.convention.split}."
+                raise data_error(*place(names.index(name)), problem)
+            label_of[name] = label
     else:
-        part.classes = classes = sorted({*classes, *absent})
-        if not options.classes and (alike := _look_alikes(classes)):
-            problem = f"{alike[0]!a} and {alike[1]!a} are two classes. If they are meant as one, spell them alike."
-            raise undecided(place(0)[0] if place(0)[1] else part.path, problem, [_listed("if they differ", classes)])
-        numbers, how, part.sorted_classes = list(range(len(classes))), "count the classes in sorted order", True
-    label_of = dict(zip(classes, numbers, strict=True))
-    part.labels = part.convention.labels(np.fromiter(map(label_of.__getitem__, names), np.int64, len(names)), place)
-    return how
+        note = "count the classes in sorted order"
+        are_sorted_names = True
+        classes = sorted({*present, *absent})
+        label_of = {name: label for label, name in enumerate(classes)}
+        if not options.classes:
+            path, row = place(0)
+            _refuse_look_alikes(path if row else part.path, classes)
+    values = np.fromiter(map(label_of.__getitem__, names), np.int64, len(names))
+    return Labels(part.convention.labels(values, place), classes, are_sorted_names=are_sorted_names, note=note)
 
 
-def from_folders(parts: list[Part], names: list[str], options: Options, absent: Collection[str] = ()) -> str:
-    """Label ``parts`` by the folders or the files that their samples lie in, which ``names`` has for each sample.
+def _refuse_sparse_numbers(part: Part, names: set[str], absent: Collection[str]) -> None:
+    """Folders such as 10, 20 and 100 may be the labels, or only the names of three classes."""
+    if part.is_ours or part.convention.split or not all(name.isascii() and name.isdecimal() for name in names):
+        return
+    numbered = sorted({*names, *filter(_NUMERAL.fullmatch, absent)}, key=int)
+    if not _leave_few_gaps({*map(int, numbered)}):
+        problem = f"its classes are named by numbers up to {numbered[-1]}, but there are only {len(numbered):,}."
+        choices = [_listed("to number them from 0", numbered), "classes= with the training data's classes"]
+        raise undecided(part.path, f"{problem} So those may be labels, or names.", choices)
 
-    Returns how they were numbered, in words. ``absent`` are folders that have no sample.
+
+def from_folders(
+    parts: list[Part], names: list[str], source: str, options: Options, absent: Collection[str] = ()
+) -> list[Labels]:
+    """Each part's labels, by the folders or the files that the samples lie in.
+
+    Args:
+        names: The class of each sample of all parts.
+        source: Where the names are from, in words.
+        absent: The folders that have no sample.
     """
-    first, distinct = parts[0], set(names)
-    if all(name.isascii() and name.isdecimal() for name in distinct):
-        numbered = sorted({*distinct, *filter(_NUMERAL.fullmatch, absent)}, key=int)
-        if not (options.classes or first.ours or first.convention.split or _leave_few_gaps({*map(int, numbered)})):
-            problem = f"its classes are named by numbers up to {numbered[-1]}, but there are only {len(numbered):,}."
-            choices = [_listed("to number them from 0", numbered), "classes= with the training data's classes"]
-            raise undecided(first.path, f"{problem} So those may be labels, or names.", choices)
-    ends = np.cumsum([part.count or 0 for part in parts])
-    whole = Part(first.path, first.convention, classes=first.classes, ours=first.ours)
-    how = _from_names(
-        whole, names, lambda row: (parts[np.searchsorted(ends, row, "right")].path, None), options, absent
-    )
-    assert whole.labels is not None
-    for part, labels in zip(parts, np.split(whole.labels, ends[:-1]), strict=True):
-        part.labels, part.classes, part.sorted_classes = labels, whole.classes, whole.sorted_classes
-        part.by_folders = True
-    return how
+    if not options.classes:
+        _refuse_sparse_numbers(parts[0], set(names), absent)
+    ends = np.cumsum(counts_of(parts))
 
+    def place(row: int) -> tuple[str, None]:
+        return parts[np.searchsorted(ends, row, "right")].path, None
 
-_GAPS = {"", "nan", "n/a", "#n/a", "null", "<na>"}
+    labels = _from_names(parts[0], names, place, options, absent)
+    labels = replace(labels, are_folders=True, note=f"labels from {source}, which {labels.note}")
+    return [replace(labels, values=values) for values in np.split(labels.values, ends[:-1])]
 
 
 def _check_names(names: list[str], place: Place, options: Options) -> None:
     """A gap, or a stray word among numbers, would otherwise become a class and renumber the others."""
     distinct = set(names) - set(options.classes or ())
-    for name in sorted(name for name in distinct if name.strip().lower() in _GAPS):
-        raise data_error(*place(names.index(name)), f"the label is missing ({name!r}).")
+
+    def doubt(row: int, problem: str) -> DataError:
+        path, where = place(row)
+        return undecided(path, problem, [_listed("if that is a class", sorted(set(names)))], where)
+
+    for name in sorted(distinct):
+        if name.strip() in MISSING:
+            remedy = " If that is a class, list all of them in classes=." if name.strip() else ""
+            raise data_error(*place(names.index(name)), f"the label is missing ({name!r}).{remedy}")
     words = {name for name in distinct if not is_number(name)}
-    rows = [row for row, name in enumerate(names) if name in words] if 0 < len(words) < len(distinct) else []
-    are_gaps = all(name.lower() in MISSING or name in "?-" for name in words)
-    if rows and (are_gaps or 100 * len(rows) <= len(names) or len(rows) == 1 < len(names) // 2):
-        path, where = place(rows[0])
-        problem = f"found the label {names[rows[0]][:40]!r}, but nearly all are numbers."
-        raise undecided(path, problem, [_listed("if that is a class", sorted(set(names)))], where)
-    if names[-1] in distinct and names[-1].lower() in ("total", "grand total") and names.count(names[-1]) == 1:
-        path, where = place(len(names) - 1)
-        problem = f"the last label is {names[-1]!r}, so the row is probably no sample, and should be deleted."
-        raise undecided(path, problem, [_listed("if that is a class", sorted(set(names)))], where)
+    if 0 < len(words) < len(distinct):
+        rows = [row for row, name in enumerate(names) if name in words]
+        are_few = 100 * len(rows) <= len(names) or len(rows) == 1 < len(names) // 2
+        if are_few or words <= {"?", "-"}:
+            raise doubt(rows[0], f"found the label {names[rows[0]][:40]!r}, but nearly all are numbers.")
+    last = names[-1]
+    if last in distinct and last.lower() in ("total", "grand total") and names.count(last) == 1:
+        problem = f"the last label is {last!r}, so the row is probably no sample, and should be deleted."
+        raise doubt(len(names) - 1, problem)
 
 
-def set_labels(
+def labels_in(
+    stored: Typed,
     part: Part,
-    found: Typed,
     path: str,
     name: str,
     options: Options,
     place: Place | None = None,
     absent: Collection[str] = (),
-) -> None:
-    """Give ``part`` the labels in a column, and their classes if it holds names. ``name`` is its own, or empty."""
-    (field, column), count = found, part.count
+) -> Labels:
+    """The labels for ``part`` in a column of the file ``path``. ``name`` is the column's own, or empty."""
+    field, column = stored
+    shape = (column.count, *column.shape)
     place = place or (lambda row: (path, f"{name}, row {row}".removeprefix(", ")))
-    if (column.count, *column.shape) != (1, count) and count not in (None, column.count):
-        raise data_error(
-            path, name or None, f"has shape {(column.count, *column.shape)}, but there are {count:,} images."
-        )
-    names = column.take(np.arange(column.count)).tolist() if field.kind in ("text", "json") else []
-    if names and any(isinstance(each, str | int) for each in names):
-        names = ["" if each is None else str(each) for each in names]
+    if shape != (1, part.count) and part.count not in (None, column.count):
+        raise data_error(path, name or None, f"has shape {shape}, but there are {part.count:,} images.")
+    values = column.take(np.arange(column.count)).tolist() if field.kind in ("text", "json") else []
+    if any(isinstance(value, str | int) for value in values):
+        names = ["" if value is None else str(value) for value in values]
         _check_names(names, place, options)
-        _from_names(part, names, place, options, absent)
-    else:
-        part.labels = _from_numbers(found, path, name, count, part.convention, place)
+        return replace(_from_names(part, names, place, options, absent), note="")
+    return Labels(_from_numbers(stored, path, name, part.count, part.convention, place), part.listed_classes)
 
 
 _AT_ONCE = 1 << 19  # labels. Reading and checking one takes many times its own size.

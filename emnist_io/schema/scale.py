@@ -1,81 +1,95 @@
-"""Whether values are pixels, which are divided by 255, or keep their scale."""
+"""Whether values are pixels, which are divided by 255, or keep their scale. That follows the stored type."""
 
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 import torch
 
-from ..base.errors import data_error
+from ..base.errors import DataError, data_error
 from ..codecs.pixels import narrow
 from ..table.column import Column
 from ..table.field import numpy_dtype
 from ..table.layout import Layout
 from ..table.table import Typed
-from .choices import choice, undecided
+from .choices import UnknownScale, choice, undecided
 from .options import Options
-from .part import Part, Values
+from .part import Images, Part, Values
 
-AS_PIXELS, AS_STORED = choice("to divide by 255", pixels=True), choice("to keep the values", pixels=False)
-_TOP = 250  # Whole numbers that reach this, and do not pass 255, are pixels.
+AS_PIXELS = choice("to divide by 255", pixels=True)
+AS_STORED = choice("to keep the values", pixels=False)
 _LOOKED_AT_BYTES = 64 << 20
 
 
-def _brightest_pixel(raw: Column, layout: Layout) -> int | None:
+def _brightest_pixel(column: Column, layout: Layout) -> int | None:
     """None at the first value that is no pixel. A guess from the first rows could scale later ones wrongly."""
     brightest = 0
-    for rows in itertools.chain([np.zeros(1, np.int64)], raw.slabs()):
-        values = raw.take_any_size(rows)
-        for some in values if values.dtype.hasobject else [layout.view(values)]:
-            pixels, non_pixels = narrow(some)
+    for rows in itertools.chain([np.zeros(1, np.int64)], column.slabs()):
+        values = column.take_any_size(rows)
+        for array in values if values.dtype.hasobject else [layout.view(values)]:
+            pixels, non_pixels = narrow(array)
             if non_pixels:
                 return None
             brightest = max(brightest, int(pixels.max()))
     return brightest
 
 
-def _values_of(part: Part, images: Typed, layout: Layout) -> Values:
-    field, raw = images
-    dtype = numpy_dtype(field.dtype)
-    if part.values is not None:
-        return part.values
-    if part.ours or dtype in (np.uint8, np.bool_) or field.dtype == torch.bfloat16:
-        return Values.PIXELS if dtype == np.uint8 else Values.OTHER  # We write pixels as uint8, and nothing else so.
-    if part.convention.split and field.stacks:  # Each read checks EMNIST's pixels, unless they were scaled to 0..1.
-        is_scaled = dtype.kind == "f" and 0 < layout.view(raw.take(np.arange(min(raw.count, 16)))).max() <= 1
+def _values_of(part: Part, images: Images, options: Options) -> Values:
+    assert images.layout is not None
+    dtype = numpy_dtype(images.field.dtype)
+    if images.values is not None:
+        return images.values
+    if dtype == np.uint8:
+        return Values.PIXELS
+    if part.is_ours or dtype == np.bool_ or images.field.dtype == torch.bfloat16:
+        return Values.OTHER  # We write pixels as uint8.
+    if part.convention.split and images.field.stacks:
+        # Each read checks EMNIST's pixels, unless they were scaled to 0..1.
+        first_images = images.layout.view(images.column.take(np.arange(min(images.column.count, 16))))
+        is_scaled = dtype.kind == "f" and 0 < first_images.max() <= 1
         return Values.OTHER if is_scaled else Values.PIXELS
-    brightest = _brightest_pixel(raw, layout)
+    brightest = _brightest_pixel(images.column, images.layout)
     if brightest is None or (brightest == 1 and dtype.kind == "f"):
         return Values.OTHER
     if brightest <= 1:
         return Values.BINARY
-    # A picture says itself that it has more than 8 bits.
-    return Values.PIXELS if brightest >= _TOP and field.kind != "picture" else Values.DIM
+    if options.by_emnist_class and images.field.kind != "picture":  # An image file states its own depth.
+        return Values.PIXELS
+    return Values.SMALL_WHOLE
 
 
-def are_pixels(found: list[tuple[Part, Typed, Layout]], options: Options) -> bool:
-    """One answer for all parts of a dataset, each given with its images and their layout.
+def _have_one_source(every: list[Images]) -> bool:
+    """Whether parts with pixels and parts with other values are plainly one kind of data."""
+    dtypes = {numpy_dtype(images.field.dtype) for images in every}
+    are_samples = all(images.column.count == 1 for images in every)
+    return len(dtypes) == 1 and (are_samples or dtypes.pop().kind != "f")
 
-    If the values leave it open, it is False, and the first part gets the error as its ``unknown_scale``.
-    """
+
+def are_pixels(parts: list[Part], options: Options, on_question: Callable[[DataError], None]) -> bool:
+    """One answer for all parts of a dataset. It is False if ``on_question`` returns."""
     if options.pixels is not None:
         return options.pixels
-    parts: dict[Values, Part] = {}
-    for part, images, layout in found:
-        parts.setdefault(_values_of(part, images, layout), part)
-    if Values.OTHER in parts:
-        dtypes = {numpy_dtype(field.dtype) for _, (field, _), _ in found}
-        are_samples = all(column.count == 1 for _, (_, column), _ in found)
-        have_one_source = len(dtypes) == 1 and (are_samples or dtypes.pop().kind != "f")
-        if Values.PIXELS in parts and not have_one_source:
-            problem = f"holds values that are not pixels, unlike {parts[Values.PIXELS].path}, so their scales differ."
-            raise undecided(parts[Values.OTHER].path, problem, [AS_STORED])
+    first_with: dict[Values, tuple[str, Images]] = {}
+    for part in parts:
+        assert part.images is not None
+        first_with.setdefault(_values_of(part, part.images, options), (part.path, part.images))
+
+    if Values.OTHER in first_with:
+        if Values.PIXELS in first_with and not _have_one_source([part.images for part in parts if part.images]):
+            problem = (
+                f"holds values that are not pixels, unlike {first_with[Values.PIXELS][0]}, so their scales differ."
+            )
+            raise undecided(first_with[Values.OTHER][0], problem, [AS_STORED])
         return False
-    if Values.PIXELS in parts or options.dtype == torch.uint8:
+    if options.dtype == torch.uint8:
         return True
-    if Values.DIM in parts and (options.dtype is None or options.dtype.is_floating_point):
-        dtype = numpy_dtype(found[0][1][0].dtype)
+    if Values.SMALL_WHOLE not in first_with:
+        return Values.PIXELS in first_with
+    if options.dtype is None or options.dtype.is_floating_point:  # As whole numbers, both readings are the same.
+        path, images = first_with[Values.SMALL_WHOLE]
+        dtype = numpy_dtype(images.field.dtype)
         problem = f"holds whole numbers as {dtype} that are all below 256. They may be 8-bit pixels, or low counts."
-        found[0][0].unknown_scale = str(undecided(parts[Values.DIM].path, problem, [AS_PIXELS, AS_STORED]))
+        on_question(undecided(path, problem, [AS_PIXELS, AS_STORED], kind=UnknownScale))
     return False
 
 

@@ -7,9 +7,13 @@ import torch
 
 from ..base.errors import DataError
 from ..table.column import Column
-from ..table.field import IMAGE, LABEL, Field
+from ..table.field import IMAGE, LABEL
 from ..table.table import Table
-from .classes import are_numbers
+
+
+def are_numbers(classes: list[str] | tuple[str, ...] | None) -> bool:
+    """Whether the classes have no other names than their labels."""
+    return all(name.isdecimal() and int(name) == label for label, name in enumerate(classes or ()))
 
 
 @dataclass(frozen=True)
@@ -19,24 +23,18 @@ class Schema:
     paths: list[str]
     format: str
     table: Table  # the wanted fields, and the masks if masks= was given
-    labelled: bool = False
-    split: str | None = None
-    classes: list[str] | None = None
-    transposed: bool = False
-    notes: tuple[str, ...] = ()  # what was detected, and why
-    bound: dict[str, str] = field(default_factory=dict)  # for a role, the own name of the field that it was found in
     counts: tuple[int | None, ...] = (None,)  # of each part's samples
+    labelled: bool = False
     has_targets: bool = False  # whether the labels are floats or rows, which stand for no classes
-    class_fault: str = ""  # as in Part
-    # The next three are errors for whoever trains on the data, but not for a command that only looks at it.
-    unknown_scale: str = ""  # if the values may be pixels or not. They then keep their scale.
-    no_labels: str = ""  # if labels are wanted and none were found. Each is then -1.
-    unlike_training: str = ""  # if the classes are numbered unlike those of a training folder beside the data
-    may_have_labels: bool = False  # whether `no_labels` offers a way to get some
+    classes: list[str] | None = None
+    damaged_classes: DataError | None = None  # The samples can be used without their classes' names.
+    split: str | None = None
+    transposed: bool = False
     stored: torch.dtype | None = None  # the dtype that the images have in their files, if all have the same
     has_names: bool = False  # whether the samples have names of their own, and not only numbers
-    further_paths: tuple[str, ...] = ()  # the files and folders that images=, labels= and masks= name
-    more_fields: dict[str, Field] = field(default_factory=dict)  # those of the table that labels= names
+    bound: dict[str, str] = field(default_factory=dict)  # for each role, its name in the data
+    external_paths: tuple[str, ...] = ()  # the files and folders that images=, labels= and masks= name
+    notes: tuple[str, ...] = ()  # what was detected, and why
 
     @property
     def images(self) -> Column:
@@ -44,7 +42,8 @@ class Schema:
 
     @property
     def where(self) -> str:
-        return repr(self.paths[0]) + (f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else "")
+        more = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
+        return repr(self.paths[0]) + more
 
     @property
     def labels(self) -> np.ndarray:
@@ -53,18 +52,6 @@ class Schema:
     @property
     def class_names(self) -> list[str]:
         """Empty unless the labels are delivered, and the classes have other names than their numbers."""
-        has_names = LABEL in self.table.fields and self.labelled and not are_numbers(self.classes)
-        return self.classes or [] if has_names else []
-
-    @property
-    def questions(self) -> list[str]:
-        return [*filter(None, [self.unknown_scale, self.no_labels, self.unlike_training])]
-
-    def check(self, needs_labels: bool = True, aligns_classes: bool = False) -> None:
-        """Raise what opening has left open. ``aligns_classes``: the caller matches them with the training data's.
-
-        Whoever does without labels must still not pass over what may be the labels.
-        """
-        no_labels = self.no_labels if needs_labels or self.may_have_labels else ""
-        if problem := self.unknown_scale or no_labels or ("" if aligns_classes else self.unlike_training):
-            raise DataError(problem)
+        if LABEL not in self.table.fields or not self.labelled or are_numbers(self.classes):
+            return []
+        return self.classes or []

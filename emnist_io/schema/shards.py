@@ -1,114 +1,165 @@
 """Which members of shards are the images and the labels."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 
 from ..base.errors import NotImages, data_error
-from ..codecs import image
+from ..codecs import suffixes as image_suffixes
 from ..formats import tables
-from ..formats.encoding import SUFFIX
+from ..formats.encoding import suffix_of
 from ..formats.member_fields import extension
-from ..formats.tar import Shards, open_shards
+from ..formats.tar import Shards, ShardSet
 from ..formats.tar.scanned import ScannedCatalog
-from ..table.field import IMAGE, LABEL, MASK, listing
-from . import json_labels, names
+from ..table.field import listing
+from . import json_labels, mask_files, names
 from .axes import image_layout
 from .folders import BY_PARENT, are_classes, paired_folders
 from .labels import from_folders
 from .options import Options
-from .part import Part
+from .part import Images, Labels, MissingLabels, Part
 
 _NO_IMAGES = "no member is an image (a picture or .npy)"
+_UNPACK = "For images and masks, unpack it and pass masks=."
 
 
 def _image_suffixes(shards: Shards, options: Options) -> list[str]:
-    """Each sample's only picture, or else the one with a plain suffix."""
+    """Each sample's only image, or else the one with a plain suffix."""
     catalog = shards.catalog
-    if options.images:
-        return [suffix for suffix in catalog.pictures if suffix == catalog.resolve(options.images).lower()]
-    if shards.manifest or not isinstance(catalog, ScannedCatalog):
-        return [SUFFIX[shards.manifest["encoding"]]] if shards.manifest and shards.manifest["shape"] else []
-    found = [suffix for suffix in catalog.pictures if suffix not in options.taken]
-    if not catalog.share_a_sample(found):
-        return found
-    found = [suffix for suffix in found if extension(suffix) not in image.RARER_SUFFIXES] or found
-    found = [suffix for suffix in found if "." not in suffix] or found
-    return [suffix for suffix in found if suffix not in options.claimed] or found
+    if options.images_name:
+        return [suffix for suffix in catalog.pictures if suffix == catalog.resolve(options.images_name).lower()]
+    if shards.manifest:
+        return [suffix_of(shards.manifest["encoding"])] if shards.manifest["shape"] else []
+    assert isinstance(catalog, ScannedCatalog)
+    suffixes = [suffix for suffix in catalog.pictures if suffix not in options.taken]
+    if not catalog.share_a_sample(suffixes):
+        return suffixes
+    suffixes = [suffix for suffix in suffixes if extension(suffix) in image_suffixes.COMMON] or suffixes
+    suffixes = [suffix for suffix in suffixes if "." not in suffix] or suffixes
+    return [suffix for suffix in suffixes if suffix not in options.claimed] or suffixes
 
 
-def _pick_images(part: Part, shards: Shards, options: Options) -> None:
+def _one_of(suffixes: list[str]) -> str:
+    return ", ".join(map(repr, suffixes[:8]))
+
+
+def _find_images(part: Part, shards: Shards, options: Options) -> Images:
     catalog = shards.catalog
-    if not (suffixes := _image_suffixes(shards, options)):
-        problem = f"has no pictures or arrays under {options.images!r}" if options.images else _NO_IMAGES
-        has = f"There is {listing(catalog.on_offer(None))}, for images= or fields=."
-        raise data_error(part.path, None, f"{problem}. {has}", NotImages)
-    remedy = f"Pass images= with one of {', '.join(map(repr, suffixes[:8]))}."
-    part.images = catalog.column(catalog.pick(suffixes, "image", remedy), suffixes[0], colours=True)
-    part.layout = image_layout(part.path, part.images, options, part.convention, part.ours)
-    part.bound |= {IMAGE: suffixes[0]} if len(suffixes) == 1 else {}
+    suffixes = _image_suffixes(shards, options)
+    if not suffixes:
+        problem = f"has no pictures or arrays under {options.images_name!r}" if options.images_name else _NO_IMAGES
+        remedy = f"There is {listing(catalog.on_offer(None))}, for images= or fields=."
+        raise data_error(part.path, None, f"{problem}. {remedy}", NotImages)
+    members = catalog.pick(suffixes, "image", f"Pass images= with one of {_one_of(suffixes)}, or masks=.")
+    opened = catalog.column(members, suffixes[0], colours=True)
+    layout = image_layout(part.path, opened, options.shape, part.convention, part.is_ours)
+    return Images(*opened, layout, suffixes[0] if len(suffixes) == 1 else None)
 
 
-def _pick_labels(part: Part, shards: Shards, options: Options) -> None:
+def _find_labels(part: Part, shards: Shards, options: Options) -> Labels | MissingLabels:
     catalog = shards.catalog
-    numbers = catalog.number_suffixes
-    if suffixes := [suffix for suffix in numbers if suffix not in options.claimed] or numbers:
-        remedy = f"Pass labels= with one of {', '.join(map(repr, suffixes[:8]))}."
-        picked = catalog.pick(suffixes, "label (.cls)", remedy)
-        part.labels = part.convention.labels(catalog.numbers(picked), picked.place)
-        part.bound |= {LABEL: suffixes[0]} if len(suffixes) == 1 else {}
-    elif not part.ours:
-        json_labels.find_labels(part, catalog, options)
+    suffixes = [suffix for suffix in catalog.number_suffixes if suffix not in options.claimed]
+    suffixes = suffixes or catalog.number_suffixes
+    if not suffixes:
+        return MissingLabels() if part.is_ours else json_labels.find_labels(part, catalog, options)
+    members = catalog.pick(suffixes, "label (.cls)", f"Pass labels= with one of {_one_of(suffixes)}.")
+    values = part.convention.labels(catalog.numbers(members), members.place)
+    return Labels(values, part.listed_classes, suffixes[0] if len(suffixes) == 1 else None)
+
+
+def _refuse_masks_as_samples(path: str, catalog: ScannedCatalog, options: Options) -> None:
+    if not catalog.has_name_like(mask_files.MASK_NAME) and not catalog.has_name_like(mask_files.MASK_FOLDER):
+        return
+    samples = [os.fsencode(key) + b".png" for key in _keys(catalog)]
+    has_mask_folder = any(map(mask_files.MASK_FOLDER.search, samples))
+    if has_mask_folder and not all(map(mask_files.MASK_FOLDER.search, samples)):
+        if not (options.has_given_labels or options.classes):
+            problem = "has images in a folder called masks, labels or annotations, which may be no samples."
+            raise data_error(path, None, f"{problem} {_UNPACK} If that is a class, list them all in classes=.")
+    for image, mask in mask_files.masks_among(samples):
+        problem = f"{os.fsdecode(mask[:-4])!r} may be the mask of {os.fsdecode(image[:-4])!r}, and so no sample."
+        raise data_error(path, None, f"{problem} {_UNPACK}")
 
 
 def _part_of(shards: Shards, options: Options) -> Part:
     count = len(shards.paths)
-    part = Part.of(shards.paths[0], options, shards.catalog, shards.described)
-    part.path = os.path.dirname(part.path) if count > 1 else part.path
-    part.keys, part.rows = shards.catalog.keys, shards.catalog.count
     written = (shards.manifest or {}).get("fields", ())
-    if masks := next((name for name in ("/masks", "masks") if name in written), None):
-        part.bound[MASK] = masks
-    if IMAGE in options.roles:
-        _pick_images(part, shards, options)
-    if LABEL in options.roles:
-        _pick_labels(part, shards, options)
-    kind = f" of {part.bound.get(IMAGE, 'picture')} members" if part.images else ""
-    part.notes[:0] = [f"{count} shard{'s' * (count > 1)}{kind}", shards.checks]
-    return part
+    part = replace(
+        Part.of(shards.paths[0], options, shards.catalog, shards.described),
+        path=os.path.dirname(shards.paths[0]) if count > 1 else shards.paths[0],
+        rows=shards.catalog.count,
+        keys=shards.catalog.keys,
+        mask_name=next((name for name in ("/masks", "masks") if name in written), None),
+    )
+    note = "1 shard" if count == 1 else f"{count} shards"
+    if options.needs_images:
+        if isinstance(shards.catalog, ScannedCatalog) and not part.is_ours:
+            _refuse_masks_as_samples(part.path, shards.catalog, options)
+        images = _find_images(part, shards, options)
+        part = replace(part, images=images)
+        note += f" of {images.name or 'picture'} members"
+    if options.needs_labels:
+        part = replace(part, labels=_find_labels(part, shards, options))
+    return part.with_note(note).with_note(shards.checks)
 
 
-def _label_by_folder(parts: list[Part], options: Options) -> None:
-    """For a packed tree of class folders. In shards with further members, folders often only group the samples."""
-    catalogs, first = [part.own for part in parts if isinstance(part.own, ScannedCatalog)], parts[0]
-    if strays := [suffix for suffix in catalogs[0].strays() if f".{suffix}" in tables.SUFFIXES and suffix != "txt"]:
-        first.label_hint = f"It holds a .{strays[0]} file, which labels= can name once it is unpacked."
+def _keys(catalog: ScannedCatalog) -> list[str]:
+    return list(catalog.keys().take(np.arange(catalog.count)))
+
+
+def _only_group_samples(folders: set[str], catalogs: list[ScannedCatalog]) -> bool:
+    """In shards with further members, or with a folder each, the folders are seldom classes."""
+    has_other_members = any(catalog.pictures != catalog.all_suffixes() for catalog in catalogs)
+    is_one_for_each_shard = len(folders) == sum(len(catalog.store.files) for catalog in catalogs)
+    are_long_numbers = all(folder.isdecimal() and len(folder) > 2 for folder in folders)
+    return has_other_members or is_one_for_each_shard or are_long_numbers
+
+
+def _labelled_by_folder(parts: list[Part], missing: MissingLabels, options: Options) -> list[Part]:
+    """For a packed tree of class folders."""
+    catalogs = [part.fields for part in parts if isinstance(part.fields, ScannedCatalog)]
+    for suffix in catalogs[0].strays():
+        if f".{suffix}" in tables.SUFFIXES and suffix != "txt":
+            missing = replace(missing, hint=f"It holds a .{suffix} file, which labels= can name once it is unpacked.")
+    unlabelled = [replace(parts[0], labels=missing), *parts[1:]]
     if not all(catalog.has_folders for catalog in catalogs):
-        return
-    keys = [key for catalog in catalogs for key in catalog.keys().take(np.arange(catalog.count)).tolist()]
+        return unlabelled
+
+    keys = [key for catalog in catalogs for key in _keys(catalog)]
     shared = len(os.path.commonprefix([folder.split("/") for folder in set(map(os.path.dirname, keys))]))
     tops = ["".join(key.split("/")[:-1][shared : shared + 1]) for key in keys]
     distinct = set(tops)
     are_listed = distinct <= set(options.classes or ())
-    if not 1 < len(distinct) < len(tops) and not are_listed:
-        return
+    if not are_listed and not 1 < len(distinct) < len(tops):
+        return unlabelled
     if not are_listed and (pair := paired_folders(key.split("/", shared)[-1] for key in keys)):
         problem = f"the files in {pair[0]!r} and {pair[1]!r} pair up by name, so those folders are not classes."
-        remedy = "For images and masks, unpack it and pass masks=. If they are classes, list them in classes=."
-        raise data_error(first.path, None, f"{problem} {remedy}")
-    has_pictures_alone = all(catalog.pictures == catalog.all_suffixes() for catalog in catalogs)
-    is_one_for_each_shard = len(distinct) == sum(len(catalog.store.files) for catalog in catalogs)
-    are_buckets = is_one_for_each_shard or all(top.isdecimal() and len(top) > 2 for top in distinct)
-    if "" not in distinct and (are_listed or (are_classes(distinct) and has_pictures_alone and not are_buckets)):
-        first.notes.append(f"labels {from_folders(parts, tops, options)}, from the folders in the shards")
-    elif not names.are_pieces(distinct):
-        first.label_choices.append(BY_PARENT)
+        raise data_error(parts[0].path, None, f"{problem} {_UNPACK} If they are classes, list them in classes=.")
+    if "" not in distinct and (are_listed or (are_classes(distinct) and not _only_group_samples(distinct, catalogs))):
+        labels = from_folders(parts, tops, "the folders in the shards", options)
+        return [replace(part, labels=of_part) for part, of_part in zip(parts, labels, strict=True)]
+    if names.are_pieces(distinct):
+        return unlabelled
+    return [replace(parts[0], labels=missing.with_choices(BY_PARENT)), *parts[1:]]
 
 
-def read(paths: list[str], options: Options) -> list[Part]:
-    parts = [_part_of(shards, options) for shards in open_shards(paths, (*options.claimed, options.images or ""))]
+def parts_of(source: ShardSet, options: Options) -> list[Part]:
+    parts = [_part_of(shards, options) for shards in source.groups]
     if not parts:
-        raise data_error(paths[0], None, f"{_NO_IMAGES}, or any other sample.")
-    if LABEL in options.roles and all(part.labels is None and not part.ours for part in parts):
-        _label_by_folder(parts, options)
+        raise data_error(source.path, None, f"{_NO_IMAGES}, or any other sample.")
+    lack_labels = all(isinstance(part.labels, MissingLabels) and not part.is_ours for part in parts)
+    if options.needs_labels and lack_labels and isinstance(parts[0].labels, MissingLabels):
+        return _labelled_by_folder(parts, parts[0].labels, options)
     return parts
+
+
+def with_label_check(part: Part) -> Part:
+    """Labels that come from a published index, as numbers or through the members' names, may be stale."""
+    catalog = part.fields
+    if not isinstance(catalog, ScannedCatalog) or not catalog.is_published or not isinstance(part.labels, Labels):
+        return part
+    suffixes = catalog.number_suffixes
+    if part.labels.name in suffixes:
+        suffixes = [part.labels.name]
+    return replace(part, labels=replace(part.labels, check=catalog.header_check(suffixes or catalog.pictures)))

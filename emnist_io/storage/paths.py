@@ -166,7 +166,7 @@ class Expanded(list[str]):
     by_glob = False  # whether a glob found some of them, so that their order is not the user's
 
 
-def expand(paths: Paths) -> list[str]:
+def expand(paths: Paths) -> Expanded:
     """The absolute paths that a path, a URL, a glob, a brace pattern or a list of those stands for."""
     expect(names := _names(paths))
     found = Expanded()

@@ -38,6 +38,11 @@ class Field:
         return f"{str(self.dtype).removeprefix('torch.')} {in_words(self.shape)}".rstrip()
 
 
+def own_name(name: str) -> str | None:
+    """The data's own name for a field, or None for a role, the index, the key and the size."""
+    return None if name in (*ROLES, INDEX, KEY, SIZE) else name.removeprefix("/")
+
+
 @functools.lru_cache(256)
 def role_of(name: str) -> str:
     """A field's name within its own dataset. Each part of a ``StackDataset`` has its number before its names."""

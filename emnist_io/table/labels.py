@@ -1,12 +1,12 @@
 """Labels that follow the user's own array, so that changing it and the images in place keeps them paired."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..base.errors import DataError
-from .column import InMemory, objects
+from .column import Column, InMemory, objects
 
 
 def _plain(label: Any) -> Any:
@@ -27,6 +27,33 @@ class CompactLabels(InMemory):
 
     def read_to(self, indices: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
         out[places] = self.rows.take(indices)
+
+
+class UnprovenLabels(CompactLabels):
+    """Labels from an index that may be stale. Each is compared with its file before it is handed out."""
+
+    def __init__(self, parts: Sequence[np.ndarray], checks: Sequence[Callable[[np.ndarray], None] | None]) -> None:
+        """``checks`` has a function for each part that needs one. It raises for rows of that part that have changed."""
+        super().__init__(parts)
+        self._checks = checks
+        self._starts = np.cumsum([0, *map(len, parts)])
+        self._is_proven = np.zeros(self.count, np.bool_)
+
+    def prove(self, indices: np.ndarray) -> None:
+        indices = indices[~self._is_proven[indices]]
+        for check, start, stop in zip(self._checks, self._starts, self._starts[1:], strict=False):
+            rows = indices[(start <= indices) & (indices < stop)]
+            if check and len(rows):
+                check(rows - start)
+        self._is_proven[indices] = True
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        self.prove(indices)
+        super().read(indices, out)
+
+    def read_to(self, indices: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
+        self.prove(indices)
+        super().read_to(indices, out, places)
 
 
 class ListOfLabels:
@@ -118,6 +145,8 @@ def _caught_up(column: InMemory) -> np.ndarray:
 
 def current_labels(column: InMemory) -> np.ndarray:
     """The column's own memory, which the user may change."""
+    if isinstance(column, UnprovenLabels):
+        column.prove(np.arange(column.count))
     if isinstance(column, CompactLabels):
         column.rows = column.rows.astype(np.int64, copy=False)
     if isinstance(column, TargetsInList):
@@ -125,6 +154,12 @@ def current_labels(column: InMemory) -> np.ndarray:
     if not column.rows.flags.writeable:  # pandas lends its memory only for reading.
         column.rows = column.rows.copy()
     return _caught_up(column)
+
+
+def largest_label(column: Column) -> int:
+    """It reads no file."""
+    assert isinstance(column, InMemory)
+    return int(_caught_up(column).max())
 
 
 def changeable_arrays(column: InMemory) -> list[Any]:

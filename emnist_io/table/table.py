@@ -3,13 +3,27 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from ..storage.sample_cache import SampleCache
 from .cached_pictures import PictureCaches
-from .column import Column
-from .field import IMAGE, INDEX, Field, torch_dtype
+from .column import Blank, Column, RowNumbers
+from .field import IMAGE, INDEX, KEY, SIZE, Field, torch_dtype
 
 Typed = tuple[Field, Column]  # a column, with the field that describes its values
+
+
+# The fields that every dataset has.
+SPECIAL = {
+    INDEX: Field(INDEX, torch.int64),
+    KEY: Field(KEY, None, kind="text"),
+    SIZE: Field(SIZE, torch.int64, (2,)),
+}
+
+
+def numbered(count: int) -> dict[str, Typed]:
+    """The columns that every dataset has, and that need nothing of its files."""
+    return {INDEX: (SPECIAL[INDEX], RowNumbers(count)), SIZE: (SPECIAL[SIZE], Blank(count, (2,)))}
 
 
 def typed(column: Column, kind: str = "array") -> Typed:

@@ -70,6 +70,8 @@ class _Planner:
     def steps(self, transforms: list[Any]) -> list[Step]:
         steps: list[Step] = []
         for written in (written for transform in transforms for written in in_order(transform)):
+            if steps and isinstance(steps[-1], AsWritten):
+                steps[-1] = steps[-1].before(written)
             for step in self._steps_of(written):
                 self.fields = step.output(self.fields)
                 if steps and isinstance(steps[-1], AsWritten) and isinstance(step, AsWritten):

@@ -20,6 +20,8 @@ from .libraries import is_albumentations, is_stock, name_of, takes_mask, tv_tens
 from .stacking import samples_of
 from .step import Batch, Fields, Line, Step
 
+TAKING_ARRAYS = ("ToTensor", "ToImage", "ToPILImage")
+
 
 def describe_value(value: Any) -> str:
     if isinstance(value, Image.Image):
@@ -32,10 +34,14 @@ def describe_value(value: Any) -> str:
 
 def add_note(error: BaseException, code: str, batch: Batch, position: int, given: Any) -> None:
     """Tells which sample the user's code failed on, and what it was given."""
-    sample = f"sample {batch.indices[position]} ({batch.name_of(position)})"
+    sample = f"sample {batch.indices[position]}"
+    if batch.name_of(position) != sample:
+        sample += f" ({batch.name_of(position)})"
     note = f"{code} raised this on {sample}. It was given {describe_value(given)}."
-    if isinstance(given, Image.Image) or (isinstance(given, torch.Tensor) and not given.is_floating_point()):
-        note += " If it was written for float tensors, put ToTensor() before it."
+    if isinstance(given, Image.Image):
+        note += " If it was written for float tensors, put ToTensor() before it. For uint8 tensors, put PILToTensor()."
+    elif isinstance(given, torch.Tensor) and not given.is_floating_point():
+        note += " If it was written for float tensors, put ToDtype(torch.float32, scale=True) before it."
     error.add_note(printable(note))
 
 
@@ -88,7 +94,8 @@ def _for_albumentations(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class _AlbumentationsCall(Call):
-    is_last: bool = False  # If not, its result is made what the transforms after it expect.
+    is_last: bool = False
+    keeps_array: bool = False  # If neither, its result is made what torchvision's transforms expect.
 
     def start_batch(self, batch: Batch) -> None:
         # A pipeline has generators of its own, which no global seed reaches, and which each worker would repeat.
@@ -101,7 +108,8 @@ class _AlbumentationsCall(Call):
         result = self.function(image=_for_albumentations(image), **masks)
         if self.is_last:
             return result[IMAGE], result.get(MASK)
-        return self._image(result[IMAGE], image), None if mask is None else self._mask(result[MASK])
+        image = result[IMAGE] if self.keeps_array else self._image(result[IMAGE], image)
+        return image, None if mask is None else self._mask(result[MASK])
 
     def _image(self, result: Any, given: Any) -> Any:
         """Bytes that were a PIL image are one again. Any other array becomes (C, H, W)."""
@@ -180,6 +188,14 @@ class AsWritten(Step):
         if not isinstance(last, _AlbumentationsCall):
             return None
         return replace(self, calls=(*earlier, replace(last, is_last=True)))
+
+    def before(self, written: Any) -> "AsWritten":
+        """Custom code, and a transform that takes arrays, get exactly what Albumentations returns."""
+        *earlier, last = self.calls
+        takes_arrays = name_of(written) in TAKING_ARRAYS or not (is_stock(written) or is_albumentations(written))
+        if not isinstance(last, _AlbumentationsCall) or not takes_arrays:
+            return self
+        return replace(self, calls=(*earlier, replace(last, keeps_array=True)))
 
     def then(self, other: "AsWritten") -> "AsWritten":
         return AsWritten(self.calls + other.calls, self.has_mask, self.lines + other.lines)

@@ -411,3 +411,30 @@ def test_it_goes_into_hugging_faces_trainer(hugging_face):
     arguments.per_device_train_batch_size = 5
     assert transformers.Trainer(model, arguments, train_dataset=data).train().training_loss > 0
     assert seen == [(5, 3, 16, 16)] * 2
+
+
+@pytest.mark.parametrize("after", [lambda image: image.transpose(2, 0, 1), T.ToTensor()])
+def test_code_after_albumentations_gets_exactly_what_that_returns(after):
+    import albumentations as A
+
+    pixels = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
+    Image.fromarray(pixels).save("a.png")
+    augment = A.Compose([A.Normalize()])
+    data = open_dataset([("a.png", 0)] * 2, transform=T.Compose([augment, after]))
+    images, _ = next(iter(Loader(data, 2)))
+    assert np.array_equal(images[0], augment(image=pixels)["image"].transpose(2, 0, 1))
+    with pytest.raises(DataError, match="Albumentations itself"):
+        open_dataset([(images[0], 0)], transform=augment)
+
+
+def test_a_file_that_the_class_opens_on_first_use_is_opened_by_each_worker():
+    class Lazy(Samples):
+        opened_by = None
+
+        def __getitem__(self, index):
+            if self.opened_by is None:
+                self.opened_by = os.getpid()
+            return np.zeros((4, 4), np.uint8), self.opened_by == os.getpid()
+
+    data = open_dataset(Subset(Lazy(None), range(4)), transform=T.ToTensor())
+    assert all(is_own.all() for _, is_own in Loader(data, 2, num_workers=2))

@@ -128,7 +128,8 @@ def test_the_data_module_aligns_classes_by_name_or_refuses():
 def test_training_and_test_files_on_different_scales_are_refused():
     labels = np.arange(6) % 2
     bright, dark = (
-        made.h5(f"{x}.h5", x=IMAGES.astype(np.int32) * n, y=labels) for x, n in (("bright", 9), ("dark", 1))
+        made.h5(f"{x}.h5", x=values, y=labels)
+        for x, values in (("bright", IMAGES.astype(np.int32) * 9), ("dark", IMAGES))
     )
     with pytest.raises(DataError, match="scales differ.*pixels=False"):
         EmnistDataModule(bright, dark).setup("fit")
@@ -141,7 +142,8 @@ def test_training_and_test_files_on_different_scales_are_refused():
 def test_inspect_gives_the_stored_dtype_and_the_scale(capsys):
     assert emnist_io(["inspect", made.h5("a.h5", x=IMAGES.astype(np.float64), y=np.arange(6) % 2), "--json"]) == 0
     found = json.loads(capsys.readouterr().out)
-    assert (found["dtype"], found["scale"]) == ("float64", "pixels, divided by 255")
+    assert (found["dtype"], found["scale"]) == ("float64", "kept as stored")
+    assert "pixels=True" in found["advice"][0]
 
 
 @pytest.mark.filterwarnings("ignore:::lightning")

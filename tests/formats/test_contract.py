@@ -188,7 +188,7 @@ def test_lists_and_globs_are_one_dataset(tmp_path):
         )
     order = np.concatenate([np.arange(700)[number::3] for number in range(3)])
     for path in ("part*.h5", "part{0..2}.h5", [tmp_path / f"part{number}.h5" for number in range(3)]):
-        made.assert_reads(path, IMAGES[order], LABELS[order])
+        made.assert_reads(path, IMAGES[order], LABELS[order], pixels=True)
     assert np.array_equal(
         open_dataset("part*.h5", dtype=torch.uint8)[[699, 0, 300, 1]][0][:, 0], IMAGES[order[[699, 0, 300, 1]]]
     )

@@ -107,7 +107,8 @@ def test_the_order_of_colours_is_taken_from_smooth_images_and_else_asked_for():
     smooth = (np.indices((30, 8, 8, 3)).T @ [1, 2, 3, 60]).T.astype(np.uint8)
     assert holds(open_dataset(table(smooth.transpose(0, 3, 1, 2))), smooth, LABELS)
     assert holds(open_dataset(table(smooth)), smooth, LABELS)
-    assert holds(after_error("a.csv", "R,G,B", shape=(3, 8, 8))["shape=(8, 8, 3)"], smooth, LABELS)
+    as_planes = smooth.reshape(30, 3, 8, 8).transpose(0, 2, 3, 1)
+    assert holds(open_dataset("a.csv", shape=(3, 8, 8)), as_planes, LABELS)
     noise = np.random.default_rng(0).integers(0, 256, smooth.shape, np.uint8)
     assert [holds(x, noise, LABELS) for x in after_error(table(noise), "how the colours").values()] == [True, False]
 

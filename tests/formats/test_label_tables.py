@@ -114,7 +114,7 @@ def test_one_hot_columns_a_list_of_boxes_and_a_json_object():
     Path("boxes.txt").write_text("".join(f"{x}\t{y}\t0\t{n}\t9\t9\n" for n, (x, y, _) in enumerate(FRAME.values)))
     Path("map.json").write_text(json.dumps(dict(zip(FRAME.file_name, FRAME.label, strict=True))))
     for name in ("hot.csv", "boxes.txt", "map.json"):
-        data = open_dataset("data", labels=name)
+        data = open_dataset("data", labels=name, label="2" if name == "boxes.txt" else None)
         assert holds(data, IMAGES, LABELS) and data.classes == NAMES.tolist()
 
 
@@ -167,7 +167,7 @@ def test_a_list_that_is_not_the_labels_is_passed_over(name):
     pictures(), FRAME[["file_name"]].assign(label=values).to_csv(f"data/{name}", header="csv" in name, index=False)
     without_labels("data")
     FRAME[["file_name"]].assign(camera=LABELS // 2).to_csv("data/metadata.csv", index=False)
-    assert holds(next(iter(without_labels("data").values())), IMAGES, LABELS // 2)
+    assert holds(open_dataset("data"), IMAGES, LABELS // 2)
     FRAME.to_csv("data/train.csv")
     assert holds(open_dataset("data"), IMAGES, LABELS)
     FRAME.assign(label=LABELS // 2).to_csv("data/relabelled.csv")

@@ -14,7 +14,7 @@ from PIL import Image
 from torch.utils.data import ConcatDataset
 
 import made
-from emnist_io import DataError, FrameDataset, Loader, convert, open_dataset
+from emnist_io import DataError, EmnistHDF5Dataset, FrameDataset, Loader, convert, open_dataset
 from emnist_io.cli import main
 from hints import after_error, followed, holds, without_labels
 
@@ -56,12 +56,13 @@ def test_no_neighbour_is_opened_to_word_an_error(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["writer", "age", "has_label", "operator"])
-def test_a_lone_column_is_the_label_only_if_its_name_says_so(name):
+def test_a_column_with_no_telling_name_is_the_label_only_beside_file_names(name):
     pd.DataFrame(IMAGES.reshape(12, -1)).add_prefix("pixel").assign(**{name: LABELS}).to_csv("a.csv", index=False)
     pd.DataFrame({"file": [f"{n:02}.png" for n in range(12)], name: LABELS}).to_csv("metadata.csv", index=False)
     os.rename("metadata.csv", pictures(spelling="{:02}.png") + "/metadata.csv")
-    for path in ("a.csv", made.h5("a.h5", images=IMAGES, **{name: LABELS}), "data"):
+    for path in ("a.csv", made.h5("a.h5", images=IMAGES, **{name: LABELS})):
         assert [holds(data, IMAGES, LABELS) for data in without_labels(path).values()] == [True]
+    assert holds(open_dataset("data"), IMAGES, LABELS)
 
 
 def test_an_array_of_labels_needs_a_list_of_paths():
@@ -133,13 +134,16 @@ def test_one_huge_label_does_not_make_millions_of_classes():
 @pytest.mark.parametrize("dtype", ["uint16", "int32", "int64", "float32"])
 def test_the_scale_of_whole_numbers(dtype):
     def path(values):
-        return made.h5(f"{values.max()}.h5", x=values.astype(dtype), y=LABELS)
+        return made.h5(f"up_to_{values.max()}.h5", x=values.astype(dtype), y=LABELS)
 
-    assert holds(open_dataset(path(IMAGES)), IMAGES, LABELS) and open_dataset(path(IMAGES))[:][0].max() <= 1
     for kept in (IMAGES // 128, IMAGES.astype(int) * 2):
         assert np.array_equal(open_dataset(path(kept))[:][0][:, 0], kept)
-    ways = after_error(path(IMAGES // 4), "8-bit pixels, or low counts", dtype=None)
-    assert ways["pixels=False"][:][0].max() == 63 == (ways["pixels=True"][:][0].max() * 255).round()
+    for brightest in (2, 63, 249, 251, 255):
+        values = np.where(IMAGES == IMAGES.max(), brightest, IMAGES.clip(max=brightest))
+        ways = after_error(path(values), "8-bit pixels, or low counts", dtype=None)
+        assert ways["pixels=False"][:][0].max() == brightest
+        assert (ways["pixels=True"][:][0].max() * 255).round() == brightest
+        assert (EmnistHDF5Dataset(path(values))[:][0].max() * 255).round() == brightest
 
 
 def test_a_dim_csv_is_pixels_and_bytes_need_not_be():

@@ -29,8 +29,10 @@ IMAGES, LABELS = made.glyphs(30, classes=5)
 )
 def test_a_stack_is_many_images(stored):
     np.save("a.npy", stored), np.savez("a.npz", stored, LABELS), np.savez_compressed("b.npz", x=stored, y=LABELS)
-    assert holds(open_dataset("a.npy", labels="none"), IMAGES, [-1] * 30)
-    assert holds(open_dataset("a.npz"), IMAGES, LABELS) and holds(open_dataset("b.npz"), IMAGES, LABELS)
+    pixels = None if stored.dtype == np.uint8 else True
+    assert holds(open_dataset("a.npy", labels="none", pixels=pixels), IMAGES, [-1] * 30)
+    assert holds(open_dataset("a.npz", pixels=pixels), IMAGES, LABELS)
+    assert holds(open_dataset("b.npz", pixels=pixels), IMAGES, LABELS)
 
 
 def test_a_file_for_each_class():

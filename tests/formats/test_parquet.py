@@ -50,7 +50,7 @@ def test_pictures_with_hugging_faces_class_names():
 )
 def test_other_ways_to_store_images(columns):
     names = pa.array(np.array(["a", "b", "c"])[LABELS]).dictionary_encode()
-    assert holds(open_dataset(write("a.parquet", id=range(50), **columns, label=names)), IMAGES, LABELS)
+    assert holds(open_dataset(write("a.parquet", id=range(50), **columns, label=names), pixels=True), IMAGES, LABELS)
 
 
 def test_row_groups_are_blocks_for_the_shuffle():

@@ -171,6 +171,23 @@ def test_a_published_index_spares_fetching_foreign_shards_and_is_tied_to_them(we
         open_dataset(f"{web.root}/a.tar")
 
 
+@pytest.mark.parametrize("age", [0, 3600])
+def test_a_stale_index_never_gives_old_labels(web, age):
+    images, labels = made.glyphs(2000, 28)
+    made.tar("a.tar", made.pairs(images, labels))
+    assert emnist_io(["index", "a.tar"]) == 0
+    date = os.path.getmtime("a.tar") - age
+    relabelled = np.where(np.arange(2000) == 333, labels ^ 1, labels)
+    os.utime(made.tar("a.tar", made.pairs(images, relabelled)), (date, date))
+    data = open_dataset(f"{web.root}/a.tar")
+    if age:
+        assert data.targets.tolist() == relabelled.tolist()
+        return
+    for read in (lambda: data.targets, lambda: open_dataset(f"{web.root}/a.tar", fields="label")[333]):
+        with pytest.raises(DataError, match="index is out of date"):
+            read()
+
+
 def test_hdf5_that_leads_to_other_files_is_refused_and_not_misread(web):
     made.h5("other.h5", data=IMAGES)
     with h5py.File("linked.h5", "w") as linked, h5py.File("virtual.h5", "w") as virtual:

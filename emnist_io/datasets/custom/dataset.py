@@ -14,13 +14,12 @@ from PIL import Image
 from ...base.choices import MODES
 from ...base.errors import check_choice
 from ...formats.member_fields import spread
-from ...schema.fields import numbered
 from ...storage.sample_cache import SampleCache
 from ...table.cached_pictures import CachedPictures, PictureCaches
 from ...table.column import RowNumbers
 from ...table.field import ANYTHING, IMAGE, MASK, Field, listing
 from ...table.pictures import LARGE_PICTURE
-from ...table.table import Table, Typed
+from ...table.table import Table, Typed, numbered
 from ...transforms import Compose, left_behind
 from ...transforms.casting import Cast
 from ...transforms.few_at_a_time import FewAtATime
@@ -28,6 +27,7 @@ from ...transforms.libraries import in_order, is_albumentations, is_stock, moves
 from ...transforms.load_planning import steps_until_small
 from ...transforms.planning import takes_image_and_mask
 from ...transforms.reading import read
+from ...transforms.user_code import TAKING_ARRAYS
 from ..base import Fields, PipelineDataset, Transform, as_packing
 from ..packing import names_in
 from ..pipeline import Pipeline
@@ -40,7 +40,6 @@ from .layout import Layout, Place, is_encoded
 from .masks import Masks
 from .twice import refuse_second_transform
 
-_TAKING_ARRAYS = ("ToTensor", "ToImage", "ToPILImage")
 _OWN = ("dataset", "transform", "target_transform")  # attributes that are not those of the user's dataset
 
 
@@ -76,6 +75,30 @@ def _leaving_generators() -> Iterator[None]:
         torch.set_rng_state(states[0])
         random.setstate(states[1])
         np.random.set_state(states[2])
+
+
+def _with_inner_datasets(dataset: Any) -> list[Any]:
+    datasets = [dataset]
+    for each in datasets:  # The list grows.
+        for value in getattr(each, "__dict__", {}).values():
+            is_parts = isinstance(value, list | tuple) and value and isinstance(value[0], torch.utils.data.Dataset)
+            for inner in value if is_parts else [value]:
+                if isinstance(inner, torch.utils.data.Dataset) and not any(inner is known for known in datasets):
+                    datasets.append(inner)
+    return [each for each in datasets if hasattr(each, "__dict__")]
+
+
+@contextmanager
+def _leaving_files_closed(dataset: Any) -> Iterator[None]:
+    """Many classes open a file in their first ``__getitem__``, so that each worker process gets one of its own."""
+    saved = [(each, dict(vars(each))) for each in _with_inner_datasets(dataset)]
+    try:
+        yield
+    finally:
+        for each, attributes in saved:
+            if any(value is not None and attributes.get(name) is None for name, value in vars(each).items()):
+                vars(each).clear()
+                vars(each).update(attributes)
 
 
 def _field_of_other(name: str, value: Any) -> Field:
@@ -120,7 +143,7 @@ class CustomDataset(PipelineDataset):
         self._mode = mode
         self._dtype = dtype
         self._has_cache = cache == "auto"
-        with _leaving_generators():
+        with _leaving_generators(), _leaving_files_closed(dataset):
             self._look_at_samples(images, masks, bool(exif))
         self._packing = self._layout.packing if fields is None else self._checked_packing(fields)
         self._count = -1
@@ -186,7 +209,7 @@ class CustomDataset(PipelineDataset):
             return self._encoded
         first = None if is_whole_sample else next(in_order(transform), None)
         is_custom = first is not None and not is_stock(first) and isinstance(read(first), str)
-        takes_arrays = first is not None and name_of(first) in _TAKING_ARRAYS
+        takes_arrays = first is not None and name_of(first) in TAKING_ARRAYS
         image = self._first[IMAGE]
         if is_albumentations(first) and not isinstance(image, np.ndarray):
             is_custom = not isinstance(image, Image.Image)

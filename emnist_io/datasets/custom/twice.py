@@ -42,6 +42,9 @@ def refuse_second_transform(dataset: Any, image: Any, transform: Any) -> None:
         problem = f"its image has floats, so the dataset seems to apply its attribute {attribute!r} still."
         remedy = f"Return the image from before that, or set {attribute} to None, and pass all of it as transform=."
         raise misfit(0, f"{problem} {remedy}")
+    if is_tensor and is_albumentations(next(in_order(transform))):
+        problem = "its image is a tensor of floats, so the dataset seems to apply Albumentations itself still."
+        raise misfit(0, f"{problem} Return the image from before that.")
     if is_tensor and (scaling := next(filter(_scales_bytes, in_order(transform)), None)):
         problem = f"its image is a tensor of floats, but {name_of(scaling)} is for one that has yet to be scaled."
         remedy = "Return the image from before the dataset's own transform, or pass only what is left to do."

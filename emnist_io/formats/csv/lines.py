@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Generator, Iterator
+from dataclasses import dataclass
 
 from ...base import limits
 from ...base.errors import data_error
@@ -9,8 +10,9 @@ from ...storage.files import File
 from ...storage.inflate import Sequential, sequential
 
 BLOCK_BYTES = 1 << 20
+OTHER_ENCODING = "Pass the file's encoding, such as encoding=\"cp1252\" (--text-encoding cp1252) for Excel's CSV."
 
-_MARKS = {
+_BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
@@ -18,22 +20,39 @@ _MARKS = {
 }
 
 
+@dataclass(frozen=True)
+class TextFile:
+    """A file, and the encoding that the user has given for it."""
+
+    file: File
+    encoding: str | None = None
+
+    @property
+    def path(self) -> str:
+        return self.file.path
+
+
 def wide_encoding(start: bytes) -> str | None:
     """None for UTF-8 and the 8-bit encodings, in which numbers look the same."""
-    for mark, encoding in _MARKS.items():
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
         if start.startswith(mark):
             return encoding
-    even, odd = start[:64:2], start[1:64:2]
-    if all(even) and odd and not any(odd):
+    even = start[:64:2]
+    odd = start[1:64:2]
+    if odd and all(even) and not any(odd):
         return "utf-16-le"
-    return "utf-16-be" if odd and all(odd) and not any(even) else None
+    if odd and all(odd) and not any(even):
+        return "utf-16-be"
+    return None
 
 
-def _utf8(file: File, stream: Sequential) -> Iterator[bytes]:
+def _as_utf8(text: TextFile, stream: Sequential) -> Iterator[bytes]:
     data = stream.read(BLOCK_BYTES)
-    encoding = wide_encoding(data)
+    encoding = wide_encoding(data) or text.encoding
+    if data.startswith(codecs.BOM_UTF8):
+        data = data.removeprefix(codecs.BOM_UTF8)
+        encoding = None
     decoder = codecs.getincrementaldecoder(encoding)() if encoding else None
-    data = data.removeprefix(codecs.BOM_UTF8)
     try:
         while data:
             yield decoder.decode(data).encode() if decoder else data
@@ -41,22 +60,23 @@ def _utf8(file: File, stream: Sequential) -> Iterator[bytes]:
         if decoder:
             decoder.decode(b"", final=True)
     except UnicodeError as error:
-        raise data_error(file.path, None, f"starts as {encoding} text, but is damaged further on ({error}).") from None
+        problem = f"is read as {encoding} text, but is damaged or has another encoding ({error})."
+        raise data_error(text.path, None, problem) from None
 
 
-def blocks(file: File) -> Generator[bytes, None, None]:
+def blocks(text: TextFile) -> Generator[bytes, None, None]:
     """Each block ends in LF."""
     rest: list[bytes] = []
     cr_only = None
-    with sequential(file) as stream:
-        for data in _utf8(file, stream):
+    with sequential(text.file) as stream:
+        for data in _as_utf8(text, stream):
             if cr_only is None and (b"\n" in data or b"\r" in data[:-1]):
                 cr_only = b"\n" not in data
             if cr_only:
                 data = data.replace(b"\r", b"\n")
             end = data.rfind(b"\n") + 1
             first_line = sum(map(len, rest)) + (data.find(b"\n") if end else len(data))
-            limits.require(file.path, None, "the length of a line in bytes", first_line, limits.LINE_BYTES)
+            limits.require(text.path, None, "the length of a line in bytes", first_line, limits.LINE_BYTES)
             if end:
                 yield b"".join([*rest, memoryview(data)[:end]])
                 rest = []
@@ -65,11 +85,12 @@ def blocks(file: File) -> Generator[bytes, None, None]:
         yield b"".join([*rest, b"\n"])
 
 
-def below(file: File, skip: int) -> Generator[bytes, None, None]:
+def below(text: TextFile, skip: int) -> Generator[bytes, None, None]:
     """``blocks``, without the first ``skip`` lines."""
-    for block in blocks(file):
+    for block in blocks(text):
         start = 0
         while skip and start < len(block):
-            start, skip = block.index(b"\n", start) + 1, skip - 1
+            start = block.index(b"\n", start) + 1
+            skip -= 1
         if start < len(block):
             yield block[start:]

@@ -12,10 +12,10 @@ from ...base.errors import DataError, data_error
 from ...base.threads import ordered_map
 from ...codecs import text
 from ...codecs.pixels import narrow
-from ...storage.files import File
 from ...table.layout import Layout, first_non_pixel, not_a_pixel
 from . import lines
 from .dialect import Top
+from .lines import TextFile
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class Columns:
 
 
 def parsed(
-    file: File, top: Top, finish: Callable[[text.Rows], T], threads: int
+    file: TextFile, top: Top, finish: Callable[[text.Rows], T], threads: int
 ) -> Generator[tuple[T, np.ndarray], None, None]:
     """``finish`` of each block's rows, with their line numbers in the file."""
 
@@ -97,7 +97,7 @@ class NotPixels(Exception):
 class Pass:
     """One pass over the file. Calling it yields the run of columns; it notes the single column on the way."""
 
-    file: File
+    file: TextFile
     top: Top
     chosen: Columns
     layout: Layout

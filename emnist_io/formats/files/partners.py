@@ -4,54 +4,34 @@ import functools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ...base.errors import data_error
-from ...codecs import image
-from ...storage.paths import listdir, subfolders
-from ...storage.remote import access
-from ...storage.remote.names import is_url
+from ...codecs.suffixes import image_endings, is_image_name
+from ...storage.paths import listdir
 from ...storage.small_files import SmallFiles
 from ...table.members import Members
 from ...table.table import Typed
 from ..listing import is_clutter
 from ..member_fields import MemberFields, spread
+from .folder import walk
 
-SUFFIXES = (*image.SUFFIXES, "gif", "pbm", "pgm", "ppm")  # In shards, members of the last four come as bytes.
-PICTURES = tuple(f".{suffix}".encode() for suffix in SUFFIXES)
-MASK_ENDING = re.compile(rb"[._-](masks?|seg|segmentation|labels?|gt)$")  # as in 0_mask.png
-
-
-def _walk_remote(root: str) -> Iterator[bytes]:
-    """Level by level, so that many folders are listed at once."""
-    prefixes = [""]
-    while prefixes:
-        access.current().prepare("listing", folders := [f"{root}/{prefix}".rstrip("/") for prefix in prefixes])
-        found = [(prefix, set(subfolders(x)), listdir(x)) for prefix, x in zip(prefixes, folders, strict=True)]
-        prefixes = [f"{prefix}{name}/" for prefix, below, _ in found for name in sorted(below) if not is_clutter(name)]
-        for prefix, below, names in found:
-            yield from (os.fsencode(prefix + name) for name in names if name not in below and not is_clutter(name))
-
-
-def walk(root: bytes, prefix: bytes = b"", above: tuple[bytes, ...] = ()) -> Iterator[bytes]:
-    if not prefix and is_url(os.fsdecode(root)):
-        yield from _walk_remote(os.fsdecode(root))
-        return
-    folder = os.path.realpath(os.path.join(root, prefix))
-    if folder in above:  # a link back to a folder further up
-        return
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.name[0] in b"._Rr" and is_clutter(os.fsdecode(entry.name)):
-                continue
-            if entry.is_dir():
-                yield from walk(root, prefix + entry.name + b"/", (*above, folder))
-            else:
-                yield prefix + entry.name
+MASK_WORDS = rb"[._-](?:masks?|seg|segmentation|labels?|gt)"
+MASK_ENDING = re.compile(MASK_WORDS + b"$", re.IGNORECASE)  # as in 0_mask.png
+IMAGE_ENDING = re.compile(rb"[._-](?:image|img|rgb|sat|input)$", re.IGNORECASE)  # as in 0_image.png
 
 
 def stem(name: bytes) -> bytes:
-    return name.rpartition(b".")[0] if name.lower().endswith((*PICTURES, b".csv")) else name
+    """The name of an image or a CSV file without its suffix."""
+    lower = name.lower()
+    if lower.endswith(image_endings()) or lower.endswith(b".csv"):
+        return name.rpartition(b".")[0]
+    return name
+
+
+def ending_of(suffix: str) -> bytes:
+    """How the names of a field's files end: ".mask.png" for "mask.png", and "_mask.png" for "_mask.png"."""
+    return os.fsencode(suffix if suffix.startswith(("_", "-")) else f".{suffix}")
 
 
 def _first_word(name: bytes) -> bytes:
@@ -60,38 +40,66 @@ def _first_word(name: bytes) -> bytes:
     return name if dot < 0 else name[:dot]
 
 
-def partners_in(folder: str, samples: list[bytes], whole: bool) -> SmallFiles:
-    """The picture in ``folder`` that has each sample's name. With ``whole``, none may be left over.
+def _keys_to_match(images: list[bytes], masks: list[bytes]) -> tuple[list[bytes], list[bytes]]:
+    """The parts of the names that must agree: without suffixes, and without folders if that leaves them different."""
+    image_keys = list(map(stem, images))
+    mask_keys = list(map(stem, masks))
+    if all(map(MASK_ENDING.search, mask_keys)) and not any(map(MASK_ENDING.search, image_keys)):
+        mask_keys = [MASK_ENDING.sub(b"", key) for key in mask_keys]
+        if not any(map(IMAGE_ENDING.search, mask_keys)):
+            image_keys = [IMAGE_ENDING.sub(b"", key) for key in image_keys]
+    short_image_keys = list(map(os.path.basename, image_keys))
+    short_mask_keys = list(map(os.path.basename, mask_keys))
+    if len(set(short_image_keys)) == len(images) and len(set(short_mask_keys)) == len(masks):
+        return short_image_keys, short_mask_keys
+    return image_keys, mask_keys
+
+
+def _commonest(keys: list[bytes]) -> str:
+    return os.fsdecode(Counter(keys).most_common(1)[0][0])
+
+
+def _without_the_samples(folder: str, names: list[bytes], sample_paths: Iterable[str]) -> list[bytes]:
+    """A mask is never its own image, even if both lie in one folder."""
+    start = os.path.join(os.path.realpath(folder), "")
+    real_folder = functools.cache(os.path.realpath)
+    samples = set()
+    for path in sample_paths:
+        parent, name = os.path.split(path)
+        real = os.path.join(real_folder(parent), name)
+        if real.startswith(start):
+            samples.add(os.fsencode(real[len(start) :]))
+    return [name for name in names if name not in samples]
+
+
+def partners_in(folder: str, samples: list[bytes], whole: bool, sample_paths: Iterable[str] = ()) -> SmallFiles:
+    """The image in ``folder`` that has each sample's name. With ``whole``, none may be left over.
 
     Subfolders must match too, unless the file names alone are all different.
     """
-    names = [name for name in walk(os.fsencode(folder)) if name.lower().endswith(PICTURES)]
-    wanted, found = list(map(stem, samples)), list(map(stem, names))
+    names = list(filter(is_image_name, walk(os.fsencode(folder))))
+    names = _without_the_samples(folder, names, sample_paths)
+    wanted, keys = _keys_to_match(samples, names)
     if len(set(wanted)) < len(wanted):
-        twice = os.fsdecode(Counter(wanted).most_common(1)[0][0])
-        raise data_error(folder, None, f"cannot be matched by name, as several samples are called {twice!r}.")
-    if all(map(MASK_ENDING.search, found)) and not any(map(MASK_ENDING.search, wanted)):
-        found = [MASK_ENDING.sub(b"", name) for name in found]
-    short, short_found = ([os.path.basename(name) for name in each] for each in (wanted, found))
-    if len(set(short)) == len(short) and len(set(short_found)) == len(found):
-        wanted, found = short, short_found
-    by_stem = dict(zip(found, names, strict=True))
-    if len(by_stem) < len(names):
-        twice = os.fsdecode(Counter(found).most_common(1)[0][0])
-        raise data_error(os.path.join(folder, twice), None, "is there with two suffixes. Remove one of them.")
-    if missing := [sample for sample, name in zip(samples, wanted, strict=True) if name not in by_stem]:
+        problem = f"cannot be matched by name, as several samples are called {_commonest(wanted)!r}."
+        raise data_error(folder, None, problem)
+    by_key = dict(zip(keys, names, strict=True))
+    if len(by_key) < len(names):
+        path = os.path.join(folder, _commonest(keys))
+        raise data_error(path, None, "is there with two suffixes. Remove one of them.")
+    missing = [sample for sample, key in zip(samples, wanted, strict=True) if key not in by_key]
+    if missing:
         more = f" Nor have {len(missing) - 1:,} others." if len(missing) > 1 else ""
         raise data_error(folder, None, f"{os.fsdecode(missing[0])} has no picture or .npy of its name here.{more}")
-    if whole and (extra := by_stem.keys() - set(wanted)):
+    left_over = by_key.keys() - set(wanted)
+    if whole and left_over:
         problem = "has no image of its name. To use only some of this folder, open the images as a list or a glob."
-        raise data_error(os.path.join(folder, os.fsdecode(by_stem[min(extra)])), None, problem)
-    return SmallFiles(folder, [by_stem[name] for name in wanted])
+        raise data_error(os.path.join(folder, os.fsdecode(by_key[min(left_over)])), None, problem)
+    return SmallFiles(folder, [by_key[key] for key in wanted])
 
 
 class Partners(MemberFields):
     """The fields of a folder's samples: one for each suffix of the files beside them, and each of ``folders``."""
-
-    picture_suffixes = SUFFIXES
 
     def __init__(self, folder: str, samples: list[bytes], folders: dict[str, str], listed: list[bytes] | None) -> None:
         """``listed`` has every file of the folder if the samples are all of its own. No partner may be left over."""
@@ -127,12 +135,14 @@ class Partners(MemberFields):
         if folder := self._folders.get(suffix):
             some = [self.samples[row] for row in spread(len(self.samples))] if few else self.samples
             return partners_in(folder, some, self.whole and not few)
-        ending = b"." + os.fsencode(suffix)
+        ending = ending_of(suffix)
         if not any(name.endswith(ending) for name in self._beside):
             return None
         wanted = [stem(name) + ending for name in self.samples]
         if self._beside.isdisjoint(wanted):  # As in a shard, 0.gt.txt also goes with 0.bin.png.
             wanted = [_first_word(name) + ending for name in self.samples]
+        if self._beside.isdisjoint(wanted):  # 0_mask.png also goes with 0_image.png.
+            wanted = [IMAGE_ENDING.sub(b"", stem(name)) + ending for name in self.samples]
         if not (present := [name for name in wanted if name in self._beside]):
             return None
         if few:
@@ -140,9 +150,9 @@ class Partners(MemberFields):
         for sample, name in zip(self.samples, wanted, strict=True):
             if name not in self._beside:
                 path = os.path.join(self.folder, os.fsdecode(sample))
-                raise data_error(path, None, f"has no .{suffix} file of its own, unlike others.")
+                raise data_error(path, None, f"has no {os.fsdecode(ending)} file of its own, unlike others.")
         extra = {name for name in self._beside if name.endswith(ending)} - set(wanted)
-        if self.whole and extra and ending.endswith(PICTURES):
+        if self.whole and extra and is_image_name(ending):
             raise data_error(os.path.join(self.folder, os.fsdecode(min(extra))), None, "has no image beside it.")
         return SmallFiles(self.folder, wanted)
 

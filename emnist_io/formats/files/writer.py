@@ -5,7 +5,7 @@ from pathlib import Path
 from ...table.field import IMAGE, LABEL
 from .. import manifest
 from ..content import Content
-from ..encoding import SUFFIX, encoded_samples
+from ..encoding import encoded_samples, suffix_of
 
 
 def write(content: Content, folder: Path, encoding: str) -> None:
@@ -17,6 +17,6 @@ def write(content: Content, folder: Path, encoding: str) -> None:
         if where.endswith("/") and where not in made:
             (folder / where).mkdir()
             made.add(where)
-        with open(f"{folder}/{where}{index:0{digits}d}.{SUFFIX[encoding]}", "wb") as file:
+        with open(f"{folder}/{where}{index:0{digits}d}.{suffix_of(encoding)}", "wb") as file:
             file.write(data)
     manifest.write(folder, "files", content, encoding=encoding, labelled=content.labelled, dtype=content.dtype().name)

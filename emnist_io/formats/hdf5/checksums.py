@@ -83,12 +83,16 @@ def is_weakly_checked(file: h5py.File) -> bool:
     return written_as(file) in (SAMPLES, RESULTS) and _about(file)[1] is None
 
 
-def additions(file: h5py.File) -> list[str]:
-    """The arrays and the root's attributes that were added after we wrote the file. Version 1 does not show them."""
-    if (arrays := _about(file)[1]) is None:
-        return []
-    attributes = [name for name in file.attrs if name not in (*_OF_ROOT, _OWN)]
-    return [key for key in datasets(file) if f"/{key}" not in arrays] + attributes
+def sealed_arrays(file: h5py.File) -> frozenset[str] | None:
+    """The paths of the arrays that we wrote. None if the file has no checksums of version 2."""
+    return _about(file)[1]
+
+
+def our_attributes(item: h5py.HLObject) -> tuple[str, ...]:
+    """The names of the attributes that we may have written on an array or a group."""
+    if isinstance(item, h5py.Dataset):
+        return _OF_CHUNKS, _OF_ROWS, _BLANK
+    return _OWN, *(_OF_ROOT if item.name == "/" else _OF_GROUPS)
 
 
 def _of_range(descriptor: int, start: int, size: int) -> int:

@@ -2,7 +2,7 @@
 
 import functools
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import h5py
@@ -14,7 +14,8 @@ from ..content import Description
 from ..listing import SIGNAL, Array, ArrayFile, Arrays, OwnFields, array_of, listing
 from . import foreign, nexus
 from .arrays import numeric_arrays, open_array
-from .checksums import RESULTS, SAMPLES, additions, check_whole, is_weakly_checked, written_as
+from .checksums import RESULTS, SAMPLES, check_whole, is_weakly_checked, written_as
+from .contents import contents
 from .fields import ASIDE, ENDS, FileFields, open_field, paged_field
 from .groups import gathered
 from .library import child, datasets, once_each, opened, text_of, without_collecting
@@ -115,8 +116,8 @@ class Hdf5File(ArrayFile):
         places = {"entry/data", *self._series}
         return {path for place in places for path in nexus.linked_files(self._file.get(place or "/"))}
 
-    def attribute_names(self, group: str) -> set[str]:
-        return set(self._file[group].attrs)
+    def contents_later(self) -> Callable[..., list[str]]:
+        return functools.partial(contents, self.path)
 
     def grouped_arrays(self) -> dict[str, bool]:
         grouped = {key: dataset for key, dataset in self._datasets.items() if "/" in key}
@@ -139,7 +140,7 @@ class Hdf5File(ArrayFile):
 
 
 @contextmanager
-def open_file(path: str, cache: str) -> Iterator[ArrayFile]:
+def open_file(path: str) -> Iterator[ArrayFile]:
     with without_collecting(), opened(path) as file:
         yield Hdf5File(file)
 
@@ -152,11 +153,6 @@ def has_weak_checksums(path: str) -> bool:
 def is_ours(path: str) -> bool:
     with opened(path) as file:
         return written_as(file) in (SAMPLES, RESULTS)
-
-
-def first_addition(path: str) -> str | None:
-    with opened(path) as file:
-        return next(iter(additions(file)), None)
 
 
 def files_behind(path: str) -> list[str]:

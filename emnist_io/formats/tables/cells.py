@@ -13,11 +13,13 @@ from ...table.field import Field
 from ...table.table import Typed, typed
 from ..listing import OwnFields
 
-MISSING = {"", "na", "n/a", "#n/a", "null"}  # cells that stand for no value
+# The cells that stand for no value. Their case counts, because "Na" and "na" are the names of real classes.
+MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "Null", "null", "NaN", "nan", "NAN"})
 WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})")
 _CODE = re.compile(r"0[0-9]+|[-+]?[0-9]{16,}")  # such as 007: as a number it would lose digits
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,' \xa0\u202f][0-9]{3})+([.,][0-9]+)?")
 _ONE_GROUP = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_TEXT_NAMES = re.compile(r"(^|[ _])(text|txt|transcription|transcript|caption|sentence|words?)$", re.IGNORECASE)
 _KEEP_AS_TEXT = 'If the column is text, put its cells in quotation marks, or call it "text".'
 
 
@@ -53,6 +55,10 @@ class Doubt(NamedTuple):
     problem: str
 
 
+def is_called_text(column: str) -> bool:
+    return _TEXT_NAMES.search(column) is not None
+
+
 def as_text(cells: list[str]) -> Typed:
     return Field("", None, kind="text"), InMemory(objects(cells))
 
@@ -62,25 +68,25 @@ def as_numbers(cells: list[str]) -> Typed:
     distinct = set(cells)
     if all(map(WHOLE.fullmatch, distinct)):
         return typed(InMemory(np.fromiter(map(int, cells), np.int64, len(cells))))
-    values = {cell: np.nan if cell.lower() in MISSING else float(cell.replace(",", ".")) for cell in distinct}
+    values = {cell: np.nan if cell in MISSING else float(cell.replace(",", ".")) for cell in distinct}
     return typed(InMemory(np.fromiter(map(values.__getitem__, cells), np.float64, len(cells))))
 
 
 def are_numbers(cells: Collection[str]) -> bool:
     """Whether they are all numbers or missing, and none is a code such as 007."""
-    given = [cell for cell in set(cells) if cell.lower() not in MISSING]
+    given = [cell for cell in set(cells) if cell not in MISSING]
     return bool(given) and all(map(is_number, given)) and not any(map(_CODE.fullmatch, given))
 
 
 def lose_nothing(cells: Collection[str]) -> bool:
     """Whether these numbers would be written again just as they are. "1.50" would not."""
-    given = [cell.replace(",", ".") for cell in set(cells) if cell.lower() not in MISSING]
+    given = [cell.replace(",", ".") for cell in set(cells) if cell not in MISSING]
     return all(WHOLE.fullmatch(cell) or repr(float(cell)) == cell for cell in given)
 
 
 def doubt_of_thousands(cells: Collection[str], delimiter: str) -> Doubt | None:
     """For a column in which every cell is a number, if some of their marks may group thousands."""
-    marked = sorted(cell for cell in set(cells) if cell.lower() not in MISSING and not WHOLE.fullmatch(cell))
+    marked = sorted(cell for cell in set(cells) if cell not in MISSING and not WHOLE.fullmatch(cell))
     grouped = [cell for cell in marked if _GROUPED.fullmatch(cell)]
     if not grouped or not all(is_number(cell) or _GROUPED.fullmatch(cell) for cell in marked):
         return None
@@ -99,7 +105,7 @@ def doubt_of_thousands(cells: Collection[str], delimiter: str) -> Doubt | None:
 
 def doubt_of_text(cells: list[str]) -> Doubt | None:
     """For a column that is not all numbers, if most of it is."""
-    distinct = {cell for cell in set(cells) if cell.lower() not in MISSING}
+    distinct = {cell for cell in set(cells) if cell not in MISSING}
     words = {cell for cell in distinct if not is_number(cell)}
     if any(map(_CODE.fullmatch, distinct)) or len(words) == len(distinct):
         return None

@@ -15,20 +15,19 @@ import numpy as np
 
 from ...base.errors import data_error
 from ...codecs.text import Cut, RowError, cut_lines, is_blank
-from ...storage.files import File
 from ...table.field import Field
 from ...table.table import Typed
 from ..csv import lines
+from ..csv.header import Header, first_lines, read_header
+from ..csv.lines import OTHER_ENCODING, TextFile
 from ..series import unnumbered
 from . import cells as spelling
-from .cells import TextTable
-from .header import Header, find_header, top_of
+from .cells import TextTable, is_called_text
 from .quoting import quoted_columns, quotes_are_syntax
 
 _ROWS_AT_ONCE = 200  # More would outlive a young collection, and make the garbage collector go through everything.
 _DESCRIBED_ROWS = 200
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_TEXT_NAMES = re.compile(r"(^|[ _])(text|txt|transcription|transcript|caption|sentence|words?)$", re.IGNORECASE)
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
 
 Row = tuple[int, list[str]]  # the number of its last line, and its cells
@@ -38,7 +37,7 @@ class Delimited(TextTable):
     """Each column is kept as a few long strings, which take a small share of the memory that its cells would."""
 
     def __init__(
-        self, file: File, header: Header | None = None, asked: tuple[str, ...] = (), pixels: Collection[int] = ()
+        self, file: TextFile, header: Header | None = None, asked: tuple[str, ...] = (), pixels: Collection[int] = ()
     ) -> None:
         """By default the header is looked for, with the names that are ``asked`` for as evidence.
 
@@ -48,7 +47,7 @@ class Delimited(TextTable):
 
     @functools.cached_property
     def header(self) -> Header:
-        return self._given or find_header(top_of(self._file), self._asked)
+        return self._given or read_header(self.path, first_lines(self._file), self._asked)
 
     @property
     def names(self) -> list[str]:
@@ -152,7 +151,7 @@ class Delimited(TextTable):
             numbers.extend(lines_of_rows)
             last = some[-1][1]
         if most is None and len(last) > 1 and _TOTAL.fullmatch(first := next(filter(None, last), "").strip()):
-            if not _TEXT_NAMES.search(self.names[0]) and not self._pixels:
+            if not is_called_text(self.names[0]) and not self._pixels:
                 problem = f"the last row starts with {first!r}, so it is probably no sample. Delete it."
                 raise data_error(self.path, f"line {numbers[-1]}", f"{problem} If it is one, move it further up.")
         return pieces, numbers
@@ -177,7 +176,7 @@ class Delimited(TextTable):
         text = "\0".join(pieces)
         if not text.isascii() and (undecoded := _UNDECODED.search(text)):
             row = text.count("\0", 0, undecoded.start())
-            raise data_error(*self.place(row), f"{name!r} is not UTF-8 text. Save the file as UTF-8.")
+            raise data_error(*self.place(row), f"{name!r} is not UTF-8 text. {OTHER_ENCODING}")
         cells = text.split("\0") if pieces else []
         return cells if rows is None else list(map(cells.__getitem__, rows.tolist()))
 
@@ -189,13 +188,13 @@ class Delimited(TextTable):
         return quoted_columns(self._file, self.header) if self._has_quoting and not self._pixels else set()
 
     def _are_numbers(self, name: str, cells: list[str]) -> bool:
-        if _TEXT_NAMES.search(name) or not spelling.are_numbers(cells):
+        if is_called_text(name) or not spelling.are_numbers(cells):
             return False
         # Some programs quote every cell, and others only text.
         return name not in self._quoted or (len(self._quoted) == len(self.names) > 1 and spelling.lose_nothing(cells))
 
     def _doubt(self, name: str, cells: list[str], are_numbers: bool) -> spelling.Doubt | None:
-        if _TEXT_NAMES.search(name) or (name in self._quoted and not are_numbers):
+        if is_called_text(name) or (name in self._quoted and not are_numbers):
             return None
         if not are_numbers and self.header.delimiter in "\t " and not self.header.is_named:
             return None  # a list of transcriptions

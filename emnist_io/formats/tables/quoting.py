@@ -2,16 +2,16 @@
 
 import re
 
-from ...storage.files import File
 from ..csv import lines
-from .header import Header, top_of
+from ..csv.header import Header, first_lines
+from ..csv.lines import TextFile
 
 _CELL_START, _CELL_END = rb"(?:^|(?<=\t))", rb"(?=\t|\r?$)"
 _WITH_DOUBLED = re.compile(_CELL_START + rb'"[^"\t\n]*(?:""[^"\t\n]*)+"' + _CELL_END, re.MULTILINE)
 _QUOTED = re.compile(_CELL_START + rb'"((?:[^"]|"")*)"' + _CELL_END, re.MULTILINE)
 
 
-def quotes_are_syntax(file: File, header: Header) -> bool:
+def quotes_are_syntax(file: TextFile, header: Header) -> bool:
     """For a file with tabs. People type those as lists, in which a quotation mark is part of the text.
 
     A program that quotes cells shows it: it quotes the first cell, doubles a mark within a cell, or quotes a cell
@@ -33,12 +33,14 @@ def quotes_are_syntax(file: File, header: Header) -> bool:
     return only_commas
 
 
-def quoted_columns(file: File, header: Header) -> set[str]:
+def quoted_columns(file: TextFile, header: Header) -> set[str]:
     """The columns whose cells are in quotation marks in all of the first rows, though they need none."""
     mark = re.escape(header.delimiter)
     cell = re.compile(rf'(?:^|(?<={mark})) *("(?:[^"]|"")*"|[^{mark}]*) *(?:{mark}|$)')
-    rows = [cell.findall(line.rstrip("\r")) for number, line in top_of(file) if number >= header.skip and '"' in line]
-    is_in_every_row = len(rows) == sum(number >= header.skip for number, _ in top_of(file))
+    rows = [
+        cell.findall(line.rstrip("\r")) for number, line in first_lines(file) if number >= header.skip and '"' in line
+    ]
+    is_in_every_row = len(rows) == sum(number >= header.skip for number, _ in first_lines(file))
     found = set()
     for name, column in zip(header.names, zip(*rows, strict=False), strict=False):
         given = [each for each in column if each not in ("", "NA")]

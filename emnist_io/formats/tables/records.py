@@ -4,37 +4,46 @@ import functools
 import json
 from array import array
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...base import limits
 from ...base.errors import data_error
-from ...storage.files import File
 from ...table.column import InMemory, objects
 from ...table.field import Field
 from ...table.table import Typed, typed
 from .. import unread
 from ..csv import lines
+from ..csv.header import first_lines
+from ..csv.lines import OTHER_ENCODING, TextFile
 from ..member_fields import as_numbers
 from .cells import TextTable
-from .header import top_of
 
 _ROWS_AT_ONCE = 1 << 12
+
+
+class _Column(NamedTuple):
+    """One key's values. Only the records that have the key take memory."""
+
+    rows: "array[int]"
+    values: list[Any]
 
 
 class Records(TextTable):
     """Where a record lacks a key, its value is None."""
 
-    def __init__(self, file: File) -> None:
-        limits.require(file.path, None, "the table's size in bytes", file.size, limits.IMAGE_BYTES)
+    def __init__(self, file: TextFile) -> None:
+        limits.require(file.path, None, "the table's size in bytes", file.file.size, limits.IMAGE_BYTES)
         self.path, self._file = file.path, file
-        top = [line.strip() for _, line in top_of(file)[:2]]
+        top = [line.strip() for _, line in first_lines(file)[:2]]
         self._by_line = file.path.endswith(".jsonl") or (len(top) == 2 and top[0][0] + top[0][-1] == "{}")
 
     def _parse(self, text: bytes, line: int) -> Any:
         try:
             return json.loads(text)
+        except UnicodeError:
+            raise data_error(self.path, f"line {line}", f"is not UTF-8 text. {OTHER_ENCODING}") from None
         except (ValueError, RecursionError) as error:
             line += getattr(error, "lineno", 1) - 1
             raise data_error(self.path, f"line {line}", f"is not valid JSON ({error}).") from None
@@ -53,17 +62,21 @@ class Records(TextTable):
         yield from enumerate(whole)
 
     @functools.cached_property
-    def _contents(self) -> tuple[dict[str, list[Any]], "array[int]"]:
-        columns: dict[str, list[Any]] = {}
+    def _contents(self) -> tuple[dict[str, _Column], "array[int]"]:
+        """The columns, and each record's line."""
+        columns: dict[str, _Column] = {}
         numbers = array("q")
-        for number, record in self._records():
-            for name, value in record.items() if isinstance(record, dict) else [("label", record)]:
-                column = columns.get(name) or columns.setdefault(name, [])
-                if len(column) < len(numbers):
-                    column += [None] * (len(numbers) - len(column))
-                column.append(value)
+        for row, (number, record) in enumerate(self._records()):
+            if not isinstance(record, dict):
+                record = {"label": record}
+            for name, value in record.items():
+                if name not in columns:
+                    limits.require(self.path, f"record {row + 1}", "the number of keys", len(columns) + 1, limits.KEYS)
+                    columns[name] = _Column(array("q"), [])
+                columns[name].rows.append(row)
+                columns[name].values.append(value)
             numbers.append(number)
-        return {name: column + [None] * (len(numbers) - len(column)) for name, column in columns.items()}, numbers
+        return columns, numbers
 
     def __len__(self) -> int:
         return len(self._contents[1])
@@ -79,7 +92,10 @@ class Records(TextTable):
 
     def _values(self, name: str, rows: np.ndarray | None) -> list[Any]:
         column = self._contents[0][name]
-        return column if rows is None else list(map(column.__getitem__, rows.tolist()))
+        if len(column.values) == len(self):
+            return column.values if rows is None else list(map(column.values.__getitem__, rows.tolist()))
+        by_row = dict(zip(column.rows, column.values, strict=True))
+        return list(map(by_row.get, range(len(self)) if rows is None else rows.tolist()))
 
     def cells(self, name: str, rows: np.ndarray | None = None) -> list[str]:
         return [str(value) if isinstance(value, str | int | float) else "" for value in self._values(name, rows)]

@@ -5,6 +5,7 @@ from abc import abstractmethod
 import numpy as np
 
 from ...codecs import image
+from ...codecs.suffixes import image_suffixes
 from ...storage.checked import RowSums
 from ...storage.checksum import crc32
 from ...storage.gzip_ranges import SPAN_BYTES, GzipStore
@@ -67,7 +68,7 @@ class Catalog(MemberFields):
 
     @property
     def pictures(self) -> list[str]:
-        return [suffix for suffix in self.all_suffixes() if extension(suffix) in image.SUFFIXES]
+        return [suffix for suffix in self.all_suffixes() if extension(suffix) in image_suffixes()]
 
     @property
     def number_suffixes(self) -> list[str]:
@@ -82,7 +83,7 @@ class Catalog(MemberFields):
         if extension(suffix) in NUMBER_SUFFIXES and not np.isnan(members.values).any():
             return typed(InMemory(self.numbers(members)))
         field, column = (
-            self._arrays(members, colours) if extension(suffix) in image.SUFFIXES else super().column(members, suffix)
+            self._arrays(members, colours) if extension(suffix) in image_suffixes() else super().column(members, suffix)
         )
         members.values = np.empty(0)
         return field, _by_span(column, members) if isinstance(self.store, GzipStore) else column

@@ -12,12 +12,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...codecs import image
+from ...codecs.suffixes import image_suffixes
 from ..member_fields import NUMBER_SUFFIXES, PARTNER_TAGS
 
-_PICTURES = {suffix.encode() for suffix in image.SUFFIXES}
 _LABELS = {suffix.encode() for suffix in NUMBER_SUFFIXES}
 _FIELD_LIKE = re.compile(rb"([a-z][a-z_-]*[0-9]{0,2}\.)+[a-z]+")  # mask.png or view2.jpg, but not 17.jpg
+
+
+def _images() -> set[bytes]:
+    return {suffix.encode() for suffix in image_suffixes()}
 
 
 def split_name(name: bytes, first_dot: bool) -> tuple[bytes, bytes]:
@@ -42,7 +45,7 @@ def group(names: np.ndarray, first_dot: bool) -> dict[str, np.ndarray]:
         key, ending = split_name(name, first_dot)
         digests += hashlib.blake2b(key, digest_size=12).digest()
         suffix.append(places.setdefault(ending, len(places)))
-    pictures_first = np.argsort(~has_extension(list(places), _PICTURES)[np.array(suffix, np.int32)], kind="stable")
+    pictures_first = np.argsort(~has_extension(list(places), _images())[np.array(suffix, np.int32)], kind="stable")
     _, firsts, key_of = np.unique(np.frombuffer(digests, "V12")[pictures_first], return_index=True, return_inverse=True)
     sample = np.empty(len(suffix), np.int32)
     sample[pictures_first] = np.argsort(np.argsort(firsts))[key_of]
@@ -65,7 +68,7 @@ def _shows_fields(grouped: dict[str, np.ndarray], crowded: np.ndarray) -> bool:
     """Whether the suffixes of the samples that have several pictures, which are ``crowded``, look like fields."""
     suffixes = list(each_name(grouped["suffixes"]))
     uses = np.bincount(grouped["suffix"][crowded[grouped["sample"]]], minlength=len(suffixes))
-    for suffix, count, is_picture in zip(suffixes, uses, has_extension(suffixes, _PICTURES), strict=True):
+    for suffix, count, is_picture in zip(suffixes, uses, has_extension(suffixes, _images()), strict=True):
         if count and suffix.partition(b".")[0] in PARTNER_TAGS:
             return True
         # Numbered views, such as 0.1.jpg, are fields only if they share something else, such as 0.json.
@@ -80,10 +83,10 @@ def group_by_evidence(names: np.ndarray) -> dict[str, np.ndarray]:
     The result also says whether the shard "has_fields": samples of several pictures.
     """
     grouped = group(names, first_dot=True)
-    crowded = _per_sample(grouped, _PICTURES) > 1
+    crowded = _per_sample(grouped, _images()) > 1
     if crowded.any():
         by_last_dot = group(names, first_dot=False)
-        pictures = _per_sample(by_last_dot, _PICTURES)
+        pictures = _per_sample(by_last_dot, _images())
         each_has_a_label = (pictures <= 1).all() and (_per_sample(by_last_dot, _LABELS) == pictures).all()
         if each_has_a_label or not _shows_fields(grouped, crowded):
             return by_last_dot | {"has_fields": np.array(False)}

@@ -14,6 +14,7 @@ import numpy as np
 
 from ...base import resources
 from ...codecs import CodecError, image
+from ...codecs.suffixes import image_suffixes
 from ...storage.atomic import atomic_file, one_at_a_time
 from ...storage.files import File
 from ...storage.finding import identity
@@ -22,7 +23,7 @@ from ..member_fields import NUMBER_SUFFIXES, extension, parse_number
 from .grouping import group_by_evidence
 from .headers import members
 
-_CACHED_VERSION = 3  # An index of another version in the cache folder is made anew.
+_CACHED_VERSION = 4  # An index of another version in the cache folder is made anew.
 
 # For each member: its "sample", counted within the shard; its "suffix", as a place in "suffixes"; the "offset" of its
 # data, or -1 for a link; its "size"; and its "value", which is `form` of an array, or a label, or NaN if neither.
@@ -65,6 +66,7 @@ def shared_npy_header(start: bytes, size: int) -> bytes:
 
 def _scan(file: File) -> Index:
     names, offsets, sizes, values = bytearray(), array("q"), array("q"), array("d")
+    of_images = frozenset(image_suffixes())
     for name, offset, size, start in members(file):
         text = os.fsdecode(name)
         if "." not in os.path.basename(text) or "\0" in text or is_clutter(text):
@@ -73,7 +75,7 @@ def _scan(file: File) -> Index:
         offsets.append(offset)
         sizes.append(size)
         ending = extension(text)
-        values.append(form(start, size) if ending in image.SUFFIXES else math.nan)
+        values.append(form(start, size) if ending in of_images else math.nan)
         if ending in NUMBER_SUFFIXES:
             with suppress(CodecError):  # That is an error only if the labels are asked for.
                 values[-1] = parse_number(start, size)
@@ -94,7 +96,7 @@ def _saved(path: os.PathLike[str], stamp: str) -> Index | None:
 
 def index_of(file: File, verify: Callable[[], None]) -> Index:
     """``verify`` runs before a scan, so that no label is ever taken from damaged bytes."""
-    stamp = identity([file.path])
+    stamp = f"{identity([file.path])} {image_suffixes()}"  # A plugin of Pillow changes which members are images.
     path = resources.cache_folder("indexes", hashlib.sha256(os.fsencode(file.path)).hexdigest()[:24] + ".npz")
     index = _saved(path, stamp)
     if index is not None:

@@ -1,6 +1,7 @@
 """The index that may be published beside another program's shard, so that nobody must fetch the shard to open it."""
 
 import io
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -33,22 +34,27 @@ def write_index(shard: str) -> Path:
     file = file_at(shard)
     with file.stream() as stream:
         checksums = np.array([crc32(block) for block in iter(lambda: stream.read(_BLOCK), b"")], "<u4")
-    about = {"version": VERSION, "shard_bytes": file.size, "crc32": checksums}
+    about = {"version": VERSION, "shard_bytes": file.size, "shard_date": os.path.getmtime(shard), "crc32": checksums}
     with atomic_file(shard + SUFFIX, overwrite=True) as partial, open(partial, "wb") as out:
         np.savez_compressed(out, **about, **index_of(file, lambda: None))  # type: ignore[arg-type]
         file.check()
     return Path(shard + SUFFIX)
 
 
-def _read(shard: File) -> tuple[Region, Index]:
+def _read(shard: File) -> tuple[Region, Index] | None:
+    """None if the shard is older than the one that was indexed, and so is another."""
     path = shard.path + SUFFIX
     data = head(path, limits.IMAGE_BYTES)
     try:
         with np.load(io.BytesIO(data)) as saved:  # A zip, so it has checksums.
             check_version(path, saved["version"].item(), VERSION)
             size, checksums, index = int(saved["shard_bytes"]), saved["crc32"], {key: saved[key] for key in KEYS}
+            indexed_date = float(saved["shard_date"]) if "shard_date" in saved else None
     except FAULTS:
         raise data_error(path, None, "the index is damaged. Run `emnist-io index` on the shard again.") from None
+    date = modified(shard.path)
+    if date is not None and indexed_date is not None and date + _TOGETHER < indexed_date:
+        return None
     if size != shard.size or len(checksums) != -(-size // _BLOCK):
         raise data_error(path, None, f"is for a shard of {size:,} bytes, but that has {shard.size:,}. {_REMEDY}")
     return Region(shard, 0, size, checksums), index
@@ -69,7 +75,10 @@ def published(shards: Sequence[File]) -> tuple[CheckedStore, list[Index]] | None
     expect(paths if isfile(paths[0]) else [])
     if not all(map(isfile, paths)) or any(map(_is_older, shards)):
         return None
-    regions, indexes = zip(*ordered_map(_read, shards, 16), strict=True)
+    read = list(ordered_map(_read, shards, 16))
+    if not all(read):
+        return None
+    regions, indexes = zip(*filter(None, read), strict=True)
     store = CheckedStore(regions, _BLOCK, f"The shard is damaged, or its index is out of date. {_REMEDY}")
     which = np.repeat(np.arange(len(shards), dtype=np.int32), _COMPARED_AT_OPEN)
     offsets = np.concatenate([np.linspace(0, shard.size - 1, _COMPARED_AT_OPEN).astype(np.int64) for shard in shards])

@@ -1,13 +1,15 @@
 """The catalog of shards that had to be scanned, in which any member may be missing, repeated or out of place."""
 
+import functools
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from ...base import limits
 from ...base.errors import DataError, data_error
-from ...codecs import image
+from ...codecs.suffixes import image_suffixes
 from ...storage.store import Store
 from ...table.column import Names
 from ..member_fields import extension, spread
@@ -37,12 +39,21 @@ def _keys(index: Index, count: int) -> list[bytes]:
     return keys
 
 
+def _read_starts(store: Store, shards: np.ndarray, offsets: np.ndarray, rows: np.ndarray) -> None:
+    """The store verifies each block that is read. A member's header is the block of 512 bytes before it."""
+    for some in np.array_split(rows, -(-len(rows) // 4096)):
+        sizes = np.full(len(some), 2)
+        store.gather(shards[some], offsets[some] - 1, sizes, np.empty(sizes.sum(), np.uint8))
+
+
 class ScannedCatalog(Catalog):
     """The catalog that is built from each shard's ``Index``.
 
     A sample is a key that has a picture or an array. In shards with no pictures or arrays at all, every key is a
     sample.
     """
+
+    is_published = False  # whether the indexes came from the server, and so may be stale
 
     def __init__(self, store: Store, indexes: list[Index], renamed: dict[str, str] | None) -> None:
         """``renamed`` is for our own shards, if their index has gone: the suffix that each field was written under."""
@@ -113,6 +124,17 @@ class ScannedCatalog(Catalog):
     def has_folders(self) -> bool:
         return any((index["names"] == ord("/")).any() for index in self._indexes)
 
+    def has_name_like(self, pattern: re.Pattern[bytes]) -> bool:
+        """Whether the pattern is found in the members' names, each of which a zero byte ends."""
+        return any(pattern.search(index["names"].tobytes()) for index in self._indexes)
+
+    def header_check(self, suffixes: list[str]) -> Callable[[np.ndarray], None]:
+        """A function that verifies the name and the first bytes of one such member for each of some samples."""
+        members = np.flatnonzero(self._among(suffixes) & (self._sample >= 0) & (self._offset >= 0))
+        of_sample = np.full(self.count, members[0] if len(members) else 0)
+        of_sample[self._sample[members]] = members
+        return functools.partial(_read_starts, self.store, self._shard[of_sample], self._offset[of_sample])
+
     def strays(self) -> list[str]:
         """The suffixes of the members that belong to no sample."""
         return [self.all_suffixes()[place] for place in np.unique(self._suffix[self._sample < 0]).tolist()]
@@ -134,7 +156,7 @@ class ScannedCatalog(Catalog):
         if not few:
             return self.pick([suffix], f"{suffix!r}")
         chosen = np.flatnonzero(self._among([suffix]) & (self._offset >= 0))
-        if extension(suffix) in image.SUFFIXES:
+        if extension(suffix) in image_suffixes():
             return self._at(chosen[unlike(self._value[chosen])]) if len(chosen) else None
         return self._at(chosen[spread(len(chosen))]) if len(chosen) else None
 

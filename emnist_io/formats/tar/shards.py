@@ -84,7 +84,8 @@ def _indexes(store: Store) -> list[Index]:
 
 def _scanned(store: Store, ours: dict[str, Any] | None, asked: Collection[str]) -> ScannedCatalog:
     may_be_published = not ours and isinstance(store, RemoteStore)
-    store, found = (may_be_published and published(store.files)) or (store, _indexes(store))
+    with_indexes = published(store.files) if may_be_published else None
+    store, found = with_indexes or (store, _indexes(store))
     # Whoever asks for a suffix with a dot in it, such as "0.jpg", means WebDataset's rule.
     wanted = {os.fsencode(name.lower()) for name in asked if "." in name}
     # A last shard of one sample shows too little, so it follows the others.
@@ -93,7 +94,9 @@ def _scanned(store: Store, ours: dict[str, Any] | None, asked: Collection[str]) 
         if not index["first_dot"] and (wanted or insist):
             regrouped = group(index["names"], first_dot=True)
             found[number] = index | regrouped if insist or wanted & set(each_name(regrouped["suffixes"])) else index
-    return ScannedCatalog(store, found, ours.get("fields", {}) if ours else None)
+    catalog = ScannedCatalog(store, found, ours.get("fields", {}) if ours else None)
+    catalog.is_published = with_indexes is not None
+    return catalog
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,14 @@ class Shards:
         return manifest.description_of(self.manifest)
 
 
+@dataclass(frozen=True)
+class ShardSet:
+    """All shards of one dataset."""
+
+    path: str  # of the first
+    groups: list[Shards]
+
+
 def _open_alike(shards: list[str], ours: dict[str, Any] | None, asked: Collection[str]) -> Shards:
     store = _store(shards, ours)
     shipped = ours is not None and has_index(os.path.dirname(shards[0]))
@@ -119,7 +130,7 @@ def _open_alike(shards: list[str], ours: dict[str, Any] | None, asked: Collectio
     return Shards(shards, catalog, ours, checks)
 
 
-def open_shards(paths: list[str], asked: Collection[str]) -> list[Shards]:
+def open_shards(paths: list[str], asked: Collection[str]) -> ShardSet:
     """Open shards and folders of shards, leaving out empty ones. ``asked`` are the suffixes that the user has named."""
     manifests: dict[str, dict[str, Any] | None] = {}
     listed: set[str] = set()
@@ -137,4 +148,4 @@ def open_shards(paths: list[str], asked: Collection[str]) -> list[Shards]:
                 runs.append((way, ours, []))
             runs[-1][2].append(shard)
     opened = [_open_alike(shards, ours, asked) for _, ours, shards in runs]
-    return [shards for shards in opened if shards.catalog.count]
+    return ShardSet(paths[0], [shards for shards in opened if shards.catalog.count])

@@ -14,7 +14,7 @@ from ...storage.finding import head
 from ...storage.paths import getsize, isfile
 from ...storage.store import Store
 from ...table.column import Names
-from ..encoding import SUFFIX
+from ..encoding import suffix_of
 from .catalog import Catalog, Picked
 from .headers import BLOCK
 
@@ -45,7 +45,7 @@ def _members_by_suffix(path: str, ours: dict[str, Any]) -> dict[str, Any]:
         }
     # Version 1 has images that are all alike, each followed by its label, whose bytes are never read.
     offsets, sizes, zeros = arrays["offsets"], arrays["sizes"], np.zeros(ours["count"], np.int64)
-    found = {SUFFIX[ours["encoding"]]: (offsets, sizes, zeros, *([arrays["crc32"]] if "crc32" in arrays else ()))}
+    found = {suffix_of(ours["encoding"]): (offsets, sizes, zeros, *([arrays["crc32"]] if "crc32" in arrays else ()))}
     if len(arrays["labels"]):
         found["cls"] = offsets + ((sizes + BLOCK - 1) & -BLOCK) + BLOCK, zeros, arrays["labels"]
     return found

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...codecs import image
+from ...codecs.suffixes import image_suffixes
 from ...codecs.values import SUFFIX_OF_KIND
 from ...storage.checksum import crc32
 from ...table.field import IMAGE, LABEL, MASK, Field
 from .. import manifest
 from ..content import Content
-from ..encoding import SUFFIX, encoded_samples
+from ..encoding import encoded_samples, suffix_of
 from ..member_fields import NUMBER_SUFFIXES, extension
 from .headers import BLOCK
 from .index import form
@@ -62,11 +62,11 @@ def _encoding(field: Field, of_images: str) -> str:
 
 def _suffixes(encodings: dict[str, str]) -> dict[str, str]:
     """A different suffix for each field. One that came from a shard keeps its own where that says how it is encoded."""
-    suffixes = {name: SUFFIX.get(encodings[name], "cls") for name in (IMAGE, LABEL) if name in encodings}
+    suffixes = {name: suffix_of(encodings[name]) for name in (IMAGE, LABEL) if name in encodings}
     for name, encoding in sorted(encodings.items(), key=lambda item: item[0] != MASK):
         if name not in suffixes:
             tag = re.sub(r"[^a-z0-9.]+", "_", name.lower())[-60:].strip("._") or "field"
-            known = extension(tag) in (*image.SUFFIXES, *NUMBER_SUFFIXES, "txt", "text", "json")
+            known = extension(tag) in (*image_suffixes(), *NUMBER_SUFFIXES, "txt", "text", "json")
             suffix = tag if extension(tag) == encoding or (encoding == "bin" and not known) else f"{tag}.{encoding}"
             while suffix in suffixes.values():
                 suffix = f"other.{suffix}"

@@ -1,29 +1,32 @@
-"""Give a file of named arrays its roles."""
+"""The images and the labels among named arrays that another program wrote."""
 
 import functools
+import os
+import re
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from ...base import limits
-from ...base.errors import DataError, data_error
+from ...base.errors import DataError, NotImages, data_error
 from ...codecs import image
 from ...emnist import splits
 from ...formats.listing import Array, Arrays, Listed, listing
 from ...formats.member_fields import arrays_in, spread
 from ...table.column import Column, InMemory, OneRow, objects
-from ...table.field import IMAGE, LABEL, Field
+from ...table.field import Field
 from ...table.members import RowMembers
 from ...table.table import Typed
 from .. import names
-from ..axes import image_layout, image_size, label_end, label_end_undecided, layout_of, square_side, with_colour_order
-from ..choices import choice
-from ..labels import set_labels
-from ..options import Options
-from ..part import Part
-from . import stacks
-from .roles import find_images, find_labels, possible_labels
+from ..axes import colour_shape, image_layout, image_size, label_end, label_end_undecided, layout_of, square_side
+from ..choices import choice, undecided
+from ..labels import labels_in
+from ..options import Options, length_of
+from ..part import Images, Labels, MissingLabels, Part
+from ..scans import looks_like_a_scan
+from .one_or_many import Evidence, is_one_image
+from .roles import find_images, find_labels, has_values_for_each_row, possible_labels, single_labels
 
 
 def _as_row(array: Array) -> Typed:
@@ -33,130 +36,196 @@ def _as_row(array: Array) -> Typed:
     return replace(field, shape=(column.count, *column.shape)), OneRow(column)
 
 
-def as_one_sample(arrays: Arrays) -> Arrays:
-    """Each array as the only row of its field."""
-    return {
-        name: replace(array, count=1)
-        if array.count is None or (array.count == 1 and not array.field.stacks)
-        else Array(replace(array.field, shape=array.shape), 1, functools.partial(_as_row, array), array.declared)
-        for name, array in arrays.items()
-    }
+def _with_one_row(array: Array) -> Array:
+    if array.count is None or (array.count == 1 and not array.field.stacks):
+        return replace(array, count=1)
+    return Array(replace(array.field, shape=array.shape), 1, functools.partial(_as_row, array), array.declared)
 
 
-def _class_names(arrays: Arrays, labels: str | None) -> list[str] | None:
-    """The names of the classes, if exactly one array of text is named like a list of classes or labels."""
-    lists = [
-        array
-        for key, array in arrays.items()
-        if array.field.kind == "text" and key != labels and array.count and array.count <= limits.CLASSES
-        if "class" in key.lower() or names.mentions_labels(key)
-    ]
-    if len(lists) != 1:
+def _evidence(path: str, arrays: Arrays, key: str, options: Options) -> Evidence:
+    has_given_rows = not key and (options.has_given_labels or options.masks is not None)
+    if has_given_rows or has_values_for_each_row(arrays, key):
+        return Evidence.ROWS
+    is_singular = names.last_step(key).lower() in ("image", "img")
+    labels = single_labels(arrays).values()
+    if labels and is_singular:
+        return Evidence.FILE
+    if any(label.field.stacks for label in labels):
+        return Evidence.LABEL
+    is_numbered = re.search("[0-9]", os.path.basename(path).partition(".")[0])
+    if labels or is_singular or (is_numbered and len(arrays[key].shape) == 2):
+        return Evidence.NAME
+    if length_of(options.labels) == arrays[key].count:
+        return Evidence.ROWS
+    return Evidence.NONE
+
+
+def is_one_sample(path: str, arrays: Arrays, key: str, options: Options) -> bool:
+    """Whether a file or a group holds a single sample, whose image is ``arrays[key]``."""
+    array = arrays[key]
+    if array.encoded or not array.field.stacks:
+        return array.count is None
+    shape = tuple(side or 0 for side in array.shape)
+    return is_one_image(path, key, shape, options.shape, _evidence(path, arrays, key, options))
+
+
+def _refuse_scan(path: str, row: tuple[int, ...], arrays: Arrays, key: str, options: Options) -> None:
+    """Four long axes are a scan of frames, unless labels, masks, a name or shape= show that the first counts images."""
+    if len(row) != 3 or not looks_like_a_scan(row) or options.shape or options.masks is not None:
+        return
+    if options.has_given_labels or names.says_images(key) or has_values_for_each_row(arrays, key):
+        return
+    problem = f"has shape {arrays[key].shape}, which may be a 4D scan or images of many channels."
+    problem += " If its last axis counts the images, move that first with numpy.moveaxis."
+    choices = [choice(f"for images of {row[0]} channels", shape=row), "FrameDataset(..., frame_dims=2) for a scan"]
+    raise undecided(path, problem, choices, key or None, NotImages)
+
+
+def _lists_classes(key: str, array: Array) -> bool:
+    is_named_so = "class" in key.lower() or names.mentions_labels(key)
+    return is_named_so and array.field.kind == "text" and 0 < (array.count or 0) <= limits.CLASSES
+
+
+def class_list_key(arrays: Arrays, labels_key: str | None) -> str | None:
+    """The only array of text that is named like a list of classes or labels."""
+    keys = [key for key, array in arrays.items() if key != labels_key and _lists_classes(key, array)]
+    return keys[0] if len(keys) == 1 else None
+
+
+def _class_names(arrays: Arrays, labels_key: str | None) -> list[str] | DataError | None:
+    if labels_key in arrays and arrays[labels_key].class_names:
+        return arrays[labels_key].class_names
+    key = class_list_key(arrays, labels_key)
+    if key is None:
         return None
-    column = lists[0].open()[1]
-    found = column.take(np.arange(column.count)).tolist()
-    return found if len(set(found)) == len(found) else None  # With repeats it has a name for each sample.
+    try:
+        column = arrays[key].open()[1]
+        class_names = column.take(np.arange(column.count)).tolist()
+    except DataError as error:  # Nobody has asked for the names yet, and the samples may be valid.
+        return DataError(f"{error} As the class names are damaged, you may also give them with classes=.")
+    has_repeats = len(set(class_names)) < len(class_names)  # It then has a name for each sample.
+    return None if has_repeats else class_names
 
 
-def _take_label_column(part: Part, raw: Column, options: Options) -> None:
-    """Split the labels from the pixels of a CSV table that was saved as one array, as notebooks often do."""
-    corners = (raw.take(rows)[:, [0, 1, -2, -1]].astype(np.float64) for rows in raw.slabs())
-    given = options.label if options.label != "none" else None
-    end = given or label_end(corners) or ("first" if part.convention.split else None)
+def _has_label_column(column: Column, part: Part, options: Options) -> bool:
+    """Whether the rows are those of a CSV table that was saved as one array, as notebooks often do."""
+    if len(column.shape) != 1 or column.shape[0] <= 2:
+        return False
+    size = image_size(options, part.convention)
+    return column.shape[0] - 1 == size if size else square_side(column.shape[0] - 1) is not None
+
+
+def _split_label_column(part: Part, images: Images, options: Options) -> Part:
+    column = images.column
+    end = options.label if options.label != "none" else None
+    if end is None:
+        end = label_end(column.take(rows)[:, [0, 1, -2, -1]].astype(np.float64) for rows in column.slabs())
+    if end is None and part.convention.split:
+        end = "first"
     if end not in ("first", "last"):
         raise label_end_undecided(part.path)
-    part.layout = layout_of(part.path, (raw.shape[0] - 1,), options, part.convention, skip=int(end == "first"))
-    part.notes.append(f"label in the {end} column")
-    if options.finds_labels:
-        values = np.concatenate([raw.take(rows)[:, 0 if end == "first" else -1].copy() for rows in raw.slabs()])
-        part.labels = part.convention.labels(values, lambda row: (part.path, f"row {row}"))
+    layout = layout_of(part.path, (column.shape[0] - 1,), options.shape, part.convention, skip=int(end == "first"))
+    part = replace(part, images=replace(images, layout=layout)).with_note(f"label in the {end} column")
+    if not options.looks_for_labels:
+        return part
+    place = 0 if end == "first" else -1
+    values = np.concatenate([column.take(rows)[:, place].copy() for rows in column.slabs()])
+    values = part.convention.labels(values, lambda row: (part.path, f"row {row}"))
+    return replace(part, labels=Labels(values, part.listed_classes))
 
 
-def _open_images(part: Part, array: Array, key: str) -> Typed:
+def _with_layout(part: Part, images: Images, options: Options) -> Part:
+    column = images.column
+    if isinstance(part.labels, MissingLabels) and _has_label_column(column, part, options):
+        return _split_label_column(part, images, options)
+    shape = options.shape
+    if shape is None and len(column.shape) == 1 and not part.convention.split:
+        shape = colour_shape(column.take(np.arange(min(column.count, 64))))
+    layout = image_layout(part.path, images.typed, shape, part.convention)
+    return replace(part, images=replace(images, layout=layout))
+
+
+def _holds_encoded_images(column: Column) -> bool:
+    if len(column.shape) != 1 or column.dtype != np.uint8:
+        return False
+    return image.is_picture(column.take(np.zeros(1, np.int64))[0].data)
+
+
+def _with_images(part: Part, array: Array, key: str, options: Options) -> Part:
+    """The images have no layout yet, as that depends on where the labels are."""
     if not array.count:
         raise data_error(part.path, key or None, "has no rows.")
     limits.require(part.path, key or None, "the number of samples", array.count, limits.SAMPLES)
     if array.field.dtype is None and not array.encoded:
         raise data_error(part.path, key or None, "is not an array of numbers with rows, nor of encoded pictures.")
-    field, column = found = (array.encoded or array.open)()
-    if (
-        len(column.shape) == 1
-        and column.dtype == np.uint8
-        and image.is_picture(column.take(np.zeros(1, np.int64))[0].data)
-    ):
-        members = RowMembers(column, part.path, key)
-        field, column = found = arrays_in(members, spread(column.count), colours=True)
+    field, column = (array.encoded or array.open)()
+    if _holds_encoded_images(column):
+        field, column = arrays_in(RowMembers(column, part.path, key), spread(column.count), colours=True)
     what = "pictures" if field.kind == "picture" else f"{column.dtype} of shape {array.shape}"
-    part.notes.append(f"images in {key!r}: {what}" if key else f"a stack of {what}")
-    part.images, part.follows_exif = found, array.follows_exif
-    part.bound |= {IMAGE: key} if key else {}
-    return found
-
-
-def _lay_out(part: Part, images: Typed, options: Options, has_labels: bool) -> None:
-    field, raw = images
-    size, width = image_size(options, part.convention), raw.shape[0] if len(raw.shape) == 1 else 0
-    if not has_labels and width > 2 and (width - 1 == size if size else square_side(width - 1)):
-        return _take_label_column(part, raw, options)
-    if width and not part.convention.split and (options.shape or not square_side(width)):
-        options = with_colour_order(part.path, raw.take(np.arange(min(raw.count, 64))), options)
-    part.layout = image_layout(part.path, images, options, part.convention, ours=False)
+    part = part.with_note(f"images in {key!r}: {what}" if key else f"a stack of {what}")
+    if column.shape == (splits.PIXELS + 1,):
+        part = replace(part, convention=part.convention.for_bare_rows(part.path, options))
+    return replace(part, images=Images(field, column, None, key or None, follows_exif=array.follows_exif))
 
 
 def images_key(part: Part, arrays: Arrays, options: Options) -> str:
-    if not options.images:
+    if not options.images_name:
         return find_images(part.path, arrays, image_size(options, part.convention), options)
-    if (key := options.images.strip("/")) not in arrays:
+    key = options.images_name.strip("/")
+    if key not in arrays:
         raise data_error(part.path, None, f"has no {key!r}. Its arrays are {listing(arrays)}.")
     return key
 
 
-def _labels_key(part: Part, arrays: Arrays, images: str | None, options: Options) -> str | None:
+def _labels_key(path: str, arrays: Arrays, images: str | None, options: Options) -> str | None:
     if options.label_column and options.label_column not in arrays:
-        raise data_error(part.path, None, f"has no {options.label!r} for label=. Its arrays are {listing(arrays)}.")
+        raise data_error(path, None, f"has no {options.label!r} for label=. Its arrays are {listing(arrays)}.")
     if options.label_column:
         return options.label_column
     if images is None:
         return next((name for name in ("labels", "label") if name in arrays), None)
-    if (key := find_labels(part.path, arrays, images, options)) is None:
-        part.label_choices += [choice(labels=name) for name in possible_labels(arrays, images, options)]
-    return key
+    return find_labels(path, arrays, images, options)
 
 
-def find_roles(part: Part, arrays: Arrays, options: Options, has_rows: bool = False) -> None:
-    """Give ``part`` the roles that are wanted. With ``has_rows``, the first axis is known to count the samples."""
-    wants_labels = options.finds_labels
-    is_plain_table = IMAGE not in options.roles and options.claimed and not options.images
-    labels = _labels_key(part, arrays, None, options) if wants_labels and is_plain_table else None
-    images, key = None, None
-    if IMAGE in options.roles or (LABEL in options.roles and not labels):
+def _with_labels(part: Part, arrays: Arrays, key: str | None, options: Options) -> Part:
+    if options.needs_labels or options.labels is not None:
+        part = replace(part, class_names=_class_names(arrays, key or options.labels_name))
+    if isinstance(part.class_names, DataError):
+        part = part.with_note("the class names are damaged")
+    if key is None:
+        return part
+    labels = labels_in(arrays[key].open(), part, part.path, key, options)
+    return replace(part, labels=replace(labels, name=key, note=f"labels in {key!r}"))
+
+
+def with_roles(part: Part, arrays: Arrays, options: Options, has_rows: bool = False) -> Part:
+    """``part`` with the images and labels that are wanted. With ``has_rows``, the first axis counts the samples."""
+    labels = None
+    is_plain_table = options.claimed and not options.needs_images and not options.images_name
+    if options.looks_for_labels and is_plain_table:
+        labels = _labels_key(part.path, arrays, None, options)
+    opens_images = options.needs_images or (options.needs_labels and not labels)
+
+    key = None
+    if opens_images:
         key = images_key(part, arrays, options)
-    elif options.images or stacks.single_labels(arrays):
+    elif options.images_name or single_labels(arrays):
         with suppress(DataError):  # Only other fields are wanted, but the images show whether this is one sample.
             key = images_key(part, arrays, options)
-    if key is not None and not has_rows and stacks.is_one_image(part.path, arrays, key, options):
-        arrays, has_rows = as_one_sample(arrays), True
-        part.own = Listed(arrays)
-        part.notes.append("one sample in a file")
-    if key is not None and (IMAGE in options.roles or (LABEL in options.roles and not labels)):
-        images = _open_images(part, arrays[key], key)
-        if images[1].shape == (splits.PIXELS + 1,):
-            part.convention = part.convention.for_bare_rows(part.path, options)
-        if not has_rows:
-            stacks.refuse_scan(part.path, images[1].shape, arrays, key, options)
-        labels = _labels_key(part, arrays, key, options) if wants_labels else None
-    if labels:
-        set_labels(part, arrays[labels].open(), part.path, labels, options)
-        part.bound[LABEL] = labels
-    if (name := labels or options.labels_name) in arrays:
-        part.classes = arrays[name].class_names or part.classes
-    if not part.classes and (LABEL in options.roles or options.labels is not None):
-        try:
-            part.classes = _class_names(arrays, labels or options.labels_name)
-        except DataError as error:  # Nobody has asked for the names yet, and the samples may be sound.
-            part.class_fault = f"{error} As the class names are damaged, you may also give them with classes=."
-            part.notes.append("the class names are damaged")
-    if images:
-        _lay_out(part, images, options, has_labels=bool(labels))
-    if labels:
-        part.notes.append(f"labels in {labels!r}")
+    if key is not None and not has_rows and is_one_sample(part.path, arrays, key, options):
+        arrays = {name: _with_one_row(array) for name, array in arrays.items()}
+        part = replace(part, fields=Listed(arrays)).with_note("one sample in a file")
+        has_rows = True
+    if key is None or not opens_images:
+        return _with_labels(part, arrays, labels, options)
+
+    part = _with_images(part, arrays[key], key, options)
+    assert part.images is not None
+    images = part.images
+    if not has_rows:
+        _refuse_scan(part.path, images.column.shape, arrays, key, options)
+    labels = _labels_key(part.path, arrays, key, options) if options.looks_for_labels else None
+    if options.looks_for_labels and labels is None:
+        choices = [choice(labels=name) for name in possible_labels(arrays, key, options)]
+        part = replace(part, labels=MissingLabels(tuple(choices)))
+    return _with_layout(_with_labels(part, arrays, labels, options), images, options)

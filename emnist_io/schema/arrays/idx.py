@@ -3,67 +3,49 @@
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from ...base.errors import data_error
+from ...formats.idx import IdxFile
 from ...formats.listing import OwnFields
-from ...formats.registry import open_arrays
-from ...storage.paths import isfile
-from ...table.column import Column, InMemory
-from ...table.table import Typed
 from ..axes import layout_of
 from ..choices import choice, undecided
 from ..options import Options
-from ..part import Part
+from ..part import Images, Labels, MissingLabels, Part
 
 _NAME_OF_IMAGES = re.compile(r"images.idx\d")
 
 
-def _open(path: str, cache: str) -> Typed:
-    with open_arrays(path, cache, "idx") as file:
-        return file.arrays[""].open()
-
-
-def labels_beside(path: str) -> str | None:
-    folder, name = os.path.split(path)
-    name = "labels".join(name.removesuffix(".gz").rsplit("images", 1))
-    spellings = re.sub(r"idx\d", "idx1", name), re.sub(r"idx\d-ubyte", "idx2-int", name)
-    candidates = [os.path.join(folder, each + suffix) for each in spellings for suffix in ("", ".gz")]
-    return next(filter(isfile, candidates), None) if "labels" in name else None
-
-
-def labels_among(column: Column) -> Column:
-    """QMNIST has eight numbers for each image, of which the first is the label."""
-    if column.shape != (8,) or column.dtype != np.int32:
-        return column
-    return InMemory(column.take(np.arange(column.count))[:, 0].copy())
-
-
 def refuse_folder(folder: str, names: Iterable[str]) -> None:
     """For a folder in which no samples were found. If it has IDX files of images, the error offers each of them."""
-    found = {name for name in names if _NAME_OF_IMAGES.search(os.path.basename(name))}
-    found -= {f"{name}.gz" for name in found}  # torchvision keeps each download beside the file that it unpacked.
-    if found:
-        choices = [choice(path=os.path.join(folder, name)) for name in sorted(found)]
+    files = {name for name in names if _NAME_OF_IMAGES.search(os.path.basename(name))}
+    files -= {f"{name}.gz" for name in files}  # torchvision keeps each download beside the file that it unpacked.
+    if files:
+        choices = [choice(path=os.path.join(folder, name)) for name in sorted(files)]
         raise undecided(folder, "holds IDX files, which are opened by name.", choices)
 
 
-def read(path: str, options: Options) -> Part:
-    part = Part.of(path, options, OwnFields())
-    _, images = part.images = _open(path, options.cache)
-    if not images.shape:
-        raise data_error(path, None, "holds labels. Open the images file, and pass this one as labels=.")
-    part.layout = layout_of(path, images.shape, options, part.convention)
-    if not options.finds_labels:
-        return part
-    if (beside := labels_beside(path)) is None:
-        part.label_hint = "No labels file of its name lies beside it."
-        return part
-    labels = labels_among(_open(beside, "host")[1])
-    if (labels.count, labels.shape) != (images.count, ()):
-        found = (labels.count, *labels.shape)
-        raise data_error(beside, "header", f"has shape {found}, but {path} has {images.count:,} images.")
-    part.labels = part.convention.labels(labels.take(np.arange(labels.count)), lambda row: (beside, f"row {row}"))
-    part.notes.append(f"labels from {os.path.basename(beside)}")
-    return part
+def _find_labels(file: IdxFile, part: Part) -> Labels | MissingLabels:
+    opened = file.open_labels()
+    if opened is None:
+        return MissingLabels(hint="No labels file of its name lies beside it.")
+    path, column = opened
+    shape = (column.count, *column.shape)
+    if shape != (part.count,):
+        raise data_error(path, "header", f"has shape {shape}, but {file.path} has {part.count:,} images.")
+    values = part.convention.labels(column.take(np.arange(column.count)), lambda row: (path, f"row {row}"))
+    return Labels(values, note=f"labels from {os.path.basename(path)}")
+
+
+def parts_of(file: IdxFile, options: Options) -> list[Part]:
+    part = Part.of(file.path, options, OwnFields())
+    field, column = file.arrays[""].open()
+    if not column.shape:
+        raise data_error(file.path, None, "holds labels. Open the images file, and pass this one as labels=.")
+    layout = layout_of(file.path, column.shape, options.shape, part.convention)
+    part = replace(part, images=Images(field, column, layout))
+    if options.looks_for_labels:
+        part = replace(part, labels=_find_labels(file, part))
+    return [part]

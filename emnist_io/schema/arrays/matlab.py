@@ -11,7 +11,7 @@ from .. import names
 from ..axes import square_side
 from ..choices import choice, undecided
 from ..options import Options
-from .stacks import has_values_for_each_row
+from .roles import has_values_for_each_row
 
 
 def _has_samples_last(shape: tuple[int, ...], counts: set[int], given: tuple[int, ...] | None) -> bool:

@@ -64,6 +64,8 @@ def find_images(path: str, arrays: Arrays, size: int | None, options: Options) -
         if colour_side(array.row_size) or names.says_images(key) or (array.count == array.row_size and is_alone)
     }
     fitting = _narrowed(fitting, lambda key: arrays[key].declared == SIGNAL)
+    if "images" in fitting and all(len(array.shape) == 2 for key, array in fitting.items() if key != "images"):
+        fitting = {"images": fitting["images"]}  # The others are single images, such as a dark frame.
     # Arrays of one length in one group are fields of the same samples, so their names tell them apart.
     if len({(posixpath.dirname(key), array.count) for key, array in fitting.items()}) == 1:
         fitting = _narrowed(fitting, lambda key: names.last_step(key) in ("images", "image"))
@@ -91,6 +93,22 @@ def coordinates(arrays: Arrays) -> set[str]:
     pairs = names.mirrored(arrays).items()
     found = {one for one, other in pairs if arrays[one].row_size == 1 and arrays[one].shape == arrays[other].shape}
     return found | {key for key, array in arrays.items() if array.declared == AXIS}
+
+
+def has_values_for_each_row(arrays: Arrays, images: str) -> bool:
+    """Whether another array, which is no axis, goes with the first axis of the images."""
+    passed_over = {images, *coordinates(arrays)}
+    others = [array for key, array in arrays.items() if key not in passed_over and not names.is_bookkeeping(key)]
+    return any(has_a_label_each(array, arrays[images].count) for array in others)
+
+
+def single_labels(arrays: Arrays) -> Arrays:
+    """The arrays that are called a label and hold one value."""
+    return {
+        key: array
+        for key, array in arrays.items()
+        if names.last_step(key).lower() in names.LABEL_NAMES | {"cls"} and array.shape in ((), (1,), (1, 1))
+    }
 
 
 def are_whole(values: np.ndarray) -> bool:

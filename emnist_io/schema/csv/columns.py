@@ -28,12 +28,12 @@ class Columns(parsing.Columns):
 
     why: str = ""  # in words, for `inspect`
     named_shape: tuple[int, ...] | None = None
-    label_choices: tuple[str, ...] = ()  # as in Part
+    label_choices: tuple[str, ...] = ()  # if it has no label: the arguments that would give it one
 
-    def layout(self, path: str, options: Options, convention: Convention) -> Layout:
+    def layout(self, path: str, given: tuple[int, ...] | None, convention: Convention) -> Layout:
         if self.named_shape:
-            return layout_of(path, self.named_shape, options, convention, channels_last=False)
-        return layout_of(path, (self.size,), options, convention)
+            return layout_of(path, self.named_shape, given, convention, channels_last=False)
+        return layout_of(path, (self.size,), given, convention)
 
 
 def shape_in_names(names: list[str] | None) -> tuple[int, ...] | None:
@@ -142,7 +142,8 @@ def choose(
         )
     first = next(rest := iter(blocks))
     every = itertools.chain([first], rest)
-    chosen = _choose(path, top.dialect.columns, top.names, size, options.label, default, every, first[:, 0])
+    label = options.label if isinstance(options.label, str) else None
+    chosen = _choose(path, top.dialect.columns, top.names, size, label, default, every, first[:, 0])
     order = pixel_order(path, (top.names or [])[chosen.start : chosen.start + chosen.size])
     guessed_none = chosen.single is None and options.label is None and not top.names and chosen.size >= 4
     if guessed_none and top.dialect.trailing and label_end([first[:, [0, 1, -2, -1]]]) == "first":

@@ -13,14 +13,15 @@ from ...table.layout import first_non_pixel, not_a_pixel
 from ..convention import Convention
 from ..options import Options
 from . import columns
-from .further import survey
-from .reading import must_be_pixels
+from .extra_columns import survey
+from .parts import must_be_pixels
 
 
 def faults(path: str, options: Options) -> Iterator[str]:
-    file, convention = file_at(path), Convention.of(path, options)
-    top, further = survey(file, options, convention)
-    options = replace(options, label="none") if further else options
+    file = lines.TextFile(file_at(path), options.encoding)
+    convention = Convention.of(path, options)
+    top, extra = survey(file, options, convention)
+    options = replace(options, label="none") if extra else options
     chosen: columns.Columns | None = None
 
     def check(block: bytes, line: int) -> None:

@@ -14,6 +14,7 @@ from ...codecs import text
 from ...codecs.pixels import narrow
 from ...emnist import splits
 from ...formats.csv.dialect import Top, read_top
+from ...formats.csv.header import first_lines_in, read_header
 from ...formats.csv.lines import wide_encoding
 from ...formats.csv.parsing import exact, run_values, single_values
 from ...storage.small_files import SmallFiles
@@ -22,7 +23,7 @@ from ...table.layout import first_non_pixel, not_a_pixel
 from ..convention import Convention
 from ..options import Options
 from . import columns
-from .reading import NON_PIXEL_REMEDY, look_like_damage, must_be_pixels, values_of
+from .parts import NON_PIXEL_REMEDY, look_like_damage, must_be_pixels, values_of
 
 _SLAB_FILES = 1024
 
@@ -30,6 +31,11 @@ _SLAB_FILES = 1024
 def _utf8(data: bytes) -> bytes:
     data = data.decode(wide_encoding(data) or "utf-8", "replace").encode().removeprefix(codecs.BOM_UTF8)
     return b"\n".join(data.splitlines()) + b"\n"
+
+
+def _top_of(path: str, data: bytes) -> Top:
+    lines = first_lines_in([data])
+    return read_top(path, lines, read_header(path, lines))
 
 
 def _lower(names: list[str] | None) -> list[str]:
@@ -53,7 +59,7 @@ class RowFiles(Column):
 
     def __init__(self, files: SmallFiles, options: Options, convention: Convention, is_ours: bool) -> None:
         self._files, self.count = files, len(files)
-        self._top: Top = read_top(files.path(0), [_utf8(files.fetch(np.zeros(1, np.int64))[0].tobytes())])
+        self._top: Top = _top_of(files.path(0), _utf8(files.fetch(np.zeros(1, np.int64))[0].tobytes()))
         self._step = max(1, min(_SLAB_FILES, (1 << 20) // self._top.dialect.columns))
         if not (self._top.names or is_ours) and self._top.dialect.columns == splits.PIXELS + 1:
             convention = convention.for_bare_rows(files.folder, options)
@@ -96,7 +102,7 @@ class RowFiles(Column):
 
     def _parse_one(self, index: int, data: bytes) -> np.ndarray:
         path, data = self._files.path(index), _utf8(data)
-        top = read_top(path, [data])
+        top = _top_of(path, data)
         try:
             rows = text.parse(data.split(b"\n", top.skip)[-1], replace(top.dialect, columns=self._top.dialect.columns))
         except text.RowError as error:

@@ -1,43 +1,82 @@
-"""Which of a folder's pictures are samples, and which are further fields of those, such as masks."""
+"""Which of a folder's images are samples, and which are other fields of those, such as masks."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from ...base.errors import data_error
-from ...formats.files import PICTURES, stem
-from ...formats.listing import field_name
+from ...codecs.suffixes import image_endings, is_image_name
+from ...formats import tables
+from ...formats.files import Folder, stem
+from ...formats.files.partners import ending_of
 from ...formats.member_fields import PARTNER_TAGS
-from ...storage.paths import isdir
-from ...table.field import IMAGE, MASK
-from .. import names as say
-from ..choices import choice, undecided
-from ..folders import paired_folders
+from ...storage.paths import absolute, isdir
+from ..folders import MASK_FOLDERS, are_classes
+from ..mask_files import masks_among, unsuffixed
 from ..options import Options
 
-_MASK_FOLDERS = ("masks", "mask", "labels", "annotations")
+
+class Subfolders(NamedTuple):
+    """The subfolders of a dataset that has one for each field."""
+
+    images: str  # empty for the folder itself
+    fields: list[str]
 
 
-def without_partners(names: list[bytes], options: Options) -> list[bytes]:
-    """The pictures that are samples. The others have a suffix that is asked for as a field, or one such as mask.png."""
+def _without_endings(names: list[bytes], endings: set[bytes]) -> list[bytes]:
+    if not endings:
+        return names
+    others = tuple(endings)
+    return [name for name in names if not name.lower().endswith(others)]
 
-    def without(endings: set[bytes]) -> list[bytes]:
-        others = tuple(endings)
-        return [name for name in names if not name.lower().endswith(others)] if others else names
 
-    tagged, partners = tuple(b"." + tag + ending for tag in PARTNER_TAGS for ending in PICTURES), set()
-    if suspects := [name for name in names if name.lower().endswith(tagged)]:
-        stems = set(map(stem, names))
-        keys = ((name, stem(name).rpartition(b".")[0]) for name in suspects)
-        partners = {name[len(key) :].lower() for name, key in keys if key in stems}
-    taken, claimed = ({os.fsencode(f".{x}".lower()) for x in each} for each in (options.taken, options.claimed))
-    return without(partners | claimed) or without(partners | taken)
+def _partner_endings(names: list[bytes]) -> set[bytes]:
+    """Endings such as .mask.png, which are never those of samples if the rest of the name is a sample's."""
+    tags = tuple(b"." + tag for tag in PARTNER_TAGS)
+    suspects = [name for name in names if name.rpartition(b".")[0].lower().endswith(tags)]
+    stems = set(map(stem, names)) if suspects else set()
+    endings = set()
+    for name in suspects:
+        sample = stem(name).rpartition(b".")[0]
+        if sample in stems:
+            endings.add(name[len(sample) :].lower())
+    return endings
+
+
+def without_partners(folder: str, names: list[bytes], options: Options) -> list[bytes]:
+    """The images that are samples. The others have a suffix that is asked for as a field, or one such as mask.png."""
+    if isinstance(options.masks, str | os.PathLike) and absolute(options.masks) == folder:
+        masks = {mask for _, mask in masks_among(names) if unsuffixed(mask) != stem(mask)}
+        names = [name for name in names if name not in masks]
+    partners = _partner_endings(names)
+    claimed = {ending_of(name.lower()) for name in options.claimed}
+    taken = {ending_of(name.lower()) for name in options.taken}
+    return _without_endings(names, partners | claimed) or _without_endings(names, partners | taken)
 
 
 def with_suffix(folder: str, names: list[bytes], suffix: str) -> list[bytes]:
-    """The pictures that images= picks by their suffix."""
-    if not (found := [name for name in names if name.lower().endswith(os.fsencode(f".{suffix}".lower()))]):
+    """The images that images= picks by their suffix."""
+    ending = ending_of(suffix.lower())
+    chosen = [name for name in names if name.lower().endswith(ending)]
+    if not chosen:
         raise data_error(folder, None, f"has no subfolder {suffix!r} for images=, nor pictures with that suffix.")
-    return found
+    return chosen
+
+
+def without_previews(folder: Folder, names: list[bytes], options: Options) -> list[bytes]:
+    """Without the images that lie beside the class folders, as in ``ImageFolder``, unless they outnumber a class."""
+    loose = [name for name in names if b"/" not in name]
+    if not loose or len(loose) == len(names) or (options.has_given_labels and options.labels_name != "parent"):
+        return names
+    label_files = (*map(os.fsencode, tables.SUFFIXES), b".cls", b".json")
+    loose_stems = set(map(stem, loose))
+    if any(name.endswith(label_files) and name.rpartition(b".")[0] in loose_stems for name in folder.names):
+        return names
+    sizes = Counter(os.fsdecode(name.partition(b"/")[0]) for name in names if b"/" in name)
+    if len(sizes) < 2 or not are_classes(sizes) or len(loose) > min(sizes.values()):
+        return names
+    return [name for name in names if b"/" in name]
 
 
 def under(names: list[bytes], subfolder: str) -> list[bytes]:
@@ -45,61 +84,52 @@ def under(names: list[bytes], subfolder: str) -> list[bytes]:
     return [name[len(start) :] for name in names if name.startswith(start)]
 
 
-def side_by_side(folder: str, names: list[bytes], options: Options) -> tuple[str, list[str]]:
-    """The subfolder that holds the images, or "" for the folder itself, and the subfolders that hold other fields."""
-    fields = [name for name in options.claimed if not os.path.isabs(name) and isdir(os.path.join(folder, name))]
-    if options.images and isdir(os.path.join(folder, options.images)):
-        images = options.images.strip("/")
-    elif isdir(os.path.join(folder, "images")):
+def _only_other_subfolder(names: list[bytes], fields: list[str]) -> str:
+    starts = tuple(os.fsencode(name) + b"/" for name in fields)
+    others = {name.rpartition(b"/")[0] for name in names if is_image_name(name) and not name.startswith(starts)}
+    return os.fsdecode(others.pop()) if len(others) == 1 else ""
+
+
+def side_by_side(folder: Folder, options: Options) -> Subfolders:
+    """The subfolder that holds the images, and those that hold other fields."""
+    fields = [name for name in options.claimed if not os.path.isabs(name) and isdir(os.path.join(folder.path, name))]
+    if options.images_name and isdir(os.path.join(folder.path, options.images_name)):
+        images = options.images_name.strip("/")
+    elif isdir(os.path.join(folder.path, "images")):
         images = "images"
     else:
-        if not fields:
-            return "", []
-        starts = tuple(os.fsencode(name) + b"/" for name in fields)
-        rest = {x.rpartition(b"/")[0] for x in names if x.lower().endswith(PICTURES) and not x.startswith(starts)}
-        return os.fsdecode(min(rest)) if len(rest) == 1 else "", fields
+        return Subfolders(_only_other_subfolder(folder.names, fields) if fields else "", fields)
 
-    def stems(subfolder: str) -> set[bytes]:
-        return {stem(name) for name in under(names, subfolder) if name.lower().endswith(PICTURES)}
+    def stems_in(subfolder: str) -> set[bytes]:
+        return {unsuffixed(name) for name in under(folder.names, subfolder) if is_image_name(name)}
 
     # A folder with the same names as the images is another field of theirs. Class folders may be numbered alike too,
     # so that takes a name that says so, or an argument.
-    others = sorted({os.fsdecode(name.partition(b"/")[0]) for name in names if b"/" in name} - {images})
-    others = [name for name in others if stems(name) and not any(x.startswith(f"{name}/") for x in (images, *fields))]
-    alike = [name for name in others if name not in fields and stems(name) & stems(images)]
-    evident = (fields or {*alike} & {*_MASK_FOLDERS}) and {*others} <= {*fields, *alike}
-    return (images, fields + alike) if options.images or evident else ("", fields)
-
-
-def refuse_pairs(folder: str, names: list[bytes], options: Options) -> None:
-    """Refuse subfolders whose files pair up by name. They would pass for classes, and masks for images."""
-    if options.has_given_labels or not all(b"/" in name for name in names[:1] + names[-1:]):
-        return
-    if options.classes and {os.fsdecode(name.partition(b"/")[0]) for name in names} <= set(options.classes):
-        return
-    if pair := paired_folders(os.fsdecode(stem(name)) for name in names):
-        tops = sorted({os.fsdecode(name.partition(b"/")[0]) for name in names})
-        as_masks = choice("for masks", images=pair[0], masks=pair[1], fields=(IMAGE, MASK))
-        as_field = choice("for other pictures", images=pair[0], fields=(IMAGE, field_name(pair[1])))
-        problem = f"the files in {pair[0]!r} and {pair[1]!r} pair up by name, so those folders may not be classes."
-        raise undecided(folder, problem, [as_masks, as_field, choice("if they are classes", classes=tops)])
-    first_top = names[0].partition(b"/")[0] + b"/"
-    beside = [os.fsdecode(stem(name[len(first_top) :])) for name in names[:9] if name.startswith(first_top)]
-    if len(beside) < 9 and any(map(say.says_inputs, beside)) and any(map(say.says_outputs, beside)):
-        if not any(letter.isdigit() for name in beside for letter in name):
-            problem = f"each subfolder seems to be one sample, with pictures such as {beside[0]!r} and {beside[1]!r}."
-            remedy = "Pass lists of paths for the images and for masks=. If the subfolders are classes, pass classes=."
-            raise data_error(folder, None, f"{problem} {remedy}")
+    tops = {os.fsdecode(name.partition(b"/")[0]) for name in folder.names if b"/" in name and is_image_name(name)}
+    above_chosen = {name.partition("/")[0] for name in (images, *fields)}
+    others = sorted(tops - above_chosen)
+    image_stems = stems_in(images) if others else set()
+    alike = [name for name in others if stems_in(name) & image_stems]
+    is_evident = (fields or set(alike) & set(MASK_FOLDERS)) and alike == others
+    if options.images_name or is_evident:
+        return Subfolders(images, fields + alike)
+    return Subfolders("", fields)
 
 
 def named_alike(listed: list[bytes], samples: list[bytes]) -> Iterator[str]:
     """For each other file that has a sample's name: its suffix if it lies beside that sample, or else its folder."""
     stems = set(map(stem, samples))
-    short = set(map(os.path.basename, stems))
+    short_stems = set(map(os.path.basename, stems))
     for name in sorted(set(listed).difference(samples)):
         folder, base = os.path.split(name)
         starts = [base[:place] for place in range(len(base), 0, -1) if base[place : place + 1] == b"."]
-        if start := next((x for x in starts if os.path.join(folder, x) in stems), None):
+        start = next((start for start in starts if os.path.join(folder, start) in stems), None)
+        if start:
             yield os.fsdecode(base[len(start) + 1 :])
-        elif folder and short.intersection(starts):
+        elif folder and short_stems.intersection(starts):
             yield os.fsdecode(folder.partition(b"/")[0])
+
+
+def images_among(names: list[bytes]) -> list[bytes]:
+    endings = image_endings()
+    return [name for name in names if name.lower().endswith(endings)]

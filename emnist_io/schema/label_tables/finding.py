@@ -6,9 +6,10 @@ import re
 from collections.abc import Callable
 
 from ...codecs.text import is_number
+from ...formats.csv.header import first_lines
+from ...formats.csv.lines import TextFile
 from ...formats.listing import OwnFields
 from ...formats.tables import TextTable
-from ...formats.tables.header import top_of
 from ...storage.finding import file_at
 from ...storage.paths import getsize
 from ...table.field import Field
@@ -18,16 +19,18 @@ from ..choices import NO_LABELS, choice, undecided
 from ..options import Options
 from .joining import LabelTable, by_names, is_named_for_labels, wanted_columns
 from .matching import has_suffix, loosely
-from .reading import Samples, open_table
+from .opening import Samples, open_table
 
 # A table with one of these words in its file's name is never taken for the labels, unless labels= names it.
 _NOT_THE_TRUTH = {"submission", "solution", "prediction", "predictions", "partition", "fold", "folds", "split"}
 _CELLS = re.compile(r'[^,;|\t"]+')
 
 
-def _names_samples(path: str, samples: Samples) -> bool:
+def _names_samples(path: str, encoding: str | None, samples: Samples) -> bool:
     """Whether half of the file's first lines may name a sample. Only then is it read."""
-    top = [line for _, line in top_of(file_at(path)) if not line.startswith("#")] if getsize(path) else []
+    if not getsize(path):
+        return False
+    top = [line.text for line in first_lines(TextFile(file_at(path), encoding)) if not line.text.startswith("#")]
     rows = [[word for cell in _CELLS.findall(line) for word in (cell.strip(), *cell.split()[:1])] for line in top]
     if 2 * sum(any(map(has_suffix, row)) for row in rows) >= len(rows):
         return bool(rows)
@@ -38,7 +41,7 @@ def _names_samples(path: str, samples: Samples) -> bool:
 
 
 class TableInside(OwnFields):
-    """It is looked for when it is first needed."""
+    """The label table of a folder, found on first use."""
 
     def __init__(self, paths: list[str], samples: Callable[[], list[str]], options: Options) -> None:
         """``paths`` are the files that may be such a table."""
@@ -51,14 +54,19 @@ class TableInside(OwnFields):
 
     @functools.cached_property
     def _opened(self) -> list[TextTable]:
-        paths, wanted = [x for x in self.paths if _names_samples(x, self._samples)], wanted_columns(self._options)
-        tables = [open_table(path, wanted, self._samples, len(self._samples.paths)) for path in paths]
+        encoding = self._options.encoding
+        wanted = wanted_columns(self._options)
+        texts = [TextFile(file_at(path), encoding) for path in self.paths if self._names_samples(path)]
+        tables = [open_table(text, wanted, self._samples, len(self._samples.paths)) for text in texts]
         return [table for table in tables if len(table.offered()) > 1]
 
-    def _rank(self, table: LabelTable) -> tuple[bool, int]:
-        asked = self._options.one_hot or tuple(filter(None, [self._options.label_column]))
-        has_labels = all(map(table.has, asked)) if asked else bool(table.label_columns(self._options, False))
-        return has_labels, -len(table.without_row)
+    def _names_samples(self, path: str) -> bool:
+        return _names_samples(path, self._options.encoding, self._samples)
+
+    def _rank(self, table: LabelTable) -> tuple[bool, bool, int]:
+        asked = self._options.label_columns
+        has_labels = all(map(table.has, asked)) if asked else bool(table.label_columns(self._options))
+        return has_labels, has_labels and table.says_labels(self._options), -len(table.without_row)
 
     @functools.cached_property
     def table(self) -> LabelTable | None:
@@ -69,7 +77,7 @@ class TableInside(OwnFields):
             return next(iter(tables), None)
         ranks = list(map(self._rank, tables))
         best = [table for table, rank in zip(tables, ranks, strict=True) if rank == max(ranks)]
-        if len(best) > 1 and max(ranks)[0] and self._options.finds_labels:
+        if len(best) > 1 and max(ranks)[0] and self._options.looks_for_labels:
             choices = [*(choice(labels=table.path) for table in best), NO_LABELS]
             raise undecided(os.path.dirname(best[0].path), "has several tables with labels for its pictures.", choices)
         return max(best, key=lambda table: (all(map(table.has, self._options.claimed)), table.has_header))
@@ -78,7 +86,7 @@ class TableInside(OwnFields):
         """The names of the other tables that name the samples."""
         others = [path for path in self._all_paths if self.table is None or path != self.table.path]
         others = [path for path in others if "submission" not in names.words(os.path.basename(path))]
-        return [os.path.basename(path) for path in others if _names_samples(path, self._samples)]
+        return [os.path.basename(path) for path in others if self._names_samples(path)]
 
     def has(self, name: str) -> bool:
         return any(table.has(name) for table in self._opened) and self.table is not None and self.table.has(name)

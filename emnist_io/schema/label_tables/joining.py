@@ -9,17 +9,20 @@ import numpy as np
 
 from ...base.errors import DataError, data_error
 from ...codecs.text import is_number
+from ...formats.csv.lines import TextFile
 from ...formats.listing import OwnFields
 from ...formats.tables import Delimited, TextTable
-from ...formats.tables.cells import are_numbers
-from ...table.field import Field
+from ...formats.tables.cells import is_called_text
+from ...formats.unread import BOXES_ARE_NOT_READ
+from ...storage.finding import file_at
+from ...table.field import IMAGE, Field
 from ...table.table import Typed
 from .. import label_columns, names
 from ..choices import choice, undecided
 from ..options import Options
-from ..part import Part
+from ..part import Labels, Part
 from .matching import NO_ROW, Ambiguous, has_suffix, in_other_subsets, loosely, match
-from .reading import Samples, open_table
+from .opening import Samples, open_table
 
 _KEY_WORDS = {"id", "uid", "key", "index", "idx", "name", "file", "filename", "path", "sample", "unnamed"}
 _PROBED = 1000  # samples that are looked for in a column, to learn whether it names them
@@ -75,43 +78,48 @@ class LabelTable(OwnFields):
     def describe(self, count: int | None) -> dict[str, Field]:
         return {} if self.fault else self.table.describe(None)
 
-    def _unnamed_columns(self, free: list[str]) -> list[str]:
-        """In a table with no header. A list of boxes has the class as its only word."""
-        cells = self.table.cells
-        counts = [name for name in free if len(self.table) > 4 and _counts_up(cells(name))]
-        rest = [name for name in free if name not in counts] or free
-        return [name for name in rest if not are_numbers(cells(name))] or rest
+    def label_columns(self, options: Options) -> list[str]:
+        """The column that is named as the labels, or the only one beside the file names, or one-hot columns.
 
-    def label_columns(self, options: Options, is_asked_for: bool) -> list[str]:
-        """The column of labels, or one-hot columns. None are taken without evidence, and the list is then empty.
-
-        ``is_asked_for`` says that labels= names this table.
+        The list is empty if there is no such column.
         """
         if called := label_columns.named(self.table, self.others, options):
             return called
         free = label_columns.unclaimed(self.others, options)
-        free = free if self.has_header else self._unnamed_columns(free)
+        if not self.has_header and (len(free) > 1 or not (options.has_given_labels or self.says_labels(options))):
+            free = [name for name in free if not _numbers_the_rows(self.table.cells(name))]
+        if len(free) == 1:
+            return [] if is_called_text(free[0]) and not options.has_given_labels else free
+        flags = label_columns.flags(self.table, free)
+        return flags if label_columns.are_one_hot(self.table, flags) else []
+
+    def says_labels(self, options: Options) -> bool:
+        """Whether the name of the file, or of a column, says that the labels are here."""
         is_a_subset = bool(names.subsets(os.path.basename(self.path)))
-        says_so = is_named_for_labels(self.path) or (is_a_subset and not self.has_header)
-        if len(free) == 1 and (is_asked_for or (says_so and label_columns.repeats(self.table, free[0]))):
-            return free
-        if not (is_asked_for or says_so or is_a_subset) or len(free) < 2:
-            return []
-        return hot if label_columns.are_one_hot(self.table, hot := label_columns.flags(self.table, free)) else []
+        return (
+            is_named_for_labels(self.path) or is_a_subset or bool(label_columns.named(self.table, self.others, options))
+        )
 
     def choices(self, options: Options) -> list[str]:
-        possible = label_columns.possible(self.table, self.others, options)
-        return [choice(labels=self.path, label=columns) for columns in possible]
+        possible = list(label_columns.possible(self.table, self.others, options))
+        choices = [choice(labels=self.path, label=columns) for columns in possible]
+        if not self.has_header:  # No name tells the user what the other columns are.
+            for name in self.others:
+                if name not in possible:
+                    choices.append(choice("for a target that is no class", labels=self.path, fields=(IMAGE, name)))
+        return choices
 
-    def give_labels(self, part: Part, columns: list[str], options: Options) -> None:
+    def labels(self, part: Part, columns: list[str], options: Options) -> Labels:
         self.check()
-        label_columns.give_labels(part, self.table, columns, options, self.rows)
-        matched = f"matched by {self.key!r}" if self.key is not None else "row by row"
-        part.notes.append(f"labels in {_some(columns)} of {os.path.basename(self.path)}, {matched}")
+        labels = label_columns.labels_from(part, self.table, columns, options, self.rows)
+        matched = "row by row" if self.key is None else f"matched by {self.key!r}"
+        return replace(labels, note=f"labels in {_some(columns)} of {os.path.basename(self.path)}, {matched}")
 
 
-def _counts_up(cells: list[str]) -> bool:
-    return all(map(str.isdecimal, cells)) and cells == [str(int(cells[0]) + row) for row in range(len(cells))]
+def _numbers_the_rows(cells: list[str]) -> bool:
+    if len(cells) <= 4 or not all(map(str.isdecimal, cells)):
+        return False
+    return cells == [str(int(cells[0]) + row) for row in range(len(cells))]
 
 
 def _may_name_samples(table: TextTable, name: str, has_header: bool) -> tuple[bool, bool]:
@@ -154,12 +162,22 @@ def _left_over(table: TextTable, unused: list[str], samples: list[str], above: s
     return undecided(table.path, problem, [choice(meaning, f"{above}/**/*{suffixes.pop()}", labels=table.path)])
 
 
+def _has_boxes(table: TextTable) -> bool:
+    names_in_lower = {re.sub(r"[^a-z0-9]", "", name.lower()) for name in table.offered()}
+    has_corner = any(
+        {*pair} <= names_in_lower for pair in (("xmin", "ymin"), ("x1", "y1"), ("x", "y"), ("left", "top"))
+    )
+    return has_corner or any("box" in name for name in names_in_lower)
+
+
 def _by_name(table: TextTable, key: str, samples: list[str], whole: bool) -> LabelTable:
     cells = table.cells(key)
     try:
         rows = match(samples, cells)
     except Ambiguous as error:
         row, problem = error.args
+        if _has_boxes(table):
+            problem = f"{problem.partition('. ')[0]}, so this seems to be a table of boxes. {BOXES_ARE_NOT_READ}"
         return LabelTable(table, key, np.full(len(samples), NO_ROW), fault=data_error(*table.place(row), problem))
     joined, above = LabelTable(table, key, rows), os.path.dirname(os.path.commonprefix(samples))
     joined.without_row = [samples[at][len(above) :].lstrip("/") for at in np.flatnonzero(rows == NO_ROW).tolist()]
@@ -196,7 +214,7 @@ def _in_order(table: TextTable, samples: list[str] | None, count: int | None) ->
 
 
 def wanted_columns(options: Options) -> tuple[str, ...]:
-    return (*options.claimed, *options.one_hot, *filter(None, [options.label_column]))
+    return (*options.claimed, *options.label_columns)
 
 
 def by_names(table: TextTable, samples: Samples, whole: bool) -> LabelTable | None:
@@ -208,8 +226,8 @@ def by_names(table: TextTable, samples: Samples, whole: bool) -> LabelTable | No
 def _by_ids(table: TextTable, parts: list[Part]) -> LabelTable | None:
     """For samples that have no names, but a column of ids like the table's."""
     ids = [name for name in table.offered() if names.words(name) & {"id", "filename", "key"}]
-    for name in (name for name in ids if names.is_bookkeeping(name) and all(part.own.has(name) for part in parts)):
-        columns = [opened[1] for part in parts if (opened := part.own.open(name))]
+    for name in (name for name in ids if names.is_bookkeeping(name) and all(part.fields.has(name) for part in parts)):
+        columns = [opened[1] for part in parts if (opened := part.fields.open(name))]
         own = [str(value) for column in columns for value in column.take(np.arange(column.count)).tolist()]
         if len(set(own)) == len(own):
             return _by_name(table, name, own, whole=False)
@@ -223,7 +241,7 @@ def line_up(path: str, paths: list[str] | None, parts: list[Part], options: Opti
     """
     counts = [part.count for part in parts]
     count, samples = None if None in counts else sum(filter(None, counts)), Samples(paths) if paths else None
-    table = open_table(path, wanted_columns(options), samples, count)
+    table = open_table(TextFile(file_at(path), options.encoding), wanted_columns(options), samples, count)
     joined = (by_names(table, samples, whole) if samples else _by_ids(table, parts)) or _in_order(table, paths, count)
     joined.check()
     return joined

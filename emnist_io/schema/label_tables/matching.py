@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from ...formats.files.partners import SUFFIXES
+from ...codecs.suffixes import image_suffixes
 from ..names import subsets
 
 NO_ROW = -1
 _DEEPEST = 6  # steps of a path that are compared
-_SUFFIXES = frozenset(SUFFIXES)
 
 
 class Ambiguous(Exception):
@@ -23,7 +22,7 @@ class Ambiguous(Exception):
 
 def _stem(name: str) -> str:
     stem, _, suffix = name.rpartition(".")
-    return stem if stem and (suffix in _SUFFIXES or suffix.lower() in _SUFFIXES) else name
+    return stem if stem and suffix.lower() in image_suffixes() else name
 
 
 def has_suffix(name: str) -> bool:

@@ -1,0 +1,116 @@
+"""Refuse files that would pass for samples, but are masks. The rules are the same for folders and for shards."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from ..base.errors import data_error
+from ..formats.files import stem
+from ..formats.files.partners import IMAGE_ENDING, MASK_ENDING, MASK_WORDS
+from ..formats.listing import field_name
+from ..table.field import IMAGE, MASK
+from . import names as naming
+from .choices import choice, undecided
+from .folders import paired_folders
+from .options import Options
+
+# These two are searched for in many names at once, each of which ends in a zero byte.
+MASK_NAME = re.compile(MASK_WORDS + rb"\.[^./\0]+\0", re.IGNORECASE)
+MASK_FOLDER = re.compile(rb"(?:^|(?<=[/\0]))(masks|labels|annotations)/", re.IGNORECASE)
+
+AS_LISTS = "a list of paths for the images, and another for masks="
+
+
+def unsuffixed(name: bytes) -> bytes:
+    """What an image's name and its mask's have in common: 0 for 0.jpg, 0_image.jpg and 0_mask.png."""
+    return IMAGE_ENDING.sub(b"", MASK_ENDING.sub(b"", stem(name)))
+
+
+def _sharing_a_stem(names: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    if len({name[name.rfind(b".") :] for name in names}) == 1:
+        return
+    first_with: dict[bytes, bytes] = {}
+    for name in names:
+        other = first_with.setdefault(name.rpartition(b".")[0], name)
+        if other != name:  # A mask is not saved as JPEG.
+            yield (name, other) if name.lower().endswith((b".jpg", b".jpeg")) else (other, name)
+
+
+def _differing_by_a_suffix(names: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    if not MASK_NAME.search(b"\0".join(names) + b"\0"):
+        return
+    images = {unsuffixed(name): name for name in names if not MASK_ENDING.search(stem(name))}
+    for name in names:
+        if MASK_ENDING.search(stem(name)) and unsuffixed(name) in images:
+            yield images[unsuffixed(name)], name
+
+
+def masks_among(names: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """Each pair of an image and what may be its mask, in one folder."""
+    yield from _differing_by_a_suffix(names)
+    yield from _sharing_a_stem(names)
+
+
+def refuse_masks_beside_images(folder: str, names: list[bytes]) -> None:
+    pair = next(masks_among(names), None)
+    if pair is None:
+        return
+    image, mask = pair
+    shared = stem(image) if stem(image) == stem(mask) else unsuffixed(mask)
+    suffix = os.fsdecode(mask[len(shared) :]).removeprefix(".")
+    problem = f"{os.fsdecode(mask)!r} may be the mask of {os.fsdecode(image)!r}, and so no sample."
+    choices = [
+        choice("for masks", masks=suffix, fields=(IMAGE, MASK)),
+        "a list of paths with labels= if both are samples",
+    ]
+    raise undecided(folder, problem, choices)
+
+
+def refuse_mask_folders(folder: str, names: list[bytes], options: Options) -> None:
+    """Refuse images in a folder such as masks/, at any depth, unless all are or the user calls it a class."""
+    if options.has_given_labels and options.labels_name != "parent":
+        return
+    joined = b"\0".join(names)
+    found = {os.fsdecode(name) for name in MASK_FOLDER.findall(joined)} - set(options.classes or ())
+    if not found or all(map(MASK_FOLDER.search, names)):
+        return
+    tops = sorted({os.fsdecode(name.partition(b"/")[0]) for name in names})
+    if options.labels_name == "parent" and found <= set(tops):
+        return
+    choices = [AS_LISTS]
+    if found <= set(tops):
+        choices.append(choice("if it is a class", classes=tops))
+    raise undecided(folder, f"the images in {min(found)!r} may be masks, and so no samples.", choices)
+
+
+def refuse_paired_folders(folder: str, names: list[bytes], options: Options) -> None:
+    """Refuse subfolders whose files pair up by name. They would pass for classes, and masks for images."""
+    if options.has_given_labels or b"/" not in names[0] or b"/" not in names[-1]:
+        return
+
+    def tops() -> list[str]:
+        return sorted({os.fsdecode(name.partition(b"/")[0]) for name in names})
+
+    if options.classes and set(tops()) <= set(options.classes):
+        return
+    if pair := paired_folders(os.fsdecode(stem(name)) for name in names):
+        images, others = pair
+        choices = [
+            choice("for masks", images=images, masks=others, fields=(IMAGE, MASK)),
+            choice("for other pictures", images=images, fields=(IMAGE, field_name(others))),
+            choice("if they are classes", classes=tops()),
+        ]
+        problem = f"the files in {images!r} and {others!r} pair up by name, so those folders may not be classes."
+        raise undecided(folder, problem, choices)
+    _refuse_a_folder_for_each_sample(folder, names)
+
+
+def _refuse_a_folder_for_each_sample(folder: str, names: list[bytes]) -> None:
+    first_top = names[0].partition(b"/")[0] + b"/"
+    stems = [os.fsdecode(stem(name[len(first_top) :])) for name in names[:9] if name.startswith(first_top)]
+    if len(stems) == 9 or any(letter.isdigit() for name in stems for letter in name):
+        return
+    if any(map(naming.says_inputs, stems)) and any(map(naming.says_outputs, stems)):
+        problem = f"each subfolder seems to be one sample, with pictures such as {stems[0]!r} and {stems[1]!r}."
+        remedy = "Pass lists of paths for the images and for masks=. If the subfolders are classes, pass classes=."
+        raise data_error(folder, None, f"{problem} {remedy}")
