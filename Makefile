@@ -1,11 +1,12 @@
 # Each target first installs what it needs. Pass flags with ARGS="...", and a CSV file with DATA=...
 PYTHON ?= python3
 VENV ?= .venv
+CONSTRAINTS ?= constraints.txt
 DALI ?= $(if $(filter Linux,$(shell uname -s)),dali-cuda13)
 BIN = $(VENV)/bin
 # Compiling every module of torch takes longer than unpacking it. Python compiles the ones that it imports,
 # and must be allowed to keep them, which many container images forbid. Otherwise every process compiles them again.
-INSTALL = $(BIN)/pip install --quiet --no-compile -c constraints.txt
+INSTALL = $(BIN)/pip install --quiet --no-compile -c $(CONSTRAINTS)
 unexport PYTHONDONTWRITEBYTECODE CSV
 CSV = $(or $(DATA),$(error Name a CSV file: make $@ DATA=emnist-balanced-train.csv))
 

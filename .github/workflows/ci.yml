@@ -12,11 +12,15 @@ jobs:
   ci:
     runs-on: ubuntu-latest
     timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.11", "3.12", "3.13"]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version: ${{ matrix.python }}
       # torch comes with CUDA here, and two environments of that size need the room.
       - run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - run: bash .ci/run

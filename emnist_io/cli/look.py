@@ -21,14 +21,13 @@ from ..datasets.frames import FrameDataset, scan_hint
 from ..datasets.inspecting import schema_of
 from ..datasets.opening import open_questions
 from ..datasets.unused import unused_fields
-from ..formats.listing import field_name
 from ..formats.registry import common_format
 from ..schema.options import Options
 from ..schema.schema import Schema
 from ..schema.sources import read_parts
 from ..storage.paths import expand
 from ..table.column import Column
-from ..table.field import IMAGE, LABEL, ROLES, Field, in_words
+from ..table.field import IMAGE, LABEL, ROLES, Field, field_name, in_words
 from .console import say
 from .source import open_any
 

@@ -12,7 +12,6 @@ from ..datasets.frames import FrameDataset
 from ..datasets.inspecting import pipeline_of, schema_of
 from ..datasets.pipeline import Pipeline
 from ..formats import hdf5, manifest
-from ..formats.listing import field_name
 from ..formats.registry import format_of, has_arrays, open_arrays
 from ..formats.tar import is_shard_name
 from ..schema.csv.faults import faults as csv_faults
@@ -22,7 +21,7 @@ from ..storage.checked import in_whole_blocks
 from ..storage.paths import exists, expand, isdir, isfile, listdir
 from ..storage.remote.access import current
 from ..table.column import Column, Wrapper
-from ..table.field import IMAGE, LABEL, MASK
+from ..table.field import IMAGE, LABEL, MASK, field_name
 from .console import say
 from .source import open_with_masks, options_of
 

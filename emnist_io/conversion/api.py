@@ -1,22 +1,23 @@
 """``convert``."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch.utils.data import IterableDataset
 
 from ..base.choices import WRITABLE
 from ..base.errors import DataError, check_choice, data_error
+from ..base.keywords import explains_unknown_arguments, given_keywords
 from ..base.progress import progress_bar
 from ..codecs.image import can_encode
 from ..datasets.base import Fields
-from ..datasets.foreign import Foreign, Widened
-from ..datasets.images import ImageDataset
+from ..datasets.images import ImageDataset, Location
 from ..datasets.inspecting import opened_in, pipeline_of, schema_of
 from ..datasets.opening import open_as_found, raise_questions
 from ..datasets.unused import with_every_field
@@ -28,9 +29,12 @@ from ..schema.choices import NoLabels, UnnamedLabels
 from ..storage.atomic import atomic_file, atomic_folder, refuse_existing, refuse_url
 from ..storage.paths import PathLike
 from ..table.field import IMAGE, KEY, LABEL
+from .any_dataset import Foreign, Widened
 from .content import as_stored, encoding_to_copy, of_any_size, our_content
 from .losses import WITHOUT, Whole, check_in_place, check_resize, check_whole
 from .rewriting import rewritten
+
+_OF_WRITING = ("fields", "format", "compression", "encoding", "resize", "overwrite", "progress")
 
 
 def _format_for(dest: str, name: str | None) -> tuple[str, Format]:
@@ -117,6 +121,7 @@ def checked_source(dataset: ImageDataset, is_chosen: bool) -> Any:
     return dataset if is_chosen else Whole(dataset)
 
 
+@explains_unknown_arguments
 def convert(
     source: Any,
     dest: PathLike,
@@ -128,11 +133,26 @@ def convert(
     resize: int | None = None,
     overwrite: bool = False,
     progress: bool | None = None,
-    **options: Any,
+    images: Location = None,
+    labels: Location = None,
+    label: str | Sequence[str] | None = None,
+    masks: Location = None,
+    classes: Sequence[str] | None = None,
+    split: str | None = None,
+    transpose: bool | None = None,
+    shape: Sequence[int] | None = None,
+    mode: str | None = None,
+    exif: bool | None = None,
+    dtype: torch.dtype | None = None,
+    cache: str | None = None,
+    pixels: bool | None = None,
+    text_encoding: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Path:
     """Write a dataset in another format, and return the path ``dest``.
 
     It needs little memory whatever the size of the data. ``dest`` appears only once all of it has been written.
+    The arguments from ``images`` on say how to read a path, as in ``open_dataset``.
 
     Args:
         source: A path that ``open_dataset`` takes, or any map-style dataset. A path is written with all its fields,
@@ -151,9 +171,10 @@ def convert(
             lies on the image, such as boxes, is then an error.
         overwrite: Replace ``dest``, if we wrote all of it. If it is the source too, nothing of it may be lost.
         progress: Show a progress bar. By default there is one only on a terminal.
-        **options: For a path: further arguments of ``open_dataset``, such as ``labels`` and ``masks``. Its
-            ``encoding`` is ``text_encoding`` here.
+        text_encoding: For a path: what ``open_dataset`` calls ``encoding``.
     """
+    given = given_keywords(convert, locals())
+    options = {name: value for name, value in given.items() if name not in _OF_WRITING}
     if resize is not None and (not isinstance(resize, int | np.integer) or isinstance(resize, bool) or resize < 1):
         raise ValueError(f"resize must be the shorter side in pixels, a whole number, not {resize!r}.")
     refuse_url(dest)

@@ -9,18 +9,16 @@ from ..base import resources
 from ..base.errors import DataError
 from ..base.threads import ordered_map
 from ..codecs.pictures import orientation
-from ..datasets.foreign import Widened
 from ..datasets.packing import finished
 from ..datasets.pipeline import Pipeline
 from ..formats.content import Content, block_rows
 from ..formats.encoding import COPIED
-from ..formats.listing import field_name
-from ..formats.member_fields import spread
 from ..schema.schema import Schema
-from ..table.column import Column, objects
-from ..table.field import IMAGE, INDEX, LABEL, MASK, ROLES, SIZE, numpy_dtype, own_name, torch_dtype
+from ..table.column import Column, objects, spread
+from ..table.field import IMAGE, INDEX, LABEL, MASK, ROLES, SIZE, field_name, numpy_dtype, own_name, torch_dtype
 from ..transforms.casting import Cast
 from ..transforms.images import Images
+from .any_dataset import Widened
 
 _PICTURES_AT_ONCE = 64
 

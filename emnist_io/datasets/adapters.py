@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import ConcatDataset, StackDataset, Subset, TensorDataset
 
 from ..base.errors import data_error
 from ..base.patches import has_patches
-from ..schema.schema import Schema
 from ..table.field import IMAGE
 from ..transforms.casting import Cast
 from . import torchvision_datasets
@@ -16,11 +15,13 @@ from .base import PipelineDataset, Transform
 from .combining import end_to_end, of_array, side_by_side
 from .custom.dataset import CustomDataset
 from .custom.twice import transform_attribute
-from .images import ImageDataset
 from .indices import rows_of_subset
 from .packing import places_in
 from .padding import Path
 from .pipeline import Pipeline
+
+if TYPE_CHECKING:
+    from ..schema.schema import Schema
 
 
 class Adapter:
@@ -52,14 +53,14 @@ class Adapter:
         """Whether a ``collate_fn`` gets from the pipeline just what it gets from the dataset."""
         return False
 
-    def schemas(self, subclasses: bool = True) -> list[Schema]:
+    def schemas(self, subclasses: bool = True) -> list["Schema"]:
         """The files that were opened, if all its samples come from such.
 
         Without ``subclasses``, a subclass that decides what a sample is does not count.
         """
         return []
 
-    def labelled_schemas(self, ignore_transforms: bool) -> list[Schema]:
+    def labelled_schemas(self, ignore_transforms: bool) -> list["Schema"]:
         """Those whose labels are still the numbers of their classes."""
         return []
 
@@ -122,12 +123,12 @@ class _Ours(Adapter):
 
 
 class _OpenedFiles(_Ours):
-    def schemas(self, subclasses: bool = True) -> list[Schema]:
+    def schemas(self, subclasses: bool = True) -> list["Schema"]:
         return [self.dataset._schema] if subclasses or not self.dataset._overrides() else []
 
-    def labelled_schemas(self, ignore_transforms: bool) -> list[Schema]:
+    def labelled_schemas(self, ignore_transforms: bool) -> list["Schema"]:
         dataset = self.dataset
-        if not isinstance(dataset, ImageDataset) or dataset._overrides("__getitems__") or dataset._is_relabelled:
+        if not dataset._has_stored_labels or dataset._overrides("__getitems__"):
             return []
         may_align = dataset.target_transform is not None or dataset._of_whole_sample is not None
         return [dataset._schema] if dataset._schema.class_names and (ignore_transforms or not may_align) else []
@@ -206,11 +207,11 @@ class _OfWholeSamples(_Composite):
     def gives_samples_of_pipeline(self) -> bool:
         return all(part.gives_samples_of_pipeline() for part in self._adapters())
 
-    def schemas(self, subclasses: bool = True) -> list[Schema]:
+    def schemas(self, subclasses: bool = True) -> list["Schema"]:
         of_parts = [part.schemas(subclasses) for part in self._adapters()]
         return [schema for schemas in of_parts for schema in schemas] if all(of_parts) else []
 
-    def labelled_schemas(self, ignore_transforms: bool) -> list[Schema]:
+    def labelled_schemas(self, ignore_transforms: bool) -> list["Schema"]:
         return [schema for part in self._adapters() for schema in part.labelled_schemas(ignore_transforms)]
 
     def with_transform(self, transform: Transform) -> Any:
@@ -250,7 +251,7 @@ class _Concatenation(_OfWholeSamples):
         return super().pipeline(ignore_transforms)
 
 
-def _refuse_unlike_classes(schemas: list[Schema]) -> None:
+def _refuse_unlike_classes(schemas: list["Schema"]) -> None:
     fullest = max(schemas, key=lambda schema: len(schema.class_names), default=None)
     for schema in schemas:
         assert fullest is not None

@@ -4,12 +4,11 @@ import copy
 import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from torch.utils.data import Dataset
 
 from ..base.snapshot import Snapshot
-from ..schema.schema import Schema
 from ..table.cached import cached
 from ..table.field import IMAGE, LABEL, ROLES, SIZE, Field, listing
 from ..transforms.padding import with_sizes
@@ -20,6 +19,9 @@ from .indices import as_one_index
 from .packing import Packing, names_in
 from .pipeline import Pipeline
 from .transforming import transformed
+
+if TYPE_CHECKING:  # A loader of tensors imports no schema.
+    from ..schema.schema import Schema
 
 CACHES = ("auto", "none", "host", "device")
 
@@ -63,8 +65,9 @@ class PipelineDataset(Dataset[Any]):
     _of_whole_sample: Callable[..., Any] | None = None  # transforms=, a name that users' subclasses often take
     _transformed: _Transformed | None = None
     _fills_cache = False
+    _has_stored_labels = False  # whether the labels are those of the files, and so of ``classes``
 
-    def __init__(self, schema: Schema, cache: str, steps: tuple[Step, ...], packing: Packing) -> None:
+    def __init__(self, schema: "Schema", cache: str, steps: tuple[Step, ...], packing: Packing) -> None:
         """``steps`` make tensors of the stored values if there is no transform."""
         self._schema = schema
         self._fills_cache = cache == "host"

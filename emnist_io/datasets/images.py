@@ -3,20 +3,22 @@
 import codecs
 import copy
 import functools
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, ClassVar, Never, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from ..base import limits
 from ..base.choices import MODES
 from ..base.errors import DataError, check_choice, data_error
+from ..base.keywords import explains_unknown_arguments
 from ..emnist import splits
 from ..formats import arrays
-from ..formats.listing import field_name
 from ..formats.registry import FORMATS, IN_MEMORY, format_of
 from ..schema import external
 from ..schema.classes import renumbered
@@ -24,10 +26,10 @@ from ..schema.opening import OnQuestion, offered, open_schema, refuse
 from ..schema.options import MASK_NAMES, Options, is_external
 from ..schema.scale import refuse_rounding
 from ..schema.schema import Schema
-from ..storage.paths import expand, isfile
+from ..storage.paths import Paths, expand, isfile
 from ..storage.remote.access import accessing
 from ..table.column import InMemory
-from ..table.field import IMAGE, LABEL, MASK, Field, in_words, numpy_dtype, storable
+from ..table.field import IMAGE, LABEL, MASK, Field, field_name, in_words, numpy_dtype, storable
 from ..table.labels import current_labels, labels_sharing, largest_label
 from ..table.table import Table, typed
 from ..transforms.casting import Cast
@@ -35,12 +37,9 @@ from .base import CACHES, Fields, PipelineDataset, Transform, as_packing
 from .packing import names_in
 from .training_classes import remember_if_training, unlike_training
 
-# What to do without an argument that torchvision's datasets have.
-_INSTEAD = {
-    "train": " Pass the path of the training data or of the test data.",
-    "download": " It opens files that are there already.",
-    "loader": ' To get what ImageFolder\'s loader gives, pass mode="RGB".',
-}
+IMAGE_AND_LABEL = (IMAGE, LABEL)
+# A name or a position in the data, a path, a list of paths or values, or an array.
+Location = str | int | os.PathLike[str] | Sequence[Any] | ArrayLike | None
 
 
 def _checked_classes(classes: Any) -> tuple[str, ...] | None:
@@ -102,18 +101,19 @@ class ImageDataset(PipelineDataset):
     _format: ClassVar[str]
     _is_recognized = False  # whether `open_dataset` chose the class, and not the user
     _questions: list[DataError] | None = None  # that the data leaves open, if they are collected and not raised
-    _is_relabelled = False  # by the user, so that the labels may no longer be those of ``classes``
+    _has_stored_labels = True
     _targets_of_subclass: Any = None  # what a subclass that makes its own samples has set ``targets`` to
 
+    @explains_unknown_arguments
     def __init__(
         self,
-        path: Any,
+        path: Paths,
         *,
-        fields: Fields = (IMAGE, LABEL),
-        images: Any = None,
-        labels: Any = None,
+        fields: Fields = IMAGE_AND_LABEL,
+        images: Location = None,
+        labels: Location = None,
         label: str | Sequence[str] | None = None,
-        masks: Any = None,
+        masks: Location = None,
         classes: Sequence[str] | None = None,
         split: str | None = None,
         transpose: bool | None = None,
@@ -128,10 +128,7 @@ class ImageDataset(PipelineDataset):
         pixels: bool | None = None,
         encoding: str | None = None,
         storage_options: Mapping[str, Any] | None = None,
-        **unknown: Never,
     ) -> None:
-        for name in unknown:
-            raise TypeError(f"{type(self).__name__} takes no argument {name!r}.{_INSTEAD.get(name, '')}")
         packing = as_packing(fields)
         with accessing(storage_options) as self._access:
             self._options = Options(
@@ -294,7 +291,7 @@ class ImageDataset(PipelineDataset):
                 "some samples, use torch's Subset. For labels of another kind, use target_transform."
             )
         if fits:
-            self._is_relabelled = True
+            self._has_stored_labels = False
             self._relabel(labels_sharing(labels.astype(np.int64), labels))
 
     def _relabel(self, labels: InMemory) -> None:

@@ -1,12 +1,11 @@
 """What the other packages ask of a dataset. ``adapters`` has the answers for each kind, and describes them."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import Subset
 
 from ..base.errors import printable
-from ..schema.schema import Schema
 from ..table.field import IMAGE, role_of
 from ..transforms.containers import Views
 from ..transforms.libraries import in_order
@@ -15,6 +14,9 @@ from .base import PipelineDataset, Transform
 from .padding import Path
 from .pipeline import Pipeline
 
+if TYPE_CHECKING:
+    from ..schema.schema import Schema
+
 
 def refuse_path(dataset: object) -> None:
     """A string has a length and items, and so would pass for a dataset."""
@@ -22,11 +24,11 @@ def refuse_path(dataset: object) -> None:
         raise TypeError(printable(f"{dataset!r} is a path, not a dataset. Open it with open_dataset or FrameDataset."))
 
 
-def schema_of(dataset: PipelineDataset) -> Schema:
+def schema_of(dataset: PipelineDataset) -> "Schema":
     return dataset._schema
 
 
-def opened_in(dataset: Any, subclasses: bool = True) -> list[Schema]:
+def opened_in(dataset: Any, subclasses: bool = True) -> list["Schema"]:
     return adapter_for(dataset).schemas(subclasses)
 
 

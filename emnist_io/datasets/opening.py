@@ -1,24 +1,49 @@
 """Opens a dataset of whichever format the files have."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch.utils.data import IterableDataset
 
 from ..base.errors import DataError
+from ..base.keywords import explains_unknown_arguments, given_keywords
 from ..formats import arrays
 from ..formats.registry import IN_MEMORY, common_format
 from ..schema.opening import refuse
 from ..storage.paths import expand
 from ..storage.remote.access import accessing
-from .base import PipelineDataset
+from .base import Fields, PipelineDataset, Transform
 from .custom.dataset import CustomDataset, is_custom_dataset
-from .images import ImageDataset
+from .images import IMAGE_AND_LABEL, ImageDataset, Location
 
 _CLASSES = {each._format: each for each in ImageDataset.__subclasses__()}
 
 
-def open_dataset(path: Any, **options: Any) -> Any:
+@explains_unknown_arguments
+def open_dataset(
+    path: Any,
+    *,
+    fields: Fields = IMAGE_AND_LABEL,
+    images: Location = None,
+    labels: Location = None,
+    label: str | Sequence[str] | None = None,
+    masks: Location = None,
+    classes: Sequence[str] | None = None,
+    split: str | None = None,
+    transpose: bool | None = None,
+    shape: Sequence[int] | None = None,
+    mode: str | None = None,
+    exif: bool | None = None,
+    dtype: torch.dtype | None = None,
+    transform: Transform = None,
+    target_transform: Transform = None,
+    transforms: Callable[..., Any] | None = None,
+    cache: str = "auto",
+    pixels: bool | None = None,
+    encoding: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Any:
     """Open images and what goes with them, in any format. The format is recognised from the files' contents.
 
     ``data[i]`` is ``(image, label)``, where the image is a tensor of shape (C, H, W). A slice or a list of indices
@@ -78,6 +103,7 @@ def open_dataset(path: Any, **options: Any) -> Any:
             samples, "host" reads everything into RAM now, and "device" keeps everything on the loader's GPU.
         storage_options: For URLs, the options of fsspec's driver, such as credentials, an endpoint or HTTP headers.
     """
+    options = given_keywords(open_dataset, locals())
     if arrays.is_array(path):
         return _open_files(path, None, options)
     if hasattr(path, "columns") and hasattr(path, "to_numpy"):

@@ -17,10 +17,10 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ..base.patches import is_library_code
 from ..base.snapshot import Entries, Snapshot, entries_of
-from ..schema.images import as_pillow_reads
 from ..storage.small_files import ListedFiles
 from ..table.cached import cached
 from ..table.column import Column, InMemory, objects
+from ..table.decoders import as_pillow_reads
 from ..table.digest import with_digest
 from ..table.field import ANYTHING, IMAGE, LABEL, Field
 from ..table.layout import in_memory_images

@@ -3,10 +3,9 @@
 import os
 
 from ..base.errors import DataError, data_error
-from ..formats.listing import field_name
 from ..schema.opening import contents
 from ..storage.remote.access import accessing
-from ..table.field import INDEX, KEY, LABEL, MASK, ROLES, SIZE
+from ..table.field import INDEX, KEY, LABEL, MASK, ROLES, SIZE, field_name
 from .base import PipelineDataset
 from .images import ImageDataset
 from .inspecting import schema_of

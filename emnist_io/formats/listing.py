@@ -11,7 +11,7 @@ import numpy as np
 
 from ..base.errors import DataError
 from ..table.column import Column
-from ..table.field import ROLES, Field
+from ..table.field import Field, field_name
 from ..table.table import Typed
 from .content import Description
 
@@ -19,11 +19,6 @@ from .content import Description
 SIGNAL, CLASSES, AXIS = "signal", "classes", "axis"
 
 _HEAD_VALUES, _HEAD_ROWS = 100_000, 16
-
-
-def field_name(own: str) -> str:
-    """How ``fields=`` spells a name from the data. One that is also a role's name gets a slash before it."""
-    return f"/{own}" if own in ROLES else own
 
 
 def is_clutter(name: str) -> bool:

@@ -12,14 +12,13 @@ from ..base import limits
 from ..base.errors import DataError, data_error
 from ..codecs import CodecError, image, pictures, values
 from ..codecs.suffixes import image_suffixes
-from ..table.column import Column, InMemory
+from ..table.column import Column, InMemory, spread
 from ..table.field import Field, common_shape, torch_dtype
 from ..table.members import DecodedMembers, ListedMembers, Members, fault
 from ..table.pictures import EncodedPictures
 from ..table.table import Typed, typed
 from .listing import Array, OwnFields
 
-EXAMPLES = 16  # members that are looked at to learn what a field holds
 PARTNER_TAGS = (b"mask", b"masks", b"seg", b"depth")  # 0.mask.png is never a sample if there is a 0.png
 NUMBER_SUFFIXES = ("cls", "cls2", "class", "label")  # of the members that hold one whole number
 _NUMBER = re.compile(rb"(?:\xef\xbb\xbf)?\s*([-+]?\d{1,15})(?:\.0*)?\s*")
@@ -32,11 +31,6 @@ _DECODERS: dict[str, tuple[str, Callable[[memoryview], Any]]] = {
 
 def extension(suffix: str) -> str:
     return suffix.rpartition(".")[2].lower()
-
-
-def spread(count: int) -> np.ndarray:
-    """A few rows from all over, the first among them."""
-    return np.unique(np.linspace(0, count - 1, min(EXAMPLES, count)).astype(np.int64))
 
 
 def _each(members: Members, rows: np.ndarray) -> list[memoryview]:

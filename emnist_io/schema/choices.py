@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 
 from ..base.errors import DataError, data_error
-from ..formats.listing import field_name
+from ..table.field import field_name
 
 _MOST = 12
 

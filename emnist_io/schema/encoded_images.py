@@ -1,4 +1,4 @@
-"""How a dataset's encoded images are decoded: their channels, dtype and size, by the headers of a few of them."""
+"""Which channels, dtype and size the encoded images of all parts get."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -6,16 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.choices import MODES
-from ..base.errors import DataError, data_error
-from ..codecs import CodecError, pictures
+from ..base.errors import data_error
+from ..codecs import pictures
 from ..codecs.pictures import Header, Look
-from ..codecs.turning import Turn
 from ..table.column import Column, InRuns
-from ..table.field import Field, torch_dtype
+from ..table.decoders import Decoding, examples_of
 from ..table.joined import joined
-from ..table.members import DecodedMembers, ListedMembers, fault
 from ..table.pictures import EncodedPictures
-from ..table.table import typed
 from .axes import layout_of
 from .options import Options
 from .part import Images, Part
@@ -36,11 +33,6 @@ class _Encoded(NamedTuple):
         return self.images.column.around(column) if isinstance(self.images.column, InRuns) else column
 
 
-class _Example(NamedTuple):
-    header: Header
-    start: np.ndarray  # its first bytes
-
-
 def _encoded_parts(parts: list[Part]) -> list[_Encoded]:
     encoded = []
     for place, part in enumerate(parts):
@@ -57,29 +49,6 @@ def _may_be_rotated(column: EncodedPictures) -> bool:
     data, bounds = column.members.fetch(column.examples)
     files = [file.tobytes() for file in np.split(data, bounds[1:-1])]
     return any(not file.startswith(b"\x89PNG") or b"eXIf" in file for file in files)
-
-
-def _examples(column: EncodedPictures, exif: bool, look: Look | None) -> list[_Example]:
-    """The example images whose headers can be read. With ``exif``, the headers have the upright size.
-
-    A corrupt example is left for its read to report, unless all examples are corrupt.
-    """
-    examples = []
-    errors = []
-    for row in column.examples.tolist():
-        try:
-            data = column.members.fetch(np.array([row]))[0]
-            header = (look or pictures).header(data.data)
-            if exif and Turn.of(pictures.orientation(data.data)).swaps:
-                header = header._replace(height=header.width, width=header.height)
-            examples.append(_Example(header, data[:32].copy()))
-        except CodecError as error:
-            errors.append(fault(column.members, row, error))
-        except DataError as error:
-            errors.append(error)
-    if not examples:
-        raise errors[0]
-    return examples
 
 
 def _written_shape(part: Part) -> tuple[int | None, ...]:
@@ -100,15 +69,13 @@ def _look(part: Part, headers: list[Header], options: Options, exif: bool) -> Lo
     return Look(pictures.common_channels(headers), dtype, False, exif)
 
 
-def _have_one_size(parts: list[Part], headers: list[Header], options: Options) -> bool:
+def _sizes_may_agree(parts: list[Part], options: Options) -> bool:
     if options.exif and options.has_masks:  # A mask is turned by its image's tag, which a column of one shape cannot.
         return False
-    if any(None in _written_shape(part) for part in parts):
-        return False
-    return len({(header.height, header.width) for header in headers}) == 1
+    return not any(None in _written_shape(part) for part in parts)
 
 
-def with_decoders(parts: list[Part], options: Options, look: Look | None = None) -> tuple[list[Part], Column | None]:
+def with_decoders(parts: list[Part], options: Options) -> tuple[list[Part], Column | None]:
     """The parts with columns that decode their images, and all images undecoded unless some are arrays."""
     encoded = _encoded_parts(parts)
     if not encoded:
@@ -121,34 +88,17 @@ def with_decoders(parts: list[Part], options: Options, look: Look | None = None)
     exif = options.exif
     if exif is None:  # Looking for the tag costs a small PNG its speed, and few have one.
         exif = any(each.images.follows_exif and _may_be_rotated(each.column) for each in looked_at)
-    examples = [example for each in looked_at for example in _examples(each.column, exif, look)]
-    headers = [example.header for example in examples]
-    first = headers[0]
-    look = look or _look(encoded[0].part, headers, options, exif)
-    has_one_size = _have_one_size(parts, headers, options)
-    shape = (first.height, first.width) if look.channels == 1 else (first.height, first.width, look.channels)
-    mean_pixels = int(np.mean([header.height * header.width for header in headers]))
-    row_bytes = mean_pixels * look.channels * look.dtype.itemsize
-    encodings = " and ".join(sorted({header.encoding for header in headers}))
+    examples = [example for each in looked_at for example in examples_of(each.column, exif)]
+    look = _look(encoded[0].part, [example.header for example in examples], options, exif)
+    decoding = Decoding(look, examples, _sizes_may_agree(parts, options))
+    given_shape = options.shape if decoding.has_one_size else None
 
     parts = list(parts)
     undecoded = []
     for each in encoded:
-        members = each.column.members
-        column = EncodedPictures(members, each.column.examples, look, each.part.convention.transposed)
-        column.object_bytes = row_bytes
-        if has_one_size:
-            as_stored = not look.exif and first.mode != "P"
-            stacked = DecodedMembers(members, look, examples[0].start, shape, look.dtype, as_stored, first.encoding)
-            field, decoded = typed(each.in_its_runs(stacked), "picture")
-        else:
-            listed = ListedMembers(members, look, row_bytes, "the image")
-            listed.method = f"{encodings} of several sizes, decoded one by one"
-            column.method = listed.method
-            field = Field("", torch_dtype(look.dtype), (None, None, look.channels), "picture")
-            decoded = each.in_its_runs(listed)
-        given_shape = options.shape if has_one_size else None
-        layout = layout_of(each.part.path, shape, given_shape, each.part.convention, channels_last=True)
-        parts[each.place] = replace(each.part, images=replace(each.images, field=field, column=decoded, layout=layout))
+        (field, decoded), column = decoding.columns(each.column, each.part.convention.transposed)
+        layout = layout_of(each.part.path, decoding.shape, given_shape, each.part.convention, channels_last=True)
+        images = replace(each.images, field=field, column=each.in_its_runs(decoded), layout=layout)
+        parts[each.place] = replace(each.part, images=images)
         undecoded.append(each.in_its_runs(column))
     return parts, joined(undecoded) if len(encoded) == len(parts) else None

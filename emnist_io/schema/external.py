@@ -13,12 +13,12 @@ from ..formats import arrays as user_arrays
 from ..formats.files import open_folders, partners_in
 from ..formats.idx import IdxFile, labels_among
 from ..formats.listing import Array, Arrays, listing
-from ..formats.member_fields import arrays_in, spread
+from ..formats.member_fields import arrays_in
 from ..formats.registry import has_arrays, open_arrays
 from ..storage.paths import Expanded, absolute, exists, getsize, isdir, isfile, relpath
 from ..storage.remote.names import is_url
 from ..storage.small_files import SmallFiles
-from ..table.column import Chosen, InMemory, objects
+from ..table.column import Chosen, InMemory, objects, spread
 from ..table.field import Field, storable
 from ..table.field import listing as field_listing
 from ..table.joined import joined

@@ -8,18 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from ..base.errors import DataError, DataWarning, NotImages, data_error
-from ..codecs.pictures import AsPillow
-from ..formats.listing import OwnFields
-from ..formats.member_fields import spread
-from ..storage.small_files import Files
 from ..table.column import Column
-from ..table.field import IMAGE, Field, numpy_dtype, torch_dtype
-from ..table.layout import Arranged, ArrangedEach, Layout
-from ..table.pictures import EncodedPictures
-from ..table.table import Table, Typed, typed
+from ..table.field import IMAGE, numpy_dtype
+from ..table.layout import Layout, arranged
+from ..table.table import Typed
 from . import external
 from .axes import image_layout
-from .convention import AS_STORED
 from .encoded_images import with_decoders
 from .fields import join
 from .options import Options
@@ -35,21 +29,6 @@ def _warn_if_cut(path: str, count: int) -> None:
     if count == cut:
         message = f"{path} has {cut:,} of EMNIST's {whole:,} rows: Kaggle's letters files are cut short."
         warnings.warn(f"{message} NIST's IDX files are whole.", DataWarning, stacklevel=2)
-
-
-def arranged(path: str, stored: Typed, layout: Layout, dtype: np.dtype, has_channels: bool = True) -> Typed:
-    """Stored rows as (C, H, W), or as (H, W) without ``has_channels``."""
-    field, column = stored
-    if field.stacks:
-        return typed(Arranged(column, layout, dtype, path, has_channels), field.kind)
-    channels_last = field.kind == "picture" or layout.channels_last
-    shape: tuple[int | None, ...] = (None, None)
-    if has_channels and len(field.shape) == 3:
-        shape = (field.shape[2 if channels_last else 0], *shape)
-    elif has_channels:
-        shape = (1, *shape)
-    column = ArrangedEach(column, channels_last, layout.transposed, dtype, has_channels)
-    return Field("", torch_dtype(dtype), shape, field.kind), column
 
 
 def _laid_out(parts: list[Part]) -> list[tuple[str, Images, Layout]]:
@@ -99,11 +78,3 @@ def find_images(
     parts, encoded = with_decoders(parts, options)
     _check_alike(parts)
     return parts, _upright(parts, are_pixels(parts, options, on_question)), encoded
-
-
-def as_pillow_reads(files: Files, fills_cut_files: bool) -> Table:
-    """A table of the files' images in RGB. Nothing is made of their names or of the files beside them."""
-    look = AsPillow(3, np.dtype(np.uint8), True, False, fills_cut_files)
-    images = Images(Field("", None, kind="picture"), EncodedPictures(files, spread(len(files))), None)
-    parts, encoded = with_decoders([Part(files.folder, AS_STORED, OwnFields(), images=images)], Options(), look)
-    return replace(Table.of({IMAGE: _upright(parts, are_bytes=True)}), pictures=encoded)

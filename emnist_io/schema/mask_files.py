@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from ..base.errors import data_error
 from ..formats.files import stem
 from ..formats.files.partners import IMAGE_ENDING, MASK_ENDING, MASK_WORDS
-from ..formats.listing import field_name
-from ..table.field import IMAGE, MASK
+from ..table.field import IMAGE, MASK, field_name
 from . import names as naming
 from .choices import choice, undecided
 from .folders import paired_folders

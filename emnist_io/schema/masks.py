@@ -8,12 +8,12 @@ import numpy as np
 from ..base.errors import data_error
 from ..table.column import Column
 from ..table.field import MASK, numpy_dtype
+from ..table.layout import arranged
 from ..table.pictures import TurnedMasks
 from ..table.table import Typed
 from . import external
 from .axes import layout_of
 from .fields import join, not_there, own_columns, with_counts
-from .images import arranged
 from .options import MASK_NAMES, Options
 from .part import Part
 

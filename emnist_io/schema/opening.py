@@ -9,9 +9,8 @@ import numpy as np
 import torch
 
 from ..base.errors import DataError
-from ..formats.listing import field_name
 from ..storage.paths import absolute
-from ..table.field import IMAGE, KEY, LABEL, MASK, ROLES, Field, own_name
+from ..table.field import IMAGE, KEY, LABEL, MASK, ROLES, Field, field_name, own_name
 from ..table.labels import CompactLabels, ListOfLabels, TargetsInList, UnprovenLabels, labels_sharing
 from ..table.table import SPECIAL, Table, Typed, numbered, typed
 from . import external, given_labels

@@ -17,6 +17,7 @@ from ..storage.recent import Recent
 from ..storage.sample_cache import NO_STAMPS, SampleCache
 from ..storage.store import Ranges, groups
 
+EXAMPLES = 16  # rows that are looked at to learn what a field holds
 SLAB_BYTES = 4 << 20
 LARGE_READ_BYTES = 32 << 20  # from which one read is worth sharing among threads
 
@@ -409,3 +410,8 @@ def objects(values: list[Any]) -> np.ndarray:
 def with_odd_rows(rows: np.ndarray, odd: dict[int, Any]) -> np.ndarray:
     """``rows``, unless some have another shape. Those are in ``odd`` by their position, and make all rows objects."""
     return objects([odd.get(position, row) for position, row in enumerate(rows)]) if odd else rows
+
+
+def spread(count: int) -> np.ndarray:
+    """A few rows from all over, the first among them."""
+    return np.unique(np.linspace(0, count - 1, min(EXAMPLES, count)).astype(np.int64))

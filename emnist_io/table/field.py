@@ -38,6 +38,11 @@ class Field:
         return f"{str(self.dtype).removeprefix('torch.')} {in_words(self.shape)}".rstrip()
 
 
+def field_name(own: str) -> str:
+    """How ``fields=`` spells a name from the data. One that is also a role's name gets a slash before it."""
+    return f"/{own}" if own in ROLES else own
+
+
 def own_name(name: str) -> str | None:
     """The data's own name for a field, or None for a role, the index, the key and the size."""
     return None if name in (*ROLES, INDEX, KEY, SIZE) else name.removeprefix("/")

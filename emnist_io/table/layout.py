@@ -12,6 +12,8 @@ from ..base.errors import DataError, data_error
 from ..codecs.pixels import narrow, permute
 from ..storage.buffers import FRESH, Buffers
 from .column import Box, Column, InMemory, UnreadRow, Wrapper, merged, objects
+from .field import Field, torch_dtype
+from .table import Typed, typed
 
 
 @dataclass(frozen=True)
@@ -172,3 +174,18 @@ class ArrangedEach(Wrapper):
             if self._dtype == np.uint8 and narrow(row)[1]:
                 raise DataError(f"{self.name_of(indices[position])}: {not_a_pixel(first_non_pixel(row[None])[1])}")
             out[position] = _upright(row, self._channels_last, self._transposed, self._dtype, self._channels)
+
+
+def arranged(path: str, stored: Typed, layout: Layout, dtype: np.dtype, has_channels: bool = True) -> Typed:
+    """Stored rows as (C, H, W), or as (H, W) without ``has_channels``."""
+    field, column = stored
+    if field.stacks:
+        return typed(Arranged(column, layout, dtype, path, has_channels), field.kind)
+    channels_last = field.kind == "picture" or layout.channels_last
+    shape: tuple[int | None, ...] = (None, None)
+    if has_channels and len(field.shape) == 3:
+        shape = (field.shape[2 if channels_last else 0], *shape)
+    elif has_channels:
+        shape = (1, *shape)
+    column = ArrangedEach(column, channels_last, layout.transposed, dtype, has_channels)
+    return Field("", torch_dtype(dtype), shape, field.kind), column

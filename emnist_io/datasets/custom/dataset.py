@@ -13,10 +13,9 @@ from PIL import Image
 
 from ...base.choices import MODES
 from ...base.errors import check_choice
-from ...formats.member_fields import spread
 from ...storage.sample_cache import SampleCache
 from ...table.cached_pictures import CachedPictures, PictureCaches
-from ...table.column import RowNumbers
+from ...table.column import RowNumbers, spread
 from ...table.field import ANYTHING, IMAGE, MASK, Field, listing
 from ...table.pictures import LARGE_PICTURE
 from ...table.table import Table, Typed, numbered

@@ -10,8 +10,7 @@ import torch
 from PIL import Image
 
 from ...base.errors import DataError, printable
-from ...formats.listing import field_name
-from ...table.field import IMAGE, LABEL, MASK
+from ...table.field import IMAGE, LABEL, MASK, field_name
 from ...transforms.user_code import describe_value
 from ..packing import Packing, packing_like
 

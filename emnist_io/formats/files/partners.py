@@ -10,10 +10,11 @@ from ...base.errors import data_error
 from ...codecs.suffixes import image_endings, is_image_name
 from ...storage.paths import listdir
 from ...storage.small_files import SmallFiles
+from ...table.column import spread
 from ...table.members import Members
 from ...table.table import Typed
 from ..listing import is_clutter
-from ..member_fields import MemberFields, spread
+from ..member_fields import MemberFields
 from .folder import walk
 
 MASK_WORDS = rb"[._-](?:masks?|seg|segmentation|labels?|gt)"

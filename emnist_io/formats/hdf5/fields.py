@@ -7,12 +7,12 @@ import numpy as np
 
 from ...codecs import image, values
 from ...storage.store import Ranges
-from ...table.column import Column
+from ...table.column import Column, spread
 from ...table.field import Field, torch_dtype
 from ...table.members import ListedMembers
 from ...table.table import Typed, typed
 from ..listing import OwnFields
-from ..member_fields import arrays_in, objects_in, spread
+from ..member_fields import arrays_in, objects_in
 from . import heap
 from .arrays import is_numeric, open_array, open_member
 from .checksums import SAMPLES, check_attributes, written_as

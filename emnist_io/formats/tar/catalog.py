@@ -10,11 +10,11 @@ from ...storage.checked import RowSums
 from ...storage.checksum import crc32
 from ...storage.gzip_ranges import SPAN_BYTES, GzipStore
 from ...storage.store import Store
-from ...table.column import Column, InMemory, InRuns, Names
+from ...table.column import EXAMPLES, Column, InMemory, InRuns, Names, spread
 from ...table.file_rows import FileRows
 from ...table.members import Members, StoredMembers
 from ...table.table import Typed, typed
-from ..member_fields import EXAMPLES, NUMBER_SUFFIXES, MemberFields, arrays_in, extension, numbers_in, spread
+from ..member_fields import NUMBER_SUFFIXES, MemberFields, arrays_in, extension, numbers_in
 from .headers import members
 from .index import shared_npy_header
 

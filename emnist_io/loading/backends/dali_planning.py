@@ -14,8 +14,7 @@ from ...datasets.custom.get_items import GetItems
 from ...datasets.inspecting import name_of_images
 from ...datasets.packing import refuse_unlike
 from ...datasets.pipeline import Pipeline
-from ...formats.member_fields import spread
-from ...table.column import Column
+from ...table.column import Column, spread
 from ...table.field import ANYTHING, IMAGE, MASK, Field, numpy_dtype, role_of
 from ...transforms.alpha import has_alpha
 from ...transforms.casting import Cast, ToPIL

@@ -13,8 +13,8 @@ from ...base.errors import DataError, NotImages, data_error
 from ...codecs import image
 from ...emnist import splits
 from ...formats.listing import Array, Arrays, Listed, listing
-from ...formats.member_fields import arrays_in, spread
-from ...table.column import Column, InMemory, OneRow, objects
+from ...formats.member_fields import arrays_in
+from ...table.column import Column, InMemory, OneRow, objects, spread
 from ...table.field import Field
 from ...table.members import RowMembers
 from ...table.table import Typed

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ...base.errors import NotImages, data_error
-from ...formats.listing import AXIS, CLASSES, SIGNAL, Array, Arrays, field_name, listing
-from ...table.field import IMAGE
+from ...formats.listing import AXIS, CLASSES, SIGNAL, Array, Arrays, listing
+from ...table.field import IMAGE, field_name
 from .. import names
 from ..axes import colour_side, square_side
 from ..choices import NO_LABELS, choice, undecided

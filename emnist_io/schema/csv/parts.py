@@ -11,10 +11,10 @@ from ...emnist import splits
 from ...formats.csv.dialect import Top
 from ...formats.csv.lines import TextFile
 from ...formats.csv.parsing import NotANumber, NotPixels, Pass, exact, parsed
-from ...formats.listing import field_name
 from ...formats.series import unnumbered
 from ...formats.tables import Delimited
 from ...storage.inflate import is_gzip
+from ...table.field import field_name
 from ...table.layout import Layout
 from ...table.spooled import Spooled
 from ...table.table import typed

@@ -13,10 +13,10 @@ from ...codecs.suffixes import is_image_name
 from ...formats import manifest, tables, unread
 from ...formats.files import Folder, Folders, Partners, whole_folder
 from ...formats.listing import Layered, is_clutter
-from ...formats.member_fields import arrays_in, extension, spread
+from ...formats.member_fields import arrays_in, extension
 from ...storage.paths import exists, expect
 from ...storage.small_files import SmallFiles
-from ...table.column import Names
+from ...table.column import Names, spread
 from ...table.field import IMAGE, MASK
 from ...table.table import typed
 from .. import mask_files

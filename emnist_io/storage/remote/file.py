@@ -6,19 +6,17 @@ import secrets
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any, BinaryIO, cast
 
 import numpy as np
 
 from ...base.errors import DataWarning, data_error
-from ..files import File
 from ..store import Store
 from . import access
 from .cache import DiskCache
-from .clients import FOLDER, Status
-from .names import Source
+from .clients import FOLDER
 from .store import RemoteStore
+from .version import RemoteVersion
 
 _LEAST_AHEAD, _MOST_AHEAD = 16 << 10, 32 << 20  # bytes that a stream fetches at a time
 _THIS_RUN = secrets.token_hex(8)
@@ -62,13 +60,8 @@ class _Stream(io.RawIOBase):
         return done
 
 
-@dataclass(unsafe_hash=True)
-class RemoteFile(File):
-    """One version of a remote object. Each request checks that version, so ``check`` has nothing to do."""
-
-    source: Source = field(compare=False, repr=False)
-    status: Status
-    key: str  # which names its segments in the disk cache
+class RemoteFile(RemoteVersion):
+    """A remote object, which can be looked up by its name and read as a stream."""
 
     @classmethod
     def named(cls, name: str) -> "RemoteFile":
@@ -88,9 +81,6 @@ class RemoteFile(File):
             found.fetched_anew.add(key)
             DiskCache().remove(key, status.size)
         return cls(name, (status.size, 0, 0), 0, 0, source, status, key)
-
-    def check(self, descriptor: int | None = None) -> None:
-        pass
 
     @contextmanager
     def stream(self, ahead: bool = True) -> Iterator[BinaryIO]:

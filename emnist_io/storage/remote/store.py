@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,10 +23,8 @@ from . import access
 from .asking import ask, changed
 from .cache import BLOCK, SEGMENT, DiskCache, Segment, runs_of
 from .clients import IN_FLIGHT, IgnoresRange
+from .version import RemoteVersion
 from .view import MOST_SEGMENTS, View
-
-if TYPE_CHECKING:
-    from .file import RemoteFile
 
 _BYTES_IN_FLIGHT = 64 << 20
 _AROUND = 64  # blocks that are fetched around a small row, if the rest of its file will be wanted too
@@ -169,11 +166,11 @@ class RemoteStore(HoldingStore):
     (``View``) from then on.
     """
 
-    files: list["RemoteFile"]  # type: ignore[assignment]
+    files: list[RemoteVersion]  # type: ignore[assignment]
     is_remote = True
     process_local = (*HoldingStore.process_local, "cache", "view", "_fits")
 
-    def __init__(self, files: Sequence["RemoteFile"], maps: bool = True) -> None:
+    def __init__(self, files: Sequence[RemoteVersion], maps: bool = True) -> None:
         """Without ``maps`` each read verifies its blocks, which suits reading a file once."""
         self._maps = maps
         super().__init__(files)

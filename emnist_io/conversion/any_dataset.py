@@ -10,12 +10,10 @@ import numpy as np
 import torch
 from PIL import Image
 
+from ..datasets.adapters import adapter_for
 from ..formats.content import Content, block_rows
-from ..formats.listing import field_name
-from ..formats.member_fields import spread
-from ..table.column import objects
-from ..table.field import IMAGE, LABEL, MASK, Field, common_shape, numpy_dtype, storable, torch_dtype
-from .adapters import adapter_for
+from ..table.column import objects, spread
+from ..table.field import IMAGE, LABEL, MASK, Field, common_shape, field_name, numpy_dtype, storable, torch_dtype
 
 _IMAGE_KEYS = ("image", "images", "img", "pixel_values")
 _WHOLE = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint16, torch.uint32)

@@ -1,0 +1,97 @@
+"""How a dataset's encoded images are decoded, as the headers of a few of them show."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..base.errors import DataError
+from ..codecs import CodecError, pictures
+from ..codecs.pictures import AsPillow, Header, Look
+from ..codecs.turning import Turn
+from ..storage.small_files import Files
+from .column import spread
+from .field import IMAGE, Field, torch_dtype
+from .layout import Layout, arranged
+from .members import DecodedMembers, ListedMembers, fault
+from .pictures import EncodedPictures
+from .table import Table, Typed, typed
+
+
+class Example(NamedTuple):
+    """One of the images that stand for all."""
+
+    header: Header
+    start: np.ndarray  # its first bytes
+
+
+def examples_of(column: EncodedPictures, exif: bool, look: Look | None = None) -> list[Example]:
+    """The example images whose headers can be read. With ``exif``, the headers have the upright size.
+
+    A corrupt example is left for its read to report, unless all examples are corrupt.
+    """
+    examples = []
+    errors = []
+    for row in column.examples.tolist():
+        try:
+            data = column.members.fetch(np.array([row]))[0]
+            header = (look or pictures).header(data.data)
+            if exif and Turn.of(pictures.orientation(data.data)).swaps:
+                header = header._replace(height=header.width, width=header.height)
+            examples.append(Example(header, data[:32].copy()))
+        except CodecError as error:
+            errors.append(fault(column.members, row, error))
+        except DataError as error:
+            errors.append(error)
+    if not examples:
+        raise errors[0]
+    return examples
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """What all columns of one dataset's images are decoded to."""
+
+    look: Look
+    examples: list[Example]
+    sizes_may_agree: bool = True  # False if something other than the examples says that they do not
+
+    @property
+    def has_one_size(self) -> bool:
+        sizes = {(header.height, header.width) for header, _ in self.examples}
+        return self.sizes_may_agree and len(sizes) == 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the first example: (H, W) or (H, W, C)."""
+        first = self.examples[0].header
+        if self.look.channels == 1:
+            return first.height, first.width
+        return first.height, first.width, self.look.channels
+
+    def columns(self, stored: EncodedPictures, transposed: bool) -> tuple[Typed, EncodedPictures]:
+        """The images decoded, and the same images left for a transform to decode."""
+        look = self.look
+        first, start = self.examples[0]
+        mean_pixels = int(np.mean([header.height * header.width for header, _ in self.examples]))
+        encoded = EncodedPictures(stored.members, stored.examples, look, transposed)
+        encoded.object_bytes = mean_pixels * look.channels * look.dtype.itemsize
+        if self.has_one_size:
+            as_stored = not look.exif and first.mode != "P"
+            stacked = DecodedMembers(stored.members, look, start, self.shape, look.dtype, as_stored, first.encoding)
+            return typed(stacked, "picture"), encoded
+        encodings = " and ".join(sorted({header.encoding for header, _ in self.examples}))
+        listed = ListedMembers(stored.members, look, encoded.object_bytes, "the image")
+        listed.method = f"{encodings} of several sizes, decoded one by one"
+        encoded.method = listed.method
+        return (Field("", torch_dtype(look.dtype), (None, None, look.channels), "picture"), listed), encoded
+
+
+def as_pillow_reads(files: Files, fills_cut_files: bool) -> Table:
+    """A table of the files' images in RGB. Nothing is made of their names or of the files beside them."""
+    look = AsPillow(3, np.dtype(np.uint8), True, False, fills_cut_files)
+    stored = EncodedPictures(files, spread(len(files)))
+    decoding = Decoding(look, examples_of(stored, False, look))
+    decoded, encoded = decoding.columns(stored, transposed=False)
+    layout = Layout.of(decoding.shape, channels_last=True, transposed=False)
+    return replace(Table.of({IMAGE: arranged(files.folder, decoded, layout, look.dtype)}), pictures=encoded)
