@@ -13,7 +13,7 @@ from typing import Any
 import docstring_parser
 
 import emnist_io
-from emnist_io.datasets.images import ImageDataset
+from emnist_io.datasets.files.images import ImageDataset
 
 PAGE = Path(__file__).with_suffix(".md")
 MODULES = ("emnist_io", "emnist_io.transforms", "emnist_io.lightning", "emnist_io.dali")

@@ -7,15 +7,15 @@ if TYPE_CHECKING:
     from .applying import apply, per_frame, per_mask, per_partition, per_stack, per_tile
     from .base.errors import DataError, DataWarning
     from .conversion import convert
-    from .datasets.frames import FrameDataset
-    from .datasets.images import (
+    from .datasets.files.frames import FrameDataset
+    from .datasets.files.images import (
         EmnistCSVDataset,
         EmnistFilesDataset,
         EmnistHDF5Dataset,
         EmnistIDXDataset,
         EmnistTarDataset,
     )
-    from .datasets.opening import open_dataset
+    from .datasets.files.open_dataset import open_dataset
     from .loading.loader import Loader
     from .persist import Symmetric, Triangular, describe, load, register_kind, save
 
@@ -50,9 +50,9 @@ __all__ = [
 # Each name is imported when it is first used, because torch takes seconds and `emnist-io --help` needs none of it.
 _MODULES = {
     "base.errors": ("DataError", "DataWarning"),
-    "datasets.images": tuple(name for name in __all__ if name.startswith("Emnist")),
-    "datasets.opening": ("open_dataset",),
-    "datasets.frames": ("FrameDataset",),
+    "datasets.files.images": tuple(name for name in __all__ if name.startswith("Emnist")),
+    "datasets.files.open_dataset": ("open_dataset",),
+    "datasets.files.frames": ("FrameDataset",),
     "loading.loader": ("Loader",),
     "conversion": ("convert",),
     "applying": ("apply", "per_frame", "per_mask", "per_partition", "per_stack", "per_tile"),

@@ -12,7 +12,7 @@ import made
 from benchmarks import reference
 from clock import own_clock  # noqa: F401
 from emnist_io import Loader
-from emnist_io.storage import guarded
+from emnist_io.storage import safe_mmap
 from serving import moto_port, nginx_port, own_cache, s3, server, web  # noqa: F401
 
 
@@ -80,9 +80,9 @@ def isolated(tmp_path, monkeypatch):
 @pytest.fixture(params=["mapped", "positional"])
 def either_store(request, monkeypatch):
     """Runs a test on mapped files, and again as on a system where the guard of a mapping cannot be set up."""
-    assert guarded.guard() is not None
+    assert safe_mmap.guard() is not None
     if request.param == "positional":
-        monkeypatch.setattr(guarded, "guard", lambda: None)
+        monkeypatch.setattr(safe_mmap, "guard", lambda: None)
 
 
 @pytest.fixture

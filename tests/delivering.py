@@ -7,10 +7,10 @@ from torch.utils.data import ConcatDataset, Subset
 import made
 from emnist_io import FrameDataset, Loader, open_dataset
 from emnist_io import transforms as T
-from emnist_io.datasets.inspecting import schema_of
-from emnist_io.loading import transfer
+from emnist_io.datasets.adapters.queries import schema_of
 from emnist_io.loading.backends import kernel_decoding
-from emnist_io.transforms.step import run
+from emnist_io.loading.device import transfer
+from emnist_io.transforms.engine.step import run
 
 
 def delivers_the_truth(path, **options):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from emnist_io import DataError, open_dataset
-from emnist_io.datasets.opening import open_as_found
+from emnist_io.datasets.files.open_dataset import open_as_found
 
 _VALUE = r"""(?:"[^"]*"|\([^)]*\)|\[[^]]*\]|True|False|torch\.\w+)"""
 _CHOICE = re.compile(rf"open_dataset\((.*?\")\)|(\w+={_VALUE}(?:, \w+={_VALUE})*)")

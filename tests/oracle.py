@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from emnist_io import Loader, open_dataset
-from emnist_io.base import draws
+from emnist_io.base import rng
 
 COUNT = 12
 
@@ -22,7 +22,7 @@ def picture(image):
 
 def delivered(images, transform, **options):
     """All images through the loader, and the numbers that each step drew for them."""
-    drawn, uniform = {}, draws.uniform
+    drawn, uniform = {}, rng.uniform
     data = open_dataset(images, fields="image", transform=transform, **options)
     loader = Loader(data, len(images), seed=3, num_workers=0)
     assert "a sample at a time" not in loader.explain()
@@ -32,7 +32,7 @@ def delivered(images, transform, **options):
         return drawn[step].copy()
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(draws, "uniform", noting)
+        patch.setattr(rng, "uniform", noting)
         (batch,) = loader
     return batch, drawn
 
@@ -63,7 +63,7 @@ def assert_same_distribution(ours, theirs):
 
 
 def uniform(count):
-    return draws.uniform(draws.seeds_at(5, np.arange(40_000)), 1, count)
+    return rng.uniform(rng.seeds_at(5, np.arange(40_000)), 1, count)
 
 
 def many(draw):

@@ -9,7 +9,7 @@ import pytest
 
 import made
 from benchmarks import servers
-from emnist_io.storage.remote import asking
+from emnist_io.storage.remote import retry
 
 SECRET = "s3cr3t-value"
 _buckets = itertools.count()
@@ -19,7 +19,7 @@ _buckets = itertools.count()
 def own_cache(tmp_path, monkeypatch):
     """An empty disk cache, and quick retries."""
     monkeypatch.setenv("EMNIST_IO_CACHE_DIR", str(tmp_path / ".cache"))
-    monkeypatch.setattr(asking, "FIRST_PAUSE", 0.002)
+    monkeypatch.setattr(retry, "FIRST_PAUSE", 0.002)
     return tmp_path / ".cache" / "remote"
 
 

@@ -14,14 +14,14 @@ from emnist_io import DataError, convert, open_dataset
 from emnist_io.base import resources
 from emnist_io.cli import inputs
 from emnist_io.cli.loaders import our_shards
-from emnist_io.datasets.images import ImageDataset
-from emnist_io.datasets.inspecting import schema_of
-from emnist_io.datasets.opening import open_as_found, open_questions, raise_questions
-from emnist_io.datasets.pairing import check_scales, with_classes_of
+from emnist_io.datasets.adapters.queries import schema_of
+from emnist_io.datasets.files.evaluation_data import check_scales, with_classes_of
+from emnist_io.datasets.files.images import ImageDataset
+from emnist_io.datasets.files.open_dataset import open_as_found, open_questions, raise_questions
 from emnist_io.emnist import splits
 from emnist_io.emnist.demo import demo_files
 from emnist_io.emnist.download import download
-from emnist_io.loading import order
+from emnist_io.loading.sampling import order
 from emnist_io.schema.choices import NoLabels, UnknownScale
 from emnist_io.schema.schema import are_numbers
 from emnist_io.storage.atomic import atomic_file, one_at_a_time

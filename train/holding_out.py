@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Subset
 
-from emnist_io.datasets.copies import fingerprints
-from emnist_io.datasets.images import ImageDataset
-from emnist_io.loading import order
+from emnist_io.datasets.files.duplicates import fingerprints
+from emnist_io.datasets.files.images import ImageDataset
+from emnist_io.loading.sampling import order
 
 _BY_CHANCE = 0.01  # Public datasets have a few images in both parts. A larger share is more likely a mistake.
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from emnist_io import open_dataset
-from emnist_io.datasets.images import ImageDataset
-from emnist_io.datasets.inspecting import schema_of
-from emnist_io.datasets.unused import beside_the_fields
+from emnist_io.datasets.adapters.queries import schema_of
+from emnist_io.datasets.files.images import ImageDataset
+from emnist_io.datasets.files.unused_fields import beside_the_fields
 from emnist_io.schema import names
 
 _WORDS = {"usage", "split", "subset", "partition"}

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from emnist_io import DataWarning, Loader, open_dataset
-from emnist_io.loading.blocks import WINDOW_MB
+from emnist_io.loading.sampling.block_sizes import WINDOW_MB
 
 from ..harness import CORES, Run, drain, megabytes_and_rate, race, with_each
 from ..page_cache import small_page_cache

@@ -18,7 +18,7 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from emnist_io import Loader, open_dataset
-from emnist_io.storage import guarded
+from emnist_io.storage import safe_mmap
 
 from ..harness import CORES, Run, Start, drain, race, with_each
 from ..peers import dali, readers
@@ -34,13 +34,14 @@ Reader = Callable[[Stores, int, int], readers.Epoch]
 def ours(
     way: str, stores: Stores, batch_size: int, workers: int, shuffle: bool | str = True, **options: Any
 ) -> readers.Epoch:
-    data = open_dataset(stores.path(way), **{"cache": "none", "dtype": torch.uint8} | options)
+    options = {"cache": "none", "dtype": torch.uint8, **options}
+    data = open_dataset(stores.path(way), **options)
     return Loader(data, batch_size, shuffle).__iter__
 
 
 def _unmapped(stores: Stores, batch_size: int, workers: int) -> readers.Epoch:
     """As on a system where the guard of a mapping cannot be set up."""
-    mock.patch.object(guarded, "guard", lambda: None).start()
+    mock.patch.object(safe_mmap, "guard", lambda: None).start()
     return ours("hdf5", stores, batch_size, workers)
 
 

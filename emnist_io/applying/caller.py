@@ -12,10 +12,10 @@ import torch
 from ..base.errors import FunctionError
 from ..storage.buffers import Buffers
 from ..table.field import storable
+from .copy_on_write import lazy_copy
 from .functions import Function
 from .results import Output, Result
 from .returned import Key, as_tensor, rows_of_stack, values_in
-from .sharing import lazy_copy
 
 Stack = torch.Tensor | np.ndarray  # as the function asked for it
 Computed = list[tuple[int, dict[Key, Any]]]  # for each stack, its number of frames and the function's values

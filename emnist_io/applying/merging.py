@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import distributed
 
-from ..loading import cuda as cudas
+from ..loading.device import cuda as cudas
 from ..schema.frames import open_stack
 from ..schema.scans import Shape
 from .functions import Reduce

@@ -15,16 +15,16 @@ from ..base.choices import COMPRESSIONS
 from ..base.errors import DataError, check_choice
 from ..base.progress import progress_bar
 from ..base.resources import process_group
-from ..datasets.frames import FrameDataset, scan_hint
+from ..datasets.adapters.queries import opened_in, refuse_path
+from ..datasets.files.frames import FrameDataset, scan_hint
 from ..datasets.indices import as_indices
-from ..datasets.inspecting import opened_in, refuse_path
-from ..loading import cuda as cudas
+from ..loading.device import cuda as cudas
 from ..schema.scans import Shape
 from ..storage.atomic import refuse_existing, resolved
 from ..storage.buffers import let_malloc_keep_large_blocks
 from ..storage.paths import PathLike
-from .blocks import block_frames, example_of, read_blocks
 from .caller import Caller
+from .frame_blocks import block_frames, example_of, read_blocks
 from .functions import Function
 from .merging import Share, array_name, join_files, merged, moved, on_the_scan, together
 from .results import Reduced, Result, Rows

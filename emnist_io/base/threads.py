@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from .teams import work_alone
+from .openmp import work_alone
 
 T = TypeVar("T")
 R = TypeVar("R")

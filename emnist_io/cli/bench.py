@@ -19,8 +19,8 @@ from ..base.choices import BENCH_FORMATS
 from ..base.errors import DataError
 from ..charts import bar_chart, write_png
 from ..conversion import convert
-from ..datasets.inspecting import pipeline_of, schema_of
-from ..datasets.opening import open_as_found
+from ..datasets.adapters.queries import pipeline_of, schema_of
+from ..datasets.files.open_dataset import open_as_found
 from ..storage.atomic import write_json
 from ..storage.remote.names import shown
 from ..table.cached import is_cached

@@ -12,8 +12,8 @@ from ..storage.remote.access import accessing
 from ..storage.remote.names import is_url
 from . import bench, verify
 from .console import say
-from .look import inspect
-from .showing import show
+from .inspect_command import inspect
+from .show_command import show
 from .source import open_images
 
 

@@ -8,7 +8,7 @@ from ..formats import files, hdf5, idx
 from ..formats.registry import FORMATS, common_format, containers_in, format_of
 from ..schema import external
 from ..schema.options import is_external
-from ..storage.finding import file_at, identity
+from ..storage.lookup import file_at, identity
 from ..storage.paths import PathLike, absolute, isdir, isfile
 from ..storage.remote.names import is_url
 

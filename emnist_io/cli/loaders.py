@@ -9,20 +9,20 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from ..base import draws
-from ..codecs.pictures import Look
+from ..base import rng
+from ..codecs.image_decoder import Look
 from ..codecs.suffixes import image_suffixes
-from ..datasets.inspecting import ours_under, pipeline_of, schema_of
+from ..datasets.adapters.queries import ours_under, pipeline_of, schema_of
 from ..formats import manifest
-from ..loading.cursor import Cursor
 from ..loading.loader import Loader
-from ..loading.sampler import OrderBatches, order_for
+from ..loading.sampling.cursor import Cursor
+from ..loading.sampling.sampler import OrderBatches, order_for
 from ..storage.paths import isdir
 from ..storage.remote.names import is_url
 from ..table.column import objects
 from ..table.field import IMAGE, LABEL, numpy_dtype
-from ..transforms.few_at_a_time import without_deferring
-from ..transforms.step import Batch, Stage, run
+from ..transforms.engine.large_images import without_deferring
+from ..transforms.engine.step import Batch, Stage, run
 
 
 def our_shards(path: str) -> list[str] | None:
@@ -68,7 +68,7 @@ class _WebDataset:
         for batch in self._batches:
             images, labels = zip(*batch, strict=True)
             values = {IMAGE: np.stack(images) if self._stacks else objects(list(images)), LABEL: np.array(labels)}
-            seeds = draws.new_seeds(len(batch)) if self._pipeline.is_random else None
+            seeds = rng.new_seeds(len(batch)) if self._pipeline.is_random else None
             read = Batch(self._pipeline.table, np.arange(len(batch)), seeds, [len(batch)], values=values)
             yield from run(self._stages, read)
 

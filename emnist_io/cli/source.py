@@ -4,10 +4,10 @@ import argparse
 from typing import Any
 
 from ..base.errors import DataError, NotImages
-from ..datasets.frames import FrameDataset
-from ..datasets.images import ImageDataset
-from ..datasets.inspecting import schema_of
-from ..datasets.opening import open_as_found
+from ..datasets.adapters.queries import schema_of
+from ..datasets.files.frames import FrameDataset
+from ..datasets.files.images import ImageDataset
+from ..datasets.files.open_dataset import open_as_found
 from ..formats import tiff
 from ..formats.registry import FORMATS, common_format
 from ..storage.paths import expand, isfile

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ..base.errors import DataError, NotImages
-from ..datasets.frames import FrameDataset
-from ..datasets.inspecting import pipeline_of, schema_of
+from ..datasets.adapters.queries import pipeline_of, schema_of
+from ..datasets.files.frames import FrameDataset
 from ..datasets.pipeline import Pipeline
 from ..formats import hdf5, manifest
 from ..formats.registry import format_of, has_arrays, open_arrays

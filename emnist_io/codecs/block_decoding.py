@@ -4,7 +4,7 @@ import numpy as np
 
 from ..base.compiling import c_function, copy_bytes, kernel, prefetch
 from ..base.linking import link
-from . import CodecError, blocks, lz4
+from . import CodecError, chunk_blocks, lz4
 from .unshuffling import SLACK, unshuffle_bits
 
 # It checks every length and offset in a block against the two sizes that it is given.
@@ -26,9 +26,9 @@ def _lz4_blocks(data: np.ndarray, table: np.ndarray, element: int, scratch: np.n
     for row in range(len(table)):
         start, stored, to, size, mode = table[row, 0], table[row, 1], table[row, 2], table[row, 3], table[row, 4]
         target = np.int64(out.ctypes.data) + to
-        if mode == blocks.COPY:
+        if mode == chunk_blocks.COPY:
             copy_bytes(target, np.int64(data.ctypes.data) + start, size)
-        elif mode == blocks.LZ4:
+        elif mode == chunk_blocks.LZ4:
             if not lz4.decode_block(data, start, start + stored, out, to, size, size):
                 return False
         else:
@@ -44,7 +44,7 @@ def _lz4_blocks(data: np.ndarray, table: np.ndarray, element: int, scratch: np.n
 def _zstd_blocks(data: np.ndarray, table: np.ndarray, element: int, scratch: np.ndarray, out: np.ndarray) -> bool:
     for start, stored, to, size, mode in table:
         source = np.int64(data.ctypes.data) + start
-        if mode == blocks.COPY:
+        if mode == chunk_blocks.COPY:
             copy_bytes(np.int64(out.ctypes.data) + to, source, size)
         elif _zstd(scratch.ctypes.data, size, source, stored) == size:
             unshuffle_bits(scratch[0], element, scratch[1], out[to : to + size])
@@ -60,7 +60,7 @@ def _zstd_blocks_in_python(
 
     for start, stored, to, size, mode in table.tolist():
         source, target = data[start : start + stored], out[to : to + size]
-        if mode == blocks.COPY:
+        if mode == chunk_blocks.COPY:
             target[:] = source
         elif len(zstd_decode(source.data, out=scratch[0, :size].data)) == size:
             unshuffle_bits(scratch[0], element, scratch[1], target)
@@ -71,7 +71,7 @@ def _zstd_blocks_in_python(
 
 def decode(data: np.ndarray, element: int, is_zstd: bool, out: np.ndarray) -> None:
     """Fill ``out`` from one chunk. ``element`` is the size of a shuffled element, or 0 for the LZ4 filter."""
-    table = blocks.walk(data, len(out), element)
+    table = chunk_blocks.walk(data, len(out), element)
     scratch = _scratch(int(table[:, 3].max(initial=0)) if element else 0)
     decoder = _lz4_blocks if not is_zstd else _zstd_blocks if is_linked() else _zstd_blocks_in_python
     if not decoder(data, table, element, scratch, out):
@@ -84,7 +84,7 @@ def _each_by_lz4(
 ) -> bool:
     for index in range(len(spans)):
         chunk = data[spans[index, 0] : spans[index, 1]]
-        rows = blocks.walk_usual(chunk, out.shape[1], element, table)
+        rows = chunk_blocks.walk_usual(chunk, out.shape[1], element, table)
         if rows < 0 or not _lz4_blocks(chunk, table[:rows], element, scratch, out[index]):
             return False
     return True
@@ -96,7 +96,7 @@ def _each_by_zstd(
 ) -> bool:
     for index in range(len(spans)):
         chunk = data[spans[index, 0] : spans[index, 1]]
-        rows = blocks.walk_usual(chunk, out.shape[1], element, table)
+        rows = chunk_blocks.walk_usual(chunk, out.shape[1], element, table)
         if rows < 0 or not _zstd_blocks(chunk, table[:rows], element, scratch, out[index]):
             return False
     return True

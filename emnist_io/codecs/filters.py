@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..storage.checksum import fletcher32, fletcher32_of_each
-from . import CodecError, block_decoding, blocks
+from . import CodecError, block_decoding, chunk_blocks
 from .unshuffling import unshuffle_bytes
 
 _SIMPLE = {1: "gzip", 2: "shuffle", 3: "fletcher32", 32004: "lz4", 32015: "zstd"}
@@ -121,7 +121,7 @@ def block_table(data: np.ndarray, steps: list[Filter], size: int) -> np.ndarray 
     """What the GPU kernel needs to decode this chunk, or None if it cannot. Verifies the checksum."""
     if not kernel_decodes(steps):
         return None
-    return blocks.walk(strip_checksum(data) if len(steps) == 2 else data, size, steps[0].element)
+    return chunk_blocks.walk(strip_checksum(data) if len(steps) == 2 else data, size, steps[0].element)
 
 
 def kernel_decodes(steps: list[Filter]) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from . import blocks
+from . import chunk_blocks
 
 WARP = 32
 _WINDOWS = (8192, 32768)  # bitshuffle's default block, and what any GPU has on chip
@@ -41,12 +41,12 @@ class Launch:
 
     @functools.cached_property
     def window(self) -> int:
-        largest = self.table[self.table[:, 4] != blocks.COPY, 3].max(initial=0)
+        largest = self.table[self.table[:, 4] != chunk_blocks.COPY, 3].max(initial=0)
         return next((window for window in _WINDOWS if largest <= window), 0)
 
     @property
     def scratch_size(self) -> int:
-        return self.out_size if not self.window and (self.table[:, 4] == blocks.LZ4_UNSHUFFLE).any() else 1
+        return self.out_size if not self.window and (self.table[:, 4] == chunk_blocks.LZ4_UNSHUFFLE).any() else 1
 
 
 def _source() -> str:

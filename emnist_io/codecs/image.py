@@ -18,8 +18,8 @@ from PIL import Image, UnidentifiedImageError
 
 from ..base import limits
 from . import CodecError, png, tiff
+from .orientation import Turn
 from .suffixes import pillow_formats
-from .turning import Turn
 
 JPEG_QUALITY = 95
 NPY_MAGIC = b"\x93NUMPY"

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ..datasets.adapters import adapter_for
+from ..datasets.adapters.kinds import adapter_for
 from ..formats.content import Content, block_rows
 from ..table.column import objects, spread
 from ..table.field import IMAGE, LABEL, MASK, Field, common_shape, field_name, numpy_dtype, storable, torch_dtype

@@ -16,15 +16,15 @@ from ..base.errors import DataError, check_choice, data_error
 from ..base.keywords import explains_unknown_arguments, given_keywords
 from ..base.progress import progress_bar
 from ..codecs.image import can_encode
+from ..datasets.adapters.queries import opened_in, pipeline_of, schema_of
 from ..datasets.base import Fields
-from ..datasets.images import ImageDataset, Location
-from ..datasets.inspecting import opened_in, pipeline_of, schema_of
-from ..datasets.opening import open_as_found, raise_questions
-from ..datasets.unused import with_every_field
+from ..datasets.files.images import ImageDataset, Location
+from ..datasets.files.open_dataset import open_as_found, raise_questions
+from ..datasets.files.unused_fields import with_every_field
 from ..formats import arrays
 from ..formats.content import Content
+from ..formats.overwriting import note_as_ours, refuse_foreign
 from ..formats.registry import FORMATS, Format
-from ..formats.replacing import note_as_ours, refuse_foreign
 from ..schema.choices import NoLabels, UnnamedLabels
 from ..storage.atomic import atomic_file, atomic_folder, refuse_existing, refuse_url
 from ..storage.paths import PathLike

@@ -8,7 +8,7 @@ import numpy as np
 from ..base import resources
 from ..base.errors import DataError
 from ..base.threads import ordered_map
-from ..codecs.pictures import orientation
+from ..codecs.image_decoder import orientation
 from ..datasets.packing import finished
 from ..datasets.pipeline import Pipeline
 from ..formats.content import Content, block_rows
@@ -16,8 +16,8 @@ from ..formats.encoding import COPIED
 from ..schema.schema import Schema
 from ..table.column import Column, objects, spread
 from ..table.field import IMAGE, INDEX, LABEL, MASK, ROLES, SIZE, field_name, numpy_dtype, own_name, torch_dtype
-from ..transforms.casting import Cast
-from ..transforms.images import Images
+from ..transforms.engine.casting import Cast
+from ..transforms.ops.images import Images
 from .any_dataset import Widened
 
 _PICTURES_AT_ONCE = 64

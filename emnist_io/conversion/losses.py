@@ -6,13 +6,13 @@ from typing import Any
 
 from torch.utils.data import ConcatDataset
 
-from ..datasets.images import ImageDataset
-from ..datasets.inspecting import opened_in, schema_of
+from ..datasets.adapters.queries import opened_in, schema_of
+from ..datasets.files.images import ImageDataset
+from ..datasets.files.unused_fields import first_omission
 from ..datasets.pipeline import Pipeline
-from ..datasets.unused import first_omission
 from ..formats.content import Content
 from ..schema.schema import are_numbers
-from ..transforms.left_behind import field_on_image
+from ..transforms.engine.extra_fields import field_on_image
 from .content import is_any_turned
 
 WITHOUT = 'pass fields=("image", "label") (--fields image,label)'

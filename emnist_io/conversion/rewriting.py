@@ -10,14 +10,14 @@ from PIL import Image
 
 from ..base import resources
 from ..base.threads import ordered_map
-from ..codecs import CodecError, image, pictures
+from ..codecs import CodecError, image, image_decoder
 from ..formats.content import Content
 from ..table.column import objects
+from ..table.encoded_images import Picture
 from ..table.field import IMAGE, MASK, Field
 from ..table.members import fault
-from ..table.pictures import Picture
 from ..transforms import Resize
-from ..transforms.decoding import shrunk
+from ..transforms.engine.decoding import shrunk
 
 
 def _size_for(side: int | None, height: Any, width: Any) -> tuple[Any, Any]:
@@ -31,10 +31,10 @@ def _size_for(side: int | None, height: Any, width: Any) -> tuple[Any, Any]:
 def _encoded(picture: Picture, pixels: np.ndarray, encoding: str) -> bytes:
     """Pixels that were not turned keep their picture's orientation tag, so that exif=True still works on the copy."""
     values, data = pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0), picture.data.data
-    if picture.source.look.exif or (orientation := pictures.orientation(data)) == 1:
+    if picture.source.look.exif or (orientation := image_decoder.orientation(data)) == 1:
         return image.encode(values, encoding)
     stream, tags = io.BytesIO(), Image.Exif()
-    tags[pictures.ORIENTATION] = orientation
+    tags[image_decoder.ORIENTATION] = orientation
     Image.fromarray(values).save(stream, encoding, exif=tags, quality=image.JPEG_QUALITY)
     return stream.getvalue()
 

@@ -11,13 +11,13 @@ from torch.utils.data import Dataset
 from ..base.snapshot import Snapshot
 from ..table.cached import cached
 from ..table.field import IMAGE, LABEL, ROLES, SIZE, Field, listing
-from ..transforms.padding import with_sizes
-from ..transforms.reading import add_to_snapshots
-from ..transforms.step import Step
-from .filling import fill_caches
+from ..transforms.adapters.from_torchvision import add_to_snapshots
+from ..transforms.engine.padding import with_sizes
+from ..transforms.engine.step import Step
 from .indices import as_one_index
 from .packing import Packing, names_in
 from .pipeline import Pipeline
+from .preloading import fill_caches
 from .transforming import transformed
 
 if TYPE_CHECKING:  # A loader of tensors imports no schema.

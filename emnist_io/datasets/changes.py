@@ -18,11 +18,11 @@ from ..base.snapshot import Entries, Snapshot, entries_of
 from ..table.column import Column, InMemory, Wrapper
 from ..table.field import LABEL
 from ..table.labels import changeable_arrays
-from ..transforms.reading import add_to_snapshots
-from . import torchvision_datasets
+from ..transforms.adapters.from_torchvision import add_to_snapshots
+from .adapters import torchvision_datasets
+from .adapters.queries import parts_of
 from .base import PipelineDataset
 from .indices import rows_of_subset
-from .inspecting import parts_of
 
 RowCheck = Callable[[np.ndarray], bool]  # whether any of these samples has changed
 

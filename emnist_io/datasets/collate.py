@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
-from ..transforms.step import Batch
+from ..transforms.engine.step import Batch
 
 
 class Packs(Protocol):

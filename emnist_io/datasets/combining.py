@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..base import draws
+from ..base import rng
 from ..base.tensors import as_array
 from ..table.column import Chosen, Column, InMemory, Wrapper
 from ..table.field import ANYTHING, Field, torch_dtype
 from ..table.joined import joined
 from ..table.table import Table, Typed, typed
-from ..transforms.images import Images
-from ..transforms.per_sample import with_custom_code_together
-from ..transforms.stacking import rejoin
-from ..transforms.step import Batch, Fields, Line, Scaling, Step, lines_of, run
+from ..transforms.engine.per_sample import with_custom_code_together
+from ..transforms.engine.stacking import rejoin
+from ..transforms.engine.step import Batch, Fields, Line, Scaling, Step, lines_of, run
+from ..transforms.ops.images import Images
 from .packing import Packing, names_in, renamed
 from .pipeline import Pipeline
 
@@ -194,7 +194,7 @@ class InPart(Step):
         assert batch.table is not None
         seeds = batch.seeds
         if seeds is not None:  # Each part has draws of its own.
-            seeds = draws.varied(seeds, zlib.crc32(self.prefix.rstrip("/").encode()) << 31)
+            seeds = rng.varied(seeds, zlib.crc32(self.prefix.rstrip("/").encode()) << 31)
         table = replace(batch.table, columns=self.inside(batch.table.columns))
         part = self.step(replace(batch, table=table, seeds=seeds, values=self.inside(batch.values)))
         batch.values = self._with(batch.values, part.values)

@@ -14,9 +14,9 @@ from ..base import timing
 from ..base.errors import DataError
 from ..base.tensors import as_tensor
 from ..table.field import ANYTHING, IMAGE, INDEX, LABEL, MASK, Field, numpy_dtype, role_of, torch_dtype
-from ..transforms.images import Images
-from ..transforms.stacking import as_images
-from ..transforms.step import Batch, Fields
+from ..transforms.engine.stacking import as_images
+from ..transforms.engine.step import Batch, Fields
+from ..transforms.ops.images import Images
 from .collate import with_listed
 
 # A sample, with a field's name in each value's place. A list holds the views of one image.

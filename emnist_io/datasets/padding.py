@@ -10,8 +10,8 @@ from typing import Any
 from torch.utils.data import default_collate
 
 from ..table.field import IMAGE, MASK, role_of
-from ..transforms.padding import PadToLargest, padded
-from ..transforms.step import Step, all_steps, output_of
+from ..transforms.engine.padding import PadToLargest, padded
+from ..transforms.engine.step import Step, all_steps, output_of
 from .collate import with_listed
 from .pipeline import Pipeline
 from .whole_sample import WholeSample

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..base import draws, resources
+from ..base import resources, rng
 from ..base.tensors import as_tensor
 from ..table.column import LARGE_READ_BYTES
 from ..table.table import Table
-from ..transforms.step import Batch, Fields, Stage, Step, output_of, run
+from ..transforms.engine.step import Batch, Fields, Stage, Step, output_of, run
 from .collate import Stacked
 from .indices import as_indices, as_one_index
 from .packing import Packer, Packing, finished
-from .reading import MakeLoad, Read, load_of
+from .read_step import MakeLoad, Read, load_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,9 +107,9 @@ class Pipeline:
     def compute(self, index: Any, seed: np.uint64 | None = None) -> Batch:
         """Reads some samples and runs their steps, on this thread. Without a seed, the draws come from torch."""
         indices = as_indices(index, self.table.count)  # The kernels check no bounds.
-        seeds = None if seed is None else draws.varied(np.full(len(indices), seed), np.arange(len(indices)))
+        seeds = None if seed is None else rng.varied(np.full(len(indices), seed), np.arange(len(indices)))
         if seeds is None and self.is_random:
-            seeds = draws.new_seeds(len(indices))
+            seeds = rng.new_seeds(len(indices))
         is_large = len(indices) > 1 and len(indices) * self.row_bytes >= LARGE_READ_BYTES
         batch = Batch(self.table, indices, seeds, [len(indices)], threads=resources.cores() if is_large else 0)
         if len(indices):

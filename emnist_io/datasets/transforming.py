@@ -6,14 +6,14 @@ from typing import Any
 import torch
 
 from ..table.field import IMAGE, LABEL, SIZE
-from ..transforms import left_behind
-from ..transforms.casting import Cast
-from ..transforms.libraries import is_v2, moves_pixels
-from ..transforms.padding import with_sizes
-from ..transforms.planning import plan_transform, plan_whole_sample, takes_image_and_mask
-from ..transforms.step import Step, all_steps
-from ..transforms.user_code import TargetTransform
-from ..transforms.views import Fork, name_in
+from ..transforms.adapters.libraries import is_v2, moves_pixels
+from ..transforms.engine import extra_fields
+from ..transforms.engine.casting import Cast
+from ..transforms.engine.custom_code import TargetTransform
+from ..transforms.engine.padding import with_sizes
+from ..transforms.engine.planning import plan_transform, plan_whole_sample, takes_image_and_mask
+from ..transforms.engine.step import Step, all_steps
+from ..transforms.engine.views import Fork, name_in
 from .packing import Packing, places_in, renamed
 from .pipeline import Pipeline
 from .whole_sample import WholeSample
@@ -32,8 +32,8 @@ def _dtype_of_images(bare: Pipeline) -> torch.dtype:
 
 def _with_whole_sample(bare: Pipeline, function: Any) -> Pipeline:
     if is_v2(function) and IMAGE in bare.fields and moves_pixels(function) is not False:
-        if left := left_behind.field_on_image(bare.table, aliases_of(bare)):
-            left_behind.refuse_without_field(function, left)
+        if left := extra_fields.field_on_image(bare.table, aliases_of(bare)):
+            extra_fields.refuse_without_field(function, left)
     step = WholeSample(function, bare.packer, _dtype_of_images(bare))
     table, steps = plan_whole_sample(bare.table, step)
     return Pipeline(table, tuple(steps), step.result)

@@ -11,11 +11,11 @@ from PIL import Image
 from ..base import timing
 from ..base.tensors import as_tensor
 from ..table.field import IMAGE, MASK, SIZE
-from ..transforms.casting import without_pil
-from ..transforms.libraries import is_v2, name_of, tv_tensors
-from ..transforms.padding import NoteSize, size_of
-from ..transforms.step import Batch, Fields, Line, Step
-from ..transforms.user_code import add_note, images_with_metadata
+from ..transforms.adapters.libraries import is_v2, name_of, tv_tensors
+from ..transforms.engine.casting import without_pil
+from ..transforms.engine.custom_code import add_note, images_with_metadata
+from ..transforms.engine.padding import NoteSize, size_of
+from ..transforms.engine.step import Batch, Fields, Line, Step
 from .collate import with_listed
 from .packing import Packer, pack, places_in
 

@@ -14,9 +14,9 @@ from pathlib import Path
 from ..base import limits, resources
 from ..base.errors import DataError, DataWarning, data_error
 from ..conversion import convert
-from ..datasets.images import EmnistCSVDataset, EmnistHDF5Dataset
+from ..datasets.files.images import EmnistCSVDataset, EmnistHDF5Dataset
 from ..storage.atomic import one_at_a_time
-from ..storage.finding import head
+from ..storage.lookup import head
 from . import splits
 
 _DATASET = "crawford/emnist"

@@ -8,7 +8,7 @@ import torch
 
 from ..base import timing
 from ..base.errors import data_error
-from ..storage.recent import Recent
+from ..storage.chunk_cache import Recent
 from ..storage.store import groups
 from ..table.column import Column, UsersArray
 from ..table.field import storable

@@ -12,8 +12,8 @@ import numpy as np
 from ..base import limits
 from ..base.errors import data_error
 from ..storage.files import File
-from ..storage.finding import file_at
 from ..storage.inflate import check_inflation, is_gzip, peek, sequential
+from ..storage.lookup import file_at
 from ..storage.paths import isfile
 from ..table.column import SLAB_BYTES, Column, InMemory
 from ..table.file_rows import contiguous

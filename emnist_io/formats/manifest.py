@@ -10,7 +10,7 @@ from typing import Any
 from ..base import limits
 from ..base.errors import DataError, check_version, data_error
 from ..storage.checksum import crc32
-from ..storage.finding import file_at, head
+from ..storage.lookup import file_at, head
 from ..storage.paths import expect, getsize, isfile, listdir, subfolders
 from ..storage.remote.names import is_url
 from .content import Content, Description

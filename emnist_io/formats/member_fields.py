@@ -10,12 +10,12 @@ import numpy as np
 
 from ..base import limits
 from ..base.errors import DataError, data_error
-from ..codecs import CodecError, image, pictures, values
+from ..codecs import CodecError, image, image_decoder, values
 from ..codecs.suffixes import image_suffixes
 from ..table.column import Column, InMemory, spread
+from ..table.encoded_images import EncodedPictures
 from ..table.field import Field, common_shape, torch_dtype
 from ..table.members import DecodedMembers, ListedMembers, Members, fault
-from ..table.pictures import EncodedPictures
 from ..table.table import Typed, typed
 from .listing import Array, OwnFields
 
@@ -39,7 +39,7 @@ def _each(members: Members, rows: np.ndarray) -> list[memoryview]:
 
 
 def _header(data: memoryview) -> object:
-    return image.npy_header(data) if image.encoding_of(data) == "npy" else pictures.header(data)
+    return image.npy_header(data) if image.encoding_of(data) == "npy" else image_decoder.header(data)
 
 
 def arrays_in(members: Members, examples: np.ndarray, colours: bool = False) -> Typed:

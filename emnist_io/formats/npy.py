@@ -9,7 +9,7 @@ import numpy as np
 from ..base import limits
 from ..base.errors import data_error
 from ..codecs import CodecError, image
-from ..storage.finding import file_at, head
+from ..storage.lookup import file_at, head
 from ..table.column import Column, InMemory, objects
 from ..table.field import Field, torch_dtype
 from ..table.file_rows import column_major, contiguous

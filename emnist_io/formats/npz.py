@@ -13,9 +13,9 @@ from ..base.errors import DataError, data_error
 from ..codecs.image import NpyHeader
 from ..storage.checksum import crc32
 from ..storage.files import File
-from ..storage.finding import file_at
 from ..storage.inflate import check_inflation
-from ..storage.opening import open_store
+from ..storage.lookup import file_at
+from ..storage.store_choice import open_store
 from ..table.column import SLAB_BYTES, Column
 from ..table.field import Field
 from ..table.file_rows import contiguous

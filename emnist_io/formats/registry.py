@@ -11,12 +11,12 @@ from ..base.choices import COMPRESSIONS, ENCODINGS
 from ..base.errors import data_error
 from ..codecs import image
 from ..codecs.suffixes import is_image_name
-from ..storage.finding import file_at
 from ..storage.inflate import peek
-from ..storage.opening import fetch_starts
+from ..storage.lookup import file_at
 from ..storage.paths import isdir, listdir
+from ..storage.store_choice import fetch_starts
 from ..table.column import Column
-from . import arrays, csv, files, hdf5, idx, manifest, npy, npz, parquet, tar, tiff, unread
+from . import arrays, csv, files, hdf5, idx, manifest, npy, npz, parquet, tar, tiff, unsupported
 from .content import Content
 from .csv.lines import TextFile
 from .listing import ArrayFile
@@ -141,7 +141,7 @@ def _format_of_file(path: str) -> str:
     name = next(name for name, format in FORMATS.items() if format.recognises(path, start))
     if name != "csv":
         return name
-    unread.refuse_file(path, start)
+    unsupported.refuse_file(path, start)
     if b"," not in start[:200] and not start.lstrip().startswith(b"<"):
         if tar.is_shard_name(path):
             return "tar"
@@ -157,7 +157,7 @@ def format_of(path: str) -> str:
         return "files" if FORMATS[name].may_be_a_sample else name
     if ours := manifest.read(path):
         return manifest.kind_of(ours)
-    unread.refuse_store(path, names := listdir(path))
+    unsupported.refuse_store(path, names := listdir(path))
     if any(map(tar.is_shard_name, names)):
         return "tar"
     return next(map(_format_by_suffix, containers_in(path)), "files")

@@ -11,9 +11,9 @@ from ..base.errors import Undecodable, data_error
 from ..base.threads import ProcessLocal
 from ..codecs import CodecError, image, tiff
 from ..storage.files import File
-from ..storage.finding import file_at
-from ..storage.opening import open_store
+from ..storage.lookup import file_at
 from ..storage.store import Ranges
+from ..storage.store_choice import open_store
 from ..table.column import Column
 from ..table.file_rows import FileRows, contiguous
 from ..table.table import typed

@@ -6,17 +6,17 @@ from typing import Any
 
 from lightning.pytorch import LightningDataModule
 
+from ..datasets.adapters.queries import transform_of, with_transform
 from ..datasets.base import Transform
-from ..datasets.inspecting import transform_of, with_transform
-from ..datasets.opening import open_as_found, open_dataset, raise_questions
-from ..datasets.pairing import check_scales, with_classes_of
-from ..datasets.training_classes import UnlikeTraining
+from ..datasets.files.evaluation_data import check_scales, with_classes_of
+from ..datasets.files.open_dataset import open_as_found, open_dataset, raise_questions
+from ..datasets.files.training_classes import UnlikeTraining
 from ..emnist import splits
 from ..emnist.download import download
 from ..loading.loader import Loader
-from ..loading.sampler import Order
-from ..loading.torch_samplers import draw_seed
-from ..transforms.planning import may_normalise, normalises, only_augments
+from ..loading.sampling.sampler import Order
+from ..loading.sampling.torch_samplers import draw_seed
+from ..transforms.engine.planning import may_normalise, normalises, only_augments
 
 
 def _open_for_evaluation(path: Any) -> Any:

@@ -10,9 +10,9 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch.utils.data import IterableDataset
 
-from ..loading.executor import STAGES
+from ..loading.execution.executor import STAGES
 from ..loading.loader import Loader, traits_of
-from ..storage import traffic
+from ..storage import store
 from ..storage.atomic import write_json
 from ..storage.paths import PathLike
 from . import verdict
@@ -147,7 +147,7 @@ class ThroughputProfiler(Callback):
         return {name: sum(each[f"{name}_seconds"] for each in stats) for name in (*STAGES, "batch_transform")}
 
     def _resume_clock(self) -> None:
-        self._paused, self._since, self._traffic_since = False, perf_counter(), traffic.so_far()
+        self._paused, self._since, self._traffic_since = False, perf_counter(), store.so_far()
         if self._gpu:
             self._gpu.step_ends()
 
@@ -156,7 +156,7 @@ class ThroughputProfiler(Callback):
             torch.cuda.synchronize()
         self._span.seconds += (perf_counter() - self._since) * (not self._paused)
         if not self._paused and self._span is self._steady:  # The first steps read code from the disk too.
-            self._traffic += Counter(traffic.so_far()) - Counter(self._traffic_since)
+            self._traffic += Counter(store.so_far()) - Counter(self._traffic_since)
         self._paused = True
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..base import draws
-from ..datasets.inspecting import bare_pipeline_in, gives_views, place_of_images
+from ..base import rng
+from ..datasets.adapters.queries import bare_pipeline_in, gives_views, place_of_images
 from ..datasets.transforming import aliases_of
 from ..table.field import IMAGE
-from ..transforms.containers import call_in_order
-from ..transforms.left_behind import check_batch_transform
-from ..transforms.libraries import in_order, is_ours
-from .order import derive_seed
-from .tasks import Task
+from ..transforms.adapters.libraries import in_order, is_ours
+from ..transforms.engine.extra_fields import check_batch_transform
+from ..transforms.ops.containers import call_in_order
+from .execution.tasks import Task
+from .sampling.order import derive_seed
 
 
 def check_for(dataset: Any, function: Callable[..., Any], own_layout: bool) -> None:
@@ -54,9 +54,7 @@ class BatchTransform:
         if not self.takes_seed:
             return self._function(images)
         count = len(images) if isinstance(images, torch.Tensor) and images.ndim > 3 else 1
-        seeds = draws.seeds_at(
-            derive_seed(*task.draws, "batch_transform", *view), task.starts[number] + np.arange(count)
-        )
+        seeds = rng.seeds_at(derive_seed(*task.draws, "batch_transform", *view), task.starts[number] + np.arange(count))
         return call_in_order(self._parts, images, seeds)
 
     def _on_field(self, field: Any, task: Task, number: int) -> Any:

@@ -5,8 +5,8 @@ import sys
 from typing import Any
 
 from ..base.resources import process_group
-from .sampler import Order
-from .state import at_next_epoch
+from .sampling.sampler import Order
+from .sampling.state import at_next_epoch
 
 _FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
 

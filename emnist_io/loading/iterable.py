@@ -9,12 +9,12 @@ import torch
 from torch.utils.data import DataLoader
 
 from ..base.resources import process_group
-from ..transforms.step import run
-from .nested import leaves_of
-from .sampling import copy_of_generator
-from .tasks import Task
-from .torch_samplers import draw_seed
-from .transfer import transfer_to
+from ..transforms.engine.step import run
+from .device.nested import leaves_of
+from .device.transfer import transfer_to
+from .execution.tasks import Task
+from .sampling.passes import copy_of_generator
+from .sampling.torch_samplers import draw_seed
 
 
 def _size_of(batch: Any, batch_size: int | None) -> int:

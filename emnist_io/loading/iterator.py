@@ -13,15 +13,15 @@ from torch.compiler import is_compiling
 from ..base import timing
 from ..base.errors import DataWarning
 from ..base.resources import process_group
-from .ahead import warn_of_scattered_reads
 from .batch_transforms import BatchTransform
-from .cursor import Cursor
-from .fetcher import Fetcher
-from .index_batches import AskedBatches
+from .execution.fetcher import Fetcher
+from .execution.prefetch import warn_of_scattered_reads
+from .execution.skipping import Thinned
+from .execution.workers import WorkerPool
 from .prepared import Options, Prepared
-from .processes import WorkerPool
-from .sampling import Samplers, Sampling
-from .skipping import Thinned
+from .sampling.cursor import Cursor
+from .sampling.index_batches import AskedBatches
+from .sampling.passes import Samplers, Sampling
 
 
 @dataclass

@@ -13,31 +13,31 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, de
 from ..base.errors import DataWarning, check_choice
 from ..base.interrupts import keep_interrupts
 from ..base.resources import process_group
-from ..datasets.inspecting import refuse_path
+from ..datasets.adapters.queries import refuse_path
 from ..datasets.pipeline import Pipeline
 from ..table.cached import cached_rows
 from . import arguments
-from . import cuda as cudas
-from . import state as states
-from .ahead import LARGE_ROW
 from .backends.kernel_decoding import DECODES, with_kernel
 from .batch_transforms import BatchTransform, check_for
-from .blocks import WINDOW_MB
-from .chunked import warn_of_chunks
-from .collating import StockCollate, given_collate
-from .cursor import Cursor
-from .dispatch import WorkerOptions
-from .executor import STAGES
-from .explaining import explanation
+from .collate import StockCollate, given_collate
+from .device import cuda as cudas
+from .device.transfer import Transfer
+from .execution.executor import STAGES
+from .execution.prefetch import LARGE_ROW
+from .execution.runners import Backend, Recipe
+from .execution.worker_options import WorkerOptions
+from .explain import explanation
 from .frameworks import mend_lightning, refuse_second_split
 from .iterable import IterableIterator
 from .iterator import Context, LoaderIterator, Pass
 from .prepared import Options, Prepared
-from .runners import Backend, Recipe
-from .sampler import Order, OrderBatches, order_for, sampler_for
-from .sampling import Samplers
+from .sampling import state as states
+from .sampling.block_sizes import WINDOW_MB
+from .sampling.chunks import warn_of_chunks
+from .sampling.cursor import Cursor
+from .sampling.passes import Samplers
+from .sampling.sampler import Order, OrderBatches, order_for, sampler_for
 from .traits import Traits, traits_from
-from .transfer import Transfer
 
 T_co = TypeVar("T_co", covariant=True)
 

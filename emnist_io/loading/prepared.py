@@ -8,15 +8,15 @@ from typing import Any
 import torch
 
 from ..base import resources
+from ..datasets.adapters.queries import pipeline_of
 from ..datasets.changes import DatasetSnapshot
-from ..datasets.inspecting import pipeline_of
 from ..datasets.pipeline import Pipeline
 from ..table.table import Table
-from .dispatch import WorkerOptions
-from .flight import default_threads
-from .identity import identity_of
-from .runners import Backend, Recipe, Runner, batch_runner
-from .transfer import Transfer, transfer_to
+from .device.transfer import Transfer, transfer_to
+from .execution.memory_budget import default_threads
+from .execution.runners import Backend, Recipe, Runner, batch_runner
+from .execution.worker_options import WorkerOptions
+from .sampling.fingerprint import identity_of
 
 # It is given the pipeline, or None if Python must run for each sample, the transfer, decode= and the threads.
 MakeBackend = Callable[[Pipeline | None, Transfer, str, int], Backend | None]

@@ -6,10 +6,10 @@ from typing import Any
 from torch.utils.data import default_collate
 
 from ..base import resources
-from ..datasets.inspecting import why_no_pipeline
+from ..datasets.adapters.queries import why_no_pipeline
 from ..table.cached import is_cached
-from ..transforms.step import Line, lines_of
-from .ahead import LARGE_ROW
+from ..transforms.engine.step import Line, lines_of
+from .execution.prefetch import LARGE_ROW
 from .prepared import Prepared
 
 

@@ -13,12 +13,12 @@ from ..base.errors import data_error
 from ..base.threads import ordered_map
 from ..formats.saved import header as headers
 from ..formats.saved.header import Entry, Header
-from ..loading import cuda as cudas
+from ..loading.device import cuda as cudas
 from ..storage.checked import check_block
 from ..storage.checksum import crc32
-from .blocks import Block, Mover, blocks_of
 from .streams import Input, PathOrStream, path_of, reading, write_all, writing
 from .structure import Description, Flattened, build, layout_name
+from .tensor_blocks import Block, Mover, blocks_of
 
 _MOST_THREADS = 4  # which keeps the blocks in flight under 64 MB
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from ..base.choices import MODES
 from ..base.errors import data_error
-from ..codecs import pictures
-from ..codecs.pictures import Header, Look
+from ..codecs import image_decoder
+from ..codecs.image_decoder import Header, Look
 from ..table.column import Column, InRuns
 from ..table.decoders import Decoding, examples_of
+from ..table.encoded_images import EncodedPictures
 from ..table.joined import joined
-from ..table.pictures import EncodedPictures
 from .axes import layout_of
 from .options import Options
 from .part import Images, Part
@@ -66,7 +66,7 @@ def _look(part: Part, headers: list[Header], options: Options, exif: bool) -> Lo
     written_channels = next(iter(_written_shape(part)), None)
     if written_channels and dtype == np.uint8:  # We copied them from a dataset that had these channels.
         return Look(written_channels, dtype, True, exif)
-    return Look(pictures.common_channels(headers), dtype, False, exif)
+    return Look(image_decoder.common_channels(headers), dtype, False, exif)
 
 
 def _sizes_may_agree(parts: list[Part], options: Options) -> bool:

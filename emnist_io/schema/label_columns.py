@@ -8,8 +8,8 @@ import numpy as np
 
 from ..base.errors import data_error
 from ..formats.csv.lines import OTHER_ENCODING
-from ..formats.tables import Delimited, TextTable
-from ..formats.tables import cells as spelling
+from ..formats.text_tables import Delimited, TextTable
+from ..formats.text_tables import cells as spelling
 from ..table.column import InMemory, objects
 from ..table.table import Typed, typed
 from . import names

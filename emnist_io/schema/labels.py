@@ -11,7 +11,7 @@ import numpy as np
 from ..base.errors import DataError, data_error
 from ..codecs.text import is_number
 from ..emnist import splits
-from ..formats.tables.cells import MISSING
+from ..formats.text_tables.cells import MISSING
 from ..table.table import Typed
 from .arrays.roles import is_one_hot
 from .choices import as_a_field, choice, undecided

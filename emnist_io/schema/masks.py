@@ -7,9 +7,9 @@ import numpy as np
 
 from ..base.errors import data_error
 from ..table.column import Column
+from ..table.encoded_images import TurnedMasks
 from ..table.field import MASK, numpy_dtype
 from ..table.layout import arranged
-from ..table.pictures import TurnedMasks
 from ..table.table import Typed
 from . import external
 from .axes import layout_of

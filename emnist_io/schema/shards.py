@@ -7,7 +7,7 @@ import numpy as np
 
 from ..base.errors import NotImages, data_error
 from ..codecs import suffixes as image_suffixes
-from ..formats import tables
+from ..formats import text_tables
 from ..formats.encoding import suffix_of
 from ..formats.member_fields import extension
 from ..formats.tar import Shards, ShardSet
@@ -120,7 +120,7 @@ def _labelled_by_folder(parts: list[Part], missing: MissingLabels, options: Opti
     """For a packed tree of class folders."""
     catalogs = [part.fields for part in parts if isinstance(part.fields, ScannedCatalog)]
     for suffix in catalogs[0].strays():
-        if f".{suffix}" in tables.SUFFIXES and suffix != "txt":
+        if f".{suffix}" in text_tables.SUFFIXES and suffix != "txt":
             missing = replace(missing, hint=f"It holds a .{suffix} file, which labels= can name once it is unpacked.")
     unlabelled = [replace(parts[0], labels=missing), *parts[1:]]
     if not all(catalog.has_folders for catalog in catalogs):

@@ -17,9 +17,9 @@ from ..base.threads import Once
 from .buffers import as_bytes
 from .checksum import crc32, crc32_of_each
 from .files import File
-from .held import HoldingStore
-from .opening import open_store
+from .prefetch_buffer import HoldingStore
 from .store import Ranges, Store
+from .store_choice import open_store
 
 COPY_AGAIN = "Copy the file again."
 _STEP_BYTES = 4 << 20  # that a thread verifies before another may take over

@@ -14,9 +14,9 @@ import numpy as np
 from ..base import timing
 from ..base.threads import ProcessLocal
 from .buffers import as_bytes
+from .chunk_cache import Recent
 from .files import File
 from .inflate import check_inflation, damaged_gzip
-from .recent import Recent
 from .store import Store
 
 SPAN_BYTES = 4 << 20

@@ -8,7 +8,7 @@ from ..base import limits
 from ..base.errors import DataError, data_error
 from .deflate import GZIP_FAULTS, GzipFile
 from .files import File
-from .finding import head
+from .lookup import head
 
 _MAGIC = b"\x1f\x8b"
 

@@ -8,10 +8,10 @@ import weakref
 import numpy as np
 
 from ..base.compiling import brief_kernel
-from . import guarded
+from . import safe_mmap
 from .buffers import as_bytes
-from .held import Extents
 from .positional import PositionalStore, disk_reads
+from .prefetch_buffer import Extents
 from .store import unreadable
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -84,7 +84,7 @@ class MappedStore(PositionalStore):
 
     def map(self, number: int) -> bool:
         """Whether this file is now mapped. Some file systems cannot map, and a process has only so many mappings."""
-        if guarded.guard() is None:
+        if safe_mmap.guard() is None:
             return False
         with self._lock, self.files[number].opened() as descriptor:
             if not self._bases[number]:
@@ -102,7 +102,7 @@ class MappedStore(PositionalStore):
         copies, numbers = copies_of(bases, self.lengths, (which, offsets, sizes), starts, out)
         unmapped = [number for number in numbers if not bases[number]]
         is_mapped = copies is not None and not self.is_slow(which, offsets) and all(map(self.map, unmapped))
-        if not is_mapped or (guard := guarded.guard()) is None:
+        if not is_mapped or (guard := safe_mmap.guard()) is None:
             return super().read_directly(which, offsets, sizes, out, starts)  # It names a range that does not fit.
         if unmapped:
             copies, _ = copies_of(self._bases, self.lengths, (which, offsets, sizes), starts, out)

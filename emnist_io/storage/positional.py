@@ -15,7 +15,7 @@ from ..base import resources
 from ..base.compiling import c_function, kernel
 from ..base.threads import ordered_map, stop_if_abandoned
 from .buffers import as_bytes
-from .held import PAGE, Extents, HoldingStore, Intent
+from .prefetch_buffer import PAGE, Extents, HoldingStore, Intent
 from .store import groups, unreadable
 
 _pread = c_function("pread", "int64", "int32", "uintp", "int64", "int64")

@@ -1,6 +1,8 @@
 """The contract of a store."""
 
+import resource
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -96,3 +98,15 @@ def groups(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
 
 def unreadable(path: str) -> DataError:
     return data_error(path, None, "the system could not read from the file. Check the disk or the mount.")
+
+
+_counted = Counter[str]()
+
+
+def note_fetched(size: int) -> None:
+    _counted["network"] += size  # Two threads may lose a count, which does no harm.
+
+
+def so_far() -> dict[str, int]:
+    """In bytes. What the page cache had does not count."""
+    return {"disk": 512 * resource.getrusage(resource.RUSAGE_SELF).ru_inblock, "network": _counted["network"]}

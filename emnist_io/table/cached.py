@@ -11,10 +11,10 @@ from ..storage.arena import reserve
 from ..storage.buffers import FRESH, Buffers
 from ..storage.sample_cache import NO_STAMPS, SampleCache
 from ..storage.store import Ranges
-from .cached_pictures import PictureCaches
+from .cached_images import PictureCaches
 from .column import SLAB_BYTES, Column, InMemory, Wrapper, objects
+from .encoded_images import LARGE_PICTURE, DecodedPictures
 from .field import IMAGE, LABEL, Field
-from .pictures import LARGE_PICTURE, DecodedPictures
 from .table import Table
 
 _ENTRY_BYTES = 32  # that the cache needs for a row besides its values, at most

@@ -13,7 +13,7 @@ from ..base import timing
 from ..base.threads import ordered_map
 from ..codecs.pixels import take_rows
 from ..storage.buffers import FRESH, Buffers, as_bytes
-from ..storage.recent import Recent
+from ..storage.chunk_cache import Recent
 from ..storage.sample_cache import NO_STAMPS, SampleCache
 from ..storage.store import Ranges, groups
 

@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.errors import DataError
-from ..codecs import CodecError, pictures
-from ..codecs.pictures import AsPillow, Header, Look
-from ..codecs.turning import Turn
+from ..codecs import CodecError, image_decoder
+from ..codecs.image_decoder import AsPillow, Header, Look
+from ..codecs.orientation import Turn
 from ..storage.small_files import Files
 from .column import spread
+from .encoded_images import EncodedPictures
 from .field import IMAGE, Field, torch_dtype
 from .layout import Layout, arranged
 from .members import DecodedMembers, ListedMembers, fault
-from .pictures import EncodedPictures
 from .table import Table, Typed, typed
 
 
@@ -35,8 +35,8 @@ def examples_of(column: EncodedPictures, exif: bool, look: Look | None = None) -
     for row in column.examples.tolist():
         try:
             data = column.members.fetch(np.array([row]))[0]
-            header = (look or pictures).header(data.data)
-            if exif and Turn.of(pictures.orientation(data.data)).swaps:
+            header = (look or image_decoder).header(data.data)
+            if exif and Turn.of(image_decoder.orientation(data.data)).swaps:
                 header = header._replace(height=header.width, width=header.height)
             examples.append(Example(header, data[:32].copy()))
         except CodecError as error:

@@ -11,10 +11,10 @@ from ..base.compiling import brief_kernel
 from ..base.errors import data_error
 from ..storage.checked import RowSums
 from ..storage.files import File
-from ..storage.held import GAP, HoldingStore
-from ..storage.opening import open_store
+from ..storage.prefetch_buffer import GAP, HoldingStore
 from ..storage.searching import last_at_most
 from ..storage.store import Ranges, Store, groups
+from ..storage.store_choice import open_store
 from .column import Box, Column, InMemory
 
 Check = Callable[[np.ndarray], None]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..base import timing
 from ..base.errors import DataError, Undecodable, data_error
-from ..codecs import CodecError, image, pictures, png
+from ..codecs import CodecError, image, image_decoder, png
 from ..storage.buffers import FRESH, Buffers
 from ..storage.checked import RowSums
 from ..storage.sample_cache import NO_STAMPS
@@ -126,7 +126,7 @@ Decode = Callable[[memoryview], Any]  # must pickle, and raise ``CodecError`` fo
 
 
 def fault(members: Members, index: int, error: CodecError, subject: str = "the image") -> DataError:
-    kind = DataError if isinstance(error, pictures.Unfitting) else Undecodable
+    kind = DataError if isinstance(error, image_decoder.Unfitting) else Undecodable
     return data_error(*members.place(index), f"{subject} {error}.", kind)
 
 
@@ -186,7 +186,7 @@ class DecodedMembers(OfMembers):
     def _unexpected_size(self, member: np.ndarray) -> int:
         """The image's bytes, if its header shows it to be several times as large as the others. Otherwise 0."""
         try:
-            header = pictures.header(member.data)
+            header = image_decoder.header(member.data)
         except CodecError:  # Decoding it gives the error.
             return 0
         growth = header.height * header.width / math.prod(self.shape[:2])

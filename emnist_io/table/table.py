@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ..storage.sample_cache import SampleCache
-from .cached_pictures import PictureCaches
+from .cached_images import PictureCaches
 from .column import Blank, Column, RowNumbers
 from .field import IMAGE, INDEX, KEY, SIZE, Field, torch_dtype
 

@@ -6,16 +6,16 @@ A step can also be called directly, on a PIL image, a ``(C, H, W)`` tensor, or a
 batch gets its own random draws, which then come from torch's global generator.
 """
 
-from .colour import RGB, ColorJitter, Grayscale
-from .containers import Compose, RandomApply, RandomChoice, RandomOrder, Views
-from .conversions import ConvertImageDtype, Normalize, PILToTensor, ToDtype, ToImage, ToTensor
-from .crops import CenterCrop, Pad, RandomCrop, RandomHorizontalFlip, RandomVerticalFlip
-from .distortions import ElasticTransform, RandomPerspective
-from .erasing import RandomErasing
-from .filters import GaussianBlur, GaussianNoise
-from .parameters import InterpolationMode
-from .policies import AutoAugment, AutoAugmentPolicy, RandAugment, TrivialAugmentWide
-from .random_operations import (
+from .ops.color import RGB, ColorJitter, Grayscale
+from .ops.containers import Compose, RandomApply, RandomChoice, RandomOrder, Views
+from .ops.conversions import ConvertImageDtype, Normalize, PILToTensor, ToDtype, ToImage, ToTensor
+from .ops.crops import CenterCrop, Pad, RandomCrop, RandomHorizontalFlip, RandomVerticalFlip
+from .ops.distortions import ElasticTransform, RandomPerspective
+from .ops.erasing import RandomErasing
+from .ops.filters import GaussianBlur, GaussianNoise
+from .ops.parameters import InterpolationMode
+from .ops.policies import AutoAugment, AutoAugmentPolicy, RandAugment, TrivialAugmentWide
+from .ops.random_color import (
     RandomAdjustSharpness,
     RandomAutocontrast,
     RandomEqualize,
@@ -24,9 +24,9 @@ from .random_operations import (
     RandomPosterize,
     RandomSolarize,
 )
-from .random_sizes import RandomResize, RandomShortestSize, ScaleJitter
-from .resizing import RandomResizedCrop, Resize
-from .warps import RandomAffine, RandomRotation
+from .ops.random_sizes import RandomResize, RandomShortestSize, ScaleJitter
+from .ops.resizing import RandomResizedCrop, Resize
+from .ops.warps import RandomAffine, RandomRotation
 
 __all__ = [
     "AutoAugment",

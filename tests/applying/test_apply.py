@@ -9,7 +9,7 @@ import torch
 
 import made
 from emnist_io import FrameDataset, apply, load, open_dataset, per_frame, per_partition, per_stack, per_tile, save
-from emnist_io.datasets.inspecting import pipeline_of
+from emnist_io.datasets.adapters.queries import pipeline_of
 
 FRAMES = np.random.default_rng(0).integers(0, 256, (53, 10, 14), dtype=np.uint8)
 TRUTH = torch.from_numpy(FRAMES)
@@ -17,7 +17,7 @@ TRUTH = torch.from_numpy(FRAMES)
 
 @pytest.fixture(params=[1, 7, 1000], ids=lambda frames: f"blocks of {frames}")
 def frames(request, monkeypatch):
-    monkeypatch.setattr("emnist_io.applying.blocks._BLOCK_BYTES", request.param * 140)
+    monkeypatch.setattr("emnist_io.applying.frame_blocks._BLOCK_BYTES", request.param * 140)
     return FrameDataset(made.h5("a.h5", {**hdf5plugin.Bitshuffle(), "chunks": (1, 10, 14)}, a=FRAMES))
 
 
@@ -204,7 +204,7 @@ def test_frames_that_a_function_keeps_stay_as_they_were(frames):
 
 
 def test_arrays_that_the_last_function_keeps_stay_valid_while_an_earlier_one_holds_a_stack(monkeypatch):
-    monkeypatch.setattr("emnist_io.applying.blocks._BLOCK_BYTES", 1 << 16)
+    monkeypatch.setattr("emnist_io.applying.frame_blocks._BLOCK_BYTES", 1 << 16)
     data, held, kept = open_dataset(made.h5("a.h5", x=np.tile(FRAMES, (40, 1, 1))), labels="none"), {}, []
     keepers = {
         "holds": per_stack(lambda stack: held.update(last=stack) or stack[:, 0, 0, 0], 8),

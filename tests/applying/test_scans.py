@@ -23,7 +23,7 @@ from emnist_io import (
     save,
 )
 from emnist_io.cli import main as emnist_io
-from emnist_io.cli import showing
+from emnist_io.cli import show_command
 from emnist_io.formats.hdf5 import chunks
 
 SCAN = np.random.default_rng(0).poisson(0.3, (5, 7, 12, 10)).astype(np.uint16)
@@ -235,9 +235,9 @@ def test_the_file_has_the_scans_axes_and_may_be_compressed(scan, compression):
 
 
 def test_show_makes_single_counts_visible_and_draws_the_scan(monkeypatch):
-    sparse, figures, write = np.zeros((5, 6, 400, 400), np.uint16), [], showing.write_png
+    sparse, figures, write = np.zeros((5, 6, 400, 400), np.uint16), [], show_command.write_png
     sparse[:, :, 11, 13], sparse[:, :, 300, 300], sparse[:, :, 200] = 1, np.arange(30).reshape(5, 6) + 2, 65535
-    monkeypatch.setattr(showing, "write_png", lambda figure, *more: figures.append(figure) or write(figure, *more))
+    monkeypatch.setattr(show_command, "write_png", lambda figure, *more: figures.append(figure) or write(figure, *more))
     assert emnist_io(["show", written("npy", sparse), "--count", "8"]) == 0 and Image.open("samples.png").width > 800
     first, *_, sums, mean = (axes.images[0].get_array() for axes in figures[0].axes)
     assert np.count_nonzero(first) == 2 and first[first > 0].min() > 0.2

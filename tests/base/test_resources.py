@@ -8,7 +8,7 @@ import torch
 import made
 from emnist_io import convert, open_dataset
 from emnist_io.base import resources
-from emnist_io.datasets.inspecting import pipeline_of
+from emnist_io.datasets.adapters.queries import pipeline_of
 
 
 @pytest.fixture(autouse=True)

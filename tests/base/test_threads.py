@@ -15,7 +15,7 @@ import pytest
 import made
 from emnist_io import Loader, open_dataset
 from emnist_io.base import compiling, threads
-from emnist_io.storage import guarded, recent
+from emnist_io.storage import chunk_cache, safe_mmap
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
 
@@ -54,8 +54,8 @@ def test_a_ctrl_c_anywhere_leaves_no_piece_marked_busy():
             break
     assert step > 8
     for step in itertools.count():
-        pieces = recent.Recent()
-        kept = interrupted(lambda pieces=pieces: pieces.get((3,), np.ones), recent, step)
+        pieces = chunk_cache.Recent()
+        kept = interrupted(lambda pieces=pieces: pieces.get((3,), np.ones), chunk_cache, step)
         assert pieces.get((3,), np.ones).tolist() == [1, 1, 1]
         if kept is None:
             break
@@ -80,13 +80,13 @@ def test_collecting_an_abandoned_iterator_under_a_lock_that_its_threads_need_ret
     def work(number):
         if number:
             waiting.set(), go.wait()
-            with guarded.guard():
+            with safe_mmap.guard():
                 pass
 
     cycle = [threads.ordered_map(work, range(9), 1)]
     cycle.append(cycle)
     next(cycle[0]), waiting.wait()
-    with guarded.guard()._lock:
+    with safe_mmap.guard()._lock:
         go.set()
         del cycle
         assert gc.collect()
@@ -123,7 +123,7 @@ def in_child(function):
 
 
 def test_a_forked_child_can_go_on_with_its_parents_iterator(monkeypatch):
-    monkeypatch.setattr("emnist_io.loading.runners.TASK_BYTES", 1)
+    monkeypatch.setattr("emnist_io.loading.execution.runners.TASK_BYTES", 1)
     batches = iter(Loader(open_dataset(made.numbered("a.h5", 90)), 3, num_workers=2))
     next(batches)
     rest = [list(range(start, start + 3)) for start in range(3, 90, 3)]

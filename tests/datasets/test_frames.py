@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import made
 from emnist_io import DataError, DataWarning, FrameDataset, Loader, open_dataset
-from emnist_io.loading import chunked
-from emnist_io.storage import checksum, recent
+from emnist_io.loading.sampling import chunks as chunked
+from emnist_io.storage import checksum, chunk_cache
 
 pytestmark = pytest.mark.usefixtures("either_store")
 FRAMES = np.random.default_rng(0).poisson(3, (23, 17, 13)).astype(np.int32)
@@ -147,9 +147,9 @@ def test_fletcher32_matches_the_library(data):
 @pytest.fixture
 def compressed(monkeypatch):
     """200 chunks of 20 samples, of which only 40 can be kept at a time."""
-    for module in (recent, chunked):
+    for module in (chunk_cache, chunked):
         monkeypatch.setattr(module, "RECENT_BYTES", 40 * 20 * 36)
-    monkeypatch.setattr("emnist_io.loading.runners.TASK_BYTES", 1)
+    monkeypatch.setattr("emnist_io.loading.execution.runners.TASK_BYTES", 1)
     images = made.glyphs(4000, 6)[0]
     return made.h5("a.h5", {**FILTERS["lz4"], "chunks": (20, 6, 6)}, images=images, labels=np.arange(4000))
 

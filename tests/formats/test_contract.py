@@ -13,7 +13,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset, random_split
 
 import made
 from emnist_io import DataError, EmnistCSVDataset, EmnistHDF5Dataset, Loader, convert, open_dataset
-from emnist_io.datasets.inspecting import pipeline_of
+from emnist_io.datasets.adapters.queries import pipeline_of
 from hints import after_error, holds
 
 IMAGES, LABELS = made.glyphs(700)

@@ -10,7 +10,7 @@ import torch
 
 import made
 from emnist_io import DataError, Loader, open_dataset
-from emnist_io.datasets.inspecting import pipeline_of
+from emnist_io.datasets.adapters.queries import pipeline_of
 from hints import after_error, holds
 
 pa = pytest.importorskip("pyarrow")

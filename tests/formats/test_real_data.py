@@ -10,10 +10,10 @@ from PIL import Image
 
 import made
 from emnist_io import DataError, DataWarning, FrameDataset, Loader, open_dataset
-from emnist_io.datasets.inspecting import pipeline_of
+from emnist_io.datasets.adapters.queries import pipeline_of
 from emnist_io.emnist import splits
 from emnist_io.formats.hdf5.library import datasets
-from loading.test_kernel import runner
+from loading.backends.test_kernel import runner
 
 pytestmark = made.needs_real_data
 EMNIST, FOREIGN, HDF5 = (made.REAL / name for name in ("emnist", "foreign", "hdf5"))

@@ -15,7 +15,7 @@ import made
 from emnist_io import DataError, convert, open_dataset
 from emnist_io.formats.tar import headers, index, writer
 from emnist_io.storage import gzip_ranges
-from emnist_io.storage.finding import file_at
+from emnist_io.storage.lookup import file_at
 
 IMAGES, LABELS = made.glyphs(12, side=8)
 

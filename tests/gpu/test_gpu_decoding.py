@@ -5,7 +5,7 @@ import pytest
 for name in ("hdf5plugin", "imagecodecs", "hypothesis"):
     pytest.importorskip(name)
 
-from loading import test_dali, test_kernel  # noqa: E402
+from loading.backends import test_dali, test_kernel  # noqa: E402
 
 pytestmark = pytest.mark.gpu
 source = test_dali.source

@@ -17,9 +17,12 @@ from emnist_io import transforms as T
 from emnist_io.base import resources
 from emnist_io.codecs import filters
 from emnist_io.lightning import ThroughputProfiler, diagnosis
-from emnist_io.loading import cuda, prepared, runners
+from emnist_io.loading import prepared
+from emnist_io.loading.device import cuda
+from emnist_io.loading.execution import runners
 from emnist_io.loading.traits import Traits
-from emnist_io.storage import positional, traffic
+from emnist_io.storage import positional
+from emnist_io.storage import store as traffic
 from emnist_io.storage.remote.store import RemoteStore
 from recording import Recorder, trainer
 from train.advice import remedies

@@ -15,7 +15,9 @@ from emnist_io import Loader, open_dataset
 from emnist_io import transforms as T
 from emnist_io.codecs import filters
 from emnist_io.lightning import EmnistDataModule, ThroughputProfiler
-from emnist_io.loading import cuda, order, runners
+from emnist_io.loading.device import cuda
+from emnist_io.loading.execution import runners
+from emnist_io.loading.sampling import order
 from emnist_io.storage import mapped
 from recording import Recorder, trainer
 

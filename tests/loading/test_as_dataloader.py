@@ -17,7 +17,8 @@ from torch.utils.data import BatchSampler, DataLoader, IterableDataset, Subset, 
 
 import made
 from emnist_io import EmnistHDF5Dataset, Loader, open_dataset
-from emnist_io.loading import cuda, order
+from emnist_io.loading.device import cuda
+from emnist_io.loading.sampling import order
 from emnist_io.transforms import Compose, RandomRotation
 
 

@@ -11,7 +11,7 @@ import made
 import scripts
 from emnist_io import Loader, open_dataset
 from emnist_io import transforms as T
-from emnist_io.loading import order
+from emnist_io.loading.sampling import order
 
 pytestmark = [
     pytest.mark.filterwarnings(f"ignore:{each}")

@@ -15,8 +15,8 @@ from torch.utils.data import BatchSampler, Subset, TensorDataset
 
 import made
 from emnist_io import DataError, Loader, convert, open_dataset
-from emnist_io.datasets.inspecting import pipeline_of
-from emnist_io.loading import order
+from emnist_io.datasets.adapters.queries import pipeline_of
+from emnist_io.loading.sampling import order
 from emnist_io.storage.buffers import Buffers
 
 
@@ -46,7 +46,7 @@ def test_the_sampler_has_the_epoch_and_seed_of_a_distributed_sampler(data):
 
 def test_images_go_with_their_labels_and_never_change(loader_class, monkeypatch):
     monkeypatch.setattr("emnist_io.storage.buffers._SMALLEST", 1)
-    monkeypatch.setattr("emnist_io.loading.runners.TASK_BYTES", 300)
+    monkeypatch.setattr("emnist_io.loading.execution.runners.TASK_BYTES", 300)
     data = open_dataset(made.numbered("a.h5", 500))
     loader = loader_class(data, 4, True)
     kept = [

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 import made
 from emnist_io import DataError, FrameDataset, Symmetric, Triangular, describe, load, register_kind, save
 from emnist_io.formats.saved import header
-from emnist_io.persist import blocks, kinds
+from emnist_io.persist import kinds, tensor_blocks
 
 
 def saved(obj):
@@ -38,7 +38,7 @@ def bits(tensor):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    for module in (header, blocks):
+    for module in (header, tensor_blocks):
         monkeypatch.setattr(module, "BLOCK_BYTES", 48)
 
 

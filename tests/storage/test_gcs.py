@@ -11,7 +11,7 @@ import pytest
 
 import made
 from emnist_io import DataError, FrameDataset, open_dataset
-from emnist_io.storage.remote import asking, clients
+from emnist_io.storage.remote import clients, retry
 
 IMAGES, LABELS = made.glyphs(6, 8, 3)
 ROWS = np.random.default_rng(0).integers(0, 256, (300, 20_000), np.uint8)
@@ -114,7 +114,7 @@ def test_a_range_costs_one_request_and_a_change_is_noticed(gcs):
 )
 def test_faults(gcs, monkeypatch, fault, error, words, requests):
     monkeypatch.setattr(clients.base, "TIMEOUT", 0.3)
-    monkeypatch.setattr(asking, "TRIES", 2)
+    monkeypatch.setattr(retry, "TRIES", 2)
     gcs.fault = fault
     with pytest.raises(error, match=words):
         FrameDataset("gs://bucket/a.npy", storage_options=gcs.options)

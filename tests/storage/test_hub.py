@@ -11,7 +11,7 @@ import pytest
 
 import made
 from emnist_io import FrameDataset, convert, open_dataset
-from emnist_io.storage.remote import asking
+from emnist_io.storage.remote import retry
 
 IMAGES, LABELS = made.glyphs(40, 20, 3)
 ROWS = np.random.default_rng(0).integers(0, 256, (300, 20_000), np.uint8)
@@ -114,7 +114,7 @@ def test_a_file_is_resolved_once_and_again_when_its_link_has_expired(hub):
 
 
 def test_the_rate_limit_is_waited_out(hub, monkeypatch):
-    pauses, sleep, hub.waits = [], asking.asyncio.sleep, [240]
-    monkeypatch.setattr(asking.asyncio, "sleep", lambda seconds: pauses.append(seconds) or sleep(0))
+    pauses, sleep, hub.waits = [], retry.asyncio.sleep, [240]
+    monkeypatch.setattr(retry.asyncio, "sleep", lambda seconds: pauses.append(seconds) or sleep(0))
     np.save("a.npy", ROWS[:2])
     assert len(FrameDataset("hf://datasets/some/set/a.npy", storage_options=hub.options)) == 2 and pauses == [241]

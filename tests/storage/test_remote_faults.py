@@ -16,7 +16,7 @@ import pytest
 import made
 from emnist_io import DataError, DataWarning, FrameDataset, Loader, convert, describe, load, open_dataset, save
 from emnist_io.cli import main as emnist_io
-from emnist_io.storage.remote import asking, clients
+from emnist_io.storage.remote import clients, retry
 from serving import SECRET, replace_with
 
 ROWS = np.random.default_rng(0).integers(0, 256, (300, 20_000), np.uint8)  # two segments of the cache
@@ -55,11 +55,11 @@ def test_faults_that_pass_are_retried_and_those_that_stay_raise(server, monkeypa
     data = served(server)
     assert np.array_equal(data[:100], ROWS[:100])
     server.fault = lambda request: fault
-    monkeypatch.setattr(asking, "TRIES", 2)
+    monkeypatch.setattr(retry, "TRIES", 2)
     with pytest.raises(DataError, match="a.npy: could not be fetched in 2 tries"):
         epoch(data)
     server.fault = lambda request: None
-    monkeypatch.setattr(asking, "TRIES", 6)
+    monkeypatch.setattr(retry, "TRIES", 6)
     assert np.array_equal(epoch(data), ROWS)
 
 
@@ -70,8 +70,8 @@ def test_the_timeout_that_s3_reports_as_400_is_retried(s3):
 
 
 def test_the_pauses_grow_and_heed_the_server(web, monkeypatch):
-    pauses, sleep = [], asking.asyncio.sleep
-    monkeypatch.setattr(asking.asyncio, "sleep", lambda seconds: pauses.append(seconds) or sleep(0))
+    pauses, sleep = [], retry.asyncio.sleep
+    monkeypatch.setattr(retry.asyncio, "sleep", lambda seconds: pauses.append(seconds) or sleep(0))
     web.fault = lambda request: 503
     with pytest.raises(DataError, match="in 6 tries .HTTP status 503"):
         served(web)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import made
 from emnist_io import DataError
 from emnist_io.storage import mapped
-from emnist_io.storage.finding import file_at, identity
+from emnist_io.storage.lookup import file_at, identity
 from emnist_io.storage.mapped import MappedStore
 from emnist_io.storage.positional import PositionalStore
 

@@ -14,19 +14,20 @@ from PIL import Image
 from ...base.choices import MODES
 from ...base.errors import check_choice
 from ...storage.sample_cache import SampleCache
-from ...table.cached_pictures import CachedPictures, PictureCaches
+from ...table.cached_images import CachedPictures, PictureCaches
 from ...table.column import RowNumbers, spread
+from ...table.encoded_images import LARGE_PICTURE
 from ...table.field import ANYTHING, IMAGE, MASK, Field, listing
-from ...table.pictures import LARGE_PICTURE
 from ...table.table import Table, Typed, numbered
-from ...transforms import Compose, left_behind
-from ...transforms.casting import Cast
-from ...transforms.few_at_a_time import FewAtATime
-from ...transforms.libraries import in_order, is_albumentations, is_stock, moves_pixels, name_of
-from ...transforms.load_planning import steps_until_small
-from ...transforms.planning import takes_image_and_mask
-from ...transforms.reading import read
-from ...transforms.user_code import TAKING_ARRAYS
+from ...transforms import Compose
+from ...transforms.adapters.from_torchvision import read
+from ...transforms.adapters.libraries import in_order, is_albumentations, is_stock, moves_pixels, name_of
+from ...transforms.engine import extra_fields
+from ...transforms.engine.casting import Cast
+from ...transforms.engine.custom_code import TAKING_ARRAYS
+from ...transforms.engine.large_images import FewAtATime
+from ...transforms.engine.load_planning import steps_until_small
+from ...transforms.engine.planning import takes_image_and_mask
 from ..base import Fields, PipelineDataset, Transform, as_packing
 from ..packing import names_in
 from ..pipeline import Pipeline
@@ -37,7 +38,7 @@ from .forms import Form, Pixels, form_of_decoded, kind_of, loaded
 from .get_items import GetItems, items_of
 from .layout import Layout, Place, is_encoded
 from .masks import Masks
-from .twice import refuse_second_transform
+from .own_transform import refuse_second_transform
 
 _OWN = ("dataset", "transform", "target_transform")  # attributes that are not those of the user's dataset
 
@@ -101,7 +102,7 @@ def _leaving_files_closed(dataset: Any) -> Iterator[None]:
 
 
 def _field_of_other(name: str, value: Any) -> Field:
-    return Field(name, None, (None, None) if left_behind.has_two_axes(value) else (), ANYTHING, None)
+    return Field(name, None, (None, None) if extra_fields.has_two_axes(value) else (), ANYTHING, None)
 
 
 class CustomDataset(PipelineDataset):

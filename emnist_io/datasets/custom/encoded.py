@@ -12,18 +12,18 @@ from PIL import ImageFile
 from ...base import timing
 from ...base.errors import DataError, FileGone, data_error
 from ...base.tensors import as_tensor
-from ...codecs import CodecError, image, pictures
-from ...codecs.pictures import AsPillow, Header, Look
+from ...codecs import CodecError, image, image_decoder
+from ...codecs.image_decoder import AsPillow, Header, Look
 from ...storage.checksum import crc32
 from ...storage.sample_cache import SampleCache
 from ...storage.small_files import ListedFiles
 from ...storage.store import Ranges
-from ...table.cached_pictures import CachedPictures
+from ...table.cached_images import CachedPictures
 from ...table.column import Column, Wrapper
+from ...table.encoded_images import EncodedPictures
 from ...table.field import ANYTHING, IMAGE, Field
 from ...table.members import OfMembers, fault
-from ...table.pictures import EncodedPictures
-from ...transforms.step import Batch
+from ...transforms.engine.step import Batch
 from .forms import CHANNELS, Form
 
 _UINT8 = np.dtype(np.uint8)
@@ -146,7 +146,7 @@ def form_of_encoded(examples: dict[int, Any], mode: str | None, exif: bool) -> E
         look = Look(CHANNELS[mode] if mode else 3, _UINT8, mode is not None, exif)
     headers = _headers(examples, look)
     if mode is None:
-        look = replace(look, channels=pictures.common_channels(headers), dtype=headers[0].dtype)
+        look = replace(look, channels=image_decoder.common_channels(headers), dtype=headers[0].dtype)
     size = int(np.mean([header.height * header.width for header in headers])) * look.channels
     return Encoded(size, look, frozenset(header.encoding for header in headers))
 

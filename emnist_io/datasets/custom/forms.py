@@ -15,9 +15,9 @@ from ...base.tensors import as_tensor
 from ...table.column import objects
 from ...table.field import ANYTHING, IMAGE, Field
 from ...table.layout import Layout
-from ...transforms.images import PIL_MODES
-from ...transforms.step import Batch
-from ...transforms.user_code import describe_value
+from ...transforms.engine.custom_code import describe_value
+from ...transforms.engine.step import Batch
+from ...transforms.ops.images import PIL_MODES
 from .layout import is_encoded, misfit
 
 CHANNELS = {mode: channels for channels, mode in PIL_MODES.items()}

@@ -9,9 +9,9 @@ import numpy as np
 from ...base import timing
 from ...table.column import UnreadRow, objects
 from ...table.field import IMAGE, MASK
-from ...transforms import left_behind
-from ...transforms.few_at_a_time import joined_again
-from ...transforms.step import Batch, Compound, Line, Step, lines_of, run
+from ...transforms.engine import extra_fields
+from ...transforms.engine.large_images import joined_again
+from ...transforms.engine.step import Batch, Compound, Line, Step, lines_of, run
 from .encoded import Encoded
 from .forms import Form, bytes_of, check_kinds, size_of
 from .layout import Layout, misfit
@@ -120,8 +120,8 @@ class GetItems(Compound):
 
     def _check_other(self, name: str, value: Any) -> None:
         """The first sample may have had no boxes, say. One sample of each batch is enough to notice them."""
-        if self.mover is not None and left_behind.has_two_axes(value):
-            left_behind.refuse_without_field(self.mover, left_behind.in_sample(self.layout.places[name]))
+        if self.mover is not None and extra_fields.has_two_axes(value):
+            extra_fields.refuse_without_field(self.mover, extra_fields.in_sample(self.layout.places[name]))
 
     def _check_sizes(self, batch: Batch, images: Sequence[Any], indices: list[int]) -> None:
         if isinstance(self.form, Encoded):

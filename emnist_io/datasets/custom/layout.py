@@ -11,7 +11,7 @@ from PIL import Image
 
 from ...base.errors import DataError, printable
 from ...table.field import IMAGE, LABEL, MASK, field_name
-from ...transforms.user_code import describe_value
+from ...transforms.engine.custom_code import describe_value
 from ..packing import Packing, packing_like
 
 Place = Any  # a position in a tuple or a key of a dict. None is the sample itself.

@@ -8,13 +8,13 @@ from ...base.errors import data_error
 from ...codecs import filters
 from ...storage.checked import RowSums
 from ...storage.files import File
-from ...storage.opening import open_store
+from ...storage.store_choice import open_store
 from ...table.column import Column
 from ...table.file_rows import FileRows, contiguous
 from .checksums import blank_chunks, check_whole, of_chunks, of_rows
 from .chunks import Checksums, Chunks
 from .library import check_no_writer, pipeline
-from .remembering import file_of
+from .open_files import file_of
 from .through_h5py import ThroughH5py
 
 

@@ -13,14 +13,14 @@ import numpy as np
 from ...base import limits, timing
 from ...base.errors import DataError, data_error
 from ...base.threads import Once
-from ...codecs import CodecError, blocks, filters
+from ...codecs import CodecError, chunk_blocks, filters
 from ...storage.buffers import as_bytes
 from ...storage.checksum import crc32, crc32_of_each
+from ...storage.chunk_cache import Recent
 from ...storage.files import File
-from ...storage.held import hold
-from ...storage.opening import open_store
-from ...storage.recent import Recent
+from ...storage.prefetch_buffer import hold
 from ...storage.store import Ranges, groups
+from ...storage.store_choice import open_store
 from ...table.column import Column, CompressedChunk
 from .checksums import CHANGED
 from .grid import Grid
@@ -234,7 +234,7 @@ class Chunks(Column):
             except CodecError as error:
                 raise self.damaged(number, error) from None
         if table is None:  # unwritten, or stored with the filter skipped
-            data, table = as_bytes(np.ascontiguousarray(self._decode(number))), blocks.copy_table(self.tile_bytes)
+            data, table = as_bytes(np.ascontiguousarray(self._decode(number))), chunk_blocks.copy_table(self.tile_bytes)
         return CompressedChunk(data, table, self._height, self._pipeline[0].element, self._path, self.place(number))
 
     def compressed_chunks(self, indices: np.ndarray) -> tuple[list[CompressedChunk], np.ndarray]:

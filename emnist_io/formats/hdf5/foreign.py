@@ -12,7 +12,7 @@ import numpy as np
 from ...base import limits
 from ...base.errors import DataError, data_error
 from ...codecs import image
-from ...storage.opening import open_store
+from ...storage.store_choice import open_store
 from ...table.column import InMemory, OneRow, objects
 from ...table.field import Field
 from ...table.members import Members, RowMembers, StoredMembers
@@ -23,7 +23,7 @@ from . import heap, nexus
 from .arrays import open_array
 from .fields import field_of, open_field
 from .library import FAULTS, child, once_each, opened, pipeline
-from .remembering import file_of
+from .open_files import file_of
 from .through_h5py import ThroughH5py
 
 _ATTRIBUTES = ("label", "labels", "class", "target", "y")  # that are listed as arrays of one value

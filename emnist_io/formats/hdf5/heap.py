@@ -15,7 +15,7 @@ from ...base import limits
 from ...base.errors import data_error
 from ...codecs import CodecError, filters
 from .library import in_grid_order, pipeline
-from .remembering import file_of
+from .open_files import file_of
 
 _REFERENCE = np.dtype([("length", "<u4"), ("collection", "<u8"), ("index", "<u4")])  # what is stored for each string
 _HEADER = 16  # bytes, of a collection and of each object in it

@@ -13,10 +13,10 @@ import numpy as np
 
 from ...base.errors import DataError, data_error
 from ...storage.files import File
-from ...storage.finding import file_at
+from ...storage.lookup import file_at
 from ...storage.paths import getsize, isfile
 from ...storage.remote.names import is_url
-from .remembering import ReadFile
+from .open_files import ReadFile
 
 FAULTS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError)
 DEPTH = 32

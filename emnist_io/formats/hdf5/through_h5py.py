@@ -12,7 +12,7 @@ import numpy as np
 from ...base import timing
 from ...base.errors import data_error
 from ...storage.files import File
-from ...storage.finding import file_at
+from ...storage.lookup import file_at
 from ...storage.paths import isfile
 from ...storage.remote.names import is_url
 from ...storage.store import groups

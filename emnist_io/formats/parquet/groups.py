@@ -11,8 +11,8 @@ from pyarrow import compute, parquet
 
 from ...base import limits, timing
 from ...base.errors import data_error
-from ...storage.finding import file_at
-from ...storage.recent import Recent
+from ...storage.chunk_cache import Recent
+from ...storage.lookup import file_at
 from ...storage.remote.names import is_url
 from ...storage.store import Ranges, groups
 from ...table.column import Column, objects

@@ -4,7 +4,7 @@ import functools
 
 from ...storage.checked import CheckedStore, Region
 from ...storage.files import File
-from ...storage.finding import file_at, head
+from ...storage.lookup import file_at, head
 from ...table.column import Column
 from ...table.field import Field, numpy_dtype
 from ...table.file_rows import contiguous

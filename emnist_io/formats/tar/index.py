@@ -17,7 +17,7 @@ from ...codecs import CodecError, image
 from ...codecs.suffixes import image_suffixes
 from ...storage.atomic import atomic_file, one_at_a_time
 from ...storage.files import File
-from ...storage.finding import identity
+from ...storage.lookup import identity
 from ..listing import is_clutter
 from ..member_fields import NUMBER_SUFFIXES, extension, parse_number
 from .grouping import group_by_evidence

@@ -14,8 +14,8 @@ from ...storage.atomic import atomic_file
 from ...storage.checked import CheckedStore, Region
 from ...storage.checksum import crc32
 from ...storage.files import File
-from ...storage.finding import file_at, head
 from ...storage.inflate import is_gzip
+from ...storage.lookup import file_at, head
 from ...storage.paths import expect, isfile, modified
 from .index import FAULTS, KEYS, Index, index_of
 

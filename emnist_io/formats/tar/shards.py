@@ -9,14 +9,14 @@ from typing import Any
 from ...base.errors import data_error
 from ...base.threads import ordered_map
 from ...storage.checked import CheckedStore, Region
-from ...storage.finding import file_at
 from ...storage.gzip_ranges import GzipStore
 from ...storage.inflate import is_gzip
-from ...storage.opening import fetch_starts, open_store
+from ...storage.lookup import file_at
 from ...storage.paths import expect, isdir, isfile, listdir
 from ...storage.remote.names import is_url
 from ...storage.remote.store import RemoteStore
 from ...storage.store import Store
+from ...storage.store_choice import fetch_starts, open_store
 from .. import manifest
 from ..content import Description
 from ..listing import is_clutter

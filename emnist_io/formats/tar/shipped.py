@@ -10,7 +10,7 @@ import numpy as np
 
 from ...base.errors import data_error
 from ...storage.checksum import crc32
-from ...storage.finding import head
+from ...storage.lookup import head
 from ...storage.paths import getsize, isfile
 from ...storage.store import Store
 from ...table.column import Names

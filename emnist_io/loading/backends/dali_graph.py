@@ -10,11 +10,11 @@ import torch
 
 from ...base.forking import never_free_in_child
 from ...table.field import IMAGE
-from ...transforms.geometry import Crop, Flip, Geometry, Resample
 from ...transforms.kernels.resizing import BILINEAR
-from ...transforms.parameters import NEAREST_MODES, InterpolationMode
-from ...transforms.warp_geometry import Affine
-from ..cuda import Cuda
+from ...transforms.ops.geometry import Crop, Flip, Geometry, Resample
+from ...transforms.ops.parameters import NEAREST_MODES, InterpolationMode
+from ...transforms.ops.warp_geometry import Affine
+from ..device.cuda import Cuda
 
 AS_SIGNED = {"uint16": "int16", "uint32": "int32", "uint64": "int64"}  # DALI hands no such tensors to torch.
 _PIPELINES = 2  # One is fed and read while the other works. Each has its own memory on a GPU.

@@ -10,11 +10,11 @@ import torch
 
 from ...base.errors import DataWarning
 from ...datasets.pipeline import Pipeline
-from .. import cuda as cudas
-from ..blocks import WINDOW_MB
+from ..device import cuda as cudas
+from ..device.transfer import CudaTransfer, Transfer
+from ..execution.runners import Backend
 from ..loader import Loader, T_co
-from ..runners import Backend
-from ..transfer import CudaTransfer, Transfer
+from ..sampling.block_sizes import WINDOW_MB
 from .dali_graph import dali
 from .dali_planning import with_dali
 

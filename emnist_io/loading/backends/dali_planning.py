@@ -7,24 +7,24 @@ import numpy as np
 import torch
 
 from ...base.errors import DataError
+from ...datasets.adapters.queries import name_of_images
 from ...datasets.combining import InPart
 from ...datasets.custom.encoded import Encoded
 from ...datasets.custom.forms import Form
 from ...datasets.custom.get_items import GetItems
-from ...datasets.inspecting import name_of_images
 from ...datasets.packing import refuse_unlike
 from ...datasets.pipeline import Pipeline
 from ...table.column import Column, spread
 from ...table.field import ANYTHING, IMAGE, MASK, Field, numpy_dtype, role_of
-from ...transforms.alpha import has_alpha
-from ...transforms.casting import Cast, ToPIL
-from ...transforms.few_at_a_time import without_deferring
-from ...transforms.geometry import Crop, Geometry
-from ...transforms.known import KnownStep
-from ...transforms.step import Fields, Step, output_of
-from ...transforms.warp_geometry import Affine
-from ..cuda import Cuda
-from ..runners import Backend
+from ...transforms.engine.batched import KnownStep
+from ...transforms.engine.casting import Cast, ToPIL
+from ...transforms.engine.large_images import without_deferring
+from ...transforms.engine.step import Fields, Step, output_of
+from ...transforms.ops.alpha import has_alpha
+from ...transforms.ops.geometry import Crop, Geometry
+from ...transforms.ops.warp_geometry import Affine
+from ..device.cuda import Cuda
+from ..execution.runners import Backend
 from .dali_graph import Graph, Pipelines, can_do
 from .dali_step import DaliStep
 

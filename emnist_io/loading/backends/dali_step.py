@@ -11,13 +11,13 @@ import torch
 from ...base import timing
 from ...codecs import CodecError, image
 from ...datasets.packing import refuse_unlike
+from ...table.encoded_images import Picture
 from ...table.field import IMAGE, MASK, Field
-from ...table.pictures import Picture
-from ...transforms.images import Images, to_values
-from ...transforms.known import KnownStep
-from ...transforms.stacking import groups_of, rejoin
-from ...transforms.step import Batch, Fields, Line, Step, lines_of, output_of
-from ..cuda import Cuda
+from ...transforms.engine.batched import KnownStep
+from ...transforms.engine.stacking import groups_of, rejoin
+from ...transforms.engine.step import Batch, Fields, Line, Step, lines_of, output_of
+from ...transforms.ops.images import Images, to_values
+from ..device.cuda import Cuda
 from .dali_graph import Graph, Pipelines, arguments_of
 
 

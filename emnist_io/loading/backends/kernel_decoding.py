@@ -11,14 +11,14 @@ from ...base import timing
 from ...base.errors import DataError, DataWarning, data_error
 from ...codecs import gpu
 from ...datasets.pipeline import Pipeline
-from ...datasets.reading import Load, MakeLoad
+from ...datasets.read_step import Load, MakeLoad
 from ...storage.buffers import as_bytes
 from ...table.column import LARGE_READ_BYTES, Column, CompressedChunk, Wrapper
 from ...table.field import torch_dtype
-from ...transforms.step import run
-from ..cuda import Cuda
-from ..runners import Backend
-from ..transfer import CudaTransfer, Transfer
+from ...transforms.engine.step import run
+from ..device.cuda import Cuda
+from ..device.transfer import CudaTransfer, Transfer
+from ..execution.runners import Backend
 
 DECODES = ("auto", "host", "device", "opencl")
 _LEAST_CHUNK = 1 << 17  # bytes. Python runs for each chunk, and for a smaller one takes longer than decoding it.

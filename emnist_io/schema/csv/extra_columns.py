@@ -9,7 +9,7 @@ from ...formats.csv.dialect import Top, has_decimals, read_top
 from ...formats.csv.header import Header, Line, cells_of, first_lines, read_header
 from ...formats.csv.lines import TextFile
 from ...formats.series import unnumbered, without_numbers
-from ...formats.tables import Delimited
+from ...formats.text_tables import Delimited
 from .. import label_columns
 from .. import names as say
 from ..axes import colour_side, image_size, square_side

@@ -8,7 +8,7 @@ from ...codecs import text
 from ...codecs.pixels import narrow
 from ...formats.csv import lines
 from ...formats.csv.parsing import exact, run_values, single_values
-from ...storage.finding import file_at
+from ...storage.lookup import file_at
 from ...table.layout import first_non_pixel, not_a_pixel
 from ..convention import Convention
 from ..options import Options

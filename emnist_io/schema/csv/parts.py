@@ -12,7 +12,7 @@ from ...formats.csv.dialect import Top
 from ...formats.csv.lines import TextFile
 from ...formats.csv.parsing import NotANumber, NotPixels, Pass, exact, parsed
 from ...formats.series import unnumbered
-from ...formats.tables import Delimited
+from ...formats.text_tables import Delimited
 from ...storage.inflate import is_gzip
 from ...table.field import field_name
 from ...table.layout import Layout

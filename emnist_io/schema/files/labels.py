@@ -7,11 +7,11 @@ from typing import Any
 from ...base import limits
 from ...base.errors import data_error
 from ...codecs import image
-from ...formats import unread
+from ...formats import unsupported
 from ...formats.files import Partners, stem, walk
 from ...formats.listing import is_clutter
 from ...formats.member_fields import numbers_in
-from ...storage.finding import head
+from ...storage.lookup import head
 from ...storage.paths import exists, getsize, subfolders
 from ...storage.small_files import SmallFiles
 from .. import json_labels, label_columns, names
@@ -40,7 +40,7 @@ def cls_labels(part: Part, files: SmallFiles, samples: list[bytes], cls_files: s
 
 
 def _is_unread_image(path: str) -> bool:
-    return unread.is_unread_image(path) or (getsize(path) > 0 and image.is_picture(head(path, 16)))
+    return unsupported.is_unread_image(path) or (getsize(path) > 0 and image.is_picture(head(path, 16)))
 
 
 def _empty_folders(folder: str, with_samples: set[str]) -> list[str]:
@@ -179,12 +179,12 @@ def with_annotation_hint(missing: MissingLabels, every_name: list[bytes], sample
     at_top = [os.fsdecode(name) for name in every_name if b"/" not in name and name.endswith(b".json")]
     for document in at_top:
         if names.words(document) & {"coco", "instances"}:
-            return replace(missing, hint=str(unread.coco_error(document)))
+            return replace(missing, hint=str(unsupported.coco_error(document)))
     first = os.path.basename(stem(samples[0]))
     for name in every_name:
         is_yolo = b"/labels/" in b"/" + name and os.path.basename(name) == first + b".txt"
         if is_yolo or os.path.basename(name) == first + b".xml":
             kind = "YOLO" if is_yolo else "Pascal VOC"
             problem = f"{os.fsdecode(name)} seems to hold {kind} boxes."
-            return MissingLabels(hint=f"{problem} {unread.BOXES_ARE_NOT_READ}")
+            return MissingLabels(hint=f"{problem} {unsupported.BOXES_ARE_NOT_READ}")
     return missing

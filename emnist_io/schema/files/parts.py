@@ -10,7 +10,7 @@ from typing import Any
 from ...base import limits
 from ...base.errors import DataError, data_error
 from ...codecs.suffixes import is_image_name
-from ...formats import manifest, tables, unread
+from ...formats import manifest, text_tables, unsupported
 from ...formats.files import Folder, Folders, Partners, whole_folder
 from ...formats.listing import Layered, is_clutter
 from ...formats.member_fields import arrays_in, extension
@@ -88,7 +88,7 @@ def _part_of(
 
 
 def _no_samples(root: str, folder: str, listed: list[bytes]) -> DataError:
-    unread.refuse_folder(root)
+    unsupported.refuse_folder(root)
     idx.refuse_folder(folder, map(os.fsdecode, listed))
     problem = "the folder has no pictures, nor .npy, .npz, .csv, .tar, .h5 or .parquet files."
     return data_error(folder, None, f"{problem} Pass other files by name.")
@@ -96,7 +96,7 @@ def _no_samples(root: str, folder: str, listed: list[bytes]) -> DataError:
 
 def _tables_at_top(folder: Folder, samples: list[bytes]) -> list[str]:
     at_top = sorted(os.fsdecode(name) for name in folder.names if b"/" not in name and not is_image_name(name))
-    candidates = [name for name in at_top if name.lower().endswith(tables.SUFFIXES)]
+    candidates = [name for name in at_top if name.lower().endswith(text_tables.SUFFIXES)]
     # 0.txt or 0.gt.txt beside 0.png is its text.
     stems = {name.partition(b".")[0] for name in samples if b"/" not in name} if candidates else set()
     return [os.path.join(folder.path, name) for name in candidates if os.fsencode(name.partition(".")[0]) not in stems]

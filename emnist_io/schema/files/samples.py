@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...base.errors import data_error
 from ...codecs.suffixes import image_endings, is_image_name
-from ...formats import tables
+from ...formats import text_tables
 from ...formats.files import Folder, stem
 from ...formats.files.partners import ending_of
 from ...formats.member_fields import PARTNER_TAGS
@@ -69,7 +69,7 @@ def without_previews(folder: Folder, names: list[bytes], options: Options) -> li
     loose = [name for name in names if b"/" not in name]
     if not loose or len(loose) == len(names) or (options.has_given_labels and options.labels_name != "parent"):
         return names
-    label_files = (*map(os.fsencode, tables.SUFFIXES), b".cls", b".json")
+    label_files = (*map(os.fsencode, text_tables.SUFFIXES), b".cls", b".json")
     loose_stems = set(map(stem, loose))
     if any(name.endswith(label_files) and name.rpartition(b".")[0] in loose_stems for name in folder.names):
         return names

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ...base.errors import DataError
-from ...formats import npy, tables, tiff
+from ...formats import npy, text_tables, tiff
 from ...formats.registry import open_arrays
 from ...formats.series import without_numbers
 from ...storage.paths import isfile
@@ -108,7 +108,7 @@ def _are_stacks(paths: list[str], stems: list[str], has_classes: bool, options: 
 
 
 def _is_table(labels: object) -> bool:
-    return isinstance(labels, str | os.PathLike) and os.fspath(labels).lower().endswith(tables.SUFFIXES)
+    return isinstance(labels, str | os.PathLike) and os.fspath(labels).lower().endswith(text_tables.SUFFIXES)
 
 
 def open_stacks(folder: str, files: list[bytes], has_cls: bool, is_whole: bool, options: Options) -> list[Part] | None:

@@ -9,8 +9,8 @@ from ...codecs.text import is_number
 from ...formats.csv.header import first_lines
 from ...formats.csv.lines import TextFile
 from ...formats.listing import OwnFields
-from ...formats.tables import TextTable
-from ...storage.finding import file_at
+from ...formats.text_tables import TextTable
+from ...storage.lookup import file_at
 from ...storage.paths import getsize
 from ...table.field import Field
 from ...table.table import Typed

@@ -11,10 +11,10 @@ from ...base.errors import DataError, data_error
 from ...codecs.text import is_number
 from ...formats.csv.lines import TextFile
 from ...formats.listing import OwnFields
-from ...formats.tables import Delimited, TextTable
-from ...formats.tables.cells import is_called_text
-from ...formats.unread import BOXES_ARE_NOT_READ
-from ...storage.finding import file_at
+from ...formats.text_tables import Delimited, TextTable
+from ...formats.text_tables.cells import is_called_text
+from ...formats.unsupported import BOXES_ARE_NOT_READ
+from ...storage.lookup import file_at
 from ...table.field import IMAGE, Field
 from ...table.table import Typed
 from .. import label_columns, names

@@ -15,7 +15,7 @@ from ...formats.csv.header import (
     read_header,
 )
 from ...formats.csv.lines import TextFile
-from ...formats.tables import Delimited, Records, TextTable
+from ...formats.text_tables import Delimited, Records, TextTable
 from ...storage.inflate import peek
 from ..names import LABEL_NAMES, ROW_NUMBER_NAMES
 from .matching import has_suffix, loosely

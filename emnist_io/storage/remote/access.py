@@ -14,9 +14,9 @@ from typing import Any
 
 from ...base.errors import Unreachable
 from ...base.threads import result_of
-from .asking import ask
 from .clients import FOLDER, IN_FLIGHT, Listing, Status
 from .names import Source, is_http, parse
+from .retry import ask
 
 
 class Access:

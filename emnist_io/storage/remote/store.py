@@ -16,13 +16,12 @@ from ...base.compiling import copy_bytes, kernel
 from ...base.errors import Unreachable, data_error
 from ...base.threads import ordered_map, result_of, stop_if_abandoned
 from ..buffers import as_bytes
-from ..held import Extents, HoldingStore, Intent
-from ..store import groups
-from ..traffic import note_fetched
+from ..prefetch_buffer import Extents, HoldingStore, Intent
+from ..store import groups, note_fetched
 from . import access
-from .asking import ask, changed
 from .cache import BLOCK, SEGMENT, DiskCache, Segment, runs_of
 from .clients import IN_FLIGHT, IgnoresRange
+from .retry import ask, changed
 from .version import RemoteVersion
 from .view import MOST_SEGMENTS, View
 

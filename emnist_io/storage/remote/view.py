@@ -10,9 +10,9 @@ from time import monotonic
 import numpy as np
 
 from ...base.compiling import brief_kernel
-from .. import guarded
-from ..held import Extents
+from .. import safe_mmap
 from ..mapped import copies_of, libc
+from ..prefetch_buffer import Extents
 from .cache import BLOCK, SEGMENT, Segment
 
 MOST_SEGMENTS = 1 << 14  # A process has about four times as many mappings.
@@ -54,7 +54,7 @@ class View:
 
     def add(self, number: int, start: int, segment: Segment, sound: np.ndarray) -> None:
         """``sound`` marks blocks that have just been written to this open segment, or verified in it."""
-        if segment.descriptor is None or self._base == -1 or guarded.guard() is None:
+        if segment.descriptor is None or self._base == -1 or safe_mmap.guard() is None:
             return
         inode, place = os.fstat(segment.descriptor).st_ino, int(self._firsts[number]) + start * SEGMENT
         with self.lock:
@@ -86,7 +86,7 @@ class View:
 
     def copy(self, ranges: Extents, starts: np.ndarray | None, out: np.ndarray) -> bool:
         """As ``Store.gather``. False unless it has all of the ranges."""
-        if not self.has(ranges) or (guard := guarded.guard()) is None:
+        if not self.has(ranges) or (guard := safe_mmap.guard()) is None:
             return False
         if (copies := copies_of(self._bases, self._lengths, ranges, starts, out)[0]) is None:
             return False

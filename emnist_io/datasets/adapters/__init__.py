@@ -1,0 +1,1 @@
+"""Finds the pipeline behind any dataset, with one adapter for each kind."""

@@ -1,0 +1,1 @@
+"""The datasets that read files. Only this part of ``datasets`` imports the formats."""

@@ -1,0 +1,101 @@
+"""Refuse validation data that lacks a class of the training data, and so numbers its classes differently."""
+
+import gc
+import os
+import re
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from ...base.errors import DataError
+from ...formats.listing import is_clutter
+from ...schema import names
+from ...schema.choices import choice, undecided
+from ...schema.schema import Schema
+from ...storage.paths import isdir, subfolders
+
+_EVALUATION = re.compile(r"validation|valid|val|testing|test", re.IGNORECASE)
+_SPELLINGS = ("train", "training", "Train", "Training", "TRAIN")
+
+_open_training_data: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+
+
+class UnlikeTraining(DataError):
+    """The classes are numbered unlike those of the training data."""
+
+
+def _last_steps(path: str) -> list[str]:
+    return path.split("/")[-2:]
+
+
+def _subsets_in(schema: Schema) -> set[str]:
+    """Which of "train", "val" and "test" the nearest name mentions: that of the labels, the data, or its folder."""
+    steps = [os.path.basename(path) for path in schema.external_paths]
+    steps += reversed(_last_steps(schema.paths[0]))
+    return next(filter(None, map(names.subsets, steps)), set())
+
+
+def _training_folders_beside(path: str) -> Iterator[str]:
+    """For data/val: data/train. For data/val/images: data/train/images."""
+    above, name = os.path.split(path)
+    top, parent = os.path.split(above)
+    for folder, step, below in ((above, name, ""), (top, parent, name)):
+        siblings = [*(_EVALUATION.sub(word, step) for word in _SPELLINGS), *_SPELLINGS]
+        for sibling in dict.fromkeys(siblings):
+            if sibling != step and isdir(candidate := os.path.join(folder, sibling, below).rstrip("/")):
+                yield candidate
+
+
+def _difference(schema: Schema, where: str, trained: list[str]) -> DataError | None:
+    classes = schema.class_names
+    if all(ours == theirs for ours, theirs in zip(classes, trained, strict=False)):
+        return None
+    lacking = [name for name in trained if name not in classes]
+    added = sorted(set(classes) - set(trained))
+    # Data that is not named as a part of a dataset, and has other classes, is another dataset.
+    if set(trained).isdisjoint(classes) or (added and not _subsets_in(schema)):
+        return None
+    if lacking:
+        problem = f"lacks the class {lacking[0]!r} of {where}"
+    elif added:
+        problem = f"has the class {added[-1]!r}, unlike {where}"
+    else:
+        problem = f"has its classes in another order than {where}"
+    every = [*trained, *added]
+    listed = choice(classes=every) if len(every) <= 12 else "classes= with the training data's classes"
+    problem += ", so the two would be numbered differently."
+    return undecided(schema.paths[0], problem, [listed], kind=UnlikeTraining)
+
+
+def _unlike_a_folder(schema: Schema) -> DataError | None:
+    if schema.format != "files" or len(schema.paths) > 1 or not isdir(schema.paths[0]):
+        return None
+    folder = next(_training_folders_beside(schema.paths[0]), None)
+    if folder is None or not set(schema.class_names) <= set(subfolders(schema.paths[0])):
+        return None
+    return _difference(schema, folder, sorted(name for name in subfolders(folder) if not is_clutter(name)))
+
+
+def _unlike_an_open_dataset(schema: Schema) -> DataError | None:
+    for other in [dataset._schema for dataset in _open_training_data.values()]:
+        is_subset = set(schema.class_names) < set(other.class_names)
+        if is_subset and (error := _difference(schema, other.paths[0], other.class_names)):
+            return error
+    return None
+
+
+def remember_if_training(dataset: Any) -> None:
+    if dataset._schema.class_names and "train" in _subsets_in(dataset._schema):
+        _open_training_data[id(dataset)] = dataset
+
+
+def unlike_training(schema: Schema) -> DataError | None:
+    """The error for classes that differ from those of a training folder beside the data, or of one that is open."""
+    if not schema.class_names or "train" in _subsets_in(schema):
+        return None
+    if error := _unlike_a_folder(schema):
+        return error
+    if _unlike_an_open_dataset(schema):
+        gc.collect()  # That dataset may be garbage already.
+        return _unlike_an_open_dataset(schema)
+    return None

@@ -1,0 +1,76 @@
+"""The fields that a dataset's files hold, and that it does not deliver."""
+
+import os
+
+from ...base.errors import DataError, data_error
+from ...schema.opening import contents
+from ...storage.remote.access import accessing
+from ...table.field import INDEX, KEY, LABEL, MASK, ROLES, SIZE, field_name
+from ..adapters.queries import schema_of
+from ..base import PipelineDataset
+from .images import ImageDataset
+
+
+def unused_fields(dataset: PipelineDataset) -> list[str]:
+    """The data's own fields that are neither delivered nor bound to a role that is."""
+    schema = schema_of(dataset)
+    used = {
+        *schema.table.fields,
+        *(field_name(own) for role, own in schema.bound.items() if role in schema.table.fields),
+    }
+    used |= {
+        name.partition("/")[0] for name in used if "/" in name.strip("/") and name.partition("/")[0].endswith("json")
+    }
+    return [name for name in dataset.fields if name not in (*used, *ROLES, INDEX, KEY, SIZE)]
+
+
+def _with_mask(dataset: ImageDataset) -> ImageDataset:
+    chosen = dataset._bare.fields
+    return dataset._reopened([*chosen, MASK]) if MASK in dataset.fields and MASK not in chosen else dataset
+
+
+def _left_out(dataset: ImageDataset) -> list[str]:
+    """A document's keys are not listed beside the document."""
+    schema, unused = schema_of(dataset), unused_fields(dataset)
+    documents = {name for name, field in dataset.fields.items() if field.kind == "json" and "/" not in name}
+    label = schema.bound.get(LABEL, "").partition("/")[0]
+    names = [name for name in unused if name in documents or name.partition("/")[0] not in documents]
+    names += [label] if label in documents - {*names, *schema.table.fields} else []
+    return names + [KEY] * (schema.has_names and KEY not in schema.table.fields)
+
+
+def beside_the_fields(dataset: ImageDataset) -> list[str]:
+    """What the files hold that is no field, such as masks that some images lack, a dark frame or an attribute."""
+    schema = schema_of(dataset)
+    known = {
+        *dataset.fields,
+        *(field_name(name.removeprefix("/")) for name in schema.bound.values()),
+        *map(os.path.basename, schema.external_paths),
+    }
+    with accessing(dataset._access):
+        return [name for name in contents(dataset._options, schema) if name not in known]
+
+
+def with_every_field(dataset: ImageDataset) -> ImageDataset:
+    if names := beside_the_fields(dataset):
+        problem = f"holds {names[0]!r}, which is no field that every sample has, so converting would lose it."
+        remedy = "To convert without it, name the others in fields= (--fields)."
+        raise data_error(schema_of(dataset).paths[0], None, f"{problem} {remedy}")
+    dataset = _with_mask(dataset)
+    if not (names := _left_out(dataset)):
+        return dataset
+    try:
+        return dataset._reopened([*schema_of(dataset).table.fields, *names])
+    except DataError as error:
+        raise DataError(f"{error} To convert only some fields, name them in fields= (--fields).") from None
+
+
+def first_omission(dataset: ImageDataset) -> str:
+    """In words: something that the dataset's files hold, and that it does not deliver. Empty if there is nothing."""
+    if dataset._options.mode:
+        return "colours that mode= would change"
+    if dataset._options.exif:
+        return "pictures that exif= would encode anew"
+    lacking = [name for name in schema_of(dataset).table.fields if name not in dataset._bare.fields]
+    lacking += _left_out(dataset)
+    return f"the field {lacking[0]!r}, which the source leaves out" if lacking else ""

@@ -1,0 +1,1 @@
+"""How batches get to the GPU: pinned memory, streams and events."""

@@ -1,0 +1,50 @@
+"""The one executor: it runs tasks on threads, delivers them in order, and keeps the time of each stage."""
+
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing
+from typing import Any
+
+from ...base import resources, timing
+from ...base.threads import ordered_map
+from .memory_budget import Flight
+from .runners import Runner
+from .tasks import Task
+
+Results = Generator[tuple[Task, Iterable[Any]], None, None]  # each task, with its batches
+
+STAGES = ("read", "decode", "transform", "copy")  # Time that no other stage claims counts as reading.
+
+
+def add_to(totals: timing.Tally, tally: Mapping[str, float]) -> None:
+    for name, amount in tally.items():
+        totals[name] += amount
+
+
+def _finished(runner: Runner, started: Any, threads: int, totals: timing.Tally) -> Iterator[Any]:
+    for piece in runner.pieces(started, threads):
+        with timing.own_tally(totals), timing.stage("read"):
+            batches = runner.finish(piece)
+        yield from batches
+
+
+def execute(
+    runner: Runner, tasks: Iterable[Task], flight: Flight, threads: int, totals: timing.Tally, timeout: float = 0
+) -> Results:
+    """Starts each task on a thread, and finishes it on the caller's. Seconds per stage are added to ``totals``."""
+    # For the pictures that are decoded ahead of the user's code.
+    decoders = min(threads, max(1, resources.flight_budget() // max(1, runner.footprint.picture)))
+
+    def start(task: Task) -> tuple[Task, Any, Mapping[str, float]]:
+        if not runner.ahead and not task.wait:
+            return task, runner.start(task, flight), {}
+        with timing.own_tally() as tally, timing.stage("read"):
+            if task.wait:
+                task.wait()
+            return task, runner.start(task, flight), tally
+
+    with closing(ordered_map(start, tasks, flight.threads, flight.ahead, timeout)) as results:
+        for task, started, tally in results:
+            add_to(totals, tally)
+            batches = _finished(runner, started, decoders, totals)
+            del started  # so that its memory is free as soon as its batches are
+            yield task, batches

@@ -1,0 +1,181 @@
+"""Runs tasks in torch's worker processes, where ``DataLoader`` would run custom code."""
+
+import functools
+import os
+import random
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, get_worker_info
+
+from ...base import timing
+from ...datasets.adapters.queries import leaves_of
+from ...datasets.adapters.torchvision_datasets import SharedFolders
+from ...transforms.engine.step import run
+from ..device.transfer import Transfer
+from ..prepared import Prepared
+from ..sampling.order import derive_seed
+from .executor import Results, add_to
+from .runners import Recipe, Runner
+from .skipping import Skipping, Skips, Thinned
+from .tasks import Task
+from .worker_transfer import Dock, Shipped, received, with_shipping
+
+MakeRunner = Callable[[Any, Dock], Runner]  # for a dataset
+
+
+def runner_in_worker(recipe: Recipe, skips: Skips | None, dataset: Any, dock: Dock) -> Runner:
+    """The loader's runner again, for the worker's own copy of the dataset."""
+    runner = recipe.runner(dataset, Transfer(torch.device("cpu"), False, 0), keeps_user_code=False)
+    if runner.pipeline and recipe.whole_batches(dataset):
+        runner = with_shipping(runner, runner.pipeline, dock)
+    return Skipping(runner, dataset, skips) if skips else runner
+
+
+@dataclass
+class _Server:
+    """What a worker is given as its dataset. Its items are tasks, and their values are batches."""
+
+    dataset: Any
+    make_runner: MakeRunner
+    user_init: Callable[[int], None] | None
+    folders: SharedFolders
+    dock: Dock
+
+    @functools.cached_property
+    def _runner(self) -> Runner:
+        """Made in the worker, after ``worker_init_fn``, which may change the dataset."""
+        return self.make_runner(self.dataset, self.dock)
+
+    def __getitem__(self, task: Task) -> tuple[list[Any], dict[str, float]]:
+        # With seed=, what custom code draws does not depend on its worker. A worker_init_fn's seeding must stand.
+        if task.has_fixed_seed and self.user_init is None:
+            # All three are the same algorithm, and with one seed two of them would give the same numbers.
+            seeds = {name: derive_seed(*task.seed, task.positions[0], name) for name in ("random", "numpy", "torch")}
+            random.seed(seeds["random"])
+            np.random.seed(divmod(seeds["numpy"], 2**32))
+            torch.default_generator.manual_seed(seeds["torch"])
+        with timing.own_tally() as tally, timing.stage("read"):
+            pieces = self._runner.pieces(self._runner.start(task), 0)
+            batches = [batch for piece in pieces for batch in self._runner.finish(piece)]
+        return batches, dict(tally)
+
+
+def _start_worker(number: int) -> None:
+    info: Any = get_worker_info()
+    server = info.dataset
+    # A worker_init_fn finds its copy of the dataset here, and so does code in the dataset.
+    object.__setattr__(info, "dataset", server.dataset)
+    if server.user_init is not None:
+        server.user_init(number)
+
+
+def _as_it_is(result: Any) -> Any:
+    return result
+
+
+class _Feed(Iterator[Task]):
+    """torch's sampler: it gives the tasks of the current pass, and notes each one that a worker is given."""
+
+    def __init__(self) -> None:
+        self.tasks: Iterator[Task] = iter(())
+        self.given: deque[Task] = deque()
+        self.requests = 0
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Task:
+        self.requests += 1
+        self.given.append(next(self.tasks))
+        return self.given[-1]
+
+
+def _raising(error: Exception) -> Iterator[Any]:
+    try:
+        raise error
+    finally:
+        del error  # Its traceback refers to this frame.
+    yield
+
+
+class Workers:
+    """One set of worker processes, which serves one pass at a time."""
+
+    def __init__(self, prepared: Prepared, make_runner: MakeRunner) -> None:
+        options = prepared.options.workers
+        self._feed = _Feed()
+        self._table = prepared.table_in_use
+        self.owner = os.getpid()
+        folders = SharedFolders(leaves_of(prepared.dataset))
+        self._dock = Dock(prepared.threads, options.prefetch)
+        server = _Server(prepared.dataset, make_runner, options.worker_init_fn, folders, self._dock)
+        self._loader: DataLoader[Any] = DataLoader(
+            server,  # type: ignore[arg-type]
+            batch_size=None,
+            sampler=self._feed,
+            num_workers=prepared.threads,
+            collate_fn=_as_it_is,
+            timeout=options.timeout,
+            worker_init_fn=_start_worker,
+            multiprocessing_context=options.multiprocessing_context,
+            prefetch_factor=options.prefetch,
+            persistent_workers=options.persistent_workers,
+        )
+
+    def execute(
+        self, tasks: Iterable[Task], generator: torch.Generator, transfer: Transfer, totals: timing.Tally
+    ) -> Results:
+        """As ``executor.execute``, but the workers begin at once. New ones have their seeds from ``generator``."""
+        self._feed.tasks = iter(tasks)
+        self._feed.given.clear()
+        self._loader.generator = generator
+        return self._results(iter(self._loader), transfer, totals)
+
+    def _finished(self, batch: Any, transfer: Transfer) -> Any:
+        if type(batch) is Thinned:
+            return batch._replace(batch=self._finished(batch.batch, transfer)) if batch.size else batch
+        if type(batch) is Shipped:
+            return received(batch, self._dock, self._table, transfer)
+        (moved,) = run([*transfer.upload, *transfer.closing], [batch])
+        return moved
+
+    def _results(self, answers: Iterator[Any], transfer: Transfer, totals: timing.Tally) -> Results:
+        feed = self._feed
+        while feed.given:
+            if os.getpid() != self.owner:
+                raise RuntimeError("A forked process cannot go on with its parent's workers. Begin a new pass.")
+            requests = feed.requests
+            try:
+                batches, tally = next(answers)
+            except Exception as error:
+                if feed.requests == requests:  # torch asks for a task after each answer, even after an error.
+                    raise
+                batches = _raising(error.with_traceback(None))  # torch's frames would keep the workers alive.
+            else:
+                add_to(totals, tally)
+                with timing.own_tally(totals):
+                    batches = [self._finished(batch, transfer) for batch in batches]
+            yield feed.given.popleft(), batches
+
+
+class WorkerPool:
+    """Keeps an iterator's persistent workers, for as long as the dataset and the options stay as they are."""
+
+    def __init__(self) -> None:
+        self._workers: Workers | None = None
+        self._made_for: tuple[Any, ...] = ()
+
+    def workers_for(self, prepared: Prepared, make_runner: MakeRunner) -> Workers:
+        needed = prepared, os.getpid()
+        if self._workers is not None and needed == self._made_for:
+            return self._workers
+        workers = Workers(prepared, make_runner)
+        if prepared.options.workers.persistent_workers:
+            self._workers = workers
+            self._made_for = needed
+        return workers

@@ -1,0 +1,126 @@
+"""The indices of torch's own samplers as one array. Python would take longer to iterate them than we take to read.
+
+Each function draws from torch's generators just as the sampler's ``__iter__`` does.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import DistributedSampler, RandomSampler
+
+from ...base.openmp import without_team
+from ...base.snapshot import Entries, entries_of
+
+
+class Indices(NamedTuple):
+    """One epoch of a sampler."""
+
+    values: np.ndarray
+    at_end: Callable[[], object] | None = None  # what the sampler does when it is asked past its end
+    lookup: "Lookup | None" = None  # in which each value is looked up when it is asked for
+
+
+class Lookup(NamedTuple):
+    """The ``indices`` of a ``SubsetRandomSampler``, which the user may change in mid-epoch."""
+
+    sampler: Any
+    indices: Any
+    entries: list[Entries]
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, sampler: Any) -> "Lookup":
+        indices = sampler.indices
+        return cls(sampler, indices, entries_of(indices), np.array(_on_host(indices)))
+
+    def has_changed(self, places: np.ndarray) -> bool:
+        return self.sampler.indices is not self.indices or any(each.have_changed_at(places) for each in self.entries)
+
+
+def _on_host(values: Any) -> Any:
+    return values.numpy(force=True) if isinstance(values, torch.Tensor) else values
+
+
+def draw_seed(generator: torch.Generator | None) -> int:
+    """As torch draws a base seed, or a sampler's seed."""
+    device = "cpu" if generator is None else generator.device
+    return int(torch.empty((), dtype=torch.int64, device=device).random_(generator=generator))
+
+
+def _permutation(count: int, generator: torch.Generator | None) -> np.ndarray:
+    device = "cpu" if generator is None else generator.device
+    return torch.randperm(count, generator=generator, device=device).numpy(force=True)
+
+
+def _sequential(sampler: Any) -> Indices:
+    return Indices(np.arange(len(sampler.data_source)))
+
+
+def _random(sampler: RandomSampler) -> Indices | None:
+    count = len(sampler.data_source)
+    wanted = sampler.num_samples
+    if not count or (sampler.generator is not None and (sampler.replacement or wanted > count)):
+        return None  # It goes on drawing during the epoch, from a generator that others can see.
+    generator = sampler.generator or torch.Generator().manual_seed(draw_seed(None))
+    if sampler.replacement:
+        return Indices(torch.randint(count, (wanted,), generator=generator, device="cpu").numpy())
+    rounds = [_permutation(count, generator) for _ in range(0, wanted, count)]
+    values = rounds[0] if len(rounds) == 1 else np.concatenate(rounds)
+    # After a whole permutation it draws a further one, and takes nothing from that.
+    draws_again = sampler.generator is not None and wanted == count
+    return Indices(values[:wanted], partial(_permutation, count, generator) if draws_again else None)
+
+
+def _subset(sampler: Any) -> Indices | None:
+    if not isinstance(sampler.indices, list | tuple | range | np.ndarray | torch.Tensor):
+        return None
+    lookup = Lookup.of(sampler)
+    if lookup.rows.ndim != 1 or lookup.rows.dtype.kind not in "iu":
+        return None
+    return Indices(_permutation(len(lookup.rows), sampler.generator), lookup=lookup)
+
+
+def _weighted(sampler: Any) -> Indices:
+    drawn = torch.multinomial(sampler.weights, sampler.num_samples, sampler.replacement, generator=sampler.generator)
+    return Indices(drawn.numpy(force=True))
+
+
+def _distributed(sampler: DistributedSampler[Any]) -> Indices | None:
+    count = len(sampler.dataset)  # type: ignore[arg-type]
+    is_short = sampler.drop_last and count < sampler.total_size
+    is_long = not sampler.drop_last and count > sampler.total_size
+    if not count or is_short or is_long or sampler.total_size != sampler.num_samples * sampler.num_replicas:
+        return None  # The dataset has changed its length, and torch has an error for that.
+    if sampler.shuffle:
+        order = _permutation(count, torch.Generator().manual_seed(sampler.seed + sampler.epoch))
+    else:
+        order = np.arange(count)
+    return Indices(np.resize(order, sampler.total_size)[sampler.rank :: sampler.num_replicas].copy())
+
+
+_SHORT_CUTS: dict[str | None, Callable[[Any], Indices | None]] = {
+    "SequentialSampler": _sequential,
+    "RandomSampler": _random,
+    "SubsetRandomSampler": _subset,
+    "WeightedRandomSampler": _weighted,
+    "DistributedSampler": _distributed,
+}
+
+
+def torch_class_of(sampler: Any) -> str | None:
+    """The name of torch's class whose ``__iter__`` the sampler runs. None for a custom or a patched one."""
+    method = getattr(type(sampler), "__iter__", None)
+    module = getattr(method, "__globals__", {}).get("__name__", "")
+    return method.__code__.co_qualname.partition(".")[0] if method and module.startswith("torch.utils.data.") else None
+
+
+def indices_of(sampler: Any) -> Indices | None:
+    """None if the sampler has to be iterated. Nothing has been drawn then."""
+    if type(sampler) is range:
+        return Indices(np.arange(sampler.start, sampler.stop, sampler.step))
+    short_cut = _SHORT_CUTS.get(torch_class_of(sampler))
+    with without_team():
+        return short_cut(sampler) if short_cut else None

@@ -1,0 +1,1 @@
+"""Recognizes the transforms of torchvision, timm and Albumentations, without importing those libraries."""

@@ -1,0 +1,163 @@
+"""timm's RandAugment and AutoAugment, for whole batches. They take PIL images only."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ...base import rng
+from ...table.field import IMAGE, Field
+from ..kernels import warping
+from ..ops.base import Geometric, Uniform, check_colour, size_of
+from ..ops.color_operations import Operation, Recolour
+from ..ops.geometry import Geometry
+from ..ops.parameters import Fills, InterpolationMode
+from ..ops.policies import moves
+
+_DRAWS = 5  # for each operation: whether it is done, two for its level, its sign, and its interpolation
+
+
+class Level(NamedTuple):
+    """All that an operation's amount depends on."""
+
+    share: np.ndarray  # of timm's level 10
+    signed: np.ndarray  # the same, negated for half of the images
+    height: int
+    width: int
+    shift: float  # at level 10, in pixels
+    relative_shift: float  # the same as a share of the side
+
+
+def _factor(level: Level) -> np.ndarray:
+    return level.share * 1.8 + 0.1
+
+
+def _increasing_factor(level: Level) -> np.ndarray:
+    return np.maximum(0.1, 1 + level.signed * 0.9)
+
+
+def _threshold(level: Level) -> np.ndarray:
+    return np.minimum(256, np.trunc(level.share * 256))
+
+
+def _no_amount(level: Level) -> np.ndarray:
+    return level.share
+
+
+OPERATIONS: dict[str, tuple[Operation, Callable[[Level], np.ndarray]]] = {
+    "AutoContrast": (Operation.AUTOCONTRAST, _no_amount),
+    "Equalize": (Operation.EQUALIZE, _no_amount),
+    "Invert": (Operation.INVERT, _no_amount),
+    "Posterize": (Operation.POSTERIZE, lambda level: np.trunc(level.share * 4).clip(0, 8)),
+    "PosterizeIncreasing": (Operation.POSTERIZE, lambda level: (4 - np.trunc(level.share * 4)).clip(0, 8)),
+    "PosterizeOriginal": (Operation.POSTERIZE, lambda level: (4 + np.trunc(level.share * 4)).clip(0, 8)),
+    "Solarize": (Operation.SOLARIZE, _threshold),
+    "SolarizeIncreasing": (Operation.SOLARIZE, lambda level: 256 - _threshold(level)),
+    "SolarizeAdd": (Operation.LIFT_DARKS, lambda level: np.minimum(128, np.trunc(level.share * 110))),
+    "Color": (Operation.SATURATION, _factor),
+    "ColorIncreasing": (Operation.SATURATION, _increasing_factor),
+    "Desaturate": (Operation.SATURATION, lambda level: 1 - (0.5 + 0.5 * level.share).clip(0.5, 1)),
+    "Contrast": (Operation.CONTRAST, _factor),
+    "ContrastIncreasing": (Operation.CONTRAST, _increasing_factor),
+    "Brightness": (Operation.BRIGHTNESS, _factor),
+    "BrightnessIncreasing": (Operation.BRIGHTNESS, _increasing_factor),
+    "Sharpness": (Operation.SHARPNESS, _factor),
+    "SharpnessIncreasing": (Operation.SHARPNESS, _increasing_factor),
+    "Rotate": (Operation.ROTATE, lambda level: level.signed * 30),
+    "ShearX": (Operation.SHEAR_X, lambda level: level.signed * 0.3),
+    "ShearY": (Operation.SHEAR_Y, lambda level: level.signed * 0.3),
+    "TranslateX": (Operation.SHIFT_X, lambda level: level.signed * level.shift),
+    "TranslateY": (Operation.SHIFT_Y, lambda level: level.signed * level.shift),
+    "TranslateXRel": (Operation.SHIFT_X, lambda level: level.signed * level.relative_shift * level.width),
+    "TranslateYRel": (Operation.SHIFT_Y, lambda level: level.signed * level.relative_shift * level.height),
+}
+
+
+class Settings(NamedTuple):
+    """What all operations of a policy have in common."""
+
+    level_std: float  # Infinity means that the level is uniform from 0 up to the operation's.
+    most_level: float
+    shift: float
+    relative_shift: float
+    interpolations: tuple[InterpolationMode, ...]
+    fill: Fills
+
+
+@dataclass(repr=False)
+class TimmPolicy(Geometric):
+    """A subclass draws which of the operations each image gets."""
+
+    names: tuple[str, ...]  # of the operations
+    probabilities: tuple[float, ...]
+    levels: tuple[float, ...]
+    settings: Settings
+    layers: int
+
+    _random = True
+
+    def __repr__(self) -> str:
+        return f"timm's {type(self).__name__}"
+
+    def _blends(self) -> bool:
+        return True
+
+    def _output(self, field: Field) -> Field:
+        if field.name == IMAGE and not field.is_pil:
+            raise ValueError("timm's operations take only PIL images.")
+        check_colour("The fill", self.settings.fill[field.name], field)
+        return field
+
+    def _choose(self, uniform: Uniform) -> np.ndarray:
+        """For each image and layer, a place in ``names``."""
+        raise NotImplementedError
+
+    def _levels(self, means: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        spread = self.settings.level_std
+        levels = means * first if spread == np.inf else means + spread * rng.normal(first, second)
+        return np.asarray(levels.clip(0, self.settings.most_level))
+
+    def _draw(self, uniform: Uniform, height: int, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each image and layer: the operation, its amount, and the place of its interpolation in the settings."""
+        seeds = rng.as_seeds(uniform(1)[:, 0])
+        chosen = self._choose(lambda count: rng.uniform(seeds, 0, count))
+        drawn = rng.uniform(seeds, 1, _DRAWS * self.layers).reshape(len(seeds), self.layers, _DRAWS)
+        luck, first, second, signs, modes = drawn.transpose(2, 0, 1)
+        shares = self._levels(np.array(self.levels)[chosen], first, second) / 10
+        signed = np.where(signs < 0.5, -shares, shares)
+        level = Level(shares, signed, height, width, self.settings.shift, self.settings.relative_shift)
+        distinct = {name: OPERATIONS[name][1](level) for name in set(self.names)}
+        amounts = np.take_along_axis(np.array([distinct[name] for name in self.names]), chosen[None], axis=0)[0]
+        operations = np.array([OPERATIONS[name][0] for name in self.names])[chosen]
+        is_done = luck < np.array(self.probabilities)[chosen]
+        return operations * is_done, amounts, (modes * len(self.settings.interpolations)).astype(np.int64)
+
+    def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
+        size, fill = size_of(images), self.settings.fill
+        geometries: list[Geometry] = []
+        for operations, amounts, modes in zip(*(drawn.T for drawn in self._draw(uniform, *size)), strict=True):
+            geometries.append(Recolour(operations, amounts))
+            for number, mode in enumerate(self.settings.interpolations):
+                geometries.append(moves(operations * (modes == number), amounts, size, mode, fill, warping.SHARP))
+        return geometries
+
+
+@dataclass(repr=False)
+class RandAugment(TimmPolicy):
+    weights: tuple[float, ...] | None  # With weights, no operation is drawn twice for an image.
+
+    def _choose(self, uniform: Uniform) -> np.ndarray:
+        if self.weights is None:
+            return (uniform(self.layers) * len(self.names)).astype(np.int64)
+        with np.errstate(divide="ignore"):  # The order of exponential waiting times is that of successive draws.
+            return np.argsort(-np.log(uniform(len(self.names))) / self.weights)[:, : self.layers]
+
+
+@dataclass(repr=False)
+class AutoAugment(TimmPolicy):
+    """Each run of ``layers`` operations is one choice."""
+
+    def _choose(self, uniform: Uniform) -> np.ndarray:
+        choices = (uniform(1) * (len(self.names) // self.layers)).astype(np.int64)
+        return choices * self.layers + np.arange(self.layers)

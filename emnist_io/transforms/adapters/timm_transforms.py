@@ -1,0 +1,106 @@
+"""The steps that timm's ``create_transform`` makes, for whole batches. ``timm_reading`` makes them of timm's."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...base import rng
+from ...table.field import Field
+from ..kernels import color, cropping
+from ..ops.base import Transform, Uniform, box_limits, check_colour
+from ..ops.crops import CenterCrop
+from ..ops.geometry import Crop, Geometry
+from ..ops.images import Images, bits
+from ..ops.parameters import InterpolationMode
+from ..ops.resizing import FILTERS, RandomResizedCrop, Resizing
+
+
+@dataclass(repr=False)
+class RandomResizedCropAndInterpolation(RandomResizedCrop):
+    """With several ``interpolations``, each image gets one of them at random."""
+
+    interpolations: tuple[InterpolationMode, ...] = ()
+
+    def _filters(self, uniform: Uniform) -> np.ndarray:
+        if not self.interpolations:
+            return super()._filters(uniform)
+        filters = np.array([FILTERS[mode] for mode in self.interpolations])
+        return np.asarray(filters[(uniform(23)[:, 22] * len(filters)).astype(np.int64)])  # The boxes take 22 draws.
+
+
+@dataclass(repr=False)
+class ResizeKeepRatio(Resizing):
+    """Scales an image to cover ``size`` if ``longest`` is 0, and to fit into it if that is 1."""
+
+    size: tuple[int, int]
+    longest: float
+    interpolation: Any
+
+    antialias = True
+
+    def _size_for(self, height: Any, width: Any) -> Any:
+        if height is None or width is None:
+            return None, None
+        least, most = sorted((height / self.size[0], width / self.size[1]))
+        ratio = most * self.longest + least * (1 - self.longest)
+        if not round(min(height, width) / ratio):
+            raise ValueError(f"{self} leaves nothing of an image of {height} x {width}.")
+        return round(height / ratio), round(width / ratio)
+
+
+@dataclass(repr=False)
+class CenterCropOrPad(CenterCrop):
+    fill: Any = 0
+
+    def _output(self, field: Field) -> Field:
+        check_colour("fill", self.fill[field.name], field)
+        return super()._output(field)
+
+    def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
+        (crop,) = super()._geometry(uniform, images)
+        assert isinstance(crop, Crop)
+        return [Crop(crop.corners, crop.size, self.fill)]
+
+
+@dataclass(repr=False)
+class RandomErasing(Transform):
+    """Erases some boxes, which share the area. ``mode`` is "const" for 0, "rand" for a colour or "pixel" for noise."""
+
+    probability: float
+    scale: tuple[float, float]
+    ratio: tuple[float, float]
+    counts: tuple[int, int]  # the least and the most boxes
+    mode: str
+
+    _random = _needs_tensor = True
+
+    def _output(self, field: Field) -> Field:
+        if self.mode != "const" and field.dtype and not field.dtype.is_floating_point:
+            raise ValueError(f"Erasing with noise needs floats, but the images are {field}.")
+        return field
+
+    def _draw(self, uniform: Uniform, height: int, width: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each turn, each image's box and a seed for noise. An image that has had all its boxes gets empty ones."""
+        least, most = self.counts
+        drawn = uniform(2 + most)
+        counts = (least + (drawn[:, 0] * (most + 1 - least)).astype(np.int64)) * (drawn[:, 1] < self.probability)
+        turns = []
+        for turn in range(most):
+            of_turn = rng.uniform(rng.as_seeds(drawn[:, 2 + turn]), 0, 23)
+            boxes = np.zeros((len(drawn), 4), np.int64)
+            for count in range(max(least, turn + 1), most + 1):
+                rows = np.flatnonzero(counts == count)
+                found, limits = boxes[rows], box_limits(np.divide(self.scale, count).tolist(), self.ratio)
+                cropping.try_boxes(of_turn[rows], np.array([[height, width]]), limits, True, found)
+                boxes[rows] = found
+            turns.append((boxes, (of_turn[:, 22] * 2**32).astype(np.uint32)))
+        return turns
+
+    def _apply(self, images: Images, uniform: Uniform) -> None:
+        with images.widened():
+            for boxes, seeds in self._draw(uniform, *images.size):
+                if self.mode == "const":
+                    color.erase(bits(images.values), boxes, bits(images.colour((0,))))
+                else:
+                    color.erase_with_noise(images.values, boxes, seeds, self.mode == "pixel")

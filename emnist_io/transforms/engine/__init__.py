@@ -1,0 +1,1 @@
+"""Plans a dataset's ``transform`` as steps, and runs them on batches."""

@@ -1,0 +1,273 @@
+"""The steps that call the user's code, as it is written, on one sample at a time."""
+
+import functools
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import get_worker_info
+
+from ...base import timing
+from ...base.errors import printable
+from ...base.tensors import as_tensor
+from ...table.field import IMAGE, LABEL, MASK
+from ..adapters.libraries import is_albumentations, is_stock, name_of, takes_mask, tv_tensors
+from ..ops.images import PIL_MODES, Images
+from .stacking import samples_of
+from .step import Batch, Fields, Line, Step
+
+TAKING_ARRAYS = ("ToTensor", "ToImage", "ToPILImage")
+
+
+def describe_value(value: Any) -> str:
+    if isinstance(value, Image.Image):
+        return f"a PIL image of mode {value.mode}, {value.width} wide and {value.height} high"
+    if isinstance(value, torch.Tensor | np.ndarray):
+        kind = "tensor" if isinstance(value, torch.Tensor) else "NumPy array"
+        return f"a {kind} of {str(value.dtype).removeprefix('torch.')} with the shape {tuple(value.shape)}"
+    return f"a value of the type {type(value).__name__}"
+
+
+def add_note(error: BaseException, code: str, batch: Batch, position: int, given: Any) -> None:
+    """Tells which sample the user's code failed on, and what it was given."""
+    sample = f"sample {batch.indices[position]}"
+    if batch.name_of(position) != sample:
+        sample += f" ({batch.name_of(position)})"
+    note = f"{code} raised this on {sample}. It was given {describe_value(given)}."
+    if isinstance(given, Image.Image):
+        note += " If it was written for float tensors, put ToTensor() before it. For uint8 tensors, put PILToTensor()."
+    elif isinstance(given, torch.Tensor) and not given.is_floating_point():
+        note += " If it was written for float tensors, put ToDtype(torch.float32, scale=True) before it."
+    error.add_note(printable(note))
+
+
+def images_with_metadata(batch: Batch) -> list[Any]:
+    """Each sample's image for custom code. A PIL image has the ``info`` of its file, such as its EXIF tags."""
+    images = samples_of(batch, IMAGE)
+    if batch.table is None or batch.table.pictures is None:
+        return images
+    values = batch.values[IMAGE]
+    sources = values if isinstance(values, list) else [values] * len(images)
+    lacking = [
+        position
+        for position, (image, source) in enumerate(zip(images, sources, strict=True))
+        if isinstance(image, Image.Image) and isinstance(source, Images) and source.info is None
+    ]
+    if lacking:
+        pictures = batch.table.pictures.take(batch.table.rows_of(batch.indices[lacking]))
+        for position, picture in zip(lacking, pictures, strict=True):
+            images[position].info = picture.info()
+    return images
+
+
+@dataclass(frozen=True)
+class Call:
+    """One transform that is called on the image alone. Any mask stays as it is."""
+
+    function: Any
+
+    def __call__(self, image: Any, mask: torch.Tensor | None) -> tuple[Any, Any]:
+        return self.function(image), mask
+
+    def start_batch(self, batch: Batch) -> None:
+        pass
+
+
+class _V2Call(Call):
+    def __call__(self, image: Any, mask: torch.Tensor | None) -> tuple[Any, Any]:
+        if mask is None:
+            return self.function(image), None
+        image, moved = self.function(image, tv_tensors().Mask(mask))
+        return image, moved.as_subclass(torch.Tensor) if isinstance(moved, torch.Tensor) else moved
+
+
+def _for_albumentations(value: Any) -> Any:
+    """An array with its channels last."""
+    if isinstance(value, torch.Tensor):
+        return np.ascontiguousarray((value.permute(1, 2, 0) if value.ndim == 3 else value).numpy())
+    return np.array(value) if isinstance(value, Image.Image) else value
+
+
+@dataclass(frozen=True)
+class _AlbumentationsCall(Call):
+    is_last: bool = False
+    keeps_array: bool = False  # If neither, its result is made what torchvision's transforms expect.
+
+    def start_batch(self, batch: Batch) -> None:
+        # A pipeline has generators of its own, which no global seed reaches, and which each worker would repeat.
+        if batch.seeds is not None and (getattr(self.function, "seed", None) is None or get_worker_info()):
+            seed = int(batch.seeds[0])
+            self.function.set_random_state(np.random.default_rng(seed), random.Random(seed))
+
+    def __call__(self, image: Any, mask: torch.Tensor | None) -> tuple[Any, Any]:
+        masks = {} if mask is None else {MASK: _for_albumentations(mask)}
+        result = self.function(image=_for_albumentations(image), **masks)
+        if self.is_last:
+            return result[IMAGE], result.get(MASK)
+        image = result[IMAGE] if self.keeps_array else self._image(result[IMAGE], image)
+        return image, None if mask is None else self._mask(result[MASK])
+
+    def _image(self, result: Any, given: Any) -> Any:
+        """Bytes that were a PIL image are one again. Any other array becomes (C, H, W)."""
+        if not isinstance(result, np.ndarray) or isinstance(given, np.ndarray):
+            return result
+        pixels = np.atleast_3d(result)
+        if isinstance(given, Image.Image) and pixels.dtype == np.uint8 and pixels.shape[2] in PIL_MODES:
+            return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        return torch.from_numpy(pixels.transpose(2, 0, 1).copy())
+
+    def _mask(self, result: Any) -> torch.Tensor:
+        if isinstance(result, torch.Tensor):  # ToTensorV2 has laid it out as it was told to.
+            return result
+        return torch.from_numpy((result.transpose(2, 0, 1) if result.ndim == 3 else result).copy())
+
+
+def call_of(function: Any) -> Call:
+    """The way to call a transform, which depends on the library that it comes from."""
+    if is_albumentations(function):
+        return _AlbumentationsCall(function)
+    return _V2Call(function) if takes_mask(function) else Call(function)
+
+
+def _check_size(call: Call, image: Any, mask: torch.Tensor) -> None:
+    """Raises if a transform that has not seen the mask has changed the image's size."""
+    if isinstance(image, Image.Image):
+        sizes: list[tuple[int, ...]] = [(image.height, image.width)]
+    elif isinstance(image, torch.Tensor | np.ndarray) and image.ndim >= 2:
+        sizes = [tuple(image.shape[-2:]), tuple(image.shape[:2])]
+    else:
+        return
+    if tuple(mask.shape[-2:]) not in sizes:
+        raise ValueError(
+            f"{name_of(call.function)} made an image {sizes[0]}, but its mask is {tuple(mask.shape[-2:])}. "
+            "It sees only the image. To change both, pass a function of the whole sample as transforms=."
+        )
+
+
+@dataclass(frozen=True)
+class AsWritten(Step):
+    """Calls some transforms on each sample in turn, as ``Compose`` does."""
+
+    calls: tuple[Call, ...]
+    has_mask: bool
+    lines: tuple[Line, ...] = ()  # one for each call
+
+    runs_user_code = True
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (IMAGE, MASK) if self.has_mask else (IMAGE,)
+
+    @property
+    def is_random(self) -> bool:  # type: ignore[override]
+        return any(isinstance(call, _AlbumentationsCall) for call in self.calls)
+
+    @functools.cached_property
+    def custom_parts(self) -> int:  # type: ignore[override]
+        return int(not all(is_stock(call.function) for call in self.calls))
+
+    @property
+    def _moves_mask(self) -> bool:
+        return self.has_mask and any(type(call) is not Call for call in self.calls)
+
+    @property
+    def is_albumentations(self) -> bool:
+        return all(isinstance(call, _AlbumentationsCall) for call in self.calls)
+
+    @property
+    def is_last(self) -> bool:
+        return isinstance(last := self.calls[-1], _AlbumentationsCall) and last.is_last
+
+    def as_last(self) -> "AsWritten | None":
+        """For the end of a pipeline, if it ends with Albumentations. Its result is then delivered as it is."""
+        *earlier, last = self.calls
+        if not isinstance(last, _AlbumentationsCall):
+            return None
+        return replace(self, calls=(*earlier, replace(last, is_last=True)))
+
+    def before(self, written: Any) -> "AsWritten":
+        """Custom code, and a transform that takes arrays, get exactly what Albumentations returns."""
+        *earlier, last = self.calls
+        takes_arrays = name_of(written) in TAKING_ARRAYS or not (is_stock(written) or is_albumentations(written))
+        if not isinstance(last, _AlbumentationsCall) or not takes_arrays:
+            return self
+        return replace(self, calls=(*earlier, replace(last, keeps_array=True)))
+
+    def then(self, other: "AsWritten") -> "AsWritten":
+        return AsWritten(self.calls + other.calls, self.has_mask, self.lines + other.lines)
+
+    def output(self, fields: Fields) -> Fields:
+        changed = self.names if self._moves_mask else (IMAGE,)
+        return fields | {name: fields[name].unknown() for name in changed}
+
+    def describe(self, name: str) -> list[Line]:
+        calls = zip(self.calls, self.lines, strict=True)
+        if name == IMAGE:
+            return list(self.lines)
+        return [Line(line.name, "with the image") for call, line in calls if type(call) is not Call]
+
+    def __call__(self, batch: Batch) -> Batch:
+        with timing.stage("transform"):
+            needs_info = self.custom_parts and not self.is_albumentations
+            images = images_with_metadata(batch) if needs_info else samples_of(batch, IMAGE)
+            masks = samples_of(batch, MASK) if self.has_mask else [None] * len(images)
+            for call in self.calls:
+                call.start_batch(batch)
+            for position in range(len(images)):
+                images[position], masks[position] = self._sample(batch, position, images[position], masks[position])
+        batch.values[IMAGE] = images
+        if self._moves_mask:
+            batch.values[MASK] = masks
+        return batch
+
+    def _sample(self, batch: Batch, position: int, image: Any, mask: Any) -> tuple[Any, Any]:
+        for call in self.calls:
+            try:
+                image, mask = call(image, mask)
+            except Exception as error:
+                add_note(error, f"The transform {name_of(call.function)}", batch, position, image)
+                raise
+            if type(call) is Call and isinstance(mask, torch.Tensor):
+                _check_size(call, image, mask)
+        return image, mask
+
+
+@dataclass(frozen=True)
+class TargetTransform(Step):
+    """Calls a ``target_transform`` on each label."""
+
+    function: Callable[[Any], Any]
+
+    runs_user_code = True
+    custom_parts = 1
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (LABEL,)
+
+    def output(self, fields: Fields) -> Fields:
+        return fields | {LABEL: fields[LABEL].unknown()}
+
+    def describe(self, name: str) -> list[Line]:
+        return [Line("target_transform", "which leaves the images in whole batches")]
+
+    def __call__(self, batch: Batch) -> Batch:
+        stored = batch.values[LABEL]
+        labels = (
+            stored.tolist() if stored.ndim == 1 and stored.dtype in (np.int64, object) else as_tensor(stored).unbind()
+        )
+        targets: list[Any] = []
+        with timing.stage("transform"):
+            try:
+                targets.extend(self.function(label) for label in labels)
+            except Exception as error:
+                add_note(error, "target_transform", batch, len(targets), labels[len(targets)])
+                raise
+        # Collating whole numbers one by one would take longer than reading the images does.
+        are_whole = len(targets) > 1 and set(map(type, targets)) == {int}
+        batch.values[LABEL] = np.fromiter(targets, np.int64, len(targets)) if are_whole else targets
+        return batch

@@ -1,0 +1,138 @@
+"""The step that reads large images a few at a time, so that a batch of them is never held at full size."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...base import timing
+from ...base.errors import DataError
+from ...base.threads import ordered_map
+from ...storage.buffers import FRESH
+from ...table.column import SLAB_BYTES, UnreadRow, is_unread, read_rows
+from ...table.field import IMAGE, MASK
+from ..ops.resizing import Resizing
+from .batched import KnownStep
+from .casting import ToPIL, as_given
+from .lazy_images import UnreadImages
+from .stacking import Group, rejoin
+from .step import Batch, Compound, Fields, Step, output_of, run
+
+
+def _sizes(values: Any) -> list[tuple[int, ...]]:
+    if values.dtype.hasobject:
+        return [tuple(value.shape[-2:]) for value in values]
+    return [tuple(values.shape[-2:])] * len(values)
+
+
+def check_masks(batch: Batch, image: str, mask: str) -> None:
+    """Images of one size were compared with their masks at opening. Images of several sizes are compared here."""
+    images = batch.values[image]
+    masks = batch.values[mask]
+    if not (images.dtype.hasobject or masks.dtype.hasobject):
+        return
+    for position, (of_image, of_mask) in enumerate(zip(_sizes(images), _sizes(masks), strict=True)):
+        if of_image != of_mask:
+            problem = f"the mask of sample {batch.indices[position]} is {of_mask}, but its image is {of_image}."
+            raise DataError(f"{batch.name_of(position, mask)}: {problem}")
+
+
+def read_deferred(piece: Batch) -> Batch:
+    """Reads the deferred images and masks. Those whose shape is known are still left until their pixels are needed."""
+    deferred = [role for role in (IMAGE, MASK) if is_unread(piece.values.get(role))]
+    for role in deferred:
+        rows = piece.values[role]
+        if not all(type(row) is UnreadRow and row.shape for row in rows):
+            with timing.stage("read"):
+                piece.values[role] = read_rows(rows)
+    if deferred and MASK in piece.values:
+        check_masks(piece, IMAGE, MASK)
+    for role in deferred:
+        if is_unread(piece.values[role]):
+            piece.values[role] = UnreadImages(piece.values[role].tolist(), role)
+    return piece
+
+
+def pieces_of(batch: Batch, names: Iterable[str], steps: Sequence[Step] = ()) -> list[Group]:
+    """A batch of deferred images, cut into runs that take a few megabytes at any point of ``steps``."""
+    sizes = _largest_sizes(batch, steps)
+    if is_unread(batch.values.get(MASK)):
+        sizes = sizes + [mask.size for mask in batch.values[MASK]]
+    runs = np.split(np.arange(len(batch)), np.flatnonzero(np.diff(np.cumsum(sizes) // SLAB_BYTES)) + 1)
+    bare = replace(batch, memory=FRESH)
+    given = [name for name in names if name in batch.values]
+    return [(positions, bare.select(positions, given)) for positions in runs]
+
+
+def _largest_sizes(batch: Batch, steps: Sequence[Step]) -> np.ndarray:
+    """Each image's bytes. A resize to a shorter side may make many times as much of a narrow strip."""
+    images = batch.values[IMAGE]
+    sizes = np.array([image.size for image in images])
+    first: Any = next((step for step in steps if isinstance(step, KnownStep) and step.transform._sets_size), None)
+    shapes = [image.shape or image.column.shape for image in images]  # Any that has yet to be read may be as expected.
+    if first is None or not isinstance(first.transform, Resizing) or {3} != set(map(len, shapes)):
+        return sizes
+    sides = first.transform._new_sizes(first.uniform(batch.seeds), np.array(shapes)[:, 1:])
+    return np.asarray(np.maximum(sizes, shapes[0][0] * sides.prod(axis=1)))
+
+
+def joined_again(batch: Batch, pieces: Sequence[Group], names: Iterable[str]) -> Batch:
+    """The batch with its pieces' fields in the place of those ``names``."""
+    for name in names:
+        batch.values.pop(name, None)
+    return rejoin(batch, pieces, list(pieces[0][1].values))
+
+
+@dataclass(frozen=True)
+class FewAtATime(Compound):
+    """Reads a few deferred images, and runs ``steps`` on them, which make them small, before it reads the next."""
+
+    steps: tuple[Step, ...]
+
+    @property
+    def _later_steps(self) -> tuple[Step, ...]:
+        """Those that ``_load`` leaves to be done."""
+        return self.steps
+
+    def output(self, fields: Fields) -> Fields:
+        return output_of(self.steps, fields | {IMAGE: as_given(fields[IMAGE])})
+
+    def _load(self, piece: Batch) -> Batch:
+        piece = ToPIL()(read_deferred(piece))
+        if self.steps[0].runs_user_code:  # It would otherwise be read on the caller's thread.
+            piece.settle()
+        return piece
+
+    def _pieces(self, batch: Batch) -> list[Group]:
+        return pieces_of(batch, self.names, self.steps)
+
+    def __call__(self, batch: Batch) -> Batch:
+        if not batch.values[IMAGE].dtype.hasobject:  # They are small, and have been read.
+            return run(self._later_steps, self._load(batch))
+        pieces = self._pieces(batch)
+        # Custom code stays on this thread, but the next images can be loaded meanwhile.
+        threads = batch.threads if self.runs_user_code else 0
+        for piece in self._loaded([piece for _, piece in pieces], threads):
+            run(self._later_steps, piece).settle()
+        return joined_again(batch, pieces, self.names)
+
+    def _loaded(self, pieces: list[Batch], threads: int) -> Iterator[Batch]:
+        if not threads:
+            yield from map(self._load, pieces)
+            return
+
+        def timed(piece: Batch) -> tuple[Batch, timing.Tally]:
+            with timing.own_tally() as tally:
+                return self._load(piece), tally
+
+        for piece, tally in ordered_map(timed, pieces, threads, ahead=1):
+            timing.add(tally, threads)
+            yield piece
+
+
+def without_deferring(steps: Sequence[Step]) -> list[Step]:
+    """The same steps, for images that something else has read or decoded."""
+    if steps and isinstance(steps[0], FewAtATime):
+        return [ToPIL(), *steps[0].steps, *steps[1:]]
+    return list(steps)

@@ -1,0 +1,53 @@
+"""Large images that have yet to be read, so that a crop reads only what it keeps."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...base import timing
+from ...storage.buffers import FRESH
+from ...table.column import UnreadRow
+from ..kernels import cropping
+from ..ops.images import Images, Values, bits
+
+
+def _span(picked: np.ndarray) -> slice:
+    """From the first to the last of some rows or columns. It has at least one."""
+    inside = picked[picked >= 0]
+    return slice(int(inside.min()), int(inside.max()) + 1) if len(inside) else slice(0, 1)
+
+
+class UnreadImages(Images):
+    """``Images`` that are read when their pixels are first needed, and then only as far as they have been picked."""
+
+    def __init__(self, rows: Sequence[UnreadRow], role: str) -> None:
+        column = rows[0].column
+        super().__init__(np.broadcast_to(np.zeros((), column.dtype), (len(rows), *column.shape)), role, FRESH)
+        self._unread = rows
+
+    def _replace(self, pixels: Values) -> None:
+        super()._replace(pixels)
+        self._unread = ()
+
+    def gather(self) -> None:
+        if not self._unread:
+            return super().gather()
+        out = self.empty(self.size)
+        for number, source in enumerate(self._unread):
+            if self._picked is None:
+                with timing.stage("read"):
+                    source.column.read(np.array([source.row]), out[number].reshape(1, *source.shape))
+            else:
+                rows, columns = (axis[min(number, len(axis) - 1)] for axis in self._picked)
+                self._read_picked(source, rows, columns, out[number : number + 1])
+        self._replace(out)
+
+    def _read_picked(self, source: UnreadRow, rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+        box = slice(0, self.channels), _span(rows), _span(columns)
+        with timing.stage("read"):
+            pixels = np.ascontiguousarray(source.column.read_box(source.row, self._pixels.shape[1:], box))
+        rows = np.maximum(rows - box[1].start, -1)
+        columns = np.maximum(columns - box[2].start, -1)
+        with timing.stage("transform"):
+            fill = self.colour(self._fill or (0,))
+            cropping.gather(bits(pixels[None]), rows[None], columns[None], bits(fill), bits(out))

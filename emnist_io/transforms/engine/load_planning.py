@@ -1,0 +1,169 @@
+"""Decides how a pipeline's images are loaded: a whole batch at once or a few at a time, and through which cache."""
+
+import math
+from collections.abc import Sequence
+
+from ...table.column import Column
+from ...table.deferred import Deferred, OddDeferred
+from ...table.encoded_images import LARGE_PICTURE
+from ...table.field import IMAGE, MASK, Field, role_of
+from ...table.table import Table
+from ..ops.conversions import Conversion
+from .batched import KnownStep
+from .branching import BySize
+from .caching import CachedDecode, settings_of, steps_before_cache
+from .casting import ToPIL, as_given
+from .decoding import Decode, resizes_pictures
+from .large_images import FewAtATime
+from .stacking import InGroups
+from .step import Compound, Fields, Step
+from .views import Fork, InView
+
+# Bytes of one image.
+_LARGE_ARRAY = 1 << 19  # From here on, a Python call of its own adds no noticeable time to its copying.
+_SMALL_RESULT = 1 << 20  # Up to here, a whole batch may be held.
+
+
+def given_fields(table: Table) -> Fields:
+    return table.fields | {IMAGE: as_given(table.fields[IMAGE])}
+
+
+def _bytes_of(field: Field) -> float:
+    if not field.stacks or field.dtype is None:
+        return math.inf
+    return math.prod(field.shape) * field.dtype.itemsize  # type: ignore[arg-type]
+
+
+def _with_resize_first(steps: list[Step], fields: Fields) -> list[Step]:
+    """Moves a resize before the conversions that the steps begin with, so that it can be done while decoding.
+
+    That rounds the resized image to whole levels, but spares making floats of the full-size image.
+    """
+    for place, step in enumerate(steps):
+        if resizes_pictures(step, fields[IMAGE]):
+            return [step, *steps[:place], *steps[place + 1 :]]
+        is_conversion = isinstance(step, KnownStep) and isinstance(step.transform, Conversion)
+        if not is_conversion or step.scaling(fields[IMAGE]) is None:
+            break
+        fields = step.output(fields)
+    return steps
+
+
+def grouped_by_size(steps: list[Step], fields: Fields) -> list[Step]:
+    """Puts each run of built-in steps, within which the images of a batch have several sizes, into a ``BySize``."""
+    grouped: list[Step] = []
+    start = None  # in `grouped`, of such a run
+    for step in steps:
+        stacked_before = fields[IMAGE].stacks
+        fields = step.output(fields)
+        if stacked_before and not fields[IMAGE].stacks and isinstance(step, InGroups):
+            start = len(grouped)
+        grouped.append(step)
+        if start is not None and (step.runs_user_code or not set(step.names) <= set(grouped[start].names)):
+            start = None
+        if start is not None and fields[IMAGE].stacks:
+            grouped[start:] = [BySize(tuple(grouped[start:]))]
+            start = None
+    return grouped
+
+
+def _sets_size(step: Step) -> bool:
+    if isinstance(step, InView):
+        return _sets_size(step.step)
+    if isinstance(step, Compound):
+        return any(map(_sets_size, step.steps))
+    return isinstance(step, KnownStep) and step.transform._sets_size
+
+
+def steps_until_small(steps: Sequence[Step], fields: Fields) -> int:
+    """How many of the steps it takes to make the images small. Before a step has set a size, custom code may."""
+    count = 0
+    sized: set[str] = set()
+    for number, step in enumerate(steps, 1):
+        fields = step.output(fields)
+        images = {name: field for name, field in fields.items() if role_of(name) == IMAGE}
+        if step.runs_user_code and sized >= images.keys():
+            break
+        if step.runs_user_code or _sets_size(step):
+            count = number
+        if _sets_size(step):
+            sized.update(step.names)
+            if sized >= images.keys() and max(map(_bytes_of, images.values())) <= _SMALL_RESULT:
+                break
+    return count
+
+
+def decodes_one_by_one(table: Table, steps: Sequence[Step]) -> bool:
+    """Whether to leave the images encoded until the steps, which then decode them a few at a time."""
+    if table.pictures is None:
+        return False
+    is_large = table.columns[IMAGE].row_bytes >= LARGE_PICTURE
+    return not table.fields[IMAGE].stacks or (is_large and steps_until_small(steps, given_fields(table)) > 0)
+
+
+def decoding(table: Table, steps: list[Step]) -> tuple[Decode, list[Step]]:
+    """The step that decodes, which takes in the first of the steps, and the others."""
+    fields = given_fields(table)
+    steps = _with_resize_first(steps, fields)
+    count = steps_until_small(steps, fields)
+    return Decode(tuple(steps[:count]), bool(steps) and resizes_pictures(steps[0], fields[IMAGE])), steps[count:]
+
+
+def _with_deferred(table: Table, images: Column, step: Step) -> Table:
+    """The table for a step that loads its images a few at a time. Large masks are then loaded with them."""
+    table = table.with_column(IMAGE, images)
+    if MASK in step.names and table.columns[MASK].row_bytes >= _LARGE_ARRAY:
+        return table.with_column(MASK, Deferred(table.columns[MASK]))
+    return table
+
+
+def encoded(table: Table, step: Step, before_cache: Sequence[Step] = ()) -> Table:
+    """The table for a step that decodes."""
+    assert table.pictures is not None
+    caches = table.picture_caches
+    return _with_deferred(table, caches.after(settings_of(before_cache)) if caches else table.pictures, step)
+
+
+def _with_decoding(table: Table, steps: list[Step]) -> tuple[Table, list[Step]]:
+    decode, others = decoding(table, steps)
+    steps = [*decode.steps, *others]
+    cached = steps_before_cache(steps, given_fields(table), table.columns[IMAGE].row_bytes)
+    if not cached or table.picture_caches is None:
+        return encoded(table, decode), [decode, *others]
+    count = max(cached, len(decode.steps))
+    decode = CachedDecode(tuple(steps[:count]), decode.resizes, cached)
+    return encoded(table, decode, steps[:cached]), [decode, *steps[count:]]
+
+
+def _shrinks_large_arrays(table: Table, steps: Sequence[Step]) -> bool:
+    """Whether the images are large at some point of these steps, and may be much smaller after them."""
+    fields = given_fields(table)
+    if not steps or len(fields[IMAGE].shape) != 3 or table.columns[IMAGE].on_devices is not None:
+        return False
+    sizes = [float(table.columns[IMAGE].row_bytes)]
+    for step in steps:
+        fields = step.output(fields)
+        sizes.append(sum(_bytes_of(field) for name, field in fields.items() if role_of(name) == IMAGE))
+    *earlier, last = sizes
+    largest = max(size for size in earlier if size < math.inf)
+    return largest >= _LARGE_ARRAY and (last == math.inf or 2 * last <= largest)
+
+
+def with_loading(table: Table, steps: list[Step]) -> tuple[Table, list[Step]]:
+    """The table to read, and the steps with one before them or around the first of them that loads the images."""
+    if decodes_one_by_one(table, steps):
+        return _with_decoding(table, steps)
+    fields = given_fields(table)
+    count = steps_until_small(steps, fields)
+    if _shrinks_large_arrays(table, steps[:count]):
+        few = FewAtATime(tuple(steps[:count]))
+        return _with_deferred(table, Deferred(table.columns[IMAGE]), few), [few, *steps[count:]]
+    forks = [place for place, step in enumerate(steps) if isinstance(step, Fork)]
+    shared = forks[0] if forks else len(steps)
+    steps = [*grouped_by_size(steps[:shared], fields), *steps[shared:]]
+    if not table.columns[IMAGE].may_vary or not (count := steps_until_small(steps, fields)):
+        return table, [ToPIL(), *steps]
+    few = FewAtATime(tuple(steps[:count]))
+    for role in {IMAGE, MASK}.intersection(few.names):
+        table = table.with_column(role, OddDeferred(table.columns[role]))
+    return table, [few, *steps[count:]]

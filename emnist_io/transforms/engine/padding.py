@@ -1,0 +1,148 @@
+"""The steps for images of several sizes in one batch: they note each image's size, and pad to the largest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from ...base import timing
+from ...base.errors import DataError
+from ...table.field import ANYTHING, IMAGE, SIZE, Field, role_of
+from ..kernels import color
+from ..ops.base import check_colour
+from ..ops.images import Images, bits
+from .custom_code import describe_value
+from .stacking import as_images, groups_of, joined, one_by_one
+from .step import Batch, Fields, Line, Step, lines_of, output_of, run
+
+
+def size_of(image: Any) -> tuple[int, ...]:
+    """The height and the width of what a step or the user's code has made."""
+    if isinstance(image, Images):
+        return image.size
+    if isinstance(image, Image.Image):
+        return image.height, image.width
+    if isinstance(image, torch.Tensor) and image.ndim >= 2:
+        return tuple(image.shape[-2:])
+    raise TypeError(f'"{SIZE}" needs a (C, H, W) tensor or a PIL image, not {describe_value(image)}.')
+
+
+@dataclass(frozen=True)
+class NoteSize(Step):
+    """Fills in the field "__size__"."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return IMAGE, SIZE
+
+    def describe(self, name: str) -> list[Line]:
+        return [Line("note each image's height and width")] if name == SIZE else []
+
+    def __call__(self, batch: Batch) -> Batch:
+        images = batch.values[IMAGE] = as_images(batch.values[IMAGE], IMAGE, batch.memory)
+        batch.values[SIZE][:] = [size_of(image) for image in images] if isinstance(images, list) else images.size
+        return batch
+
+
+def with_sizes(steps: Sequence[Step]) -> list[Step]:
+    """The steps, with a ``NoteSize`` after the last one that can change a size."""
+    place = max((n for n, step in enumerate(steps, 1) if IMAGE in step.names and not step.on_any_device), default=0)
+    return [*steps[:place], NoteSize(), *steps[place:]]
+
+
+def padded(tensors: Sequence[torch.Tensor], value: float) -> list[torch.Tensor]:
+    """Each tensor, filled on the right and below up to the largest."""
+    for tensor in tensors:
+        if not isinstance(tensor, torch.Tensor) or tensor.ndim < 2:
+            raise TypeError(f"pad= needs a (C, H, W) tensor, not {describe_value(tensor)}.")
+    height, width = np.max([tensor.shape[-2:] for tensor in tensors], axis=0).tolist()
+    check_colour("pad", (value,), Field(IMAGE, tensors[0].dtype, (None, height, width)))
+    pad = torch.nn.functional.pad
+    return [pad(x, (0, width - x.shape[-1], 0, height - x.shape[-2]), value=value) for x in tensors]
+
+
+@dataclass(frozen=True)
+class PadToLargest(Step):
+    """Stacks the images or the masks of each of the user's batches, and fills them on the right and below.
+
+    ``steps`` change each value by itself, and come before the padding. They run on the whole stack, and the fill is
+    written afterwards, which gives the same and needs no call for each image.
+    """
+
+    name: str
+    value: float
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name,)
+
+    def output(self, fields: Fields) -> Fields:
+        field = output_of(self.steps, fields)[self.name]
+        if field.kind == ANYTHING:
+            return fields
+        check_colour("pad", (self.value,), field)
+        return fields | {self.name: replace(field, shape=(*field.shape[:-2], None, None))}
+
+    def describe(self, name: str) -> list[Line]:
+        return [*lines_of(self.steps, name), Line(f"pad with {self.value:g} to the largest of the batch")]
+
+    def _singles(self, batch: Batch) -> list[Images]:
+        """Each sample as ``Images`` of one, all alike but for their size."""
+        role = role_of(self.name)
+        singles = one_by_one(as_images(batch.values[self.name], role, batch.memory))
+        for position, single in enumerate(singles):
+            if not isinstance(single, Images):
+                ((_, group),) = groups_of(replace(batch, indices=[0], values={role: [single]}), [role])
+                singles[position] = group.values[role]
+        for position, single in enumerate(singles):
+            if not isinstance(single, Images):
+                raise TypeError(f"pad= needs a (C, H, W) tensor, not {describe_value(single[0])}.")
+            if (single.dtype, single.channels, single.is_flat) != (
+                singles[0].dtype,
+                singles[0].channels,
+                singles[0].is_flat,
+            ):
+                others = f"{batch.name_of(0, self.name)} is {singles[0].field}"
+                problem = f"the {role} is {single.field}, but {others}. pad= evens out only heights and widths."
+                raise DataError(f"{batch.name_of(position, self.name)}: {problem}")
+        if len({single.is_unscaled for single in singles}) > 1:
+            for single in singles:
+                single.finish()
+        return singles
+
+    def _padded(self, batch: Batch) -> Images:
+        singles = self._singles(batch)
+        sizes = np.array([single.size for single in singles])
+        first = singles[0].pixels
+        shape = len(singles), first.shape[1], *sizes.max(axis=0).tolist()
+        stack = np.zeros(shape, first.dtype) if isinstance(first, np.ndarray) else first.new_zeros(shape)
+        for position, (single, (height, width)) in enumerate(zip(singles, sizes.tolist(), strict=True)):
+            stack[position, :, :height, :width] = single.pixels[0]
+        images = singles[0].holding(stack)
+        images.memory = batch.memory
+        images = run(self.steps, replace(batch, values={self.name: images})).values[self.name]
+        if self.value or self.steps:
+            _fill_outside(images, sizes, self.value)
+        return images
+
+    def __call__(self, batch: Batch) -> Batch:
+        if isinstance(as_images(batch.values[self.name], role_of(self.name), batch.memory), Images):
+            return run(self.steps, batch)
+        with timing.stage("transform"):
+            stacks = [self._padded(part) for part in batch.split()]
+            positions = np.split(np.arange(len(batch)), np.cumsum(batch.sizes)[:-1])
+            batch.values[self.name] = joined(positions, stacks, batch.memory)
+        return batch
+
+
+def _fill_outside(images: Images, sizes: np.ndarray, value: float) -> None:
+    (height, width), zeros = images.size, np.zeros(len(sizes), np.int64)
+    heights, widths = sizes.T
+    with images.widened():
+        values, fill = bits(images.values), bits(images.colour((value,)))
+        color.erase(values, np.column_stack([zeros, widths, heights, width - widths]), fill)
+        color.erase(values, np.column_stack([heights, zeros, height - heights, zeros + width]), fill)

@@ -1,0 +1,85 @@
+"""Keeps all the custom code of one sample together, in torchvision's order.
+
+Custom code may pass state along. A transform may pick an angle, for example, which ``target_transform`` then reports.
+"""
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...base import timing
+from .batched import KnownStep
+from .custom_code import AsWritten, call_of
+from .stacking import joined
+from .step import Batch, Compound, Line, Step, lines_of, run
+
+_BETWEEN = "because it stands between two pieces of custom code, which run together for each sample"
+
+
+@dataclass(frozen=True)
+class PerSample(Compound):
+    """Takes one sample after another through all of its steps."""
+
+    steps: tuple[Step, ...]
+
+    custom_parts = 1
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for step in self.steps for name in step.names))
+
+    def describe(self, name: str) -> list[Line]:
+        return [line if line.why else Line(line.name, _BETWEEN) for line in lines_of(self.steps, name)]
+
+    @functools.cached_property
+    def _as_written(self) -> list[Step]:
+        """The same steps with torchvision's own objects, which are quicker than ours for a single image."""
+        steps: list[Step] = []
+        for step in self.steps:
+            if isinstance(step, KnownStep) and step.can_run_as_written:
+                step = AsWritten((call_of(step.written),), step.has_mask)
+            if steps and isinstance(last := steps[-1], AsWritten) and isinstance(step, AsWritten):
+                steps[-1] = last.then(step)
+            else:
+                steps.append(step)
+        return steps
+
+    def __call__(self, batch: Batch) -> Batch:
+        given = [name for name in self.names if name in batch.values]
+        steps = self.steps if batch.has_fixed_seed else self._as_written  # Those draw from torch's generator.
+        if len(steps) == 1 and isinstance(steps[0], AsWritten):
+            return steps[0](batch)
+        with timing.stage("transform"):
+            samples = [batch.select(slice(position, position + 1), given) for position in range(len(batch))]
+            samples = [run(steps, sample) for sample in samples]
+            positions = list(np.arange(len(batch))[:, None])
+            for name in given:
+                del batch.values[name]
+            for name in samples[0].values:
+                batch.values[name] = joined(positions, [sample.values[name] for sample in samples], batch.memory)
+        return batch
+
+
+def _split_off(steps: Iterable[Step]) -> tuple[list[Step], list[Step]]:
+    """The steps that do not depend on any custom code before them, and the others."""
+    free: list[Step] = []
+    bound: list[Step] = []
+    touched: set[str] = set()
+    for step in steps:
+        if step.custom_parts or not touched.isdisjoint(step.names):
+            bound.append(step)
+            touched.update(step.names)
+        else:
+            free.append(step)
+    return free, bound
+
+
+def with_custom_code_together(steps: Sequence[Step]) -> list[Step]:
+    """The same steps, with all custom code and whatever must run between its parts in one ``PerSample``."""
+    if sum(step.custom_parts for step in steps) < 2:
+        return list(steps)
+    before, rest = _split_off(steps)
+    after, between = _split_off(reversed(rest))
+    return [*before, PerSample(tuple(reversed(between))), *reversed(after)]

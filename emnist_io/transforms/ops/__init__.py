@@ -1,0 +1,1 @@
+"""The built-in transforms, with the names and the arguments of torchvision's."""
