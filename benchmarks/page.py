@@ -22,11 +22,11 @@ _PANELS = {
 def _draw(axes: Any, name: str, rows: list[Row]) -> None:
     names, values = [row.cells[""].replace("`", "") for row in rows], [row.value or 0 for row in rows]
     is_ours = [name == "recipes" or label.startswith("emnist-io") for label in names]
-    colours = [
+    colors = [
         _OURS if ours else _YARDSTICK if x.startswith(_YARDSTICKS) else _PEER
         for x, ours in zip(names, is_ours, strict=True)
     ]
-    bars = axes.barh(names, values, color=colours)
+    bars = axes.barh(names, values, color=colors)
     axes.bar_label(
         bars, list(map(times if name in ("recipes", "photographs") else rounded, values)), padding=3, fontsize=9
     )

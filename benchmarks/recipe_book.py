@@ -19,7 +19,7 @@ from .reference import timm, torchvision
 from .stores import Stores
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-GREY_MEAN, GREY_STD = (0.17,), (0.33,)
+GRAY_MEAN, GRAY_STD = (0.17,), (0.33,)
 BATCHES = {"digits": 256, "small": 256, "photographs": 32, "lines": 32}
 LINES = ("image", "txt", "__size__")
 
@@ -32,8 +32,8 @@ class Recipe:
     target: float | None = None
 
 
-def _finished(t: Any, *steps: Any, is_grey: bool = False) -> Any:
-    return t.Compose([*steps, t.ToTensor(), t.Normalize(GREY_MEAN, GREY_STD) if is_grey else t.Normalize(MEAN, STD)])
+def _finished(t: Any, *steps: Any, is_gray: bool = False) -> Any:
+    return t.Compose([*steps, t.ToTensor(), t.Normalize(GRAY_MEAN, GRAY_STD) if is_gray else t.Normalize(MEAN, STD)])
 
 
 def _affine(t: Any) -> Any:
@@ -49,8 +49,8 @@ def _imagenet(t: Any, mode: str = "bilinear") -> Any:
 
 
 def _simclr(t: Any, side: int, *blur: Any) -> Any:
-    colours = t.RandomApply([t.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8), t.RandomGrayscale(0.2)
-    view = _finished(t, t.RandomResizedCrop(side), t.RandomHorizontalFlip(), *colours, *blur)
+    colors = t.RandomApply([t.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8), t.RandomGrayscale(0.2)
+    view = _finished(t, t.RandomResizedCrop(side), t.RandomHorizontalFlip(), *colors, *blur)
     return ours.Views([view, view])
 
 
@@ -67,9 +67,9 @@ IMAGENET, BICUBIC = "JPEG: RandomResizedCrop(224), flip", "JPEG: bicubic RandomR
 VALIDATION, TIMM = "JPEG: Resize(256), CenterCrop(224)", "JPEG: timm with RandAugment and erasing"
 VIEWS, TEXT = "JPEG: SimCLR's two views at 224, with blur", "PNG: padded lines of text"
 RECIPES = {
-    AFFINE: Recipe("digits", lambda t: _finished(t, _affine(t), is_grey=True), 3072),
+    AFFINE: Recipe("digits", lambda t: _finished(t, _affine(t), is_gray=True), 3072),
     ELASTIC: Recipe(
-        "digits", lambda t: _finished(t, t.ElasticTransform(34.0, 4.0), _affine(t), is_grey=True), 1536, 50
+        "digits", lambda t: _finished(t, t.ElasticTransform(34.0, 4.0), _affine(t), is_gray=True), 1536, 50
     ),
     CIFAR: Recipe("small", _cifar, 3072),
     TRIVIAL: Recipe("small", lambda t: _cifar(t, t.TrivialAugmentWide()), 3072, 25),
@@ -80,7 +80,7 @@ RECIPES = {
     VALIDATION: Recipe("photographs", lambda t: _finished(t, t.Resize(256), t.CenterCrop(224)), 384),
     TIMM: Recipe("photographs", _timm, 384, 2.5),
     VIEWS: Recipe("photographs", lambda t: _simclr(t, 224, t.RandomApply([t.GaussianBlur(23)], 0.5)), 192, 6),
-    TEXT: Recipe("lines", lambda t: _finished(t, t.Resize(32), is_grey=True), 1536, 3),
+    TEXT: Recipe("lines", lambda t: _finished(t, t.Resize(32), is_gray=True), 1536, 3),
 }
 
 
@@ -106,7 +106,7 @@ def padding_collate(samples: list[tuple[torch.Tensor, str]]) -> Any:
 
 
 def small_images(stores: Stores, data: str) -> tuple[np.ndarray, np.ndarray]:
-    """(N, H, W, C), with labels. The colour images are pieces of the photographs."""
+    """(N, H, W, C), with labels. The color images are pieces of the photographs."""
     images, labels = stores.tensors
     return (images.numpy().transpose(0, 2, 3, 1), labels.numpy()) if data == "digits" else stores.patches()
 

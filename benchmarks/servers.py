@@ -120,7 +120,7 @@ class Proxy(http.server.ThreadingHTTPServer):
     """Passes GET and HEAD on to another port of the loopback address.
 
     ``fault`` is given each request. It returns None, a status to answer with, or one of these: "reset", "stall",
-    "short" (half the body), "flipped" (a damaged body), "whole" (Range is ignored) or "undated" (no ETag or date).
+    "short" (half the body), "flipped" (a corrupt body), "whole" (Range is ignored) or "undated" (no ETag or date).
     """
 
     request_queue_size = 512

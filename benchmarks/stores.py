@@ -70,7 +70,7 @@ class Stores:
         return dest
 
     def pilatus(self) -> Path:
-        """100 synthetic frames: Poisson counts around a bright centre."""
+        """100 synthetic frames: Poisson counts around a bright center."""
         if (path := self.folder / "pilatus.h5").exists():
             return path
         y, x = np.indices(PILATUS) - np.reshape(PILATUS, (2, 1, 1)) / 2
@@ -78,7 +78,7 @@ class Stores:
         return self.frames("pilatus", counts.astype(np.int32), 100)
 
     def _jpegs(self) -> list[Path]:
-        """The JPEGs in $EMNIST_IO_PHOTOGRAPHS, or else 100 synthetic colour pictures of about COCO's size."""
+        """The JPEGs in $EMNIST_IO_PHOTOGRAPHS, or else 100 synthetic color pictures of about COCO's size."""
         folder = Path(os.environ.get(PHOTOGRAPHS_VARIABLE, self.folder / "synthetic"))
         if folder == self.folder / "synthetic":
             random = np.random.default_rng(0)

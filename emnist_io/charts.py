@@ -36,15 +36,15 @@ def new_figure(width: float, height: float) -> Any:
     return Figure((width, height), layout="constrained")
 
 
-def _mask_colours(mask: torch.Tensor) -> np.ndarray:
-    """A layer to draw over an image: clear where the mask is 0, and elsewhere a colour for each value."""
+def _mask_colors(mask: torch.Tensor) -> np.ndarray:
+    """A layer to draw over an image: clear where the mask is 0, and elsewhere a color for each value."""
     from matplotlib import colormaps
 
     planes = np.ceil(np.nan_to_num(mask.double().numpy())).reshape(-1, *mask.shape[-2:])
     values = np.tensordot(np.arange(1, len(planes) + 1), planes, 1).astype(np.int64)
-    colours = colormaps["hsv"](values * 0.618034 % 1)  # The golden ratio keeps neighbouring values far apart.
-    colours[..., 3] = 0.45 * (values != 0)
-    return colours
+    colors = colormaps["hsv"](values * 0.618034 % 1)  # The golden ratio keeps neighboring values far apart.
+    colors[..., 3] = 0.45 * (values != 0)
+    return colors
 
 
 def contact_sheet(
@@ -75,7 +75,7 @@ def contact_sheet(
         axes = figure.add_subplot(rows, columns, number + 1)
         axes.imshow(picture[..., :3] if picture.shape[2] >= 3 else picture[..., 0], cmap="gray", vmin=0, vmax=1)
         if len(masks):
-            axes.imshow(_mask_colours(masks[number]), interpolation="nearest")
+            axes.imshow(_mask_colors(masks[number]), interpolation="nearest")
         axes.set_title(
             "\n".join(shortened(line, int(12 * side)) for line in (caption, *notes[number : number + 1])),
             fontsize=10,
@@ -97,8 +97,8 @@ def bar_chart(panels: Mapping[str, Mapping[str, float]], highlighted: Sequence[s
     for axes, (heading, bars) in zip(
         figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], panels.items(), strict=True
     ):
-        colours = [_OURS if name in highlighted else _OTHER for name in bars]
-        drawn = axes.barh([names.index(name) for name in bars], list(bars.values()), color=colours)
+        colors = [_OURS if name in highlighted else _OTHER for name in bars]
+        drawn = axes.barh([names.index(name) for name in bars], list(bars.values()), color=colors)
         axes.bar_label(drawn, [f"{value:,.0f}" for value in bars.values()], padding=3, fontsize=8)
         axes.set(xscale="log", xlim=(min(values) / 3, max(values) * 12), ylim=(len(names) - 0.4, -0.6))
         axes.set_yticks(range(len(names)), names, fontsize=9)
@@ -113,8 +113,8 @@ def shares_chart(shares: Mapping[str, float], highlighted: Sequence[str], title:
     lines = textwrap.wrap(printable(footnote), 105)
     figure = new_figure(8, 1.0 + 0.35 * len(shares) + 0.18 * len(lines))
     axes = figure.add_subplot()
-    colours = [_OURS if name in highlighted else _OTHER for name in shares]
-    drawn = axes.barh(list(shares), list(shares.values()), color=colours)
+    colors = [_OURS if name in highlighted else _OTHER for name in shares]
+    drawn = axes.barh(list(shares), list(shares.values()), color=colors)
     axes.bar_label(drawn, [f"{share:.1%}" for share in shares.values()], padding=3, fontsize=9)
     axes.set(xlim=(0, 1.1), xticks=[], ylim=(len(shares) - 0.4, -0.6))
     axes.spines[["top", "right", "bottom"]].set_visible(False)

@@ -66,7 +66,7 @@ def glyphs(count, side=28, classes=47, seed=0):
 
 
 def photograph(height, width, seed=0):
-    """(H, W, 3) with smooth colours and some grain."""
+    """(H, W, 3) with smooth colors and some grain."""
     random = np.random.default_rng(seed)
     coarse = Image.fromarray(random.integers(20, 230, (height // 16 + 2, width // 16 + 2, 3), np.uint8))
     return np.array(coarse.resize((width, height), Image.BICUBIC)).clip(0, 247) + random.integers(

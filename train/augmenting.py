@@ -38,7 +38,7 @@ def _step(entry: Any) -> Any:
         raise ValueError(f"augment: {name}: {str(error).removeprefix('augment: ')}") from None
 
 
-def normalisations(entries: list[Any] | None) -> list[tuple[list[float], list[float]]]:
+def normalizations(entries: list[Any] | None) -> list[tuple[list[float], list[float]]]:
     """The mean and the standard deviation of each ``Normalize``."""
     found = [_step(entry) for entry in entries or () if _name_of(entry) == "Normalize"]
     return [(np.ravel(step.mean).tolist(), np.ravel(step.std).tolist()) for step in found]

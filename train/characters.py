@@ -57,30 +57,30 @@ class Character:
     box: tuple[int, ...]  # left, top, right and bottom, in the upright picture
 
 
-def _has_dark_ink(grey: np.ndarray) -> bool:
+def _has_dark_ink(gray: np.ndarray) -> bool:
     """Whether the writing is darker than the paper.
 
     The paper's brightness is taken from a median over each pixel's surroundings. Writing is what differs most from it.
     """
-    size = [24 * side // min(grey.shape) for side in grey.shape[::-1]]
-    small = np.array(Image.fromarray(grey).resize((size[0], size[1]), Image.Resampling.BOX))
+    size = [24 * side // min(gray.shape) for side in gray.shape[::-1]]
+    small = np.array(Image.fromarray(gray).resize((size[0], size[1]), Image.Resampling.BOX))
     paper = ndimage.median_filter(small, 15, mode="nearest")
-    paper = np.array(Image.fromarray(paper).resize(grey.shape[::-1], Image.Resampling.BILINEAR))
-    grey, stroke = ndimage.gaussian_filter(grey, 1).astype(np.float64), max(3, min(grey.shape) // 4)
+    paper = np.array(Image.fromarray(paper).resize(gray.shape[::-1], Image.Resampling.BILINEAR))
+    gray, stroke = ndimage.gaussian_filter(gray, 1).astype(np.float64), max(3, min(gray.shape) // 4)
     # Only what is thin counts, so that the edge of a sheet on a dark table does not.
-    darker = np.minimum(paper, ndimage.grey_closing(grey, stroke, mode="nearest")) - grey
-    lighter = grey - np.maximum(paper, ndimage.grey_opening(grey, stroke, mode="nearest"))
+    darker = np.minimum(paper, ndimage.gray_closing(gray, stroke, mode="nearest")) - gray
+    lighter = gray - np.maximum(paper, ndimage.gray_opening(gray, stroke, mode="nearest"))
     return bool(np.sum(darker.clip(0) ** 3) > np.sum(lighter.clip(0) ** 3))
 
 
-def _flattened(grey: np.ndarray) -> np.ndarray:
+def _flattened(gray: np.ndarray) -> np.ndarray:
     """How far each pixel stands out from the paper, however that is lit, in 0..1."""
-    grey, size = ndimage.gaussian_filter(grey, min(1.0, min(grey.shape) / 200)), max(3, min(grey.shape) // 2)
-    is_dark = _has_dark_ink(grey)
+    gray, size = ndimage.gaussian_filter(gray, min(1.0, min(gray.shape) / 200)), max(3, min(gray.shape) // 2)
+    is_dark = _has_dark_ink(gray)
     # A closing fills every stroke with the paper around it, and keeps slopes and the edges of large shadows.
-    padded = np.pad(grey if is_dark else -grey, size, mode="edge")
-    paper = np.abs(ndimage.grey_closing(padded, size)[size:-size, size:-size])
-    ink = (paper - grey) / np.maximum(paper, 0.2) if is_dark else grey - paper
+    padded = np.pad(gray if is_dark else -gray, size, mode="edge")
+    paper = np.abs(ndimage.gray_closing(padded, size)[size:-size, size:-size])
+    ink = (paper - gray) / np.maximum(paper, 0.2) if is_dark else gray - paper
     return np.clip(ink - np.median(ink) * (np.median(ink) < _FAINTEST), 0, 1)
 
 
@@ -113,7 +113,7 @@ def _without_ruling(ink: np.ndarray) -> np.ndarray:
         if ruling.any():  # Mend the strokes that cross a line.
             runs = ndimage.label(np.take(ruling > 0, ruling.shape[1 - axis] // 2, 1 - axis))[0]
             size = 3 + int(np.bincount(runs, minlength=2)[1:].max())
-            bridged = ndimage.grey_closing(kept, (size, 1) if axis == 0 else (1, size))
+            bridged = ndimage.gray_closing(kept, (size, 1) if axis == 0 else (1, size))
             kept = np.where(ruling > 0, np.minimum(bridged, ink), kept)
     return kept
 
@@ -200,7 +200,7 @@ def _contained(glyph: Image.Image, width: int, height: int) -> Image.Image:
 
 
 def _like_emnist(ink: np.ndarray, height: int, width: int) -> np.ndarray:
-    """One character, cropped, centred and scaled as EMNIST's are. ``ink`` is 1 where the pen is at full strength."""
+    """One character, cropped, centered and scaled as EMNIST's are. ``ink`` is 1 where the pen is at full strength."""
     glyph = Image.fromarray((np.clip((ink - 0.25) / 0.5, 0, 1) * 255).astype(np.uint8))
     glyph = _thickened(ImageOps.expand(_contained(glyph.crop(glyph.getbbox()), 112, 112), 1))
     glyph = _contained(glyph, round(4 * width * _BOX) - 4, round(4 * height * _BOX) - 4)
@@ -209,10 +209,10 @@ def _like_emnist(ink: np.ndarray, height: int, width: int) -> np.ndarray:
     return np.array(page.filter(ImageFilter.GaussianBlur(1.5)).reduce(4), np.float32) / 255
 
 
-def _as_a_sample(grey: np.ndarray) -> np.ndarray | None:
+def _as_a_sample(gray: np.ndarray) -> np.ndarray | None:
     """The ink of a picture of the model's own size. None unless the writing fills it, as in the training data."""
-    paper = np.median(np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]]))
-    ink = np.clip(paper - grey if paper - grey.min() > grey.max() - paper else grey - paper, 0, None)
+    paper = np.median(np.concatenate([gray[0], gray[-1], gray[:, 0], gray[:, -1]]))
+    ink = np.clip(paper - gray if paper - gray.min() > gray.max() - paper else gray - paper, 0, None)
     if ink.max() < 1 / 16 or max(np.ptp(np.nonzero(ink > 0.1 * ink.max()), axis=1) / ink.shape) <= 0.6:
         return None
     return ink / ink.max()
@@ -223,13 +223,13 @@ def find_characters(picture: Image.Image, height: int, width: int) -> list[list[
 
     Lines go from top to bottom, and characters from left to right. An empty picture has no lines.
     """
-    grey, scale = picture.convert("L"), max(1.0, (picture.width * picture.height / _PIXELS) ** 0.5)
-    if grey.size == (width, height) and (sample := _as_a_sample(np.array(grey, np.float32) / 255)) is not None:
+    gray, scale = picture.convert("L"), max(1.0, (picture.width * picture.height / _PIXELS) ** 0.5)
+    if gray.size == (width, height) and (sample := _as_a_sample(np.array(gray, np.float32) / 255)) is not None:
         return [[Character(sample, (0, 0, width, height))]]
-    size = max(1, round(grey.width / scale)), max(1, round(grey.height / scale))
+    size = max(1, round(gray.width / scale)), max(1, round(gray.height / scale))
     if min(size) < 4:
         return []
-    ink = _without_ruling(_flattened(np.array(grey.resize(size), np.float32) / 255))
+    ink = _without_ruling(_flattened(np.array(gray.resize(size), np.float32) / 255))
     numbers, marks, pen = _marks(ink)
 
     def character(mark: _Mark) -> Character:

@@ -55,16 +55,16 @@ def read_checkpoint(path: PathLike, resumes: bool = True) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(path) as archive:  # torch.save writes checksums, and torch.load ignores them.
             if (member := archive.testzip()) is not None:
-                raise data_error(path, member, "the checksum does not match. The checkpoint is damaged.")
+                raise data_error(path, member, "the checksum does not match. The checkpoint is corrupt.")
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, NotImplementedError):
         checkpoint = None
     if not isinstance(checkpoint, dict) or "emnist_io_version" not in checkpoint:
-        raise data_error(path, None, "is damaged, or not a checkpoint of python -m train.")
+        raise data_error(path, None, "is corrupt, or not a checkpoint of python -m train.")
     check_version(os.fspath(path), checkpoint["emnist_io_version"], VERSION)
     if absent := _absent(checkpoint, resumes):
         raise data_error(
-            path, None, f"the checkpoint lacks {', '.join(map(repr, absent[:5]))}. It is damaged, or was edited."
+            path, None, f"the checkpoint lacks {', '.join(map(repr, absent[:5]))}. It is corrupt, or was edited."
         )
     return checkpoint
 

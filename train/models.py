@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .augmenting import normalisations
+from .augmenting import normalizations
 
 
 def _block(inputs: int, outputs: int, size: int, stride: int) -> list[nn.Module]:
@@ -31,7 +31,7 @@ class _Residual(nn.Sequential):
         return images + super().forward(images)
 
 
-class _Normalised(nn.Module):
+class _Normalized(nn.Module):
     """``Normalize`` as a layer. Its numbers come from the settings, and so are not among a checkpoint's weights."""
 
     def __init__(self, mean: list[float], std: list[float]) -> None:
@@ -62,6 +62,6 @@ def network(settings: dict[str, Any], shape: list[int], classes: int) -> nn.Sequ
 
     A ``Normalize`` in the setting ``augment`` becomes the first layer, so that no user of the model can leave it out.
     """
-    first = [_Normalised(*each) for each in normalisations(settings.get("augment"))]
+    first = [_Normalized(*each) for each in normalizations(settings.get("augment"))]
     layers = nn.Sequential(*first, *_layers(settings["model"], shape, classes))
     return layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

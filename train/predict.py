@@ -27,7 +27,7 @@ Found = tuple[torch.Tensor, tuple[int, ...]]  # an image for the model, and its 
 def _on_paper(rgba: Image.Image) -> Image.Image:
     """Puts paper behind the transparent parts of a picture.
 
-    The paper has the grey of the picture's own paper if any shows, and otherwise is the opposite of the writing.
+    The paper has the gray of the picture's own paper if any shows, and otherwise is the opposite of the writing.
     """
     alpha = np.asarray(rgba)[..., 3]
     shown = np.asarray(rgba.convert("L"))[alpha > alpha.max() // 2]
@@ -56,7 +56,7 @@ def _open(path: str) -> Image.Image:
 def _lines(picture: Image.Image, model: Model) -> list[list[Found]]:
     """The images to give the model, in a list for each line of writing.
 
-    A model of colour images, or one that was trained with --image-size, gets the picture as one image. Any other model
+    A model of color images, or one that was trained with --image-size, gets the picture as one image. Any other model
     is taken to read characters, and gets each character that is found.
     """
     (channels, height, width), whole = model.shape, (0, 0, *picture.size)
@@ -93,7 +93,7 @@ def read(path: str, model: Model, top: int = 1) -> dict[str, Any]:
 def _pictures_in(path: str) -> list[str]:
     if not os.path.isdir(path):
         return [path]
-    if not (pictures := inputs.pictures_below(path)):
+    if not (pictures := inputs.images_below(path)):
         raise data_error(
             path, None, "has no pictures. Their names end in .png, .jpg, or another suffix that Pillow opens."
         )

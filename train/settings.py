@@ -213,10 +213,10 @@ def _check_values(settings: Settings) -> None:
     if settings.shape is not None and (len(settings.shape) not in (2, 3) or min(settings.shape) < 1):
         raise ValueError(f"--shape must be two or three sizes, not {settings.shape}.")
     if settings.augment:
-        from .augmenting import normalisations, steps_of  # These import torch, which --help should not wait for.
+        from .augmenting import normalizations, steps_of  # These import torch, which --help should not wait for.
 
         steps_of(settings.augment)
-        normalisations(settings.augment)
+        normalizations(settings.augment)
 
 
 def _refuse_repeated_keys(node: yaml.Node | None) -> None:
@@ -277,7 +277,7 @@ def parse(argv: list[str]) -> Settings:
     _check_configs(parser, argv)
     found = parser.parse_args(argv)
     if found.resume:
-        from .augmenting import normalisations  # These import torch, which --help should not wait for.
+        from .augmenting import normalizations  # These import torch, which --help should not wait for.
         from .checkpoints import read_checkpoint
 
         kept = read_checkpoint(found.resume)["hyper_parameters"]["settings"]
@@ -291,7 +291,7 @@ def parse(argv: list[str]) -> Settings:
                 f"The checkpoint has the {kept['model']} with {before} samples a step (batch size x devices), "
                 f"but this run has the {found.model} with {now}."
             )
-        if normalisations(kept.get("augment")) != normalisations(found.augment):
+        if normalizations(kept.get("augment")) != normalizations(found.augment):
             raise ValueError("Normalize is part of the model, so it must stay as the checkpoint has it.")
     settings = _settings_of(found)
     _check(settings)

@@ -4,7 +4,7 @@ from typing import Any
 
 from emnist_io.transforms import CenterCrop, Compose, RandomAffine, RandomResizedCrop, Resize, ToTensor
 
-from .augmenting import normalisations, steps_of
+from .augmenting import normalizations, steps_of
 from .settings import Settings
 
 
@@ -35,6 +35,6 @@ def check_augmentation(settings: Settings, dataset: Any) -> None:
         )
     if found.max() > 2 >= 2 * plain.max():
         raise ValueError("augment gives values up to 255, but the model is tested on 0..1. Give ToDtype scale: true.")
-    for values in (each for pair in normalisations(settings.augment) for each in pair):
+    for values in (each for pair in normalizations(settings.augment) for each in pair):
         if len(values) not in (1, len(plain)):
             raise ValueError(f"augment: Normalize has {len(values)} values, but the images' channels are {len(plain)}.")

@@ -126,7 +126,7 @@ def peak_memory(stores: Stores) -> Iterator[Row]:
         ),
         "crops of arrays of 4 x 2048 x 2048": ((64, 4, 2048, 2048), [ours.RandomCrop(128)]),
     }
-    most = _BUDGET + (resources.flight_budget() >> 20) + _SPARE
+    most = _BUDGET + (resources.in_flight_budget() >> 20) + _SPARE
     for what, arguments in cases.items():
         yield figure(what, alone(partial(_two_epochs, *arguments)), " MB", most=most)
 

@@ -18,7 +18,7 @@ from emnist_io import Loader, open_dataset
 
 from ..harness import CORES, alone
 from ..paper import KINDS, photograph
-from ..recipe_book import GREY_MEAN, GREY_STD, stock_dataset
+from ..recipe_book import GRAY_MEAN, GRAY_STD, stock_dataset
 from ..reference import torchvision
 from ..rows import Row, figure, times
 from ..stores import Stores
@@ -32,7 +32,7 @@ def _one_epoch(stores: Stores, model: str, kind: Any, seed: int) -> tuple[float,
     from train.models import network
 
     tv, (images, labels) = torchvision().transforms, stores.tensors
-    steps = tv.Compose([tv.TrivialAugmentWide(), tv.ToTensor(), tv.Normalize(GREY_MEAN, GREY_STD)])
+    steps = tv.Compose([tv.TrivialAugmentWide(), tv.ToTensor(), tv.Normalize(GRAY_MEAN, GRAY_STD)])
     rows = np.random.default_rng(0).permutation(len(labels)).tolist()
     data, held_out = Subset(stock_dataset(stores, "digits", steps), rows[:_TRAINING]), rows[-_HELD_OUT:]
     next(iter(Loader(data, 256)))  # Compiled loops are loaded before the clock starts.
@@ -49,7 +49,7 @@ def _one_epoch(stores: Stores, model: str, kind: Any, seed: int) -> tuple[float,
         torch.nn.functional.cross_entropy(net(inputs), targets).backward()
         optimizer.step()
         schedule.step()
-    seconds, plain = perf_counter() - start, (images[held_out] / 255 - GREY_MEAN[0]) / GREY_STD[0]
+    seconds, plain = perf_counter() - start, (images[held_out] / 255 - GRAY_MEAN[0]) / GRAY_STD[0]
     with torch.no_grad():
         guesses = torch.cat([net.eval()(batch).argmax(1) for batch in plain.split(1024)])
     return seconds, float((guesses == labels[held_out]).float().mean())

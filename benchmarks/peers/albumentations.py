@@ -12,7 +12,7 @@ from ..harness import Run, epoch_of
 from ..reference import albumentations
 from ..stores import Stores
 
-_NEAREST, _CUBIC, _GREY, _RGB = 0, 2, 0, 256  # OpenCV's constants
+_NEAREST, _CUBIC, _GRAY, _RGB = 0, 2, 0, 256  # OpenCV's constants
 
 
 def _affine(A: Any) -> Any:
@@ -59,13 +59,13 @@ def on_recipe(stores: Stores, name: str, workers: int) -> Run:
     import cv2
 
     cv2.setNumThreads(0)
-    scaled = A.Normalize(*((book.GREY_MEAN, book.GREY_STD) if data in ("digits", "lines") else (book.MEAN, book.STD)))
+    scaled = A.Normalize(*((book.GRAY_MEAN, book.GRAY_STD) if data in ("digits", "lines") else (book.MEAN, book.STD)))
     items: Any
     if data == "photographs":
         items, read = stores.photograph_paths(), lambda path: (cv2.imread(path, _RGB), 0)
     elif data == "lines":
         items = sorted(stores.lines().glob("*.png"))
-        read = lambda path: (np.atleast_3d(np.asarray(cv2.imread(path, _GREY))), path.with_suffix(".txt").read_text())  # noqa: E731
+        read = lambda path: (np.atleast_3d(np.asarray(cv2.imread(path, _GRAY))), path.with_suffix(".txt").read_text())  # noqa: E731
     else:
         items, read = book.small_images(stores, data)[0].copy(), lambda image: (image, 0)
     views = 2 if name in (book.SMALL_VIEWS, book.VIEWS) else 1

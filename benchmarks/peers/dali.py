@@ -15,8 +15,8 @@ from ..stores import Stores
 _SMALL_SAMPLES = 10_240
 
 
-def _scaled(dali: Any, images: Any, mirror: bool = True, is_grey: bool = False, **crop: Any) -> Any:
-    mean, std = (book.GREY_MEAN, book.GREY_STD) if is_grey else (book.MEAN, book.STD)
+def _scaled(dali: Any, images: Any, mirror: bool = True, is_gray: bool = False, **crop: Any) -> Any:
+    mean, std = (book.GRAY_MEAN, book.GRAY_STD) if is_gray else (book.MEAN, book.STD)
     flipped = dali.fn.random.coin_flip() if mirror else 0
     return dali.fn.crop_mirror_normalize(
         images, mean=[255 * x for x in mean], std=[255 * x for x in std], mirror=flipped, **crop
@@ -24,13 +24,13 @@ def _scaled(dali: Any, images: Any, mirror: bool = True, is_grey: bool = False, 
 
 
 def _affine(dali: Any, images: Any) -> list[Any]:
-    fn, centre = dali.fn, (14, 14)
+    fn, center = dali.fn, (14, 14)
     scale = fn.random.uniform(range=(0.9, 1.1))
-    motion = fn.transforms.rotation(angle=fn.random.uniform(range=(-10, 10)), center=centre)
-    motion = fn.transforms.scale(motion, scale=fn.stack(scale, scale), center=centre)
+    motion = fn.transforms.rotation(angle=fn.random.uniform(range=(-10, 10)), center=center)
+    motion = fn.transforms.scale(motion, scale=fn.stack(scale, scale), center=center)
     motion = fn.transforms.translation(motion, offset=fn.random.uniform(range=(-2.8, 2.8), shape=2))
     moved = fn.warp_affine(images, motion, fill_value=0, inverse_map=False, interp_type=dali.types.INTERP_NN)
-    return [_scaled(dali, moved, mirror=False, is_grey=True)]
+    return [_scaled(dali, moved, mirror=False, is_gray=True)]
 
 
 def _padded_crop(dali: Any, images: Any) -> Any:
@@ -53,9 +53,9 @@ def _learned(dali: Any, images: Any) -> list[Any]:
 def _view(dali: Any, images: Any, side: int) -> Any:
     """A step that an image does not get has neutral amounts, which is quicker here than DALI's branches."""
     fn = dali.fn
-    is_changed, is_coloured = fn.random.coin_flip(probability=0.8), fn.random.coin_flip(probability=0.8)
+    is_changed, is_colored = fn.random.coin_flip(probability=0.8), fn.random.coin_flip(probability=0.8)
     brightness, contrast, saturation = (1 + is_changed * fn.random.uniform(range=(-0.4, 0.4)) for _ in range(3))
-    amounts = {"brightness": brightness, "contrast": contrast, "saturation": saturation * is_coloured}
+    amounts = {"brightness": brightness, "contrast": contrast, "saturation": saturation * is_colored}
     view = fn.random_resized_crop(images, size=side)
     view = fn.color_twist(view, hue=is_changed * fn.random.uniform(range=(-36, 36)), **amounts)
     if side > 32:

@@ -49,7 +49,7 @@ def ffcv(stores: Stores, threads: int) -> Run:
 
     paths, file = stores.photograph_paths(), stores.folder / "photographs.beton"
 
-    class Pictures:
+    class EncodedImageRows:
         def __len__(self) -> int:
             return len(paths)
 
@@ -58,7 +58,7 @@ def ffcv(stores: Stores, threads: int) -> Run:
 
     if not file.exists():
         columns = {"x": fields.RGBImageField(write_mode="jpg"), "y": fields.IntField()}
-        DatasetWriter(str(file), columns, num_workers=2).from_indexed_dataset(Pictures())
+        DatasetWriter(str(file), columns, num_workers=2).from_indexed_dataset(EncodedImageRows())
     images = [RandomResizedCropRGBImageDecoder((SIDE, SIDE)), transforms.RandomHorizontalFlip()]
     images += [transforms.NormalizeImage(255 * np.array(MEAN), 255 * np.array(STD), np.float32)]
     images += [transforms.ToTensor(), transforms.ToTorchImage()]

@@ -17,8 +17,8 @@ from ..datasets.pipeline import Pipeline
 from ..loading.backends.kernel_decoding import with_kernel
 from ..loading.device.transfer import transfer_to
 from ..loading.execution.executor import execute
-from ..loading.execution.memory_budget import ALONE, Flight, default_threads, flight_for
-from ..loading.execution.prefetch import Ahead
+from ..loading.execution.memory_budget import ALONE, MemoryBudget, budget_for, default_threads
+from ..loading.execution.prefetch import Prefetcher
 from ..loading.execution.runners import Recipe, Runner, batch_runner
 from ..loading.execution.tasks import Task, tasks_of
 from ..loading.sampling import order
@@ -75,7 +75,7 @@ class _WithFunctions(Runner):
         self.task_rows = 1
         self.footprint = inner.footprint._replace(row=4 * inner.footprint.row)  # A function's floats need room too.
 
-    def start(self, task: Task, flight: Flight = ALONE) -> Any:
+    def start(self, task: Task, flight: MemoryBudget = ALONE) -> Any:
         (batch,) = super().finish(super().start(task, flight))
         block = _frames_of(self._dataset, batch)
         return block, {caller: caller.run_ahead(task.starts[0], block, self._shared) for caller in self._callers}
@@ -90,7 +90,7 @@ def read_blocks(
     """Blocks of ``size`` frames, each with the results of those callers that have run on it already."""
     pipeline, on_host = _pipeline_of_frames(dataset), device.type == "cpu"
     # The user's own reading code runs on the caller's thread, and so must all that follows it.
-    is_read_ahead = on_host and pipeline is not None and not pipeline.runs_user_code
+    is_read_ahead = on_host and pipeline is not None and not pipeline.runs_custom_code
     ahead = [caller for caller in callers if is_read_ahead and caller.can_run_ahead(size)]
     threads = resources.cores() if ahead else default_threads(pipeline)
     shared = on_host and len(callers) > 1
@@ -103,12 +103,12 @@ def read_blocks(
     seed = (int(rng.new_seeds(1)[0]),) if runner.is_random else ()
     rows = 1 if shared else runner.task_rows
     tasks = tasks_of(frames, order.steps(len(frames), size, False, 0, 1), rows, seed, seed)
-    flight = flight_for(runner.footprint, max(1, rows // size) * size, threads if runner.ahead else 0, prefetch=2)
+    flight = budget_for(runner.footprint, max(1, rows // size) * size, threads if runner.ahead else 0, prefetch=2)
     run = functools.partial(execute, runner, flight=flight, threads=threads, totals=defaultdict(float))
     # The chunks of a scan may each span many of its lines, and must stay decoded until those have all been read.
     room = min(2 * pipeline.table.lead.chunk_bytes, resources.cache_budget()) if pipeline else 0
     with (
-        closing(Ahead(pipeline.table, WINDOW_MB).run(run, tasks, False) if pipeline else run(tasks)) as results,
+        closing(Prefetcher(pipeline.table, WINDOW_MB).run(run, tasks, False) if pipeline else run(tasks)) as results,
         more_room(room),
     ):
         for _, batches in results:

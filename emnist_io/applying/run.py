@@ -59,7 +59,7 @@ def _compute(
         for name, each in functions.items()
     ]
     is_spread = any(each.thread_safe for each in functions.values())  # Then each core needs several blocks.
-    unit = 1 if step * example.nbytes > (resources.flight_budget() // 8 if is_spread else _LARGEST_STEP) else step
+    unit = 1 if step * example.nbytes > (resources.in_flight_budget() // 8 if is_spread else _LARGEST_STEP) else step
     size = block_frames(example.nbytes, unit, len(frames) // (4 * resources.cores() if is_spread else 1))
     blocks = read_blocks(dataset, frames, size, device, callers)
     with closing(blocks), progress_bar(len(frames), "frames", progress) as bar, torch.no_grad():

@@ -38,7 +38,7 @@ def _say_nothing_is_stored() -> None:
 
 
 class _CheckedFiles:
-    """Adds a checksum to Numba's cache files. LLVM would crash on damaged machine code, or worse, run it."""
+    """Adds a checksum to Numba's cache files. LLVM would crash on corrupt machine code, or worse, run it."""
 
     def __init__(self, files: Any) -> None:
         self._files, self.flush = files, files.flush
@@ -54,7 +54,7 @@ class _CheckedFiles:
 
 
 class _QuickCache(FunctionCache):
-    """A cache that is full, unwritable or damaged only costs compiling again.
+    """A cache that is full, unwritable or corrupt only costs compiling again.
 
     Numba also sets up its whole compiler before it looks in the cache, but cached code needs only its runtime.
     """
@@ -69,7 +69,7 @@ class _QuickCache(FunctionCache):
             return self._load_overload(sig, target_context)
         except Exception:  # Unpickling can raise anything.
             with suppress(OSError):
-                self.flush()  # A damaged index would also keep the new code from being saved.
+                self.flush()  # A corrupt index would also keep the new code from being saved.
             return None
 
     def save_overload(self, sig: Any, data: Any) -> None:

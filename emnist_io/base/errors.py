@@ -20,7 +20,7 @@ class NoRows(DataError):
 
 
 class Undecodable(DataError, UnidentifiedImageError):
-    """One sample's picture or array cannot be decoded. Its neighbours may be sound.
+    """One sample's picture or array cannot be decoded. Its neighbors may be sound.
 
     A loop that catches Pillow's error under ``DataLoader`` catches this too.
     """
@@ -79,7 +79,7 @@ def data_error(
     path: str | os.PathLike[str], place: str | None, problem: str, kind: type[DataError] = DataError
 ) -> DataError:
     """The one wording of every error about a file: ``file, place: problem``."""
-    if "://" in os.fspath(path) and re.search(r"Copy (it|the file) again|[Dd]amaged", problem):
+    if "://" in os.fspath(path) and re.search(r"Copy (it|the file) again|[Cc]orrupt", problem):
         problem += " If the server's copy is sound, `emnist-io verify` replaces the one in the disk cache."
     return kind(printable(f"{os.fspath(path)}{f', {place}' if place else ''}: {problem}"))
 
@@ -91,7 +91,7 @@ def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
 
 def check_version(path: str, found: object, newest: int) -> None:
     if type(found) is not int or found < 1:
-        raise data_error(path, None, f"the format version is {found!r}, which is not valid. The file is damaged.")
+        raise data_error(path, None, f"the format version is {found!r}, which is not valid. The file is corrupt.")
     if found > newest:
         raise data_error(
             path, None, f"the format version is {found}, but this release reads up to {newest}. Upgrade emnist-io."

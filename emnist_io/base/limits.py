@@ -9,7 +9,7 @@ HEADER_BYTES = 1 << 20  # a tar name or pax record, a .npy header
 LABEL_BYTES = 256  # a .cls member or file
 MANIFEST_BYTES = 100_000_000  # a manifest, or the header of saved tensors (safetensors' own limit)
 IMAGE_BYTES = 1 << 30  # one image, decoded or encoded
-PICTURE_PIXELS = IMAGE_BYTES // 4
+IMAGE_PIXELS = IMAGE_BYTES // 4
 CHUNK_BYTES = 4 << 30  # one HDF5 chunk, or one frame
 SAMPLES = 1 << 31  # samples in one labelled file
 CHUNKS = 1 << 27  # chunks in one HDF5 array
@@ -23,4 +23,4 @@ INFLATION = 1000  # ... and past it to this many times its size. Only a constant
 
 def require(path: str | os.PathLike[str], place: str | None, what: str, size: int, limit: int) -> None:
     if size > limit:
-        raise data_error(path, place, f"{what} is {size:,}, over the limit of {limit:,}. The file is probably damaged.")
+        raise data_error(path, place, f"{what} is {size:,}, over the limit of {limit:,}. The file is probably corrupt.")

@@ -18,7 +18,7 @@ def _setters() -> dict[str, Callable[[int], object]]:
     return {name: getattr(library, name) for name in _SETTERS if hasattr(library, name)}
 
 
-def work_alone() -> None:
+def disable_openmp() -> None:
     """From now on, torch runs the calling thread's work on that thread."""
     torch.get_num_threads()  # torch sizes a thread's team at its first use, and would undo what follows.
     for setter in _setters().values():
@@ -26,7 +26,7 @@ def work_alone() -> None:
 
 
 @contextmanager
-def without_team() -> Iterator[None]:
+def without_openmp() -> Iterator[None]:
     """For brief work on the user's thread. A team would spin for milliseconds after it, on the cores that we need."""
     size = torch.get_num_threads()
     set_size = _setters().get("omp_set_num_threads", int)

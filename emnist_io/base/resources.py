@@ -107,7 +107,7 @@ def _megabytes(variable: str) -> int | None:
     return int(setting) << 20 if setting else None
 
 
-def flight_budget() -> int:
+def in_flight_budget() -> int:
     """Bytes that one pass of a loader may have under way, whatever its number of threads."""
     return _megabytes("EMNIST_IO_FLIGHT_MB") or _FLIGHT_BYTES
 

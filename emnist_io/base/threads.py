@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from .openmp import work_alone
+from .openmp import disable_openmp
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -58,7 +58,7 @@ class Pool(Generic[T, R]):
             for variable, value in context.items():
                 variable.set(value)
             _closings.set(closings)
-            work_alone()
+            disable_openmp()
 
         self._executor = ThreadPoolExecutor(self._threads, _THREAD_NAME, start_thread)
         self._process = os.getpid()

@@ -22,7 +22,7 @@ def check_file(path: PathLike) -> None:
     file_at(path)
 
 
-def pictures_below(folder: str) -> list[str]:
+def images_below(folder: str) -> list[str]:
     names = sorted(map(os.fsdecode, files.walk(os.fsencode(folder))))
     suffixes = pillow_suffixes()
     return [os.path.join(folder, name) for name in names if name.lower().endswith(suffixes)]

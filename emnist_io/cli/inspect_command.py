@@ -1,4 +1,4 @@
-"""``inspect``: what a dataset holds, how it was recognised, and advice on loading it."""
+"""``inspect``: what a dataset holds, how it was recognized, and advice on loading it."""
 
 import argparse
 import json
@@ -45,8 +45,8 @@ def _advice(schema: Schema) -> list[str]:
         advice.append(
             f'About {rows.count // len(starts):,} samples share a chunk. Past the cache, use shuffle="blocks".'
         )
-    if schema.table.pictures is not None and not schema.table.fields[IMAGE].stacks:
-        advice.append("Batches need a transform that ends in one size. To shrink the pictures once: convert --resize N")
+    if schema.table.encoded_images is not None and not schema.table.fields[IMAGE].stacks:
+        advice.append("Batches need a transform that ends in one size. To shrink the images once: convert --resize N")
     elif schema.format != "frames" and IMAGE in schema.table.fields and (rows.costly or schema.format == "csv"):
         advice.append("Uncompressed HDF5 opens faster and needs no cache: emnist-io convert PATH data.h5")
     if schema.format != "frames" and LABEL in schema.table.fields:
@@ -67,7 +67,7 @@ def _survey(pictures: Column) -> dict[str, Any]:
         with suppress(DataError, CodecError):
             (picture,) = pictures.take(np.array([row]))
             turned += orientation(picture.data.data) != 1
-            unfitting += picture.source.look.refuses(picture.header.channels, picture.header.dtype)
+            unfitting += picture.source.decoder.refuses(picture.header.channels, picture.header.dtype)
             headers.append(picture.header)
     sizes = sorted({(header.height, header.width) for header in headers}, key=math.prod)
     return {
@@ -92,10 +92,10 @@ def _survey_lines(survey: dict[str, Any], count: int) -> list[str]:
     if survey["sizes"] > 1:
         lines.append("batches of these need a transform that ends in one size")
     if survey["need_a_mode"]:
-        lines.append(f"{survey['need_a_mode']} with other colours or depth, which only mode= (--mode) converts")
+        lines.append(f"{survey['need_a_mode']} with other colors or depth, which only mode= (--mode) converts")
     if survey["exif_rotated"]:
         lines.append(f"{survey['exif_rotated']} with an EXIF orientation, which only exif=True (--exif) applies")
-    return lines + [f"{survey['damaged_headers']} with a damaged header"] * bool(survey["damaged_headers"])
+    return lines + [f"{survey['damaged_headers']} with a corrupt header"] * bool(survey["damaged_headers"])
 
 
 def _findings(dataset: PipelineDataset) -> dict[str, Any]:
@@ -116,8 +116,8 @@ def _findings(dataset: PipelineDataset) -> dict[str, Any]:
         elif isinstance(dataset, FrameDataset) and len(dataset.scan_shape) > 1:
             findings["scan_shape"] = list(dataset.scan_shape)
         findings["read"] = schema.images.method
-    if schema.table.pictures is not None:
-        findings["pictures"] = _survey(schema.table.pictures)
+    if schema.table.encoded_images is not None:
+        findings["pictures"] = _survey(schema.table.encoded_images)
     if schema.format != "frames":
         counts = zip(*np.unique(schema.labels, return_counts=True), strict=True) if schema.labelled else ()
         findings |= {"split": schema.split, "transposed": schema.transposed, "detected": list(schema.notes)}

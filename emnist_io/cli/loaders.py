@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from ..base import rng
-from ..codecs.image_decoder import Look
+from ..codecs.image_decoder import ImageDecoder
 from ..codecs.suffixes import image_suffixes
 from ..datasets.adapters.queries import ours_under, pipeline_of, schema_of
 from ..formats import manifest
@@ -60,8 +60,8 @@ class _WebDataset:
         if "npy" in sample:
             pixels = np.load(io.BytesIO(sample["npy"]))
         else:
-            look = Look(field.shape[0] or 3, numpy_dtype(field.dtype), is_asked_for=True)
-            pixels = np.atleast_3d(look(next(sample[x] for x in image_suffixes() if x in sample))).transpose(2, 0, 1)
+            decoder = ImageDecoder(field.shape[0] or 3, numpy_dtype(field.dtype), is_asked_for=True)
+            pixels = np.atleast_3d(decoder(next(sample[x] for x in image_suffixes() if x in sample))).transpose(2, 0, 1)
         return pixels.reshape(-1, *pixels.shape[-2:]), int(sample.get("cls", -1))
 
     def __iter__(self) -> Iterator[list[torch.Tensor]]:

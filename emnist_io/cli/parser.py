@@ -27,8 +27,8 @@ def _add_source(parser: argparse.ArgumentParser, frames: bool = True) -> None:
     group.add_argument("--transpose", action=argparse.BooleanOptionalAction, help="swap rows and columns")
     group.add_argument("--shape", type=int, nargs="+", metavar="N", help="H W, C H W or H W C of one stored image")
     group.add_argument("--pixels", action=argparse.BooleanOptionalAction, help="the values are whole numbers in 0..255")
-    group.add_argument("--mode", choices=MODES, help="convert every picture, as Pillow does")
-    group.add_argument("--exif", action="store_const", const=True, help="turn pictures as their EXIF orientation says")
+    group.add_argument("--mode", choices=MODES, help="convert every image, as Pillow does")
+    group.add_argument("--exif", action="store_const", const=True, help="turn images as their EXIF orientation says")
     group.add_argument("--text-encoding", metavar="NAME", help="of a table that is not UTF-8, such as cp1252")
     group.add_argument("--label", help="the column with the labels; for CSV also first, last or none")
     group.add_argument(
@@ -91,9 +91,9 @@ def make_parser() -> argparse.ArgumentParser:
     _add_source(each)
     each.add_argument("-o", "--out", default="samples.png", help="default: %(default)s")
     each.add_argument("--count", type=_positive, default=48, help="samples, evenly spread (default: %(default)s)")
-    each.add_argument("--overwrite", action="store_true", help="replace the picture if it exists")
+    each.add_argument("--overwrite", action="store_true", help="replace the image if it exists")
 
-    _add_source(command("verify", "read everything and list each damaged place; exit code 1 if any"))
+    _add_source(command("verify", "read everything and list each corrupt place; exit code 1 if any"))
 
     each = command("index", "write an index beside each of another program's shards, to upload with them")
     each.add_argument("path", help="a shard, a folder of shards, or a quoted glob or brace pattern")

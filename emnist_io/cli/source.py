@@ -78,5 +78,5 @@ def open_with_masks(args: argparse.Namespace) -> ImageDataset | FrameDataset:
 
 
 def _is_flat(images: Column) -> bool:
-    """Whether the images are stored as flat rows or in colour, and so are better shown as images than as frames."""
+    """Whether the images are stored as flat rows or in color, and so are better shown as images than as frames."""
     return isinstance(images, Arranged) and len(images.inner.shape) != 2

@@ -166,10 +166,10 @@ def run(args: argparse.Namespace) -> int:
     except DataError as error:  # a fault past which nothing can be read
         report(str(error))
     if found:
-        print(f"{len(found)} damaged place{'s' * (len(found) > 1)}.")
+        print(f"{len(found)} corrupt place{'s' * (len(found) > 1)}.")
     else:
         arrays = " in them or in any other array" if len(read) > 1 else ""
         print(f"OK: {max(read, default=0):,} samples read, no fault found{arrays}.")
-        if weak := [x for x in expand(args.path) if isfile(x) and hdf5.recognises(x) and hdf5.has_weak_checksums(x)]:
+        if weak := [x for x in expand(args.path) if isfile(x) and hdf5.recognizes(x) and hdf5.has_weak_checksums(x)]:
             say(_WEAK.format(os.path.basename(weak[0])))
     return 1 if found else 0

@@ -105,7 +105,7 @@ def _each_by_zstd(
 def decode_each(
     data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, element: int, is_zstd: bool, out: np.ndarray
 ) -> bool:
-    """Fill each row of ``out`` from one chunk, with no Python for each. False if any is damaged or unusual.
+    """Fill each row of ``out`` from one chunk, with no Python for each. False if any is corrupt or unusual.
 
     For zstd, call this only if ``is_linked()``.
     """

@@ -75,7 +75,7 @@ def copy_table(size: int) -> np.ndarray:
 def walk_usual(chunk: np.ndarray, size: int, element: int, table: np.ndarray) -> int:
     """``walk`` for kernels. It fills ``table``, and returns the number of rows.
 
-    The result is negative if the chunk is damaged, leaves its block size unsaid, or has more blocks than fit.
+    The result is negative if the chunk is corrupt, leaves its block size unsaid, or has more blocks than fit.
     """
     if len(chunk) < _HEADER:
         return -1

@@ -99,7 +99,7 @@ def decodes_many(steps: tuple[Filter, ...]) -> bool:
 def decode_many(data: np.ndarray, sizes: np.ndarray, steps: tuple[Filter, ...], out: np.ndarray, verify: bool) -> bool:
     """Decode chunks that lie end to end into equal shares of ``out``, with no Python for each.
 
-    False if any is damaged or unusual, which ``decode`` then sees to. Without ``verify``, a Fletcher-32 is passed over.
+    False if any is corrupt or unusual, which ``decode`` then sees to. Without ``verify``, a Fletcher-32 is passed over.
     """
     starts, size = np.cumsum(sizes) - sizes, len(out) // len(sizes)
     if steps and steps[-1].name == "fletcher32":

@@ -127,14 +127,14 @@ class OpenCL:
         self._lock = threading.Lock()
 
     def run(self, launch: Launch, data: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """Decode into the flat bytes ``out``. Returns a flag for each block that is damaged."""
+        """Decode into the flat bytes ``out``. Returns a flag for each block that is corrupt."""
         cl, flags, key = self._cl, self._cl.mem_flags, (launch.element, launch.window)
-        damaged = np.empty(len(launch.table), np.uint32)
+        corrupt = np.empty(len(launch.table), np.uint32)
         inputs = [
             cl.Buffer(self._context, flags.READ_ONLY | flags.USE_HOST_PTR, hostbuf=a) for a in (data, launch.table)
         ]
         target, status = (
-            cl.Buffer(self._context, flags.READ_WRITE | flags.USE_HOST_PTR, hostbuf=a) for a in (out, damaged)
+            cl.Buffer(self._context, flags.READ_WRITE | flags.USE_HOST_PTR, hostbuf=a) for a in (out, corrupt)
         )
         scratch = cl.Buffer(self._context, flags.READ_WRITE, launch.scratch_size)
         with self._lock:  # A kernel object holds its arguments, so threads take turns.
@@ -144,8 +144,8 @@ class OpenCL:
             sizes = (len(launch.table) * self._lanes,), (self._lanes,)
             self._kernels[key](self._queue, *sizes, *inputs, target, scratch, status)
         cl.enqueue_copy(self._queue, out, target)
-        cl.enqueue_copy(self._queue, damaged, status)
-        return damaged
+        cl.enqueue_copy(self._queue, corrupt, status)
+        return corrupt
 
 
 @functools.cache

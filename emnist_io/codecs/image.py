@@ -18,7 +18,7 @@ from PIL import Image, UnidentifiedImageError
 
 from ..base import limits
 from . import CodecError, png, tiff
-from .orientation import Turn
+from .orientation import Orientation
 from .suffixes import pillow_formats
 
 JPEG_QUALITY = 95
@@ -52,14 +52,14 @@ def encoding_of(data: Bytes) -> str:
 
 def _unknown(data: Bytes) -> CodecError:
     start = bytes(data[:8])
-    return CodecError(f"starts with {start!r}, but a picture or .npy was expected" if start else "is empty")
+    return CodecError(f"starts with {start!r}, but an image or .npy was expected" if start else "is empty")
 
 
 def is_jpeg_or_png(data: Bytes) -> bool:
     return bytes(data[:4]).startswith((b"\xff\xd8\xff", b"\x89PNG"))
 
 
-def is_picture(start: Bytes) -> bool:
+def is_encoded_image(start: Bytes) -> bool:
     return (mark := _MARKS.match(bytes(start[:12]))) is not None and mark.lastgroup != "npy"
 
 
@@ -85,7 +85,7 @@ def npy_header(data: Bytes, kinds: str = "biufc") -> NpyHeader:
         read = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
         shape, fortran_order, dtype = read(stream)
     except (ValueError, TypeError, SyntaxError, TokenError) as error:
-        raise CodecError(f"has a damaged .npy header ({str(error)[:80]})") from None
+        raise CodecError(f"has a corrupt .npy header ({str(error)[:80]})") from None
     if dtype.hasobject:
         raise CodecError("holds pickled Python objects, which are never loaded. Save it as numbers or as strings")
     if dtype.char in "gG":
@@ -117,8 +117,8 @@ def _segments(data: Bytes) -> Iterator[tuple[int, int]]:
         at += 2 + struct.unpack_from(">H", data, at + 2)[0]
 
 
-def picture_header(data: Bytes) -> tuple[int, int, bytes]:
-    """Width, height, and bytes that stand for the depth and the colours. For PNG and JPEG they are the file's own."""
+def image_header(data: Bytes) -> tuple[int, int, bytes]:
+    """Width, height, and bytes that stand for the depth and the colors. For PNG and JPEG they are the file's own."""
     if (encoding := encoding_of(data)) not in _OWN_DECODERS:
         with pillow(data) as picture:
             return picture.width, picture.height, picture.mode.encode()
@@ -126,20 +126,20 @@ def picture_header(data: Bytes) -> tuple[int, int, bytes]:
         if encoding == "png":
             return struct.unpack_from(">II2s", data, 16)
         for at in (at for marker, at in _segments(data) if marker in _JPEG_FRAMES):
-            depth, height, width, colours = struct.unpack_from(">BHHB", data, at + 4)
-            return width, height, bytes((depth, colours))
-    raise CodecError("has a damaged header")
+            depth, height, width, colors = struct.unpack_from(">BHHB", data, at + 4)
+            return width, height, bytes((depth, colors))
+    raise CodecError("has a corrupt header")
 
 
 def check_size(width: int, height: int) -> None:
-    if width * height > limits.PICTURE_PIXELS:
-        raise CodecError(f"declares {width:,} x {height:,} pixels, over the limit of {limits.PICTURE_PIXELS:,}")
+    if width * height > limits.IMAGE_PIXELS:
+        raise CodecError(f"declares {width:,} x {height:,} pixels, over the limit of {limits.IMAGE_PIXELS:,}")
     if not width * height:
-        raise CodecError("has a damaged header")
+        raise CodecError("has a corrupt header")
 
 
 def check_jpeg_end(data: Bytes) -> None:
-    """libjpeg fills a cut picture with grey and reports success. Anything may follow the end, such as a video."""
+    """libjpeg fills a cut picture with gray and reports success. Anything may follow the end, such as a video."""
     if data[-2:] != b"\xff\xd9":
         scan = next((at for marker, at in _segments(data) if marker == _JPEG_SCAN), len(data))
         if b"\xff\xd9" not in bytes(data[scan:]):
@@ -162,7 +162,7 @@ def pillow(data: Bytes) -> Iterator[Any]:
     except (ImportError, MemoryError, CodecError):
         raise
     except Exception as error:  # Pillow's errors have no common base.
-        raise CodecError(f"is a damaged {name} ({error})") from None
+        raise CodecError(f"is a corrupt {name} ({error})") from None
 
 
 def _stored_values(data: Bytes, depth: int) -> np.ndarray:
@@ -175,27 +175,27 @@ def _stored_values(data: Bytes, depth: int) -> np.ndarray:
 
 
 def pillow_mode(picture: Any) -> str:
-    """The mode that has a picture's colours as plain numbers."""
+    """The mode that has a picture's colors as plain numbers."""
     if picture.mode in ("L", "LA", "RGB", "RGBA", "I", "F") or picture.mode.startswith("I;16"):
         return str(picture.mode)
     return "L" if picture.mode == "1" else "RGBA" if picture.has_transparency_data else "RGB"
 
 
-def _by_pillow(data: Bytes, colours: bool) -> np.ndarray:
+def _by_pillow(data: Bytes, colors: bool) -> np.ndarray:
     with pillow(data) as picture:
         if picture.format == "GIF" and picture.is_animated:
-            raise CodecError("is an animated GIF, and not one picture")
-        keeps = picture.mode == pillow_mode(picture) or (not colours and picture.mode in ("P", "1"))
+            raise CodecError("is an animated GIF, and not one image")
+        keeps = picture.mode == pillow_mode(picture) or (not colors and picture.mode in ("P", "1"))
         values = np.array(picture if keeps else picture.convert(pillow_mode(picture)))
     return values.astype(np.uint8 if values.dtype == np.bool_ else values.dtype.newbyteorder("="), copy=False)
 
 
-def _decode_tiff(data: Bytes, colours: bool) -> np.ndarray:
+def _decode_tiff(data: Bytes, colors: bool) -> np.ndarray:
     with tiff.parsed(data) as file:
-        picture = tiff.Picture(file)
+        picture = tiff.TiffImage(file)
         if picture.holds_values:
-            return np.ascontiguousarray(Turn.of(picture.orientation)(picture.values()))
-    return _by_pillow(data, colours)
+            return np.ascontiguousarray(Orientation.of(picture.orientation)(picture.values()))
+    return _by_pillow(data, colors)
 
 
 def _decode_jpeg(data: Bytes, kind: bytes) -> np.ndarray:
@@ -224,29 +224,29 @@ def _simplejpeg() -> Any:
     return importlib.import_module("simplejpeg") if importlib.util.find_spec("simplejpeg") else None
 
 
-def decode(data: Bytes, colours: bool = True) -> np.ndarray:
-    """Without ``colours``, a picture gives the values that it stores, as a mask must: no palette is applied."""
+def decode(data: Bytes, colors: bool = True) -> np.ndarray:
+    """Without ``colors``, a picture gives the values that it stores, as a mask must: no palette is applied."""
     import imagecodecs
 
     encoding = encoding_of(data)
     if encoding == "npy":
         return _decode_npy(data)
     if encoding == "tiff":
-        return _decode_tiff(data, colours)
-    width, height, kind = picture_header(data)
+        return _decode_tiff(data, colors)
+    width, height, kind = image_header(data)
     check_size(width, height)
     if encoding not in _OWN_DECODERS:
-        return _by_pillow(data, colours)
-    depth, colour_type = kind
-    if encoding == "png" and not colours:
-        if colour_type == png.PALETTE or (colour_type == 0 and (depth < 8 or b"tRNS" in bytes(data))):
+        return _by_pillow(data, colors)
+    depth, color_type = kind
+    if encoding == "png" and not colors:
+        if color_type == png.PALETTE or (color_type == 0 and (depth < 8 or b"tRNS" in bytes(data))):
             return _stored_values(data, depth)
     try:
         return np.asarray(imagecodecs.png_decode(data) if encoding == "png" else _decode_jpeg(data, kind))
     except CodecError:
         raise
     except (RuntimeError, ValueError) as error:
-        raise CodecError(f"is a damaged {encoding.upper()} ({error})") from None
+        raise CodecError(f"is a corrupt {encoding.upper()} ({error})") from None
 
 
 def encode(array: np.ndarray, encoding: str) -> bytes:

@@ -10,13 +10,13 @@ import numpy as np
 from PIL import Image, ImageMode, ImageOps
 
 from . import CodecError, image, tiff
-from .orientation import Turn
+from .orientation import Orientation
 from .pixels import narrow
 
 MODE_OF = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 ORIENTATION = 0x0112  # the EXIF tag
 
-_BANDS = "bands"  # the mode of a picture whose channels are more than grey or colours, and transparency
+_BANDS = "bands"  # the mode of a picture whose channels are more than gray or colors, and transparency
 _FAINT = 32  # levels of 255. Less contrast than this may be taken for a blank picture.
 _PNG_MODES = {0: ("L", 1), 2: ("RGB", 3), 3: ("P", 3), 4: ("LA", 2), 6: ("RGBA", 4)}
 _JPEG_MODES = {1: ("L", 1), 3: ("RGB", 3), 4: ("CMYK", 3)}
@@ -24,7 +24,7 @@ _PNG_NOTES = re.compile(rb"eXIf|tEXt|[iz]TXt")
 _UINT8, _UINT16 = np.dtype(np.uint8), np.dtype(np.uint16)
 
 
-class Unfitting(CodecError):
+class LossyConversion(CodecError):
     """The picture is sound, but cannot have the dataset's channels or dtype without a loss."""
 
 
@@ -42,7 +42,7 @@ class Header(NamedTuple):
 def _tiff_header(data: image.Bytes) -> Header | None:
     """None for those that Pillow decodes."""
     with tiff.parsed(data) as file:
-        picture = tiff.Picture(file)
+        picture = tiff.TiffImage(file)
         if not picture.holds_values:
             return None
         mode = _BANDS if picture.has_further_bands else MODE_OF[picture.channels]
@@ -60,15 +60,15 @@ def _pillow_header(data: image.Bytes) -> Header:
 def header(data: image.Bytes) -> Header:
     """Read a picture's header. A picture with more pixels than the limit is refused."""
     if (encoding := image.encoding_of(data)) == "npy":
-        raise CodecError("is a .npy array, among pictures")
+        raise CodecError("is a .npy array, among images")
     if encoding == "tiff" and (found := _tiff_header(data)):
         return found
     if encoding not in ("png", "jpeg"):
         return _pillow_header(data)
-    width, height, (depth, colours) = image.picture_header(data)
-    mode, channels = (_PNG_MODES if encoding == "png" else _JPEG_MODES).get(colours, ("", 0))
+    width, height, (depth, colors) = image.image_header(data)
+    mode, channels = (_PNG_MODES if encoding == "png" else _JPEG_MODES).get(colors, ("", 0))
     if not channels:
-        raise CodecError("has a damaged header")
+        raise CodecError("has a corrupt header")
     if encoding == "png" and channels in (1, 3):
         channels += b"tRNS" in bytes(data[:65536]).partition(b"IDAT")[0]
     image.check_size(width, height)
@@ -76,7 +76,7 @@ def header(data: image.Bytes) -> Header:
 
 
 def common_channels(headers: Iterable[Header]) -> int:
-    """The images' channels if they agree. Otherwise 3, or 1 if none has colours."""
+    """The images' channels if they agree. Otherwise 3, or 1 if none has colors."""
     channels = {header.channels for header in headers}
     return min(channels) if len(channels) == 1 or max(channels) < 3 else 3
 
@@ -110,7 +110,7 @@ def _info(data: image.Bytes) -> dict[Any, Any]:
 
 
 def _as_bytes(values: np.ndarray) -> np.ndarray:
-    """As Pillow's ``convert``, which keeps the upper byte of 16-bit colours, and the lower of other values."""
+    """As Pillow's ``convert``, which keeps the upper byte of 16-bit colors, and the lower of other values."""
     largest = values.max()
     if values.ndim == 3 and values.dtype == np.uint16 and not 0 < largest < 1 << 12:
         return (values >> 8).astype(np.uint8)
@@ -118,7 +118,7 @@ def _as_bytes(values: np.ndarray) -> np.ndarray:
     is_dark = largest > 0 and (values.ndim == 3 and values.dtype == np.uint16 or largest <= 1)
     if non_pixels or is_dark:
         problem = f"has {values.dtype} values up to {largest:g}, which 8 bits would turn white or black"
-        raise Unfitting(f"{problem}. Drop mode= to get them as they are")
+        raise LossyConversion(f"{problem}. Drop mode= to get them as they are")
     return narrowed
 
 
@@ -126,7 +126,7 @@ def _refuse_blanking(values: np.ndarray) -> None:
     """For a picture that is to lose its last channel, which is its transparency."""
     if np.ptp(values[..., -1]) >= 128 and np.ptp(values[..., :-1], axis=(0, 1)).max() < _FAINT:
         problem = "has its drawing in its transparency alone, and would be blank without that"
-        raise Unfitting(f'{problem}. Use mode="RGBA", or save it on a background')
+        raise LossyConversion(f'{problem}. Use mode="RGBA", or save it on a background')
 
 
 def _converted(values: np.ndarray, channels: int) -> np.ndarray:
@@ -137,19 +137,19 @@ def _converted(values: np.ndarray, channels: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Look:
+class ImageDecoder:
     """How all of a dataset's pictures are delivered."""
 
     channels: int
     dtype: np.dtype
-    is_asked_for: bool = False  # by mode=, so that colours and depth may be lost
+    is_asked_for: bool = False  # by mode=, so that colors and depth may be lost
     exif: bool = False
 
     def header(self, data: image.Bytes) -> Header:
         return header(data)
 
-    def turn(self, data: image.Bytes) -> Turn:
-        return Turn.of(orientation(data)) if self.exif else Turn()
+    def turn(self, data: image.Bytes) -> Orientation:
+        return Orientation.of(orientation(data)) if self.exif else Orientation()
 
     def info(self, data: image.Bytes) -> dict[Any, Any]:
         """Pillow's ``info``. A picture that ``exif`` turns has no orientation in it."""
@@ -161,7 +161,7 @@ class Look:
         return ImageOps.exif_transpose(stand_in).info
 
     def refuses(self, channels: int, dtype: np.dtype) -> bool:
-        """Whether such a picture would lose colours or depth unasked."""
+        """Whether such a picture would lose colors or depth unasked."""
         return not self.is_asked_for and (dtype != self.dtype or self.channels < 3 <= channels)
 
     def unturned(self, data: image.Bytes) -> np.ndarray:
@@ -176,22 +176,22 @@ class Look:
             others = f"{'mode= asks for' if self.is_asked_for else 'those that were looked at have'} {self.channels}"
             can_convert = not has_bands and self.dtype == values.dtype == np.uint8
             remedy = 'Use mode="RGB" or mode="L" to convert them all' if can_convert else "Open each kind by itself"
-            raise Unfitting(f"{found}, but {others} of {self.dtype}. {remedy}")
+            raise LossyConversion(f"{found}, but {others} of {self.dtype}. {remedy}")
         if self.dtype == np.uint8:
             return _converted(values, self.channels)
         layers, opaque = np.atleast_3d(values), 1 if self.dtype.kind == "f" else np.iinfo(self.dtype).max
-        colours = layers[..., :3] if channels > 2 else layers[..., :1].repeat(1 if self.channels < 3 else 3, axis=2)
+        colors = layers[..., :3] if channels > 2 else layers[..., :1].repeat(1 if self.channels < 3 else 3, axis=2)
         alpha = layers[..., -1:] if channels in (2, 4) else np.full_like(layers[..., :1], opaque)
         if self.channels in (2, 4):
-            return np.dstack([colours, alpha])
-        return colours[..., 0] if self.channels == 1 else colours
+            return np.dstack([colors, alpha])
+        return colors[..., 0] if self.channels == 1 else colors
 
     def __call__(self, data: image.Bytes) -> np.ndarray:
         return self.turn(data)(self.unturned(data))
 
 
 @dataclass(frozen=True)
-class AsPillow(Look):
+class PillowDecoder(ImageDecoder):
     """What ``Image.open(file).convert("RGB")`` gives.
 
     Our own decoders give the same for a valid JPEG or PNG. Whatever they do not take is for Pillow to read or refuse.

@@ -21,7 +21,7 @@ _copy_32 = copier(_WIDE)
 def decode_block(data: np.ndarray, at: int, end: int, out: np.ndarray, start: int, size: int, room: int) -> bool:
     """Decodes ``data[at:end]`` to ``size`` bytes from ``out[start]``. It may write to all ``room`` bytes from there.
 
-    False if the block is damaged.
+    False if the block is corrupt.
     """
     to, stop, wide_stop, wide_end = start, start + size, start + room - _WIDE, len(data) - _WIDE
     while at < end:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Turn(NamedTuple):
+class Orientation(NamedTuple):
     """What makes a picture upright: first rows and columns may swap, and then each may be reversed."""
 
     swaps: bool = False
@@ -13,11 +13,11 @@ class Turn(NamedTuple):
     reverses_columns: bool = False
 
     @classmethod
-    def of(cls, orientation: int) -> "Turn":
+    def of(cls, orientation: int) -> "Orientation":
         return cls(orientation > 4, orientation in (3, 4, 7, 8), orientation in (2, 3, 6, 7))
 
-    def transposed(self) -> "Turn":
-        return Turn(not self.swaps, self.reverses_columns, self.reverses_rows)
+    def transposed(self) -> "Orientation":
+        return Orientation(not self.swaps, self.reverses_columns, self.reverses_rows)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """A view of an array whose first two axes are rows and columns."""

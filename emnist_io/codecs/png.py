@@ -1,7 +1,7 @@
 """Many small PNGs in one call. For a 28 x 28 image, a library call from Python costs more than the decoding.
 
 This reads the container and undoes the row filters; the libdeflate that comes with imagecodecs inflates and checks.
-It takes only plain 8-bit pictures of the expected size, and leaves all others to ``image.decode``, damaged ones too.
+It takes only plain 8-bit pictures of the expected size, and leaves all others to ``image.decode``, corrupt ones too.
 """
 
 from typing import Any
@@ -20,8 +20,8 @@ _inflate = c_function(
     "emnist_io_libdeflate_zlib_decompress", "int32", "uintp", "uintp", "uint64", "uintp", "uint64", "uintp"
 )
 _SIGNATURE, _IHDR, _IDAT, _IEND, _TRNS = (int.from_bytes(x) for x in (b"\x89PNG", b"IHDR", b"IDAT", b"IEND", b"tRNS"))
-_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
-PALETTE = 3  # the colour type whose values are places in a palette
+_COLOR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
+PALETTE = 3  # the color type whose values are places in a palette
 
 
 @inner_kernel
@@ -30,11 +30,11 @@ def _word(data: np.ndarray, at: int) -> int:
 
 
 @inner_kernel
-def _collect(data: np.ndarray, width: int, height: int, colour_type: int, packed: np.ndarray) -> int:
+def _collect(data: np.ndarray, width: int, height: int, color_type: int, packed: np.ndarray) -> int:
     """Join the IDAT chunks in ``packed`` and return their size, or 0 if this is not a plain, sound PNG."""
     if len(data) < 45 or _word(data, 0) != _SIGNATURE or _word(data, 4) != 0x0D0A1A0A or _word(data, 12) != _IHDR:
         return 0
-    if _word(data, 16) != width or _word(data, 20) != height or _word(data, 24) != (8 << 8 | colour_type) << 16:
+    if _word(data, 16) != width or _word(data, 20) != height or _word(data, 24) != (8 << 8 | color_type) << 16:
         return 0
     at, size = 8, 0
     while data[28] == 0 and at + 12 <= len(data):
@@ -130,7 +130,7 @@ def _decode(
     bounds: np.ndarray,
     sizes: np.ndarray,
     channels: int,
-    colour_type: int,
+    color_type: int,
     room: tuple[np.ndarray, ...],
     out: np.ndarray,
     done: np.ndarray,
@@ -140,7 +140,7 @@ def _decode(
     for index in range(len(done) if inflater else 0):
         height, width = sizes[index, 0], sizes[index, 1]
         row_bytes = width * channels
-        length = _collect(data[bounds[index] : bounds[index + 1]], width, height, colour_type, packed)
+        length = _collect(data[bounds[index] : bounds[index + 1]], width, height, color_type, packed)
         first_line = np.int64(lines.ctypes.data) + row_bytes + 1
         for byte in range(row_bytes + 1):
             lines[byte] = 0
@@ -161,13 +161,13 @@ def decode_sizes(
     With ``palette`` it takes pictures that have one, and gives their places in it.
     """
     done = np.zeros(len(sizes), np.bool_)
-    if out.dtype == np.uint8 and channels in _COLOUR_TYPES and out.size and link_libdeflate():
+    if out.dtype == np.uint8 and channels in _COLOR_TYPES and out.size and link_libdeflate():
         pitches = sizes[:, 1] * channels + 1
         longest = int(pitches.max()) + 64
         lines = np.empty(int(((sizes[:, 0] + 17) * pitches).max()) + 64, np.uint8)
         packed = np.empty(np.diff(bounds).max(), np.uint8)
         room = packed, lines, np.zeros(16 * longest, np.uint8), np.empty(16 * longest, np.uint8)
-        _decode(data, bounds, sizes, channels, PALETTE if palette else _COLOUR_TYPES[channels], room, out, done)
+        _decode(data, bounds, sizes, channels, PALETTE if palette else _COLOR_TYPES[channels], room, out, done)
     return done
 
 

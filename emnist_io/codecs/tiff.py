@@ -13,7 +13,7 @@ from ..base import limits
 from ..base.errors import DataError
 from . import CodecError
 
-_GREY, _RGB = 1, 2  # photometric interpretations whose numbers are the values
+_GRAY, _RGB = 1, 2  # photometric interpretations whose numbers are the values
 _ALPHA = (1, 2)  # of the kinds of extra sample
 _ORIENTATION = 274
 
@@ -25,7 +25,7 @@ def as_codec_errors() -> Iterator[None]:
     except (ImportError, MemoryError, CodecError, DataError):
         raise
     except Exception as error:  # The errors of tifffile and its codecs have no common base.
-        raise CodecError(f"is a damaged TIFF ({error})") from None
+        raise CodecError(f"is a corrupt TIFF ({error})") from None
 
 
 @contextmanager
@@ -52,7 +52,7 @@ def full_pages(file: Any) -> list[Any]:
     # Where the chain of pages is broken, tifffile ends it without raising.
     file.filehandle.seek(file.pages.next_page_offset)
     if not pages or struct.unpack(file.tiff.offsetformat, file.filehandle.read(file.tiff.offsetsize))[0]:
-        raise CodecError(f"is a TIFF that is cut or damaged after {len(pages):,} of its pages")
+        raise CodecError(f"is a TIFF that is cut or corrupt after {len(pages):,} of its pages")
     return [page for page in pages if not (page.is_reduced or page.is_mask)] or pages[:1]
 
 
@@ -84,13 +84,13 @@ def check_segments(page: Any, file_size: int) -> None:
         raise CodecError("is a TIFF that is cut short")
 
 
-class Picture:
+class TiffImage:
     """A TIFF that is one picture."""
 
     def __init__(self, file: Any) -> None:
         pages = full_pages(file)
         if is_stack(file, pages):
-            problem = f"is a TIFF of {planes(file, pages):,} pages, and not one picture"
+            problem = f"is a TIFF of {planes(file, pages):,} pages, and not one image"
             raise CodecError(f"{problem}. FrameDataset reads such pages as frames")
         self._file, self._page, self._planes = file, pages[0], planes(file, pages)
         tag = self._page.tags.get(_ORIENTATION)
@@ -98,24 +98,24 @@ class Picture:
         sides = self._page.imagelength, self._page.imagewidth
         self.height, self.width = sides[:: -1 if self.orientation > 4 else 1]
         self.channels, self.dtype = self._planes * self._page.samplesperpixel, dtype_of(self._page)
-        if self.height * self.width > limits.PICTURE_PIXELS:
+        if self.height * self.width > limits.IMAGE_PIXELS:
             size = f"{self.width:,} x {self.height:,} pixels"
-            raise CodecError(f"declares {size}, over the limit of {limits.PICTURE_PIXELS:,}")
+            raise CodecError(f"declares {size}, over the limit of {limits.IMAGE_PIXELS:,}")
         if self.height * self.width * self.channels * self.dtype.itemsize > limits.IMAGE_BYTES:
             size = f"{self.width:,} x {self.height:,} pixels of {self.channels} {self.dtype}"
             raise CodecError(f"declares {size}, over the limit of {limits.IMAGE_BYTES:,} bytes")
 
     @property
     def holds_values(self) -> bool:
-        """False for a palette, inverted or shallow grey, and other colour spaces, which Pillow turns into colours."""
+        """False for a palette, inverted or shallow gray, and other color spaces, which Pillow turns into colors."""
         depth = self._page.bitspersample
-        return self._planes > 1 or depth != 8 and depth > 4 or depth == 8 and self._page.photometric in (_GREY, _RGB)
+        return self._planes > 1 or depth != 8 and depth > 4 or depth == 8 and self._page.photometric in (_GRAY, _RGB)
 
     @property
     def has_further_bands(self) -> bool:
-        """Whether it has more than grey or colours, and transparency."""
-        colours = 3 if self._page.photometric == _RGB else 1
-        return self.channels > colours + any(kind in _ALPHA for kind in self._page.extrasamples)
+        """Whether it has more than gray or colors, and transparency."""
+        colors = 3 if self._page.photometric == _RGB else 1
+        return self.channels > colors + any(kind in _ALPHA for kind in self._page.extrasamples)
 
     def values(self) -> np.ndarray:
         """(H, W) or (H, W, C), not yet turned by ``orientation``."""

@@ -30,8 +30,8 @@ def from_json(data: image.Bytes, key: str | None = None) -> Any:
     return value
 
 
-def array(data: image.Bytes, colours: bool, dtype: np.dtype) -> np.ndarray:
-    values = image.decode(data, colours)
+def array(data: image.Bytes, colors: bool, dtype: np.dtype) -> np.ndarray:
+    values = image.decode(data, colors)
     if values.dtype != dtype:
         raise CodecError(f"holds {values.dtype}, but the first holds {dtype}. A field's values must be alike")
     return values if values.flags.owndata else values.copy()

@@ -83,7 +83,7 @@ def _covering(one: Field, other: Field) -> Field:
     return Field(one.name, dtype, common_shape([one.shape, other.shape]))
 
 
-class Foreign:
+class SampleReader:
     """Learns the fields from a few samples. Reads on the calling thread, as the dataset may not be thread-safe."""
 
     def __init__(self, dataset: Any) -> None:
@@ -133,7 +133,7 @@ class Foreign:
                 values[position] = json.loads(json.dumps(value, default=lambda numbers: numbers.tolist()))
             except (TypeError, ValueError, AttributeError):
                 found = f"Field {field.name!r} of sample {start + position} is {type(value).__name__}"
-                raise ValueError(f"{found}, but only numbers, pictures, text, bytes and JSON can be written.") from None
+                raise ValueError(f"{found}, but only numbers, images, text, bytes and JSON can be written.") from None
         return objects(values)
 
     def content(self) -> Content:

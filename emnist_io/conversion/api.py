@@ -29,7 +29,7 @@ from ..schema.choices import NoLabels, UnnamedLabels
 from ..storage.atomic import atomic_file, atomic_folder, refuse_existing, refuse_url
 from ..storage.paths import PathLike
 from ..table.field import IMAGE, KEY, LABEL
-from .any_dataset import Foreign, Widened
+from .any_dataset import SampleReader, Widened
 from .content import as_stored, encoding_to_copy, of_any_size, our_content
 from .losses import WITHOUT, Whole, check_in_place, check_resize, check_whole
 from .rewriting import rewritten
@@ -195,11 +195,11 @@ def convert(
             "The parts of this ConcatDataset differ in their fields, dtypes or shapes, so none is written."
         )
     pipeline = pipeline and as_stored(pipeline)
-    drops_tags = encoding in ("npy", "csv") and bool(pipeline and pipeline.table.pictures)
+    drops_tags = encoding in ("npy", "csv") and bool(pipeline and pipeline.table.encoded_images)
     check_in_place(dataset, dest, changes_pictures=bool(resize) or encoding == "jpeg" or drops_tags)
     if resize and pipeline and opened and IMAGE in pipeline.fields:
         check_resize(pipeline)
-    foreign = None if pipeline and opened else Foreign(dataset)
+    foreign = None if pipeline and opened else SampleReader(dataset)
     while True:
         copied = encoding_to_copy(pipeline, name, encoding) if pipeline and opened else None
         # HDF5 keeps encoded pictures as it keeps any of several sizes.

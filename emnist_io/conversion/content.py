@@ -53,9 +53,9 @@ def _block(pipeline: Pipeline, indices: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def our_content(pipeline: Pipeline, opened: list[Schema], copies_pictures: bool) -> Content:
-    """The chosen fields as they are stored. Images that are copied come as ``Picture``s."""
-    if copies_pictures and pipeline.table.pictures:
-        pipeline = replace(pipeline, table=pipeline.table.with_column(IMAGE, pipeline.table.pictures))
+    """The chosen fields as they are stored. Images that are copied come as ``EncodedImage``s."""
+    if copies_pictures and pipeline.table.encoded_images:
+        pipeline = replace(pipeline, table=pipeline.table.with_column(IMAGE, pipeline.table.encoded_images))
     names = {name: field_name(own) if (own := own_name(name)) else name for name in pipeline.fields}
     frames, shape = opened[0].format == "frames", pipeline.fields[IMAGE].shape if IMAGE in names else ()
     if frames:  # These have no roles but the frame, which is an image if it has an image's axes.
@@ -87,8 +87,8 @@ def our_content(pipeline: Pipeline, opened: list[Schema], copies_pictures: bool)
     fields = {new: replace(pipeline.fields[old], name=new) for old, new in names.items()}
     fields |= {IMAGE: replace(fields[IMAGE], shape=(1, *shape))} if len(shape) == 2 else {}
     for schema in opened:
-        if LABEL in names and schema.damaged_classes:
-            raise schema.damaged_classes
+        if LABEL in names and schema.corrupt_classes:
+            raise schema.corrupt_classes
     blocks = ordered_map(read, range(0, count, step), resources.cores())
     fullest = max(opened, key=lambda each: len(each.classes or ()))
     lists = [each.classes or [] for each in opened]
@@ -97,11 +97,11 @@ def our_content(pipeline: Pipeline, opened: list[Schema], copies_pictures: bool)
     return Content(count, fields, blocks, row_bytes, *((fullest.split, fullest.classes) if agree else ()))
 
 
-def is_any_turned(pictures: Column) -> bool:
+def is_any_rotated(pictures: Column) -> bool:
     """Whether some picture has an EXIF orientation that reading it does not apply."""
 
     def among(rows: np.ndarray) -> bool:
-        return any(not x.source.look.exif and orientation(x.data.data) != 1 for x in pictures.take(rows))
+        return any(not x.source.decoder.exif and orientation(x.data.data) != 1 for x in pictures.take(rows))
 
     return any(map(among, np.array_split(np.arange(pictures.count), -(-pictures.count // _PICTURES_AT_ONCE))))
 
@@ -111,10 +111,10 @@ def encoding_to_copy(pipeline: Pipeline, format: str, encoding: str | None) -> s
 
     Pictures of one size become arrays, which read faster, unless those would lose an orientation.
     """
-    pictures = pipeline.table.pictures
+    pictures = pipeline.table.encoded_images
     if pictures is None or format == "csv" or encoding in ("npy", "csv"):
         return None
-    if pipeline.fields[IMAGE].stacks and not encoding and not is_any_turned(pictures):
+    if pipeline.fields[IMAGE].stacks and not encoding and not is_any_rotated(pictures):
         return None
     found = []
     for row in spread(pictures.count):

@@ -13,7 +13,7 @@ from ..datasets.pipeline import Pipeline
 from ..formats.content import Content
 from ..schema.schema import are_numbers
 from ..transforms.engine.extra_fields import field_on_image
-from .content import is_any_turned
+from .content import is_any_rotated
 
 WITHOUT = 'pass fields=("image", "label") (--fields image,label)'
 
@@ -34,9 +34,9 @@ def check_whole(content: Content, pipeline: Pipeline, format: str, may_be_turned
     if format == "csv" and content.labelled and not content.split and not are_numbers(content.classes):
         remedy = f'Write "hdf5" or "tar". For the labels as numbers alone, {WITHOUT}.'
         raise ValueError(f"CSV cannot hold the names of the classes. {remedy}")
-    if may_be_turned and pipeline.table.pictures and is_any_turned(pipeline.table.pictures):
+    if may_be_turned and pipeline.table.encoded_images and is_any_rotated(pipeline.table.encoded_images):
         remedy = f"Drop encoding=, or open them with exif=True (--exif). For the pixels as they lie, {WITHOUT}."
-        raise ValueError(f"Arrays cannot hold the EXIF orientation that some of the pictures have. {remedy}")
+        raise ValueError(f"Arrays cannot hold the EXIF orientation that some of the images have. {remedy}")
 
 
 def check_resize(pipeline: Pipeline) -> None:

@@ -13,7 +13,7 @@ from ..base.threads import ordered_map
 from ..codecs import CodecError, image, image_decoder
 from ..formats.content import Content
 from ..table.column import objects
-from ..table.encoded_images import Picture
+from ..table.encoded_images import EncodedImage
 from ..table.field import IMAGE, MASK, Field
 from ..table.members import fault
 from ..transforms import Resize
@@ -28,10 +28,10 @@ def _size_for(side: int | None, height: Any, width: Any) -> tuple[Any, Any]:
     return (longer, side) if width <= height else (side, longer)
 
 
-def _encoded(picture: Picture, pixels: np.ndarray, encoding: str) -> bytes:
+def _encoded(picture: EncodedImage, pixels: np.ndarray, encoding: str) -> bytes:
     """Pixels that were not turned keep their picture's orientation tag, so that exif=True still works on the copy."""
     values, data = pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0), picture.data.data
-    if picture.source.look.exif or (orientation := image_decoder.orientation(data)) == 1:
+    if picture.source.decoder.exif or (orientation := image_decoder.orientation(data)) == 1:
         return image.encode(values, encoding)
     stream, tags = io.BytesIO(), Image.Exif()
     tags[image_decoder.ORIENTATION] = orientation
@@ -39,12 +39,12 @@ def _encoded(picture: Picture, pixels: np.ndarray, encoding: str) -> bytes:
     return stream.getvalue()
 
 
-def _rewritten(picture: Picture, side: int | None, encoding: str | None) -> bytes:
+def _rewritten(picture: EncodedImage, side: int | None, encoding: str | None) -> bytes:
     """The picture's own bytes if they will do, and else new ones. ``encoding`` is None unless the user chose it."""
     size, own = _size_for(side, *picture.shape[1:]), picture.header.encoding
     # A copy is read with the dataset's channels, but with its own depth. Decoding refuses a loss that nobody asked for.
-    look = picture.source.look
-    fits = picture.header.dtype == look.dtype and not look.refuses(picture.header.channels, picture.header.dtype)
+    decoder = picture.source.decoder
+    fits = picture.header.dtype == decoder.dtype and not decoder.refuses(picture.header.channels, picture.header.dtype)
     if fits and size == picture.shape[1:] and not any(picture.turn) and encoding in (None, own):
         try:
             if own == "jpeg":
@@ -70,7 +70,7 @@ def _resized(values: np.ndarray, side: int | None, is_mask: bool) -> np.ndarray:
 
 
 def rewritten(content: Content, side: int | None, encoding: str | None) -> Content:
-    """The content with each ``Picture`` as bytes, and with no image or mask whose shorter side is above ``side``."""
+    """The content with each ``EncodedImage`` as bytes, and with no image or mask whose shorter side is above ``side``."""
     if side is not None and IMAGE not in content.fields:
         raise ValueError("resize= is for images, but the source has none.")
 
@@ -80,7 +80,7 @@ def rewritten(content: Content, side: int | None, encoding: str | None) -> Conte
     def rewrite(block: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         found = dict(block)
         for name in block.keys() & {IMAGE, MASK}:
-            if isinstance(block[name][0], Picture):
+            if isinstance(block[name][0], EncodedImage):
                 found[name] = objects([_rewritten(picture, side, encoding) for picture in block[name]])
             elif side is not None:
                 each = [_resized(values, side, name == MASK) for values in block[name]]

@@ -16,7 +16,7 @@ from ..base.tensors import as_array
 from ..table.column import Chosen, Column, InMemory, Wrapper
 from ..table.field import ANYTHING, Field, torch_dtype
 from ..table.joined import joined
-from ..table.table import Table, Typed, typed
+from ..table.table import FieldColumn, Table, typed
 from ..transforms.engine.per_sample import with_custom_code_together
 from ..transforms.engine.stacking import rejoin
 from ..transforms.engine.step import Batch, Fields, Line, Scaling, Step, lines_of, run
@@ -72,12 +72,12 @@ class _ByPart(Step):
         return any(part.is_random for part in self.parts)
 
     @property
-    def runs_user_code(self) -> bool:  # type: ignore[override]
-        return any(part.runs_user_code for part in self.parts)
+    def runs_custom_code(self) -> bool:  # type: ignore[override]
+        return any(part.runs_custom_code for part in self.parts)
 
     @property
     def custom_parts(self) -> int:  # type: ignore[override]
-        return max(step.custom_parts for part in self.parts for step in part.steps) if self.runs_user_code else 0
+        return max(step.custom_parts for part in self.parts for step in part.steps) if self.runs_custom_code else 0
 
     def output(self, fields: Fields) -> Fields:
         return self.fields
@@ -116,7 +116,7 @@ def _forms(fields: Fields) -> dict[str, tuple[Any, ...]]:
 
 def _joined_table(tables: Sequence[Table]) -> Table:
     columns = {name: joined([table.columns[name] for table in tables]) for name in tables[0].columns}
-    pictures = [table.pictures for table in tables if table.pictures]
+    pictures = [table.encoded_images for table in tables if table.encoded_images]
     whole = Table(columns, tables[0].fields, None, joined(pictures) if len(pictures) == len(tables) else None)
     if all(table.rows is None for table in tables):
         return whole
@@ -166,8 +166,8 @@ class InPart(Step):
         return self.step.is_random
 
     @property
-    def runs_user_code(self) -> bool:  # type: ignore[override]
-        return self.step.runs_user_code
+    def runs_custom_code(self) -> bool:  # type: ignore[override]
+        return self.step.runs_custom_code
 
     @property
     def custom_parts(self) -> int:  # type: ignore[override]
@@ -205,7 +205,7 @@ def side_by_side(parts: dict[str, Pipeline], as_dict: bool) -> Pipeline | None:
     """Samples that hold one sample of each pipeline: in a tuple, or in a dict with these keys."""
     if len({part.table.count for part in parts.values()}) > 1:
         return None
-    columns: dict[str, Typed] = {}
+    columns: dict[str, FieldColumn] = {}
     steps, packings = [], {}
     for number, (key, part) in enumerate(parts.items()):
         prefix = f"{number}/"

@@ -64,8 +64,8 @@ class Pipeline:
         return any(step.is_random for step in self.steps)
 
     @functools.cached_property
-    def runs_user_code(self) -> bool:
-        return any(step.runs_user_code for step in self.steps)
+    def runs_custom_code(self) -> bool:
+        return any(step.runs_custom_code for step in self.steps)
 
     @functools.cached_property
     def _follows_upload(self) -> list[bool]:

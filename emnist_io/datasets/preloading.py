@@ -6,7 +6,7 @@ import numpy as np
 
 from ..base import resources
 from ..base.threads import ordered_map
-from ..table.cached_images import CachedPictures
+from ..table.cached_images import CachedImages
 from ..table.column import Column
 from ..table.deferred import Deferred
 from ..table.encoded_images import decoded_together
@@ -25,7 +25,7 @@ def _cached_decode(steps: tuple[Step, ...]) -> CachedDecode:
 
 
 def _fill(pipeline: Pipeline, column: Column, rows: np.ndarray) -> None:
-    if not isinstance(column, CachedPictures):
+    if not isinstance(column, CachedImages):
         column.take_any_size(rows)
     elif column.is_as_decoded:
         for picture in decoded_together(column.take(rows)):

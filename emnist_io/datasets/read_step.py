@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ..table.column import Column, is_unread, read_on_threads
+from ..table.column import Column, is_lazy, read_on_threads
 from ..table.field import IMAGE, MASK, role_of
 from ..table.table import Table
 from ..transforms.engine.large_images import check_masks
@@ -50,7 +50,7 @@ class Read:
             else:
                 batch.values[name] = column.take_any_size(rows, batch.memory)
         for image, mask in self._images_with_masks:
-            if not (is_unread(batch.values[image]) or is_unread(batch.values[mask])):
+            if not (is_lazy(batch.values[image]) or is_lazy(batch.values[mask])):
                 check_masks(batch, image, mask)
         return batch
 

@@ -40,7 +40,7 @@ class WholeSample(Step):
     packer: Packer  # of the samples that it is given
     dtype: torch.dtype  # of the dataset's images
 
-    runs_user_code = True
+    runs_custom_code = True
     custom_parts = 1
 
     @property

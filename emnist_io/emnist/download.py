@@ -75,7 +75,7 @@ def _keep(fetched: str, name: str, split: str, dest: Path) -> None:
                     with archive.open(member) as packed, open(unzipped, "wb") as out:
                         shutil.copyfileobj(packed, out)
             except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
-                raise data_error(fetched, None, f"is a zip that is damaged or lacks {name} ({error}).") from None
+                raise data_error(fetched, None, f"is a zip that is corrupt or lacks {name} ({error}).") from None
             fetched = unzipped
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # `download` warns, on every use.
             convert(EmnistCSVDataset(fetched, split=split, label="first"), dest, overwrite=True)

@@ -8,7 +8,7 @@ import torch
 
 from ..base import timing
 from ..base.errors import data_error
-from ..storage.chunk_cache import Recent
+from ..storage.chunk_cache import ChunkCache
 from ..storage.store import groups
 from ..table.column import Column, UsersArray
 from ..table.field import storable
@@ -34,7 +34,7 @@ class Sliced(Column):
     costly = is_users = True
 
     def __init__(self, array: Any) -> None:
-        self._array, self._recent = array, Recent()
+        self._array, self._recent = array, ChunkCache()
         self.count, self.shape = int(array.shape[0]), tuple(map(int, array.shape[1:]))
         self.dtype = array.dtype.newbyteorder("=")
         chunks = getattr(array, "chunks", None)
@@ -52,7 +52,7 @@ class Sliced(Column):
             except MemoryError:
                 raise
             except Exception as error:  # The errors of Zarr's and h5py's codecs have no common base.
-                problem = f"could not be read ({type(error).__name__}: {error}). A chunk of it may be damaged."
+                problem = f"could not be read ({type(error).__name__}: {error}). A chunk of it may be corrupt."
                 raise data_error(NAME, f"rows {start}:{stop}", problem) from error
         if rows.shape != (stop - start, *self.shape):
             raise data_error(NAME, f"rows {start}:{stop}", f"came with shape {rows.shape}. The array has changed.")

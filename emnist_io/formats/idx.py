@@ -24,7 +24,7 @@ from .listing import ArrayFile, array_of
 _DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
-def recognises(path: str, start: bytes) -> bool:
+def recognizes(path: str, start: bytes) -> bool:
     return len(start) >= 4 and start[:2] == b"\0\0" and start[2] in _DTYPES and 1 <= start[3] <= 4
 
 
@@ -47,7 +47,7 @@ def _inflate(file: File, offset: int, shape: tuple[int, ...], dtype: np.dtype) -
 def _open_array(path: str, cache: str) -> Column:
     file = file_at(path)
     start = peek(file, 20)
-    if not recognises(path, start) or len(start) < 4 + 4 * start[3]:
+    if not recognizes(path, start) or len(start) < 4 + 4 * start[3]:
         raise data_error(path, "byte 0", f"starts with {start[:8]!r}, which is not an IDX header.")
     offset, dtype = 4 + 4 * start[3], np.dtype(_DTYPES[start[2]])
     shape = struct.unpack(f">{start[3]}I", start[4:offset])

@@ -12,7 +12,7 @@ import numpy as np
 from ..base.errors import DataError
 from ..table.column import Column
 from ..table.field import Field, field_name
-from ..table.table import Typed
+from ..table.table import FieldColumn
 from .content import Description
 
 # What a file's metadata can say of an array: NeXus's signal, Hugging Face's ClassLabel, or a dimension scale.
@@ -27,14 +27,14 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX" or name.lower().partition(".")[0] == "readme"
 
 
-class OwnFields:
+class NamedFields:
     """The fields that a file or folder has under its own names. Nothing is read until one is asked for."""
 
     def describe(self, count: int | None) -> dict[str, Field]:
         """The fields that have ``count`` rows, or all if that is None. It reads only a few rows of each."""
         return {}
 
-    def open(self, name: str) -> Typed | None:
+    def open(self, name: str) -> FieldColumn | None:
         """None if there is no such field."""
         return None
 
@@ -47,16 +47,16 @@ class OwnFields:
         return self.open(name) is not None
 
 
-class Layered(OwnFields):
+class Layered(NamedFields):
     """Two sets of fields as one. Where both have a name, the field of ``first`` is taken."""
 
-    def __init__(self, first: OwnFields, second: OwnFields) -> None:
+    def __init__(self, first: NamedFields, second: NamedFields) -> None:
         self._first, self._second = first, second
 
     def describe(self, count: int | None) -> dict[str, Field]:
         return self._second.describe(count) | self._first.describe(count)
 
-    def open(self, name: str) -> Typed | None:
+    def open(self, name: str) -> FieldColumn | None:
         return self._first.open(name) or self._second.open(name)
 
     def has(self, name: str) -> bool:
@@ -69,9 +69,9 @@ class Array:
 
     field: Field  # of one row
     count: int | None  # None for a single value, which opens as one row
-    open: Callable[[], Typed]
+    open: Callable[[], FieldColumn]
     declared: str | None = None  # SIGNAL, CLASSES or AXIS
-    encoded: Callable[[], Typed] | None = None  # for pictures: opens them undecoded
+    encoded: Callable[[], FieldColumn] | None = None  # for pictures: opens them undecoded
     class_names: list[str] | None = None  # that the file gives for its numbers
     follows_exif: bool = False  # whether the library that wrote these pictures turns them by their tags
 
@@ -94,7 +94,7 @@ class Array:
 Arrays = dict[str, Array]
 
 
-def array_of(opened: Typed, declared: str | None = None) -> Array:
+def array_of(opened: FieldColumn, declared: str | None = None) -> Array:
     """For a column that is open already."""
     return Array(opened[0], opened[1].count, functools.partial(tuple, opened), declared)  # type: ignore[arg-type]
 
@@ -105,7 +105,7 @@ def listing(arrays: Mapping[str, Any]) -> str:
     return ", ".join(listed[:12]) + (f" and {len(listed) - 12} more" if len(listed) > 12 else "") or "none"
 
 
-class Listed(OwnFields):
+class Listed(NamedFields):
     """The fields of a file whose arrays have been listed."""
 
     def __init__(self, arrays: Arrays) -> None:
@@ -118,7 +118,7 @@ class Listed(OwnFields):
     def has(self, name: str) -> bool:
         return name in self._arrays
 
-    def open(self, name: str) -> Typed | None:
+    def open(self, name: str) -> FieldColumn | None:
         return self._arrays[name].open() if self.has(name) else None
 
 
@@ -147,7 +147,7 @@ class ArrayFile:
         return "" not in self._arrays
 
     @property
-    def fields(self) -> OwnFields:
+    def fields(self) -> NamedFields:
         return Listed(self.arrays)
 
     def find(self, name: str) -> Array | None:

@@ -66,7 +66,7 @@ def _has_our_names(folder: str) -> bool:
 
 
 def _is_marked(text: bytes) -> bool:
-    # Two marks, so that one damaged byte cannot make ours pass for another program's. So can a short stump.
+    # Two marks, so that one corrupt byte cannot make ours pass for another program's. So can a short stump.
     return b'"emnist-io/' in text or b'"split": ' in text[:100] or b'{"format": "emnist-io/'.startswith(text)
 
 
@@ -97,7 +97,7 @@ def read(folder: str) -> dict[str, Any] | None:
         check_version(path, manifest.get("version"), VERSION)
         if manifest.get("crc32") == _checksum(manifest) and kind_of(manifest) in _KINDS:
             return manifest
-    raise data_error(path, None, f"the manifest is damaged or was edited. {_REMEDY}")
+    raise data_error(path, None, f"the manifest is corrupt or was edited. {_REMEDY}")
 
 
 def kind_of(manifest: dict[str, Any]) -> str:
@@ -109,7 +109,7 @@ def description_of(manifest: dict[str, Any] | None) -> Description | None:
 
 
 def is_in(folder: str) -> bool:
-    """Whether we wrote this folder, even if its manifest has been damaged since. Its likeness to ours is no proof."""
+    """Whether we wrote this folder, even if its manifest has been corrupt since. Its likeness to ours is no proof."""
     try:
         return read(folder) is not None
     except DataError:

@@ -13,11 +13,11 @@ from ..base.errors import DataError, data_error
 from ..codecs import CodecError, image, image_decoder, values
 from ..codecs.suffixes import image_suffixes
 from ..table.column import Column, InMemory, spread
-from ..table.encoded_images import EncodedPictures
+from ..table.encoded_images import EncodedImages
 from ..table.field import Field, common_shape, torch_dtype
 from ..table.members import DecodedMembers, ListedMembers, Members, fault
-from ..table.table import Typed, typed
-from .listing import Array, OwnFields
+from ..table.table import FieldColumn, typed
+from .listing import Array, NamedFields
 
 PARTNER_TAGS = (b"mask", b"masks", b"seg", b"depth")  # 0.mask.png is never a sample if there is a 0.png
 NUMBER_SUFFIXES = ("cls", "cls2", "class", "label")  # of the members that hold one whole number
@@ -42,20 +42,20 @@ def _header(data: memoryview) -> object:
     return image.npy_header(data) if image.encoding_of(data) == "npy" else image_decoder.header(data)
 
 
-def arrays_in(members: Members, examples: np.ndarray, colours: bool = False) -> Typed:
+def arrays_in(members: Members, examples: np.ndarray, colors: bool = False) -> FieldColumn:
     """Pictures or .npy members. They are taken to have one shape unless ``examples``, some of their rows, differ.
 
-    With ``colours``, pictures are the dataset's images, and stay encoded until ``pictures.settle`` has seen them all.
+    With ``colors``, pictures are the dataset's images, and stay encoded until ``pictures.settle`` has seen them all.
     """
     first = members.fetch(np.zeros(1, np.int64))[0]
-    if colours and first[:6].tobytes() != image.NPY_MAGIC:
-        return Field("", None, kind="picture"), EncodedPictures(members, np.union1d(examples, spread(len(members))))
+    if colors and first[:6].tobytes() != image.NPY_MAGIC:
+        return Field("", None, kind="picture"), EncodedImages(members, np.union1d(examples, spread(len(members))))
     try:
-        sample = image.decode(first.data, colours)
+        sample = image.decode(first.data, colors)
     except CodecError as error:
         raise fault(members, 0, error) from None
     column = DecodedMembers(
-        members, functools.partial(image.decode, colours=colours), first, sample.shape, sample.dtype, True
+        members, functools.partial(image.decode, colors=colors), first, sample.shape, sample.dtype, True
     )
     kind, shapes, headers = "array" if column.kind == "npy" else "picture", [column.shape], {_header(first.data)}
     for row in examples[examples > 0]:
@@ -63,7 +63,7 @@ def arrays_in(members: Members, examples: np.ndarray, colours: bool = False) -> 
             (data,) = _each(members, np.array([row]))
             if (header := _header(data)) not in headers:
                 headers.add(header)
-                shapes.append(image.decode(data, colours).shape)
+                shapes.append(image.decode(data, colors).shape)
         except (CodecError, DataError):
             continue  # The damage is reported when that member is read.
         if kind == "picture" and shapes[-1] != shapes[0]:
@@ -71,20 +71,20 @@ def arrays_in(members: Members, examples: np.ndarray, colours: bool = False) -> 
             break  # Decoding more photographs would only slow the opening.
     if len(set(shapes)) == 1:
         return typed(column, kind)
-    decode = functools.partial(values.array, colours=colours, dtype=column.dtype)
+    decode = functools.partial(values.array, colors=colors, dtype=column.dtype)
     listed = ListedMembers(members, decode, max(256, column.row_bytes))
     listed.method = f"{column.kind} of several sizes, {listed.method}"
     return Field("", torch_dtype(column.dtype), common_shape(shapes), kind), listed
 
 
-def of_pictures(
-    members: Callable[[], Members], count: int | None, finish: Callable[[Typed], Typed] | None = None
+def of_encoded_images(
+    members: Callable[[], Members], count: int | None, finish: Callable[[FieldColumn], FieldColumn] | None = None
 ) -> Array:
     """An array of encoded pictures. ``finish`` is given their column once it is opened."""
 
     @functools.cache
-    def decoded(colours: bool) -> Typed:
-        found = arrays_in(members(), spread(count or 1), colours)
+    def decoded(colors: bool) -> FieldColumn:
+        found = arrays_in(members(), spread(count or 1), colors)
         return finish(found) if finish else found
 
     unknown = Field("", None, kind="picture")
@@ -110,7 +110,7 @@ def numbers_in(members: Members) -> np.ndarray:
     return found
 
 
-def objects_in(members: Members, suffix: str) -> Typed:
+def objects_in(members: Members, suffix: str) -> FieldColumn:
     """Text or JSON, by the suffix. Any other member comes as its bytes."""
     kind, decode = _DECODERS.get(extension(suffix), ("bytes", bytes))
     (first,) = _each(members, np.zeros(1, np.int64))
@@ -143,7 +143,7 @@ def json_keys(documents: Column) -> list[str]:
     return list(first) if isinstance(first, dict) else []
 
 
-def json_key(members: Members, key: str) -> Typed | None:
+def json_key(members: Members, key: str) -> FieldColumn | None:
     """One key of JSON members. Numbers are all read now, as only the whole column shows their dtype and shape."""
     (first,) = _each(members, np.zeros(1, np.int64))
     try:
@@ -157,7 +157,7 @@ def json_key(members: Members, key: str) -> Typed | None:
     return Field("", None, kind="json"), column
 
 
-class MemberFields(OwnFields):
+class MemberFields(NamedFields):
     """A field for each suffix, and "json/KEY" for each key of JSON members."""
 
     @abstractmethod
@@ -172,9 +172,9 @@ class MemberFields(OwnFields):
         """The suffix that a field lies under."""
         return name
 
-    def column(self, members: Members, suffix: str, colours: bool = False) -> Typed:
+    def column(self, members: Members, suffix: str, colors: bool = False) -> FieldColumn:
         if extension(suffix) in image_suffixes():
-            return arrays_in(members, spread(len(members)), colours)
+            return arrays_in(members, spread(len(members)), colors)
         if extension(suffix) in NUMBER_SUFFIXES:
             try:
                 return typed(InMemory(numbers_in(members)))
@@ -182,14 +182,14 @@ class MemberFields(OwnFields):
                 return objects_in(members, "txt")  # class names, perhaps
         return objects_in(members, suffix)
 
-    def _open(self, name: str, few: bool) -> Typed | None:
+    def _open(self, name: str, few: bool) -> FieldColumn | None:
         if (members := self.members(suffix := self.resolve(name), few)) is not None:
             return self.column(members, suffix)
         suffix, _, key = name.partition("/")
         members = self.members(self.resolve(suffix), few) if key and extension(self.resolve(suffix)) == "json" else None
         return None if members is None else json_key(members, key)
 
-    def open(self, name: str) -> Typed | None:
+    def open(self, name: str) -> FieldColumn | None:
         return self._open(name, few=False)
 
     def has(self, name: str) -> bool:
@@ -204,5 +204,5 @@ class MemberFields(OwnFields):
                     if found[0].kind == "json" and "/" not in name:
                         names += [f"{name}/{key}" for key in json_keys(found[1])]
             except DataError:
-                continue  # A damaged field that nobody asked for must not hide the others.
+                continue  # A corrupt field that nobody asked for must not hide the others.
         return fields

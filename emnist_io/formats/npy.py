@@ -13,13 +13,13 @@ from ..storage.lookup import file_at, head
 from ..table.column import Column, InMemory, objects
 from ..table.field import Field, torch_dtype
 from ..table.file_rows import column_major, contiguous
-from ..table.table import Typed, typed
+from ..table.table import FieldColumn, typed
 from .listing import Array, ArrayFile
 
 NUMBERS, TEXT = "biufc", "US"  # NumPy's codes for kinds of dtype
 
 
-def recognises(path: str, start: bytes) -> bool:
+def recognizes(path: str, start: bytes) -> bool:
     return start.startswith(image.NPY_MAGIC)
 
 
@@ -42,7 +42,7 @@ def stored_shape(header: image.NpyHeader) -> tuple[int, ...]:
     return header.shape[:: -1 if header.fortran_order else 1] or (1,)
 
 
-def _as_text(path: str, column: Column) -> Typed:
+def _as_text(path: str, column: Column) -> FieldColumn:
     values = column.take(np.arange(column.count)).reshape(column.count, -1)
     try:
         rows = (np.char.decode(values) if values.dtype.kind == "S" else values).tolist()
@@ -58,7 +58,7 @@ def as_array(path: str, header: image.NpyHeader, stored: Callable[[], Column]) -
     """``stored`` opens the values, with the ``stored_shape``."""
 
     @functools.cache
-    def opened() -> Typed:
+    def opened() -> FieldColumn:
         if not header.data_size:
             raise data_error(path, None, f"holds an array of shape {header.shape}, which has no values.")
         column = column_major(stored()) if header.fortran_order else stored()

@@ -21,7 +21,7 @@ from ..table.field import Field
 from ..table.file_rows import contiguous
 from ..table.spooled import Spooled
 from . import npy
-from .listing import Array, ArrayFile, Listed, OwnFields
+from .listing import Array, ArrayFile, Listed, NamedFields
 
 _FAULTS = (
     zipfile.BadZipFile,
@@ -45,12 +45,12 @@ def _archive(file: File) -> Iterator[zipfile.ZipFile]:
             with zipfile.ZipFile(raw) as archive:
                 yield archive
         except _FAULTS as error:
-            raise data_error(file.path, None, f"the archive is cut or damaged ({error}). Copy it again.") from None
+            raise data_error(file.path, None, f"the archive is cut or corrupt ({error}). Copy it again.") from None
     file.check()
 
 
-def recognises(path: str, start: bytes) -> bool:
-    """By the name of the first member, so that an archive that is cut short is recognised too."""
+def recognizes(path: str, start: bytes) -> bool:
+    """By the name of the first member, so that an archive that is cut short is recognized too."""
     if not start.startswith(b"PK\x03\x04") or len(start) < _LOCAL_HEADER.size:
         return False
     return start[_LOCAL_HEADER.size :][: _LOCAL_HEADER.unpack_from(start)[0]].endswith(b".npy")
@@ -116,7 +116,7 @@ class Archive(ArrayFile):
         self.arrays[name] = npy.as_array(self.path, header, stored)
 
     @property
-    def fields(self) -> OwnFields:
+    def fields(self) -> NamedFields:
         unreadable = Field("", None, kind="unreadable")
         refusing = {name: Array(unreadable, 0, functools.partial(self.find, name)) for name in self.unreadable}  # type: ignore[arg-type]
         return Listed(self.arrays | refusing)

@@ -34,15 +34,15 @@ def note_as_ours(dest: str) -> None:
 
 
 def _is_our_file(path: str) -> bool:
-    with suppress(DataError, OSError):  # Nobody can tell who wrote a file that is too damaged to open.
-        if hdf5.recognises(path):
+    with suppress(DataError, OSError):  # Nobody can tell who wrote a file that is too corrupt to open.
+        if hdf5.recognizes(path):
             return hdf5.is_ours(path)
         return _receipt(path).read_text() == _digest(path)
     return False
 
 
 def _is_listed(folder: str, name: str, written: dict[str, Any] | None) -> bool:
-    """Whether we wrote this file of the folder. If the manifest is damaged, the names alone must say."""
+    """Whether we wrote this file of the folder. If the manifest is corrupt, the names alone must say."""
     if name in ("manifest.json", "index.npz") or _LEFT_BY_SYSTEMS.fullmatch(name):
         return True
     if sample := _SAMPLE.fullmatch(name):
@@ -84,7 +84,7 @@ def refuse_foreign(dest: str) -> None:
     elif os.path.exists(dest) and os.path.getsize(dest):
         what = "file"
         is_ours = _is_our_file(dest)
-        added = hdf5.first_addition(dest) if is_ours and hdf5.recognises(dest) else None
+        added = hdf5.first_addition(dest) if is_ours and hdf5.recognizes(dest) else None
     else:
         return
     if not is_ours:

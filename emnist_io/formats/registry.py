@@ -46,7 +46,7 @@ Opener = Callable[[Request], AbstractContextManager[Source]]
 class Format:
     """One kind of file."""
 
-    recognises: Callable[[str, bytes], bool]  # given a file's path and the start of its contents
+    recognizes: Callable[[str, bytes], bool]  # given a file's path and the start of its contents
     open: Opener
     has_arrays: bool = True  # whether it opens into an ``ArrayFile``
     opens_together: bool = False  # whether all paths of a dataset make one source
@@ -67,12 +67,12 @@ def _plain(open_file: Callable[[str, str], ArrayFile]) -> Opener:
 def _is_image_file(path: str, start: bytes) -> bool:
     # Some image formats have no signature. A web page under an image's name is left to the text reader's error.
     is_named_so = is_image_name(os.fsencode(path)) and b"\0" in start and not path.lower().endswith(".npy")
-    return image.is_picture(start) or start.startswith(b"\x89PNG") or is_named_so
+    return image.is_encoded_image(start) or start.startswith(b"\x89PNG") or is_named_so
 
 
 FORMATS = {
     "hdf5": Format(
-        lambda path, start: hdf5.recognises(path),
+        lambda path, start: hdf5.recognizes(path),
         lambda request: hdf5.open_file(request.paths[0]),
         write=lambda content, where, name, compression: hdf5.write(content, where, compression),
         suffixes=(".h5", ".hdf5", ".hdf"),
@@ -80,7 +80,7 @@ FORMATS = {
         holds_fields=True,
     ),
     "tar": Format(
-        lambda path, start: tar.recognises(start),
+        lambda path, start: tar.recognizes(start),
         lambda request: nullcontext(tar.open_shards(request.paths, request.names)),
         has_arrays=False,
         opens_together=True,
@@ -89,12 +89,12 @@ FORMATS = {
         encodings=ENCODINGS["tar"],
         holds_fields=True,
     ),
-    "saved": Format(saved.recognises, _plain(saved.SavedFile)),
-    "idx": Format(idx.recognises, _plain(idx.open_file), arguments=("label",)),
-    "npz": Format(npz.recognises, _plain(npz.Archive)),
-    "parquet": Format(parquet.recognises, _plain(parquet.open_file)),
-    "npy": Format(npy.recognises, _plain(npy.open_file), may_be_a_sample=True),
-    "tiff": Format(tiff.recognises, _plain(tiff.open_file), may_be_a_sample=True),
+    "saved": Format(saved.recognizes, _plain(saved.SavedFile)),
+    "idx": Format(idx.recognizes, _plain(idx.open_file), arguments=("label",)),
+    "npz": Format(npz.recognizes, _plain(npz.Archive)),
+    "parquet": Format(parquet.recognizes, _plain(parquet.open_file)),
+    "npy": Format(npy.recognizes, _plain(npy.open_file), may_be_a_sample=True),
+    "tiff": Format(tiff.recognizes, _plain(tiff.open_file), may_be_a_sample=True),
     "files": Format(
         _is_image_file,
         lambda request: nullcontext(files.open_folders(request.paths)),
@@ -136,9 +136,9 @@ def containers_in(folder: str) -> list[str]:
 
 
 def _format_of_file(path: str) -> str:
-    """By its content. The name counts only if the content is too damaged, for a better error."""
+    """By its content. The name counts only if the content is too corrupt, for a better error."""
     start = peek(file_at(path), 1024)
-    name = next(name for name, format in FORMATS.items() if format.recognises(path, start))
+    name = next(name for name, format in FORMATS.items() if format.recognizes(path, start))
     if name != "csv":
         return name
     unsupported.refuse_file(path, start)

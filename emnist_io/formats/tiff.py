@@ -20,8 +20,8 @@ from ..table.table import typed
 from .listing import ArrayFile, array_of
 
 
-def recognises(path: str, start: bytes) -> bool:
-    return image.is_picture(start) and image.encoding_of(start) == "tiff"
+def recognizes(path: str, start: bytes) -> bool:
+    return image.is_encoded_image(start) and image.encoding_of(start) == "tiff"
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Formats that we recognise but do not read. The error names the format, and the way in."""
+"""Formats that we recognize but do not read. The error names the format, and the way in."""
 
 import os
 from collections.abc import Collection
@@ -37,7 +37,7 @@ _ZARR = _Unread("a Zarr store", "Open it with Zarr, and pass the array: open_dat
 _ZIP = _Unread("a zip archive other than .npz", "Unzip it, and open what it holds.")
 _COCO = _Unread(
     "a file of COCO annotations",
-    'Give torchvision\'s CocoDetection to Loader, or open the pictures alone with fields=("image", "__key__").',
+    'Give torchvision\'s CocoDetection to Loader, or open the images alone with fields=("image", "__key__").',
 )
 BOXES_ARE_NOT_READ = (
     "emnist-io does not read boxes. Give Loader a custom dataset that does, or open the images alone with "
@@ -83,7 +83,7 @@ def _suffix(path: str) -> str:
 
 
 def refuse_file(path: str, start: bytes) -> None:
-    """For a file that none of our readers has recognised, and that begins with ``start``. Text passes."""
+    """For a file that none of our readers has recognized, and that begins with ``start``. Text passes."""
     for (place, mark), kind in _BY_MARK.items():
         if start.startswith(mark, place):
             raise _error(path, kind)
@@ -111,7 +111,7 @@ def refuse_folder(path: str) -> None:
             raise _error(os.path.join(path, name), _BY_SUFFIX[_suffix(name)])
 
 
-def is_unread_image(name: str) -> bool:
+def is_unsupported_image(name: str) -> bool:
     """Whether a file is named as an image in a format that Pillow cannot open here."""
     return _suffix(name) in _UNREAD_IMAGES
 

@@ -16,7 +16,7 @@ from ..emnist.download import download
 from ..loading.loader import Loader
 from ..loading.sampling.sampler import Order
 from ..loading.sampling.torch_samplers import draw_seed
-from ..transforms.engine.planning import may_normalise, normalises, only_augments
+from ..transforms.engine.planning import may_normalize, normalizes, only_augments
 
 
 def _open_for_evaluation(path: Any) -> Any:
@@ -85,25 +85,25 @@ class EmnistDataModule(LightningDataModule):
             self._refuse_unlike_evaluation()
 
     def _refuse_unlike_evaluation(self) -> None:
-        """A model that is trained on normalised images and evaluated on plain ones fails, and nothing says why."""
+        """A model that is trained on normalized images and evaluated on plain ones fails, and nothing says why."""
         others = [transform_of(each) for each in (self._val_data, self._test_data) if each is not None] or [None]
         others = others if self._eval_transform is None else [self._eval_transform]
-        own = transform_of(self._data) if self._transform is None and normalises(transform_of(self._data)) else None
+        own = transform_of(self._data) if self._transform is None and normalizes(transform_of(self._data)) else None
         for name, given in (
             ("batch_transform", self._options.get("batch_transform")),
             ("transform", self._transform or own),
         ):
-            if normalises(given) and not all(map(may_normalise, others)):
+            if normalizes(given) and not all(map(may_normalize, others)):
                 raise ValueError(
-                    f"{name} applies to training alone, and normalises. Put that step in eval_transform too."
+                    f"{name} applies to training alone, and normalizes. Put that step in eval_transform too."
                 )
             if self._eval_transform is not None:
                 continue
-            matched = all(map(may_normalise, others)) if may_normalise(given) else None not in others
+            matched = all(map(may_normalize, others)) if may_normalize(given) else None not in others
             if given is not None and not matched and not only_augments(given):
                 raise ValueError(
                     f"{name} applies to training alone, so validation and testing would get other images. If it "
-                    "normalises or resizes, pass that part as eval_transform too. "
+                    "normalizes or resizes, pass that part as eval_transform too. "
                     "If not, pass eval_transform=Compose([])."
                 )
 

@@ -20,7 +20,7 @@ REMEDIES = {
     "hdf5": "an uncompressed copy from emnist-io convert FILE copy.h5",
     "local copy": "a copy on the local disk, from emnist-io convert",
     "compression": "a smaller copy from emnist-io convert --compression lz4",
-    "smaller pictures": "a copy with smaller pictures, from emnist-io convert --resize",
+    "smaller images": "a copy with smaller images, from emnist-io convert --resize",
     "cheaper steps": "fewer steps, or smaller images",
     "larger batch": "a larger batch",
     "device": 'Loader(device="cuda"), which copies ahead of the step',
@@ -93,7 +93,7 @@ def _of_reading(seen: Observed, traits: Traits, stage: str) -> Finding:
     if traits.why_by_sample:
         return _of_reading_by_sample(traits)
     if traits.has_pictures and not traits.is_cached:
-        return "the pictures are decoded", {"workers": traits.has_idle_cores, "smaller pictures": True}
+        return "the images are decoded", {"workers": traits.has_idle_cores, "smaller images": True}
     if traits.is_cached:
         decodes = traits.is_costly or traits.has_pictures
         cause = "the first epoch fills the cache" if decodes else "the samples are copied from memory"

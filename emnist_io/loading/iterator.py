@@ -16,7 +16,7 @@ from ..base.resources import process_group
 from .batch_transforms import BatchTransform
 from .execution.fetcher import Fetcher
 from .execution.prefetch import warn_of_scattered_reads
-from .execution.skipping import Thinned
+from .execution.skipping import WithoutSkipped
 from .execution.workers import WorkerPool
 from .prepared import Options, Prepared
 from .sampling.cursor import Cursor
@@ -165,7 +165,7 @@ class LoaderIterator(Iterator[Any]):
         while fetched := self._fetch():
             task, number, batch = fetched
             size = task.sizes[number]
-            if type(batch) is Thinned:
+            if type(batch) is WithoutSkipped:
                 batch, size, faults = batch
                 self._context.report_skipped(faults)
                 if not size:

@@ -53,7 +53,7 @@ class Loader(DataLoader[T_co]):
             ``ImageFolder``, MNIST and its kin, CIFAR, ``SVHN`` and ``STL10``, and any ``Subset``, ``ConcatDataset`` or
             ``StackDataset`` of those. Others are read one sample at a time.
         batch_size: The samples in a batch, on each rank. None delivers each of the dataset's items as it is.
-        shuffle: True gives a permutation of all samples. "blocks" shuffles runs of neighbouring samples, and then mixes
+        shuffle: True gives a permutation of all samples. "blocks" shuffles runs of neighboring samples, and then mixes
             the samples within a window of many runs. Use it for data that is larger than memory, or remote.
         sampler: As in torch. A custom one is asked for indices when ``DataLoader`` would ask it, so the loader reads
             ahead of it only with ``num_workers``.

@@ -47,7 +47,7 @@ class Prepared:
         bare = pipeline_of(dataset, ignore_transforms=True)
         self.table = bare.table if bare else None
         self.threads = options.workers.num_workers or default_threads(self.pipeline)  # or processes
-        self.damaged: dict[int, str] = {}  # what is wrong with each sample that errors="skip" has met
+        self.corrupt: dict[int, str] = {}  # what is wrong with each sample that errors="skip" has met
         self._cores = resources.cores()  # There are fewer once the other ranks have started.
 
     def refreshed(self, options: Options) -> "Prepared":
@@ -90,7 +90,7 @@ class Prepared:
 
     @property
     def in_processes(self) -> bool:
-        return self.options.workers.use_processes(self.runner.runs_user_code)
+        return self.options.workers.use_processes(self.runner.runs_custom_code)
 
     @property
     def lookahead(self) -> int:

@@ -44,7 +44,7 @@ def traits_from(prepared: Prepared, shuffle: bool | str) -> Traits:
         why_by_sample = "" if options.recipe.collate_fn is default_collate else "collate_fn is given them one by one"
     found: dict[str, Any] = {}
     if table is not None:
-        lead, has_pictures = table.lead, table.pictures is not None and table.lead.dtype.hasobject
+        lead, has_pictures = table.lead, table.encoded_images is not None and table.lead.dtype.hasobject
         found = {
             "method": lead.method,
             "stored_bytes": lead.stored_bytes,

@@ -175,7 +175,7 @@ def load(
 ) -> Any:
     """Reads an object that ``save`` or the safetensors library wrote.
 
-    A damaged file raises ``DataError``. Past the last object of a stream, that error is also an ``EOFError``.
+    A corrupt file raises ``DataError``. Past the last object of a stream, that error is also an ``EOFError``.
 
     Args:
         source: A path or a binary stream. A stream is left just after the object. With ``None`` and a ``descriptor``,
@@ -203,7 +203,7 @@ def load(
         leaves: dict[str, tuple[str, list[int]]] = {}
         build(name, header, lambda tag, entry, order: leaves.setdefault(entry.name, (tag, order)), rebuild=False)
         if leaves.keys() != header.entries.keys():
-            raise headers.damaged(name, "its structure and its tensors differ")
+            raise headers.corrupt(name, "its structure and its tensors differ")
         if contents is not None and (available := contents.remaining()) is not None:
             headers.check_contents(contents.name, header, available, contents.alone)
         originals: dict[str, Any] = {}

@@ -14,7 +14,7 @@ import torch
 
 from ..base import limits
 from ..base.errors import data_error
-from ..formats.saved.header import Entry, Header, can_store, damaged
+from ..formats.saved.header import Entry, Header, can_store, corrupt
 from . import kinds
 
 
@@ -157,7 +157,7 @@ def build(path: str, header: Header, leaf: Leaf, rebuild: bool, need_kinds: bool
                 if rebuild:
                     return kinds.BY_NAME[name].rebuild(found)
                 return f"{name}({found!r})" if in_key else {"kind": name, "parts": found}  # A dict cannot be a key.
-        raise damaged(path, f"unknown item {item!r:.60}")
+        raise corrupt(path, f"unknown item {item!r:.60}")
 
     try:
         (root,) = header.structure
@@ -165,4 +165,4 @@ def build(path: str, header: Header, leaf: Leaf, rebuild: bool, need_kinds: bool
     except (ValueError, TypeError, OverflowError) as error:
         if rebuild:  # The structure has been walked once already, so this comes from the user's function.
             raise
-        raise damaged(path, error) from None
+        raise corrupt(path, error) from None

@@ -9,11 +9,11 @@ from ..base import limits
 from ..base.errors import DataError, NotImages, data_error
 from ..emnist import splits
 from ..table.layout import Layout
-from ..table.table import Typed
+from ..table.table import FieldColumn
 from .choices import choice, undecided
 from .convention import Convention
 from .options import Options
-from .scans import MOST_COLOURS, Shape
+from .scans import MOST_COLORS, Shape
 
 _EVIDENCE_ROWS = 200_000
 
@@ -23,17 +23,17 @@ def square_side(size: int) -> int | None:
     return side if side and side * side == size else None
 
 
-def colour_side(size: int) -> int | None:
+def color_side(size: int) -> int | None:
     """The side of a square image with three channels and this many values."""
     return None if size % 3 or size < 12 else square_side(size // 3)
 
 
-def colours_undecided(path: str, side: int) -> DataError:
+def colors_undecided(path: str, side: int) -> DataError:
     choices = [
         choice("for R,G,B,R,G,B", shape=(side, side, 3)),
-        choice("for one colour after another", shape=(3, side, side)),
+        choice("for one color after another", shape=(3, side, side)),
     ]
-    problem = f"rows of {3 * side * side} values may be colour images, but do not show how the colours are ordered."
+    problem = f"rows of {3 * side * side} values may be color images, but do not show how the colors are ordered."
     return undecided(path, problem, choices, kind=NotImages)
 
 
@@ -41,9 +41,9 @@ def _roughness(images: np.ndarray) -> float:
     return float(sum(np.abs(np.diff(images, axis=axis)).mean() for axis in (2, 3)))
 
 
-def colour_shape(rows: np.ndarray) -> Shape | None:
-    """For flat rows of square colour images: the shape under which neighbouring pixels are far more alike."""
-    side = colour_side(rows.shape[1])
+def color_shape(rows: np.ndarray) -> Shape | None:
+    """For flat rows of square color images: the shape under which neighboring pixels are far more alike."""
+    side = color_side(rows.shape[1])
     if side is None or side < 4:
         return None
     values = rows[:64].astype(np.float64)
@@ -64,8 +64,8 @@ def image_size(options: Options, convention: Convention) -> int | None:
 def _flat_as_image(path: str, size: int) -> Shape:
     if size > 1 and (side := square_side(size)):
         return side, side
-    if side := colour_side(size):
-        raise colours_undecided(path, side)
+    if side := color_side(size):
+        raise colors_undecided(path, side)
     return (size,)
 
 
@@ -75,7 +75,7 @@ def _long_sides(shape: Shape) -> list[int]:
 
 def _ends_in_channels(shape: Shape) -> bool:
     """Whether only the last of three axes is short enough for channels."""
-    return shape[-1] <= MOST_COLOURS < shape[0] or shape[-1] == 3 < shape[0]
+    return shape[-1] <= MOST_COLORS < shape[0] or shape[-1] == 3 < shape[0]
 
 
 def _given_axes(path: str, stored: Shape, given: Shape, channels_last: bool | None) -> tuple[Shape, bool]:
@@ -96,10 +96,10 @@ def _has_channels_last(path: str, shape: Shape) -> bool:
     """For an image whose axes nobody has stated."""
     if len(shape) != 3:
         return False
-    if shape[2] < shape[0] == 3 and shape[1] > MOST_COLOURS:
+    if shape[2] < shape[0] == 3 and shape[1] > MOST_COLORS:
         choices = [choice("for the first", shape=shape), choice("for the last", shape=(shape[2], *shape[:2]))]
         raise undecided(path, f"a sample has shape {shape}, whose first or last axis may be the channels.", choices)
-    return shape[2] < shape[0] and (shape[2] <= MOST_COLOURS or shape[0] == shape[1])
+    return shape[2] < shape[0] and (shape[2] <= MOST_COLORS or shape[0] == shape[1])
 
 
 def layout_of(
@@ -130,7 +130,7 @@ def layout_of(
 
 
 def image_layout(
-    path: str, images: Typed, given: Shape | None, convention: Convention, is_ours: bool = False
+    path: str, images: FieldColumn, given: Shape | None, convention: Convention, is_ours: bool = False
 ) -> Layout | None:
     """None for encoded images, whose headers give their layout later."""
     field, column = images
@@ -158,7 +158,7 @@ def label_end(corners: Iterable[np.ndarray]) -> str | None:
         seen = np.concatenate([seen[-_EVIDENCE_ROWS:], block])
         if not len(seen):
             continue
-        # Most rows, not all: one damaged label must not move the label to the other end.
+        # Most rows, not all: one corrupt label must not move the label to the other end.
         whole = [(seen[:, end] == np.floor(seen[:, end])).mean() >= 0.5 for end in (0, 3)]
         if whole[0] != whole[1]:
             return "first" if whole[0] else "last"

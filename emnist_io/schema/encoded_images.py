@@ -8,10 +8,10 @@ import numpy as np
 from ..base.choices import MODES
 from ..base.errors import data_error
 from ..codecs import image_decoder
-from ..codecs.image_decoder import Header, Look
+from ..codecs.image_decoder import Header, ImageDecoder
 from ..table.column import Column, InRuns
 from ..table.decoders import Decoding, examples_of
-from ..table.encoded_images import EncodedPictures
+from ..table.encoded_images import EncodedImages
 from ..table.joined import joined
 from .axes import layout_of
 from .options import Options
@@ -26,7 +26,7 @@ class _Encoded(NamedTuple):
     place: int  # among all parts
     part: Part
     images: Images
-    column: EncodedPictures
+    column: EncodedImages
 
     def in_its_runs(self, column: Column) -> Column:
         """Another column of these images, which is read in the same runs."""
@@ -40,12 +40,12 @@ def _encoded_parts(parts: list[Part]) -> list[_Encoded]:
             column = part.images.column
             if isinstance(column, InRuns):
                 column = column.inner
-            if isinstance(column, EncodedPictures):
+            if isinstance(column, EncodedImages):
                 encoded.append(_Encoded(place, part, part.images, column))
     return encoded
 
 
-def _may_be_rotated(column: EncodedPictures) -> bool:
+def _may_be_rotated(column: EncodedImages) -> bool:
     data, bounds = column.members.fetch(column.examples)
     files = [file.tobytes() for file in np.split(data, bounds[1:-1])]
     return any(not file.startswith(b"\x89PNG") or b"eXIf" in file for file in files)
@@ -55,18 +55,18 @@ def _written_shape(part: Part) -> tuple[int | None, ...]:
     return part.described.shape if part.described else ()
 
 
-def _look(part: Part, headers: list[Header], options: Options, exif: bool) -> Look:
+def _look(part: Part, headers: list[Header], options: Options, exif: bool) -> ImageDecoder:
     if options.mode:
-        return Look(MODES[options.mode], np.dtype(np.uint8), True, exif)
+        return ImageDecoder(MODES[options.mode], np.dtype(np.uint8), True, exif)
     dtypes = {header.dtype for header in headers}
     if len(dtypes) > 1:
-        problem = f"has pictures of {' and of '.join(sorted(map(str, dtypes)))}, which are on different scales."
+        problem = f"has images of {' and of '.join(sorted(map(str, dtypes)))}, which are on different scales."
         raise data_error(part.path, None, f"{problem} Save them with one depth, or open each kind by itself.")
     dtype = dtypes.pop()
     written_channels = next(iter(_written_shape(part)), None)
     if written_channels and dtype == np.uint8:  # We copied them from a dataset that had these channels.
-        return Look(written_channels, dtype, True, exif)
-    return Look(image_decoder.common_channels(headers), dtype, False, exif)
+        return ImageDecoder(written_channels, dtype, True, exif)
+    return ImageDecoder(image_decoder.common_channels(headers), dtype, False, exif)
 
 
 def _sizes_may_agree(parts: list[Part], options: Options) -> bool:
@@ -81,7 +81,7 @@ def with_decoders(parts: list[Part], options: Options) -> tuple[list[Part], Colu
     if not encoded:
         if options.mode or options.exif:
             argument = "mode" if options.mode else "exif"
-            raise ValueError(f"{argument}= is for pictures, but {parts[0].path} holds arrays.")
+            raise ValueError(f"{argument}= is for image files, but {parts[0].path} holds arrays.")
         return parts, None
 
     looked_at = encoded[:: -(-len(encoded) // _MOST_PARTS)]
@@ -89,8 +89,8 @@ def with_decoders(parts: list[Part], options: Options) -> tuple[list[Part], Colu
     if exif is None:  # Looking for the tag costs a small PNG its speed, and few have one.
         exif = any(each.images.follows_exif and _may_be_rotated(each.column) for each in looked_at)
     examples = [example for each in looked_at for example in examples_of(each.column, exif)]
-    look = _look(encoded[0].part, [example.header for example in examples], options, exif)
-    decoding = Decoding(look, examples, _sizes_may_agree(parts, options))
+    decoder = _look(encoded[0].part, [example.header for example in examples], options, exif)
+    decoding = Decoding(decoder, examples, _sizes_may_agree(parts, options))
     given_shape = options.shape if decoding.has_one_size else None
 
     parts = list(parts)

@@ -22,7 +22,7 @@ from ..table.column import Chosen, InMemory, objects, spread
 from ..table.field import Field, storable
 from ..table.field import listing as field_listing
 from ..table.joined import joined
-from ..table.table import Typed, typed
+from ..table.table import FieldColumn, typed
 from . import names
 from .arrays import matlab
 from .choices import NO_LABELS, choice, undecided
@@ -38,7 +38,7 @@ def array_in(value: Any) -> np.ndarray | None:
     return value if isinstance(value, np.ndarray) else None
 
 
-def _in_memory(values: Any, argument: str) -> Typed:
+def _in_memory(values: Any, argument: str) -> FieldColumn:
     if argument == "labels" and not user_arrays.is_array(values) and np.ndim(values) == 1:
         listed = list(values) if isinstance(values, list | tuple) else np.asarray(values, object).tolist()
         if any(isinstance(value, str) for value in listed):  # A gap in a DataFrame's text is None or NaN.
@@ -48,7 +48,7 @@ def _in_memory(values: Any, argument: str) -> Typed:
     return typed(user_arrays.column_of(values, f"{argument}="))
 
 
-def targets_in(labels: Any, count: int) -> Typed | None:
+def targets_in(labels: Any, count: int) -> FieldColumn | None:
     """``labels=`` as it is, if that has floats or rows in memory. Whole numbers and names are classes."""
     is_text = isinstance(labels, list | tuple) and any(isinstance(each, str | os.PathLike) for each in labels)
     if labels is None or isinstance(labels, str | os.PathLike) or is_text:
@@ -116,7 +116,7 @@ def _pick(path: str, arrays: Arrays, argument: str, label: str | None) -> Array:
     raise data_error(path, None, f"{problem} Pass {argument}=FrameDataset(path, key)[:] for one of them.")
 
 
-def open_file(path: str, argument: str, label: str | None = None) -> Typed:
+def open_file(path: str, argument: str, label: str | None = None) -> FieldColumn:
     """The one array in a file that ``argument`` can mean. ``label`` picks among several, for labels=."""
     with open_arrays(path) as file:
         arrays = matlab.with_samples_first(path, file.arrays)[0] if file.is_column_major else file.arrays
@@ -174,7 +174,7 @@ def require_order(paths: list[str], parts: list[Part], argument: str) -> None:
     raise data_error(os.path.dirname(paths[0]) if is_glob else paths[0], None, f"{problem} {remedy}")
 
 
-def _a_file_for_each_sample(files: list[str], parts: list[Part], argument: str) -> Typed:
+def _a_file_for_each_sample(files: list[str], parts: list[Part], argument: str) -> FieldColumn:
     real_folder = functools.cache(os.path.realpath)
 
     def real(path: str) -> tuple[str, str]:
@@ -186,10 +186,10 @@ def _a_file_for_each_sample(files: list[str], parts: list[Part], argument: str) 
             raise data_error(file, None, "is in masks= for itself. A mask is never its own image.")
     (folder,) = open_folders(files).folders
     members = SmallFiles(folder.path, folder.names)
-    return arrays_in(members, spread(len(members)), colours=argument == "images")
+    return arrays_in(members, spread(len(members)), colors=argument == "images")
 
 
-def _open_files(files: list[str], parts: list[Part], argument: str, label: str | None) -> Typed:
+def _open_files(files: list[str], parts: list[Part], argument: str, label: str | None) -> FieldColumn:
     """A list of files, which have either one sample each or many."""
     are_images = all(is_image_name(os.fsencode(file)) for file in files)
     may_be_stacks = all(file.lower().endswith((".npy", ".tif", ".tiff")) for file in files)
@@ -205,7 +205,7 @@ def _open_files(files: list[str], parts: list[Part], argument: str, label: str |
     return typed(column) if first.stacks else (first, column)
 
 
-def _open_mask_folder(folder: str, paths: list[str], parts: list[Part], argument: str) -> Typed:
+def _open_mask_folder(folder: str, paths: list[str], parts: list[Part], argument: str) -> FieldColumn:
     if parts[0].keys is None or argument != "masks":
         problem = "is a folder, which can only hold masks for samples that have names: files, or members of shards."
         raise data_error(folder, None, problem)
@@ -216,7 +216,7 @@ def _open_mask_folder(folder: str, paths: list[str], parts: list[Part], argument
     return arrays_in(files, spread(len(files)))
 
 
-def _open(paths: list[str], parts: list[Part], argument: str, options: Options) -> tuple[str, Typed]:
+def _open(paths: list[str], parts: list[Part], argument: str, options: Options) -> tuple[str, FieldColumn]:
     value = getattr(options, argument)
     label = options.label if isinstance(options.label, str) else None
     is_path = isinstance(value, str | os.PathLike)
@@ -231,7 +231,7 @@ def _open(paths: list[str], parts: list[Part], argument: str, options: Options) 
     return f"{argument}=", _in_memory(value, argument)
 
 
-def share_out(paths: list[str], parts: list[Part], argument: str, options: Options) -> tuple[str, list[Typed]]:
+def share_out(paths: list[str], parts: list[Part], argument: str, options: Options) -> tuple[str, list[FieldColumn]]:
     """Open what images=, labels= or masks= was given. Returns where that is, in words, and each part's share."""
     where, (field, column) = _open(paths, parts, argument, options)
     counts = counts_of(parts)

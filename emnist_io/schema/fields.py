@@ -11,7 +11,7 @@ from ..storage.remote.names import is_url
 from ..table.column import Column, Names
 from ..table.field import KEY, Field, common_shape, listing, torch_dtype
 from ..table.joined import joined
-from ..table.table import SPECIAL, Typed
+from ..table.table import SPECIAL, FieldColumn
 from .part import Part
 
 
@@ -25,7 +25,7 @@ def not_there(part: Part, problem: str) -> DataError:
     return data_error(part.path, None, f'{problem} Besides the roles "image", "label" and "mask", it has {others}.')
 
 
-def own_column(part: Part, name: str, count: int | None) -> Typed:
+def own_column(part: Part, name: str, count: int | None) -> FieldColumn:
     """One of a part's own fields, which must have ``count`` rows if that is given."""
     opened = part.fields.open(name)
     if opened is None:
@@ -37,12 +37,12 @@ def own_column(part: Part, name: str, count: int | None) -> Typed:
     return opened
 
 
-def with_counts(parts: list[Part], pieces: list[Typed]) -> list[Part]:
+def with_counts(parts: list[Part], pieces: list[FieldColumn]) -> list[Part]:
     """The first field that is opened says how many rows each part has, and every later one must agree."""
     return [replace(part, rows=column.count) for part, (_, column) in zip(parts, pieces, strict=True)]
 
 
-def own_columns(parts: list[Part], name: str) -> tuple[list[Part], list[Typed]]:
+def own_columns(parts: list[Part], name: str) -> tuple[list[Part], list[FieldColumn]]:
     """The parts with their counts, and one field of each."""
     pieces = [own_column(part, name, part.count) for part in parts]
     return with_counts(parts, pieces), pieces
@@ -54,7 +54,7 @@ def _can_join(one: Field, other: Field) -> bool:
     return one.dtype == other.dtype or (one.stacks and other.stacks and one.shape == other.shape)
 
 
-def join(name: str, pieces: list[Typed], parts: list[Part]) -> Typed:
+def join(name: str, pieces: list[FieldColumn], parts: list[Part]) -> FieldColumn:
     """One field of all parts, end to end."""
     fields = [field for field, _ in pieces]
     for field, part in zip(fields, parts, strict=True):
@@ -67,7 +67,7 @@ def join(name: str, pieces: list[Typed], parts: list[Part]) -> Typed:
     return replace(fields[0], dtype=dtype, shape=common_shape(field.shape for field in fields)), column
 
 
-def keys_of(parts: list[Part]) -> Typed:
+def keys_of(parts: list[Part]) -> FieldColumn:
     """Names are relative to the folder that holds all parts. A row with no name of its own is "FILE:ROW"."""
     above = commonpath([os.path.dirname(part.path) for part in parts])
     columns: list[Column] = []

@@ -8,7 +8,7 @@ import numpy as np
 from ..base.errors import data_error
 from ..formats.listing import Layered
 from ..storage.paths import absolute, isdir
-from ..table.table import Typed
+from ..table.table import FieldColumn
 from . import external
 from .choices import NO_LABELS, undecided
 from .fields import own_column
@@ -65,7 +65,7 @@ def _from_own_column(part: Part, name: str, options: Options) -> Labels:
     return replace(labels, name=name, note=f"labels in {name!r}")
 
 
-def _from_external(part: Part, column: Typed, where: str, options: Options) -> Labels:
+def _from_external(part: Part, column: FieldColumn, where: str, options: Options) -> Labels:
     labels = labels_in(column, replace(part, class_names=None), where, "", options)
     return replace(labels, note=f"labels in {where!r}")
 

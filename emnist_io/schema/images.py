@@ -11,7 +11,7 @@ from ..base.errors import DataError, DataWarning, NotImages, data_error
 from ..table.column import Column
 from ..table.field import IMAGE, numpy_dtype
 from ..table.layout import Layout, arranged
-from ..table.table import Typed
+from ..table.table import FieldColumn
 from . import external
 from .axes import image_layout
 from .encoded_images import with_decoders
@@ -49,7 +49,7 @@ def _check_alike(parts: list[Part]) -> None:
         _warn_if_cut(path, images.column.count)
 
 
-def _upright(parts: list[Part], are_bytes: bool) -> Typed:
+def _upright(parts: list[Part], are_bytes: bool) -> FieldColumn:
     """The result is uint8 if and only if the values are pixels."""
     laid_out = _laid_out(parts)
     dtype: np.dtype = np.dtype(np.uint8)
@@ -71,7 +71,7 @@ def _with_external_images(paths: list[str], parts: list[Part], options: Options)
 
 def find_images(
     paths: list[str], parts: list[Part], options: Options, on_question: Callable[[DataError], None]
-) -> tuple[list[Part], Typed, Column | None]:
+) -> tuple[list[Part], FieldColumn, Column | None]:
     """The parts, the images of them all, and the same images undecoded if they are all encoded."""
     if not options.needs_images:
         parts = _with_external_images(paths, parts, options)

@@ -11,7 +11,7 @@ from ..formats.csv.lines import OTHER_ENCODING
 from ..formats.text_tables import Delimited, TextTable
 from ..formats.text_tables import cells as spelling
 from ..table.column import InMemory, objects
-from ..table.table import Typed, typed
+from ..table.table import FieldColumn, typed
 from . import names
 from .choices import NO_LABELS, choice, undecided
 from .labels import labels_in
@@ -92,7 +92,7 @@ def possible(table: TextTable, columns: list[str], options: Options) -> Iterator
                 return
 
 
-def _values(table: TextTable, name: str, rows: np.ndarray | None) -> Typed:
+def _values(table: TextTable, name: str, rows: np.ndarray | None) -> FieldColumn:
     """Words among numbers stay text here: those are classes, or else an error that ``labels_in`` words."""
     if isinstance(table, Delimited):
         # With one object for each class, all later passes over the labels stay in the processor's cache.

@@ -12,7 +12,7 @@ from ..base.errors import DataError, data_error
 from ..codecs.text import is_number
 from ..emnist import splits
 from ..formats.text_tables.cells import MISSING
-from ..table.table import Typed
+from ..table.table import FieldColumn
 from .arrays.roles import is_one_hot
 from .choices import as_a_field, choice, undecided
 from .convention import Convention
@@ -170,7 +170,7 @@ def _check_names(names: list[str], place: Place, options: Options) -> None:
 
 
 def labels_in(
-    stored: Typed,
+    stored: FieldColumn,
     part: Part,
     path: str,
     name: str,
@@ -196,7 +196,7 @@ _AT_ONCE = 1 << 19  # labels. Reading and checking one takes many times its own 
 
 
 def _from_numbers(
-    found: Typed, path: str, name: str, count: int | None, convention: Convention, place: Place
+    found: FieldColumn, path: str, name: str, count: int | None, convention: Convention, place: Place
 ) -> np.ndarray:
     field, column = found
     shape, where = (column.count, *column.shape), name or None

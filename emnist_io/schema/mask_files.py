@@ -96,7 +96,7 @@ def refuse_paired_folders(folder: str, names: list[bytes], options: Options) -> 
         images, others = pair
         choices = [
             choice("for masks", images=images, masks=others, fields=(IMAGE, MASK)),
-            choice("for other pictures", images=images, fields=(IMAGE, field_name(others))),
+            choice("for other images", images=images, fields=(IMAGE, field_name(others))),
             choice("if they are classes", classes=tops()),
         ]
         problem = f"the files in {images!r} and {others!r} pair up by name, so those folders may not be classes."
@@ -110,6 +110,6 @@ def _refuse_a_folder_for_each_sample(folder: str, names: list[bytes]) -> None:
     if len(stems) == 9 or any(letter.isdigit() for name in stems for letter in name):
         return
     if any(map(naming.says_inputs, stems)) and any(map(naming.says_outputs, stems)):
-        problem = f"each subfolder seems to be one sample, with pictures such as {stems[0]!r} and {stems[1]!r}."
+        problem = f"each subfolder seems to be one sample, with images such as {stems[0]!r} and {stems[1]!r}."
         remedy = "Pass lists of paths for the images and for masks=. If the subfolders are classes, pass classes=."
         raise data_error(folder, None, f"{problem} {remedy}")

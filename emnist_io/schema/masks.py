@@ -7,10 +7,10 @@ import numpy as np
 
 from ..base.errors import data_error
 from ..table.column import Column
-from ..table.encoded_images import TurnedMasks
+from ..table.encoded_images import OrientedMasks
 from ..table.field import MASK, numpy_dtype
 from ..table.layout import arranged
-from ..table.table import Typed
+from ..table.table import FieldColumn
 from . import external
 from .axes import layout_of
 from .fields import join, not_there, own_columns, with_counts
@@ -50,7 +50,7 @@ def _has_channels_last(shape: Shape, size: Shape | None) -> bool | None:
     return None
 
 
-def _upright(part: Part, masks: Typed, name: str, options: Options) -> Typed:
+def _upright(part: Part, masks: FieldColumn, name: str, options: Options) -> FieldColumn:
     """Masks keep their values and dtype, and are turned as their images are. They are (H, W) or (C, H, W)."""
     field, column = masks
     shape = column.shape
@@ -80,7 +80,7 @@ def _upright(part: Part, masks: Typed, name: str, options: Options) -> Typed:
 
 def find_masks(
     paths: list[str], parts: list[Part], options: Options, encoded_images: Column | None
-) -> tuple[list[Part], Typed]:
+) -> tuple[list[Part], FieldColumn]:
     """The parts, and the masks of them all."""
     name = _name_in_the_data(parts[0], options)
     if name is None:
@@ -97,5 +97,5 @@ def find_masks(
     field, column = join(MASK, upright, parts)
     if options.exif and encoded_images:
         field = replace(field, shape=(*field.shape[:-2], None, None))
-        column = TurnedMasks(column, encoded_images, parts[0].convention.transposed)
+        column = OrientedMasks(column, encoded_images, parts[0].convention.transposed)
     return parts, (field, column)

@@ -12,7 +12,7 @@ from ..base.errors import DataError
 from ..storage.paths import absolute
 from ..table.field import IMAGE, KEY, LABEL, MASK, ROLES, Field, field_name, own_name
 from ..table.labels import CompactLabels, ListOfLabels, TargetsInList, UnprovenLabels, labels_sharing
-from ..table.table import SPECIAL, Table, Typed, numbered, typed
+from ..table.table import SPECIAL, FieldColumn, Table, numbered, typed
 from . import external, given_labels
 from .choices import no_labels
 from .classes import with_common_classes
@@ -49,7 +49,7 @@ def _is_shared_list(options: Options) -> bool:
     return type(options.labels) is list and options.array is not None
 
 
-def _targets(paths: list[str], parts: list[Part], options: Options) -> Typed | None:
+def _targets(paths: list[str], parts: list[Part], options: Options) -> FieldColumn | None:
     """labels= as it is, if that has floats or rows in memory."""
     targets = external.targets_in(options.labels, sum(counts_of(parts)))
     if targets is None:
@@ -59,7 +59,7 @@ def _targets(paths: list[str], parts: list[Part], options: Options) -> Typed | N
     return field, TargetsInList(options.labels, column.dtype) if _is_shared_list(options) else column
 
 
-def _label_column(parts: list[Part], options: Options) -> Typed:
+def _label_column(parts: list[Part], options: Options) -> FieldColumn:
     labels = []
     for part, count in zip(parts, counts_of(parts), strict=True):
         labels.append(part.labels.values if isinstance(part.labels, Labels) else np.full(count, NO_LABEL))
@@ -141,7 +141,7 @@ def open_schema(paths: list[str], format: str, options: Options, on_question: On
     parts = read_parts(paths, format, options)
     parts, label_table = given_labels.join_table(paths, parts, options)
 
-    columns: dict[str, Typed] = {}
+    columns: dict[str, FieldColumn] = {}
     for name in filter(own_name, options.fields):
         parts, pieces = own_columns(parts, name.removeprefix("/"))
         columns[name] = join(name, pieces, parts)
@@ -172,11 +172,11 @@ def open_schema(paths: list[str], format: str, options: Options, on_question: On
     if IMAGE not in columns or columns[IMAGE][0].dtype != torch.uint8 or not are_bytes:
         encoded = None
     wanted = list(dict.fromkeys([*options.fields, *([MASK] if options.has_masks else [])]))
-    table = replace(Table.of(columns), pictures=encoded).only(wanted)
+    table = replace(Table.of(columns), encoded_images=encoded).only(wanted)
     schema = _schema(paths, format, options, parts, table)
     if targets:
         return replace(schema, labelled=True, has_targets=True)
-    return replace(schema, classes=classes, damaged_classes=None if classes else _damaged_classes(parts))
+    return replace(schema, classes=classes, corrupt_classes=None if classes else _damaged_classes(parts))
 
 
 def _parts_without_roles(paths: list[str], options: Options, schema: Schema) -> tuple[list[Part], Options]:

@@ -8,11 +8,11 @@ import numpy as np
 
 from ..base.errors import DataError
 from ..formats.content import Description
-from ..formats.listing import OwnFields
+from ..formats.listing import NamedFields
 from ..table.column import Column, Names
 from ..table.field import Field
 from ..table.layout import Layout
-from ..table.table import Typed
+from ..table.table import FieldColumn
 from .convention import Convention
 from .options import Options
 
@@ -40,7 +40,7 @@ class Images:
     follows_exif: bool = False  # whether the library that wrote them turns them by their tags
 
     @property
-    def typed(self) -> Typed:
+    def typed(self) -> FieldColumn:
         return self.field, self.column
 
 
@@ -74,7 +74,7 @@ class Part:
 
     path: str
     convention: Convention
-    fields: OwnFields
+    fields: NamedFields
     described: Description | None = None  # if emnist-io wrote it
     rows: int | None = None  # the number of samples, where that is known without opening a column
     keys: Callable[[], Names] | None = None  # if each sample has a name
@@ -88,7 +88,7 @@ class Part:
     notes: tuple[str, ...] = ()  # what was detected, and why
 
     @classmethod
-    def of(cls, path: str, options: Options, fields: OwnFields, described: Description | None = None) -> "Part":
+    def of(cls, path: str, options: Options, fields: NamedFields, described: Description | None = None) -> "Part":
         class_names = described.classes if described else None
         return cls(path, Convention.of(path, options, described), fields, described, class_names=class_names)
 

@@ -11,7 +11,7 @@ from ..codecs.pixels import narrow
 from ..table.column import Column
 from ..table.field import numpy_dtype
 from ..table.layout import Layout
-from ..table.table import Typed
+from ..table.table import FieldColumn
 from .choices import UnknownScale, choice, undecided
 from .options import Options
 from .part import Images, Part, Values
@@ -105,7 +105,7 @@ def largest_value(images: Column) -> float:
     return largest
 
 
-def refuse_rounding(path: str, images: Typed, dtype: torch.dtype | None) -> None:
+def refuse_rounding(path: str, images: FieldColumn, dtype: torch.dtype | None) -> None:
     """For whole numbers that are to become floats. Whoever names a ``dtype`` accepts its rounding, but no overflow."""
     stored = numpy_dtype(images[0].dtype)
     limit = torch.finfo(dtype).max if dtype else 2 / torch.finfo(torch.float32).eps

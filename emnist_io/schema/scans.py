@@ -7,19 +7,19 @@ from dataclasses import replace
 
 from ..base.errors import data_error
 from ..table.column import OneRow
-from ..table.table import Typed
+from ..table.table import FieldColumn
 
 Shape = tuple[int, ...]
 
-MOST_COLOURS = 4  # An axis that is no longer than this is taken for channels.
+MOST_COLORS = 4  # An axis that is no longer than this is taken for channels.
 
 
 def looks_like_a_scan(frame: Sequence[int | None]) -> bool:
-    """Whether rows of this shape are rather whole lines of a scan than single frames, in grey or in colour."""
-    return len(frame) > 3 or (len(frame) == 3 and min(frame[0] or 0, frame[2] or 0) > MOST_COLOURS)
+    """Whether rows of this shape are rather whole lines of a scan than single frames, in gray or in color."""
+    return len(frame) > 3 or (len(frame) == 3 and min(frame[0] or 0, frame[2] or 0) > MOST_COLORS)
 
 
-def as_frames(path: str, key: str | None, stack: Typed, frame_dims: int | None) -> tuple[Typed, Shape]:
+def as_frames(path: str, key: str | None, stack: FieldColumn, frame_dims: int | None) -> tuple[FieldColumn, Shape]:
     """An array's frames, and the shape of its other axes."""
     field, column = stack
     shape = (column.count, *column.shape)
@@ -32,7 +32,7 @@ def as_frames(path: str, key: str | None, stack: Typed, frame_dims: int | None) 
     return (replace(field, shape=column.shape), column), scan or (1,)
 
 
-def on_the_scan(found: Typed, scan: Shape) -> Typed:
+def on_the_scan(found: FieldColumn, scan: Shape) -> FieldColumn:
     """Another array of the file. If its first axes are those of the scan, it gets a row for each frame."""
     field, column = found
     if len(scan) < 2 or not field.stacks or (column.count, *column.shape)[: len(scan)] != scan:

@@ -27,7 +27,7 @@ class Schema:
     labelled: bool = False
     has_targets: bool = False  # whether the labels are floats or rows, which stand for no classes
     classes: list[str] | None = None
-    damaged_classes: DataError | None = None  # The samples can be used without their classes' names.
+    corrupt_classes: DataError | None = None  # The samples can be used without their classes' names.
     split: str | None = None
     transposed: bool = False
     stored: torch.dtype | None = None  # the dtype that the images have in their files, if all have the same

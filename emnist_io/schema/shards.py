@@ -20,7 +20,7 @@ from .labels import from_folders
 from .options import Options
 from .part import Images, Labels, MissingLabels, Part
 
-_NO_IMAGES = "no member is an image (a picture or .npy)"
+_NO_IMAGES = "no member is an image (an image file or .npy)"
 _UNPACK = "For images and masks, unpack it and pass masks=."
 
 
@@ -28,11 +28,13 @@ def _image_suffixes(shards: Shards, options: Options) -> list[str]:
     """Each sample's only image, or else the one with a plain suffix."""
     catalog = shards.catalog
     if options.images_name:
-        return [suffix for suffix in catalog.pictures if suffix == catalog.resolve(options.images_name).lower()]
+        return [
+            suffix for suffix in catalog.suffixes_of_images if suffix == catalog.resolve(options.images_name).lower()
+        ]
     if shards.manifest:
         return [suffix_of(shards.manifest["encoding"])] if shards.manifest["shape"] else []
     assert isinstance(catalog, ScannedCatalog)
-    suffixes = [suffix for suffix in catalog.pictures if suffix not in options.taken]
+    suffixes = [suffix for suffix in catalog.suffixes_of_images if suffix not in options.taken]
     if not catalog.share_a_sample(suffixes):
         return suffixes
     suffixes = [suffix for suffix in suffixes if extension(suffix) in image_suffixes.COMMON] or suffixes
@@ -48,11 +50,11 @@ def _find_images(part: Part, shards: Shards, options: Options) -> Images:
     catalog = shards.catalog
     suffixes = _image_suffixes(shards, options)
     if not suffixes:
-        problem = f"has no pictures or arrays under {options.images_name!r}" if options.images_name else _NO_IMAGES
+        problem = f"has no images or arrays under {options.images_name!r}" if options.images_name else _NO_IMAGES
         remedy = f"There is {listing(catalog.on_offer(None))}, for images= or fields=."
         raise data_error(part.path, None, f"{problem}. {remedy}", NotImages)
     members = catalog.pick(suffixes, "image", f"Pass images= with one of {_one_of(suffixes)}, or masks=.")
-    opened = catalog.column(members, suffixes[0], colours=True)
+    opened = catalog.column(members, suffixes[0], colors=True)
     layout = image_layout(part.path, opened, options.shape, part.convention, part.is_ours)
     return Images(*opened, layout, suffixes[0] if len(suffixes) == 1 else None)
 
@@ -110,7 +112,7 @@ def _keys(catalog: ScannedCatalog) -> list[str]:
 
 def _only_group_samples(folders: set[str], catalogs: list[ScannedCatalog]) -> bool:
     """In shards with further members, or with a folder each, the folders are seldom classes."""
-    has_other_members = any(catalog.pictures != catalog.all_suffixes() for catalog in catalogs)
+    has_other_members = any(catalog.suffixes_of_images != catalog.all_suffixes() for catalog in catalogs)
     is_one_for_each_shard = len(folders) == sum(len(catalog.store.files) for catalog in catalogs)
     are_long_numbers = all(folder.isdecimal() and len(folder) > 2 for folder in folders)
     return has_other_members or is_one_for_each_shard or are_long_numbers
@@ -162,4 +164,6 @@ def with_label_check(part: Part) -> Part:
     suffixes = catalog.number_suffixes
     if part.labels.name in suffixes:
         suffixes = [part.labels.name]
-    return replace(part, labels=replace(part.labels, check=catalog.header_check(suffixes or catalog.pictures)))
+    return replace(
+        part, labels=replace(part.labels, check=catalog.header_check(suffixes or catalog.suffixes_of_images))
+    )

@@ -17,7 +17,7 @@ from ..base.threads import Once
 from .buffers import as_bytes
 from .checksum import crc32, crc32_of_each
 from .files import File
-from .prefetch_buffer import HoldingStore
+from .prefetch_buffer import PrefetchingStore
 from .store import Ranges, Store
 from .store_choice import open_store
 
@@ -78,7 +78,7 @@ class RowSums:
     def gather(self, rows: np.ndarray, ranges: Ranges, out: np.ndarray, starts: np.ndarray | None) -> bool:
         """Read and check these rows if their store is slow or remote, and return whether that was done."""
         store, (_, which, offsets, sizes, _) = ranges.store.unchecked, ranges
-        is_slow = (isinstance(store, HoldingStore) and store.is_holding) or store.is_slow(which, offsets)
+        is_slow = (isinstance(store, PrefetchingStore) and store.is_holding) or store.is_slow(which, offsets)
         if not (is_slow or store.is_remote) or _whole_blocks.get():
             return False
         store.gather(which, offsets, sizes, out, starts)

@@ -1,4 +1,4 @@
-"""The pieces decoded last, so that neighbouring reads do not decode them again."""
+"""The pieces decoded last, so that neighboring reads do not decode them again."""
 
 import itertools
 import threading
@@ -10,7 +10,7 @@ import numpy as np
 
 from ..base.threads import ProcessLocal
 
-RECENT_BYTES = 64 << 20  # for the whole process, however many files are open
+CHUNK_CACHE_BYTES = 64 << 20  # for the whole process, however many files are open
 
 
 class _Pieces(ProcessLocal):
@@ -43,13 +43,13 @@ def _keep(key: object, piece: np.ndarray) -> np.ndarray:
         _pieces.kept[key] = piece
         _pieces.size += piece.nbytes
         del _pieces.underway[key]
-        room = RECENT_BYTES + sum(_more_room.copy().values())
+        room = CHUNK_CACHE_BYTES + sum(_more_room.copy().values())
         while _pieces.size > room and len(_pieces.kept) > 2:
             _pieces.size -= _pieces.kept.popitem(last=False)[1].nbytes
     return piece
 
 
-class Recent:
+class ChunkCache:
     """One reader's handle on the process's cache of decoded pieces. Readers share the room, but never the pieces.
 
     A pickled copy starts with no pieces.
@@ -59,7 +59,7 @@ class Recent:
         self._owner = next(_owners)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Recent, ()
+        return ChunkCache, ()
 
     def get(self, numbers: tuple[int, ...], make: Callable[..., np.ndarray]) -> np.ndarray:
         """The kept result of ``make(*numbers)``. If there is none, one thread makes it while the others wait."""

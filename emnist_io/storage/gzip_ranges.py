@@ -14,9 +14,9 @@ import numpy as np
 from ..base import timing
 from ..base.threads import ProcessLocal
 from .buffers import as_bytes
-from .chunk_cache import Recent
+from .chunk_cache import ChunkCache
 from .files import File
-from .inflate import check_inflation, damaged_gzip
+from .inflate import check_inflation, corrupt_gzip
 from .store import Store
 
 SPAN_BYTES = 4 << 20
@@ -41,9 +41,9 @@ def _spans(file: File, mark: _Mark) -> Iterator[tuple[_Mark, bytes]]:
                 try:
                     part = inflater.decompress(data, SPAN_BYTES - size)
                 except zlib.error as error:
-                    raise damaged_gzip(file, position, error) from None
+                    raise corrupt_gzip(file, position, error) from None
                 if not data and not part and not inflater.eof:
-                    raise damaged_gzip(file, position, "it ends early")
+                    raise corrupt_gzip(file, position, "it ends early")
                 position += len(data) - len(inflater.unused_data if inflater.eof else inflater.unconsumed_tail)
                 parts.append(part)
                 size += len(part)
@@ -58,7 +58,7 @@ class GzipStore(Store, ProcessLocal):
 
     def __init__(self, files: Sequence[File]) -> None:
         Store.__init__(self, files)
-        self._recent = Recent()
+        self._recent = ChunkCache()
         ProcessLocal.__init__(self)
 
     def start_in_process(self) -> None:
@@ -99,6 +99,6 @@ class GzipStore(Store, ProcessLocal):
                 span, within = divmod(offset, SPAN_BYTES)
                 part = self._recent.get((number, span), self._inflate)[within : within + size]
                 if not len(part):
-                    raise damaged_gzip(self.files[number], self.files[number].size, "it ends early")
+                    raise corrupt_gzip(self.files[number], self.files[number].size, "it ends early")
                 flat[start : start + len(part)] = part
                 offset, size, start = offset + len(part), size - len(part), start + len(part)

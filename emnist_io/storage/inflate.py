@@ -17,9 +17,9 @@ def is_gzip(path: str) -> bool:
     return head(path, 2) == _MAGIC
 
 
-def damaged_gzip(file: File, position: int, error: object) -> DataError:
+def corrupt_gzip(file: File, position: int, error: object) -> DataError:
     return data_error(
-        file.path, f"byte {position:,}", f"the gzip stream is cut or damaged ({error}). Copy or download it again."
+        file.path, f"byte {position:,}", f"the gzip stream is cut or corrupt ({error}). Copy or download it again."
     )
 
 
@@ -42,7 +42,7 @@ class Sequential:
         try:
             data = self._stream.read(size)
         except GZIP_FAULTS as error:
-            raise damaged_gzip(self._file, self._raw.tell(), error) from None
+            raise corrupt_gzip(self._file, self._raw.tell(), error) from None
         self._inflated += len(data)
         position = self._raw.tell()
         check_inflation(self._file.path, f"byte {position:,}", position, self._inflated)

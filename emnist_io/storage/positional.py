@@ -15,7 +15,7 @@ from ..base import resources
 from ..base.compiling import c_function, kernel
 from ..base.threads import ordered_map, stop_if_abandoned
 from .buffers import as_bytes
-from .prefetch_buffer import PAGE, Extents, HoldingStore, Intent
+from .prefetch_buffer import PAGE, Extents, Intent, PrefetchingStore
 from .store import groups, unreadable
 
 _pread = c_function("pread", "int64", "int32", "uintp", "int64", "int64")
@@ -40,7 +40,7 @@ _Way = Literal["warm", "cold", "filling", "direct"]
 
 @kernel
 def _read_ranges(descriptor: int, offsets: np.ndarray, sizes: np.ndarray, targets: np.ndarray) -> bool:
-    """Read each range to its target address, and neighbouring ones in one call. False if a read fails."""
+    """Read each range to its target address, and neighboring ones in one call. False if a read fails."""
     index = 0
     while index < len(offsets):
         offset, target, size = offsets[index], targets[index], 0
@@ -67,7 +67,7 @@ def disk_reads() -> int:
     return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock if hasattr(resource, "RUSAGE_THREAD") else 0
 
 
-class PositionalStore(HoldingStore):
+class PositionalStore(PrefetchingStore):
     """A store that opens each file for each call, and reads without the GIL.
 
     It probes the page cache to learn whether the files are cold, which means that reads go to the disk. Cold reads are

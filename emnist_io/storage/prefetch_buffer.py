@@ -46,7 +46,7 @@ def _copy_held(
 ) -> None:
     """Copy each wanted range that lies within one held extent to its address in ``targets``.
 
-    ``held`` is a ``Held.table``, and ``wanted`` has the ranges' places (see ``HoldingStore``). A range that is found
+    ``held`` is a ``Held.table``, and ``wanted`` has the ranges' places (see ``PrefetchingStore``). A range that is found
     gets its address in ``sources``. A range whose entry is not 0 was copied by an earlier call, so it is skipped and
     marked -1.
     """
@@ -65,7 +65,7 @@ def _copy_held(
             copy_bytes(targets[index], sources[index], sizes[index])
 
 
-class Held:
+class PrefetchBuffer:
     """Extents that have been fetched into memory. The store keeps only a weak reference, so dropping this frees them.
 
     ``table`` has three rows: each extent's first place, its end, and its address in ``memory``.
@@ -75,10 +75,10 @@ class Held:
         self.memory, self.table = memory, np.stack([firsts, firsts + sizes, memory.ctypes.data + starts])
 
 
-class HoldingStore(Store, ProcessLocal):
+class PrefetchingStore(Store, ProcessLocal):
     """Base of the stores that can fetch ahead. ``gather`` copies what is held, and a subclass reads the rest.
 
-    An extent is a range of a file into which neighbouring ranges have been merged. A place is a byte's position when
+    An extent is a range of a file into which neighboring ranges have been merged. A place is a byte's position when
     all files are laid end to end.
     """
 
@@ -91,7 +91,9 @@ class HoldingStore(Store, ProcessLocal):
         ProcessLocal.__init__(self)
 
     def start_in_process(self) -> None:
-        self._held: list[weakref.ref[Held]] = []  # The list is replaced and never changed, so it needs no lock.
+        self._held: list[
+            weakref.ref[PrefetchBuffer]
+        ] = []  # The list is replaced and never changed, so it needs no lock.
 
     @abstractmethod
     def read_directly(
@@ -116,7 +118,7 @@ class HoldingStore(Store, ProcessLocal):
         return any(each() for each in self._held)
 
     def extents(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> Extents:
-        """The ranges, with neighbours merged. A range outside its file is dropped here, and reported when read."""
+        """The ranges, with neighbors merged. A range outside its file is dropped here, and reported when read."""
         sound = (offsets >= 0) & (sizes > 0) & (sizes <= self.lengths[which] - offsets)
         places = (self._firsts[which] + offsets)[sound]
         places, ends = np.sort(places), np.sort(places + sizes[sound])
@@ -129,12 +131,12 @@ class HoldingStore(Store, ProcessLocal):
             offsets, ends = offsets // PAGE * PAGE, np.minimum(_whole_pages(ends), self.lengths[files])
         return files.astype(np.int32), offsets, ends - offsets
 
-    def hold(self, extents: Extents, memory: np.ndarray, intent: Intent) -> Held:
+    def hold(self, extents: Extents, memory: np.ndarray, intent: Intent) -> PrefetchBuffer:
         """Fetch the extents into ``memory``. They are served from there for as long as the result is kept."""
         which, offsets, sizes = extents
         starts, is_scattered = np.cumsum(room := _room_for(sizes)) - room, len(memory) < _SCATTERED * len(sizes)
         self.read_ahead(extents, memory, starts, Intent(intent.more_follow and is_scattered, intent.is_private))
-        held = Held(self._firsts[which] + offsets, sizes, memory, starts)
+        held = PrefetchBuffer(self._firsts[which] + offsets, sizes, memory, starts)
         self._held = [*(each for each in self._held if each()), weakref.ref(held)]
         return held
 
@@ -158,11 +160,11 @@ class HoldingStore(Store, ProcessLocal):
         self.read_directly(which[rest], offsets[rest], sizes[rest], out, starts[rest])
 
 
-def by_store(located: list[Ranges]) -> dict[HoldingStore, Extents]:
+def by_store(located: list[Ranges]) -> dict[PrefetchingStore, Extents]:
     """For each store, the extents that cover its share of these ranges."""
-    found: dict[HoldingStore, list[Ranges]] = {}
+    found: dict[PrefetchingStore, list[Ranges]] = {}
     for ranges in located:
-        assert isinstance(ranges.store, HoldingStore)
+        assert isinstance(ranges.store, PrefetchingStore)
         found.setdefault(ranges.store, []).append(ranges)
     return {
         store: store.extents(*map(np.concatenate, zip(*(ranges[1:4] for ranges in each), strict=True)))
@@ -172,7 +174,7 @@ def by_store(located: list[Ranges]) -> dict[HoldingStore, Extents]:
 
 def hold(
     located: list[Ranges], most: int, allocate: Callable[[int], np.ndarray] | None = None, intent: Intent | None = None
-) -> list[Held]:
+) -> list[PrefetchBuffer]:
     """Fetch the first ``most`` bytes of these ranges."""
     shares, total = [], 0
     for store, (which, offsets, sizes) in by_store(located).items():
@@ -182,7 +184,7 @@ def hold(
             total += size + -size % PAGE
     memory = allocate(total) if allocate else np.empty(total, np.uint8)
 
-    def fetch(share: tuple[HoldingStore, Extents, slice]) -> Held:
+    def fetch(share: tuple[PrefetchingStore, Extents, slice]) -> PrefetchBuffer:
         return share[0].hold(share[1], memory[share[2]], intent or Intent())
 
     return list(ordered_map(fetch, shares, min(len(shares), _STORES) if len(shares) > 1 else 0))

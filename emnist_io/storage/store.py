@@ -63,7 +63,7 @@ class Store(ABC):
         return False
 
     def forget(self, number: int) -> None:
-        """Drop every cached copy of this file's bytes, because some of them were damaged."""
+        """Drop every cached copy of this file's bytes, because some of them were corrupt."""
         return None
 
     def starts_in(
@@ -83,7 +83,7 @@ class Store(ABC):
         return starts
 
     def read(self, number: int, offset: int, size: int) -> np.ndarray:
-        out = np.empty(min(size, self.files[number].size), np.uint8)  # A damaged size must not be allocated.
+        out = np.empty(min(size, self.files[number].size), np.uint8)  # A corrupt size must not be allocated.
         self.gather(np.array([number], np.int32), np.array([offset], np.int64), np.array([size], np.int64), out)
         return out
 

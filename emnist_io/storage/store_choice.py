@@ -7,7 +7,7 @@ import numpy as np
 from .files import File
 from .mapped import MappedStore
 from .paths import expect, isfile
-from .prefetch_buffer import HoldingStore
+from .prefetch_buffer import PrefetchingStore
 from .remote.file import RemoteFile
 from .remote.names import is_url
 from .remote.store import RemoteStore
@@ -15,7 +15,7 @@ from .remote.store import RemoteStore
 _START = 16 << 10  # bytes
 
 
-def open_store(files: Sequence[File]) -> HoldingStore:
+def open_store(files: Sequence[File]) -> PrefetchingStore:
     """The files must all be local, or all be remote."""
     return RemoteStore(files) if isinstance(files[0], RemoteFile) else MappedStore(files)  # type: ignore[arg-type]
 

@@ -11,9 +11,9 @@ from ..storage.arena import reserve
 from ..storage.buffers import FRESH, Buffers
 from ..storage.sample_cache import NO_STAMPS, SampleCache
 from ..storage.store import Ranges
-from .cached_images import PictureCaches
+from .cached_images import ImageCaches
 from .column import SLAB_BYTES, Column, InMemory, Wrapper, objects
-from .encoded_images import LARGE_PICTURE, DecodedPictures
+from .encoded_images import LARGE_IMAGE, DecodedImages
 from .field import IMAGE, LABEL, Field
 from .table import Table
 
@@ -144,7 +144,7 @@ class Loaded(Wrapper):
         return []
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        if self.is_deferred:  # A ``Picture`` shares its bytes with its copies.
+        if self.is_deferred:  # A ``EncodedImage`` shares its bytes with its copies.
             out[:] = objects([replace(picture) for picture in self._rows.rows[indices]])
         else:
             self._rows.read(indices, out)
@@ -168,14 +168,14 @@ def _with_cache(column: Column, field: Field, mode: str) -> Column:
 def cached(table: Table, mode: str) -> Table:
     """The table with ``cache=mode``. The labels stay as they are, since ``targets`` may change them."""
     columns = dict(table.columns)
-    if table.pictures is not None and mode != "none":
-        is_large = not table.fields[IMAGE].stacks or table.columns[IMAGE].row_bytes >= LARGE_PICTURE
+    if table.encoded_images is not None and mode != "none":
+        is_large = not table.fields[IMAGE].stacks or table.columns[IMAGE].row_bytes >= LARGE_IMAGE
         # A later transform needs a cache of its own, and custom code the images' metadata.
-        pictures = Loaded(table.pictures) if mode == "host" and is_large else table.pictures
-        table = replace(table, pictures=pictures, picture_caches=PictureCaches(pictures, mode))
+        pictures = Loaded(table.encoded_images) if mode == "host" and is_large else table.encoded_images
+        table = replace(table, encoded_images=pictures, image_caches=ImageCaches(pictures, mode))
     for name, column in table.columns.items():
-        if name == IMAGE and table.picture_caches and not table.fields[IMAGE].stacks:
-            columns[name] = DecodedPictures(table.picture_caches.after(()))
+        if name == IMAGE and table.image_caches and not table.fields[IMAGE].stacks:
+            columns[name] = DecodedImages(table.image_caches.after(()))
         elif name != LABEL:
             columns[name] = _with_cache(column, table.fields[name], mode)
     return replace(table, columns=columns)

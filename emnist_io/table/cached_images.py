@@ -13,7 +13,7 @@ from ..base.errors import DataError, printable
 from ..storage.sample_cache import NO_STAMPS, SampleCache
 from ..storage.store import Ranges
 from .column import Column, Wrapper, objects
-from .encoded_images import Picture, Slot
+from .encoded_images import EncodedImage, Slot
 
 T = TypeVar("T")
 
@@ -22,11 +22,11 @@ _NOTES = 6
 
 
 @dataclass(slots=True)
-class CachedPicture:
+class CachedImage:
     """One sample's image, which has been found in the cache but has yet to be read from it."""
 
     slot: Slot
-    source: Column  # that has its ``Picture``
+    source: Column  # that has its ``EncodedImage``
     row: int  # there
     shape: tuple[int, ...]  # (C, H, W) in its file
     cached_shape: tuple[int, ...]
@@ -38,15 +38,15 @@ class CachedPicture:
     def size(self) -> int:
         return math.prod(self.cached_shape)
 
-    def from_file(self) -> Picture:
-        picture: Picture = self.source.take(np.array([self.row]))[0]
+    def from_file(self) -> EncodedImage:
+        picture: EncodedImage = self.source.take(np.array([self.row]))[0]
         if picture.shape != self.shape:
             raise DataError(
                 printable(f"{self.source.name_of(self.row)}: the file was changed while it was being read.")
             )
         return picture
 
-    # The rest is as for a ``Picture``, and is for images that are cached as they were decoded.
+    # The rest is as for a ``EncodedImage``, and is for images that are cached as they were decoded.
 
     def with_pixels(self, function: Callable[[np.ndarray], T]) -> T:
         if self.held is not None:
@@ -64,14 +64,14 @@ class CachedPicture:
     def info(self) -> dict[Any, Any]:
         return self.from_file().info()
 
-    def decoded(self) -> "CachedPicture":
+    def decoded(self) -> "CachedImage":
         return replace(self, held=self.pixels())
 
     def image(self) -> np.ndarray:
         return self.with_pixels(lambda pixels: pixels.transpose(2, 0, 1).copy())
 
 
-def read_cached(pictures: Sequence[CachedPicture], out: np.ndarray) -> np.ndarray:
+def read_cached(pictures: Sequence[CachedImage], out: np.ndarray) -> np.ndarray:
     """Fills a row of ``out`` for each image. Returns for each whether it was still there."""
     columns, rows, stamps = zip(*(picture.slot for picture in pictures), strict=True)
     if columns.count(columns[0]) == len(columns):
@@ -79,8 +79,8 @@ def read_cached(pictures: Sequence[CachedPicture], out: np.ndarray) -> np.ndarra
     return np.concatenate([read_cached([picture], row[None]) for picture, row in zip(pictures, out, strict=True)])
 
 
-class CachedPictures(Wrapper):
-    """A ``CachedPicture`` for each image that is in the cache, and a ``Picture`` with its slot for each other."""
+class CachedImages(Wrapper):
+    """A ``CachedImage`` for each image that is in the cache, and a ``EncodedImage`` with its slot for each other."""
 
     def __init__(self, inner: Column, mode: str, is_as_decoded: bool) -> None:
         """Images that are cached as decoded are (H, W, C), and any others (C, H, W)."""
@@ -109,7 +109,7 @@ class CachedPictures(Wrapper):
         out[:] = self.look_up(indices, self.inner, indices)
 
     def look_up(self, indices: np.ndarray, source: Column, rows: np.ndarray) -> np.ndarray:
-        """As ``take``, for images whose files are now these ``rows`` of a column of ``Picture``s."""
+        """As ``take``, for images whose files are now these ``rows`` of a column of ``EncodedImage``s."""
         self.cache = self.cache.renewed()
         # The stamp is taken before the file is read, so a file that changes in between is read again next time.
         stamps = source.stamps(rows) if self._looks_at_files else NO_STAMPS
@@ -120,26 +120,26 @@ class CachedPictures(Wrapper):
         pictures = []
         for slot, row, is_found, note in zip(slots, rows.tolist(), found.tolist(), notes.tolist(), strict=True):
             if is_found:
-                pictures.append(CachedPicture(slot, source, row, tuple(note[:3]), tuple(note[3:])))
+                pictures.append(CachedImage(slot, source, row, tuple(note[:3]), tuple(note[3:])))
             else:
                 pictures.append(next(others))
                 pictures[-1].slot = slot
         return objects(pictures)
 
 
-class PictureCaches:
+class ImageCaches:
     """A table's caches of images, one for each list of first transforms. Each lives as long as a pipeline uses it."""
 
-    def __init__(self, pictures: Column, mode: str, columns: dict[Hashable, CachedPictures] | None = None) -> None:
+    def __init__(self, pictures: Column, mode: str, columns: dict[Hashable, CachedImages] | None = None) -> None:
         self._pictures = pictures
         self._mode = mode
         self._columns = weakref.WeakValueDictionary(columns or {})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PictureCaches, (self._pictures, self._mode, dict(self._columns))
+        return ImageCaches, (self._pictures, self._mode, dict(self._columns))
 
-    def after(self, settings: tuple[Hashable, ...]) -> CachedPictures:
+    def after(self, settings: tuple[Hashable, ...]) -> CachedImages:
         """``settings`` has an item for each of the transforms, with all that its result depends on."""
         if (column := self._columns.get(settings)) is None:
-            column = self._columns[settings] = CachedPictures(self._pictures, self._mode, is_as_decoded=not settings)
+            column = self._columns[settings] = CachedImages(self._pictures, self._mode, is_as_decoded=not settings)
         return column

@@ -13,7 +13,7 @@ from ..base import timing
 from ..base.threads import ordered_map
 from ..codecs.pixels import take_rows
 from ..storage.buffers import FRESH, Buffers, as_bytes
-from ..storage.chunk_cache import Recent
+from ..storage.chunk_cache import ChunkCache
 from ..storage.sample_cache import NO_STAMPS, SampleCache
 from ..storage.store import Ranges, groups
 
@@ -134,10 +134,10 @@ class Column(ABC):
     def take_any_size(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
         """As ``take``, which refuses a row that does not have ``shape``. Here all rows then come as objects."""
         values = self.take_or_defer(indices, memory)
-        return read_rows(values) if is_unread(values) else values
+        return read_rows(values) if is_lazy(values) else values
 
     def take_or_defer(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
-        """As ``take_any_size``, but among several rows one that is unexpectedly large comes as an ``UnreadRow``."""
+        """As ``take_any_size``, but among several rows one that is unexpectedly large comes as an ``LazyRow``."""
         return self.take(indices, memory)
 
     def slabs(self) -> Iterator[np.ndarray]:
@@ -148,7 +148,7 @@ class Column(ABC):
 
 
 @dataclass(frozen=True, slots=True)
-class UnreadRow:
+class LazyRow:
     """Stands for a row that has yet to be read."""
 
     column: Column
@@ -157,16 +157,16 @@ class UnreadRow:
     size: int  # its bytes, or an estimate
 
 
-def is_unread(values: Any) -> bool:
-    """Whether there is an ``UnreadRow`` among a field's values."""
-    return isinstance(values, np.ndarray) and values.dtype.hasobject and UnreadRow in map(type, values)
+def is_lazy(values: Any) -> bool:
+    """Whether there is an ``LazyRow`` among a field's values."""
+    return isinstance(values, np.ndarray) and values.dtype.hasobject and LazyRow in map(type, values)
 
 
 def read_rows(values: np.ndarray) -> np.ndarray:
-    """The same objects, with each ``UnreadRow`` read."""
+    """The same objects, with each ``LazyRow`` read."""
     rows = list(values)
     for position, value in enumerate(rows):
-        if type(value) is UnreadRow:
+        if type(value) is LazyRow:
             rows[position] = value.column.take_any_size(np.array([value.row]))[0]
     return objects(rows)
 
@@ -253,7 +253,7 @@ class _Unfolded(Column):
     costly = True
 
     def __init__(self, inner: Column, axes: int) -> None:
-        self._inner, self._each, self._recent = inner, math.prod(inner.shape[:axes]), Recent()
+        self._inner, self._each, self._recent = inner, math.prod(inner.shape[:axes]), ChunkCache()
         self.count, self.shape, self.dtype = inner.count * self._each, inner.shape[axes:], inner.dtype
         self.method, self.chunk_bytes = f"{inner.method}, {self._each:,} frames at a time", inner.row_bytes
 

@@ -7,15 +7,15 @@ import numpy as np
 
 from ..base.errors import DataError
 from ..codecs import CodecError, image_decoder
-from ..codecs.image_decoder import AsPillow, Header, Look
-from ..codecs.orientation import Turn
+from ..codecs.image_decoder import Header, ImageDecoder, PillowDecoder
+from ..codecs.orientation import Orientation
 from ..storage.small_files import Files
 from .column import spread
-from .encoded_images import EncodedPictures
+from .encoded_images import EncodedImages
 from .field import IMAGE, Field, torch_dtype
 from .layout import Layout, arranged
 from .members import DecodedMembers, ListedMembers, fault
-from .table import Table, Typed, typed
+from .table import FieldColumn, Table, typed
 
 
 class Example(NamedTuple):
@@ -25,7 +25,7 @@ class Example(NamedTuple):
     start: np.ndarray  # its first bytes
 
 
-def examples_of(column: EncodedPictures, exif: bool, look: Look | None = None) -> list[Example]:
+def examples_of(column: EncodedImages, exif: bool, decoder: ImageDecoder | None = None) -> list[Example]:
     """The example images whose headers can be read. With ``exif``, the headers have the upright size.
 
     A corrupt example is left for its read to report, unless all examples are corrupt.
@@ -35,8 +35,8 @@ def examples_of(column: EncodedPictures, exif: bool, look: Look | None = None) -
     for row in column.examples.tolist():
         try:
             data = column.members.fetch(np.array([row]))[0]
-            header = (look or image_decoder).header(data.data)
-            if exif and Turn.of(image_decoder.orientation(data.data)).swaps:
+            header = (decoder or image_decoder).header(data.data)
+            if exif and Orientation.of(image_decoder.orientation(data.data)).swaps:
                 header = header._replace(height=header.width, width=header.height)
             examples.append(Example(header, data[:32].copy()))
         except CodecError as error:
@@ -52,7 +52,7 @@ def examples_of(column: EncodedPictures, exif: bool, look: Look | None = None) -
 class Decoding:
     """What all columns of one dataset's images are decoded to."""
 
-    look: Look
+    decoder: ImageDecoder
     examples: list[Example]
     sizes_may_agree: bool = True  # False if something other than the examples says that they do not
 
@@ -65,33 +65,35 @@ class Decoding:
     def shape(self) -> tuple[int, ...]:
         """Of the first example: (H, W) or (H, W, C)."""
         first = self.examples[0].header
-        if self.look.channels == 1:
+        if self.decoder.channels == 1:
             return first.height, first.width
-        return first.height, first.width, self.look.channels
+        return first.height, first.width, self.decoder.channels
 
-    def columns(self, stored: EncodedPictures, transposed: bool) -> tuple[Typed, EncodedPictures]:
+    def columns(self, stored: EncodedImages, transposed: bool) -> tuple[FieldColumn, EncodedImages]:
         """The images decoded, and the same images left for a transform to decode."""
-        look = self.look
+        decoder = self.decoder
         first, start = self.examples[0]
         mean_pixels = int(np.mean([header.height * header.width for header, _ in self.examples]))
-        encoded = EncodedPictures(stored.members, stored.examples, look, transposed)
-        encoded.object_bytes = mean_pixels * look.channels * look.dtype.itemsize
+        encoded = EncodedImages(stored.members, stored.examples, decoder, transposed)
+        encoded.object_bytes = mean_pixels * decoder.channels * decoder.dtype.itemsize
         if self.has_one_size:
-            as_stored = not look.exif and first.mode != "P"
-            stacked = DecodedMembers(stored.members, look, start, self.shape, look.dtype, as_stored, first.encoding)
+            as_stored = not decoder.exif and first.mode != "P"
+            stacked = DecodedMembers(
+                stored.members, decoder, start, self.shape, decoder.dtype, as_stored, first.encoding
+            )
             return typed(stacked, "picture"), encoded
         encodings = " and ".join(sorted({header.encoding for header, _ in self.examples}))
-        listed = ListedMembers(stored.members, look, encoded.object_bytes, "the image")
+        listed = ListedMembers(stored.members, decoder, encoded.object_bytes, "the image")
         listed.method = f"{encodings} of several sizes, decoded one by one"
         encoded.method = listed.method
-        return (Field("", torch_dtype(look.dtype), (None, None, look.channels), "picture"), listed), encoded
+        return (Field("", torch_dtype(decoder.dtype), (None, None, decoder.channels), "picture"), listed), encoded
 
 
 def as_pillow_reads(files: Files, fills_cut_files: bool) -> Table:
     """A table of the files' images in RGB. Nothing is made of their names or of the files beside them."""
-    look = AsPillow(3, np.dtype(np.uint8), True, False, fills_cut_files)
-    stored = EncodedPictures(files, spread(len(files)))
-    decoding = Decoding(look, examples_of(stored, False, look))
+    decoder = PillowDecoder(3, np.dtype(np.uint8), True, False, fills_cut_files)
+    stored = EncodedImages(files, spread(len(files)))
+    decoding = Decoding(decoder, examples_of(stored, False, decoder))
     decoded, encoded = decoding.columns(stored, transposed=False)
     layout = Layout.of(decoding.shape, channels_last=True, transposed=False)
-    return replace(Table.of({IMAGE: arranged(files.folder, decoded, layout, look.dtype)}), pictures=encoded)
+    return replace(Table.of({IMAGE: arranged(files.folder, decoded, layout, decoder.dtype)}), encoded_images=encoded)

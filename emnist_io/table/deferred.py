@@ -3,11 +3,11 @@
 import numpy as np
 
 from ..storage.buffers import FRESH, Buffers
-from .column import Column, UnreadRow, Wrapper, objects
+from .column import Column, LazyRow, Wrapper, objects
 
 
 class Deferred(Wrapper):
-    """An ``UnreadRow`` for each row of another column."""
+    """An ``LazyRow`` for each row of another column."""
 
     def __init__(self, inner: Column) -> None:
         super().__init__(inner)
@@ -23,14 +23,14 @@ class Deferred(Wrapper):
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         shape = self.inner.shape if self.inner.has_one_shape else ()
-        out[:] = objects([UnreadRow(self.inner, row, shape, self.object_bytes) for row in indices.tolist()])
+        out[:] = objects([LazyRow(self.inner, row, shape, self.object_bytes) for row in indices.tolist()])
 
     def take_any_size(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
         return self.take(indices, memory)
 
 
 class OddDeferred(Wrapper):
-    """Small images that seem to have one size. Any that turns out to be much larger comes as an ``UnreadRow``."""
+    """Small images that seem to have one size. Any that turns out to be much larger comes as an ``LazyRow``."""
 
     def __init__(self, inner: Column) -> None:
         super().__init__(inner)

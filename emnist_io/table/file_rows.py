@@ -11,7 +11,7 @@ from ..base.compiling import brief_kernel
 from ..base.errors import data_error
 from ..storage.checked import RowSums
 from ..storage.files import File
-from ..storage.prefetch_buffer import GAP, HoldingStore
+from ..storage.prefetch_buffer import GAP, PrefetchingStore
 from ..storage.searching import last_at_most
 from ..storage.store import Ranges, Store, groups
 from ..storage.store_choice import open_store
@@ -139,7 +139,7 @@ class FileRows(Column):
 
     def merged(self, parts: Sequence["FileRows"]) -> Column | None:
         kinds = {(type(part._store), part._swap, part._sums and part._sums.seed) for part in parts}
-        return _Merged(parts) if len(kinds) == 1 and isinstance(self._store, HoldingStore) else None
+        return _Merged(parts) if len(kinds) == 1 and isinstance(self._store, PrefetchingStore) else None
 
 
 class _Merged(FileRows):

@@ -11,9 +11,9 @@ from ..base import timing
 from ..base.errors import DataError, data_error
 from ..codecs.pixels import narrow, permute
 from ..storage.buffers import FRESH, Buffers
-from .column import Box, Column, InMemory, UnreadRow, Wrapper, merged, objects
+from .column import Box, Column, InMemory, LazyRow, Wrapper, merged, objects
 from .field import Field, torch_dtype
-from .table import Typed, typed
+from .table import FieldColumn, typed
 
 
 @dataclass(frozen=True)
@@ -94,9 +94,9 @@ class Arranged(Wrapper):
         self.kernel_decodable &= self._unchanged
         self.may_vary = raw.may_vary and raw.dtype == dtype
 
-    def _odd(self, row: np.ndarray | UnreadRow, index: int) -> np.ndarray | UnreadRow:
-        if isinstance(row, UnreadRow):
-            return UnreadRow(self, index, (), row.size)
+    def _odd(self, row: np.ndarray | LazyRow, index: int) -> np.ndarray | LazyRow:
+        if isinstance(row, LazyRow):
+            return LazyRow(self, index, (), row.size)
         return _upright(row, True, self.layout.transposed, self.dtype, len(self.shape) == 3)
 
     def take_or_defer(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
@@ -176,7 +176,7 @@ class ArrangedEach(Wrapper):
             out[position] = _upright(row, self._channels_last, self._transposed, self._dtype, self._channels)
 
 
-def arranged(path: str, stored: Typed, layout: Layout, dtype: np.dtype, has_channels: bool = True) -> Typed:
+def arranged(path: str, stored: FieldColumn, layout: Layout, dtype: np.dtype, has_channels: bool = True) -> FieldColumn:
     """Stored rows as (C, H, W), or as (H, W) without ``has_channels``."""
     field, column = stored
     if field.stacks:

@@ -13,7 +13,7 @@ from ..storage.buffers import FRESH, Buffers
 from ..storage.checked import RowSums
 from ..storage.sample_cache import NO_STAMPS
 from ..storage.store import Ranges, Store
-from .column import Column, UnreadRow, with_odd_rows
+from .column import Column, LazyRow, with_odd_rows
 from .file_rows import spacing
 
 _MOST_GROWTH = 4  # of an image over the expected size, up to which it is decoded with its whole batch
@@ -126,7 +126,7 @@ Decode = Callable[[memoryview], Any]  # must pickle, and raise ``CodecError`` fo
 
 
 def fault(members: Members, index: int, error: CodecError, subject: str = "the image") -> DataError:
-    kind = DataError if isinstance(error, image_decoder.Unfitting) else Undecodable
+    kind = DataError if isinstance(error, image_decoder.LossyConversion) else Undecodable
     return data_error(*members.place(index), f"{subject} {error}.", kind)
 
 
@@ -200,7 +200,7 @@ class DecodedMembers(OfMembers):
             for position in np.flatnonzero(~self._decode_alike(data, bounds, out)).tolist():
                 member = data[bounds[position] : bounds[position + 1]]
                 if any_size and len(indices) > 1 and (size := self._unexpected_size(member)):
-                    odd[position] = UnreadRow(self, int(indices[position]), (), size)
+                    odd[position] = LazyRow(self, int(indices[position]), (), size)
                     continue
                 sample = self._decode(indices[position], member)
                 if (sample.shape, sample.dtype) == (self.shape, self.dtype):

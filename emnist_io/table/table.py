@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from ..storage.sample_cache import SampleCache
-from .cached_images import PictureCaches
+from .cached_images import ImageCaches
 from .column import Blank, Column, RowNumbers
 from .field import IMAGE, INDEX, KEY, SIZE, Field, torch_dtype
 
-Typed = tuple[Field, Column]  # a column, with the field that describes its values
+FieldColumn = tuple[Field, Column]  # a column, with the field that describes its values
 
 
 # The fields that every dataset has.
@@ -21,12 +21,12 @@ SPECIAL = {
 }
 
 
-def numbered(count: int) -> dict[str, Typed]:
+def numbered(count: int) -> dict[str, FieldColumn]:
     """The columns that every dataset has, and that need nothing of its files."""
     return {INDEX: (SPECIAL[INDEX], RowNumbers(count)), SIZE: (SPECIAL[SIZE], Blank(count, (2,)))}
 
 
-def typed(column: Column, kind: str = "array") -> Typed:
+def typed(column: Column, kind: str = "array") -> FieldColumn:
     """For a column of numbers, whose own dtype and shape say what it holds. ``Table.of`` names the field."""
     return Field("", torch_dtype(column.dtype), column.shape, kind), column
 
@@ -38,12 +38,12 @@ class Table:
     columns: dict[str, Column]
     fields: dict[str, Field]
     rows: np.ndarray | None = None  # the columns' rows that are this table's samples, in order; None for all
-    pictures: Column | None = None  # the images as `Picture`s, if they are encoded ones of 8 bits
-    picture_caches: PictureCaches | None = None  # unless they are not to be cached
+    encoded_images: Column | None = None  # the images as `EncodedImage`s, if they are encoded ones of 8 bits
+    image_caches: ImageCaches | None = None  # unless they are not to be cached
     digest: str = ""  # see ``with_digest``
 
     @classmethod
-    def of(cls, columns: dict[str, Typed]) -> "Table":
+    def of(cls, columns: dict[str, FieldColumn]) -> "Table":
         fields = {name: replace(each, name=name) for name, (each, _) in columns.items()}
         return cls({name: column for name, (_, column) in columns.items()}, fields)
 
@@ -74,7 +74,7 @@ class Table:
 
     def only(self, names: list[str]) -> "Table":
         columns, fields = {name: self.columns[name] for name in names}, {name: self.fields[name] for name in names}
-        return Table(columns, fields, self.rows, self.pictures if IMAGE in names else None)
+        return Table(columns, fields, self.rows, self.encoded_images if IMAGE in names else None)
 
     def name_of(self, name: str, sample: int) -> str:
         """Where a sample's value of one field is stored, for an error."""

@@ -1,6 +1,6 @@
 """torchvision's common transforms, under the same names and arguments, for whole batches and without torchvision.
 
-Pass them to a dataset as ``transform=``. torchvision's own objects are recognised there, and become these steps.
+Pass them to a dataset as ``transform=``. torchvision's own objects are recognized there, and become these steps.
 
 A step can also be called directly, on a PIL image, a ``(C, H, W)`` tensor, or a batch of such tensors. Each image of a
 batch gets its own random draws, which then come from torch's global generator.

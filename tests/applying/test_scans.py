@@ -131,7 +131,7 @@ def test_no_python_runs_for_each_chunk_and_damage_is_still_named(monkeypatch, la
             continue  # Another block size can fit a chunk of one block.
         with open("b.h5", "wb") as file:
             file.write(whole[:at] + bytes([whole[at] ^ 0xFF]) + whole[at + 1 :])
-        with pytest.raises(DataError, match=r"chunk 17 .from scan position \(2, 3\).*damaged"):
+        with pytest.raises(DataError, match=r"chunk 17 .from scan position \(2, 3\).*corrupt"):
             FrameDataset("b.h5", frame_dims=2)[:]
 
 

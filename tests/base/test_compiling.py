@@ -1,4 +1,4 @@
-"""A cache of compiled code that is damaged or cannot be written only costs compiling again."""
+"""A cache of compiled code that is corrupt or cannot be written only costs compiling again."""
 
 import errno
 import runpy

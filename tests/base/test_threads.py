@@ -54,7 +54,7 @@ def test_a_ctrl_c_anywhere_leaves_no_piece_marked_busy():
             break
     assert step > 8
     for step in itertools.count():
-        pieces = chunk_cache.Recent()
+        pieces = chunk_cache.ChunkCache()
         kept = interrupted(lambda pieces=pieces: pieces.get((3,), np.ones), chunk_cache, step)
         assert pieces.get((3,), np.ones).tolist() == [1, 1, 1]
         if kept is None:

@@ -178,12 +178,12 @@ def test_inspect_lists_the_fields_and_convert_writes_those_that_are_named(tmp_pa
     )
 
 
-def test_show_draws_masks_in_colour(tmp_path):
+def test_show_draws_masks_in_color(tmp_path):
     path = str(made.Scans(9).tar(tmp_path)[0])
     for name, flags in (("with.png", []), ("without.png", ["--fields", "image,label"])):
         assert main(["show", path, "-o", name, *flags]) == 0
-        colourful = np.ptp(np.asarray(Image.open(name).convert("RGB")), axis=2) > 30
-        assert colourful.mean() > 0.05 if name == "with.png" else not colourful.any()
+        colorful = np.ptp(np.asarray(Image.open(name).convert("RGB")), axis=2) > 30
+        assert colorful.mean() > 0.05 if name == "with.png" else not colorful.any()
 
 
 def test_verify_reads_every_field_of_our_shards(capsys):

@@ -44,6 +44,6 @@ def test_our_png_reader_declines_anything_damaged(data):
 @given(st.integers(1, 40), st.integers(1, 40), st.booleans(), st.data())
 def test_jpeg_headers_are_read_or_refused(height, width, progressive, data):
     encoded = made.png(np.zeros((height, width), np.uint8), "JPEG", progressive=progressive, comment=b"\xff\xc0")
-    assert image_codec.picture_header(encoded) == (width, height, b"\x08\x01")
+    assert image_codec.image_header(encoded) == (width, height, b"\x08\x01")
     with pytest.raises(CodecError):
         image_codec.decode(encoded[: data.draw(st.integers(0, len(encoded) - 1))])

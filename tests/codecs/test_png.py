@@ -11,7 +11,7 @@ from emnist_io.codecs import png
 
 
 def with_random_filters(random, height, width, channels, kinds=5):
-    """Any bytes are a valid filtered picture."""
+    """Any bytes are a valid filtered image."""
 
     def chunk(kind, content):
         return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))

@@ -14,7 +14,7 @@ import made
 from emnist_io import DataError, FrameDataset, convert, open_dataset
 
 IMAGES, LABELS = made.glyphs(50, 6, classes=3)
-COLOUR = np.stack([IMAGES, IMAGES // 2, 255 - IMAGES], -1)
+COLOR = np.stack([IMAGES, IMAGES // 2, 255 - IMAGES], -1)
 both_formats = pytest.mark.parametrize("format", ["hdf5", "tar"])
 
 
@@ -32,9 +32,9 @@ class Theirs:
 
 @pytest.mark.parametrize("format", ["hdf5", "tar", "files", "csv"])
 def test_pictures_with_class_names_as_torchvision_gives_them(format):
-    data = Theirs(lambda n: (Image.fromarray(COLOUR[n]), int(LABELS[n])), classes=["ant", "bee", "cat"])
+    data = Theirs(lambda n: (Image.fromarray(COLOR[n]), int(LABELS[n])), classes=["ant", "bee", "cat"])
     dest = convert(Subset(data, range(9, 50)), "out", format=format)
-    made.assert_reads(dest, COLOUR[9:].transpose(0, 3, 1, 2), LABELS[9:])
+    made.assert_reads(dest, COLOR[9:].transpose(0, 3, 1, 2), LABELS[9:])
     assert format == "csv" or open_dataset(dest).classes == data.classes
 
 
@@ -145,7 +145,7 @@ def test_a_concat_of_ours_keeps_pixels_classes_and_a_renamed_index(format):
 @both_formats
 def test_fields_whose_names_our_layout_uses_are_kept_apart(format):
     path = made.h5(
-        "a.h5", images=COLOUR, labels=LABELS / 2, label=LABELS / 4, y=LABELS, **{"A b": LABELS, "a_b": -LABELS}
+        "a.h5", images=COLOR, labels=LABELS / 2, label=LABELS / 4, y=LABELS, **{"A b": LABELS, "a_b": -LABELS}
     )
     fields = ("image", "label", "images", "labels", "/label", "A b", "a_b")
     data = open_dataset(path, labels="y", fields=fields)

@@ -116,7 +116,7 @@ def test_another_loaders_order_is_checked_like_any_sampler():
 
 @pytest.mark.parametrize("shuffle", [True, "blocks"])
 def test_a_concat_resumes_also_from_a_state_of_version_1(shuffle, monkeypatch):
-    monkeypatch.setattr("emnist_io.loading.sampling.chunks.RECENT_BYTES", 4 * 2 * 4 * 36)
+    monkeypatch.setattr("emnist_io.loading.sampling.chunks.CHUNK_CACHE_BYTES", 4 * 2 * 4 * 36)
     data = ConcatDataset([TensorDataset(PIXELS / 255, TARGETS), ours()])
     whole, broken, resumed = (Loader(data, 8, shuffle, seed=1) for _ in range(3))
     list(itertools.islice(broken, 3))

@@ -84,7 +84,7 @@ FORMS = {
     "unloaded PIL": (Image.open, Image.open, []),
     "palette": (lambda path: Image.open(mask_of(path)),) * 2 + ([],),
     "array": (lambda path: np.array(opened(path)),) * 2 + (["ToPILImage"],),
-    "grey array": (lambda path: np.array(opened(path))[::-1, :, 0].copy(),) * 2 + (["ToPILImage"],),
+    "gray array": (lambda path: np.array(opened(path))[::-1, :, 0].copy(),) * 2 + (["ToPILImage"],),
     "tensor": (as_tensor, as_tensor, ["ToPILImage"]),
 }
 
@@ -309,7 +309,7 @@ def test_a_layout_that_does_not_fit_says_what_to_pass(sample, options, words):
         open_dataset(Samples(lambda i: sample), **options)[0]
 
 
-def test_nothing_is_scaled_or_normalised_twice(tv):
+def test_nothing_is_scaled_or_normalized_twice(tv):
     inner = Samples(lambda i: (inner.transform(PIXELS), i))
     inner.transform = tv.Compose([tv.ToTensor(), tv.Normalize([0.5], [0.2])])
     for steps in (inner.transform, T.Normalize(0.5, 0.2)):

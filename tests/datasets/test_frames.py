@@ -148,7 +148,7 @@ def test_fletcher32_matches_the_library(data):
 def compressed(monkeypatch):
     """200 chunks of 20 samples, of which only 40 can be kept at a time."""
     for module in (chunk_cache, chunked):
-        monkeypatch.setattr(module, "RECENT_BYTES", 40 * 20 * 36)
+        monkeypatch.setattr(module, "CHUNK_CACHE_BYTES", 40 * 20 * 36)
     monkeypatch.setattr("emnist_io.loading.execution.runners.TASK_BYTES", 1)
     images = made.glyphs(4000, 6)[0]
     return made.h5("a.h5", {**FILTERS["lz4"], "chunks": (20, 6, 6)}, images=images, labels=np.arange(4000))

@@ -113,7 +113,7 @@ def test_every_pair_converts_without_loss(folder, source, dest, tmp_path):
 
 @pytest.mark.parametrize("dest", ["data.csv", "data.h5", "files-npy", "files-csv", "tar-npy"])
 @pytest.mark.parametrize("labelled", [True, False])
-def test_colour_floats_and_odd_shapes_convert_without_loss(dest, labelled, tmp_path):
+def test_color_floats_and_odd_shapes_convert_without_loss(dest, labelled, tmp_path):
     images = np.random.default_rng(0).normal(size=(5, 3, 7, 3)).astype(np.float32)
     labels, options = np.array([300, -1, 0, 2, 2]), {} if labelled else {"labels": "none"}
     source = open_dataset(made.h5("in.h5", x=images, **{"y": labels} if labelled else {}), **options)

@@ -260,7 +260,7 @@ def test_our_folder_never_passes_for_a_foreign_one_without_its_manifest(source, 
     manifest.write_bytes(spoil(manifest.stat().st_size)) if spoil else manifest.unlink()
     (folder / "notes.log").write_text("a stray file")
     for path in (folder, f"{folder}/*.tar" if kind == "tar" else f"{folder}/*/*.png"):
-        with pytest.raises(DataError, match="manifest.json: the manifest is " + ("damaged" if spoil else "missing")):
+        with pytest.raises(DataError, match="manifest.json: the manifest is " + ("corrupt" if spoil else "missing")):
             open_dataset(path)
     with pytest.raises(FileExistsError):  # A likeness is no licence to replace it.
         convert(source, folder, format=kind, overwrite=True)

@@ -152,7 +152,7 @@ def test_a_label_outside_the_split_is_refused(split, label):
     ],
     ids=["cut", "cut gzip", "header alone", "blank", "html", "zip"],
 )
-def test_failed_downloads_are_recognised(content, words):
+def test_failed_downloads_are_recognized(content, words):
     Path("a.csv").write_bytes(content)
     with pytest.raises(DataError, match=words):
         open_dataset("a.csv")

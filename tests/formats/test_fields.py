@@ -264,8 +264,8 @@ def test_a_bad_fields_argument_is_named(fields):
 
 
 def test_arrays_in_memory_are_read_as_files_are():
-    colour = np.stack([SCANS.images] * 3, -1)
-    made.assert_reads(torch.tensor(colour), colour.transpose(0, 3, 1, 2), SCANS.labels, labels=SCANS.labels.tolist())
+    color = np.stack([SCANS.images] * 3, -1)
+    made.assert_reads(torch.tensor(color), color.transpose(0, 3, 1, 2), SCANS.labels, labels=SCANS.labels.tolist())
     made.assert_reads(SCANS.images[::-2, :, 1:], SCANS.images[::-2, :, 1:], [-1] * 12, labels="none")
     binary = (SCANS.images > 99).astype(np.float32)
     made.assert_reads(binary, binary, [-1] * COUNT, dtype=torch.float32, labels="none")

@@ -22,8 +22,8 @@ def test_layouts_are_found(images, labels):
 
 
 def test_channels_last_becomes_channels_first():
-    colour = np.stack([IMAGES, IMAGES // 2, IMAGES // 3], axis=-1)
-    made.assert_reads(made.h5("a.h5", x=colour, y=LABELS), colour.transpose(0, 3, 1, 2), LABELS)
+    color = np.stack([IMAGES, IMAGES // 2, IMAGES // 3], axis=-1)
+    made.assert_reads(made.h5("a.h5", x=color, y=LABELS), color.transpose(0, 3, 1, 2), LABELS)
 
 
 def test_several_candidates_are_listed():
@@ -74,8 +74,8 @@ def test_a_newer_version_is_refused():
 
 
 def test_shape_never_scrambles_an_image():
-    colour = np.stack([IMAGES, IMAGES // 2, IMAGES // 3], axis=-1)
-    made.assert_reads(made.h5("a.h5", x=colour, y=LABELS), colour.transpose(0, 3, 1, 2), LABELS, shape=(3, 8, 8))
+    color = np.stack([IMAGES, IMAGES // 2, IMAGES // 3], axis=-1)
+    made.assert_reads(made.h5("a.h5", x=color, y=LABELS), color.transpose(0, 3, 1, 2), LABELS, shape=(3, 8, 8))
     with pytest.raises(DataError, match="scramble"):
         open_dataset(made.h5("b.h5", x=IMAGES[:, :4]), shape=(8, 4))
 

@@ -144,7 +144,7 @@ def test_damaged_class_names_hang_nothing_and_fail_only_when_asked_for(options):
     data[start : start + 16] = bytes(16)
     Path("a.h5").write_bytes(data)
     made.assert_reads("a.h5", images, labels)
-    with pytest.raises(DataError, match="class names are damaged"):
+    with pytest.raises(DataError, match="class names are corrupt"):
         _ = open_dataset("a.h5").classes
     with pytest.raises(DataError, match="classes="):
         convert("a.h5", "b.h5")

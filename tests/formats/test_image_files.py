@@ -1,4 +1,4 @@
-"""Pictures of any size, mode and encoding."""
+"""Images of any size, mode and encoding."""
 
 import io
 import json
@@ -97,7 +97,7 @@ def test_cmyk_alone_is_not_inverted():
 
 
 def alike_but(odd, side=16):
-    """40 pictures, of which opening does not look at the second."""
+    """40 images, of which opening does not look at the second."""
     usual = made.photograph(side, side)
     return made.folder({f"{n:02}.png": made.png(odd if n == 1 else usual) for n in range(40)})
 
@@ -117,7 +117,7 @@ def test_an_odd_picture_that_opening_missed_just_works(cache, side):
     assert open_dataset(convert(data, "out", format="tar"), labels="none")[1][0].shape == (3, 20, 30)
 
 
-def test_colours_or_depth_are_not_dropped_unasked():
+def test_colors_or_depth_are_not_dropped_unasked():
     made.folder({f"{n:02}.png": made.png(made.photograph(8, 8)[..., slice(3) if n == 1 else 0]) for n in range(40)})
     with pytest.raises(DataError, match='01.png.*3 channels.*mode="RGB"'):
         open_dataset("data", labels="none")[:]
@@ -125,7 +125,7 @@ def test_colours_or_depth_are_not_dropped_unasked():
     deep = made.folder({"0.png": ODD["1.png"], "1.png": made.png(np.full((8, 8), 300, np.uint16))}, "deep")
     with pytest.raises(DataError, match="different scales"):
         open_dataset(deep)
-    with pytest.raises(ValueError, match="mode= is for pictures"):
+    with pytest.raises(ValueError, match="mode= is for images"):
         open_dataset(np.zeros((2, 8, 8), np.uint8), mode="RGB")
 
 
@@ -159,7 +159,7 @@ def test_inspect_says_that_it_samples_sizes_and_modes(capsys):
 
 @pytest.fixture
 def decodes(monkeypatch):
-    """The shape of each picture that is decoded."""
+    """The shape of each image that is decoded."""
     seen, decode = [], codec.decode
     monkeypatch.setattr(codec, "decode", lambda *a, **k: seen.append((found := decode(*a, **k)).shape) or found)
     return seen
@@ -191,7 +191,7 @@ def test_a_resize_of_tensors_agrees_with_torchvision_on_photographs(v1, v2, inte
 
 
 @pytest.mark.parametrize("ink", ["black", "red"])
-def test_resize_and_centre_crop_agree_with_torchvision_on_fine_print(v1, ink):
+def test_resize_and_center_crop_agree_with_torchvision_on_fine_print(v1, ink):
     page = Image.new("RGB", (800, 850), "white")
     ImageDraw.Draw(page).text((0, 0), ("The quick brown fox jumps " * 7 + "\n") * 80, ink, spacing=1)
     made.folder({"0.jpg": (stored := saved(page, "JPEG")), "1.jpg": ODD["0.jpeg"]})
@@ -304,19 +304,19 @@ def test_convert_copies_pictures_without_decoding_them(format, decodes):
     assert not decodes and (format == "hdf5" or all(stored in written for stored in ODD.values()))
     copy = open_dataset(dest, dtype=torch.uint8, labels="none")
     made.assert_same([copy[n] for n in range(12)], [source[n] for n in range(12)])
-    grey = open_dataset(
-        convert(open_dataset("data", mode="L", labels="none"), "grey", format=format), dtype=torch.uint8, labels="none"
+    gray = open_dataset(
+        convert(open_dataset("data", mode="L", labels="none"), "gray", format=format), dtype=torch.uint8, labels="none"
     )
-    made.assert_same(grey[0][0], by_pillow(ODD["0.jpeg"], "L"))
+    made.assert_same(gray[0][0], by_pillow(ODD["0.jpeg"], "L"))
 
 
 @pytest.mark.parametrize("format", ["tar", "files", "hdf5"])
 @pytest.mark.parametrize("odd", [made.photograph(9, 9), np.arange(81, dtype=np.uint16).reshape(9, 9) * 3])
-def test_convert_drops_colours_or_depth_only_if_asked(format, odd, capsys):
+def test_convert_drops_colors_or_depth_only_if_asked(format, odd, capsys):
     made.folder({f"{n:02}.png": made.png(odd if n == 1 else made.photograph(8, 8 + n)[..., 0]) for n in range(40)})
     with pytest.raises(DataError, match="01.png.*(mode=|by itself)"):
         convert("data", "out", fields="image", format=format)
-    assert main(["inspect", "data"]) == 0 and "1 with other colours or depth" in capsys.readouterr().out
+    assert main(["inspect", "data"]) == 0 and "1 with other colors or depth" in capsys.readouterr().out
     source = open_dataset("data", mode="L", labels="none")
     made.assert_same(open_dataset(convert(source, "out", format=format), labels="none")[1][0], source[1][0])
 

@@ -64,7 +64,7 @@ def test_gaps_and_lists_of_several_lengths():
     boxes = [[1, 2]] * 49 + [[3]]
     data = open_dataset(write("a.parquet", age=[None, *range(49)], boxes=boxes), fields=("age", "boxes"))
     assert data[0][0].isnan() and [each.tolist() for each in data[:][1]] == boxes
-    with pytest.raises(DataError, match="image, row 9: holds no picture"):
+    with pytest.raises(DataError, match="image, row 9: holds no image"):
         open_dataset(write("b.parquet", image=[*PAIRS[:9], {"bytes": None, "path": "9.png"}]), labels="none")[:]
     with pytest.raises(DataError, match="label, row 49"):
         open_dataset(write("c.parquet", image=PAIRS, label=[*LABELS[:49].tolist(), None]))
@@ -84,7 +84,7 @@ def test_damage_is_an_error_that_names_the_file():
     Path("cut.parquet").write_bytes(Path(path).read_bytes()[:-20])
     made.flip(path, pq.ParquetFile(path).metadata.row_group(3).column(0).data_page_offset + 200)
     for name in (path, "cut.parquet"):
-        with pytest.raises(DataError, match=f"{name}: the Parquet file is cut or damaged"):
+        with pytest.raises(DataError, match=f"{name}: the Parquet file is cut or corrupt"):
             open_dataset(name, dtype=torch.uint8)[:]
 
 

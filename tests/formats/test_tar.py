@@ -47,7 +47,7 @@ def test_webdatasets_own_rule_for_keys_is_understood():
         (lambda members: members + members[:2], "name of an earlier"),
         (lambda members: [*members[:1], ("0.cls", b"seven"), *members[2:]], "0.cls.*seven"),
         (lambda members: [("0.png", made.png(IMAGES[0, :4])), *members[1:]], "1.png.*must be alike"),
-        (lambda members: [*members[:2], ("1.png", members[2][1][:-20]), *members[3:]], "1.png.*damaged PNG"),
+        (lambda members: [*members[:2], ("1.png", members[2][1][:-20]), *members[3:]], "1.png.*corrupt PNG"),
     ],
 )
 def test_broken_samples_are_named(change, words):

@@ -1,4 +1,4 @@
-"""TIFF pictures and stacks, with tifffile as the writer."""
+"""TIFF images and stacks, with tifffile as the writer."""
 
 import pickle
 from pathlib import Path
@@ -53,7 +53,7 @@ def test_an_overview_is_no_page():
     assert np.array_equal(open_dataset("a.tif", fields="image", dtype=torch.uint8)[:], stored[None, None])
 
 
-def test_a_palette_gives_pillows_colours():
+def test_a_palette_gives_pillows_colors():
     Image.fromarray(made.photograph(16, 20)).quantize(8).save("a.tif")
     expected = np.array(Image.open("a.tif").convert("RGB"))
     np.testing.assert_array_equal(picture("a.tif", "uint8"), expected.transpose(2, 0, 1))

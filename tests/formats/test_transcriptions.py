@@ -1,4 +1,4 @@
-"""Text beside pictures comes as it was typed, and a table's numbers are numbers only where that is plain."""
+"""Text beside images comes as it was typed, and a table's numbers are numbers only where that is plain."""
 
 import csv
 from pathlib import Path

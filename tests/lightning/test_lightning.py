@@ -160,7 +160,7 @@ def test_the_data_module_gives_each_part_its_own_data_and_transform(data):
         assert sorted(labels.tolist()) == list(parts[part].indices) and torch.equal(images, data[labels][0] * factor)
 
 
-def test_the_data_module_refuses_that_only_training_is_normalised(data):
+def test_the_data_module_refuses_that_only_training_is_normalized(data):
     for name in ("batch_transform", "transform"):
         with pytest.raises(ValueError, match=f"^{name} applies to training alone.*eval_transform"):
             EmnistDataModule(data, data, **{name: T.Normalize(1, 2)})

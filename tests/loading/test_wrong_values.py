@@ -1,4 +1,4 @@
-"""Settings of torch's, files that change and odd pictures, none of which may give wrong values."""
+"""Settings of torch's, files that change and odd images, none of which may give wrong values."""
 
 import errno
 import io

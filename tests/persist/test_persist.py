@@ -216,9 +216,9 @@ def test_every_flipped_byte_and_every_cut_is_reported():
     data, draw = saved({"a": BASE[0], "n": 1}), random.Random(0)
     for at in range(len(data)):
         flipped = [data[:at] + bytes([data[at] ^ mask]) + data[at + 1 :] for mask in (0xFF, 1 << draw.randrange(8))]
-        for damaged in (*flipped, data[:at]):
+        for corrupt in (*flipped, data[:at]):
             with pytest.raises(DataError):
-                load(io.BytesIO(damaged))
+                load(io.BytesIO(corrupt))
 
 
 def test_a_flip_reaches_a_frame_dataset_too():

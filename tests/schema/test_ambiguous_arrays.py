@@ -16,7 +16,7 @@ from hints import after_error, holds, without_labels
 
 IMAGES = made.glyphs(20, 12)[0]
 LABELS, NONE = np.arange(20) % 4, [-1] * 20
-COLOUR = np.random.default_rng(0).integers(0, 256, (20, 8, 10, 3), np.uint8)
+COLOR = np.random.default_rng(0).integers(0, 256, (20, 8, 10, 3), np.uint8)
 
 
 def npz(path, **arrays):
@@ -86,9 +86,9 @@ def test_a_scan_is_not_a_set_of_images_with_many_channels(write):
 
 @every_container
 def test_one_image_in_a_file_is_one_sample(write):
-    assert holds(open_dataset(write(data=COLOUR[0]), labels="none"), COLOUR[:1], [-1])
+    assert holds(open_dataset(write(data=COLOR[0]), labels="none"), COLOR[:1], [-1])
     assert holds(open_dataset(write(x=made.glyphs(1, 16)[0][0], label=7)), made.glyphs(1, 16)[0], [7])
-    assert len(open_dataset(write(x=COLOUR[0], y=LABELS[:8]))) == 8
+    assert len(open_dataset(write(x=COLOR[0], y=LABELS[:8]))) == 8
     ways = after_error(write(data=IMAGES, label=3), "a stack of images or one image", fields="image")
     assert [data[:].shape for data in ways.values()] == [(20, 1, 12, 12), (1, 20, 12, 12)]
     assert open_dataset(write(data=IMAGES, label=3), shape=(20, 12, 12))[0][1] == 3
@@ -97,7 +97,7 @@ def test_one_image_in_a_file_is_one_sample(write):
 @pytest.mark.parametrize("order", ["HWCN", "HWN", "NHW", "NHWC"])
 @pytest.mark.parametrize("labels", [LABELS[:, None], LABELS[None], np.eye(4)[LABELS]], ids=["column", "row", "one-hot"])
 def test_matlab_files_come_out_upright(order, labels):
-    images = COLOUR if "C" in order else COLOUR[..., 0]
+    images = COLOR if "C" in order else COLOR[..., 0]
     variables = {"XTrain": images if order[0] == "N" else np.moveaxis(images, 0, -1), "YTrain": labels.astype(float)}
     with h5py.File("a.mat", "w", userblock_size=512) as file:
         for key, value in variables.items():
@@ -257,10 +257,10 @@ def test_one_image_or_many_by_shape_and_name(write, name, shape, found):
 
 def test_matlab_without_labels_asks_which_axis_counts_the_images():
     with h5py.File("a.mat", "w") as file:
-        file.create_dataset("x", data=COLOUR[..., 0].T).attrs["MATLAB_class"] = np.bytes_("uint8")
+        file.create_dataset("x", data=COLOR[..., 0].T).attrs["MATLAB_class"] = np.bytes_("uint8")
     ways = after_error("a.mat", "first axis or the last", labels="none")
-    assert holds(ways["shape=(8, 10)"], COLOUR[..., 0], NONE)
-    assert holds(ways["shape=(20, 8)"], COLOUR[..., 0].transpose(2, 0, 1), NONE[:10])
+    assert holds(ways["shape=(8, 10)"], COLOR[..., 0], NONE)
+    assert holds(ways["shape=(20, 8)"], COLOR[..., 0].transpose(2, 0, 1), NONE[:10])
 
 
 def test_booleans_are_0_and_1():

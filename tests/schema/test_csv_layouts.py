@@ -100,7 +100,7 @@ def test_a_cell_longer_than_the_csv_module_allows():
     assert holds(open_dataset(saved(frame)), images, LABELS[:3])
 
 
-def test_the_order_of_colours_is_taken_from_smooth_images_and_else_asked_for():
+def test_the_order_of_colors_is_taken_from_smooth_images_and_else_asked_for():
     def table(images):
         return saved(pd.DataFrame(images.reshape(30, -1)).add_prefix("pixel").assign(label=LABELS))
 
@@ -110,7 +110,7 @@ def test_the_order_of_colours_is_taken_from_smooth_images_and_else_asked_for():
     as_planes = smooth.reshape(30, 3, 8, 8).transpose(0, 2, 3, 1)
     assert holds(open_dataset("a.csv", shape=(3, 8, 8)), as_planes, LABELS)
     noise = np.random.default_rng(0).integers(0, 256, smooth.shape, np.uint8)
-    assert [holds(x, noise, LABELS) for x in after_error(table(noise), "how the colours").values()] == [True, False]
+    assert [holds(x, noise, LABELS) for x in after_error(table(noise), "how the colors").values()] == [True, False]
 
 
 def test_a_ramp_with_a_text_label_is_a_row_below_a_header():

@@ -1,4 +1,4 @@
-"""HDF5 that is not a plain stack: encoded pictures, compound arrays, and a file or a group for each sample."""
+"""HDF5 that is not a plain stack: encoded images, compound arrays, and a file or a group for each sample."""
 
 import io
 

@@ -1,4 +1,4 @@
-"""Pictures, and a table that names them."""
+"""Images, and a table that names them."""
 
 import json
 import pickle

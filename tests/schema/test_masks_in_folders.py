@@ -64,7 +64,7 @@ def test_a_mask_is_never_its_own_image(path):
 
 def test_a_folder_of_images_alone_has_no_masks():
     made.folder({f"{number}.png": made.png(image) for number, image in enumerate(IMAGES)}, "data")
-    with pytest.raises(DataError, match="no picture"):
+    with pytest.raises(DataError, match="no image"):
         open_dataset("data", masks="data", **WITH_MASKS)
 
 

@@ -46,7 +46,7 @@ def test_a_table_that_cannot_be_read_gives_its_own_error(content, words):
         open_dataset("data")
 
 
-def test_no_neighbour_is_opened_to_word_an_error(monkeypatch):
+def test_no_neighbor_is_opened_to_word_an_error(monkeypatch):
     made.folder({"labels.csv": b"file,label\n0.png,1\n", "y.npy": made.npy(LABELS)}, ".")
     path, opened, real = pictures(), [], os.open
     monkeypatch.setattr(os, "open", lambda name, *more, **named: opened.append(name) or real(name, *more, **named))

@@ -105,7 +105,7 @@ def test_other_members_are_bytes_and_bad_text_is_named():
         (lambda mask: made.png(mask > 0), np.sign(MASKS)),
         (imagecodecs.png_encode, MASKS.astype(np.uint16) * 999),
     ],
-    ids=["palette", "2 bits", "transparent palette", "transparent grey", "1 bit", "16 bits"],
+    ids=["palette", "2 bits", "transparent palette", "transparent gray", "1 bit", "16 bits"],
 )
 def test_a_mask_keeps_its_stored_values(stored, encode, values):
     path = stored(members(png=IMAGES) + [(f"{n}.mask.png", encode(mask)) for n, mask in enumerate(values)])
@@ -115,7 +115,7 @@ def test_a_mask_keeps_its_stored_values(stored, encode, values):
 def test_a_damaged_palette_mask_is_named():
     mask = bytearray(made.palette_png(MASKS[0], bits=2))
     mask[-20] ^= 1
-    with pytest.raises(DataError, match="0.mask.png.*damaged"):
+    with pytest.raises(DataError, match="0.mask.png.*corrupt"):
         read(made.tar("a.tar", [("0.png", made.png(IMAGES[0])), ("0.mask.png", bytes(mask))]))
 
 
@@ -154,7 +154,7 @@ def test_masks_may_mirror_class_folders_or_lie_flat():
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda: os.remove("data/outlines/2.png"), "outlines: 2.npy has no picture"),
+        (lambda: os.remove("data/outlines/2.png"), "outlines: 2.npy has no image"),
         (lambda: os.remove("data/scans/2.npy"), "outlines/2.png: has no image"),
         (lambda: shutil.copy("data/outlines/2.png", "data/outlines/2.jpg"), "two suffixes"),
     ],

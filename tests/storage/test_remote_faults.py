@@ -1,4 +1,4 @@
-"""Servers that fail, objects that change, and a disk cache that is small, full, damaged or shared."""
+"""Servers that fail, objects that change, and a disk cache that is small, full, corrupt or shared."""
 
 import collections
 import contextlib

@@ -72,7 +72,7 @@ def test_a_folder_with_turned_clear_empty_and_broken_pictures(capsys):
     Image.merge("LA", [Image.new("L", ink.size), ink]).save("in/c.png")
     card = Image.new("RGBA", upright.size)
     card.paste(upright.crop((20, 20, upright.width - 20, upright.height - 20)), (20, 20)), card.save("in/d.png")
-    Image.new("RGBA", (90, 90)).save("in/sub/e.PNG"), Path("in/notes.txt").write_text("no picture")
+    Image.new("RGBA", (90, 90)).save("in/sub/e.PNG"), Path("in/notes.txt").write_text("no image")
     main(["predict", "in", *CHECKPOINT, "--json", "--top", "2"])
     *written, empty = results = json.loads(capsys.readouterr().out)
     assert [each["path"] for each in results] == [*(f"in/{x}.png" for x in "abcd"), "in/sub/e.PNG"]
@@ -81,7 +81,7 @@ def test_a_folder_with_turned_clear_empty_and_broken_pictures(capsys):
     first, second = written[0]["characters"][0]["top"]
     assert first["confidence"] >= second["confidence"] and isinstance(first["class"], str)
     assert (empty["empty"], empty["text"], empty["characters"]) == (True, "", [])
-    Path("in/0.jpg").write_text("no picture")
+    Path("in/0.jpg").write_text("no image")
     with pytest.raises(DataError, match="0.jpg: cannot be read"):
         main(["predict", "in", *CHECKPOINT, "--top", "2"])
     lines = capsys.readouterr().out.splitlines()

@@ -213,8 +213,8 @@ def test_rotate_and_shift_change_the_training_images_with_every_loader(source):
 def test_photographs_are_trained_on_with_every_loader(loader, capsys):
     made.require_module("nvidia.dali")
     for n in range(40):
-        colours = made.photograph(40 + n, 70 - n, n) // np.uint8([(1, 8, 8), (8, 8, 1)][n % 2])
-        made.folder({f"{('red', 'blue')[n % 2]}/{n}.jpg": made.png(colours, "JPEG")})
+        colors = made.photograph(40 + n, 70 - n, n) // np.uint8([(1, 8, 8), (8, 8, 1)][n % 2])
+        made.folder({f"{('red', 'blue')[n % 2]}/{n}.jpg": made.png(colors, "JPEG")})
     with pytest.raises(ValueError, match="several sizes.*--image-size"):
         train("--data", "data")
     flags = "--image-size", 16, "--batch-size", 8, "--model", "mlp", "--run-dir", "run", "--loader", loader
@@ -223,7 +223,7 @@ def test_photographs_are_trained_on_with_every_loader(loader, capsys):
     assert "1.jpg\tblue" in capsys.readouterr().out
 
 
-def test_a_colour_picture_among_grey_ones_needs_a_mode():
+def test_a_color_picture_among_gray_ones_needs_a_mode():
     for n in range(40):
         pixels = np.full((20 + n, 20, 3), 255 * (n // 20), np.uint8)
         made.folder({f"{'ab'[n // 20]}/{n:02}.png": made.png(pixels if n == 1 else pixels[..., 0])})

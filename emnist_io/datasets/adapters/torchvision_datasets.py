@@ -24,7 +24,7 @@ from ...table.decoders import as_pillow_reads
 from ...table.digest import with_digest
 from ...table.field import ANYTHING, IMAGE, LABEL, Field
 from ...table.layout import in_memory_images
-from ...table.table import Table, Typed, typed
+from ...table.table import FieldColumn, Table, typed
 from ...transforms.engine.casting import Cast
 from ..pipeline import Pipeline
 from ..transforming import transformed
@@ -105,7 +105,7 @@ def refusal(dataset: Any) -> str:
     return _refusal_of_arrays(dataset, _ARRAYS[stock]) if stock in _ARRAYS else _refusal_of_folder(dataset)
 
 
-def _label_column(labels: Any, count: int, is_transformed: bool) -> Typed:
+def _label_column(labels: Any, count: int, is_transformed: bool) -> FieldColumn:
     """Labels that are not Python's integers stay what they are, unless torch would collate them to the same."""
     is_longer = isinstance(labels, list | tuple | np.ndarray | torch.Tensor) and len(labels) > count
     values = labels[:count] if is_longer else labels

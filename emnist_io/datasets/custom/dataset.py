@@ -14,18 +14,18 @@ from PIL import Image
 from ...base.choices import MODES
 from ...base.errors import check_choice
 from ...storage.sample_cache import SampleCache
-from ...table.cached_images import CachedPictures, PictureCaches
+from ...table.cached_images import CachedImages, ImageCaches
 from ...table.column import RowNumbers, spread
-from ...table.encoded_images import LARGE_PICTURE
+from ...table.encoded_images import LARGE_IMAGE
 from ...table.field import ANYTHING, IMAGE, MASK, Field, listing
-from ...table.table import Table, Typed, numbered
+from ...table.table import FieldColumn, Table, numbered
 from ...transforms import Compose
 from ...transforms.adapters.from_torchvision import read
 from ...transforms.adapters.libraries import in_order, is_albumentations, is_stock, moves_pixels, name_of
 from ...transforms.engine import extra_fields
 from ...transforms.engine.casting import Cast
 from ...transforms.engine.custom_code import TAKING_ARRAYS
-from ...transforms.engine.large_images import FewAtATime
+from ...transforms.engine.large_images import LoadLargeImages
 from ...transforms.engine.load_planning import steps_until_small
 from ...transforms.engine.planning import takes_image_and_mask
 from ..base import Fields, PipelineDataset, Transform, as_packing
@@ -194,7 +194,7 @@ class CustomDataset(PipelineDataset):
             self._count = count
             self._transformed = None
             pictures = _Returned(count, "decoded")
-            self._caches = PictureCaches(pictures, "auto") if self._has_cache and self._encoded else None
+            self._caches = ImageCaches(pictures, "auto") if self._has_cache and self._encoded else None
             has_mask_files = self._has_cache and is_encoded(self._first.get(MASK))
             self._mask_cache = SampleCache(count, is_charged=True) if has_mask_files else None
             self._without_transforms = self._with_transforms(None, None, None)
@@ -213,19 +213,19 @@ class CustomDataset(PipelineDataset):
         image = self._first[IMAGE]
         if is_albumentations(first) and not isinstance(image, np.ndarray):
             is_custom = not isinstance(image, Image.Image)
-        return form_of_decoded(image, self._mode, is_custom or is_whole_sample, takes_arrays, LARGE_PICTURE)
+        return form_of_decoded(image, self._mode, is_custom or is_whole_sample, takes_arrays, LARGE_IMAGE)
 
     def _table_for(self, form: Form, masks: Masks | None) -> Table:
         """What the steps are planned for."""
         method = f"a sample at a time by {type(self.dataset).__name__}.__getitem__"
-        columns: dict[str, Typed] = numbered(self._count)
+        columns: dict[str, FieldColumn] = numbered(self._count)
         columns |= {name: (self._offered()[name], _Returned(self._count, method)) for name in self._first}
         columns[IMAGE] = form.field, _Returned(self._count, f"{method}, as {kind_of(self._first[IMAGE])}", form.size)
         if masks:
             columns[MASK] = masks.field, _Returned(self._count, method, masks.size, [*filter(None, [masks.cache])])
         table = Table.of({name: columns[name] for name in names_in(self._packing)})
         if form.field.kind == "picture" or (isinstance(form, Pixels) and form.is_large):
-            return replace(table, pictures=table.columns[IMAGE], picture_caches=self._caches)
+            return replace(table, encoded_images=table.columns[IMAGE], image_caches=self._caches)
         return table
 
     def _with_transforms(self, transform: Any, target_transform: Any, transforms: Any) -> Pipeline:
@@ -242,7 +242,7 @@ class CustomDataset(PipelineDataset):
         planned = transformed(Pipeline(table, (cast,), self._packing), transform, target_transform, transforms)
 
         images = planned.table.columns[IMAGE]
-        if isinstance(form, Encoded) and isinstance(images, CachedPictures):
+        if isinstance(form, Encoded) and isinstance(images, CachedImages):
             form = replace(form, cached=images)
             method = table.columns[IMAGE].method
             table = table.with_column(IMAGE, _Returned(self._count, method, form.size, images.caches()))
@@ -260,12 +260,12 @@ class CustomDataset(PipelineDataset):
             self._first_sample,
             planned.steps[:count],
         )
-        table = replace(table, pictures=None, picture_caches=None)
+        table = replace(table, encoded_images=None, image_caches=None)
         return Pipeline(table, (get_items, *planned.steps[count:]), planned.packing)
 
     @staticmethod
     def _steps_until_small(planned: Pipeline) -> int:
-        if isinstance(planned.steps[0], FewAtATime):
+        if isinstance(planned.steps[0], LoadLargeImages):
             return 1
         return steps_until_small(planned.steps, planned.table.fields)
 

@@ -13,14 +13,14 @@ from ...base import timing
 from ...base.errors import DataError, FileGone, data_error
 from ...base.tensors import as_tensor
 from ...codecs import CodecError, image, image_decoder
-from ...codecs.image_decoder import AsPillow, Header, Look
+from ...codecs.image_decoder import Header, ImageDecoder, PillowDecoder
 from ...storage.checksum import crc32
 from ...storage.sample_cache import SampleCache
 from ...storage.small_files import ListedFiles
 from ...storage.store import Ranges
-from ...table.cached_images import CachedPictures
+from ...table.cached_images import CachedImages
 from ...table.column import Column, Wrapper
-from ...table.encoded_images import EncodedPictures
+from ...table.encoded_images import EncodedImages
 from ...table.field import ANYTHING, IMAGE, Field
 from ...table.members import OfMembers, fault
 from ...transforms.engine.step import Batch
@@ -95,37 +95,39 @@ class _ByIndex(Wrapper):
 
 @dataclass(frozen=True)
 class Encoded(Form):
-    """Each image comes as a ``Picture``, or from the cache."""
+    """Each image comes as a ``EncodedImage``, or from the cache."""
 
     size: int
-    look: Look
+    decoder: ImageDecoder
     encodings: frozenset[str]  # of those that were looked at
-    cached: CachedPictures | None = None
+    cached: CachedImages | None = None
 
     @property
     def has_pixels(self) -> bool:
         """If not, each image is decoded at once, to a tensor of its stored values."""
-        return self.look.dtype == np.uint8
+        return self.decoder.dtype == np.uint8
 
     @property
     def field(self) -> Field:  # type: ignore[override]
         if not self.has_pixels:
             return Field(IMAGE, None, kind=ANYTHING, is_pil=None)
-        return Field(IMAGE, torch.uint8, (self.look.channels, None, None), "picture")
+        return Field(IMAGE, torch.uint8, (self.decoder.channels, None, None), "picture")
 
     def values(self, images: Sequence[Any], indices: Sequence[int], batch: Batch) -> Any:
         assert batch.table is not None
         positions = np.arange(len(images))
-        column = EncodedPictures(members_of(images, indices), positions, self.look)
+        column = EncodedImages(members_of(images, indices), positions, self.decoder)
         if not self.has_pixels:
             return [as_tensor(picture.image()) for picture in column.take(positions)]
-        batch.table = replace(batch.table, pictures=_ByIndex(column, indices))  # Custom code gets the files' info.
+        batch.table = replace(
+            batch.table, encoded_images=_ByIndex(column, indices)
+        )  # Custom code gets the files' info.
         return self.cached.look_up(np.array(indices), column, positions) if self.cached else column.take(positions)
 
 
-def _headers(examples: dict[int, Any], look: Look) -> list[Header]:
+def _headers(examples: dict[int, Any], decoder: ImageDecoder) -> list[Header]:
     """A file that is missing or corrupt is reported when its sample is due, unless all of them are."""
-    column = EncodedPictures(members_of(list(examples.values()), list(examples)), np.arange(0), look)
+    column = EncodedImages(members_of(list(examples.values()), list(examples)), np.arange(0), decoder)
     headers = []
     errors = []
     for position in range(column.count):
@@ -141,14 +143,14 @@ def _headers(examples: dict[int, Any], look: Look) -> list[Header]:
 def form_of_encoded(examples: dict[int, Any], mode: str | None, exif: bool) -> Encoded:
     """``examples`` has the images of a few samples, by their indices."""
     if mode == "RGB":
-        look: Look = AsPillow(3, _UINT8, True, exif, ImageFile.LOAD_TRUNCATED_IMAGES)
+        decoder: ImageDecoder = PillowDecoder(3, _UINT8, True, exif, ImageFile.LOAD_TRUNCATED_IMAGES)
     else:
-        look = Look(CHANNELS[mode] if mode else 3, _UINT8, mode is not None, exif)
-    headers = _headers(examples, look)
+        decoder = ImageDecoder(CHANNELS[mode] if mode else 3, _UINT8, mode is not None, exif)
+    headers = _headers(examples, decoder)
     if mode is None:
-        look = replace(look, channels=image_decoder.common_channels(headers), dtype=headers[0].dtype)
-    size = int(np.mean([header.height * header.width for header in headers])) * look.channels
-    return Encoded(size, look, frozenset(header.encoding for header in headers))
+        decoder = replace(decoder, channels=image_decoder.common_channels(headers), dtype=headers[0].dtype)
+    size = int(np.mean([header.height * header.width for header in headers])) * decoder.channels
+    return Encoded(size, decoder, frozenset(header.encoding for header in headers))
 
 
 class MaskFiles(OfMembers):
@@ -167,7 +169,7 @@ class MaskFiles(OfMembers):
         data, _ = self.members.fetch(np.array([position]))
         with timing.stage("decode"):
             try:
-                mask = image.decode(data.data, colours=False)
+                mask = image.decode(data.data, colors=False)
             except CodecError as error:
                 raise fault(self.members, position, error, "the mask") from None
         return np.ascontiguousarray(mask.transpose(2, 0, 1) if mask.ndim == 3 else mask)

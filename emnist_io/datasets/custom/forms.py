@@ -105,8 +105,8 @@ def _as_pil(image: np.ndarray) -> Image.Image:
 
 
 @dataclass(frozen=True, slots=True)
-class HeldPicture:
-    """A decoded image that offers what a ``Picture`` does, so that it is resized without a copy in between."""
+class DecodedImage:
+    """A decoded image that offers what a ``EncodedImage`` does, so that it is resized without a copy in between."""
 
     source: Any  # a PIL image, or an (H, W, C) array
     shape: tuple[int, int, int]  # (C, H, W)
@@ -129,8 +129,8 @@ class HeldPicture:
     def info(self) -> dict[Any, Any]:
         return dict(getattr(self.source, "info", {}))
 
-    def decoded(self) -> "HeldPicture":
-        return HeldPicture(self.pixels(), self.shape)
+    def decoded(self) -> "DecodedImage":
+        return DecodedImage(self.pixels(), self.shape)
 
     def image(self) -> np.ndarray:
         return self.pixels().transpose(2, 0, 1).copy()
@@ -143,7 +143,7 @@ class Pixels(Form):
     size: int
     channels: int
     converts: bool  # whether images with other channels are converted, as mode= asks
-    is_large: bool  # If so, each comes as a ``HeldPicture``.
+    is_large: bool  # If so, each comes as a ``DecodedImage``.
 
     @property
     def field(self) -> Field:  # type: ignore[override]
@@ -171,7 +171,7 @@ class Pixels(Form):
             images = list(map(self._fitted, images, indices))
         sizes = {image.size[::-1] for image in images} if is_pil else {shape[:2] for shape in set(map(_SHAPE, images))}
         if self.is_large or len(sizes) > 1:
-            pictures = [HeldPicture(image, (self.channels, *size_of(image))) for image in images]  # type: ignore[arg-type]
+            pictures = [DecodedImage(image, (self.channels, *size_of(image))) for image in images]  # type: ignore[arg-type]
             return objects(pictures if self.is_large else [picture.image() for picture in pictures])
         height, width = sizes.pop()
         layout = Layout(self.channels, height, width, channels_last=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...base import timing
-from ...table.column import UnreadRow, objects
+from ...table.column import LazyRow, objects
 from ...table.field import IMAGE, MASK
 from ...transforms.engine import extra_fields
 from ...transforms.engine.large_images import joined_again
@@ -50,7 +50,7 @@ class GetItems(Compound):
     first_sample: Any
     steps: tuple[Step, ...] = ()
 
-    runs_user_code = True
+    runs_custom_code = True
     takes_parts = False
 
     @property
@@ -61,7 +61,7 @@ class GetItems(Compound):
         return lines_of(self.steps, name)
 
     def for_warm_up(self) -> "GetItems | None":
-        if any(step.runs_user_code for step in self.steps):
+        if any(step.runs_custom_code for step in self.steps):
             return None
         return replace(self, dataset=_Always(self.first_sample))
 
@@ -129,7 +129,7 @@ class GetItems(Compound):
         else:
             sizes = list(map(size_of, images))
         for index, size, mask in zip(indices, sizes, batch.values[MASK], strict=True):
-            if type(mask) is not UnreadRow and mask.shape[-2:] != size:
+            if type(mask) is not LazyRow and mask.shape[-2:] != size:
                 problem = f"its mask is {mask.shape[-2:]}, but its image is {size}."
                 remedy = "For a target of another size, leave out masks=, and pass a function as transforms=."
                 raise misfit(index, f"{problem} {remedy}")

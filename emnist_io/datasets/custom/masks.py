@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ...storage.sample_cache import SampleCache
-from ...table.column import UnreadRow, objects
+from ...table.column import LazyRow, objects
 from ...table.field import MASK, Field, storable, torch_dtype
 from .encoded import MaskFiles
 from .layout import is_encoded, misfit
@@ -50,5 +50,5 @@ class Masks:
             return np.stack(arrays) if is_alike else objects(arrays)
         files = MaskFiles(masks, indices, self.cache)
         if self.is_deferred:
-            return objects([UnreadRow(files, position, (), self.size) for position in range(files.count)])
+            return objects([LazyRow(files, position, (), self.size) for position in range(files.count)])
         return files.take(np.arange(files.count))

@@ -34,7 +34,7 @@ def _scales_bytes(written: Any) -> bool:
 
 
 def refuse_second_transform(dataset: Any, image: Any, transform: Any) -> None:
-    """Raises if the first sample's image shows that the class has scaled or normalised it already."""
+    """Raises if the first sample's image shows that the class has scaled or normalized it already."""
     is_tensor = isinstance(image, torch.Tensor)
     if not (image.is_floating_point() if is_tensor else isinstance(image, np.ndarray) and image.dtype.kind == "f"):
         return

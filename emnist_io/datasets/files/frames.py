@@ -8,7 +8,7 @@ from typing import Any
 
 from ...base.errors import check_choice, data_error
 from ...formats import arrays
-from ...formats.listing import OwnFields
+from ...formats.listing import NamedFields
 from ...schema import frames
 from ...schema.fields import join, keys_of, on_offer, own_columns
 from ...schema.names import by_number
@@ -19,17 +19,17 @@ from ...schema.sources import each_file, files_of
 from ...storage.paths import Expanded, expand, isdir, listdir
 from ...storage.remote.access import accessing
 from ...table.field import IMAGE, KEY, Field
-from ...table.table import SPECIAL, Table, Typed, numbered
+from ...table.table import SPECIAL, FieldColumn, Table, numbered
 from ..base import CACHES, Fields, PipelineDataset, as_packing
 from ..packing import names_in
 
 _LARGE_FRAME = 1 << 20
 
 
-class _OnTheScan(OwnFields):
+class _OnTheScan(NamedFields):
     """A file's other arrays, of which those that have the scan's axes get a row for each frame."""
 
-    def __init__(self, own: OwnFields, scan: Shape) -> None:
+    def __init__(self, own: NamedFields, scan: Shape) -> None:
         self._own, self._scan = own, scan
 
     def describe(self, count: int | None) -> dict[str, Field]:
@@ -38,7 +38,7 @@ class _OnTheScan(OwnFields):
         unfolded = {x: replace(f, shape=f.shape[len(rest) :]) for x, f in lines.items() if f.shape[: len(rest)] == rest}
         return self._own.describe(count) | unfolded
 
-    def open(self, name: str) -> Typed | None:
+    def open(self, name: str) -> FieldColumn | None:
         return (found := self._own.open(name)) and on_the_scan(found, self._scan)
 
 

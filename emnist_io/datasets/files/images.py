@@ -254,8 +254,8 @@ class ImageDataset(PipelineDataset):
             raise DataError(
                 "labels= has floats or rows, which are no classes. For classes, pass whole numbers or names."
             )
-        if schema.damaged_classes:
-            raise schema.damaged_classes
+        if schema.corrupt_classes:
+            raise schema.corrupt_classes
         count = largest_label(schema.table.columns[LABEL]) + 1
         if not schema.classes and count > max(limits.CLASSES, schema.table.count):
             problem = f"has the label {count - 1:,}, which is too large to count classes by. It may be an id."

@@ -44,7 +44,7 @@ def open_dataset(
     encoding: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Any:
-    """Open images and what goes with them, in any format. The format is recognised from the files' contents.
+    """Open images and what goes with them, in any format. The format is recognized from the files' contents.
 
     ``data[i]`` is ``(image, label)``, where the image is a tensor of shape (C, H, W). A slice or a list of indices
     gives a whole batch. Print the dataset to see how the files were read.
@@ -82,7 +82,7 @@ def open_dataset(
         shape: The shape of one stored image, which overrules anything that is detected: (H, W), (C, H, W), or
             (H, W, C) with up to 4 channels. Images are delivered as (C, H, W) in any case.
         mode: "RGB", "L" or "RGBA" converts every picture as Pillow's ``convert`` does. By default, pictures keep their
-            channels if the first few that are looked at agree. Otherwise they become RGB, or grey if none has colours.
+            channels if the first few that are looked at agree. Otherwise they become RGB, or gray if none has colors.
             A picture that converting would turn white or black is an error.
         exif: True turns each picture, and its mask, as its EXIF orientation says. As in torchvision, it is off
             by default, except for Hugging Face's Parquet files, as in ``datasets``.

@@ -68,7 +68,7 @@ def with_every_field(dataset: ImageDataset) -> ImageDataset:
 def first_omission(dataset: ImageDataset) -> str:
     """In words: something that the dataset's files hold, and that it does not deliver. Empty if there is nothing."""
     if dataset._options.mode:
-        return "colours that mode= would change"
+        return "colors that mode= would change"
     if dataset._options.exif:
         return "pictures that exif= would encode anew"
     lacking = [name for name in schema_of(dataset).table.fields if name not in dataset._bare.fields]

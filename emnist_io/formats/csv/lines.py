@@ -60,7 +60,7 @@ def _as_utf8(text: TextFile, stream: Sequential) -> Iterator[bytes]:
         if decoder:
             decoder.decode(b"", final=True)
     except UnicodeError as error:
-        problem = f"is read as {encoding} text, but is damaged or has another encoding ({error})."
+        problem = f"is read as {encoding} text, but is corrupt or has another encoding ({error})."
         raise data_error(text.path, None, problem) from None
 
 

@@ -12,7 +12,7 @@ from ...storage.paths import listdir
 from ...storage.small_files import SmallFiles
 from ...table.column import spread
 from ...table.members import Members
-from ...table.table import Typed
+from ...table.table import FieldColumn
 from ..listing import is_clutter
 from ..member_fields import MemberFields
 from .folder import walk
@@ -91,7 +91,7 @@ def partners_in(folder: str, samples: list[bytes], whole: bool, sample_paths: It
     missing = [sample for sample, key in zip(samples, wanted, strict=True) if key not in by_key]
     if missing:
         more = f" Nor have {len(missing) - 1:,} others." if len(missing) > 1 else ""
-        raise data_error(folder, None, f"{os.fsdecode(missing[0])} has no picture or .npy of its name here.{more}")
+        raise data_error(folder, None, f"{os.fsdecode(missing[0])} has no image or .npy of its name here.{more}")
     left_over = by_key.keys() - set(wanted)
     if whole and left_over:
         problem = "has no image of its name. To use only some of this folder, open the images as a list or a glob."
@@ -157,5 +157,5 @@ class Partners(MemberFields):
             raise data_error(os.path.join(self.folder, os.fsdecode(min(extra))), None, "has no image beside it.")
         return SmallFiles(self.folder, wanted)
 
-    def column(self, members: Members, suffix: str, colours: bool = False) -> Typed:
-        return super().column(members, "png" if suffix in self._folders else suffix, colours)
+    def column(self, members: Members, suffix: str, colors: bool = False) -> FieldColumn:
+        return super().column(members, "png" if suffix in self._folders else suffix, colors)

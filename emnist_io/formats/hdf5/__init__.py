@@ -3,7 +3,7 @@
 from .contents import first_addition
 from .fields import ASIDE
 from .file import files_behind, has_weak_checksums, is_ours, open_file
-from .library import recognises
+from .library import recognizes
 from .writer import write
 
 __all__ = [
@@ -13,6 +13,6 @@ __all__ = [
     "has_weak_checksums",
     "is_ours",
     "open_file",
-    "recognises",
+    "recognizes",
     "write",
 ]

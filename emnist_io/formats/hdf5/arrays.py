@@ -44,7 +44,7 @@ def _chunked(file: File, dataset: h5py.Dataset, complete: bool) -> Column:
     if steps and chunks.crcs is None and chunks.has_unfiltered_edges(dataset):
         return ThroughH5py(dataset, "the chunks at its edges are stored without their filters")
     if (complete or chunks.crcs is not None) and chunks.masks.any():
-        raise chunks.damaged(int(np.flatnonzero(chunks.masks)[0]), "it is missing, or has no checksum")
+        raise chunks.corrupt(int(np.flatnonzero(chunks.masks)[0]), "it is missing, or has no checksum")
     checked = [step.name for step in steps] == ["fletcher32"]
     plain = (chunks.sizes == chunks.tile_bytes + 4 * checked).all() and not chunks.masks.any()
     if not (plain and chunks.whole_rows and (checked or not steps)):

@@ -16,7 +16,7 @@ from ...base.threads import Once
 from ...codecs import CodecError, chunk_blocks, filters
 from ...storage.buffers import as_bytes
 from ...storage.checksum import crc32, crc32_of_each
-from ...storage.chunk_cache import Recent
+from ...storage.chunk_cache import ChunkCache
 from ...storage.files import File
 from ...storage.prefetch_buffer import hold
 from ...storage.store import Ranges, groups
@@ -58,7 +58,7 @@ class Chunks(Column):
         self._lay_out(grid)
         names = ", ".join(step.name for step in pipeline) or "no filter"
         self.method = f"direct chunk reads ({names}; chunks of {self._chunk_shape}), decoded on all cores"
-        self._recent = Recent()
+        self._recent = ChunkCache()
 
     def _lay_out(self, grid: Grid) -> None:
         self._grid, self._height, self._across, steps = grid, grid.height, grid.across, self._pipeline
@@ -89,7 +89,7 @@ class Chunks(Column):
         places, misplaced = np.divmod(table[:, 3:], self._chunk_shape)
         numbers = np.ravel_multi_index(tuple(places.T), self._counts)
         if misplaced.any() or len(np.unique(numbers)) < len(numbers):
-            raise data_error(self._path, self._key, "the index of its chunks is damaged.")
+            raise data_error(self._path, self._key, "the index of its chunks is corrupt.")
         self.offsets, self.sizes, self.masks = np.full((3, math.prod(self._counts)), _UNWRITTEN, np.int64)
         self.offsets[numbers], self.sizes[numbers], self.masks[numbers] = table[:, :3].T
 
@@ -124,15 +124,15 @@ class Chunks(Column):
         first = self._grid.corner(number)[0]
         return f"{self._key}, chunk {number} (rows {first}..{min(first + self._height, self.count) - 1})"
 
-    def damaged(self, number: int, problem: object) -> DataError:
+    def corrupt(self, number: int, problem: object) -> DataError:
         self.store.forget(0)
         remedy = "Copy the file again." if self.crcs is None else CHANGED
-        return data_error(self._path, self.place(number), f"the chunk is damaged: {problem}. {remedy}")
+        return data_error(self._path, self.place(number), f"the chunk is corrupt: {problem}. {remedy}")
 
     def verify(self, number: int, data: np.ndarray) -> None:
         assert self.crcs is not None
         if (found := crc32(data)) != self.crcs[number]:
-            raise self.damaged(number, f"its checksum is {found:08x}, but {self.crcs[number]:08x} was stored")
+            raise self.corrupt(number, f"its checksum is {found:08x}, but {self.crcs[number]:08x} was stored")
 
     def _stored(self, number: int) -> tuple[np.ndarray, list[filters.Filter]]:
         """A chunk's bytes, and the filters that are left to undo. Our CRC-32 makes the Fletcher-32 needless."""
@@ -154,7 +154,7 @@ class Chunks(Column):
             try:
                 data = filters.decode(data, steps, self.tile_bytes, into)
             except CodecError as error:
-                raise self.damaged(number, error) from None
+                raise self.corrupt(number, error) from None
         timing.count("decoded_bytes", self.tile_bytes)
         return data.view(self._stored_dtype).reshape(self._chunk_shape)
 
@@ -184,7 +184,7 @@ class Chunks(Column):
         del held
 
     def _read_many(self, numbers: np.ndarray, out: np.ndarray) -> bool:
-        """Read rows that have a chunk each. False if any is damaged or unusual, which ``_read`` sees to."""
+        """Read rows that have a chunk each. False if any is corrupt or unusual, which ``_read`` sees to."""
         step = max(1, _AT_ONCE // self.tile_bytes)
         for start in range(0, len(numbers), step):
             some, rows = numbers[start : start + step], as_bytes(out[start : start + step])
@@ -232,7 +232,7 @@ class Chunks(Column):
             try:
                 table = filters.block_table(data, steps, self.tile_bytes)
             except CodecError as error:
-                raise self.damaged(number, error) from None
+                raise self.corrupt(number, error) from None
         if table is None:  # unwritten, or stored with the filter skipped
             data, table = as_bytes(np.ascontiguousarray(self._decode(number))), chunk_blocks.copy_table(self.tile_bytes)
         return CompressedChunk(data, table, self._height, self._pipeline[0].element, self._path, self.place(number))
@@ -262,9 +262,9 @@ class Checksums:
             try:
                 filters.strip_checksum(chunk)
             except CodecError as error:
-                raise chunks.damaged(number, error) from None
+                raise chunks.corrupt(number, error) from None
             if self._blank is not None and not self._blank[number] and not chunk[-4:].any():
-                raise chunks.damaged(number, "it holds only zeros, but did not when it was written")
+                raise chunks.corrupt(number, "it holds only zeros, but did not when it was written")
 
     def __call__(self, numbers: np.ndarray) -> None:
         if (ctime := self._chunks.store.files[0].ctime) != self._ctime:

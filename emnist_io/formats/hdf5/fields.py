@@ -10,8 +10,8 @@ from ...storage.store import Ranges
 from ...table.column import Column, spread
 from ...table.field import Field, torch_dtype
 from ...table.members import ListedMembers
-from ...table.table import Typed, typed
-from ..listing import OwnFields
+from ...table.table import FieldColumn, typed
+from ..listing import NamedFields
 from ..member_fields import arrays_in, objects_in
 from . import heap
 from .arrays import is_numeric, open_array, open_member
@@ -68,19 +68,19 @@ def paged_field(group: h5py.Group) -> Field:
     return Field("", torch_dtype(np.dtype(group.attrs["dtype"].decode())), shape)
 
 
-def _open_paged(group: h5py.Group, as_images: bool) -> Typed:
+def _open_paged(group: h5py.Group, as_images: bool) -> FieldColumn:
     path, field = group.file.filename, paged_field(group)
     pages, ends_column = open_array(group[BYTES], complete=True), open_array(group[ENDS], complete=True)
     ends = ends_column.take(np.arange(ends_column.count))
     if pages.shape != (PAGE,) or (np.diff(ends, prepend=0) < 0).any() or ends[-1] > pages.count * PAGE:
         raise ValueError(f"{group.name}/{ENDS} does not fit {BYTES}")
     members = _Paged(path, group.name, pages, ends)
-    if as_images and image.is_picture(members.fetch(np.zeros(1, np.int64))[0].data):
-        return arrays_in(members, spread(len(members)), colours=True)
+    if as_images and image.is_encoded_image(members.fetch(np.zeros(1, np.int64))[0].data):
+        return arrays_in(members, spread(len(members)), colors=True)
     if field.dtype is None:
         column = objects_in(members, values.SUFFIX_OF_KIND.get(field.kind, field.kind))[1]
     else:
-        decode = functools.partial(values.array, colours=False, dtype=np.dtype(group.attrs["dtype"].decode()))
+        decode = functools.partial(values.array, colors=False, dtype=np.dtype(group.attrs["dtype"].decode()))
         column = ListedMembers(members, decode, 256 + int(ends[-1]) // len(ends))
     column.costly = pages.costly
     return field, column
@@ -99,7 +99,7 @@ def field_of(dtype: np.dtype, shape: tuple[int, ...]) -> Field | None:
     return Field("", None, kind="bytes") if dtype.kind == "V" and not dtype.names and not shape else None
 
 
-def open_field(file: h5py.File, name: str, as_images: bool = False) -> Typed | None:
+def open_field(file: h5py.File, name: str, as_images: bool = False) -> FieldColumn | None:
     ours = written_as(file) == SAMPLES
     # A name that starts with a slash is the array at that very path.
     key = ASIDE + name if ours and name[0] != "/" and ASIDE + name in file else name
@@ -121,7 +121,7 @@ def open_field(file: h5py.File, name: str, as_images: bool = False) -> Typed | N
     return field, ThroughH5py(item, "it is not a plain array of numbers", member)
 
 
-class FileFields(OwnFields):
+class FileFields(NamedFields):
     """Each array by its path, and each member of a compound array as "array/member"."""
 
     def __init__(self, path: str) -> None:
@@ -143,6 +143,6 @@ class FileFields(OwnFields):
                 found[name] = field_of(array.dtype, array.shape[1:])
         return {name: field for name, field in found.items() if field}
 
-    def open(self, name: str) -> Typed | None:
+    def open(self, name: str) -> FieldColumn | None:
         with opened(self._path) as file:
             return open_field(file, name)

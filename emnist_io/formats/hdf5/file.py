@@ -11,7 +11,7 @@ from ...base.errors import data_error
 from ...emnist import splits
 from ...table.column import Column
 from ..content import Description
-from ..listing import SIGNAL, Array, ArrayFile, Arrays, OwnFields, array_of, listing
+from ..listing import SIGNAL, Array, ArrayFile, Arrays, NamedFields, array_of, listing
 from . import foreign, nexus
 from .arrays import numeric_arrays, open_array
 from .checksums import RESULTS, SAMPLES, check_whole, is_weakly_checked, written_as
@@ -74,7 +74,7 @@ class Hdf5File(ArrayFile):
         return run | foreign.arrays_of(self._file, found, [] if run else self._signals)
 
     @property
-    def fields(self) -> OwnFields:
+    def fields(self) -> NamedFields:
         return FileFields(self.path)
 
     def _run(self, place: str) -> Array:
@@ -124,7 +124,7 @@ class Hdf5File(ArrayFile):
         fitting: set[str] = set()  # Looking at one array of each name is enough.
         for key, dataset in grouped.items():
             if (name := posixpath.basename(key)) not in fitting:
-                if dataset.ndim in (2, 3) or foreign.holds_a_picture(dataset):
+                if dataset.ndim in (2, 3) or foreign.holds_an_encoded_image(dataset):
                     fitting.add(name)
         return {key: posixpath.basename(key) in fitting for key in grouped}
 

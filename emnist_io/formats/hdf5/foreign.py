@@ -16,9 +16,9 @@ from ...storage.store_choice import open_store
 from ...table.column import InMemory, OneRow, objects
 from ...table.field import Field
 from ...table.members import Members, RowMembers, StoredMembers
-from ...table.table import Typed, typed
+from ...table.table import FieldColumn, typed
 from ..listing import AXIS, SIGNAL, Array, Arrays
-from ..member_fields import of_pictures
+from ..member_fields import of_encoded_images
 from . import heap, nexus
 from .arrays import open_array
 from .fields import field_of, open_field
@@ -45,7 +45,7 @@ def later(file: h5py.File, action: Callable[..., Any], *arguments: Any) -> Calla
     return run
 
 
-def as_column(values: list[Any]) -> Typed:
+def as_column(values: list[Any]) -> FieldColumn:
     """Single numbers or strings, as h5py gives them."""
     if not isinstance(values[0], bytes | str):
         return typed(InMemory(np.array(values)))
@@ -56,7 +56,7 @@ def as_column(values: list[Any]) -> Typed:
     return _TEXT, InMemory(objects(found))
 
 
-def _read_whole(file: h5py.File, key: str) -> Typed:
+def _read_whole(file: h5py.File, key: str) -> FieldColumn:
     """A single value, or a list of strings."""
     dataset = file[key]
     limits.require(file.filename, key, "the size of the text in bytes", dataset.nbytes, limits.IMAGE_BYTES)
@@ -64,25 +64,25 @@ def _read_whole(file: h5py.File, key: str) -> Typed:
     try:
         values = dataset[()]
     except FAULTS as error:
-        raise data_error(file.filename, key, f"the values are damaged ({error}). Copy the file again.") from None
+        raise data_error(file.filename, key, f"the values are corrupt ({error}). Copy the file again.") from None
     return as_column(values.reshape(-1).tolist() if dataset.shape else [values])
 
 
 def _members(file: h5py.File, key: str, member: str | None) -> Members:
     dataset = child(file, key)
     if member or (ranges := heap.ranges(dataset)) is None:
-        return RowMembers(ThroughH5py(dataset, "its pictures are stored so", member, text=False), file.filename, key)
-    limits.require(file.filename, key, "the size of a picture in bytes", int(ranges[1].max()), limits.IMAGE_BYTES)
+        return RowMembers(ThroughH5py(dataset, "its images are stored so", member, text=False), file.filename, key)
+    limits.require(file.filename, key, "the size of an image in bytes", int(ranges[1].max()), limits.IMAGE_BYTES)
     store = open_store([file_of(dataset)])
     return StoredMembers(store, np.zeros(len(dataset), np.int32), ranges[0], ranges[1], key)
 
 
-def holds_a_picture(dataset: h5py.Dataset) -> bool:
+def holds_an_encoded_image(dataset: h5py.Dataset) -> bool:
     """Whether the whole array is the bytes of one PNG or JPEG."""
     if dataset.shape == () and dataset.dtype.kind == "V" and not dataset.dtype.names:
-        return dataset.nbytes <= limits.IMAGE_BYTES and image.is_picture(bytes(dataset[()]))
+        return dataset.nbytes <= limits.IMAGE_BYTES and image.is_encoded_image(bytes(dataset[()]))
     is_bytes = dataset.ndim == 1 and dataset.dtype == np.uint8 and not dataset.is_virtual and not pipeline(dataset)
-    return is_bytes and image.is_picture(dataset[:8].tobytes())
+    return is_bytes and image.is_encoded_image(dataset[:8].tobytes())
 
 
 def _one_member(file: h5py.File, key: str) -> Members:
@@ -100,8 +100,8 @@ def _pictures(file: h5py.File, key: str, member: str | None, field: Field) -> Ar
     members = later(file, _members, key, member)
     try:
         return (
-            of_pictures(members, len(file[key]))
-            if image.is_picture(members().fetch(np.zeros(1, np.int64))[0].data)
+            of_encoded_images(members, len(file[key]))
+            if image.is_encoded_image(members().fetch(np.zeros(1, np.int64))[0].data)
             else None
         )
     except DataError:
@@ -117,8 +117,8 @@ def listed(file: h5py.File, key: str, dataset: h5py.Dataset, declared: str | Non
         if (field := field_of(dtype, dataset.shape[1:])) is None:
             continue
         is_text = not member and h5py.check_string_dtype(dtype) and dataset.size == (dataset.shape or (1,))[0] > 0
-        if holds_a_picture(dataset):
-            found[name] = of_pictures(later(file, _one_member, key), None)
+        if holds_an_encoded_image(dataset):
+            found[name] = of_encoded_images(later(file, _one_member, key), None)
         elif dataset.shape and (pictures := _pictures(file, key, member, field)):
             found[name] = pictures
         elif is_text or (not dataset.shape and field.stacks):

@@ -10,9 +10,9 @@ from ...table.column import InMemory, OneRow, objects
 from ...table.field import Field, common_shape
 from ...table.joined import joined
 from ...table.members import Members, RowMembers
-from ...table.table import Typed, typed
+from ...table.table import FieldColumn, typed
 from ..listing import Array, Arrays
-from ..member_fields import of_pictures
+from ..member_fields import of_encoded_images
 from . import foreign, heap
 from .arrays import open_array, plain_offset, rows_at
 from .fields import field_of
@@ -20,7 +20,7 @@ from .fields import field_of
 Datasets = dict[str, h5py.Dataset]
 
 
-def _gather(file: h5py.File, groups: list[str], name: str) -> Typed:
+def _gather(file: h5py.File, groups: list[str], name: str) -> FieldColumn:
     """The array of this name in every group, as one column."""
     found: list[h5py.Dataset] = []
     for group in groups:
@@ -50,7 +50,7 @@ def _gather(file: h5py.File, groups: list[str], name: str) -> Typed:
     return replace(typed(rows[0])[0], shape=common_shape(row.shape for row in rows)), column
 
 
-def _gather_attribute(file: h5py.File, holders: list[str], name: str) -> Typed:
+def _gather_attribute(file: h5py.File, holders: list[str], name: str) -> FieldColumn:
     values = [foreign.single_attributes(file[holder]).get(name) for holder in holders]
     for holder, value in zip(holders, values, strict=True):
         if value is None or isinstance(value, str | bytes) != isinstance(values[0], str | bytes):
@@ -68,8 +68,8 @@ def gathered(file: h5py.File, everything: Datasets, groups: list[str], images: s
     for name, dataset in ((key.removeprefix(start), x) for key, x in everything.items() if key.startswith(start)):
         is_text = h5py.check_string_dtype(dataset.dtype) and dataset.size == 1 and dataset.ndim < 2
         field = field_of(dataset.dtype, () if is_text else dataset.shape)
-        if foreign.holds_a_picture(dataset):
-            found[name] = of_pictures(foreign.later(file, _members, groups, name), len(groups))
+        if foreign.holds_an_encoded_image(dataset):
+            found[name] = of_encoded_images(foreign.later(file, _members, groups, name), len(groups))
         elif field and (is_text or field.stacks):
             found[name] = Array(field, len(groups), foreign.later(file, _gather, groups, name))
     for holders in (groups, [f"{group}/{images}" for group in groups]):

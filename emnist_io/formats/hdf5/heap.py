@@ -1,6 +1,6 @@
 """Walks the heap that holds an array's values of varying length.
 
-HDF5 loops for ever on a damaged heap, so it is looked over first. Encoded pictures are then read straight from it.
+HDF5 loops for ever on a corrupt heap, so it is looked over first. Encoded pictures are then read straight from it.
 """
 
 import os
@@ -72,13 +72,13 @@ def _walk(dataset: h5py.Dataset) -> tuple[np.ndarray, dict[int, dict[int, tuple[
                 collections[start] = objects
             else:
                 return references, collections
-        problem = "the heap that holds its values is damaged. Copy the file again."
+        problem = "the heap that holds its values is corrupt. Copy the file again."
         raise data_error(dataset.file.filename, dataset.name, problem)
     return references, collections
 
 
 def check(dataset: h5py.Dataset) -> None:
-    """Raise ``DataError`` if the heap is damaged. Call this before h5py reads values of varying length."""
+    """Raise ``DataError`` if the heap is corrupt. Call this before h5py reads values of varying length."""
     _walk(dataset)
 
 

@@ -75,7 +75,7 @@ def _open(known: File) -> h5py.File:
 
 
 def _refusal(path: str, error: Exception) -> Exception:
-    """The error to raise for one of h5py's. The file is called damaged only if nothing else is at fault."""
+    """The error to raise for one of h5py's. The file is called corrupt only if nothing else is at fault."""
     if isinstance(error, BlockingIOError):
         return data_error(path, None, _BEING_WRITTEN)
     if isinstance(error, OSError) and error.errno in _SYSTEM_ERRORS:
@@ -83,11 +83,11 @@ def _refusal(path: str, error: Exception) -> Exception:
     if "already open for write" in str(error):
         remedy = "Wait until it has closed the file. If it has ended without closing it, run: h5clear -s FILE"
         return data_error(path, None, f"a writer has the file open, or had it open. {remedy}")
-    advice = "It is cut short; copy it again." if "truncated" in str(error) else "It is damaged, or not HDF5."
+    advice = "It is cut short; copy it again." if "truncated" in str(error) else "It is corrupt, or not HDF5."
     return data_error(path, None, f"HDF5 cannot read the file ({error}). {advice}")
 
 
-def recognises(path: str) -> bool:
+def recognizes(path: str) -> bool:
     if not is_url(path):
         return bool(h5py.is_hdf5(path))
     if not isfile(path) or not getsize(path):

@@ -11,7 +11,7 @@ import numpy as np
 from ...base.errors import data_error
 from ...table.column import Column
 from ...table.joined import joined
-from ...table.table import Typed, typed
+from ...table.table import FieldColumn, typed
 from .arrays import open_array
 from .library import DEPTH, child, text_of
 
@@ -57,7 +57,7 @@ def series(group: object) -> list[str]:
     return sorted(name for name in group if re.fullmatch(r"data_\d{6}", name))
 
 
-def open_series(group: h5py.Group) -> Typed:
+def open_series(group: h5py.Group) -> FieldColumn:
     """The members of a series, end to end. Each is closed before the next is opened."""
     names, path, columns = series(group), group.file.filename, list[Column]()
     for number, name in enumerate(names):

@@ -6,7 +6,7 @@ from ...base.errors import data_error
 from ..listing import ArrayFile
 
 
-def recognises(path: str, start: bytes) -> bool:
+def recognizes(path: str, start: bytes) -> bool:
     return start.startswith(b"PAR1")
 
 

@@ -14,11 +14,11 @@ from ...base.errors import NoRows, data_error
 from ...codecs import image
 from ...table.column import InMemory, InRuns, objects
 from ...table.field import Field, torch_dtype
-from ...table.table import Typed, typed
+from ...table.table import FieldColumn, typed
 from ..listing import CLASSES, Array, ArrayFile
-from ..member_fields import of_pictures
+from ..member_fields import of_encoded_images
 from ..series import pixel_order, without_numbers
-from .groups import Pictures, RowGroups, Rows, as_numbers, is_list
+from .groups import EncodedImageRows, RowGroups, Rows, as_numbers, is_list
 
 _FEWEST_PIXELS = 16  # numbered columns that are taken for an image
 
@@ -84,7 +84,9 @@ class ParquetFile(ArrayFile):
     def _array(self, name: str, kind: Any) -> Array:
         count, dtype = self._file.count, _dtype(kind)
         if self._holds_pictures(name, kind):
-            pictures = of_pictures(functools.cache(lambda: Pictures(self._file, name)), count, self._by_row_group)
+            pictures = of_encoded_images(
+                functools.cache(lambda: EncodedImageRows(self._file, name)), count, self._by_row_group
+            )
             return replace(pictures, follows_exif=self._features.get(name, {}).get("_type") == "Image")
         if is_list(kind) and dtype is not None:
             return self._rows([name], self._shape(name), dtype, _depth(kind))
@@ -100,9 +102,9 @@ class ParquetFile(ArrayFile):
         if self._features.get(name, {}).get("_type") == "Image" or not (is_pair or _is_bytes(kind)):
             return is_pair
         first = self._file.read([name], [self._first])[0][0].as_py()
-        return image.is_picture(((first or {}).get("bytes") if is_pair else first) or b"")
+        return image.is_encoded_image(((first or {}).get("bytes") if is_pair else first) or b"")
 
-    def _by_row_group(self, found: Typed) -> Typed:
+    def _by_row_group(self, found: FieldColumn) -> FieldColumn:
         return found[0], InRuns(found[1], self._file.starts, self._file.largest, Rows.method)
 
     def _shape(self, name: str) -> tuple[int, ...] | None:
@@ -118,7 +120,7 @@ class ParquetFile(ArrayFile):
         field = Field("", torch_dtype(dtype), (None,) * depth if shape is None else shape)
         return Array(field, self._file.count, functools.cache(lambda: (field, Rows(self._file, names, shape, dtype))))
 
-    def _whole(self, name: str, field: Field) -> Typed:
+    def _whole(self, name: str, field: Field) -> FieldColumn:
         """Single values are kept in memory. A gap is NaN among numbers, which makes them floats, and empty text."""
         (values,) = self._file.read([name], list(range(len(self._file.edges) - 1)))
         if field.dtype is None:

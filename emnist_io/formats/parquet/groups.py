@@ -11,7 +11,7 @@ from pyarrow import compute, parquet
 
 from ...base import limits, timing
 from ...base.errors import data_error
-from ...storage.chunk_cache import Recent
+from ...storage.chunk_cache import ChunkCache
 from ...storage.lookup import file_at
 from ...storage.remote.names import is_url
 from ...storage.store import Ranges, groups
@@ -94,7 +94,7 @@ class RowGroups:
             if isinstance(error, MemoryError | PermissionError):
                 raise
             raise data_error(
-                self.file.path, None, f"the Parquet file is cut or damaged ({error}). Copy it again."
+                self.file.path, None, f"the Parquet file is cut or corrupt ({error}). Copy it again."
             ) from None
         self.file.check()
 
@@ -121,11 +121,11 @@ class RowGroups:
             raise data_error(self.file.path, f"{name}, row {row}", what)
 
 
-class Pictures:
+class EncodedImageRows:
     """The members of a column of encoded pictures, which are bytes or Hugging Face's pairs of bytes and a path."""
 
     def __init__(self, file: RowGroups, name: str) -> None:
-        self._file, self._name, self._recent = file, name, Recent()
+        self._file, self._name, self._recent = file, name, ChunkCache()
 
     def __len__(self) -> int:
         return self._file.count
@@ -133,7 +133,7 @@ class Pictures:
     def _group(self, number: int) -> Any:
         (values,) = self._file.read([self._name], [number])
         values = plain(compute.struct_field(values, "bytes")) if pa.types.is_struct(values.type) else values
-        self._file.refuse_gaps(self._name, number, values, "holds no picture. A path alone is not followed.")
+        self._file.refuse_gaps(self._name, number, values, "holds no image. A path alone is not followed.")
         return values.cast(pa.large_binary())
 
     def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -175,7 +175,7 @@ class Rows(Column):
         self, file: RowGroups, names: list[str], shape: tuple[int, ...] | None, dtype: np.dtype | None
     ) -> None:
         """Without a ``shape``, each row is an object: an array of ``dtype``, or without one what Python makes of it."""
-        self._file, self._names, self._element, self._recent = file, names, dtype, Recent()
+        self._file, self._names, self._element, self._recent = file, names, dtype, ChunkCache()
         self.count, self.chunk_bytes, self.shape = file.count, file.largest, shape or ()
         self.dtype = np.dtype(object if shape is None else dtype)
         self.object_bytes += file.largest * len(file.starts) // file.count

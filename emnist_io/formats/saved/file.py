@@ -8,16 +8,16 @@ from ...storage.lookup import file_at, head
 from ...table.column import Column
 from ...table.field import Field, numpy_dtype
 from ...table.file_rows import contiguous
-from ...table.table import Typed
+from ...table.table import FieldColumn
 from ..listing import Array, ArrayFile
 from . import header as headers
 
 
-def recognises(path: str, start: bytes) -> bool:
+def recognizes(path: str, start: bytes) -> bool:
     return start[4:9] == b"\0\0\0\0{"
 
 
-def _opened(file: File, header: headers.Header, entry: headers.Entry) -> Typed:
+def _opened(file: File, header: headers.Header, entry: headers.Entry) -> FieldColumn:
     start, checked = header.size + entry.start, None
     if entry.checksums:
         checked = CheckedStore([Region(file, start, entry.size, entry.checksums)], headers.BLOCK_BYTES)

@@ -97,15 +97,15 @@ def length(path: str, field: bytes) -> int:
     size = int.from_bytes(field, "little")
     if not 2 <= size <= limits.MANIFEST_BYTES:
         problem = f"declares a header of {size:,} bytes; the limit is {limits.MANIFEST_BYTES:,}."
-        hint = "It is damaged, not saved tensors, or contents that need their descriptor=."
+        hint = "It is corrupt, not saved tensors, or contents that need their descriptor=."
         if field.startswith(b"PK\x03\x04"):
             hint = "It is a zip archive, such as torch.save writes. Read that with torch.load."
         raise data_error(path, "byte 0", f"{problem} {hint}")
     return size
 
 
-def damaged(path: str, problem: object) -> DataError:
-    return data_error(path, "header", f"is damaged, or not in the safetensors layout ({str(problem)[:120]}).")
+def corrupt(path: str, problem: object) -> DataError:
+    return data_error(path, "header", f"is corrupt, or not in the safetensors layout ({str(problem)[:120]}).")
 
 
 def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -136,7 +136,7 @@ def decode(path: str, text: bytes) -> Header:
     try:
         fields = json.loads(text.decode(), object_pairs_hook=_no_repeats)
         metadata = fields.pop("__metadata__", None) or {}
-        # Any one of our keys marks the file as ours, so no single damaged byte can switch the checks off.
+        # Any one of our keys marks the file as ours, so no single corrupt byte can switch the checks off.
         ours = {key.removeprefix(_PREFIX): value for key, value in metadata.items() if key.startswith(_PREFIX)}
         structure, pairs, checksums = None, set(), {}
         if ours:
@@ -156,7 +156,7 @@ def decode(path: str, text: bytes) -> Header:
                 raise ValueError(f"{entry.name} starts at {entry.start:,}, not at {end:,}")
             end += entry.size
     except (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError, OverflowError) as error:
-        raise damaged(path, error if isinstance(error, ValueError) else repr(error)) from None
+        raise corrupt(path, error if isinstance(error, ValueError) else repr(error)) from None
     limits.require(path, "header", "the size of the contents", end, limits.SAVED_BYTES)
     return Header({entry.name: entry for entry in entries}, structure, 8 + len(text))
 

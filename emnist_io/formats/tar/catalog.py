@@ -13,7 +13,7 @@ from ...storage.store import Store
 from ...table.column import EXAMPLES, Column, InMemory, InRuns, Names, spread
 from ...table.file_rows import FileRows
 from ...table.members import Members, StoredMembers
-from ...table.table import Typed, typed
+from ...table.table import FieldColumn, typed
 from ..member_fields import NUMBER_SUFFIXES, MemberFields, arrays_in, extension, numbers_in
 from .headers import members
 from .index import shared_npy_header
@@ -67,7 +67,7 @@ class Catalog(MemberFields):
     def keys(self) -> Names: ...
 
     @property
-    def pictures(self) -> list[str]:
+    def suffixes_of_images(self) -> list[str]:
         return [suffix for suffix in self.all_suffixes() if extension(suffix) in image_suffixes()]
 
     @property
@@ -78,17 +78,17 @@ class Catalog(MemberFields):
         """Those that were parsed when the shards were scanned. If one failed, parsing again gives its error."""
         return numbers_in(picked) if np.isnan(picked.values).any() else picked.values.astype(np.int64)
 
-    def column(self, members: Members, suffix: str, colours: bool = False) -> Typed:
+    def column(self, members: Members, suffix: str, colors: bool = False) -> FieldColumn:
         assert isinstance(members, Picked)
         if extension(suffix) in NUMBER_SUFFIXES and not np.isnan(members.values).any():
             return typed(InMemory(self.numbers(members)))
         field, column = (
-            self._arrays(members, colours) if extension(suffix) in image_suffixes() else super().column(members, suffix)
+            self._arrays(members, colors) if extension(suffix) in image_suffixes() else super().column(members, suffix)
         )
         members.values = np.empty(0)
         return field, _by_span(column, members) if isinstance(self.store, GzipStore) else column
 
-    def _arrays(self, picked: Picked, colours: bool) -> Typed:
+    def _arrays(self, picked: Picked, colors: bool) -> FieldColumn:
         if (picked.values == picked.values[0]).all():
             if picked.sums:  # With a checksum of its own, the whole member costs less than the block that it lies in.
                 start = picked.fetch(np.zeros(1, np.int64))[0][:1024].tobytes()
@@ -101,7 +101,7 @@ class Catalog(MemberFields):
                 return typed(
                     FileRows(self.store, picked.which, picked.offsets + len(npy), 1, shape, header.dtype, sums=sums)
                 )
-        return arrays_in(picked, unlike(picked.values), colours)
+        return arrays_in(picked, unlike(picked.values), colors)
 
 
 def unlike(forms: np.ndarray) -> np.ndarray:

@@ -68,11 +68,11 @@ def _shows_fields(grouped: dict[str, np.ndarray], crowded: np.ndarray) -> bool:
     """Whether the suffixes of the samples that have several pictures, which are ``crowded``, look like fields."""
     suffixes = list(each_name(grouped["suffixes"]))
     uses = np.bincount(grouped["suffix"][crowded[grouped["sample"]]], minlength=len(suffixes))
-    for suffix, count, is_picture in zip(suffixes, uses, has_extension(suffixes, _images()), strict=True):
+    for suffix, count, is_encoded_image in zip(suffixes, uses, has_extension(suffixes, _images()), strict=True):
         if count and suffix.partition(b".")[0] in PARTNER_TAGS:
             return True
         # Numbered views, such as 0.1.jpg, are fields only if they share something else, such as 0.json.
-        if count > 1 and (_FIELD_LIKE.fullmatch(suffix) if is_picture else b"." not in suffix):
+        if count > 1 and (_FIELD_LIKE.fullmatch(suffix) if is_encoded_image else b"." not in suffix):
             return True
     return False
 
@@ -86,8 +86,10 @@ def group_by_evidence(names: np.ndarray) -> dict[str, np.ndarray]:
     crowded = _per_sample(grouped, _images()) > 1
     if crowded.any():
         by_last_dot = group(names, first_dot=False)
-        pictures = _per_sample(by_last_dot, _images())
-        each_has_a_label = (pictures <= 1).all() and (_per_sample(by_last_dot, _LABELS) == pictures).all()
+        suffixes_of_images = _per_sample(by_last_dot, _images())
+        each_has_a_label = (suffixes_of_images <= 1).all() and (
+            _per_sample(by_last_dot, _LABELS) == suffixes_of_images
+        ).all()
         if each_has_a_label or not _shows_fields(grouped, crowded):
             return by_last_dot | {"has_fields": np.array(False)}
     return grouped | {"has_fields": np.array(crowded.any())}

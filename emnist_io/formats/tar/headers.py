@@ -1,6 +1,6 @@
 """Walk the members of a tar archive: ustar, GNU and pax.
 
-``tarfile`` takes a damaged header or a cut at a block boundary for the end of the archive, without a word,
+``tarfile`` takes a corrupt header or a cut at a block boundary for the end of the archive, without a word,
 and is ten times slower than this.
 """
 
@@ -35,7 +35,7 @@ def _sum_matches(header: bytes) -> bool:
     return (total - _number(header[148:156])) % 65521 == 0
 
 
-def recognises(start: bytes) -> bool:
+def recognizes(start: bytes) -> bool:
     try:
         return len(start) >= BLOCK and (
             start[257:262] == b"ustar" or (b"\0" in start[:100] and _sum_matches(start[:BLOCK]))
@@ -92,7 +92,7 @@ def members(file: File) -> Iterator[Member]:
                     continue
             except ValueError:
                 raise data_error(
-                    file.path, f"byte {at:,}", "a member's header is damaged, or this is not tar."
+                    file.path, f"byte {at:,}", "a member's header is corrupt, or this is not tar."
                 ) from None
             name = header[:100].partition(b"\0")[0]
             if header[345] and header[257:263] == b"ustar\0":
@@ -117,6 +117,6 @@ def members(file: File) -> Iterator[Member]:
         while rest:
             if rest.strip(b"\0"):
                 raise data_error(
-                    file.path, f"byte {at:,}", "the archive ends here, but more data follows. It is damaged."
+                    file.path, f"byte {at:,}", "the archive ends here, but more data follows. It is corrupt."
                 )
             rest = stream.read(_SLAB)

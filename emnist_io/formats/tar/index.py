@@ -49,7 +49,7 @@ def form(start: bytes, size: int) -> float:
         if start.startswith(b"\x93NUMPY\x01"):
             header = start[: 10 + int.from_bytes(start[8:10], "little")] + b"%d" % size
         else:
-            header = repr(image.picture_header(start)).encode()
+            header = repr(image.image_header(start)).encode()
     except CodecError:
         return math.nan
     return int.from_bytes(hashlib.blake2b(header, digest_size=6).digest())
@@ -95,7 +95,7 @@ def _saved(path: os.PathLike[str], stamp: str) -> Index | None:
 
 
 def index_of(file: File, verify: Callable[[], None]) -> Index:
-    """``verify`` runs before a scan, so that no label is ever taken from damaged bytes."""
+    """``verify`` runs before a scan, so that no label is ever taken from corrupt bytes."""
     stamp = f"{identity([file.path])} {image_suffixes()}"  # A plugin of Pillow changes which members are images.
     path = resources.cache_folder("indexes", hashlib.sha256(os.fsencode(file.path)).hexdigest()[:24] + ".npz")
     index = _saved(path, stamp)

@@ -51,7 +51,7 @@ def _read(shard: File) -> tuple[Region, Index] | None:
             size, checksums, index = int(saved["shard_bytes"]), saved["crc32"], {key: saved[key] for key in KEYS}
             indexed_date = float(saved["shard_date"]) if "shard_date" in saved else None
     except FAULTS:
-        raise data_error(path, None, "the index is damaged. Run `emnist-io index` on the shard again.") from None
+        raise data_error(path, None, "the index is corrupt. Run `emnist-io index` on the shard again.") from None
     date = modified(shard.path)
     if date is not None and indexed_date is not None and date + _TOGETHER < indexed_date:
         return None
@@ -79,7 +79,7 @@ def published(shards: Sequence[File]) -> tuple[CheckedStore, list[Index]] | None
     if not all(read):
         return None
     regions, indexes = zip(*filter(None, read), strict=True)
-    store = CheckedStore(regions, _BLOCK, f"The shard is damaged, or its index is out of date. {_REMEDY}")
+    store = CheckedStore(regions, _BLOCK, f"The shard is corrupt, or its index is out of date. {_REMEDY}")
     which = np.repeat(np.arange(len(shards), dtype=np.int32), _COMPARED_AT_OPEN)
     offsets = np.concatenate([np.linspace(0, shard.size - 1, _COMPARED_AT_OPEN).astype(np.int64) for shard in shards])
     store.gather(which, offsets, np.ones_like(offsets), np.empty(len(offsets), np.uint8))

@@ -69,7 +69,9 @@ class ScannedCatalog(Catalog):
         )
         self._firsts = np.cumsum([0, *(len(index["sample"]) for index in indexes)])  # of each shard's members
         self._shard = np.repeat(np.arange(len(indexes), dtype=np.int32), np.diff(self._firsts))
-        anchors = self._among(self.pictures if self.pictures and renamed is None else list(self._places))
+        anchors = self._among(
+            self.suffixes_of_images if self.suffixes_of_images and renamed is None else list(self._places)
+        )
         # Within a shard the keys with a picture come first, so that the rest can be numbered -1.
         samples, self._counts, self.count = [], list[int](), 0
         for index, anchor in zip(indexes, np.split(anchors, self._firsts[1:-1]), strict=True):
@@ -106,7 +108,7 @@ class ScannedCatalog(Catalog):
         if np.array_equal(samples, np.arange(self.count)):
             return self._at(chosen)
         for member in chosen[samples < 0][:1]:
-            raise self._fault(member, "its sample has no image (a picture or .npy).")
+            raise self._fault(member, "its sample has no image (an image file or .npy).")
         chosen = chosen[np.argsort(samples, kind="stable")]
         for at in np.flatnonzero(np.diff(self._sample[chosen]) == 0)[:1]:
             if self._suffix[chosen[at]] == self._suffix[chosen[at + 1]]:

@@ -101,7 +101,7 @@ def _scanned(store: Store, ours: dict[str, Any] | None, asked: Collection[str]) 
 
 @dataclass(frozen=True)
 class Shards:
-    """Neighbouring shards that are read alike, so that one gather serves them."""
+    """Neighboring shards that are read alike, so that one gather serves them."""
 
     paths: list[str]
     catalog: Catalog

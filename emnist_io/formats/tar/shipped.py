@@ -35,7 +35,7 @@ def _members_by_suffix(path: str, ours: dict[str, Any]) -> dict[str, Any]:
     """For each suffix, its members' offsets, sizes and values, as ``Index`` has them, and any CRC-32s."""
     data = head(path, getsize(path))
     if crc32(data) != ours["index_crc32"]:
-        raise data_error(path, None, "the index is damaged. Delete it, and the shards will be scanned instead.")
+        raise data_error(path, None, "the index is corrupt. Delete it, and the shards will be scanned instead.")
     with np.load(io.BytesIO(data)) as saved:
         arrays = dict(saved)
     if ours["version"] > 1:

@@ -10,8 +10,8 @@ import numpy as np
 from ...codecs.text import is_number
 from ...table.column import InMemory, objects
 from ...table.field import Field
-from ...table.table import Typed, typed
-from ..listing import OwnFields
+from ...table.table import FieldColumn, typed
+from ..listing import NamedFields
 
 # The cells that stand for no value. Their case counts, because "Na" and "na" are the names of real classes.
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "Null", "null", "NaN", "nan", "NAN"})
@@ -23,7 +23,7 @@ _TEXT_NAMES = re.compile(r"(^|[ _])(text|txt|transcription|transcript|caption|se
 _KEEP_AS_TEXT = 'If the column is text, put its cells in quotation marks, or call it "text".'
 
 
-class TextTable(OwnFields):
+class TextTable(NamedFields):
     """Named columns of cells. The file is read once, when the first cell is needed."""
 
     path: str
@@ -40,7 +40,7 @@ class TextTable(OwnFields):
         """A column as text, without spaces around it. It is a new list each time, which is not kept."""
 
     @abstractmethod
-    def open(self, name: str, rows: np.ndarray | None = None) -> Typed | None:
+    def open(self, name: str, rows: np.ndarray | None = None) -> FieldColumn | None:
         """A column's values."""
 
     @abstractmethod
@@ -59,11 +59,11 @@ def is_called_text(column: str) -> bool:
     return _TEXT_NAMES.search(column) is not None
 
 
-def as_text(cells: list[str]) -> Typed:
+def as_text(cells: list[str]) -> FieldColumn:
     return Field("", None, kind="text"), InMemory(objects(cells))
 
 
-def as_numbers(cells: list[str]) -> Typed:
+def as_numbers(cells: list[str]) -> FieldColumn:
     """int64 if all are whole, and else float64 with NaN for a missing one."""
     distinct = set(cells)
     if all(map(WHOLE.fullmatch, distinct)):

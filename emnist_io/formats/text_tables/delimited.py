@@ -16,7 +16,7 @@ import numpy as np
 from ...base.errors import data_error
 from ...codecs.text import Cut, RowError, cut_lines, is_blank
 from ...table.field import Field
-from ...table.table import Typed
+from ...table.table import FieldColumn
 from ..csv import lines
 from ..csv.header import Header, first_lines, read_header
 from ..csv.lines import OTHER_ENCODING, TextFile
@@ -147,7 +147,7 @@ class Delimited(TextTable):
             for name, place in wanted.items():
                 pieces[name].append(piece := "\0".join(columns[place]))
                 if piece.count("\0") >= len(some):
-                    raise data_error(self.path, f"below line {some[0][0]}", "holds zero bytes. The file is damaged.")
+                    raise data_error(self.path, f"below line {some[0][0]}", "holds zero bytes. The file is corrupt.")
             numbers.extend(lines_of_rows)
             last = some[-1][1]
         if most is None and len(last) > 1 and _TOTAL.fullmatch(first := next(filter(None, last), "").strip()):
@@ -201,7 +201,7 @@ class Delimited(TextTable):
         doubt = spelling.doubt_of_thousands(cells, self.header.delimiter)
         return doubt if doubt or are_numbers else spelling.doubt_of_text(cells)
 
-    def open(self, name: str, rows: np.ndarray | None = None) -> Typed | None:
+    def open(self, name: str, rows: np.ndarray | None = None) -> FieldColumn | None:
         if not self.has(name):
             return None
         cells = self.cells(name)  # All rows decide, so that any part of them has the same type.

@@ -12,7 +12,7 @@ from ...base import limits
 from ...base.errors import data_error
 from ...table.column import InMemory, objects
 from ...table.field import Field
-from ...table.table import Typed, typed
+from ...table.table import FieldColumn, typed
 from .. import unsupported
 from ..csv import lines
 from ..csv.header import first_lines
@@ -100,7 +100,7 @@ class Records(TextTable):
     def cells(self, name: str, rows: np.ndarray | None = None) -> list[str]:
         return [str(value) if isinstance(value, str | int | float) else "" for value in self._values(name, rows)]
 
-    def open(self, name: str, rows: np.ndarray | None = None) -> Typed | None:
+    def open(self, name: str, rows: np.ndarray | None = None) -> FieldColumn | None:
         if not self.has(name):
             return None
         column = InMemory(objects(values := self._values(name, rows)))

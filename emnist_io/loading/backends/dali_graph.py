@@ -75,9 +75,9 @@ class Graph:
         fn, types = dali().fn, dali().types
         options = {
             "device": "mixed" if on_gpu else "cpu",
-            "output_type": types.GRAY if self.channels == 1 else types.RGB,  # ANY_DATA crashes on grey JPEG.
+            "output_type": types.GRAY if self.channels == 1 else types.RGB,  # ANY_DATA crashes on gray JPEG.
             "adjust_orientation": False,
-            "jpeg_fancy_upsampling": True,  # as libjpeg does. Without it, colours on a GPU differ by up to 42 levels.
+            "jpeg_fancy_upsampling": True,  # as libjpeg does. Without it, colors on a GPU differ by up to 42 levels.
         }
         if self.decodes_a_crop:
             absolute = {"axes": (0, 1), "normalized_anchor": False, "normalized_shape": False}
@@ -107,17 +107,17 @@ class Graph:
         with (pipeline := dali().Pipeline(batch_size, threads, device_id, prefetch_queue_depth=1)):
             images = fn.external_source(name="images")
             drawn = [fn.external_source(name=f"drawn{number}") for number in range(len(self.moves))]
-            is_normalised = self.mean is not None and any(self.mean)
+            is_normalized = self.mean is not None and any(self.mean)
             if self.decodes:
                 images = self._decoded(images, drawn and drawn[0], on_gpu)
             else:
                 images = images.gpu() if on_gpu else images
                 images = (
-                    fn.transpose(images, perm=[1, 2, 0], output_layout="HWC") if self.moves or is_normalised else images
+                    fn.transpose(images, perm=[1, 2, 0], output_layout="HWC") if self.moves or is_normalized else images
                 )
             for number, move in enumerate(self.moves):
                 images = self._moved(images, move, drawn[number], number == 0 and self.decodes_a_crop)
-            if is_normalised:
+            if is_normalized:
                 images = fn.crop_mirror_normalize(
                     images, mean=list(self.mean or ()), std=list(self.std), output_layout="CHW"
                 )

@@ -1,4 +1,4 @@
-"""Our order and our reads, with DALI doing the decoding, normalising and augmenting."""
+"""Our order and our reads, with DALI doing the decoding, normalizing and augmenting."""
 
 import functools
 import logging

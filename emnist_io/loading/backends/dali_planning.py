@@ -16,7 +16,7 @@ from ...datasets.packing import refuse_unlike
 from ...datasets.pipeline import Pipeline
 from ...table.column import Column, spread
 from ...table.field import ANYTHING, IMAGE, MASK, Field, numpy_dtype, role_of
-from ...transforms.engine.batched import KnownStep
+from ...transforms.engine.batched import BatchedTransform
 from ...transforms.engine.casting import Cast, ToPIL
 from ...transforms.engine.large_images import without_deferring
 from ...transforms.engine.step import Fields, Step, output_of
@@ -42,7 +42,7 @@ class _Work:
     std: tuple[float, ...] = (1.0,)
 
     def _keeps_its_meaning(self, geometry: Geometry, image: Field) -> bool:
-        """A move that stands after a conversion is done before it, where its fill could mean another colour."""
+        """A move that stands after a conversion is done before it, where its fill could mean another color."""
         if not isinstance(geometry, Crop | Affine) or image.dtype == torch.uint8:
             return True
         return not any(self.mean) and not any(geometry.fill[IMAGE])
@@ -50,7 +50,7 @@ class _Work:
     def then(self, step: Step, fields: Fields) -> "_Work | None":
         """With one more step, which is given these fields. None if DALI cannot do it."""
         image = fields[IMAGE]
-        if isinstance(step, KnownStep) and step.is_geometric:
+        if isinstance(step, BatchedTransform) and step.is_geometric:
             if step.draws_size or has_alpha(image):
                 return None
             moves = step.draw(_NO_SEEDS, replace(image, shape=tuple(side or _ANY_SIDE for side in image.shape)))
@@ -93,7 +93,7 @@ def _in_words(step: DaliStep, encodings: set[str], is_followed_on_host: bool) ->
     if is_followed_on_host:
         does = f"decodes {names}" if names else "has no encoded images to decode, and runs"
         return f"DALI {does} on the CPU, as the dataset's transform needs the images there."
-    does = "transforms" if any(isinstance(inner, KnownStep) for inner in step.steps) else "normalises"
+    does = "transforms" if any(isinstance(inner, BatchedTransform) for inner in step.steps) else "normalizes"
     rest = f"It {does} {'on the GPU' if step.cuda else 'on its CPU backend, as no GPU is in use'}."
     if not names:
         return f"DALI has no encoded images to decode here. {rest}"
@@ -155,9 +155,9 @@ def _with_dali(pipeline: Pipeline, cuda: Cuda | None, threads: int, custom: Form
     for each in {name, prefix + MASK} & table.columns.keys():
         if table.columns[each].is_deferred or table.columns[each].may_vary:
             table = table.with_column(each, table.columns[each].undeferred)
-    decodes = name == IMAGE and table.pictures is not None and stored.shape[0] in (1, 3)
-    if decodes and table.pictures is not None:
-        table = table.with_column(IMAGE, table.pictures)
+    decodes = name == IMAGE and table.encoded_images is not None and stored.shape[0] in (1, 3)
+    if decodes and table.encoded_images is not None:
+        table = table.with_column(IMAGE, table.encoded_images)
         encodings, transposed = _look_at(table.columns[IMAGE])
     if isinstance(custom, Encoded) and stored.shape[0] in (1, 3):
         decodes = True

@@ -11,9 +11,9 @@ import torch
 from ...base import timing
 from ...codecs import CodecError, image
 from ...datasets.packing import refuse_unlike
-from ...table.encoded_images import Picture
+from ...table.encoded_images import EncodedImage
 from ...table.field import IMAGE, MASK, Field
-from ...transforms.engine.batched import KnownStep
+from ...transforms.engine.batched import BatchedTransform
 from ...transforms.engine.stacking import groups_of, rejoin
 from ...transforms.engine.step import Batch, Fields, Line, Step, lines_of, output_of
 from ...transforms.ops.images import Images, to_values
@@ -21,7 +21,7 @@ from ..device.cuda import Cuda
 from .dali_graph import Graph, Pipelines, arguments_of
 
 
-def _for_dali(picture: Picture, transposed: bool) -> np.ndarray:
+def _for_dali(picture: EncodedImage, transposed: bool) -> np.ndarray:
     """Its bytes, if DALI would decode them as we do. Any other picture is decoded here, and handed over as a PNG."""
     header, channels = picture.header, picture.shape[0]
     is_plain = header.mode in ("L", "RGB") and header.channels <= channels and header.dtype == np.uint8
@@ -70,7 +70,7 @@ class DaliStep(Step):
         for step in self.steps:
             before = fields[self.name]
             fields = step.output(fields)
-            if not isinstance(step, KnownStep) or not step.is_geometric:
+            if not isinstance(step, BatchedTransform) or not step.is_geometric:
                 continue
             for geometry in step.draw(group.seeds, before):
                 arguments.append(arguments_of(geometry, before.shape[1:]))  # type: ignore[arg-type]
@@ -111,7 +111,7 @@ class DaliStep(Step):
             self.pipelines.run(fed, arguments, out)
         except (RuntimeError, ValueError):
             for picture in images if self.graph.decodes else ():
-                picture.pixels()  # DALI cannot name a damaged sample, but our decoder does.
+                picture.pixels()  # DALI cannot name a corrupt sample, but our decoder does.
             raise
 
     def __call__(self, batch: Batch) -> Batch:

@@ -36,11 +36,11 @@ def _launch_for(chunks: list[CompressedChunk]) -> gpu.Launch:
     )
 
 
-def _check_blocks(chunks: list[CompressedChunk], launch: gpu.Launch, damaged: np.ndarray) -> None:
-    if damaged.any():
-        chunk = chunks[launch.chunk_of[np.flatnonzero(damaged)[0]]]
+def _check_blocks(chunks: list[CompressedChunk], launch: gpu.Launch, corrupt: np.ndarray) -> None:
+    if corrupt.any():
+        chunk = chunks[launch.chunk_of[np.flatnonzero(corrupt)[0]]]
         raise data_error(
-            chunk.path, chunk.place, "the chunk is damaged: a block is not valid LZ4. Copy the file again."
+            chunk.path, chunk.place, "the chunk is corrupt: a block is not valid LZ4. Copy the file again."
         )
     timing.count("decoded_bytes", launch.out_size)
 
@@ -61,8 +61,8 @@ class ThroughOpenCL(Wrapper):
         launch = _launch_for(chunks)
         with timing.stage("decode"):
             decoded = as_bytes(out) if _all_in_order(rows, chunks) else np.empty(launch.out_size, np.uint8)
-            damaged = self._runner.run(launch, np.concatenate([chunk.data for chunk in chunks]), decoded)
-            _check_blocks(chunks, launch, damaged)
+            corrupt = self._runner.run(launch, np.concatenate([chunk.data for chunk in chunks]), decoded)
+            _check_blocks(chunks, launch, corrupt)
             if not _all_in_order(rows, chunks):
                 out[:] = decoded.view(self.dtype).reshape(-1, *self.shape)[rows]
 
@@ -78,11 +78,11 @@ def _compressed(column: Column, cuda: Cuda, indices: np.ndarray, threads: int = 
         with timing.stage("decode"):
             with cuda.decoding():
                 out, scratch = (sent.new_empty(size) for size in (launch.out_size, launch.scratch_size))
-                damaged = sent.new_empty(len(launch.table), dtype=torch.int32)
-                cuda.decode(launch, [sent[numbers.nbytes :], table, out, scratch, damaged])
-            # The kernel has ended, so a damaged chunk raises before its batch is delivered.
+                corrupt = sent.new_empty(len(launch.table), dtype=torch.int32)
+                cuda.decode(launch, [sent[numbers.nbytes :], table, out, scratch, corrupt])
+            # The kernel has ended, so a corrupt chunk raises before its batch is delivered.
             with cuda.side():
-                _check_blocks(chunks, launch, damaged.cpu().numpy())
+                _check_blocks(chunks, launch, corrupt.cpu().numpy())
             if not _all_in_order(rows, chunks):
                 with cuda.decoding():
                     whole, out = out, out.view(-1, column.row_bytes).index_select(0, where).view(-1)

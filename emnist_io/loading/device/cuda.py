@@ -162,7 +162,7 @@ class Staging:
 
     def _take(self, size: int) -> tuple[torch.Tensor | None, Event | None]:
         """A buffer that is ready. Failing that, none if there is room for another, or else the one to wait for."""
-        most = min(self._count, max(2, resources.flight_budget() // size))
+        most = min(self._count, max(2, resources.in_flight_budget() // size))
         with self._changed:
             self._changed.wait_for(lambda: self._idle or self._made < most)
             ready = next((place for place, (_, in_use) in enumerate(self._idle) if in_use.query()), None)

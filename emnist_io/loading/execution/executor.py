@@ -6,7 +6,7 @@ from typing import Any
 
 from ...base import resources, timing
 from ...base.threads import ordered_map
-from .memory_budget import Flight
+from .memory_budget import MemoryBudget
 from .runners import Runner
 from .tasks import Task
 
@@ -28,11 +28,11 @@ def _finished(runner: Runner, started: Any, threads: int, totals: timing.Tally) 
 
 
 def execute(
-    runner: Runner, tasks: Iterable[Task], flight: Flight, threads: int, totals: timing.Tally, timeout: float = 0
+    runner: Runner, tasks: Iterable[Task], flight: MemoryBudget, threads: int, totals: timing.Tally, timeout: float = 0
 ) -> Results:
     """Starts each task on a thread, and finishes it on the caller's. Seconds per stage are added to ``totals``."""
     # For the pictures that are decoded ahead of the user's code.
-    decoders = min(threads, max(1, resources.flight_budget() // max(1, runner.footprint.picture)))
+    decoders = min(threads, max(1, resources.in_flight_budget() // max(1, runner.footprint.picture)))
 
     def start(task: Task) -> tuple[Task, Any, Mapping[str, float]]:
         if not runner.ahead and not task.wait:

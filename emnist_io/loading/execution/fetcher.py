@@ -20,8 +20,8 @@ from ...storage.chunk_cache import more_room
 from ..prepared import Prepared
 from ..sampling.index_batches import IndexBatches
 from .executor import Results, execute
-from .memory_budget import flight_for
-from .prefetch import Ahead, rows_of_a_task
+from .memory_budget import budget_for
+from .prefetch import Prefetcher, rows_of_a_task
 from .skipping import Skipping, Skips
 from .tasks import Task
 from .workers import WorkerPool, runner_in_worker
@@ -45,7 +45,7 @@ def _each_batch(results: Results, room: int, after_task: Callable[[], object]) -
             del batches, made  # so that their memory is free while the next task is waited for
 
 
-def _report_slow(ahead: Ahead, on_slow_reads: Callable[[str], object]) -> None:
+def _report_slow(ahead: Prefetcher, on_slow_reads: Callable[[str], object]) -> None:
     if ahead.stays_slow:
         on_slow_reads(ahead.stays_slow)
 
@@ -174,7 +174,7 @@ class Fetcher:
             return
         if self._is_shuffled:
             rows = rows_of_a_task(table, rest.samples, rest.windows, rows)
-        ahead = Ahead(table, prepared.options.window_mb, rest.windows)
+        ahead = Prefetcher(table, prepared.options.window_mb, rest.windows)
         tasks = self._batches.tasks(rows, starts_small=not self._totals["samples"])
         results = ahead.run(partial(self._execute, rows), tasks, prepared.in_processes)
         self._due = _each_batch(results, self._chunk_room, partial(_report_slow, ahead, self._on_slow_reads))
@@ -190,13 +190,13 @@ class Fetcher:
         runner = prepared.runner
         skips = None
         if options.skips_errors:
-            skips = Skips(len(prepared.dataset) if self._has_peers else None, prepared.damaged)
+            skips = Skips(len(prepared.dataset) if self._has_peers else None, prepared.corrupt)
         if prepared.in_processes:
             runner.warm_up()
             workers = self._pool.workers_for(prepared, partial(runner_in_worker, options.recipe, skips))
             return workers.execute(tasks, self._generator_for_workers(), runner.transfer, self._totals)
         batch_size = self._batches.due_size()
-        flight = flight_for(
+        flight = budget_for(
             runner.footprint,
             max(1, rows // batch_size) * batch_size,
             prepared.threads if runner.ahead else 0,

@@ -57,31 +57,31 @@ class Footprint(NamedTuple):
             before, most = after, max(most, before + after)
         if not is_deferred:
             return cls(most)
-        encoded = table.lead.stored_bytes if table.pictures else 0
+        encoded = table.lead.stored_bytes if table.encoded_images else 0
         return cls(most + encoded, 2 * table.lead.row_bytes)
 
 
-class Flight(NamedTuple):
+class MemoryBudget(NamedTuple):
     threads: int  # that each start a task
     ahead: float  # the tasks that are under way for each of those
     sharing: int  # the threads that share one task's work
     room: int  # bytes for the pictures that those decode at once
 
 
-ALONE = Flight(0, 0, 0, 0)
+ALONE = MemoryBudget(0, 0, 0, 0)
 
 
-def flight_for(footprint: Footprint, rows: int, threads: int, prefetch: int, most: int | None = None) -> Flight:
+def budget_for(footprint: Footprint, rows: int, threads: int, prefetch: int, most: int | None = None) -> MemoryBudget:
     """For tasks of so many ``rows``, of which ``most`` may be begun early.
 
     If there is no task for each thread, the threads share fewer tasks.
     """
-    budget = resources.flight_budget()
+    budget = resources.in_flight_budget()
     fitting = max(2, budget // max(1, rows * footprint.row + footprint.picture))
     tasks = min(threads * prefetch, fitting - 1)  # One more is being delivered.
     if most is not None:
         tasks = min(tasks, most)
     starting = min(threads, tasks)
     if not starting:
-        return Flight(0, 0, threads, budget)
-    return Flight(starting, tasks / starting, -(-threads // starting), budget // starting)
+        return MemoryBudget(0, 0, threads, budget)
+    return MemoryBudget(starting, tasks / starting, -(-threads // starting), budget // starting)

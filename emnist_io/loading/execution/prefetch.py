@@ -20,7 +20,7 @@ import numpy as np
 from ...base.errors import DataError, DataWarning, Unreachable, printable
 from ...base.threads import Pool, result_of
 from ...storage.buffers import Loans, unshared
-from ...storage.prefetch_buffer import Held, HoldingStore, Intent, by_store, hold
+from ...storage.prefetch_buffer import Intent, PrefetchBuffer, PrefetchingStore, by_store, hold
 from ...storage.store import Ranges
 from ...table.table import Table
 from ..sampling.block_shuffle import Stream
@@ -66,7 +66,7 @@ class _Stage:
     samples: np.ndarray
     fetched: "Future[None]" = field(default_factory=Future)
     is_begun: bool = False
-    held: list[Held] = field(default_factory=list)
+    held: list[PrefetchBuffer] = field(default_factory=list)
 
     @property
     def end(self) -> int:
@@ -78,7 +78,7 @@ def _wait_for(process: int, fetches: list["Future[None]"]) -> None:
         result_of(each)
 
 
-class Ahead:
+class Prefetcher:
     """Fetches ahead for one pass. Only ``_fetch`` runs on another thread than the caller's."""
 
     def __init__(self, table: Table, window_mb: float, windows: np.ndarray | None = None) -> None:
@@ -110,7 +110,7 @@ class Ahead:
         located, intent = _locate(self._table, stage.samples), Intent(stage.start > 0, self._is_private)
         stage.held = hold(located, 2 * max(self._limit, _STAGE_BYTES), self._allocate, intent)
         for ranges in located:
-            if isinstance(ranges.store, HoldingStore) and ranges.store.stays_slow:
+            if isinstance(ranges.store, PrefetchingStore) and ranges.store.stays_slow:
                 self.stays_slow = ranges.store.files[0].path
             if ranges.verify:
                 ranges.verify()

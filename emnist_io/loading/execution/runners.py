@@ -24,7 +24,7 @@ from ...transforms.engine.branching import BySize
 from ...transforms.engine.step import Batch, Stage, Step, run
 from ...transforms.ops.images import Images
 from ..device.transfer import CudaTransfer, Transfer
-from .memory_budget import ALONE, Flight, Footprint, bytes_of
+from .memory_budget import ALONE, Footprint, MemoryBudget, bytes_of
 from .split_batches import with_sharing
 from .tasks import Task
 
@@ -33,7 +33,7 @@ _MOST_ROWS = 1 << 14
 
 
 def _runs_user_code(stage: Stage) -> bool:
-    return getattr(stage, "runs_user_code", False)
+    return getattr(stage, "runs_custom_code", False)
 
 
 def _finish_images(needed: set[str], batch: Batch) -> Batch:
@@ -59,15 +59,15 @@ class Runner:
 
     def __post_init__(self) -> None:
         users = [place for place, stage in enumerate(self.stages) if _runs_user_code(stage)]
-        self.runs_user_code = bool(users)
-        self.waits_for_caller = self.runs_user_code and self.keeps_user_code
+        self.runs_custom_code = bool(users)
+        self.waits_for_caller = self.runs_custom_code and self.keeps_user_code
         cut = users[0] if self.waits_for_caller else self.stages.index(self.transfer.first_on_caller)
         self.ahead, self._on_caller = self.stages[:cut], self.stages[cut:]
         if self.waits_for_caller and self.pipeline and not self.transfer.upload:
             needed = {name for stage in self._on_caller if isinstance(stage, Step) for name in stage.names}
             self.ahead.append(functools.partial(_finish_images, needed))
 
-    def start(self, task: Task, flight: Flight = ALONE) -> Any:
+    def start(self, task: Task, flight: MemoryBudget = ALONE) -> Any:
         """Does all that a loader thread can do."""
         table = self.pipeline.table if self.pipeline else None
         samples = task.samples if table is None else as_indices(task.samples, table.count)  # Kernels check no bounds.
@@ -167,14 +167,14 @@ def _task_rows(pipeline: Pipeline, steps: list[Step], task_bytes: int) -> int:
 
 
 def _before_user_code(pipeline: Pipeline) -> list[Step]:
-    first = next(place for place, step in enumerate(pipeline.steps) if step.runs_user_code)
+    first = next(place for place, step in enumerate(pipeline.steps) if step.runs_custom_code)
     return list(pipeline.steps[:first])
 
 
 def batch_runner(backend: Backend, transfer: Transfer, keeps_user_code: bool) -> Runner:
     """For a dataset that is read a whole batch at a time."""
     pipeline = backend.pipeline
-    waits_for_caller = keeps_user_code and pipeline.runs_user_code
+    waits_for_caller = keeps_user_code and pipeline.runs_custom_code
     loads = _loads(pipeline, transfer, waits_for_caller) | dict(backend.loads)
     steps = _before_user_code(pipeline) if waits_for_caller else list(pipeline.steps)
     rows = _task_rows(pipeline, steps, backend.task_bytes or _task_bytes(pipeline, transfer))
@@ -198,7 +198,7 @@ class _Collate:
 
     read: Callable[[Batch], Any]
     collate_fn: Callable[[Any], Any]
-    runs_user_code: bool = True
+    runs_custom_code: bool = True
 
     def __call__(self, batch: Batch) -> list[Any]:
         samples = self.read(batch)
@@ -275,7 +275,7 @@ class Recipe:
             return Runner(
                 stages, transfer, keeps_user_code, pipeline, pipeline.is_random, footprint=Footprint.of(pipeline)
             )
-        is_users = pipeline.runs_user_code or self.collate_fn not in (default_collate, default_convert)
+        is_users = pipeline.runs_custom_code or self.collate_fn not in (default_collate, default_convert)
         collate = _Collate(functools.partial(_read_items, pipeline, self.is_batched), self.collate_fn, is_users)
         return Runner([collate, *closing], transfer, keeps_user_code, None, pipeline.is_random)
 

@@ -1,4 +1,4 @@
-"""``errors="skip"``: a task that meets a damaged picture is run again without it."""
+"""``errors="skip"``: a task that meets a corrupt picture is run again without it."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -10,14 +10,14 @@ import numpy as np
 from ...base.errors import DataError, TooLarge, Undecodable
 from ...datasets.adapters.queries import pipeline_of
 from ...datasets.indices import is_one_index
-from .memory_budget import ALONE, Flight
+from .memory_budget import ALONE, MemoryBudget
 from .runners import Runner
 from .tasks import Task
 
 _MOST_TRIES = 1000  # for a sound sample to fill a batch with
 
 
-class Thinned(NamedTuple):
+class WithoutSkipped(NamedTuple):
     """A batch from which samples were left out."""
 
     batch: Any
@@ -27,16 +27,16 @@ class Thinned(NamedTuple):
 
 @dataclass(frozen=True)
 class Skips:
-    """What a loader knows about damaged samples."""
+    """What a loader knows about corrupt samples."""
 
     count: int | None  # of the dataset, if a batch must never be empty. It then repeats the next sound sample.
-    known: dict[int, str]  # the damaged samples that have been met, which spares meeting them in the next pass
+    known: dict[int, str]  # the corrupt samples that have been met, which spares meeting them in the next pass
 
 
 class _Started(NamedTuple):
     task: Task
     faults: list[str | None]  # for each of its samples
-    sizes: list[int]  # of its batches without the damaged samples
+    sizes: list[int]  # of its batches without the corrupt samples
     inner: Any  # what the inner runner has started; None if no sample is left
 
 
@@ -77,7 +77,7 @@ class Skipping(Runner):
                     return (sample + step) % count
         raise DataError(f"{fault} No sound sample was found to keep this rank's batch from being empty.")
 
-    def _start_without(self, task: Task, faults: list[str | None], flight: Flight) -> _Started:
+    def _start_without(self, task: Task, faults: list[str | None], flight: MemoryBudget) -> _Started:
         if not any(faults):
             return _Started(task, faults, task.sizes, self._inner.start(task, flight))
         samples, kept = _samples_of(task), []
@@ -99,7 +99,7 @@ class Skipping(Runner):
         )
         return _Started(task, faults, list(map(len, kept)), self._inner.start(thinner, flight) if sound else None)
 
-    def _start_again(self, task: Task, error: Undecodable, flight: Flight) -> _Started:
+    def _start_again(self, task: Task, error: Undecodable, flight: MemoryBudget) -> _Started:
         """Leave out the sample that ``error`` is about, and any other that cannot be decoded."""
         if isinstance(error, TooLarge):
             if error.sample in self._skips.known:
@@ -110,7 +110,7 @@ class Skipping(Runner):
         except TooLarge as further:
             return self._start_again(task, further, flight)
 
-    def start(self, task: Task, flight: Flight = ALONE) -> _Started:
+    def start(self, task: Task, flight: MemoryBudget = ALONE) -> _Started:
         faults = [self._known_fault(sample) for sample in _samples_of(task)] if self._skips.known else []
         try:
             return self._start_without(task, faults, flight)
@@ -136,7 +136,7 @@ class Skipping(Runner):
         return itertools.chain(*[self._inner.finish(piece) for piece in pieces])
 
 
-def _thinned(started: _Started, batches: Iterator[Any]) -> Iterator[Thinned]:
+def _thinned(started: _Started, batches: Iterator[Any]) -> Iterator[WithoutSkipped]:
     bounds = itertools.pairwise([0, *itertools.accumulate(started.task.sizes)])
     for size, (start, end) in zip(started.sizes, bounds, strict=True):
-        yield Thinned(next(batches) if size else None, size, list(filter(None, started.faults[start:end])))
+        yield WithoutSkipped(next(batches) if size else None, size, list(filter(None, started.faults[start:end])))

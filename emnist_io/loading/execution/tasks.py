@@ -1,4 +1,4 @@
-"""The unit of a loader's work: a few neighbouring batches of the order."""
+"""The unit of a loader's work: a few neighboring batches of the order."""
 
 import functools
 import itertools

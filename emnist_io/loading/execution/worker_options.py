@@ -19,12 +19,12 @@ class WorkerOptions:
     multiprocessing_context: Any
     persistent_workers: bool
 
-    def use_processes(self, runs_user_code: bool) -> bool:
+    def use_processes(self, runs_custom_code: bool) -> bool:
         if not self.can_fork or self.processes is False:
             return False
         if self.num_workers:
-            return runs_user_code or self.has_own_init
-        return runs_user_code and bool(self.processes)
+            return runs_custom_code or self.has_own_init
+        return runs_custom_code and bool(self.processes)
 
     @property
     def keep_user_code(self) -> bool:

@@ -21,7 +21,7 @@ from ..prepared import Prepared
 from ..sampling.order import derive_seed
 from .executor import Results, add_to
 from .runners import Recipe, Runner
-from .skipping import Skipping, Skips, Thinned
+from .skipping import Skipping, Skips, WithoutSkipped
 from .tasks import Task
 from .worker_transfer import Dock, Shipped, received, with_shipping
 
@@ -137,7 +137,7 @@ class Workers:
         return self._results(iter(self._loader), transfer, totals)
 
     def _finished(self, batch: Any, transfer: Transfer) -> Any:
-        if type(batch) is Thinned:
+        if type(batch) is WithoutSkipped:
             return batch._replace(batch=self._finished(batch.batch, transfer)) if batch.size else batch
         if type(batch) is Shipped:
             return received(batch, self._dock, self._table, transfer)

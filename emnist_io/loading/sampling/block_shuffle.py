@@ -1,4 +1,4 @@
-"""The order of ``shuffle="blocks"``: runs of neighbouring samples, dealt to ranks and mixed within windows.
+"""The order of ``shuffle="blocks"``: runs of neighboring samples, dealt to ranks and mixed within windows.
 
 Like ``order``, these are pure functions on which saved states rely, so their results must never change.
 
@@ -103,7 +103,7 @@ def _stream(runs: Runs, window: int, ranks: int, number: int, seed: int) -> tupl
     order = _dealt(len(sizes), ranks * -(-len(sizes) // (ranks * window)), seed)
     ends = np.cumsum(sizes[order])
     starts = ends - sizes[order]
-    mine = (ends > low) & (starts < high)  # The first and the last may be shared with the neighbouring streams.
+    mine = (ends > low) & (starts < high)  # The first and the last may be shared with the neighboring streams.
     firsts = (runs.edges[order] + np.maximum(low - starts, 0))[mine]
     sizes = (np.minimum(ends, high) - np.maximum(starts, low))[mine]
     windows = max(1, -(-(len(sizes) - 2 * (ranks > 1)) // window))

@@ -17,7 +17,7 @@ WINDOW_MB = 256
 _SHORTEST_RUN = 32 << 10  # bytes. Below this a read costs about the same, whatever its size.
 _FEW_RUNS, _MANY_RUNS = 64, 1024  # in a window of the default size, with classes that lie mixed and otherwise
 _FEWEST_WINDOWS = 8  # in an epoch, so that training begins long before all is fetched
-_STRETCH = 256  # neighbouring samples whose classes are counted
+_STRETCH = 256  # neighboring samples whose classes are counted
 
 
 class Blocks:
@@ -55,7 +55,7 @@ class Blocks:
         return permutation(1 << 14, 0, 0)[:count] * 2654435761 % self.table.count
 
     def _is_mixed(self) -> bool:
-        """Whether neighbours have about as many different classes as samples from all over."""
+        """Whether neighbors have about as many different classes as samples from all over."""
         if self.table.count < _STRETCH:
             return False
         firsts = np.arange(16) * (self.table.count - _STRETCH) // 15

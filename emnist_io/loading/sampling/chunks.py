@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...base.errors import DataWarning
-from ...storage.chunk_cache import RECENT_BYTES
+from ...storage.chunk_cache import CHUNK_CACHE_BYTES
 from ...table.column import Column
 from ...table.table import Table
 
@@ -24,7 +24,7 @@ def blocks_of_version_1(table: Table) -> tuple[np.ndarray, int] | None:
     if not (chunked := chunked_columns(table)):
         return None
     starts: Any = chunked[0].chunk_starts()
-    window = RECENT_BYTES // 4 // sum(each.chunk_bytes for each in chunked)
+    window = CHUNK_CACHE_BYTES // 4 // sum(each.chunk_bytes for each in chunked)
     return np.searchsorted(starts, table.rows_of(np.arange(table.count)), "right"), max(1, window)
 
 
@@ -34,7 +34,7 @@ def warn_of_chunks(table: Table, decode: str) -> bool:
         if (starts := column.chunk_starts()) is None or not len(starts):
             continue
         per_chunk = column.count // len(starts)
-        decodes_anew = not column.in_memory and len(starts) * column.chunk_bytes > RECENT_BYTES
+        decodes_anew = not column.in_memory and len(starts) * column.chunk_bytes > CHUNK_CACHE_BYTES
         if per_chunk >= 4 and (decodes_anew or (decode in ("device", "opencl") and column.kernel_decodable)):
             message = (
                 f"Each shuffled sample costs decoding a chunk of about {per_chunk:,}, as the data is not cached. "

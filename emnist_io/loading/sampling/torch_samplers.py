@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.utils.data import DistributedSampler, RandomSampler
 
-from ...base.openmp import without_team
+from ...base.openmp import without_openmp
 from ...base.snapshot import Entries, entries_of
 
 
@@ -122,5 +122,5 @@ def indices_of(sampler: Any) -> Indices | None:
     if type(sampler) is range:
         return Indices(np.arange(sampler.start, sampler.stop, sampler.step))
     short_cut = _SHORT_CUTS.get(torch_class_of(sampler))
-    with without_team():
+    with without_openmp():
         return short_cut(sampler) if short_cut else None

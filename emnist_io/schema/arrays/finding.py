@@ -17,9 +17,9 @@ from ...formats.member_fields import arrays_in
 from ...table.column import Column, InMemory, OneRow, objects, spread
 from ...table.field import Field
 from ...table.members import RowMembers
-from ...table.table import Typed
+from ...table.table import FieldColumn
 from .. import names
-from ..axes import colour_shape, image_layout, image_size, label_end, label_end_undecided, layout_of, square_side
+from ..axes import color_shape, image_layout, image_size, label_end, label_end_undecided, layout_of, square_side
 from ..choices import choice, undecided
 from ..labels import labels_in
 from ..options import Options, length_of
@@ -29,7 +29,7 @@ from .one_or_many import Evidence, is_one_image
 from .roles import find_images, find_labels, has_values_for_each_row, possible_labels, single_labels
 
 
-def _as_row(array: Array) -> Typed:
+def _as_row(array: Array) -> FieldColumn:
     field, column = array.open()
     if column.dtype.hasobject:
         return Field("", None, kind="json"), InMemory(objects([column.take(np.arange(column.count)).tolist()]))
@@ -102,7 +102,7 @@ def _class_names(arrays: Arrays, labels_key: str | None) -> list[str] | DataErro
         column = arrays[key].open()[1]
         class_names = column.take(np.arange(column.count)).tolist()
     except DataError as error:  # Nobody has asked for the names yet, and the samples may be valid.
-        return DataError(f"{error} As the class names are damaged, you may also give them with classes=.")
+        return DataError(f"{error} As the class names are corrupt, you may also give them with classes=.")
     has_repeats = len(set(class_names)) < len(class_names)  # It then has a name for each sample.
     return None if has_repeats else class_names
 
@@ -140,7 +140,7 @@ def _with_layout(part: Part, images: Images, options: Options) -> Part:
         return _split_label_column(part, images, options)
     shape = options.shape
     if shape is None and len(column.shape) == 1 and not part.convention.split:
-        shape = colour_shape(column.take(np.arange(min(column.count, 64))))
+        shape = color_shape(column.take(np.arange(min(column.count, 64))))
     layout = image_layout(part.path, images.typed, shape, part.convention)
     return replace(part, images=replace(images, layout=layout))
 
@@ -148,7 +148,7 @@ def _with_layout(part: Part, images: Images, options: Options) -> Part:
 def _holds_encoded_images(column: Column) -> bool:
     if len(column.shape) != 1 or column.dtype != np.uint8:
         return False
-    return image.is_picture(column.take(np.zeros(1, np.int64))[0].data)
+    return image.is_encoded_image(column.take(np.zeros(1, np.int64))[0].data)
 
 
 def _with_images(part: Part, array: Array, key: str, options: Options) -> Part:
@@ -157,10 +157,10 @@ def _with_images(part: Part, array: Array, key: str, options: Options) -> Part:
         raise data_error(part.path, key or None, "has no rows.")
     limits.require(part.path, key or None, "the number of samples", array.count, limits.SAMPLES)
     if array.field.dtype is None and not array.encoded:
-        raise data_error(part.path, key or None, "is not an array of numbers with rows, nor of encoded pictures.")
+        raise data_error(part.path, key or None, "is not an array of numbers with rows, nor of encoded images.")
     field, column = (array.encoded or array.open)()
     if _holds_encoded_images(column):
-        field, column = arrays_in(RowMembers(column, part.path, key), spread(column.count), colours=True)
+        field, column = arrays_in(RowMembers(column, part.path, key), spread(column.count), colors=True)
     what = "pictures" if field.kind == "picture" else f"{column.dtype} of shape {array.shape}"
     part = part.with_note(f"images in {key!r}: {what}" if key else f"a stack of {what}")
     if column.shape == (splits.PIXELS + 1,):
@@ -191,7 +191,7 @@ def _with_labels(part: Part, arrays: Arrays, key: str | None, options: Options) 
     if options.needs_labels or options.labels is not None:
         part = replace(part, class_names=_class_names(arrays, key or options.labels_name))
     if isinstance(part.class_names, DataError):
-        part = part.with_note("the class names are damaged")
+        part = part.with_note("the class names are corrupt")
     if key is None:
         return part
     labels = labels_in(arrays[key].open(), part, part.path, key, options)

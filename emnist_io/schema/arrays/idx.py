@@ -9,7 +9,7 @@ import numpy as np
 
 from ...base.errors import data_error
 from ...formats.idx import IdxFile
-from ...formats.listing import OwnFields
+from ...formats.listing import NamedFields
 from ..axes import layout_of
 from ..choices import choice, undecided
 from ..options import Options
@@ -40,7 +40,7 @@ def _find_labels(file: IdxFile, part: Part) -> Labels | MissingLabels:
 
 
 def parts_of(file: IdxFile, options: Options) -> list[Part]:
-    part = Part.of(file.path, options, OwnFields())
+    part = Part.of(file.path, options, NamedFields())
     field, column = file.arrays[""].open()
     if not column.shape:
         raise data_error(file.path, None, "holds labels. Open the images file, and pass this one as labels=.")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ...base import limits
 from ...formats.listing import Array, Arrays
 from ...table.file_rows import column_major
-from ...table.table import Typed, typed
+from ...table.table import FieldColumn, typed
 from .. import names
 from ..axes import square_side
 from ..choices import choice, undecided
@@ -25,7 +25,7 @@ def _has_samples_last(shape: tuple[int, ...], counts: set[int], given: tuple[int
     return shape[0] == shape[1] != shape[2] if len(shape) == 3 else min(shape[0], shape[2]) <= 4 < shape[1]
 
 
-def _reversed(path: str, array: Array) -> Typed:
+def _reversed(path: str, array: Array) -> FieldColumn:
     column = array.open()[1]
     limits.require(
         path, None, "the size of an array with its samples last", column.count * column.row_bytes, limits.CHUNK_BYTES

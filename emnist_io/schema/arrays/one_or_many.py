@@ -5,9 +5,9 @@ import math
 
 from ...base.errors import DataError
 from ...emnist import splits
-from ..axes import colour_side, square_side
+from ..axes import color_side, square_side
 from ..choices import choice, undecided
-from ..scans import MOST_COLOURS, Shape
+from ..scans import MOST_COLORS, Shape
 
 _MOST_BANDS = 16  # Satellite images have up to about this many.
 
@@ -29,16 +29,16 @@ def _row_as_image(shape: Shape) -> Shape | None:
     side = square_side(shape[1])
     if side and side >= 4:
         return side, side
-    side = colour_side(shape[1])
+    side = color_side(shape[1])
     if side and side >= 16:
         return side, side, 3
     return None
 
 
-def _is_colour_image(shape: Shape, is_plural: bool) -> bool:
+def _is_color_image(shape: Shape, is_plural: bool) -> bool:
     """Whether it is (H, W, C), with sides like an image's. As a stack, its images would be 4 pixels wide at most."""
     short, long = sorted(shape[:2])
-    if len(shape) != 3 or short <= MOST_COLOURS:
+    if len(shape) != 3 or short <= MOST_COLORS:
         return False
     if short == long:
         return shape[2] in (1, 3, 4)
@@ -47,8 +47,8 @@ def _is_colour_image(shape: Shape, is_plural: bool) -> bool:
 
 def _may_be_channels(shape: Shape, evidence: Evidence) -> bool:
     if evidence is not Evidence.FILE:
-        return shape[0] <= MOST_COLOURS or shape[0] == shape[1] > shape[2]
-    return shape[0] <= _MOST_BANDS or shape[2] <= MOST_COLOURS or shape[0] == shape[1] >= shape[2]
+        return shape[0] <= MOST_COLORS or shape[0] == shape[1] > shape[2]
+    return shape[0] <= _MOST_BANDS or shape[2] <= MOST_COLORS or shape[0] == shape[1] >= shape[2]
 
 
 def _undecided(path: str, name: str | None, shape: Shape, row: Shape) -> DataError:
@@ -67,11 +67,11 @@ def is_one_image(path: str, name: str | None, shape: Shape, given: Shape | None,
         return math.prod(given) != math.prod(shape[1:]) or evidence is Evidence.FILE and shape[0] == 1
     if evidence is Evidence.ROWS:
         return False
-    if _is_colour_image(shape, is_plural=(name or "").lower().endswith("images")):
+    if _is_color_image(shape, is_plural=(name or "").lower().endswith("images")):
         return True
 
     row = _row_as_image(shape)
-    is_square = len(shape) == 2 and MOST_COLOURS < shape[0] == shape[1]
+    is_square = len(shape) == 2 and MOST_COLORS < shape[0] == shape[1]
     if row is None:
         return is_square or (evidence is not Evidence.NONE and shape[0] > 1)
     if len(shape) == 3:
@@ -83,7 +83,7 @@ def is_one_image(path: str, name: str | None, shape: Shape, given: Shape | None,
 
     if fits_one and evidence is not Evidence.NONE:
         return True
-    starts_square = MOST_COLOURS < shape[0] == shape[1] != shape[-1] or is_square and fits_one
+    starts_square = MOST_COLORS < shape[0] == shape[1] != shape[-1] or is_square and fits_one
     if evidence in (Evidence.LABEL, Evidence.FILE) or starts_square:
         raise _undecided(path, name, shape, row)
     return False

@@ -11,7 +11,7 @@ from ...base.errors import NotImages, data_error
 from ...formats.listing import AXIS, CLASSES, SIGNAL, Array, Arrays, listing
 from ...table.field import IMAGE, field_name
 from .. import names
-from ..axes import colour_side, square_side
+from ..axes import color_side, square_side
 from ..choices import NO_LABELS, choice, undecided
 from ..options import Options
 
@@ -61,7 +61,7 @@ def find_images(path: str, arrays: Arrays, size: int | None, options: Options) -
         key: array
         for key, array in free.items()
         if len(array.shape) == 2 and array.row_size > 1
-        if colour_side(array.row_size) or names.says_images(key) or (array.count == array.row_size and is_alone)
+        if color_side(array.row_size) or names.says_images(key) or (array.count == array.row_size and is_alone)
     }
     fitting = _narrowed(fitting, lambda key: arrays[key].declared == SIGNAL)
     if "images" in fitting and all(len(array.shape) == 2 for key, array in fitting.items() if key != "images"):
@@ -112,7 +112,7 @@ def single_labels(arrays: Arrays) -> Arrays:
 
 
 def are_whole(values: np.ndarray) -> bool:
-    """Whether most values are whole. Not all need be, so that one damaged label raises and does not hide the rest."""
+    """Whether most values are whole. Not all need be, so that one corrupt label raises and does not hide the rest."""
     return values.dtype.kind in "biu" or (values.dtype.kind == "f" and (values == np.floor(values)).mean() > 0.9)
 
 

@@ -13,7 +13,7 @@ from ...formats.csv import parsing
 from ...formats.csv.dialect import Top
 from ...formats.series import pixel_order, unnumbered
 from ...table.layout import Layout
-from ..axes import colour_side, image_size, label_end, label_end_undecided, layout_of, square_side
+from ..axes import color_side, image_size, label_end, label_end_undecided, layout_of, square_side
 from ..choices import choice, undecided
 from ..convention import Convention
 from ..names import LABEL_NAMES, ROW_NUMBER_NAMES, suggests_labels
@@ -138,7 +138,7 @@ def choose(
     size = math.prod(named_shape) if named_shape else image_size(options, convention)
     if not size and not any(square_side(top.dialect.columns - others) for others in range(3)):
         size = next(
-            (top.dialect.columns - others for others in range(3) if colour_side(top.dialect.columns - others)), None
+            (top.dialect.columns - others for others in range(3) if color_side(top.dialect.columns - others)), None
         )
     first = next(rest := iter(blocks))
     every = itertools.chain([first], rest)

@@ -12,7 +12,7 @@ from ...formats.series import unnumbered, without_numbers
 from ...formats.text_tables import Delimited
 from .. import label_columns
 from .. import names as say
-from ..axes import colour_side, image_size, square_side
+from ..axes import color_side, image_size, square_side
 from ..choices import choice, undecided
 from ..convention import Convention
 from ..options import Options
@@ -78,7 +78,7 @@ def _pixel_places(top: Top, options: Options, convention: Convention) -> list[in
     for places in (every, max(series.values(), key=len, default=[])):
         count = len(places)
         if count > 1 and (
-            count == size if size else square_side(count) or colour_side(count) or shape_in_names(top.names)
+            count == size if size else square_side(count) or color_side(count) or shape_in_names(top.names)
         ):
             return places
     return None

@@ -19,7 +19,7 @@ from ...table.layout import Layout
 from ...table.spooled import Spooled
 from ...table.table import typed
 from .. import label_columns
-from ..axes import colour_shape
+from ..axes import color_shape
 from ..choices import choice, undecided
 from ..convention import Convention
 from ..names import LABEL_NAMES
@@ -138,7 +138,7 @@ def _read(part: Part, file: TextFile, top: Top, extra: ExtraColumns | None, opti
         chosen = columns.choose(file.path, top, of_pixels, convention, "first" if convention.split else None, blocks)
     shape = options.shape
     if shape is None and not chosen.named_shape:
-        shape = colour_shape(chosen.run_of(first_block[:64]))
+        shape = color_shape(chosen.run_of(first_block[:64]))
     layout = chosen.layout(file.path, shape, convention)
 
     column, reading = _images(file, Pass(file, top, chosen, layout, options.pixels is not False), options, convention)

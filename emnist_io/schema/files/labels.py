@@ -40,7 +40,7 @@ def cls_labels(part: Part, files: SmallFiles, samples: list[bytes], cls_files: s
 
 
 def _is_unread_image(path: str) -> bool:
-    return unsupported.is_unread_image(path) or (getsize(path) > 0 and image.is_picture(head(path, 16)))
+    return unsupported.is_unsupported_image(path) or (getsize(path) > 0 and image.is_encoded_image(head(path, 16)))
 
 
 def _empty_folders(folder: str, with_samples: set[str]) -> list[str]:
@@ -75,7 +75,7 @@ def _has_json(partners: Partners) -> bool:
 def _check_json_agrees(part: Part, partners: Partners, tops: list[str], options: Options) -> None:
     labels = json_labels.find_labels(part, partners, options)
     if isinstance(labels, Labels) and not _group_alike(tops, labels.values.tolist()):
-        problem = "its subfolders and the JSON beside each picture give different classes."
+        problem = "its subfolders and the JSON beside each image give different classes."
         raise undecided(part.path, problem, [choice(labels=labels.name), BY_PARENT])
 
 
@@ -101,7 +101,7 @@ def _from_table(part: Part, inside: TableInside, options: Options) -> Labels | M
     table = inside.table
     if table is None:
         if options.label_columns:
-            raise data_error(part.path, None, "has no table of its pictures for label=. Name one with labels=.")
+            raise data_error(part.path, None, "has no table of its images for label=. Name one with labels=.")
         return MissingLabels()
     if columns := table.label_columns(options):
         return table.labels(part, columns, options)
@@ -121,7 +121,7 @@ def _why_none(part: Part, partners: Partners, inside: TableInside, options: Opti
         is_called_labels = os.path.basename(path).lower().partition(".")[0] in ("labels", "label")
         if is_called_labels and not path.endswith(".txt"):
             line_up(path, partners.paths(), [part], options, whole=True)
-            raise data_error(path, None, "has no column that names the pictures, which have no order. Add one.")
+            raise data_error(path, None, "has no column that names the images, which have no order. Add one.")
     return MissingLabels(hint="There are no class folders or .cls files, and no table has a label column.")
 
 

@@ -55,7 +55,7 @@ def _with_rows(part: Part, files: SmallFiles, ours: Manifest, options: Options) 
 
 
 def _with_images(part: Part, files: SmallFiles, options: Options) -> Part:
-    opened = arrays_in(files, spread(len(files)), colours=True)
+    opened = arrays_in(files, spread(len(files)), colors=True)
     layout = image_layout(part.path, opened, options.shape, part.convention, part.is_ours)
     return replace(part, images=Images(*opened, layout)).with_note(f"{extension(files.name(0))} files")
 
@@ -90,7 +90,7 @@ def _part_of(
 def _no_samples(root: str, folder: str, listed: list[bytes]) -> DataError:
     unsupported.refuse_folder(root)
     idx.refuse_folder(folder, map(os.fsdecode, listed))
-    problem = "the folder has no pictures, nor .npy, .npz, .csv, .tar, .h5 or .parquet files."
+    problem = "the folder has no images, nor .npy, .npz, .csv, .tar, .h5 or .parquet files."
     return data_error(folder, None, f"{problem} Pass other files by name.")
 
 
@@ -234,7 +234,7 @@ def row_faults(path: str, options: Options) -> Iterator[str]:
             return str(error)
         return None
 
-    # The first file sets the columns, so it must be a valid one: one that agrees with its neighbour.
+    # The first file sets the columns, so it must be a valid one: one that agrees with its neighbor.
     valid = next(([one] for one, other in itertools.pairwise(rows[:100]) if not fault_in([one, other])), [])
 
     def faults_among(samples: list[bytes]) -> Iterator[str]:

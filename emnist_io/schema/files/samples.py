@@ -60,7 +60,7 @@ def with_suffix(folder: str, names: list[bytes], suffix: str) -> list[bytes]:
     ending = ending_of(suffix.lower())
     chosen = [name for name in names if name.lower().endswith(ending)]
     if not chosen:
-        raise data_error(folder, None, f"has no subfolder {suffix!r} for images=, nor pictures with that suffix.")
+        raise data_error(folder, None, f"has no subfolder {suffix!r} for images=, nor images with that suffix.")
     return chosen
 
 

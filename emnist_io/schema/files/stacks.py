@@ -18,7 +18,7 @@ from ..folders import are_classes
 from ..labels import from_folders
 from ..options import Options
 from ..part import MissingLabels, Part
-from ..scans import MOST_COLOURS, Shape
+from ..scans import MOST_COLORS, Shape
 
 
 def _holds_labels(path: str) -> bool:
@@ -81,7 +81,7 @@ def _read_stack(path: str, options: Options) -> Part:
 def _evidence(shapes: list[Shape], stems: list[str], has_classes: bool, options: Options) -> Evidence:
     """``shapes`` are those of the first and the last file."""
     first, last = shapes[0], shapes[-1]
-    if len(first) == 3 and first[0] != last[0] and first[1:] == last[1:] and first[2] > MOST_COLOURS:
+    if len(first) == 3 and first[0] != last[0] and first[1:] == last[1:] and first[2] > MOST_COLORS:
         return Evidence.ROWS  # Images do not differ in their number of channels.
     if has_classes:
         return Evidence.FILE

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from ...codecs.text import is_number
 from ...formats.csv.header import first_lines
 from ...formats.csv.lines import TextFile
-from ...formats.listing import OwnFields
+from ...formats.listing import NamedFields
 from ...formats.text_tables import TextTable
 from ...storage.lookup import file_at
 from ...storage.paths import getsize
 from ...table.field import Field
-from ...table.table import Typed
+from ...table.table import FieldColumn
 from .. import names
 from ..choices import NO_LABELS, choice, undecided
 from ..options import Options
@@ -40,7 +40,7 @@ def _names_samples(path: str, encoding: str | None, samples: Samples) -> bool:
     return any(loosely(word) in samples.known for row in rows for word in row)
 
 
-class TableInside(OwnFields):
+class TableInside(NamedFields):
     """The label table of a folder, found on first use."""
 
     def __init__(self, paths: list[str], samples: Callable[[], list[str]], options: Options) -> None:
@@ -79,7 +79,7 @@ class TableInside(OwnFields):
         best = [table for table, rank in zip(tables, ranks, strict=True) if rank == max(ranks)]
         if len(best) > 1 and max(ranks)[0] and self._options.looks_for_labels:
             choices = [*(choice(labels=table.path) for table in best), NO_LABELS]
-            raise undecided(os.path.dirname(best[0].path), "has several tables with labels for its pictures.", choices)
+            raise undecided(os.path.dirname(best[0].path), "has several tables with labels for its images.", choices)
         return max(best, key=lambda table: (all(map(table.has, self._options.claimed)), table.has_header))
 
     def passed_over(self) -> list[str]:
@@ -91,7 +91,7 @@ class TableInside(OwnFields):
     def has(self, name: str) -> bool:
         return any(table.has(name) for table in self._opened) and self.table is not None and self.table.has(name)
 
-    def open(self, name: str) -> Typed | None:
+    def open(self, name: str) -> FieldColumn | None:
         return self.table.open(name) if self.has(name) and self.table else None
 
     def describe(self, count: int | None) -> dict[str, Field]:

@@ -10,13 +10,13 @@ import numpy as np
 from ...base.errors import DataError, data_error
 from ...codecs.text import is_number
 from ...formats.csv.lines import TextFile
-from ...formats.listing import OwnFields
+from ...formats.listing import NamedFields
 from ...formats.text_tables import Delimited, TextTable
 from ...formats.text_tables.cells import is_called_text
 from ...formats.unsupported import BOXES_ARE_NOT_READ
 from ...storage.lookup import file_at
 from ...table.field import IMAGE, Field
-from ...table.table import Typed
+from ...table.table import FieldColumn
 from .. import label_columns, names
 from ..choices import choice, undecided
 from ..options import Options
@@ -38,7 +38,7 @@ def is_named_for_labels(path: str) -> bool:
 
 
 @dataclass
-class LabelTable(OwnFields):
+class LabelTable(NamedFields):
     """A table whose rows have been matched with the samples, so that its columns are fields of those samples."""
 
     table: TextTable
@@ -69,7 +69,7 @@ class LabelTable(OwnFields):
     def has(self, name: str) -> bool:
         return self.table.has(name)
 
-    def open(self, name: str) -> Typed | None:
+    def open(self, name: str) -> FieldColumn | None:
         if not self.has(name):
             return None
         self.check()

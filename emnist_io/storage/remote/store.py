@@ -16,7 +16,7 @@ from ...base.compiling import copy_bytes, kernel
 from ...base.errors import Unreachable, data_error
 from ...base.threads import ordered_map, result_of, stop_if_abandoned
 from ..buffers import as_bytes
-from ..prefetch_buffer import Extents, HoldingStore, Intent
+from ..prefetch_buffer import Extents, Intent, PrefetchingStore
 from ..store import groups, note_fetched
 from . import access
 from .cache import BLOCK, SEGMENT, DiskCache, Segment, runs_of
@@ -158,7 +158,7 @@ class _Reading:
             job.segment.close()
 
 
-class RemoteStore(HoldingStore):
+class RemoteStore(PrefetchingStore):
     """A store of remote files, which reads through the disk cache.
 
     If the files fit both the cache and the memory, blocks that have been verified once are read from a mapping
@@ -167,7 +167,7 @@ class RemoteStore(HoldingStore):
 
     files: list[RemoteVersion]  # type: ignore[assignment]
     is_remote = True
-    process_local = (*HoldingStore.process_local, "cache", "view", "_fits")
+    process_local = (*PrefetchingStore.process_local, "cache", "view", "_fits")
 
     def __init__(self, files: Sequence[RemoteVersion], maps: bool = True) -> None:
         """Without ``maps`` each read verifies its blocks, which suits reading a file once."""

@@ -31,7 +31,7 @@ def _resize(resize: Any) -> Transform:
     return timm_transforms.ResizeKeepRatio(parameters.size(resize.size), resize.longest, mode)
 
 
-def _centre(crop: Any) -> Transform:
+def _center(crop: Any) -> Transform:
     if crop.padding_mode != "constant":
         raise ValueError(f"it pads by {crop.padding_mode}.")
     return timm_transforms.CenterCropOrPad(crop.size, parameters.fill(crop.fill))
@@ -72,7 +72,7 @@ def _arguments_of_policy(operations: list[Any]) -> list[Any]:
     if not settings or settings.count(settings[0]) < len(settings):
         raise ValueError("its operations do not share one set of hparams.")
     if len(settings[0].fill["image"]) == 1:
-        raise ValueError("Pillow takes a fill of one number for a packed colour.")
+        raise ValueError("Pillow takes a fill of one number for a packed color.")
     columns = zip(*((operation.name, operation.prob, operation.magnitude) for operation in operations), strict=True)
     return [*columns, settings[0]]
 
@@ -95,7 +95,7 @@ def _auto_augment(policy: Any) -> Transform:
 READERS: dict[str, Callable[[Any], Transform]] = {
     "RandomResizedCropAndInterpolation": _crop,
     "ResizeKeepRatio": _resize,
-    "CenterCropOrPad": _centre,
+    "CenterCropOrPad": _center,
     "RandAugment": _rand_augment,
     "AutoAugment": _auto_augment,
     "RandomErasing": _erasing,

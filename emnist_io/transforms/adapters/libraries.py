@@ -182,11 +182,11 @@ def moves_pixels(transform: Any) -> bool | None:
     return False if is_known and None not in of_parts else None
 
 
-def drawing_once(transform: Any) -> str | None:
+def random_per_call(transform: Any) -> str | None:
     """The name of a random step of torchvision's in this transform. Given a batch, such a step makes one draw."""
     for name in (kind.__name__ for kind in type(transform).__mro__ if _is_torchvisions(kind)):
         has_range = name in _DRAWING_FROM and len(set(getattr(transform, _DRAWING_FROM[name]))) > 1
         if name.startswith("Rand") or name in _DRAWING or has_range:
             return name
     parts = parts_of(transform) or (transform.children() if isinstance(transform, torch.nn.Module) else ())
-    return next(filter(None, map(drawing_once, parts)), None)
+    return next(filter(None, map(random_per_call, parts)), None)

@@ -9,8 +9,8 @@ import numpy as np
 from ...base import rng
 from ...table.field import IMAGE, Field
 from ..kernels import warping
-from ..ops.base import Geometric, Uniform, check_colour, size_of
-from ..ops.color_operations import Operation, Recolour
+from ..ops.base import Geometric, Uniform, check_color, size_of
+from ..ops.color_operations import ColorTransform, Operation
 from ..ops.geometry import Geometry
 from ..ops.parameters import Fills, InterpolationMode
 from ..ops.policies import moves
@@ -106,7 +106,7 @@ class TimmPolicy(Geometric):
     def _output(self, field: Field) -> Field:
         if field.name == IMAGE and not field.is_pil:
             raise ValueError("timm's operations take only PIL images.")
-        check_colour("The fill", self.settings.fill[field.name], field)
+        check_color("The fill", self.settings.fill[field.name], field)
         return field
 
     def _choose(self, uniform: Uniform) -> np.ndarray:
@@ -137,7 +137,7 @@ class TimmPolicy(Geometric):
         size, fill = size_of(images), self.settings.fill
         geometries: list[Geometry] = []
         for operations, amounts, modes in zip(*(drawn.T for drawn in self._draw(uniform, *size)), strict=True):
-            geometries.append(Recolour(operations, amounts))
+            geometries.append(ColorTransform(operations, amounts))
             for number, mode in enumerate(self.settings.interpolations):
                 geometries.append(moves(operations * (modes == number), amounts, size, mode, fill, warping.SHARP))
         return geometries

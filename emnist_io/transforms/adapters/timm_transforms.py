@@ -8,7 +8,7 @@ import numpy as np
 from ...base import rng
 from ...table.field import Field
 from ..kernels import color, cropping
-from ..ops.base import Transform, Uniform, box_limits, check_colour
+from ..ops.base import Transform, Uniform, box_limits, check_color
 from ..ops.crops import CenterCrop
 from ..ops.geometry import Crop, Geometry
 from ..ops.images import Images, bits
@@ -54,7 +54,7 @@ class CenterCropOrPad(CenterCrop):
     fill: Any = 0
 
     def _output(self, field: Field) -> Field:
-        check_colour("fill", self.fill[field.name], field)
+        check_color("fill", self.fill[field.name], field)
         return super()._output(field)
 
     def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
@@ -65,7 +65,7 @@ class CenterCropOrPad(CenterCrop):
 
 @dataclass(repr=False)
 class RandomErasing(Transform):
-    """Erases some boxes, which share the area. ``mode`` is "const" for 0, "rand" for a colour or "pixel" for noise."""
+    """Erases some boxes, which share the area. ``mode`` is "const" for 0, "rand" for a color or "pixel" for noise."""
 
     probability: float
     scale: tuple[float, float]
@@ -101,6 +101,6 @@ class RandomErasing(Transform):
         with images.widened():
             for boxes, seeds in self._draw(uniform, *images.size):
                 if self.mode == "const":
-                    color.erase(bits(images.values), boxes, bits(images.colour((0,))))
+                    color.erase(bits(images.values), boxes, bits(images.color((0,))))
                 else:
                     color.erase_with_noise(images.values, boxes, seeds, self.mode == "pixel")

@@ -30,13 +30,13 @@ from ..ops.images import WHITE, Images
 from ..ops.parameters import InterpolationMode
 from ..ops.resizing import Resizing
 from ..ops.warp_geometry import Warped
-from .custom_code import AsWritten, call_of, describe_value
+from .custom_code import PerSampleCalls, call_of, describe_value
 from .stacking import Group, InGroups, groups_of, samples_of, split_by
 from .step import Batch, Fields, Line, Scaling
 
 
 @dataclass(frozen=True)
-class KnownStep(InGroups):
+class BatchedTransform(InGroups):
     """Runs one of our transforms in the place of the user's object. A geometric one moves the mask too.
 
     Images that reach it from the user's code may be of a kind that it cannot take. The object is called on those.
@@ -132,7 +132,7 @@ class KnownStep(InGroups):
         return Scaling(divisor=(WHITE if scales and image.dtype == torch.uint8 else 1,))
 
     def describe(self, name: str) -> list[Line]:
-        unless = "the code before it returns neither a grey or colour PIL image nor a (C, H, W) tensor"
+        unless = "the code before it returns neither a gray or color PIL image nor a (C, H, W) tensor"
         return [Line(repr(self.transform), unless=unless if self.follows_user_code else "")]
 
     def uniform(self, seeds: Any) -> Uniform:
@@ -147,7 +147,7 @@ class KnownStep(InGroups):
         """Refuse to resize the image at ``position`` past the limits, as a strip of 60,000 x 1 pixels would be."""
         pixels = math.prod(size)
         pixel_bytes = (image.shape[0] or 1) * (image.dtype.itemsize if image.dtype else 1)
-        if pixels > limits.PICTURE_PIXELS or pixels * pixel_bytes > limits.IMAGE_BYTES:
+        if pixels > limits.IMAGE_PIXELS or pixels * pixel_bytes > limits.IMAGE_BYTES:
             before, after = (" x ".join(f"{side:,}" for side in sides) for sides in (image.shape[1:], size))
             problem = f"{type(self.transform).__name__} would make {after} pixels of its {before}, over the limit."
             error = TooLarge(printable(f"{batch.name_of(position)}: {problem} Remove it, or give the step a max_size."))
@@ -195,4 +195,4 @@ class KnownStep(InGroups):
             raise ValueError(
                 f"{group.name_of(0)}: {self.transform} cannot move the mask with its image, because {why}."
             )
-        return AsWritten((call_of(self.written),), moves_mask)(group)
+        return PerSampleCalls((call_of(self.written),), moves_mask)(group)

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 
 from ...base import timing
-from ...table.cached_images import CachedPicture, read_cached
-from ...table.column import is_unread
+from ...table.cached_images import CachedImage, read_cached
+from ...table.column import is_lazy
 from ...table.field import IMAGE, MASK, Field
 from ..ops.conversions import Conversion
 from ..ops.images import Images
-from .batched import KnownStep
+from .batched import BatchedTransform
 from .casting import as_given
 from .decoding import Decode, as_decoded
 from .large_images import joined_again, pieces_of, read_deferred
@@ -39,7 +39,7 @@ def steps_before_cache(steps: Sequence[Step], fields: Fields, size: int) -> int:
     least = math.prod(fields[IMAGE].shape)  # type: ignore[arg-type]
     count = 0
     for number, step in enumerate(steps, 1):
-        if not isinstance(step, KnownStep) or step.is_random or step.refusal(fields):
+        if not isinstance(step, BatchedTransform) or step.is_random or step.refusal(fields):
             break
         fields = step.output(fields)
         if fields[IMAGE].dtype != torch.uint8 or not fields[IMAGE].stacks:
@@ -87,8 +87,8 @@ class CachedDecode(Decode):
         names = self.before_cache.names
         by_shape = defaultdict(list)
         for position, picture in enumerate(piece.values[IMAGE]):
-            by_shape[picture.cached_shape if type(picture) is CachedPicture else None].append(position)
-        if is_unread(piece.values.get(MASK)) and MASK not in names:
+            by_shape[picture.cached_shape if type(picture) is CachedImage else None].append(position)
+        if is_lazy(piece.values.get(MASK)) and MASK not in names:
             names = *names, MASK
         groups = []
         for shape, alike in by_shape.items():

@@ -48,7 +48,7 @@ def add_note(error: BaseException, code: str, batch: Batch, position: int, given
 def images_with_metadata(batch: Batch) -> list[Any]:
     """Each sample's image for custom code. A PIL image has the ``info`` of its file, such as its EXIF tags."""
     images = samples_of(batch, IMAGE)
-    if batch.table is None or batch.table.pictures is None:
+    if batch.table is None or batch.table.encoded_images is None:
         return images
     values = batch.values[IMAGE]
     sources = values if isinstance(values, list) else [values] * len(images)
@@ -58,7 +58,7 @@ def images_with_metadata(batch: Batch) -> list[Any]:
         if isinstance(image, Image.Image) and isinstance(source, Images) and source.info is None
     ]
     if lacking:
-        pictures = batch.table.pictures.take(batch.table.rows_of(batch.indices[lacking]))
+        pictures = batch.table.encoded_images.take(batch.table.rows_of(batch.indices[lacking]))
         for position, picture in zip(lacking, pictures, strict=True):
             images[position].info = picture.info()
     return images
@@ -149,14 +149,14 @@ def _check_size(call: Call, image: Any, mask: torch.Tensor) -> None:
 
 
 @dataclass(frozen=True)
-class AsWritten(Step):
+class PerSampleCalls(Step):
     """Calls some transforms on each sample in turn, as ``Compose`` does."""
 
     calls: tuple[Call, ...]
     has_mask: bool
     lines: tuple[Line, ...] = ()  # one for each call
 
-    runs_user_code = True
+    runs_custom_code = True
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -182,14 +182,14 @@ class AsWritten(Step):
     def is_last(self) -> bool:
         return isinstance(last := self.calls[-1], _AlbumentationsCall) and last.is_last
 
-    def as_last(self) -> "AsWritten | None":
+    def as_last(self) -> "PerSampleCalls | None":
         """For the end of a pipeline, if it ends with Albumentations. Its result is then delivered as it is."""
         *earlier, last = self.calls
         if not isinstance(last, _AlbumentationsCall):
             return None
         return replace(self, calls=(*earlier, replace(last, is_last=True)))
 
-    def before(self, written: Any) -> "AsWritten":
+    def before(self, written: Any) -> "PerSampleCalls":
         """Custom code, and a transform that takes arrays, get exactly what Albumentations returns."""
         *earlier, last = self.calls
         takes_arrays = name_of(written) in TAKING_ARRAYS or not (is_stock(written) or is_albumentations(written))
@@ -197,8 +197,8 @@ class AsWritten(Step):
             return self
         return replace(self, calls=(*earlier, replace(last, keeps_array=True)))
 
-    def then(self, other: "AsWritten") -> "AsWritten":
-        return AsWritten(self.calls + other.calls, self.has_mask, self.lines + other.lines)
+    def then(self, other: "PerSampleCalls") -> "PerSampleCalls":
+        return PerSampleCalls(self.calls + other.calls, self.has_mask, self.lines + other.lines)
 
     def output(self, fields: Fields) -> Fields:
         changed = self.names if self._moves_mask else (IMAGE,)
@@ -242,7 +242,7 @@ class TargetTransform(Step):
 
     function: Callable[[Any], Any]
 
-    runs_user_code = True
+    runs_custom_code = True
     custom_parts = 1
 
     @property

@@ -9,22 +9,22 @@ import torch
 
 from ...base import timing
 from ...storage.buffers import FRESH, Buffers
-from ...table.column import is_unread
-from ...table.encoded_images import Picture, decoded_together
+from ...table.column import is_lazy
+from ...table.encoded_images import EncodedImage, decoded_together
 from ...table.field import IMAGE, MASK, Field
 from ..kernels import resizing
 from ..ops.images import PIL_MODES, Images, to_pil
 from ..ops.parameters import InterpolationMode
 from ..ops.resizing import Resizing
-from .batched import KnownStep
+from .batched import BatchedTransform
 from .casting import as_given
-from .custom_code import AsWritten
-from .large_images import FewAtATime, read_deferred
+from .custom_code import PerSampleCalls
+from .large_images import LoadLargeImages, read_deferred
 from .stacking import as_images, groups_of, one_by_one, rejoin
 from .step import Batch, Step
 
 
-def _resize(picture: Picture, box: np.ndarray, filters: np.ndarray, out: np.ndarray) -> None:
+def _resize(picture: EncodedImage, box: np.ndarray, filters: np.ndarray, out: np.ndarray) -> None:
     """Decodes a picture, and resizes its box. ``box``, ``filters`` and ``out`` each have one row."""
 
     def resample(pixels: np.ndarray) -> np.ndarray:
@@ -34,7 +34,7 @@ def _resize(picture: Picture, box: np.ndarray, filters: np.ndarray, out: np.ndar
     picture.with_pixels(resample)
 
 
-def shrunk(picture: Picture, size: tuple[int, int]) -> np.ndarray:
+def shrunk(picture: EncodedImage, size: tuple[int, int]) -> np.ndarray:
     """The whole picture, as (C, H, W)."""
     channels, height, width = picture.shape
     out = np.empty((1, channels, *size), np.uint8)
@@ -42,13 +42,13 @@ def shrunk(picture: Picture, size: tuple[int, int]) -> np.ndarray:
     return np.asarray(out[0])
 
 
-def resizes_pictures(step: Step, images: Field) -> bool:
+def resizes_while_decoding(step: Step, images: Field) -> bool:
     """Whether a step's work on such images can be done as each one is decoded, which gives Pillow's result.
 
     Of tensors, only a bilinear resize is within a level of that. The other filters overshoot, and Pillow clips them.
     An alpha channel needs the step's own treatment.
     """
-    if not isinstance(step, KnownStep) or not isinstance(step.transform, Resizing) or images.shape[0] == 4:
+    if not isinstance(step, BatchedTransform) or not isinstance(step.transform, Resizing) or images.shape[0] == 4:
         return False
     if images.is_pil:
         return step.transform._blends()
@@ -60,7 +60,7 @@ def _as_array(pixels: np.ndarray) -> np.ndarray:
     return (pixels[..., 0] if pixels.shape[2] == 1 else pixels).copy()
 
 
-def _field_of(picture: Picture) -> Field:
+def _field_of(picture: EncodedImage) -> Field:
     return as_given(Field(IMAGE, torch.uint8, picture.shape))
 
 
@@ -71,17 +71,17 @@ def as_decoded(pixels: np.ndarray, memory: Buffers = FRESH) -> Images:
 
 
 @dataclass(frozen=True)
-class Decode(FewAtATime):
-    """Decodes a few ``Picture``s, and runs ``steps`` on them, which make them small, before it decodes the next."""
+class Decode(LoadLargeImages):
+    """Decodes a few ``EncodedImage``s, and runs ``steps`` on them, which make them small, before it decodes the next."""
 
-    resizes: bool  # whether the first of the steps ``resizes_pictures``
+    resizes: bool  # whether the first of the steps ``resizes_while_decoding``
 
     @property
     def _later_steps(self) -> tuple[Step, ...]:
         return self.steps[self.resizes :]
 
     def __call__(self, batch: Batch) -> Batch:
-        if self.steps and not self._later_steps and not is_unread(batch.values.get(MASK)):
+        if self.steps and not self._later_steps and not is_lazy(batch.values.get(MASK)):
             return self._load(batch)  # Each is small as soon as it is loaded.
         return super().__call__(batch)
 
@@ -92,11 +92,11 @@ class Decode(FewAtATime):
         piece.values[IMAGE] = [self._decoded(picture) for picture in decoded_together(piece.values[IMAGE])]
         return piece
 
-    def _decoded(self, picture: Picture) -> Any:
+    def _decoded(self, picture: EncodedImage) -> Any:
         first = self.steps[0] if self.steps else None
-        if isinstance(first, AsWritten) and first.is_albumentations and first.is_last:
+        if isinstance(first, PerSampleCalls) and first.is_albumentations and first.is_last:
             return picture.with_pixels(_as_array)
-        if first and first.runs_user_code and picture.shape[0] in PIL_MODES:
+        if first and first.runs_custom_code and picture.shape[0] in PIL_MODES:
             return picture.with_pixels(partial(to_pil, info=picture.info()))  # Both have the channels last.
         return as_decoded(picture.image()[None])
 
@@ -113,20 +113,24 @@ class Decode(FewAtATime):
 
     def _resize_each(self, batch: Batch) -> Batch:
         step: Any = self.steps[0]
-        transform, uniform, pictures = step.transform, step.uniform(batch.seeds), decoded_together(batch.values[IMAGE])
+        transform, uniform, encoded_images = (
+            step.transform,
+            step.uniform(batch.seeds),
+            decoded_together(batch.values[IMAGE]),
+        )
         with timing.stage("transform"):
-            sizes = np.array([picture.shape[1:] for picture in pictures])
+            sizes = np.array([picture.shape[1:] for picture in encoded_images])
             boxes, new_sizes = transform._boxes(uniform, sizes), transform._new_sizes(uniform, sizes)
             largest = int(new_sizes.prod(axis=1, dtype=float).argmax())
-            step.check_size(new_sizes[largest].tolist(), _field_of(pictures[largest]), batch, largest)
+            step.check_size(new_sizes[largest].tolist(), _field_of(encoded_images[largest]), batch, largest)
             boxes = np.column_stack([np.zeros_like(sizes), sizes]) if boxes is None else boxes
             filters = np.resize(transform._filters(uniform), len(batch))
             outs = self._room_for(batch, new_sizes)
-            for picture, box, its_filter, out in zip(pictures, boxes[:, None], filters[:, None], outs, strict=True):
+            for picture, box, its_filter, out in zip(encoded_images, boxes[:, None], filters[:, None], outs, strict=True):
                 _resize(picture, box, its_filter, out)
             if MASK not in step.names:
                 return batch
             masks = batch.values[MASK] = one_by_one(as_images(batch.values[MASK], MASK, FRESH))
-            for mask, picture, box, size in zip(masks, pictures, boxes[:, None], new_sizes.tolist(), strict=True):
+            for mask, picture, box, size in zip(masks, encoded_images, boxes[:, None], new_sizes.tolist(), strict=True):
                 transform._resample(box, size, None, _field_of(picture)).apply(mask)
             return rejoin(batch, groups_of(batch, [MASK]), [MASK])

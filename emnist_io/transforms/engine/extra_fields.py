@@ -10,7 +10,7 @@ from PIL import Image
 
 from ...table.field import ANYTHING, IMAGE, INDEX, LABEL, MASK, SIZE, Field
 from ...table.table import Table
-from ..adapters.libraries import drawing_once, moves_pixels, name_of
+from ..adapters.libraries import moves_pixels, name_of, random_per_call
 
 _BOX = 4  # numbers
 _WHOLE_SAMPLE = "Pass your own function of the whole sample as transforms=, and move everything there."
@@ -110,7 +110,7 @@ def refuse_without_field(transform: Any, left: str) -> None:
 def check_batch_transform(function: Any, table: Table | None, aliases: Mapping[str, Any]) -> None:
     """Raises if a ``batch_transform`` would leave a field behind, or make one draw for a whole batch."""
     remedy = "Pass it to the dataset as transform=, where it is just as fast."
-    if name := drawing_once(function):
+    if name := random_per_call(function):
         raise ValueError(f"As batch_transform, torchvision's {name} would make one draw for a whole batch. {remedy}")
     if table is None or moves_pixels(function) is False:
         return

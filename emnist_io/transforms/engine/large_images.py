@@ -10,12 +10,12 @@ from ...base import timing
 from ...base.errors import DataError
 from ...base.threads import ordered_map
 from ...storage.buffers import FRESH
-from ...table.column import SLAB_BYTES, UnreadRow, is_unread, read_rows
+from ...table.column import SLAB_BYTES, LazyRow, is_lazy, read_rows
 from ...table.field import IMAGE, MASK
 from ..ops.resizing import Resizing
-from .batched import KnownStep
+from .batched import BatchedTransform
 from .casting import ToPIL, as_given
-from .lazy_images import UnreadImages
+from .lazy_images import LazyImages
 from .stacking import Group, rejoin
 from .step import Batch, Compound, Fields, Step, output_of, run
 
@@ -40,24 +40,24 @@ def check_masks(batch: Batch, image: str, mask: str) -> None:
 
 def read_deferred(piece: Batch) -> Batch:
     """Reads the deferred images and masks. Those whose shape is known are still left until their pixels are needed."""
-    deferred = [role for role in (IMAGE, MASK) if is_unread(piece.values.get(role))]
+    deferred = [role for role in (IMAGE, MASK) if is_lazy(piece.values.get(role))]
     for role in deferred:
         rows = piece.values[role]
-        if not all(type(row) is UnreadRow and row.shape for row in rows):
+        if not all(type(row) is LazyRow and row.shape for row in rows):
             with timing.stage("read"):
                 piece.values[role] = read_rows(rows)
     if deferred and MASK in piece.values:
         check_masks(piece, IMAGE, MASK)
     for role in deferred:
-        if is_unread(piece.values[role]):
-            piece.values[role] = UnreadImages(piece.values[role].tolist(), role)
+        if is_lazy(piece.values[role]):
+            piece.values[role] = LazyImages(piece.values[role].tolist(), role)
     return piece
 
 
 def pieces_of(batch: Batch, names: Iterable[str], steps: Sequence[Step] = ()) -> list[Group]:
     """A batch of deferred images, cut into runs that take a few megabytes at any point of ``steps``."""
     sizes = _largest_sizes(batch, steps)
-    if is_unread(batch.values.get(MASK)):
+    if is_lazy(batch.values.get(MASK)):
         sizes = sizes + [mask.size for mask in batch.values[MASK]]
     runs = np.split(np.arange(len(batch)), np.flatnonzero(np.diff(np.cumsum(sizes) // SLAB_BYTES)) + 1)
     bare = replace(batch, memory=FRESH)
@@ -69,7 +69,9 @@ def _largest_sizes(batch: Batch, steps: Sequence[Step]) -> np.ndarray:
     """Each image's bytes. A resize to a shorter side may make many times as much of a narrow strip."""
     images = batch.values[IMAGE]
     sizes = np.array([image.size for image in images])
-    first: Any = next((step for step in steps if isinstance(step, KnownStep) and step.transform._sets_size), None)
+    first: Any = next(
+        (step for step in steps if isinstance(step, BatchedTransform) and step.transform._sets_size), None
+    )
     shapes = [image.shape or image.column.shape for image in images]  # Any that has yet to be read may be as expected.
     if first is None or not isinstance(first.transform, Resizing) or {3} != set(map(len, shapes)):
         return sizes
@@ -85,7 +87,7 @@ def joined_again(batch: Batch, pieces: Sequence[Group], names: Iterable[str]) ->
 
 
 @dataclass(frozen=True)
-class FewAtATime(Compound):
+class LoadLargeImages(Compound):
     """Reads a few deferred images, and runs ``steps`` on them, which make them small, before it reads the next."""
 
     steps: tuple[Step, ...]
@@ -100,7 +102,7 @@ class FewAtATime(Compound):
 
     def _load(self, piece: Batch) -> Batch:
         piece = ToPIL()(read_deferred(piece))
-        if self.steps[0].runs_user_code:  # It would otherwise be read on the caller's thread.
+        if self.steps[0].runs_custom_code:  # It would otherwise be read on the caller's thread.
             piece.settle()
         return piece
 
@@ -112,7 +114,7 @@ class FewAtATime(Compound):
             return run(self._later_steps, self._load(batch))
         pieces = self._pieces(batch)
         # Custom code stays on this thread, but the next images can be loaded meanwhile.
-        threads = batch.threads if self.runs_user_code else 0
+        threads = batch.threads if self.runs_custom_code else 0
         for piece in self._loaded([piece for _, piece in pieces], threads):
             run(self._later_steps, piece).settle()
         return joined_again(batch, pieces, self.names)
@@ -133,6 +135,6 @@ class FewAtATime(Compound):
 
 def without_deferring(steps: Sequence[Step]) -> list[Step]:
     """The same steps, for images that something else has read or decoded."""
-    if steps and isinstance(steps[0], FewAtATime):
+    if steps and isinstance(steps[0], LoadLargeImages):
         return [ToPIL(), *steps[0].steps, *steps[1:]]
     return list(steps)

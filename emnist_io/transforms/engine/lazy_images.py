@@ -6,7 +6,7 @@ import numpy as np
 
 from ...base import timing
 from ...storage.buffers import FRESH
-from ...table.column import UnreadRow
+from ...table.column import LazyRow
 from ..kernels import cropping
 from ..ops.images import Images, Values, bits
 
@@ -17,10 +17,10 @@ def _span(picked: np.ndarray) -> slice:
     return slice(int(inside.min()), int(inside.max()) + 1) if len(inside) else slice(0, 1)
 
 
-class UnreadImages(Images):
+class LazyImages(Images):
     """``Images`` that are read when their pixels are first needed, and then only as far as they have been picked."""
 
-    def __init__(self, rows: Sequence[UnreadRow], role: str) -> None:
+    def __init__(self, rows: Sequence[LazyRow], role: str) -> None:
         column = rows[0].column
         super().__init__(np.broadcast_to(np.zeros((), column.dtype), (len(rows), *column.shape)), role, FRESH)
         self._unread = rows
@@ -42,12 +42,12 @@ class UnreadImages(Images):
                 self._read_picked(source, rows, columns, out[number : number + 1])
         self._replace(out)
 
-    def _read_picked(self, source: UnreadRow, rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+    def _read_picked(self, source: LazyRow, rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
         box = slice(0, self.channels), _span(rows), _span(columns)
         with timing.stage("read"):
             pixels = np.ascontiguousarray(source.column.read_box(source.row, self._pixels.shape[1:], box))
         rows = np.maximum(rows - box[1].start, -1)
         columns = np.maximum(columns - box[2].start, -1)
         with timing.stage("transform"):
-            fill = self.colour(self._fill or (0,))
+            fill = self.color(self._fill or (0,))
             cropping.gather(bits(pixels[None]), rows[None], columns[None], bits(fill), bits(out))

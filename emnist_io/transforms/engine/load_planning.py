@@ -5,16 +5,16 @@ from collections.abc import Sequence
 
 from ...table.column import Column
 from ...table.deferred import Deferred, OddDeferred
-from ...table.encoded_images import LARGE_PICTURE
+from ...table.encoded_images import LARGE_IMAGE
 from ...table.field import IMAGE, MASK, Field, role_of
 from ...table.table import Table
 from ..ops.conversions import Conversion
-from .batched import KnownStep
+from .batched import BatchedTransform
 from .branching import BySize
 from .caching import CachedDecode, settings_of, steps_before_cache
 from .casting import ToPIL, as_given
-from .decoding import Decode, resizes_pictures
-from .large_images import FewAtATime
+from .decoding import Decode, resizes_while_decoding
+from .large_images import LoadLargeImages
 from .stacking import InGroups
 from .step import Compound, Fields, Step
 from .views import Fork, InView
@@ -40,9 +40,9 @@ def _with_resize_first(steps: list[Step], fields: Fields) -> list[Step]:
     That rounds the resized image to whole levels, but spares making floats of the full-size image.
     """
     for place, step in enumerate(steps):
-        if resizes_pictures(step, fields[IMAGE]):
+        if resizes_while_decoding(step, fields[IMAGE]):
             return [step, *steps[:place], *steps[place + 1 :]]
-        is_conversion = isinstance(step, KnownStep) and isinstance(step.transform, Conversion)
+        is_conversion = isinstance(step, BatchedTransform) and isinstance(step.transform, Conversion)
         if not is_conversion or step.scaling(fields[IMAGE]) is None:
             break
         fields = step.output(fields)
@@ -59,7 +59,7 @@ def grouped_by_size(steps: list[Step], fields: Fields) -> list[Step]:
         if stacked_before and not fields[IMAGE].stacks and isinstance(step, InGroups):
             start = len(grouped)
         grouped.append(step)
-        if start is not None and (step.runs_user_code or not set(step.names) <= set(grouped[start].names)):
+        if start is not None and (step.runs_custom_code or not set(step.names) <= set(grouped[start].names)):
             start = None
         if start is not None and fields[IMAGE].stacks:
             grouped[start:] = [BySize(tuple(grouped[start:]))]
@@ -72,7 +72,7 @@ def _sets_size(step: Step) -> bool:
         return _sets_size(step.step)
     if isinstance(step, Compound):
         return any(map(_sets_size, step.steps))
-    return isinstance(step, KnownStep) and step.transform._sets_size
+    return isinstance(step, BatchedTransform) and step.transform._sets_size
 
 
 def steps_until_small(steps: Sequence[Step], fields: Fields) -> int:
@@ -82,9 +82,9 @@ def steps_until_small(steps: Sequence[Step], fields: Fields) -> int:
     for number, step in enumerate(steps, 1):
         fields = step.output(fields)
         images = {name: field for name, field in fields.items() if role_of(name) == IMAGE}
-        if step.runs_user_code and sized >= images.keys():
+        if step.runs_custom_code and sized >= images.keys():
             break
-        if step.runs_user_code or _sets_size(step):
+        if step.runs_custom_code or _sets_size(step):
             count = number
         if _sets_size(step):
             sized.update(step.names)
@@ -95,9 +95,9 @@ def steps_until_small(steps: Sequence[Step], fields: Fields) -> int:
 
 def decodes_one_by_one(table: Table, steps: Sequence[Step]) -> bool:
     """Whether to leave the images encoded until the steps, which then decode them a few at a time."""
-    if table.pictures is None:
+    if table.encoded_images is None:
         return False
-    is_large = table.columns[IMAGE].row_bytes >= LARGE_PICTURE
+    is_large = table.columns[IMAGE].row_bytes >= LARGE_IMAGE
     return not table.fields[IMAGE].stacks or (is_large and steps_until_small(steps, given_fields(table)) > 0)
 
 
@@ -106,7 +106,7 @@ def decoding(table: Table, steps: list[Step]) -> tuple[Decode, list[Step]]:
     fields = given_fields(table)
     steps = _with_resize_first(steps, fields)
     count = steps_until_small(steps, fields)
-    return Decode(tuple(steps[:count]), bool(steps) and resizes_pictures(steps[0], fields[IMAGE])), steps[count:]
+    return Decode(tuple(steps[:count]), bool(steps) and resizes_while_decoding(steps[0], fields[IMAGE])), steps[count:]
 
 
 def _with_deferred(table: Table, images: Column, step: Step) -> Table:
@@ -119,16 +119,16 @@ def _with_deferred(table: Table, images: Column, step: Step) -> Table:
 
 def encoded(table: Table, step: Step, before_cache: Sequence[Step] = ()) -> Table:
     """The table for a step that decodes."""
-    assert table.pictures is not None
-    caches = table.picture_caches
-    return _with_deferred(table, caches.after(settings_of(before_cache)) if caches else table.pictures, step)
+    assert table.encoded_images is not None
+    caches = table.image_caches
+    return _with_deferred(table, caches.after(settings_of(before_cache)) if caches else table.encoded_images, step)
 
 
 def _with_decoding(table: Table, steps: list[Step]) -> tuple[Table, list[Step]]:
     decode, others = decoding(table, steps)
     steps = [*decode.steps, *others]
     cached = steps_before_cache(steps, given_fields(table), table.columns[IMAGE].row_bytes)
-    if not cached or table.picture_caches is None:
+    if not cached or table.image_caches is None:
         return encoded(table, decode), [decode, *others]
     count = max(cached, len(decode.steps))
     decode = CachedDecode(tuple(steps[:count]), decode.resizes, cached)
@@ -156,14 +156,14 @@ def with_loading(table: Table, steps: list[Step]) -> tuple[Table, list[Step]]:
     fields = given_fields(table)
     count = steps_until_small(steps, fields)
     if _shrinks_large_arrays(table, steps[:count]):
-        few = FewAtATime(tuple(steps[:count]))
+        few = LoadLargeImages(tuple(steps[:count]))
         return _with_deferred(table, Deferred(table.columns[IMAGE]), few), [few, *steps[count:]]
     forks = [place for place, step in enumerate(steps) if isinstance(step, Fork)]
     shared = forks[0] if forks else len(steps)
     steps = [*grouped_by_size(steps[:shared], fields), *steps[shared:]]
     if not table.columns[IMAGE].may_vary or not (count := steps_until_small(steps, fields)):
         return table, [ToPIL(), *steps]
-    few = FewAtATime(tuple(steps[:count]))
+    few = LoadLargeImages(tuple(steps[:count]))
     for role in {IMAGE, MASK}.intersection(few.names):
         table = table.with_column(role, OddDeferred(table.columns[role]))
     return table, [few, *steps[count:]]

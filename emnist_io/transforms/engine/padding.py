@@ -12,7 +12,7 @@ from ...base import timing
 from ...base.errors import DataError
 from ...table.field import ANYTHING, IMAGE, SIZE, Field, role_of
 from ..kernels import color
-from ..ops.base import check_colour
+from ..ops.base import check_color
 from ..ops.images import Images, bits
 from .custom_code import describe_value
 from .stacking import as_images, groups_of, joined, one_by_one
@@ -59,7 +59,7 @@ def padded(tensors: Sequence[torch.Tensor], value: float) -> list[torch.Tensor]:
         if not isinstance(tensor, torch.Tensor) or tensor.ndim < 2:
             raise TypeError(f"pad= needs a (C, H, W) tensor, not {describe_value(tensor)}.")
     height, width = np.max([tensor.shape[-2:] for tensor in tensors], axis=0).tolist()
-    check_colour("pad", (value,), Field(IMAGE, tensors[0].dtype, (None, height, width)))
+    check_color("pad", (value,), Field(IMAGE, tensors[0].dtype, (None, height, width)))
     pad = torch.nn.functional.pad
     return [pad(x, (0, width - x.shape[-1], 0, height - x.shape[-2]), value=value) for x in tensors]
 
@@ -84,7 +84,7 @@ class PadToLargest(Step):
         field = output_of(self.steps, fields)[self.name]
         if field.kind == ANYTHING:
             return fields
-        check_colour("pad", (self.value,), field)
+        check_color("pad", (self.value,), field)
         return fields | {self.name: replace(field, shape=(*field.shape[:-2], None, None))}
 
     def describe(self, name: str) -> list[Line]:
@@ -143,6 +143,6 @@ def _fill_outside(images: Images, sizes: np.ndarray, value: float) -> None:
     (height, width), zeros = images.size, np.zeros(len(sizes), np.int64)
     heights, widths = sizes.T
     with images.widened():
-        values, fill = bits(images.values), bits(images.colour((value,)))
+        values, fill = bits(images.values), bits(images.color((value,)))
         color.erase(values, np.column_stack([zeros, widths, heights, width - widths]), fill)
         color.erase(values, np.column_stack([heights, zeros, height - heights, zeros + width]), fill)

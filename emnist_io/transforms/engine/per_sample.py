@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...base import timing
-from .batched import KnownStep
-from .custom_code import AsWritten, call_of
+from .batched import BatchedTransform
+from .custom_code import PerSampleCalls, call_of
 from .stacking import joined
 from .step import Batch, Compound, Line, Step, lines_of, run
 
@@ -38,9 +38,9 @@ class PerSample(Compound):
         """The same steps with torchvision's own objects, which are quicker than ours for a single image."""
         steps: list[Step] = []
         for step in self.steps:
-            if isinstance(step, KnownStep) and step.can_run_as_written:
-                step = AsWritten((call_of(step.written),), step.has_mask)
-            if steps and isinstance(last := steps[-1], AsWritten) and isinstance(step, AsWritten):
+            if isinstance(step, BatchedTransform) and step.can_run_as_written:
+                step = PerSampleCalls((call_of(step.written),), step.has_mask)
+            if steps and isinstance(last := steps[-1], PerSampleCalls) and isinstance(step, PerSampleCalls):
                 steps[-1] = last.then(step)
             else:
                 steps.append(step)
@@ -49,7 +49,7 @@ class PerSample(Compound):
     def __call__(self, batch: Batch) -> Batch:
         given = [name for name in self.names if name in batch.values]
         steps = self.steps if batch.has_fixed_seed else self._as_written  # Those draw from torch's generator.
-        if len(steps) == 1 and isinstance(steps[0], AsWritten):
+        if len(steps) == 1 and isinstance(steps[0], PerSampleCalls):
             return steps[0](batch)
         with timing.stage("transform"):
             samples = [batch.select(slice(position, position + 1), given) for position in range(len(batch))]

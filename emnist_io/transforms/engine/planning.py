@@ -29,10 +29,10 @@ from ..ops.erasing import RandomErasing
 from ..ops.filters import GaussianNoise
 from . import extra_fields
 from .advice import stock_advice
-from .batched import KnownStep
+from .batched import BatchedTransform
 from .branching import Routed, either
 from .casting import Cast, CastMask, as_given
-from .custom_code import AsWritten, call_of
+from .custom_code import PerSampleCalls, call_of
 from .load_planning import decodes_one_by_one, decoding, encoded, grouped_by_size, with_loading
 from .per_sample import with_custom_code_together
 from .step import Fields, Line, Step
@@ -70,18 +70,18 @@ class _Planner:
     def steps(self, transforms: list[Any]) -> list[Step]:
         steps: list[Step] = []
         for written in (written for transform in transforms for written in in_order(transform)):
-            if steps and isinstance(steps[-1], AsWritten):
+            if steps and isinstance(steps[-1], PerSampleCalls):
                 steps[-1] = steps[-1].before(written)
             for step in self._steps_of(written):
                 self.fields = step.output(self.fields)
-                if steps and isinstance(steps[-1], AsWritten) and isinstance(step, AsWritten):
+                if steps and isinstance(steps[-1], PerSampleCalls) and isinstance(step, PerSampleCalls):
                     step = steps.pop().then(step)  # type: ignore[attr-defined]
                 steps.append(step)
         return steps
 
     def closed(self, steps: list[Step]) -> list[Step]:
         """The steps with their end. A PIL image that is left becomes a tensor, as if there were no transform."""
-        if steps and isinstance(steps[-1], AsWritten) and (last := steps[-1].as_last()):
+        if steps and isinstance(steps[-1], PerSampleCalls) and (last := steps[-1].as_last()):
             return [*steps[:-1], last]
         is_left = self.fields[IMAGE].is_pil is not False or self._stored not in (None, self._dtype)
         return [*steps, Cast(self._dtype, self._stored)] if is_left else steps
@@ -103,7 +103,7 @@ class _Planner:
         yield self._as_written(written, step) if isinstance(step, str) else step
         if issubclass(_stock_class(written), Conversion) and not self.fields[IMAGE].is_pil:
             self._stored = None
-        if isinstance(step, KnownStep) and self._has_mask and isinstance(getattr(written, "dtype", None), dict):
+        if isinstance(step, BatchedTransform) and self._has_mask and isinstance(getattr(written, "dtype", None), dict):
             if dtype := by_role(written.dtype)[1]:
                 yield CastMask(dtype)
 
@@ -128,7 +128,7 @@ class _Planner:
         self._stored = self._stored if stored == {self._stored} else None
         return Routed(routing, tuple(branches), number)
 
-    def _known(self, written: Any, transform: Transform | str, number: int) -> KnownStep | str:
+    def _known(self, written: Any, transform: Transform | str, number: int) -> BatchedTransform | str:
         """The step that runs an object on whole batches, or the reason that there is none."""
         image = self.fields[IMAGE]
         if isinstance(transform, str):
@@ -137,7 +137,7 @@ class _Planner:
             transform = ToTensorOf(self._floats)
         if isinstance(transform, ToTensor | PILToTensor) and self._stored and not image.is_pil:
             written = transform  # torchvision's would refuse the stored values, which no PIL image can hold.
-        step = KnownStep(transform, number, written, type(written), self._has_mask, image.kind == ANYTHING)
+        step = BatchedTransform(transform, number, written, type(written), self._has_mask, image.kind == ANYTHING)
         why = step.refusal(self.fields)
         if image.is_pil and step.is_ours and isinstance(transform, ToDtype) and not transform.scale:
             why = "it is given a PIL image. Put ToTensor() before it for values in 0..1, or ToImage() for 0..255"
@@ -145,13 +145,13 @@ class _Planner:
             raise ValueError(f"transform, {transform}: {why}.")
         return why or step
 
-    def _as_written(self, written: Any, why: str) -> AsWritten:
+    def _as_written(self, written: Any, why: str) -> PerSampleCalls:
         if self._has_mask and not takes_mask(written):
             extra_fields.refuse_without_mask(written, why)
         if not is_stock(written):
             self._stored = None
         reason = f"on {_given_in_words(written, self.fields[IMAGE])}, because {why}. {stock_advice(written)}"
-        return AsWritten((call_of(written),), self._has_mask, (Line(name_of(written), reason.rstrip()),))
+        return PerSampleCalls((call_of(written),), self._has_mask, (Line(name_of(written), reason.rstrip()),))
 
 
 def _in_views(of_views: Iterable[list[Step]]) -> list[Step]:
@@ -222,10 +222,10 @@ def only_augments(transform: Any) -> bool:
     return all(map(is_optional, _leaves(transform)))
 
 
-def may_normalise(transform: Any) -> bool:
+def may_normalize(transform: Any) -> bool:
     """Whether the transform has a ``Normalize``, or code of the user's that could do the same."""
     return any(isinstance(step, str | Normalize) for step in _leaves(transform))
 
 
-def normalises(transform: Any) -> bool:
+def normalizes(transform: Any) -> bool:
     return any(isinstance(step, Normalize) for step in _leaves(transform))

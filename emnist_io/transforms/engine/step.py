@@ -99,7 +99,7 @@ class Step(ABC):
 
     on_any_device = False  # It can follow the upload.
     is_random = False  # It needs the samples' seeds.
-    runs_user_code = False
+    runs_custom_code = False
     custom_parts = 0  # at how many places it calls code that is not a library's
     takes_parts = False  # It gives the same if each part of a batch is given to it alone, and it is worth threads.
 
@@ -118,7 +118,7 @@ class Step(ABC):
 
     def for_warm_up(self) -> "Step | None":
         """A step that runs the same compiled loops on sample 0 and calls no custom code, if there is one."""
-        return None if self.runs_user_code else self
+        return None if self.runs_custom_code else self
 
     @abstractmethod
     def describe(self, name: str) -> list[Line]:
@@ -142,8 +142,8 @@ class Compound(Step):
         return any(step.is_random for step in self.steps)
 
     @property
-    def runs_user_code(self) -> bool:  # type: ignore[override]
-        return any(step.runs_user_code for step in self.steps)
+    def runs_custom_code(self) -> bool:  # type: ignore[override]
+        return any(step.runs_custom_code for step in self.steps)
 
     @property
     def custom_parts(self) -> int:  # type: ignore[override]
@@ -151,7 +151,7 @@ class Compound(Step):
 
     @property
     def takes_parts(self) -> bool:  # type: ignore[override]
-        return not self.runs_user_code
+        return not self.runs_custom_code
 
     def output(self, fields: Fields) -> Fields:
         return output_of(self.steps, fields)

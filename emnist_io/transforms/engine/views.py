@@ -40,8 +40,8 @@ class InView(Step):
         return self.step.is_random
 
     @property
-    def runs_user_code(self) -> bool:  # type: ignore[override]
-        return self.step.runs_user_code
+    def runs_custom_code(self) -> bool:  # type: ignore[override]
+        return self.step.runs_custom_code
 
     @property
     def custom_parts(self) -> int:  # type: ignore[override]
@@ -109,8 +109,8 @@ class Fork(Step):
         return any(decode.is_random for decode in self.decodes)
 
     @property
-    def runs_user_code(self) -> bool:  # type: ignore[override]
-        return any(decode.runs_user_code for decode in self.decodes)
+    def runs_custom_code(self) -> bool:  # type: ignore[override]
+        return any(decode.runs_custom_code for decode in self.decodes)
 
     @property
     def custom_parts(self) -> int:  # type: ignore[override]
@@ -118,7 +118,7 @@ class Fork(Step):
 
     @property
     def takes_parts(self) -> bool:  # type: ignore[override]
-        return not self.runs_user_code
+        return not self.runs_custom_code
 
     def output(self, fields: Fields) -> Fields:
         others = {name: field for name, field in fields.items() if name not in self.roles}

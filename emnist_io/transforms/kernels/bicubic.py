@@ -48,12 +48,12 @@ def _across(fours: np.ndarray, shares: np.ndarray, sums: np.ndarray) -> None:
 
 
 @inner_kernel
-def _down(rows: np.ndarray, shares: np.ndarray, colour: float, limits: np.ndarray, out: np.ndarray) -> None:
+def _down(rows: np.ndarray, shares: np.ndarray, color: float, limits: np.ndarray, out: np.ndarray) -> None:
     real, least, most = rows.dtype.type, limits[0], limits[1]
     for pixel in range(u64(len(out))):
         value = _cubic(rows[0, pixel], rows[1, pixel], rows[2, pixel], rows[3, pixel], real(shares[u64(_RUN) + pixel]))
         value = least if value < least else most if value > most else value
-        out[pixel] = value if shares[u64(2 * _RUN) + pixel] > 0 else colour
+        out[pixel] = value if shares[u64(2 * _RUN) + pixel] > 0 else color
 
 
 @kernel

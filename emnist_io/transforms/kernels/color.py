@@ -9,13 +9,13 @@ import numpy as np
 
 from ...base.compiling import finite_kernel, inner_kernel, kernel
 
-BLACK, MEAN_GREY, GREY = range(3)  # what ``blend`` can scale the distance from
+BLACK, MEAN_GRAY, GRAY = range(3)  # what ``blend`` can scale the distance from
 
 u64, f32 = np.uint64, np.float32
 
 
 @kernel
-def normalise(planes: np.ndarray, white: np.float32, mean: np.ndarray, std: np.ndarray, out: np.ndarray) -> None:
+def normalize(planes: np.ndarray, white: np.float32, mean: np.ndarray, std: np.ndarray, out: np.ndarray) -> None:
     """``(planes / white - mean) / std`` in float32. It divides, to match torch bit for bit."""
     count, channels, area = planes.shape
     source, target = planes.reshape(-1), out.reshape(-1)
@@ -26,18 +26,18 @@ def normalise(planes: np.ndarray, white: np.float32, mean: np.ndarray, std: np.n
 
 
 @kernel
-def erase(images: np.ndarray, boxes: np.ndarray, colour: np.ndarray) -> None:
-    """Fills each image's box (top, left, height, width) with ``colour``, in place."""
+def erase(images: np.ndarray, boxes: np.ndarray, color: np.ndarray) -> None:
+    """Fills each image's box (top, left, height, width) with ``color``, in place."""
     for image in range(len(images)):
         top, left, height, width = boxes[image]
-        for channel in range(len(colour)):
+        for channel in range(len(color)):
             for row in range(top, top + height):
                 for column in range(u64(left), u64(left + width)):
-                    images[image, channel, u64(row), column] = colour[channel]
+                    images[image, channel, u64(row), column] = color[channel]
 
 
 @inner_kernel
-def _grey(image: np.ndarray, whole: bool, pillow: bool, out: np.ndarray) -> None:
+def _gray(image: np.ndarray, whole: bool, pillow: bool, out: np.ndarray) -> None:
     red, green, blue, real = image[0], image[1], image[2], out.dtype.type
     if pillow:  # Pillow rounds, with the weights in 16 bits.
         for pixel in range(len(out)):
@@ -50,11 +50,11 @@ def _grey(image: np.ndarray, whole: bool, pillow: bool, out: np.ndarray) -> None
 
 
 @kernel
-def to_grey(planes: np.ndarray, rows: np.ndarray, whole: bool, pillow: bool, line: np.ndarray, out: np.ndarray) -> None:
-    """Each channel of ``out``, which may be ``planes``, gets the grey. ``line`` has room for one plane of sums."""
+def to_gray(planes: np.ndarray, rows: np.ndarray, whole: bool, pillow: bool, line: np.ndarray, out: np.ndarray) -> None:
+    """Each channel of ``out``, which may be ``planes``, gets the gray. ``line`` has room for one plane of sums."""
     for number in range(len(rows)):
         image = rows[number]
-        _grey(planes[image], whole, pillow, line)
+        _gray(planes[image], whole, pillow, line)
         for channel in range(out.shape[1]):
             for pixel in range(len(line)):
                 out[image, channel, pixel] = line[pixel]
@@ -62,7 +62,7 @@ def to_grey(planes: np.ndarray, rows: np.ndarray, whole: bool, pillow: bool, lin
 
 @finite_kernel
 def _level(place: float, saturation: float, value: float, factor: float, offset: float) -> float:
-    """One channel of a colour, whose hue is ``place`` sixths of the circle past that channel's own.
+    """One channel of a color, whose hue is ``place`` sixths of the circle past that channel's own.
 
     Whole numbers are multiplied by ``factor`` and rounded down after ``offset`` is added. A negative offset means
     floats.
@@ -75,9 +75,9 @@ def _level(place: float, saturation: float, value: float, factor: float, offset:
 
 @finite_kernel
 def _turn_hue(image: np.ndarray, turn: float, white: float, whole: bool, pillow: bool) -> None:
-    """Shifts the hue of an RGB image by ``turn`` of the colour circle, in place.
+    """Shifts the hue of an RGB image by ``turn`` of the color circle, in place.
 
-    Pillow keeps hue and saturation in 8 bits, which moves a colour by several levels. ``pillow`` does the same.
+    Pillow keeps hue and saturation in 8 bits, which moves a color by several levels. ``pillow`` does the same.
     """
     factor, offset = (1.0, 0.5) if pillow else ((white + 0.999) / white, 0.0) if whole else (1.0, -1.0)
     reds, greens, blues, shift = image[0], image[1], image[2], np.trunc(turn * 255)
@@ -142,22 +142,22 @@ def blend(
     pillow: bool,
     base: np.ndarray,
 ) -> None:
-    """Scales the distance from an ``origin``: black for brightness, the mean grey for contrast, and the image's grey
+    """Scales the distance from an ``origin``: black for brightness, the mean gray for contrast, and the image's gray
     version for saturation. ``base`` has room for one plane of sums.
     """
     _, channels, area = planes.shape
     for number in range(len(rows)):
         image, level = planes[rows[number]], 0.0
         if origin != BLACK and channels == 3:
-            _grey(image, whole, pillow, base)
-        if origin == MEAN_GREY and channels == 3:
+            _gray(image, whole, pillow, base)
+        if origin == MEAN_GRAY and channels == 3:
             level = _mean(base)
-        elif origin == MEAN_GREY:
+        elif origin == MEAN_GRAY:
             for channel in range(channels):
                 for pixel in range(u64(area)):
                     base[pixel] = image[channel, pixel]
                 level += _mean(base) / channels
-        if origin != GREY:
+        if origin != GRAY:
             level = np.floor(level + 0.5) if pillow else level
             for pixel in range(u64(area)):
                 base[pixel] = level

@@ -68,9 +68,9 @@ def gather(images: np.ndarray, rows: np.ndarray, columns: np.ndarray, fill: np.n
             has_others |= (across[u64(column)] >= 0) & ((column < first) | (column >= end))
         lowest = np.int64(across[first]) - 15 * (step < 0)
         for channel in range(channels):
-            plane, colour = image * channels + channel, fill[channel]
+            plane, color = image * channels + channel, fill[channel]
             for place in range(u64(height * width * has_gaps)):
-                target[u64(plane * height * width) + place] = colour
+                target[u64(plane * height * width) + place] = color
             for row in range(height):
                 taken = down[u64(row)]
                 if taken < 0:

@@ -42,11 +42,11 @@ def _taps(length: int, kind: int, antialias: bool, raw: np.ndarray, spans: np.nd
     is_fixed_point = taps.dtype.type(0.5) == 0
     last = length - 1
     for pixel in range(len(spans)):
-        centre = (pixel + 0.5) * scale
+        center = (pixel + 0.5) * scale
         first, count, total = 0, 0, 0.0
-        for place in range(int(np.floor(centre - kind * stretch + 0.5)), int(centre + kind * stretch + 0.5)):
+        for place in range(int(np.floor(center - kind * stretch + 0.5)), int(center + kind * stretch + 0.5)):
             inside = 0 if place < 0 else last if place > last else place
-            weight = _weight(abs(place + 0.5 - centre) * (1.0 / stretch), kind, antialias)
+            weight = _weight(abs(place + 0.5 - center) * (1.0 / stretch), kind, antialias)
             # Pillow leaves out what lies past the edge. Without antialiasing, torch repeats the edge.
             if weight == 0.0 or (antialias and inside != place):
                 continue

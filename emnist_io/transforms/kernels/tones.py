@@ -1,4 +1,4 @@
-"""The loops that give each level of a channel a new level. ``colour`` says what their arguments are."""
+"""The loops that give each level of a channel a new level. ``color`` says what their arguments are."""
 
 import numpy as np
 

@@ -135,28 +135,28 @@ def _bilinear_places(
 
 
 @inner_kernel
-def _with_neighbours(plane: np.ndarray, width: int, fours: np.ndarray) -> None:
+def _with_neighbors(plane: np.ndarray, width: int, fours: np.ndarray) -> None:
     """Puts each pixel next to those right of it and below it, so that one load fetches all sources of a new pixel."""
     for pixel in range(u64(len(fours) // 4)):
         at, below = u64(4) * pixel, pixel + u64(width)
         one, two, three, four = plane[pixel], plane[pixel + u64(1)], plane[below], plane[below + u64(1)]
         fours[at], fours[at + u64(1)], fours[at + u64(2)], fours[at + u64(3)] = one, two, three, four
-    # The last column's right neighbours belong to the next row. They have no weight, but a NaN would still spread.
+    # The last column's right neighbors belong to the next row. They have no weight, but a NaN would still spread.
     for last in range(4 * (width - 1), len(fours), 4 * width):
         fours[last + 1] = fours[last + 3] = 0
 
 
 @inner_kernel
-def _blend(fours: np.ndarray, shares: np.ndarray, colour: float, twice: bool, offset: float, out: np.ndarray) -> None:
+def _blend(fours: np.ndarray, shares: np.ndarray, color: float, twice: bool, offset: float, out: np.ndarray) -> None:
     """Whole numbers are rounded down after ``offset`` is added. A negative offset says that ``out`` holds floats."""
-    real = type(colour)
+    real = type(color)
     for pixel in range(u64(len(out))):
         at = u64(4) * pixel
         across, down, share = shares[pixel], shares[u64(_RUN) + pixel], shares[u64(2 * _RUN) + pixel]
         upper, right = real(fours[at]), real(fours[at + u64(1)])
         lower, lower_right = real(fours[at + u64(2)]), real(fours[at + u64(3)])
         upper, lower = upper + (right - upper) * across, lower + (lower_right - lower) * across
-        value = (upper + (lower - upper) * down) * (share * share if twice else share) + (f32(1) - share) * colour
+        value = (upper + (lower - upper) * down) * (share * share if twice else share) + (f32(1) - share) * color
         out[pixel] = np.floor(value + real(offset)) if offset >= 0 else value
 
 
@@ -181,15 +181,15 @@ def _bilinear(
             source = planes[image, channel]
             for pixel in range(u64(height * width)):
                 plane[pixel] = source[pixel]
-            _with_neighbours(plane, width, fours[channel][: 4 * height * width])
+            _with_neighbors(plane, width, fours[channel][: 4 * height * width])
         for first in range(0, area, _RUN):
             end = min(first + _RUN, area)
             xs, ys = grid[0][first:end], grid[1][first:end]
             _bilinear_places(motion, xs, ys, height, width, outline == SHARP, places, shares)
             for channel in range(channels):
-                neighbours = fours[channel]
+                neighbors = fours[channel]
                 for pixel in range(end - first):
-                    _copy_4(picked, 4 * pixel, neighbours, 4 * np.int64(places[u64(pixel)]))
+                    _copy_4(picked, 4 * pixel, neighbors, 4 * np.int64(places[u64(pixel)]))
                 _blend(picked, shares, fill[channel], outline == FADING_TWICE, offset, out[image, channel][first:end])
 
 

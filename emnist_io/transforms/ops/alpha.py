@@ -10,7 +10,7 @@ from PIL import Image
 from ...table.field import Field
 from .images import Images
 
-_MODES = {2: ("LA", "La"), 4: ("RGBA", "RGBa")}  # by the channels: plain, and with the colours weighted by the alpha
+_MODES = {2: ("LA", "La"), 4: ("RGBA", "RGBa")}  # by the channels: plain, and with the colors weighted by the alpha
 
 
 def has_alpha(field: Field) -> bool:
@@ -30,7 +30,7 @@ def _convert(images: Images, mode: str, new_mode: str) -> None:
 
 @contextmanager
 def premultiplied(images: Images) -> Iterator[None]:
-    """For blending neighbouring pixels, so that the colours of transparent ones do not count."""
+    """For blending neighboring pixels, so that the colors of transparent ones do not count."""
     if not images.is_pil or images.channels not in _MODES:
         yield
         return
@@ -41,7 +41,7 @@ def premultiplied(images: Images) -> Iterator[None]:
 
 
 @contextmanager
-def colours_alone(images: Images) -> Iterator[None]:
+def colors_alone(images: Images) -> Iterator[None]:
     """Within this, the images lack their alpha channel."""
     if not images.is_pil or images.channels not in _MODES:
         yield

@@ -26,7 +26,7 @@ class Transform:
     """A transform that we can run on whole batches. Its arguments are the fields of a dataclass.
 
     Called by itself, it takes a PIL image, a (C, H, W) tensor or a batch of those, in which each image gets its own
-    draws. Inside a dataset, a ``KnownStep`` runs it.
+    draws. Inside a dataset, a ``BatchedTransform`` runs it.
     """
 
     _random: ClassVar[bool] = False  # draws random numbers
@@ -150,18 +150,18 @@ def _as_tensor(step: Transform, image: Any) -> torch.Tensor:
     if isinstance(image, torch.Tensor) and image.ndim >= 2:
         return image.as_subclass(torch.Tensor)
     found = f"mode {image.mode}" if isinstance(image, Image.Image) else f"{type(image).__name__} {np.shape(image)}"
-    raise TypeError(f"{type(step).__name__} takes a (C, H, W) tensor, or a grey or RGB PIL image, not {found}.")
+    raise TypeError(f"{type(step).__name__} takes a (C, H, W) tensor, or a gray or RGB PIL image, not {found}.")
 
 
-def check_colour(name: str, colour: tuple[float, ...], field: Field) -> None:
-    """Raises unless ``colour`` has one value, or one for each channel, and the images' dtype can hold its values."""
-    if len(colour) != 1 and field.shape[0] not in (None, len(colour)):
-        raise ValueError(f"{name} has {len(colour)} values, but the {field.name} is {field}.")
+def check_color(name: str, color: tuple[float, ...], field: Field) -> None:
+    """Raises unless ``color`` has one value, or one for each channel, and the images' dtype can hold its values."""
+    if len(color) != 1 and field.shape[0] not in (None, len(color)):
+        raise ValueError(f"{name} has {len(color)} values, but the {field.name} is {field}.")
     if (dtype := numpy_dtype(field.dtype)).kind in "biu" and field.dtype not in HALVES:
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        if not all(low <= value <= high and value.is_integer() for value in colour):
+        if not all(low <= value <= high and value.is_integer() for value in color):
             advice = " For values on the scale of floats, put ToTensor() before it." if field.name == IMAGE else ""
-            raise ValueError(f"{name} is {_in_words(colour)}, but the {field.name} is {dtype} at this step.{advice}")
+            raise ValueError(f"{name} is {_in_words(color)}, but the {field.name} is {dtype} at this step.{advice}")
 
 
 @brief_kernel

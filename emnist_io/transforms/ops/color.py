@@ -1,4 +1,4 @@
-"""The steps that change an image's colours. They move nothing, so a mask stays as it is."""
+"""The steps that change an image's colors. They move nothing, so a mask stays as it is."""
 
 from dataclasses import dataclass, replace
 
@@ -11,7 +11,7 @@ from ..kernels import color
 from . import parameters
 from .alpha import has_alpha, without_alpha
 from .base import Transform, Uniform, spread_over
-from .color_operations import Operation, Recolour, check_grey_or_rgb, planes_of
+from .color_operations import ColorTransform, Operation, check_gray_or_rgb, planes_of
 from .images import WHITE, Images, sums_dtype
 from .parameters import Range
 
@@ -28,9 +28,9 @@ class ColorJitter(Transform):
     Args:
         brightness: The range ``(min, max)`` of the factor, where 1 changes nothing and 0 gives black. One number ``x``
             means ``(max(0, 1 - x), 1 + x)``.
-        contrast: The range of the factor, given as for ``brightness``. A factor of 0 gives an even grey.
-        saturation: The range of the factor, given as for ``brightness``. A factor of 0 removes all colour.
-        hue: The range ``(min, max)`` of the shift, as shares of the colour circle within -0.5..0.5. One number ``x``
+        contrast: The range of the factor, given as for ``brightness``. A factor of 0 gives an even gray.
+        saturation: The range of the factor, given as for ``brightness``. A factor of 0 removes all color.
+        hue: The range ``(min, max)`` of the shift, as shares of the color circle within -0.5..0.5. One number ``x``
             means ``(-x, x)``.
     """
 
@@ -52,7 +52,7 @@ class ColorJitter(Transform):
 
     def _output(self, field: Field) -> Field:
         if self.saturation or self.hue:
-            check_grey_or_rgb("A change of saturation or hue", without_alpha(field))
+            check_gray_or_rgb("A change of saturation or hue", without_alpha(field))
         if field.dtype == torch.bool:
             raise ValueError("ColorJitter needs numbers, but the images are bool.")
         return field
@@ -68,14 +68,14 @@ class ColorJitter(Transform):
         operations = np.array([Operation[name.upper()] if getattr(self, name) else Operation.NONE for name in _CHANGES])
         with images.widened():
             for changes, amounts in zip(order.T, np.take_along_axis(factors, order, 1).T, strict=True):
-                Recolour(operations[changes], amounts).apply(images)
+                ColorTransform(operations[changes], amounts).apply(images)
         if self.hue and has_alpha(images.field):  # Pillow's HSV has no transparency.
             images.values[:, -1] = WHITE
 
 
 @dataclass(repr=False)
 class Grayscale(Transform):
-    """Makes an RGB image grey. An image of one channel keeps its values.
+    """Makes an RGB image gray. An image of one channel keeps its values.
 
     Args:
         num_output_channels: 1 for a single channel, or 3 for three equal channels.
@@ -87,7 +87,7 @@ class Grayscale(Transform):
         check_choice("num_output_channels", self.num_output_channels, (1, 3))
 
     def _output(self, field: Field) -> Field:
-        check_grey_or_rgb("Grayscale", without_alpha(field))
+        check_gray_or_rgb("Grayscale", without_alpha(field))
         return field if self._passes_over(field) else replace(field, shape=(self.num_output_channels, *field.shape[1:]))
 
     def _passes_over(self, field: Field) -> bool:
@@ -106,7 +106,7 @@ class Grayscale(Transform):
                 out[:] = images.values
             else:
                 line = np.empty(planes.shape[2], sums_dtype(planes))
-                color.to_grey(
+                color.to_gray(
                     planes, np.arange(len(planes)), planes.dtype.kind != "f", images.is_pil, line, planes_of(out)
                 )
             images.values = out
@@ -114,7 +114,7 @@ class Grayscale(Transform):
 
 @dataclass(repr=False)
 class RGB(Transform):
-    """Repeats a grey image's channel three times. An image of three or more channels stays as it is."""
+    """Repeats a gray image's channel three times. An image of three or more channels stays as it is."""
 
     def _output(self, field: Field) -> Field:
         if field.shape[0] == 2:

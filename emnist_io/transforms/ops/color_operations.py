@@ -1,4 +1,4 @@
-"""The changes of colour that steps are made of. Each image of a batch can get another, by another amount."""
+"""The changes of color that steps are made of. Each image of a batch can get another, by another amount."""
 
 import enum
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import torch
 
 from ...table.field import MASK, Field
 from ..kernels import color, tones
-from .alpha import colours_alone
+from .alpha import colors_alone
 from .geometry import Geometry
 from .images import WHITE, Images, sums_dtype
 
@@ -23,8 +23,8 @@ class Operation(enum.IntEnum):
     CONTRAST = enum.auto()  # likewise
     SATURATION = enum.auto()  # likewise
     SHARPNESS = enum.auto()  # likewise
-    HUE = enum.auto()  # a share of the colour circle
-    GREY = enum.auto()  # Unlike a saturation of 0, it clips nothing.
+    HUE = enum.auto()  # a share of the color circle
+    GRAY = enum.auto()  # Unlike a saturation of 0, it clips nothing.
     INVERT = enum.auto()
     SOLARIZE = enum.auto()  # the least value that is inverted
     LIFT_DARKS = enum.auto()  # what is added to the bytes under 128
@@ -38,7 +38,7 @@ class Operation(enum.IntEnum):
     ROTATE = enum.auto()  # degrees anticlockwise
 
 
-_ORIGINS = {Operation.BRIGHTNESS: color.BLACK, Operation.CONTRAST: color.MEAN_GREY, Operation.SATURATION: color.GREY}
+_ORIGINS = {Operation.BRIGHTNESS: color.BLACK, Operation.CONTRAST: color.MEAN_GRAY, Operation.SATURATION: color.GRAY}
 
 
 def planes_of(values: np.ndarray) -> np.ndarray:
@@ -50,7 +50,7 @@ def white_of(dtype: torch.dtype | None) -> float:
     return 1.0 if dtype is None or dtype.is_floating_point else float(torch.iinfo(dtype).max)
 
 
-def check_grey_or_rgb(what: str, field: Field) -> None:
+def check_gray_or_rgb(what: str, field: Field) -> None:
     if field.shape[0] not in (None, 1, 3):
         raise ValueError(f"{what} needs images of 1 or 3 channels, but they are {field}.")
 
@@ -76,7 +76,7 @@ def _change(images: Images, operation: Operation, rows: np.ndarray, amounts: np.
     planes, white = planes_of(images.values), white_of(images.dtype)
     sums, whole = sums_dtype(planes), planes.dtype.kind != "f"
     rounding = white, whole, images.is_pil
-    if operation in (Operation.SATURATION, Operation.HUE, Operation.GREY) and planes.shape[1] != 3:
+    if operation in (Operation.SATURATION, Operation.HUE, Operation.GRAY) and planes.shape[1] != 3:
         return
     match operation:
         case Operation.BRIGHTNESS | Operation.CONTRAST | Operation.SATURATION:
@@ -85,8 +85,8 @@ def _change(images: Images, operation: Operation, rows: np.ndarray, amounts: np.
             color.sharpen(planes, rows, amounts, images.size[1], *rounding, np.empty(planes.shape[2], sums))
         case Operation.HUE:
             color.turn_hue(planes, rows, amounts, *rounding)
-        case Operation.GREY:
-            color.to_grey(planes, rows, whole, images.is_pil, np.empty(planes.shape[2], sums), planes)
+        case Operation.GRAY:
+            color.to_gray(planes, rows, whole, images.is_pil, np.empty(planes.shape[2], sums), planes)
         case Operation.INVERT:
             tones.reflect(planes, rows, np.full(len(rows), -np.inf, sums), np.array([white], planes.dtype))
         case Operation.SOLARIZE:
@@ -103,7 +103,7 @@ def _change(images: Images, operation: Operation, rows: np.ndarray, amounts: np.
 
 
 @dataclass(frozen=True)
-class Recolour(Geometry):
+class ColorTransform(Geometry):
     """One operation for each image. It can stand in a list of geometries, and leaves masks as they are."""
 
     operations: np.ndarray
@@ -115,5 +115,5 @@ class Recolour(Geometry):
         for number in np.flatnonzero(np.bincount(self.operations)).tolist():
             if Operation.NONE < number < Operation.SHEAR_X:
                 rows = np.flatnonzero(self.operations == number)
-                with colours_alone(images):
+                with colors_alone(images):
                     _change(images, Operation(number), rows, self.amounts[rows])

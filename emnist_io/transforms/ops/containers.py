@@ -32,7 +32,7 @@ class Compose:
 
     Args:
         transforms: A list of steps of ``emnist_io.transforms``, torchvision's transforms, or any functions of an image.
-            In a dataset, the steps that are recognised run on whole batches, and the others run on one sample at a
+            In a dataset, the steps that are recognized run on whole batches, and the others run on one sample at a
             time.
     """
 

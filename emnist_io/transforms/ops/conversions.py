@@ -175,5 +175,5 @@ class Normalize(Transform):
         white = np.float32(WHITE if images.is_unscaled else 1)
         per_plane = (np.array(each * (channels // len(each)), np.float32) for each in numbers)
         out = images.memory.empty(pixels.shape, np.dtype(np.float32))
-        color.normalise(pixels.reshape(count, channels, -1), white, *per_plane, out.reshape(count, channels, -1))
+        color.normalize(pixels.reshape(count, channels, -1), white, *per_plane, out.reshape(count, channels, -1))
         images.values = out

@@ -8,7 +8,7 @@ import numpy as np
 from ...base.errors import check_choice
 from ...table.field import Field
 from . import parameters
-from .base import Geometric, Uniform, check_colour, size_of
+from .base import Geometric, Uniform, check_color, size_of
 from .geometry import Border, Crop, Flip, Geometry
 from .parameters import Fill, Size
 
@@ -22,7 +22,7 @@ class Filling(Geometric):
     fill: Any
 
     def _output(self, field: Field) -> Field:
-        check_colour("fill", self.fill[field.name], field)
+        check_color("fill", self.fill[field.name], field)
         return field
 
 

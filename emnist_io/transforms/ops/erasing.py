@@ -9,7 +9,7 @@ import torch
 from ...table.field import Field
 from ..kernels import color, cropping
 from . import parameters
-from .base import Transform, Uniform, box_limits, check_colour
+from .base import Transform, Uniform, box_limits, check_color
 from .images import Images, bits
 
 # Older torch has no `where` for these on a GPU.
@@ -53,7 +53,7 @@ class RandomErasing(Transform):
 
     def _output(self, field: Field) -> Field:
         if self.value != "random":
-            check_colour("value", self.value, field)
+            check_color("value", self.value, field)
         elif field.dtype and not field.dtype.is_floating_point:
             raise ValueError(f'value="random" needs floats, but the images are {field}. Put the step after ToTensor.')
         return field
@@ -71,7 +71,7 @@ class RandomErasing(Transform):
             with images.widened():
                 color.erase_with_noise(images.values, boxes, seeds, True)
         elif isinstance(values := images.values, np.ndarray):
-            color.erase(bits(values), boxes, bits(images.colour(self.value)))
+            color.erase(bits(values), boxes, bits(images.color(self.value)))
         else:
             top, left, height, width = (
                 torch.from_numpy(boxes).to(values.device, non_blocking=True).T[..., None, None, None]

@@ -77,7 +77,7 @@ class Nearest(enum.Enum):
     """Which source pixel a resize takes for a new one."""
 
     CORNER = enum.auto()  # the one under its upper left corner, as torch's "nearest" does
-    CENTRE = enum.auto()  # the one under its centre, as torch's "nearest-exact" does
+    CENTRE = enum.auto()  # the one under its center, as torch's "nearest-exact" does
     PILLOW = enum.auto()  # as CENTRE, but with Pillow's rounding
 
 
@@ -115,7 +115,7 @@ class Resample(Geometry):
             images.values[row] = crop
 
     def _crops_to_keep(self, images: Images, boxes: np.ndarray) -> dict[int, np.ndarray]:
-        """Pillow copies a box that has the right size already, with the colours of its transparent pixels."""
+        """Pillow copies a box that has the right size already, with the colors of its transparent pixels."""
         crops = {}
         for row, (top, left, height, width) in enumerate(np.resize(boxes, (len(images), 4)).tolist()):
             if (height, width) == self.size:

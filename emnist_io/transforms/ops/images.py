@@ -102,7 +102,7 @@ class Images:
         """Carries out what ``pick`` has noted."""
         if self._picked is not None:
             out = self.empty(self.size)
-            fill = self.colour(self._fill or (0,))
+            fill = self.color(self._fill or (0,))
             with timing.stage("transform"):
                 cropping.gather(bits(np.ascontiguousarray(self._pixels)), *self._picked, bits(fill), bits(out))
             self.pixels = out
@@ -163,7 +163,7 @@ class Images:
         shape = len(self), channels or self._pixels.shape[1], *size
         return self.memory.empty(shape, np.dtype(self._pixels.dtype))  # type: ignore[arg-type]
 
-    def colour(self, fill: tuple[float, ...]) -> np.ndarray:
+    def color(self, fill: tuple[float, ...]) -> np.ndarray:
         """One value for each channel, in the dtype of ``pixels``."""
         return np.array(fill * (self._pixels.shape[1] // len(fill))).astype(self._pixels.dtype)  # type: ignore[arg-type]
 

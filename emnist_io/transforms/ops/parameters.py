@@ -27,7 +27,7 @@ class InterpolationMode(enum.StrEnum):
     Attributes:
         NEAREST: ``"nearest"`` takes the value of one pixel. When a tensor is resized, that is the pixel under the new
             pixel's upper left corner, as in torch.
-        NEAREST_EXACT: ``"nearest-exact"`` takes the value of the pixel under the new pixel's centre. It differs from
+        NEAREST_EXACT: ``"nearest-exact"`` takes the value of the pixel under the new pixel's center. It differs from
             ``NEAREST`` only when a tensor is resized.
         BILINEAR: ``"bilinear"`` takes a weighted mean of the surrounding pixels.
         BICUBIC: ``"bicubic"`` fits a cubic curve through four pixels each way, which keeps edges sharper.

@@ -12,8 +12,8 @@ from ...base.errors import check_choice
 from ...table.field import IMAGE, Field
 from ..kernels import warping
 from . import parameters
-from .base import Geometric, Uniform, check_colour, size_of
-from .color_operations import Operation, Recolour, check_grey_or_rgb, check_tones, white_of
+from .base import Geometric, Uniform, check_color, size_of
+from .color_operations import ColorTransform, Operation, check_gray_or_rgb, check_tones, white_of
 from .geometry import Geometry, OnSome
 from .learned_policies import POLICIES
 from .parameters import WARP_MODES, Fill, Fills, InterpolationMode
@@ -118,10 +118,10 @@ class Policy(Geometric):
 
     def _output(self, field: Field) -> Field:
         if field.name == IMAGE:
-            check_grey_or_rgb(type(self).__name__, field)
+            check_gray_or_rgb(type(self).__name__, field)
             check_tones(type(self).__name__, field, (torch.uint8,), floats=not self._is_v1)
         if self.fill:
-            check_colour("fill", self.fill[field.name], field)
+            check_color("fill", self.fill[field.name], field)
         return field
 
     def _strongest(self, height: int, width: int) -> _Strongest:
@@ -141,7 +141,7 @@ class Policy(Geometric):
         fill = self.fill or parameters.fill(0)
         geometries: list[Geometry] = []
         for layer, layers_amounts in zip(operations.T, amounts.T, strict=True):
-            geometries.append(Recolour(layer, layers_amounts))
+            geometries.append(ColorTransform(layer, layers_amounts))
             geometries.append(moves(layer, layers_amounts, size_of(images), self.interpolation, fill, outline))
         return geometries
 

@@ -1,4 +1,4 @@
-"""The steps that do one change of colour to some of the images."""
+"""The steps that do one change of color to some of the images."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -9,7 +9,7 @@ import torch
 from ...table.field import Field
 from . import parameters
 from .base import Transform, Uniform
-from .color_operations import Operation, Recolour, check_grey_or_rgb, check_tones, white_of
+from .color_operations import ColorTransform, Operation, check_gray_or_rgb, check_tones, white_of
 from .images import Images
 
 
@@ -34,23 +34,23 @@ class RandomOperation(Transform):
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
         operations = (uniform(1)[:, 0] < self.p) * self._operation
-        Recolour(operations, np.full(len(operations), self._amount())).apply(images)
+        ColorTransform(operations, np.full(len(operations), self._amount())).apply(images)
 
 
 @dataclass(repr=False)
 class RandomGrayscale(RandomOperation):
-    """Makes some of the images grey. They keep their number of channels, which must be 1 or 3.
+    """Makes some of the images gray. They keep their number of channels, which must be 1 or 3.
 
     Args:
-        p: The probability that an image is made grey.
+        p: The probability that an image is made gray.
     """
 
     p: float = 0.1
 
-    _operation = Operation.GREY
+    _operation = Operation.GRAY
 
     def _output(self, field: Field) -> Field:
-        check_grey_or_rgb("RandomGrayscale", field)
+        check_gray_or_rgb("RandomGrayscale", field)
         return super()._output(field)
 
 

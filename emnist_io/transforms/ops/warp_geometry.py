@@ -29,14 +29,14 @@ def _indices(height: int, width: int) -> np.ndarray:
 
 
 @functools.lru_cache(8)
-def _centres(height: int, width: int) -> np.ndarray:
-    """The x and the y of each pixel's centre."""
+def _centers(height: int, width: int) -> np.ndarray:
+    """The x and the y of each pixel's center."""
     return _indices(height, width).astype(np.float32) + np.float32(0.5)
 
 
 @kernel
 def _to_fixed_point(maps: np.ndarray, height: int, width: int, out: np.ndarray) -> bool:
-    """Pillow's numbers for ``maps``, which start from a pixel's centre. False if they could overflow."""
+    """Pillow's numbers for ``maps``, which start from a pixel's center. False if they could overflow."""
     for image in range(len(maps)):
         for at in (0, 3):
             across, down, shift = maps[image, at], maps[image, at + 1], maps[image, at + 2]
@@ -48,9 +48,9 @@ def _to_fixed_point(maps: np.ndarray, height: int, width: int, out: np.ndarray) 
     return True
 
 
-def _room_for_nearest(pixels: np.ndarray, colour: np.ndarray, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _room_for_nearest(pixels: np.ndarray, color: np.ndarray, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     height, width = pixels.shape[2:]
-    return np.repeat(bits(colour)[:, None], (height + 2) * (width + 2), axis=1), np.empty(out.shape[2], np.uint32)
+    return np.repeat(bits(color)[:, None], (height + 2) * (width + 2), axis=1), np.empty(out.shape[2], np.uint32)
 
 
 @dataclass(frozen=True)
@@ -79,23 +79,23 @@ class Warped(Geometry):
     def _warp(self, images: Images, is_nearest: bool) -> None:
         fill = self.fill[images.role]
         pixels = contiguous(images.pixels) if is_nearest and not any(fill) else images.values  # 0 is on any scale.
-        out, colour = images.empty(self.size), images.colour(fill)
+        out, color = images.empty(self.size), images.color(fill)
         planes = out.reshape(*out.shape[:2], -1)
         step = self._at_once(len(images))
         for start in range(0, len(images), step):
             rows = slice(start, start + step)
             if is_nearest:
-                self._pick(pixels[rows], rows, colour, planes[rows])
+                self._pick(pixels[rows], rows, color, planes[rows])
             else:
-                self._blend(as_numbers(pixels[rows]), rows, colour, as_numbers(planes[rows]))
+                self._blend(as_numbers(pixels[rows]), rows, color, as_numbers(planes[rows]))
         images.pixels = out
 
-    def _pick(self, pixels: np.ndarray, rows: slice, colour: np.ndarray, out: np.ndarray) -> None:
-        room = _room_for_nearest(pixels, colour, out)
+    def _pick(self, pixels: np.ndarray, rows: slice, color: np.ndarray, out: np.ndarray) -> None:
+        room = _room_for_nearest(pixels, color, out)
         warping.nearest(bits(pixels).reshape(-1), pixels.shape[2:], *self._places(rows), *room, bits(out))
 
-    def _blend(self, pixels: np.ndarray, rows: slice, colour: np.ndarray, out: np.ndarray) -> None:
-        fill = colour.astype(sums_dtype(pixels))
+    def _blend(self, pixels: np.ndarray, rows: slice, color: np.ndarray, out: np.ndarray) -> None:
+        fill = color.astype(sums_dtype(pixels))
         if self.interpolation == InterpolationMode.BICUBIC:
             bicubic.warp(pixels, *self._places(rows), fill, out)
         else:
@@ -107,16 +107,16 @@ class Affine(Warped):
     maps: np.ndarray  # the 2 x 3 matrix, flat, from a new pixel's (x, y) to its source's. Pixel k covers k to k + 1.
 
     def _places(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
-        return self.maps[rows].astype(np.float32), _centres(*self.size)[None]
+        return self.maps[rows].astype(np.float32), _centers(*self.size)[None]
 
     def _at_once(self, count: int) -> int:
         return count  # All images share one grid.
 
-    def _pick(self, pixels: np.ndarray, rows: slice, colour: np.ndarray, out: np.ndarray) -> None:
+    def _pick(self, pixels: np.ndarray, rows: slice, color: np.ndarray, out: np.ndarray) -> None:
         fixed = np.empty((len(pixels), 6), np.int32)
         if self.outline != warping.SHARP or not _to_fixed_point(self.maps[rows], *self.size, fixed):
-            return super()._pick(pixels, rows, colour, out)
-        room = _room_for_nearest(pixels, colour, out)
+            return super()._pick(pixels, rows, color, out)
+        room = _room_for_nearest(pixels, color, out)
         source = bits(pixels).reshape(-1)
         warping.nearest_as_pillow(source, pixels.shape[2:], fixed, _indices(*self.size), *room, bits(out))
 
@@ -126,9 +126,9 @@ class Perspective(Warped):
     homographies: np.ndarray  # the 3 x 3 matrix from a new pixel's (x, y, 1) to its source's
 
     def _places(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
-        homographies, centres = self.homographies[rows], _centres(*self.size)
-        grids = np.empty((len(homographies), *centres.shape), np.float32)
-        warping.project(homographies, centres, grids)
+        homographies, centers = self.homographies[rows], _centers(*self.size)
+        grids = np.empty((len(homographies), *centers.shape), np.float32)
+        warping.project(homographies, centers, grids)
         return _IDENTITY, grids
 
 
@@ -156,6 +156,6 @@ class Elastic(Warped):
         return moves
 
     def _places(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
-        grids = self.moves(rows).reshape(-1, *_centres(*self.size).shape)
-        grids += _centres(*self.size)
+        grids = self.moves(rows).reshape(-1, *_centers(*self.size).shape)
+        grids += _centers(*self.size)
         return _IDENTITY, grids

@@ -50,12 +50,12 @@ def test_batches_equal_the_native_loaders(source, format, encoding, words, dtype
         assert labels.tolist() == expected_labels.tolist() and images.device.type == device
 
 
-def test_colour_pictures_come_out_channels_first(source):
-    colour = np.stack([IMAGES[:, :20], IMAGES[:, 8:], IMAGES[:, 4:24]], axis=1)
+def test_color_pictures_come_out_channels_first(source):
+    color = np.stack([IMAGES[:, :20], IMAGES[:, 8:], IMAGES[:, 4:24]], axis=1)
     data = open_dataset(
-        convert(made.h5("b.h5", x=colour), "out", format="tar", encoding="png"), dtype=torch.uint8, labels="none"
+        convert(made.h5("b.h5", x=color), "out", format="tar", encoding="png"), dtype=torch.uint8, labels="none"
     )
-    assert np.array_equal(next(iter(DaliLoader(data, 25)))[0], colour)
+    assert np.array_equal(next(iter(DaliLoader(data, 25)))[0], color)
 
 
 @pytest.mark.parametrize("encoding", ["npy", "png"])
@@ -128,7 +128,7 @@ PIPELINES = {
 
 @pytest.mark.parametrize("name", PIPELINES)
 @pytest.mark.parametrize("shards", [False, True])
-def test_colour_photographs_get_the_native_loaders_transform_and_draws(source, name, shards, device):
+def test_color_photographs_get_the_native_loaders_transform_and_draws(source, name, shards, device):
     made.photographs(11, masks=True)
     Image.open("data/a/001.jpg").convert("CMYK").save("data/a/001.jpg")
     Image.open("data/a/002.jpg").convert("L").save("data/a/002.jpg")

@@ -103,11 +103,11 @@ def test_damage_gives_the_hosts_result_or_an_error(decoded):
 def test_any_block_stays_inside_its_output(lanes, size, block):
     out = np.full(size + 512, 0xA5, np.uint8)
     table = np.array([[0, len(block), 256, size, chunk_blocks.LZ4]])
-    damaged = runner(lanes).run(
+    corrupt = runner(lanes).run(
         gpu.Launch(table, np.zeros(1, int), len(block), len(out), 1), np.frombuffer(block, np.uint8).copy(), out
     )
     assert (out[:256] == 0xA5).all() and (out[-256:] == 0xA5).all()
-    assert damaged[0] or out[256:-256].tobytes() == imagecodecs.lz4_decode(block, out=size)
+    assert corrupt[0] or out[256:-256].tobytes() == imagecodecs.lz4_decode(block, out=size)
 
 
 @given(

@@ -72,16 +72,16 @@ class LateCuda:
         self.queue.append(lambda: target.copy_(source))
 
     def decode(self, launch, arguments):
-        data, table, out, scratch, damaged = (argument.numpy() for argument in arguments)
-        assert (len(out), len(scratch), len(damaged)) == (launch.out_size, launch.scratch_size, len(launch.table))
+        data, table, out, scratch, corrupt = (argument.numpy() for argument in arguments)
+        assert (len(out), len(scratch), len(corrupt)) == (launch.out_size, launch.scratch_size, len(launch.table))
         assert self.threads.is_decoding
         self.launches += 1
         self._note_on_device(arguments[2])
-        out[:], damaged[:] = 77, 1
+        out[:], corrupt[:] = 77, 1
 
         def run():  # with the table that was uploaded, as on a GPU
             uploaded = dataclasses.replace(launch, table=table.reshape(launch.table.shape).copy())
-            damaged[:] = runner(1).run(uploaded, data, out)
+            corrupt[:] = runner(1).run(uploaded, data, out)
 
         self.queue.append(run)
 

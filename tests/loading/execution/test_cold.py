@@ -108,14 +108,14 @@ def test_checksums_add_nothing_to_scattered_reads(cold, way):
     ],
 )
 def test_any_order_gives_the_right_samples_in_bounded_memory(cold, monkeypatch, way, options):
-    alive, hold = [], prefetch_buffer.HoldingStore.hold
+    alive, hold = [], prefetch_buffer.PrefetchingStore.hold
 
     def counting(store, *arguments):
         alive.append(sum(bool(each()) for each in store._held))
         return hold(store, *arguments)
 
     data = ConcatDataset([opened(written(way))] * 2)
-    monkeypatch.setattr(prefetch_buffer.HoldingStore, "hold", counting)
+    monkeypatch.setattr(prefetch_buffer.PrefetchingStore, "hold", counting)
     monkeypatch.setattr("emnist_io.loading.execution.runners.TASK_BYTES", 20_000)
     assert is_right(list(Loader(data, 16, window_mb=0.2, **options)))
     assert len(alive) > 4 and max(alive) <= 2

@@ -12,15 +12,15 @@ import made
 from emnist_io import FrameDataset, Loader, open_dataset
 from emnist_io import transforms as T
 from emnist_io.base.threads import ordered_map
-from emnist_io.loading.execution.memory_budget import Footprint, flight_for
-from emnist_io.table.encoded_images import Picture
+from emnist_io.loading.execution.memory_budget import Footprint, budget_for
+from emnist_io.table.encoded_images import EncodedImage
 
 
 def test_more_threads_never_take_more_than_the_budget_and_none_is_left_idle():
     for row, picture, rows in [(8 << 20, 0, 16), (1 << 20, 144 << 20, 32), (4000, 0, 5000), (900_000, 2 << 20, 256)]:
         task, before = row * rows + picture, 0
         for threads in range(1, 130):
-            flight = flight_for(Footprint(row, picture), rows, threads, 2)
+            flight = budget_for(Footprint(row, picture), rows, threads, 2)
             under_way = (round(flight.threads * flight.ahead) + 1) * task
             assert before <= under_way <= max(512 << 20, 2 * task) and flight.threads * flight.sharing >= threads
             before = under_way
@@ -57,8 +57,10 @@ def test_threads_that_share_a_batch_give_the_same_and_decode_within_the_budget(p
     alone = list(Loader(data, 12, seed=0, num_workers=0, pad=0))
     monkeypatch.setenv("EMNIST_IO_FLIGHT_MB", "3")
     monkeypatch.setattr("emnist_io.loading.execution.split_batches._PART_BYTES", 1)
-    names, pixels = set(), Picture.pixels
-    monkeypatch.setattr(Picture, "pixels", lambda *given: names.add(threading.current_thread().name) or pixels(*given))
+    names, pixels = set(), EncodedImage.pixels
+    monkeypatch.setattr(
+        EncodedImage, "pixels", lambda *given: names.add(threading.current_thread().name) or pixels(*given)
+    )
     torch.testing.assert_close(list(Loader(data, 12, seed=0, num_workers=64, pad=0)), alone, rtol=0, atol=0)
     assert 2 <= len(names) <= 4  # Each holds 0.4 MB, and may need as much again.
 

@@ -24,7 +24,7 @@ def opened():
 
 @pytest.fixture
 def sound():
-    """Each sample's image in a first epoch in order, from before the files are damaged."""
+    """Each sample's image in a first epoch in order, from before the files are corrupt."""
     made.photographs(23)
     images = torch.cat([images for images, _ in Loader(opened(), 4, seed=1)])
     for n, path in enumerate(sorted(Path("data").glob("*/*"))):

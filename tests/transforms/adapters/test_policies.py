@@ -105,7 +105,7 @@ def test_a_policy_of_the_users_own_runs_as_written(v1):
 
 @pytest.mark.parametrize("policy", [T.RandAugment(3, 25), T.TrivialAugmentWide(), T.AutoAugment("svhn")])
 def test_a_mask_follows_the_moves_and_keeps_its_values(policy):
-    """The image's two levels stay apart under any change of colour, or become one."""
+    """The image's two levels stay apart under any change of color, or become one."""
     mask = np.random.default_rng(0).integers(1, 3, (300, 20, 20), np.uint8)
     steps = T.Compose([policy, T.PILToTensor()])
     data = open_dataset(
@@ -117,7 +117,7 @@ def test_a_mask_follows_the_moves_and_keeps_its_values(policy):
         max(len(image[0][moved == label].unique()) for label in (1, 2))
         for image, moved in zip(images, masks, strict=True)
     ]
-    assert np.mean(np.array(levels) <= 1) > 0.75  # Sharpness, which the others have had, mixes neighbours.
+    assert np.mean(np.array(levels) <= 1) > 0.75  # Sharpness, which the others have had, mixes neighbors.
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from benchmarks import reference
 from benchmarks.reference import torchvision
 from emnist_io import DataError, Loader, open_dataset
 from emnist_io import transforms as T
-from emnist_io.codecs.image_decoder import AsPillow
+from emnist_io.codecs.image_decoder import PillowDecoder
 from piping import opened, slow_steps
 
 pytestmark = pytest.mark.filterwarnings("ignore:The transform `ToTensor")
@@ -192,7 +192,7 @@ def test_a_loop_catches_the_errors_that_it_catches_under_dataloader(v1):
 
 def test_a_picture_that_decodes_to_another_shape_than_its_header_says_reaches_no_kernel(v1, monkeypatch):
     files = [encoded(Image.fromarray(made.photograph(100 + n, 300)), "TIFF") for n in range(2)]
-    monkeypatch.setattr(AsPillow, "unturned", lambda self, data: np.zeros((300, 100, 3), np.uint8))
+    monkeypatch.setattr(PillowDecoder, "unturned", lambda self, data: np.zeros((300, 100, 3), np.uint8))
     with pytest.raises(DataError, match="not what its header says"):
         list(Loader(folder_of(files, v1.Compose([v1.Resize((8, 8)), v1.ToTensor()])), 2))
 

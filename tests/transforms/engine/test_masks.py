@@ -34,7 +34,7 @@ def test_a_mask_gets_the_geometry_of_its_image(v1, loader_class, make, dtype):
         assert masks.numpy().dtype == dtype and torch.equal((images[:, 0] * 255).round(), masks.float())
 
 
-def test_a_mask_is_never_blended_or_coloured(v2):
+def test_a_mask_is_never_blended_or_colored(v2):
     from torchvision import tv_tensors
 
     masks = np.kron(np.random.default_rng(0).choice([10, 200], (40, 2, 3)), np.ones((6, 6))).astype(np.uint8)

@@ -17,8 +17,8 @@ WIDTHS = [40, 17, 63, 40, 25, 90, 33]
 
 
 def view(size):
-    colours = [T.RandomApply([T.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8), T.RandomGrayscale(0.2), T.GaussianBlur(5)]
-    return T.Compose([T.RandomResizedCrop(size), T.RandomHorizontalFlip(), *colours])
+    colors = [T.RandomApply([T.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8), T.RandomGrayscale(0.2), T.GaussianBlur(5)]
+    return T.Compose([T.RandomResizedCrop(size), T.RandomHorizontalFlip(), *colors])
 
 
 @pytest.fixture(params=["array", "files"])
