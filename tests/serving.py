@@ -9,7 +9,7 @@ import pytest
 
 import made
 from benchmarks import servers
-from emnist_io.storage.remote import retry
+from emnist_io.storage.urls import retry
 
 SECRET = "s3cr3t-value"
 _buckets = itertools.count()

@@ -17,7 +17,7 @@ from emnist_io import DataWarning
 from emnist_io.cli.console import say
 from emnist_io.schema.external import without_secrets
 from emnist_io.storage.atomic import write_json
-from emnist_io.storage.remote.access import accessing
+from emnist_io.storage.urls.access import accessing
 
 from .data import prepare
 from .ocr import check_machine, train_ocr

@@ -22,7 +22,7 @@ from ..conversion import convert
 from ..datasets.adapters.queries import pipeline_of, schema_of
 from ..datasets.files.open_dataset import open_as_found
 from ..storage.atomic import write_json
-from ..storage.remote.names import shown
+from ..storage.urls.names import shown
 from ..table.cached import is_cached
 from . import workloads
 from .console import format_table, say

@@ -8,8 +8,8 @@ from ..emnist.download import download
 from ..formats.tar import foreign_shards, write_index
 from ..schema.external import without_secrets
 from ..storage.paths import expand
-from ..storage.remote.access import accessing
-from ..storage.remote.names import is_url
+from ..storage.urls.access import accessing
+from ..storage.urls.names import is_url
 from . import bench, verify
 from .console import say
 from .inspect_command import inspect

@@ -10,7 +10,7 @@ from ..schema import external
 from ..schema.options import is_external
 from ..storage.lookup import file_at, identity
 from ..storage.paths import PathLike, absolute, isdir, isfile
-from ..storage.remote.names import is_url
+from ..storage.urls.names import is_url
 
 
 def pillow_suffixes() -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from ..loading.loader import Loader
 from ..loading.sampling.cursor import Cursor
 from ..loading.sampling.sampler import OrderBatches, order_for
 from ..storage.paths import isdir
-from ..storage.remote.names import is_url
+from ..storage.urls.names import is_url
 from ..table.column import objects
 from ..table.field import IMAGE, LABEL, numpy_dtype
 from ..transforms.engine.large_images import without_deferring

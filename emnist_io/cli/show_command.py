@@ -13,7 +13,7 @@ from ..charts import contact_sheet, write_png
 from ..datasets.adapters.queries import pipeline_of, schema_of
 from ..datasets.files.frames import FrameDataset, scan_hint
 from ..storage.atomic import refuse_existing
-from ..storage.remote.names import shown
+from ..storage.urls.names import shown
 from ..table.field import IMAGE, LABEL, MASK, storable
 from .console import say
 from .inspect_command import class_name

@@ -11,7 +11,7 @@ from ..datasets.files.open_dataset import open_as_found
 from ..formats import tiff
 from ..formats.registry import FORMATS, common_format
 from ..storage.paths import expand, isfile
-from ..storage.remote.names import shown
+from ..storage.urls.names import shown
 from ..table.column import Column
 from ..table.field import IMAGE, LABEL, MASK
 from ..table.layout import Arranged

@@ -19,7 +19,7 @@ from ..schema.files.parts import row_faults
 from ..schema.options import Options
 from ..storage.checked import in_whole_blocks
 from ..storage.paths import exists, expand, isdir, isfile, listdir
-from ..storage.remote.access import current
+from ..storage.urls.access import current
 from ..table.column import Column, Wrapper
 from ..table.field import IMAGE, LABEL, MASK, field_name
 from .console import say

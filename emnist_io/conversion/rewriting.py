@@ -70,7 +70,7 @@ def _resized(values: np.ndarray, side: int | None, is_mask: bool) -> np.ndarray:
 
 
 def rewritten(content: Content, side: int | None, encoding: str | None) -> Content:
-    """The content with each ``EncodedImage`` as bytes, and with no image or mask whose shorter side is above ``side``."""
+    """The content with each ``EncodedImage`` as bytes, and with no shorter side above ``side``."""
     if side is not None and IMAGE not in content.fields:
         raise ValueError("resize= is for images, but the source has none.")
 

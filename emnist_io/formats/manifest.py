@@ -12,7 +12,7 @@ from ..base.errors import DataError, check_version, data_error
 from ..storage.checksum import crc32
 from ..storage.lookup import file_at, head
 from ..storage.paths import expect, getsize, isfile, listdir, subfolders
-from ..storage.remote.names import is_url
+from ..storage.urls.names import is_url
 from .content import Content, Description
 from .listing import is_clutter
 

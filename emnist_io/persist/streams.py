@@ -12,7 +12,7 @@ import numpy as np
 from ..base.errors import DataError, data_error
 from ..storage.atomic import atomic_file
 from ..storage.paths import PathLike, refuse_broken_url
-from ..storage.remote.names import is_url, shown
+from ..storage.urls.names import is_url, shown
 
 PathOrStream: TypeAlias = PathLike | IO[bytes]
 

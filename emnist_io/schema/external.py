@@ -16,8 +16,8 @@ from ..formats.listing import Array, Arrays, listing
 from ..formats.member_fields import arrays_in
 from ..formats.registry import has_arrays, open_arrays
 from ..storage.paths import Expanded, absolute, exists, getsize, isdir, isfile, relpath
-from ..storage.remote.names import is_url
 from ..storage.small_files import SmallFiles
+from ..storage.urls.names import is_url
 from ..table.column import Chosen, InMemory, objects, spread
 from ..table.field import Field, storable
 from ..table.field import listing as field_listing

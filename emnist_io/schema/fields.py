@@ -7,7 +7,7 @@ import torch
 
 from ..base.errors import DataError, data_error
 from ..storage.paths import commonpath, relpath
-from ..storage.remote.names import is_url
+from ..storage.urls.names import is_url
 from ..table.column import Column, Names
 from ..table.field import KEY, Field, common_shape, listing, torch_dtype
 from ..table.joined import joined

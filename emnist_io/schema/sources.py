@@ -9,8 +9,8 @@ from ..base.errors import NoRows
 from ..base.threads import ordered_map
 from ..formats.registry import FORMATS, Request, Source, containers_in
 from ..storage.paths import isdir
-from ..storage.remote.names import is_url
 from ..storage.store_choice import fetch_starts
+from ..storage.urls.names import is_url
 from . import names, shards
 from .arrays import idx
 from .arrays import parts as arrays

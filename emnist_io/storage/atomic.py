@@ -13,7 +13,7 @@ from typing import Any
 from filelock import FileLock
 
 from .paths import PathLike, refuse_broken_url
-from .remote.names import is_url, shown
+from .urls.names import is_url, shown
 
 
 def _flush(path: Path) -> None:

@@ -9,7 +9,7 @@ from ..base.errors import data_error
 from .files import File, stamp_of
 from .paths import PathLike, expect, isdir, isfile, listdir
 from .remote.file import RemoteFile
-from .remote.names import is_url
+from .urls.names import is_url
 
 
 def file_at(path: PathLike) -> File:

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeAlias
 
-from .remote.access import current
-from .remote.clients import FOLDER, Status
-from .remote.names import is_http, is_url
+from .urls.access import current
+from .urls.clients import FOLDER, Status
+from .urls.names import is_http, is_url
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = PathLike | Iterable[PathLike]

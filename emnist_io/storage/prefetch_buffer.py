@@ -46,7 +46,8 @@ def _copy_held(
 ) -> None:
     """Copy each wanted range that lies within one held extent to its address in ``targets``.
 
-    ``held`` is a ``Held.table``, and ``wanted`` has the ranges' places (see ``PrefetchingStore``). A range that is found
+    ``held`` is a ``PrefetchBuffer.table``, and ``wanted`` has the ranges' places (see ``PrefetchingStore``).
+    A range that is found
     gets its address in ``sources``. A range whose entry is not 0 was copied by an earlier call, so it is skipped and
     marked -1.
     """

@@ -14,10 +14,10 @@ from ..base.compiling import c_function, kernel
 from ..base.errors import DataError, FileGone, data_error
 from .paths import expect, getsize
 from .remote.file import RemoteFile
-from .remote.names import is_url
 from .remote.store import RemoteStore
 from .rewrites import Rewrites, read_times, stamp_files
 from .store import Ranges
+from .urls.names import is_url
 
 _openat = c_function("openat", "int32", "int32", "uintp", "int32")
 _read = c_function("read", "int64", "int32", "uintp", "int64")

@@ -9,8 +9,8 @@ from .mapped import MappedStore
 from .paths import expect, isfile
 from .prefetch_buffer import PrefetchingStore
 from .remote.file import RemoteFile
-from .remote.names import is_url
 from .remote.store import RemoteStore
+from .urls.names import is_url
 
 _START = 16 << 10  # bytes
 

@@ -124,7 +124,7 @@ def decoded_together(pictures: Iterable[EncodedImage]) -> list[EncodedImage]:
 
 
 class EncodedImages(OfMembers):
-    """A ``EncodedImage`` for each member. A format gives it with no ``look``, which is chosen for all parts together."""
+    """An ``EncodedImage`` for each member. A format gives it no ``decoder``, which is chosen for all parts at once."""
 
     shape, dtype, costly = (), np.dtype(object), True
     is_deferred = True

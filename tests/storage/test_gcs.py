@@ -11,7 +11,7 @@ import pytest
 
 import made
 from emnist_io import DataError, FrameDataset, open_dataset
-from emnist_io.storage.remote import clients, retry
+from emnist_io.storage.urls import clients, retry
 
 IMAGES, LABELS = made.glyphs(6, 8, 3)
 ROWS = np.random.default_rng(0).integers(0, 256, (300, 20_000), np.uint8)

@@ -11,7 +11,7 @@ import pytest
 
 import made
 from emnist_io import FrameDataset, convert, open_dataset
-from emnist_io.storage.remote import retry
+from emnist_io.storage.urls import retry
 
 IMAGES, LABELS = made.glyphs(40, 20, 3)
 ROWS = np.random.default_rng(0).integers(0, 256, (300, 20_000), np.uint8)

@@ -16,7 +16,7 @@ import pytest
 import made
 from emnist_io import DataError, DataWarning, FrameDataset, Loader, convert, describe, load, open_dataset, save
 from emnist_io.cli import main as emnist_io
-from emnist_io.storage.remote import clients, retry
+from emnist_io.storage.urls import clients, retry
 from serving import SECRET, replace_with
 
 ROWS = np.random.default_rng(0).integers(0, 256, (300, 20_000), np.uint8)  # two segments of the cache

@@ -17,7 +17,7 @@ from ...schema.scans import Shape, as_frames, looks_like_a_scan, on_the_scan, wh
 from ...schema.schema import Schema
 from ...schema.sources import each_file, files_of
 from ...storage.paths import Expanded, expand, isdir, listdir
-from ...storage.remote.access import accessing
+from ...storage.urls.access import accessing
 from ...table.field import IMAGE, KEY, Field
 from ...table.table import SPECIAL, FieldColumn, Table, numbered
 from ..base import CACHES, Fields, PipelineDataset, as_packing

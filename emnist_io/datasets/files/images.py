@@ -27,7 +27,7 @@ from ...schema.options import MASK_NAMES, Options, is_external
 from ...schema.scale import refuse_rounding
 from ...schema.schema import Schema
 from ...storage.paths import Paths, expand, isfile
-from ...storage.remote.access import accessing
+from ...storage.urls.access import accessing
 from ...table.column import InMemory
 from ...table.field import IMAGE, LABEL, MASK, Field, field_name, in_words, numpy_dtype, storable
 from ...table.labels import current_labels, labels_sharing, largest_label

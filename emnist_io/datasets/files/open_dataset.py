@@ -12,7 +12,7 @@ from ...formats import arrays
 from ...formats.registry import IN_MEMORY, common_format
 from ...schema.opening import refuse
 from ...storage.paths import expand
-from ...storage.remote.access import accessing
+from ...storage.urls.access import accessing
 from ..base import Fields, PipelineDataset, Transform
 from ..custom.dataset import CustomDataset, is_custom_dataset
 from .images import IMAGE_AND_LABEL, ImageDataset, Location

@@ -4,7 +4,7 @@ import os
 
 from ...base.errors import DataError, data_error
 from ...schema.opening import contents
-from ...storage.remote.access import accessing
+from ...storage.urls.access import accessing
 from ...table.field import INDEX, KEY, LABEL, MASK, ROLES, SIZE, field_name
 from ..adapters.queries import schema_of
 from ..base import PipelineDataset

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...storage.paths import Expanded, commonpath, isdir, listdir, relpath, subfolders
-from ...storage.remote import access
-from ...storage.remote.names import is_url
+from ...storage.urls import access
+from ...storage.urls.names import is_url
 from .. import manifest
 from ..listing import is_clutter
 

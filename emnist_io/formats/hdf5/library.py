@@ -15,7 +15,7 @@ from ...base.errors import DataError, data_error
 from ...storage.files import File
 from ...storage.lookup import file_at
 from ...storage.paths import getsize, isfile
-from ...storage.remote.names import is_url
+from ...storage.urls.names import is_url
 from .open_files import ReadFile
 
 FAULTS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError)

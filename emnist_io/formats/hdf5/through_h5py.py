@@ -14,8 +14,8 @@ from ...base.errors import data_error
 from ...storage.files import File
 from ...storage.lookup import file_at
 from ...storage.paths import isfile
-from ...storage.remote.names import is_url
 from ...storage.store import groups
+from ...storage.urls.names import is_url
 from ...table.column import SLAB_BYTES, Column, objects
 from .checksums import check_whole
 from .library import DEPTH, FAULTS, check_no_writer, child, needs_local_files, opened, pipeline

@@ -13,8 +13,8 @@ from ...base import limits, timing
 from ...base.errors import data_error
 from ...storage.chunk_cache import ChunkCache
 from ...storage.lookup import file_at
-from ...storage.remote.names import is_url
 from ...storage.store import Ranges, groups
+from ...storage.urls.names import is_url
 from ...table.column import Column, objects
 
 _FAULTS = (pa.ArrowException, OSError, ValueError)

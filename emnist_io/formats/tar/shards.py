@@ -13,10 +13,10 @@ from ...storage.gzip_ranges import GzipStore
 from ...storage.inflate import is_gzip
 from ...storage.lookup import file_at
 from ...storage.paths import expect, isdir, isfile, listdir
-from ...storage.remote.names import is_url
 from ...storage.remote.store import RemoteStore
 from ...storage.store import Store
 from ...storage.store_choice import fetch_starts, open_store
+from ...storage.urls.names import is_url
 from .. import manifest
 from ..content import Description
 from ..listing import is_clutter

@@ -1,1 +1,1 @@
-"""Files behind URLs: their names, the clients that fetch them, and the disk cache."""
+"""Files behind URLs, read like local ones through a disk cache."""

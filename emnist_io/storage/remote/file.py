@@ -12,9 +12,9 @@ import numpy as np
 
 from ...base.errors import DataWarning, data_error
 from ..store import Store
-from . import access
+from ..urls import access
+from ..urls.clients import FOLDER
 from .cache import DiskCache
-from .clients import FOLDER
 from .store import RemoteStore
 from .version import RemoteVersion
 

@@ -18,10 +18,10 @@ from ...base.threads import ordered_map, result_of, stop_if_abandoned
 from ..buffers import as_bytes
 from ..prefetch_buffer import Extents, Intent, PrefetchingStore
 from ..store import groups, note_fetched
-from . import access
+from ..urls import access
+from ..urls.clients import IN_FLIGHT, IgnoresRange
+from ..urls.retry import ask, changed
 from .cache import BLOCK, SEGMENT, DiskCache, Segment, runs_of
-from .clients import IN_FLIGHT, IgnoresRange
-from .retry import ask, changed
 from .version import RemoteVersion
 from .view import MOST_SEGMENTS, View
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from ..files import File
-from .clients import Status
-from .names import Source
+from ..urls.clients import Status
+from ..urls.names import Source
 
 
 @dataclass(unsafe_hash=True)

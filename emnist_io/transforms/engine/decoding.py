@@ -72,7 +72,7 @@ def as_decoded(pixels: np.ndarray, memory: Buffers = FRESH) -> Images:
 
 @dataclass(frozen=True)
 class Decode(LoadLargeImages):
-    """Decodes a few ``EncodedImage``s, and runs ``steps`` on them, which make them small, before it decodes the next."""
+    """Decodes a few images, and runs ``steps`` on them, which make them small, before it decodes the next."""
 
     resizes: bool  # whether the first of the steps ``resizes_while_decoding``
 
@@ -126,7 +126,9 @@ class Decode(LoadLargeImages):
             boxes = np.column_stack([np.zeros_like(sizes), sizes]) if boxes is None else boxes
             filters = np.resize(transform._filters(uniform), len(batch))
             outs = self._room_for(batch, new_sizes)
-            for picture, box, its_filter, out in zip(encoded_images, boxes[:, None], filters[:, None], outs, strict=True):
+            for picture, box, its_filter, out in zip(
+                encoded_images, boxes[:, None], filters[:, None], outs, strict=True
+            ):
                 _resize(picture, box, its_filter, out)
             if MASK not in step.names:
                 return batch
