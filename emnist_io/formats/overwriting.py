@@ -55,6 +55,18 @@ def _is_listed(folder: str, name: str, written: dict[str, Any] | None) -> bool:
     return os.path.getsize(os.path.join(folder, name)) <= sizes.get(name, -1)
 
 
+def _first_edit(folder: str) -> str | None:
+    """Samples have no checksums, but we write the manifest last. Moving a file to another class dates its folder."""
+    finished = os.stat(os.path.join(folder, manifest.NAME)).st_mtime_ns
+    for parent, _, files in os.walk(folder):
+        samples = [os.path.join(parent, name) for name in files if not _LEFT_BY_SYSTEMS.fullmatch(name)]
+        is_class_folder = parent != folder and len(samples) == len(files)
+        for path in [*samples, parent] if is_class_folder else samples:
+            if os.stat(path).st_mtime_ns > finished:
+                return f"a later change to {os.path.relpath(path, folder)!r}"
+    return None
+
+
 def _first_addition(folder: str) -> str | None:
     try:
         written = manifest.read(folder)
@@ -70,6 +82,8 @@ def _first_addition(folder: str) -> str | None:
                 return repr(relative)
             if sample:
                 numbers.add(sample[1])
+    if written and len(numbers) == written["count"]:
+        return _first_edit(folder)
     return None
 
 

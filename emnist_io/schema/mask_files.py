@@ -13,9 +13,12 @@ from .choices import choice, undecided
 from .folders import paired_folders
 from .options import Options
 
-# These two are searched for in many names at once, each of which ends in a zero byte.
+# These are searched for in many names at once, each of which ends in a zero byte.
 MASK_NAME = re.compile(MASK_WORDS + rb"\.[^./\0]+\0", re.IGNORECASE)
 MASK_FOLDER = re.compile(rb"(?:^|(?<=[/\0]))(masks|labels|annotations)/", re.IGNORECASE)
+
+# Any folder that may hold masks. It only spares a closer look at most shards.
+MAY_HOLD_MASKS = re.compile(rb"(?:mask|label|seg|ann|truth|gt)[^/\0]*/", re.IGNORECASE)
 
 AS_LISTS = "a list of paths for the images, and another for masks="
 
@@ -25,14 +28,23 @@ def unsuffixed(name: bytes) -> bytes:
     return IMAGE_ENDING.sub(b"", MASK_ENDING.sub(b"", stem(name)))
 
 
+def _likeness_to_a_mask(name: bytes) -> int:
+    if name.lower().endswith((b".jpg", b".jpeg")):  # JPEG would change a mask's values.
+        return 0
+    if name.lower().endswith(b".npy"):
+        return 3
+    return 2 if name.lower().endswith((b".png", b".gif")) else 1
+
+
 def _sharing_a_stem(names: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
     if len({name[name.rfind(b".") :] for name in names}) == 1:
         return
     first_with: dict[bytes, bytes] = {}
     for name in names:
         other = first_with.setdefault(name.rpartition(b".")[0], name)
-        if other != name:  # A mask is not saved as JPEG.
-            yield (name, other) if name.lower().endswith((b".jpg", b".jpeg")) else (other, name)
+        if other != name:
+            image, mask = sorted((other, name), key=_likeness_to_a_mask)
+            yield image, mask
 
 
 def _differing_by_a_suffix(names: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
@@ -65,21 +77,48 @@ def refuse_masks_beside_images(folder: str, names: list[bytes]) -> None:
     raise undecided(folder, problem, choices)
 
 
-def refuse_mask_folders(folder: str, names: list[bytes], options: Options) -> None:
-    """Refuse images in a folder such as masks/, at any depth, unless all are or the user calls it a class."""
+def _paired_siblings(names: list[bytes]) -> str | None:
+    """A folder such as ground_truth, whose files pair up with those of a folder such as images beside it."""
+    folders = {os.fsdecode(name.rpartition(b"/")[0]) for name in names}
+
+    def keys_in(folder: str) -> set[bytes]:
+        start = os.fsencode(folder) + b"/"
+        return {unsuffixed(name[len(start) :]) for name in names if name.startswith(start)}
+
+    inputs = [folder for folder in folders if naming.says_inputs(naming.last_step(folder))]
+    for folder in sorted(folders) if inputs else ():
+        if not naming.says_outputs(naming.last_step(folder)):
+            continue
+        siblings = [other for other in inputs if other != folder and os.path.dirname(other) == os.path.dirname(folder)]
+        if siblings:  # One pair shows the layout.
+            masks = keys_in(folder)
+            return folder if 2 * len(masks & keys_in(siblings[0])) > len(masks) else None
+    return None
+
+
+def mask_folder_among(names: list[bytes], options: Options) -> str | None:
+    """A folder of masks at any depth, unless all images lie in it or the user has called it a class."""
     if options.has_given_labels and options.labels_name != "parent":
-        return
-    joined = b"\0".join(names)
-    found = {os.fsdecode(name) for name in MASK_FOLDER.findall(joined)} - set(options.classes or ())
-    if not found or all(map(MASK_FOLDER.search, names)):
+        return None
+    folders = {os.fsdecode(name) for name in MASK_FOLDER.findall(b"\0".join(names))}
+    if folders and all(map(MASK_FOLDER.search, names)):
+        return None
+    folders = folders or set(filter(None, [_paired_siblings(names)]))
+    classes = set(options.classes or ())
+    if options.labels_name == "parent":
+        classes |= {os.fsdecode(name.partition(b"/")[0]) for name in names}
+    return min((folder for folder in folders if naming.last_step(folder) not in classes), default=None)
+
+
+def refuse_mask_folders(folder: str, names: list[bytes], options: Options) -> None:
+    masks = mask_folder_among(names, options)
+    if masks is None:
         return
     tops = sorted({os.fsdecode(name.partition(b"/")[0]) for name in names})
-    if options.labels_name == "parent" and found <= set(tops):
-        return
     choices = [AS_LISTS]
-    if found <= set(tops):
+    if masks in tops:
         choices.append(choice("if it is a class", classes=tops))
-    raise undecided(folder, f"the images in {min(found)!r} may be masks, and so no samples.", choices)
+    raise undecided(folder, f"the images in {masks!r} may be masks, and so no samples.", choices)
 
 
 def refuse_paired_folders(folder: str, names: list[bytes], options: Options) -> None:

@@ -71,14 +71,12 @@ def _find_labels(part: Part, shards: Shards, options: Options) -> Labels | Missi
 
 
 def _refuse_masks_as_samples(path: str, catalog: ScannedCatalog, options: Options) -> None:
-    if not catalog.has_name_like(mask_files.MASK_NAME) and not catalog.has_name_like(mask_files.MASK_FOLDER):
+    if not catalog.has_name_like(mask_files.MASK_NAME) and not catalog.has_name_like(mask_files.MAY_HOLD_MASKS):
         return
     samples = [os.fsencode(key) + b".png" for key in _keys(catalog)]
-    has_mask_folder = any(map(mask_files.MASK_FOLDER.search, samples))
-    if has_mask_folder and not all(map(mask_files.MASK_FOLDER.search, samples)):
-        if not (options.has_given_labels or options.classes):
-            problem = "has images in a folder called masks, labels or annotations, which may be no samples."
-            raise data_error(path, None, f"{problem} {_UNPACK} If that is a class, list them all in classes=.")
+    if folder := mask_files.mask_folder_among(samples, options):
+        problem = f"the images in {folder!r} may be masks, and so no samples."
+        raise data_error(path, None, f"{problem} {_UNPACK} If that is a class, list them all in classes=.")
     for image, mask in mask_files.masks_among(samples):
         problem = f"{os.fsdecode(mask[:-4])!r} may be the mask of {os.fsdecode(image[:-4])!r}, and so no sample."
         raise data_error(path, None, f"{problem} {_UNPACK}")
@@ -141,6 +139,9 @@ def _labelled_by_folder(parts: list[Part], missing: MissingLabels, options: Opti
     if "" not in distinct and (are_listed or (are_classes(distinct) and not _only_group_samples(distinct, catalogs))):
         labels = from_folders(parts, tops, "the folders in the shards", options)
         return [replace(part, labels=of_part) for part, of_part in zip(parts, labels, strict=True)]
+    if "" in distinct:
+        hint = f"{keys[tops.index('')]!r} lies outside the class folders. Pack them without it, or open the folder."
+        return [replace(parts[0], labels=replace(missing, hint=hint)), *parts[1:]]
     if names.are_pieces(distinct):
         return unlabelled
     return [replace(parts[0], labels=missing.with_choices(BY_PARENT)), *parts[1:]]

@@ -1,7 +1,9 @@
 """Converting destroys and drops nothing of the user's, and no message shows a URL's secret."""
 
 import contextlib
+import os
 import shutil
+import time
 from pathlib import Path
 
 import h5py
@@ -119,3 +121,11 @@ def test_no_command_prints_a_secret(command, arguments, capsys):
     assert printed
     assert "hunter2" not in printed
     assert "sesame" not in printed
+
+
+def test_a_folder_in_which_the_user_has_repainted_a_sample_is_not_replaced():
+    sample = next(convert(source(), "out", format="files").glob("*/*.png"))
+    sample.write_bytes(made.png(IMAGES[0] // 2))
+    os.utime(sample, (time.time() + 1, time.time() + 1))
+    with pytest.raises(FileExistsError, match="later change"):
+        convert(source(), "out", format="files", overwrite=True)

@@ -83,6 +83,8 @@ def test_images_and_masks_with_suffixes_of_their_own_are_paired():
         ("images/a{0}.png", "masks/b{0}.png"),
         ("scans/a{0}.png", "Labels/b{0}.png"),
         ("{1}/images/{0}.png", "{1}/masks/{0}.png"),
+        ("{1}/image/{0}.png", "{1}/ground_truth/{0}_mask.png"),
+        ("JPEGImages/{0}.png", "SegmentationClass/{0}.png"),
     ],
 )
 def test_a_folder_of_masks_gives_no_samples_in_a_folder_or_a_tar(image_name, mask_name, fields):
@@ -125,3 +127,10 @@ def test_masks_may_be_a_list_of_paths(container, suffix):
         open_dataset(images, masks=masks[:5], **WITH_MASKS)
     with pytest.raises(DataError, match="no order"):
         open_dataset("a", masks=masks, **WITH_MASKS)
+
+
+def test_the_advice_takes_an_array_beside_an_image_for_the_mask():
+    for number, (image, mask) in enumerate(zip(IMAGES, MASKS, strict=True)):
+        made.folder({f"{number}.png": made.png(image), f"{number}.npy": made.npy(mask)}, "data")
+    (data,) = after_error("data", "masks=").values()
+    assert_paired(data)

@@ -77,6 +77,8 @@ def test_a_header_is_not_taken_for_a_missing_row():
         ("Export, final\nfile;kind\n", "{}.png;{}\n"),
         ("sep=;\nfile;kind\n", "{}.png;{}\n"),
         (",kind\n", "{}.png,{}\n"),
+        ("My labels, v2\n\nfile,label\n", "{}.png,{}\n"),
+        ("0,1\n", "{}.png,{}\n"),
     ],
 )
 def test_a_table_may_have_titles_and_trailing_delimiters(above, line):
@@ -132,6 +134,8 @@ def test_a_preview_beside_the_class_folders_is_no_sample():
     made.folder({"preview.png": made.png(IMAGES[5])}, class_folders("data", "ant", "cat"))
     assert open_dataset("data").targets.tolist() == [0, 0, 1, 1]
     assert len(open_dataset("data", fields="image")) == 4
+    with pytest.raises(DataError, match="preview.png.*fields="):
+        convert("data", "a.h5")
     with pytest.raises(DataError, match="outside the class folders"):
         open_dataset(flat_folder())
 
@@ -223,3 +227,31 @@ def test_json_lines_with_ever_new_keys_take_little_memory():
     write(5000)
     with pytest.raises(DataError, match="number of keys.*over the limit"):
         open_dataset(paths, labels="labels.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("above", "line", "label", "classes"),
+    [("", "{}.png,pet;{}\n", None, ["pet;0", "pet;1"]), ("6\nSmiling\n", "{}.png {}\n", "Smiling", ["0", "1"])],
+)
+def test_the_delimiter_is_the_one_after_the_file_names(above, line, label, classes):
+    Path("table.txt").write_text(above + "".join(line.format(*pair) for pair in enumerate(LABELS)))
+    data = open_dataset(flat_folder(), labels="table.txt", label=label)
+    assert holds(data, IMAGES, LABELS)
+    assert data.classes == classes
+
+
+def test_a_list_of_checksums_gives_no_labels():
+    Path(flat_folder(), "md5sums.txt").write_text("".join(f"{'abcdef'[n] * 32}  {n}.png\n" for n in range(6)))
+    with pytest.raises(DataError, match="no labels"):
+        open_dataset("data")
+
+
+def test_named_arrays_whose_rows_could_be_images_ask_for_shape():
+    made.folder({f"{name}.npy": made.npy(np.zeros((128, 100), np.uint8)) for name in ("liver", "lung")}, "scans")
+    ways = after_error("scans", "shape=", fields="image")
+    assert [len(data) for data in ways.values()] == [256, 2]
+
+
+def test_the_advice_for_one_image_of_many_channels_gives_those_channels():
+    ways = after_error(np.zeros((32, 32, 8), np.uint8), "shape=", fields="image")
+    assert [data[:].shape for data in ways.values()] == [(32, 1, 32, 8), (1, 8, 32, 32)]

@@ -1,6 +1,7 @@
 """The delimiter and the header of any text table, found from its first lines."""
 
 import itertools
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
@@ -9,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ...base.errors import data_error
+from ...codecs.suffixes import is_image_name
 from ...codecs.text import fields, is_blank, is_number
 from . import lines
 from .lines import TextFile
@@ -109,12 +111,14 @@ def _fit(delimiter: str, top: list[Line], wanted: Collection[str]) -> tuple[bool
     are_numbers = all(is_number(cell) and not cell.endswith(",") for cell in rows[-1])
     is_divided = width > 1
     if delimiter == " " and not are_numbers:  # Text has spaces too, so they must divide all rows alike.
-        first, *others = rows[1:] if len(rows) > 1 and is_number(top[0].text.strip()) else rows  # CelebA's count
-        is_divided = is_divided and len(first) > 1 and all(len(cells) == width for cells in others)
+        has_count = len(rows) > 1 and is_number(top[0].text.strip())  # CelebA's lists begin with their length.
+        first, *others = rows[1:] if has_count else rows
+        is_divided = is_divided and (len(first) > 1 or has_count) and all(len(cells) == width for cells in others)
         agreeing = 0
     named = [cells for cells in rows if _is_wanted([cells[0].lstrip("# "), *cells[1:]], wanted)]
     has_wanted = bool(named) and (len(named[0]) > 1 or width == 1)
-    return has_wanted, is_divided, agreeing, are_numbers
+    names_a_file = any(is_image_name(os.fsencode(cell)) for cell in rows[-1][:2])
+    return has_wanted, is_divided, agreeing, are_numbers or names_a_file
 
 
 def _delimiter(top: list[Line], wanted: Collection[str]) -> str:
@@ -175,7 +179,7 @@ def _without_titles(rows: list[Row], wanted: Collection[str]) -> list[Row]:
     last = max((row.cells for row in rows[-2:]), key=len)
     width = _column_count([row.cells for row in rows])
     for place, (row, following) in enumerate(itertools.pairwise(rows)):
-        is_asked_for = _is_wanted(row.cells, wanted) and (len(_filled(row.cells)) > 1 or width == 1)
+        is_asked_for = _is_wanted(row.cells, wanted) and (len(_filled(row.cells)) > 1 or width <= 2)
         has_names_below = _is_wanted(following.cells, wanted) and not any("." in cell for cell in row.cells)
         if has_names_below and not is_asked_for and not _count_numbers(row.cells + following.cells):
             continue
@@ -197,7 +201,7 @@ def _named(row: Row, below: list[list[str]], delimiter: str) -> Header:
     count = _column_count(below) if below else len(names)
     while len(names) > count and not names[-1]:
         names.pop()
-    if len(names) == count - 1 and len(names) > 1:  # R and CelebA leave out the name of the first column.
+    if len(names) == count - 1 and (len(names) > 1 or delimiter == " "):  # R and CelebA name no first column.
         names.insert(0, "")
     return Header(names, delimiter, row.number + 1)
 

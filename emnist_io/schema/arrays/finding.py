@@ -53,7 +53,8 @@ def _evidence(path: str, arrays: Arrays, key: str, options: Options) -> Evidence
     if any(label.field.stacks for label in labels):
         return Evidence.LABEL
     is_numbered = re.search("[0-9]", os.path.basename(path).partition(".")[0])
-    if labels or is_singular or (is_numbered and len(arrays[key].shape) == 2):
+    is_square = arrays[key].shape == arrays[key].shape[:1] * 2
+    if is_singular or ((labels or is_numbered) and is_square) or (labels and len(arrays[key].shape) == 3):
         return Evidence.NAME
     if length_of(options.labels) == arrays[key].count:
         return Evidence.ROWS

@@ -55,7 +55,10 @@ def _undecided(path: str, name: str | None, shape: Shape, row: Shape) -> DataErr
     problem = f"has shape {shape}, which may be a stack of images or one image."
     if len(shape) == 3 and shape[0] == shape[1]:
         problem += " If its last axis counts the images, move that first with numpy.moveaxis."
-    choices = [choice(f"for {shape[0]:,} images", shape=row), choice("for one image", shape=shape)]
+    as_one = shape
+    if len(shape) == 3 and shape[0] == shape[1] > shape[2] > MOST_COLORS:  # shape= has so many channels first.
+        as_one = (shape[2], *shape[:2])
+    choices = [choice(f"for {shape[0]:,} images", shape=row), choice("for one image", shape=as_one)]
     return undecided(path, problem, choices, name or None)
 
 
@@ -84,6 +87,8 @@ def is_one_image(path: str, name: str | None, shape: Shape, given: Shape | None,
     if fits_one and evidence is not Evidence.NONE:
         return True
     starts_square = MOST_COLORS < shape[0] == shape[1] != shape[-1] or is_square and fits_one
-    if evidence in (Evidence.LABEL, Evidence.FILE) or starts_square:
+    is_plainly_flat = len(shape) == 3 or shape[1] == splits.PIXELS or shape[0] >= 4 * shape[1]
+    is_doubted = evidence in (Evidence.LABEL, Evidence.FILE) or (evidence is Evidence.NAME and not is_plainly_flat)
+    if is_doubted or starts_square:
         raise _undecided(path, name, shape, row)
     return False

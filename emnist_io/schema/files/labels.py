@@ -43,11 +43,18 @@ def _is_unread_image(path: str) -> bool:
     return unsupported.is_unsupported_image(path) or (getsize(path) > 0 and image.is_encoded_image(head(path, 16)))
 
 
-def _empty_folders(folder: str, with_samples: set[str]) -> list[str]:
+def _is_a_copy_of_a_sample(name: bytes, partners: Partners) -> bool:
+    """Whether it is named as a sample is, as the raw file of a photo is."""
+    raw_stem = os.path.splitext(os.path.basename(name))[0]
+    return not raw_stem.isdigit() and any(os.path.basename(stem(sample)) == raw_stem for sample in partners.samples)
+
+
+def _empty_folders(partners: Partners, with_samples: set[str], options: Options) -> list[str]:
     """The subfolders that have no files, and so are classes with no samples.
 
     Raises for one whose images cannot be read, as its class would vanish.
     """
+    folder = partners.folder
     empty = []
     for name in subfolders(folder):
         if name in with_samples or is_clutter(name) or name.lower() in NEVER_CLASSES:
@@ -57,9 +64,13 @@ def _empty_folders(folder: str, with_samples: set[str]) -> list[str]:
         first = next(files, None)
         if first is None:
             empty.append(name)
-        elif _is_unread_image(file := os.path.join(path, os.fsdecode(first))):
+            continue
+        file = os.path.join(path, os.fsdecode(first))
+        is_meant = name in options.classes if options.classes else not _is_a_copy_of_a_sample(first, partners)
+        if is_meant and _is_unread_image(file):
             problem = f"is an image, but Pillow opens no such suffix, so the class {name!r} would have no samples."
-            raise data_error(file, None, f"{problem} Rename or convert its files, or register a plugin for them.")
+            remedy = "Rename or convert its files. If it is no class, list the others in classes=."
+            raise data_error(file, None, f"{problem} {remedy}")
     return empty
 
 
@@ -126,7 +137,7 @@ def _why_none(part: Part, partners: Partners, inside: TableInside, options: Opti
 
 
 def _from_class_folders(part: Part, partners: Partners, tops: list[str], is_nested: bool, options: Options) -> Labels:
-    absent = _empty_folders(partners.folder, set(tops)) if partners.whole else []
+    absent = _empty_folders(partners, set(tops), options) if partners.whole else []
     (labels,) = from_folders([part], tops, "the top folders" if is_nested else "the folders", options, absent)
     return labels
 

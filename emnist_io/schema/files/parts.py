@@ -174,7 +174,12 @@ def _keys_under(part: Part, subfolder: str) -> Names:
 def _contents(folder: Folder, inner: str, fields: list[str], samples: list[bytes], part: Part) -> list[str]:
     start = os.fsencode(os.path.join(inner, ""))
     beside = choosing.named_alike(folder.names, [start + name for name in samples])
-    return [*fields, *beside, *part.contents()]
+    previews = []
+    if b"/" in samples[0] and not inner:
+        previews = [
+            os.fsdecode(name) for name in set(folder.names) - set(samples) if b"/" not in name and is_image_name(name)
+        ]
+    return [*fields, *beside, *sorted(previews), *part.contents()]
 
 
 def _cls_files_beside(folder: str, samples: list[bytes]) -> set[bytes]:

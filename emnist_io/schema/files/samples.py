@@ -16,6 +16,8 @@ from ..folders import MASK_FOLDERS, are_classes
 from ..mask_files import masks_among, unsuffixed
 from ..options import Options
 
+_MOST_PREVIEWS = 3
+
 
 class Subfolders(NamedTuple):
     """The subfolders of a dataset that has one for each field."""
@@ -65,7 +67,7 @@ def with_suffix(folder: str, names: list[bytes], suffix: str) -> list[bytes]:
 
 
 def without_previews(folder: Folder, names: list[bytes], options: Options) -> list[bytes]:
-    """Without the images that lie beside the class folders, as in ``ImageFolder``, unless they outnumber a class."""
+    """Without the images that lie beside the class folders, as in ``ImageFolder``, if they are only a few."""
     loose = [name for name in names if b"/" not in name]
     if not loose or len(loose) == len(names) or (options.has_given_labels and options.labels_name != "parent"):
         return names
@@ -74,7 +76,7 @@ def without_previews(folder: Folder, names: list[bytes], options: Options) -> li
     if any(name.endswith(label_files) and name.rpartition(b".")[0] in loose_stems for name in folder.names):
         return names
     sizes = Counter(os.fsdecode(name.partition(b"/")[0]) for name in names if b"/" in name)
-    if len(sizes) < 2 or not are_classes(sizes) or len(loose) > min(sizes.values()):
+    if len(sizes) < 2 or not are_classes(sizes) or len(loose) > min(_MOST_PREVIEWS, *sizes.values()):
         return names
     return [name for name in names if b"/" in name]
 

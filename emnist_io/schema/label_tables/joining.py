@@ -89,9 +89,16 @@ class LabelTable(NamedFields):
         if not self.has_header and (len(free) > 1 or not (options.has_given_labels or self.says_labels(options))):
             free = [name for name in free if not _numbers_the_rows(self.table.cells(name))]
         if len(free) == 1:
-            return [] if is_called_text(free[0]) and not options.has_given_labels else free
+            return free if options.has_given_labels or self._could_be_classes(free[0]) else []
+        if options.has_given_labels and self.key is not None and len(self.others) == 1:
+            return [name for name in self.others if name not in options.claimed]
         flags = label_columns.flags(self.table, free)
         return flags if label_columns.are_one_hot(self.table, flags) else []
+
+    def _could_be_classes(self, name: str) -> bool:
+        """For a table that nobody has pointed to. It may as well list captions, checksums or splits."""
+        are_splits = all(map(names.subsets, set(self.table.cells(name))))
+        return label_columns.repeats(self.table, name) and not is_called_text(name) and not are_splits
 
     def says_labels(self, options: Options) -> bool:
         """Whether the name of the file, or of a column, says that the labels are here."""

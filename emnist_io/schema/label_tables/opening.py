@@ -20,6 +20,8 @@ from ...storage.inflate import peek
 from ..names import LABEL_NAMES, ROW_NUMBER_NAMES
 from .matching import has_suffix, loosely
 
+_HEADER_WORDS = ("label", "file_name", "filename")
+
 
 class Samples:
     """The paths or the keys of a dataset's samples."""
@@ -58,11 +60,13 @@ def _is_a_row(
         return True
     if samples and LABEL_NAMES.isdisjoint(map(str.lower, cells)) and any(map(samples.may_include, cells)):
         return True
+    if samples and below and any(map(has_suffix, below[0])):
+        return False
     if all(map(is_number, filter(None, cells))) and cells[0]:
         return True
     if any(len(cell) != 1 and cell.lower() in LABEL_NAMES | ROW_NUMBER_NAMES for cell in cells if cell or not cells[0]):
         return False
-    if _has_word_above_numbers(cells, below) or (samples and below and any(map(has_suffix, below[0]))):
+    if _has_word_above_numbers(cells, below):
         return False
     rest = Delimited(text, numbered_columns(len(cells), first.delimiter, first.skip))
     columns = zip(cells, rest.names, strict=True)
@@ -82,7 +86,7 @@ def open_table(text: TextFile, wanted: tuple[str, ...], samples: Samples | None,
     is_row = functools.partial(_is_a_row, text, samples, count)
     are_samples = samples.are_named_by if samples else None
     top = first_lines(text)
-    header = read_header(text.path, top, wanted, is_row, are_samples)
+    header = read_header(text.path, top, (*wanted, *_HEADER_WORDS), is_row, are_samples)
     if not header.names[0] and _starts_with_file_names(top, header):  # as pandas' index, or in CelebA's lists
         header = replace(header, names=["name", *header.names[1:]])
     return Delimited(text, header)
