@@ -23,7 +23,7 @@ RUN_EXTRAS = $(call if_asked,dali,$(DALI)) $(filter webdataset tensorboard,$(WOR
 has = $(addprefix $(VENV)/has-,$(1))
 TOOLS = $(call has,dev $(DALI) torchvision $(if $(filter .venv-peers,$(VENV)),peers))
 
-.PHONY: train test lint docs wheel-check bench gpu-check
+.PHONY: train test lint docs site wheel-check bench gpu-check
 
 train: $(call has,package $(RUN_EXTRAS))
 	$(BIN)/python -m train $(ARGS)
@@ -38,7 +38,10 @@ lint: $(call has,dev)
 	$(BIN)/lint-imports
 
 docs: $(call has,dev)
-	$(BIN)/python docs/reference.py
+	$(BIN)/python docs/write_api.py
+
+site: $(call has,dev)
+	$(BIN)/mkdocs build
 
 wheel-check: $(call has,dev)
 	PYTHON=$(BIN)/python bash .ci/check-wheels

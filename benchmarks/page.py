@@ -12,8 +12,8 @@ from .tables import CASES, as_text, results_in
 _OURS, _PEER, _YARDSTICK = "#1f6fb2", "#a9b0b8", "#e4e7ea"
 _YARDSTICKS = ("index_select", "decoding alone")  # These are no loaders, and only show what the machine can do.
 _PANELS = {
-    "recipes": ("One word changed", "times the rate of DataLoader at its best; the axis is logarithmic"),
-    "photographs": ("Photographs, against peers", "RandomResizedCrop(224); times our rate on ImageFolder"),
+    "recipes": ("Transforms, with no cache", "times the rate of DataLoader at its best; the axis is logarithmic"),
+    "photographs": ("JPEGs, against peers", "RandomResizedCrop(224); times our rate on ImageFolder"),
     "reading": ("The bare read", "28 x 28, shuffled, no transform; samples a second"),
     "beyond-memory": ("More data than memory", "3 x 64 x 64, shuffled, no transform; samples a second"),
 }
@@ -71,10 +71,7 @@ def publish(out: Path, root: Path) -> None:
     if others:
         raise ValueError(f"The results in {out} are from several machines: {machine}, and {others[0]}.")
     tables = {name: rows for name, (_, rows) in results.items()}
-    texts = {name: as_text(rows) for name, rows in tables.items()}
+    texts = {name: as_text(rows, with_targets=False) for name, rows in tables.items()}
     fill(root / "docs" / "benchmarks.md", {"machine": f"Every figure is from {machine}.", **texts})
-    headline = [
-        Row({"recipe": row.cells[""], "times as fast": row.cells["ratio"]}) for row in _best_first(tables["recipes"])
-    ]
-    fill(root / "README.md", {"recipes": as_text(headline)})
-    write_png(_chart(tables, machine), root / "docs" / "race.png")
+    fill(root / "README.md", {"headline": texts["headline"]})
+    write_png(_chart(tables, machine), root / "docs" / "images" / "race.png")

@@ -19,6 +19,7 @@ from .cases import (
     custom,
     frames,
     gpu,
+    headline,
     large,
     own_code,
     photographs,
@@ -39,6 +40,7 @@ PARTLY_RUN = "partly run"
 FAILED = "failed"
 
 CASES: dict[str, Case] = {
+    "headline": headline.against_the_stock_loader,
     "recipes": recipes.against_the_stock_loader,
     "compiling": recipes.first_batches,
     "custom": custom.against_the_unedited_class,
@@ -73,8 +75,11 @@ ON_A_GPU: dict[str, Case] = {
 }
 
 
-def as_text(rows: list[Row]) -> str:
+def as_text(rows: list[Row], with_targets: bool = True) -> str:
+    """Our targets are for whoever changes the code. The manual leaves them out."""
     headings = list(dict.fromkeys(heading for row in rows for heading in row.cells))
+    if not with_targets:
+        headings = [heading for heading in headings if heading != "target"]
     return format_table([headings, *([row.cells.get(heading, "") for heading in headings] for row in rows)])
 
 

@@ -21,10 +21,20 @@ from emnist_io import convert
 from emnist_io.cli import main as emnist_io
 from train.__main__ import main as train
 
-PAGES = [*sorted(made.ROOT.glob("*.md")), *sorted((made.ROOT / "docs").glob("*.md"))]
-REFERENCE = runpy.run_path(str(made.ROOT / "docs" / "reference.py"))
+PAGES = [
+    *sorted(made.ROOT.glob("*.md")),
+    made.ROOT / "examples" / "README.md",
+    *sorted((made.ROOT / "docs").rglob("*.md")),
+]
+REFERENCE = runpy.run_path(str(made.ROOT / "docs" / "write_api.py"))
 NEEDS = {"DaliLoader": "nvidia.dali", "train export": "onnxscript"}
-FIXTURES = {"import datasets": "v1", "import v2": "v1", "timm.": "timm", "albumentations": "A"}
+FIXTURES = {
+    "import datasets": "v1",
+    "torchvision": "v1",
+    "weights=weights": "random_weights",
+    "timm.": "timm",
+    "albumentations": "A",
+}
 
 
 def blocks(page):
@@ -52,7 +62,15 @@ def run_commands(code):
             train(words[3:])
 
 
+@pytest.fixture
+def random_weights(v1, monkeypatch):
+    """In the place of a download."""
+    models = importlib.import_module("torchvision.models")
+    monkeypatch.setattr(models.WeightsEnum, "get_state_dict", lambda *_, **__: models.resnet18().state_dict())
+
+
 def write_the_files_that_readers_have():
+    runpy.run_path(str(made.ROOT / "examples" / "make_data.py"), run_name="__main__")
     images, labels = made.glyphs(1000)
     convert(made.kaggle_csv("emnist-balanced-train.csv", images, labels), "emnist-balanced-train.h5")
     made.kaggle_csv("emnist-balanced-test.csv", *made.glyphs(100, seed=1))
@@ -78,9 +96,10 @@ def test_examples_run_and_print_what_the_page_shows(page, capsys, request):
         capsys.readouterr()
         if language == "sh":
             run_commands(code)
-        elif language == "diff":
-            for dropped in "+-":
-                exec("\n".join(line[1:] for line in code.splitlines() if not line.startswith(dropped)), {})
+        elif language == "diff":  # The script must run before the change, and after it.
+            for dropped, namespace in (("+", dict(names)), ("-", names)):
+                capsys.readouterr()
+                exec("\n".join(line[1:] for line in code.splitlines() if not line.startswith(dropped)), namespace)
         elif script := re.match(r"# (\w+\.py)\n", code):
             Path(script[1]).write_text(code)
         else:

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import made
 
-# Other people's private names that we use knowingly. docs/architecture.md says what backs each of them.
+# Other people's private names that we use knowingly. The code that uses each says what backs it.
 FOREIGN = {"_lazy_clone", "_cache", "_load_overload", "_cache_file", "_metadata", "_C", "_policies"}
 FOREIGN |= {"_get_iterator", "_sampler"}
 FOREIGN |= {"_combined_loader", "_combined_loader_states_to_load", "_load_combined_loader_states"}

@@ -20,7 +20,7 @@ from ..rows import Row, against
 from ..stores import Stores
 
 
-class _Samples(Dataset[Any]):
+class Samples(Dataset[Any]):
     """The usual class. After the change, ``read`` is None if it returns paths, and ``transform`` is None."""
 
     def __init__(self, sources: Any, read: Callable[[Any], Any] | None, transform: Any) -> None:
@@ -40,25 +40,25 @@ class _Samples(Dataset[Any]):
         return image, index % 10
 
 
-def _with_pillow(path: Path) -> Image.Image:
+def with_pillow(path: Path) -> Image.Image:
     return Image.open(path).convert("RGB")
 
 
-def _with_cv2(path: Path) -> np.ndarray:
+def with_cv2(path: Path) -> np.ndarray:
     import cv2
 
     return np.asarray(cv2.cvtColor(cv2.imread(str(path)), cv2.COLOR_BGR2RGB))  # type: ignore[arg-type]
 
 
-def _for_arrays(t: Any) -> Any:
+def for_arrays(t: Any) -> Any:
     return t.Compose([t.ToPILImage(), *RECIPES[CIFAR].steps(t).transforms])
 
 
-def _resized(t: Any) -> Any:
+def resized(t: Any) -> Any:
     return t.Compose([t.Resize((224, 224)), t.RandomHorizontalFlip(), t.ToTensor(), t.Normalize(MEAN, STD)])
 
 
-def _kaggle(_: Any) -> Any:
+def kaggle_pipeline(_: Any) -> Any:
     a = albumentations()
     return a.Compose([a.Resize(224, 224), a.HorizontalFlip(), a.Normalize(), a.ToTensorV2()])
 
@@ -67,7 +67,7 @@ def _preset(_: Any) -> Any:
     return torchvision().models.ResNet18_Weights.DEFAULT.transforms()
 
 
-def _image_of(pipeline: Any, image: np.ndarray) -> Any:
+def image_of(pipeline: Any, image: np.ndarray) -> Any:
     return pipeline(image=image)["image"]
 
 
@@ -82,19 +82,17 @@ class _Case:
 
 
 _CASES = {
-    "32 x 32 arrays: padded crop, flip": _Case(_for_arrays, None, 10, is_small=True),
+    "32 x 32 arrays: padded crop, flip": _Case(for_arrays, None, 10, is_small=True),
     "32 x 32 PIL images: padded crop, flip": _Case(RECIPES[CIFAR].steps, Image.fromarray, 5, is_small=True),
     "32 x 32 PIL images: with TrivialAugmentWide": _Case(RECIPES[TRIVIAL].steps, Image.fromarray, 10, is_small=True),
-    "JPEG paths: Resize, flip, first epoch": _Case(
-        _resized, _with_pillow, 1.7, returns_paths=True, is_first_epoch=True
-    ),
-    "JPEG paths: Resize, flip, later epochs": _Case(_resized, _with_pillow, 10, returns_paths=True),
-    "JPEGs as PIL images: Resize, flip": _Case(_resized, _with_pillow, 1.3),
-    "cv2 and Albumentations, as paths, later epochs": _Case(_kaggle, _with_cv2, 2, returns_paths=True),
+    "JPEG paths: Resize, flip, first epoch": _Case(resized, with_pillow, 1.7, returns_paths=True, is_first_epoch=True),
+    "JPEG paths: Resize, flip, later epochs": _Case(resized, with_pillow, 10, returns_paths=True),
+    "JPEGs as PIL images: Resize, flip": _Case(resized, with_pillow, 1.3),
+    "cv2 and Albumentations, as paths, later epochs": _Case(kaggle_pipeline, with_cv2, 2, returns_paths=True),
 }
 
 
-def _epochs(make_loader: Callable[[], Any], is_new_each_time: bool) -> Run:
+def epochs(make_loader: Callable[[], Any], is_new_each_time: bool) -> Run:
     kept = make_loader()
 
     def run() -> float:
@@ -112,19 +110,19 @@ def _start(stores: Stores, name: str, workers: int, is_ours: bool) -> Run:
     options: dict[str, Any] = {"batch_size": 128 if case.is_small else 32, "shuffle": True, "num_workers": workers}
 
     def ours() -> Loader[Any]:
-        edited = _Samples(sources, None if case.returns_paths else case.read, None)
+        edited = Samples(sources, None if case.returns_paths else case.read, None)
         return Loader(open_dataset(edited, transform=steps, mode="RGB" if case.returns_paths else None), **options)
 
     if is_ours:
-        return _epochs(ours, case.is_first_epoch)
-    unedited = _Samples(sources, case.read, partial(_image_of, steps) if case.steps is _kaggle else steps)
-    return _epochs(partial(DataLoader, unedited, **options), False)
+        return epochs(ours, case.is_first_epoch)
+    unedited = Samples(sources, case.read, partial(image_of, steps) if case.steps is kaggle_pipeline else steps)
+    return epochs(partial(DataLoader, unedited, **options), False)
 
 
 def _with_preset(stores: Stores, workers: int, kind: Any) -> Run:
     os.environ["EMNIST_IO_CACHE_MB"] = "0"
     data = torchvision().datasets.ImageFolder(stores.photographs(), _preset(None))
-    return _epochs(partial(kind, data, 32, True, num_workers=workers), False)
+    return epochs(partial(kind, data, 32, True, num_workers=workers), False)
 
 
 def against_the_unedited_class(stores: Stores) -> Iterator[Row]:

@@ -18,8 +18,10 @@ from ..reference import torchvision
 from ..rows import Row, against
 from ..stores import Stores
 
-_BETWEEN, _ALONE, _LARGE = "one Python step between known ones", "your code alone", "your code alone, on photographs"
-_DATASET = "a custom dataset"
+_BETWEEN = "one custom transform between built-in ones"
+_ALONE = "custom transforms alone"
+_LARGE = "custom transforms alone, on JPEGs"
+_DATASET = "an unedited custom dataset"
 
 
 class _Digits(Dataset[Any]):

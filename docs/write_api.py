@@ -1,4 +1,4 @@
-"""Writes reference.md from the docstrings of the public names. Run it with ``make docs``."""
+"""Writes reference/api.md from the docstrings of the public names. Run it with ``make docs``."""
 
 import enum
 import functools
@@ -15,10 +15,10 @@ import docstring_parser
 import emnist_io
 from emnist_io.datasets.files.images import ImageDataset
 
-PAGE = Path(__file__).with_suffix(".md")
+PAGE = Path(__file__).parent / "reference" / "api.md"
 MODULES = ("emnist_io", "emnist_io.transforms", "emnist_io.lightning", "emnist_io.dali")
 _FIRST = ("open_dataset", "Loader", "convert")  # These lead the page, and the other names follow by the alphabet.
-_OPENING = """# Reference
+_OPENING = """# API
 
 This page describes every public name. `make docs` writes it from the docstrings, so change those and not this page.
 The commands describe themselves in `emnist-io --help`, `emnist-io COMMAND --help` and `python -m train --help`."""
