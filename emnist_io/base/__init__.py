@@ -1,1 +1,1 @@
-"""What every other package uses: errors, limits, cores and memory, threads, timing and compiling."""
+"""Foundations that every other package uses: errors, limits, cores and memory, threads, timing and compiling."""

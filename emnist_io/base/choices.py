@@ -5,7 +5,7 @@ from typing import Any
 WRITABLE = ("csv", "files", "hdf5", "tar")  # the formats that ``convert`` writes
 COMPRESSIONS = ("lz4", "bitshuffle-lz4", "zstd", "gzip")  # of HDF5
 ENCODINGS = {"tar": ("npy", "png", "jpeg"), "files": ("png", "npy", "csv", "jpeg")}  # each with its default first
-MODES = {"L": 1, "RGB": 3, "RGBA": 4}  # that mode= takes, with their channels
+MODES = {"L": 1, "RGB": 3, "RGBA": 4}  # the values of mode=, with their numbers of channels
 LOADERS = ("native", "torch", "webdataset", "dali")
 
 # The ways to store a dataset that ``emnist-io bench`` compares, with the arguments of ``convert`` that give them.

@@ -1,4 +1,8 @@
-"""How hot loops are compiled, and the machine instructions that Numba does not expose."""
+"""Decorators that compile hot loops with Numba, and the machine instructions that Numba does not expose.
+
+The kernel decorators differ in who may call the result (Python, or only other kernels), in whether it releases the GIL,
+and in what the compiler may assume about floats.
+"""
 
 import functools
 import logging
@@ -12,6 +16,8 @@ from typing import Any, cast
 
 import numba
 from llvmlite import ir
+
+# numba.core is private, which is why pyproject.toml caps Numba's version. Check these imports before raising the cap.
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock as compiler_lock
@@ -22,7 +28,7 @@ from numba.extending import intrinsic
 # Inner kernels allocate nothing, and so need not count references to their arrays, which is slow for short calls.
 _INNER: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 
-# A child that is forked while another thread compiles would inherit this lock, held by a thread that it does not have.
+# A fork waits for any compilation to end. Otherwise the child would inherit this lock, held by a thread that it lacks.
 os.register_at_fork(
     before=compiler_lock.acquire, after_in_parent=compiler_lock.release, after_in_child=compiler_lock.release
 )
@@ -38,10 +44,11 @@ def _say_nothing_is_stored() -> None:
 
 
 class _CheckedFiles:
-    """Adds a checksum to Numba's cache files. LLVM would crash on corrupt machine code, or worse, run it."""
+    """Numba's cache files, with a checksum added. LLVM would crash on corrupt machine code, or worse, run it."""
 
     def __init__(self, files: Any) -> None:
-        self._files, self.flush = files, files.flush
+        self._files = files
+        self.flush = files.flush
 
     def save(self, key: Any, data: Any) -> None:
         code = dumps(data)
@@ -50,13 +57,16 @@ class _CheckedFiles:
 
     def load(self, key: Any) -> Any:
         checksum, code = self._files.load(key) or (None, b"")
-        return pickle.loads(code) if checksum == zlib.crc32(code + repr(key[0]).encode()) else None
+        if checksum != zlib.crc32(code + repr(key[0]).encode()):
+            return None
+        return pickle.loads(code)
 
 
 class _QuickCache(FunctionCache):
-    """A cache that is full, unwritable or corrupt only costs compiling again.
+    """Numba's cache of compiled code, changed to load sooner and never to raise.
 
-    Numba also sets up its whole compiler before it looks in the cache, but cached code needs only its runtime.
+    A cache that is full, unwritable or corrupt only costs compiling again. And Numba sets up its whole compiler before
+    it looks in the cache, whereas cached code needs only its runtime.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -86,47 +96,51 @@ def _compiled(function: Callable[..., Any], nogil: bool, **options: Any) -> Call
     except (RuntimeError, OSError):  # Neither the package's folder nor the home folder can be written.
         _say_nothing_is_stored()
         return numba.njit(nogil=nogil, error_model="numpy", **options)(function)
+    # _QuickCache relies on these private attributes. Without them, Numba's own cache loader stays in place.
     if all(hasattr(compiled._cache, name) for name in ("_load_overload", "_cache_file")):
         compiled._cache = _QuickCache(function)
     return cast(Callable[..., Any], compiled)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile on first use, release the GIL, and keep the machine code for the next process.
+    """Compile ``function`` on first use, release the GIL in it, and keep the machine code for the next process.
 
-    One that allocates an array makes Numba import more of itself, so those before a first batch do not.
+    A kernel that allocates an array makes Numba import more of itself, so those that run before a first batch do not.
     """
     return _compiled(function, nogil=True)
 
 
 def inner_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function that only kernels call. With no entry for Python and no file in the cache, it compiles sooner."""
+    """Compile a function that only kernels call. With no entry for Python and no cache file, it compiles sooner."""
     return cast(Callable[..., Any], numba.njit(error_model="numpy", **_INNER)(function))
 
 
 def brief_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A kernel that keeps the GIL, since getting it back would take longer than the work."""
+    """Compile a kernel that keeps the GIL, since getting it back would take longer than the work."""
     return _compiled(function, nogil=False)
 
 
 def finite_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """An inner kernel whose floats are never NaN. Only then are ``min`` and ``max`` single instructions."""
+    """Compile an inner kernel whose floats are never NaN. Only then are ``min`` and ``max`` single instructions."""
     return cast(Callable[..., Any], numba.njit(error_model="numpy", fastmath={"nnan", "nsz"}, **_INNER)(function))
 
 
 def summing_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """An inner kernel that may add its floats in any order. Only then can a sum use vectors."""
+    """Compile an inner kernel that may add its floats in any order. Only then can a sum use vectors."""
     fastmath = {"reassoc", "contract"}
     return cast(Callable[..., Any], numba.njit(error_model="numpy", fastmath=fastmath, **_INNER)(function))
 
 
 def c_function(name: str, result: str, *arguments: str) -> Callable[..., int]:
-    """A function of the C library that kernels can call. Types go by Numba's names."""
-    signature = getattr(numba.types, result)(*(getattr(numba.types, each) for each in arguments))
+    """Declare a function of the C library, so that kernels can call it. Types go by Numba's names."""
+    result_type = getattr(numba.types, result)
+    argument_types = [getattr(numba.types, argument) for argument in arguments]
+    signature = result_type(*argument_types)
     return cast(Callable[..., int], numba.types.ExternalFunction(name, signature))
 
 
 def instruction(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """Define a Numba intrinsic: a function for kernels whose body is emitted as LLVM instructions."""
     return cast(Callable[..., Any], intrinsic(definition))
 
 
@@ -135,9 +149,10 @@ def prefetch(context: Any, address: Any) -> Any:
     """Start fetching a cache line. Never faults, whatever the address."""
 
     def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        pointer = ir.IntType(8).as_pointer()
+        word = ir.IntType(32)
+        function_type = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
         builder.call(function, [builder.inttoptr(arguments[0], pointer), word(0), word(2), word(1)])
         return target.get_dummy_value()
 
@@ -146,11 +161,13 @@ def prefetch(context: Any, address: Any) -> Any:
 
 @instruction
 def copy_bytes(context: Any, destination: Any, source: Any, size: Any) -> Any:
-    """``memcpy`` between two addresses."""
+    """Copy ``size`` bytes between two addresses, as ``memcpy`` does."""
 
     def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        to, start = (builder.inttoptr(address, ir.IntType(8).as_pointer()) for address in arguments[:2])
-        cgutils.raw_memcpy(builder, to, start, arguments[2], 1)
+        pointer = ir.IntType(8).as_pointer()
+        destination_pointer = builder.inttoptr(arguments[0], pointer)
+        source_pointer = builder.inttoptr(arguments[1], pointer)
+        cgutils.raw_memcpy(builder, destination_pointer, source_pointer, arguments[2], 1)
         return target.get_dummy_value()
 
     return numba.types.none(numba.types.int64, numba.types.int64, numba.types.int64), emit
@@ -158,11 +175,11 @@ def copy_bytes(context: Any, destination: Any, source: Any, size: Any) -> Any:
 
 @instruction
 def set_jump(context: Any, buffer: Any) -> Any:
-    """C's ``_setjmp``. Unlike a ``c_function``, it tells the compiler that it can return twice."""
+    """Call C's ``_setjmp``. Unlike a ``c_function``, this tells the compiler that the call can return twice."""
 
     def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(ir.IntType(32), [ir.IntType(64)])
-        function = cgutils.get_or_insert_function(builder.module, kind, "_setjmp")
+        function_type = ir.FunctionType(ir.IntType(32), [ir.IntType(64)])
+        function = cgutils.get_or_insert_function(builder.module, function_type, "_setjmp")
         function.attributes.add("returns_twice")
         return builder.call(function, arguments)
 
@@ -171,7 +188,7 @@ def set_jump(context: Any, buffer: Any) -> Any:
 
 @instruction
 def int64_at(context: Any, address: Any, index: Any) -> Any:
-    """An element of the int64 array at an address."""
+    """Return an element of the int64 array at an address."""
 
     def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first = builder.inttoptr(arguments[0], ir.IntType(64).as_pointer())

@@ -1,4 +1,4 @@
-"""Named failures."""
+"""The library's exceptions, and the functions that word their messages."""
 
 import os
 import re
@@ -12,15 +12,15 @@ class DataError(Exception):
 
 
 class NotImages(DataError):
-    """The file may be sound, but no labelled images can be made out in it."""
+    """The file may be valid, but no labeled images were recognized in it."""
 
 
 class NoRows(DataError):
-    """The file is sound, but has no samples."""
+    """The file is valid, but has no samples."""
 
 
 class Undecodable(DataError, UnidentifiedImageError):
-    """One sample's picture or array cannot be decoded. Its neighbors may be sound.
+    """One sample's image or array cannot be decoded. Its neighbors may be valid.
 
     A loop that catches Pillow's error under ``DataLoader`` catches this too.
     """
@@ -31,13 +31,13 @@ class FileGone(DataError, FileNotFoundError):
 
 
 class TooLarge(Undecodable):
-    """A step would blow one sample's image up past the limit. Reading that sample alone does not show this."""
+    """A transform would enlarge one sample's image past the limit. Reading that sample alone does not show this."""
 
     sample: int  # its index
 
 
 class Unreachable(DataError):
-    """A server gave no usable answer, however often it was asked. The data itself may be sound."""
+    """A server gave no usable answer, however often it was asked. The data itself may be valid."""
 
 
 class FunctionError(RuntimeError):
@@ -57,20 +57,23 @@ _QUERY_IN_URL = re.compile(r"\b(https?:/[^\s?]*)\?(?:[^\s'\"]|['\"](?=[^\s.,:;)\
 
 
 def without_url_secrets(text: str) -> str:
-    """Removes the user, the password and the query from each URL in a text."""
+    """Remove the user, the password and the query from each URL in a text."""
     return _QUERY_IN_URL.sub(r"\1", _USER_IN_URL.sub(r"\1", text))
 
 
-def _escaped(found: re.Match[str]) -> str:
-    code = ord(found[0])
-    # Python keeps each byte of a file name that is not UTF-8 as one of these surrogates.
-    return f"\\x{code - 0xDC00:02x}" if 0xDC80 <= code <= 0xDCFF else ascii(found[0])[1:-1]
+def _escaped(match: re.Match[str]) -> str:
+    character = match[0]
+    code = ord(character)
+    if 0xDC80 <= code <= 0xDCFF:
+        # Python keeps each byte of a file name that is not UTF-8 as one of these surrogates.
+        return f"\\x{code - 0xDC00:02x}"
+    return ascii(character)[1:-1]
 
 
 def printable(text: object) -> str:
-    """One line that any terminal shows as text, with no secret of a URL. Every message passes through here.
+    """Return ``text`` as one line that is safe to show in any terminal, with the secrets of URLs removed.
 
-    Users' names may hold escape codes, or bytes that are not UTF-8.
+    Every message passes through here, as users' names may hold escape codes, or bytes that are not UTF-8.
     """
     return _UNPRINTABLE.sub(_escaped, without_url_secrets(str(text)))
 
@@ -78,18 +81,23 @@ def printable(text: object) -> str:
 def data_error(
     path: str | os.PathLike[str], place: str | None, problem: str, kind: type[DataError] = DataError
 ) -> DataError:
-    """The one wording of every error about a file: ``file, place: problem``."""
+    """Return an error about a file, in the form that all such errors have: ``file, place: problem``."""
     if "://" in os.fspath(path) and re.search(r"Copy (it|the file) again|[Cc]orrupt", problem):
-        problem += " If the server's copy is sound, `emnist-io verify` replaces the one in the disk cache."
-    return kind(printable(f"{os.fspath(path)}{f', {place}' if place else ''}: {problem}"))
+        problem += " If the server's copy is valid, `emnist-io verify` replaces the one in the disk cache."
+    location = os.fspath(path)
+    if place:
+        location = f"{location}, {place}"
+    return kind(printable(f"{location}: {problem}"))
 
 
 def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
+    """Raise ``ValueError`` unless the argument ``name`` has one of the allowed values."""
     if value not in choices:
         raise ValueError(printable(f"{name}={value!r} is not one of {', '.join(map(repr, choices))}."))
 
 
 def check_version(path: str, found: object, newest: int) -> None:
+    """Raise ``DataError`` unless this release can read ``found``, the format version that a file declares."""
     if type(found) is not int or found < 1:
         raise data_error(path, None, f"the format version is {found!r}, which is not valid. The file is corrupt.")
     if found > newest:

@@ -1,7 +1,8 @@
 """Keeps a Ctrl-C from being lost.
 
-A pass that is left early ends its threads and workers in a finalizer. Python cannot raise from a finalizer, so it only
-prints a KeyboardInterrupt that lands there, and the program runs on.
+An epoch that is left early ends its threads and workers in a finalizer. Python cannot raise from a finalizer, so it
+only prints a KeyboardInterrupt that lands there, and the program runs on. This module wraps ``sys.unraisablehook`` to
+send that interrupt again. Tests pin this use of the hook.
 """
 
 import _thread
@@ -23,6 +24,8 @@ def _interrupt_again() -> None:
 
 @dataclass(frozen=True)
 class _Hook:
+    """A ``sys.unraisablehook`` that resends a KeyboardInterrupt, and passes all else to the previous hook."""
+
     previous: Callable[[Any], object]
 
     def __call__(self, unraisable: Any) -> None:
@@ -33,6 +36,6 @@ class _Hook:
 
 
 def keep_interrupts() -> None:
-    """From now on, an interrupt that lands in a finalizer is sent again."""
+    """Install the hook, so that from now on an interrupt that lands in a finalizer is sent again."""
     if not isinstance(sys.unraisablehook, _Hook):
         sys.unraisablehook = _Hook(sys.unraisablehook)

@@ -17,14 +17,16 @@ _INSTEAD = {
 
 
 def explains_unknown_arguments(function: Callable[P, T]) -> Callable[P, T]:
-    """Decorates a function that opens data, so that an unknown keyword's error says what to do instead."""
+    """Decorate a function that opens data, so that an unknown keyword's error says what to do instead."""
     known = inspect.signature(function).parameters
 
     @functools.wraps(function)
     def checked(*args: P.args, **kwargs: P.kwargs) -> T:
         for name in kwargs:
             if name not in known:
-                callee = type(args[0]).__name__ if function.__name__ == "__init__" else function.__name__
+                callee = function.__name__
+                if callee == "__init__":
+                    callee = type(args[0]).__name__
                 raise TypeError(f"{callee} takes no argument {name!r}.{_INSTEAD.get(name, '')}")
         return function(*args, **kwargs)
 
@@ -32,7 +34,7 @@ def explains_unknown_arguments(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def given_keywords(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Those keyword-only ``arguments`` of a call of ``function`` that do not have their default."""
+    """Return those keyword-only ``arguments`` of a call of ``function`` that do not have their default."""
     given = {}
     for name, parameter in inspect.signature(function).parameters.items():
         value = arguments[name]

@@ -11,7 +11,7 @@ MANIFEST_BYTES = 100_000_000  # a manifest, or the header of saved tensors (safe
 IMAGE_BYTES = 1 << 30  # one image, decoded or encoded
 IMAGE_PIXELS = IMAGE_BYTES // 4
 CHUNK_BYTES = 4 << 30  # one HDF5 chunk, or one frame
-SAMPLES = 1 << 31  # samples in one labelled file
+SAMPLES = 1 << 31  # samples in one labeled file
 CHUNKS = 1 << 27  # chunks in one HDF5 array
 CLASSES = 1 << 20  # classes that are numbered for want of names, unless there are more samples than that
 KEYS = 4096  # different keys in the records of a JSON table
@@ -22,5 +22,6 @@ INFLATION = 1000  # ... and past it to this many times its size. Only a constant
 
 
 def require(path: str | os.PathLike[str], place: str | None, what: str, size: int, limit: int) -> None:
+    """Raise ``DataError`` if ``size`` is over ``limit``. ``what`` names the size in the message."""
     if size > limit:
         raise data_error(path, place, f"{what} is {size:,}, over the limit of {limit:,}. The file is probably corrupt.")

@@ -9,7 +9,9 @@ from llvmlite import binding
 
 @functools.cache
 def link(codec: str, *functions: str) -> bool:
-    """Whether kernels can now call these functions of a codec's library, each as ``emnist_io_`` and its own name.
+    """Make these functions of a codec's library callable from kernels, and return whether that succeeded.
+
+    Each is linked under its own name with the prefix ``emnist_io_``.
 
     imagecodecs does not promise to export them, so each caller has a slower way that goes through Python.
     """

@@ -1,4 +1,4 @@
-"""Finds out whether a library's class or module has been patched. Patched code must run as it is written."""
+"""Detects monkey patches in a library's class or module. Patched code must be called, not replaced by a fast path."""
 
 import functools
 import sys
@@ -10,7 +10,10 @@ _CALLED_FOR_SAMPLES = ("__call__", "__getitem__", "__getitems__", "__iter__", "_
 
 
 def is_library_code(function: Any) -> bool:
-    """It goes by where the code was written, since ``functools.wraps`` copies a function's name and module."""
+    """Return whether ``function`` was written in one of the known libraries.
+
+    This goes by the function's globals, since ``functools.wraps`` copies a function's name and module.
+    """
     function = getattr(function, "__func__", function)
     if isinstance(function, functools.partial | functools.partialmethod):
         return False
@@ -22,7 +25,7 @@ def is_library_code(function: Any) -> bool:
 
 
 def has_patches(namespace: type | types.ModuleType) -> bool:
-    """Whether any function in a library's class or module is not a library's. Base classes are not looked at."""
+    """Return whether a library's class or module holds a function from elsewhere. Base classes are not checked."""
     for name, value in vars(namespace).items():
         if name.startswith("__") and name not in _CALLED_FOR_SAMPLES:
             continue

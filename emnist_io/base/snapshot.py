@@ -24,17 +24,17 @@ class Snapshot:
         self._values: list[Any] = []
 
     def add_objects(self, read: Callable[[], Iterable[Any]]) -> None:
-        """``read`` must go on giving the very same objects. They need not be able to compare themselves."""
+        """Watch the objects that ``read`` returns. They are compared by identity, and so need no ``__eq__``."""
         self._object_readers.append(read)
         self._objects.extend(read())
 
     def add_attributes(self, owner: Any, names: Iterable[str]) -> None:
-        """For two or more attributes. Those that ``owner`` lacks are left out."""
+        """Watch two or more attributes by identity. Those that ``owner`` lacks are left out."""
         present = [name for name in names if hasattr(owner, name)]
         self.add_objects(partial(operator.attrgetter(*present), owner))
 
     def add_value(self, read: Callable[[], Any]) -> None:
-        """``read`` must go on giving an equal value."""
+        """Watch the value that ``read`` returns. It is compared by equality."""
         self._value_readers.append(read)
         self._values.append(read())
 
@@ -44,14 +44,16 @@ class Snapshot:
             objects += read_objects()
         if len(objects) != len(self._objects) or True in map(operator.is_not, objects, self._objects):
             return True
-        return bool(self._values) and [*map(operator.call, self._value_readers)] != self._values
+        if not self._values:
+            return False
+        return [*map(operator.call, self._value_readers)] != self._values
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Outdated, ()
 
 
 class _Outdated(Snapshot):
-    """A copy of a snapshot. It cannot see the copies of the objects."""
+    """A copied or unpickled snapshot. It cannot see the copies of the objects, so it always reports a change."""
 
     def has_changed(self) -> bool:
         return True
@@ -61,8 +63,11 @@ _list_item = c_function("PyList_GetItem", "intp", "intp", "intp")
 
 
 @brief_kernel
-def _hold_other_objects(one: int, other: int, count: int, rows: np.ndarray) -> bool:
-    """For the ids of two lists of that length. Python would touch each object, and wait for the memory each time."""
+def _objects_differ_at(one: int, other: int, count: int, rows: np.ndarray) -> bool:
+    """Return whether two lists of length ``count``, given by their ids, hold different objects at any of ``rows``.
+
+    Python would touch each object, and wait for the memory each time.
+    """
     for row in rows:
         if not 0 <= row < count or _list_item(one, row) != _list_item(other, row):
             return True
@@ -70,7 +75,7 @@ def _hold_other_objects(one: int, other: int, count: int, rows: np.ndarray) -> b
 
 
 @brief_kernel
-def _hold_other_values(one: np.ndarray, other: np.ndarray, rows: np.ndarray) -> bool:
+def _values_differ_at(one: np.ndarray, other: np.ndarray, rows: np.ndarray) -> bool:
     for row in rows:
         if not 0 <= row < len(one) or one[row] != other[row]:
             return True
@@ -87,13 +92,16 @@ class Entries(ABC):
 
     @abstractmethod
     def have_changed_at(self, rows: np.ndarray) -> bool:
-        """For the samples of one batch."""
+        """Return whether the entries of one batch's samples have changed."""
 
 
 class _ListEntries(Entries):
     def __init__(self, values: list[Any]) -> None:
         self._values = values
-        self.copy = list(map(copy.copy, values)) if list in set(map(type, values)) else values.copy()
+        if list in set(map(type, values)):
+            self.copy = list(map(copy.copy, values))
+        else:
+            self.copy = values.copy()
 
     def have_changed(self) -> bool:
         return _differ(self._values, self.copy)
@@ -103,7 +111,7 @@ class _ListEntries(Entries):
         before = self.copy
         if len(now) != len(before):
             return True
-        if not _hold_other_objects(id(now), id(before), len(now), rows):
+        if not _objects_differ_at(id(now), id(before), len(now), rows):
             return False
         return any(_differ([now[row]], [before[row]]) for row in rows.tolist())
 
@@ -118,7 +126,9 @@ def _differ(one: list[Any], other: list[Any]) -> bool:
 class _ArrayEntries(Entries):
     def __init__(self, values: np.ndarray) -> None:
         self._are_words = values.ndim == 1 and values.itemsize in (1, 2, 4, 8) and not values.dtype.hasobject
-        self._values = values.view(f"u{values.itemsize}") if self._are_words else values
+        if self._are_words:
+            values = values.view(f"u{values.itemsize}")
+        self._values = values
         self.copy = self._values.copy()
 
     def have_changed(self) -> bool:
@@ -127,15 +137,20 @@ class _ArrayEntries(Entries):
         return self._values.tobytes() != self.copy.tobytes()
 
     def have_changed_at(self, rows: np.ndarray) -> bool:
-        if self._are_words and not _hold_other_values(self._values, self.copy, rows):
+        if self._are_words and not _values_differ_at(self._values, self.copy, rows):
             return False
         return self._values[rows].tobytes() != self.copy[rows].tobytes()
 
 
 def entries_of(values: Any) -> list[Entries]:
-    """For a list, an array or a tensor. Nothing else is expected to change in place, and gives an empty list."""
+    """Return a list with the ``Entries`` that watches a list, an array or a tensor.
+
+    Nothing else is expected to change in place, so any other value gives an empty list.
+    """
     if isinstance(values, torch.Tensor):
         values = as_array(values)
     if isinstance(values, np.ndarray):
         return [_ArrayEntries(np.asarray(values))]
-    return [_ListEntries(values)] if isinstance(values, list) else []
+    if isinstance(values, list):
+        return [_ListEntries(values)]
+    return []

@@ -1,4 +1,4 @@
-"""The only threads and queues, and the state that threads share."""
+"""The library's only thread pool, an ordered ``map`` on it, and the state that threads share."""
 
 import contextvars
 import os
@@ -18,53 +18,57 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _THREAD_NAME = "emnist-io"
-_PATIENCE = 1.0  # seconds
-_GLANCE = 0.02  # seconds between two looks at whether a wait still has a point
+_PATIENCE = 1.0  # the most seconds that closing an iterator waits for its threads
+_POLL_SECONDS = 0.02  # between two checks of whether the work that is waiting has been abandoned
 
-_closings = contextvars.ContextVar[tuple[threading.Event, ...]]("closings", default=())  # of the pools it works for
+# One event for each pool that this thread works for, directly or through nested pools. It is set when that pool closes.
+_closing_events = contextvars.ContextVar[tuple[threading.Event, ...]]("closings", default=())
 
 
 class Abandoned(Exception):
-    """Ends work on one of our threads whose result nobody will take."""
+    """Raised on a pool's thread to end work whose result nobody will take."""
 
 
 def stop_if_abandoned() -> None:
-    """For work that may take long: call this between its pieces."""
-    if any(closing.is_set() for closing in _closings.get()):
+    """Raise ``Abandoned`` if a pool that this thread works for has closed. Call it between the pieces of long work."""
+    if any(closing.is_set() for closing in _closing_events.get()):
         raise Abandoned
 
 
 def result_of(future: Future[R]) -> R:
-    """``future.result()``, unless the work that needs it is abandoned first."""
-    while not future.done() and not futures.wait([future], _GLANCE).done:
+    """Return ``future.result()``, unless the work that needs it is abandoned first."""
+    while not future.done() and not futures.wait([future], _POLL_SECONDS).done:
         stop_if_abandoned()
     return future.result()
 
 
 class Pool(Generic[T, R]):
-    """Threads, and the tasks that they have been given, oldest first."""
+    """A thread pool that runs ``work`` on each task. ``pending`` has the tasks and their futures, oldest first."""
 
     def __init__(self, work: Callable[[T], R], threads: int) -> None:
-        self._work, self._threads, self.pending = work, threads, deque[tuple[T, Future[R]]]()
+        self._work = work
+        self._threads = threads
+        self.pending = deque[tuple[T, Future[R]]]()
         self._start()
 
     def _start(self) -> None:
         started = self._started = list[threading.Thread]()
         self._closing = threading.Event()
-        context, closings = contextvars.copy_context(), (*_closings.get(), self._closing)
+        context = contextvars.copy_context()
+        closings = (*_closing_events.get(), self._closing)
 
         def start_thread() -> None:
             started.append(threading.current_thread())
             for variable, value in context.items():
                 variable.set(value)
-            _closings.set(closings)
+            _closing_events.set(closings)
             disable_openmp()
 
         self._executor = ThreadPoolExecutor(self._threads, _THREAD_NAME, start_thread)
         self._process = os.getpid()
 
     def _follow_fork(self) -> None:
-        """A forked child has none of its parent's threads, so it starts its own, and gives them the tasks again."""
+        """In a forked child, which has none of its parent's threads, start new ones and submit the tasks again."""
         if self._process != os.getpid():
             self._start()
             self.pending = deque((task, self._executor.submit(self._work, task)) for task, _ in self.pending)
@@ -74,37 +78,39 @@ class Pool(Generic[T, R]):
         self.pending.append((task, self._executor.submit(self._work, task)))
 
     def forget_done(self) -> None:
-        """For tasks whose results are of no interest."""
+        """Drop the oldest tasks that are done. This is for tasks whose results are of no interest."""
         while self.pending and self.pending[0][1].done():
             self.pending.popleft()
 
     def oldest(self, timeout: float) -> R:
+        """Remove the oldest task and return its result. A ``timeout`` of 0 waits without limit."""
         self._follow_fork()
         if timeout and not futures.wait([self.pending[0][1]], timeout).done:
             raise TimedOut(f"Loading timed out after {timeout} seconds.")
-        if _closings.get():  # This pool works for another one, which may be closed meanwhile.
+        if _closing_events.get():  # This pool works for another one, which may be closed meanwhile.
             result_of(self.pending[0][1])
         return self.pending.popleft()[1].result()
 
     def close(self, patience: float | None) -> None:
-        """Waits for the tasks that have begun, for up to ``patience`` seconds. Their threads end with them."""
-        if self._process == os.getpid():
-            self._closing.set()
-            running = [future for _, future in self.pending if not future.cancel()]
-            self._executor.shutdown(wait=False)
-            if not futures.wait(running, patience).not_done:
-                for thread in set(self._started) - {threading.current_thread()}:
-                    thread.join(patience)
+        """Wait up to ``patience`` seconds for the tasks that have begun. Their threads end with them."""
+        if self._process != os.getpid():
+            return
+        self._closing.set()
+        running = [future for _, future in self.pending if not future.cancel()]
+        self._executor.shutdown(wait=False)
+        if not futures.wait(running, patience).not_done:
+            for thread in set(self._started) - {threading.current_thread()}:
+                thread.join(patience)
 
 
 class TimedOut(RuntimeError):
-    pass
+    """A result did not come within the timeout."""
 
 
 def ordered_map(
     work: Callable[[T], R], tasks: Iterable[T], threads: int, ahead: float = 2, timeout: float = 0
 ) -> Generator[R, None, None]:
-    """``map`` on threads, with at most ``ahead`` tasks per thread outstanding. Closing it ends the threads.
+    """Run ``map`` on threads, with at most ``ahead`` tasks per thread outstanding. Closing it ends the threads.
 
     When a task's error is raised, no other task is running any more, so their memory can be used again. With a
     ``timeout``, a result that takes more seconds to come raises RuntimeError, and its thread is left behind.
@@ -112,7 +118,8 @@ def ordered_map(
     if threads == 0:
         yield from map(work, tasks)
         return
-    pool, patience = Pool(work, threads), None
+    pool = Pool(work, threads)
+    patience = None
     try:
         for task in tasks:
             pool.submit(task)
@@ -165,7 +172,9 @@ def _after_fork() -> None:
 
 os.register_at_fork(after_in_child=_after_fork)
 
-_NEW, _BUSY, _DONE = 0, 1, 2
+_NEW = 0
+_BUSY = 1
+_DONE = 2
 
 
 class Once(ProcessLocal):
@@ -182,43 +191,56 @@ class Once(ProcessLocal):
         super().__init__()
 
     def start_in_process(self) -> None:
-        self._lock, self._claims = threading.Lock(), dict[Any, np.ndarray]()
+        self._lock = threading.Lock()
+        self._claims = dict[Any, np.ndarray]()
         self._state = np.zeros(self._count, np.uint8)
-        self.left = self._count  # It may be too high after a Ctrl-C, which only costs a needless look.
+        self.left = self._count  # It may be too high after a Ctrl-C, which only costs a needless check.
 
     def after_fork(self) -> None:
-        self._lock, self._claims = threading.Lock(), {}
+        self._lock = threading.Lock()
+        self._claims = {}
         self._state[self._state == _BUSY] = _NEW
 
     def _claim(self, claim: Any, pieces: np.ndarray, step: int) -> tuple[np.ndarray, Any]:
-        """Some of the pieces that nobody is working on. If there are none, the claim to wait for instead."""
+        """Claim up to ``step`` pieces that nobody is working on.
+
+        Returns them and None. If there are none, the second value is the claim to wait for instead.
+        """
         with self._lock:
-            for old, held in list(self._claims.items()):
-                if not old.locked():
-                    self._state[held[self._state[held] == _BUSY]] = _NEW
-                    del self._claims[old]
-            mine = pieces[self._state[pieces] == _NEW][:step]
-            if not len(mine):
-                return mine, next((old for old, held in self._claims.items() if pieces[0] in held), None)
-            self._claims[claim] = mine
-            self._state[mine] = _BUSY
-            return mine, None
+            for other_claim, its_pieces in list(self._claims.items()):
+                if not other_claim.locked():
+                    unfinished = its_pieces[self._state[its_pieces] == _BUSY]
+                    self._state[unfinished] = _NEW
+                    del self._claims[other_claim]
+            claimed = pieces[self._state[pieces] == _NEW][:step]
+            if len(claimed):
+                self._claims[claim] = claimed
+                self._state[claimed] = _BUSY
+                return claimed, None
+            for other_claim, its_pieces in self._claims.items():
+                if pieces[0] in its_pieces:
+                    return claimed, other_claim
+            return claimed, None
 
     def are_left(self, pieces: np.ndarray) -> np.ndarray:
+        """Return for each piece whether it is not done yet."""
         return np.asarray(self._state[pieces] != _DONE)
 
     def ensure(self, pieces: np.ndarray, work: Callable[[np.ndarray], None], step: int) -> None:
         """Return when all ``pieces`` are done. Taking ``step`` at a time lets other threads share the rest."""
         pieces = np.unique(pieces[self._state[pieces] != _DONE])
-        while len(pieces := pieces[self._state[pieces] != _DONE]):
+        while True:
+            pieces = pieces[self._state[pieces] != _DONE]
+            if not len(pieces):
+                return
             claim = threading.Lock()
             with claim:
-                mine, other = self._claim(claim, pieces, step)
-                if len(mine):
-                    work(mine)
+                claimed, other_claim = self._claim(claim, pieces, step)
+                if len(claimed):
+                    work(claimed)
                     with self._lock:
-                        self._state[mine] = _DONE
-                        self.left -= len(mine)
-            if other is not None:
-                with other:
+                        self._state[claimed] = _DONE
+                        self.left -= len(claimed)
+            if other_claim is not None:
+                with other_claim:  # Wait for the thread that holds it.
                     pass

@@ -10,7 +10,7 @@ _current = threading.local()
 
 
 class own_tally:
-    """Within this, the thread counts in a new tally, or in the given one. Afterwards it counts in its earlier one."""
+    """A context in which the thread counts in a new tally, or in the given one. Its earlier tally is then restored."""
 
     def __init__(self, tally: Tally | None = None) -> None:
         self._tally: Tally = defaultdict(float) if tally is None else tally
@@ -25,23 +25,25 @@ class own_tally:
 
 
 def add(tally: Tally, threads: int) -> None:
-    """Counts what one of so many threads has done for this thread's task, side by side with the others."""
+    """Add the tally of one of ``threads`` helper threads, which worked in parallel on this thread's task."""
     for name, amount in tally.items():
         if name == "decoded_bytes":
             count(name, amount)
         else:
-            count(name, amount / max(1, threads))
-            _current.claimed = getattr(_current, "claimed", 0.0) + amount / max(1, threads)
+            seconds = amount / max(1, threads)
+            count(name, seconds)
+            _current.claimed = getattr(_current, "claimed", 0.0) + seconds
 
 
 def count(name: str, amount: float) -> None:
+    """Add ``amount`` to a counter of this thread's tally, if it has a tally."""
     tally = getattr(_current, "tally", None)
     if tally is not None:
         tally[name] += amount
 
 
 class stage:
-    """Adds the seconds spent in a ``with`` block to a stage, less those that other stages claim within it."""
+    """A context that adds the seconds spent in it to a stage, less those that nested stages claim."""
 
     def __init__(self, name: str) -> None:
         self._name = name
