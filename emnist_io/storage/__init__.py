@@ -1,1 +1,1 @@
-"""Byte ranges, atomic writes and checksums. Knows no format."""
+"""Reading byte ranges of local and remote files, with caches, checksums and atomic writes. It knows no format."""

@@ -32,7 +32,7 @@ _REGION_BYTES = 1 << 40
 _FEWEST_REGIONS = 32  # that fit under `ulimit -f`, which applies to this file too
 
 _USED, _LIMIT = range(2)  # the words of the ledger, which is region 0
-_LIMIT_LASTS = 0.05  # seconds. It changes when other ranks start, and working it out for each image would show.
+_LIMIT_REFRESH_SECONDS = 0.05  # The limit changes when other ranks start, but is too slow to compute for each image.
 _PUNCH_HOLE = 3  # FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE
 
 
@@ -61,13 +61,13 @@ class Arena(ProcessLocal):
         self._is_locked = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """For a process that is being spawned."""
+        """Pickle the arena for a process that is being spawned."""
         self.publish_limit()
         return _attach, (DupFd(self.descriptor), self.owner, self.region_bytes)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Excludes all other threads and processes. The system releases the lock of a process that is killed."""
+        """Exclude all other threads and processes. The system releases the lock of a process that is killed."""
         with self._thread_lock:
             if self._is_locked:  # The garbage collector is freeing a cache.
                 yield
@@ -81,7 +81,7 @@ class Arena(ProcessLocal):
                 self._is_locked = False
 
     def map(self, start: int, size: int) -> np.ndarray:
-        """These bytes, as int64. Python's own mappings would each take a descriptor."""
+        """Map these bytes of the file as an int64 array. Python's own mappings would each take a descriptor."""
         access = mmap.PROT_READ | mmap.PROT_WRITE
         address = libc.mmap(None, size, access, mmap.MAP_SHARED, self.descriptor, start)
         if address == -1:
@@ -91,7 +91,7 @@ class Arena(ProcessLocal):
         return np.frombuffer(memory, np.int64)  # type: ignore[call-overload]
 
     def new_region(self) -> int:
-        """Returns its first byte."""
+        """Add a region to the file, and return the offset of its first byte."""
         with self.locked():
             start = next(self._regions) * self.region_bytes
             os.ftruncate(self.descriptor, start + self.region_bytes)
@@ -99,7 +99,7 @@ class Arena(ProcessLocal):
         return start
 
     def free(self, start: int, stop: int) -> int:
-        """Gives the whole pages within these bytes back to the system. Returns how many bytes that was."""
+        """Give the whole pages within these bytes back to the system. Returns how many bytes that was."""
         first = -(-start // mmap.PAGESIZE) * mmap.PAGESIZE
         size = stop // mmap.PAGESIZE * mmap.PAGESIZE - first
         if size <= 0 or sys.platform != "linux":
@@ -112,23 +112,26 @@ class Arena(ProcessLocal):
         return int(self._ledger[_USED])
 
     def charge(self, size: int) -> None:
-        """Counts so many more bytes, or fewer. Call it with the lock."""
+        """Add ``size`` bytes, which may be negative, to the count of those in use. The caller must hold the lock."""
         self._ledger[_USED] += size
 
     def publish_limit(self) -> None:
-        """Tells the workers what is left of the budget, which only this process knows."""
+        """Tell the workers what is left of the budget, which only this process knows."""
         if os.getpid() == self.owner:
             self._ledger[_LIMIT] = resources.unreserved(taken=_used_by_parent())
             self._published = time.monotonic()
 
     def room(self) -> int:
-        if time.monotonic() > self._published + _LIMIT_LASTS:
+        """Return how many more bytes the caches may take."""
+        if time.monotonic() > self._published + _LIMIT_REFRESH_SECONDS:
             self.publish_limit()
         return int(self._ledger[_LIMIT] - self._ledger[_USED])
 
 
 def _used_by_parent() -> int:
-    parent = _arenas.get(os.getppid()) if get_worker_info() else None
+    if not get_worker_info():
+        return 0
+    parent = _arenas.get(os.getppid())
     return parent.used if parent else 0
 
 
@@ -143,11 +146,12 @@ def _region_bytes() -> int:
     limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
     if limit == resource.RLIM_INFINITY:
         return _REGION_BYTES
-    return min(_REGION_BYTES, max(1, limit // _FEWEST_REGIONS // mmap.PAGESIZE) * mmap.PAGESIZE)
+    pages = max(1, limit // _FEWEST_REGIONS // mmap.PAGESIZE)
+    return min(_REGION_BYTES, pages * mmap.PAGESIZE)
 
 
 def own_arena() -> Arena:
-    """This process's. A worker needs one only for a cache that its parent lacks."""
+    """Return this process's arena. A worker needs one only for a cache that its parent lacks."""
     process = os.getpid()
     if process not in _arenas:
         with open(_new_file(), "r+b", buffering=0) as file:
@@ -157,11 +161,12 @@ def own_arena() -> Arena:
 
 
 def reserve(owner: object, size: int) -> bool:
-    """As ``resources.reserve``, beside what the caches have taken."""
+    """Call ``resources.reserve``, counting the bytes that the caches have taken."""
     arena = _arenas.get(os.getpid())
-    is_reserved = resources.reserve(owner, size, taken=arena.used if arena else 0)
-    if arena:
-        arena.publish_limit()
+    if arena is None:
+        return resources.reserve(owner, size, taken=0)
+    is_reserved = resources.reserve(owner, size, taken=arena.used)
+    arena.publish_limit()
     return is_reserved
 
 

@@ -1,4 +1,4 @@
-"""Write beside the destination, flush to disk, then rename: a reader sees the old thing or the new, whole."""
+"""Atomic writes: write beside the destination, flush, then rename. A reader sees the old version or the new, whole."""
 
 import errno
 import json
@@ -15,6 +15,8 @@ from filelock import FileLock
 from .paths import PathLike, refuse_broken_url
 from .urls.names import is_url, shown
 
+_MOST_FLUSHES = 1000  # A folder with more files gets one os.sync() instead of a flush for each.
+
 
 def _flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
@@ -27,22 +29,23 @@ def _flush(path: Path) -> None:
         os.close(descriptor)
 
 
-def _exists(dest: PathLike) -> FileExistsError:
+def _already_exists(dest: PathLike) -> FileExistsError:
     return FileExistsError(errno.EEXIST, "Already exists; pass overwrite=True (--overwrite) to replace it", str(dest))
 
 
-def _beside(dest: Path, suffix: str) -> Path:
+def _hidden_sibling(dest: Path, suffix: str) -> Path:
     return dest.with_name(f".{dest.name[:100]}.{secrets.token_hex(4)}.{suffix}")
 
 
 def refuse_url(dest: PathLike) -> None:
+    """Raise ``ValueError`` if ``dest`` is a URL, since only local paths can be written."""
     refuse_broken_url(dest)
     if is_url(dest):
         raise ValueError(f"Cannot write to {shown(dest)}: URLs are only read. Write to a local path, and upload that.")
 
 
 def resolved(dest: PathLike) -> Path:
-    """The file that writing to ``dest`` makes or replaces."""
+    """Return the file that writing to ``dest`` makes or replaces."""
     refuse_url(dest)
     return Path(os.path.realpath(os.path.expanduser(dest)))
 
@@ -50,18 +53,21 @@ def resolved(dest: PathLike) -> Path:
 def refuse_existing(dest: PathLike, overwrite: bool) -> None:
     """Raise if writing to ``dest`` would replace something unasked. An empty folder holds nothing to lose."""
     path = resolved(dest)
-    if not overwrite and path.exists() and not (path.is_dir() and not os.listdir(path)):
-        raise _exists(dest)
+    if overwrite or not path.exists():
+        return
+    is_empty_folder = path.is_dir() and not os.listdir(path)
+    if not is_empty_folder:
+        raise _already_exists(dest)
 
 
 @contextmanager
 def _partial(dest: Path) -> Iterator[Path]:
-    """Yields a hidden path beside ``dest``, and afterwards removes whatever is still there.
+    """Yield a hidden path beside ``dest``, and afterwards remove whatever is still there.
 
     The error for a full or read-only disk names ``dest``, as the user has never heard of the hidden path.
     """
     dest.parent.mkdir(parents=True, exist_ok=True)
-    partial = _beside(dest, "partial")
+    partial = _hidden_sibling(dest, "partial")
     try:
         yield partial
         _flush(dest.parent)
@@ -78,7 +84,7 @@ def _partial(dest: Path) -> Iterator[Path]:
 
 @contextmanager
 def atomic_file(dest: PathLike, overwrite: bool) -> Iterator[Path]:
-    """Yields the path to write to."""
+    """Yield a path to write a file to. It becomes ``dest`` when the ``with`` block ends without an error."""
     dest = resolved(dest)
     if dest.is_dir():
         raise IsADirectoryError(errno.EISDIR, "Is a folder, but a file is to be written", str(dest))
@@ -94,7 +100,7 @@ def atomic_file(dest: PathLike, overwrite: bool) -> Iterator[Path]:
                 os.link(partial, dest)  # Unlike a rename, this fails if someone else got there first.
                 return
             except FileExistsError:
-                raise _exists(dest) from None
+                raise _already_exists(dest) from None
             except OSError:
                 pass  # The file system has no hard links.
         os.replace(partial, dest)
@@ -102,15 +108,15 @@ def atomic_file(dest: PathLike, overwrite: bool) -> Iterator[Path]:
 
 @contextmanager
 def atomic_folder(dest: PathLike, overwrite: bool) -> Iterator[Path]:
-    """Yields the folder to write into."""
+    """Yield a folder to write into. It becomes ``dest`` when the ``with`` block ends without an error."""
     dest = resolved(dest)
     refuse_existing(dest, overwrite)
     with _partial(dest) as partial:
         partial.mkdir()
         yield partial
-        files = [Path(folder, name) for folder, _, names in os.walk(partial) for name in names[:1001]]
-        if len(files) > 1000:
-            os.sync()  # one flush instead of one per small file
+        files = [Path(folder, name) for folder, _, names in os.walk(partial) for name in names[: _MOST_FLUSHES + 1]]
+        if len(files) > _MOST_FLUSHES:
+            os.sync()
         else:
             for path in (*files, partial):
                 _flush(path)
@@ -118,7 +124,7 @@ def atomic_folder(dest: PathLike, overwrite: bool) -> Iterator[Path]:
         if not dest.exists():
             partial.rename(dest)
             return
-        old = dest.rename(_beside(dest, "old"))
+        old = dest.rename(_hidden_sibling(dest, "old"))
         try:
             partial.rename(dest)
         except BaseException:
@@ -129,7 +135,7 @@ def atomic_folder(dest: PathLike, overwrite: bool) -> Iterator[Path]:
 
 @contextmanager
 def one_at_a_time(product: Path) -> Iterator[None]:
-    """Lets one process make ``product`` while the others (ranks that started together) wait for it."""
+    """Let one process make ``product`` while the others (ranks that started together) wait for it."""
     product.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(product.with_name(product.name + ".lock"))
     try:

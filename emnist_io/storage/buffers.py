@@ -1,4 +1,4 @@
-"""Memory for batches. The kernel must zero every fresh page, which costs as much as filling it."""
+"""Reusable memory for batches. The operating system must zero every fresh page, which costs as much as filling it."""
 
 import math
 import mmap
@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-_SMALLEST, _LARGEST = 1 << 17, 1 << 26  # malloc reuses smaller blocks itself; larger ones are too much to keep
-_KEPT_FOR_NEXT = 192 << 20  # bytes
+_SMALLEST = 1 << 17  # bytes. malloc reuses smaller blocks itself.
+_LARGEST = 1 << 26  # bytes. Larger blocks are too much to keep.
+_KEPT_FOR_NEXT = 192 << 20  # bytes that stay for the next loader when one is dropped
 _WIPE_ON_FORK = 18  # Linux's advice, for which Python has no name
 
 
 def let_malloc_keep_large_blocks() -> None:
-    """Spares a user's function the fresh pages for each call's temporary arrays, which can halve its rate.
+    """Spare a custom function the fresh pages for each call's temporary arrays, which can halve its rate.
 
     glibc hands freed memory back to the system unless it has freed a larger block before. This one is just under
     the 32 MB up to which it learns, and is never touched.
@@ -39,22 +40,24 @@ class Loans:
         self._loans.append((weakref.ref(borrower), memory))
 
     def reclaim(self) -> Any:
-        """A buffer whose borrower is gone, or None."""
+        """Return a buffer whose borrower is gone, or None."""
         for _ in range(len(self._loans)):
             try:
-                borrower, memory = loan = self._loans.popleft()
-            except IndexError:
+                loan = self._loans.popleft()
+            except IndexError:  # Another thread has taken the last one.
                 break
+            borrower, memory = loan
             if borrower() is None:
                 return memory
             self._loans.append(loan)
         return None
 
     def trim(self, room: int) -> int:
-        """Lets go of the buffers that do not fit into so many bytes. Returns how many bytes are left."""
+        """Drop the buffers that do not fit into ``room`` bytes. Returns how many of those bytes are left."""
         for _ in range(len(self._loans)):
             with suppress(IndexError):
-                _, memory = loan = self._loans.popleft()
+                loan = self._loans.popleft()
+                _, memory = loan
                 if len(memory) <= room:
                     room -= len(memory)
                     self._loans.append(loan)
@@ -62,12 +65,14 @@ class Loans:
 
 
 class Buffers:
-    """Like ``np.empty``, but memory is used again once the array and every view and tensor of it are gone."""
+    """An allocator like ``np.empty`` that reuses memory once the array and every view and tensor of it are gone."""
 
     def __init__(self, keep: int = 0) -> None:
-        """``keep`` buffers are kept for each power of two, so that a small array never holds on to a large buffer."""
+        """Keep ``keep`` buffers for each power of two, so that a small array never holds on to a large buffer."""
         self.keep = keep
-        self._loans = [Loans(keep) for _ in range(_LARGEST.bit_length() + 1)] if keep else None
+        self._loans: list[Loans] | None = None
+        if keep:
+            self._loans = [Loans(keep) for _ in range(_LARGEST.bit_length() + 1)]
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         size = math.prod(shape) * dtype.itemsize
@@ -87,22 +92,26 @@ class Buffers:
             room = loans.trim(room)
 
 
-FRESH = Buffers()
+FRESH = Buffers()  # It keeps nothing, and so always allocates.
 
 _shared: dict[int, Buffers] = {}  # by process. Writing to a parent's buffers would copy them.
 
 
 def shared_buffers(user: object, keep: int) -> Buffers:
-    """Those of all loaders of this process, so that a new loader needs no fresh memory. Most go when a user does."""
+    """Return the buffers that all loaders of this process share, so that a new loader needs no fresh memory.
+
+    Most of them are freed when ``user`` is garbage collected.
+    """
     buffers = _shared.get(os.getpid())
     if buffers is None or buffers.keep < keep:
-        buffers = _shared[os.getpid()] = Buffers(keep)
+        buffers = Buffers(keep)
+        _shared[os.getpid()] = buffers
     weakref.finalize(user, buffers.trim, _KEPT_FOR_NEXT).atexit = False
     return buffers
 
 
 def unshared(size: int) -> np.ndarray | None:
-    """Memory in whole pages that a forked child does not inherit, or None if the system cannot provide that.
+    """Return memory in whole pages that a forked child does not inherit, or None if the system cannot provide that.
 
     Only such memory is safe for O_DIRECT: on some kernels a fork during a read gives its bytes to the child alone.
     """
@@ -119,7 +128,7 @@ def unshared(size: int) -> np.ndarray | None:
 
 
 def as_bytes(array: np.ndarray) -> np.ndarray:
-    """The memory of a contiguous array, as a flat view."""
+    """Return the memory of a contiguous array, as a flat view."""
     if not array.flags.c_contiguous:
         raise ValueError("A contiguous array is needed.")
     return array.reshape(-1).view(np.uint8)

@@ -37,26 +37,32 @@ def in_whole_blocks() -> Iterator[None]:
         _whole_blocks.reset(token)
 
 
-def _differs(path: str, place: str, found: int, expected: int, remedy: str = COPY_AGAIN) -> DataError:
-    return data_error(path, place, f"the checksum is {found:08x}, but {expected:08x} was stored. {remedy}")
+def _mismatch(path: str, place: str, actual: int, expected: int, remedy: str = COPY_AGAIN) -> DataError:
+    return data_error(path, place, f"the checksum is {actual:08x}, but {expected:08x} was stored. {remedy}")
 
 
 def check_block(path: str, place: str, data: np.ndarray, expected: int) -> None:
-    if (found := crc32(data)) != expected:
-        raise _differs(path, place, found, expected)
+    """Raise ``DataError`` unless ``data`` has the expected CRC-32."""
+    actual = crc32(data)
+    if actual != expected:
+        raise _mismatch(path, place, actual, expected)
 
 
-def _check_each(
+def _check_ranges(
     ranges: Ranges, out: np.ndarray, starts: np.ndarray, expected: np.ndarray, seed: int = 0, remedy: str = COPY_AGAIN
 ) -> None:
+    """Verify ranges that have been read into ``out``. At the first mismatch, drop its file from caches and raise."""
     store, which, offsets, sizes, _ = ranges
-    found = crc32_of_each(as_bytes(out), starts, sizes, seed)
-    for at in np.flatnonzero(found != expected)[:1].tolist():
-        number, offset, size = int(which[at]), int(offsets[at]), int(sizes[at])
+    actual = crc32_of_each(as_bytes(out), starts, sizes, seed)
+    corrupt = np.flatnonzero(actual != expected)
+    if corrupt.size:
+        index = int(corrupt[0])
+        number = int(which[index])
+        offset = int(offsets[index])
+        size = int(sizes[index])
         store.forget(number)
-        raise _differs(
-            store.files[number].path, f"bytes {offset:,}..{offset + size - 1:,}", found[at], expected[at], remedy
-        )
+        place = f"bytes {offset:,}..{offset + size - 1:,}"
+        raise _mismatch(store.files[number].path, place, actual[index], expected[index], remedy)
 
 
 @dataclass(frozen=True)
@@ -72,19 +78,21 @@ class RowSums:
 
     @functools.cached_property
     def _are_sound(self) -> np.ndarray:
-        """Which remote rows have passed their check. Verifying blocks instead would fetch bytes no sample needs."""
+        """A mask of the remote rows that have been verified. Verifying blocks would fetch bytes no sample needs."""
         return np.zeros(len(self.values), np.bool_)
 
     def gather(self, rows: np.ndarray, ranges: Ranges, out: np.ndarray, starts: np.ndarray | None) -> bool:
         """Read and check these rows if their store is slow or remote, and return whether that was done."""
-        store, (_, which, offsets, sizes, _) = ranges.store.unchecked, ranges
+        store = ranges.store.unchecked
+        _, which, offsets, sizes, _ = ranges
         is_slow = (isinstance(store, PrefetchingStore) and store.is_holding) or store.is_slow(which, offsets)
         if not (is_slow or store.is_remote) or _whole_blocks.get():
             return False
         store.gather(which, offsets, sizes, out, starts)
         if is_slow or not self._are_sound[rows].all():
-            starts = np.cumsum(sizes) - sizes if starts is None else starts
-            _check_each(Ranges(store, which, offsets, sizes), out, starts, self.values[rows], self.seed)
+            if starts is None:
+                starts = np.cumsum(sizes) - sizes
+            _check_ranges(Ranges(store, which, offsets, sizes), out, starts, self.values[rows], self.seed)
         if store.is_remote:
             self._are_sound[rows] = True
         return True
@@ -108,11 +116,15 @@ class CheckedStore(Store):
 
     def __init__(self, regions: Sequence[Region], block: int, remedy: str = COPY_AGAIN) -> None:
         super().__init__([region.file for region in regions])
-        self._block, self._remedy, self._unchecked = block, remedy, open_store(self.files)
+        self._block = block
+        self._remedy = remedy
+        self._unchecked = open_store(self.files)
         self._starts, self._sizes = np.array([(region.start, region.size) for region in regions], np.int64).T
         self._checksums = np.concatenate([np.array(region.checksums, np.uint32) for region in regions])
+        # The blocks of all files are numbered consecutively. This is the number of each file's first block.
         self._firsts = np.cumsum([0, *(len(region.checksums) for region in regions)])
-        self._verified, self._ctimes = Once(int(self._firsts[-1])), [file.ctime for file in self.files]
+        self._verified = Once(int(self._firsts[-1]))
+        self._ctimes = [file.ctime for file in self.files]
 
     @property
     def unchecked(self) -> Store:
@@ -121,27 +133,33 @@ class CheckedStore(Store):
     def _verify(self, blocks: np.ndarray) -> None:
         which = (np.searchsorted(self._firsts, blocks, "right") - 1).astype(np.int32)
         within = (blocks - self._firsts[which]) * self._block
-        offsets, sizes = self._starts[which] + within, np.minimum(self._block, self._sizes[which] - within)
-        self._unchecked.gather(which, offsets, sizes, data := np.empty(sizes.sum(), np.uint8))
+        offsets = self._starts[which] + within
+        sizes = np.minimum(self._block, self._sizes[which] - within)
+        data = np.empty(sizes.sum(), np.uint8)
+        self._unchecked.gather(which, offsets, sizes, data)
         ranges = Ranges(self._unchecked, which, offsets, sizes)
-        _check_each(ranges, data, np.cumsum(sizes) - sizes, self._checksums[blocks], remedy=self._remedy)
+        _check_ranges(ranges, data, np.cumsum(sizes) - sizes, self._checksums[blocks], remedy=self._remedy)
 
     def verify_file(self, number: int) -> None:
         blocks = np.arange(self._firsts[number], self._firsts[number + 1])
         self._verified.ensure(blocks, self._verify, max(1, 4 * _STEP_BYTES // self._block))
 
     def _verify_around(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, step: int) -> None:
-        if self._verified.left:
-            # A little past each range too. In a tar that is where the label and the end marker lie.
-            within, last = offsets - self._starts[which], self._firsts[which + 1] - 1
-            low, high = (
-                np.minimum(self._firsts[which] + at // self._block, last) for at in (within, within + sizes + 4096)
-            )
-            between = [np.arange(low[member], high[member]) for member in np.flatnonzero(high - low > 1)]
-            before = np.maximum(self._firsts[which], self._firsts[which] + (within - 1024) // self._block)
-            self._verified.ensure(
-                np.concatenate([before, low, high, *between]), self._verify, max(1, step // self._block)
-            )
+        """Verify the blocks that these ranges touch, ``step`` bytes at a time.
+
+        A little before and past each range is included. In a tar that is where the label and the end marker lie.
+        """
+        if not self._verified.left:
+            return
+        within = offsets - self._starts[which]
+        first_of_file = self._firsts[which]
+        last_of_file = self._firsts[which + 1] - 1
+        low = np.minimum(first_of_file + within // self._block, last_of_file)
+        high = np.minimum(first_of_file + (within + sizes + 4096) // self._block, last_of_file)
+        between = [np.arange(low[index], high[index]) for index in np.flatnonzero(high - low > 1)]
+        before = np.maximum(first_of_file, first_of_file + (within - 1024) // self._block)
+        blocks = np.concatenate([before, low, high, *between])
+        self._verified.ensure(blocks, self._verify, max(1, step // self._block))
 
     def locate(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[Ranges]:
         verify = functools.partial(self._verify_around, which, offsets, sizes, 8 * _STEP_BYTES)
@@ -157,6 +175,8 @@ class CheckedStore(Store):
     ) -> None:
         self._unchecked.gather(which, offsets, sizes, out, starts)
         # The read comes first, because it is what notices that a file may have been overwritten.
-        if (ctimes := [file.ctime for file in self.files]) != self._ctimes:
-            self._verified, self._ctimes = Once(int(self._firsts[-1])), ctimes
+        ctimes = [file.ctime for file in self.files]
+        if ctimes != self._ctimes:
+            self._verified = Once(int(self._firsts[-1]))
+            self._ctimes = ctimes
         self._verify_around(which, offsets, sizes, _STEP_BYTES)

@@ -11,19 +11,25 @@ from ..base.errors import DataError, data_error
 from .checksum import crc32
 from .paths import PathLike
 
-_WHOLE = 1 << 18  # bytes. A spot check reads all of a file that is no larger.
-_SPOTS, _PAGE = 16, 4096  # the number and size of the pages that it reads of any other file
+_CHECKED_WHOLE = 1 << 18  # bytes. A spot check reads all of a file that is no larger.
+_SPOTS = 16  # pages that it reads of any other file
+_PAGE = 4096
 
 
 def stamp_of(status: os.stat_result) -> tuple[int, int, int]:
+    """Return a file's size, time of modification and inode."""
     return status.st_size, status.st_mtime_ns, status.st_ino
 
 
 @functools.lru_cache(64)
 def _spot_check(path: str, stamp: tuple[int, int, int], ctime: int) -> int:
-    """A checksum of a small file, or of some pages spread over a large one. The last two arguments key the cache."""
-    size, checksum = stamp[0], 0
-    spots = [(0, size)] if size <= _WHOLE else [((size - _PAGE) * n // (_SPOTS - 1), _PAGE) for n in range(_SPOTS)]
+    """Return a checksum of a small file, or of pages spread over a large one. The last two arguments key the cache."""
+    size = stamp[0]
+    if size <= _CHECKED_WHOLE:
+        spots = [(0, size)]
+    else:
+        spots = [((size - _PAGE) * spot // (_SPOTS - 1), _PAGE) for spot in range(_SPOTS)]
+    checksum = 0
     with open(path, "rb", buffering=0) as file:
         for start, length in spots:
             checksum = crc32(os.pread(file.fileno(), length, start), checksum)
@@ -45,12 +51,16 @@ class File:
 
     @classmethod
     def on_disk(cls, path: PathLike) -> "File":
-        """The file as it is now. ``finding.file_at`` also takes URLs."""
+        """Return the file as it is now. ``lookup.file_at`` also takes URLs."""
         if os.path.isdir(path):
             raise data_error(path, None, "is a folder, but a file was expected.")
-        status, whole = os.stat(path), os.path.abspath(path)
-        contents = _spot_check(whole, stamp_of(status), status.st_ctime_ns) if status.st_size else 0
-        return cls(whole, stamp_of(status), contents, status.st_ctime_ns)
+        status = os.stat(path)
+        absolute = os.path.abspath(path)
+        stamp = stamp_of(status)
+        contents = 0
+        if status.st_size:
+            contents = _spot_check(absolute, stamp, status.st_ctime_ns)
+        return cls(absolute, stamp, contents, status.st_ctime_ns)
 
     @property
     def size(self) -> int:
@@ -62,16 +72,19 @@ class File:
             status = os.stat(self.path if descriptor is None else descriptor)
         except FileNotFoundError:
             raise self._changed("removed") from None
-        if (now := stamp_of(status)) != self.stamp:
-            raise self._changed(f"cut from {self.size:,} to {now[0]:,} bytes" if now[0] < self.size else "changed")
+        stamp = stamp_of(status)
+        if stamp != self.stamp:
+            if status.st_size < self.size:
+                raise self._changed(f"cut from {self.size:,} to {status.st_size:,} bytes")
+            raise self._changed("changed")
         if status.st_ctime_ns != self.ctime:
-            if _spot_check(self.path, now, status.st_ctime_ns) != self.contents:
+            if _spot_check(self.path, stamp, status.st_ctime_ns) != self.contents:
                 raise self._changed("changed")
             self.ctime = status.st_ctime_ns
 
     @contextmanager
     def opened(self) -> Iterator[int]:
-        """A descriptor of the file as it was."""
+        """Yield a descriptor of the file, after checking that it has not changed."""
         self.check()
         with open(self.path, "rb", buffering=0) as file:
             self.check(file.fileno())
@@ -79,7 +92,7 @@ class File:
 
     @contextmanager
     def stream(self, ahead: bool = True) -> Iterator[BinaryIO]:
-        """For reading as an ordinary file. ``ahead=False`` says that no more than is asked for should be fetched."""
+        """Yield the file as a binary stream. With ``ahead=False``, a remote file is not read ahead."""
         self.check()
         with open(self.path, "rb") as file:
             yield file

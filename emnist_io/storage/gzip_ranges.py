@@ -25,11 +25,14 @@ _Mark = tuple[int, Any]  # where in the file, and the decompressor as it was the
 
 
 def _spans(file: File, mark: _Mark) -> Iterator[tuple[_Mark, bytes]]:
-    """The decompressed contents from ``mark`` on, ``SPAN_BYTES`` at a time, each with the mark at which it starts."""
-    position, inflater = mark[0], mark[1].copy()
+    """Yield the decompressed contents from ``mark`` on, ``SPAN_BYTES`` at a time, each with the mark of its start."""
+    position = mark[0]
+    inflater = mark[1].copy()
     with file.stream() as raw:
         while position < file.size or not inflater.eof:
-            mark, parts, size = (position, inflater.copy()), [], 0
+            mark = (position, inflater.copy())
+            parts = []
+            size = 0
             while size < SPAN_BYTES and (position < file.size or not inflater.eof):
                 raw.seek(position)
                 data = raw.read(1 << 16)
@@ -44,11 +47,22 @@ def _spans(file: File, mark: _Mark) -> Iterator[tuple[_Mark, bytes]]:
                     raise corrupt_gzip(file, position, error) from None
                 if not data and not part and not inflater.eof:
                     raise corrupt_gzip(file, position, "it ends early")
-                position += len(data) - len(inflater.unused_data if inflater.eof else inflater.unconsumed_tail)
+                unread = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+                position += len(data) - len(unread)
                 parts.append(part)
                 size += len(part)
             file.check()
             yield mark, b"".join(parts)
+
+
+def _marks_of(file: File) -> list[_Mark]:
+    """Inflate the whole file, and return the mark at the start of each span."""
+    marks: list[_Mark] = []
+    for mark, _ in _spans(file, (0, zlib.decompressobj(31))):
+        position = mark[0]
+        check_inflation(file.path, f"byte {position:,}", position, len(marks) * SPAN_BYTES)
+        marks.append(mark)
+    return marks
 
 
 class GzipStore(Store, ProcessLocal):
@@ -69,15 +83,12 @@ class GzipStore(Store, ProcessLocal):
         self._lock = threading.Lock()
 
     def _inflate(self, number: int, span: int) -> np.ndarray:
+        """Return the decompressed bytes of one span of file ``number``."""
         file = self.files[number]
         with timing.stage("decode"):
             with self._lock:
                 if number not in self._marks:
-                    marks: list[_Mark] = []
-                    for mark, _ in _spans(file, (0, zlib.decompressobj(31))):
-                        check_inflation(file.path, f"byte {mark[0]:,}", mark[0], len(marks) * SPAN_BYTES)
-                        marks.append(mark)
-                    self._marks[number] = marks
+                    self._marks[number] = _marks_of(file)
             _, data = next(_spans(file, self._marks[number][span]))
         timing.count("decoded_bytes", len(data))
         return np.frombuffer(data, np.uint8)
@@ -90,15 +101,18 @@ class GzipStore(Store, ProcessLocal):
         out: np.ndarray,
         starts: np.ndarray | None = None,
     ) -> None:
-        flat, starts = as_bytes(out), np.cumsum(sizes) - sizes if starts is None else starts
+        flat = as_bytes(out)
+        if starts is None:
+            starts = np.cumsum(sizes) - sizes
         order = np.lexsort((offsets, which))
-        for number, offset, size, start in zip(
-            *(a[order].tolist() for a in (which, offsets, sizes, starts)), strict=True
-        ):
+        in_file_order = (array[order].tolist() for array in (which, offsets, sizes, starts))
+        for number, offset, size, start in zip(*in_file_order, strict=True):
             while size:
                 span, within = divmod(offset, SPAN_BYTES)
                 part = self._recent.get((number, span), self._inflate)[within : within + size]
                 if not len(part):
                     raise corrupt_gzip(self.files[number], self.files[number].size, "it ends early")
                 flat[start : start + len(part)] = part
-                offset, size, start = offset + len(part), size - len(part), start + len(part)
+                offset += len(part)
+                start += len(part)
+                size -= len(part)

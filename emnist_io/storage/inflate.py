@@ -30,13 +30,20 @@ def check_inflation(path: str, place: str, packed: int, inflated: int) -> None:
 
 
 class Sequential:
-    """A file's contents from start to end, inflated if it is gzipped. Damage and bombs raise ``DataError``."""
+    """A reader of a file from start to end, which inflates it if it is gzipped.
+
+    A corrupt stream or a decompression bomb raises ``DataError``.
+    """
 
     def __init__(self, file: File, raw: BinaryIO) -> None:
-        self._file, self._raw, self._inflated = file, raw, 0
-        is_packed = raw.read(2) == _MAGIC
+        self._file = file
+        self._raw = raw
+        self._inflated = 0
+        is_gzipped = raw.read(2) == _MAGIC
         raw.seek(0)
-        self._stream = cast(BinaryIO, GzipFile(fileobj=raw)) if is_packed else raw
+        self._stream = raw
+        if is_gzipped:
+            self._stream = cast(BinaryIO, GzipFile(fileobj=raw))
 
     def read(self, size: int) -> bytes:
         try:
@@ -51,12 +58,13 @@ class Sequential:
 
 @contextmanager
 def sequential(file: File) -> Iterator[Sequential]:
+    """Yield a ``Sequential`` reader, and afterwards check that the file has not changed."""
     with file.stream() as raw:
         yield Sequential(file, raw)
     file.check()
 
 
 def peek(file: File, size: int) -> bytes:
-    """The first bytes of the contents."""
+    """Return the first ``size`` bytes of the contents, after any decompression."""
     with sequential(file) as stream:
         return stream.read(size)

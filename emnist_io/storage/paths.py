@@ -24,16 +24,17 @@ def missing(path: PathLike) -> FileNotFoundError:
 
 
 def refuse_broken_url(path: PathLike) -> None:
-    """Refuse a URL that a ``Path`` or a space has spoilt. Taken for a local path, errors would show its secrets."""
+    """Refuse a URL that a ``Path`` or a space has broken. Taken for a local path, errors would show its secrets."""
     text = os.fspath(path)
-    if not (is_url(text) and isinstance(path, str)) and _LIKE_A_URL.match(text) and not os.path.lexists(text):
+    is_intact_url = is_url(text) and isinstance(path, str)
+    if not is_intact_url and _LIKE_A_URL.match(text) and not os.path.lexists(text):
         raise ValueError(
             "This looks like a URL, but is none. Pass a URL as a str, not a Path, with no space before it."
         )
 
 
 def absolute(path: PathLike) -> str:
-    """The absolute path. For a URL, its name, which has no password or query."""
+    """Return the absolute path. For a URL, return its name, which has no password or query."""
     refuse_broken_url(path)
     text = os.fspath(path)
     if is_url(text) and not text.startswith("file://"):
@@ -42,39 +43,53 @@ def absolute(path: PathLike) -> str:
 
 
 def _status(url: str) -> Status | None:
-    """None if the object is missing or denied. A bucket that may not be listed denies access to missing objects too."""
+    """Return an object's status, or None if it is missing or access is denied.
+
+    A bucket that may not be listed denies access to missing objects too.
+    """
     with suppress(FileNotFoundError, PermissionError):  # `accessing` raises again a refusal that is no such case.
         return current().status(url)
     return None
 
 
 def exists(path: PathLike) -> bool:
-    return _status(str(path)) is not None if is_url(path) else os.path.exists(path)
+    if is_url(path):
+        return _status(str(path)) is not None
+    return os.path.exists(path)
 
 
 def isdir(path: PathLike) -> bool:
-    return _status(str(path)) == FOLDER if is_url(path) else os.path.isdir(path)
+    if is_url(path):
+        return _status(str(path)) == FOLDER
+    return os.path.isdir(path)
 
 
 def isfile(path: PathLike) -> bool:
-    return _status(str(path)) not in (None, FOLDER) if is_url(path) else os.path.isfile(path)
+    if is_url(path):
+        return _status(str(path)) not in (None, FOLDER)
+    return os.path.isfile(path)
 
 
 def getsize(path: PathLike) -> int:
-    return current().status(str(path)).size if is_url(path) else os.path.getsize(path)
+    if is_url(path):
+        return current().status(str(path)).size
+    return os.path.getsize(path)
 
 
 def modified(url: str) -> float | None:
+    """Return when a remote object was last modified, in seconds since 1970, if its server says."""
     return current().status(url).modified
 
 
 def expect(paths: Iterable[str]) -> None:
-    """Say that these are about to be looked at, so that those that are URLs are asked for together."""
+    """Request the status of all URLs among ``paths`` together, because each is about to be looked up."""
     current().prepare("status", filter(is_url, paths))
 
 
 def listdir(folder: str) -> list[str]:
-    return list(current().listing(folder)) if is_url(folder) else os.listdir(folder)
+    if is_url(folder):
+        return list(current().listing(folder))
+    return os.listdir(folder)
 
 
 def subfolders(folder: str) -> list[str]:
@@ -88,50 +103,67 @@ def commonpath(paths: Sequence[str]) -> str:
     if not any(map(is_url, paths)):
         return os.path.commonpath(paths)
     shared = os.path.commonprefix([path.split("/") for path in paths])
-    return "/".join(shared) if len(shared) > 2 else ""
+    if len(shared) <= 2:  # They share the scheme at most, and not the host.
+        return ""
+    return "/".join(shared)
 
 
 def relpath(path: str, start: str) -> str:
-    return path[len(start) :].lstrip("/") or "." if is_url(path) or not start else os.path.relpath(path, start)
+    if is_url(path) or not start:
+        return path[len(start) :].lstrip("/") or "."
+    return os.path.relpath(path, start)
 
 
-def _matches(folders: list[str], steps: list[str]) -> Iterator[str]:
-    """What lies below remote folders and fits a glob, which is given step by step."""
-    if not steps or not folders:
+def _remote_glob(folders: list[str], parts: list[str]) -> Iterator[str]:
+    """Yield what lies below remote folders and matches a glob. ``parts`` is the glob, split at its slashes."""
+    if not parts or not folders:
         yield from folders
         return
-    if not glob.has_magic(steps[0]):
-        expect(named := [f"{folder}/{steps[0]}" for folder in folders])
-        yield from _matches([path for path in named if (isdir if steps[1:] else exists)(path)], steps[1:])
+    part, *deeper = parts
+    if not glob.has_magic(part):
+        candidates = [f"{folder}/{part}" for folder in folders]
+        expect(candidates)
+        is_present = isdir if deeper else exists
+        yield from _remote_glob([path for path in candidates if is_present(path)], deeper)
         return
     current().prepare("listing", folders)
-    found = [
+    names_in = subfolders if deeper else listdir
+    matches = [
         f"{folder}/{name}"
         for folder in folders
-        for name in fnmatch.filter((subfolders if steps[1:] else listdir)(folder), steps[0])
-        if not name.startswith(".") or steps[0].startswith(".")
+        for name in fnmatch.filter(names_in(folder), part)
+        if not name.startswith(".") or part.startswith(".")
     ]
-    if steps[0] == "**":
-        yield from _matches(folders, steps[1:]) if steps[1:] else found
-        yield from _matches([path for path in found if isdir(path)], steps)
+    if part != "**":
+        yield from _remote_glob(matches, deeper)
+        return
+    if deeper:
+        yield from _remote_glob(folders, deeper)  # "**" also stands for no folder at all.
     else:
-        yield from _matches(found, steps[1:])
+        yield from matches
+    yield from _remote_glob([path for path in matches if isdir(path)], parts)
 
 
-def _remote(name: str) -> list[str]:
-    """The objects that one remote name or glob stands for."""
-    steps = name.split("/")
-    plain = next((at for at in range(3, len(steps)) if glob.has_magic(steps[at])), len(steps))
-    if plain < len(steps) and not exists(name):
-        expect(found := sorted(set(_matches(["/".join(steps[:plain])], steps[plain:]))))
-        return found
+def _expand_remote(name: str) -> list[str]:
+    """Return the objects that one remote name or glob stands for."""
+    parts = name.split("/")
+    # The first three parts are the scheme, an empty one, and the host.
+    wildcards = [index for index in range(3, len(parts)) if glob.has_magic(parts[index])]
+    if wildcards and not exists(name):
+        root = "/".join(parts[: wildcards[0]])
+        matches = sorted(set(_remote_glob([root], parts[wildcards[0] :])))
+        expect(matches)
+        return matches
     if not exists(name) and is_http(name) and isfile(f"{name}/manifest.json"):
         current().take_as_folder(name)  # Object stores know no folders over plain HTTP.
     try:
         current().status(name)
     except FileNotFoundError as error:
-        hint = ". Over HTTP a ? begins a query, so use * in a glob" * ("=" not in (current().source(name).query or "="))
-        raise FileNotFoundError(error.errno, f"{error.strerror}{hint}", error.filename) from None
+        message = f"{error.strerror}"
+        query = current().source(name).query
+        if query and "=" not in query:
+            message += ". Over HTTP a ? begins a query, so use * in a glob"
+        raise FileNotFoundError(error.errno, message, error.filename) from None
     return [name]
 
 
@@ -147,6 +179,7 @@ def _without_braces(pattern: str) -> list[str]:
 
 
 def _names(paths: Paths) -> list[str]:
+    """Flatten lists and expand braces. Globs are left as they are."""
     if not isinstance(paths, str | os.PathLike):
         patterns = list(paths)
         if not patterns:
@@ -158,26 +191,36 @@ def _names(paths: Paths) -> list[str]:
     refuse_broken_url(paths)
     pattern = os.path.expanduser(os.fspath(paths).removeprefix("file://"))
     if is_url(pattern):
-        return [pattern] if current().knows(pattern) else [absolute(url) for url in _without_braces(pattern)]
-    return [pattern] if os.path.exists(pattern) else _without_braces(pattern)
+        if current().knows(pattern):
+            return [pattern]
+        return [absolute(url) for url in _without_braces(pattern)]
+    if os.path.exists(pattern):
+        return [pattern]
+    return _without_braces(pattern)
 
 
 class Expanded(list[str]):
+    """The list of paths that ``expand`` returns."""
+
     by_glob = False  # whether a glob found some of them, so that their order is not the user's
 
 
 def expand(paths: Paths) -> Expanded:
-    """The absolute paths that a path, a URL, a glob, a brace pattern or a list of those stands for."""
-    expect(names := _names(paths))
-    found = Expanded()
-    found.by_glob = isinstance(paths, Expanded) and paths.by_glob
+    """Return the absolute paths that a path, a URL, a glob, a brace pattern or a list of those stands for."""
+    names = _names(paths)
+    expect(names)
+    expanded = Expanded()
+    expanded.by_glob = isinstance(paths, Expanded) and paths.by_glob
     for name in names:
         if is_url(name):
-            matches = _remote(name)
+            matches = _expand_remote(name)
+        elif os.path.exists(name):
+            matches = [os.path.abspath(name)]
         else:
-            matches = [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True))
+            matches = [os.path.abspath(match) for match in sorted(glob.glob(name, recursive=True))]
         if not matches:
             raise missing(name)
-        found.by_glob |= len(matches) > 1
-        found += matches if is_url(name) else map(os.path.abspath, matches)
-    return found
+        if len(matches) > 1:
+            expanded.by_glob = True
+        expanded += matches
+    return expanded

@@ -1,4 +1,4 @@
-"""Bytes that were fetched ahead, in large pieces, and are held in memory until their samples have been read."""
+"""Prefetch buffers: bytes that were fetched in large pieces, and stay in memory until their samples have been read."""
 
 import weakref
 from abc import abstractmethod
@@ -36,8 +36,10 @@ def _whole_pages(sizes: np.ndarray) -> np.ndarray:
 
 
 def _room_for(sizes: np.ndarray) -> np.ndarray:
-    """The memory that each extent takes. Long extents get whole pages, so that each starts on a page."""
-    return _whole_pages(sizes) if sizes.sum() >= _LONG * len(sizes) else sizes
+    """Return the memory that each extent takes. Long extents get whole pages, so that each starts on a page."""
+    if sizes.sum() >= _LONG * len(sizes):
+        return _whole_pages(sizes)
+    return sizes
 
 
 @kernel
@@ -47,17 +49,16 @@ def _copy_held(
     """Copy each wanted range that lies within one held extent to its address in ``targets``.
 
     ``held`` is a ``PrefetchBuffer.table``, and ``wanted`` has the ranges' places (see ``PrefetchingStore``).
-    A range that is found
-    gets its address in ``sources``. A range whose entry is not 0 was copied by an earlier call, so it is skipped and
-    marked -1.
+    A range that is found gets its address in ``sources``. A range whose entry there is not 0 was copied by an earlier
+    call, so it is skipped and marked -1.
     """
     firsts = held[0]
     for index in range(len(wanted)):
-        at = last_at_most(firsts, len(firsts), wanted[index])
+        extent = last_at_most(firsts, len(firsts), wanted[index])
         if sources[index]:
             sources[index] = -1
-        elif held[0, at] <= wanted[index] and wanted[index] + sizes[index] <= held[1, at]:
-            sources[index] = held[2, at] + wanted[index] - held[0, at]
+        elif held[0, extent] <= wanted[index] and wanted[index] + sizes[index] <= held[1, extent]:
+            sources[index] = held[2, extent] + wanted[index] - held[0, extent]
     for index in range(len(wanted)):
         if index + _AHEAD < len(wanted) and sources[index + _AHEAD] > 0:
             for line in range(0, min(sizes[index + _AHEAD], 1024) + 63, 64):
@@ -73,11 +74,12 @@ class PrefetchBuffer:
     """
 
     def __init__(self, firsts: np.ndarray, sizes: np.ndarray, memory: np.ndarray, starts: np.ndarray) -> None:
-        self.memory, self.table = memory, np.stack([firsts, firsts + sizes, memory.ctypes.data + starts])
+        self.memory = memory
+        self.table = np.stack([firsts, firsts + sizes, memory.ctypes.data + starts])
 
 
 class PrefetchingStore(Store, ProcessLocal):
-    """Base of the stores that can fetch ahead. ``gather`` copies what is held, and a subclass reads the rest.
+    """Base of the stores that can prefetch. ``gather`` copies what is held, and a subclass reads the rest.
 
     An extent is a range of a file into which neighboring ranges have been merged. A place is a byte's position when
     all files are laid end to end.
@@ -92,19 +94,18 @@ class PrefetchingStore(Store, ProcessLocal):
         ProcessLocal.__init__(self)
 
     def start_in_process(self) -> None:
-        self._held: list[
-            weakref.ref[PrefetchBuffer]
-        ] = []  # The list is replaced and never changed, so it needs no lock.
+        # The list is replaced and never changed, so it needs no lock.
+        self._held: list[weakref.ref[PrefetchBuffer]] = []
 
     @abstractmethod
     def read_directly(
         self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, out: np.ndarray, starts: np.ndarray | None
     ) -> None:
-        """As ``gather``, but without looking at what is held."""
+        """Read as ``gather`` does, but without looking in the prefetch buffers."""
 
     @abstractmethod
     def read_ahead(self, extents: Extents, out: np.ndarray, starts: np.ndarray, intent: Intent) -> None:
-        """As ``gather``, with many requests in flight. If more follow, what lies around the extents may be cached."""
+        """Read as ``gather`` does, with many concurrent requests. If more follow, nearby bytes may be cached too."""
 
     @property
     @abstractmethod
@@ -116,29 +117,37 @@ class PrefetchingStore(Store, ProcessLocal):
 
     @property
     def is_holding(self) -> bool:
-        return any(each() for each in self._held)
+        """Whether any of this store's prefetch buffers is alive."""
+        return any(reference() for reference in self._held)
 
     def extents(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> Extents:
-        """The ranges, with neighbors merged. A range outside its file is dropped here, and reported when read."""
-        sound = (offsets >= 0) & (sizes > 0) & (sizes <= self.lengths[which] - offsets)
-        places = (self._firsts[which] + offsets)[sound]
-        places, ends = np.sort(places), np.sort(places + sizes[sound])
+        """Return the ranges with neighbors merged. One outside its file is dropped here, and reported when read."""
+        is_valid = (offsets >= 0) & (sizes > 0) & (sizes <= self.lengths[which] - offsets)
+        places = (self._firsts[which] + offsets)[is_valid]
+        ends = np.sort(places + sizes[is_valid])
+        places = np.sort(places)
         is_first = np.ones(len(places), np.bool_)
         is_first[1:] = places[1:] > ends[:-1] + GAP
-        places, ends = places[is_first], ends[np.roll(is_first, -1)]
+        places = places[is_first]
+        ends = ends[np.roll(is_first, -1)]
         files = np.searchsorted(self._firsts, places, "right") - 1
-        offsets, ends = places - self._firsts[files], ends - self._firsts[files]
+        offsets = places - self._firsts[files]
+        ends = ends - self._firsts[files]
         if (ends - offsets).sum() >= _LONG * len(offsets):
-            offsets, ends = offsets // PAGE * PAGE, np.minimum(_whole_pages(ends), self.lengths[files])
+            offsets = offsets // PAGE * PAGE
+            ends = np.minimum(_whole_pages(ends), self.lengths[files])
         return files.astype(np.int32), offsets, ends - offsets
 
     def hold(self, extents: Extents, memory: np.ndarray, intent: Intent) -> PrefetchBuffer:
         """Fetch the extents into ``memory``. They are served from there for as long as the result is kept."""
         which, offsets, sizes = extents
-        starts, is_scattered = np.cumsum(room := _room_for(sizes)) - room, len(memory) < _SCATTERED * len(sizes)
+        room = _room_for(sizes)
+        starts = np.cumsum(room) - room
+        is_scattered = len(memory) < _SCATTERED * len(sizes)
         self.read_ahead(extents, memory, starts, Intent(intent.more_follow and is_scattered, intent.is_private))
         held = PrefetchBuffer(self._firsts[which] + offsets, sizes, memory, starts)
-        self._held = [*(each for each in self._held if each()), weakref.ref(held)]
+        alive = [reference for reference in self._held if reference()]
+        self._held = [*alive, weakref.ref(held)]
         return held
 
     def gather(
@@ -149,10 +158,15 @@ class PrefetchingStore(Store, ProcessLocal):
         out: np.ndarray,
         starts: np.ndarray | None = None,
     ) -> None:
-        if not self._held or not (alive := [held for each in self._held if (held := each())]):
+        if not self._held:
             return self.read_directly(which, offsets, sizes, out, starts)
-        starts, sources = self.starts_in(out, which, offsets, sizes, starts), np.zeros(len(sizes), np.int64)
-        places, targets = self._firsts[which] + offsets, as_bytes(out).ctypes.data + starts
+        alive = [held for reference in self._held if (held := reference())]
+        if not alive:
+            return self.read_directly(which, offsets, sizes, out, starts)
+        starts = self.starts_in(out, which, offsets, sizes, starts)
+        sources = np.zeros(len(sizes), np.int64)
+        places = self._firsts[which] + offsets
+        targets = as_bytes(out).ctypes.data + starts
         for held in alive:
             _copy_held(held.table, places, np.ascontiguousarray(sizes), targets, sources)
             if sources.all():
@@ -162,30 +176,38 @@ class PrefetchingStore(Store, ProcessLocal):
 
 
 def by_store(located: list[Ranges]) -> dict[PrefetchingStore, Extents]:
-    """For each store, the extents that cover its share of these ranges."""
-    found: dict[PrefetchingStore, list[Ranges]] = {}
+    """Return for each store the extents that cover its share of these ranges."""
+    ranges_by_store: dict[PrefetchingStore, list[Ranges]] = {}
     for ranges in located:
         assert isinstance(ranges.store, PrefetchingStore)
-        found.setdefault(ranges.store, []).append(ranges)
-    return {
-        store: store.extents(*map(np.concatenate, zip(*(ranges[1:4] for ranges in each), strict=True)))
-        for store, each in found.items()
-    }
+        ranges_by_store.setdefault(ranges.store, []).append(ranges)
+    extents = {}
+    for store, share in ranges_by_store.items():
+        which = np.concatenate([ranges.which for ranges in share])
+        offsets = np.concatenate([ranges.offsets for ranges in share])
+        sizes = np.concatenate([ranges.sizes for ranges in share])
+        extents[store] = store.extents(which, offsets, sizes)
+    return extents
 
 
 def hold(
     located: list[Ranges], most: int, allocate: Callable[[int], np.ndarray] | None = None, intent: Intent | None = None
 ) -> list[PrefetchBuffer]:
-    """Fetch the first ``most`` bytes of these ranges."""
-    shares, total = [], 0
+    """Prefetch the first ``most`` bytes of these ranges, into one allocation. Returns a buffer for each store."""
+    shares = []
+    total = 0
     for store, (which, offsets, sizes) in by_store(located).items():
-        if fitting := int(np.searchsorted(np.cumsum(sizes), most - total, "right")):
+        fitting = int(np.searchsorted(np.cumsum(sizes), most - total, "right"))
+        if fitting:
+            extents = which[:fitting], offsets[:fitting], sizes[:fitting]
             size = int(_room_for(sizes[:fitting]).sum())
-            shares.append((store, (which[:fitting], offsets[:fitting], sizes[:fitting]), slice(total, total + size)))
-            total += size + -size % PAGE
+            shares.append((store, extents, slice(total, total + size)))
+            total += size + -size % PAGE  # Each share starts on a page.
     memory = allocate(total) if allocate else np.empty(total, np.uint8)
 
     def fetch(share: tuple[PrefetchingStore, Extents, slice]) -> PrefetchBuffer:
-        return share[0].hold(share[1], memory[share[2]], intent or Intent())
+        store, extents, part = share
+        return store.hold(extents, memory[part], intent or Intent())
 
-    return list(ordered_map(fetch, shares, min(len(shares), _STORES) if len(shares) > 1 else 0))
+    threads = min(len(shares), _STORES) if len(shares) > 1 else 0
+    return list(ordered_map(fetch, shares, threads))

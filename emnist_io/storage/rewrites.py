@@ -48,7 +48,7 @@ else:
 
 @kernel
 def stamp_files(folder: int, names: np.ndarray, starts: np.ndarray, status: np.ndarray, out: np.ndarray) -> None:
-    """Gives each file a hash of which file it is and of when it last changed, or 0 if it is gone."""
+    """Give each file a hash of which file it is and of when it last changed, or 0 if it is gone."""
     for number in range(len(starts)):
         out[number] = 0
         if _stat(folder, names.ctypes.data + np.uint64(starts[number]), status.ctypes.data) == 0:
@@ -57,23 +57,25 @@ def stamp_files(folder: int, names: np.ndarray, starts: np.ndarray, status: np.n
                 out[number] = mixed ^ (mixed >> np.uint64(32))
 
 
-_PROBES = 16
-_AHEAD = 3600 * 10**9  # ns. A file server whose clock is ahead of ours is trusted only beyond this.
+_PROBES = 16  # files whose times are read at opening, to see whether their server's clock is ahead
+_CLOCK_SKEW = 3600 * 10**9  # ns. A file server whose clock is ahead of ours is trusted only beyond this.
 
 
 class Rewrites:
-    """Remembers when each file that has been read was last modified."""
+    """A record of when each file that has been read was last modified."""
 
     def __init__(self, count: int, path: Callable[[int], str]) -> None:
-        self._path, self._mtimes = path, np.zeros(count, np.int64)  # 0 until a file is read
-        self._opened = self._compared = time.time_ns()
+        self._path = path
+        self._mtimes = np.zeros(count, np.int64)  # 0 until a file is read
+        self._opened = time.time_ns()
+        self._compared = self._opened
         with suppress(OSError):  # A file that has gone is reported when it is read.
             probed = np.unique(np.linspace(0, count - 1, _PROBES).astype(int)).tolist()
             if max(os.stat(path(index)).st_ctime_ns for index in probed) > self._opened:
-                self._opened += _AHEAD
+                self._opened += _CLOCK_SKEW
 
     def _first_changed(self) -> int | None:
-        """A file that is not as it was when it was read."""
+        """Return the index of a file that has been modified since it was read, or None."""
         for index in np.flatnonzero(self._mtimes).tolist():
             with suppress(FileNotFoundError):
                 if os.stat(self._path(index)).st_mtime_ns != self._mtimes[index]:
@@ -81,18 +83,25 @@ class Rewrites:
         return None
 
     def note(self, indices: np.ndarray, mtimes: np.ndarray) -> None:
+        """Record the mtimes of those of these files that have been read for the first time."""
         unread = self._mtimes[indices] == 0
         self._mtimes[indices[unread]] = mtimes[unread]
 
     def rewritten(self, indices: np.ndarray, mtimes: np.ndarray, ctimes: np.ndarray) -> int | None:
-        """A file that has changed since opening, going by the times of some that have just been read and noted."""
-        is_new = (mtimes != self._mtimes[indices]) | ((self._opened < mtimes) & (mtimes <= ctimes))
+        """Return the index of a file that has changed since opening, or None.
+
+        The arguments are the indices and times of files that have just been read and passed to ``note``.
+        """
+        modified_since_read = mtimes != self._mtimes[indices]
+        modified_since_opening = (self._opened < mtimes) & (mtimes <= ctimes)
+        is_new = modified_since_read | modified_since_opening
         if is_new.any():
             return int(indices[is_new.argmax()])
         if ctimes.max(initial=0) <= self._compared:
             return None
         # Only the ctime is new after chmod, but also after cp -p or mv. The files that were read before show which.
         newest = max(time.time_ns(), int(ctimes.max()))
-        if (changed := self._first_changed()) is None:
+        changed = self._first_changed()
+        if changed is None:
             self._compared = newest
         return changed

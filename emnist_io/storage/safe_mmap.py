@@ -1,8 +1,15 @@
-"""Copy out of mapped files at memory speed, and live to report a page that has gone.
+"""Copies out of mapped files at memory speed, and reports a page that has gone instead of crashing.
 
-Reading a mapping whose file has been cut, or whose disk fails, raises SIGBUS, and no check beforehand can
-rule that out. So while a copy runs, and only then, a handler of ours is installed, which jumps back out of
-the copy. Any other thread's SIGBUS goes to the handler that was there before.
+Reading a mapping whose file has been cut, or whose disk fails, raises SIGBUS, which kills the process. No check
+beforehand can rule that out. So while a copy runs, and only then, a handler of ours is installed, which jumps back out
+of the copy. Letting the kernel copy (``process_vm_writev``) would need no handler, but is about a third slower for
+small rows.
+
+The handler is compiled with llvmlite at the first read. If that fails, a warning is logged and all reads use ``pread``.
+
+Any other SIGBUS goes, with its fault address, to the handler that was there before, which is also put back after the
+copy. If a program survives such a signal, the copies that were running then are no longer guarded. Other handlers
+(``faulthandler.enable()`` sets one) should be set while no loader is running.
 """
 
 import ctypes
@@ -70,20 +77,33 @@ def _copy(key: int, resume: int, copies: int, count: int) -> bool:
         if index + _AHEAD < count:
             for line in range(0, min(int64_at(copies, 3 * (index + _AHEAD) + 2), 1024) + 63, 64):
                 prefetch(int64_at(copies, 3 * (index + _AHEAD)) + line)
-        copy_bytes(int64_at(copies, 3 * index + 1), int64_at(copies, 3 * index), int64_at(copies, 3 * index + 2))
+        target = int64_at(copies, 3 * index + 1)
+        source = int64_at(copies, 3 * index)
+        size = int64_at(copies, 3 * index + 2)
+        copy_bytes(target, source, size)
     _set_for_thread(key, 0)
     return True
 
 
 class Guard(ProcessLocal):
-    """Keeps our handler installed for as long as any thread is inside a ``with`` block."""
+    """A context that keeps our SIGBUS handler installed for as long as any thread is inside a ``with`` block."""
 
     def __init__(self) -> None:
         key = ctypes.c_size_t()
-        if error := _libc.pthread_key_create(ctypes.byref(key), None):
+        error = _libc.pthread_key_create(ctypes.byref(key), None)
+        if error:
             raise OSError(error, "Cannot create a thread-local key")
-        self._key, self._previous, self._only_sigbus = key.value, _Struct(), _Struct()
+        self._key = key.value
+        self._previous = _Struct()
+        self._only_sigbus = _Struct()
         _libc.sigaddset(self._only_sigbus, signal.SIGBUS)
+        self._compile_handler()
+        self._action = _Struct(self._handler)
+        flags_index, sa_siginfo = _SIGINFO[sys.platform]
+        ctypes.cast(self._action, ctypes.POINTER(ctypes.c_int))[flags_index] = sa_siginfo
+        super().__init__()
+
+    def _compile_handler(self) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         module = llvm.parse_assembly(_HANDLER.format(key=self._key, previous=ctypes.addressof(self._previous)))
@@ -91,12 +111,10 @@ class Guard(ProcessLocal):
         self._engine = llvm.create_mcjit_compiler(module, machine)  # It owns the handler's code.
         self._engine.finalize_object()
         self._handler = self._engine.get_function_address("on_sigbus")
-        self._action, (place, flag) = _Struct(self._handler), _SIGINFO[sys.platform]
-        ctypes.cast(self._action, ctypes.POINTER(ctypes.c_int))[place] = flag
-        super().__init__()
 
     def start_in_process(self) -> None:
-        self._lock, self._copies = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self._copies = 0
 
     def _is_installed(self) -> bool:
         current = _Struct()
@@ -119,8 +137,13 @@ class Guard(ProcessLocal):
                 self._previous[0] = signal.SIG_DFL  # in case their handler passes a signal on to ours
 
     def copy(self, copies: np.ndarray) -> bool:
-        """Each row of ``copies`` is a source address, a target address and a size. False if a page had gone."""
-        resume, mask, copies = _Struct(), _Struct(), np.ascontiguousarray(copies, np.int64)
+        """Make the copies, and return False if a page had gone.
+
+        Each row of ``copies`` is a source address, a target address and a size.
+        """
+        resume = _Struct()
+        mask = _Struct()
+        copies = np.ascontiguousarray(copies, np.int64)
         # A blocked SIGBUS kills, whatever the handler. And the jump out of the handler leaves it blocked.
         _libc.pthread_sigmask(signal.SIG_UNBLOCK, self._only_sigbus, mask)
         try:
@@ -146,7 +169,7 @@ def _make(pieces: np.ndarray) -> None:
 
 
 def guard() -> Guard | None:
-    """The process's one guard, which is set up at first use. None if that failed."""
+    """Return the process's one guard, which is set up at first use. None if that failed."""
     if not _made:
         _making.ensure(np.zeros(1, np.int64), _make, 1)
     return _made[0]

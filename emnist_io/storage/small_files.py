@@ -23,7 +23,10 @@ _openat = c_function("openat", "int32", "int32", "uintp", "int32")
 _read = c_function("read", "int64", "int32", "uintp", "int64")
 _close = c_function("close", "int32", "int32")
 _FLAGS = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK
-_UNREADABLE, _FULL = 1, 2
+
+# Why `_read_files` stopped early.
+_UNREADABLE = 1
+_FULL = 2
 
 
 @kernel
@@ -42,20 +45,23 @@ def _read_files(
         descriptor = _openat(folder, names[starts[index] :].ctypes.data, _FLAGS)
         if descriptor < 0:
             return index, _UNREADABLE
-        end, got = bounds[index], 1
+        end = bounds[index]
+        got = 1
         while got > 0 and end < len(out):
             got = _read(descriptor, out[end:].ctypes.data, len(out) - end)
             end += got
         read_times(descriptor, status, times[index])
         _close(descriptor)
-        if got:
-            return index, _UNREADABLE if got < 0 else _FULL
+        if got < 0:
+            return index, _UNREADABLE
+        if got > 0:
+            return index, _FULL
         bounds[index + 1] = end
     return len(starts), 0
 
 
 def _packed(names: Iterable[bytes]) -> tuple[np.ndarray, np.ndarray]:
-    """The names as C strings end to end, and where each starts. The last start is their end."""
+    """Return the names as C strings end to end, and where each starts. The last start is their end."""
     packed = np.frombuffer(bytearray(b"\0".join(names) + b"\0"), np.uint8)
     return packed, np.concatenate([[0], np.flatnonzero(packed == 0) + 1])
 
@@ -75,10 +81,10 @@ class Files(ABC):
 
     @abstractmethod
     def _names_of(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """An array of C strings, and where in it these files' names start."""
+        """Return an array of C strings, and where in it these files' names start."""
 
     def _check_times(self, indices: np.ndarray, mtimes: np.ndarray, ctimes: np.ndarray) -> None:
-        """Is given the times of files that have just been read."""
+        """Check the times of files that have just been read. By default, any times are accepted."""
         return None
 
     def path(self, index: int) -> str:
@@ -102,8 +108,9 @@ class Files(ABC):
 
     @functools.cached_property
     def stored_bytes(self) -> int:
+        """The mean size of a file, estimated from 16 of them."""
         with suppress(OSError):  # A file that has gone is reported when it is read.
-            return sum(self._size(len(self) * n // 16) for n in range(16)) // 16
+            return sum(self._size(len(self) * probe // 16) for probe in range(16)) // 16
         return self._typical
 
     @contextmanager
@@ -118,14 +125,14 @@ class Files(ABC):
             os.close(folder)
 
     def stamps(self, indices: np.ndarray) -> np.ndarray:
-        """As ``Column.stamps``."""
+        """Return for each file a number that changes when the file does. See ``Column.stamps``."""
         stamps = np.empty(len(indices), np.int64)
         with self._opened_folder() as folder:
             stamp_files(folder, *self._names_of(indices), np.zeros(33, np.int64), stamps)
         return stamps
 
     def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The files' bytes end to end, and the bounds between them."""
+        """Return the files' bytes end to end, and the bounds between them."""
         out = np.empty(len(indices) * self._typical + 1, np.uint8)
         bounds = np.zeros(len(indices) + 1, np.int64)
         times = np.zeros((len(indices), 2), np.int64)
@@ -133,12 +140,12 @@ class Files(ABC):
         done = 0
         with self._opened_folder() as folder:
             while True:
-                done, fault = _read_files(folder, names, starts, done, out, bounds, times)
-                if not fault:
+                done, reason = _read_files(folder, names, starts, done, out, bounds, times)
+                if not reason:
                     self._check_times(indices, times[:, 0], times[:, 1])
                     return out[: bounds[-1]], bounds
                 path = self.path(indices[done])
-                if fault == _UNREADABLE:
+                if reason == _UNREADABLE:
                     raise self.unreadable(indices[done])
                 size = os.path.getsize(path)
                 limits.require(path, None, "the file's size in bytes", size, self._limit)
@@ -148,6 +155,7 @@ class Files(ABC):
 
 
 def _room_for(size: int) -> int:
+    """Return the bytes to allocate for each file, given the size of one."""
     return min(size, 1 << 20) * 3 // 2 + 64
 
 
@@ -163,7 +171,8 @@ class SmallFiles(Files):
         self._names, self._starts = _packed(names)
         self._remote: RemoteStore | None = None
         if is_url(folder):
-            expect(paths := [self.path(index) for index in range(len(self))])
+            paths = [self.path(index) for index in range(len(self))]
+            expect(paths)
             self._remote = RemoteStore([RemoteFile.named(path) for path in paths])
             largest = int(self._remote.lengths.argmax())
             limits.require(paths[largest], None, "the file's size in bytes", self._remote.lengths[largest], limit)
@@ -186,22 +195,30 @@ class SmallFiles(Files):
         return self._remote.locate(indices.astype(np.int32), np.zeros_like(indices), self._remote.lengths[indices])
 
     def _size(self, index: int) -> int:
-        return int(self._remote.lengths[index]) if self._remote else super()._size(index)
+        if self._remote:
+            return int(self._remote.lengths[index])
+        return super()._size(index)
 
     def _check_times(self, indices: np.ndarray, mtimes: np.ndarray, ctimes: np.ndarray) -> None:
         self._rewrites.note(indices, mtimes)
-        if (index := self._rewrites.rewritten(indices, mtimes, ctimes)) is not None:
+        index = self._rewrites.rewritten(indices, mtimes, ctimes)
+        if index is not None:
             problem = "the file was changed after it was opened. Open the dataset again."
             raise data_error(self.path(index), None, problem)
 
     def stamps(self, indices: np.ndarray) -> np.ndarray:
-        return np.zeros(len(indices), np.int64) if self._remote else super().stamps(indices)
+        if self._remote:
+            return np.zeros(len(indices), np.int64)
+        return super().stamps(indices)
 
     def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        for store, which, offsets, sizes, _ in self.locate(indices):
-            store.gather(which, offsets, sizes, out := np.empty(sizes.sum(), np.uint8))
-            return out, np.cumsum([0, *sizes])
-        return super().fetch(indices)
+        located = self.locate(indices)
+        if not located:  # The files are local.
+            return super().fetch(indices)
+        store, which, offsets, sizes, _ = located[0]
+        out = np.empty(sizes.sum(), np.uint8)
+        store.gather(which, offsets, sizes, out)
+        return out, np.cumsum([0, *sizes])
 
 
 class ListedFiles(Files):

@@ -1,4 +1,4 @@
-"""The contract of a store."""
+"""The base class of stores, which read byte ranges of files."""
 
 import resource
 from abc import ABC, abstractmethod
@@ -13,17 +13,17 @@ from .files import File
 
 
 class Ranges(NamedTuple):
-    """Bytes that a read is going to need, so that they can be fetched ahead of it."""
+    """Bytes that a read is going to need, so that they can be prefetched."""
 
     store: "Store"
-    which: np.ndarray
+    which: np.ndarray  # the number of each range's file
     offsets: np.ndarray
     sizes: np.ndarray
     verify: Callable[[], None] | None = None  # checks that are best made along with the fetching
 
 
 class Store(ABC):
-    """Reads many byte ranges of many files in one call. It is thread-safe and picklable.
+    """A list of files, from which many byte ranges are read in one call. It is thread-safe and picklable.
 
     It holds no descriptor between calls, so ``ulimit -n`` does not bound the number of files. A file that has
     changed since it was opened gives ``DataError``.
@@ -50,16 +50,16 @@ class Store(ABC):
         """
 
     def locate(self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[Ranges]:
-        """What to fetch ahead of a ``gather`` of these ranges."""
+        """Return what to prefetch for a ``gather`` of these ranges."""
         return []
 
     @property
     def unchecked(self) -> "Store":
-        """The same bytes, for a reader that has checksums of its own."""
+        """A store of the same bytes that verifies nothing, for a reader that has checksums of its own."""
         return self
 
     def is_slow(self, which: np.ndarray, offsets: np.ndarray) -> bool:
-        """Whether bytes such as these have to come from a disk or a network, and not from memory. It is cheap."""
+        """Return whether bytes such as these must come from a disk or a network, and not from memory. It is cheap."""
         return False
 
     def forget(self, number: int) -> None:
@@ -69,9 +69,12 @@ class Store(ABC):
     def starts_in(
         self, out: np.ndarray, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, starts: np.ndarray | None
     ) -> np.ndarray:
-        """Where each range of a ``gather`` goes. Raises unless all fit their files and ``out``."""
-        for index in np.flatnonzero((offsets < 0) | (sizes < 0) | (sizes > self.lengths[which] - offsets))[:1]:
-            file, end = self.files[which[index]], int(offsets[index]) + int(sizes[index])
+        """Return where in ``out`` each range of a ``gather`` goes. Raises unless all fit their files and ``out``."""
+        outside = np.flatnonzero((offsets < 0) | (sizes < 0) | (sizes > self.lengths[which] - offsets))
+        if outside.size:
+            index = outside[0]
+            file = self.files[which[index]]
+            end = int(offsets[index]) + int(sizes[index])
             problem = f"data is expected here, but the file has {file.size:,} bytes. It is cut."
             raise data_error(file.path, f"byte {end:,}", problem)
         if starts is None:
@@ -83,16 +86,19 @@ class Store(ABC):
         return starts
 
     def read(self, number: int, offset: int, size: int) -> np.ndarray:
+        """Return one range of file ``number``."""
         out = np.empty(min(size, self.files[number].size), np.uint8)  # A corrupt size must not be allocated.
         self.gather(np.array([number], np.int32), np.array([offset], np.int64), np.array([size], np.int64), out)
         return out
 
 
 def groups(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each distinct key, with the positions that hold it."""
+    """Yield each distinct key, with the positions that hold it."""
+    if not len(keys):
+        return
     order = np.argsort(keys, kind="stable")
     cuts = np.flatnonzero(np.diff(keys[order])) + 1
-    for positions in np.split(order, cuts) if len(keys) else ():
+    for positions in np.split(order, cuts):
         yield int(keys[positions[0]]), positions
 
 
@@ -104,9 +110,10 @@ _counted = Counter[str]()
 
 
 def note_fetched(size: int) -> None:
+    """Count bytes that have come over the network."""
     _counted["network"] += size  # Two threads may lose a count, which does no harm.
 
 
 def so_far() -> dict[str, int]:
-    """In bytes. What the page cache had does not count."""
+    """Return the bytes that this process has read from disk and network. What the page cache had does not count."""
     return {"disk": 512 * resource.getrusage(resource.RUSAGE_SELF).ru_inblock, "network": _counted["network"]}

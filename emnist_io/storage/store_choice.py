@@ -1,4 +1,4 @@
-"""Which store reads which files."""
+"""Chooses the store that reads a list of files."""
 
 from collections.abc import Sequence
 
@@ -12,12 +12,14 @@ from .remote.file import RemoteFile
 from .remote.store import RemoteStore
 from .urls.names import is_url
 
-_START = 16 << 10  # bytes
+_HEAD_BYTES = 16 << 10  # that `fetch_starts` fetches of each file
 
 
 def open_store(files: Sequence[File]) -> PrefetchingStore:
-    """The files must all be local, or all be remote."""
-    return RemoteStore(files) if isinstance(files[0], RemoteFile) else MappedStore(files)  # type: ignore[arg-type]
+    """Return a store for these files, which must all be local, or all be remote."""
+    if isinstance(files[0], RemoteFile):
+        return RemoteStore(files)  # type: ignore[arg-type]
+    return MappedStore(files)
 
 
 def fetch_starts(paths: Sequence[str]) -> None:
@@ -25,9 +27,12 @@ def fetch_starts(paths: Sequence[str]) -> None:
 
     Bytes that the cache has already are not requested again, and local paths are ignored.
     """
-    expect(urls := list(filter(is_url, paths)))
+    urls = list(filter(is_url, paths))
+    expect(urls)
     for first in range(0, len(urls), 1024):
-        if files := [RemoteFile.named(url) for url in urls[first : first + 1024] if isfile(url)]:
-            sizes = np.minimum([file.size for file in files], _START)
-            which, out = np.arange(len(files), dtype=np.int32), np.empty(sizes.sum(), np.uint8)
+        files = [RemoteFile.named(url) for url in urls[first : first + 1024] if isfile(url)]
+        if files:
+            sizes = np.minimum([file.size for file in files], _HEAD_BYTES)
+            which = np.arange(len(files), dtype=np.int32)
+            out = np.empty(sizes.sum(), np.uint8)
             RemoteStore(files, maps=False).gather(which, np.zeros_like(sizes), sizes, out)

@@ -19,7 +19,8 @@ import numpy as np
 from ...base import resources
 from ..checksum import crc32, crc32_of_each
 
-BLOCK, SEGMENT = 4096, 4 << 20
+BLOCK = 4096
+SEGMENT = 4 << 20
 _MOST_BY_DEFAULT = 100 << 30
 _LEDGER = "ledger"  # holds the size of all segments, and is locked while that changes
 
@@ -34,7 +35,7 @@ def _not_kept(folder: Path, error: OSError) -> None:
 
 
 def runs_of(mask: np.ndarray) -> list[tuple[int, int]]:
-    """The start and the end of each stretch of True."""
+    """Return the start and the end of each stretch of True."""
     edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
     return list(zip(edges[::2], edges[1::2], strict=True))
 
@@ -43,15 +44,21 @@ class Segment:
     """One open segment of the cache. If it could not be opened, it has no descriptor, and holds and keeps nothing."""
 
     def __init__(self, path: Path, length: int, descriptor: int | None) -> None:
-        self.path, self.length, self.descriptor = path, length, descriptor
-        self.blocks, self._seed = -(-length // BLOCK), crc32(path.name.encode())
+        self.path = path
+        self.length = length
+        self.descriptor = descriptor
+        self.blocks = -(-length // BLOCK)
+        self._seed = crc32(path.name.encode())
 
     def _sums(self, data: np.ndarray, first: int) -> np.ndarray:
+        """Return the checksum of each block of ``data``, which starts at block ``first``. None of them is 0."""
         starts = np.arange(0, len(data), BLOCK)
         sums = crc32_of_each(data, starts, np.minimum(BLOCK, len(data) - starts), self._seed)
-        return np.maximum(sums ^ np.arange(first, first + len(starts), dtype=np.uint32), 1)  # so a moved block fails
+        blocks = np.arange(first, first + len(starts), dtype=np.uint32)
+        return np.maximum(sums ^ blocks, 1)  # With its number mixed in, a block that has moved fails.
 
     def stored_sums(self) -> np.ndarray:
+        """Return the stored checksum of each block, which is 0 for a block that is absent."""
         sums = np.zeros(self.blocks, np.uint32)
         if self.descriptor is not None:
             with suppress(OSError):
@@ -59,22 +66,26 @@ class Segment:
         return sums
 
     def read(self, first: int, out: np.ndarray, sums: np.ndarray) -> bool:
-        """Fill ``out`` from block ``first`` on. False unless all of it is sound."""
+        """Fill ``out`` from block ``first`` on. False unless all of it is valid."""
         assert self.descriptor is not None
         try:
             got = os.preadv(self.descriptor, [out.data], first * BLOCK)
         except OSError:
             return False
-        return got == len(out) and np.array_equal(found := self._sums(out, first), sums[first : first + len(found)])
+        if got != len(out):
+            return False
+        actual = self._sums(out, first)
+        return np.array_equal(actual, sums[first : first + len(actual)])
 
     def write(self, first: int, data: np.ndarray) -> bool:
+        """Write ``data`` from block ``first`` on, and then its checksums. Returns whether both were written."""
         if self.descriptor is None:
             return False
         try:
             sums = self._sums(data, first)
-            return os.pwrite(self.descriptor, data.data, first * BLOCK) == len(data) and (
-                os.pwrite(self.descriptor, sums.data, self.blocks * BLOCK + 4 * first) == sums.nbytes
-            )
+            if os.pwrite(self.descriptor, data.data, first * BLOCK) != len(data):
+                return False
+            return os.pwrite(self.descriptor, sums.data, self.blocks * BLOCK + 4 * first) == sums.nbytes
         except OSError as error:
             _not_kept(self.path.parent, error)
             return False
@@ -97,6 +108,7 @@ class Segment:
 
 
 def _limit(folder: Path) -> int:
+    """Return the most bytes that the cache may hold. By default that is half the room that it has, up to 100 GiB."""
     setting = os.environ.get("EMNIST_IO_DISK_CACHE_MB")
     if setting and not setting.isdigit():
         raise ValueError(f"EMNIST_IO_DISK_CACHE_MB must be a whole number of megabytes, not {setting!r}.")
@@ -105,7 +117,8 @@ def _limit(folder: Path) -> int:
     held = 0
     with suppress(OSError):
         held = int.from_bytes((folder / _LEDGER).read_bytes()[:8], "little")
-    usage = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists()))
+    nearest_existing = next(path for path in (folder, *folder.parents) if path.exists())
+    usage = shutil.disk_usage(nearest_existing)
     return min(_MOST_BY_DEFAULT, min(usage.free + held, usage.total) // 2)
 
 
@@ -120,12 +133,14 @@ class DiskCache:
         self.limit = _limit(self.folder)
 
     def remove(self, key: str, size: int) -> None:
+        """Remove all segments of the object that has this key and size."""
         for number in range(-(-size // SEGMENT)):
             with suppress(OSError):
                 (self.folder / f"{key}-{number}").unlink()
 
     @contextmanager
     def _ledger(self) -> Iterator[int]:
+        """Yield a descriptor of the ledger, locked."""
         try:
             descriptor = os.open(self.folder / _LEDGER, os.O_RDWR | os.O_CREAT, 0o600)
         except FileNotFoundError:
@@ -142,14 +157,16 @@ class DiskCache:
 
     def _evict(self, most: int) -> int:
         """Remove the segments used longest ago until at most ``most`` bytes remain. Returns the bytes that remain."""
-        found = []
+        segments = []
         with os.scandir(self.folder) as entries:
             for entry in entries:
+                if entry.name == _LEDGER:
+                    continue
                 with suppress(OSError):
-                    if entry.name != _LEDGER:
-                        found.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
-        total = sum(_on_disk(size) for _, size, _ in found)
-        for _, size, path in sorted(found):
+                    status = entry.stat()
+                    segments.append((status.st_mtime_ns, status.st_size, entry.path))
+        total = sum(_on_disk(size) for _, size, _ in segments)
+        for _, size, path in sorted(segments):
             if total <= most:
                 break
             with suppress(FileNotFoundError):
@@ -158,11 +175,16 @@ class DiskCache:
         return total
 
     def _create(self, path: Path, size: int) -> int:
+        """Make room for a segment's file and create it, unless another process just has. Returns a descriptor."""
         with self._ledger() as ledger:
             with suppress(FileNotFoundError):
                 return os.open(path, os.O_RDWR)
-            noted, needed = os.pread(ledger, 8, 0), _on_disk(size)
-            total = int.from_bytes(noted, "little") if len(noted) == 8 else self._evict(self.limit)
+            recorded = os.pread(ledger, 8, 0)
+            needed = _on_disk(size)
+            if len(recorded) == 8:
+                total = int.from_bytes(recorded, "little")
+            else:
+                total = self._evict(self.limit)
             if total + needed > self.limit:
                 total = self._evict(min(self.limit * 9 // 10, self.limit - needed))
             os.pwrite(ledger, (total + needed).to_bytes(8, "little"), 0)  # first, so that a kill counts too much
@@ -172,7 +194,10 @@ class DiskCache:
             return descriptor
 
     def open(self, key: str, number: int, length: int) -> Segment:
-        path, descriptor, size = self.folder / f"{key}-{number}", None, -(-length // BLOCK) * (BLOCK + 4)
+        """Open or create segment ``number`` of an object. ``length`` is how many of the object's bytes it covers."""
+        path = self.folder / f"{key}-{number}"
+        size = -(-length // BLOCK) * (BLOCK + 4)  # Each block has a checksum of 4 bytes.
+        descriptor = None
         try:
             if _on_disk(size) <= self.limit:
                 try:

@@ -1,4 +1,4 @@
-"""The store of remote files: it reads the disk cache, and fetches what is missing with many requests in flight."""
+"""The store of remote files: it reads the disk cache, and fetches what is missing with many concurrent requests."""
 
 import errno
 import threading
@@ -32,22 +32,25 @@ _SMALL = 256 << 20  # bytes, which are soon fetched in any order
 
 
 @kernel
-def _mark(needed: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> None:
+def _mark_blocks(needed: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> None:
+    """Set ``needed`` for each block that these ranges touch."""
     for index in range(len(offsets)):
         for block in range(offsets[index] // BLOCK, (offsets[index] + sizes[index] + BLOCK - 1) // BLOCK):
             needed[block] = True
 
 
 @kernel
-def _hand_out(data: int, start: int, end: int, pieces: np.ndarray, out: int) -> None:
+def _copy_pieces(data: int, start: int, end: int, pieces: np.ndarray, out: int) -> None:
     """Copy into the result whatever each piece needs of a segment's bytes ``start`` to ``end``.
 
     Those bytes lie at the address ``data``, and the result at ``out``. ``pieces`` is as in ``_Job``.
     """
     for index in range(pieces.shape[1]):
-        low, high = max(start, pieces[0, index]), min(end, pieces[0, index] + pieces[1, index])
+        offset = pieces[0, index]
+        low = max(start, offset)
+        high = min(end, offset + pieces[1, index])
         if low < high:
-            copy_bytes(out + pieces[2, index] + low - pieces[0, index], data + low - start, high - low)
+            copy_bytes(out + pieces[2, index] + low - offset, data + low - start, high - low)
 
 
 @dataclass
@@ -58,57 +61,72 @@ class _Job:
     place: int  # of the segment in it
     pieces: np.ndarray  # offsets in the segment, sizes, and offsets in the result
     segment: Segment = field(init=False)
-    sound: np.ndarray = field(init=False)  # blocks that the open segment is now known to hold
+    verified: np.ndarray = field(init=False)  # blocks that the open segment is now known to hold
     requests: int = 0  # that have yet to arrive
 
 
-class _Reading:
+class _Read:
     """One read. The caller's thread starts the requests, and takes each answer into the cache and the result."""
 
     def __init__(self, store: "RemoteStore", out: np.ndarray, widen: bool) -> None:
-        self._store, self._out, self._widen = store, out, widen
-        self._flying: deque[tuple[_Job, int, np.ndarray, Future[None]]] = deque()
+        self._store = store
+        self._out = out
+        self._widen = widen
+        # Each request that has not been taken yet: its job, its first block, the memory that it fills, and its future.
+        self._requests: deque[tuple[_Job, int, np.ndarray, Future[None]]] = deque()
         self._open: dict[int, _Job] = {}
-        self._bytes, self._scratch = 0, np.empty(SEGMENT, np.uint8)
+        self._bytes = 0
+        self._scratch = np.empty(SEGMENT, np.uint8)
 
     def _deliver(self, job: _Job, first: int, data: np.ndarray) -> None:
+        """Copy the blocks from ``first`` on into the result, unless they were read straight into it."""
         if not np.may_share_memory(data, self._out):
-            _hand_out(data.ctypes.data, first * BLOCK, first * BLOCK + len(data), job.pieces, self._out.ctypes.data)
+            _copy_pieces(data.ctypes.data, first * BLOCK, first * BLOCK + len(data), job.pieces, self._out.ctypes.data)
 
     def _room_for(self, job: _Job, first: int, last: int, scratch: np.ndarray | None = None) -> np.ndarray:
-        """The memory to read these blocks into. That is the result itself, if one piece alone covers them all."""
-        (offsets, sizes, _), start, end = job.pieces, first * BLOCK, min(last * BLOCK, job.segment.length)
-        if len(touched := np.flatnonzero((offsets < end) & (offsets + sizes > start))) == 1:
+        """Return the memory to read these blocks into. It is the result itself, if one piece alone covers them."""
+        offsets, sizes, _ = job.pieces
+        start = first * BLOCK
+        end = min(last * BLOCK, job.segment.length)
+        touched = np.flatnonzero((offsets < end) & (offsets + sizes > start))
+        if len(touched) == 1:
             offset, size, target = job.pieces[:, touched[0]].tolist()
             if offset <= start and end <= offset + size:
                 return self._out[target + start - offset :][: end - start]
-        return np.empty(end - start, np.uint8) if scratch is None else scratch[: end - start]
+        if scratch is None:
+            return np.empty(end - start, np.uint8)
+        return scratch[: end - start]
 
     def _finish(self, job: _Job) -> None:
+        """Count one of a job's requests as done. After the last, add its segment to the view and close it."""
         job.requests -= 1
         if not job.requests:
             if view := self._store.view:
-                view.add(job.number, job.place, job.segment, job.sound)
+                view.add(job.number, job.place, job.segment, job.verified)
             self._open.pop(id(job)).segment.close()
 
     def _take_oldest(self) -> None:
-        job, first, data, future = self._flying[0]
+        """Wait for the oldest request, and put its bytes into the result and the cache."""
+        job, first, data, future = self._requests[0]
         result_of(future)
-        self._flying.popleft()
+        self._requests.popleft()
         self._bytes -= len(data)
         note_fetched(len(data))
         self._deliver(job, first, data)
-        job.sound[first:][: -(-len(data) // BLOCK)] = job.segment.write(first, data)
+        blocks = -(-len(data) // BLOCK)
+        job.verified[first : first + blocks] = job.segment.write(first, data)
         self._finish(job)
 
     def _request(self, job: _Job, first: int, last: int) -> None:
-        while len(self._flying) >= IN_FLIGHT or self._bytes >= _BYTES_IN_FLIGHT:
+        while len(self._requests) >= IN_FLIGHT or self._bytes >= _BYTES_IN_FLIGHT:
             self._take_oldest()
-        file, data = self._store.files[job.number], self._room_for(job, first, last)
+        file = self._store.files[job.number]
+        data = self._room_for(job, first, last)
         start = job.place * SEGMENT + first * BLOCK
         future = ask(file.source, lambda client: client.read(file.source, file.status, start, data.data))
-        self._flying.append((job, first, data, future))
-        self._bytes, job.requests = self._bytes + len(data), job.requests + 1
+        self._requests.append((job, first, data, future))
+        self._bytes += len(data)
+        job.requests += 1
 
     def _begin(self, job: _Job, waits: bool) -> bool:
         """Deliver what the cache has of a job, and request the rest.
@@ -116,20 +134,26 @@ class _Reading:
         With ``waits``, it does nothing and returns False if another thread or rank is fetching into the segment.
         """
         job.segment = self._store.open_segment(job.number, job.place)
-        self._open[id(job)], (needed, job.sound) = job, np.zeros((2, job.segment.blocks), np.bool_)
-        _mark(needed, job.pieces[0], job.pieces[1])
-        if (needed & ((sums := job.segment.stored_sums()) == 0)).any():
+        self._open[id(job)] = job
+        needed, job.verified = np.zeros((2, job.segment.blocks), np.bool_)
+        _mark_blocks(needed, job.pieces[0], job.pieces[1])
+        sums = job.segment.stored_sums()
+        if (needed & (sums == 0)).any():
             if not job.segment.claim() and waits:
                 self._open.pop(id(job)).segment.close()
                 return False
             sums = job.segment.stored_sums()
-        missing, job.requests = needed & (sums == 0), 1
+
+        job.requests = 1  # for this call, so that the job cannot finish before all of its requests have started
+        missing = needed & (sums == 0)
         for first, last in runs_of(needed & ~missing):
-            if job.segment.read(first, data := self._room_for(job, first, last, self._scratch), sums):
+            data = self._room_for(job, first, last, self._scratch)
+            if job.segment.read(first, data, sums):
                 self._deliver(job, first, data)
-                job.sound[first:last] = True
+                job.verified[first:last] = True
             else:
                 missing[first:last] = True
+
         if self._widen and job.segment.descriptor is not None:
             near = np.logical_or.reduceat(missing, np.arange(0, len(missing), _AROUND))
             missing |= np.repeat(near, _AROUND)[: len(missing)] & (sums == 0)
@@ -139,20 +163,23 @@ class _Reading:
         return True
 
     def run(self, jobs: list[_Job]) -> None:
-        since = time.monotonic()
+        """Do all jobs. One whose segment someone else is fetching into is put off, for up to ``_PATIENCE``."""
+        last_progress = time.monotonic()
         while jobs:
-            left = []
+            postponed = []
             for job in jobs:
                 stop_if_abandoned()
-                if not self._begin(job, waits=time.monotonic() < since + _PATIENCE):
-                    left.append(job)
-            while self._flying:
+                if not self._begin(job, waits=time.monotonic() < last_progress + _PATIENCE):
+                    postponed.append(job)
+            while self._requests:
                 self._take_oldest()
-            since = time.monotonic() if len(left) < len(jobs) else since
-            time.sleep(0.005 * bool(jobs := left))
+            if len(postponed) < len(jobs):
+                last_progress = time.monotonic()
+            jobs = postponed
+            time.sleep(0.005 if jobs else 0.0)
 
     def close(self) -> None:
-        for *_, future in self._flying:
+        for *_, future in self._requests:
             future.cancel()
         for job in self._open.values():
             job.segment.close()
@@ -170,16 +197,20 @@ class RemoteStore(PrefetchingStore):
     process_local = (*PrefetchingStore.process_local, "cache", "view", "_fits")
 
     def __init__(self, files: Sequence[RemoteVersion], maps: bool = True) -> None:
-        """Without ``maps`` each read verifies its blocks, which suits reading a file once."""
+        """Make a store. Without ``maps`` each read verifies its blocks, which suits reading a file once."""
         self._maps = maps
         super().__init__(files)
 
     def start_in_process(self) -> None:
         super().start_in_process()
-        self.cache, size = DiskCache(), int(self.lengths.sum())
+        self.cache = DiskCache()
+        size = int(self.lengths.sum())
         self._fits = size + size // 512 + 2 * BLOCK * len(self.files) <= self.cache.limit
-        is_small = size <= resources.memory() // 2 and (-(-self.lengths // SEGMENT)).sum() <= MOST_SEGMENTS
-        self.view = View(self.lengths) if self._maps and self._fits and is_small else None
+        segments = (-(-self.lengths // SEGMENT)).sum()
+        is_small = size <= resources.memory() // 2 and segments <= MOST_SEGMENTS
+        self.view: View | None = None
+        if self._maps and self._fits and is_small:
+            self.view = View(self.lengths)
 
     def after_fork(self) -> None:
         self._held = []
@@ -189,11 +220,13 @@ class RemoteStore(PrefetchingStore):
     def _current_view(self) -> View | None:
         if self.view:
             self.view.look_for_evictions()
-            self.view = View(self.lengths) if self.view.is_stale else self.view
+            if self.view.is_stale:
+                self.view = View(self.lengths)
         return self.view
 
     def is_slow(self, which: np.ndarray, offsets: np.ndarray) -> bool:
-        return not ((view := self._current_view()) and view.has((which, offsets, np.ones_like(offsets))))
+        view = self._current_view()
+        return view is None or not view.has((which, offsets, np.ones_like(offsets)))
 
     @property
     def stays_slow(self) -> bool:
@@ -205,7 +238,7 @@ class RemoteStore(PrefetchingStore):
             self.view.is_stale = True
 
     def open_segment(self, number: int, place: int) -> Segment:
-        """Segment ``place`` of file ``number`` in the disk cache. The caller must close it."""
+        """Open segment ``place`` of file ``number`` in the disk cache. The caller must close it."""
         file = self.files[number]
         return self.cache.open(file.key, place, min(SEGMENT, file.size - place * SEGMENT))
 
@@ -213,16 +246,22 @@ class RemoteStore(PrefetchingStore):
         """Cut the ranges at the borders of segments, and make a job of each segment's pieces."""
         which, offsets, sizes = ranges
         counts = np.where(sizes > 0, (offsets + sizes - 1) // SEGMENT - offsets // SEGMENT + 1, 0)
-        of = np.repeat(np.arange(len(sizes)), counts)
-        places = offsets[of] // SEGMENT + np.arange(len(of)) - (np.cumsum(counts) - counts)[of]
-        low = np.maximum(offsets[of], places * SEGMENT)
-        high = np.minimum((offsets + sizes)[of], (places + 1) * SEGMENT)
-        pieces = np.stack([low - places * SEGMENT, high - low, starts[of] + low - offsets[of]])
-        keys = which[of].astype(np.int64) << 32 | places
-        return [_Job(key >> 32, key & 0xFFFFFFFF, np.ascontiguousarray(pieces[:, at])) for key, at in groups(keys)]
+        # From here on, each array has an element for each piece.
+        of_range = np.repeat(np.arange(len(sizes)), counts)
+        range_offsets = offsets[of_range]
+        within_range = np.arange(len(of_range)) - (np.cumsum(counts) - counts)[of_range]
+        places = range_offsets // SEGMENT + within_range
+        low = np.maximum(range_offsets, places * SEGMENT)
+        high = np.minimum((offsets + sizes)[of_range], (places + 1) * SEGMENT)
+        pieces = np.stack([low - places * SEGMENT, high - low, starts[of_range] + low - range_offsets])
+        keys = which[of_range].astype(np.int64) << 32 | places
+        return [
+            _Job(number=key >> 32, place=key & 0xFFFFFFFF, pieces=np.ascontiguousarray(pieces[:, positions]))
+            for key, positions in groups(keys)
+        ]
 
     def _download(self, number: int) -> None:
-        """For a server that ignores Range."""
+        """Download a whole file into the disk cache, from a server that ignores Range."""
         file = self.files[number]
 
         def take(offset: int, data: bytes) -> None:
@@ -241,25 +280,30 @@ class RemoteStore(PrefetchingStore):
             return bool(segment.stored_sums().all())
 
     def _read_or_download(self, ranges: Extents, out: np.ndarray, starts: np.ndarray, widen: bool) -> None:
+        """Read the ranges. If the server ignores Range, download their files whole and try once more."""
         for is_last in (False, True):
             jobs = self._jobs(ranges, starts)
-            with closing(_Reading(self, out, widen)) as reading, suppress(IgnoresRange):
+            with closing(_Read(self, out, widen)) as reading, suppress(IgnoresRange):
                 return reading.run(jobs)
             if is_last or not self._fits:
                 break
-            for _ in ordered_map(self._download, {job.number for job in jobs if not self._is_cached(job)}, 8):
+            uncached = {job.number for job in jobs if not self._is_cached(job)}
+            for _ in ordered_map(self._download, uncached, threads=8):
                 pass
         problem = "the server ignores Range, so the data can only be fetched whole, but the disk cache cannot hold it."
         remedy = "Raise EMNIST_IO_DISK_CACHE_MB, or use a server that heeds Range, such as nginx."
         raise data_error(self.files[ranges[0][0]].path, None, f"{problem} {remedy}", Unreachable)
 
     def _read(self, ranges: Extents, out: np.ndarray, starts: np.ndarray, widen: bool) -> None:
+        """Read the ranges. A server's failure is raised as ``Unreachable``, and recorded for ``accessing``."""
         try:
             self._read_or_download(ranges, out, starts, widen)
         except (Unreachable, FileNotFoundError, PermissionError) as error:
             if isinstance(error, OSError):
-                gone = error.errno == errno.ENOENT
-                problem = str(changed(error.filename, "removed")) if gone else f"{error.filename}: {error.strerror}."
+                if error.errno == errno.ENOENT:
+                    problem = str(changed(error.filename, "removed"))
+                else:
+                    problem = f"{error.filename}: {error.strerror}."
                 error = Unreachable(problem)
             access.current().failures.append(error)
             raise error from None
@@ -267,10 +311,11 @@ class RemoteStore(PrefetchingStore):
     def read_directly(
         self, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, out: np.ndarray, starts: np.ndarray | None
     ) -> None:
-        if not ((view := self._current_view()) and view.copy((which, offsets, sizes), starts, out)):
-            self._read(
-                (which, offsets, sizes), as_bytes(out), self.starts_in(out, which, offsets, sizes, starts), False
-            )
+        ranges = which, offsets, sizes
+        view = self._current_view()
+        if view is not None and view.copy(ranges, starts, out):
+            return
+        self._read(ranges, as_bytes(out), self.starts_in(out, which, offsets, sizes, starts), False)
 
     def read_ahead(self, extents: Extents, out: np.ndarray, starts: np.ndarray, intent: Intent) -> None:
         self._read(extents, out, starts, intent.more_follow and self._fits)

@@ -17,19 +17,20 @@ from .cache import BLOCK, SEGMENT, Segment
 
 MOST_SEGMENTS = 1 << 14  # A process has about four times as many mappings.
 _MAP_FIXED = 0x10  # on Linux and macOS
-_PAUSE = 30.0  # seconds between two looks at whether segments have been evicted
+_PAUSE = 30.0  # seconds between two checks of whether segments have been evicted
 
 
 @brief_kernel
-def _are_sound(
-    sound: np.ndarray, firsts: np.ndarray, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray
+def _are_verified(
+    verified: np.ndarray, firsts: np.ndarray, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray
 ) -> bool:
+    """Return whether all blocks of these ranges are marked in ``verified``."""
     for index in range(len(which)):
         start = firsts[which[index]] + offsets[index]
         if offsets[index] < 0 or start + sizes[index] > firsts[which[index] + 1]:
             return False
         for block in range(start // BLOCK, (start + sizes[index] + BLOCK - 1) // BLOCK):
-            if not sound[block]:
+            if not verified[block]:
                 return False
     return True
 
@@ -43,28 +44,39 @@ class View:
 
     def __init__(self, lengths: np.ndarray) -> None:
         step = max(BLOCK, mmap.PAGESIZE)
-        self._lengths, self._firsts = lengths, np.cumsum([0, *(-(-lengths // step) * step)])
-        size, flags = max(step, int(self._firsts[-1])), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+        self._lengths = lengths
+        padded_lengths = -(-lengths // step) * step
+        self._firsts = np.cumsum([0, *padded_lengths])
+        size = max(step, int(self._firsts[-1]))
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
         self._base = libc.mmap(None, size, 0, flags, -1, 0)
         if self._base != -1:
             weakref.finalize(self, libc.munmap, self._base, size).atexit = False
-        self._bases, self._sound = self._base + self._firsts[:-1], np.zeros(size // BLOCK, np.bool_)
+        self._bases = self._base + self._firsts[:-1]
+        self._verified = np.zeros(size // BLOCK, np.bool_)
         self._mapped: dict[Path, int] = {}  # each segment's inode
-        self.lock, self._next_look, self.is_stale = threading.Lock(), monotonic() + _PAUSE, False
+        self.lock = threading.Lock()
+        self._next_check = monotonic() + _PAUSE
+        self.is_stale = False
 
-    def add(self, number: int, start: int, segment: Segment, sound: np.ndarray) -> None:
-        """``sound`` marks blocks that have just been written to this open segment, or verified in it."""
+    def add(self, number: int, start: int, segment: Segment, verified: np.ndarray) -> None:
+        """Map this open segment, which is segment ``start`` of file ``number``.
+
+        ``verified`` marks the blocks that have just been written to it, or verified in it.
+        """
         if segment.descriptor is None or self._base == -1 or safe_mmap.guard() is None:
             return
-        inode, place = os.fstat(segment.descriptor).st_ino, int(self._firsts[number]) + start * SEGMENT
+        inode = os.fstat(segment.descriptor).st_ino
+        place = int(self._firsts[number]) + start * SEGMENT
         with self.lock:
             if segment.path not in self._mapped:
-                where = self._base + place, segment.length, mmap.PROT_READ, mmap.MAP_SHARED | _MAP_FIXED
-                if libc.mmap(*where, segment.descriptor, 0) == -1:
+                address = self._base + place
+                flags = mmap.MAP_SHARED | _MAP_FIXED
+                if libc.mmap(address, segment.length, mmap.PROT_READ, flags, segment.descriptor, 0) == -1:
                     return
                 self._mapped[segment.path] = inode
             if self._mapped[segment.path] == inode:
-                self._sound[place // BLOCK :][: len(sound)] |= sound
+                self._verified[place // BLOCK :][: len(verified)] |= verified
             else:
                 self.is_stale = True
 
@@ -73,8 +85,8 @@ class View:
 
         A mapping would keep an evicted segment's disk space in use.
         """
-        if monotonic() > self._next_look:
-            self._next_look = monotonic() + _PAUSE
+        if monotonic() > self._next_check:
+            self._next_check = monotonic() + _PAUSE
             try:
                 for path in list(self._mapped):
                     os.utime(path)
@@ -82,13 +94,18 @@ class View:
                 self.is_stale = True
 
     def has(self, ranges: Extents) -> bool:
-        return bool(_are_sound(self._sound, self._firsts, *ranges))
+        """Return whether all of these ranges are mapped and verified."""
+        return bool(_are_verified(self._verified, self._firsts, *ranges))
 
     def copy(self, ranges: Extents, starts: np.ndarray | None, out: np.ndarray) -> bool:
-        """As ``Store.gather``. False unless it has all of the ranges."""
-        if not self.has(ranges) or (guard := safe_mmap.guard()) is None:
+        """Fill ``out`` as ``Store.gather`` does. Returns False unless the view has all of the ranges."""
+        if not self.has(ranges):
             return False
-        if (copies := copies_of(self._bases, self._lengths, ranges, starts, out)[0]) is None:
+        guard = safe_mmap.guard()
+        if guard is None:
+            return False
+        copies, _ = copies_of(self._bases, self._lengths, ranges, starts, out)
+        if copies is None:
             return False
         self.is_stale |= not guard.copy(copies)
         return not self.is_stale

@@ -22,7 +22,7 @@ from .retry import ask
 class Access:
     """The options, URLs and answers of one opening. A dataset keeps it for the fields that are opened later.
 
-    Each question is put to a server once. ``failures`` collects the errors that ``accessing`` raises at its end.
+    Each status or listing is requested once. ``failures`` collects the errors that ``accessing`` raises at its end.
     """
 
     def __init__(self, options: Mapping[str, Any] | None = None) -> None:
@@ -36,63 +36,86 @@ class Access:
         self.fetched_anew: set[str] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        found = {key: answer for key, answer in self._answers.items() if key[0] == "status"}
-        return vars(self) | {"_answers": found, "failures": []}
+        statuses = {key: answer for key, answer in self._answers.items() if key[0] == "status"}
+        return vars(self) | {"_answers": statuses, "failures": []}
 
     def name_of(self, url: str) -> str:
-        """The URL's name, without secrets. Those are noted, and also used for objects beside or below that URL."""
+        """Return the URL's name, without secrets. Those are kept, and also used for objects beside or below it."""
         if self.knows(url):
             return url
         source = parse(url, self.options)
-        name, (scheme, _, rest) = source.name, source.name.partition("://")
-        near = self.source(name)
-        if name in self._sources and not (source.user or source.query):
-            return name
-        if not (source.user or source.query) and (near.user or near.query):
-            return name  # It was made from the name of a URL that has secrets, and needs those too.
-        for number in itertools.count(2):  # Two URLs may differ in their queries alone.
-            if self._sources.setdefault(name, replace(source, name=name)).identity == source.identity:
-                break
-            name = f"{scheme}://({number}){rest}"
+        if not (source.user or source.query):
+            nearest = self.source(source.name)
+            # If it was made from the name of a URL that has secrets, it needs those too.
+            if source.name in self._sources or nearest.user or nearest.query:
+                return source.name
+        name = self._register(source)
         if is_http(url) and url.partition("?")[0].endswith("/"):
             self._answers["status", name] = FOLDER
-        folder = source if name == source.name else Source("", {})
-        while (above := os.path.dirname(folder.name)).count("/") > 1:
-            folder = replace(folder, name=above, spelling=os.path.dirname(folder.spelling))
-            self._sources.setdefault(f"{above}/", folder)
+        if name == source.name:
+            self._register_folders_above(source)
         return name
 
+    def _register(self, source: Source) -> str:
+        """Keep ``source``, and return its name. That is numbered if it is taken, as URLs may differ in query alone."""
+        name = source.name
+        scheme, _, rest = name.partition("://")
+        for number in itertools.count(2):
+            registered = self._sources.setdefault(name, replace(source, name=name))
+            if registered.identity == source.identity:
+                break
+            name = f"{scheme}://({number}){rest}"
+        return name
+
+    def _register_folders_above(self, source: Source) -> None:
+        """Give the secrets of ``source`` to each folder above it that is not known yet."""
+        folder = source
+        above = os.path.dirname(source.name)
+        while above.count("/") > 1:
+            folder = replace(folder, name=above, spelling=os.path.dirname(folder.spelling))
+            self._sources.setdefault(f"{above}/", folder)
+            above = os.path.dirname(above)
+
     def knows(self, name: str) -> bool:
-        """Whether this is a name that has been looked up, and so neither a pattern nor a URL that needs decoding."""
+        """Return whether this name has been looked up, and so is neither a pattern nor a URL that needs decoding."""
         return isinstance(self._known("status", name), Status)
 
     def source(self, name: str) -> Source:
-        """How to ask for ``name``: with the secrets of its own URL, or else of the nearest folder above it."""
+        """Return how to request ``name``: with the secrets of its own URL, or else of the nearest folder above it."""
         above = name
         while "://" in above:
-            if found := self._sources.get(above) or self._sources.get(f"{above}/"):
+            known = self._sources.get(above) or self._sources.get(f"{above}/")
+            if known:
                 if above == name:
-                    return found
-                below = Source(f"x://{name[len(above) :]}", {}).url[4:]
-                return replace(found, name=name, spelling=found.spelling and found.spelling + below)
+                    return known
+                # A stand-in scheme lets `Source.url` quote the rest of the path.
+                below = Source(f"x://{name[len(above) :]}", {}).url.removeprefix("x://")
+                spelling = known.spelling + below if known.spelling else ""
+                return replace(known, name=name, spelling=spelling)
             above = os.path.dirname(above)
         return Source(name, self.options)
 
     def _known(self, question: str, name: str) -> Any:
-        """The answer or refusal that is known already, perhaps from the folder's listing. None if there is none."""
+        """Return the answer or refusal that is known already, perhaps from the folder's listing, or else None."""
         if (question, name) in self._answers or question != "status":
             return self._answers.get((question, name))
         folder, _, last = name.rpartition("/")
-        if isinstance(listing := self._answers.get(("listing", folder)), dict):
+        listing = self._answers.get(("listing", folder))
+        if isinstance(listing, dict):
             if last in listing or not is_http(name):  # An index page need not show everything.
                 return listing.get(last, FileNotFoundError(2, "No such object", name))
         return None
 
     def prepare(self, question: str, names: Iterable[str]) -> None:
-        """Ask for the "status" or the "listing" of many names at once."""
+        """Request the "status" or the "listing" of many names at once."""
         started: dict[str, Future[Any]] = {}
 
-        def finish(name: str) -> None:
+        def start(name: str) -> None:
+            source = self.source(name)
+            started[name] = ask(source, lambda client: getattr(client, question)(source))
+
+        def finish_oldest() -> None:
+            name = next(iter(started))
             try:
                 self._answers[question, name] = result_of(started[name])
             except (FileNotFoundError, PermissionError) as error:
@@ -105,28 +128,28 @@ class Access:
         try:
             for name in names:
                 if name not in started and self._known(question, name) is None:
-                    source = self.source(name)
-                    started[name] = ask(source, lambda client, source=source: getattr(client, question)(source))  # type: ignore[misc]
+                    start(name)
                 if len(started) >= IN_FLIGHT:
-                    finish(next(iter(started)))
+                    finish_oldest()
             while started:
-                finish(next(iter(started)))
+                finish_oldest()
         finally:
             for future in started.values():
                 future.cancel()
 
     def _answer(self, question: str, name: str) -> Any:
         self.prepare(question, [name])
-        if isinstance(answer := self._known(question, name), OSError):
+        answer = self._known(question, name)
+        if isinstance(answer, OSError):
             raise type(answer)(answer.errno, answer.strerror, answer.filename)
         return answer
 
     def status(self, name: str) -> Status:
-        """Raises FileNotFoundError or PermissionError if that is what the server says."""
+        """Return an object's status. Raises FileNotFoundError or PermissionError if that is what the server says."""
         try:
             return self._answer("status", name)
         except PermissionError as denied:
-            if self._is_listed(name):  # Whoever passes over this file would lose its samples or labels.
+            if self._is_listed(name):  # A caller that skipped this file would lose its samples or labels.
                 self.failures.append(denied)
             raise
 
@@ -138,6 +161,7 @@ class Access:
             return False
 
     def listing(self, name: str) -> Listing:
+        """Return what a folder holds."""
         try:
             return self._answer("listing", name)
         except OSError as error:
@@ -154,18 +178,27 @@ _current = contextvars.ContextVar[Access | None]("access", default=None)
 
 
 def current() -> Access:
+    """Return the ``Access`` of the enclosing ``accessing`` block, or else a new one."""
     return _current.get() or Access()
 
 
 @contextmanager
 def accessing(given: Access | Mapping[str, Any] | None = None) -> Iterator[Access]:
-    """Takes ``storage_options``, or the access of an earlier opening. With None it joins the one that is under way.
+    """Make an ``Access`` current within a ``with`` block.
 
-    Formats try things, and pass over those that fail. So a server's failure is raised again here, or a dataset could
+    ``given`` is ``storage_options``, or the access of an earlier opening. With None, the current one stays.
+
+    Formats try things, and skip those that fail. So a server's failure is raised again here, or a dataset could
     be opened with, say, its labels left out.
     """
-    access = given if isinstance(given, Access) else current() if given is None else Access(given)
-    token, before = _current.set(access), len(access.failures)
+    if isinstance(given, Access):
+        access = given
+    elif given is None:
+        access = current()
+    else:
+        access = Access(given)
+    token = _current.set(access)
+    before = len(access.failures)
     try:
         yield access
     except Exception:

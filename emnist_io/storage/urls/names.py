@@ -1,4 +1,7 @@
-"""A URL may hold secrets. So the program passes around its name, which has none, and only a ``Source`` has the rest."""
+"""URLs and their names, which have no secrets.
+
+A URL may hold a password or a signature. So the program passes around its name, and only a ``Source`` has the rest.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -6,7 +9,7 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, unquote
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+]+)://")
-_AS_THEY_ARE = "%/:@!$&'()*+,;="
+_NEVER_QUOTED = "%/:@!$&'()*+,;="
 # The parameters of signed links, by the one that shows their scheme: Amazon's and Google's, old and new, and Azure's.
 # Any other parameter, even "token" or "key", may be what names the object.
 _SIGNING = {
@@ -21,7 +24,14 @@ _VERSION_IN_URL = {  # as s3fs and gcsfs take it
 }
 # In a name the version stands before the bucket, so that the name still ends in the file's suffix.
 _IN_A_BUCKET = re.compile(r"[^:]+://(?:\(version (?P<version>[^)]+)\))?(?P<bucket>[^/]*)/?(?P<key>.*)", re.DOTALL)
-_PLACING = ("endpoint_url", "endpoint", "params", "account_name", "host", "port")  # options that say where to look
+_LOCATION_OPTIONS = (
+    "endpoint_url",
+    "endpoint",
+    "params",
+    "account_name",
+    "host",
+    "port",
+)  # options that say where to look
 
 
 def is_url(path: object) -> bool:
@@ -34,7 +44,7 @@ def is_http(url: str) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """All that is needed to ask for one object."""
+    """All that is needed to request one object."""
 
     name: str
     options: dict[str, Any] = field(repr=False, compare=False)  # the user's storage_options
@@ -48,14 +58,20 @@ class Source:
 
     @property
     def url(self) -> str:
-        """For HTTP, without the user and the query."""
+        """The HTTP URL, without the user and the query."""
         scheme, _, rest = self.name.partition("://")
         host, slash, path = rest.partition("/")
         return self.spelling or f"{scheme}://{host}{slash}{quote(path, errors='surrogateescape')}"
 
     def whole_url(self, ending: str = "") -> str:
+        """Return the HTTP URL with its user and query, and with ``ending`` after its path."""
         scheme, _, rest = self.url.partition("://")
-        return f"{scheme}://{self.user}{'@' * bool(self.user)}{rest}{ending}{'?' * bool(self.query)}{self.query}"
+        url = f"{rest}{ending}"
+        if self.user:
+            url = f"{self.user}@{url}"
+        if self.query:
+            url = f"{url}?{self.query}"
+        return f"{scheme}://{url}"
 
     @property
     def bucket_and_key(self) -> tuple[str, str]:
@@ -70,51 +86,68 @@ class Source:
 
     @property
     def identity(self) -> str:
-        """What says which object this is. A signature does not, as it is another in each run."""
+        """A string that says which object this is. It leaves out any signature, as that differs in each run."""
         query = parse_qsl(self.query, keep_blank_values=True)
-        signing = "|".join(filter(None, (_SIGNING.get(name.lower()) for name, _ in query)))
-        query = [pair for pair in query if not (signing and re.fullmatch(signing, pair[0].lower()))]
-        options = [
-            (each or {}).get(name) for each in (self.options, self.options.get("client_kwargs")) for name in _PLACING
-        ]
-        headers = [
-            pair for pair in dict(self.options.get("headers") or {}).items() if pair[0].lower() != "authorization"
-        ]
-        return ascii((self.spelling or self.name, self.user.partition(":")[0], query, options, headers))
+        signing = "|".join(_SIGNING[name.lower()] for name, _ in query if name.lower() in _SIGNING)
+        if signing:
+            query = [(name, value) for name, value in query if not re.fullmatch(signing, name.lower())]
+        client_options = self.options.get("client_kwargs") or {}
+        location = [options.get(name) for options in (self.options, client_options) for name in _LOCATION_OPTIONS]
+        all_headers = dict(self.options.get("headers") or {})
+        headers = [(name, value) for name, value in all_headers.items() if name.lower() != "authorization"]
+        user_name = self.user.partition(":")[0]
+        return ascii((self.spelling or self.name, user_name, query, location, headers))
 
     def without_secrets(self, text: str) -> str:
-        """For what a client has said, which may quote a URL or an option."""
+        """Remove the secrets from a client's message, which may quote a URL or an option."""
         text = re.sub(r"(?<=://)[^/\s@]*@|\?[^\s'\"]+", "", text)
         values = [self.options, self.user.split(":"), self.query]
         while values:
-            if isinstance(value := values.pop(), dict | list | tuple):
-                values += value.values() if isinstance(value, dict) else value
+            value = values.pop()
+            if isinstance(value, dict):
+                values += value.values()
+            elif isinstance(value, list | tuple):
+                values += value
             elif isinstance(value, str) and len(value) > 3 and not is_url(value):
                 text = text.replace(value, "...")
         return text
 
 
 def parse(url: str, options: dict[str, Any]) -> Source:
+    """Split a URL into its name and its secrets."""
     scheme, _, rest = url.partition("://")
-    scheme, query = scheme.lower(), ""
     if is_http(url):
-        rest, _, query = rest.partition("#")[0].partition("?")
-    host, slash, path = rest.partition("/")
-    user, _, bare_host = host.rpartition("@")
-    if not is_http(url):
-        if ":" in user:
-            raise ValueError(f"A URL with {scheme}:// cannot hold a password. Pass it in storage_options=.")
-        if scheme in _VERSION_IN_URL and (version := _VERSION_IN_URL[scheme].search(rest)):
+        return _parse_http(scheme.lower(), rest, options)
+    return _parse_other(scheme.lower(), rest, options)
+
+
+def _parse_other(scheme: str, rest: str, options: dict[str, Any]) -> Source:
+    host = rest.partition("/")[0]
+    user = host.rpartition("@")[0]
+    if ":" in user:
+        raise ValueError(f"A URL with {scheme}:// cannot hold a password. Pass it in storage_options=.")
+    if scheme in _VERSION_IN_URL:
+        version = _VERSION_IN_URL[scheme].search(rest)
+        if version:
             rest = f"(version {quote(version[1], safe='')}){rest[: version.start()]}"
-        return Source(f"{scheme}://{rest}".rstrip("/"), options)
+    return Source(f"{scheme}://{rest}".rstrip("/"), options)
+
+
+def _parse_http(scheme: str, rest: str, options: dict[str, Any]) -> Source:
+    without_fragment = rest.partition("#")[0]
+    address, _, query = without_fragment.partition("?")
+    host, slash, path = address.partition("/")
+    user, _, bare_host = host.rpartition("@")
     name = f"{scheme}://{bare_host}{slash}{unquote(path, errors='surrogateescape')}".rstrip("/")
-    # A signature covers the path as it is spelt, so only what can never stand in a URL is quoted.
-    spelt = f"{scheme}://{bare_host}{slash}{quote(path, safe=_AS_THEY_ARE)}".rstrip("/")
-    return Source(name, options, user, quote(query, safe=_AS_THEY_ARE + "?[]"), spelt)
+    # A signature covers the path as it is spelled, so only what can never stand in a URL is quoted.
+    spelled = f"{scheme}://{bare_host}{slash}{quote(path, safe=_NEVER_QUOTED)}".rstrip("/")
+    return Source(name, options, user, quote(query, safe=_NEVER_QUOTED + "?[]"), spelled)
 
 
 def shown(path: Any) -> Any:
-    """A path or a URL as it may be printed or saved."""
+    """Return a path or a URL as it may be printed or saved."""
     if not is_url(path):
         return path
-    return re.sub(r"(?<=://)[^/]*:[^/]*@", "", path) if not is_http(path) else parse(path, {}).name
+    if is_http(path):
+        return parse(path, {}).name
+    return re.sub(r"(?<=://)[^/]*:[^/]*@", "", path)

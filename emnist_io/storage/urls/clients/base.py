@@ -1,6 +1,6 @@
-"""What is asked of a server: what an object is, what a folder holds, and a range of bytes.
+"""The base class of clients, which request an object's status, a folder's listing, or a range of bytes.
 
-Each method makes one try, on fsspec's event loop. ``asking`` adds the retries.
+Each method makes one try, on fsspec's event loop. ``retry`` adds the retries.
 """
 
 import asyncio
@@ -36,7 +36,8 @@ class Answer(Exception):
 
     def __init__(self, status: int, headers: Mapping[str, str]) -> None:
         super().__init__(f"HTTP status {status}")
-        self.status, self.headers = status, headers
+        self.status = status
+        self.headers = headers
 
 
 class Changed(Exception):
@@ -48,32 +49,35 @@ class IgnoresRange(Exception):
 
 
 def check_size(sent: int, out: memoryview) -> None:
+    """Raise ``ConnectionError``, which is retried, unless the server sent exactly enough bytes to fill ``out``."""
     if sent != len(out):
         raise ConnectionError(f"it sent {sent:,} bytes, and not {len(out):,}")
 
 
 def driver(protocol: str, options: dict[str, Any]) -> Any:
+    """Return a new fsspec file system for this protocol. By default its caches are off."""
     import fsspec
 
     try:
-        kind = fsspec.get_filesystem_class(protocol)
+        filesystem_class = fsspec.get_filesystem_class(protocol)
     except ImportError:
         if protocol not in _EXTRAS:
             raise
         raise ImportError(
             f"{protocol}:// needs a driver. In the emnist-io folder run: pip install '.[{_EXTRAS[protocol]}]'"
         ) from None
-    return kind(**{"skip_instance_cache": True, "use_listings_cache": False} | options)
+    return filesystem_class(**{"skip_instance_cache": True, "use_listings_cache": False} | options)
 
 
 class Client:
-    """Serves any protocol that fsspec knows, with the calls that all of its drivers have."""
+    """A client for any protocol that fsspec knows, which uses only the calls that all of its drivers have."""
 
     def __init__(self, protocol: str, options: dict[str, Any]) -> None:
         self.fs = driver(protocol, options)
         self._threads = ThreadPoolExecutor(IN_FLIGHT // 2, "remote-client")
 
     async def _call(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Run a blocking function on a thread, so that the event loop goes on."""
         call = functools.partial(function, *arguments, **options)
         return await asyncio.get_running_loop().run_in_executor(self._threads, call)
 
@@ -82,16 +86,20 @@ class Client:
             return FOLDER
         version = next((info[key] for key in ("ETag", "etag", "mtime", "created") if info.get(key)), "")
         date = info.get("LastModified")
-        return Status(int(info["size"]), str(version), date.timestamp() if isinstance(date, datetime) else None)
+        modified = date.timestamp() if isinstance(date, datetime) else None
+        return Status(int(info["size"]), str(version), modified)
 
     async def status(self, source: Source) -> Status:
         return self._status(await self._call(self.fs.info, source.name))  # type: ignore[return-value]
 
     async def listing(self, source: Source) -> Listing:
-        found = await self._call(self.fs.ls, source.name, detail=True)
-        # Some tools make an empty object for each folder, which is listed within that folder.
-        real = (info for info in found if info["type"] == "directory" or not info["name"].endswith("/"))
-        return {info["name"].rstrip("/").rpartition("/")[2]: self._status(info) for info in real}
+        listing = Listing()
+        for info in await self._call(self.fs.ls, source.name, detail=True):
+            # Some tools make an empty object for each folder, which is listed within that folder.
+            if info["type"] == "directory" or not info["name"].endswith("/"):
+                name = info["name"].rstrip("/").rpartition("/")[2]
+                listing[name] = self._status(info)
+        return listing
 
     async def read(self, source: Source, status: Status, start: int, out: memoryview) -> None:
         """Fill ``out`` with the bytes from ``start`` on."""
@@ -102,5 +110,5 @@ class Client:
         out[:] = data
 
     async def read_whole(self, source: Source, status: Status, take: Callable[[int, bytes], None]) -> None:
-        """For a server that ignores Range. ``take`` is given each piece with its offset."""
+        """Read the whole object, from a server that ignores Range. ``take`` is given each piece with its offset."""
         raise NotImplementedError

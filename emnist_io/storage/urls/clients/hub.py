@@ -9,12 +9,14 @@ from ..names import Source
 from .base import FOLDER, Answer, Listing, Status, driver
 from .http import Http
 
-# Where the Hub has sent us for a file, by the URL that we asked. It allows a few thousand such questions in 5 minutes,
-# so each is put once, and a forked process inherits the answers.
-_places: dict[tuple[str, str], str] = {}
+# Where the Hub has redirected us for a file, by the URL that we requested and the token. Its rate limit is a few
+# thousand such requests in 5 minutes, so each is made once, and a forked process inherits the answers.
+_redirects: dict[tuple[str, str], str] = {}
 
 
 class Hub(Http):
+    """A client for the Hugging Face Hub."""
+
     def __init__(self, protocol: str, options: dict[str, Any]) -> None:
         self._hub = driver(protocol, options)
         from huggingface_hub.utils import build_hf_headers
@@ -25,17 +27,27 @@ class Hub(Http):
         self._resolving: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def _look_up(self, name: str) -> str | None:
-        """The Hub's URL for a file. None for a whole repository or bucket."""
+        """Return the Hub's URL for a file. None for a whole repository or bucket."""
         from huggingface_hub import hf_hub_url
 
-        steps = name.removeprefix("hf://").split("/")
-        if len(steps) < 2 + (steps[0] in ("datasets", "spaces", "buckets")):  # above any repository
+        parts = name.removeprefix("hf://").split("/")
+        repository_depth = 3 if parts[0] in ("datasets", "spaces", "buckets") else 2
+        if len(parts) < repository_depth:  # above any repository
             raise FileNotFoundError
-        at = self._hub.resolve_path(name)
-        if steps[0] == "buckets":
-            return f"{self._hub.endpoint}/buckets/{at.bucket_id}/resolve/{quote(at.path)}" if at.path else None
-        where = {"repo_type": at.repo_type, "revision": at.revision, "endpoint": self._hub.endpoint}
-        return hf_hub_url(at.repo_id, at.path_in_repo, **where) if at.path_in_repo else None
+        resolved = self._hub.resolve_path(name)
+        if parts[0] == "buckets":
+            if not resolved.path:
+                return None
+            return f"{self._hub.endpoint}/buckets/{resolved.bucket_id}/resolve/{quote(resolved.path)}"
+        if not resolved.path_in_repo:
+            return None
+        return hf_hub_url(
+            resolved.repo_id,
+            resolved.path_in_repo,
+            repo_type=resolved.repo_type,
+            revision=resolved.revision,
+            endpoint=self._hub.endpoint,
+        )
 
     async def _url(self, source: Source) -> str | None:
         if source.name not in self._urls:
@@ -43,31 +55,37 @@ class Hub(Http):
         return self._urls[source.name]
 
     async def _send(self, method: str, url: str, headers: dict[str, str]) -> Any:
-        is_the_hub = urlsplit(url)[:2] == urlsplit(self._hub.endpoint)[:2]  # Only it may see the token.
-        return await super()._send(method, url, headers | (self._headers if is_the_hub else {}))
+        is_the_hub = urlsplit(url)[:2] == urlsplit(self._hub.endpoint)[:2]
+        if is_the_hub:  # Only it may see the token.
+            headers = headers | self._headers
+        return await super()._send(method, url, headers)
 
     async def _request(self, method: str, source: Source, headers: dict[str, str], version: str = "") -> Any:
-        url, expired = str(await self._url(source)), None
+        """Send a request to where the Hub last redirected us. If that link has expired, ask the Hub again."""
+        url = str(await self._url(source))
+        expired = None
         key = url, self._headers.get("authorization", "")
         while True:
             async with self._resolving[url]:
-                has_place = key in _places and _places[key] != expired
-                if method == "HEAD" or not has_place:  # A status is that of the file as it is now.
+                has_redirect = key in _redirects and _redirects[key] != expired
+                if method == "HEAD" or not has_redirect:  # A status is that of the file as it is now.
                     response = await self._send(method, url, headers)
                     if response.history:
-                        _places[key] = str(response.url)
+                        _redirects[key] = str(response.url)
                     elif response.ok:
-                        _places[key] = url
+                        _redirects[key] = url
                     return response
-            response = await self._send(method, place := _places[key], headers)
+            location = _redirects[key]
+            response = await self._send(method, location, headers)
             if response.status not in (400, 401, 403, 410) or expired:
                 return response
             response.close()
-            expired = place
+            expired = location
 
     async def status(self, source: Source) -> Status:
         try:
-            return await super().status(source) if await self._url(source) else FOLDER
+            if await self._url(source):
+                return await super().status(source)
         except Answer as answer:
             if answer.status != 404 or not await self._call(self._hub.ls, source.name, refresh=True):
                 raise
@@ -75,5 +93,8 @@ class Hub(Http):
 
     async def listing(self, source: Source) -> Listing:
         await self._url(source)  # It refuses a folder above any repository, which the driver cannot list.
-        found = await self._call(self._hub.ls, source.name, detail=True, refresh=True)
-        return {x["name"].rpartition("/")[2]: FOLDER if x["type"] == "directory" else None for x in found}
+        listing = Listing()
+        for info in await self._call(self._hub.ls, source.name, detail=True, refresh=True):
+            name = info["name"].rpartition("/")[2]
+            listing[name] = FOLDER if info["type"] == "directory" else None
+        return listing
