@@ -15,15 +15,16 @@ from ..table.field import storable
 from ..table.table import typed
 from .listing import ArrayFile, array_of
 
-NAME = "the array"  # which stands where a file's path would
+NAME = "the array"  # takes the place of a file's path in errors
 
 
 def _has_numbers(values: Any) -> bool:
-    return isinstance(dtype := getattr(values, "dtype", None), np.dtype) and dtype.kind in "biufc"
+    dtype = getattr(values, "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.kind in "biufc"
 
 
 def is_array(values: Any) -> bool:
-    """Whether it is an array of numbers, and not of paths or names."""
+    """Return whether ``values`` is an array of numbers, rather than of paths or names."""
     is_indexed = hasattr(values, "shape") and hasattr(values, "__getitem__")
     return isinstance(values, torch.Tensor) or (is_indexed and _has_numbers(values))
 
@@ -31,19 +32,26 @@ def is_array(values: Any) -> bool:
 class Sliced(Column):
     """The rows of an array such as Zarr's or h5py's. Slicing is the one way of indexing that all of them share."""
 
-    costly = is_users = True
+    costly = True
+    is_users = True
 
     def __init__(self, array: Any) -> None:
-        self._array, self._recent = array, ChunkCache()
-        self.count, self.shape = int(array.shape[0]), tuple(map(int, array.shape[1:]))
+        self._array = array
+        self._recent = ChunkCache()
+        self.count = int(array.shape[0])
+        self.shape = tuple(map(int, array.shape[1:]))
         self.dtype = array.dtype.newbyteorder("=")
         chunks = getattr(array, "chunks", None)
-        self._chunk_rows = int(chunks[0]) if chunks and isinstance(chunks[0], Integral) else 1
+        self._chunk_rows = 1
+        if chunks and isinstance(chunks[0], Integral):
+            self._chunk_rows = int(chunks[0])
         self.chunk_bytes = self._chunk_rows * self.row_bytes
         self.method = f"sliced from a {type(array).__module__.partition('.')[0]} {type(array).__name__}"
 
     def chunk_starts(self) -> np.ndarray | None:
-        return np.arange(0, self.count, self._chunk_rows) if self._chunk_rows > 1 else None
+        if self._chunk_rows > 1:
+            return np.arange(0, self.count, self._chunk_rows)
+        return None
 
     def _slice(self, start: int, stop: int) -> np.ndarray:
         with timing.stage("decode"):
@@ -66,14 +74,15 @@ class Sliced(Column):
             for number, positions in groups(indices // self._chunk_rows):
                 out[positions] = self._recent.get((number,), self._chunk)[indices[positions] % self._chunk_rows]
             return
-        for run in np.split(np.arange(len(indices)), np.flatnonzero(np.diff(indices) != 1) + 1):
+        run_starts = np.flatnonzero(np.diff(indices) != 1) + 1
+        for run in np.split(np.arange(len(indices)), run_starts):
             out[run] = self._slice(int(indices[run[0]]), int(indices[run[-1]]) + 1)
 
 
 def column_of(values: Any, what: str) -> Column:
-    """The rows of an array or of a list of numbers, which are not copied if that can be helped.
+    """Return an array or a list of numbers as a column, without a copy if possible.
 
-    ``what`` is the argument that they were given for.
+    ``what`` is the name of the argument that ``values`` was given for, for errors.
     """
     if isinstance(values, torch.Tensor):
         values = storable(values)
@@ -81,11 +90,13 @@ def column_of(values: Any, what: str) -> Column:
     rows = values if is_lazy else np.asarray(values)
     if not _has_numbers(rows) or rows.dtype.char in "gG" or not rows.shape or not rows.shape[0]:
         raise ValueError(f"{what} needs numbers with a row for each sample, not {rows.dtype} of shape {rows.shape}.")
-    return Sliced(rows) if is_lazy else UsersArray(rows.astype(rows.dtype.newbyteorder("="), copy=False))
+    if is_lazy:
+        return Sliced(rows)
+    return UsersArray(rows.astype(rows.dtype.newbyteorder("="), copy=False))
 
 
 def as_file(column: Column | None) -> ArrayFile:
-    """An array as a file that holds only that."""
+    """Wrap a column as an ``ArrayFile`` with one unnamed array."""
     assert column is not None
     file = ArrayFile(NAME, {"": array_of(typed(column))})
     file.has_rows = len(column.shape) > 2

@@ -12,19 +12,23 @@ from ..table.field import IMAGE, LABEL, Field, numpy_dtype
 
 @dataclass(frozen=True)
 class Description:
-    """What our own files record. They are stored upright, with labels from 0."""
+    """The metadata that our own files record. Their images are stored upright, and their labels start at 0."""
 
     split: str | None
     classes: list[str] | None
     shape: tuple[int | None, ...]  # of the images: C, H, W
 
     def plain(self) -> dict[str, Any]:
+        """Return the description as a dict for JSON."""
         return {"split": self.split, "classes": self.classes, "shape": list(self.shape)}
 
 
 @dataclass(frozen=True)
 class Content:
-    """What a writer is given. ``blocks`` yields some samples' values for each field, with images upright (C, H, W)."""
+    """The samples that a writer is given.
+
+    Each of ``blocks`` maps the fields to their values for some samples. Images are upright, as (C, H, W).
+    """
 
     count: int
     fields: dict[str, Field]
@@ -35,7 +39,8 @@ class Content:
 
     @property
     def description(self) -> Description:
-        return Description(self.split, self.classes, self.fields[IMAGE].shape if IMAGE in self.fields else ())
+        shape = self.fields[IMAGE].shape if IMAGE in self.fields else ()
+        return Description(self.split, self.classes, shape)
 
     @property
     def labelled(self) -> bool:
@@ -46,5 +51,5 @@ class Content:
 
 
 def block_rows(row_bytes: int) -> int:
-    """How many samples go into one of a ``Content``'s blocks."""
+    """Return how many samples go into one of a ``Content``'s blocks."""
     return max(1, min(4096, SLAB_BYTES // row_bytes))

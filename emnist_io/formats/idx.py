@@ -25,16 +25,18 @@ _DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
 def recognizes(path: str, start: bytes) -> bool:
+    """Return whether ``start`` is an IDX magic number: two zero bytes, a dtype code and the number of axes."""
     return len(start) >= 4 and start[:2] == b"\0\0" and start[2] in _DTYPES and 1 <= start[3] <= 4
 
 
 def _inflate(file: File, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> Iterator[np.ndarray]:
+    """Yield the rows of a gzipped file, a slab at a time."""
     row_bytes = math.prod(shape[1:]) * dtype.itemsize
-    step = max(1, SLAB_BYTES // row_bytes)
+    slab_rows = max(1, SLAB_BYTES // row_bytes)
     with sequential(file) as stream:
         stream.read(offset)
-        for start in range(0, shape[0], step):
-            size = min(step, shape[0] - start) * row_bytes
+        for start in range(0, shape[0], slab_rows):
+            size = min(slab_rows, shape[0] - start) * row_bytes
             data = stream.read(size)
             if len(data) < size:
                 problem = f"the data ends here, but the header declares {shape[0]:,} rows. The file is cut."
@@ -49,8 +51,10 @@ def _open_array(path: str, cache: str) -> Column:
     start = peek(file, 20)
     if not recognizes(path, start) or len(start) < 4 + 4 * start[3]:
         raise data_error(path, "byte 0", f"starts with {start[:8]!r}, which is not an IDX header.")
-    offset, dtype = 4 + 4 * start[3], np.dtype(_DTYPES[start[2]])
-    shape = struct.unpack(f">{start[3]}I", start[4:offset])
+    ndim = start[3]
+    offset = 4 + 4 * ndim
+    dtype = np.dtype(_DTYPES[start[2]])
+    shape = struct.unpack(f">{ndim}I", start[4:offset])
     if not math.prod(shape):
         raise data_error(path, "header", f"declares the shape {shape}, so there are no samples.")
     row_bytes = math.prod(shape[1:]) * dtype.itemsize
@@ -65,7 +69,7 @@ def _open_array(path: str, cache: str) -> Column:
 
 
 def labels_beside(path: str) -> str | None:
-    """The file of labels that has the name of this file of images."""
+    """Return the path of the label file that goes with this image file by its name, or None if there is none."""
     folder, name = os.path.split(path)
     name = "labels".join(name.removesuffix(".gz").rsplit("images", 1))
     if "labels" not in name:
@@ -76,19 +80,19 @@ def labels_beside(path: str) -> str | None:
 
 
 def labels_among(column: Column) -> Column:
-    """QMNIST has eight numbers for each image, of which the first is the label."""
+    """Return the labels in a label file's array. QMNIST has eight numbers for each image, and the label is first."""
     if column.shape != (8,) or column.dtype != np.int32:
         return column
     return InMemory(column.take(np.arange(column.count))[:, 0].copy())
 
 
 class IdxFile(ArrayFile):
-    """One array. The labels of a file of images lie in a second file."""
+    """An IDX file, which holds one array. The labels for a file of images are in a second file."""
 
     has_rows = True
 
     def open_labels(self) -> tuple[str, Column] | None:
-        """The path of that file, and its labels."""
+        """Return the path of the label file and its labels, or None if there is no such file."""
         path = labels_beside(self.path)
         if path is None:
             return None
@@ -96,4 +100,5 @@ class IdxFile(ArrayFile):
 
 
 def open_file(path: str, cache: str) -> ArrayFile:
-    return IdxFile(path, {"": array_of(typed(_open_array(path, cache)))})
+    column = _open_array(path, cache)
+    return IdxFile(path, {"": array_of(typed(column))})

@@ -16,7 +16,9 @@ from ..table.file_rows import column_major, contiguous
 from ..table.table import FieldColumn, typed
 from .listing import Array, ArrayFile
 
-NUMBERS, TEXT = "biufc", "US"  # NumPy's codes for kinds of dtype
+# NumPy's codes for kinds of dtype.
+NUMBERS = "biufc"
+TEXT = "US"
 
 
 def recognizes(path: str, start: bytes) -> bool:
@@ -24,6 +26,7 @@ def recognizes(path: str, start: bytes) -> bool:
 
 
 def parse_header(path: str, place: str, start: bytes, kinds: str = NUMBERS + TEXT) -> image.NpyHeader:
+    """Parse the header at the start of a .npy array, whose dtype must be of one of ``kinds``."""
     try:
         header = image.npy_header(start, kinds)
     except CodecError as error:
@@ -34,41 +37,53 @@ def parse_header(path: str, place: str, start: bytes, kinds: str = NUMBERS + TEX
 
 
 def header_of(path: str, kinds: str = NUMBERS + TEXT) -> image.NpyHeader:
+    """Read the header of a .npy file."""
     return parse_header(path, "header", head(file_at(path).path, limits.HEADER_BYTES), kinds)
 
 
 def stored_shape(header: image.NpyHeader) -> tuple[int, ...]:
-    """The shape that the bytes have if they are read row by row. A single value is one row."""
-    return header.shape[:: -1 if header.fortran_order else 1] or (1,)
+    """Return the shape that the bytes have if they are read row by row. A single value is one row."""
+    if not header.shape:
+        return (1,)
+    if header.fortran_order:
+        return header.shape[::-1]
+    return header.shape
 
 
 def _as_text(path: str, column: Column) -> FieldColumn:
     values = column.take(np.arange(column.count)).reshape(column.count, -1)
     try:
-        rows = (np.char.decode(values) if values.dtype.kind == "S" else values).tolist()
+        if values.dtype.kind == "S":
+            values = np.char.decode(values)
+        rows = values.tolist()
     except UnicodeError as error:
         raise data_error(path, None, f"holds bytes that are not UTF-8 text ({error}).") from None
-    is_single = values.shape[1] == 1
-    return Field("", None, kind="text" if is_single else "json"), InMemory(
-        objects([x[0] if is_single else x for x in rows])
-    )
+    if values.shape[1] == 1:
+        return Field("", None, kind="text"), InMemory(objects([row[0] for row in rows]))
+    return Field("", None, kind="json"), InMemory(objects(rows))
 
 
 def as_array(path: str, header: image.NpyHeader, stored: Callable[[], Column]) -> Array:
-    """``stored`` opens the values, with the ``stored_shape``."""
+    """Return the ``Array`` for a .npy header. ``stored`` opens its values, with the ``stored_shape``."""
 
     @functools.cache
     def opened() -> FieldColumn:
         if not header.data_size:
             raise data_error(path, None, f"holds an array of shape {header.shape}, which has no values.")
-        column = column_major(stored()) if header.fortran_order else stored()
-        return _as_text(path, column) if header.dtype.kind in TEXT else typed(column)
+        column = stored()
+        if header.fortran_order:
+            column = column_major(column)
+        if header.dtype.kind in TEXT:
+            return _as_text(path, column)
+        return typed(column)
 
     if header.dtype.kind in TEXT:
-        field = Field("", None, kind="text" if math.prod(header.shape[1:]) == 1 else "json")
+        kind = "text" if math.prod(header.shape[1:]) == 1 else "json"
+        field = Field("", None, kind=kind)
     else:
         field = Field("", torch_dtype(header.dtype.newbyteorder("=")), header.shape[1:])
-    return Array(field, header.shape[0] if header.shape else None, opened)
+    count = header.shape[0] if header.shape else None
+    return Array(field, count, opened)
 
 
 def open_file(path: str, cache: str) -> ArrayFile:

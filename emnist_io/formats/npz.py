@@ -40,6 +40,7 @@ _CHECKED_BYTES = 1 << 30  # An array has one CRC-32, so checking a larger one wo
 
 @contextmanager
 def _archive(file: File) -> Iterator[zipfile.ZipFile]:
+    """Open a zip archive. Whatever zipfile raises inside the block becomes a ``DataError``."""
     with file.stream() as raw:
         try:
             with zipfile.ZipFile(raw) as archive:
@@ -50,25 +51,31 @@ def _archive(file: File) -> Iterator[zipfile.ZipFile]:
 
 
 def recognizes(path: str, start: bytes) -> bool:
-    """By the name of the first member, so that an archive that is cut short is recognized too."""
+    """Return whether a file is a zip whose first member is a .npy array. This works for a truncated archive too."""
     if not start.startswith(b"PK\x03\x04") or len(start) < _LOCAL_HEADER.size:
         return False
-    return start[_LOCAL_HEADER.size :][: _LOCAL_HEADER.unpack_from(start)[0]].endswith(b".npy")
+    name_length, _ = _LOCAL_HEADER.unpack_from(start)
+    name = start[_LOCAL_HEADER.size : _LOCAL_HEADER.size + name_length]
+    return name.endswith(b".npy")
 
 
 def _inflate(file: File, name: str, header: NpyHeader) -> Iterator[np.ndarray]:
-    count, *row = npy.stored_shape(header)
+    """Yield the rows of a compressed member, a slab at a time."""
+    count, *row_shape = npy.stored_shape(header)
     row_bytes = header.data_size // count
     with _archive(file) as archive, archive.open(name) as stream:
         stream.read(header.size)
-        for start in range(0, count, step := max(1, SLAB_BYTES // row_bytes)):
-            rows = min(step, count - start)  # With the last of them, zipfile checks the CRC-32.
-            values = np.frombuffer(stream.read(rows * row_bytes), header.dtype).reshape(rows, *row)
+        slab_rows = max(1, SLAB_BYTES // row_bytes)
+        for start in range(0, count, slab_rows):
+            rows = min(slab_rows, count - start)  # With the last of them, zipfile checks the CRC-32.
+            values = np.frombuffer(stream.read(rows * row_bytes), header.dtype).reshape(rows, *row_shape)
             yield values.astype(header.dtype.newbyteorder("="), copy=False)
 
 
 def _stored(file: File, member: zipfile.ZipInfo, header: NpyHeader, cache: str) -> Column:
-    shape, name = npy.stored_shape(header), member.filename
+    """Open a member's values as a column, with the ``stored_shape``."""
+    shape = npy.stored_shape(header)
+    name = member.filename
     if member.file_size != header.size + header.data_size:
         problem = f"has {member.file_size - header.size:,} bytes of data, but its header declares {header.data_size:,}."
         raise data_error(file.path, name, problem)
@@ -77,11 +84,12 @@ def _stored(file: File, member: zipfile.ZipInfo, header: NpyHeader, cache: str) 
         return Spooled(file, functools.partial(_inflate, file, name, header), cache, shape[0])
     store = open_store([file])
     lengths = _LOCAL_HEADER.unpack(store.read(0, member.header_offset, _LOCAL_HEADER.size).tobytes())
-    start, checksum = member.header_offset + _LOCAL_HEADER.size + sum(lengths), 0
+    start = member.header_offset + _LOCAL_HEADER.size + sum(lengths)
     rows = contiguous(file, start + header.size, shape, header.dtype, store)
     if member.file_size > _CHECKED_BYTES:
         rows.method += ", and too large for its checksum to be verified at open"
         return rows
+    checksum = 0
     for done in range(0, member.file_size, SLAB_BYTES):
         checksum = crc32(store.read(0, start + done, min(SLAB_BYTES, member.file_size - done)), checksum)
     if checksum != member.CRC:
@@ -92,6 +100,8 @@ def _stored(file: File, member: zipfile.ZipInfo, header: NpyHeader, cache: str) 
 
 
 class Archive(ArrayFile):
+    """A .npz archive, with an array for each .npy member."""
+
     def __init__(self, path: str, cache: str) -> None:
         super().__init__(path, {})
         self._file = file_at(path)
@@ -117,9 +127,12 @@ class Archive(ArrayFile):
 
     @property
     def fields(self) -> NamedFields:
-        unreadable = Field("", None, kind="unreadable")
-        refusing = {name: Array(unreadable, 0, functools.partial(self.find, name)) for name in self.unreadable}  # type: ignore[arg-type]
-        return Listed(self.arrays | refusing)
+        field = Field("", None, kind="unreadable")
+        arrays = dict(self.arrays)
+        for name in self.unreadable:
+            raise_error = functools.partial(self.find, name)
+            arrays[name] = Array(field, 0, raise_error)  # type: ignore[arg-type]
+        return Listed(arrays)
 
     def every_column(self) -> list[Column]:
         with _archive(self._file) as archive:

@@ -60,14 +60,15 @@ class Format:
 
 
 def _plain(open_file: Callable[[str, str], ArrayFile]) -> Opener:
-    """For a format that keeps nothing open."""
+    """Return the ``Opener`` for a format that keeps nothing open."""
     return lambda request: nullcontext(open_file(request.paths[0], request.cache))
 
 
 def _is_image_file(path: str, start: bytes) -> bool:
     # Some image formats have no signature. A web page under an image's name is left to the text reader's error.
-    is_named_so = is_image_name(os.fsencode(path)) and b"\0" in start and not path.lower().endswith(".npy")
-    return image.is_encoded_image(start) or start.startswith(b"\x89PNG") or is_named_so
+    has_image_name = is_image_name(os.fsencode(path)) and not path.lower().endswith(".npy")
+    is_binary = b"\0" in start
+    return image.is_encoded_image(start) or start.startswith(b"\x89PNG") or (has_image_name and is_binary)
 
 
 FORMATS = {
@@ -125,18 +126,19 @@ def _format_by_suffix(name: str) -> str:
 
 
 def containers_in(folder: str) -> list[str]:
-    """The HDF5, .npz or Parquet files below a folder, if it has one kind of those and no files that are samples."""
-    found = []
+    """List the HDF5, .npz or Parquet files below a folder, if it has one kind of those and no file per sample."""
+    containers = []
     for name in map(os.fsdecode, files.walk(os.fsencode(folder))):
         if is_image_name(os.fsencode(name)) or name.lower().endswith(".csv"):
             return []
         if _format_by_suffix(name):
-            found.append(name)
-    return sorted(found) if len({*map(_format_by_suffix, found)}) == 1 else []
+            containers.append(name)
+    formats = set(map(_format_by_suffix, containers))
+    return sorted(containers) if len(formats) == 1 else []
 
 
 def _format_of_file(path: str) -> str:
-    """By its content. The name counts only if the content is too corrupt, for a better error."""
+    """Return a file's format, by its content. Its name counts only if the content is corrupt, for a better error."""
     start = peek(file_at(path), 1024)
     name = next(name for name, format in FORMATS.items() if format.recognizes(path, start))
     if name != "csv":
@@ -151,28 +153,37 @@ def _format_of_file(path: str) -> str:
 
 
 def format_of(path: str) -> str:
-    """The format that a file or a folder is opened as, if it is to give samples."""
+    """Return the format that a file or a folder is opened as, if it is to give samples."""
     if not isdir(path):
         name = _format_of_file(path)
         return "files" if FORMATS[name].may_be_a_sample else name
-    if ours := manifest.read(path):
-        return manifest.kind_of(ours)
-    unsupported.refuse_store(path, names := listdir(path))
+    our_manifest = manifest.read(path)
+    if our_manifest:
+        return manifest.kind_of(our_manifest)
+    names = listdir(path)
+    unsupported.refuse_store(path, names)
     if any(map(tar.is_shard_name, names)):
         return "tar"
-    return next(map(_format_by_suffix, containers_in(path)), "files")
+    containers = containers_in(path)
+    if containers:
+        return _format_by_suffix(containers[0])
+    return "files"
 
 
 def common_format(paths: list[str]) -> str:
+    """Return the format of a dataset's paths, and raise if they differ. For "files", only the first is looked at."""
     name = format_of(paths[0])
-    fetch_starts(others := paths[1:] if name != "files" else [])
+    others = [] if name == "files" else paths[1:]
+    fetch_starts(others)
     for path in others:
-        if (other := format_of(path)) != name:
+        other = format_of(path)
+        if other != name:
             raise data_error(path, None, f"is {other}, but {paths[0]} is {name}. A dataset has one format.")
     return name
 
 
 def has_arrays(path: str) -> bool:
+    """Return whether ``open_arrays`` can open this file."""
     return FORMATS[_format_of_file(path)].has_arrays
 
 

@@ -35,21 +35,25 @@ def _parsed(file: File) -> Iterator[Any]:
 
 
 class _Pages(Column, ProcessLocal):
-    """Pages that must be decoded. Only the places of their segments are kept, so that any thread can read any page."""
+    """A column of pages that must be decoded. It keeps only their byte ranges, so any thread can read any page."""
 
     costly = True
     process_local = ("_decoders",)
 
     def __init__(self, file: File, pages: list[Any]) -> None:
         first = pages[0]
-        self._file, self._store, self._shaped = file, open_store([file]), first.shaped
-        self.count, self.shape, self.dtype = len(pages), first.shape, tiff.dtype_of(first)
+        self._file = file
+        self._store = open_store([file])
+        self._shaped = first.shaped
+        self.count = len(pages)
+        self.shape = first.shape
+        self.dtype = tiff.dtype_of(first)
         self.method = f"pages of {first.compression.name.lower().replace('none', 'plain')} TIFF, decoded one by one"
         self._offsets = [np.array(page.dataoffsets, np.int64) for page in pages]
         self._sizes = [np.array(page.databytecounts, np.int64) for page in pages]
-        firsts: dict[Any, int] = {}
-        # For each page, the place in the file of the first that is encoded as it is.
-        self._models = [firsts.setdefault((page.hash, page.jpegtables), page.offset) for page in pages]
+        first_offsets: dict[Any, int] = {}
+        # For each page, the offset of the first page with the same encoding. Such pages share a decoder.
+        self._models = [first_offsets.setdefault((page.hash, page.jpegtables), page.offset) for page in pages]
         ProcessLocal.__init__(self)
 
     def start_in_process(self) -> None:
@@ -63,11 +67,14 @@ class _Pages(Column, ProcessLocal):
         return self._decoders[offset]
 
     def _ranges(self, rows: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        offsets, sizes = (np.concatenate([each[row] for row in rows]) for each in (self._offsets, self._sizes))
+        offsets = np.concatenate([self._offsets[row] for row in rows])
+        sizes = np.concatenate([self._sizes[row] for row in rows])
         return np.zeros(len(offsets), np.int32), offsets, sizes
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:
-        return self._store.locate(*self._ranges(indices.tolist())) if len(indices) else []
+        if not len(indices):
+            return []
+        return self._store.locate(*self._ranges(indices.tolist()))
 
     def _read_page(self, row: int, out: np.ndarray) -> None:
         which, offsets, sizes = self._ranges([row])
@@ -76,11 +83,13 @@ class _Pages(Column, ProcessLocal):
         decode, tables = self._decoder(self._models[row])
         with timing.stage("decode"), tiff.as_codec_errors():
             for number, stored in enumerate(np.split(data, np.cumsum(sizes)[:-1])):
-                values, (plane, depth, top, left, _), shape = decode(
-                    stored.tobytes() or None, number, jpegtables=tables
-                )
+                values, corner, shape = decode(stored.tobytes() or None, number, jpegtables=tables)
+                plane, depth, top, left, _ = corner
                 target = out[plane, depth : depth + shape[0], top : top + shape[1], left : left + shape[2]]
-                target[:] = 0 if values is None else values[: len(target), : target.shape[1], : target.shape[2]]
+                if values is None:
+                    target[:] = 0
+                else:
+                    target[:] = values[: len(target), : target.shape[1], : target.shape[2]]
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         for position, row in enumerate(indices.tolist()):
@@ -94,16 +103,18 @@ class _Pages(Column, ProcessLocal):
 
 
 def _column(file: File, parsed: Any) -> Column:
+    """Open the pages as a column, which copies them straight from the file if they need no decoding."""
     pages = tiff.full_pages(parsed)
     first = pages[0]
     limits.require(file.path, None, "the size of a page in bytes", first.nbytes, limits.CHUNK_BYTES)
     for number, page in enumerate(pages):
         if (page.shape, page.dtype) != (first.shape, first.dtype):
-            found = f"{page.dtype} of shape {page.shape}, but the first is {first.dtype} of shape {first.shape}"
-            raise data_error(file.path, f"page {number}", f"is {found}. The pages of a stack must be alike.")
+            mismatch = f"{page.dtype} of shape {page.shape}, but the first is {first.dtype} of shape {first.shape}"
+            raise data_error(file.path, f"page {number}", f"is {mismatch}. The pages of a stack must be alike.")
         tiff.check_segments(page, file.size)
     stored = tiff.dtype_of(first).newbyteorder(parsed.byteorder)
-    if (planes := tiff.planes(parsed, pages)) > len(pages):
+    planes = tiff.planes(parsed, pages)
+    if planes > len(pages):
         return contiguous(file, first.dataoffsets[0], (planes, *first.shape), stored)
     if all(page.is_final and page.bitspersample == 8 * stored.itemsize for page in pages):
         offsets = np.array([page.dataoffsets[0] for page in pages], np.int64)
@@ -112,13 +123,14 @@ def _column(file: File, parsed: Any) -> Column:
 
 
 def is_stack(path: str) -> bool:
-    """Whether the file has several planes that are not the channels of one picture."""
+    """Return whether the file has several planes that are not the channels of one image."""
     with _parsed(file_at(path)) as parsed:
         return tiff.is_stack(parsed, tiff.full_pages(parsed))
 
 
 def open_file(path: str, cache: str) -> ArrayFile:
-    with _parsed(file := file_at(path)) as parsed:
+    file = file_at(path)
+    with _parsed(file) as parsed:
         opened = ArrayFile(path, {"": array_of(typed(_column(file, parsed)))})
     opened.has_rows = True
     return opened

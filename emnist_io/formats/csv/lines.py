@@ -33,7 +33,7 @@ class TextFile:
 
 
 def wide_encoding(start: bytes) -> str | None:
-    """None for UTF-8 and the 8-bit encodings, in which numbers look the same."""
+    """Detect UTF-16 or UTF-32. Return None for UTF-8 and the 8-bit encodings, in which numbers look the same."""
     for mark, encoding in _BYTE_ORDER_MARKS.items():
         if start.startswith(mark):
             return encoding
@@ -52,7 +52,9 @@ def _as_utf8(text: TextFile, stream: Sequential) -> Iterator[bytes]:
     if data.startswith(codecs.BOM_UTF8):
         data = data.removeprefix(codecs.BOM_UTF8)
         encoding = None
-    decoder = codecs.getincrementaldecoder(encoding)() if encoding else None
+    decoder = None
+    if encoding:
+        decoder = codecs.getincrementaldecoder(encoding)()
     try:
         while data:
             yield decoder.decode(data).encode() if decoder else data
@@ -65,7 +67,7 @@ def _as_utf8(text: TextFile, stream: Sequential) -> Iterator[bytes]:
 
 
 def blocks(text: TextFile) -> Generator[bytes, None, None]:
-    """Each block ends in LF."""
+    """Yield the file as blocks of whole lines in UTF-8. Each block ends in LF."""
     rest: list[bytes] = []
     cr_only = None
     with sequential(text.file) as stream:
@@ -75,8 +77,12 @@ def blocks(text: TextFile) -> Generator[bytes, None, None]:
             if cr_only:
                 data = data.replace(b"\r", b"\n")
             end = data.rfind(b"\n") + 1
-            first_line = sum(map(len, rest)) + (data.find(b"\n") if end else len(data))
-            limits.require(text.path, None, "the length of a line in bytes", first_line, limits.LINE_BYTES)
+            first_line_bytes = sum(map(len, rest))
+            if end:
+                first_line_bytes += data.find(b"\n")
+            else:
+                first_line_bytes += len(data)
+            limits.require(text.path, None, "the length of a line in bytes", first_line_bytes, limits.LINE_BYTES)
             if end:
                 yield b"".join([*rest, memoryview(data)[:end]])
                 rest = []
@@ -86,7 +92,7 @@ def blocks(text: TextFile) -> Generator[bytes, None, None]:
 
 
 def below(text: TextFile, skip: int) -> Generator[bytes, None, None]:
-    """``blocks``, without the first ``skip`` lines."""
+    """Yield ``blocks``, without the first ``skip`` lines."""
     for block in blocks(text):
         start = 0
         while skip and start < len(block):

@@ -34,18 +34,22 @@ class Columns:
     order: tuple[int, ...] | None = None  # of the run's columns, if their names say that they are out of order
 
     def run_of(self, rows: np.ndarray) -> np.ndarray:
+        """Return the run's columns of ``rows``, in order."""
         values = rows[:, self.start : self.start + self.size]
-        return values if self.order is None else values[:, self.order]
+        if self.order is None:
+            return values
+        return values[:, self.order]
 
 
 def parsed(
     file: TextFile, top: Top, finish: Callable[[text.Rows], T], threads: int
 ) -> Generator[tuple[T, np.ndarray], None, None]:
-    """``finish`` of each block's rows, with their line numbers in the file."""
+    """Parse the file's blocks on threads. Yield ``finish`` of each block's rows, with their line numbers."""
 
     def work(block: bytes) -> tuple[T | None, np.ndarray, int]:
         rows = text.parse(block, top.dialect)
-        return finish(rows) if len(rows.lines) else None, rows.lines, rows.line_count
+        result = finish(rows) if len(rows.lines) else None
+        return result, rows.lines, rows.line_count
 
     line = top.skip + 1
     try:
@@ -55,30 +59,37 @@ def parsed(
                     yield result, numbers + line
                 line += line_count
     except text.RowError as error:
-        line, problem = line + error.line, str(error)
-        if isinstance(error, text.WrongLength) and line == sum(block.count(b"\n") for block in lines.blocks(file)):
+        line += error.line
+        problem = str(error)
+        if not isinstance(error, text.WrongLength):
+            raise data_error(file.path, f"line {line}", problem, NotANumber) from None
+        last_line = sum(block.count(b"\n") for block in lines.blocks(file))
+        if line == last_line:
             problem += " The file ends here, so the download was probably cut short."
-        kind = DataError if isinstance(error, text.WrongLength) else NotANumber
-        raise data_error(file.path, f"line {line}", problem, kind) from None
+        raise data_error(file.path, f"line {line}", problem) from None
 
 
 def exact(rows: text.Rows) -> np.ndarray:
-    """The rows as float64, with the true values of those first and last columns that uint8 cannot hold."""
+    """Return the rows as float64, with the true values of those first and last columns that uint8 cannot hold."""
     values = rows.values.astype(np.float64)
     values[:, [0, min(1, values.shape[1] - 1), -1]] = rows.ends
     return values
 
 
 def run_values(rows: text.Rows, chosen: Columns) -> np.ndarray:
-    """The run of columns: uint8 if the tuned parser found pixels alone, else float64."""
-    positions = (0, 1, rows.values.shape[1] - 1)
-    inside = [end for end, column in enumerate(positions) if chosen.start <= column < chosen.start + chosen.size]
-    values = exact(rows) if rows.values.dtype == np.uint8 and (rows.ends[:, inside] > 255).any() else rows.values
-    return chosen.run_of(values)
+    """Return the run of columns: uint8 if the tuned parser found only pixels, else float64."""
+    end_columns = (0, 1, rows.values.shape[1] - 1)  # the columns that `rows.ends` holds
+    ends_in_run = [end for end, column in enumerate(end_columns) if chosen.start <= column < chosen.start + chosen.size]
+    if rows.values.dtype == np.uint8 and (rows.ends[:, ends_in_run] > 255).any():
+        return chosen.run_of(exact(rows))
+    return chosen.run_of(rows.values)
 
 
 def single_values(rows: text.Rows, chosen: Columns) -> np.ndarray:
-    return np.empty(0) if chosen.single is None else rows.ends[:, min(chosen.single, 2)]
+    """Return the single column, or an empty array if none was chosen."""
+    if chosen.single is None:
+        return np.empty(0)
+    return rows.ends[:, min(chosen.single, 2)]
 
 
 @dataclass(frozen=True)
@@ -90,7 +101,7 @@ class _NonPixel:
 
 
 class NotPixels(Exception):
-    """Ends a pass that expected pixels. Its arguments are the place and the problem, for an error."""
+    """The error that ends a pass that expected pixels. Its arguments are the place and the problem."""
 
 
 @dataclass
@@ -115,7 +126,8 @@ class Pass:
             if non_pixels:
                 return _NonPixel(*first_non_pixel(values))
             values = pixels
-        images = np.empty((len(values), *self.layout.shape), np.uint8 if self.pixels else np.float64)
+        dtype = np.uint8 if self.pixels else np.float64
+        images = np.empty((len(values), *self.layout.shape), dtype)
         if values.dtype == np.uint8 and np.may_share_memory(values, rows.values) and rows.values.dtype == np.uint8:
             replace(self.layout, skip=self.chosen.start).arrange(rows.values, images)  # saves a copy
         else:
@@ -124,10 +136,10 @@ class Pass:
 
     def __call__(self) -> Iterator[np.ndarray]:
         with closing(parsed(self.file, self.top, self._finish, resources.cores())) as blocks:
-            for found, numbers in blocks:
-                if isinstance(found, _NonPixel):
-                    raise NotPixels(f"line {numbers[found.row]}", not_a_pixel(found.value))
-                images, singles = found
+            for result, numbers in blocks:
+                if isinstance(result, _NonPixel):
+                    raise NotPixels(f"line {numbers[result.row]}", not_a_pixel(result.value))
+                images, singles = result
                 if not self.pixels:
                     self.non_pixels += narrow(images)[1]
                     self.nonzero += int(np.count_nonzero(images))

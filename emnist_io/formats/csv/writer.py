@@ -1,4 +1,4 @@
-"""CSV has no place for a description, so the file's name decides how it is written, as it decides how it is read."""
+"""Write CSV. It has no place for metadata, so the file's name decides how it is written, as it does how it is read."""
 
 import itertools
 from pathlib import Path
@@ -15,20 +15,28 @@ from ..content import Content
 
 
 def _header(content: Content) -> bytes:
-    """Names such as 1x1 ... 28x28, which settle both the label's column and the shape."""
-    shape: Any = content.description.shape[content.description.shape[0] == 1 :]
-    places = ("x".join(map(str, place)) for place in itertools.product(*(range(1, side + 1) for side in shape)))
-    return ",".join(itertools.chain(["label"] * content.labelled, places)).encode() + b"\n"
+    """Return a header with names such as 1x1 ... 28x28, which settle both the label's column and the shape."""
+    shape: Any = content.description.shape
+    if shape[0] == 1:
+        shape = shape[1:]
+    names = ["label"] if content.labelled else []
+    for coordinates in itertools.product(*(range(1, side + 1) for side in shape)):
+        names.append("x".join(map(str, coordinates)))
+    return ",".join(names).encode() + b"\n"
 
 
 def _as_published(labels: np.ndarray, split: str, dest: str) -> np.ndarray:
+    """Return labels that start at 0 as EMNIST's own files number them."""
     known = splits.SPLITS[split]
-    for label in labels[(labels < 0) | (labels >= len(known.classes))][:1]:
-        raise data_error(dest, None, f"found the label {label}, but EMNIST {split} has {len(known.classes)} classes.")
+    invalid = labels[(labels < 0) | (labels >= len(known.classes))]
+    if len(invalid):
+        problem = f"found the label {invalid[0]}, but EMNIST {split} has {len(known.classes)} classes."
+        raise data_error(dest, None, problem)
     return labels + known.first_label
 
 
 def write(content: Content, partial: Path, dest: str) -> None:
+    """Write the samples to ``partial``. If the final name ``dest`` is that of an EMNIST split, use EMNIST's layout."""
     split = splits.split_of(dest)
     if split and (content.description.shape != splits.SHAPE or content.dtype() != np.uint8):
         raise data_error(
@@ -46,7 +54,8 @@ def write(content: Content, partial: Path, dest: str) -> None:
         if not split:
             out.write(_header(content))
         for block in content.blocks:
-            images, labels = block[IMAGE], block.get(LABEL)
+            images = block[IMAGE]
+            labels = block.get(LABEL)
             if split:
                 images = images.swapaxes(2, 3)
                 if labels is not None:

@@ -9,14 +9,23 @@ from ..encoding import encoded_samples, suffix_of
 
 
 def write(content: Content, folder: Path, encoding: str) -> None:
-    digits, made = max(7, len(str(content.count))), set()
-    encodings = {IMAGE: encoding} | ({LABEL: "cls"} if content.labelled else {})
+    """Write each sample's image to a file in ``folder``, and then the manifest."""
+    digits = max(7, len(str(content.count)))
+    encodings = {IMAGE: encoding}
+    if content.labelled:
+        encodings[LABEL] = "cls"
+    class_folders = set()
     for index, (data, *label) in enumerate(encoded_samples(content, encodings)):
-        # Folders are named by label, not by class: "A" and "a" are one name on macOS and Windows.
-        where = "bof_" if encoding == "csv" else f"{int(label[0]):02d}/" if label else ""
-        if where.endswith("/") and where not in made:
-            (folder / where).mkdir()
-            made.add(where)
-        with open(f"{folder}/{where}{index:0{digits}d}.{suffix_of(encoding)}", "wb") as file:
+        if encoding == "csv":
+            prefix = "bof_"
+        elif label:
+            # Folders are named by label, not by class: "A" and "a" are one name on macOS and Windows.
+            prefix = f"{int(label[0]):02d}/"
+            if prefix not in class_folders:
+                (folder / prefix).mkdir()
+                class_folders.add(prefix)
+        else:
+            prefix = ""
+        with open(f"{folder}/{prefix}{index:0{digits}d}.{suffix_of(encoding)}", "wb") as file:
             file.write(data)
     manifest.write(folder, "files", content, encoding=encoding, labelled=content.labelled, dtype=content.dtype().name)

@@ -1,4 +1,4 @@
-"""The fastest sound way to read one HDF5 array. The fast ways are allow-listed; h5py takes the rest."""
+"""Chooses the fastest correct way to read one HDF5 array. The fast ways are allow-listed; h5py takes the rest."""
 
 import h5py
 import numpy as np
@@ -23,42 +23,58 @@ def is_numeric(dtype: np.dtype) -> bool:
 
 
 def numeric_arrays(arrays: dict[str, h5py.Dataset]) -> dict[str, h5py.Dataset]:
-    """Those that hold numbers and have rows."""
+    """Return the arrays that hold numbers and have rows."""
     return {key: dataset for key, dataset in arrays.items() if dataset.shape and is_numeric(dataset.dtype)}
 
 
 def _chunked(file: File, dataset: h5py.Dataset, complete: bool) -> Column:
-    steps = []
+    """Open a chunked array, through h5py only if we cannot read its chunks ourselves."""
+    known_filters = []
     for code, values, name in pipeline(dataset):
-        step = filters.known_filter(code, values, dataset.dtype.itemsize)
-        if step is None:
+        known = filters.known_filter(code, values, dataset.dtype.itemsize)
+        if known is None:
             return ThroughH5py(dataset, f"it uses the filter {name.split(';')[0] or code}")
-        steps.append(step)
-    if not filters.can_decode(tuple(steps)):
+        known_filters.append(known)
+    chain = tuple(known_filters)
+    if not filters.can_decode(chain):
         return ThroughH5py(dataset, "it is compressed twice")
     if dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None:
         return ThroughH5py(dataset, "HDF5 misreports where chunks lie if an axis other than the first can grow")
-    chunks = Chunks(file, dataset, tuple(steps), of_chunks(dataset))
+    chunks = Chunks(file, dataset, chain, of_chunks(dataset))
     if dataset.file.userblock_size and not chunks.agrees_with(dataset):
         return ThroughH5py(dataset, "this HDF5 version misreports offsets behind a user block")
-    if steps and chunks.crcs is None and chunks.has_unfiltered_edges(dataset):
+    if chain and chunks.crcs is None and chunks.has_unfiltered_edges(dataset):
         return ThroughH5py(dataset, "the chunks at its edges are stored without their filters")
     if (complete or chunks.crcs is not None) and chunks.masks.any():
         raise chunks.corrupt(int(np.flatnonzero(chunks.masks)[0]), "it is missing, or has no checksum")
-    checked = [step.name for step in steps] == ["fletcher32"]
-    plain = (chunks.sizes == chunks.tile_bytes + 4 * checked).all() and not chunks.masks.any()
-    if not (plain and chunks.whole_rows and (checked or not steps)):
+    return _as_file_rows(dataset, chunks, chain)
+
+
+def _as_file_rows(dataset: h5py.Dataset, chunks: Chunks, chain: tuple[filters.Filter, ...]) -> Column:
+    """Return a column that copies rows straight from the file, if the chunks need no decoding. Else ``chunks``."""
+    has_checksum = [chunk_filter.name for chunk_filter in chain] == ["fletcher32"]
+    if chain and not has_checksum:
+        return chunks
+    stored_size = chunks.tile_bytes + 4 if has_checksum else chunks.tile_bytes
+    if not chunks.whole_rows or (chunks.sizes != stored_size).any() or chunks.masks.any():
         return chunks
     which = np.zeros(len(chunks.offsets), np.int32)
-    verify = Checksums(chunks, blank_chunks(dataset, len(which)) if chunks.crcs is None else None) if checked else None
-    sums = None if not checked or (rows := of_rows(dataset)) is None else RowSums(rows)
-    table = FileRows(chunks.store, which, chunks.offsets, dataset.chunks[0], dataset.shape, dataset.dtype, verify, sums)
-    table.method += ", each chunk's checksum verified once" if checked else ""
-    return table
+    verify = None
+    sums = None
+    if has_checksum:
+        blank = blank_chunks(dataset, len(which)) if chunks.crcs is None else None
+        verify = Checksums(chunks, blank)
+        row_crcs = of_rows(dataset)
+        if row_crcs is not None:
+            sums = RowSums(row_crcs)
+    rows = FileRows(chunks.store, which, chunks.offsets, dataset.chunks[0], dataset.shape, dataset.dtype, verify, sums)
+    if has_checksum:
+        rows.method += ", each chunk's checksum verified once"
+    return rows
 
 
 def open_array(dataset: h5py.Dataset, complete: bool = False) -> Column:
-    """An array as a column. ``complete`` says that we wrote the file, so that an unwritten chunk is damage."""
+    """Open an array as a column. ``complete`` says that we wrote the file, so an unwritten chunk means corruption."""
     check_no_writer(dataset.file)
     column = _open_array(dataset, complete)
     if isinstance(column, ThroughH5py) or not dataset.chunks:
@@ -72,7 +88,8 @@ def _open_array(dataset: h5py.Dataset, complete: bool) -> Column:
         raise data_error(path, dataset.name, "is not an array of numbers with rows.")
     row_bytes = dataset.nbytes // max(1, dataset.shape[0])
     limits.require(path, dataset.name, "the size of one row in bytes", row_bytes, limits.CHUNK_BYTES)
-    file, settings = file_of(dataset), dataset.id.get_create_plist()
+    file = file_of(dataset)
+    settings = dataset.id.get_create_plist()
     if dataset.is_virtual:
         return ThroughH5py(dataset, "it is a virtual dataset")
     if dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype, logical=True):
@@ -89,16 +106,18 @@ def _open_array(dataset: h5py.Dataset, complete: bool) -> Column:
 
 
 def plain_offset(dataset: h5py.Dataset) -> int | None:
-    """Where an array's bytes start, if they lie in one piece and as NumPy would have them."""
+    """Return where an array's bytes start, or None unless they are contiguous and as NumPy would have them."""
     settings = dataset.id.get_create_plist()
     if settings.get_layout() != h5py.h5d.CONTIGUOUS or settings.get_external_count() or dataset.dtype.hasobject:
         return None
     is_plain = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True)
-    return dataset.id.get_offset() if is_plain and dataset.id.get_storage_size() == dataset.nbytes > 0 else None
+    if is_plain and dataset.id.get_storage_size() == dataset.nbytes > 0:
+        return dataset.id.get_offset()
+    return None
 
 
 def rows_at(dataset: h5py.Dataset, offsets: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> Column:
-    """Rows that each have an offset of their own in the file that ``dataset`` is in."""
+    """Open a column with a row at each of ``offsets``, in the file that ``dataset`` is in."""
     check_no_writer(dataset.file)
     store = open_store([file_of(dataset)])
     rows = FileRows(store, np.zeros(len(offsets), np.int32), offsets, 1, (len(offsets), *shape), dtype)
@@ -109,9 +128,13 @@ def rows_at(dataset: h5py.Dataset, offsets: np.ndarray, shape: tuple[int, ...], 
 
 
 def open_member(dataset: h5py.Dataset, member: str) -> Column | None:
-    """One member of a compound array, if its values can be copied straight from the file."""
-    if dataset.ndim != 1 or (start := plain_offset(dataset)) is None:
+    """Open one member of a compound array, or return None unless its values can be copied straight from the file."""
+    if dataset.ndim != 1:
+        return None
+    start = plain_offset(dataset)
+    if start is None:
         return None
     limits.require(dataset.file.filename, dataset.name, "the number of samples", len(dataset), limits.SAMPLES)
     dtype, within = dataset.dtype.fields[member][:2]
-    return rows_at(dataset, start + within + np.arange(len(dataset)) * dataset.dtype.itemsize, dtype.shape, dtype.base)
+    offsets = start + within + np.arange(len(dataset)) * dataset.dtype.itemsize
+    return rows_at(dataset, offsets, dtype.shape, dtype.base)

@@ -23,7 +23,9 @@ from .through_h5py import sources_of
 
 
 def _description(file: h5py.File) -> Description:
-    split = text_of(file.attrs["split"]) if "split" in file.attrs else None
+    split = None
+    if "split" in file.attrs:
+        split = text_of(file.attrs["split"])
     if split is not None and split not in splits.SPLITS:
         raise data_error(file.filename, "attribute 'split'", f"is {split!r}, which is no split of EMNIST.")
     classes = None
@@ -31,16 +33,25 @@ def _description(file: h5py.File) -> Description:
         check_whole(file["classes"])
         classes = [text_of(name) for name in file["classes"][()]]
     images = file.get("images")
-    shape = () if images is None else paged_field(images).shape if isinstance(images, h5py.Group) else images.shape[1:]
-    return Description(split, classes, (1, *shape) if len(shape) == 2 else shape)
+    shape: tuple[int | None, ...]
+    if images is None:
+        shape = ()
+    elif isinstance(images, h5py.Group):
+        shape = paged_field(images).shape
+    else:
+        shape = images.shape[1:]
+    if len(shape) == 2:
+        shape = (1, *shape)
+    return Description(split, classes, shape)
 
 
 class Hdf5File(ArrayFile):
-    """Walking a whole file is slow, so that is done only if a name does not lead to what is wanted."""
+    """An open HDF5 file. Walking a whole file is slow, so that is done only if a name does not lead to an array."""
 
     def __init__(self, file: h5py.File) -> None:
         super().__init__(file.filename, {})
-        self._file, kind = file, written_as(file)
+        self._file = file
+        kind = written_as(file)
         self.described = _description(file) if kind == SAMPLES else None
         self.holds_results = kind == RESULTS
 
@@ -48,7 +59,8 @@ class Hdf5File(ArrayFile):
     def _series(self) -> dict[str, list[str]]:
         """The members of an Eiger run, by the group that links to them."""
         places = {"entry/data", *map(posixpath.dirname, nexus.signals(self._file, {}))}
-        return {place: names for place in places if (names := nexus.series(self._file.get(place or "/")))}
+        series = {place: nexus.series(self._file.get(place or "/")) for place in places}
+        return {place: names for place, names in series.items() if names}
 
     @functools.cached_property
     def _datasets(self) -> dict[str, h5py.Dataset]:
@@ -62,22 +74,24 @@ class Hdf5File(ArrayFile):
 
     @functools.cached_property
     def arrays(self) -> Arrays:
-        found = self._datasets
+        listed = self._datasets
         if self.is_column_major:  # MATLAB stores text as numbers, and the contents of cell arrays under "#refs#".
-            found = {
+            listed = {
                 key: dataset
-                for key, dataset in found.items()
+                for key, dataset in listed.items()
                 if not key.startswith("#") and text_of(dataset.attrs.get("MATLAB_class")) != "char"
             }
         signal = self.signal()
-        run = {signal: self._run(signal)} if signal is not None and signal in self._series else {}
-        return run | foreign.arrays_of(self._file, found, [] if run else self._signals)
+        if signal is not None and signal in self._series:
+            return {signal: self._run(signal)} | foreign.arrays_of(self._file, listed, [])
+        return foreign.arrays_of(self._file, listed, self._signals)
 
     @property
     def fields(self) -> NamedFields:
         return FileFields(self.path)
 
     def _run(self, place: str) -> Array:
+        """Return the Eiger run that the group at ``place`` links to, as one array."""
         return array_of(nexus.open_series(self._file[place or "/"]), SIGNAL)
 
     def find(self, name: str) -> Array | None:
@@ -85,12 +99,15 @@ class Hdf5File(ArrayFile):
         if self.described and name not in file and ASIDE + name in file:
             name = ASIDE + name
         if file.get(name or "/", getlink=bool(name)) is None and name not in file:
-            return None if self.described else super().find(name)  # a member of a compound array, or an attribute
+            if self.described:
+                return None
+            return super().find(name)  # a member of a compound array, or an attribute
         item = child(file, name or "/")
         if isinstance(item, h5py.Dataset):
             return foreign.listed(file, name, item, None).get(name)
         if self.described and ENDS in item:
-            plain, encoded = (foreign.later(file, open_field, f"/{name}", as_images) for as_images in (False, True))
+            plain = foreign.later(file, open_field, f"/{name}", False)
+            encoded = foreign.later(file, open_field, f"/{name}", True)
             return Array(paged_field(item), len(item[ENDS]), plain, encoded=encoded)
         if nexus.series(item):
             return self._run(name)
@@ -98,16 +115,23 @@ class Hdf5File(ArrayFile):
 
     @functools.cached_property
     def _signals(self) -> list[str]:
+        """The paths of the arrays or series that the file declares to be its data."""
         usual = self._file.get("entry/data")
-        if len(named := nexus.signals(self._file, {})) != 1:
+        named = nexus.signals(self._file, {})
+        if len(named) != 1:
             if isinstance(usual, h5py.Group) and "data" in list(usual):
                 return ["entry/data/data"]
             if "entry/data" in self._series:
                 return ["entry/data"]
-            named = list(once_each({key: child(self._file, key) for key in nexus.signals(self._file, self._datasets)}))
-        # A signal that is one member of a series stands for all of it.
-        places = [posixpath.split(key) for key in named]
-        return [place if name in self._series.get(place, ()) else posixpath.join(place, name) for place, name in places]
+            candidates = nexus.signals(self._file, self._datasets)
+            named = list(once_each({key: child(self._file, key) for key in candidates}))
+        signals = []
+        for place, name in map(posixpath.split, named):
+            if name in self._series.get(place, ()):  # One member of a series stands for all of it.
+                signals.append(place)
+            else:
+                signals.append(posixpath.join(place, name))
+        return signals
 
     def signal(self) -> str | None:
         return self._signals[0] if len(self._signals) == 1 else None
@@ -123,9 +147,9 @@ class Hdf5File(ArrayFile):
         grouped = {key: dataset for key, dataset in self._datasets.items() if "/" in key}
         fitting: set[str] = set()  # Looking at one array of each name is enough.
         for key, dataset in grouped.items():
-            if (name := posixpath.basename(key)) not in fitting:
-                if dataset.ndim in (2, 3) or foreign.holds_an_encoded_image(dataset):
-                    fitting.add(name)
+            name = posixpath.basename(key)
+            if name not in fitting and (dataset.ndim in (2, 3) or foreign.holds_an_encoded_image(dataset)):
+                fitting.add(name)
         return {key: posixpath.basename(key) in fitting for key in grouped}
 
     def gathered(self, groups: list[str], name: str) -> Arrays:
@@ -146,17 +170,19 @@ def open_file(path: str) -> Iterator[ArrayFile]:
 
 
 def has_weak_checksums(path: str) -> bool:
+    """Return whether we wrote the file, but it lacks the checksums of version 2."""
     with opened(path) as file:
         return is_weakly_checked(file)
 
 
 def is_ours(path: str) -> bool:
+    """Return whether we wrote the file, as samples or as results."""
     with opened(path) as file:
         return written_as(file) in (SAMPLES, RESULTS)
 
 
 def files_behind(path: str) -> list[str]:
-    """The files that hold this one's arrays: itself, and those that its links, virtual and external arrays lead to."""
+    """List the files that hold this one's arrays: itself, and those of its links, virtual and external arrays."""
     with opened(path) as file:
-        found = datasets(file, missing={}).values()
-        return sorted({source.path for dataset in found for source in sources_of(dataset)})
+        arrays = datasets(file, missing={}).values()
+        return sorted({source.path for dataset in arrays for source in sources_of(dataset)})

@@ -25,39 +25,42 @@ class Grid:
 
     @property
     def height(self) -> int:
-        """The rows of a chunk."""
+        """The number of rows in a chunk."""
         return math.prod(self.chunk[: self.axes])
 
     @property
     def across(self) -> int:
-        """The chunks of a band."""
+        """The number of chunks in a band."""
         return math.prod(self.counts[self.axes :])
 
     def find(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's band, and its number within that."""
+        """Return each row's band, and its number within that band."""
         if self.axes == 1 or self.height == 1:
             return np.divmod(rows, self.height)
-        places = np.stack(np.unravel_index(rows, self.shape[: self.axes]), 1)
-        bands, within = (tuple(each.T) for each in np.divmod(places, self.chunk[: self.axes]))
-        return np.ravel_multi_index(bands, self.counts[: self.axes]), np.ravel_multi_index(
-            within, self.chunk[: self.axes]
-        )
+        coordinates = np.stack(np.unravel_index(rows, self.shape[: self.axes]), 1)
+        band_coordinates, coordinates_within = np.divmod(coordinates, self.chunk[: self.axes])
+        bands = np.ravel_multi_index(tuple(band_coordinates.T), self.counts[: self.axes])
+        within = np.ravel_multi_index(tuple(coordinates_within.T), self.chunk[: self.axes])
+        return bands, within
 
     def corner(self, number: int) -> tuple[int, ...]:
+        """Return the coordinates of a chunk's first element in the array."""
         return tuple(int(at) * step for at, step in zip(np.unravel_index(number, self.counts), self.chunk, strict=True))
 
     def rows_of(self, band: int) -> int:
-        """The number of rows in a band, which is below ``height`` if the band overhangs the array."""
+        """Return the number of rows in a band, which is below ``height`` if the band overhangs the array."""
         sides = zip(self.corner(band * self.across), self.chunk[: self.axes], self.shape, strict=False)
         return math.prod(min(step, size - at) for at, step, size in sides)
 
     def runs(self) -> tuple[np.ndarray, int] | None:
-        """The first row of each stretch of rows that shares no chunk with another, and the number of bands in one.
+        """Return the first row of each run of rows that shares no chunk with another, and the bands in one run.
 
         None if each row has chunks of its own.
         """
-        if (axis := next((at for at in range(self.axes) if self.chunk[at] > 1), None)) is None:
+        axis = next((axis for axis in range(self.axes) if self.chunk[axis] > 1), None)
+        if axis is None:
             return None
-        outer, inner = math.prod(self.shape[:axis]), math.prod(self.shape[axis + 1 : self.axes])
+        outer = math.prod(self.shape[:axis])
+        inner = math.prod(self.shape[axis + 1 : self.axes])
         starts = np.add.outer(np.arange(outer) * self.shape[axis], np.arange(0, self.shape[axis], self.chunk[axis]))
         return starts.reshape(-1) * inner, math.prod(self.counts[axis + 1 : self.axes])

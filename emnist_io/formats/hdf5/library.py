@@ -38,7 +38,10 @@ _pausers: list[bool] = []  # for each pause of the garbage collector: whether it
 
 
 def _is_locked_by_a_writer(path: str) -> bool:
-    """HDF5 holds an exclusive lock while it writes. Many cluster file systems have no locks, and so show none."""
+    """Return whether a file has the exclusive lock that HDF5 holds while it writes.
+
+    Many cluster file systems have no locks, and so show none.
+    """
     if is_url(path) or "HDF5_USE_FILE_LOCKING" in os.environ:  # HDF5 then takes or omits its locks as the user says.
         return False
     with open(path, "rb") as file:
@@ -59,9 +62,10 @@ def check_no_writer(file: h5py.File) -> None:
         raise data_error(file.filename, None, _BEING_WRITTEN)
 
 
-def _open(known: File) -> h5py.File:
+def _open_local(known: File) -> h5py.File:
+    path = known.path
     try:
-        file = ReadFile(known, path := known.path, "r", locking=False)
+        file = ReadFile(known, path, "r", locking=False)
     except OSError as error:
         if "locking" in str(error):
             return ReadFile(known, path, "r")  # This process has the file open already, with locks.
@@ -75,7 +79,7 @@ def _open(known: File) -> h5py.File:
 
 
 def _refusal(path: str, error: Exception) -> Exception:
-    """The error to raise for one of h5py's. The file is called corrupt only if nothing else is at fault."""
+    """Return the error to raise for one of h5py's. The file is called corrupt only if nothing else is at fault."""
     if isinstance(error, BlockingIOError):
         return data_error(path, None, _BEING_WRITTEN)
     if isinstance(error, OSError) and error.errno in _SYSTEM_ERRORS:
@@ -88,6 +92,7 @@ def _refusal(path: str, error: Exception) -> Exception:
 
 
 def recognizes(path: str) -> bool:
+    """Return whether a file is HDF5."""
     if not is_url(path):
         return bool(h5py.is_hdf5(path))
     if not isfile(path) or not getsize(path):
@@ -101,13 +106,14 @@ def recognizes(path: str) -> bool:
 
 
 def needs_local_files(path: str, place: str) -> DataError:
+    """Return the error for an array of a remote file whose data is in other files."""
     problem = "lies in other files, which HDF5 cannot follow from a URL. Open those by their own URLs, or download all."
     return data_error(path, place, problem)
 
 
 @contextmanager
 def without_collecting() -> Iterator[None]:
-    """Pauses the garbage collector, which harms h5py in two ways if it meets one of its objects.
+    """Pause the garbage collector, which harms h5py in two ways if it meets one of its objects.
 
     h5py holds its lock while it waits for the thread that fetches, so a collection on that thread would never end. And
     one that comes while h5py words a ``KeyError`` frees HDF5's message, which then gives a ``UnicodeDecodeError``.
@@ -123,6 +129,7 @@ def without_collecting() -> Iterator[None]:
 
 @contextmanager
 def _open_remote(file: File, is_known: bool) -> Iterator[h5py.File]:
+    """Open a URL. The garbage collector is off for as long as h5py has it open; see ``without_collecting``."""
     with without_collecting(), file.stream() as stream:
         settings = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
         settings.set_fileobj_driver(h5py.h5fd.fileobj_driver, stream)
@@ -131,8 +138,10 @@ def _open_remote(file: File, is_known: bool) -> Iterator[h5py.File]:
             def external(name: bytes, link: Any) -> bytes | None:
                 return name if link.type == h5py.h5l.TYPE_EXTERNAL else None
 
-            if not is_known and (name := opened.id.links.visit(external, info=True)):
-                raise needs_local_files(file.path, os.fsdecode(name))
+            if not is_known:
+                first_external = opened.id.links.visit(external, info=True)
+                if first_external:
+                    raise needs_local_files(file.path, os.fsdecode(first_external))
             yield opened
 
 
@@ -144,7 +153,11 @@ def opened(source: str | File) -> Iterator[h5py.File]:
     """
     known = source if isinstance(source, File) else file_at(source)
     try:
-        with _open_remote(known, known is source) if is_url(known.path) else _open(known) as file:
+        if is_url(known.path):
+            context = _open_remote(known, is_known=known is source)
+        else:
+            context = _open_local(known)
+        with context as file:
             yield file
     except FAULTS as error:
         raise _refusal(known.path, error) from None
@@ -156,10 +169,12 @@ def _missing_file(group: h5py.Group, name: str, link: h5py.ExternalLink) -> Data
 
 
 def child(group: h5py.Group, name: str) -> Any:
+    """Return ``group[name]``. An external link to a missing file raises a ``DataError`` that names that file."""
     try:
         return group[name]
     except KeyError:
-        if not isinstance(link := group.get(name, getlink=True), h5py.ExternalLink):
+        link = group.get(name, getlink=True)
+        if not isinstance(link, h5py.ExternalLink):
             raise
         raise _missing_file(group, name, link) from None
 
@@ -171,11 +186,11 @@ def datasets(
     skipped: Container[str] = (),
     missing: dict[str, DataError] | None = None,
 ) -> dict[str, h5py.Dataset]:
-    """Every dataset by its key. Follows external links, as ``visititems`` does not; passes over soft ones.
+    """Return every dataset by its key. Unlike ``visititems`` this follows external links. It skips soft ones.
 
     A link to a missing file raises, unless there is a dict ``missing`` for such errors.
     """
-    found = {}
+    arrays = {}
     for name in group:
         link = group.get(name, getlink=True)
         if isinstance(link, h5py.SoftLink) or prefix + name in skipped:
@@ -185,32 +200,38 @@ def datasets(
             continue
         item = child(group, name)
         if isinstance(item, h5py.Dataset) and item.shape is not None:
-            found[prefix + name] = item
+            arrays[prefix + name] = item
         elif isinstance(item, h5py.Group) and item.id not in above and len(above) < DEPTH:
-            found |= datasets(item, f"{prefix}{name}/", (*above, group.id), skipped, missing)
-    return found
+            arrays |= datasets(item, f"{prefix}{name}/", (*above, group.id), skipped, missing)
+    return arrays
 
 
 def pipeline(dataset: h5py.Dataset) -> list[tuple[int, tuple[int, ...], str]]:
-    """Code, parameters and name of each filter. ``dataset.compression`` hides plugins and checksums."""
+    """Return each filter's code, parameters and name. ``dataset.compression`` hides plugins and checksums."""
     settings = dataset.id.get_create_plist()
-    found = (settings.get_filter(position) for position in range(settings.get_nfilters()))
-    return [(code, values, name.decode(errors="replace")) for code, _, values, name in found]
+    filters = (settings.get_filter(position) for position in range(settings.get_nfilters()))
+    return [(code, values, name.decode(errors="replace")) for code, _, values, name in filters]
 
 
 def in_grid_order(dataset: h5py.Dataset) -> list[Any]:
+    """Return h5py's record of each written chunk, in row-major order of their positions in the array."""
     chunks: list[Any] = []
     dataset.id.chunk_iter(chunks.append)
     return sorted(chunks, key=lambda chunk: chunk.chunk_offset)
 
 
 def text_of(value: Any) -> str:
-    """An attribute or a name, however it is stored."""
-    value = value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
-    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+    """Return an attribute or a name as text, however it is stored."""
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.item()
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    return str(value)
 
 
-def once_each(found: dict[str, h5py.Dataset]) -> dict[str, h5py.Dataset]:
-    """The arrays, each under its first name only. Hard links can give one array several names."""
-    firsts: dict[Any, str] = {}
-    return {key: dataset for key, dataset in found.items() if firsts.setdefault(dataset.id, key) == key}
+def once_each(arrays: dict[str, h5py.Dataset]) -> dict[str, h5py.Dataset]:
+    """Return the arrays, each under its first name only. Hard links can give one array several names."""
+    first_keys: dict[Any, str] = {}
+    for key, dataset in arrays.items():
+        first_keys.setdefault(dataset.id, key)
+    return {key: arrays[key] for key in first_keys.values()}

@@ -1,5 +1,7 @@
-"""h5py's objects for a file that is only read. They remember their answers, each of which costs h5py tens of
-microseconds. That is most of the time that it takes to open thousands of small files."""
+"""Caching versions of h5py's objects, for a file that is only read.
+
+Each answer costs h5py tens of microseconds, which is most of the time that it takes to open thousands of small files.
+"""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -17,24 +19,25 @@ class _Attributes(Mapping[str, Any]):
     """An object's attributes, each of which is read from the file once at most."""
 
     def __init__(self, item: h5py.HLObject) -> None:
-        self._own, self._values = h5py.AttributeManager(item), dict[str, Any]()
-        self._is_empty = not len(self._own)
+        self._manager = h5py.AttributeManager(item)
+        self._values: dict[str, Any] = {}
+        self._is_empty = not len(self._manager)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._values or (not self._is_empty and name in self._own)
+        return name in self._values or (not self._is_empty and name in self._manager)
 
     def __getitem__(self, name: str) -> Any:
         if name not in self:
             raise KeyError(name)
         if name not in self._values:
-            self._values[name] = self._own[name]
+            self._values[name] = self._manager[name]
         return self._values[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._own)
+        return iter(self._manager)
 
     def __len__(self) -> int:
-        return len(self._own)
+        return len(self._manager)
 
 
 class _Array(h5py.Dataset):
@@ -58,11 +61,13 @@ class ReadFile(h5py.File):
     """
 
     filename = cached_property(h5py.File.filename.fget)
-    mode, name = "r", "/"
+    mode = "r"
+    name = "/"
 
     def __init__(self, known: File, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.known, self._items = known, dict[str, Any]()
+        self.known = known
+        self._items: dict[str, Any] = {}
 
     @property
     def file(self) -> "ReadFile":
@@ -75,9 +80,11 @@ class ReadFile(h5py.File):
     def __getitem__(self, name: Any) -> Any:
         if not isinstance(name, str):
             return super().__getitem__(name)
-        if not (key := name.removeprefix("/")) and name:
+        if name == "/":
             return self
-        if (item := self._items.get(key)) is None:
+        key = name.removeprefix("/")
+        item = self._items.get(key)
+        if item is None:
             item = super().__getitem__(name)
             if isinstance(item, h5py.Dataset) and item.id.fileno == self.id.fileno:
                 item = _Array(item.id, readonly=True)
@@ -92,5 +99,8 @@ class ReadFile(h5py.File):
 
 
 def file_of(item: h5py.HLObject) -> File:
-    """The file that an object lies in. It is not the one that was opened, if an external link led there."""
-    return file.known if isinstance(file := item.file, ReadFile) else file_at(file.filename)
+    """Return the file that an object is in. It is not the one that was opened, if an external link led there."""
+    file = item.file
+    if isinstance(file, ReadFile):
+        return file.known
+    return file_at(file.filename)

@@ -22,9 +22,12 @@ class _Forgiving(io.BufferedRandom):
 
     def _attempt(self, method: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return None if self.failure else method(*arguments)
+            if self.failure:
+                return None
+            return method(*arguments)
         except BaseException as error:
             self.failure = error
+            return None
 
     def write(self, data: Any) -> int:
         self._attempt(super().write, data)
@@ -49,7 +52,10 @@ class _Forgiving(io.BufferedRandom):
 
 @contextmanager
 def new_file(path: Path, format: str) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
-    """Yields the file, and a check that lets a long write stop early. Going through Python needs no locks."""
+    """Create a file, and yield it with a check that lets a long write stop early. Checksums are added at the end.
+
+    HDF5 writes through a Python file object, which needs no locks.
+    """
     with _Forgiving(io.FileIO(path, "w+")) as raw:
         try:
             # Format 1.10 has checksums on its metadata too, but not on strings of variable length.

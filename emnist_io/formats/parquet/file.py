@@ -24,13 +24,18 @@ _FEWEST_PIXELS = 16  # numbered columns that are taken for an image
 
 
 def _plain(kind: Any) -> Any:
-    kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
+    """Return an Arrow type without its extension or dictionary wrapper."""
+    if isinstance(kind, pa.BaseExtensionType):
+        kind = kind.storage_type
+    if pa.types.is_dictionary(kind):
+        return kind.value_type
+    return kind
 
 
 def _dtype(kind: Any) -> np.dtype | None:
-    """Of numbers, or of lists of numbers to any depth."""
-    if is_list(kind := _plain(kind)):
+    """Return the dtype of numbers, or of lists of numbers to any depth. None for any other Arrow type."""
+    kind = _plain(kind)
+    if is_list(kind):
         return _dtype(kind.value_type)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         return np.dtype(kind.to_pandas_dtype())
@@ -38,7 +43,11 @@ def _dtype(kind: Any) -> np.dtype | None:
 
 
 def _depth(kind: Any) -> int:
-    return 1 + _depth(_plain(kind).value_type) if is_list(_plain(kind)) else 0
+    """Return how deeply lists are nested in an Arrow type."""
+    kind = _plain(kind)
+    if not is_list(kind):
+        return 0
+    return 1 + _depth(kind.value_type)
 
 
 def _is_bytes(kind: Any) -> bool:
@@ -46,11 +55,21 @@ def _is_bytes(kind: Any) -> bool:
 
 
 def _features(schema: Any) -> dict[str, dict[str, Any]]:
+    """Return Hugging Face's description of each column, if the file has any."""
     try:
         features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
-        return {name: each for name, each in features.items() if isinstance(each, dict)}
+        return {name: feature for name, feature in features.items() if isinstance(feature, dict)}
     except (KeyError, ValueError, TypeError, AttributeError, RecursionError):
         return {}
+
+
+def _pixel_series(kinds: dict[str, Any]) -> list[list[str]]:
+    """Return the names in each numbered series of numeric columns that is long enough to be an image."""
+    series = defaultdict(list)
+    for name, kind in kinds.items():
+        if _dtype(kind) is not None and not is_list(kind):
+            series[without_numbers(name)].append(name)
+    return [names for names in series.values() if len(names) >= _FEWEST_PIXELS]
 
 
 class ParquetFile(ArrayFile):
@@ -63,69 +82,98 @@ class ParquetFile(ArrayFile):
         self._file = RowGroups(path)
         if not self._file.count:
             raise data_error(path, None, "has no rows.", NoRows)
-        self._features, self._first = _features(self._file.schema), int(np.argmax(np.diff(self._file.edges) > 0))
-        kinds, series = {each.name: _plain(each.type) for each in self._file.schema}, defaultdict(list)
+        self._features = _features(self._file.schema)
+        self._first = int(np.argmax(np.diff(self._file.edges) > 0))  # the first row group that has rows
+        kinds = {column.name: _plain(column.type) for column in self._file.schema}
+        series = _pixel_series(kinds)
+        in_series = {name for names in series for name in names}
         for name, kind in kinds.items():
-            if _dtype(kind) is not None and not is_list(kind):
-                series[without_numbers(name)].append(name)
-        runs = [names for names in series.values() if len(names) >= _FEWEST_PIXELS]
-        singles = kinds.keys() - {name for names in runs for name in names}
-        self.arrays.update({name: self._array(name, kind) for name, kind in kinds.items() if name in singles})
-        for names in runs:
-            names = [names[place] for place in pixel_order(path, names) or range(len(names))]
+            if name not in in_series:
+                self.arrays[name] = self._array(name, kind)
+        for names in series:
+            order = pixel_order(path, names)
+            if order:
+                names = [names[position] for position in order]
             dtype = np.result_type(*{_dtype(kinds[name]) for name in names})
             self.arrays[f"{names[0]}..{names[-1]}"] = self._rows(names, (len(names),), dtype)
 
     def _class_names(self, name: str) -> list[str] | None:
         feature = self._features.get(name, {})
-        found = feature.get("names") if feature.get("_type") == "ClassLabel" else None
-        return [str(each) for each in found] if isinstance(found, list) and found else None
+        if feature.get("_type") != "ClassLabel":
+            return None
+        names = feature.get("names")
+        if not isinstance(names, list) or not names:
+            return None
+        return [str(class_name) for class_name in names]
+
+    def _is_declared_image(self, name: str) -> bool:
+        return self._features.get(name, {}).get("_type") == "Image"
 
     def _array(self, name: str, kind: Any) -> Array:
-        count, dtype = self._file.count, _dtype(kind)
-        if self._holds_pictures(name, kind):
-            pictures = of_encoded_images(
-                functools.cache(lambda: EncodedImageRows(self._file, name)), count, self._by_row_group
-            )
-            return replace(pictures, follows_exif=self._features.get(name, {}).get("_type") == "Image")
+        count = self._file.count
+        dtype = _dtype(kind)
+        if self._holds_encoded_images(name, kind):
+            members = functools.cache(lambda: EncodedImageRows(self._file, name))
+            images = of_encoded_images(members, count, self._by_row_group)
+            return replace(images, follows_exif=self._is_declared_image(name))
         if is_list(kind) and dtype is not None:
             return self._rows([name], self._shape(name), dtype, _depth(kind))
         if _is_bytes(kind) or pa.types.is_nested(kind):
             field = Field("", None, kind="bytes" if _is_bytes(kind) else "json")
             return Array(field, count, lambda: (field, Rows(self._file, [name], None, None)))
-        field = Field("", None, kind="text") if dtype is None else Field("", torch_dtype(dtype))
-        whole, names = functools.cache(lambda: self._whole(name, field)), self._class_names(name)
-        return Array(field, count, whole, CLASSES if names else None, class_names=names)
+        if dtype is None:
+            field = Field("", None, kind="text")
+        else:
+            field = Field("", torch_dtype(dtype))
+        read_whole = functools.cache(lambda: self._whole(name, field))
+        class_names = self._class_names(name)
+        declared = CLASSES if class_names else None
+        return Array(field, count, read_whole, declared, class_names=class_names)
 
-    def _holds_pictures(self, name: str, kind: Any) -> bool:
-        is_pair = pa.types.is_struct(kind) and "bytes" in [each.name for each in kind]
-        if self._features.get(name, {}).get("_type") == "Image" or not (is_pair or _is_bytes(kind)):
+    def _holds_encoded_images(self, name: str, kind: Any) -> bool:
+        is_pair = pa.types.is_struct(kind) and "bytes" in [child.name for child in kind]
+        if self._is_declared_image(name):
             return is_pair
-        first = self._file.read([name], [self._first])[0][0].as_py()
-        return image.is_encoded_image(((first or {}).get("bytes") if is_pair else first) or b"")
+        if not is_pair and not _is_bytes(kind):
+            return False
+        (values,) = self._file.read([name], [self._first])
+        first = values[0].as_py()
+        if is_pair and first:
+            first = first.get("bytes")
+        return image.is_encoded_image(first or b"")
 
-    def _by_row_group(self, found: FieldColumn) -> FieldColumn:
-        return found[0], InRuns(found[1], self._file.starts, self._file.largest, Rows.method)
+    def _by_row_group(self, opened: FieldColumn) -> FieldColumn:
+        field, column = opened
+        return field, InRuns(column, self._file.starts, self._file.largest, Rows.method)
 
     def _shape(self, name: str) -> tuple[int, ...] | None:
-        """Of every row, if those of the first row group agree and the footer's counts of values do too."""
-        first, metadata = as_numbers(self._file.read([name], [self._first])[0]), self._file.metadata
+        """Return the shape of every row, if the first row group's rows agree and the footer's counts of values do."""
+        (values,) = self._file.read([name], [self._first])
+        first_rows = as_numbers(values)
+        metadata = self._file.metadata
         leaf = next(n for n in range(metadata.num_columns) if metadata.schema.column(n).path.startswith(f"{name}."))
-        found = (metadata.row_group(number) for number in range(metadata.num_row_groups))
-        if first is None or any(x.column(leaf).num_values != x.num_rows * math.prod(first.shape[1:]) for x in found):
+        if first_rows is None:
             return None
-        return first.shape[1:]
+        shape = first_rows.shape[1:]
+        for number in range(metadata.num_row_groups):
+            group = metadata.row_group(number)
+            if group.column(leaf).num_values != group.num_rows * math.prod(shape):
+                return None
+        return shape
 
     def _rows(self, names: list[str], shape: tuple[int, ...] | None, dtype: np.dtype, depth: int = 1) -> Array:
         field = Field("", torch_dtype(dtype), (None,) * depth if shape is None else shape)
         return Array(field, self._file.count, functools.cache(lambda: (field, Rows(self._file, names, shape, dtype))))
 
     def _whole(self, name: str, field: Field) -> FieldColumn:
-        """Single values are kept in memory. A gap is NaN among numbers, which makes them floats, and empty text."""
+        """Read a column of single values into memory.
+
+        A null is NaN among numbers, which makes them floats, and an empty string among text.
+        """
         (values,) = self._file.read([name], list(range(len(self._file.edges) - 1)))
         if field.dtype is None:
-            return field, InMemory(objects(["" if each is None else str(each) for each in values.to_pylist()]))
-        has_gaps = values.null_count and not pa.types.is_floating(values.type)
-        return typed(
-            InMemory((values.cast(pa.float64(), safe=False) if has_gaps else values).to_numpy(zero_copy_only=False))
-        )
+            texts = ["" if value is None else str(value) for value in values.to_pylist()]
+            return field, InMemory(objects(texts))
+        if values.null_count and not pa.types.is_floating(values.type):
+            values = values.cast(pa.float64(), safe=False)
+        return typed(InMemory(values.to_numpy(zero_copy_only=False)))

@@ -26,24 +26,28 @@ def is_list(kind: Any) -> bool:
 
 
 def plain(values: Any) -> Any:
-    """An Arrow array without the wrappers that only say how it is stored or meant."""
-    values = values.storage if isinstance(values, pa.ExtensionArray) else values
+    """Return an Arrow array without its extension or dictionary wrapper."""
+    if isinstance(values, pa.ExtensionArray):
+        values = values.storage
     if not isinstance(values, pa.DictionaryArray):
         return values
     large = {pa.binary(): pa.large_binary(), pa.string(): pa.large_string()}  # The others hold only 2 GiB.
-    return values.dictionary.cast(large.get(values.type.value_type, values.type.value_type)).take(values.indices)
+    value_type = large.get(values.type.value_type, values.type.value_type)
+    return values.dictionary.cast(value_type).take(values.indices)
 
 
 def _decoded_bytes(values: Any) -> int:
-    """Of the text and the bytes that are held in dictionaries, at any depth."""
-    values = values.storage if isinstance(values, pa.ExtensionArray) else values
+    """Return the decoded size of the text and the bytes that are held in dictionaries, at any depth."""
+    if isinstance(values, pa.ExtensionArray):
+        values = values.storage
     if isinstance(values, pa.StructArray):
         return sum(map(_decoded_bytes, values.flatten()))
     if is_list(values.type):
         return _decoded_bytes(values.values)
     if not isinstance(values, pa.DictionaryArray) or pa.types.is_primitive(values.type.value_type):
         return 0
-    return int(compute.sum(compute.binary_length(values.dictionary).take(values.indices)).as_py() or 0)
+    lengths = compute.binary_length(values.dictionary).take(values.indices)
+    return int(compute.sum(lengths).as_py() or 0)
 
 
 class RowGroups:
@@ -54,20 +58,23 @@ class RowGroups:
         self.metadata: Any = None
         self._as_dictionary: list[str] = []
         with self._opened() as reader:
-            self.metadata, self.schema = reader.metadata, reader.schema_arrow
-            found = [self.metadata.row_group(number) for number in range(self.metadata.num_row_groups)]
-        self.edges = np.cumsum([0, *(group.num_rows for group in found)])
-        self.count, self.starts = int(self.edges[-1]), np.unique(self.edges)[:-1]
-        self.largest = max((group.total_byte_size for group in found), default=0)
+            self.metadata = reader.metadata
+            self.schema = reader.schema_arrow
+            row_groups = [self.metadata.row_group(number) for number in range(self.metadata.num_row_groups)]
+        self.edges = np.cumsum([0, *(group.num_rows for group in row_groups)])
+        self.count = int(self.edges[-1])
+        self.starts = np.unique(self.edges)[:-1]
+        self.largest = max((group.total_byte_size for group in row_groups), default=0)
         limits.require(path, "footer", "the number of samples", self.count, limits.SAMPLES)
         limits.require(path, "footer", "the size of a row group in bytes", self.largest, limits.CHUNK_BYTES)
-        self.stored_bytes: int = sum(group.total_byte_size for group in found) // max(1, self.count)
+        self.stored_bytes: int = sum(group.total_byte_size for group in row_groups) // max(1, self.count)
         leaves = [self.metadata.schema.column(leaf) for leaf in range(self.metadata.num_columns)]
         # A few stored bytes can stand for any number of values. Text and bytes are therefore read as a dictionary,
         # which `read` measures before it decodes it. Numbers can be measured now.
         self._as_dictionary = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
-        for group, (number, leaf) in itertools.product(found, enumerate(leaves)):
-            size = group.column(number).num_values * (leaf.length or _WIDTHS.get(leaf.physical_type, 4))
+        for group, (number, leaf) in itertools.product(row_groups, enumerate(leaves)):
+            width = leaf.length or _WIDTHS.get(leaf.physical_type, 4)
+            size = group.column(number).num_values * width
             limits.require(path, leaf.path, "the decoded size of a row group in bytes", size, limits.CHUNK_BYTES)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -99,7 +106,7 @@ class RowGroups:
         self.file.check()
 
     def read(self, names: list[str], numbers: list[int]) -> list[Any]:
-        """Each named column's values in these row groups."""
+        """Return each named column's values in the row groups ``numbers``."""
         with timing.stage("decode"), self._opened() as reader:
             table = reader.read_row_groups(numbers, names, use_threads=False)
             table.validate(full=True)
@@ -111,37 +118,46 @@ class RowGroups:
             return [plain(table[name].combine_chunks()) for name in names]
 
     def split(self, indices: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """Each row group that is needed, with its own rows and their positions in ``indices``."""
+        """Yield each row group that is needed, with the rows within it and their positions in ``indices``."""
         for number, positions in groups(np.searchsorted(self.edges, indices, "right") - 1):
             yield number, indices[positions] - self.edges[number], positions
 
     def refuse_gaps(self, name: str, number: int, values: Any, what: str = "the value is missing.") -> None:
+        """Raise if the ``values`` of row group ``number`` have a null."""
         if values.null_count:
             row = self.edges[number] + compute.index(values.is_null(), True).as_py()
             raise data_error(self.file.path, f"{name}, row {row}", what)
 
 
 class EncodedImageRows:
-    """The members of a column of encoded pictures, which are bytes or Hugging Face's pairs of bytes and a path."""
+    """The members of a column of encoded images, which are bytes or Hugging Face's pairs of bytes and a path."""
 
     def __init__(self, file: RowGroups, name: str) -> None:
-        self._file, self._name, self._recent = file, name, ChunkCache()
+        self._file = file
+        self._name = name
+        self._recent = ChunkCache()
 
     def __len__(self) -> int:
         return self._file.count
 
     def _group(self, number: int) -> Any:
         (values,) = self._file.read([self._name], [number])
-        values = plain(compute.struct_field(values, "bytes")) if pa.types.is_struct(values.type) else values
+        if pa.types.is_struct(values.type):
+            values = plain(compute.struct_field(values, "bytes"))
         self._file.refuse_gaps(self._name, number, values, "holds no image. A path alone is not followed.")
         return values.cast(pa.large_binary())
 
     def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        pieces = [(self._recent.get((n,), self._group).take(rows), at) for n, rows, at in self._file.split(indices)]
-        found = pa.concat_arrays([values for values, _ in pieces])
-        if (np.diff(positions := np.concatenate([at for _, at in pieces])) < 0).any():
-            found = found.take(np.argsort(positions))
-        _, bounds, data = found.buffers()
+        pieces = []
+        piece_positions = []
+        for number, rows, positions in self._file.split(indices):
+            pieces.append(self._recent.get((number,), self._group).take(rows))
+            piece_positions.append(positions)
+        images = pa.concat_arrays(pieces)
+        positions = np.concatenate(piece_positions)
+        if (np.diff(positions) < 0).any():
+            images = images.take(np.argsort(positions))
+        _, bounds, data = images.buffers()
         return np.frombuffer(data or b"", np.uint8), np.frombuffer(bounds, np.int64, len(indices) + 1)
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:
@@ -156,27 +172,38 @@ class EncodedImageRows:
 
 
 def as_numbers(values: Any) -> np.ndarray | None:
-    """Numbers, or lists of them to any depth, as one array. None if the lists differ in length or have gaps."""
+    """Return numbers, or lists of them to any depth, as one array. None if the lists differ in length or have nulls."""
     shape = [len(values)]
     while is_list(values.type):
         lengths = compute.list_value_length(values).unique().to_pylist()
         if len(lengths) != 1 or not lengths[0]:
             return None
-        values, shape = plain(values.flatten()), [*shape, lengths[0]]
-    return None if values.null_count else values.to_numpy(zero_copy_only=False).reshape(shape)
+        values = plain(values.flatten())
+        shape.append(lengths[0])
+    if values.null_count:
+        return None
+    return values.to_numpy(zero_copy_only=False).reshape(shape)
 
 
 class Rows(Column):
-    """A column of lists or of Python objects, or several columns of numbers side by side."""
+    """A column of lists or of Python objects, or several columns of numbers side by side.
 
-    costly, method = True, "row groups read by pyarrow"
+    Without a ``shape``, each row is an object: an array of ``dtype``, or a Python value if ``dtype`` is None too.
+    """
+
+    costly = True
+    method = "row groups read by pyarrow"
 
     def __init__(
         self, file: RowGroups, names: list[str], shape: tuple[int, ...] | None, dtype: np.dtype | None
     ) -> None:
-        """Without a ``shape``, each row is an object: an array of ``dtype``, or without one what Python makes of it."""
-        self._file, self._names, self._element, self._recent = file, names, dtype, ChunkCache()
-        self.count, self.chunk_bytes, self.shape = file.count, file.largest, shape or ()
+        self._file = file
+        self._names = names
+        self._element = dtype
+        self._recent = ChunkCache()
+        self.count = file.count
+        self.chunk_bytes = file.largest
+        self.shape = shape or ()
         self.dtype = np.dtype(object if shape is None else dtype)
         self.object_bytes += file.largest * len(file.starts) // file.count
 
@@ -191,11 +218,14 @@ class Rows(Column):
             self._file.refuse_gaps(name, number, values)
         if self.dtype.hasobject:
             return columns[0]
-        found = as_numbers(columns[0]) if len(columns) == 1 else np.stack([*map(as_numbers, columns)], axis=1)  # type: ignore[list-item]
-        if found is None or found.shape[1:] != self.shape:
+        if len(columns) == 1:
+            rows = as_numbers(columns[0])
+        else:
+            rows = np.stack([*map(as_numbers, columns)], axis=1)  # type: ignore[list-item]
+        if rows is None or rows.shape[1:] != self.shape:
             problem = f"not every row has the shape {self.shape}, as those of the first row group have."
             raise data_error(self._file.file.path, f"{self._names[0]}, row group {number}", problem)
-        return found
+        return rows
 
     def _as_array(self, value: list[Any], row: int) -> np.ndarray:
         try:
@@ -212,7 +242,7 @@ class Rows(Column):
             if not self.dtype.hasobject:
                 out[positions] = values[rows]
                 continue
-            found = values.take(rows).to_pylist()
+            items = values.take(rows).to_pylist()
             if self._element is not None:
-                found = [self._as_array(*each) for each in zip(found, indices[positions], strict=True)]
-            out[positions] = objects(found)
+                items = [self._as_array(item, row) for item, row in zip(items, indices[positions], strict=True)]
+            out[positions] = objects(items)

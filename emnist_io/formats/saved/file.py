@@ -14,11 +14,13 @@ from . import header as headers
 
 
 def recognizes(path: str, start: bytes) -> bool:
+    """Return whether ``start`` is a 64-bit length below 4 GiB, followed by the start of a JSON object."""
     return start[4:9] == b"\0\0\0\0{"
 
 
 def _opened(file: File, header: headers.Header, entry: headers.Entry) -> FieldColumn:
-    start, checked = header.size + entry.start, None
+    start = header.size + entry.start
+    checked = None
     if entry.checksums:
         checked = CheckedStore([Region(file, start, entry.size, entry.checksums)], headers.BLOCK_BYTES)
     rows = contiguous(file, start, entry.shape or (1,), numpy_dtype(entry.dtype), checked)
@@ -26,13 +28,17 @@ def _opened(file: File, header: headers.Header, entry: headers.Entry) -> FieldCo
 
 
 class SavedFile(ArrayFile):
+    """A file in the safetensors layout, with an array for each tensor."""
+
     def __init__(self, path: str, cache: str) -> None:
         file = file_at(path)
-        header = headers.decode(path, head(path, 8 + headers.length(path, head(path, 8)))[8:])
+        header_length = headers.length(path, head(path, 8))
+        header = headers.decode(path, head(path, 8 + header_length)[8:])
         headers.check_contents(path, header, file.size - header.size, alone=True)
         arrays = {}
         for name, entry in header.entries.items():
-            field, count = Field("", entry.dtype, entry.shape[1:]), entry.shape[0] if entry.shape else None
+            field = Field("", entry.dtype, entry.shape[1:])
+            count = entry.shape[0] if entry.shape else None
             arrays[name] = Array(field, count, functools.partial(_opened, file, header, entry))
         super().__init__(path, arrays)
 

@@ -70,6 +70,8 @@ class Header:
 
 
 def encode(entries: list[Entry], structure: Any) -> bytes:
+    """Return the bytes of a header, with its length field."""
+
     def compact(value: Any) -> str:
         return json.dumps(value, separators=(",", ":"))
 
@@ -82,7 +84,10 @@ def encode(entries: list[Entry], structure: Any) -> bytes:
     }
     header: dict[str, Any] = {"__metadata__": {_PREFIX + key: value for key, value in metadata.items()}}
     for entry in entries:
-        code, shape = _CODES[_PAIRS.get(entry.dtype, entry.dtype)], [*entry.shape, *[2] * (entry.dtype in _PAIRS)]
+        code = _CODES[_PAIRS.get(entry.dtype, entry.dtype)]
+        shape = list(entry.shape)
+        if entry.dtype in _PAIRS:
+            shape.append(2)
         if code == "F4":  # safetensors counts the half bytes.
             shape[-1] *= 2
         header[entry.name] = {"dtype": code, "shape": shape, "data_offsets": [entry.start, entry.start + entry.size]}
@@ -94,6 +99,7 @@ def encode(entries: list[Entry], structure: Any) -> bytes:
 
 
 def length(path: str, field: bytes) -> int:
+    """Return the length of the header's JSON, given the first 8 bytes of the file."""
     size = int.from_bytes(field, "little")
     if not 2 <= size <= limits.MANIFEST_BYTES:
         problem = f"declares a header of {size:,} bytes; the limit is {limits.MANIFEST_BYTES:,}."
@@ -105,19 +111,24 @@ def length(path: str, field: bytes) -> int:
 
 
 def corrupt(path: str, problem: object) -> DataError:
+    """Return the error for a header that cannot be parsed."""
     return data_error(path, "header", f"is corrupt, or not in the safetensors layout ({str(problem)[:120]}).")
 
 
 def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):
+    parsed = dict(pairs)
+    if len(parsed) < len(pairs):
         raise ValueError("a name is repeated")
-    return found
+    return parsed
 
 
 def _entry(name: str, fields: dict[str, Any], is_pairs: bool, checksums: list[int] | None) -> Entry:
+    """Validate one tensor's part of the header, and return it as an ``Entry``."""
     if fields["dtype"] not in _DTYPES:
         raise ValueError(f"{name} has the dtype {fields['dtype']}, which torch {torch.__version__} lacks")
-    dtype, shape, (start, end) = _DTYPES[fields["dtype"]], list(fields["shape"]), fields["data_offsets"]
+    dtype = _DTYPES[fields["dtype"]]
+    shape = list(fields["shape"])
+    start, end = fields["data_offsets"]
     if len(shape) > limits.NESTING or any(type(n) is not int or n < 0 for n in (*shape, start, end)):
         raise ValueError(f"{name} has an impossible shape or offsets")
     if math.prod(max(1, side) for side in shape) > limits.SAVED_BYTES:
@@ -125,38 +136,59 @@ def _entry(name: str, fields: dict[str, Any], is_pairs: bool, checksums: list[in
     if fields["dtype"] == "F4":
         shape[-1] //= 2
     if is_pairs:
-        dtype, shape = {real: pair for pair, real in _PAIRS.items()}[dtype], shape[:-1]
-    entry = Entry(name, dtype, tuple(shape), start, None if checksums is None else tuple(map(int, checksums)))
-    if end - start != entry.size or (checksums is not None and len(checksums) != -(-entry.size // BLOCK_BYTES)):
+        complex_dtypes = {real: pair for pair, real in _PAIRS.items()}
+        dtype = complex_dtypes[dtype]
+        shape = shape[:-1]
+    block_checksums = None
+    if checksums is not None:
+        block_checksums = tuple(map(int, checksums))
+    entry = Entry(name, dtype, tuple(shape), start, block_checksums)
+    block_count = -(-entry.size // BLOCK_BYTES)
+    if end - start != entry.size or (checksums is not None and len(checksums) != block_count):
         raise ValueError(f"{name} takes {end - start:,} bytes, but its shape needs {entry.size:,}")
     return entry
 
 
+def _verify_checksum(text: bytes) -> None:
+    """Verify the header's checksum of itself, which was taken with zeros in its place."""
+    stated = re.match(re.escape(_OPENING) + b"([0-9a-f]{8})", text)
+    if not stated or int(stated[1], 16) != crc32(_OPENING + b"0" * 8 + text[stated.end() :]):
+        raise ValueError("its checksum does not match")
+
+
+def _end_of_contents(entries: list[Entry]) -> int:
+    """Return where the last tensor ends. Raise if the sorted ``entries`` have gaps or overlap."""
+    end = 0
+    for entry in entries:
+        if entry.start != end:
+            raise ValueError(f"{entry.name} starts at {entry.start:,}, not at {end:,}")
+        end += entry.size
+    return end
+
+
 def decode(path: str, text: bytes) -> Header:
+    """Parse and validate a header's JSON."""
     try:
         fields = json.loads(text.decode(), object_pairs_hook=_no_repeats)
         metadata = fields.pop("__metadata__", None) or {}
         # Any one of our keys marks the file as ours, so no single corrupt byte can switch the checks off.
         ours = {key.removeprefix(_PREFIX): value for key, value in metadata.items() if key.startswith(_PREFIX)}
-        structure, pairs, checksums = None, set(), {}
         if ours:
             check_version(path, int(ours["version"]), VERSION)
-            stated = re.match(re.escape(_OPENING) + b"([0-9a-f]{8})", text)
-            if not stated or int(stated[1], 16) != crc32(_OPENING + b"0" * 8 + text[stated.end() :]):
-                raise ValueError("its checksum does not match")
-            structure, checksums = json.loads(ours["structure"]), json.loads(ours["checksums"])
+            _verify_checksum(text)
+            structure = json.loads(ours["structure"])
+            checksums = json.loads(ours["checksums"])
             pairs = set(json.loads(ours["complex"]))
-        entries = [
-            _entry(name, each, name in pairs, checksums[name] if ours else None) for name, each in fields.items()
-        ]
+            entries = [_entry(name, tensor, name in pairs, checksums[name]) for name, tensor in fields.items()]
+        else:
+            structure = None
+            entries = [_entry(name, tensor, is_pairs=False, checksums=None) for name, tensor in fields.items()]
         entries.sort(key=lambda entry: (entry.start, entry.size))
-        end = 0
-        for entry in entries:
-            if entry.start != end:
-                raise ValueError(f"{entry.name} starts at {entry.start:,}, not at {end:,}")
-            end += entry.size
-    except (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError, OverflowError) as error:
-        raise corrupt(path, error if isinstance(error, ValueError) else repr(error)) from None
+        end = _end_of_contents(entries)
+    except ValueError as error:
+        raise corrupt(path, error) from None
+    except (KeyError, TypeError, AttributeError, IndexError, RecursionError, OverflowError) as error:
+        raise corrupt(path, repr(error)) from None
     limits.require(path, "header", "the size of the contents", end, limits.SAVED_BYTES)
     return Header({entry.name: entry for entry in entries}, structure, 8 + len(text))
 
@@ -164,7 +196,11 @@ def decode(path: str, text: bytes) -> Header:
 def check_contents(path: str, header: Header, available: int, alone: bool) -> None:
     """Raise if fewer bytes follow the header than it declares. With ``alone``, more bytes are an error too."""
     if available < header.contents_size or (alone and available > header.contents_size):
-        hint = "It is cut." if available < header.contents_size else "Read several objects from an open file."
-        hint = hint if available else "If it is a descriptor, pass it as descriptor=."
+        if not available:
+            hint = "If it is a descriptor, pass it as descriptor=."
+        elif available < header.contents_size:
+            hint = "It is cut."
+        else:
+            hint = "Read several objects from an open file."
         problem = f"has {available:,} bytes of contents, but the header declares {header.contents_size:,}. {hint}"
         raise data_error(path, None, problem)

@@ -25,8 +25,8 @@ from .headers import members
 
 _CACHED_VERSION = 4  # An index of another version in the cache folder is made anew.
 
-# For each member: its "sample", counted within the shard; its "suffix", as a place in "suffixes"; the "offset" of its
-# data, or -1 for a link; its "size"; and its "value", which is `form` of an array, or a label, or NaN if neither.
+# For each member: its "sample", counted within the shard; its "suffix", as an index into "suffixes"; the "offset" of
+# its data, or -1 for a link; its "size"; and its "value", which is `form` of an array, or a label, or NaN if neither.
 # An index also has the members' "names", and what else `grouping` made of them.
 Index = dict[str, np.ndarray]
 KEYS = ("sample", "suffix", "offset", "size", "value", "suffixes", "names", "first_dot", "has_fields")
@@ -44,7 +44,7 @@ FAULTS = (
 
 
 def form(start: bytes, size: int) -> float:
-    """A number that is the same for arrays or pictures with the same header. NaN if ``start`` does not hold it all."""
+    """Return a number that is equal for arrays or images with the same header, or NaN if ``start`` lacks some of it."""
     try:
         if start.startswith(b"\x93NUMPY\x01"):
             header = start[: 10 + int.from_bytes(start[8:10], "little")] + b"%d" % size
@@ -56,17 +56,22 @@ def form(start: bytes, size: int) -> float:
 
 
 def shared_npy_header(start: bytes, size: int) -> bytes:
-    """The header of a .npy member whose values can be copied as they are. Empty for any other member."""
+    """Return the header of a .npy member whose values can be copied as they are. Empty for any other member."""
     try:
         header = image.npy_header(start)
     except CodecError:
         return b""
-    return start[: header.size] if not header.fortran_order and header.size + header.data_size == size else b""
+    if header.fortran_order or header.size + header.data_size != size:
+        return b""
+    return start[: header.size]
 
 
 def _scan(file: File) -> Index:
-    names, offsets, sizes, values = bytearray(), array("q"), array("q"), array("d")
-    of_images = frozenset(image_suffixes())
+    names = bytearray()
+    offsets = array("q")
+    sizes = array("q")
+    values = array("d")
+    image_extensions = frozenset(image_suffixes())
     for name, offset, size, start in members(file):
         text = os.fsdecode(name)
         if "." not in os.path.basename(text) or "\0" in text or is_clutter(text):
@@ -75,16 +80,22 @@ def _scan(file: File) -> Index:
         offsets.append(offset)
         sizes.append(size)
         ending = extension(text)
-        values.append(form(start, size) if ending in of_images else math.nan)
+        value = form(start, size) if ending in image_extensions else math.nan
         if ending in NUMBER_SUFFIXES:
             with suppress(CodecError):  # That is an error only if the labels are asked for.
-                values[-1] = parse_number(start, size)
-    found: Index = {"names": np.frombuffer(names, np.uint8), "offset": np.array(offsets, np.int64)}
-    found |= {"size": np.array(sizes, np.int64), "value": np.array(values, np.float64)}
-    return found | group_by_evidence(found["names"])
+                value = parse_number(start, size)
+        values.append(value)
+    index: Index = {
+        "names": np.frombuffer(names, np.uint8),
+        "offset": np.array(offsets, np.int64),
+        "size": np.array(sizes, np.int64),
+        "value": np.array(values, np.float64),
+    }
+    return index | group_by_evidence(index["names"])
 
 
-def _saved(path: os.PathLike[str], stamp: str) -> Index | None:
+def _load_cached(path: os.PathLike[str], stamp: str) -> Index | None:
+    """Return a cached index, or None if it is missing, corrupt or out of date."""
     try:
         with open(path, "rb") as file, np.load(io.BytesIO(file.read())) as saved:  # A zip, so it has checksums.
             if saved["version"] == _CACHED_VERSION and saved["identity"] == stamp:
@@ -95,10 +106,13 @@ def _saved(path: os.PathLike[str], stamp: str) -> Index | None:
 
 
 def index_of(file: File, verify: Callable[[], None]) -> Index:
-    """``verify`` runs before a scan, so that no label is ever taken from corrupt bytes."""
+    """Return a shard's index, from the cache folder or by scanning it.
+
+    ``verify`` runs before a scan, so that no label is ever taken from corrupt bytes.
+    """
     stamp = f"{identity([file.path])} {image_suffixes()}"  # A plugin of Pillow changes which members are images.
     path = resources.cache_folder("indexes", hashlib.sha256(os.fsencode(file.path)).hexdigest()[:24] + ".npz")
-    index = _saved(path, stamp)
+    index = _load_cached(path, stamp)
     if index is not None:
         return index
     with ExitStack() as stack:
@@ -106,7 +120,7 @@ def index_of(file: File, verify: Callable[[], None]) -> Index:
             stack.enter_context(one_at_a_time(path))
         except OSError:
             pass  # With no cache folder to write to, each open scans the shard.
-        index = _saved(path, stamp)
+        index = _load_cached(path, stamp)
         if index is None:
             verify()
             index = _scan(file)

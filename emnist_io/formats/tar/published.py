@@ -19,7 +19,8 @@ from ...storage.lookup import file_at, head
 from ...storage.paths import expect, isfile, modified
 from .index import FAULTS, KEYS, Index, index_of
 
-SUFFIX, VERSION = ".index.npz", 1
+SUFFIX = ".index.npz"
+VERSION = 1
 _BLOCK = 1 << 16  # bytes for each checksum. They tie the index to the shard, whose ETag is not known beforehand.
 _COMPARED_AT_OPEN = 4  # blocks of each shard
 _TOGETHER = 2  # seconds. Dates that differ by no more are those of one upload.
@@ -27,6 +28,7 @@ _REMEDY = "If the shard has changed, run `emnist-io index` on it again, and publ
 
 
 def write_index(shard: str) -> Path:
+    """Write a shard's index and block checksums to a file beside it, and return that file's path."""
     if is_gzip(shard):
         raise data_error(
             shard, None, "is gzipped, so it must be read whole, and an index would save nothing. Unpack it."
@@ -42,13 +44,15 @@ def write_index(shard: str) -> Path:
 
 
 def _read(shard: File) -> tuple[Region, Index] | None:
-    """None if the shard is older than the one that was indexed, and so is another."""
+    """Read the index beside a shard. Return None if the shard is older than the indexed one, and so is another."""
     path = shard.path + SUFFIX
     data = head(path, limits.IMAGE_BYTES)
     try:
         with np.load(io.BytesIO(data)) as saved:  # A zip, so it has checksums.
             check_version(path, saved["version"].item(), VERSION)
-            size, checksums, index = int(saved["shard_bytes"]), saved["crc32"], {key: saved[key] for key in KEYS}
+            size = int(saved["shard_bytes"])
+            checksums = saved["crc32"]
+            index = {key: saved[key] for key in KEYS}
             indexed_date = float(saved["shard_date"]) if "shard_date" in saved else None
     except FAULTS:
         raise data_error(path, None, "the index is corrupt. Run `emnist-io index` on the shard again.") from None
@@ -61,24 +65,26 @@ def _read(shard: File) -> tuple[Region, Index] | None:
 
 
 def _is_older(shard: File) -> bool:
-    """Whether the index was uploaded before its shard, and may so be that of an earlier one."""
-    shard_date, index_date = modified(shard.path), modified(shard.path + SUFFIX)
+    """Return whether the index was uploaded before its shard, and so may be that of an earlier one."""
+    shard_date = modified(shard.path)
+    index_date = modified(shard.path + SUFFIX)
     return shard_date is not None and index_date is not None and index_date + _TOGETHER < shard_date
 
 
 def published(shards: Sequence[File]) -> tuple[CheckedStore, list[Index]] | None:
-    """The shards' store and their indexes. None unless each has one that is as new as itself.
+    """Return the shards' store and their published indexes, or None unless each has an index as new as itself.
 
     Labels and keys come from the index, and not all servers give dates. So some blocks are compared at once.
     """
     paths = [shard.path + SUFFIX for shard in shards]
-    expect(paths if isfile(paths[0]) else [])
+    if isfile(paths[0]):
+        expect(paths)
     if not all(map(isfile, paths)) or any(map(_is_older, shards)):
         return None
-    read = list(ordered_map(_read, shards, 16))
-    if not all(read):
+    results = list(ordered_map(_read, shards, 16))
+    if not all(results):
         return None
-    regions, indexes = zip(*filter(None, read), strict=True)
+    regions, indexes = zip(*filter(None, results), strict=True)
     store = CheckedStore(regions, _BLOCK, f"The shard is corrupt, or its index is out of date. {_REMEDY}")
     which = np.repeat(np.arange(len(shards), dtype=np.int32), _COMPARED_AT_OPEN)
     offsets = np.concatenate([np.linspace(0, shard.size - 1, _COMPARED_AT_OPEN).astype(np.int64) for shard in shards])

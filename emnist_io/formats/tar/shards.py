@@ -1,7 +1,7 @@
 """Many shards as one catalog of members."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -35,6 +35,7 @@ def is_shard_name(name: str) -> bool:
 
 
 def _shards_in(folder: str, ours: dict[str, Any] | None) -> list[str]:
+    """List a folder's shards. Here and below, ``ours`` is the manifest if we wrote the shards, and else None."""
     if ours:
         shards = [os.path.join(folder, entry["name"]) for entry in ours["shards"]]
         expect(shards)
@@ -45,24 +46,41 @@ def _shards_in(folder: str, ours: dict[str, Any] | None) -> list[str]:
                         file_at(shard)
                 raise data_error(shard, None, "the shard is missing, but the manifest lists it. Copy it again.")
         return shards
-    found = sorted(filter(is_shard_name, listdir(folder)))
-    if not found:
+    names = sorted(filter(is_shard_name, listdir(folder)))
+    if not names:
         raise data_error(folder, None, "the folder has no shards (.tar, .tgz or .tar.gz).")
-    fetch_starts(shards := [os.path.join(folder, name) for name in found])
+    shards = [os.path.join(folder, name) for name in names]
+    fetch_starts(shards)
     return shards
 
 
+def _tar_manifest(folder: str) -> dict[str, Any] | None:
+    """Return a folder's manifest if we wrote shards there."""
+    ours = manifest.read(folder)
+    if ours and manifest.kind_of(ours) == "tar":
+        return ours
+    return None
+
+
+def _folder_of(path: str) -> str:
+    return path if isdir(path) else os.path.dirname(path)
+
+
 def foreign_shards(path: str) -> list[str]:
-    """A shard, or those of a folder, unless we wrote them."""
-    if (ours := manifest.read(path if isdir(path) else os.path.dirname(path))) and manifest.kind_of(ours) == "tar":
+    """List the shards that a path names, which is one shard or a folder of them. Raise if we wrote them."""
+    if _tar_manifest(_folder_of(path)):
         raise data_error(path, None, "was written by emnist-io. Upload manifest.json and index.npz with the shards.")
-    return _shards_in(path, None) if isdir(path) else [path]
+    if isdir(path):
+        return _shards_in(path, None)
+    return [path]
 
 
 def _store(shards: list[str], ours: dict[str, Any] | None) -> Store:
     files = [file_at(shard) for shard in shards]
     if not ours:
-        return GzipStore(files) if is_gzip(shards[0]) else open_store(files)
+        if is_gzip(shards[0]):
+            return GzipStore(files)
+        return open_store(files)
     listed = {entry["name"]: entry for entry in ours["shards"]}
     entries = [listed[os.path.basename(shard)] for shard in shards]
     for file, entry in zip(files, entries, strict=True):
@@ -74,27 +92,45 @@ def _store(shards: list[str], ours: dict[str, Any] | None) -> Store:
 
 
 def _indexes(store: Store) -> list[Index]:
+    def verify(number: int) -> None:
+        if isinstance(store, CheckedStore):
+            store.verify_file(number)
+
     def of_shard(number: int) -> Index:
-        return index_of(
-            store.files[number], lambda: store.verify_file(number) if isinstance(store, CheckedStore) else None
-        )
+        return index_of(store.files[number], lambda: verify(number))
 
-    return list(ordered_map(of_shard, range(len(store.files)), _REMOTE_SCANS * is_url(store.files[0].path)))
+    threads = _REMOTE_SCANS if is_url(store.files[0].path) else 0
+    return list(ordered_map(of_shard, range(len(store.files)), threads))
 
 
-def _scanned(store: Store, ours: dict[str, Any] | None, asked: Collection[str]) -> ScannedCatalog:
-    may_be_published = not ours and isinstance(store, RemoteStore)
-    with_indexes = published(store.files) if may_be_published else None
-    store, found = with_indexes or (store, _indexes(store))
+def _regroup(indexes: list[Index], are_ours: bool, asked: Collection[str]) -> None:
+    """Regroup shards by WebDataset's rule, in place, where more than their own names shows that it applies."""
     # Whoever asks for a suffix with a dot in it, such as "0.jpg", means WebDataset's rule.
     wanted = {os.fsencode(name.lower()) for name in asked if "." in name}
     # A last shard of one sample shows too little, so it follows the others.
-    insist = ours or any(index["has_fields"] for index in found)
-    for number, index in enumerate(found):
-        if not index["first_dot"] and (wanted or insist):
-            regrouped = group(index["names"], first_dot=True)
-            found[number] = index | regrouped if insist or wanted & set(each_name(regrouped["suffixes"])) else index
-    catalog = ScannedCatalog(store, found, ours.get("fields", {}) if ours else None)
+    applies_to_all = are_ours or any(index["has_fields"] for index in indexes)
+    if not wanted and not applies_to_all:
+        return
+    for number, index in enumerate(indexes):
+        if index["first_dot"]:
+            continue
+        regrouped = group(index["names"], first_dot=True)
+        if applies_to_all or wanted & set(each_name(regrouped["suffixes"])):
+            indexes[number] = index | regrouped
+
+
+def _scanned(store: Store, ours: dict[str, Any] | None, asked: Collection[str]) -> ScannedCatalog:
+    """Return the catalog of shards that lack our index.npz, from their published indexes or else by scanning them."""
+    with_indexes = None
+    if not ours and isinstance(store, RemoteStore):
+        with_indexes = published(store.files)
+    if with_indexes is None:
+        indexes = _indexes(store)
+    else:
+        store, indexes = with_indexes
+    _regroup(indexes, bool(ours), asked)
+    renamed = ours.get("fields", {}) if ours else None
+    catalog = ScannedCatalog(store, indexes, renamed)
     catalog.is_published = with_indexes is not None
     return catalog
 
@@ -106,7 +142,7 @@ class Shards:
     paths: list[str]
     catalog: Catalog
     manifest: dict[str, Any] | None  # if we wrote them
-    checks: str  # how damage is found, in words
+    checks: str  # how corruption is detected, in words
 
     @property
     def described(self) -> Description | None:
@@ -123,29 +159,49 @@ class ShardSet:
 
 def _open_alike(shards: list[str], ours: dict[str, Any] | None, asked: Collection[str]) -> Shards:
     store = _store(shards, ours)
-    shipped = ours is not None and has_index(os.path.dirname(shards[0]))
-    catalog = ShippedCatalog(store, ours) if ours and shipped else _scanned(store, ours, asked)
-    checks = "checksums from the manifest, each verified once" if ours else "no manifest, so no checksums"
-    checks = "indexes and checksums published beside them" if catalog.store is not store else checks
+    catalog: Catalog
+    if ours and has_index(os.path.dirname(shards[0])):
+        catalog = ShippedCatalog(store, ours)
+    else:
+        catalog = _scanned(store, ours, asked)
+    if catalog.store is not store:
+        checks = "indexes and checksums published beside them"
+    elif ours:
+        checks = "checksums from the manifest, each verified once"
+    else:
+        checks = "no manifest, so no checksums"
     return Shards(shards, catalog, ours, checks)
+
+
+def _with_manifests(paths: list[str]) -> Iterator[tuple[str, str, dict[str, Any] | None]]:
+    """Yield each shard that ``paths`` name, with its folder, and with our manifest if that lists it."""
+    manifests: dict[str, dict[str, Any] | None] = {}
+    listed: set[str] = set()
+    for path in paths:
+        folder = _folder_of(path)
+        if folder not in manifests:
+            ours = _tar_manifest(folder)
+            manifests[folder] = ours
+            if ours:
+                listed.update(os.path.join(folder, entry["name"]) for entry in ours["shards"])
+        ours = manifests[folder]
+        shards = _shards_in(folder, ours) if path == folder else [path]
+        for shard in shards:
+            if shard in listed:
+                yield shard, folder, ours
+            else:
+                yield shard, folder, None
 
 
 def open_shards(paths: list[str], asked: Collection[str]) -> ShardSet:
     """Open shards and folders of shards, leaving out empty ones. ``asked`` are the suffixes that the user has named."""
-    manifests: dict[str, dict[str, Any] | None] = {}
-    listed: set[str] = set()
-    runs: list[tuple[object, dict[str, Any] | None, list[str]]] = []
-    for path in paths:
-        folder = path if isdir(path) else os.path.dirname(path)
-        if folder not in manifests:
-            found = manifest.read(folder)
-            manifests[folder] = found = found if found and manifest.kind_of(found) == "tar" else None
-            listed.update(os.path.join(folder, entry["name"]) for entry in (found["shards"] if found else ()))
-        for shard in _shards_in(folder, manifests[folder]) if path == folder else [path]:
-            ours = manifests[folder] if shard in listed else None
-            way = folder if ours else (is_url(shard), is_gzip(shard))
-            if not runs or runs[-1][0] != way:
-                runs.append((way, ours, []))
-            runs[-1][2].append(shard)
-    opened = [_open_alike(shards, ours, asked) for _, ours, shards in runs]
+    runs: list[tuple[dict[str, Any] | None, list[str]]] = []  # neighbors that can share a store, with their manifest
+    last_store_key = None
+    for shard, folder, ours in _with_manifests(paths):
+        store_key = folder if ours else (is_url(shard), is_gzip(shard))
+        if store_key != last_store_key:
+            runs.append((ours, []))
+            last_store_key = store_key
+        runs[-1][1].append(shard)
+    opened = [_open_alike(shards, ours, asked) for ours, shards in runs]
     return ShardSet(paths[0], [shards for shards in opened if shards.catalog.count])

@@ -22,7 +22,7 @@ _NAME = "index.npz"
 
 
 def write_index(folder: Path, arrays: dict[str, Any]) -> int:
-    """The index of all shards of a folder, end to end. Returns the file's checksum."""
+    """Write the index of all shards of a folder, end to end, and return the file's checksum."""
     np.savez_compressed(folder / _NAME, **arrays)
     return crc32((folder / _NAME).read_bytes())
 
@@ -32,27 +32,40 @@ def has_index(folder: str) -> bool:
 
 
 def _members_by_suffix(path: str, ours: dict[str, Any]) -> dict[str, Any]:
-    """For each suffix, its members' offsets, sizes and values, as ``Index`` has them, and any CRC-32s."""
+    """Read, for each suffix, its members' offsets, sizes and values, as ``Index`` has them, and any CRC-32s."""
     data = head(path, getsize(path))
     if crc32(data) != ours["index_crc32"]:
         raise data_error(path, None, "the index is corrupt. Delete it, and the shards will be scanned instead.")
     with np.load(io.BytesIO(data)) as saved:
         arrays = dict(saved)
-    if ours["version"] > 1:
-        return {
-            key[1:]: (*rows[:2].astype(np.int64), rows[2].copy(), *rows[3:4].astype(np.uint32))
-            for key, rows in arrays.items()
-        }
+    if ours["version"] <= 1:
+        return _members_of_version_1(arrays, ours)
+    by_suffix = {}
+    for key, rows in arrays.items():
+        offsets, sizes = rows[:2].astype(np.int64)
+        values = rows[2].copy()
+        checksums = rows[3:4].astype(np.uint32)  # one row, or none
+        by_suffix[key[1:]] = (offsets, sizes, values, *checksums)  # The key is the suffix after a dot.
+    return by_suffix
+
+
+def _members_of_version_1(arrays: dict[str, np.ndarray], ours: dict[str, Any]) -> dict[str, Any]:
     # Version 1 has images that are all alike, each followed by its label, whose bytes are never read.
-    offsets, sizes, zeros = arrays["offsets"], arrays["sizes"], np.zeros(ours["count"], np.int64)
-    found = {suffix_of(ours["encoding"]): (offsets, sizes, zeros, *([arrays["crc32"]] if "crc32" in arrays else ()))}
+    offsets = arrays["offsets"]
+    sizes = arrays["sizes"]
+    zeros = np.zeros(ours["count"], np.int64)
+    images = [offsets, sizes, zeros]
+    if "crc32" in arrays:
+        images.append(arrays["crc32"])
+    by_suffix = {suffix_of(ours["encoding"]): tuple(images)}
     if len(arrays["labels"]):
-        found["cls"] = offsets + ((sizes + BLOCK - 1) & -BLOCK) + BLOCK, zeros, arrays["labels"]
-    return found
+        padded_sizes = (sizes + BLOCK - 1) & -BLOCK
+        by_suffix["cls"] = (offsets + padded_sizes + BLOCK, zeros, arrays["labels"])
+    return by_suffix
 
 
 class _Keys:
-    """A sample's key is its number among all the shards that were written together."""
+    """A function from a sample's number to its key, which is its number among all samples written together."""
 
     def __init__(self, numbers: np.ndarray) -> None:
         self._numbers = numbers
@@ -62,24 +75,32 @@ class _Keys:
 
 
 class ShippedCatalog(Catalog):
-    """The catalog of our own shards, read from their index.npz without a scan. Every sample has every member."""
+    """The catalog of our own shards, read from their index.npz without a scan. Every sample has every member.
+
+    ``ours`` is the manifest. The store may have only some of its shards, in any order.
+    """
 
     def __init__(self, store: Store, ours: dict[str, Any]) -> None:
-        """``ours`` is the manifest. The store may have only some of its shards, in any order."""
         super().__init__(store)
         index = os.path.join(os.path.dirname(store.files[0].path), _NAME)
-        self._ours, self._members = ours, _members_by_suffix(index, ours)
-        ends = np.cumsum([entry["count"] for entry in ours["shards"]]).tolist()
-        spans = {x["name"]: slice(end - x["count"], end) for x, end in zip(ours["shards"], ends, strict=True)}
+        self._ours = ours
+        self._members = _members_by_suffix(index, ours)
+        spans = {}
+        start = 0
+        for entry in ours["shards"]:
+            spans[entry["name"]] = slice(start, start + entry["count"])
+            start += entry["count"]
         self._spans = [spans[Path(file.path).name] for file in store.files]
-        self._which = np.repeat(np.arange(len(self._spans), dtype=np.int32), [x.stop - x.start for x in self._spans])
+        counts = [span.stop - span.start for span in self._spans]
+        self._which = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
         self.count = len(self._which)
 
-    def _opened(self, everyones: np.ndarray) -> np.ndarray:
-        """From values for all samples that were written, those of the shards that are open, in their order."""
-        if self.count == len(everyones) and all(x.stop == y.start for x, y in itertools.pairwise(self._spans)):
-            return everyones
-        return np.concatenate([everyones[span] for span in self._spans])
+    def _opened(self, values: np.ndarray) -> np.ndarray:
+        """From ``values`` for all samples that were written, select those of the open shards, in their order."""
+        are_in_order = all(span.stop == following.start for span, following in itertools.pairwise(self._spans))
+        if self.count == len(values) and are_in_order:
+            return values
+        return np.concatenate([values[span] for span in self._spans])
 
     def pick(self, suffixes: list[str], what: str, remedy: str = "") -> Picked:
         return Picked(self.store, self._which, *map(self._opened, self._members[suffixes[0]]))
@@ -97,4 +118,6 @@ class ShippedCatalog(Catalog):
         return self._ours.get("fields", {}).get(name, name)
 
     def members(self, suffix: str, few: bool) -> Picked | None:
-        return self.pick([suffix], suffix) if suffix in self._members else None
+        if suffix not in self._members:
+            return None
+        return self.pick([suffix], suffix)

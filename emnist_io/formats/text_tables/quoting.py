@@ -6,45 +6,51 @@ from ..csv import lines
 from ..csv.header import Header, first_lines
 from ..csv.lines import TextFile
 
-_CELL_START, _CELL_END = rb"(?:^|(?<=\t))", rb"(?=\t|\r?$)"
+_CELL_START = rb"(?:^|(?<=\t))"
+_CELL_END = rb"(?=\t|\r?$)"
 _WITH_DOUBLED = re.compile(_CELL_START + rb'"[^"\t\n]*(?:""[^"\t\n]*)+"' + _CELL_END, re.MULTILINE)
 _QUOTED = re.compile(_CELL_START + rb'"((?:[^"]|"")*)"' + _CELL_END, re.MULTILINE)
 
 
-def quotes_are_syntax(file: TextFile, header: Header) -> bool:
-    """For a file with tabs. People type those as lists, in which a quotation mark is part of the text.
+def _has_escaped_cell(block: bytes) -> bool:
+    """Return whether a block has a cell with a doubled quotation mark, or a line that is just an empty quoted cell."""
+    return bool(_WITH_DOUBLED.search(block)) or block.startswith(b'""\n') or b'\n""\n' in block
 
-    A program that quotes cells shows it: it quotes the first cell, doubles a mark within a cell, or quotes a cell
-    that has a line break. Excel, which writes a header, also quotes just the cells that have a comma.
+
+def quotes_are_syntax(file: TextFile, header: Header) -> bool:
+    """Return whether the quotation marks of a tab-separated file enclose cells, rather than belong to their text.
+
+    People type such files as lists, in which a quotation mark is part of the text. A program that quotes cells shows
+    it: it quotes the first cell, doubles a mark within a cell, or quotes a cell that has a line break. Excel, which
+    writes a header, also quotes just the cells that have a comma.
     """
-    only_commas = header.is_named
+    is_like_excel = header.is_named
     for number, block in enumerate(lines.below(file, header.skip)):
         if b'"' not in block:
-            only_commas &= b"," not in block
+            is_like_excel &= b"," not in block
             continue
-        first_is_quoted = not number and len(header.names) > 1 and _QUOTED.match(block)
-        if first_is_quoted or _WITH_DOUBLED.search(block) or block.startswith(b'""\n') or b'\n""\n' in block:
+        first_is_quoted = number == 0 and len(header.names) > 1 and _QUOTED.match(block)
+        if first_is_quoted or _has_escaped_cell(block):
             return True
         quoted = _QUOTED.findall(block)
         if any(b"\n" in cell and b"\t" not in cell for cell in quoted):
             return True
         rest = _QUOTED.sub(b"", block)
-        only_commas &= all(b"," in cell for cell in quoted) and b"," not in rest and b'"' not in rest
-    return only_commas
+        is_like_excel &= all(b"," in cell for cell in quoted) and b"," not in rest and b'"' not in rest
+    return is_like_excel
 
 
 def quoted_columns(file: TextFile, header: Header) -> set[str]:
-    """The columns whose cells are in quotation marks in all of the first rows, though they need none."""
-    mark = re.escape(header.delimiter)
-    cell = re.compile(rf'(?:^|(?<={mark})) *("(?:[^"]|"")*"|[^{mark}]*) *(?:{mark}|$)')
-    rows = [
-        cell.findall(line.rstrip("\r")) for number, line in first_lines(file) if number >= header.skip and '"' in line
-    ]
-    is_in_every_row = len(rows) == sum(number >= header.skip for number, _ in first_lines(file))
-    found = set()
+    """Return the columns whose cells are in quotation marks in all of the first rows, though they need none."""
+    delimiter = re.escape(header.delimiter)
+    cell_pattern = re.compile(rf'(?:^|(?<={delimiter})) *("(?:[^"]|"")*"|[^{delimiter}]*) *(?:{delimiter}|$)')
+    data_lines = [line for number, line in first_lines(file) if number >= header.skip]
+    if not all('"' in line for line in data_lines):
+        return set()
+    rows = [cell_pattern.findall(line.rstrip("\r")) for line in data_lines]
+    quoted = set()
     for name, column in zip(header.names, zip(*rows, strict=False), strict=False):
-        given = [each for each in column if each not in ("", "NA")]
-        if is_in_every_row and all(each.startswith('"') for each in given):
-            if any(header.delimiter not in each for each in given):
-                found.add(name)
-    return found
+        cells = [cell for cell in column if cell not in ("", "NA")]
+        if all(cell.startswith('"') for cell in cells) and any(header.delimiter not in cell for cell in cells):
+            quoted.add(name)
+    return quoted

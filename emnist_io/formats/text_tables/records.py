@@ -30,14 +30,23 @@ class _Column(NamedTuple):
     values: list[Any]
 
 
+def _as_record(file_name: str, value: Any) -> dict[str, Any]:
+    """Return the record for one entry of an object that maps file names to labels or to records."""
+    if isinstance(value, dict):
+        return {"file_name": file_name, **value}
+    return {"file_name": file_name, "label": value}
+
+
 class Records(TextTable):
-    """Where a record lacks a key, its value is None."""
+    """A table of JSON records, with a column for each key. Where a record lacks a key, its value is None."""
 
     def __init__(self, file: TextFile) -> None:
         limits.require(file.path, None, "the table's size in bytes", file.file.size, limits.IMAGE_BYTES)
-        self.path, self._file = file.path, file
+        self.path = file.path
+        self._file = file
         top = [line.strip() for _, line in first_lines(file)[:2]]
-        self._by_line = file.path.endswith(".jsonl") or (len(top) == 2 and top[0][0] + top[0][-1] == "{}")
+        starts_with_a_record = len(top) == 2 and top[0].startswith("{") and top[0].endswith("}")
+        self._by_line = file.path.endswith(".jsonl") or starts_with_a_record
 
     def _parse(self, text: bytes, line: int) -> Any:
         try:
@@ -49,17 +58,21 @@ class Records(TextTable):
             raise data_error(self.path, f"line {line}", f"is not valid JSON ({error}).") from None
 
     def _records(self) -> Iterator[tuple[int, Any]]:
-        """Each with its line, or with its number in a file that is one document."""
+        """Yield each record with its line number, or with its index in a file that is one document."""
         if self._by_line:
-            every = (line for block in lines.blocks(self._file) for line in block[:-1].split(b"\n"))
-            yield from ((number, self._parse(line, number)) for number, line in enumerate(every, 1) if line.strip())
+            all_lines = (line for block in lines.blocks(self._file) for line in block[:-1].split(b"\n"))
+            for number, line in enumerate(all_lines, 1):
+                if line.strip():
+                    yield number, self._parse(line, number)
             return
-        whole = self._parse(b"".join(lines.blocks(self._file)), 1)
-        if isinstance(whole, dict) and isinstance(whole.get("images"), list) and "annotations" in whole:
+        document = self._parse(b"".join(lines.blocks(self._file)), 1)
+        if not isinstance(document, dict):
+            yield from enumerate(document)
+            return
+        if isinstance(document.get("images"), list) and "annotations" in document:
             raise unsupported.coco_error(self.path)
-        if isinstance(whole, dict):
-            whole = ({"file_name": key, **(x if isinstance(x, dict) else {"label": x})} for key, x in whole.items())
-        yield from enumerate(whole)
+        for number, (file_name, value) in enumerate(document.items()):
+            yield number, _as_record(file_name, value)
 
     @functools.cached_property
     def _contents(self) -> tuple[dict[str, _Column], "array[int]"]:
@@ -88,14 +101,18 @@ class Records(TextTable):
         return name in self._contents[0]
 
     def place(self, row: int) -> tuple[str, str]:
-        return self.path, f"{'line' if self._by_line else 'record'} {self._contents[1][row]}"
+        unit = "line" if self._by_line else "record"
+        return self.path, f"{unit} {self._contents[1][row]}"
 
     def _values(self, name: str, rows: np.ndarray | None) -> list[Any]:
         column = self._contents[0][name]
         if len(column.values) == len(self):
-            return column.values if rows is None else list(map(column.values.__getitem__, rows.tolist()))
+            if rows is None:
+                return column.values
+            return list(map(column.values.__getitem__, rows.tolist()))
         by_row = dict(zip(column.rows, column.values, strict=True))
-        return list(map(by_row.get, range(len(self)) if rows is None else rows.tolist()))
+        wanted = range(len(self)) if rows is None else rows.tolist()
+        return list(map(by_row.get, wanted))
 
     def cells(self, name: str, rows: np.ndarray | None = None) -> list[str]:
         return [str(value) if isinstance(value, str | int | float) else "" for value in self._values(name, rows)]
@@ -103,11 +120,19 @@ class Records(TextTable):
     def open(self, name: str, rows: np.ndarray | None = None) -> FieldColumn | None:
         if not self.has(name):
             return None
-        column = InMemory(objects(values := self._values(name, rows)))
-        if (numbers := as_numbers(column)) is not None:
+        values = self._values(name, rows)
+        column = InMemory(objects(values))
+        numbers = as_numbers(column)
+        if numbers is not None:
             return typed(InMemory(numbers))
-        return Field("", None, kind="text" if all(isinstance(value, str) for value in values) else "json"), column
+        if all(isinstance(value, str) for value in values):
+            return Field("", None, kind="text"), column
+        return Field("", None, kind="json"), column
 
     def describe(self, count: int | None) -> dict[str, Field]:
-        first = np.arange(min(len(self), _ROWS_AT_ONCE))
-        return {name: opened[0] for name in self.offered() if (opened := self.open(name, first))}
+        first_rows = np.arange(min(len(self), _ROWS_AT_ONCE))
+        fields = {}
+        for name in self.offered():
+            if opened := self.open(name, first_rows):
+                fields[name] = opened[0]
+        return fields
