@@ -17,7 +17,7 @@ from .encoded_images import LARGE_IMAGE, DecodedImages
 from .field import IMAGE, LABEL, Field
 from .table import Table
 
-_ENTRY_BYTES = 32  # that the cache needs for a row besides its values, at most
+_ENTRY_BYTES = 32  # the most that the cache needs for a row besides its values
 
 
 def _size_in_cache(column: Column) -> int:
@@ -30,14 +30,20 @@ class Cached(Wrapper, ProcessLocal):
     process_local = ("on_devices",)
 
     def __init__(self, inner: Column, mode: str, is_reserved: bool = False) -> None:
-        """``mode`` is the dataset's ``cache``. With "auto" it takes what is left, unless its memory ``is_reserved``."""
+        """Wrap ``inner``. ``mode`` is the dataset's ``cache`` argument.
+
+        With "auto", the cache takes what is left of the memory budget, unless its memory ``is_reserved``.
+        """
         Wrapper.__init__(self, inner)
         self._mode = mode
         self._is_reserved = is_reserved
         self._cache = SampleCache(self.count, is_charged=mode == "auto" and not is_reserved)
         fits = mode != "auto" or _size_in_cache(inner) <= resources.cache_budget()
         self.in_memory = fits and self._cache.has_memory
-        self.method = f"{inner.method}, then {'kept in memory' if self.in_memory else 'cached as far as they fit'}"
+        if self.in_memory:
+            self.method = f"{inner.method}, then kept in memory"
+        else:
+            self.method = f"{inner.method}, then cached as far as they fit"
         self.may_vary = inner.may_vary
         # All rows of a chunk are kept when one of them is read, so that each chunk is decoded once.
         self._starts = inner.chunk_starts() if self.in_memory else None
@@ -58,14 +64,19 @@ class Cached(Wrapper, ProcessLocal):
         return [self._cache]
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:
-        left = indices[self._cache.lacks(indices)]
-        return self.inner.locate(left) if len(left) else []
+        missing = indices[self._cache.lacks(indices)]
+        if not len(missing):
+            return []
+        return self.inner.locate(missing)
 
     def _stamps(self, indices: np.ndarray) -> np.ndarray:
         return self.inner.stamps(indices) if self._mode == "auto" else NO_STAMPS
 
     def _may_grow(self) -> bool:
-        """A reservation is lost when the budget shrinks, as it does when other ranks start after the opening."""
+        """Return whether more rows may be cached.
+
+        A reservation is lost when the memory budget shrinks, as it does when other DDP ranks start after the opening.
+        """
         if self._is_reserved and self.in_memory and get_worker_info() is None:
             if not reserve(self.inner, _size_in_cache(self)):
                 reserve(self.inner, self._cache.nbytes)
@@ -76,20 +87,20 @@ class Cached(Wrapper, ProcessLocal):
         if not values.dtype.hasobject:
             self._cache.put(rows, stamps, values)
             return
-        is_usual = np.array([value.shape == self.shape for value in values])
-        usual = np.array(values[is_usual].tolist(), self.dtype)
-        self._cache.put(rows[is_usual], np.broadcast_to(stamps, len(rows))[is_usual], usual)
+        has_shape = np.array([value.shape == self.shape for value in values])
+        stacked = np.array(values[has_shape].tolist(), self.dtype)
+        self._cache.put(rows[has_shape], np.broadcast_to(stamps, len(rows))[has_shape], stacked)
 
     def _fill_chunks(self, chunks: np.ndarray) -> None:
         assert self._starts is not None
         ends = np.append(self._starts[1:], self.count)
         rows = np.concatenate([np.arange(self._starts[chunk], ends[chunk]) for chunk in chunks])
-        rows = rows[self._cache.lacks(rows)]  # Another process may have had them.
+        rows = rows[self._cache.lacks(rows)]  # Another process may have cached them.
         if len(rows):
             self._keep(rows, self._stamps(rows), self.inner.take_or_defer(rows))
 
     def _read_cached(self, indices: np.ndarray, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the positions that are still to be read, and their stamps."""
+        """Fill ``out`` with the cached rows. Return the positions that are still to be read, and their stamps."""
         self._cache = self._cache.renewed()
         if self._starts is not None and self._filled.left and self._cache.entries < self.count and self._may_grow():
             chunks = np.searchsorted(self._starts, indices, "right") - 1
@@ -97,14 +108,18 @@ class Cached(Wrapper, ProcessLocal):
             self._filled.ensure(chunks, self._fill_chunks, step)
         stamps = self._stamps(indices)
         missing = np.flatnonzero(~self._cache.read(indices, stamps, out))
-        return missing, stamps if stamps is NO_STAMPS else stamps[missing]
+        if stamps is not NO_STAMPS:
+            stamps = stamps[missing]
+        return missing, stamps
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         missing, stamps = self._read_cached(indices, out)
         if len(missing) == len(indices):
-            self.inner.read(indices, values := out)
+            self.inner.read(indices, out)
+            values = out
         elif len(missing):
-            out[missing] = values = self.inner.take(indices[missing])
+            values = self.inner.take(indices[missing])
+            out[missing] = values
         if len(missing) and self._may_grow():
             self._keep(indices[missing], stamps, values)
 
@@ -144,35 +159,44 @@ class Loaded(Wrapper):
         return []
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        if self.is_deferred:  # A ``EncodedImage`` shares its bytes with its copies.
-            out[:] = objects([replace(picture) for picture in self._rows.rows[indices]])
+        if self.is_deferred:  # An ``EncodedImage`` shares its bytes with its copies.
+            out[:] = objects([replace(image) for image in self._rows.rows[indices]])
         else:
             self._rows.read(indices, out)
 
 
 def _with_cache(column: Column, field: Field, mode: str) -> Column:
-    """With "auto", encoded images are cached as far as they fit. Other costly rows are if all of them fit."""
+    """Wrap a column in the cache that ``mode`` asks for, if any.
+
+    With "auto", encoded images are cached as far as they fit, and other costly rows only if all of them fit.
+    """
     if mode == "none" or not column.row_bytes:
         return column
     if mode != "auto":
         if column.in_memory and (mode == "host" or column.dtype.hasobject):
             return column
-        return Loaded(column) if column.dtype.hasobject else Cached(column, mode)
+        if column.dtype.hasobject:
+            return Loaded(column)
+        return Cached(column, mode)
     if not column.costly or column.is_users or column.dtype.hasobject:
         return column
     if field.kind == "picture":
         return Cached(column, mode)
-    return Cached(column, mode, is_reserved=True) if reserve(column, _size_in_cache(column)) else column
+    if reserve(column, _size_in_cache(column)):
+        return Cached(column, mode, is_reserved=True)
+    return column
 
 
 def cached(table: Table, mode: str) -> Table:
-    """The table with ``cache=mode``. The labels stay as they are, since ``targets`` may change them."""
+    """Return the table with ``cache=mode`` applied. The labels are left alone, since ``targets`` may change them."""
     columns = dict(table.columns)
     if table.encoded_images is not None and mode != "none":
         is_large = not table.fields[IMAGE].stacks or table.columns[IMAGE].row_bytes >= LARGE_IMAGE
-        # A later transform needs a cache of its own, and custom code the images' metadata.
-        pictures = Loaded(table.encoded_images) if mode == "host" and is_large else table.encoded_images
-        table = replace(table, encoded_images=pictures, image_caches=ImageCaches(pictures, mode))
+        encoded = table.encoded_images
+        if mode == "host" and is_large:
+            # A later transform needs a cache of its own, and custom code needs the images' metadata.
+            encoded = Loaded(encoded)
+        table = replace(table, encoded_images=encoded, image_caches=ImageCaches(encoded, mode))
     for name, column in table.columns.items():
         if name == IMAGE and table.image_caches and not table.fields[IMAGE].stacks:
             columns[name] = DecodedImages(table.image_caches.after(()))
@@ -182,9 +206,10 @@ def cached(table: Table, mode: str) -> Table:
 
 
 def cached_rows(column: Column) -> int:
+    """Return how many of a column's rows are in its caches."""
     return sum(cache.entries for cache in set(column.caches()))
 
 
 def is_cached(table: Table) -> bool:
-    """Whether later epochs take the largest column from memory, and not from its files."""
+    """Return whether later epochs take the largest column from memory, and not from its files."""
     return table.lead.in_memory or 2 * cached_rows(table.lead) >= max(1, table.count)

@@ -26,11 +26,11 @@ class CachedImage:
     """One sample's image, which has been found in the cache but has yet to be read from it."""
 
     slot: Slot
-    source: Column  # that has its ``EncodedImage``
-    row: int  # there
+    source: Column  # the column that has its ``EncodedImage``
+    row: int  # its row in ``source``
     shape: tuple[int, ...]  # (C, H, W) in its file
     cached_shape: tuple[int, ...]
-    held: np.ndarray | None = None  # what ``pixels`` gives
+    held: np.ndarray | None = None  # the result of ``pixels``, once it has been read
 
     is_small_png = False
 
@@ -39,14 +39,14 @@ class CachedImage:
         return math.prod(self.cached_shape)
 
     def from_file(self) -> EncodedImage:
-        picture: EncodedImage = self.source.take(np.array([self.row]))[0]
-        if picture.shape != self.shape:
-            raise DataError(
-                printable(f"{self.source.name_of(self.row)}: the file was changed while it was being read.")
-            )
-        return picture
+        """Read the encoded image from its file again."""
+        image: EncodedImage = self.source.take(np.array([self.row]))[0]
+        if image.shape != self.shape:
+            name = self.source.name_of(self.row)
+            raise DataError(printable(f"{name}: the file was changed while it was being read."))
+        return image
 
-    # The rest is as for a ``EncodedImage``, and is for images that are cached as they were decoded.
+    # The methods below mirror those of ``EncodedImage``. They are only for images that are cached as decoded.
 
     def with_pixels(self, function: Callable[[np.ndarray], T]) -> T:
         if self.held is not None:
@@ -56,10 +56,14 @@ class CachedImage:
         result = column.cache.use(
             row, stamp, lambda data: function(data[8 * _NOTES :].reshape(height, width, channels))
         )
-        return self.from_file().with_pixels(function) if result is None else cast(T, result)
+        if result is None:
+            return self.from_file().with_pixels(function)
+        return cast(T, result)
 
     def pixels(self) -> np.ndarray:
-        return self.with_pixels(np.copy) if self.held is None else self.held
+        if self.held is not None:
+            return self.held
+        return self.with_pixels(np.copy)
 
     def info(self) -> dict[Any, Any]:
         return self.from_file().info()
@@ -71,23 +75,26 @@ class CachedImage:
         return self.with_pixels(lambda pixels: pixels.transpose(2, 0, 1).copy())
 
 
-def read_cached(pictures: Sequence[CachedImage], out: np.ndarray) -> np.ndarray:
-    """Fills a row of ``out`` for each image. Returns for each whether it was still there."""
-    columns, rows, stamps = zip(*(picture.slot for picture in pictures), strict=True)
+def read_cached(images: Sequence[CachedImage], out: np.ndarray) -> np.ndarray:
+    """Fill a row of ``out`` for each image. Return for each whether it was still in the cache."""
+    columns, rows, stamps = zip(*(image.slot for image in images), strict=True)
     if columns.count(columns[0]) == len(columns):
         return np.asarray(columns[0].cache.read(np.array(rows), np.array(stamps), out, skip=8 * _NOTES))
-    return np.concatenate([read_cached([picture], row[None]) for picture, row in zip(pictures, out, strict=True)])
+    return np.concatenate([read_cached([image], row[None]) for image, row in zip(images, out, strict=True)])
 
 
 class CachedImages(Wrapper):
-    """A ``CachedImage`` for each image that is in the cache, and a ``EncodedImage`` with its slot for each other."""
+    """A column that gives a ``CachedImage`` for each cache hit, and an ``EncodedImage`` with its slot for each miss."""
 
     def __init__(self, inner: Column, mode: str, is_as_decoded: bool) -> None:
-        """Images that are cached as decoded are (H, W, C), and any others (C, H, W)."""
+        """Wrap ``inner``. The cache holds (H, W, C) images if ``is_as_decoded``, and (C, H, W) images otherwise."""
         super().__init__(inner)
         self.cache = SampleCache(self.count, is_charged=mode == "auto")
         self.is_as_decoded = is_as_decoded
-        self.method = f"{inner.method}, then {'cached as far as they fit' if mode == 'auto' else 'kept in memory'}"
+        if mode == "auto":
+            self.method = f"{inner.method}, then cached as far as they fit"
+        else:
+            self.method = f"{inner.method}, then kept in memory"
         self._looks_at_files = mode == "auto"
 
     @property
@@ -102,44 +109,52 @@ class CachedImages(Wrapper):
         return [self.cache]
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:
-        left = indices[self.cache.lacks(indices)]
-        return self.inner.locate(left) if len(left) else []
+        missing = indices[self.cache.lacks(indices)]
+        if not len(missing):
+            return []
+        return self.inner.locate(missing)
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         out[:] = self.look_up(indices, self.inner, indices)
 
     def look_up(self, indices: np.ndarray, source: Column, rows: np.ndarray) -> np.ndarray:
-        """As ``take``, for images whose files are now these ``rows`` of a column of ``EncodedImage``s."""
+        """Read like ``take``, for images whose files are now these ``rows`` of a column of ``EncodedImage``s."""
         self.cache = self.cache.renewed()
         # The stamp is taken before the file is read, so a file that changes in between is read again next time.
         stamps = source.stamps(rows) if self._looks_at_files else NO_STAMPS
         notes = np.empty((len(indices), _NOTES), np.int64)
-        found = self.cache.read(indices, stamps, notes, is_whole=False)
-        others = iter(source.take(rows[~found]))
+        hits = self.cache.read(indices, stamps, notes, is_whole=False)
+        from_files = iter(source.take(rows[~hits]))
         slots = map(partial(Slot, self), indices.tolist(), np.broadcast_to(stamps, len(indices)).tolist())
-        pictures = []
-        for slot, row, is_found, note in zip(slots, rows.tolist(), found.tolist(), notes.tolist(), strict=True):
-            if is_found:
-                pictures.append(CachedImage(slot, source, row, tuple(note[:3]), tuple(note[3:])))
+        images = []
+        for slot, row, is_hit, note in zip(slots, rows.tolist(), hits.tolist(), notes.tolist(), strict=True):
+            if is_hit:
+                images.append(CachedImage(slot, source, row, tuple(note[:3]), tuple(note[3:])))
             else:
-                pictures.append(next(others))
-                pictures[-1].slot = slot
-        return objects(pictures)
+                encoded = next(from_files)
+                encoded.slot = slot
+                images.append(encoded)
+        return objects(images)
 
 
 class ImageCaches:
     """A table's caches of images, one for each list of first transforms. Each lives as long as a pipeline uses it."""
 
-    def __init__(self, pictures: Column, mode: str, columns: dict[Hashable, CachedImages] | None = None) -> None:
-        self._pictures = pictures
+    def __init__(self, images: Column, mode: str, columns: dict[Hashable, CachedImages] | None = None) -> None:
+        self._images = images
         self._mode = mode
         self._columns = weakref.WeakValueDictionary(columns or {})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ImageCaches, (self._pictures, self._mode, dict(self._columns))
+        return ImageCaches, (self._images, self._mode, dict(self._columns))
 
     def after(self, settings: tuple[Hashable, ...]) -> CachedImages:
-        """``settings`` has an item for each of the transforms, with all that its result depends on."""
-        if (column := self._columns.get(settings)) is None:
-            column = self._columns[settings] = CachedImages(self._pictures, self._mode, is_as_decoded=not settings)
+        """Return the column that caches the images after some transforms.
+
+        ``settings`` has an item for each of the transforms, with all that its result depends on.
+        """
+        column = self._columns.get(settings)
+        if column is None:
+            column = CachedImages(self._images, self._mode, is_as_decoded=not settings)
+            self._columns[settings] = column
         return column

@@ -1,4 +1,4 @@
-"""The contract of a column, and the simplest columns."""
+"""The ``Column`` interface, and the simplest columns that implement it."""
 
 import copy
 import math
@@ -17,9 +17,9 @@ from ..storage.chunk_cache import ChunkCache
 from ..storage.sample_cache import NO_STAMPS, SampleCache
 from ..storage.store import Ranges, groups
 
-EXAMPLES = 16  # rows that are looked at to learn what a field holds
-SLAB_BYTES = 4 << 20
-LARGE_READ_BYTES = 32 << 20  # from which one read is worth sharing among threads
+EXAMPLES = 16  # how many rows are sampled to learn what a field holds
+SLAB_BYTES = 4 << 20  # the size of one read, when a whole column is scanned
+LARGE_READ_BYTES = 32 << 20  # the size from which one read is worth sharing among threads
 
 Box = tuple[slice, ...]  # with a start and a stop for each axis
 
@@ -50,11 +50,11 @@ class Column(ABC):
     method: str  # how it reads, in words, for `inspect`
     costly = False  # slower than copying the rows would be, and so worth a cache
     in_memory = False  # already in memory, so that a cache would hold it twice
-    is_users = False  # in an array that the user may change, so that a cache would go stale
-    chunk_bytes = 1  # what is decoded to reach one row, where `chunk_starts` is not None
+    is_users = False  # backed by an array that the user may change, so that a cache would go stale
+    chunk_bytes = 1  # how much is decoded to reach one row, where `chunk_starts` is not None
     object_bytes = 256  # an estimate of one row's size, where the dtype is `object`
-    may_vary = False  # whether a row can turn out not to have `shape`, as a picture can that opening did not look at
-    is_deferred = False  # whether its rows only stand for images, which a transform then reads a few at a time
+    may_vary = False  # whether a row may turn out not to have `shape`, such as an image that was not sampled at open
+    is_deferred = False  # whether its rows are placeholders for images, which a transform then reads a few at a time
     kernel_decodable = False  # whether `compressed_chunks` works, so that a GPU can decode the rows
     on_devices: dict[Any, Any] | None = None  # with cache="device": a copy of all rows for each GPU that asked
 
@@ -67,40 +67,40 @@ class Column(ABC):
         out[places] = self.take(indices)
 
     def read_box(self, row: int, shape: tuple[int, ...], box: Box) -> np.ndarray:
-        """A part of one row, which is taken to have the three axes of ``shape``. It is not to be written to."""
+        """Return a box of one row, which is viewed with the three axes of ``shape``. Do not write to the result."""
         return self.take(np.array([row])).reshape(shape)[box]
 
     def stamps(self, indices: np.ndarray) -> np.ndarray:
-        """Looks at the rows' files, for a cache. Gives a number for each row that changes with its file."""
+        """Return a number for each row that changes when its file does, so that a cache can detect stale entries."""
         return NO_STAMPS
 
     def caches(self) -> list[SampleCache]:
-        """Those that it reads through."""
+        """Return the caches that this column reads through."""
         return []
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:
-        """The stored bytes that reading these rows would need now, as far as they can be fetched ahead."""
+        """Return the byte ranges that reading these rows would need now, as far as they can be prefetched."""
         return []
 
     @property
     def stored_bytes(self) -> int:
-        """The memory that a row takes on average while it waits to be read. It is the same on every machine."""
+        """The mean memory that a prefetched row takes until it is read. It is the same on every machine."""
         return self.row_bytes
 
     def chunk_starts(self) -> np.ndarray | None:
-        """The first row of each run of rows that can only be decoded together. None if each stands alone."""
+        """Return the first row of each chunk, whose rows can only be decoded together. None if there are no chunks."""
         return None
 
     def unfolded(self, axes: int) -> "Column":
-        """The same values, with the first ``axes`` axes of each row counted as rows too, as a scan needs."""
+        """Return the same values, with the first ``axes`` axes of each row counted as rows too, as a scan needs."""
         return _Unfolded(self, axes)
 
     def merged(self, parts: Sequence[Any]) -> "Column | None":
-        """One column that reads all of ``parts`` at once, or None. The parts have this column's class, shape, dtype."""
+        """Return one column that reads all ``parts`` at once, or None. They have this column's class, shape, dtype."""
         return None
 
     def compressed_chunks(self, indices: np.ndarray) -> tuple[list[CompressedChunk], np.ndarray]:
-        """The chunks that hold the rows, and where each row lies once they are decoded end to end."""
+        """Return the chunks that hold the rows, and where each row lies once they are decoded end to end."""
         raise NotImplementedError
 
     @property
@@ -115,33 +115,36 @@ class Column(ABC):
 
     @property
     def row_bytes(self) -> int:
-        return self.object_bytes if self.dtype.hasobject else math.prod(self.shape) * self.dtype.itemsize
+        if self.dtype.hasobject:
+            return self.object_bytes
+        return math.prod(self.shape) * self.dtype.itemsize
 
     @property
     def has_one_shape(self) -> bool:
         return not (self.dtype.hasobject or self.may_vary)
 
     def name_of(self, row: int) -> str:
-        """Where a row comes from, for an error."""
+        """Describe where a row comes from, for an error message."""
         return f"row {row}"
 
     def take(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
+        """Read rows into a new array, which is allocated from ``memory``."""
         out = memory.empty((len(indices), *self.shape), self.dtype)
         if out.size:
             self.read(indices, out)
         return out
 
     def take_any_size(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
-        """As ``take``, which refuses a row that does not have ``shape``. Here all rows then come as objects."""
+        """Read rows like ``take``, but accept rows that do not have ``shape``. All rows then come as objects."""
         values = self.take_or_defer(indices, memory)
         return read_rows(values) if is_lazy(values) else values
 
     def take_or_defer(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
-        """As ``take_any_size``, but among several rows one that is unexpectedly large comes as an ``LazyRow``."""
+        """Read rows like ``take_any_size``, but give an unexpectedly large one among several as a ``LazyRow``."""
         return self.take(indices, memory)
 
     def slabs(self) -> Iterator[np.ndarray]:
-        """All indices in order, a few megabytes of rows at a time."""
+        """Yield all indices in order, a few megabytes of rows at a time."""
         step = max(1, SLAB_BYTES // max(1, self.row_bytes))
         for start in range(0, self.count, step):
             yield np.arange(start, min(start + step, self.count))
@@ -149,7 +152,7 @@ class Column(ABC):
 
 @dataclass(frozen=True, slots=True)
 class LazyRow:
-    """Stands for a row that has yet to be read."""
+    """A placeholder for a row that has not been read yet."""
 
     column: Column
     row: int
@@ -158,12 +161,12 @@ class LazyRow:
 
 
 def is_lazy(values: Any) -> bool:
-    """Whether there is an ``LazyRow`` among a field's values."""
+    """Return whether there is a ``LazyRow`` among a field's values."""
     return isinstance(values, np.ndarray) and values.dtype.hasobject and LazyRow in map(type, values)
 
 
 def read_rows(values: np.ndarray) -> np.ndarray:
-    """The same objects, with each ``LazyRow`` read."""
+    """Return ``values`` with each ``LazyRow`` replaced by the row that it stands for."""
     rows = list(values)
     for position, value in enumerate(rows):
         if type(value) is LazyRow:
@@ -172,33 +175,45 @@ def read_rows(values: np.ndarray) -> np.ndarray:
 
 
 def merged(parts: Sequence[Column]) -> Column | None:
-    """See ``Column.merged``."""
-    return parts[0].merged(parts) if len({(type(x), x.shape, x.dtype) for x in parts}) == 1 else None
+    """Return one column that reads all ``parts`` at once, or None if they differ or cannot be merged."""
+    kinds = {(type(part), part.shape, part.dtype) for part in parts}
+    if len(kinds) != 1:
+        return None
+    return parts[0].merged(parts)
 
 
 def read_on_threads(column: Column, indices: np.ndarray, threads: int, out: np.ndarray) -> None:
-    """``column.read``, shared among ``threads`` if it is large."""
+    """Fill ``out`` like ``column.read``, and share the work among ``threads`` if it is large."""
     if threads < 2 or out.nbytes < LARGE_READ_BYTES:
-        return column.read(indices, out) if out.size else None
+        if out.size:
+            column.read(indices, out)
+        return
     step = max(1, LARGE_READ_BYTES // 4 // column.row_bytes)
 
-    def share(start: int) -> timing.Tally:
+    def read_piece(start: int) -> timing.Tally:
         with timing.own_tally() as tally:
             column.read(indices[start : start + step], out[start : start + step])
         return tally
 
-    for tally in ordered_map(share, range(0, len(indices), step), threads):
+    for tally in ordered_map(read_piece, range(0, len(indices), step), threads):
         timing.add(tally, threads)
 
 
 class Wrapper(Column):
-    """Base of the columns that are made from an inner column, row for row. By default each method calls the inner."""
+    """Base class of the columns that wrap an inner column, row for row. By default each method delegates to it."""
 
     def __init__(self, inner: Column) -> None:
-        self.inner, self.count, self.shape, self.dtype = inner, inner.count, inner.shape, inner.dtype
-        self.method, self.costly, self.in_memory = inner.method, inner.costly, inner.in_memory
-        self.chunk_bytes, self.is_users = inner.chunk_bytes, inner.is_users
-        self.kernel_decodable, self.object_bytes = inner.kernel_decodable, inner.object_bytes
+        self.inner = inner
+        self.count = inner.count
+        self.shape = inner.shape
+        self.dtype = inner.dtype
+        self.method = inner.method
+        self.costly = inner.costly
+        self.in_memory = inner.in_memory
+        self.chunk_bytes = inner.chunk_bytes
+        self.is_users = inner.is_users
+        self.kernel_decodable = inner.kernel_decodable
+        self.object_bytes = inner.object_bytes
         self.is_deferred = inner.is_deferred
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
@@ -228,13 +243,17 @@ class Wrapper(Column):
 
 
 class InRuns(Wrapper):
-    """A column whose rows are stored in runs, such as row groups. The cache and shuffling by blocks follow the runs."""
+    """A column whose rows are stored in runs, such as row groups. The cache and the block shuffle follow the runs."""
 
     def __init__(self, inner: Column, starts: np.ndarray, chunk_bytes: int, how: str) -> None:
-        """``starts`` has the first row of each run. ``how`` says what is done to a run before ``inner`` reads it."""
+        """Wrap ``inner``. ``starts`` has each run's first row, and ``how`` says what is done to a run to read it."""
         super().__init__(inner)
-        self._starts, self.chunk_bytes, self.method, self.costly = starts, chunk_bytes, f"{how}, {inner.method}", True
-        self._how, self.may_vary = how, inner.may_vary
+        self._starts = starts
+        self.chunk_bytes = chunk_bytes
+        self.method = f"{how}, {inner.method}"
+        self.costly = True
+        self._how = how
+        self.may_vary = inner.may_vary
 
     def take_or_defer(self, indices: np.ndarray, memory: Buffers = FRESH) -> np.ndarray:
         return self.inner.take_or_defer(indices, memory)
@@ -243,19 +262,24 @@ class InRuns(Wrapper):
         return self._starts
 
     def around(self, other: Column) -> "InRuns":
-        """The same runs, for another column of the same stored rows."""
+        """Return the same runs around another column of the same stored rows."""
         return InRuns(other, self._starts, self.chunk_bytes, self._how)
 
 
 class _Unfolded(Column):
-    """The frames within another column's rows, where that can only read whole rows. Recent rows are kept."""
+    """The frames within the rows of a column that can only read whole rows. Recently read rows are cached."""
 
     costly = True
 
     def __init__(self, inner: Column, axes: int) -> None:
-        self._inner, self._each, self._recent = inner, math.prod(inner.shape[:axes]), ChunkCache()
-        self.count, self.shape, self.dtype = inner.count * self._each, inner.shape[axes:], inner.dtype
-        self.method, self.chunk_bytes = f"{inner.method}, {self._each:,} frames at a time", inner.row_bytes
+        self._inner = inner
+        self._each = math.prod(inner.shape[:axes])  # frames in each inner row
+        self._recent = ChunkCache()
+        self.count = inner.count * self._each
+        self.shape = inner.shape[axes:]
+        self.dtype = inner.dtype
+        self.method = f"{inner.method}, {self._each:,} frames at a time"
+        self.chunk_bytes = inner.row_bytes
 
     def _row(self, number: int) -> np.ndarray:
         return self._inner.take(np.array([number])).reshape(self._each, *self.shape)
@@ -271,10 +295,13 @@ class _Unfolded(Column):
 class OneRow(Column):
     """A whole array as the only row."""
 
-    count, costly = 1, True
+    count = 1
+    costly = True
 
     def __init__(self, inner: Column) -> None:
-        self._inner, self.shape, self.dtype = inner, (inner.count, *inner.shape), inner.dtype
+        self._inner = inner
+        self.shape = (inner.count, *inner.shape)
+        self.dtype = inner.dtype
         self.method = f"an array for each sample, {inner.method}"
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
@@ -287,10 +314,14 @@ class OneRow(Column):
 class InMemory(Column):
     """The rows of an array, which is not copied."""
 
-    method, in_memory = "held in memory", True
+    method = "held in memory"
+    in_memory = True
 
     def __init__(self, rows: np.ndarray) -> None:
-        self.rows, self.count, self.shape, self.dtype = rows, len(rows), rows.shape[1:], rows.dtype
+        self.rows = rows
+        self.count = len(rows)
+        self.shape = rows.shape[1:]
+        self.dtype = rows.dtype
 
     def unfolded(self, axes: int) -> Column:
         return InMemory(self.rows.reshape(math.prod(self.rows.shape[: axes + 1]), *self.shape[axes:]))
@@ -304,7 +335,7 @@ class InMemory(Column):
         take_rows(as_bytes(self.rows).reshape(self.count, -1), indices, as_bytes(out), places)
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        if self.dtype.hasobject:  # Whoever is given a list or an array may change it.
+        if self.dtype.hasobject:  # The caller may modify a list or an array, so it gets a copy.
             for position, value in enumerate(self.rows[indices]):
                 out[position] = value if type(value) is str else copy.deepcopy(value)
         elif self.rows.flags.c_contiguous:
@@ -314,13 +345,18 @@ class InMemory(Column):
 
 
 class UsersArray(InMemory):
+    """The rows of an array that the user owns, and may change at any time."""
+
     is_users = True
 
 
 class RowNumbers(Column):
-    """Each row's own number."""
+    """A column in which each row holds its index."""
 
-    shape, dtype, method, in_memory = (), np.dtype(np.int64), "counted", True
+    shape = ()
+    dtype = np.dtype(np.int64)
+    method = "counted"
+    in_memory = True
 
     def __init__(self, count: int) -> None:
         self.count = count
@@ -332,10 +368,13 @@ class RowNumbers(Column):
 class Blank(Column):
     """Rows of zeros, which a step fills in."""
 
-    dtype, method, in_memory = np.dtype(np.int64), "nothing is stored", True
+    dtype = np.dtype(np.int64)
+    method = "nothing is stored"
+    in_memory = True
 
     def __init__(self, count: int, shape: tuple[int, ...]) -> None:
-        self.count, self.shape = count, shape
+        self.count = count
+        self.shape = shape
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         out[:] = 0
@@ -344,10 +383,15 @@ class Blank(Column):
 class Names(Column):
     """Text that a picklable function gives for each row's number."""
 
-    shape, dtype, method, in_memory = (), np.dtype(object), "listed at open", True
+    shape = ()
+    dtype = np.dtype(object)
+    method = "listed at open"
+    in_memory = True
 
     def __init__(self, count: int, name: Callable[[int], str], prefix: str = "") -> None:
-        self.count, self._name, self._prefix = count, name, prefix
+        self.count = count
+        self._name = name
+        self._prefix = prefix
 
     def under(self, folder: str) -> "Names":
         return Names(self.count, self._name, f"{folder}/{self._prefix}")
@@ -357,19 +401,29 @@ class Names(Column):
 
 
 class Chosen(Column):
-    """Some rows of another column."""
+    """A subset of another column's rows."""
 
     def __init__(self, inner: Column, rows: np.ndarray) -> None:
-        self._inner, self._rows, self.count, self.shape, self.dtype = inner, rows, len(rows), inner.shape, inner.dtype
-        self.method, self.costly, self.in_memory = inner.method, inner.costly, inner.in_memory
-        self.object_bytes, self.on_devices = inner.object_bytes, None if inner.on_devices is None else {}
-        self.may_vary, self.is_users = inner.may_vary, inner.is_users
+        self._inner = inner
+        self._rows = rows
+        self.count = len(rows)
+        self.shape = inner.shape
+        self.dtype = inner.dtype
+        self.method = inner.method
+        self.costly = inner.costly
+        self.in_memory = inner.in_memory
+        self.object_bytes = inner.object_bytes
+        self.on_devices = None if inner.on_devices is None else {}
+        self.may_vary = inner.may_vary
+        self.is_users = inner.is_users
         self.is_deferred = inner.is_deferred
 
     @property
     def uncached(self) -> Column:
         inner = self._inner.uncached
-        return self if inner is self._inner else Chosen(inner, self._rows)
+        if inner is self._inner:
+            return self
+        return Chosen(inner, self._rows)
 
     @property
     def undeferred(self) -> Column:
@@ -403,15 +457,17 @@ class Chosen(Column):
 
 
 def objects(values: list[Any]) -> np.ndarray:
-    """The rows of a column of objects. ``np.array`` would look inside values that are lists or arrays."""
+    """Return ``values`` as a 1-D array of objects. ``np.array`` would look inside values that are lists or arrays."""
     return np.fromiter(values, object, len(values))
 
 
 def with_odd_rows(rows: np.ndarray, odd: dict[int, Any]) -> np.ndarray:
-    """``rows``, unless some have another shape. Those are in ``odd`` by their position, and make all rows objects."""
-    return objects([odd.get(position, row) for position, row in enumerate(rows)]) if odd else rows
+    """Return ``rows`` with those of another shape put in, which ``odd`` has by position. If any, all become objects."""
+    if not odd:
+        return rows
+    return objects([odd.get(position, row) for position, row in enumerate(rows)])
 
 
 def spread(count: int) -> np.ndarray:
-    """A few rows from all over, the first among them."""
+    """Return a few evenly spaced indices below ``count``, starting with 0."""
     return np.unique(np.linspace(0, count - 1, min(EXAMPLES, count)).astype(np.int64))

@@ -1,4 +1,4 @@
-"""How a dataset's encoded images are decoded, as the headers of a few of them show."""
+"""Chooses how a dataset's encoded images are decoded, from the headers of a few of them."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -19,14 +19,14 @@ from .table import FieldColumn, Table, typed
 
 
 class Example(NamedTuple):
-    """One of the images that stand for all."""
+    """One of the few images that are sampled to learn what all are like."""
 
     header: Header
     start: np.ndarray  # its first bytes
 
 
 def examples_of(column: EncodedImages, exif: bool, decoder: ImageDecoder | None = None) -> list[Example]:
-    """The example images whose headers can be read. With ``exif``, the headers have the upright size.
+    """Return the example images whose headers can be read. With ``exif``, the headers have the upright size.
 
     A corrupt example is left for its read to report, unless all examples are corrupt.
     """
@@ -50,7 +50,7 @@ def examples_of(column: EncodedImages, exif: bool, decoder: ImageDecoder | None 
 
 @dataclass(frozen=True)
 class Decoding:
-    """What all columns of one dataset's images are decoded to."""
+    """The decoder and the expected image size that all image columns of one dataset share."""
 
     decoder: ImageDecoder
     examples: list[Example]
@@ -63,14 +63,14 @@ class Decoding:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of the first example: (H, W) or (H, W, C)."""
+        """The shape of the first example: (H, W) or (H, W, C)."""
         first = self.examples[0].header
         if self.decoder.channels == 1:
             return first.height, first.width
         return first.height, first.width, self.decoder.channels
 
     def columns(self, stored: EncodedImages, transposed: bool) -> tuple[FieldColumn, EncodedImages]:
-        """The images decoded, and the same images left for a transform to decode."""
+        """Return two columns of the same images: one that decodes them, and one that leaves that to a transform."""
         decoder = self.decoder
         first, start = self.examples[0]
         mean_pixels = int(np.mean([header.height * header.width for header, _ in self.examples]))
@@ -86,14 +86,16 @@ class Decoding:
         listed = ListedMembers(stored.members, decoder, encoded.object_bytes, "the image")
         listed.method = f"{encodings} of several sizes, decoded one by one"
         encoded.method = listed.method
-        return (Field("", torch_dtype(decoder.dtype), (None, None, decoder.channels), "picture"), listed), encoded
+        field = Field("", torch_dtype(decoder.dtype), (None, None, decoder.channels), "picture")
+        return (field, listed), encoded
 
 
 def as_pillow_reads(files: Files, fills_cut_files: bool) -> Table:
-    """A table of the files' images in RGB. Nothing is made of their names or of the files beside them."""
+    """Return a table of the files' images in RGB, as Pillow reads them. File names and nearby files are ignored."""
     decoder = PillowDecoder(3, np.dtype(np.uint8), True, False, fills_cut_files)
     stored = EncodedImages(files, spread(len(files)))
     decoding = Decoding(decoder, examples_of(stored, False, decoder))
     decoded, encoded = decoding.columns(stored, transposed=False)
     layout = Layout.of(decoding.shape, channels_last=True, transposed=False)
-    return replace(Table.of({IMAGE: arranged(files.folder, decoded, layout, decoder.dtype)}), encoded_images=encoded)
+    images = arranged(files.folder, decoded, layout, decoder.dtype)
+    return replace(Table.of({IMAGE: images}), encoded_images=encoded)

@@ -1,4 +1,4 @@
-"""Columns of large arrays that are read only when a transform asks, so that it can read a crop, or drop each."""
+"""Columns of large arrays that are read lazily, so that a transform can read only a crop, or free each in turn."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from .column import Column, LazyRow, Wrapper, objects
 
 
 class Deferred(Wrapper):
-    """An ``LazyRow`` for each row of another column."""
+    """A column that gives a ``LazyRow`` for each row of another column."""
 
     def __init__(self, inner: Column) -> None:
         super().__init__(inner)
@@ -30,7 +30,7 @@ class Deferred(Wrapper):
 
 
 class OddDeferred(Wrapper):
-    """Small images that seem to have one size. Any that turns out to be much larger comes as an ``LazyRow``."""
+    """Small images that seem to have one size. Any that turns out to be much larger comes as a ``LazyRow``."""
 
     def __init__(self, inner: Column) -> None:
         super().__init__(inner)

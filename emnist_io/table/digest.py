@@ -12,20 +12,17 @@ from .table import Table
 
 
 def _as_classes(labels: np.ndarray) -> np.ndarray:
-    """Whole floats and one-hot rows are hashed as the classes that they stand for, and other targets as they are."""
-    if (
-        labels.ndim == 2
-        and labels.shape[1] > 1
-        and ((labels == 0) | (labels == 1)).all()
-        and (labels.sum(1) == 1).all()
-    ):
+    """Return labels in the form that is hashed: whole floats and one-hot rows as class numbers, others as they are."""
+    is_matrix = labels.ndim == 2 and labels.shape[1] > 1
+    if is_matrix and ((labels == 0) | (labels == 1)).all() and (labels.sum(1) == 1).all():
         labels = labels.argmax(axis=1)
-    is_whole = labels.dtype.kind != "f" or bool(np.isfinite(labels).all() and (labels % 1 == 0).all())
-    return np.ascontiguousarray(labels, "<i8" if is_whole else "<f8")
+    if labels.dtype.kind != "f" or (np.isfinite(labels).all() and (labels % 1 == 0).all()):
+        return np.ascontiguousarray(labels, "<i8")
+    return np.ascontiguousarray(labels, "<f8")
 
 
 def digest_of(table: Table) -> str:
-    """Of all labels and the last image, whichever rows are chosen."""
+    """Return a hash of all labels and the last image. It does not depend on which rows are chosen."""
     if table.digest:
         return table.digest
     lead = table.lead
@@ -36,13 +33,17 @@ def digest_of(table: Table) -> str:
             digest.update(_as_classes(labels.take(rows)).data)
     with suppress(Undecodable):  # What becomes of such an image is for the loader to decide.
         last_row = lead.take_any_size(np.arange(max(0, lead.count - 1), lead.count))
-        for last in last_row if last_row.dtype == lead.dtype else ():  # An image of an odd size is left out.
-            digest.update(last.tobytes() if isinstance(last, np.ndarray | np.generic) else ascii(last).encode())
+        if last_row.dtype == lead.dtype:  # An image of an unexpected size is left out.
+            for value in last_row:
+                if isinstance(value, np.ndarray | np.generic):
+                    digest.update(value.tobytes())
+                else:
+                    digest.update(ascii(value).encode())
     return digest.hexdigest()[:16]
 
 
 def with_digest(table: Table) -> Table:
-    """The table with its digest taken now. Its labels must not change."""
-    with suppress(DataError):  # It is raised when that image is due.
+    """Return the table with its digest computed now. Its labels must not change afterwards."""
+    with suppress(DataError):  # The error is raised when the loader reaches that image.
         return replace(table, digest=digest_of(table.uncached()))
     return table

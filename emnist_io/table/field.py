@@ -1,4 +1,4 @@
-"""What one part of a sample is."""
+"""Fields: the name, dtype and shape of each part of a sample."""
 
 import functools
 import re
@@ -8,9 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-IMAGE, LABEL, MASK = ROLES = "image", "label", "mask"  # which images=, labels= and masks= bind to the data
-INDEX, KEY, SIZE = "__index__", "__key__", "__size__"
-ANYTHING = "anything"  # the kind of a field whose values the user's code has made
+IMAGE = "image"
+LABEL = "label"
+MASK = "mask"
+ROLES = (IMAGE, LABEL, MASK)  # the fields that images=, labels= and masks= bind to the data
+
+INDEX = "__index__"
+KEY = "__key__"
+SIZE = "__size__"
+
+ANYTHING = "anything"  # the kind of a field whose values come from custom code
 
 
 @dataclass(frozen=True)
@@ -21,7 +28,7 @@ class Field:
     dtype: torch.dtype | None  # None for text, bytes and JSON
     shape: tuple[int | None, ...] = ()  # None for an axis whose length varies from sample to sample
     kind: str = "array"  # or "picture" if it is decoded from PNG or JPEG, "text", "bytes" or "json"; see also ANYTHING
-    is_pil: bool | None = False  # between the steps of a transform: whether it is a PIL image. None if unknown.
+    is_pil: bool | None = False  # between two transforms: whether it is a PIL image. None if unknown.
 
     @property
     def stacks(self) -> bool:
@@ -29,7 +36,7 @@ class Field:
         return self.dtype is not None and None not in self.shape
 
     def unknown(self) -> "Field":
-        """This field after the user's code has had it."""
+        """Return this field as it is after custom code, which may return anything."""
         return Field(self.name, None, (), ANYTHING, None)
 
     def __str__(self) -> str:
@@ -38,29 +45,31 @@ class Field:
         return f"{str(self.dtype).removeprefix('torch.')} {in_words(self.shape)}".rstrip()
 
 
-def field_name(own: str) -> str:
-    """How ``fields=`` spells a name from the data. One that is also a role's name gets a slash before it."""
-    return f"/{own}" if own in ROLES else own
+def field_name(stored_name: str) -> str:
+    """Return how ``fields=`` spells a name from the data. One that is also a role's name gets a leading slash."""
+    return f"/{stored_name}" if stored_name in ROLES else stored_name
 
 
 def own_name(name: str) -> str | None:
-    """The data's own name for a field, or None for a role, the index, the key and the size."""
-    return None if name in (*ROLES, INDEX, KEY, SIZE) else name.removeprefix("/")
+    """Return the name that a field has in the data, or None for a role, the index, the key and the size."""
+    if name in (*ROLES, INDEX, KEY, SIZE):
+        return None
+    return name.removeprefix("/")
 
 
 @functools.lru_cache(256)
 def role_of(name: str) -> str:
-    """A field's name within its own dataset. Each part of a ``StackDataset`` has its number before its names."""
+    """Return a field's name within its own dataset, without the numbers that a ``StackDataset`` puts before it."""
     return re.sub(r"^([0-9]+/)+", "", name)
 
 
 def in_words(shape: Iterable[int | None], between: str = " x ") -> str:
-    """The sides of a shape, with "any" for one that varies."""
+    """Format a shape, with "any" for an axis that varies."""
     return between.join("any" if side is None else str(side) for side in shape)
 
 
 def common_shape(shapes: Iterable[tuple[int | None, ...]]) -> tuple[int | None, ...]:
-    """One shape that covers them all, with None for each axis on which they differ."""
+    """Return one shape that covers all ``shapes``, with None for each axis on which they differ."""
     distinct = set(shapes)
     if len({len(shape) for shape in distinct}) > 1:
         return (None,) * max(map(len, distinct))
@@ -68,9 +77,12 @@ def common_shape(shapes: Iterable[tuple[int | None, ...]]) -> tuple[int | None, 
 
 
 def listing(fields: Mapping[str, Field], most: int = 24) -> str:
-    """Fields in words, for an error."""
-    words = [f"{name!r} ({field})" for name, field in fields.items()]
-    return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")
+    """Format up to ``most`` fields for an error message."""
+    descriptions = [f"{name!r} ({field})" for name, field in fields.items()]
+    text = ", ".join(descriptions[:most])
+    if len(descriptions) > most:
+        text += f" and {len(descriptions) - most:,} more"
+    return text
 
 
 @functools.cache
@@ -80,7 +92,7 @@ def torch_dtype(dtype: np.dtype) -> torch.dtype:
 
 @functools.cache
 def numpy_dtype(dtype: torch.dtype | None) -> np.dtype:
-    """The dtype in which a column holds such values. Those that NumPy lacks, such as bfloat16, travel as integers."""
+    """Return the dtype in which a column holds such values. Integers stand in where NumPy lacks it, as for bfloat16."""
     if dtype is None:
         return np.dtype(object)
     try:
@@ -90,6 +102,8 @@ def numpy_dtype(dtype: torch.dtype | None) -> np.dtype:
 
 
 def storable(values: torch.Tensor) -> np.ndarray:
-    """A tensor's values on the host. NumPy lacks bfloat16, so that becomes float32."""
+    """Return a tensor's values as a NumPy array. NumPy lacks bfloat16, so that becomes float32."""
     values = values.cpu()
-    return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    if values.dtype == torch.bfloat16:
+        values = values.float()
+    return values.numpy(force=True)

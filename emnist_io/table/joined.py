@@ -1,4 +1,4 @@
-"""Several columns as one."""
+"""Concatenates columns, such as those of a dataset's files."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -13,35 +13,40 @@ from .column import Box, Column, CompressedChunk, merged, objects
 
 
 @brief_kernel
-def _deal(indices: np.ndarray, starts: np.ndarray, ends: np.ndarray, found: np.ndarray) -> None:
+def _sort_by_part(indices: np.ndarray, starts: np.ndarray, ends: np.ndarray, out: np.ndarray) -> None:
     """Sort indices by the part that they lie in, keeping their order within each.
 
-    ``ends`` starts as zeros and becomes the end of each part's run. The rows of ``found`` become the sorted indices,
+    ``ends`` starts as zeros and becomes the end of each part's run. The rows of ``out`` become the sorted indices,
     counted from their parts' starts, and their positions in ``indices``. Its third row is scratch space.
     """
     for at in range(len(indices)):
         part = last_at_most(starts, len(ends), indices[at])
-        found[2, at] = part
+        out[2, at] = part
         ends[part] += 1
     total = 0
     for part in range(len(ends)):
-        ends[part], total = total, total + ends[part]
+        count = ends[part]
+        ends[part] = total
+        total = total + count
     for at in range(len(indices)):
-        part = found[2, at]
-        found[0, ends[part]], found[1, ends[part]] = indices[at] - starts[part], at
+        part = out[2, at]
+        out[0, ends[part]] = indices[at] - starts[part]
+        out[1, ends[part]] = at
         ends[part] += 1
 
 
 class Joined(Column):
-    """Columns end to end. If their rows differ in shape they become objects, and else they take a common dtype."""
+    """Concatenated columns. Rows become objects if they differ in shape, and otherwise take a common dtype."""
 
     def __init__(self, parts: Sequence[Column]) -> None:
         self._parts = list(parts)
         self._starts = np.cumsum([0, *(part.count for part in parts)])
-        self.count, self.shape = int(self._starts[-1]), parts[0].shape
+        self.count = int(self._starts[-1])
+        self.shape = parts[0].shape
         self.dtype = np.result_type(*{part.dtype for part in parts})
         if any(part.shape != self.shape for part in parts):
-            self.shape, self.dtype = (), np.dtype(object)
+            self.shape = ()
+            self.dtype = np.dtype(object)
         self.method = "; ".join(dict.fromkeys(part.method for part in parts))
         self.may_vary = any(part.may_vary for part in parts)
         self.is_deferred = any(part.is_deferred for part in parts)
@@ -68,18 +73,23 @@ class Joined(Column):
         return (part.shape, part.dtype) == (self.shape, self.dtype)
 
     def _split(self, indices: np.ndarray) -> Iterator[tuple[Column, np.ndarray, np.ndarray]]:
-        """Each part that is needed, with its own indices and their positions in ``indices``."""
-        ends, found, start = np.zeros(len(self._parts), np.int64), np.empty((3, len(indices)), np.int64), 0
-        _deal(indices, self._starts, ends, found)
+        """Yield each part that is needed, with the indices within it and their positions in ``indices``."""
+        ends = np.zeros(len(self._parts), np.int64)
+        by_part = np.empty((3, len(indices)), np.int64)
+        _sort_by_part(indices, self._starts, ends, by_part)
+        start = 0
         for part, end in zip(self._parts, ends.tolist(), strict=True):
             if end > start:
-                yield part, found[0, start:end], found[1, start:end]
+                yield part, by_part[0, start:end], by_part[1, start:end]
             start = end
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         for part, within, positions in self._split(indices):
             if self.dtype.hasobject:
-                out[positions] = objects([np.asarray(x) if part.dtype != object else x for x in part.take(within)])
+                if part.dtype == object:
+                    out[positions] = objects(list(part.take(within)))
+                else:
+                    out[positions] = objects([np.asarray(row) for row in part.take(within)])
             elif not self._is_like(part):
                 out[positions] = part.take(within)
             elif positions[-1] - positions[0] + 1 == len(positions):
@@ -99,10 +109,14 @@ class Joined(Column):
         if not self.may_vary:
             return self.take(indices, memory)
         pieces = [(positions, take(part, within)) for part, within, positions in self._split(indices)]
-        stacks = not self.dtype.hasobject and not any(rows.dtype.hasobject for _, rows in pieces)
-        out = memory.empty((len(indices), *self.shape), self.dtype) if stacks else np.empty(len(indices), object)
-        for positions, rows in pieces:
-            out[positions] = rows if stacks else objects(list(rows))
+        if self.dtype.hasobject or any(rows.dtype.hasobject for _, rows in pieces):
+            out = np.empty(len(indices), object)
+            for positions, rows in pieces:
+                out[positions] = objects(list(rows))
+        else:
+            out = memory.empty((len(indices), *self.shape), self.dtype)
+            for positions, rows in pieces:
+                out[positions] = rows
         return out
 
     def read_box(self, row: int, shape: tuple[int, ...], box: Box) -> np.ndarray:
@@ -130,21 +144,28 @@ class Joined(Column):
         return part.name_of(int(within[0]))
 
     def chunk_starts(self) -> np.ndarray | None:
-        starts = [part.chunk_starts() for part in self._parts]
-        if all(each is None for each in starts):
+        starts_of_parts = [part.chunk_starts() for part in self._parts]
+        if all(starts is None for starts in starts_of_parts):
             return None
-        each_part = zip(starts, self._parts, self._starts, strict=False)
-        return np.concatenate([(np.arange(p.count) if own is None else own) + first for own, p, first in each_part])
+        pieces = []
+        for starts, part, first_row in zip(starts_of_parts, self._parts, self._starts, strict=False):
+            if starts is None:  # Each row is a chunk of its own.
+                starts = np.arange(part.count)
+            pieces.append(starts + first_row)
+        return np.concatenate(pieces)
 
     def compressed_chunks(self, indices: np.ndarray) -> tuple[list[CompressedChunk], np.ndarray]:
         chunks: list[CompressedChunk] = []
         rows = np.empty_like(indices)
         for part, within, positions in self._split(indices):
-            more, where = part.compressed_chunks(within)
-            rows[positions] = where + sum(chunk.rows for chunk in chunks)
-            chunks += more
+            part_chunks, part_rows = part.compressed_chunks(within)
+            rows[positions] = part_rows + sum(chunk.rows for chunk in chunks)
+            chunks += part_chunks
         return chunks, rows
 
 
 def joined(parts: Sequence[Column]) -> Column:
-    return parts[0] if len(parts) == 1 else merged(parts) or Joined(parts)
+    """Concatenate columns. Where they can be merged, one read serves all of them."""
+    if len(parts) == 1:
+        return parts[0]
+    return merged(parts) or Joined(parts)

@@ -1,4 +1,4 @@
-"""Labels that follow the user's own array, so that changing it and the images in place keeps them paired."""
+"""Columns of labels. They follow the user's array, so that changing it and the images in place keeps them paired."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from .column import Column, InMemory, objects
 
 
 def _plain(label: Any) -> Any:
-    """A list may hold tensors of one number."""
+    """Return a label as a Python value. A list of labels may hold tensors of one number."""
     return label.item() if hasattr(label, "item") else label
 
 
@@ -30,16 +30,19 @@ class CompactLabels(InMemory):
 
 
 class UnprovenLabels(CompactLabels):
-    """Labels from an index that may be stale. Each is compared with its file before it is handed out."""
+    """Labels from an index that may be stale. Each is compared with its file before it is handed out.
+
+    ``checks`` has a function for each part that needs one, which raises for rows of that part that have changed.
+    """
 
     def __init__(self, parts: Sequence[np.ndarray], checks: Sequence[Callable[[np.ndarray], None] | None]) -> None:
-        """``checks`` has a function for each part that needs one. It raises for rows of that part that have changed."""
         super().__init__(parts)
         self._checks = checks
         self._starts = np.cumsum([0, *map(len, parts)])
         self._is_proven = np.zeros(self.count, np.bool_)
 
     def prove(self, indices: np.ndarray) -> None:
+        """Compare these labels with their files, unless that has been done already."""
         indices = indices[~self._is_proven[indices]]
         for check, start, stop in zip(self._checks, self._starts, self._starts[1:], strict=False):
             rows = indices[(start <= indices) & (indices < stop)]
@@ -57,7 +60,7 @@ class UnprovenLabels(CompactLabels):
 
 
 class ListOfLabels:
-    """The user's list, as far as ``FollowingLabels`` needs an array."""
+    """The user's list of labels, with as much of an array's interface as ``FollowingLabels`` needs."""
 
     dtype = np.dtype(object)
 
@@ -79,7 +82,8 @@ class FollowingLabels(InMemory):
 
     def __init__(self, labels: np.ndarray, source: np.ndarray | ListOfLabels) -> None:
         super().__init__(labels)
-        self.source, self._seen = source, source.copy()
+        self.source = source
+        self._seen = source.copy()
         self._label_of = dict(zip(map(_plain, self._seen.tolist()), labels.tolist(), strict=True))
         self._are_numbers = all(code == label for code, label in self._label_of.items())
 
@@ -91,6 +95,7 @@ class FollowingLabels(InMemory):
         raise DataError(f"labels= now has {code!r}, which is none of its classes. Open the data again.")
 
     def catch_up(self, indices: np.ndarray) -> None:
+        """Convert those of these labels again that have changed in ``source``."""
         differs = self.source[indices] != self._seen[indices]
         if differs.any():
             changed = indices[differs]
@@ -124,16 +129,12 @@ class TargetsInList(InMemory):
 
 
 def labels_sharing(labels: np.ndarray, source: np.ndarray | ListOfLabels | None) -> InMemory:
-    """A column of ``labels``, which were made from the user's array ``source``, if there is one."""
+    """Return a column of ``labels`` that follows ``source``, the user's array that they were made from, if any."""
     if source is None or len(source) != len(labels):
         return InMemory(labels)
-    if (
-        isinstance(source, np.ndarray)
-        and source.dtype == np.int64
-        and source.flags.writeable
-        and np.array_equal(source, labels)
-    ):
-        return InMemory(source)
+    if isinstance(source, np.ndarray) and source.dtype == np.int64:
+        if source.flags.writeable and np.array_equal(source, labels):
+            return InMemory(source)
     return FollowingLabels(labels, source)
 
 
@@ -144,7 +145,7 @@ def _caught_up(column: InMemory) -> np.ndarray:
 
 
 def current_labels(column: InMemory) -> np.ndarray:
-    """The column's own memory, which the user may change."""
+    """Return all labels in the column's own memory, so that the user can change them in place."""
     if isinstance(column, UnprovenLabels):
         column.prove(np.arange(column.count))
     if isinstance(column, CompactLabels):
@@ -157,15 +158,17 @@ def current_labels(column: InMemory) -> np.ndarray:
 
 
 def largest_label(column: Column) -> int:
-    """It reads no file."""
+    """Return the largest label, without reading any file."""
     assert isinstance(column, InMemory)
     return int(_caught_up(column).max())
 
 
 def changeable_arrays(column: InMemory) -> list[Any]:
-    """The arrays and lists through which the user can change these labels."""
+    """Return the arrays and lists through which the user can change these labels."""
     if isinstance(column, FollowingLabels):
         return [_caught_up(column), getattr(column.source, "labels", column.source)]
     if isinstance(column, TargetsInList):
         return [column.targets]
-    return [column.rows] if column.rows.dtype == column.dtype else []
+    if column.rows.dtype != column.dtype:  # Compact labels have not been handed out.
+        return []
+    return [column.rows]

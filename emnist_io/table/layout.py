@@ -1,4 +1,4 @@
-"""Rows as a file has them, turned into (C, H, W) images of one dtype."""
+"""Converts rows as a file stores them to (C, H, W) images of one dtype."""
 
 import itertools
 import math
@@ -29,16 +29,21 @@ class Layout:
 
     @classmethod
     def of(cls, shape: tuple[int, ...], channels_last: bool, transposed: bool, skip: int = 0) -> "Layout":
-        """For rows of two axes, or of three with the channels first or last."""
+        """Return the layout of rows with two axes, or with three and the channels first or last."""
         if len(shape) == 2:
             return cls(1, *shape, False, transposed, skip)
-        channels, height, width = (shape[2], *shape[:2]) if channels_last else shape
+        if channels_last:
+            height, width, channels = shape[:3]
+        else:
+            channels, height, width = shape
         return cls(channels, height, width, channels_last, transposed, skip)
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """Of the image that is delivered."""
-        return (self.channels, self.width, self.height) if self.transposed else (self.channels, self.height, self.width)
+        """The shape of the image that is delivered."""
+        if self.transposed:
+            return self.channels, self.width, self.height
+        return self.channels, self.height, self.width
 
     @property
     def size(self) -> int:
@@ -46,9 +51,11 @@ class Layout:
 
     @property
     def in_order(self) -> bool:
+        """Whether the values are stored in (C, H, W) order already."""
         return not self.transposed and not (self.channels_last and self.channels > 1)
 
     def view(self, rows: np.ndarray) -> np.ndarray:
+        """Return a view of stored rows as (N, C, H, W)."""
         values = rows.reshape(len(rows), -1)[:, self.skip : self.skip + self.size]
         if self.channels_last:
             images = values.reshape(-1, self.height, self.width, self.channels).transpose(0, 3, 1, 2)
@@ -57,6 +64,7 @@ class Layout:
         return images.swapaxes(2, 3) if self.transposed else images
 
     def arrange(self, rows: np.ndarray, out: np.ndarray) -> None:
+        """Copy stored rows into ``out`` as (N, C, H, W)."""
         # NumPy is slow at transposing many small images; one table of columns serves them all.
         if rows.dtype == out.dtype == np.uint8 and not self.in_order and self.size <= 1 << 14:
             columns = self.view(np.arange(self.skip + self.size, dtype=np.uint16)[None]).reshape(-1)
@@ -66,7 +74,7 @@ class Layout:
 
 
 def first_non_pixel(images: np.ndarray) -> tuple[int, float]:
-    """The first image with a value that is not a pixel, and that value."""
+    """Return the index of the first image with a value that is not a pixel, and that value."""
     flat = images.reshape(len(images), -1)
     row, column = np.argwhere(narrow(flat)[0] != flat)[0]
     return int(row), float(flat[row, column])
@@ -77,24 +85,33 @@ def not_a_pixel(value: float) -> str:
 
 
 def _upright(row: np.ndarray, channels_last: bool, transposed: bool, dtype: np.dtype, channels: bool) -> np.ndarray:
-    """One image as (C, H, W). Without ``channels``, a row of two axes stays (H, W)."""
-    image = Layout.of(row.shape, channels_last, transposed).view(row[None])[0].astype(dtype, order="C")
-    return image if channels or row.ndim == 3 else image[0]
+    """Return one image as (C, H, W). Without ``channels``, a row of two axes stays (H, W)."""
+    layout = Layout.of(row.shape, channels_last, transposed)
+    image = layout.view(row[None])[0].astype(dtype, order="C")
+    if channels or row.ndim == 3:
+        return image
+    return image[0]
 
 
 class Arranged(Wrapper):
-    """Raw rows as (C, H, W) images. With ``dtype`` uint8, every value is checked to be a pixel."""
+    """A column that gives raw rows as (C, H, W) images. Without ``channels``, rows of one channel come as (H, W).
+
+    With ``dtype`` uint8, every value is checked to be a pixel.
+    """
 
     def __init__(self, raw: Column, layout: Layout, dtype: np.dtype, path: str, channels: bool = True) -> None:
-        """Without ``channels``, rows of one channel come as (H, W)."""
         super().__init__(raw)
-        self.layout, self.shape, self.dtype, self._path = layout, layout.shape[not channels :], dtype, path
+        self.layout = layout
+        self.shape = layout.shape if channels else layout.shape[1:]
+        self.dtype = dtype
+        self._path = path
         self._unchanged = layout.in_order and raw.dtype == dtype and math.prod(raw.shape) == layout.size
         self.costly |= not self._unchanged
         self.kernel_decodable &= self._unchanged
         self.may_vary = raw.may_vary and raw.dtype == dtype
 
     def _odd(self, row: np.ndarray | LazyRow, index: int) -> np.ndarray | LazyRow:
+        """Arrange one row of a read in which the images differ in size."""
         if isinstance(row, LazyRow):
             return LazyRow(self, index, (), row.size)
         return _upright(row, True, self.layout.transposed, self.dtype, len(self.shape) == 3)
@@ -103,7 +120,7 @@ class Arranged(Wrapper):
         if not self.may_vary:
             return self.take(indices, memory)
         rows = self.inner.take_or_defer(indices, memory)
-        if rows.dtype.hasobject:  # Only pictures vary, and those have their channels last.
+        if rows.dtype.hasobject:  # Only encoded images vary, and those have their channels last.
             return objects([self._odd(row, index) for row, index in zip(rows, indices.tolist(), strict=True)])
         if self._unchanged:
             return rows.reshape(len(rows), *self.shape)
@@ -137,11 +154,13 @@ class Arranged(Wrapper):
         return stored.transpose(np.argsort(stored_axes))
 
     def merged(self, parts: Sequence["Arranged"]) -> Column | None:
-        names_files = self.dtype == np.uint8 != self.inner.dtype  # in its errors
-        if names_files or any(part.layout != self.layout for part in parts):
+        checks_pixels = self.dtype == np.uint8 and self.inner.dtype != np.uint8  # Its errors must name the right file.
+        if checks_pixels or any(part.layout != self.layout for part in parts):
             return None
         raw = merged([part.inner for part in parts])
-        return raw and Arranged(raw, self.layout, self.dtype, self._path, len(self.shape) == 3)
+        if raw is None:
+            return None
+        return Arranged(raw, self.layout, self.dtype, self._path, len(self.shape) == 3)
 
     def read_to(self, indices: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
         if not self._unchanged:
@@ -150,10 +169,13 @@ class Arranged(Wrapper):
 
 
 def in_memory_images(images: np.ndarray) -> Column:
-    """The rows of an (N, C, H, W) array, which is not copied. It may be a view that swaps the axes of its memory."""
+    """Return a column of an (N, C, H, W) array, without a copy. The array may be a view with swapped axes."""
     for channels_last, transposed in itertools.product((False, True), repeat=2):
-        stored = images.swapaxes(2, 3) if transposed else images
-        stored = stored.transpose(0, 2, 3, 1) if channels_last else stored
+        stored = images
+        if transposed:
+            stored = stored.swapaxes(2, 3)
+        if channels_last:
+            stored = stored.transpose(0, 2, 3, 1)
         if stored.flags.c_contiguous:
             layout = Layout.of(stored.shape[1:], channels_last, transposed)
             return Arranged(InMemory(stored), layout, images.dtype, "the array")
@@ -161,30 +183,35 @@ def in_memory_images(images: np.ndarray) -> Column:
 
 
 class ArrangedEach(Wrapper):
-    """``Arranged``, for arrays that differ in size. A row with two axes has one channel."""
+    """A column like ``Arranged``, for arrays that differ in size. A row with two axes has one channel."""
 
     def __init__(self, raw: Column, channels_last: bool, transposed: bool, dtype: np.dtype, channels: bool) -> None:
         super().__init__(raw)
-        self._channels_last, self._transposed, self._dtype, self._channels = channels_last, transposed, dtype, channels
+        self._channels_last = channels_last
+        self._transposed = transposed
+        self._dtype = dtype
+        self._channels = channels
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         for position, row in enumerate(self.inner.take(indices)):
             if row.ndim not in (2, 3):
                 raise DataError(f"{self.name_of(indices[position])}: has shape {row.shape}, which is no image.")
             if self._dtype == np.uint8 and narrow(row)[1]:
-                raise DataError(f"{self.name_of(indices[position])}: {not_a_pixel(first_non_pixel(row[None])[1])}")
+                _, value = first_non_pixel(row[None])
+                raise DataError(f"{self.name_of(indices[position])}: {not_a_pixel(value)}")
             out[position] = _upright(row, self._channels_last, self._transposed, self._dtype, self._channels)
 
 
 def arranged(path: str, stored: FieldColumn, layout: Layout, dtype: np.dtype, has_channels: bool = True) -> FieldColumn:
-    """Stored rows as (C, H, W), or as (H, W) without ``has_channels``."""
+    """Return a column of the stored rows as (C, H, W), or as (H, W) without ``has_channels``."""
     field, column = stored
     if field.stacks:
         return typed(Arranged(column, layout, dtype, path, has_channels), field.kind)
     channels_last = field.kind == "picture" or layout.channels_last
     shape: tuple[int | None, ...] = (None, None)
     if has_channels and len(field.shape) == 3:
-        shape = (field.shape[2 if channels_last else 0], *shape)
+        channel_axis = 2 if channels_last else 0
+        shape = (field.shape[channel_axis], *shape)
     elif has_channels:
         shape = (1, *shape)
     column = ArrangedEach(column, channels_last, layout.transposed, dtype, has_channels)

@@ -1,4 +1,4 @@
-"""Columns whose rows each have bytes of their own, and are called members: files in a folder, members of a tar."""
+"""Columns that decode each row from a byte string, called a member: a file in a folder, or a member of a tar."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from ..storage.store import Ranges, Store
 from .column import Column, LazyRow, with_odd_rows
 from .file_rows import spacing
 
-_MOST_GROWTH = 4  # of an image over the expected size, up to which it is decoded with its whole batch
+_MOST_GROWTH = 4  # An image of up to this many times the expected size is decoded with its whole batch.
 
 
 class Members(Protocol):
@@ -25,21 +25,21 @@ class Members(Protocol):
     def __len__(self) -> int: ...
 
     def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The members' bytes end to end, and the bounds between them."""
+        """Return the members' bytes end to end, and the bounds between them."""
 
     def place(self, index: int) -> tuple[str, str | None]:
-        """The file, and the place in it, for an error."""
+        """Return a member's file and its place in that file, for an error message."""
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:
-        """As ``Column.locate``."""
+        """Return the byte ranges to prefetch, like ``Column.locate``."""
 
     @property
     def stored_bytes(self) -> int:
-        """As ``Column.stored_bytes``."""
+        """The mean memory that a prefetched member takes, like ``Column.stored_bytes``."""
 
 
 class OfMembers(Column):
-    """Base of the columns that decode a member for each row."""
+    """Base class of the columns that decode a member for each row."""
 
     members: Members
 
@@ -50,7 +50,9 @@ class OfMembers(Column):
         if hasattr(self.members, "stamps"):  # Each member is a file.
             return np.asarray(self.members.stamps(indices))
         for store, which, *_ in self.members.locate(indices):  # An archive that has changed is an error.
-            for number in () if store.is_remote else np.flatnonzero(np.bincount(which)).tolist():
+            if store.is_remote:
+                continue
+            for number in np.flatnonzero(np.bincount(which)).tolist():
                 store.files[number].check()
         return NO_STAMPS
 
@@ -63,12 +65,16 @@ class OfMembers(Column):
 
 
 class StoredMembers:
-    """Members that are ranges of a store's files. ``name`` is their array's, for errors."""
+    """Members that are byte ranges of a store's files. ``name`` is that of their array, for error messages."""
 
     sums: RowSums | None = None
 
     def __init__(self, store: Store, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, name: str = "") -> None:
-        self.store, self.which, self.offsets, self.sizes, self._name = store, which, offsets, sizes, name
+        self.store = store
+        self.which = which
+        self.offsets = offsets
+        self.sizes = sizes
+        self._name = name
 
     def __len__(self) -> int:
         return len(self.offsets)
@@ -76,9 +82,11 @@ class StoredMembers:
     def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sizes = self.sizes[indices]
         bounds = np.concatenate([[0], np.cumsum(sizes)])
-        data, ranges = np.empty(bounds[-1], np.uint8), (self.which[indices], self.offsets[indices], sizes)
-        if self.sums is None or not self.sums.gather(indices, Ranges(self.store, *ranges), data, None):
-            self.store.gather(*ranges, data)
+        data = np.empty(bounds[-1], np.uint8)
+        which = self.which[indices]
+        offsets = self.offsets[indices]
+        if self.sums is None or not self.sums.gather(indices, Ranges(self.store, which, offsets, sizes), data, None):
+            self.store.gather(which, offsets, sizes, data)
         return data, bounds
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:
@@ -95,21 +103,28 @@ class StoredMembers:
 
 def _unpadded(data: bytes) -> bytes:
     """Drop the zeros that pad a row. BMP, TIFF and WebP may end in zeros of their own, and their decoders skip more."""
-    return data if data.startswith((b"BM", b"II", b"MM", b"RIFF")) else data.rstrip(b"\0")
+    if data.startswith((b"BM", b"II", b"MM", b"RIFF")):
+        return data
+    return data.rstrip(b"\0")
 
 
 class RowMembers:
     """Members that are the rows of another column: bytes, or arrays of bytes, which may be padded with zeros."""
 
     def __init__(self, rows: Column, path: str, name: str) -> None:
-        self._rows, self._path, self._name = rows, path, name
+        self._rows = rows
+        self._path = path
+        self._name = name
 
     def __len__(self) -> int:
         return self._rows.count
 
     def fetch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        found = [_unpadded(bytes(row)) if self._rows.shape else bytes(row) for row in self._rows.take(indices)]
-        return np.frombuffer(bytearray().join(found), np.uint8), np.cumsum([0, *map(len, found)])
+        if self._rows.shape:
+            members = [_unpadded(bytes(row)) for row in self._rows.take(indices)]
+        else:
+            members = [bytes(row) for row in self._rows.take(indices)]
+        return np.frombuffer(bytearray().join(members), np.uint8), np.cumsum([0, *map(len, members)])
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:
         return self._rows.locate(indices)
@@ -126,12 +141,18 @@ Decode = Callable[[memoryview], Any]  # must pickle, and raise ``CodecError`` fo
 
 
 def fault(members: Members, index: int, error: CodecError, subject: str = "the image") -> DataError:
+    """Return the error to raise for a member that cannot be decoded. It names the member's file."""
     kind = DataError if isinstance(error, image_decoder.LossyConversion) else Undecodable
     return data_error(*members.place(index), f"{subject} {error}.", kind)
 
 
 class DecodedMembers(OfMembers):
-    """Pictures or .npy members that are expected to have one shape and dtype."""
+    """A column of encoded images or .npy members that are expected to have one shape and dtype.
+
+    ``example`` is a valid member, or at least its header. ``as_stored`` says that ``decode`` leaves the values of a
+    plain PNG unchanged, so that ``png.decode_many`` may stand in for it. ``kind`` is the example's encoding, if its
+    header has been read.
+    """
 
     costly = True
 
@@ -145,26 +166,22 @@ class DecodedMembers(OfMembers):
         as_stored: bool,
         kind: str = "",
     ) -> None:
-        """``example`` is a sound member, or at least its header.
-
-        ``as_stored`` says that ``decode`` leaves the values of a plain PNG unchanged, so that ``png.decode_many`` may
-        stand in for it. ``kind`` is the example's encoding, if its header has been read.
-        """
-        self.members, self._decode_one = members, decode
-        self.count, self.shape, self.dtype = len(members), shape, dtype
+        self.members = members
+        self._decode_one = decode
+        self.count = len(members)
+        self.shape = shape
+        self.dtype = dtype
         self.kind = kind or image.encoding_of(example.data)
         self.method = f"{self.kind} decoded on the host"
         self.may_vary = self.kind != "npy"
         self._npy_header: np.ndarray | None = None  # where the values after it can be copied as they are
         self._are_plain_pngs = as_stored and self.kind == "png"
-        # A palette picture has one value for each pixel only if its palette is not applied.
+        # A palette image has one value for each pixel only if its palette is not applied.
         self._has_palette = self._are_plain_pngs and example[25] == png.PALETTE and len(shape) == 2
-        if (
-            self.kind == "npy"
-            and (header := image.npy_header(example.data)).dtype.isnative
-            and not header.fortran_order
-        ):
-            self._npy_header = example[: header.size].copy()
+        if self.kind == "npy":
+            header = image.npy_header(example.data)
+            if header.dtype.isnative and not header.fortran_order:
+                self._npy_header = example[: header.size].copy()
 
     def _decode(self, index: int, data: np.ndarray) -> np.ndarray:
         try:
@@ -173,7 +190,7 @@ class DecodedMembers(OfMembers):
             raise fault(self.members, index, error) from None
 
     def _decode_alike(self, data: np.ndarray, bounds: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """Decode in one call the members that are stored like the example. Returns a mask of those."""
+        """Decode in one call the members that are stored like the example, and return a mask of those."""
         if self._are_plain_pngs:
             return png.decode_many(data, bounds, out, self._has_palette)
         header = self._npy_header
@@ -184,7 +201,7 @@ class DecodedMembers(OfMembers):
         return np.asarray((rows[:, : len(header)] == header).all(axis=1))
 
     def _unexpected_size(self, member: np.ndarray) -> int:
-        """The image's bytes, if its header shows it to be several times as large as the others. Otherwise 0."""
+        """Return an image's decoded bytes if its header shows it to be several times as large as expected, else 0."""
         try:
             header = image_decoder.header(member.data)
         except CodecError:  # Decoding it gives the error.
@@ -193,15 +210,17 @@ class DecodedMembers(OfMembers):
         return int(growth * self.row_bytes) if growth > _MOST_GROWTH else 0
 
     def _decode_into(self, indices: np.ndarray, out: np.ndarray, any_size: bool) -> dict[int, Any]:
-        """With ``any_size``, members of another shape are not refused, but returned by their positions."""
+        """Decode members into ``out``. With ``any_size``, return those of another shape by position, and not raise."""
         data, bounds = self.members.fetch(indices)
         odd: dict[int, Any] = {}
         with timing.stage("decode"):
             for position in np.flatnonzero(~self._decode_alike(data, bounds, out)).tolist():
                 member = data[bounds[position] : bounds[position + 1]]
-                if any_size and len(indices) > 1 and (size := self._unexpected_size(member)):
-                    odd[position] = LazyRow(self, int(indices[position]), (), size)
-                    continue
+                if any_size and len(indices) > 1:
+                    size = self._unexpected_size(member)
+                    if size:
+                        odd[position] = LazyRow(self, int(indices[position]), (), size)
+                        continue
                 sample = self._decode(indices[position], member)
                 if (sample.shape, sample.dtype) == (self.shape, self.dtype):
                     out[position] = sample
@@ -223,18 +242,26 @@ class DecodedMembers(OfMembers):
 
 
 class ListedMembers(OfMembers):
-    """Members that are decoded one by one, into objects: text, JSON, or arrays of varying shape."""
+    """A column that decodes its members one by one, into objects: text, JSON, or arrays of varying shape.
 
-    shape, dtype, method = (), np.dtype(object), "decoded one by one"
+    ``subject`` is what an error message calls a member.
+    """
+
+    shape = ()
+    dtype = np.dtype(object)
+    method = "decoded one by one"
 
     def __init__(self, members: Members, decode: Decode, object_bytes: int, subject: str = "it") -> None:
-        """``subject`` is what an error calls a member."""
-        self.members, self.count, self._decode, self.object_bytes = members, len(members), decode, object_bytes
+        self.members = members
+        self.count = len(members)
+        self._decode = decode
+        self.object_bytes = object_bytes
         self._subject = subject
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         data, bounds = self.members.fetch(indices)
-        view, edges = data.data, bounds.tolist()
+        view = data.data
+        edges = bounds.tolist()
         with timing.stage("decode"):
             for position in range(len(indices)):
                 try:

@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from ..base import resources
-from ..base.errors import data_error
+from ..base.errors import DataError, data_error
 from ..storage.arena import reserve
 from ..storage.buffers import as_bytes
 from ..storage.files import File
@@ -45,23 +45,40 @@ def _scratch_file() -> IO[bytes]:
         return tempfile.TemporaryFile()
 
 
-class Spooled(Column):
-    """Rows that were decoded at open. They lie in memory while the budget allows, and else in a scratch file.
+def _grown(data: np.ndarray, size: int) -> np.ndarray:
+    """Return a buffer of ``size`` bytes that begins with ``data``."""
+    buffer = np.empty(size, np.uint8)
+    buffer[: len(data)] = data
+    return buffer
 
-    A pickled copy decodes the file again.
+
+def _no_room_error(file: File, error: OSError) -> DataError:
+    problem = f"does not fit the cache budget, and its decoded copy finds no room in {resources.cache_folder()}"
+    remedy = "Set EMNIST_IO_CACHE_DIR to a folder with more room, or raise EMNIST_IO_CACHE_MB."
+    return data_error(file.path, None, f"{problem} ({error.strerror}). {remedy}")
+
+
+class Spooled(Column):
+    """Rows that were decoded at open. They stay in memory while the budget allows, and else go to a scratch file.
+
+    ``blocks`` must pickle, and yield at least one row: a pickled copy decodes the file again. ``expected`` is an
+    estimate of the number of rows.
     """
 
     def __init__(self, file: File, blocks: Callable[[], Iterable[np.ndarray]], cache: str, expected: int) -> None:
-        """``blocks`` must pickle, and yield at least one row. ``expected`` is a guess at the number of rows."""
         self._arguments = file, blocks, cache, expected
-        self._file, self._cache = file, cache
+        self._file = file
+        self._cache = cache
         self._rows: Column
         self.count = 0
-        memory, scratch = np.empty(0, np.uint8), None
+        memory = np.empty(0, np.uint8)
+        scratch = None
         try:
             for block in blocks():
-                self.shape, self.dtype = block.shape[1:], block.dtype
-                start, end = self.count * self.row_bytes, (self.count + len(block)) * self.row_bytes
+                self.shape = block.shape[1:]
+                self.dtype = block.dtype
+                start = self.count * self.row_bytes
+                end = (self.count + len(block)) * self.row_bytes
                 if scratch is None and not self._may_hold(end):
                     scratch = _scratch_file()
                     scratch.write(memory[:start].data)
@@ -71,10 +88,8 @@ class Spooled(Column):
                     scratch.write(as_bytes(block).data)
                 else:
                     if end > len(memory):  # Pages that are never written cost nothing.
-                        guess = min(expected * self.row_bytes, resources.cache_budget())
-                        memory, old = np.empty(max(2 * end, guess), np.uint8), memory
-                        memory[:start] = old[:start]
-                        del old
+                        estimate = min(expected * self.row_bytes, resources.cache_budget())
+                        memory = _grown(memory[:start], max(2 * end, estimate))
                     memory[start:end] = as_bytes(block)
                 self.count += len(block)
             if scratch is None:
@@ -88,11 +103,7 @@ class Spooled(Column):
                 with suppress(OSError):  # Closing flushes, which fails again on a full disk.
                     scratch.close()
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                problem = (
-                    f"does not fit the cache budget, and its decoded copy finds no room in {resources.cache_folder()}"
-                )
-                remedy = "Set EMNIST_IO_CACHE_DIR to a folder with more room, or raise EMNIST_IO_CACHE_MB."
-                raise data_error(file.path, None, f"{problem} ({error.strerror}). {remedy}") from None
+                raise _no_room_error(file, error) from None
             raise
 
     def _may_hold(self, size: int) -> bool:
