@@ -1,4 +1,4 @@
-"""What all of our datasets have in common: indexing them runs a pipeline."""
+"""The base class of this library's datasets. Indexing one runs a pipeline."""
 
 import copy
 import functools
@@ -26,24 +26,27 @@ if TYPE_CHECKING:  # A loader of tensors imports no schema.
 CACHES = ("auto", "none", "host", "device")
 
 Transform = Callable[[Any], Any] | None
-
-
 Fields = str | Sequence[str] | Mapping[str, str]
 
 
+def _packing_and_names(fields: Any) -> tuple[Packing, list[Any]]:
+    if isinstance(fields, str):
+        return fields, [fields]
+    if isinstance(fields, Mapping):
+        return dict(fields), list(fields.values())
+    if isinstance(fields, Sequence):
+        return tuple(fields), list(fields)
+    return (), []
+
+
 def as_packing(fields: Fields) -> Packing:
-    """A checked ``fields=``: one name gives bare values, a sequence of names tuples, and a mapping dicts."""
-    packing: Any = fields if isinstance(fields, str) else dict(fields) if isinstance(fields, Mapping) else None
-    packing = tuple(fields) if packing is None and isinstance(fields, Sequence) else packing
-    names = (
-        [packing]
-        if isinstance(packing, str)
-        else list(packing.values() if isinstance(packing, dict) else packing or ())
-    )
+    """Validate ``fields=``. One name gives bare values, a sequence of names tuples, and a mapping dicts."""
+    packing, names = _packing_and_names(fields)
     if not names or not all(isinstance(name, str) and name.strip("/") for name in names):
         raise ValueError(f'fields must be names, such as ("image", "label") or {{"x": "image"}}, not {fields!r:.80}.')
-    if twice := next((name for name in names if names.count(name) > 1), None):
-        raise ValueError(f"fields names {twice!r} twice. Ask for it once, and clone it where you need a copy.")
+    for name in names:
+        if names.count(name) > 1:
+            raise ValueError(f"fields names {name!r} twice. Ask for it once, and clone it where you need a copy.")
     if SIZE in names and IMAGE not in names:
         raise ValueError(f'"{SIZE}" is the size of the image, so fields must name "{IMAGE}" too.')
     return packing
@@ -68,7 +71,7 @@ class PipelineDataset(Dataset[Any]):
     _has_stored_labels = False  # whether the labels are those of the files, and so of ``classes``
 
     def __init__(self, schema: "Schema", cache: str, steps: tuple[Step, ...], packing: Packing) -> None:
-        """``steps`` make tensors of the stored values if there is no transform."""
+        """Build the pipeline without transforms, in which ``steps`` convert the stored values to tensors."""
         self._schema = schema
         self._fills_cache = cache == "host"
         if SIZE in names_in(packing):
@@ -76,6 +79,7 @@ class PipelineDataset(Dataset[Any]):
         self._bare = Pipeline(cached(schema.table.only(names_in(packing)), cache), steps, packing)
 
     def _offered(self) -> dict[str, Field]:
+        """Return the fields that the data has, whether or not ``fields=`` asked for them."""
         raise NotImplementedError
 
     @functools.cached_property
@@ -89,22 +93,24 @@ class PipelineDataset(Dataset[Any]):
         return {name: offered[name] for name in (*ROLES, *offered) if name in offered}
 
     def _others(self) -> str:
-        """For the repr: the fields that are delivered, unless they are the usual ones."""
-        is_usual = self._bare.packer.names in ([IMAGE], [IMAGE, LABEL])
-        return "" if is_usual else f"; fields {listing(self._bare.fields)}"
+        """Describe the delivered fields for the repr, unless they are the usual ones."""
+        if self._bare.packer.names in ([IMAGE], [IMAGE, LABEL]):
+            return ""
+        return f"; fields {listing(self._bare.fields)}"
 
     def __len__(self) -> int:
         return self._bare.table.count
 
     def _overrides(self, *methods: str) -> bool:
-        """Whether a user's subclass decides what a sample is, so that running the pipeline alone would be wrong."""
-        owners = (
-            next(c for c in type(self).__mro__ if name in vars(c)) for name in ("__getitem__", "__len__", *methods)
-        )
-        return any(owner is not PipelineDataset for owner in owners)
+        """Return whether a subclass decides what a sample is, so that running the pipeline alone would be wrong."""
+        for name in ("__getitem__", "__len__", *methods):
+            owner = next(cls for cls in type(self).__mro__ if name in vars(cls))
+            if owner is not PipelineDataset:
+                return True
+        return False
 
     def _pipeline(self) -> Pipeline:
-        """The pipeline with the transforms as they are now. Any part of them may have changed since the last call."""
+        """Return the pipeline with the current transforms, any part of which may have changed since the last call."""
         if self.transform is None and self.target_transform is None and self._of_whole_sample is None:
             self._transformed = None  # That frees its cache.
             return self._bare
@@ -113,20 +119,21 @@ class PipelineDataset(Dataset[Any]):
         if known is None or any(map(operator.is_not, transforms, known.transforms)) or known.settings.has_changed():
             settings = Snapshot()
             add_to_snapshots(transforms, settings, settings)
-            known = self._transformed = _Transformed(transforms, settings, self._with_transforms(*transforms))
+            known = _Transformed(transforms, settings, self._with_transforms(*transforms))
+            self._transformed = known
         return known.pipeline
 
     def _with_transforms(self, transform: Any, target_transform: Any, transforms: Any) -> Pipeline:
         return transformed(self._bare, transform, target_transform, transforms)
 
     def _prepare(self) -> None:
-        """Raises if the transforms cannot work. With cache="host", it reads all that they need."""
+        """Raise if the transforms cannot work. With cache="host", also read all that they need."""
         pipeline = self._pipeline()
         if self._fills_cache:
             fill_caches(pipeline)
 
     def with_transform(self, transform: Transform) -> Self:
-        """The same samples with another ``transform``. The two datasets share their open files and their cache."""
+        """Return a copy of the dataset with another ``transform``. The two share their open files and their cache."""
         other = copy.copy(self)
         other.transform = transform
         other._prepare()
@@ -140,4 +147,6 @@ class PipelineDataset(Dataset[Any]):
             return [self[index] for index in indices]
         pipeline = self._pipeline()
         batch = pipeline.compute(indices)
-        return pipeline.packer.samples(batch) if self._overrides("__getitems__") else pipeline.for_collate(batch)
+        if self._overrides("__getitems__"):
+            return pipeline.packer.samples(batch)
+        return pipeline.for_collate(batch)

@@ -1,6 +1,6 @@
-"""Notices that the user has changed a dataset, between two epochs or between two batches.
+"""Detects that the user has changed a dataset, between two epochs or between two batches.
 
-A pipeline holds copies of a dataset's transforms, labels and indices, and the loader reads ahead. ``DataLoader`` does
+A pipeline holds copies of a dataset's transforms, labels and indices, and the loader prefetches. ``DataLoader`` does
 neither, and so follows every change.
 """
 
@@ -28,10 +28,12 @@ RowCheck = Callable[[np.ndarray], bool]  # whether any of these samples has chan
 
 
 def _tensor_behind(column: Column) -> torch.Tensor | None:
-    """The user's tensor, if the column reads its memory."""
+    """Return the user's tensor, if the column reads its memory."""
     while isinstance(column, Wrapper):
         column = column.inner
-    memory: Any = column.rows if isinstance(column, InMemory) else None
+    if not isinstance(column, InMemory):
+        return None
+    memory: Any = column.rows
     while isinstance(memory, np.ndarray):
         memory = memory.base
     return memory if isinstance(memory, torch.Tensor) else None
@@ -56,7 +58,7 @@ def _in_part(check: RowCheck, start: int, stop: int, rows: np.ndarray) -> bool:
 
 
 class DatasetSnapshot:
-    """All that a dataset's pipeline was made from."""
+    """A snapshot of all that a dataset's pipeline was made from."""
 
     def __init__(self, dataset: Any) -> None:
         self._settings = Snapshot()  # compared for each batch
@@ -65,13 +67,13 @@ class DatasetSnapshot:
         self.row_checks = self._add(dataset)
 
     def has_changed(self) -> bool:
-        """Whether the pipeline must be made anew. This looks at every sample's label."""
+        """Return whether the pipeline must be rebuilt. This looks at every sample's label."""
         return self._settings.has_changed() or self._others.has_changed()
 
     def watch(self) -> Callable[[], bool]:
-        """A quick test of whether what is read from now on is out of date. ``row_checks`` have the rest."""
+        """Return a quick test of whether what is read from now on is stale. ``row_checks`` cover the rest."""
         tensors = [tensor for tensor in self._tensors if not tensor.is_inference()]  # Those have no version.
-        version_of = operator.attrgetter("_version")
+        version_of = operator.attrgetter("_version")  # It is private to torch and has no fallback, so tests pin it.
         versions = [*map(version_of, tensors)]
         has_other_settings = self._settings.has_changed
         if not tensors:
@@ -79,31 +81,35 @@ class DatasetSnapshot:
         return lambda: has_other_settings() or [*map(version_of, tensors)] != versions
 
     def _add(self, dataset: Any) -> list[RowCheck]:
+        """Add a dataset and its parts to the snapshot, and return the checks of their rows."""
         if isinstance(dataset, PipelineDataset):
             return self._add_ours(dataset)
         if torchvision_datasets.is_torchvisions(dataset):
             return self._add_torchvisions(dataset)
-        if (parts := parts_of(dataset)) is None:
+        parts = parts_of(dataset)
+        if parts is None:
             return self._add_array(dataset)
         self._others.add_value(partial(has_patches, type(dataset)))
         if type(dataset) is Subset:
             return self._add_subset(dataset)
         self._settings.add_objects(partial(_parts_now, dataset))
-        checks = [self._add(part) for part in parts.values()]
+        checks_of_parts = [self._add(part) for part in parts.values()]
         if type(dataset) is not ConcatDataset:
-            return [check for of_part in checks for check in of_part]
+            return [check for checks in checks_of_parts for check in checks]
         bounds = [0, *dataset.cumulative_sizes]
-        places = zip(checks, bounds, bounds[1:], strict=False)
-        return [partial(_in_part, check, start, stop) for of_part, start, stop in places for check in of_part]
+        row_checks: list[RowCheck] = []
+        for checks, start, stop in zip(checks_of_parts, bounds, bounds[1:], strict=False):
+            row_checks += [partial(_in_part, check, start, stop) for check in checks]
+        return row_checks
 
-    def _add_entries(self, found: list[Entries]) -> list[RowCheck]:
-        for entries in found:
+    def _add_entries(self, watched: list[Entries]) -> list[RowCheck]:
+        for entries in watched:
             self._others.add_value(entries.have_changed)
-        return [entries.have_changed_at for entries in found]
+        return [entries.have_changed_at for entries in watched]
 
     def _add_columns(self, columns: dict[str, Column]) -> None:
-        found = map(_tensor_behind, columns.values())
-        self._tensors += [tensor for tensor in found if tensor is not None]
+        tensors = map(_tensor_behind, columns.values())
+        self._tensors += [tensor for tensor in tensors if tensor is not None]
 
     def _add_ours(self, dataset: PipelineDataset) -> list[RowCheck]:
         self._settings.add_attributes(dataset, ("_bare", "transform", "target_transform", "_of_whole_sample"))
@@ -117,7 +123,8 @@ class DatasetSnapshot:
 
     def _add_torchvisions(self, dataset: Any) -> list[RowCheck]:
         self._others.add_objects(lambda: [torchvision_datasets.opened(dataset)])
-        if (opened := torchvision_datasets.opened(dataset)) is None:
+        opened = torchvision_datasets.opened(dataset)
+        if opened is None:
             return []
         self._settings.add_attributes(dataset, torchvision_datasets.ATTRIBUTES)
         add_to_snapshots(dataset.transform, self._settings, self._others)
@@ -127,9 +134,12 @@ class DatasetSnapshot:
     def _add_subset(self, dataset: Subset[Any]) -> list[RowCheck]:
         self._settings.add_attributes(dataset, ("dataset", "indices"))
         checks = self._add_entries(entries_of(dataset.indices))
-        inner = self._add(dataset.dataset)
-        if inner and (chosen := rows_of_subset(dataset)) is not None:
-            checks += [partial(_in_subset, check, chosen) for check in inner]
+        inner_checks = self._add(dataset.dataset)
+        if not inner_checks:
+            return checks
+        chosen = rows_of_subset(dataset)
+        if chosen is not None:
+            checks += [partial(_in_subset, check, chosen) for check in inner_checks]
         return checks
 
     def _add_array(self, values: Any) -> list[RowCheck]:
@@ -138,5 +148,6 @@ class DatasetSnapshot:
             self._others.add_value(partial(_layout_of, values))
             self._tensors.append(values)
         # A write through NumPy or ``.data`` leaves no trace. Labels are small enough to compare.
-        is_labels = isinstance(values, torch.Tensor | np.ndarray) and values.ndim == 1
-        return self._add_entries(entries_of(values)) if is_labels else []
+        if isinstance(values, torch.Tensor | np.ndarray) and values.ndim == 1:
+            return self._add_entries(entries_of(values))
+        return []

@@ -2,6 +2,7 @@
 
 torch hands the result of ``__getitems__`` to ``default_collate``, which would take a stacked batch apart
 and stack it again. It picks its method by the type of the first sample, so ours have a type of their own.
+They are registered in ``default_collate_fn_map``, which is private to torch. There is no fallback, so tests pin it.
 """
 
 from collections import UserList
@@ -14,6 +15,8 @@ from ..transforms.engine.step import Batch
 
 
 class Packs(Protocol):
+    """The part of ``Packer`` that collation needs."""
+
     def batches(self, batch: Batch) -> list[Any]: ...
 
     def samples(self, batch: Batch) -> list[Any]: ...
@@ -32,6 +35,7 @@ class NamedSample(dict[str, Any]):
 
 
 def with_listed(sample: Any, listed: Iterable[Any]) -> Any:
+    """Mark a sample so that ``default_collate`` leaves its values at the ``listed`` positions or keys as lists."""
     marked = NamedSample(sample) if isinstance(sample, dict) else Sample(sample)
     marked.listed = listed
     return marked
@@ -41,7 +45,8 @@ class Stacked(UserList[Any]):
     """A list of samples that is still one batch. It is unstacked only if a ``collate_fn`` looks past the first."""
 
     def __init__(self, samples: Iterable[Any] | None = None, source: tuple[Packs, Batch] | None = None) -> None:
-        self.source, self._samples = source, list(samples or ())
+        self.source = source
+        self._samples = list(samples or ())
 
     @property
     def data(self) -> list[Any]:
@@ -52,10 +57,14 @@ class Stacked(UserList[Any]):
 
     @data.setter
     def data(self, samples: list[Any]) -> None:
-        self._samples, self.source = samples, None
+        self._samples = samples
+        self.source = None
 
     def __len__(self) -> int:
-        return len(self._samples if self.source is None else self.source[1])
+        if self.source is None:
+            return len(self._samples)
+        _, batch = self.source
+        return len(batch)
 
     def __getitem__(self, index: Any) -> Any:
         if self.source is None or index != 0 or not len(self):
@@ -69,11 +78,18 @@ def _collate(samples: Any, *, collate_fn_map: Any = None) -> Any:
     if isinstance(samples, Stacked) and samples.source is not None:
         packer, whole = samples.source
         return packer.batches(whole)[0]
-    first, batch = samples[0], {}
-    for place in first if isinstance(first, dict) else range(len(first)):
+    first = samples[0]
+    is_dict = isinstance(first, dict)
+    places = first if is_dict else range(len(first))
+    batch: dict[Any, Any] = {}
+    for place in places:
         values = [sample[place] for sample in samples]
-        batch[place] = values if place in first.listed else collate(values, collate_fn_map=collate_fn_map)
-    return batch if isinstance(first, dict) else list(batch.values())
+        if place in first.listed:
+            batch[place] = values
+        else:
+            batch[place] = collate(values, collate_fn_map=collate_fn_map)
+    return batch if is_dict else list(batch.values())
 
 
-default_collate_fn_map[Sample] = default_collate_fn_map[NamedSample] = _collate
+default_collate_fn_map[Sample] = _collate
+default_collate_fn_map[NamedSample] = _collate

@@ -1,4 +1,4 @@
-"""Users' indices, checked before any column sees them."""
+"""Validates the user's indices before any column sees them."""
 
 import operator
 from typing import Any
@@ -9,7 +9,7 @@ from torch.utils.data import Subset
 
 
 def as_indices(index: Any, count: int) -> np.ndarray:
-    """A slice, a mask, or indices in any order, as int64 within 0..count."""
+    """Convert a slice, a boolean mask, or indices in any order to an int64 array of indices below ``count``."""
     if isinstance(index, slice):
         return np.arange(*index.indices(count))
     if isinstance(index, range):
@@ -21,11 +21,15 @@ def as_indices(index: Any, count: int) -> np.ndarray:
         raise TypeError(f"An index is an integer, a slice or a list of integers, not {index!r:.80}.")
     if not indices.size:
         return np.empty(0, np.int64)
-    low, high = int(indices.min()), int(indices.max())
+    low = int(indices.min())
+    high = int(indices.max())
     if low < -count or high >= count:
-        raise IndexError(f"Index {high if high >= count else low} is out of range for {count:,} samples.")
+        bad_index = high if high >= count else low
+        raise IndexError(f"Index {bad_index} is out of range for {count:,} samples.")
     indices = np.ascontiguousarray(indices, np.int64)
-    return np.where(indices < 0, indices + count, indices) if low < 0 else indices
+    if low < 0:
+        return np.where(indices < 0, indices + count, indices)
+    return indices
 
 
 def is_one_index(index: Any) -> bool:
@@ -33,13 +37,14 @@ def is_one_index(index: Any) -> bool:
 
 
 def as_one_index(index: Any) -> int | None:
+    """Return ``index`` as an int if it selects one sample, and None if it selects several."""
     if isinstance(index, tuple):  # NumPy and h5py would read it as one index for each axis.
         raise TypeError(f"{index!r:.60} is a tuple. Pass a list for several samples, or index twice: data[i][...].")
     return operator.index(index) if is_one_index(index) else None
 
 
 def rows_of_subset(subset: Subset[Any]) -> np.ndarray | None:
-    """The rows of its dataset that a ``Subset`` has. None if any of its indices is not the number of a row."""
+    """Return the rows that a ``Subset`` selects from its dataset, or None if any of its indices is not a valid row."""
     indices = subset.indices
     try:
         if not isinstance(indices, list | tuple | range | np.ndarray | torch.Tensor):

@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,33 +19,43 @@ from ..transforms.engine.step import Batch, Fields
 from ..transforms.ops.images import Images
 from .collate import with_listed
 
-# A sample, with a field's name in each value's place. A list holds the views of one image.
+# The structure of a sample, with a field's name in each value's place. A list holds the views of one image.
 Packing = str | tuple["Packing", ...] | list["Packing"] | dict[str, "Packing"]
 
 
 class _TupleOf(tuple[Packing, ...]):
-    """Stands for a sample that is a list or a named tuple."""
+    """The packing of a sample that is a list or a named tuple. ``kind`` is its class."""
 
     kind: Any
 
 
 class _DictOf(dict[Any, Packing]):
-    """Stands for a sample that is another mapping than a plain dict."""
+    """The packing of a sample that is a mapping other than a plain dict. ``kind`` is its class."""
 
     kind: Any
 
 
 def packing_like(sample: Any, parts: Sequence[Packing]) -> Packing:
-    """For samples that are laid out as this one, or as this packing, with ``parts`` in the place of its values."""
-    kind = getattr(sample, "kind", None) if isinstance(sample, _TupleOf | _DictOf) else type(sample)
-    packing: Any
-    if isinstance(sample, Mapping):
-        packing = (dict if kind is dict else _DictOf)(zip(sample, parts, strict=True))
+    """Return the packing that has the structure of ``sample``, with ``parts`` in the place of its values.
+
+    ``sample`` may itself be a packing.
+    """
+    if isinstance(sample, _TupleOf | _DictOf):
+        kind = getattr(sample, "kind", None)
     else:
-        packing = (tuple if kind is tuple else _TupleOf)(parts)
-    if type(packing) not in (dict, tuple):
-        packing.kind = kind
-    return cast(Packing, packing)
+        kind = type(sample)
+    packing: _DictOf | _TupleOf
+    if isinstance(sample, Mapping):
+        items = zip(sample, parts, strict=True)
+        if kind is dict:
+            return dict(items)
+        packing = _DictOf(items)
+    else:
+        if kind is tuple:
+            return tuple(parts)
+        packing = _TupleOf(parts)
+    packing.kind = kind
+    return packing
 
 
 def _mapping(kind: Any, values: dict[Any, Any]) -> Any:
@@ -56,7 +66,7 @@ def _mapping(kind: Any, values: dict[Any, Any]) -> Any:
 
 
 def pack(packing: Packing, values: Mapping[str, list[Any]], sequence: type) -> list[Any]:
-    """Puts values into the tuples and dicts of ``packing``. ``sequence`` is the class that stands for its tuples.
+    """Put values into the tuples and dicts of ``packing``. ``sequence`` is the class that stands for its tuples.
 
     ``values`` has a list for each field, with an item for each sample or batch. So has the result.
     """
@@ -66,26 +76,37 @@ def pack(packing: Packing, values: Mapping[str, list[Any]], sequence: type) -> l
     rows = zip(*(pack(part, values, sequence) for part in parts), strict=True)
     if isinstance(packing, dict):
         dicts = [dict(zip(packing, row, strict=True)) for row in rows]
-        return [_mapping(packing.kind, each) for each in dicts] if isinstance(packing, _DictOf) else dicts
+        if isinstance(packing, _DictOf):
+            return [_mapping(packing.kind, sample) for sample in dicts]
+        return dicts
     if isinstance(packing, _TupleOf) and hasattr(packing.kind, "_fields"):
         return list(itertools.starmap(packing.kind, rows))
-    return list(map(list if isinstance(packing, list | _TupleOf) else sequence, rows))
+    if isinstance(packing, list | _TupleOf):
+        return list(map(list, rows))
+    return list(map(sequence, rows))
 
 
 def names_in(packing: Packing) -> list[str]:
+    """Return the names of all fields in a packing, in order."""
+    if isinstance(packing, str):
+        return [packing]
     parts = packing.values() if isinstance(packing, dict) else packing
-    return [packing] if isinstance(packing, str) else [name for part in parts for name in names_in(part)]
+    return [name for part in parts for name in names_in(part)]
 
 
 def renamed(packing: Packing, names: Mapping[str, Packing]) -> Packing:
+    """Return the packing with each name replaced by what ``names`` maps it to."""
     if isinstance(packing, str):
         return names[packing]
-    parts = [renamed(part, names) for part in (packing.values() if isinstance(packing, dict) else packing)]
-    return parts if isinstance(packing, list) else packing_like(packing, parts)
+    parts = packing.values() if isinstance(packing, dict) else packing
+    new_parts = [renamed(part, names) for part in parts]
+    if isinstance(packing, list):
+        return new_parts
+    return packing_like(packing, new_parts)
 
 
 def places_in(packing: Packing) -> dict[int | str, str]:
-    """The field at each index or key of a sample that is one tuple or one dict."""
+    """Return the field's name at each position or key of a sample that is one tuple or one dict."""
     if isinstance(packing, str | list):
         return {}
     places = packing.items() if isinstance(packing, dict) else enumerate(packing)
@@ -97,25 +118,30 @@ class Collated(list[Any]):
 
 
 def finished(values: Any, field: Field) -> np.ndarray | torch.Tensor | list[Any]:
-    """A field's values in no form of the steps' own: one array or tensor, or a list with an item for each sample."""
+    """Convert a field's values from the steps' internal forms to an array, a tensor, or a list of samples' values."""
     if isinstance(values, Images):
         return values.stacked()
     if isinstance(values, list):
         return [as_tensor(value.stacked()[0]) if isinstance(value, Images) else value for value in values]
     if isinstance(values, np.ndarray) and values.dtype.hasobject:
-        return list(values) if field.dtype is None else [as_tensor(value) for value in values]
+        if field.dtype is None:
+            return list(values)
+        return [as_tensor(value) for value in values]
     if field.dtype is not None and field.dtype != torch_dtype(numpy_dtype(field.dtype)):
         return as_tensor(values).view(field.dtype)  # NumPy lacks the dtype, so the column holds its bits.
     return values
 
 
 def stays_a_list(name: str, field: Field) -> bool:
-    """Text, bytes, JSON and arrays of varying shape are lists in a batch. Images and masks must stack."""
+    """Return whether a field is a list in a batch: text, bytes, JSON, or arrays of varying shape.
+
+    Images and masks are not, because they must stack.
+    """
     return not field.stacks and field.kind != ANYTHING and role_of(name) not in (IMAGE, MASK)
 
 
 def refuse_unlike(batch: Batch, name: str, shapes: Sequence[tuple[int, ...]], start: int = 0) -> None:
-    """Raises unless the samples from ``start`` on, which have these shapes, can be stacked."""
+    """Raise unless the samples from ``start`` on, which have these shapes, can be stacked."""
     for position, shape in enumerate(shapes, start):
         if shape != shapes[0]:
             raise DataError(
@@ -139,7 +165,7 @@ def _split_array(values: np.ndarray | torch.Tensor, sizes: list[int]) -> list[An
 
 @dataclass(frozen=True, eq=False)
 class Packer:
-    """Knows how a sample is laid out, and what its fields are after the steps."""
+    """Packs a batch's fields into the user's samples or batches. ``fields`` are as they are after the steps."""
 
     packing: Packing
     fields: Fields
@@ -149,13 +175,15 @@ class Packer:
         return names_in(self.packing)
 
     def _split(self, batch: Batch, name: str) -> list[Any]:
-        """One field of each of the user's batches. A list is collated as torch would do it."""
-        if isinstance(values := batch.values[name], Collated):
+        """Split one field into a value for each of the user's batches. A list is collated as torch would do it."""
+        values = batch.values[name]
+        if isinstance(values, Collated):
             return values
         values = finished(values, self.fields[name])
         if not isinstance(values, list):
             return _split_array(values, batch.sizes)
-        pieces, start = [], 0
+        pieces = []
+        start = 0
         for size in batch.sizes:
             piece = values[start : start + size]
             if piece and not stays_a_list(name, self.fields[name]):
@@ -170,10 +198,11 @@ class Packer:
         return pieces
 
     def collate_lists(self, batch: Batch, but: Container[str]) -> Batch:
-        """Before an upload, lists are collated, ``but`` for the images that later steps have yet to finish."""
+        """Collate the fields that are lists, before an upload. ``but`` names images that later steps will finish."""
         batch.values = {name: batch.values[name] for name in self.names}
         for name, values in batch.values.items():
-            if not isinstance(values, list) and not (isinstance(values, np.ndarray) and values.dtype.hasobject):
+            is_list = isinstance(values, list) or (isinstance(values, np.ndarray) and values.dtype.hasobject)
+            if not is_list:
                 continue
             if name in but:
                 batch.values[name] = as_images(values, role_of(name), batch.memory)
@@ -182,16 +211,18 @@ class Packer:
         return batch
 
     def batches(self, batch: Batch, sequence: type = list) -> list[Any]:
+        """Return the user's batches, of which one ``Batch`` may hold several."""
         return pack(self.packing, {name: self._split(batch, name) for name in self.names}, sequence)
 
     def of_each_sample(self, batch: Batch, name: str) -> list[Any]:
-        """One field as ``data[i]`` gives it. Labels and indices are Python's integers."""
+        """Return one field of each sample, as ``data[i]`` gives it. Labels and indices are Python integers."""
         values = finished(batch.values[name], self.fields[name])
         if isinstance(values, list):
             return values
         tensor = as_tensor(values)
-        is_number = role_of(name) in (LABEL, INDEX) and tensor.dtype == torch.int64 and tensor.ndim == 1
-        return tensor.tolist() if is_number else list(tensor.unbind())
+        if role_of(name) in (LABEL, INDEX) and tensor.dtype == torch.int64 and tensor.ndim == 1:
+            return tensor.tolist()
+        return list(tensor.unbind())
 
     @functools.cached_property
     def listed(self) -> list[int | str]:
@@ -199,5 +230,8 @@ class Packer:
         return [place for place, name in places_in(self.packing).items() if stays_a_list(name, self.fields[name])]
 
     def samples(self, batch: Batch) -> list[Any]:
+        """Return the batch's samples, each as ``data[i]`` gives it."""
         samples = pack(self.packing, {name: self.of_each_sample(batch, name) for name in self.names}, tuple)
-        return [with_listed(sample, self.listed) for sample in samples] if self.listed else samples
+        if self.listed:
+            return [with_listed(sample, self.listed) for sample in samples]
+        return samples

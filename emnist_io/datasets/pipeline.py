@@ -28,7 +28,7 @@ class Pipeline:
     packing: Packing
 
     def stages(self, upload: Sequence[Stage] = (), loads: Mapping[str, MakeLoad] | None = None) -> list[Stage]:
-        """The whole way from some samples' numbers to their batches, for ``run``.
+        """Return the stages that turn sample indices into batches, for ``run``.
 
         With an ``upload``, the last steps follow it where they can, so that pixels cross to a GPU as bytes. The columns
         in ``loads`` are read by the upload, straight into its own memory.
@@ -56,7 +56,7 @@ class Pipeline:
 
     @functools.cached_property
     def row_bytes(self) -> int:
-        """How much is read for one sample."""
+        """The bytes that are read for one sample."""
         return sum(column.row_bytes for column in self.table.columns.values())
 
     @functools.cached_property
@@ -92,7 +92,7 @@ class Pipeline:
 
     @property
     def direct_loads(self) -> dict[str, MakeLoad]:
-        """For the columns that no step needs on the host."""
+        """The loads of the columns that no step needs on the host."""
         on_host = {name for step in self.host_steps for name in step.names}
         return {
             name: functools.partial(load_of, column)
@@ -105,34 +105,41 @@ class Pipeline:
         return self.stages()[:-1]
 
     def compute(self, index: Any, seed: np.uint64 | None = None) -> Batch:
-        """Reads some samples and runs their steps, on this thread. Without a seed, the draws come from torch."""
+        """Read some samples and run their steps on this thread. Without a seed, torch's RNG seeds the transforms."""
         indices = as_indices(index, self.table.count)  # The kernels check no bounds.
-        seeds = None if seed is None else rng.varied(np.full(len(indices), seed), np.arange(len(indices)))
-        if seeds is None and self.is_random:
+        seeds = None
+        if seed is not None:
+            seeds = rng.varied(np.full(len(indices), seed), np.arange(len(indices)))
+        elif self.is_random:
             seeds = rng.new_seeds(len(indices))
         is_large = len(indices) > 1 and len(indices) * self.row_bytes >= LARGE_READ_BYTES
-        batch = Batch(self.table, indices, seeds, [len(indices)], threads=resources.cores() if is_large else 0)
+        threads = resources.cores() if is_large else 0
+        batch = Batch(self.table, indices, seeds, [len(indices)], threads=threads)
         if len(indices):
             return run(self._until_packing, batch)
         for name, field in self.fields.items():
-            shape: Any = (0, *field.shape)
-            batch.values[name] = torch.empty(shape, dtype=field.dtype, device="cpu") if field.stacks else []
+            if field.stacks:
+                shape: Any = (0, *field.shape)
+                batch.values[name] = torch.empty(shape, dtype=field.dtype, device="cpu")
+            else:
+                batch.values[name] = []
         return batch
 
     def values(self, indices: np.ndarray) -> dict[str, Any]:
-        """Each field of these samples, as a tensor, or as a list if it does not stack."""
+        """Return each field of these samples as a tensor, or as a list if it does not stack."""
         batch = self.compute(indices)
         values = {name: finished(batch.values[name], self.fields[name]) for name in self.packer.names}
         return {name: rows if isinstance(rows, list) else as_tensor(rows) for name, rows in values.items()}
 
     def item(self, index: Any, seed: np.uint64 | None = None) -> Any:
-        """What ``data[index]`` gives: a sample, or for a slice or a list a batch."""
-        one = as_one_index(index)
-        batch = self.compute(index if one is None else [one], seed)
-        return self.packer.batches(batch, tuple)[0] if one is None else self.packer.samples(batch)[0]
+        """Return ``data[index]``: a sample for an integer, and a batch for a slice or a list."""
+        one_index = as_one_index(index)
+        if one_index is None:
+            return self.packer.batches(self.compute(index, seed), tuple)[0]
+        return self.packer.samples(self.compute([one_index], seed))[0]
 
     def for_collate(self, batch: Batch) -> Sequence[Any]:
-        """A computed batch as the list of samples that a ``collate_fn`` takes."""
+        """Return a computed batch as the list of samples that a ``collate_fn`` takes."""
         if type(self.packing) in (tuple, dict):
             return Stacked(source=(self.packer, batch))
         return self.packer.samples(batch)

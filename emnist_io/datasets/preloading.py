@@ -28,16 +28,18 @@ def _fill(pipeline: Pipeline, column: Column, rows: np.ndarray) -> None:
     if not isinstance(column, CachedImages):
         column.take_any_size(rows)
     elif column.is_as_decoded:
-        for picture in decoded_together(column.take(rows)):
-            picture.pixels()
+        for image in decoded_together(column.take(rows)):
+            image.pixels()  # Decoding it caches it.
     else:
         stages: list[Stage] = [Read(pipeline.table, {}), _cached_decode(pipeline.steps).until_cache]
         run(stages, Batch(pipeline.table, rows, None, [len(rows)]))
 
 
 def fill_caches(pipeline: Pipeline) -> None:
+    """Read all rows of each column whose cache is not full yet, on all cores."""
     for column in pipeline.table.columns.values():
-        column = column.inner if isinstance(column, Deferred) else column
+        if isinstance(column, Deferred):
+            column = column.inner
         if any(cache.entries < cache.count for cache in column.caches()):
             for _ in ordered_map(partial(_fill, pipeline, column), column.slabs(), resources.cores()):
                 pass

@@ -16,7 +16,7 @@ from ..transforms.engine.step import Batch
 
 
 class Load(NamedTuple):
-    """An array that has yet to be read, so that the upload can choose the memory that it is read into."""
+    """A pending read of an array. It is delayed so that the upload can choose the memory to read it into."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -34,7 +34,7 @@ def load_of(column: Column, rows: np.ndarray, threads: int) -> Load:
 
 @dataclass(frozen=True, eq=False)
 class Read:
-    """Gives a batch the values of every column. Those in ``loads`` are left for the upload to read."""
+    """The stage that reads every column for a batch. The columns in ``loads`` are left for the upload to read."""
 
     table: Table
     loads: Mapping[str, MakeLoad]

@@ -1,4 +1,4 @@
-"""``transforms=``: the user's function of a whole sample."""
+"""``transforms=``: a custom function of the whole sample."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,15 +26,17 @@ def _has_pil(value: Any) -> bool:
     return isinstance(value, Image.Image)
 
 
-def _as_stored(picture: Image.Image) -> torch.Tensor:
-    """The numbers in a picture that is no image, such as a mask. Nothing is scaled, and no palette is applied."""
-    pixels = np.asarray(picture)
-    return torch.tensor(pixels.transpose(2, 0, 1) if pixels.ndim == 3 else pixels, device="cpu")
+def _as_stored(plane: Image.Image) -> torch.Tensor:
+    """Convert a PIL image that holds another field, such as a mask, to a tensor. No scaling or palette is applied."""
+    pixels = np.asarray(plane)
+    if pixels.ndim == 3:
+        pixels = pixels.transpose(2, 0, 1)
+    return torch.tensor(pixels, device="cpu")
 
 
 @dataclass(frozen=True)
 class WholeSample(Step):
-    """Calls the function on each sample. What it returns is kept in the place of the ``result`` field."""
+    """The step that calls ``function`` on each sample. What it returns takes the place of the ``result`` field."""
 
     function: Callable[..., Any]
     packer: Packer  # of the samples that it is given
@@ -84,11 +86,12 @@ class WholeSample(Step):
         return batch
 
     def _finished(self, result: Any, sample: Any) -> Any:
-        """Makes tensors of any PIL images. A result that is laid out as the sample was has the sample's fields."""
+        """Convert any PIL images in a result to tensors. If it is laid out like the sample, it has the same fields."""
         if isinstance(sample, dict):
             is_alike = type(result) is dict and result.keys() >= sample.keys()
         else:
             is_alike = type(sample) is tuple and type(result) in (tuple, list) and len(result) == len(sample)
+        # The other fields that may come back as PIL images, such as masks.
         planes = [name for name, field in self.packer.fields.items() if name != IMAGE and len(field.shape) > 1]
         if not is_alike:
             if planes and _has_pil(result):
@@ -97,12 +100,16 @@ class WholeSample(Step):
                     f"{planes[0]!r}. Return tensors, or keep each field in the place that it was given in."
                 )
             return without_pil(result, self.dtype)
-        values = dict(result) if isinstance(result, dict) else list(result)
+
+        values: Any = dict(result) if isinstance(result, dict) else list(result)
+        places = {}
         for place, name in places_in(self.packer.packing).items():
-            if name in planes and isinstance(values[place], Image.Image):  # type: ignore[index]
-                values[place] = _as_stored(values[place])  # type: ignore[index]
-        places = {name: place for place, name in places_in(self.packer.packing).items()}
+            places[name] = place
+            if name in planes and isinstance(values[place], Image.Image):
+                values[place] = _as_stored(values[place])
         if SIZE in places:  # The function may have resized the image.
-            values[places[SIZE]] = as_tensor(size_of(values[places[IMAGE]]))  # type: ignore[index]
+            values[places[SIZE]] = as_tensor(size_of(values[places[IMAGE]]))
         values = without_pil(type(result)(values), self.dtype)
-        return with_listed(values, self.packer.listed) if self.packer.listed else values
+        if self.packer.listed:
+            return with_listed(values, self.packer.listed)
+        return values

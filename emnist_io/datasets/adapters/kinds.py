@@ -25,65 +25,75 @@ if TYPE_CHECKING:
 
 
 class Adapter:
-    """For a dataset that we know nothing of, and for a bare array or tensor. It is the base of all others."""
+    """The adapter for an unknown dataset, and for a bare array or tensor. It is the base class of all others."""
 
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
         self.name = type(dataset).__name__
 
     def parts(self) -> dict[Any, Any] | None:
-        """The datasets that it is made of, if it is one of torch's own. A subclass may do anything, and has none."""
+        """Return the datasets inside one of torch's wrappers, or None. A subclass may do anything, so it has none."""
         return None
 
     def pipeline(self, ignore_transforms: bool = False) -> Pipeline | None:
-        """The pipeline that gives its samples. None if the dataset's own code decides what they are."""
+        """Return the pipeline that gives the samples, or None if custom code decides what they are."""
         return of_array(self.dataset)
 
     def why_no_pipeline(self) -> str:
-        """In words for the user. Any remedy follows a semicolon."""
-        attribute = transform_attribute(self.dataset)
-        before = f"self.{attribute}" if attribute else "its transform"
-        transform = f"dataset.{attribute}" if attribute else "..."
+        """Explain to the user why there is no pipeline. Any remedy follows a semicolon."""
+        if attribute := transform_attribute(self.dataset):
+            before = f"self.{attribute}"
+            transform = f"dataset.{attribute}"
+        else:
+            before = "its transform"
+            transform = "..."
         return (
             f"{self.name} is a custom dataset; to batch its transforms, have __getitem__ return the image's path, or "
             f"the image as it is before {before}, and load open_dataset(dataset, transform={transform})"
         )
 
     def gives_samples_of_pipeline(self) -> bool:
-        """Whether a ``collate_fn`` gets from the pipeline just what it gets from the dataset."""
+        """Return whether a ``collate_fn`` would get the same samples from the pipeline as from the dataset."""
         return False
 
     def schemas(self, subclasses: bool = True) -> list["Schema"]:
-        """The files that were opened, if all its samples come from such.
+        """Return the schemas of the opened files, if all samples come from files that this library opened.
 
         Without ``subclasses``, a subclass that decides what a sample is does not count.
         """
         return []
 
     def labelled_schemas(self, ignore_transforms: bool) -> list["Schema"]:
-        """Those whose labels are still the numbers of their classes."""
+        """Return the schemas whose labels are still the numbers of their classes."""
         return []
 
     def paths_to(self, role: str) -> list[Path]:
-        """Where a sample has its images or its masks, as far as that is known."""
+        """Return where a sample has its images or its masks, as far as that is known."""
         return []
 
     def class_names(self, key: str) -> list[str] | None:
-        """Its ``classes``, or the names in Hugging Face's ``features`` for the label at ``key``."""
+        """Return the names in Hugging Face's ``features`` for the label at ``key``, or else ``dataset.classes``."""
+        names = None
         features = getattr(self.dataset, "features", None)
-        names = getattr(features.get(key), "names", None) if isinstance(features, Mapping) else None
-        names = getattr(self.dataset, "classes", None) if names is None else names
-        return [str(name) for name in names] if isinstance(names, list | tuple) and names else None
+        if isinstance(features, Mapping):
+            names = getattr(features.get(key), "names", None)
+        if names is None:
+            names = getattr(self.dataset, "classes", None)
+        if not isinstance(names, list | tuple) or not names:
+            return None
+        return [str(name) for name in names]
 
     def with_transform(self, transform: Transform) -> Any:
         raise TypeError(f"A {self.name} cannot be given a transform here. Give it one where it is made.")
 
     def as_stored(self) -> Any:
-        """The dataset whose samples ``convert`` writes."""
+        """Return the dataset whose samples ``convert`` writes."""
         return self.dataset
 
 
 class _Torchvision(Adapter):
+    """The adapter for torchvision's datasets, such as ``MNIST`` and ``ImageFolder``."""
+
     def pipeline(self, ignore_transforms: bool = False) -> Pipeline | None:
         return torchvision_datasets.pipeline_of_torchvisions(self.dataset, ignore_transforms)
 
@@ -94,23 +104,31 @@ class _Torchvision(Adapter):
         return f"{self.name} {torchvision_datasets.refusal(self.dataset)}"
 
     def gives_samples_of_pipeline(self) -> bool:
-        """Not if it would leave a PIL image where the pipeline casts one."""
         pipeline = self.pipeline()
-        of_images = [step for step in pipeline.steps if IMAGE in step.names] if pipeline else []
-        return bool(of_images) and not isinstance(of_images[-1], Cast)
+        if pipeline is None:
+            return False
+        image_steps = [step for step in pipeline.steps if IMAGE in step.names]
+        # Where the pipeline ends by casting a PIL image, the dataset would return the PIL image.
+        return bool(image_steps) and not isinstance(image_steps[-1], Cast)
 
 
 class _Ours(Adapter):
+    """Base class of the adapters for this library's datasets."""
+
     dataset: PipelineDataset
 
     def pipeline(self, ignore_transforms: bool = False) -> Pipeline | None:
         if ignore_transforms:
             return None if self.dataset._overrides() else self.dataset._bare
-        return None if self.dataset._overrides("__getitems__") else self.dataset._pipeline()
+        if self.dataset._overrides("__getitems__"):
+            return None
+        return self.dataset._pipeline()
 
     def paths_to(self, role: str) -> list[Path]:
         packing = self.dataset._bare.packing
-        return [()] if packing == role else [(place,) for place, name in places_in(packing).items() if name == role]
+        if packing == role:
+            return [()]
+        return [(place,) for place, name in places_in(packing).items() if name == role]
 
     def why_no_pipeline(self) -> str:
         return f"{self.name} has a __getitem__, __getitems__ or __len__ of its own"
@@ -123,18 +141,26 @@ class _Ours(Adapter):
 
 
 class _OpenedFiles(_Ours):
+    """The adapter for ``FrameDataset``, and for what ``open_dataset`` returns for files or an array."""
+
     def schemas(self, subclasses: bool = True) -> list["Schema"]:
-        return [self.dataset._schema] if subclasses or not self.dataset._overrides() else []
+        if not subclasses and self.dataset._overrides():
+            return []
+        return [self.dataset._schema]
 
     def labelled_schemas(self, ignore_transforms: bool) -> list["Schema"]:
         dataset = self.dataset
         if not dataset._has_stored_labels or dataset._overrides("__getitems__"):
             return []
-        may_align = dataset.target_transform is not None or dataset._of_whole_sample is not None
-        return [dataset._schema] if dataset._schema.class_names and (ignore_transforms or not may_align) else []
+        may_relabel = dataset.target_transform is not None or dataset._of_whole_sample is not None
+        if not dataset._schema.class_names or (may_relabel and not ignore_transforms):
+            return []
+        return [dataset._schema]
 
 
 class _OpenedCustom(_Ours):
+    """The adapter for what ``open_dataset`` returns for a custom dataset."""
+
     dataset: CustomDataset
 
     def class_names(self, key: str) -> list[str] | None:
@@ -145,7 +171,7 @@ class _OpenedCustom(_Ours):
 
 
 class _Composite(Adapter):
-    """Base of those for torch's datasets that are made of others."""
+    """Base class of the adapters for torch's datasets that are made of others."""
 
     def parts(self) -> dict[Any, Any]:
         parts = self.dataset.datasets
@@ -162,11 +188,16 @@ class _Composite(Adapter):
             return None
         pipelines = {}
         for key, part in self.parts().items():
-            if (pipeline := adapter_for(part).pipeline(ignore_transforms)) is None:
+            pipeline = adapter_for(part).pipeline(ignore_transforms)
+            if pipeline is None:
                 return None
             pipelines[key] = pipeline
-        whole = self._combined(pipelines) if pipelines else None
-        return whole if whole and whole.table.count == len(self.dataset) else None
+        if not pipelines:
+            return None
+        combined = self._combined(pipelines)
+        if combined is None or combined.table.count != len(self.dataset):
+            return None
+        return combined
 
     def _why_parts_do_not_fit(self) -> str:
         return f"the parts of the {self.name} differ in their fields, dtypes or shapes"
@@ -174,8 +205,10 @@ class _Composite(Adapter):
     def why_no_pipeline(self) -> str:
         if has_patches(type(self.dataset)):
             return f"{self.name} has been patched"
-        lacking = next((part for part in self._adapters() if part.pipeline() is None), None)
-        return lacking.why_no_pipeline() if lacking else self._why_parts_do_not_fit()
+        for part in self._adapters():
+            if part.pipeline() is None:
+                return part.why_no_pipeline()
+        return self._why_parts_do_not_fit()
 
 
 class _Stack(_Composite):
@@ -195,10 +228,10 @@ class _Tensors(_Composite):
 
 
 class _OfWholeSamples(_Composite):
-    """Base of those whose samples are their parts' samples."""
+    """Base class of the adapters for ``Subset`` and ``ConcatDataset``, whose samples are those of their parts."""
 
     def _like(self, parts: list[Any]) -> Any:
-        """The same dataset of other parts."""
+        """Return a dataset like this one, made of other parts."""
         raise NotImplementedError
 
     def paths_to(self, role: str) -> list[Path]:
@@ -208,8 +241,10 @@ class _OfWholeSamples(_Composite):
         return all(part.gives_samples_of_pipeline() for part in self._adapters())
 
     def schemas(self, subclasses: bool = True) -> list["Schema"]:
-        of_parts = [part.schemas(subclasses) for part in self._adapters()]
-        return [schema for schemas in of_parts for schema in schemas] if all(of_parts) else []
+        schemas_of_parts = [part.schemas(subclasses) for part in self._adapters()]
+        if not all(schemas_of_parts):
+            return []
+        return [schema for schemas in schemas_of_parts for schema in schemas]
 
     def labelled_schemas(self, ignore_transforms: bool) -> list["Schema"]:
         return [schema for part in self._adapters() for schema in part.labelled_schemas(ignore_transforms)]
@@ -230,7 +265,9 @@ class _Subset(_OfWholeSamples):
 
     def _combined(self, pipelines: dict[Any, Pipeline]) -> Pipeline | None:
         rows = rows_of_subset(self.dataset)
-        return None if rows is None else replace(pipelines[0], table=pipelines[0].table.choose(rows))
+        if rows is None:
+            return None
+        return replace(pipelines[0], table=pipelines[0].table.choose(rows))
 
     def _why_parts_do_not_fit(self) -> str:
         return "the Subset's indices are not all numbers of rows"
@@ -252,9 +289,11 @@ class _Concatenation(_OfWholeSamples):
 
 
 def _refuse_unlike_classes(schemas: list["Schema"]) -> None:
-    fullest = max(schemas, key=lambda schema: len(schema.class_names), default=None)
+    """Raise if the parts of a ``ConcatDataset`` use one label for different classes."""
+    if not schemas:
+        return
+    fullest = max(schemas, key=lambda schema: len(schema.class_names))
     for schema in schemas:
-        assert fullest is not None
         for label, (name, other) in enumerate(zip(schema.class_names, fullest.class_names, strict=False)):
             if name != other:
                 problem = f"the label {label} is {name!r} here, but {other!r} in {fullest.where}."
@@ -262,7 +301,7 @@ def _refuse_unlike_classes(schemas: list["Schema"]) -> None:
                 raise data_error(schema.paths[0], None, f"{problem} {remedy}")
 
 
-_OF_TORCH: dict[type, type[Adapter]] = {
+_TORCH_ADAPTERS: dict[type, type[Adapter]] = {
     Subset: _Subset,
     ConcatDataset: _Concatenation,
     StackDataset: _Stack,
@@ -271,10 +310,11 @@ _OF_TORCH: dict[type, type[Adapter]] = {
 
 
 def adapter_for(dataset: Any) -> Adapter:
+    """Return the adapter for a dataset of any kind."""
     if isinstance(dataset, CustomDataset):
         return _OpenedCustom(dataset)
     if isinstance(dataset, PipelineDataset):
         return _OpenedFiles(dataset)
     if torchvision_datasets.is_torchvisions(dataset):
         return _Torchvision(dataset)
-    return _OF_TORCH.get(type(dataset), Adapter)(dataset)
+    return _TORCH_ADAPTERS.get(type(dataset), Adapter)(dataset)

@@ -1,4 +1,4 @@
-"""What the other packages ask of a dataset. ``adapters`` has the answers for each kind, and describes them."""
+"""What the other packages ask about a dataset. The adapters in ``kinds`` answer, and document each question."""
 
 import os
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def refuse_path(dataset: object) -> None:
-    """A string has a length and items, and so would pass for a dataset."""
+    """Raise if a path is given as a dataset. A string has a length and items, and so would pass for one."""
     if isinstance(dataset, str | bytes | os.PathLike):
         raise TypeError(printable(f"{dataset!r} is a path, not a dataset. Open it with open_dataset or FrameDataset."))
 
@@ -29,11 +29,12 @@ def schema_of(dataset: PipelineDataset) -> "Schema":
 
 
 def opened_in(dataset: Any, subclasses: bool = True) -> list["Schema"]:
+    """Return the schemas of the opened files behind a dataset. See ``Adapter.schemas``."""
     return adapter_for(dataset).schemas(subclasses)
 
 
 def ours_under(dataset: Any) -> PipelineDataset | None:
-    """One of our datasets, or the one under any number of ``Subset``s."""
+    """Return the ``PipelineDataset`` under any number of ``Subset``s, or None if there is none."""
     if type(dataset) is Subset:
         return ours_under(dataset.dataset)
     return dataset if isinstance(dataset, PipelineDataset) else None
@@ -44,9 +45,11 @@ def parts_of(dataset: Any) -> dict[Any, Any] | None:
 
 
 def leaves_of(dataset: Any) -> list[Any]:
-    """The datasets under any of torch's own."""
+    """Return the innermost datasets under any of torch's wrappers."""
     parts = parts_of(dataset)
-    return [dataset] if parts is None else [leaf for part in parts.values() for leaf in leaves_of(part)]
+    if parts is None:
+        return [dataset]
+    return [leaf for part in parts.values() for leaf in leaves_of(part)]
 
 
 def pipeline_of(dataset: Any, ignore_transforms: bool = False) -> Pipeline | None:
@@ -66,9 +69,13 @@ def with_transform(dataset: Any, transform: Transform) -> Any:
 
 
 def transform_of(dataset: Any) -> Transform:
-    if (ours := _first_of_ours(dataset)) is None:
+    """Return a dataset's ``transform``, or the ``transforms`` of one of this library's datasets."""
+    ours = _first_of_ours(dataset)
+    if ours is None:
         return getattr(dataset, "transform", None)
-    return ours._of_whole_sample if ours.transform is None else ours.transform
+    if ours.transform is None:
+        return ours._of_whole_sample
+    return ours.transform
 
 
 def paths_to(role: str, dataset: Any) -> list[Path]:
@@ -76,7 +83,7 @@ def paths_to(role: str, dataset: Any) -> list[Path]:
 
 
 def place_of_images(dataset: Any) -> int | str:
-    """Where a sample that is a tuple or a dict has its image. Unless ``fields=`` says otherwise, that is first."""
+    """Return the position or key of the image in a tuple or dict sample. It is 0 unless ``fields=`` says otherwise."""
     return next((path[0] for path in paths_to(IMAGE, dataset) if len(path) == 1), 0)
 
 
@@ -87,17 +94,21 @@ def _first_part(dataset: Any) -> Any:
 
 
 def _first_of_ours(dataset: Any) -> PipelineDataset | None:
-    return first if isinstance(first := _first_part(dataset), PipelineDataset) else None
+    first = _first_part(dataset)
+    return first if isinstance(first, PipelineDataset) else None
 
 
 def gives_views(dataset: Any) -> bool:
+    """Return whether a dataset's transform ends in ``Views``."""
     transform = getattr(_first_part(dataset), "transform", None)
-    steps = list(in_order(transform)) if callable(transform) else []
-    return bool(steps) and type(steps[-1]) is Views
+    if not callable(transform):
+        return False
+    transforms = list(in_order(transform))
+    return bool(transforms) and type(transforms[-1]) is Views
 
 
 def bare_pipeline_in(dataset: Any) -> Pipeline | None:
-    """Without its transforms: the pipeline of the first of our datasets, which has the image of ``place_of_images``."""
+    """Return the pipeline, without transforms, of the first of our datasets. ``place_of_images`` finds its image."""
     while isinstance(dataset, Subset):
         dataset = dataset.dataset
     ours = _first_of_ours(dataset)
@@ -105,6 +116,6 @@ def bare_pipeline_in(dataset: Any) -> Pipeline | None:
 
 
 def name_of_images(pipeline: Pipeline) -> str:
-    """The field that DALI and ``apply`` work on: the images, or else the first."""
+    """Return the name of the field that DALI and ``apply`` work on: the images, or else the first."""
     names = pipeline.packer.names
     return next((name for name in names if role_of(name) == IMAGE), names[0])

@@ -1,6 +1,6 @@
-"""Reads torchvision's datasets on whole batches. The object says what the samples are, and no file is looked at for it.
+"""Reads torchvision's datasets in batches. The dataset object alone says what the samples are; no file is consulted.
 
-torchvision is not imported: its classes are known by the ``__getitem__`` that they run.
+torchvision is not imported: its classes are recognized by the ``__getitem__`` that they run.
 """
 
 import operator
@@ -30,8 +30,8 @@ from ..pipeline import Pipeline
 from ..transforming import transformed
 
 _FOLDERS = "torchvision.datasets.folder"
-_OF_SAMPLES = ("data", "targets", "labels", "samples", "loader", "compat")
-ATTRIBUTES = (*_OF_SAMPLES, "transform", "target_transform")
+_SAMPLE_ATTRIBUTES = ("data", "targets", "labels", "samples", "loader", "compat")
+ATTRIBUTES = (*_SAMPLE_ATTRIBUTES, "transform", "target_transform")
 
 
 @dataclass(frozen=True)
@@ -47,30 +47,37 @@ def _whole_numbers(labels: Any) -> list[int]:
     return [int(label) for label in (labels.tolist() if hasattr(labels, "tolist") else labels)]
 
 
+def _qmnist_labels(dataset: Any) -> Any:
+    if dataset.compat:
+        return _whole_numbers(dataset.targets[:, 0])
+    return dataset.targets
+
+
 _ARRAYS = {
-    "MNIST": _Arrays(torch.Tensor, None, lambda data: _whole_numbers(data.targets)),
-    "QMNIST": _Arrays(
-        torch.Tensor, None, lambda data: _whole_numbers(data.targets[:, 0]) if data.compat else data.targets
-    ),
-    "CIFAR10": _Arrays(np.ndarray, (0, 3, 1, 2), lambda data: data.targets),
-    "SVHN": _Arrays(np.ndarray, (0, 1, 2, 3), lambda data: _whole_numbers(data.labels)),
-    "STL10": _Arrays(np.ndarray, (0, 1, 2, 3), lambda data: _whole_numbers(data.labels)),
+    "MNIST": _Arrays(torch.Tensor, None, lambda dataset: _whole_numbers(dataset.targets)),
+    "QMNIST": _Arrays(torch.Tensor, None, _qmnist_labels),
+    "CIFAR10": _Arrays(np.ndarray, (0, 3, 1, 2), lambda dataset: dataset.targets),
+    "SVHN": _Arrays(np.ndarray, (0, 1, 2, 3), lambda dataset: _whole_numbers(dataset.labels)),
+    "STL10": _Arrays(np.ndarray, (0, 1, 2, 3), lambda dataset: _whole_numbers(dataset.labels)),
 }
 
 
 def _stock_owner(method: Any) -> str | None:
-    """The class of torchvision's that this method was written in."""
-    is_theirs = getattr(method, "__globals__", {}).get("__name__", "").startswith("torchvision.datasets.")
-    return method.__code__.co_qualname.partition(".")[0] if is_theirs else None
+    """Return the name of the torchvision class that defines this method, or None if another class does."""
+    module = getattr(method, "__globals__", {}).get("__name__", "")
+    if not module.startswith("torchvision.datasets."):
+        return None
+    return method.__code__.co_qualname.partition(".")[0]
 
 
 def _stock_class(dataset: Any) -> str | None:
-    """The class among those that we read which the dataset is derived from."""
+    """Return the name of the supported torchvision class that the dataset derives from, or None."""
     names = (base.__name__ for base in type(dataset).__mro__ if base.__module__.startswith("torchvision.datasets."))
     return next((name for name in names if name in (*_ARRAYS, "DatasetFolder")), None)
 
 
 def is_torchvisions(dataset: Any) -> bool:
+    """Return whether a dataset derives from one of the supported torchvision classes."""
     return _stock_class(dataset) is not None
 
 
@@ -81,38 +88,57 @@ def _refusal_of_folder(dataset: Any) -> str:
         return "has a loader of its own"
     if not all(map(is_library_code, (dataset.loader, folders.pil_loader, Image.open))):
         return "has a loader that has been patched"
-    return "" if len(dataset.samples) else "is empty"
+    if not len(dataset.samples):
+        return "is empty"
+    return ""
 
 
 def _refusal_of_arrays(dataset: Any, arrays: _Arrays) -> str:
     data = dataset.data
     is_plain = type(data) in (arrays.holder, np.memmap) and str(data.dtype).endswith("uint8")
-    if not is_plain or str(getattr(data, "device", "cpu")) != "cpu" or data.ndim != (4 if arrays.axes else 3):
+    ndim = 4 if arrays.axes else 3
+    if not is_plain or str(getattr(data, "device", "cpu")) != "cpu" or data.ndim != ndim:
         return "has data that is not its class's array of 8-bit pixels"
     if arrays.axes and data.shape[arrays.axes[1]] != 3:
         return "has data that is not RGB"
-    labels = dataset.labels if hasattr(dataset, "labels") and not hasattr(dataset, "targets") else dataset.targets
-    return "" if labels is not None and len(labels) >= len(data) > 0 else "lacks images or labels"
+    if hasattr(dataset, "labels") and not hasattr(dataset, "targets"):
+        labels = dataset.labels
+    else:
+        labels = dataset.targets
+    if labels is None or len(labels) < len(data) or not len(data):
+        return "lacks images or labels"
+    return ""
 
 
 def refusal(dataset: Any) -> str:
-    """Why such a dataset must run as written. It is empty if we can read it."""
-    kind, stock = type(dataset), _stock_class(dataset)
-    if _stock_owner(kind.__getitem__) != stock or not _stock_owner(kind.__len__) or hasattr(dataset, "__getitems__"):
+    """Return why a torchvision dataset must be read per sample, or "" if it can be read in batches."""
+    cls = type(dataset)
+    stock = _stock_class(dataset)
+    if _stock_owner(cls.__getitem__) != stock or not _stock_owner(cls.__len__) or hasattr(dataset, "__getitems__"):
         return "has a __getitem__, __getitems__ or __len__ of its own"
-    if computed := [name for name in ATTRIBUTES if isinstance(getattr(kind, name, None), property)]:
-        return f"computes its {computed[0]} in a property"
-    return _refusal_of_arrays(dataset, _ARRAYS[stock]) if stock in _ARRAYS else _refusal_of_folder(dataset)
+    for name in ATTRIBUTES:
+        if isinstance(getattr(cls, name, None), property):
+            return f"computes its {name} in a property"
+    if stock in _ARRAYS:
+        return _refusal_of_arrays(dataset, _ARRAYS[stock])
+    return _refusal_of_folder(dataset)
 
 
 def _label_column(labels: Any, count: int, is_transformed: bool) -> FieldColumn:
-    """Labels that are not Python's integers stay what they are, unless torch would collate them to the same."""
-    is_longer = isinstance(labels, list | tuple | np.ndarray | torch.Tensor) and len(labels) > count
-    values = labels[:count] if is_longer else labels
-    if isinstance(values, np.ndarray | torch.Tensor) and str(values.dtype) in ("int64", "torch.int64"):
-        values = values.tolist() if values.ndim == 1 and not is_transformed else values
-    values = [values[index] for index in range(count)] if type(values) is not list else values
-    if set(map(type, values)) <= ({int} if is_transformed else {int, np.int64}):
+    """Return a column of the first ``count`` labels.
+
+    Labels that are not Python integers keep their type, unless torch would collate them to the same result.
+    """
+    values = labels
+    if isinstance(values, list | tuple | np.ndarray | torch.Tensor) and len(values) > count:
+        values = values[:count]
+    is_int64 = isinstance(values, np.ndarray | torch.Tensor) and str(values.dtype) in ("int64", "torch.int64")
+    if is_int64 and values.ndim == 1 and not is_transformed:
+        values = values.tolist()
+    if type(values) is not list:
+        values = [values[index] for index in range(count)]
+    integer_types = {int} if is_transformed else {int, np.int64}
+    if set(map(type, values)) <= integer_types:
         return typed(InMemory(np.fromiter(values, np.int64, count)))
     # A row of a tensor would take all of the tensor's memory along into each copy.
     values = [value.clone() if isinstance(value, torch.Tensor) else value for value in values]
@@ -131,7 +157,8 @@ class Folder:
     files: ListedFiles
     fills_cut_files: bool
     table: Table
-    # What the latest transform reads, and the latest whose cache has whole images. Scripts swap one for the other.
+    # Keeps two caches alive: the one that the latest transform reads, and the latest one that has whole images.
+    # Scripts swap one for the other.
     in_use: dict[bool, Column] = field(default_factory=dict)
 
 
@@ -139,12 +166,11 @@ _folders: Any = WeakIdKeyDictionary()  # for each ImageFolder
 
 
 def _folder_of(dataset: Any, samples: Sequence[Any]) -> Folder:
-    """The same one as before, with its cache, unless the paths have changed."""
+    """Return the dataset's ``Folder``. It is the same one as before, with its cache, unless the paths have changed."""
     known: Folder | None = _folders.get(dataset)
     if known and len(known.files) == len(samples) and known.fills_cut_files == ImageFile.LOAD_TRUNCATED_IMAGES:
-        if known.files.samples is samples or all(
-            old[0] == new[0] for old, new in zip(known.files.samples, samples, strict=True)
-        ):
+        old_samples = known.files.samples
+        if old_samples is samples or all(old[0] == new[0] for old, new in zip(old_samples, samples, strict=True)):
             known.files.samples = samples
             return known
     files = ListedFiles(samples)
@@ -154,7 +180,7 @@ def _folder_of(dataset: Any, samples: Sequence[Any]) -> Folder:
 
 
 class SharedFolders:
-    """Pickled along with some datasets for a spawned worker, it lets their copies there use the same caches."""
+    """The ``Folder``s of some datasets. Pickled along with those, it lets a spawned worker use the same caches."""
 
     def __init__(self, datasets: Iterable[Any]) -> None:
         self._datasets = [dataset for dataset in datasets if is_torchvisions(dataset) and dataset in _folders]
@@ -180,30 +206,35 @@ _opened: Any = WeakIdKeyDictionary()
 
 
 def _open(dataset: Any) -> Opened:
-    """The pixels are shared with the dataset, so of those only their place in memory is noted."""
+    """Build a dataset's pipeline. The pixels are shared with the dataset, so the snapshot only notes their address."""
     snapshot = Snapshot()
     alive = weakref.ref(dataset)
-    snapshot.add_objects(lambda: [getattr(alive(), name, None) for name in _OF_SAMPLES])
+    snapshot.add_objects(lambda: [getattr(alive(), name, None) for name in _SAMPLE_ATTRIBUTES])
     snapshot.add_value(lambda: getattr(alive(), "target_transform", None) is None)
     snapshot.add_value(torch.get_default_dtype)
     if arrays := _ARRAYS.get(_stock_class(dataset) or ""):
         data = dataset.data
         snapshot.add_value(lambda: np.asarray(data).__array_interface__)
         entries = entries_of(dataset.targets if hasattr(dataset, "targets") else dataset.labels)
-        pixels = np.asarray(data).transpose(arrays.axes) if arrays.axes else np.asarray(data)[:, None]
-        table = _with_labels(Table.of({IMAGE: typed(in_memory_images(pixels))}), arrays.labels(dataset), dataset)
+        if arrays.axes:
+            pixels = np.asarray(data).transpose(arrays.axes)
+        else:
+            pixels = np.asarray(data)[:, None]
+        images = Table.of({IMAGE: typed(in_memory_images(pixels))})
+        table = _with_labels(images, arrays.labels(dataset), dataset)
     else:
         snapshot.add_value(lambda: ImageFile.LOAD_TRUNCATED_IMAGES)
         entries = entries_of(dataset.samples)
         samples = entries[0].copy if entries else dataset.samples
-        table = _with_labels(_folder_of(dataset, samples).table, list(map(operator.itemgetter(1), samples)), dataset)
+        images = _folder_of(dataset, samples).table
+        table = _with_labels(images, list(map(operator.itemgetter(1), samples)), dataset)
         table = with_digest(table)  # so that saving a state reads no file
     cast = Cast(torch.get_default_dtype(), stored=torch.uint8)
     return Opened(Pipeline(table, (cast,), (IMAGE, LABEL)), entries, snapshot)
 
 
 def opened(dataset: Any) -> Opened | None:
-    """The dataset as it is now. It is None if the dataset must run as written."""
+    """Return the dataset as it is now, opened again if it has changed. None if it must be read per sample."""
     if refusal(dataset):
         return None
     known: Opened | None = _opened.get(dataset)
@@ -213,11 +244,13 @@ def opened(dataset: Any) -> Opened | None:
 
 
 def pipeline_of_torchvisions(dataset: Any, ignore_transforms: bool) -> Pipeline | None:
-    if (found := opened(dataset)) is None:
+    """Return a torchvision dataset's pipeline, or None if it must be read per sample."""
+    current = opened(dataset)
+    if current is None:
         return None
     if ignore_transforms:
-        return found.pipeline
-    pipeline = transformed(found.pipeline, dataset.transform, dataset.target_transform, None)
+        return current.pipeline
+    pipeline = transformed(current.pipeline, dataset.transform, dataset.target_transform, None)
     if folder := _folders.get(dataset):
         images = pipeline.table.columns[IMAGE]
         folder.in_use[getattr(images, "is_as_decoded", True)] = images

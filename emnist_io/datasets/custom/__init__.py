@@ -1,1 +1,1 @@
-"""Custom datasets on the batched path. Their ``__getitem__`` gives the image or its path, and we do the rest."""
+"""Batches a custom dataset's decoding and transforms. Its ``__getitem__`` only returns the image or its path."""

@@ -1,4 +1,4 @@
-"""What ``open_dataset`` makes of any map-style dataset."""
+"""``CustomDataset``, which ``open_dataset`` returns for any map-style dataset."""
 
 import copy
 import random
@@ -40,11 +40,11 @@ from .layout import Layout, Place, is_encoded
 from .masks import Masks
 from .own_transform import refuse_second_transform
 
-_OWN = ("dataset", "transform", "target_transform")  # attributes that are not those of the user's dataset
+_WRAPPER_ATTRIBUTES = ("dataset", "transform", "target_transform")  # These are not forwarded to the user's dataset.
 
 
 class _Returned(RowNumbers):
-    """Stands for a field that ``__getitem__`` gives. Its rows are only the samples' indices."""
+    """A placeholder column for a field that ``__getitem__`` returns. Its rows are only the samples' indices."""
 
     in_memory = False
 
@@ -66,49 +66,58 @@ class _Returned(RowNumbers):
 
 
 @contextmanager
-def _leaving_generators() -> Iterator[None]:
-    """Looking at a few samples must not change the random numbers that the script draws next."""
-    states = torch.get_rng_state(), random.getstate(), np.random.get_state()
+def _preserving_rng() -> Iterator[None]:
+    """Restore the global RNGs on exit, so that inspecting a few samples does not change the script's random numbers."""
+    torch_state = torch.get_rng_state()
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
     try:
         yield
     finally:
-        torch.set_rng_state(states[0])
-        random.setstate(states[1])
-        np.random.set_state(states[2])
+        torch.set_rng_state(torch_state)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 def _with_inner_datasets(dataset: Any) -> list[Any]:
+    """Return the dataset and all that its attributes hold, at any depth, as far as they have a ``__dict__``."""
     datasets = [dataset]
-    for each in datasets:  # The list grows.
-        for value in getattr(each, "__dict__", {}).values():
+    for outer in datasets:  # The list grows.
+        for value in getattr(outer, "__dict__", {}).values():
             is_parts = isinstance(value, list | tuple) and value and isinstance(value[0], torch.utils.data.Dataset)
-            for inner in value if is_parts else [value]:
+            candidates = value if is_parts else [value]
+            for inner in candidates:
                 if isinstance(inner, torch.utils.data.Dataset) and not any(inner is known for known in datasets):
                     datasets.append(inner)
-    return [each for each in datasets if hasattr(each, "__dict__")]
+    return [part for part in datasets if hasattr(part, "__dict__")]
 
 
 @contextmanager
 def _leaving_files_closed(dataset: Any) -> Iterator[None]:
-    """Many classes open a file in their first ``__getitem__``, so that each worker process gets one of its own."""
-    saved = [(each, dict(vars(each))) for each in _with_inner_datasets(dataset)]
+    """Restore a dataset's attributes on exit, if any that was None or missing has been set.
+
+    Many classes open a file in their first ``__getitem__``, so that each worker process gets a handle of its own.
+    """
+    saved = [(part, dict(vars(part))) for part in _with_inner_datasets(dataset)]
     try:
         yield
     finally:
-        for each, attributes in saved:
-            if any(value is not None and attributes.get(name) is None for name, value in vars(each).items()):
-                vars(each).clear()
-                vars(each).update(attributes)
+        for part, attributes in saved:
+            if any(value is not None and attributes.get(name) is None for name, value in vars(part).items()):
+                vars(part).clear()
+                vars(part).update(attributes)
 
 
-def _field_of_other(name: str, value: Any) -> Field:
-    return Field(name, None, (None, None) if extra_fields.has_two_axes(value) else (), ANYTHING, None)
+def _extra_field(name: str, value: Any) -> Field:
+    shape = (None, None) if extra_fields.has_two_axes(value) else ()
+    return Field(name, None, shape, ANYTHING, None)
 
 
 class CustomDataset(PipelineDataset):
-    """A map-style dataset whose images we decode and transform in batches. ``open_dataset`` describes the arguments.
+    """A wrapper that decodes and transforms a map-style dataset's images in batches.
 
-    Its attributes, such as ``classes`` or ``set_epoch``, are those of ``dataset``.
+    ``open_dataset`` describes the arguments. Other attributes, such as ``classes`` or ``set_epoch``, are forwarded to
+    ``dataset``.
     """
 
     def __init__(
@@ -135,17 +144,21 @@ class CustomDataset(PipelineDataset):
             raise ValueError(f"The {type(dataset).__name__} has no samples.")
         self.dataset = dataset
         self._source = dataset
-        if found := hugging_face.undecoded(dataset, images, masks):
-            self._source = found.dataset
-            images = found.images
-            mode = mode or (found.mode if found.mode in MODES else None)
-            exif = exif is not False  # as the library does
+        if undecoded := hugging_face.undecoded(dataset, images, masks):
+            self._source = undecoded.dataset
+            images = undecoded.images
+            if mode is None and undecoded.mode in MODES:
+                mode = undecoded.mode
+            exif = exif is not False  # Hugging Face applies the EXIF orientation by default.
         self._mode = mode
         self._dtype = dtype
         self._has_cache = cache == "auto"
-        with _leaving_generators(), _leaving_files_closed(dataset):
+        with _preserving_rng(), _leaving_files_closed(dataset):
             self._look_at_samples(images, masks, bool(exif))
-        self._packing = self._layout.packing if fields is None else self._checked_packing(fields)
+        if fields is None:
+            self._packing = self._layout.packing
+        else:
+            self._packing = self._checked_packing(fields)
         self._count = -1
         self.transform = transform
         self.target_transform = target_transform
@@ -153,13 +166,16 @@ class CustomDataset(PipelineDataset):
         self._prepare()
 
     def _look_at_samples(self, images: Place, masks: Place, exif: bool) -> None:
+        """Learn the layout from the first sample, and how to decode encoded images from a few more."""
         (self._first_sample,) = items_of(self._source, [0])
         self._layout = Layout.of(self._first_sample, images, masks)
         self._first = {name: values[0] for name, values in self._layout.fields_of([self._first_sample], [0]).items()}
         self._encoded: Encoded | None = None
         if is_encoded(self._first[IMAGE]):
             indices = spread(len(self._source)).tolist()
-            samples = [self._first_sample, *(items_of(self._source, indices[1:]) if indices[1:] else ())]
+            samples = [self._first_sample]
+            if len(indices) > 1:
+                samples += items_of(self._source, indices[1:])
             examples = dict(zip(indices, self._layout.fields_of(samples, indices)[IMAGE], strict=True))
             examples = {index: image for index, image in examples.items() if is_encoded(image)}
             self._encoded = form_of_encoded(examples, self._mode, exif)
@@ -181,7 +197,7 @@ class CustomDataset(PipelineDataset):
 
     def _offered(self) -> dict[str, Field]:
         special = {name: field for name, (field, _) in numbered(0).items()}
-        return {name: _field_of_other(name, value) for name, value in self._first.items()} | special
+        return {name: _extra_field(name, value) for name, value in self._first.items()} | special
 
     @property
     def fields(self) -> dict[str, Field]:
@@ -190,21 +206,25 @@ class CustomDataset(PipelineDataset):
     @property
     def _bare(self) -> Pipeline:  # type: ignore[override]
         """The pipeline without transforms. It and the caches are made anew if the dataset's length has changed."""
-        if (count := len(self._source)) != self._count:
+        count = len(self._source)
+        if count != self._count:
             self._count = count
             self._transformed = None
-            pictures = _Returned(count, "decoded")
-            self._caches = ImageCaches(pictures, "auto") if self._has_cache and self._encoded else None
-            has_mask_files = self._has_cache and is_encoded(self._first.get(MASK))
-            self._mask_cache = SampleCache(count, is_charged=True) if has_mask_files else None
+            self._caches: ImageCaches | None = None
+            if self._has_cache and self._encoded:
+                self._caches = ImageCaches(_Returned(count, "decoded"), "auto")
+            self._mask_cache: SampleCache | None = None
+            if self._has_cache and is_encoded(self._first.get(MASK)):
+                self._mask_cache = SampleCache(count, is_charged=True)
             self._without_transforms = self._with_transforms(None, None, None)
         return self._without_transforms
 
     def _pipeline(self) -> Pipeline:
-        _ = self._bare
+        _ = self._bare  # This drops the transformed pipeline if the dataset's length has changed.
         return super()._pipeline()
 
     def _form_for(self, transform: Any, is_whole_sample: bool) -> Form:
+        """Return the form in which the images are handed to this transform."""
         if self._encoded:
             return self._encoded
         first = None if is_whole_sample else next(in_order(transform), None)
@@ -216,13 +236,14 @@ class CustomDataset(PipelineDataset):
         return form_of_decoded(image, self._mode, is_custom or is_whole_sample, takes_arrays, LARGE_IMAGE)
 
     def _table_for(self, form: Form, masks: Masks | None) -> Table:
-        """What the steps are planned for."""
+        """Return the table of placeholder columns that the steps are planned for."""
         method = f"a sample at a time by {type(self.dataset).__name__}.__getitem__"
         columns: dict[str, FieldColumn] = numbered(self._count)
         columns |= {name: (self._offered()[name], _Returned(self._count, method)) for name in self._first}
         columns[IMAGE] = form.field, _Returned(self._count, f"{method}, as {kind_of(self._first[IMAGE])}", form.size)
         if masks:
-            columns[MASK] = masks.field, _Returned(self._count, method, masks.size, [*filter(None, [masks.cache])])
+            caches = [masks.cache] if masks.cache else []
+            columns[MASK] = masks.field, _Returned(self._count, method, masks.size, caches)
         table = Table.of({name: columns[name] for name in names_in(self._packing)})
         if form.field.kind == "picture" or (isinstance(form, Pixels) and form.is_large):
             return replace(table, encoded_images=table.columns[IMAGE], image_caches=self._caches)
@@ -236,32 +257,41 @@ class CustomDataset(PipelineDataset):
         if not is_whole_sample and next(in_order(given), None) is not None:
             refuse_second_transform(self.dataset, self._first[IMAGE], given)
         form = self._form_for(given, is_whole_sample)
-        masks = Masks.like(self._first[MASK], self._mask_cache) if MASK in names_in(self._packing) else None
+        masks = None
+        if MASK in names_in(self._packing):
+            masks = Masks.like(self._first[MASK], self._mask_cache)
         table = self._table_for(form, masks)
         cast = Cast(self._dtype or torch.get_default_dtype(), stored=form.field.dtype)
         planned = transformed(Pipeline(table, (cast,), self._packing), transform, target_transform, transforms)
 
+        if masks:
+            masks = replace(masks, is_deferred=planned.table.columns[MASK].is_deferred, as_given=is_whole_sample)
+        mover = None
+        if not is_whole_sample and moves_pixels(given) is not False:
+            mover = given
+        return self._with_get_items(planned, table, form, masks, mover)
+
+    def _with_get_items(self, planned: Pipeline, table: Table, form: Form, masks: Masks | None, mover: Any) -> Pipeline:
+        """Put the step that calls ``__getitem__`` before the steps that were planned for ``table``."""
         images = planned.table.columns[IMAGE]
         if isinstance(form, Encoded) and isinstance(images, CachedImages):
             form = replace(form, cached=images)
             method = table.columns[IMAGE].method
             table = table.with_column(IMAGE, _Returned(self._count, method, form.size, images.caches()))
-        if masks:
-            masks = replace(masks, is_deferred=planned.table.columns[MASK].is_deferred, as_given=is_whole_sample)
-        count = 0 if isinstance(form, Encoded) else self._steps_until_small(planned)
+        inner_steps = 0 if isinstance(form, Encoded) else self._steps_until_small(planned)
         get_items = GetItems(
-            self._source,
-            self._layout,
-            tuple(name for name in table.columns if name in self._first),
-            {role: kind_of(self._first[role]) for role in (IMAGE, MASK) if role in table.columns},
-            form,
-            masks,
-            None if is_whole_sample or moves_pixels(given) is False else given,
-            self._first_sample,
-            planned.steps[:count],
+            dataset=self._source,
+            layout=self._layout,
+            fields=tuple(name for name in table.columns if name in self._first),
+            kinds={role: kind_of(self._first[role]) for role in (IMAGE, MASK) if role in table.columns},
+            form=form,
+            masks=masks,
+            mover=mover,
+            first_sample=self._first_sample,
+            steps=planned.steps[:inner_steps],
         )
         table = replace(table, encoded_images=None, image_caches=None)
-        return Pipeline(table, (get_items, *planned.steps[count:]), planned.packing)
+        return Pipeline(table, (get_items, *planned.steps[inner_steps:]), planned.packing)
 
     @staticmethod
     def _steps_until_small(planned: Pipeline) -> int:
@@ -270,21 +300,23 @@ class CustomDataset(PipelineDataset):
         return steps_until_small(planned.steps, planned.table.fields)
 
     def as_stored(self) -> "CustomDataset":
-        """The same samples with no transform, and with 8-bit images as they are."""
+        """Return a copy of the dataset that has no transforms, and leaves 8-bit images unscaled."""
         other = copy.copy(self)
-        other.transform = other.target_transform = other._of_whole_sample = None
+        other.transform = None
+        other.target_transform = None
+        other._of_whole_sample = None
         other._dtype = torch.uint8
         other._has_cache = False
         other._count = -1
         return other
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name in _OWN:
+        if name.startswith("_") or name in _WRAPPER_ATTRIBUTES:
             raise AttributeError(name)
         return getattr(self.dataset, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        is_ours = name.startswith("_") or name in _OWN or not hasattr(self.dataset, name)
+        is_ours = name.startswith("_") or name in _WRAPPER_ATTRIBUTES or not hasattr(self.dataset, name)
         if is_ours:
             super().__setattr__(name, value)
         else:
@@ -296,7 +328,7 @@ class CustomDataset(PipelineDataset):
 
 
 def is_custom_dataset(source: Any) -> bool:
-    """Whether ``open_dataset`` has been given samples, and not paths or an array."""
+    """Return whether ``open_dataset`` has been given samples, and not paths or an array."""
     if isinstance(source, list | tuple):
         return bool(source) and isinstance(source[0], tuple | list | Mapping | Image.Image | np.ndarray | torch.Tensor)
     if isinstance(source, torch.utils.data.Dataset):

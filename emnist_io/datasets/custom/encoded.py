@@ -1,4 +1,4 @@
-"""Images and masks that a custom dataset gives as paths or as their files' bytes. We decode and cache those."""
+"""Decodes and caches the images and masks that a custom dataset returns as paths or as their files' bytes."""
 
 import os
 from collections.abc import Sequence
@@ -73,17 +73,19 @@ class _Bytes:
 
 
 def members_of(values: Sequence[Any], indices: Sequence[int]) -> _Paths | _Bytes:
+    """Return a batch's paths, bytes or Hugging Face dicts as ``Members``. Paths among bytes are read at once."""
     files = [(value["bytes"] or value["path"]) if type(value) is dict else value for value in values]
     are_paths = [isinstance(file, str | os.PathLike) for file in files]
     if all(are_paths):
         return _Paths(files, indices)
     for position in np.flatnonzero(are_paths).tolist():
-        files[position] = _Paths([files[position]], [indices[position]]).fetch(np.zeros(1, np.int64))[0]
+        path = _Paths([files[position]], [indices[position]])
+        files[position], _ = path.fetch(np.zeros(1, np.int64))
     return _Bytes(files, indices)
 
 
 class _ByIndex(Wrapper):
-    """A column of one batch, whose rows go by their samples' indices."""
+    """A column of one batch, which is indexed by the samples' indices in the dataset."""
 
     def __init__(self, inner: Column, indices: Sequence[int]) -> None:
         super().__init__(inner)
@@ -95,16 +97,16 @@ class _ByIndex(Wrapper):
 
 @dataclass(frozen=True)
 class Encoded(Form):
-    """Each image comes as a ``EncodedImage``, or from the cache."""
+    """The form of encoded images. Each becomes an ``EncodedImage``, or a ``CachedImage`` if it is in the cache."""
 
     size: int
     decoder: ImageDecoder
-    encodings: frozenset[str]  # of those that were looked at
+    encodings: frozenset[str]  # of the example images
     cached: CachedImages | None = None
 
     @property
     def has_pixels(self) -> bool:
-        """If not, each image is decoded at once, to a tensor of its stored values."""
+        """Whether the images have 8 bits. If not, each is decoded at once, to a tensor of its stored values."""
         return self.decoder.dtype == np.uint8
 
     @property
@@ -118,15 +120,16 @@ class Encoded(Form):
         positions = np.arange(len(images))
         column = EncodedImages(members_of(images, indices), positions, self.decoder)
         if not self.has_pixels:
-            return [as_tensor(picture.image()) for picture in column.take(positions)]
-        batch.table = replace(
-            batch.table, encoded_images=_ByIndex(column, indices)
-        )  # Custom code gets the files' info.
-        return self.cached.look_up(np.array(indices), column, positions) if self.cached else column.take(positions)
+            return [as_tensor(encoded.image()) for encoded in column.take(positions)]
+        # Custom transforms get the files' metadata from the table.
+        batch.table = replace(batch.table, encoded_images=_ByIndex(column, indices))
+        if self.cached:
+            return self.cached.look_up(np.array(indices), column, positions)
+        return column.take(positions)
 
 
 def _headers(examples: dict[int, Any], decoder: ImageDecoder) -> list[Header]:
-    """A file that is missing or corrupt is reported when its sample is due, unless all of them are."""
+    """Return the headers that can be read. A missing or corrupt file is left for its read to report, unless all are."""
     column = EncodedImages(members_of(list(examples.values()), list(examples)), np.arange(0), decoder)
     headers = []
     errors = []
@@ -141,11 +144,12 @@ def _headers(examples: dict[int, Any], decoder: ImageDecoder) -> list[Header]:
 
 
 def form_of_encoded(examples: dict[int, Any], mode: str | None, exif: bool) -> Encoded:
-    """``examples`` has the images of a few samples, by their indices."""
+    """Choose how to decode a dataset's images. ``examples`` has those of a few samples, by their indices."""
     if mode == "RGB":
         decoder: ImageDecoder = PillowDecoder(3, _UINT8, True, exif, ImageFile.LOAD_TRUNCATED_IMAGES)
     else:
-        decoder = ImageDecoder(CHANNELS[mode] if mode else 3, _UINT8, mode is not None, exif)
+        channels = CHANNELS[mode] if mode else 3
+        decoder = ImageDecoder(channels, _UINT8, mode is not None, exif)
     headers = _headers(examples, decoder)
     if mode is None:
         decoder = replace(decoder, channels=image_decoder.common_channels(headers), dtype=headers[0].dtype)
@@ -172,14 +176,19 @@ class MaskFiles(OfMembers):
                 mask = image.decode(data.data, colors=False)
             except CodecError as error:
                 raise fault(self.members, position, error, "the mask") from None
-        return np.ascontiguousarray(mask.transpose(2, 0, 1) if mask.ndim == 3 else mask)
+        if mask.ndim == 3:
+            mask = mask.transpose(2, 0, 1)
+        return np.ascontiguousarray(mask)
 
     def _through_cache(self, cache: SampleCache, position: int, stamp: int) -> np.ndarray:
         row = self._indices[position]
-        mask = None if cache.lacks(np.array([row]))[0] else cache.use(row, stamp, _mask_in)
+        mask = None
+        if not cache.lacks(np.array([row]))[0]:
+            mask = cache.use(row, stamp, _mask_in)
         if mask is None:
             mask = self._decoded(position)
-            cache.put_one(row, stamp, (ord(mask.dtype.char), *(0, *mask.shape)[-3:]), mask)
+            stored_shape = (0, *mask.shape)[-3:]  # (C, H, W), with C = 0 for a mask of two axes
+            cache.put_one(row, stamp, (ord(mask.dtype.char), *stored_shape), mask)
         return mask
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
@@ -192,8 +201,9 @@ class MaskFiles(OfMembers):
 
 
 def _mask_in(entry: np.ndarray) -> np.ndarray | None:
-    """An entry has the mask's type, its channels or 0, its height, its width and its values."""
-    code, *shape = entry[:32].view(np.int64).tolist()
+    """Copy the mask out of a cache entry, which has its dtype's code, its channels or 0, height, width and values."""
+    code, channels, height, width = entry[:32].view(np.int64).tolist()
     if not code:  # The entry has just been freed.
         return None
-    return entry[32:].view(chr(code)).reshape(shape[not shape[0] :]).copy()
+    shape = (channels, height, width) if channels else (height, width)
+    return entry[32:].view(chr(code)).reshape(shape).copy()

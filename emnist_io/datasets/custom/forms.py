@@ -25,30 +25,38 @@ _SHAPE = operator.attrgetter("shape")
 
 
 def kind_of(value: Any) -> str:
-    """In words. All images of a dataset must be of one kind."""
+    """Describe the type of an image or mask in words. All images of a dataset must be of one kind."""
     if isinstance(value, np.ndarray | torch.Tensor):
+        noun = "an array" if isinstance(value, np.ndarray) else "a tensor"
         dtype = str(value.dtype).removeprefix("torch.")
-        return f"{'an array' if isinstance(value, np.ndarray) else 'a tensor'} of {dtype}"
+        return f"{noun} of {dtype}"
     if isinstance(value, Image.Image):
         return "a PIL image"
-    return "a path or a file's bytes" if is_encoded(value) else describe_value(value)
+    if is_encoded(value):
+        return "a path or a file's bytes"
+    return describe_value(value)
 
 
 def size_of(image: Any) -> tuple[int, ...]:
-    """The height and the width of a decoded image or mask."""
+    """Return the height and the width of a decoded image or mask."""
     if isinstance(image, Image.Image):
         return image.height, image.width
-    return tuple(image.shape[:2] if isinstance(image, np.ndarray) else image.shape[-2:])
+    if isinstance(image, np.ndarray):
+        return tuple(image.shape[:2])
+    return tuple(image.shape[-2:])
 
 
 def bytes_of(value: Any) -> int:
-    """Of a decoded image, and 0 for any other value."""
+    """Return the memory that a decoded image takes, and 0 for any other value."""
     if isinstance(value, Image.Image):
         return 4 * value.height * value.width
-    return int(value.nbytes) if isinstance(value, np.ndarray | torch.Tensor) else 0
+    if isinstance(value, np.ndarray | torch.Tensor):
+        return int(value.nbytes)
+    return 0
 
 
 def check_kinds(values: Sequence[Any], indices: Sequence[int], kind: str, role: str) -> None:
+    """Raise unless all of a batch's images or masks are of the first sample's ``kind``."""
     one_of_each = {(type(value), getattr(value, "dtype", None)): value for value in values}
     if all(kind_of(value) == kind for value in one_of_each.values()):
         return
@@ -59,7 +67,7 @@ def check_kinds(values: Sequence[Any], indices: Sequence[int], kind: str, role: 
 
 
 def loaded(image: Image.Image, index: int) -> Image.Image:
-    """``Image.open`` leaves the decoding for later."""
+    """Decode a PIL image now, which ``Image.open`` leaves for later. An error names the sample."""
     try:
         image.load()
     except (OSError, SyntaxError) as error:
@@ -68,19 +76,19 @@ def loaded(image: Image.Image, index: int) -> Image.Image:
 
 
 class Form(ABC):
-    """How a dataset's images come, and what the transforms are planned for."""
+    """The form in which a dataset returns its images, and which the transforms are planned for."""
 
     field: Field
     size: int  # the bytes of a typical image
 
     @abstractmethod
     def values(self, images: Sequence[Any], indices: Sequence[int], batch: Batch) -> Any:
-        """The batch's values for these images, which are all of the dataset's kind."""
+        """Convert these images, which are all of the dataset's kind, to the batch's values."""
 
 
 @dataclass(frozen=True)
 class AsGiven(Form):
-    """The transforms get the very objects. Built-in ones still stack whichever of those they can."""
+    """Images that the transforms get as the dataset returned them. Built-in transforms still stack those they can."""
 
     size: int
     mode: str | None = None  # to which PIL images are converted
@@ -101,12 +109,14 @@ class AsGiven(Form):
 
 
 def _as_pil(image: np.ndarray) -> Image.Image:
-    return Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
+    if image.shape[2:] == (1,):
+        image = image[..., 0]
+    return Image.fromarray(image)
 
 
 @dataclass(frozen=True, slots=True)
 class DecodedImage:
-    """A decoded image that offers what a ``EncodedImage`` does, so that it is resized without a copy in between."""
+    """A decoded image with the interface of ``EncodedImage``, so that it is resized without a copy in between."""
 
     source: Any  # a PIL image, or an (H, W, C) array
     shape: tuple[int, int, int]  # (C, H, W)
@@ -120,7 +130,9 @@ class DecodedImage:
 
     def pixels(self) -> np.ndarray:
         channels, height, width = self.shape
-        source = np.frombuffer(self.source.tobytes(), np.uint8) if isinstance(self.source, Image.Image) else self.source
+        source = self.source
+        if isinstance(source, Image.Image):
+            source = np.frombuffer(source.tobytes(), np.uint8)
         return np.ascontiguousarray(source).reshape(height, width, channels)
 
     def with_pixels(self, function: Any) -> Any:
@@ -143,25 +155,31 @@ class Pixels(Form):
     size: int
     channels: int
     converts: bool  # whether images with other channels are converted, as mode= asks
-    is_large: bool  # If so, each comes as a ``DecodedImage``.
+    is_large: bool  # whether each comes as a ``DecodedImage``
 
     @property
     def field(self) -> Field:  # type: ignore[override]
         return Field(IMAGE, torch.uint8, (self.channels, None, None))
 
     def _fitted(self, image: Any, index: int) -> Any:
+        """Return the image with the dataset's channels. It is converted if ``mode=`` allows, and else refused."""
         mode = PIL_MODES[self.channels]
         if isinstance(image, Image.Image):
-            found = loaded(image, index).mode
+            image_mode = loaded(image, index).mode
         elif image.ndim in (2, 3) and image.size:
-            found = PIL_MODES.get(np.atleast_3d(image).shape[2], "")
+            image_mode = PIL_MODES.get(np.atleast_3d(image).shape[2], "")
         else:
-            found = ""
-        if found == mode:
+            image_mode = ""
+        if image_mode == mode:
             return image
-        if found and self.converts:
-            return image.convert(mode) if isinstance(image, Image.Image) else np.asarray(_as_pil(image).convert(mode))
-        remedy = f'Pass mode="{mode}" to convert all images.' if found else "Return arrays of (H, W) or (H, W, C)."
+        if image_mode and self.converts:
+            if isinstance(image, Image.Image):
+                return image.convert(mode)
+            return np.asarray(_as_pil(image).convert(mode))
+        if image_mode:
+            remedy = f'Pass mode="{mode}" to convert all images.'
+        else:
+            remedy = "Return arrays of (H, W) or (H, W, C)."
         raise misfit(index, f"its image is {describe_value(image)}, but that of sample 0 is {mode}. {remedy}")
 
     def values(self, images: Sequence[Any], indices: Sequence[int], batch: Batch) -> np.ndarray:
@@ -169,10 +187,15 @@ class Pixels(Form):
         # Arrays of one shape all fit if the first does.
         if is_pil or len(set(map(_SHAPE, images))) > 1 or self._fitted(images[0], indices[0]) is not images[0]:
             images = list(map(self._fitted, images, indices))
-        sizes = {image.size[::-1] for image in images} if is_pil else {shape[:2] for shape in set(map(_SHAPE, images))}
+        if is_pil:
+            sizes = {image.size[::-1] for image in images}
+        else:
+            sizes = {shape[:2] for shape in set(map(_SHAPE, images))}
         if self.is_large or len(sizes) > 1:
-            pictures = [DecodedImage(image, (self.channels, *size_of(image))) for image in images]  # type: ignore[arg-type]
-            return objects(pictures if self.is_large else [picture.image() for picture in pictures])
+            decoded = [DecodedImage(image, (self.channels, *size_of(image))) for image in images]  # type: ignore[arg-type]
+            if self.is_large:
+                return objects(decoded)
+            return objects([image.image() for image in decoded])
         height, width = sizes.pop()
         layout = Layout(self.channels, height, width, channels_last=True)
         rows = np.frombuffer(bytearray().join([image.tobytes() for image in images]), np.uint8)
@@ -181,8 +204,17 @@ class Pixels(Form):
         return out
 
 
+def _channels_of(image: Any) -> int:
+    """Return the channels of an 8-bit array, or of a PIL image whose mode is in ``CHANNELS``. Otherwise return 0."""
+    if isinstance(image, np.ndarray) and image.dtype == np.uint8:
+        return int(np.atleast_3d(image).shape[2])
+    if isinstance(image, Image.Image):
+        return CHANNELS.get(image.mode, 0)
+    return 0
+
+
 def form_of_decoded(image: Any, mode: str | None, takes_objects: bool, takes_arrays: bool, large: int) -> Form:
-    """For a dataset whose first image is this one.
+    """Return the form of a dataset whose first image is this decoded one.
 
     ``takes_objects`` says that the first transform is custom code, and ``takes_arrays`` that it is for arrays.
     """
@@ -190,15 +222,14 @@ def form_of_decoded(image: Any, mode: str | None, takes_objects: bool, takes_arr
     if is_array and not takes_objects and image.ndim == 3 and image.shape[0] in PIL_MODES and image.shape[2] > 4:
         problem = f"its image is an array of shape {image.shape}, but an array has its channels last."
         raise misfit(0, f"{problem} For (C, H, W), return a tensor: torch.from_numpy(image).")
-    if is_array and image.dtype == np.uint8:
-        channels = np.atleast_3d(image).shape[2]
-    else:
-        channels = CHANNELS.get(image.mode, 0) if isinstance(image, Image.Image) else 0
-    if mode and channels not in PIL_MODES and not isinstance(image, Image.Image):
-        raise ValueError(f"mode= is for 8-bit images, but sample 0 has {describe_value(image)}.")
-    channels = CHANNELS[mode] if mode else channels
+    channels = _channels_of(image)
+    if mode:
+        if channels not in PIL_MODES and not isinstance(image, Image.Image):
+            raise ValueError(f"mode= is for 8-bit images, but sample 0 has {describe_value(image)}.")
+        channels = CHANNELS[mode]
     if takes_objects or channels not in PIL_MODES:
-        return AsGiven(bytes_of(image), mode, is_array and not takes_objects and not takes_arrays)
+        as_tensors = is_array and not takes_objects and not takes_arrays
+        return AsGiven(bytes_of(image), mode, as_tensors)
     height, width = size_of(image)
     size = channels * height * width
     return Pixels(size, channels, mode is not None, size >= large)

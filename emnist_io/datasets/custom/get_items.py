@@ -17,19 +17,21 @@ from .forms import Form, bytes_of, check_kinds, size_of
 from .layout import Layout, misfit
 from .masks import Masks
 
-_PIECE_BYTES = 16 << 20  # of decoded images, which go through the steps before more are asked for
-_SMALL = 1 << 15  # bytes of an image, of which a whole batch is asked for at once
+_PIECE_BYTES = 16 << 20  # This much of decoded images goes through the steps before more samples are fetched.
+_SMALL = 1 << 15  # Below this many bytes for an image, a whole batch is fetched at once.
 
 
 def items_of(dataset: Any, indices: list[int]) -> Sequence[Any]:
-    """As ``DataLoader`` asks for them."""
-    if many := getattr(dataset, "__getitems__", None):
-        return list(many(indices))
+    """Fetch samples as ``DataLoader`` does, through ``__getitems__`` if the dataset has it."""
+    if get_items := getattr(dataset, "__getitems__", None):
+        return list(get_items(indices))
     return [dataset[index] for index in indices]
 
 
 @dataclass(frozen=True)
 class _Always:
+    """A stand-in dataset for the warm-up, which returns one sample for every index."""
+
     sample: Any
 
     def __getitem__(self, index: int) -> Any:
@@ -38,7 +40,7 @@ class _Always:
 
 @dataclass(frozen=True, eq=False)
 class GetItems(Compound):
-    """Gives a batch the values of the dataset's samples, and runs the ``steps`` that make their images small."""
+    """The step that fetches the dataset's samples for a batch, and runs the ``steps`` that make their images small."""
 
     dataset: Any
     layout: Layout
@@ -66,17 +68,25 @@ class GetItems(Compound):
         return replace(self, dataset=_Always(self.first_sample))
 
     def alone(self) -> "GetItems":
-        """For another library, which does the decoding and the steps. Nothing is cached or left unread."""
-        form = replace(self.form, cached=None) if isinstance(self.form, Encoded) else self.form
-        return replace(self, form=form, masks=self.masks and replace(self.masks, is_deferred=False), steps=())
+        """Return this step for another library, which decodes and transforms. Nothing is cached or left unread."""
+        form = self.form
+        if isinstance(form, Encoded):
+            form = replace(form, cached=None)
+        masks = self.masks
+        if masks:
+            masks = replace(masks, is_deferred=False)
+        return replace(self, form=form, masks=masks, steps=())
 
     def __call__(self, batch: Batch) -> Batch:
         if isinstance(self.dataset, _Always):
-            batch.values[IMAGE][:] = 0  # so that the cache gets it as what it is
+            batch.values[IMAGE][:] = 0  # It is sample 0, and must be cached under that index.
         indices = batch.values[IMAGE].tolist()
         pieces = []
         for positions, samples in self._few_at_a_time(indices):
-            piece = batch if len(positions) == len(batch) else batch.select(positions, self._given(batch))
+            if len(positions) == len(batch):
+                piece = batch
+            else:
+                piece = batch.select(positions, self._given(batch))
             with timing.stage("read"):
                 self._fill(piece, samples, piece.values[IMAGE].tolist())
             del samples
@@ -91,6 +101,7 @@ class GetItems(Compound):
         return [name for name in self.names if name in batch.values]
 
     def _few_at_a_time(self, indices: list[int]) -> Iterator[tuple[np.ndarray, Sequence[Any]]]:
+        """Yield positions in the batch with their samples, in pieces if the images are large."""
         if not self.steps or self.form.size < _SMALL or hasattr(self.dataset, "__getitems__"):
             yield np.arange(len(indices)), items_of(self.dataset, indices)
             return
@@ -110,7 +121,7 @@ class GetItems(Compound):
             check_kinds(fields[role], indices, kind, role)
         for name in self.fields:
             if name not in self.kinds:
-                self._check_other(name, fields[name][0])
+                self._check_extra_field(name, fields[name][0])
                 batch.values[name] = objects(list(fields[name]))
         batch.values[IMAGE] = self.form.values(fields[IMAGE], indices, batch)
         if self.masks:
@@ -118,14 +129,17 @@ class GetItems(Compound):
             if not self.masks.as_given:
                 self._check_sizes(batch, fields[IMAGE], indices)
 
-    def _check_other(self, name: str, value: Any) -> None:
-        """The first sample may have had no boxes, say. One sample of each batch is enough to notice them."""
+    def _check_extra_field(self, name: str, value: Any) -> None:
+        """Refuse an extra field, such as boxes, that the transform would leave behind.
+
+        The first sample may have had no boxes. Checking one sample of each batch is enough to notice them.
+        """
         if self.mover is not None and extra_fields.has_two_axes(value):
             extra_fields.refuse_without_field(self.mover, extra_fields.in_sample(self.layout.places[name]))
 
     def _check_sizes(self, batch: Batch, images: Sequence[Any], indices: list[int]) -> None:
         if isinstance(self.form, Encoded):
-            sizes = [tuple(picture.shape[-2:]) for picture in batch.values[IMAGE]]
+            sizes = [tuple(image.shape[-2:]) for image in batch.values[IMAGE]]
         else:
             sizes = list(map(size_of, images))
         for index, size, mask in zip(indices, sizes, batch.values[MASK], strict=True):

@@ -18,11 +18,12 @@ Place = Any  # a position in a tuple or a key of a dict. None is the sample itse
 
 
 def misfit(index: int, problem: str, kind: type[DataError] = DataError) -> DataError:
+    """Return the error to raise for a sample that cannot be used."""
     return kind(printable(f"Sample {index}: {problem}"))
 
 
 def is_encoded(value: Any) -> bool:
-    """Whether it is a path, a file's bytes, or the dict of both that Hugging Face has for an image."""
+    """Return whether a value is a path, a file's bytes, or the dict of both that Hugging Face has for an image."""
     if type(value) is dict:
         return value.keys() == {"bytes", "path"}
     return isinstance(value, str | os.PathLike | bytes | bytearray | memoryview)
@@ -37,30 +38,41 @@ def is_image(value: Any) -> bool:
 def _places_of(sample: Any) -> list[Place]:
     if is_encoded(sample) or not isinstance(sample, Mapping | tuple | list):
         return [None]
-    return list(sample) if isinstance(sample, Mapping) else list(range(len(sample)))
+    if isinstance(sample, Mapping):
+        return list(sample)
+    return list(range(len(sample)))
+
+
+def _value_at(sample: Any, place: Place) -> Any:
+    return sample if place is None else sample[place]
 
 
 def _in_words(places: Sequence[Place]) -> str:
     if places == [None]:
         return "one value"
-    return f"{len(places)} values" if places == list(range(len(places))) else f"the keys {places}"
+    if places == list(range(len(places))):
+        return f"{len(places)} values"
+    return f"the keys {places}"
 
 
 def _checked_place(sample: Any, place: Place, argument: str) -> Place:
+    """Return the position or key that ``images=`` or ``masks=`` names. Raise if the sample has no image there."""
     places = _places_of(sample)
     if isinstance(sample, tuple | list) and isinstance(place, int) and place < 0:
         place += len(sample)
     if isinstance(sample, tuple) and place in getattr(sample, "_fields", ()):
         place = sample._fields.index(place)  # type: ignore[attr-defined]
-    fitting = [each for each in places if is_image(sample if each is None else sample[each])]
-    if place in fitting:
+    image_places = [candidate for candidate in places if is_image(_value_at(sample, candidate))]
+    if place in image_places:
         return place
+
     if place in places:
-        value = describe_value(sample if place is None else sample[place])
-        problem = f"{'it' if place is None else f'its value at {place!r}'} is {value}, which is no image."
+        subject = "it" if place is None else f"its value at {place!r}"
+        problem = f"{subject} is {describe_value(_value_at(sample, place))}, which is no image."
     else:
         problem = f"it has {_in_words(places)}, and nothing at {place!r}."
-    if choices := [f"{argument}={each!r}" for each in fitting if each is not None]:
+    choices = [f"{argument}={candidate!r}" for candidate in image_places if candidate is not None]
+    if choices:
         raise misfit(0, f"{problem} Pass {' or '.join(choices)}.")
     kinds = "a PIL image, an array (H, W) or (H, W, C), a tensor (C, H, W), a path or a file's bytes"
     raise misfit(0, f"{problem} Return {kinds}, and pass its position or key as {argument}=.")
@@ -75,22 +87,24 @@ class Layout:
 
     @classmethod
     def of(cls, sample: Any, images: Place, masks: Place) -> "Layout":
-        """By default the image is a tuple's first value, or a dict's "image"."""
+        """Return the layout of a sample. By default the image is a tuple's first value, or a dict's "image"."""
         places = _places_of(sample)
         if images is None and places != [None]:
             images = IMAGE if isinstance(sample, Mapping) else 0
         roles = {_checked_place(sample, images, "images"): IMAGE}
         if masks is not None:
-            if (masks := _checked_place(sample, masks, "masks")) in roles:
+            masks = _checked_place(sample, masks, "masks")
+            if masks in roles:
                 raise ValueError(f"masks={masks!r} is where the image is.")
             roles[masks] = MASK
-        roles.setdefault(LABEL if isinstance(sample, Mapping) else 1, LABEL)
+        label_place = LABEL if isinstance(sample, Mapping) else 1
+        roles.setdefault(label_place, LABEL)
         names = [roles.get(place) or field_name(str(place)) for place in places]
         packing = IMAGE if places == [None] else packing_like(sample, names)
         return cls(dict(zip(names, places, strict=True)), packing)
 
     def fields_of(self, samples: Sequence[Any], indices: Sequence[int]) -> dict[str, Sequence[Any]]:
-        """Each field's values."""
+        """Return each field's values for these samples. Raise if a sample is laid out differently."""
         places = list(self.places.values())
         if places == [None]:
             return {IMAGE: samples}
@@ -99,7 +113,8 @@ class Layout:
             return dict(zip(self.places, zip(*samples, strict=True), strict=True))
         expected = set(places)
         for index, sample in zip(indices, samples, strict=True):
-            if set(found := _places_of(sample)) != expected:
-                problem = f"it has {_in_words(found)}, but sample 0 has {_in_words(places)}."
+            sample_places = _places_of(sample)
+            if set(sample_places) != expected:
+                problem = f"it has {_in_words(sample_places)}, but sample 0 has {_in_words(places)}."
                 raise misfit(index, f"{problem} Return the same fields for every sample.")
         return {name: [sample[place] for sample in samples] for name, place in self.places.items()}

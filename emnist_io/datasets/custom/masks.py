@@ -15,12 +15,13 @@ from .layout import is_encoded, misfit
 
 
 def _as_array(mask: Any, index: int) -> np.ndarray:
-    """A copy, as (H, W) or (C, H, W)."""
+    """Return a copy of a decoded mask, as (H, W) or (C, H, W)."""
     if isinstance(mask, torch.Tensor):
         array = storable(mask.as_subclass(torch.Tensor))
     else:
         array = np.asarray(mask)
-        array = array.transpose(2, 0, 1) if array.ndim == 3 else array
+        if array.ndim == 3:
+            array = array.transpose(2, 0, 1)
     if array.ndim not in (2, 3):
         raise misfit(index, f"its mask has the shape {array.shape}. Return (H, W), or pass masks= for another value.")
     return np.array(array, array.dtype.newbyteorder("="), order="C")
@@ -28,7 +29,7 @@ def _as_array(mask: Any, index: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Masks:
-    """How a dataset's masks come."""
+    """The form in which a dataset returns its masks."""
 
     field: Field
     size: int  # the bytes of a typical mask
@@ -38,10 +39,16 @@ class Masks:
 
     @classmethod
     def like(cls, first: Any, cache: SampleCache | None) -> "Masks":
-        mask = MaskFiles([first], [0], None).take(np.arange(1))[0] if is_encoded(first) else _as_array(first, 0)
-        return cls(Field(MASK, torch_dtype(mask.dtype), (*mask.shape[:-2], None, None)), mask.nbytes, cache)
+        """Return the form of masks that are like the ``first``."""
+        if is_encoded(first):
+            mask = MaskFiles([first], [0], None).take(np.arange(1))[0]
+        else:
+            mask = _as_array(first, 0)
+        field = Field(MASK, torch_dtype(mask.dtype), (*mask.shape[:-2], None, None))
+        return cls(field, mask.nbytes, cache)
 
     def values(self, masks: Sequence[Any], indices: Sequence[int]) -> Any:
+        """Convert these samples' masks to the batch's values."""
         if not is_encoded(masks[0]):
             if self.as_given:
                 return list(masks)

@@ -19,33 +19,44 @@ def _is_transform(name: str, value: Any) -> bool:
 
 
 def transform_attribute(dataset: Any) -> str | None:
-    """The name of the attribute that has a dataset's transform for its images, if it has one."""
+    """Return the name of the attribute that holds a dataset's image transform, or None."""
     while isinstance(dataset, Subset | ConcatDataset) and "transform" not in vars(dataset):
         dataset = dataset.dataset if isinstance(dataset, Subset) else dataset.datasets[0]
-    return next((name for name, value in getattr(dataset, "__dict__", {}).items() if _is_transform(name, value)), None)
+    for name, value in getattr(dataset, "__dict__", {}).items():
+        if _is_transform(name, value):
+            return str(name)
+    return None
 
 
-def _scales_bytes(written: Any) -> bool:
-    transform = read(written)
-    if not isinstance(transform, Conversion):
+def _scales_bytes(transform: Any) -> bool:
+    """Return whether a transform scales uint8 to floats, as ``ToTensor`` does."""
+    built_in = read(transform)
+    if not isinstance(built_in, Conversion):
         return False
-    dtype, scales = transform.conversion_of(torch.uint8)
+    dtype, scales = built_in.conversion_of(torch.uint8)
     return scales and dtype.is_floating_point
 
 
 def refuse_second_transform(dataset: Any, image: Any, transform: Any) -> None:
-    """Raises if the first sample's image shows that the class has scaled or normalized it already."""
+    """Raise if the first sample's image shows that the dataset has scaled or normalized it already."""
     is_tensor = isinstance(image, torch.Tensor)
-    if not (image.is_floating_point() if is_tensor else isinstance(image, np.ndarray) and image.dtype.kind == "f"):
+    if is_tensor:
+        has_floats = image.is_floating_point()
+    else:
+        has_floats = isinstance(image, np.ndarray) and image.dtype.kind == "f"
+    if not has_floats:
         return
     if attribute := transform_attribute(dataset):
         problem = f"its image has floats, so the dataset seems to apply its attribute {attribute!r} still."
         remedy = f"Return the image from before that, or set {attribute} to None, and pass all of it as transform=."
         raise misfit(0, f"{problem} {remedy}")
-    if is_tensor and is_albumentations(next(in_order(transform))):
+    if not is_tensor:
+        return
+    if is_albumentations(next(in_order(transform))):
         problem = "its image is a tensor of floats, so the dataset seems to apply Albumentations itself still."
         raise misfit(0, f"{problem} Return the image from before that.")
-    if is_tensor and (scaling := next(filter(_scales_bytes, in_order(transform)), None)):
+    scaling = next(filter(_scales_bytes, in_order(transform)), None)
+    if scaling:
         problem = f"its image is a tensor of floats, but {name_of(scaling)} is for one that has yet to be scaled."
         remedy = "Return the image from before the dataset's own transform, or pass only what is left to do."
         raise misfit(0, f"{problem} {remedy}")

@@ -1,4 +1,4 @@
-"""Finds the copies of an image, in one dataset or in several."""
+"""Finds duplicate images, in one dataset or across several."""
 
 import hashlib
 
@@ -13,13 +13,15 @@ from .images import ImageDataset
 def _fingerprint(image: np.ndarray) -> int:
     if image.dtype.kind == "f" and 0 <= image.min() <= image.max() <= 1:  # These may be pixels that were scaled.
         levels = np.rint(image * 255.0)
-        image = levels.astype(np.uint8) if np.abs(image * 255.0 - levels).max() < 0.1 else image
-    values = np.ascontiguousarray(image, np.uint8 if image.dtype == np.uint8 else np.float32)
+        if np.abs(image * 255.0 - levels).max() < 0.1:
+            image = levels.astype(np.uint8)
+    dtype = np.uint8 if image.dtype == np.uint8 else np.float32
+    values = np.ascontiguousarray(image, dtype)
     return int.from_bytes(hashlib.sha256(values.data).digest()[:8], signed=True)
 
 
 def fingerprints(dataset: ImageDataset) -> np.ndarray:
-    """A number for each sample, which is the same for two of them if their images are."""
+    """Return a hash of each sample's image, so that equal images have equal numbers."""
     images = schema_of(dataset).images
 
     def of_rows(rows: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Datasets of labelled images, one class for each format."""
+"""Datasets of labeled images, one class for each format."""
 
 import codecs
 import copy
@@ -45,11 +45,9 @@ Location = str | int | os.PathLike[str] | Sequence[Any] | ArrayLike | None
 def _checked_classes(classes: Any) -> tuple[str, ...] | None:
     if classes is None:
         return None
-    names = (
-        ()
-        if isinstance(classes, str | Mapping | set) or not isinstance(classes, Iterable)
-        else tuple(map(str, classes))
-    )
+    names: tuple[str, ...] = ()
+    if isinstance(classes, Iterable) and not isinstance(classes, str | Mapping | set):
+        names = tuple(map(str, classes))
     if not names or len(set(names)) < len(names):
         raise ValueError(
             f"classes must be a list of different names, in the order of their labels, not {classes!r:.80}."
@@ -96,11 +94,14 @@ def _ignore(question: DataError) -> None:
 
 
 class ImageDataset(PipelineDataset):
-    """Images and what goes with them. Each format has a subclass, and ``open_dataset`` describes the arguments."""
+    """A map-style dataset of images, with their labels, masks and extra fields.
+
+    Each format has a subclass. ``open_dataset`` picks the right one, and describes the arguments.
+    """
 
     _format: ClassVar[str]
     _is_recognized = False  # whether `open_dataset` chose the class, and not the user
-    _questions: list[DataError] | None = None  # that the data leaves open, if they are collected and not raised
+    _questions: list[DataError] | None = None  # what the data leaves open, if that is collected and not raised
     _has_stored_labels = True
     _targets_of_subclass: Any = None  # what a subclass that makes its own samples has set ``targets`` to
 
@@ -152,7 +153,8 @@ class ImageDataset(PipelineDataset):
             )
             _check_values(self._options)
             self._refuse_names_for_other_formats()
-            schema = self._open([arrays.NAME] if self._format == IN_MEMORY else expand(path))
+            paths = [arrays.NAME] if self._format == IN_MEMORY else expand(path)
+            schema = self._open(paths)
         self._dtype = dtype or torch.float32
         if self._questions is None and IMAGE in schema.table.fields and self._dtype.is_floating_point:
             refuse_rounding(schema.paths[0], (schema.table.fields[IMAGE], schema.images), dtype)
@@ -165,7 +167,7 @@ class ImageDataset(PipelineDataset):
 
     @classmethod
     def _recognized(cls, path: Any, questions: list[DataError] | None, options: dict[str, Any]) -> Self:
-        """For ``open_dataset``. What the data leaves open is appended to ``questions``, or else raised."""
+        """Open files whose format was detected. What they leave open is appended to ``questions``, or else raised."""
         dataset = cls.__new__(cls)
         dataset._is_recognized = True
         dataset._questions = questions
@@ -185,8 +187,10 @@ class ImageDataset(PipelineDataset):
         self._refuse_other_format(paths[0])
         on_question = refuse if self._questions is None else self._questions.append
         schema = open_schema(paths, self._format, self._options, on_question)
-        if not self._options.classes and (error := unlike_training(schema)):
-            on_question(error)
+        if not self._options.classes:
+            mismatch = unlike_training(schema)
+            if mismatch:
+                on_question(mismatch)
         return schema
 
     def _open_fields(self, names: Iterable[str], on_question: OnQuestion) -> Schema:
@@ -195,25 +199,29 @@ class ImageDataset(PipelineDataset):
             return open_schema(self._schema.paths, self._format, options, on_question)
 
     def _image_steps(self, schema: Schema) -> tuple[Cast, ...]:
-        dtype = self._dtype
-        found = schema.table.fields[IMAGE].dtype if IMAGE in schema.table.fields else dtype
-        if found == dtype:
+        """Return the steps that convert the stored images to ``dtype``. Raise if that would lose values."""
+        if IMAGE not in schema.table.fields:
             return ()
-        # Bytes that are not pixels travel as int16.
-        stored = np.dtype(np.uint8) if (schema.stored, found) == (torch.uint8, torch.int16) else numpy_dtype(found)
+        dtype = self._dtype
+        read_dtype = schema.table.fields[IMAGE].dtype
+        if read_dtype == dtype:
+            return ()
+        stored = numpy_dtype(read_dtype)
+        if schema.stored == torch.uint8 and read_dtype == torch.int16:  # Bytes that are not pixels are read as int16.
+            stored = np.dtype(np.uint8)
         if not dtype.is_floating_point and not np.can_cast(stored, numpy_dtype(dtype)):
             problem = f"holds {stored} values that dtype={dtype} cannot keep. Use torch.float32."
             raise data_error(schema.paths[0], None, problem)
-        return (Cast(dtype, stored=found),)
+        return (Cast(dtype, stored=read_dtype),)
 
     def _with(self, role: str, on_question: OnQuestion = _ignore) -> Schema:
-        """The contents with the image, label or mask. If ``fields=`` left that role out, it is looked for now."""
+        """Return a schema that has the image, label or mask. If ``fields=`` left that role out, it is opened now."""
         if role in self._schema.table.fields:
             return self._schema
         return self._open_fields([*self._schema.table.fields, role], on_question)
 
     def _reopened(self, names: list[str]) -> Self:
-        """The same files with these fields, and with no cache or transform."""
+        """Return a dataset of the same files with these fields, and with no cache or transform."""
         other = copy.copy(self)
         vars(other).pop("fields", None)
         schema = self._open_fields(names, _ignore)
@@ -225,31 +233,41 @@ class ImageDataset(PipelineDataset):
             return self._with_roles(offered(self._options, self._schema))
 
     def _with_roles(self, fields: dict[str, Field]) -> dict[str, Field]:
+        """Add the image, label and mask to ``fields``, where ``fields=`` left them out but the data has them."""
         for role in (IMAGE, LABEL, MASK):
-            if role not in self._schema.table.fields and (
-                role != MASK or fields.keys() & {*map(field_name, MASK_NAMES)}
-            ):
-                with suppress(DataError):  # A role that cannot be found is not on offer.
-                    found = self._with(role)
-                    if role != LABEL or found.labelled:
-                        field = found.table.fields[role]
-                        fields[role] = replace(field, dtype=self._dtype) if role == IMAGE else field
+            if role in self._schema.table.fields:
+                continue
+            if role == MASK and fields.keys().isdisjoint(map(field_name, MASK_NAMES)):
+                continue
+            with suppress(DataError):  # A role that cannot be found is not on offer.
+                schema = self._with(role)
+                if role == IMAGE:
+                    fields[role] = replace(schema.table.fields[role], dtype=self._dtype)
+                elif role == MASK or schema.labelled:
+                    fields[role] = schema.table.fields[role]
         return fields
 
     def _refuse_other_format(self, first: str) -> None:
-        if self._format in ("csv", "hdf5", "idx") or (self._format != IN_MEMORY and isfile(first)):
-            found = format_of(first)
-            # A file that fits no format counts as CSV, so that is believed only if its suffix agrees.
-            named_csv = self._format != "files" and first.lower().endswith(FORMATS["csv"].suffixes)
-            if found != self._format and (found != "csv" or named_csv):
-                raise data_error(
-                    first, None, f"is {found}, not {self._format}. open_dataset picks the format by content."
-                )
+        """Raise if the first file has another format than this class reads."""
+        can_detect = self._format in ("csv", "hdf5", "idx") or (self._format != IN_MEMORY and isfile(first))
+        if not can_detect:
+            return
+        detected = format_of(first)
+        # A file that fits no format counts as CSV, so that is believed only if its suffix agrees.
+        named_csv = self._format != "files" and first.lower().endswith(FORMATS["csv"].suffixes)
+        if detected != self._format and (detected != "csv" or named_csv):
+            problem = f"is {detected}, not {self._format}. open_dataset picks the format by content."
+            raise data_error(first, None, problem)
+
+    def _schema_with_labels(self) -> Schema:
+        if LABEL in self._schema.table.fields:
+            return self._schema
+        return self._unasked_labels
 
     @functools.cached_property
     def classes(self) -> list[str]:
-        """The name of each class, in the order of the labels. If the data has no names, these are numbers as text."""
-        schema = self._schema if LABEL in self._schema.table.fields else self._unasked_labels
+        """The class names, in the order of their labels. If the data has no names, they are the labels as strings."""
+        schema = self._schema_with_labels()
         if schema.has_targets:
             raise DataError(
                 "labels= has floats or rows, which are no classes. For classes, pass whole numbers or names."
@@ -274,7 +292,7 @@ class ImageDataset(PipelineDataset):
         """
         if self._targets_of_subclass is not None:
             return self._targets_of_subclass
-        schema = self._schema if LABEL in self._schema.table.fields else self._unasked_labels
+        schema = self._schema_with_labels()
         return torch.from_numpy(current_labels(schema.table.columns[LABEL]))  # type: ignore[arg-type]
 
     @targets.setter
@@ -284,7 +302,8 @@ class ImageDataset(PipelineDataset):
         if self._overrides():
             self._targets_of_subclass = targets
         elif self._schema.has_targets and labels.shape == tuple(self.targets.shape):
-            return self._relabel(InMemory(labels.astype(self._schema.labels.dtype, copy=False)))
+            self._relabel(InMemory(labels.astype(self._schema.labels.dtype, copy=False)))
+            return
         elif not fits:
             raise ValueError(
                 f"targets needs {len(self):,} whole numbers, not {labels.dtype} of shape {labels.shape}. To keep only "
@@ -303,8 +322,9 @@ class ImageDataset(PipelineDataset):
         self._bare = replace(self._bare, table=self._bare.table.with_column(LABEL, labels))
 
     def _with_classes(self, classes: list[str], whose: str) -> Self:
-        """The same samples, with each label changed to its name's place in ``classes``. ``whose`` is for errors."""
-        other, schema = copy.copy(self), self._schema
+        """Return a copy with each label changed to its name's index in ``classes``. ``whose`` is for error messages."""
+        other = copy.copy(self)
+        schema = self._schema
         vars(other).pop("classes", None)
         other._options = replace(self._options, classes=tuple(classes))
         other._schema = replace(schema, classes=classes)
@@ -312,16 +332,18 @@ class ImageDataset(PipelineDataset):
         return other
 
     def __repr__(self) -> str:
-        what, found, table = "samples", list(self._schema.notes), self._bare.table
+        table = self._bare.table
+        notes = list(self._schema.notes)
+        what = "samples"
         if field := table.fields.get(IMAGE):
             kind = "pixels" if field.dtype == torch.uint8 else f"{numpy_dtype(field.dtype)} values"
             what = f"images of ({in_words(field.shape, ', ')}) {kind}"
-            found.append(table.columns[IMAGE].method)
-        return f"{type(self).__name__}({self._schema.where}: {len(self):,} {what}; {'; '.join(found)}{self._others()})"
+            notes.append(table.columns[IMAGE].method)
+        return f"{type(self).__name__}({self._schema.where}: {len(self):,} {what}; {'; '.join(notes)}{self._others()})"
 
 
 class EmnistCSVDataset(ImageDataset):
-    """CSV with one image in each row, plain or gzipped. It takes the arguments of ``open_dataset``.
+    """A dataset of CSV files, plain or gzipped, with one image per row. It takes the arguments of ``open_dataset``.
 
     Here ``label=`` is "first", "last", "none" or a column's name.
     """
@@ -330,7 +352,7 @@ class EmnistCSVDataset(ImageDataset):
 
 
 class EmnistHDF5Dataset(ImageDataset):
-    """HDF5, ours or other people's. It takes the arguments of ``open_dataset``.
+    """A dataset of HDF5 files, written by this library or any other. It takes the arguments of ``open_dataset``.
 
     Here ``images=``, ``labels=`` and ``masks=`` name arrays by their paths in the file.
     """
@@ -339,22 +361,22 @@ class EmnistHDF5Dataset(ImageDataset):
 
 
 class EmnistFilesDataset(ImageDataset):
-    """A folder with a file for each sample. It takes the arguments of ``open_dataset``.
+    """A dataset of a folder with one file per sample. It takes the arguments of ``open_dataset``.
 
-    The files are pictures, .npy arrays or CSV files of one row. They may also be .npy files with many samples each.
+    The files are images, .npy arrays or CSV files of one row. They may also be .npy files with many samples each.
     """
 
     _format = "files"
 
 
 class EmnistTarDataset(ImageDataset):
-    """WebDataset shards, read in any order. It takes the arguments of ``open_dataset``."""
+    """A dataset of WebDataset tar shards, with random access. It takes the arguments of ``open_dataset``."""
 
     _format = "tar"
 
 
 class EmnistIDXDataset(ImageDataset):
-    """The IDX files of NIST and MNIST, plain or gzipped. It takes the arguments of ``open_dataset``.
+    """A dataset of NIST's and MNIST's IDX files, plain or gzipped. It takes the arguments of ``open_dataset``.
 
     ``path`` is the file of images. The file of labels is found beside it, unless you pass ``label="none"``.
     """
@@ -363,24 +385,24 @@ class EmnistIDXDataset(ImageDataset):
 
 
 class NpzDataset(ImageDataset):
-    """NumPy's .npz archives, compressed or not. ``images=``, ``labels=`` and ``masks=`` name their arrays."""
+    """A dataset of .npz archives, compressed or not. ``images=``, ``labels=`` and ``masks=`` name their arrays."""
 
     _format = "npz"
 
 
 class ParquetDataset(ImageDataset):
-    """Parquet, with pictures as Hugging Face stores them or with columns of numbers."""
+    """A dataset of Parquet files, with encoded images as Hugging Face stores them, or with columns of numbers."""
 
     _format = "parquet"
 
 
 class SavedDataset(ImageDataset):
-    """A file of saved tensors. ``images=``, ``labels=`` and ``masks=`` name them."""
+    """A dataset of a file of saved tensors. ``images=``, ``labels=`` and ``masks=`` name the tensors."""
 
     _format = "saved"
 
 
 class ArrayDataset(ImageDataset):
-    """Images in an array, which ``open_dataset`` takes in the place of a path. They are not copied."""
+    """A dataset of images in an array, which ``open_dataset`` takes instead of a path. The array is not copied."""
 
     _format = IN_MEMORY

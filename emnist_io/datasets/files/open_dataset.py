@@ -17,7 +17,7 @@ from ..base import Fields, PipelineDataset, Transform
 from ..custom.dataset import CustomDataset, is_custom_dataset
 from .images import IMAGE_AND_LABEL, ImageDataset, Location
 
-_CLASSES = {each._format: each for each in ImageDataset.__subclasses__()}
+_CLASSES = {cls._format: cls for cls in ImageDataset.__subclasses__()}
 
 
 @explains_unknown_arguments
@@ -44,64 +44,65 @@ def open_dataset(
     encoding: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Any:
-    """Open images and what goes with them, in any format. The format is recognized from the files' contents.
+    """Open images, with their labels, masks and extra fields, as a map-style dataset.
 
-    ``data[i]`` is ``(image, label)``, where the image is a tensor of shape (C, H, W). A slice or a list of indices
-    gives a whole batch. Print the dataset to see how the files were read.
+    The format is detected from the files' contents. ``data[i]`` is ``(image, label)``, where the image is a tensor of
+    shape (C, H, W). Indexing with a slice or a list returns a whole batch. Print the dataset to see how the files were
+    read.
 
-    It also takes a custom dataset, whose ``__getitem__`` then returns the image before any transform, or its path. The
-    samples keep their layout. Such a dataset takes ``images``, ``masks``, ``fields``, ``mode``, ``exif``, ``dtype``,
-    the transforms, and ``cache="none"``.
+    You can also pass a custom dataset, to have its images decoded and transformed in batches. Its ``__getitem__`` must
+    return the image before any transform, or the image's path. The samples keep their structure. Only ``images``,
+    ``masks``, ``fields``, ``mode``, ``exif``, ``dtype``, the transforms and ``cache="none"`` apply to such a dataset.
 
     Args:
-        path: A file, a folder or a URL. A glob, a brace pattern or a sequence of them, such as a DataFrame's column, is
-            read as one dataset, in that order. An array of images may take the place of the path: NumPy's, a tensor,
-            or any other that has a shape, a dtype and indexing, such as Zarr's or h5py's, which is not loaded whole.
-            So may any map-style dataset, such as one of your own or Hugging Face's.
-        fields: What a sample holds. A tuple of names gives tuples, a dict of names gives dicts with its keys, and one
-            name gives bare values. The default is ``("image", "label")``. "mask" is the image's mask, "__index__" the
-            sample's number, "__key__" its file's name, and "__size__" the image's height and width after the
-            transform. Any other name is one in the data, and comes as stored.
-        images: Where the images are, if that cannot be detected: a name in the data, another file, or an array. In
-            a custom dataset's sample it is a position or a key, by default 0 or "image".
-        labels: Where the labels are: a name in the data, another file, or an array. They may be numbers or names. The
-            file may be a table that names the samples, and its other columns then become fields. "parent" makes each
-            innermost folder a class, and "none" gives each sample the label -1. An array goes with the rows of a
-            file or with a list of paths, but not with a folder, which has no order. If no labels are found, that is an
-            error. Floats or rows in memory, for regression or several labels, come as they are.
-        label: The column that has the labels, in the data or in the table that ``labels`` names. In a table of text
+        path: A file, a folder or a URL. A glob, a brace pattern or a sequence of paths, such as a DataFrame column, is
+            read as one dataset, in that order. You can also pass an array of images: a NumPy array, a tensor, or
+            anything else with a shape, a dtype and indexing, such as a Zarr array or an h5py dataset, which is not
+            loaded whole. Or pass any map-style dataset, such as a custom one or one from Hugging Face.
+        fields: What a sample holds. A tuple of names gives tuples, a dict of names gives dicts with its keys, and a
+            single name gives that value alone. The default is ``("image", "label")``. "mask" is the image's mask,
+            "__index__" the sample's index, "__key__" its file name, and "__size__" the image's height and width after
+            the transform. Any other name selects an extra field of the data, which is returned as stored.
+        images: Where the images are, if that cannot be detected: a name in the data, another file, or an array. For
+            a custom dataset it is a position or a key in the sample, by default 0 or "image".
+        labels: Where the labels are: a name in the data, another file, or an array. Labels may be numbers or class
+            names. The file may be a table that names the samples, and its other columns then become fields. "parent"
+            makes each innermost folder a class, and "none" gives every sample the label -1. An array can label the
+            rows of a file or a list of paths, but not a folder, which has no order. Finding no labels is an error.
+            In-memory floats or rows, for regression or multi-label targets, are returned as they are.
+        label: The column that holds the labels, in the data or in the table that ``labels`` names. For a text table
             it may be a list of one-hot columns.
         masks: Where the masks are: a name in the data, another file, an array, a list of paths in the images' order, a
             folder of files with the images' names, or a suffix such as "_mask.png". To get the masks, also put "mask"
-            in ``fields``. In a custom dataset's sample it is a position or a key.
-        classes: The names of the classes, in the order of their labels. Classes that have names in the data are matched
-            by name. Pass the training data's ``classes`` when you open validation data.
+            in ``fields``. For a custom dataset it is a position or a key in the sample.
+        classes: The class names, in the order of their labels. Classes that have names in the data are matched by
+            name. Pass the training data's ``classes`` when you open validation data.
         split: Treat the data as this EMNIST split, whatever the file is called.
-        transpose: Whether to swap rows and columns. By default, only files with the names under which EMNIST is
-            published, and MATLAB's arrays, are turned upright.
-        shape: The shape of one stored image, which overrules anything that is detected: (H, W), (C, H, W), or
-            (H, W, C) with up to 4 channels. Images are delivered as (C, H, W) in any case.
-        mode: "RGB", "L" or "RGBA" converts every picture as Pillow's ``convert`` does. By default, pictures keep their
-            channels if the first few that are looked at agree. Otherwise they become RGB, or gray if none has colors.
-            A picture that converting would turn white or black is an error.
-        exif: True turns each picture, and its mask, as its EXIF orientation says. As in torchvision, it is off
-            by default, except for Hugging Face's Parquet files, as in ``datasets``.
+        transpose: Whether to swap rows and columns. By default, only files that have EMNIST's published names, and
+            MATLAB arrays, are transposed, which makes them upright.
+        shape: The shape of one stored image: (H, W), (C, H, W), or (H, W, C) with up to 4 channels. It overrides any
+            detected shape. Images are always returned as (C, H, W).
+        mode: "RGB", "L" or "RGBA" converts every encoded image, as Pillow's ``convert`` does. By default, images keep
+            their channels if the few that are inspected first agree. Otherwise they become RGB, or grayscale if none
+            has color. An image that the conversion would turn white or black is an error.
+        exif: If True, each encoded image and its mask are turned as the EXIF orientation says. It is off by default,
+            as in torchvision, except for Hugging Face's Parquet files, as in ``datasets``.
         dtype: The dtype of the images, by default ``torch.float32``. For a floating-point dtype, pixels are divided by
-            255. Values that are not pixels keep their scale. Whole numbers that the default would round are an error.
-        pixels: Whether the values are pixels, which means whole numbers in 0..255. By default uint8 is, and so are
-            such numbers in a CSV file and in EMNIST. In any other type they need this argument.
-        encoding: The encoding of a CSV file or a table of labels that is not UTF-8 or UTF-16, such as "cp1252".
-        transform: Called on each image, which it gets as from torchvision's datasets: a PIL image for 8-bit pixels with
-            1, 3 or 4 channels, and otherwise a (C, H, W) tensor of the stored values. The steps of
-            ``emnist_io.transforms``, and torchvision's of the same names, run on whole batches instead. Those, any step
-            of torchvision's v2 and any of Albumentations' move the mask too.
-        target_transform: Called on each label.
-        transforms: A function of the whole sample, in the place of ``transform`` and ``target_transform``. It gets the
-            fields of a tuple as its arguments, or a dict as one argument, and returns the sample. The image comes as
-            for ``transform``, and the other fields as ``data[i]`` gives them.
-        cache: The default, "auto", keeps samples that are costly to decode in RAM, within a budget. "none" keeps no
-            samples, "host" reads everything into RAM now, and "device" keeps everything on the loader's GPU.
-        storage_options: For URLs, the options of fsspec's driver, such as credentials, an endpoint or HTTP headers.
+            255. Values that are not pixels keep their scale. Integers that the default dtype would round are an error.
+        pixels: Whether the values are pixels, which means whole numbers in 0..255. By default, uint8 data counts as
+            pixels, and so do such numbers in a CSV file or in EMNIST. For any other data, pass this argument.
+        encoding: The text encoding of a CSV file or a label table that is not UTF-8 or UTF-16, such as "cp1252".
+        transform: A function that is called on each image. As with torchvision's datasets, it gets a PIL image for
+            8-bit pixels with 1, 3 or 4 channels. Otherwise it gets a (C, H, W) tensor of the stored values. The
+            transforms in ``emnist_io.transforms``, and torchvision's of the same names, run on whole batches instead.
+            These, all of torchvision's v2 transforms and all of Albumentations' move the mask along with the image.
+        target_transform: A function that is called on each label.
+        transforms: A function of the whole sample, instead of ``transform`` and ``target_transform``. It gets a tuple's
+            fields as separate arguments, or a dict as one argument, and returns the sample. The image is passed as for
+            ``transform``, and the other fields as ``data[i]`` returns them.
+        cache: "auto", the default, keeps samples that are costly to decode in RAM, within a memory budget. "none"
+            caches no samples, "host" reads everything into RAM now, and "device" keeps everything on the loader's GPU.
+        storage_options: For URLs, the options of the fsspec driver, such as credentials, an endpoint or HTTP headers.
     """
     options = given_keywords(open_dataset, locals())
     if arrays.is_array(path):
@@ -131,17 +132,22 @@ def _open_files(path: Any, questions: list[DataError] | None, options: dict[str,
 
 
 def open_as_found(path: Any, **options: Any) -> ImageDataset:
-    """``open_dataset`` for a command that can do without some answers. ``open_questions`` lists what it would raise.
+    """Open a dataset for a command that can do without some answers, such as the labels or the pixel scale.
 
-    Missing labels are -1, and values of an unknown scale are kept as stored.
+    Missing labels are -1, and values of an unknown scale are kept as stored. ``open_questions`` lists the errors that
+    ``open_dataset`` would have raised.
     """
     return _open_files(path, [], options)
 
 
 def open_questions(dataset: PipelineDataset) -> list[DataError]:
-    return dataset._questions or [] if isinstance(dataset, ImageDataset) else []
+    """Return the errors that ``open_as_found`` collected instead of raising them."""
+    if not isinstance(dataset, ImageDataset):
+        return []
+    return dataset._questions or []
 
 
 def raise_questions(dataset: ImageDataset, matters: Callable[[DataError], bool]) -> None:
+    """Raise the first of the dataset's open questions for which ``matters`` is true."""
     for question in filter(matters, open_questions(dataset)):
         refuse(question)
