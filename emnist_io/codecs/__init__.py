@@ -1,5 +1,5 @@
-"""Bytes to arrays, on the host or on a GPU. No I/O."""
+"""The codecs, which turn bytes into arrays on the host or on a GPU. They do no I/O."""
 
 
 class CodecError(ValueError):
-    """The bytes are not what they should be. The caller knows the file and the place, and adds them."""
+    """An error for bytes that cannot be decoded. The caller knows the file and the position, and adds them."""

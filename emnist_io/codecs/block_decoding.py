@@ -1,4 +1,4 @@
-"""Decode the chunks of HDF5's LZ4 and bitshuffle filters on the host, from the tables that ``blocks`` makes."""
+"""Decode the chunks of HDF5's LZ4 and bitshuffle filters on the host, from the tables that ``chunk_blocks`` makes."""
 
 import numpy as np
 
@@ -7,24 +7,31 @@ from ..base.linking import link
 from . import CodecError, chunk_blocks, lz4
 from .unshuffling import SLACK, unshuffle_bits
 
-# It checks every length and offset in a block against the two sizes that it is given.
+# ZSTD_decompress checks every length and offset in a block against the two sizes that it is given.
 _zstd = c_function("emnist_io_ZSTD_decompress", "int64", "uintp", "uint64", "uintp", "uint64")
 
 
 def is_linked() -> bool:
+    """Whether kernels can call zstd's C library. The first call links it."""
     return link("zstd", "ZSTD_decompress")
 
 
 def _scratch(block_bytes: int) -> np.ndarray:
-    """Room for one decompressed block, and for its bytes while they are unshuffled."""
+    """Allocate space for one decompressed block, and for its bytes while they are unshuffled."""
     return np.empty((2, block_bytes + SLACK), np.uint8)
 
 
 @kernel
 def _lz4_blocks(data: np.ndarray, table: np.ndarray, element: int, scratch: np.ndarray, out: np.ndarray) -> bool:
-    block, planes = scratch[0], scratch[1]
+    """Decode the blocks that ``table`` lists into ``out``. Returns False if one is corrupt."""
+    block = scratch[0]
+    planes = scratch[1]
     for row in range(len(table)):
-        start, stored, to, size, mode = table[row, 0], table[row, 1], table[row, 2], table[row, 3], table[row, 4]
+        start = table[row, 0]
+        stored = table[row, 1]
+        to = table[row, 2]
+        size = table[row, 3]
+        mode = table[row, 4]
         target = np.int64(out.ctypes.data) + to
         if mode == chunk_blocks.COPY:
             copy_bytes(target, np.int64(data.ctypes.data) + start, size)
@@ -42,6 +49,7 @@ def _lz4_blocks(data: np.ndarray, table: np.ndarray, element: int, scratch: np.n
 
 @kernel
 def _zstd_blocks(data: np.ndarray, table: np.ndarray, element: int, scratch: np.ndarray, out: np.ndarray) -> bool:
+    """Do what ``_lz4_blocks`` does, for bitshuffle with zstd."""
     for start, stored, to, size, mode in table:
         source = np.int64(data.ctypes.data) + start
         if mode == chunk_blocks.COPY:
@@ -56,10 +64,12 @@ def _zstd_blocks(data: np.ndarray, table: np.ndarray, element: int, scratch: np.
 def _zstd_blocks_in_python(
     data: np.ndarray, table: np.ndarray, element: int, scratch: np.ndarray, out: np.ndarray
 ) -> bool:
+    """Do what ``_zstd_blocks`` does, where zstd's C library cannot be linked."""
     from imagecodecs import zstd_decode
 
     for start, stored, to, size, mode in table.tolist():
-        source, target = data[start : start + stored], out[to : to + size]
+        source = data[start : start + stored]
+        target = out[to : to + size]
         if mode == chunk_blocks.COPY:
             target[:] = source
         elif len(zstd_decode(source.data, out=scratch[0, :size].data)) == size:
@@ -72,14 +82,23 @@ def _zstd_blocks_in_python(
 def decode(data: np.ndarray, element: int, is_zstd: bool, out: np.ndarray) -> None:
     """Fill ``out`` from one chunk. ``element`` is the size of a shuffled element, or 0 for the LZ4 filter."""
     table = chunk_blocks.walk(data, len(out), element)
-    scratch = _scratch(int(table[:, 3].max(initial=0)) if element else 0)
-    decoder = _lz4_blocks if not is_zstd else _zstd_blocks if is_linked() else _zstd_blocks_in_python
+    largest_block = 0  # The LZ4 filter decodes straight into ``out``.
+    if element:
+        largest_block = int(table[:, 3].max(initial=0))
+    scratch = _scratch(largest_block)
+    if not is_zstd:
+        decoder = _lz4_blocks
+    elif is_linked():
+        decoder = _zstd_blocks
+    else:
+        decoder = _zstd_blocks_in_python
     if not decoder(data, table, element, scratch, out):
-        raise CodecError(f"a block is not valid {'zstd' if is_zstd else 'LZ4'}")
+        codec = "zstd" if is_zstd else "LZ4"
+        raise CodecError(f"a block is not valid {codec}")
 
 
 @kernel
-def _each_by_lz4(
+def _lz4_chunks(
     data: np.ndarray, spans: np.ndarray, element: int, table: np.ndarray, scratch: np.ndarray, out: np.ndarray
 ) -> bool:
     for index in range(len(spans)):
@@ -91,7 +110,7 @@ def _each_by_lz4(
 
 
 @kernel
-def _each_by_zstd(
+def _zstd_chunks(
     data: np.ndarray, spans: np.ndarray, element: int, table: np.ndarray, scratch: np.ndarray, out: np.ndarray
 ) -> bool:
     for index in range(len(spans)):
@@ -105,9 +124,11 @@ def _each_by_zstd(
 def decode_each(
     data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, element: int, is_zstd: bool, out: np.ndarray
 ) -> bool:
-    """Fill each row of ``out`` from one chunk, with no Python for each. False if any is corrupt or unusual.
+    """Fill each row of ``out`` from one chunk, with no Python call for each. False if any is corrupt or unusual.
 
     For zstd, call this only if ``is_linked()``.
     """
-    table, spans = np.empty((out.shape[1] // 128 + 2, 5), np.int64), np.column_stack([starts, starts + sizes])
-    return bool((_each_by_zstd if is_zstd else _each_by_lz4)(data, spans, element, table, _scratch(out.shape[1]), out))
+    table = np.empty((out.shape[1] // 128 + 2, 5), np.int64)
+    spans = np.column_stack([starts, starts + sizes])
+    decoder = _zstd_chunks if is_zstd else _lz4_chunks
+    return bool(decoder(data, spans, element, table, _scratch(out.shape[1]), out))

@@ -10,16 +10,24 @@ from ..base.compiling import kernel
 from . import CodecError
 
 # A row of the table is (source offset, source size, target offset, target size, mode).
-COPY, LZ4, LZ4_UNSHUFFLE = 0, 1, 2  # Bitshuffle with zstd has the same layout, and so the last mode too.
+# Bitshuffle with zstd has the same layout, and so the last mode too.
+COPY = 0
+LZ4 = 1
+LZ4_UNSHUFFLE = 2
 _HEADER = 12
 
 
 @kernel
 def _walk(data: np.ndarray, size: int, block: int, element: int, table: np.ndarray) -> int:
-    """``element`` is 0 for the LZ4 filter. Returns the number of rows, or -1 - the block that does not fit."""
+    """Fill ``table`` with a row for each block. ``element`` is 0 for the LZ4 filter.
+
+    Returns the number of rows, or ``-1 - k`` if block k does not fit.
+    """
     # Bitshuffle stores the last n % 8 elements as they are, with no length before them.
     tail = size % (8 * element) if element else 0
-    at, done, row = _HEADER, 0, 0
+    at = _HEADER
+    done = 0
+    row = 0
     while done < size - tail:
         if at + 4 > len(data):
             return -1 - row
@@ -29,13 +37,28 @@ def _walk(data: np.ndarray, size: int, block: int, element: int, table: np.ndarr
         if not 0 < length < 1 << 31 or length > len(data) - at - 4:
             return -1 - row
         decoded = min(block, size - tail - done)
-        mode = LZ4_UNSHUFFLE if element else COPY if length == decoded else LZ4
-        table[row, 0], table[row, 1], table[row, 2], table[row, 3], table[row, 4] = at + 4, length, done, decoded, mode
-        at, done, row = at + 4 + length, done + decoded, row + 1
+        if element:
+            mode = LZ4_UNSHUFFLE
+        elif length == decoded:
+            mode = COPY
+        else:
+            mode = LZ4
+        table[row, 0] = at + 4
+        table[row, 1] = length
+        table[row, 2] = done
+        table[row, 3] = decoded
+        table[row, 4] = mode
+        at = at + 4 + length
+        done += decoded
+        row += 1
     if at + tail != len(data):
         return -1 - row
     if tail:
-        table[row, 0], table[row, 1], table[row, 2], table[row, 3], table[row, 4] = at, tail, done, tail, COPY
+        table[row, 0] = at
+        table[row, 1] = tail
+        table[row, 2] = done
+        table[row, 3] = tail
+        table[row, 4] = COPY
         row += 1
     return row
 
@@ -45,13 +68,15 @@ def _declared_size(data: np.ndarray) -> int:
 
 
 def _block_bytes(data: np.ndarray, element: int) -> int:
-    """In bitshuffle's header, 0 stands for its default size."""
+    """Return the decoded size of a block. In bitshuffle's header, 0 stands for its default size."""
     declared = int.from_bytes(data[8:12].tobytes(), "big")
-    return declared or (element and max(128, 8192 // element // 8 * 8) * element)
+    if declared or not element:
+        return declared
+    return max(128, 8192 // element // 8 * 8) * element
 
 
 def walk(data: np.ndarray, size: int, element: int) -> np.ndarray:
-    """The table of a chunk that must decode to ``size`` bytes."""
+    """Return the block table of a chunk that must decode to ``size`` bytes."""
     if len(data) < _HEADER or _declared_size(data) != size:
         raise CodecError(f"its header declares {_declared_size(data):,} bytes, but a chunk has {size:,}")
     block = _block_bytes(data, element)
@@ -65,7 +90,7 @@ def walk(data: np.ndarray, size: int, element: int) -> np.ndarray:
 
 
 def copy_table(size: int) -> np.ndarray:
-    """The table of bytes that need no decoding, in pieces that many work-groups can share."""
+    """Return the block table for bytes that need no decoding, in pieces that many work-groups can share."""
     starts = np.arange(0, size, 1 << 16)
     sizes = np.minimum(1 << 16, size - starts)
     return np.stack([starts, sizes, starts, sizes, np.full_like(starts, COPY)], axis=1)
@@ -73,9 +98,9 @@ def copy_table(size: int) -> np.ndarray:
 
 @kernel
 def walk_usual(chunk: np.ndarray, size: int, element: int, table: np.ndarray) -> int:
-    """``walk`` for kernels. It fills ``table``, and returns the number of rows.
+    """Do what ``walk`` does, from a kernel: fill ``table``, and return the number of rows.
 
-    The result is negative if the chunk is corrupt, leaves its block size unsaid, or has more blocks than fit.
+    The result is negative if the chunk is corrupt, declares no block size, or has more blocks than fit.
     """
     if len(chunk) < _HEADER:
         return -1
@@ -86,4 +111,6 @@ def walk_usual(chunk: np.ndarray, size: int, element: int, table: np.ndarray) ->
         block = block * 256 + chunk[at]
     if declared != size or not 0 < block < 1 << 31 or (element and block % (8 * element)):
         return -1
-    return _walk(chunk, size, block, element, table) if size // block + 2 <= len(table) else -1
+    if size // block + 2 > len(table):
+        return -1
+    return _walk(chunk, size, block, element, table)

@@ -8,7 +8,8 @@ from ..storage.checksum import fletcher32, fletcher32_of_each
 from . import CodecError, block_decoding, chunk_blocks
 from .unshuffling import unshuffle_bytes
 
-_SIMPLE = {1: "gzip", 2: "shuffle", 3: "fletcher32", 32004: "lz4", 32015: "zstd"}
+_BITSHUFFLE_CODE = 32008
+_SIMPLE = {1: "gzip", 2: "shuffle", 3: "fletcher32", 32004: "lz4", 32015: "zstd"}  # by HDF5's filter code
 _BITSHUFFLE = {0: "bitshuffle", 2: "bitshuffle-lz4", 3: "bitshuffle-zstd"}
 _KEEP_SIZE = ("shuffle", "bitshuffle", "fletcher32")
 _IN_BLOCKS = ("bitshuffle-lz4", "lz4", "bitshuffle-zstd")
@@ -24,35 +25,44 @@ class Filter:
 
 
 def known_filter(code: int, values: tuple[int, ...], itemsize: int) -> Filter | None:
-    """The filter with this HDF5 code and these ``cd_values``, if it can be undone here."""
-    if code == 32008:
+    """Return the filter with this HDF5 code and these ``cd_values``, or None if it cannot be undone here."""
+    if code == _BITSHUFFLE_CODE:
         _, _, element, block, codec = (*values, 0, 0, 0, 0, 0)[:5]
-        return Filter(_BITSHUFFLE[codec], element, block) if codec in _BITSHUFFLE and element else None
+        if codec not in _BITSHUFFLE or not element:
+            return None
+        return Filter(_BITSHUFFLE[codec], element, block)
     if code not in _SIMPLE:
         return None
-    return Filter(_SIMPLE[code], (values[0] if values else itemsize) if code == 2 else 0)
+    if _SIMPLE[code] == "shuffle":
+        return Filter("shuffle", values[0] if values else itemsize)
+    return Filter(_SIMPLE[code])
 
 
 def can_decode(pipeline: tuple[Filter, ...]) -> bool:
-    """With a single compressor every stage's size is known beforehand, so no chunk decides an allocation."""
+    """Whether the pipeline has at most one compressor.
+
+    Every stage's size is then known beforehand, so no chunk decides an allocation.
+    """
     return sum(step.name not in _KEEP_SIZE for step in pipeline) <= 1
 
 
 def applied(pipeline: tuple[Filter, ...], mask: int) -> list[Filter]:
-    """The filters that a chunk went through. Each bit of HDF5's ``mask`` stands for a filter that was skipped."""
+    """Return the filters that a chunk went through. Each bit of HDF5's ``mask`` stands for a skipped filter."""
     return [step for bit, step in enumerate(pipeline) if not mask >> bit & 1]
 
 
 def strip_checksum(data: np.ndarray) -> np.ndarray:
     """Verify the Fletcher-32 at a chunk's end, and return the bytes before it."""
-    stored, found = data[-4:].tobytes(), fletcher32(data[:-4]).to_bytes(4, "little")
+    stored = data[-4:].tobytes()
+    computed = fletcher32(data[:-4]).to_bytes(4, "little")
     # HDF5 before 1.6.3 swapped the bytes of each half, and HDF5 still accepts that.
-    if stored != found and stored != bytes(found[i] for i in (1, 0, 3, 2)):
-        raise CodecError(f"its checksum is {found[::-1].hex()}, but {stored[::-1].hex()} was stored")
+    if stored != computed and stored != bytes(computed[i] for i in (1, 0, 3, 2)):
+        raise CodecError(f"its checksum is {computed[::-1].hex()}, but {stored[::-1].hex()} was stored")
     return data[:-4]
 
 
 def _undo(step: Filter, data: np.ndarray, size: int, into: np.ndarray | None) -> np.ndarray:
+    """Undo one filter, whose input had ``size`` bytes. The result may be ``into``."""
     if step.name == "fletcher32":
         return strip_checksum(data)
     if step.name == "shuffle":
@@ -76,11 +86,12 @@ def _undo(step: Filter, data: np.ndarray, size: int, into: np.ndarray | None) ->
 
 
 def decode(data: np.ndarray, steps: list[Filter], size: int, into: np.ndarray | None = None) -> np.ndarray:
-    """The ``size`` bytes of a chunk that went through ``steps``. The result may be ``into``, which saves a copy."""
+    """Return the ``size`` bytes of a chunk that went through ``steps``. They may be in ``into``, which saves a copy."""
     for position in reversed(range(len(steps))):
-        before = size + 4 * sum(step.name == "fletcher32" for step in steps[:position])
+        checksum_count = sum(step.name == "fletcher32" for step in steps[:position])
+        target = into if position == 0 else None
         try:
-            data = _undo(steps[position], data, before, None if position else into)
+            data = _undo(steps[position], data, size + 4 * checksum_count, target)
         except (CodecError, ImportError, MemoryError, OSError):  # Only the first says anything about the chunk.
             raise
         except Exception as error:  # Each library has error classes of its own.
@@ -92,36 +103,46 @@ def decode(data: np.ndarray, steps: list[Filter], size: int, into: np.ndarray | 
 
 def decodes_many(steps: tuple[Filter, ...]) -> bool:
     """Whether ``decode_many`` can undo this pipeline."""
-    names = [step.name for step in steps[: -1 if steps and steps[-1].name == "fletcher32" else None]]
-    return names in ([], ["lz4"], ["bitshuffle-lz4"]) or (names == ["bitshuffle-zstd"] and block_decoding.is_linked())
+    names = [step.name for step in steps]
+    if names and names[-1] == "fletcher32":
+        names.pop()
+    if names == ["bitshuffle-zstd"]:
+        return block_decoding.is_linked()
+    return names in ([], ["lz4"], ["bitshuffle-lz4"])
 
 
 def decode_many(data: np.ndarray, sizes: np.ndarray, steps: tuple[Filter, ...], out: np.ndarray, verify: bool) -> bool:
-    """Decode chunks that lie end to end into equal shares of ``out``, with no Python for each.
+    """Decode chunks that lie end to end into equal parts of ``out``, with no Python call for each.
 
-    False if any is corrupt or unusual, which ``decode`` then sees to. Without ``verify``, a Fletcher-32 is passed over.
+    Returns False if any is corrupt or unusual, which ``decode`` then handles. Without ``verify``, a Fletcher-32 is
+    skipped.
     """
-    starts, size = np.cumsum(sizes) - sizes, len(out) // len(sizes)
+    starts = np.cumsum(sizes) - sizes
+    size = len(out) // len(sizes)
     if steps and steps[-1].name == "fletcher32":
-        steps, sizes = steps[:-1], sizes - 4
+        steps = steps[:-1]
+        sizes = sizes - 4
         if sizes.min() < 1:
             return False
         stored = data[(starts + sizes)[:, None] + np.arange(4)].view("<u4")[:, 0]
         if verify and (fletcher32_of_each(data, starts, sizes) != stored).any():
             return False
     if not steps:
-        if is_plain := bool((sizes == size).all()):
-            out.reshape(-1, size)[:] = data.reshape(len(sizes), -1)[:, :size]
-        return is_plain
+        if not (sizes == size).all():
+            return False
+        out.reshape(-1, size)[:] = data.reshape(len(sizes), -1)[:, :size]
+        return True
     is_zstd = steps[0].name == "bitshuffle-zstd"
     return block_decoding.decode_each(data, starts, sizes, steps[0].element, is_zstd, out.reshape(-1, size))
 
 
 def block_table(data: np.ndarray, steps: list[Filter], size: int) -> np.ndarray | None:
-    """What the GPU kernel needs to decode this chunk, or None if it cannot. Verifies the checksum."""
+    """Return the table that the GPU kernel needs to decode this chunk, or None if it cannot. Verifies the checksum."""
     if not kernel_decodes(steps):
         return None
-    return chunk_blocks.walk(strip_checksum(data) if len(steps) == 2 else data, size, steps[0].element)
+    if len(steps) == 2:  # The second is Fletcher-32.
+        data = strip_checksum(data)
+    return chunk_blocks.walk(data, size, steps[0].element)
 
 
 def kernel_decodes(steps: list[Filter]) -> bool:

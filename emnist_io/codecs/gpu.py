@@ -16,12 +16,12 @@ _WINDOWS = (8192, 32768)  # bitshuffle's default block, and what any GPU has on 
 
 
 class KernelUnavailable(RuntimeError):
-    pass
+    """An error for a GPU kernel that cannot be built, loaded or launched."""
 
 
 @dataclass(frozen=True)
 class Launch:
-    """Many chunks, laid end to end."""
+    """One launch of the kernel, which decodes many chunks that are laid end to end."""
 
     table: np.ndarray
     chunk_of: np.ndarray  # for each row of the table
@@ -31,6 +31,7 @@ class Launch:
 
     @classmethod
     def of(cls, tables: Sequence[np.ndarray], stored_sizes: Sequence[int], element: int) -> "Launch":
+        """Join the chunks' block tables into one, with offsets from the start of the first chunk."""
         chunk_of = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
         stored = np.cumsum([0, *stored_sizes])
         decoded = np.cumsum([0, *(table[-1, 2] + table[-1, 3] for table in tables)])
@@ -41,12 +42,16 @@ class Launch:
 
     @functools.cached_property
     def window(self) -> int:
+        """The bytes of on-chip memory that a block is decoded into, or 0 if the blocks are too large for that."""
         largest = self.table[self.table[:, 4] != chunk_blocks.COPY, 3].max(initial=0)
         return next((window for window in _WINDOWS if largest <= window), 0)
 
     @property
     def scratch_size(self) -> int:
-        return self.out_size if not self.window and (self.table[:, 4] == chunk_blocks.LZ4_UNSHUFFLE).any() else 1
+        """The bytes of scratch memory for shuffled blocks that do not fit on chip. A buffer cannot be empty."""
+        if not self.window and (self.table[:, 4] == chunk_blocks.LZ4_UNSHUFFLE).any():
+            return self.out_size
+        return 1
 
 
 def _source() -> str:
@@ -58,13 +63,14 @@ def _defines(lanes: int, element: int, window: int) -> list[str]:
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
+    """Return the value of a cuda-bindings call, whose result starts with a status. Raises if that is an error."""
     if int(result[0]):
         raise KernelUnavailable(f"CUDA reported {result[0]!r}")
     return result[1] if len(result) > 1 else None
 
 
 def compile_cuda(capability: tuple[int, int], element: int, window: int) -> bytes:
-    """A cubin. This needs neither a GPU nor the CUDA toolkit."""
+    """Compile the kernel to a cubin. This needs neither a GPU nor the CUDA toolkit."""
     try:
         from cuda.bindings import nvrtc
 
@@ -93,18 +99,19 @@ def _cuda_function(device: int, capability: tuple[int, int], element: int, windo
 
 
 def launch_cuda(launch: Launch, device: int, capability: tuple[int, int], stream: int, pointers: list[int]) -> None:
-    """``pointers``: the kernel's five arguments. The device's context must be current on this thread."""
+    """Launch the kernel with its five arguments, ``pointers``. The device's context must be current on this thread."""
     function = _cuda_function(device, capability, launch.element, launch.window)
     from cuda.bindings import driver
 
     values = np.array(pointers, np.uint64)
     arguments = np.array([values.ctypes.data + 8 * n for n in range(len(values))], np.uint64)
-    grid, block = (len(launch.table), 1, 1), (WARP, 1, 1)
+    grid = (len(launch.table), 1, 1)
+    block = (WARP, 1, 1)
     _checked(driver.cuLaunchKernel(function, *grid, *block, 0, driver.CUstream(stream), arguments.ctypes.data, 0))
 
 
 class OpenCL:
-    """The first GPU, or failing that any device. Results come back through host memory."""
+    """A runner of the kernel on the first OpenCL GPU, or else on any device. Results come back through host memory."""
 
     def __init__(self, lanes: int | None = None) -> None:
         try:
@@ -128,21 +135,24 @@ class OpenCL:
 
     def run(self, launch: Launch, data: np.ndarray, out: np.ndarray) -> np.ndarray:
         """Decode into the flat bytes ``out``. Returns a flag for each block that is corrupt."""
-        cl, flags, key = self._cl, self._cl.mem_flags, (launch.element, launch.window)
+        cl = self._cl
+        flags = cl.mem_flags
+        key = (launch.element, launch.window)
         corrupt = np.empty(len(launch.table), np.uint32)
-        inputs = [
-            cl.Buffer(self._context, flags.READ_ONLY | flags.USE_HOST_PTR, hostbuf=a) for a in (data, launch.table)
-        ]
-        target, status = (
-            cl.Buffer(self._context, flags.READ_WRITE | flags.USE_HOST_PTR, hostbuf=a) for a in (out, corrupt)
-        )
+        read_only = flags.READ_ONLY | flags.USE_HOST_PTR
+        writable = flags.READ_WRITE | flags.USE_HOST_PTR
+        source = cl.Buffer(self._context, read_only, hostbuf=data)
+        table = cl.Buffer(self._context, read_only, hostbuf=launch.table)
+        target = cl.Buffer(self._context, writable, hostbuf=out)
+        status = cl.Buffer(self._context, writable, hostbuf=corrupt)
         scratch = cl.Buffer(self._context, flags.READ_WRITE, launch.scratch_size)
         with self._lock:  # A kernel object holds its arguments, so threads take turns.
             if key not in self._kernels:
                 program = cl.Program(self._context, _source()).build(_defines(self._lanes, *key))
                 self._kernels[key] = program.decode_blocks
-            sizes = (len(launch.table) * self._lanes,), (self._lanes,)
-            self._kernels[key](self._queue, *sizes, *inputs, target, scratch, status)
+            global_size = (len(launch.table) * self._lanes,)
+            local_size = (self._lanes,)
+            self._kernels[key](self._queue, global_size, local_size, source, table, target, scratch, status)
         cl.enqueue_copy(self._queue, out, target)
         cl.enqueue_copy(self._queue, corrupt, status)
         return corrupt
@@ -150,4 +160,5 @@ class OpenCL:
 
 @functools.cache
 def opencl() -> OpenCL:
+    """Return the process's one OpenCL runner."""
     return OpenCL()

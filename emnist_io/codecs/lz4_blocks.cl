@@ -48,7 +48,7 @@ typedef u64 element;
 enum { COPY, LZ4, LZ4_UNSHUFFLE };
 
 KERNEL void decode_blocks(GLOBAL const u8 *data, GLOBAL const u64 *table, GLOBAL u8 *out, GLOBAL u8 *scratch,
-                          GLOBAL u32 *damaged) {
+                          GLOBAL u32 *corrupt) {
   GLOBAL const u64 *row = table + 5 * (u64)GROUP;
   GLOBAL const u8 *source = data + row[0];
   GLOBAL u8 *target = out + row[2];
@@ -99,7 +99,7 @@ KERNEL void decode_blocks(GLOBAL const u8 *data, GLOBAL const u64 *table, GLOBAL
     done += (u32)match;
   }
   bad |= mode != COPY && done != size;
-  if (lane == 0) damaged[GROUP] = bad;
+  if (lane == 0) corrupt[GROUP] = bad;
   SYNC();
 
   /* The block is 8 * ELEMENT rows of `columns` bytes; row 8b + k has bit k of byte b of each element.
@@ -118,7 +118,7 @@ KERNEL void decode_blocks(GLOBAL const u8 *data, GLOBAL const u64 *table, GLOBAL
   }
   SYNC();
 
-  /* Neighbouring lanes write neighbouring elements, so the stores coalesce. */
+  /* Neighboring lanes write neighboring elements, so the stores coalesce. */
   for (u32 e = lane; e < 8 * columns; e += LANES) {
     element value = 0;
     for (u32 b = 0; b < ELEMENT; b++) value |= (element)window[(8 * b + (e & 7)) * columns + (e >> 3)] << (8 * b);

@@ -1,7 +1,10 @@
-"""Many small PNGs in one call. For a 28 x 28 image, a library call from Python costs more than the decoding.
+"""A decoder for many small PNGs in one call.
+
+It is written here because, for a 28 x 28 image, a library call from Python costs more than the decoding, and because
+libpng undoes the row filters a byte at a time.
 
 This reads the container and undoes the row filters; the libdeflate that comes with imagecodecs inflates and checks.
-It takes only plain 8-bit pictures of the expected size, and leaves all others to ``image.decode``, corrupt ones too.
+It takes only plain 8-bit images of the expected size, and leaves all others to ``image.decode``, corrupt ones too.
 """
 
 from typing import Any
@@ -19,26 +22,33 @@ _free_inflater = c_function("emnist_io_libdeflate_free_decompressor", "void", "u
 _inflate = c_function(
     "emnist_io_libdeflate_zlib_decompress", "int32", "uintp", "uintp", "uint64", "uintp", "uint64", "uintp"
 )
-_SIGNATURE, _IHDR, _IDAT, _IEND, _TRNS = (int.from_bytes(x) for x in (b"\x89PNG", b"IHDR", b"IDAT", b"IEND", b"tRNS"))
+_SIGNATURE = int.from_bytes(b"\x89PNG")
+_IHDR = int.from_bytes(b"IHDR")
+_IDAT = int.from_bytes(b"IDAT")
+_IEND = int.from_bytes(b"IEND")
+_TRNS = int.from_bytes(b"tRNS")
 _COLOR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
-PALETTE = 3  # the color type whose values are places in a palette
+PALETTE = 3  # the color type whose values are indices into a palette
 
 
 @inner_kernel
 def _word(data: np.ndarray, at: int) -> int:
+    """Read a big-endian 32-bit integer."""
     return ((data[at] * 256 + data[at + 1]) * 256 + data[at + 2]) * 256 + data[at + 3]
 
 
 @inner_kernel
 def _collect(data: np.ndarray, width: int, height: int, color_type: int, packed: np.ndarray) -> int:
-    """Join the IDAT chunks in ``packed`` and return their size, or 0 if this is not a plain, sound PNG."""
+    """Join the IDAT chunks in ``packed`` and return their size, or 0 if this is not a plain, valid PNG."""
     if len(data) < 45 or _word(data, 0) != _SIGNATURE or _word(data, 4) != 0x0D0A1A0A or _word(data, 12) != _IHDR:
         return 0
     if _word(data, 16) != width or _word(data, 20) != height or _word(data, 24) != (8 << 8 | color_type) << 16:
         return 0
-    at, size = 8, 0
-    while data[28] == 0 and at + 12 <= len(data):
-        length, kind = _word(data, at), _word(data, at + 4)
+    at = 8
+    size = 0
+    while data[28] == 0 and at + 12 <= len(data):  # Byte 28 is 0 unless the image is interlaced.
+        length = _word(data, at)
+        kind = _word(data, at + 4)
         if length > len(data) - at - 12 or kind == _TRNS:
             return 0
         if np.int64(crc32_at(0, data[at + 4 :].ctypes.data, length + 4)) != _word(data, at + 8 + length):
@@ -54,15 +64,17 @@ def _collect(data: np.ndarray, width: int, height: int, color_type: int, packed:
 
 @instruction
 def _unfilter_wave(context: Any, waves: Any, at: Any, back: Any) -> Any:
-    """Adds each lane's guess to the 16 bytes from ``at``. The pixels to the left are ``back`` bytes earlier.
+    """Add each lane's prediction to the 16 bytes from ``at``. The pixels to the left are ``back`` bytes earlier.
 
     The first 16 bytes of ``waves`` are the lanes' filters.
     """
 
     def emit(machine: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        octets, wide = ir.VectorType(ir.IntType(8), 16), ir.VectorType(ir.IntType(16), 16)
+        octets = ir.VectorType(ir.IntType(8), 16)
+        wide = ir.VectorType(ir.IntType(16), 16)
         data = machine.make_array(waves)(machine, builder, arguments[0]).data
-        here, sixteen = arguments[1], arguments[1].type(16)
+        here = arguments[1]
+        sixteen = arguments[1].type(16)
 
         def pointer(place: Any) -> Any:
             return builder.bitcast(builder.gep(data, [place]), octets.as_pointer())
@@ -78,17 +90,23 @@ def _unfilter_wave(context: Any, waves: Any, at: Any, back: Any) -> Any:
             return builder.select(builder.icmp_signed("<", values, wide(None)), builder.sub(wide(None), values), values)
 
         before = builder.sub(here, arguments[2])
-        left, above, corner = load(before), of_row_above(here), of_row_above(before)
-        rise, run = builder.sub(above, corner), builder.sub(left, corner)
-        to_left, to_above, to_corner = magnitude(rise), magnitude(run), magnitude(builder.add(rise, run))
+        left = load(before)
+        above = of_row_above(here)
+        corner = of_row_above(before)
+        rise = builder.sub(above, corner)
+        run = builder.sub(left, corner)
+        to_left = magnitude(rise)
+        to_above = magnitude(run)
+        to_corner = magnitude(builder.add(rise, run))
         is_above = builder.icmp_signed("<=", to_above, to_corner)
         is_left = builder.icmp_signed("<=", to_left, builder.select(is_above, to_above, to_corner))
         paeth = builder.select(is_left, left, builder.select(is_above, above, corner))
         mean = builder.lshr(builder.add(left, above), ir.Constant(wide, 1))
-        guess, kinds = wide(None), load(here.type(0))
+        prediction = wide(None)
+        kinds = load(here.type(0))
         for kind, values in enumerate((left, above, mean, paeth), 1):
-            guess = builder.select(builder.icmp_signed("==", kinds, ir.Constant(wide, kind)), values, guess)
-        builder.store(builder.trunc(builder.add(load(here), guess), octets), pointer(here), align=1)
+            prediction = builder.select(builder.icmp_signed("==", kinds, ir.Constant(wide, kind)), values, prediction)
+        builder.store(builder.trunc(builder.add(load(here), prediction), octets), pointer(here), align=1)
         return machine.get_dummy_value()
 
     return numba.types.none(waves, numba.types.int64, numba.types.int64), emit
@@ -96,13 +114,16 @@ def _unfilter_wave(context: Any, waves: Any, at: Any, back: Any) -> Any:
 
 @inner_kernel
 def _unfilter(lines: np.ndarray, height: int, row_bytes: int, step: int, waves: np.ndarray, strip: np.ndarray) -> bool:
-    """A byte depends on those left of it and above it, so one row cannot be done in vectors. A diagonal can.
+    """Undo the row filters in place. Returns False if a row names an unknown filter.
 
+    A byte depends on those left of it and above it, so one row cannot be done in vectors. A diagonal can.
     Each strip of rows is sheared and transposed into ``waves``, so that each diagonal is one vector. Its first lane has
     the row above the strip. ``lines`` has each row's filter and bytes, after a row of zeros, and gets the results.
     """
-    pitch, length = row_bytes + 1, row_bytes + 16
-    kinds, first_wave = waves[:16], 16 * (2 + step)
+    pitch = row_bytes + 1
+    length = row_bytes + 16
+    kinds = waves[:16]
+    first_wave = 16 * (2 + step)
     for top in range(0, height, 15):
         start = top * pitch + 1
         for lane in range(16):
@@ -131,14 +152,16 @@ def _decode(
     sizes: np.ndarray,
     channels: int,
     color_type: int,
-    room: tuple[np.ndarray, ...],
+    scratch: tuple[np.ndarray, ...],
     out: np.ndarray,
     done: np.ndarray,
 ) -> None:
-    packed, lines, waves, strip = room
-    inflater, to = _new_inflater(), np.int64(out.ctypes.data)
+    packed, lines, waves, strip = scratch
+    inflater = _new_inflater()
+    to = np.int64(out.ctypes.data)
     for index in range(len(done) if inflater else 0):
-        height, width = sizes[index, 0], sizes[index, 1]
+        height = sizes[index, 0]
+        width = sizes[index, 1]
         row_bytes = width * channels
         length = _collect(data[bounds[index] : bounds[index + 1]], width, height, color_type, packed)
         first_line = np.int64(lines.ctypes.data) + row_bytes + 1
@@ -156,9 +179,9 @@ def _decode(
 def decode_sizes(
     data: np.ndarray, bounds: np.ndarray, sizes: np.ndarray, channels: int, out: np.ndarray, palette: bool = False
 ) -> np.ndarray:
-    """Decode pictures with these heights and widths, end to end into the flat ``out``. Returns which were decoded.
+    """Decode PNGs with these heights and widths, end to end into the flat ``out``. Returns which were decoded.
 
-    With ``palette`` it takes pictures that have one, and gives their places in it.
+    With ``palette`` it takes images that have one, and gives their palette indices.
     """
     done = np.zeros(len(sizes), np.bool_)
     if out.dtype == np.uint8 and channels in _COLOR_TYPES and out.size and link_libdeflate():
@@ -166,14 +189,17 @@ def decode_sizes(
         longest = int(pitches.max()) + 64
         lines = np.empty(int(((sizes[:, 0] + 17) * pitches).max()) + 64, np.uint8)
         packed = np.empty(np.diff(bounds).max(), np.uint8)
-        room = packed, lines, np.zeros(16 * longest, np.uint8), np.empty(16 * longest, np.uint8)
-        _decode(data, bounds, sizes, channels, PALETTE if palette else _COLOR_TYPES[channels], room, out, done)
+        waves = np.zeros(16 * longest, np.uint8)
+        strip = np.empty(16 * longest, np.uint8)
+        color_type = PALETTE if palette else _COLOR_TYPES[channels]
+        _decode(data, bounds, sizes, channels, color_type, (packed, lines, waves, strip), out, done)
     return done
 
 
 def decode_many(data: np.ndarray, bounds: np.ndarray, out: np.ndarray, palette: bool = False) -> np.ndarray:
-    """``decode_sizes`` for pictures of one size. ``out`` is (n, H, W) or (n, H, W, C)."""
+    """Do what ``decode_sizes`` does, for images of one size. ``out`` is (n, H, W) or (n, H, W, C)."""
     if out.ndim < 3:
         return np.zeros(len(out), np.bool_)
-    sizes, channels = np.tile(out.shape[1:3], (len(out), 1)), out.shape[3] if out.ndim == 4 else 1
+    sizes = np.tile(out.shape[1:3], (len(out), 1))
+    channels = out.shape[3] if out.ndim == 4 else 1
     return decode_sizes(data, bounds, sizes, channels, out.reshape(-1), palette)

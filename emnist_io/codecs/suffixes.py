@@ -1,4 +1,4 @@
-"""Which files and tar members are images, by their suffix."""
+"""The suffixes by which files and tar members are recognized as images."""
 
 import functools
 import os
@@ -12,13 +12,14 @@ _NOT_DECODED = {"BUFR", "EPS", "FITS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}
 
 
 def pillow_formats() -> list[str]:
-    """The formats that Pillow decodes, with those of the plugins that are registered now."""
+    """Return the formats that Pillow decodes, with those of the plugins that are registered now."""
     Image.init()
     return [name for name in Image.ID if name not in _NOT_DECODED]
 
 
 @functools.cache
 def _image_suffixes(registered_count: int) -> tuple[str, ...]:
+    """Compute the suffixes. ``registered_count`` is only the cache's key, so that a new plugin is noticed."""
     formats = {*pillow_formats(), "MPO"}  # The JPEG plugin opens MPO.
     registered = Image.registered_extensions()
     suffixes = [extension[1:] for extension, name in registered.items() if name in formats]
@@ -26,7 +27,7 @@ def _image_suffixes(registered_count: int) -> tuple[str, ...]:
 
 
 def image_suffixes() -> tuple[str, ...]:
-    """Each suffix that Pillow opens, and "npy". They are in lower case, and the commonest come first."""
+    """Return each suffix that Pillow opens, and "npy". They are in lower case, and the most common come first."""
     return _image_suffixes(len(Image.EXTENSION))
 
 
@@ -36,7 +37,7 @@ def _image_endings(registered_count: int) -> tuple[bytes, ...]:
 
 
 def image_endings() -> tuple[bytes, ...]:
-    """``image_suffixes`` with their dots, for ``bytes.endswith``."""
+    """Return ``image_suffixes`` with their dots, for ``bytes.endswith``."""
     return _image_endings(len(Image.EXTENSION))
 
 

@@ -1,4 +1,4 @@
-"""TIFF through tifffile. Pillow misreads further bands, signed and 32-bit values, and compressed big-endian data."""
+"""Read TIFFs with tifffile. Pillow misreads extra bands, signed and 32-bit values, and compressed big-endian data."""
 
 import io
 import math
@@ -13,13 +13,16 @@ from ..base import limits
 from ..base.errors import DataError
 from . import CodecError
 
-_GRAY, _RGB = 1, 2  # photometric interpretations whose numbers are the values
+# photometric interpretations whose numbers are the values
+_GRAY = 1
+_RGB = 2
 _ALPHA = (1, 2)  # of the kinds of extra sample
 _ORIENTATION = 274
 
 
 @contextmanager
 def as_codec_errors() -> Iterator[None]:
+    """Raise what tifffile raises in the ``with`` block as a ``CodecError``."""
     try:
         yield
     except (ImportError, MemoryError, CodecError, DataError):
@@ -30,7 +33,7 @@ def as_codec_errors() -> Iterator[None]:
 
 @contextmanager
 def parsed(source: BinaryIO | bytes | memoryview) -> Iterator[Any]:
-    """The file as tifffile opens it. What tifffile raises in the block is a ``CodecError``."""
+    """Open the file with tifffile. What tifffile raises in the block becomes a ``CodecError``."""
     import tifffile
 
     stream = io.BytesIO(source) if isinstance(source, bytes | memoryview) else source
@@ -40,6 +43,7 @@ def parsed(source: BinaryIO | bytes | memoryview) -> Iterator[Any]:
 
 
 def page_at(file: Any, offset: int) -> Any:
+    """Parse the page whose directory starts at ``offset``."""
     import tifffile
 
     file.filehandle.seek(offset)
@@ -47,7 +51,7 @@ def page_at(file: Any, offset: int) -> Any:
 
 
 def full_pages(file: Any) -> list[Any]:
-    """The pages, without overviews and transparency masks."""
+    """Return the pages, without overviews and transparency masks."""
     pages = [page.aspage() for page in file.pages]
     # Where the chain of pages is broken, tifffile ends it without raising.
     file.filehandle.seek(file.pages.next_page_offset)
@@ -57,7 +61,7 @@ def full_pages(file: Any) -> list[Any]:
 
 
 def planes(file: Any, pages: list[Any]) -> int:
-    """How many there are. ImageJ and tifffile may list only the first of them, which the others then follow."""
+    """Return the number of planes. ImageJ and tifffile may list only the first as a page, which the others follow."""
     declared = (file.imagej_metadata or {}).get("images", 1)
     if len(pages) == 1 and file.is_shaped:
         declared = math.prod(file.shaped_metadata[0]["shape"]) // pages[0].size
@@ -67,7 +71,7 @@ def planes(file: Any, pages: list[Any]) -> int:
 
 
 def is_stack(file: Any, pages: list[Any]) -> bool:
-    """Whether it has several planes, which its metadata does not call the channels of one picture."""
+    """Whether the file has several planes, which its metadata does not call the channels of one image."""
     return planes(file, pages) > 1 and (len(file.series) > 1 or file.series[0].axes != "CYX")
 
 
@@ -78,26 +82,33 @@ def dtype_of(page: Any) -> np.dtype:
 
 
 def check_segments(page: Any, file_size: int) -> None:
-    """tifffile would fill the strips or tiles that a page does not list with zeros."""
+    """Raise if a page lacks strips or tiles. tifffile would fill those that are not listed with zeros."""
     ends = [offset + size for offset, size in zip(page.dataoffsets, page.databytecounts, strict=True)]
     if len(ends) < math.prod(page.chunked) or max(ends) > file_size:
         raise CodecError("is a TIFF that is cut short")
 
 
 class TiffImage:
-    """A TIFF that is one picture."""
+    """A TIFF that holds one image."""
 
     def __init__(self, file: Any) -> None:
         pages = full_pages(file)
         if is_stack(file, pages):
             problem = f"is a TIFF of {planes(file, pages):,} pages, and not one image"
             raise CodecError(f"{problem}. FrameDataset reads such pages as frames")
-        self._file, self._page, self._planes = file, pages[0], planes(file, pages)
+        self._file = file
+        self._page = pages[0]
+        self._planes = planes(file, pages)
         tag = self._page.tags.get(_ORIENTATION)
-        self.orientation = int(tag.value) if tag and tag.value in range(1, 9) else 1
-        sides = self._page.imagelength, self._page.imagewidth
-        self.height, self.width = sides[:: -1 if self.orientation > 4 else 1]
-        self.channels, self.dtype = self._planes * self._page.samplesperpixel, dtype_of(self._page)
+        self.orientation = 1
+        if tag and tag.value in range(1, 9):
+            self.orientation = int(tag.value)
+        self.height = self._page.imagelength
+        self.width = self._page.imagewidth
+        if self.orientation > 4:
+            self.height, self.width = self.width, self.height
+        self.channels = self._planes * self._page.samplesperpixel
+        self.dtype = dtype_of(self._page)
         if self.height * self.width > limits.IMAGE_PIXELS:
             size = f"{self.width:,} x {self.height:,} pixels"
             raise CodecError(f"declares {size}, over the limit of {limits.IMAGE_PIXELS:,}")
@@ -107,18 +118,27 @@ class TiffImage:
 
     @property
     def holds_values(self) -> bool:
-        """False for a palette, inverted or shallow gray, and other color spaces, which Pillow turns into colors."""
+        """Whether the stored numbers are the pixel values.
+
+        They are not for a palette, inverted or low-depth gray, and other color spaces, which Pillow turns into colors.
+        """
         depth = self._page.bitspersample
-        return self._planes > 1 or depth != 8 and depth > 4 or depth == 8 and self._page.photometric in (_GRAY, _RGB)
+        if self._planes > 1:
+            return True
+        if depth == 8:
+            return self._page.photometric in (_GRAY, _RGB)
+        return bool(depth > 4)
 
     @property
-    def has_further_bands(self) -> bool:
-        """Whether it has more than gray or colors, and transparency."""
-        colors = 3 if self._page.photometric == _RGB else 1
-        return self.channels > colors + any(kind in _ALPHA for kind in self._page.extrasamples)
+    def has_extra_bands(self) -> bool:
+        """Whether the image has more channels than gray or RGB, and alpha."""
+        plain_channels = 3 if self._page.photometric == _RGB else 1
+        if any(kind in _ALPHA for kind in self._page.extrasamples):
+            plain_channels += 1
+        return self.channels > plain_channels
 
     def values(self) -> np.ndarray:
-        """(H, W) or (H, W, C), not yet turned by ``orientation``."""
+        """Decode to (H, W) or (H, W, C), without applying ``orientation``."""
         check_segments(self._page, self._file.filehandle.size)
         if self._planes > 1:
             return np.moveaxis(self._file.series[0].asarray(maxworkers=1), 0, 2)

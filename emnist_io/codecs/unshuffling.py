@@ -17,15 +17,20 @@ _COLUMNS = 32  # bytes of each row that one vector holds
 SLACK = 8 * _COLUMNS  # bytes past the end of its arrays that ``unshuffle_bits`` may read or write
 
 
-_OCTETS, _WORDS = ir.VectorType(ir.IntType(8), _COLUMNS), ir.VectorType(ir.IntType(64), _COLUMNS // 8)
+_OCTETS = ir.VectorType(ir.IntType(8), _COLUMNS)
+_WORDS = ir.VectorType(ir.IntType(64), _COLUMNS // 8)
 
 
 def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    """Emit the IR that transposes the bits of eight vectors. Returns the resulting vectors in output order."""
     rows = list(rows)
     # Swap the two off-diagonal quarters of each 8 x 8 square of bits, then those of its quarters, and so on.
     for distance, pattern in ((4, 0x0F), (2, 0x33), (1, 0x55)):
-        shift, mask = (_WORDS([value] * _WORDS.count) for value in (distance, pattern * 0x0101010101010101))
-        for k in (k for k in range(8) if not k & distance):
+        shift = _WORDS([distance] * _WORDS.count)
+        mask = _WORDS([pattern * 0x0101010101010101] * _WORDS.count)
+        for k in range(8):
+            if k & distance:
+                continue
             changed = builder.and_(builder.xor(builder.lshr(rows[k], shift), rows[k + distance]), mask)
             rows[k] = builder.xor(rows[k], builder.shl(changed, shift))
             rows[k + distance] = builder.xor(rows[k + distance], changed)
@@ -42,6 +47,7 @@ def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
 
 
 def _lanes(places: np.ndarray) -> Any:
+    """Return ``places`` as the constant mask of a vector shuffle."""
     return ir.VectorType(ir.IntType(32), _COLUMNS)(places.reshape(-1).tolist())
 
 
@@ -73,7 +79,9 @@ def _transpose_bits(context: Any, target: Any, source: Any, row_bytes: Any) -> A
 
 @numba.njit(inline="always")
 def _interleave(planes: np.ndarray, element: int, out: np.ndarray) -> None:
-    count, width = np.uint64(len(out) // element), np.uint64(element)  # Unsigned indices need no test for wrapping.
+    # Unsigned indices need no test for wrapping.
+    count = np.uint64(len(out) // element)
+    width = np.uint64(element)
     for index in range(count):
         for byte in range(width):
             out[index * width + byte] = planes[byte * count + index]
@@ -81,7 +89,10 @@ def _interleave(planes: np.ndarray, element: int, out: np.ndarray) -> None:
 
 @kernel
 def unshuffle_bytes(planes: np.ndarray, element: int, out: np.ndarray) -> None:
-    """``planes`` has the first byte of each element, then the second of each, and so on. ``out`` has whole elements."""
+    """Undo the byte shuffle: fill ``out`` with whole elements of ``element`` bytes.
+
+    ``planes`` has the first byte of each element, then the second of each, and so on.
+    """
     # The compiler uses vector instructions only where it knows the size of an element.
     if element == 1:
         _interleave(planes, 1, out)
@@ -99,11 +110,12 @@ def unshuffle_bytes(planes: np.ndarray, element: int, out: np.ndarray) -> None:
 def unshuffle_bits(block: np.ndarray, element: int, planes: np.ndarray, out: np.ndarray) -> None:
     """Fill ``out`` from one block of bitshuffle, in which row 8b + k has bit k of byte b of each element.
 
-    ``planes`` is working space. It and ``block`` must each be at least ``SLACK`` bytes longer than ``out``.
+    ``planes`` is scratch space. It and ``block`` must each be at least ``SLACK`` bytes longer than ``out``.
     """
     count = len(out) // element
     for byte in range(element):
-        target, source = np.int64(planes.ctypes.data) + byte * count, np.int64(block.ctypes.data) + byte * count
-        for column in range(0, count // 8, _COLUMNS):  # What the last step writes too many, the next plane replaces.
+        target = np.int64(planes.ctypes.data) + byte * count
+        source = np.int64(block.ctypes.data) + byte * count
+        for column in range(0, count // 8, _COLUMNS):  # The next plane overwrites any excess of the last vector.
             _transpose_bits(target + 8 * column, source + column, count // 8)
     unshuffle_bytes(planes, element, out)
