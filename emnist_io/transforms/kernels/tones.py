@@ -1,4 +1,4 @@
-"""The loops that give each level of a channel a new level. ``color`` says what their arguments are."""
+"""The kernels that map each level of a channel to a new level. ``color`` says what their arguments are."""
 
 import numpy as np
 
@@ -9,59 +9,73 @@ u64 = np.uint64
 
 @kernel
 def reflect(planes: np.ndarray, rows: np.ndarray, thresholds: np.ndarray, white: np.ndarray) -> None:
-    """Each value from the threshold up becomes ``white[0]`` less itself. ``thresholds`` has the dtype of the sums."""
-    for number in range(len(rows)):
-        threshold, most = thresholds[number], white[0]
+    """Solarize: replace each value from the threshold up by ``white[0] - value``. ``thresholds`` are floats."""
+    for index in range(len(rows)):
+        threshold = thresholds[index]
+        maximum = white[0]
         for channel in range(planes.shape[1]):
-            plane = planes[rows[number], channel]
+            plane = planes[rows[index], channel]
             for pixel in range(u64(len(plane))):
-                plane[pixel] = most - plane[pixel] if plane[pixel] >= threshold else plane[pixel]
+                plane[pixel] = maximum - plane[pixel] if plane[pixel] >= threshold else plane[pixel]
 
 
 @kernel
 def lift_darks(planes: np.ndarray, rows: np.ndarray, amounts: np.ndarray) -> None:
-    """For bytes: adds up to 128 to each value that is under 128."""
-    for number in range(len(rows)):
-        amount = np.uint8(amounts[number])
+    """Add an amount of up to 128 to each uint8 value that is under 128."""
+    for index in range(len(rows)):
+        amount = np.uint8(amounts[index])
         for channel in range(planes.shape[1]):
-            plane = planes[rows[number], channel]
+            plane = planes[rows[index], channel]
             for pixel in range(u64(len(plane))):
                 plane[pixel] = plane[pixel] + amount if plane[pixel] < 128 else plane[pixel]
 
 
 @kernel
 def posterize(planes: np.ndarray, rows: np.ndarray, levels: np.ndarray, span: float) -> None:
-    """Rounds down to so many ``levels``, which divide 0..``span`` evenly. ``levels`` has the dtype of the sums."""
+    """Round down to so many ``levels``, which divide 0..``span`` evenly. It computes in the dtype of ``levels``."""
     real = levels.dtype.type
-    for number in range(len(rows)):
-        scale, step, last = real(levels[number] / span), real(span / levels[number]), levels[number] - real(1)
+    for index in range(len(rows)):
+        scale = real(levels[index] / span)
+        step = real(span / levels[index])
+        last = levels[index] - real(1)
         for channel in range(planes.shape[1]):
-            plane = planes[rows[number], channel]
+            plane = planes[rows[index], channel]
             for pixel in range(u64(len(plane))):
                 level = np.floor(real(plane[pixel]) * scale)
-                plane[pixel] = (real(0) if level < real(0) else last if level > last else level) * step
+                if level < real(0):
+                    level = real(0)
+                elif level > last:
+                    level = last
+                plane[pixel] = level * step
 
 
 @kernel
 def autocontrast(planes: np.ndarray, rows: np.ndarray, white: float) -> None:
+    """Stretch each channel so that its values reach from 0 to ``white``."""
     for row in rows:
         for channel in range(planes.shape[1]):
             plane = planes[row, channel]
-            least = most = plane[0]
+            darkest = plane[0]
+            brightest = darkest
             for pixel in range(u64(len(plane))):
-                least = plane[pixel] if plane[pixel] < least else least
-                most = plane[pixel] if plane[pixel] > most else most
+                darkest = plane[pixel] if plane[pixel] < darkest else darkest
+                brightest = plane[pixel] if plane[pixel] > brightest else brightest
             # This is Pillow's arithmetic, to the last bit. It decides whether the brightest value becomes 254 or 255.
-            scale = white / (np.float64(most) - np.float64(least)) if most > least else 1.0
-            offset = -np.float64(least) * scale if most > least else 0.0
+            has_contrast = brightest > darkest
+            scale = white / (np.float64(brightest) - np.float64(darkest)) if has_contrast else 1.0
+            offset = -np.float64(darkest) * scale if has_contrast else 0.0
             for pixel in range(u64(len(plane))):
                 value = plane[pixel] * scale + offset
-                plane[pixel] = 0.0 if value < 0.0 else white if value > white else value
+                if value < 0.0:
+                    value = 0.0
+                elif value > white:
+                    value = white
+                plane[pixel] = value
 
 
 @kernel
 def equalize(planes: np.ndarray, rows: np.ndarray, counts: np.ndarray, table: np.ndarray) -> None:
-    """For bytes. ``counts`` has room for 256 integers, and ``table`` for 256 bytes."""
+    """Equalize the histogram of each uint8 channel. ``counts`` is scratch for 256 integers, ``table`` for 256 bytes."""
     for row in rows:
         for channel in range(planes.shape[1]):
             plane = planes[row, channel]
@@ -77,8 +91,8 @@ def equalize(planes: np.ndarray, rows: np.ndarray, counts: np.ndarray, table: np
                 continue
             below = step // 2
             for level in range(u64(256)):
-                share = (below + 0.5) * (1.0 / step)
-                table[level] = share if share < 255.0 else 255.0
+                new_level = (below + 0.5) * (1.0 / step)
+                table[level] = new_level if new_level < 255.0 else 255.0
                 below += counts[level]
             for pixel in range(u64(len(plane))):
                 plane[pixel] = table[plane[pixel]]
