@@ -1,4 +1,4 @@
-"""Treats the transparency of PIL images as Pillow does. A tensor's last channel is one like any other."""
+"""Pillow's handling of the alpha channel, for PIL images. A tensor's last channel is one like any other."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from PIL import Image
 from ...table.field import Field
 from .images import Images
 
-_MODES = {2: ("LA", "La"), 4: ("RGBA", "RGBa")}  # by the channels: plain, and with the colors weighted by the alpha
+_MODES = {2: ("LA", "La"), 4: ("RGBA", "RGBa")}  # by channel count: the plain mode, and the premultiplied one
 
 
 def has_alpha(field: Field) -> bool:
@@ -18,10 +18,14 @@ def has_alpha(field: Field) -> bool:
 
 
 def without_alpha(field: Field) -> Field:
-    return replace(field, shape=(field.shape[0] - 1, *field.shape[1:])) if has_alpha(field) else field  # type: ignore[operator]
+    """Return the field without its alpha channel, if it has one."""
+    if not has_alpha(field):
+        return field
+    return replace(field, shape=(field.shape[0] - 1, *field.shape[1:]))  # type: ignore[operator]
 
 
 def _convert(images: Images, mode: str, new_mode: str) -> None:
+    """Convert the batch in place, by giving it to Pillow as one tall image."""
     interleaved = images.values.transpose(0, 2, 3, 1)
     size = images.size[1], len(images) * images.size[0]
     converted = Image.frombytes(mode, size, interleaved.tobytes()).convert(new_mode)
@@ -30,7 +34,7 @@ def _convert(images: Images, mode: str, new_mode: str) -> None:
 
 @contextmanager
 def premultiplied(images: Images) -> Iterator[None]:
-    """For blending neighboring pixels, so that the colors of transparent ones do not count."""
+    """Premultiply by alpha for the ``with`` block, so that interpolation ignores the colors of transparent pixels."""
     if not images.is_pil or images.channels not in _MODES:
         yield
         return
@@ -41,13 +45,13 @@ def premultiplied(images: Images) -> Iterator[None]:
 
 
 @contextmanager
-def colors_alone(images: Images) -> Iterator[None]:
-    """Within this, the images lack their alpha channel."""
+def alpha_removed(images: Images) -> Iterator[None]:
+    """Remove the alpha channel for the ``with`` block, and put it back afterward."""
     if not images.is_pil or images.channels not in _MODES:
         yield
         return
-    whole = images.values
-    images.values = whole[:, :-1].copy()
+    with_alpha = images.values
+    images.values = with_alpha[:, :-1].copy()
     yield
-    whole[:, :-1] = images.values
-    images.values = whole
+    with_alpha[:, :-1] = images.values
+    images.values = with_alpha

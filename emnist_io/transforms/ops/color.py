@@ -1,4 +1,4 @@
-"""The steps that change an image's colors. They move nothing, so a mask stays as it is."""
+"""The transforms that change an image's colors. They move no pixels, so a mask is left unchanged."""
 
 from dataclasses import dataclass, replace
 
@@ -10,27 +10,45 @@ from ...table.field import Field
 from ..kernels import color
 from . import parameters
 from .alpha import has_alpha, without_alpha
-from .base import Transform, Uniform, spread_over
+from .base import Transform, Uniform, scale_to_ranges
 from .color_operations import ColorTransform, Operation, check_gray_or_rgb, planes_of
-from .images import WHITE, Images, sums_dtype
+from .images import WHITE, Images, compute_dtype
 from .parameters import Range
 
 _CHANGES = ("brightness", "contrast", "saturation", "hue")
 
 
+def _jitter_range(name: str, value: Range) -> Range:
+    """Return an argument of ``ColorJitter`` as (min, max), or as 0 if it changes nothing."""
+    limits = parameters.numbers(name, value or 0, (1, 2))
+    if name == "hue":
+        neutral = 0.0
+        if len(limits) == 1:
+            limits = (neutral - limits[0], neutral + limits[0])
+        limits = parameters.interval(name, limits, -0.5, 0.5)
+    else:
+        neutral = 1.0
+        if len(limits) == 1:
+            limits = (max(0, neutral - limits[0]), neutral + limits[0])
+        limits = parameters.interval(name, limits, 0.0, np.inf)
+    if limits == (neutral, neutral):
+        return 0
+    return limits
+
+
 @dataclass(repr=False)
 class ColorJitter(Transform):
-    """Changes the brightness, contrast, saturation and hue of each image by random amounts, in a random order.
+    """Change the brightness, contrast, saturation and hue of each image by random amounts, in a random order.
 
     Results are clipped to 0..1 for floats, and to the range from 0 to the dtype's maximum for integers. Saturation and
-    hue need images of three channels, or of one channel, which they leave as it is.
+    hue need images of three channels, or of one channel, which they leave unchanged.
 
     Args:
         brightness: The range ``(min, max)`` of the factor, where 1 changes nothing and 0 gives black. One number ``x``
             means ``(max(0, 1 - x), 1 + x)``.
-        contrast: The range of the factor, given as for ``brightness``. A factor of 0 gives an even gray.
+        contrast: The range of the factor, given as for ``brightness``. A factor of 0 gives a solid gray image.
         saturation: The range of the factor, given as for ``brightness``. A factor of 0 removes all color.
-        hue: The range ``(min, max)`` of the shift, as shares of the color circle within -0.5..0.5. One number ``x``
+        hue: The range ``(min, max)`` of the shift, as fractions of the color circle within -0.5..0.5. One number ``x``
             means ``(-x, x)``.
     """
 
@@ -43,12 +61,7 @@ class ColorJitter(Transform):
 
     def __post_init__(self) -> None:
         for name in _CHANGES:
-            neutral, least, most = (0.0, -0.5, 0.5) if name == "hue" else (1.0, 0.0, np.inf)
-            given = parameters.numbers(name, getattr(self, name) or 0, (1, 2))
-            if len(given) == 1:
-                given = neutral - given[0] if name == "hue" else max(0, neutral - given[0]), neutral + given[0]
-            limits = parameters.interval(name, given, least, most)
-            setattr(self, name, 0 if limits == (neutral, neutral) else limits)
+            setattr(self, name, _jitter_range(name, getattr(self, name)))
 
     def _output(self, field: Field) -> Field:
         if self.saturation or self.hue:
@@ -58,16 +71,18 @@ class ColorJitter(Transform):
         return field
 
     def _draw(self, uniform: Uniform) -> tuple[np.ndarray, np.ndarray]:
-        """Each image's order of the four changes, and its four factors."""
-        drawn, limits = uniform(8), np.array([getattr(self, name) or (np.nan, np.nan) for name in _CHANGES])
-        spread_over(limits, drawn)
-        return np.argsort(drawn[:, 4:]), drawn[:, :4].copy()
+        """Return each image's order of the four changes, and its four factors."""
+        random = uniform(8)  # four numbers for the factors, and four for the order
+        limits = np.array([getattr(self, name) or (np.nan, np.nan) for name in _CHANGES])
+        scale_to_ranges(limits, random)
+        return np.argsort(random[:, 4:]), random[:, :4].copy()
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
         order, factors = self._draw(uniform)
         operations = np.array([Operation[name.upper()] if getattr(self, name) else Operation.NONE for name in _CHANGES])
+        ordered_factors = np.take_along_axis(factors, order, axis=1)
         with images.widened():
-            for changes, amounts in zip(order.T, np.take_along_axis(factors, order, 1).T, strict=True):
+            for changes, amounts in zip(order.T, ordered_factors.T, strict=True):
                 ColorTransform(operations[changes], amounts).apply(images)
         if self.hue and has_alpha(images.field):  # Pillow's HSV has no transparency.
             images.values[:, -1] = WHITE
@@ -75,7 +90,7 @@ class ColorJitter(Transform):
 
 @dataclass(repr=False)
 class Grayscale(Transform):
-    """Makes an RGB image gray. An image of one channel keeps its values.
+    """Convert an RGB image to grayscale. An image of one channel keeps its values.
 
     Args:
         num_output_channels: 1 for a single channel, or 3 for three equal channels.
@@ -88,14 +103,16 @@ class Grayscale(Transform):
 
     def _output(self, field: Field) -> Field:
         check_gray_or_rgb("Grayscale", without_alpha(field))
-        return field if self._passes_over(field) else replace(field, shape=(self.num_output_channels, *field.shape[1:]))
+        if self._is_no_op(field):
+            return field
+        return replace(field, shape=(self.num_output_channels, *field.shape[1:]))
 
-    def _passes_over(self, field: Field) -> bool:
-        """v1 leaves a tensor of one channel as it is, whatever ``num_output_channels`` says."""
+    def _is_no_op(self, field: Field) -> bool:
+        """Whether the images stay unchanged, as a tensor of one channel does in v1 for any ``num_output_channels``."""
         return self._is_v1 and not field.is_pil and field.shape[0] == 1
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
-        if self._passes_over(images.field):
+        if self._is_no_op(images.field):
             return
         if has_alpha(images.field):
             images.values = images.values[:, :-1]
@@ -105,21 +122,24 @@ class Grayscale(Transform):
             if planes.shape[1] == 1:
                 out[:] = images.values
             else:
-                line = np.empty(planes.shape[2], sums_dtype(planes))
-                color.to_gray(
-                    planes, np.arange(len(planes)), planes.dtype.kind != "f", images.is_pil, line, planes_of(out)
-                )
+                rows = np.arange(len(planes))
+                is_integer = planes.dtype.kind != "f"
+                scratch = np.empty(planes.shape[2], compute_dtype(planes))
+                color.to_gray(planes, rows, is_integer, images.is_pil, scratch, planes_of(out))
             images.values = out
 
 
 @dataclass(repr=False)
 class RGB(Transform):
-    """Repeats a gray image's channel three times. An image of three or more channels stays as it is."""
+    """Convert a grayscale image to RGB by repeating its channel. An image of three or more channels is unchanged."""
 
     def _output(self, field: Field) -> Field:
-        if field.shape[0] == 2:
+        channels = field.shape[0]
+        if channels == 2:
             raise ValueError(f"RGB needs images of 1 channel, or of 3 or more, but they are {field}.")
-        return replace(field, shape=(field.shape[0] and max(3, field.shape[0]), *field.shape[1:]))
+        if channels == 1:
+            channels = 3
+        return replace(field, shape=(channels, *field.shape[1:]))
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
         if images.channels == 1:

@@ -1,4 +1,4 @@
-"""The steps that change an image's dtype and scale. They run on any device, and so can follow the upload."""
+"""The transforms that change an image's dtype and scale. They run on any device, and so can follow the upload."""
 
 from dataclasses import dataclass, replace
 
@@ -19,20 +19,21 @@ _TOO_WIDE = (torch.uint16, torch.int32, torch.uint32, torch.int64, torch.uint64)
 
 
 class Conversion(Transform):
-    """A step that gives a tensor, perhaps of another dtype, and treats every value alike."""
+    """A transform that returns a tensor, perhaps of another dtype, and treats every value alike."""
 
     _any_device = True
 
     def conversion_of(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
-        """For images of ``dtype``: the new dtype, and whether the old range of values is scaled to the new range."""
+        """Return the output dtype for images of ``dtype``, and whether their range is scaled to that dtype's."""
         return dtype, False
 
     def _output(self, field: Field) -> Field:
         assert field.dtype is not None
         dtype, scales = self.conversion_of(field.dtype)
-        whole = [each for each in (field.dtype, dtype) if not each.is_floating_point]
-        if scales and dtype != field.dtype and (len(whole) == 2 or torch.bool in whole or dtype in _TOO_WIDE):
-            raise ValueError(f"{field.dtype} cannot be scaled to {dtype}. Scale to torch.float32.")
+        if scales and dtype != field.dtype:
+            has_no_float = not field.dtype.is_floating_point and not dtype.is_floating_point
+            if has_no_float or torch.bool in (field.dtype, dtype) or dtype in _TOO_WIDE:
+                raise ValueError(f"{field.dtype} cannot be scaled to {dtype}. Scale to torch.float32.")
         return replace(field, dtype=dtype, is_pil=False)
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
@@ -43,21 +44,24 @@ class Conversion(Transform):
         elif scales and before not in (torch.uint8, dtype) and not before.is_floating_point:
             wide = as_tensor(images.values).to(torch.promote_types(dtype, torch.float32))
             images.values = to_values(wide / torch.iinfo(before).max)
-        images.convert(dtype, scales and before == torch.uint8 != dtype)
+        divides_by_255 = scales and before == torch.uint8 and dtype != torch.uint8
+        images.convert(dtype, divides_by_255)
 
 
 @dataclass(repr=False)
 class ToTensor(Conversion):
-    """Converts an image to a float tensor, and divides uint8 pixels by 255. Other values keep their scale.
+    """Convert an image to a float tensor, and divide uint8 pixels by 255. Other dtypes keep their scale.
 
-    Integers get torch's default dtype, or a dataset's ``dtype`` if that is another float than float32. Called directly,
-    the step also takes an ``(H, W, C)`` NumPy array.
+    Integers get torch's default dtype, or a dataset's ``dtype`` if that is a float other than float32. Called directly,
+    the transform also takes an ``(H, W, C)`` NumPy array.
     """
 
     _takes_arrays = True
 
     def conversion_of(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
-        return dtype if dtype.is_floating_point else torch.get_default_dtype(), dtype == torch.uint8
+        if dtype.is_floating_point:
+            return dtype, False
+        return torch.get_default_dtype(), dtype == torch.uint8
 
 
 @dataclass(repr=False)
@@ -75,14 +79,14 @@ class ToTensorOf(ToTensor):
 
 @dataclass(repr=False)
 class PILToTensor(Conversion):
-    """Converts an image to a ``(C, H, W)`` tensor that has the stored dtype and values. Nothing is scaled."""
+    """Convert an image to a ``(C, H, W)`` tensor with the stored dtype. The values are not scaled."""
 
     _takes_arrays = True
 
 
 @dataclass(repr=False)
 class ToImage(Conversion):
-    """Converts an image to a plain ``(C, H, W)`` tensor. Nothing is scaled.
+    """Convert an image to a plain ``(C, H, W)`` tensor. The values are not scaled.
 
     For uint8 pixels, ``ToImage()`` followed by ``ToDtype(torch.float32, scale=True)`` does what ``ToTensor()`` does.
     """
@@ -92,18 +96,18 @@ class ToImage(Conversion):
 
 @dataclass(repr=False)
 class ToPureTensor(Conversion):
-    """torchvision's step of this name, which has nothing to do here: our tensors are always plain."""
+    """A no-op that matches torchvision's transform of this name. The tensors here are always plain ones."""
 
 
 @dataclass(repr=False)
 class ToDtype(Conversion):
-    """Converts an image to another dtype, and can scale its values to match.
+    """Convert an image to another dtype, and optionally scale its values to match.
 
     Args:
-        dtype: The torch dtype of the result.
-        scale: Whether an integer dtype's maximum corresponds to the float 1. If so, uint8 is divided by 255 and uint16
-            by 65,535, and floats can be scaled back to uint8, int8 or int16. Scaling from one integer dtype to another
-            is refused.
+        dtype: The torch dtype of the output.
+        scale: Whether to scale the values, so that an integer dtype's maximum corresponds to the float 1. If so, uint8
+            is divided by 255 and uint16 by 65,535, and floats can be scaled back to uint8, int8 or int16. Scaling from
+            one integer dtype to another raises ``ValueError``.
     """
 
     dtype: torch.dtype
@@ -119,16 +123,16 @@ class ToDtype(Conversion):
 
 @dataclass(repr=False)
 class ConvertImageDtype(Conversion):
-    """Converts an image to another dtype and scales its values, as ``ToDtype(dtype, scale=True)`` does.
+    """Convert an image to another dtype and scale its values, as ``ToDtype(dtype, scale=True)`` does.
 
     Args:
-        dtype: The torch dtype of the result.
+        dtype: The torch dtype of the output.
     """
 
     dtype: torch.dtype = torch.float32
 
     def __post_init__(self) -> None:
-        ToDtype(self.dtype)
+        ToDtype(self.dtype)  # validates the dtype
 
     def conversion_of(self, dtype: torch.dtype) -> tuple[torch.dtype, bool]:
         return self.dtype, True
@@ -136,22 +140,24 @@ class ConvertImageDtype(Conversion):
 
 @dataclass(repr=False)
 class Normalize(Transform):
-    """Computes ``(image - mean) / std``. A PIL image is converted first, as ``ToTensor`` does.
+    """Normalize each image as ``(image - mean) / std``. A PIL image is converted to a tensor first, as by ``ToTensor``.
 
     Args:
-        mean: The number to subtract, or a number for each channel.
-        std: The number to divide by, or a number for each channel. It must not be 0.
-        inplace: Accepted as in torchvision, but without effect. The tensor that you pass is never changed.
+        mean: The mean to subtract: one number, or a number for each channel.
+        std: The standard deviation to divide by: one number, or a number for each channel. It must not be 0.
+        inplace: Accepted for compatibility with torchvision, and ignored. The input tensor is never modified.
     """
 
     mean: Range
     std: Range
     inplace: bool = False
 
-    _any_device = _needs_tensor = True
+    _any_device = True
+    _needs_tensor = True
 
     def __post_init__(self) -> None:
-        self.mean, self.std = parameters.numbers("mean", self.mean), parameters.numbers("std", self.std)
+        self.mean = parameters.numbers("mean", self.mean)
+        self.std = parameters.numbers("std", self.std)
         if not all(self.std):
             raise ValueError(f"std must not be 0, as the image is divided by it, but it is {self.std}.")
 
@@ -159,21 +165,25 @@ class Normalize(Transform):
         if field.dtype and not field.dtype.is_floating_point:
             raise ValueError(f"Normalize needs floats, but the images are {field}. Put ToTensor() before it.")
         for name in ("mean", "std"):
-            if (count := len(getattr(self, name))) != 1 and field.shape[0] not in (None, count):
+            count = len(getattr(self, name))
+            if count != 1 and field.shape[0] not in (None, count):
                 raise ValueError(f"Normalize has {count} values of {name}, but the images are {field}.")
         return field
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
-        numbers = [parameters.numbers("", each) for each in (self.mean, self.std)]
+        mean = parameters.numbers("mean", self.mean)
+        std = parameters.numbers("std", self.std)
         if not isinstance(images.pixels, np.ndarray) or images.dtype != torch.float32:
+            # The kernel is only for float32 on the host.
             values = as_tensor(images.values)
-            mean, std = (per_channel(each, values) for each in numbers)
-            images.values = to_values(values.sub_(mean).div_(std))
+            values.sub_(per_channel(mean, values)).div_(per_channel(std, values))
+            images.values = to_values(values)
             return
         pixels = np.ascontiguousarray(images.pixels)
         count, channels = pixels.shape[:2]
         white = np.float32(WHITE if images.is_unscaled else 1)
-        per_plane = (np.array(each * (channels // len(each)), np.float32) for each in numbers)
+        means = np.array(mean * (channels // len(mean)), np.float32)
+        stds = np.array(std * (channels // len(std)), np.float32)
         out = images.memory.empty(pixels.shape, np.dtype(np.float32))
-        color.normalize(pixels.reshape(count, channels, -1), white, *per_plane, out.reshape(count, channels, -1))
+        color.normalize(pixels.reshape(count, channels, -1), white, means, stds, out.reshape(count, channels, -1))
         images.values = out

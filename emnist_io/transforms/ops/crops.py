@@ -1,4 +1,4 @@
-"""The steps that only pick rows and columns: crops, pads and flips."""
+"""The transforms that only pick rows and columns: crops, pads and flips."""
 
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -17,7 +17,7 @@ _NO_PADDING = (0, 0, 0, 0)
 
 
 class Filling(Geometric):
-    """A step that can leave places with no pixel. Those get ``fill``, which has a value for "image" and for "mask"."""
+    """A transform that can leave areas with no source pixel. Those get ``fill``, for "image" and for "mask"."""
 
     fill: Any
 
@@ -39,24 +39,29 @@ def _pad(size: tuple[int, int], padding: Any, mode: str, fill: Any) -> Geometry:
 
 
 def _padded_sides(field: Field, padding: Any) -> list[int | None]:
-    """The height and the width after padding. A side that varies between images stays None."""
+    """Return the height and the width after padding. A side that varies between images stays None."""
+    left, top, right, bottom = padding
+    _, height, width = field.shape
     sides: list[int | None] = []
-    for side, before, after in zip(field.shape[1:], padding[1::-1], padding[:1:-1], strict=True):
-        if side is not None and side + min(before, 0) + min(after, 0) < 1:
+    for side, before, after in ((height, top, bottom), (width, left, right)):
+        if side is None:
+            sides.append(None)
+            continue
+        if side + min(before, 0) + min(after, 0) < 1:
             raise ValueError(f"padding={padding} leaves nothing of an image that is {field}.")
-        sides.append(side and side + before + after)
+        sides.append(side + before + after)
     return sides
 
 
 @dataclass(repr=False)
 class Pad(Filling):
-    """Adds a border around each image.
+    """Pad each image on all sides.
 
     Args:
         padding: The border's width in pixels: one number for all sides, two for ``(left and right, top and bottom)``,
             or four for ``(left, top, right, bottom)``. A negative width crops that side.
-        fill: The value of a ``"constant"`` border. A number, or a number for each channel, on the scale that the image
-            has at this step. A mask gets 0 there, unless you pass a dict such as ``{"image": 0, "mask": 255}``.
+        fill: The value of a ``"constant"`` border: a number, or a number for each channel, on the image's scale at this
+            point of the pipeline. A mask gets 0, unless you pass a dict such as ``{"image": 0, "mask": 255}``.
         padding_mode: ``"constant"`` uses ``fill``, and ``"edge"`` repeats the outermost pixel. ``"reflect"`` mirrors
             the image without repeating that pixel, and ``"symmetric"`` mirrors the image and repeats it.
     """
@@ -66,7 +71,8 @@ class Pad(Filling):
     padding_mode: str = "constant"
 
     def __post_init__(self) -> None:
-        self.padding, self.fill = parameters.padding(self.padding), parameters.fill(self.fill)
+        self.padding = parameters.padding(self.padding)
+        self.fill = parameters.fill(self.fill)
         check_choice("padding_mode", self.padding_mode, _PADDING_MODES)
 
     def _output(self, field: Field) -> Field:
@@ -78,10 +84,10 @@ class Pad(Filling):
 
 @dataclass(repr=False)
 class CenterCrop(Geometric):
-    """Keeps the middle of each image. An image that is too small is padded with 0.
+    """Crop the center of each image. An image that is smaller than ``size`` is padded with 0.
 
     Args:
-        size: The ``(height, width)`` of the result, or one number for a square.
+        size: The ``(height, width)`` of the crop, or one number for a square.
     """
 
     size: Size
@@ -94,21 +100,27 @@ class CenterCrop(Geometric):
 
     def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
         size = parameters.size(self.size)
-        spare = [length - side for length, side in zip(size_of(images), size, strict=True)]
-        corner = [round(pixels / 2) if pixels >= 0 else -(-pixels // 2) for pixels in spare]  # as torchvision rounds
+        corner = []
+        for image_side, crop_side in zip(size_of(images), size, strict=True):
+            # Both cases round as torchvision does.
+            if image_side >= crop_side:
+                corner.append(round((image_side - crop_side) / 2))
+            else:
+                padding = (crop_side - image_side) // 2
+                corner.append(-padding)
         return [Crop(np.array([corner]), size, parameters.fill(0))]
 
 
 @dataclass(repr=False)
 class RandomCrop(Filling):
-    """Keeps a box of a fixed size, at a random place in each image.
+    """Crop each image at a random position.
 
     Args:
-        size: The ``(height, width)`` of the result, or one number for a square.
-        padding: A border to add before cropping, given as for ``Pad``. By default there is none.
+        size: The ``(height, width)`` of the crop, or one number for a square.
+        padding: Padding to add before cropping, given as for ``Pad``. By default there is none.
         pad_if_needed: Pad an image that is smaller than ``size``. Otherwise such an image raises ``ValueError``.
-        fill: The value of a ``"constant"`` border. A number, or a number for each channel, on the scale that the image
-            has at this step. A mask gets 0 there, unless you pass a dict such as ``{"image": 0, "mask": 255}``.
+        fill: The value of a ``"constant"`` border: a number, or a number for each channel, on the image's scale at this
+            point of the pipeline. A mask gets 0, unless you pass a dict such as ``{"image": 0, "mask": 255}``.
         padding_mode: ``"constant"``, ``"edge"``, ``"reflect"`` or ``"symmetric"``, as for ``Pad``.
     """
 
@@ -121,35 +133,45 @@ class RandomCrop(Filling):
     _random = True
 
     def __post_init__(self) -> None:
-        self.size, self.fill = parameters.size(self.size), parameters.fill(self.fill)
-        self.padding = None if self.padding is None else parameters.padding(self.padding)
+        self.size = parameters.size(self.size)
+        self.fill = parameters.fill(self.fill)
+        if self.padding is not None:
+            self.padding = parameters.padding(self.padding)
         check_choice("padding_mode", self.padding_mode, _PADDING_MODES)
 
     def _output(self, field: Field) -> Field:
-        size, padded = parameters.size(self.size), _padded_sides(field, self.padding or _NO_PADDING)
-        if not self.pad_if_needed and any(has and has < side for has, side in zip(padded, size, strict=True)):
-            raise ValueError(f"A crop of {size} does not fit into {tuple(padded)}. Pass pad_if_needed=True.")
+        size = parameters.size(self.size)
+        padded = _padded_sides(field, self.padding or _NO_PADDING)
+        if not self.pad_if_needed:
+            for image_side, crop_side in zip(padded, size, strict=True):
+                if image_side and image_side < crop_side:
+                    raise ValueError(f"A crop of {size} does not fit into {tuple(padded)}. Pass pad_if_needed=True.")
         return replace(super()._output(field), shape=(field.shape[0], *size))
 
     def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
         size = parameters.size(self.size)
         padding: Any = self.padding or _NO_PADDING
         padded = _padded_size(size_of(images), padding)
-        down, across = (max(0, side - length) for length, side in zip(padded, size, strict=True))
-        further = across, down, across, down
-        corners = (uniform(2) * (np.subtract(_padded_size(padded, further), size) + 1)).astype(np.int64)
+        # As in torchvision, pad_if_needed adds all that is missing to both sides.
+        missing_rows = max(0, size[0] - padded[0])
+        missing_columns = max(0, size[1] - padded[1])
+        extra_padding = (missing_columns, missing_rows, missing_columns, missing_rows)
+        position_counts = np.subtract(_padded_size(padded, extra_padding), size) + 1
+        corners = (uniform(2) * position_counts).astype(np.int64)
         if self.padding_mode == "constant" and min(padding) >= 0:  # The crop itself then fills the border.
-            return [Crop(corners - (padding[1] + down, padding[0] + across), size, self.fill)]  # type: ignore[arg-type]
+            left, top, _, _ = padding
+            image_corner = (top + missing_rows, left + missing_columns)
+            return [Crop(corners - image_corner, size, self.fill)]  # type: ignore[arg-type]
         return [
             _pad(size_of(images), padding, self.padding_mode, self.fill),
-            _pad(padded, further, self.padding_mode, self.fill),
+            _pad(padded, extra_padding, self.padding_mode, self.fill),
             Crop(corners, size, self.fill),  # type: ignore[arg-type]
         ]
 
 
 @dataclass(repr=False)
 class RandomFlip(Geometric):
-    """A step that reverses the rows or the columns of some images, as its subclass's ``_axis`` says."""
+    """Base class of the random flips. A subclass sets ``_axis``."""
 
     p: float = 0.5
 
@@ -164,12 +186,12 @@ class RandomFlip(Geometric):
 
 
 class RandomHorizontalFlip(RandomFlip):
-    """Mirrors each image with the probability ``p``, so that left and right change places."""
+    """Flip each image horizontally (left to right) with probability ``p``."""
 
     _axis = 1
 
 
 class RandomVerticalFlip(RandomFlip):
-    """Mirrors each image with the probability ``p``, so that top and bottom change places."""
+    """Flip each image vertically (top to bottom) with probability ``p``."""
 
     _axis = 0

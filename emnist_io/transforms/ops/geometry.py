@@ -1,6 +1,7 @@
-"""What a geometric step draws. It is drawn once, and then applied to the images and to their masks, or handed to DALI.
+"""The parameters of a geometric transform: a crop, a border, a flip or a resampling.
 
-Each array has a row for each image, or one row for all.
+They are chosen once, and then applied to the images and to their masks, or handed to DALI. Each array has a row for
+each image, or one row for all.
 """
 
 import enum
@@ -17,8 +18,10 @@ from .parameters import Fills
 
 
 class Geometry(ABC):
+    """A movement of pixels, with all its random parameters chosen."""
+
     def apply(self, images: Images) -> None:
-        """Moves images, or masks, whose values are never blended."""
+        """Apply the movement to images or masks, in place. A mask's values are never blended."""
         with images.widened():
             self._move(images)
 
@@ -35,11 +38,14 @@ class Crop(Geometry):
     fill: Fills
 
     def _move(self, images: Images) -> None:
-        picked, has_gaps = [], False
+        picked = []
+        has_gaps = False
         for axis in range(2):
-            picked.append(np.empty((len(self.corners), self.size[axis]), np.int32))
-            has_gaps |= cropping.window(self.corners, axis, images.size[axis], picked[axis])
-        images.pick(picked[0], picked[1], self.fill[images.role] if has_gaps else None)
+            indices = np.empty((len(self.corners), self.size[axis]), np.int32)
+            has_gaps |= cropping.window(self.corners, axis, images.size[axis], indices)
+            picked.append(indices)
+        rows, columns = picked
+        images.pick(rows, columns, self.fill[images.role] if has_gaps else None)
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,7 @@ class Border(Geometry):
     mode: str  # as for np.pad
 
     def _sources(self, length: int, before: int, after: int) -> np.ndarray:
+        """Return the source index of each output pixel along one axis."""
         kept = np.arange(max(0, -before), length - max(0, -after), dtype=np.int32)
         return np.pad(kept, (max(0, before), max(0, after)), self.mode)  # type: ignore[call-overload]
 
@@ -61,7 +68,7 @@ class Border(Geometry):
 
 @dataclass(frozen=True)
 class Flip(Geometry):
-    """Reverses the rows (axis 0) or the columns (axis 1) of some images."""
+    """A reversal of the rows (axis 0) or the columns (axis 1) of the images for which ``flipped`` is true."""
 
     axis: int
     flipped: np.ndarray  # bool
@@ -74,7 +81,7 @@ class Flip(Geometry):
 
 
 class Nearest(enum.Enum):
-    """Which source pixel a resize takes for a new one."""
+    """The rule by which nearest-neighbor resizing picks the source of an output pixel."""
 
     CORNER = enum.auto()  # the one under its upper left corner, as torch's "nearest" does
     CENTRE = enum.auto()  # the one under its center, as torch's "nearest-exact" does
@@ -83,7 +90,7 @@ class Nearest(enum.Enum):
 
 @dataclass(frozen=True)
 class Resample(Geometry):
-    """Scales a box of each image to ``size``."""
+    """A resize of a box of each image to ``size``."""
 
     boxes: np.ndarray | None  # (top, left, height, width); None for the whole image
     size: tuple[int, int]
@@ -96,16 +103,22 @@ class Resample(Geometry):
     def _move(self, images: Images) -> None:
         if self.boxes is None and self.size == images.size:
             return
-        boxes = np.array([[0, 0, *images.size]]) if self.boxes is None else self.boxes
+        boxes = self.boxes
+        if boxes is None:
+            boxes = np.array([[0, 0, *images.size]])
         if self.filters is not None and images.role != MASK:
             self._blend(images, boxes, self.filters)
             return
         rule = self.mask_nearest if images.role == MASK else self.nearest
         top, left, height, width = boxes.T[:, :, None]
-        images.pick(top + _nearest(height, self.size[0], rule), left + _nearest(width, self.size[1], rule))
+        rows = top + _nearest(height, self.size[0], rule)
+        columns = left + _nearest(width, self.size[1], rule)
+        images.pick(rows, columns)
 
     def _blend(self, images: Images, boxes: np.ndarray, filters: np.ndarray) -> None:
-        kept = self._crops_to_keep(images, boxes) if images.is_pil and has_alpha(images.field) else {}
+        kept = {}
+        if images.is_pil and has_alpha(images.field):
+            kept = self._crops_to_keep(images, boxes)
         with premultiplied(images):
             planes = as_numbers(images.values)[..., None]
             out = images.empty(self.size)
@@ -115,7 +128,10 @@ class Resample(Geometry):
             images.values[row] = crop
 
     def _crops_to_keep(self, images: Images, boxes: np.ndarray) -> dict[int, np.ndarray]:
-        """Pillow copies a box that has the right size already, with the colors of its transparent pixels."""
+        """Return, by row, the crops that have the output size already.
+
+        Pillow copies such a box instead of resizing it, which keeps the colors of its transparent pixels.
+        """
         crops = {}
         for row, (top, left, height, width) in enumerate(np.resize(boxes, (len(images), 4)).tolist()):
             if (height, width) == self.size:
@@ -124,18 +140,19 @@ class Resample(Geometry):
 
 
 def _nearest(lengths: np.ndarray, side: int, rule: Nearest) -> np.ndarray:
-    """Along one axis, the source of each of ``side`` new pixels, in boxes of these lengths."""
-    # The arithmetic is Pillow's or torch's, so that a place exactly between two pixels gives the same pixel.
+    """Return the source index of each of ``side`` output pixels along one axis, in boxes of these lengths."""
+    # The arithmetic is Pillow's or torch's, so that a position exactly between two pixels gives the same pixel.
     if rule is Nearest.PILLOW:
-        places = np.cumsum((lengths / side) * np.r_[0.5, np.ones(side - 1)], axis=1)
+        positions = np.cumsum((lengths / side) * np.r_[0.5, np.ones(side - 1)], axis=1)
     else:
-        pixels = np.arange(side, dtype=np.float32) + (0.5 if rule is Nearest.CENTRE else 0)
-        places = pixels * (lengths.astype(np.float32) / np.float32(side))
-    return np.minimum(places.astype(np.int64), lengths - 1)
+        offset = 0.5 if rule is Nearest.CENTRE else 0
+        pixels = np.arange(side, dtype=np.float32) + offset
+        positions = pixels * (lengths.astype(np.float32) / np.float32(side))
+    return np.minimum(positions.astype(np.int64), lengths - 1)
 
 
 @dataclass(frozen=True)
-class OnSome(Geometry):
+class OnRows(Geometry):
     """A geometry that keeps the size, for the images in ``rows`` alone. It has a row for each of those."""
 
     rows: np.ndarray

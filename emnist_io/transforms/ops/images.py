@@ -1,4 +1,4 @@
-"""Images or masks of one shape on their way through the steps, and their conversion to and from Pillow's."""
+"""A batch of images or masks of one shape as the transforms work on it, and its conversion to and from PIL images."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -17,26 +17,28 @@ from ...table.field import IMAGE, MASK, Field, torch_dtype
 from ..kernels import cropping
 
 WHITE = 255
-PIL_MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by the channels: the images that a transform is given as PIL images
-HALVES = (torch.float16, torch.bfloat16)  # which Numba cannot compute in
+PIL_MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by channel count: the images that a transform is given as PIL images
+HALF_DTYPES = (torch.float16, torch.bfloat16)  # which Numba cannot compute in
 
 Values = np.ndarray | torch.Tensor  # On the host they stay arrays for as long as they can, as the kernels take those.
 
 
 def fits_pil(field: Field) -> bool:
+    """Whether such images can be given to a transform as PIL images."""
     return field.dtype == torch.uint8 and len(field.shape) == 3 and field.shape[0] in PIL_MODES
 
 
 class Images:
-    """Images of one shape, as (count, channels, height, width). The steps own the values and may write to them.
+    """Images of one shape, as (count, channels, height, width). The transforms own the values and may write to them.
 
-    Two kinds of work are only noted, and done when the result is read. Crops, pads and flips note which row and which
-    column each pixel comes from, so that any run of them is one pass. ``ToTensor`` notes that the bytes stand for
-    floats, so that they are still moved and uploaded as bytes, and ``Normalize`` can scale them in its own pass.
+    Two kinds of work are deferred until the result is read. Crops, pads and flips record which row and which column
+    each pixel comes from, so that any run of them is one pass. ``ToTensor`` records that the bytes stand for floats, so
+    that they are still moved and uploaded as bytes, and ``Normalize`` can scale them in its own pass.
     """
 
     def __init__(self, pixels: Values, role: str = IMAGE, memory: Buffers = FRESH) -> None:
-        self.role, self.memory = role, memory
+        self.role = role
+        self.memory = memory
         self.is_flat = role == MASK and pixels.ndim == 3  # Each is (H, W), and has a channel axis only in here.
         self.is_pil = False  # whether torchvision would have PIL images here
         self.is_unscaled = False  # whether the pixels are bytes that stand for float32 in 0..1
@@ -51,7 +53,10 @@ class Images:
 
     @property
     def size(self) -> tuple[int, int]:
-        height, width = (axis.shape[1] for axis in self._picked) if self._picked else self._pixels.shape[2:]
+        if self._picked:
+            rows, columns = self._picked
+            return rows.shape[1], columns.shape[1]
+        height, width = self._pixels.shape[2:]
         return height, width
 
     @property
@@ -60,15 +65,19 @@ class Images:
 
     @property
     def dtype(self) -> torch.dtype:
-        dtype = torch.float32 if self.is_unscaled else self._pixels.dtype
-        return dtype if isinstance(dtype, torch.dtype) else torch_dtype(dtype)
+        if self.is_unscaled:
+            return torch.float32
+        dtype = self._pixels.dtype
+        if isinstance(dtype, torch.dtype):
+            return dtype
+        return torch_dtype(dtype)
 
     @property
     def field(self) -> Field:
         return Field(self.role, self.dtype, (self._pixels.shape[1], *self.size), is_pil=self.is_pil)
 
     def holding(self, pixels: Values) -> "Images":
-        """Other pixels, which mean what these do."""
+        """Return a new ``Images`` that holds ``pixels``, with the role and the flags of this one."""
         other = copy.copy(self)
         other.pixels = pixels
         return other
@@ -82,7 +91,7 @@ class Images:
         return other
 
     def pick(self, rows: np.ndarray, columns: np.ndarray, fill: tuple[float, ...] | None = None) -> None:
-        """Notes that the new images consist of these rows and columns. An index of -1 gives ``fill``.
+        """Record that the new images consist of these rows and columns. An index of -1 gives ``fill``.
 
         ``rows`` and ``columns`` each hold one list of indices for all images, or a list for each image.
         """
@@ -92,14 +101,15 @@ class Images:
             self.gather()  # One pass has only one fill.
         picked = [np.ascontiguousarray(np.atleast_2d(axis), np.int32) for axis in (rows, columns)]
         for axis, earlier in enumerate(self._picked or ()):
-            both = np.empty((max(len(earlier), len(picked[axis])), picked[axis].shape[1]), np.int32)
-            cropping.chain(earlier, picked[axis], both)
-            picked[axis] = both
+            later = picked[axis]
+            combined = np.empty((max(len(earlier), len(later)), later.shape[1]), np.int32)
+            cropping.chain(earlier, later, combined)
+            picked[axis] = combined
         self._picked = picked
         self._fill = fill or self._fill
 
     def gather(self) -> None:
-        """Carries out what ``pick`` has noted."""
+        """Carry out the crops, pads and flips that ``pick`` has recorded."""
         if self._picked is not None:
             out = self.empty(self.size)
             fill = self.color(self._fill or (0,))
@@ -112,7 +122,7 @@ class Images:
 
     @property
     def pixels(self) -> Any:
-        """What is in memory, which is still bytes if ``is_unscaled``."""
+        """The images after any deferred crops, pads and flips. They are still bytes if ``is_unscaled``."""
         self.gather()
         return self._pixels
 
@@ -122,16 +132,18 @@ class Images:
 
     def _replace(self, pixels: Values) -> None:
         self._pixels = pixels
-        self._picked = self._fill = None
+        self._picked = None
+        self._fill = None
 
     def finish(self) -> None:
+        """Carry out all deferred work."""
         if self.is_unscaled:
             self._scale()
         self._pixels = contiguous(self.pixels)
 
     @property
     def values(self) -> Any:
-        """The images with all noted work done."""
+        """The images with all deferred work done."""
         self.finish()
         return self._pixels
 
@@ -141,7 +153,7 @@ class Images:
         self.is_unscaled = False
 
     def convert(self, dtype: torch.dtype, scales: bool) -> None:
-        """Makes them tensors of ``dtype``. With ``scales``, which is for bytes, they are divided by 255."""
+        """Convert the images to tensors of ``dtype``. With ``scales``, which is for uint8, they are divided by 255."""
         self.is_pil = False
         if dtype == torch.float32 and scales:
             self.is_unscaled = True
@@ -150,37 +162,42 @@ class Images:
 
     @contextmanager
     def widened(self) -> Iterator[None]:
-        """Within this, half-precision images are float32, so that a kernel can take them."""
+        """Convert half-precision images to float32 for the ``with`` block, so that a kernel can take them."""
         dtype = self.dtype
-        if dtype in HALVES:
+        if dtype in HALF_DTYPES:
             self.convert(torch.float32, False)
         yield
-        if dtype in HALVES:
+        if dtype in HALF_DTYPES:
             self.convert(dtype, False)
 
     def empty(self, size: tuple[int, int], channels: int | None = None) -> np.ndarray:
-        """Memory like ``pixels``, in another size or with other channels."""
+        """Allocate an array like ``pixels``, in another size or with another number of channels."""
         shape = len(self), channels or self._pixels.shape[1], *size
         return self.memory.empty(shape, np.dtype(self._pixels.dtype))  # type: ignore[arg-type]
 
     def color(self, fill: tuple[float, ...]) -> np.ndarray:
-        """One value for each channel, in the dtype of ``pixels``."""
-        return np.array(fill * (self._pixels.shape[1] // len(fill))).astype(self._pixels.dtype)  # type: ignore[arg-type]
+        """Return ``fill`` as one value for each channel, in the dtype of ``pixels``."""
+        repeats = self._pixels.shape[1] // len(fill)
+        return np.array(fill * repeats).astype(self._pixels.dtype)  # type: ignore[arg-type]
 
     def stacked(self) -> Values:
-        """As they are delivered."""
-        return self.values[:, 0] if self.is_flat else self.values
+        """Return the batch in the shape in which it is delivered."""
+        if self.is_flat:
+            return self.values[:, 0]
+        return self.values
 
     def samples(self) -> list[Any]:
-        """As the user's code is given them."""
+        """Return each image as a custom transform receives it: a PIL image or a tensor."""
         if self.is_pil:
             return [to_pil(image, self.info) for image in _channels_last(self.pixels)]
         tensors = as_tensor(self.stacked()).unbind()
-        return [tensor.as_subclass(self.tensor_class) for tensor in tensors] if self.tensor_class else list(tensors)
+        if self.tensor_class:
+            return [tensor.as_subclass(self.tensor_class) for tensor in tensors]
+        return list(tensors)
 
 
 def cast(values: Values, dtype: torch.dtype, scales: bool, memory: Buffers = FRESH) -> Values:
-    """The same result on every device. With ``scales``, the values are divided by 255."""
+    """Cast to ``dtype``, with the same result on every device. With ``scales``, the values are divided by 255."""
     if not scales:
         return to_values(as_tensor(values).to(dtype))
     if isinstance(values, np.ndarray) and dtype == torch.float32:
@@ -193,26 +210,31 @@ def cast(values: Values, dtype: torch.dtype, scales: bool, memory: Buffers = FRE
 
 
 def contiguous(values: Any) -> Any:
-    return np.ascontiguousarray(values) if isinstance(values, np.ndarray) else values
+    """Return an array as a contiguous one, and a tensor as it is."""
+    if isinstance(values, np.ndarray):
+        return np.ascontiguousarray(values)
+    return values
 
 
-def sums_dtype(values: np.ndarray) -> np.dtype:
-    """The dtype to compute in: float32 if that holds the values exactly, and otherwise float64."""
+def compute_dtype(values: np.ndarray) -> np.dtype:
+    """Return the dtype to compute in: float32 if that holds the values exactly, and otherwise float64."""
     return np.promote_types(values.dtype, np.float32)
 
 
 def as_numbers(values: np.ndarray) -> np.ndarray:
-    """The same memory, with booleans as bytes."""
-    return values.view(np.uint8) if values.dtype == np.bool_ else values
+    """Return booleans viewed as uint8, and any other array as it is."""
+    if values.dtype == np.bool_:
+        return values.view(np.uint8)
+    return values
 
 
 def bits(values: Any) -> np.ndarray:
-    """The same memory as unsigned integers, so that a kernel that only moves values is compiled once for each size."""
+    """View as unsigned integers, so that a kernel that only moves values is compiled once for each item size."""
     return values.view(f"u{values.itemsize}")
 
 
 def to_values(tensor: torch.Tensor) -> Values:
-    """An array wherever NumPy can hold the tensor."""
+    """Return the tensor as an array if NumPy can hold it, and otherwise as it is."""
     array = as_array(tensor)
     return tensor if array is None else array
 
@@ -228,7 +250,7 @@ def _channels_last(images: np.ndarray) -> np.ndarray:
 
 
 def to_pil(pixels: np.ndarray, info: dict[Any, Any] | None) -> Image.Image:
-    """A copy of contiguous bytes of the shape (H, W, C)."""
+    """Copy a contiguous uint8 array of the shape (H, W, C) into a PIL image."""
     height, width, channels = pixels.shape
     image = Image.frombytes(PIL_MODES[channels], (width, height), pixels.data)
     if info:
@@ -236,13 +258,14 @@ def to_pil(pixels: np.ndarray, info: dict[Any, Any] | None) -> Image.Image:
     return image
 
 
-def from_pil(pictures: Sequence[Image.Image], memory: Buffers = FRESH) -> Images:
-    """For PIL images of one size, and of one of ``PIL_MODES``."""
-    width, height = pictures[0].size
-    data = np.frombuffer(b"".join([picture.tobytes() for picture in pictures]), np.uint8)
-    planes = data.reshape(len(pictures), height, width, -1).transpose(0, 3, 1, 2)
+def from_pil(pil_images: Sequence[Image.Image], memory: Buffers = FRESH) -> Images:
+    """Stack PIL images that share one size and one of ``PIL_MODES``."""
+    width, height = pil_images[0].size
+    data = np.frombuffer(b"".join([image.tobytes() for image in pil_images]), np.uint8)
+    planes = data.reshape(len(pil_images), height, width, -1).transpose(0, 3, 1, 2)
     images = Images(memory.empty(planes.shape, planes.dtype), IMAGE, memory)
     images.pixels[:] = planes
     images.is_pil = True
-    images.info = pictures[0].info if len(pictures) == 1 else None
+    if len(pil_images) == 1:
+        images.info = pil_images[0].info
     return images

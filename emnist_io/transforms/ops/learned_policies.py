@@ -1,6 +1,6 @@
 """The policies that AutoAugment's search found (Cubuk and others, 2019), as torchvision has them.
 
-Each line is one choice: two operations, each with its probability and its strength from 0 to 9.
+Each line is one sub-policy: two operations, each with its probability and its magnitude from 0 to 9.
 """
 
 POLICIES = {

@@ -1,4 +1,4 @@
-"""The steps that do one change of color to some of the images."""
+"""The transforms that apply one color operation to each image with a probability."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -9,40 +9,43 @@ import torch
 from ...table.field import Field
 from . import parameters
 from .base import Transform, Uniform
-from .color_operations import ColorTransform, Operation, check_gray_or_rgb, check_tones, white_of
+from .color_operations import ColorTransform, Operation, check_dtype, check_gray_or_rgb, white_of
 from .images import Images
 
 
 class RandomOperation(Transform):
-    """A step that does its ``_operation`` to each image with the probability ``p``."""
+    """A transform that applies its ``_operation`` to each image with probability ``p``."""
 
     p: float
 
     _random = True
     _operation: ClassVar[Operation]
-    _integers: ClassVar[tuple[torch.dtype, ...]] = (torch.uint8, torch.uint16)  # that it takes, beside floats
+    _integers: ClassVar[tuple[torch.dtype, ...]] = (torch.uint8, torch.uint16)  # the dtypes it takes besides floats
 
     def __post_init__(self) -> None:
         self.p = parameters.probability(self.p)
 
     def _amount(self) -> float:
+        """Return the operation's parameter, whose meaning ``Operation`` gives."""
         return 0.0
 
     def _output(self, field: Field) -> Field:
-        check_tones(type(self).__name__, field, self._integers)
+        check_dtype(type(self).__name__, field, self._integers)
         return field
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
-        operations = (uniform(1)[:, 0] < self.p) * self._operation
-        ColorTransform(operations, np.full(len(operations), self._amount())).apply(images)
+        selected = uniform(1)[:, 0] < self.p
+        operations = selected * self._operation  # The others get 0, which is Operation.NONE.
+        amounts = np.full(len(operations), self._amount())
+        ColorTransform(operations, amounts).apply(images)
 
 
 @dataclass(repr=False)
 class RandomGrayscale(RandomOperation):
-    """Makes some of the images gray. They keep their number of channels, which must be 1 or 3.
+    """Convert each image to grayscale with probability ``p``. It keeps its number of channels, which must be 1 or 3.
 
     Args:
-        p: The probability that an image is made gray.
+        p: The probability that an image is converted.
     """
 
     p: float = 0.1
@@ -56,7 +59,9 @@ class RandomGrayscale(RandomOperation):
 
 @dataclass(repr=False)
 class RandomInvert(RandomOperation):
-    """Turns some of the images into their negatives. White is 1 for floats, and the dtype's maximum for integers.
+    """Invert the colors of each image with probability ``p``.
+
+    White is 1 for floats, and the dtype's maximum for integers.
 
     Args:
         p: The probability that an image is inverted.
@@ -69,11 +74,11 @@ class RandomInvert(RandomOperation):
 
 @dataclass(repr=False)
 class RandomSolarize(RandomOperation):
-    """Inverts the bright values in some of the images.
+    """Solarize each image with probability ``p``, by inverting all values at or above a threshold.
 
     Args:
-        threshold: The least value that is inverted, on the scale that the image has at this step.
-        p: The probability that an image is changed.
+        threshold: The smallest value that is inverted, on the image's scale at this point of the pipeline.
+        p: The probability that an image is solarized.
     """
 
     threshold: float
@@ -97,11 +102,11 @@ class RandomSolarize(RandomOperation):
 
 @dataclass(repr=False)
 class RandomPosterize(RandomOperation):
-    """Rounds the values of some of the images down to a few levels.
+    """Posterize each image with probability ``p``, by rounding its values down to a few levels.
 
     Args:
-        bits: How many of each value's upper bits are kept, from 0 to 8.
-        p: The probability that an image is changed.
+        bits: The number of high bits to keep of each value, from 0 to 8.
+        p: The probability that an image is posterized.
     """
 
     bits: int
@@ -111,7 +116,8 @@ class RandomPosterize(RandomOperation):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        (self.bits,) = parameters.whole("bits", parameters.number("bits", self.bits, 0, 8), (1,))
+        bits = parameters.number("bits", self.bits, 0, 8)
+        (self.bits,) = parameters.whole("bits", bits, (1,))
 
     def _amount(self) -> float:
         return float(self.bits)
@@ -119,7 +125,7 @@ class RandomPosterize(RandomOperation):
 
 @dataclass(repr=False)
 class RandomAutocontrast(RandomOperation):
-    """Stretches each channel of some of the images, so that its values reach from black to white.
+    """Maximize the contrast of each image with probability ``p``, by stretching each channel from black to white.
 
     Args:
         p: The probability that an image is changed.
@@ -132,10 +138,12 @@ class RandomAutocontrast(RandomOperation):
 
 @dataclass(repr=False)
 class RandomEqualize(RandomOperation):
-    """Flattens the histogram of each channel in some of the images. Floats are rounded down to 256 levels for that.
+    """Equalize the histogram of each image with probability ``p``, channel by channel.
+
+    Floats are first rounded down to 256 levels.
 
     Args:
-        p: The probability that an image is changed.
+        p: The probability that an image is equalized.
     """
 
     p: float = 0.5
@@ -146,10 +154,10 @@ class RandomEqualize(RandomOperation):
 
 @dataclass(repr=False)
 class RandomAdjustSharpness(RandomOperation):
-    """Sharpens or softens some of the images. Their outermost pixels stay as they are.
+    """Adjust the sharpness of each image with probability ``p``. Its outermost pixels are unchanged.
 
     Args:
-        sharpness_factor: 0 gives a smoothed image, 1 changes nothing, and 2 doubles the distance from the smoothed one.
+        sharpness_factor: 0 gives a blurred image, 1 the original, and 2 doubles the difference from the blurred one.
         p: The probability that an image is changed.
     """
 

@@ -1,4 +1,4 @@
-"""The steps that change an image's scale."""
+"""The transforms that resize an image, or a crop of it."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,10 +21,10 @@ FILTERS = {
 
 
 class Resizing(Geometric):
-    """A step that scales a box of each image to a new size.
+    """Base class of the transforms that resize a box of each image.
 
-    The methods that draw take ``sizes``, with a height and a width for each image or one row for all. So pictures of
-    several sizes need no Python for each.
+    ``_boxes`` and ``_new_sizes`` take ``sizes``, with a height and a width for each image or one row for all. So images
+    of several sizes need no Python call for each.
     """
 
     interpolation: Any
@@ -40,50 +40,63 @@ class Resizing(Geometric):
         return replace(field, shape=(field.shape[0], *self._size_for(*field.shape[1:])))
 
     def _size_for(self, height: Any, width: Any) -> Any:
-        """The new height and width. A side is None if it varies."""
+        """Return the output height and width for an image of this size. A side is None if it varies."""
         return None, None
 
     def _boxes(self, uniform: Uniform, sizes: np.ndarray) -> np.ndarray | None:
-        """As ``Resample`` takes them."""
+        """Return each image's box (top, left, height, width), or None to resize the whole image."""
         return None
 
     def _new_sizes(self, uniform: Uniform, sizes: np.ndarray) -> np.ndarray:
+        """Return the output (height, width) for each row of ``sizes``."""
         return np.array([self._size_for(*size) for size in sizes.tolist()])
 
     def _filters(self, uniform: Uniform) -> np.ndarray:
+        """Return the interpolation filter of each image, or one for all."""
         return np.array([FILTERS[self.interpolation]])
 
     def _drawn_sizes(self, uniform: Uniform, images: Field) -> np.ndarray:
         return self._new_sizes(uniform, np.array([size_of(images)]))
 
     def _resample(self, boxes: np.ndarray | None, size: Any, filters: np.ndarray | None, images: Field) -> Resample:
-        for_tensors = Nearest.CORNER if self.interpolation == InterpolationMode.NEAREST else Nearest.CENTRE
-        nearest = Nearest.PILLOW if images.is_pil else for_tensors
+        """Return the geometry, with the rules that torchvision follows for such images."""
+        if images.is_pil:
+            nearest = Nearest.PILLOW
+        elif self.interpolation == InterpolationMode.NEAREST:
+            nearest = Nearest.CORNER
+        else:
+            nearest = Nearest.CENTRE
+
+        if images.is_pil:
+            rounding = resizing.AS_PILLOW
+        elif images.dtype == torch.uint8 and not self._is_v1:
+            rounding = resizing.AFTER_EACH_PASS
+        else:
+            rounding = resizing.ONCE
+
         antialias = bool(self.antialias or images.is_pil)
-        of_tensors = resizing.AFTER_EACH_PASS if images.dtype == torch.uint8 and not self._is_v1 else resizing.ONCE
-        rounding = resizing.AS_PILLOW if images.is_pil else of_tensors
         return Resample(boxes, tuple(size), filters, antialias, rounding, nearest, self._mask_nearest or nearest)
 
     def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
         sizes = np.array([size_of(images)])
         filters = self._filters(uniform) if self._blends() else None
-        return [
-            self._resample(self._boxes(uniform, sizes), self._new_sizes(uniform, sizes)[0].tolist(), filters, images)
-        ]
+        boxes = self._boxes(uniform, sizes)
+        new_size = self._new_sizes(uniform, sizes)[0].tolist()
+        return [self._resample(boxes, new_size, filters, images)]
 
 
 @dataclass(repr=False)
 class Resize(Resizing):
-    """Scales each image to a given size.
+    """Resize each image to a given size.
 
     Args:
-        size: The ``(height, width)`` of the result. One number is the length of the shorter side, and keeps the image's
-            proportions. With ``None``, the longer side becomes ``max_size``.
-        interpolation: An ``InterpolationMode``, or its text. A mask always takes the nearest value.
-        max_size: The most that the longer side may have. An image that would exceed it is scaled down further. It must
+        size: The ``(height, width)`` of the output. One number is the length of the shorter side, and keeps the aspect
+            ratio. With ``None``, the longer side becomes ``max_size``.
+        interpolation: An ``InterpolationMode``, or its string value. A mask always takes the nearest value.
+        max_size: The maximum length of the longer side. An image that would exceed it is scaled down further. It must
             be greater than ``size``, and cannot be combined with ``(height, width)``.
-        antialias: Whether shrinking averages over all the pixels that a new pixel covers. PIL images are always
-            shrunk in that way.
+        antialias: Whether downscaling averages over all the pixels that an output pixel covers. PIL images are always
+            antialiased.
     """
 
     size: Size | None
@@ -93,10 +106,13 @@ class Resize(Resizing):
 
     def __post_init__(self) -> None:
         self.interpolation = parameters.interpolation(self.interpolation)
-        sides = () if self.size is None else parameters.whole("size", self.size, (1, 2), 1)
-        self.size = sides or None
-        if self.max_size is not None or not sides:
-            (self.max_size,) = parameters.whole("max_size", self.max_size, (1,), sides[0] + 1 if sides else 1)
+        if self.size is None:
+            (self.max_size,) = parameters.whole("max_size", self.max_size, (1,), 1)
+            return
+        sides = parameters.whole("size", self.size, (1, 2), 1)
+        self.size = sides
+        if self.max_size is not None:
+            (self.max_size,) = parameters.whole("max_size", self.max_size, (1,), sides[0] + 1)
             if len(sides) == 2:
                 raise ValueError(f"max_size needs a size that is one number, the shorter side, not {sides}.")
 
@@ -107,27 +123,32 @@ class Resize(Resizing):
         if height is None or width is None:
             return None, None
         short, long = sorted((height, width))
-        short, long = (sides[0], int(sides[0] * long / short)) if sides else (short, long)
+        if sides:
+            long = int(sides[0] * long / short)
+            short = sides[0]
         if self.max_size and (long > self.max_size or not sides):
-            short, long = int(self.max_size * short / long), self.max_size
+            short = int(self.max_size * short / long)
+            long = self.max_size
         if not short:
             raise ValueError(f"max_size={self.max_size} leaves nothing of an image of {height} x {width}.")
-        return (long, short) if width <= height else (short, long)
+        if width <= height:
+            return long, short
+        return short, long
 
 
 @dataclass(repr=False)
 class RandomResizedCrop(Resizing):
-    """Takes a box of random size and shape from each image, and scales the box to a fixed size.
+    """Crop a region of random area and aspect ratio from each image, and resize it to a fixed size.
 
-    Ten boxes are tried for an image. If none of them fits, the largest central box with an allowed ratio is taken.
+    Ten crops are tried for an image. If none of them fits, the largest center crop with an allowed ratio is taken.
 
     Args:
-        size: The ``(height, width)`` of the result, or one number for a square.
-        scale: The range ``(min, max)`` of the box's area, as shares of the image's area.
-        ratio: The range ``(min, max)`` of the box's width divided by its height.
-        interpolation: An ``InterpolationMode``, or its text. A mask always takes the nearest value.
-        antialias: Whether shrinking averages over all the pixels that a new pixel covers. PIL images are always
-            shrunk in that way.
+        size: The ``(height, width)`` of the output, or one number for a square.
+        scale: The range ``(min, max)`` of the crop's area, as fractions of the image's area.
+        ratio: The range ``(min, max)`` of the crop's aspect ratio, as width divided by height.
+        interpolation: An ``InterpolationMode``, or its string value. A mask always takes the nearest value.
+        antialias: Whether downscaling averages over all the pixels that an output pixel covers. PIL images are always
+            antialiased.
     """
 
     size: Size
@@ -139,7 +160,8 @@ class RandomResizedCrop(Resizing):
     _random = True
 
     def __post_init__(self) -> None:
-        self.size, self.interpolation = parameters.size(self.size), parameters.interpolation(self.interpolation)
+        self.size = parameters.size(self.size)
+        self.interpolation = parameters.interpolation(self.interpolation)
         self.scale = parameters.interval("scale", self.scale, 0)
         self.ratio = parameters.positive_interval("ratio", self.ratio)
 
@@ -147,11 +169,11 @@ class RandomResizedCrop(Resizing):
         return self.size
 
     def _boxes(self, uniform: Uniform, sizes: np.ndarray) -> np.ndarray:
-        drawn = uniform(22)
-        boxes = np.empty((len(drawn), 4), np.int64)
+        random = uniform(22)
+        boxes = np.empty((len(random), 4), np.int64)
         # Where no random box fits, the largest central box with an allowed ratio is taken.
         largest = np.column_stack([sizes[:, 1] / self.ratio[0], sizes[:, 0] * self.ratio[1]]).round()
         boxes[:, 2:] = largest.clip(1, sizes)
         boxes[:, :2] = (sizes - boxes[:, 2:]) // 2
-        cropping.try_boxes(drawn, sizes, box_limits(self.scale, self.ratio), False, boxes)
+        cropping.try_boxes(random, sizes, box_limits(self.scale, self.ratio), False, boxes)
         return boxes
