@@ -1,4 +1,4 @@
-"""Refuses arguments that a Loader cannot work with."""
+"""Validation of ``Loader``'s arguments."""
 
 from typing import Any
 
@@ -10,16 +10,18 @@ def _is_number(value: Any) -> bool:
 
 
 def check_iterable(distributed: bool | None, errors: str) -> None:
+    """Raise for the options that an ``IterableDataset`` does not support."""
     if distributed:
         raise ValueError("distributed=True cannot split an IterableDataset. Let the dataset yield its rank's share.")
     if errors == "skip":
         raise ValueError('errors="skip" needs a map-style dataset. An IterableDataset must skip samples itself.')
 
 
-def check_counts(least: int, **given: Any) -> None:
-    for name, value in given.items():
-        if value is not None and (not hasattr(value, "__index__") or value < least):
-            raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+def check_counts(minimum: int, **counts: Any) -> None:
+    """Raise unless each keyword argument is None or an integer of at least ``minimum``."""
+    for name, value in counts.items():
+        if value is not None and (not hasattr(value, "__index__") or value < minimum):
+            raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
 
 
 def check_window(window_mb: Any) -> None:

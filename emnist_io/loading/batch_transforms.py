@@ -1,4 +1,4 @@
-"""A loader's ``batch_transform``: the user's function of a whole batch's images, called on the caller's thread."""
+"""A loader's ``batch_transform``: a custom function of a whole batch of images, called on the caller's thread."""
 
 import inspect
 from collections.abc import Callable
@@ -18,12 +18,15 @@ from .execution.tasks import Task
 from .sampling.order import derive_seed
 
 
-def check_for(dataset: Any, function: Callable[..., Any], own_layout: bool) -> None:
-    """``own_layout`` says that batches are laid out as the dataset's samples are, with no ``collate_fn`` between."""
-    bare = bare_pipeline_in(dataset)
-    if bare is not None and IMAGE in bare.fields:
-        check_batch_transform(function, bare.table, aliases_of(bare))
-    elif bare is not None and own_layout:
+def check_for_dataset(dataset: Any, function: Callable[..., Any], has_default_collate: bool) -> None:
+    """Raise if ``function`` cannot be the batch transform of this dataset.
+
+    With ``has_default_collate``, batches have the same structure as the dataset's samples.
+    """
+    pipeline = bare_pipeline_in(dataset)
+    if pipeline is not None and IMAGE in pipeline.fields:
+        check_batch_transform(function, pipeline.table, aliases_of(pipeline))
+    elif pipeline is not None and has_default_collate:
         raise ValueError('batch_transform is called on the field "image", which this dataset\'s fields= leaves out.')
     else:
         check_batch_transform(function, None, {})
@@ -37,14 +40,17 @@ def _takes_generator(function: Callable[..., Any]) -> bool:
 
 
 class BatchTransform:
-    """Calls the function on the images of each batch of one pass, with the random numbers that it can take."""
+    """A ``batch_transform`` for one pass. It finds the images in each batch, and seeds the function if it can."""
 
-    def __init__(self, function: Callable[..., Any], dataset: Any, device: torch.device, own_layout: bool) -> None:
-        """``own_layout`` is as for ``check_for``."""
-        self._function, self._place, self._device = function, place_of_images(dataset), device
+    def __init__(
+        self, function: Callable[..., Any], dataset: Any, device: torch.device, has_default_collate: bool
+    ) -> None:
+        self._function = function
+        self._place = place_of_images(dataset)
+        self._device = device
         self._takes_generator = _takes_generator(function)
         self._parts = list(in_order(function))
-        self._has_views = own_layout and gives_views(dataset)
+        self._has_views = has_default_collate and gives_views(dataset)
         self.takes_seed = self._takes_generator or any(map(is_ours, self._parts))
 
     def _on_images(self, images: Any, task: Task, number: int, *view: int) -> Any:
@@ -53,8 +59,11 @@ class BatchTransform:
             return self._function(images, generator=torch.Generator(self._device).manual_seed(seed))
         if not self.takes_seed:
             return self._function(images)
-        count = len(images) if isinstance(images, torch.Tensor) and images.ndim > 3 else 1
-        seeds = rng.seeds_at(derive_seed(*task.draws, "batch_transform", *view), task.starts[number] + np.arange(count))
+        count = 1
+        if isinstance(images, torch.Tensor) and images.ndim > 3:
+            count = len(images)
+        seed = derive_seed(*task.rng_key, "batch_transform", *view)
+        seeds = rng.seeds_at(seed, task.starts[number] + np.arange(count))
         return call_in_order(self._parts, images, seeds)
 
     def _on_field(self, field: Any, task: Task, number: int) -> Any:
@@ -63,12 +72,13 @@ class BatchTransform:
         return self._on_images(field, task, number)
 
     def __call__(self, batch: Any, task: Task, number: int) -> Any:
-        """``batch`` is the task's batch of that number."""
+        """Return ``batch``, which is batch ``number`` of ``task``, with its images transformed."""
         place = self._place
         if isinstance(batch, list | tuple):
             batch = list(batch)
-            place = place if isinstance(place, int) and place < len(batch) else 0
-            if self._has_views and not isinstance(batch[place], list):  # It has the views, and no other field.
+            if not isinstance(place, int) or place >= len(batch):
+                place = 0
+            if self._has_views and not isinstance(batch[place], list):  # The batch is just the list of views.
                 return self._on_field(batch, task, number)
         elif not (isinstance(batch, dict) and isinstance(place, str) and place in batch):
             return self._on_images(batch, task, number)

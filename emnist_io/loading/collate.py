@@ -1,4 +1,4 @@
-"""The ``collate_fn`` that a loader with ``pad=`` or ``batch_transform`` shows to others.
+"""The ``collate_fn`` attribute of a loader that has ``pad=`` or ``batch_transform=``.
 
 Accelerate, Opacus and Ray Train copy it into a stock ``DataLoader``, which then gives the same data.
 """
@@ -14,18 +14,23 @@ from .execution.tasks import Task
 
 @dataclass(frozen=True, eq=False)
 class StockCollate:
-    given: Callable[[Any], Any]  # the loader's own collate_fn
-    padding: Callable[[Any], Any]  # that one, or one that pads
+    """A ``collate_fn`` that collates, pads and applies the batch transform, all on the CPU."""
+
+    given: Callable[[Any], Any]  # the collate_fn that the loader had
+    padding: Callable[[Any], Any]  # ``given``, or a collate_fn that pads
     batch_transform: BatchTransform | None
 
     def __call__(self, samples: Any) -> Any:
         batch = self.padding(samples)
         if self.batch_transform is None:
             return batch
-        seed = (int(rng.new_seeds(1)[0]),) if self.batch_transform.takes_seed else ()
-        return self.batch_transform(batch, Task((), [0], seed, [0], [0], seed), 0)
+        seed: tuple[int, ...] = ()
+        if self.batch_transform.takes_seed:
+            seed = (int(rng.new_seeds(1)[0]),)
+        task = Task(samples=(), sizes=[0], seed=seed, positions=[0], starts=[0], rng_key=seed)
+        return self.batch_transform(batch, task, 0)
 
 
 def given_collate(collate_fn: Any) -> Any:
-    """What the user has passed."""
+    """Return the ``collate_fn`` that the user passed, unwrapping a ``StockCollate``."""
     return collate_fn.given if isinstance(collate_fn, StockCollate) else collate_fn

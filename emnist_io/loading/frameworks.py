@@ -1,4 +1,7 @@
-"""The two places in which a framework would lose data, because it knows nothing of what our loader adds."""
+"""Guards for Lightning and Accelerate, which would lose data because they do not know what ``Loader`` adds.
+
+Neither has a hook for a loader, so this relies on their private interfaces. Tests pin those.
+"""
 
 import functools
 import sys
@@ -12,28 +15,29 @@ _FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_l
 
 
 def _after_its_epoch(state: dict[str, Any]) -> dict[str, Any]:
-    """For a state from an epoch's last step, after which Lightning starts each of its loaders again."""
+    """Move a state from an epoch's last step to the next epoch, since Lightning then restarts all its loaders."""
     if "sampler_epoch" in state or not state["consumed"]:
         return state
     return at_next_epoch(state)
 
 
 @functools.cache
-def _mend(loop_class: Any, loader_class: Any) -> None:
+def _patch_fit_loop(loop_class: Any, loader_class: Any) -> None:
+    """Wrap three methods of Lightning's fit loop. The cache makes this happen only once."""
     load = loop_class._load_combined_loader_states
     reset = loop_class.reset
     on_advance_end = loop_class.on_advance_end
 
     def loaders_of(loop: Any) -> list[Any]:
-        """Those that Lightning has saved a state of."""
+        """Return the loaders whose state Lightning saves."""
         return [loader for loader in getattr(loop._combined_loader, "flattened", ()) if hasattr(loader, "state_dict")]
 
     @functools.wraps(load)
     def load_states(loop: Any) -> None:
         states = loop._combined_loader_states_to_load
-        for place, loader in enumerate(loaders_of(loop)[: len(states)]):
+        for index, loader in enumerate(loaders_of(loop)[: len(states)]):
             if isinstance(loader, loader_class) and loop.epoch_loop.batch_progress.is_last_batch:
-                states[place] = _after_its_epoch(states[place])
+                states[index] = _after_its_epoch(states[index])
         load(loop)
 
     @functools.wraps(reset)
@@ -46,7 +50,7 @@ def _mend(loop_class: Any, loader_class: Any) -> None:
     def end_epoch(loop: Any) -> None:
         for loader in loaders_of(loop):
             if isinstance(loader, loader_class):
-                loader._cursor().drop_restored()  # An epoch that had one batch left would pass for a peek.
+                loader._cursor().drop_restored()  # An epoch that had one batch left would look like a peek.
         on_advance_end(loop)
 
     loop_class._load_combined_loader_states = load_states
@@ -54,8 +58,8 @@ def _mend(loop_class: Any, loader_class: Any) -> None:
     loop_class.on_advance_end = end_epoch
 
 
-def mend_lightning(loader_class: type) -> None:
-    """Hands a checkpoint's loader states over where Lightning drops them, and would replay a part of the epoch.
+def patch_lightning(loader_class: type) -> None:
+    """Make Lightning load a checkpoint's loader states where it would drop them and replay part of the epoch.
 
     A model that reads ``estimated_stepping_batches``, as OneCycleLR needs, has Lightning set up its loaders before it
     has read their states. It then never loads those. No hook reaches a loader, so we add a call to the fit loop's
@@ -66,11 +70,11 @@ def mend_lightning(loader_class: type) -> None:
     for name in _FIT_LOOPS:
         loop_class = getattr(sys.modules.get(name), "_FitLoop", None)
         if hasattr(loop_class, "_load_combined_loader_states"):
-            _mend(loop_class, loader_class)
+            _patch_fit_loop(loop_class, loader_class)
 
 
 def refuse_second_split(order: Order | None) -> None:
-    """Accelerate gives each rank its share of a loader's batches, which must be the same on all ranks."""
+    """Raise if Accelerate would lose samples. It shards a loader's batches, which must be the same on all ranks."""
     if order is None or process_group()[1] == 1:
         return
     if order.num_replicas > 1:

@@ -1,4 +1,4 @@
-"""A loader of an ``IterableDataset``: torch's own iterator, followed by ``device=`` and ``batch_transform``."""
+"""The iterator for an ``IterableDataset``: torch's own, followed by ``device=`` and ``batch_transform=``."""
 
 import copy
 from collections.abc import Iterator
@@ -18,24 +18,26 @@ from .sampling.torch_samplers import draw_seed
 
 
 def _size_of(batch: Any, batch_size: int | None) -> int:
-    """The last batch of each worker may be short."""
+    """Return the number of samples in ``batch``. The last batch of each worker may be short."""
     tensors = (leaf for leaf in leaves_of(batch) if isinstance(leaf, torch.Tensor) and leaf.ndim)
-    return min(batch_size or 1, next(map(len, tensors), batch_size or 1))
+    full_size = batch_size or 1
+    return min(full_size, next(map(len, tensors), full_size))
 
 
 class IterableIterator(Iterator[Any]):
-    """With persistent workers, torch resets one of these for each pass."""
+    """An iterator over an ``IterableDataset``. With persistent workers, torch calls ``_reset`` for each epoch."""
 
     def __init__(self, loader: Any) -> None:
         self._totals = loader._context.totals
         self._batch_size = loader.batch_size
         self._start(loader)
-        self._transfer = transfer_to(self._pass.options.device, False, 0)
+        self._transfer = transfer_to(self._config.options.device, False, 0)
         self._batches = DataLoader._get_iterator(self._as_stock(loader))
 
     def _as_stock(self, loader: Any) -> Any:
+        """Return a copy of ``loader`` whose ``collate_fn`` leaves the batch transform to this iterator."""
         stock = copy.copy(loader)
-        stock.collate_fn = self._pass.options.recipe.collate_for(loader.dataset)
+        stock.collate_fn = self._config.options.recipe.collate_for(loader.dataset)
         return stock
 
     def _reset(self, loader: Any) -> None:
@@ -43,13 +45,15 @@ class IterableIterator(Iterator[Any]):
         self._batches._reset(self._as_stock(loader))
 
     def _start(self, loader: Any) -> None:
-        self._pass = loader._next_pass()
-        cursor = self._pass.cursor
+        self._config = loader._pass_config()
+        cursor = self._config.cursor
         self._position = cursor.start_pass()
-        seed = draw_seed(copy_of_generator(loader.generator)) if cursor.seed is None else cursor.seed
-        self._seed = seed, self._position.epoch, process_group()[0]
-        make_batch_transform = self._pass.make_batch_transform
-        self._batch_transform = make_batch_transform and make_batch_transform()
+        seed = cursor.seed
+        if seed is None:
+            seed = draw_seed(copy_of_generator(loader.generator))
+        self._seed = (seed, self._position.epoch, process_group()[0])
+        make_batch_transform = self._config.make_batch_transform
+        self._batch_transform = make_batch_transform() if make_batch_transform else None
 
     def __iter__(self) -> Self:
         return self
@@ -62,7 +66,7 @@ class IterableIterator(Iterator[Any]):
         try:
             batch = next(self._batches)
         except StopIteration:
-            self._pass.cursor.finish(self._position)
+            self._config.cursor.finish(self._position)
             raise
         size = _size_of(batch, self._batch_size)
         (batch,) = run([*self._transfer.upload, *self._transfer.closing], [batch])
@@ -70,8 +74,9 @@ class IterableIterator(Iterator[Any]):
         self._totals["wait"] += arrived - started
         start = self._position.consumed
         if self._batch_transform is not None:
-            batch = self._batch_transform(batch, Task((), [size], self._seed, [start + size], [start], self._seed), 0)
+            task = Task((), [size], self._seed, positions=[start + size], starts=[start], rng_key=self._seed)
+            batch = self._batch_transform(batch, task, 0)
             self._totals["batch_transform"] += perf_counter() - arrived
-        self._pass.cursor.advance(self._position, start + size)
+        self._config.cursor.advance(self._position, start + size)
         self._totals["samples"] += size
         return batch

@@ -1,4 +1,4 @@
-"""What ``iter(loader)`` gives."""
+"""The iterator that ``iter(loader)`` returns for a map-style dataset."""
 
 import warnings
 from collections import defaultdict
@@ -20,25 +20,29 @@ from .execution.skipping import WithoutSkipped
 from .execution.workers import WorkerPool
 from .prepared import Options, Prepared
 from .sampling.cursor import Cursor
-from .sampling.index_batches import AskedBatches
+from .sampling.index_batches import IteratedBatches
 from .sampling.passes import Samplers, Sampling
 
 
 @dataclass
 class Context:
-    """What a loader shares with its iterators. They do not refer to it, so dropping it ends its workers at once."""
+    """The state that a loader shares with its iterators.
+
+    Iterators refer to this instead of the loader, so that dropping the loader ends its workers at once.
+    """
 
     prepared: Prepared | None = None
     totals: timing.Tally = field(default_factory=lambda: defaultdict(float))
-    reported: set[str] = field(default_factory=set)  # the corrupt images that have been warned of
-    advises_blocks: bool = False  # if reads turn out to be slow
-    restored_order: Samplers | None = None  # our own, if the last state that was loaded needs them
+    reported: set[str] = field(default_factory=set)  # the corrupt images that have had their warning
+    advises_blocks: bool = False  # whether to suggest shuffle="blocks" if reads turn out to be slow
+    restored_order: Samplers | None = None  # the samplers with an Order, if the last loaded state needs one
 
     def prepare(self, dataset: Any, options: Options) -> Prepared:
-        """The dataset as it is now."""
-        prepared = self.prepared
-        is_known = prepared is not None and prepared.dataset is dataset
-        self.prepared = prepared.refreshed(options) if prepared and is_known else Prepared(dataset, options)
+        """Return an up-to-date ``Prepared`` for the dataset, reusing the last one if nothing has changed."""
+        if self.prepared is not None and self.prepared.dataset is dataset:
+            self.prepared = self.prepared.refreshed(options)
+        else:
+            self.prepared = Prepared(dataset, options)
         return self.prepared
 
     def report_skipped(self, faults: list[str]) -> None:
@@ -57,8 +61,8 @@ class Context:
         return vars(self) | {"prepared": None}
 
 
-class Pass(NamedTuple):
-    """What a pass takes from the loader. As in torch, that is read when ``iter`` is called."""
+class PassConfig(NamedTuple):
+    """The loader's settings for one pass. As in torch, they are read when ``iter`` is called."""
 
     samplers: Samplers
     cursor: Cursor
@@ -69,7 +73,7 @@ class Pass(NamedTuple):
 
 
 class LoaderIterator(Iterator[Any]):
-    """An iterator over a map-style dataset. With persistent workers, torch resets one of these for each pass."""
+    """An iterator over a map-style dataset. With persistent workers, torch calls ``_reset`` for each epoch."""
 
     def __init__(self, loader: Any) -> None:
         self._context: Context = loader._context
@@ -80,15 +84,15 @@ class LoaderIterator(Iterator[Any]):
         self._reset(loader)
 
     def _reset(self, loader: Any) -> None:
-        self._pass: Pass = loader._next_pass()
+        self._config: PassConfig = loader._pass_config()
         self._is_running = False
         self._is_finished = False
         self._forget_pass()
-        # Our own seed and a restored position wait for the first batch, as Lightning calls set_epoch() after iter().
-        cursor = self._pass.cursor
+        # Lightning calls set_epoch() after iter(), so a seeded or resumed pass starts only at the first next().
+        cursor = self._config.cursor
         if cursor.seed is None and cursor.restored is None:
             self._start_sampler()
-            if self._pass.options.workers.num_workers:
+            if self._config.options.workers.num_workers:
                 self._start_fetcher().start()
 
     def _forget_pass(self) -> None:
@@ -98,27 +102,31 @@ class LoaderIterator(Iterator[Any]):
         self._fetcher = None
 
     def _start_sampler(self) -> Sampling:
-        this = self._pass
-        has_workers = this.options.workers.num_workers > 0
-        self._sampling = Sampling(this.samplers, this.cursor, this.generator, has_workers, self._base_seed)
+        config = self._config
+        has_workers = config.options.workers.num_workers > 0
+        self._sampling = Sampling(config.samplers, config.cursor, config.generator, has_workers, self._base_seed)
         self._position = self._sampling.position
         return self._sampling
 
     def _start_fetcher(self) -> Fetcher:
-        samplers = self._pass.samplers
-        options = self._pass.options
+        samplers = self._config.samplers
+        options = self._config.options
         prepared = self._context.prepare(samplers.dataset, options)
         order = samplers.own_order
         if order:
             order.use_table(prepared.table, options.window_mb)
         sampling = self._sampling or self._start_sampler()
         batches = sampling.index_batches(prepared.runner.pipeline is not None, prepared.lookahead)
-        if isinstance(batches, AskedBatches) and prepared.runner.pipeline and not batches.has_plain_keys:
-            prepared = prepared.for_other_keys()
-            batches.ask(prepared.lookahead)
+        if isinstance(batches, IteratedBatches) and prepared.runner.pipeline and not batches.has_plain_keys:
+            prepared = prepared.for_non_integer_keys()
+            batches.fill(prepared.lookahead)
         if options.workers.persistent_workers:
             self._base_seed = sampling.position.base_seed
-            self._pass.cursor.workers_seed = self._base_seed
+            self._config.cursor.workers_seed = self._base_seed
+        ranks = order.num_replicas if order else process_group()[1]
+        chunk_room = 0
+        if order and order.blocks:
+            chunk_room = order.blocks.decoded_bytes
         self._fetcher = Fetcher(
             prepared,
             batches,
@@ -126,32 +134,34 @@ class LoaderIterator(Iterator[Any]):
             sampling.generator_for_workers,
             self._context.totals,
             is_shuffled=samplers.shuffle is not False,
-            has_peers=(order.num_replicas if order else process_group()[1]) > 1,
-            chunk_room=order.blocks.decoded_bytes if order and order.blocks else 0,
+            has_peers=ranks > 1,
+            chunk_room=chunk_room,
             on_slow_reads=self._context.report_slow_reads,
         )
         return self._fetcher
 
     def _before_first_batch(self) -> None:
-        if self._pass.needs_distributed and process_group()[1] > 1:
+        if self._config.needs_distributed and process_group()[1] > 1:
             raise ValueError(
                 "In a process group, shuffling needs distributed=. Pass distributed=True to give each rank its share "
                 "of the dataset, or distributed=False if this rank is to get all of it, as from DataLoader."
             )
-        if self._pass.cursor.restored is not None:  # It may have been loaded after iter(), as Lightning does.
+        if self._config.cursor.restored is not None:  # It may have been loaded after iter(), as Lightning does.
             self._forget_pass()
-            if (samplers := self._context.restored_order) and not self._pass.samplers.own_order:
-                self._pass = self._pass._replace(samplers=samplers)
-        make_batch_transform = self._pass.make_batch_transform
-        self._batch_transform = make_batch_transform and make_batch_transform()
-        self._fetch = (self._fetcher or self._start_fetcher()).fetch
+            samplers = self._context.restored_order
+            if samplers and not self._config.samplers.own_order:
+                self._config = self._config._replace(samplers=samplers)
+        make_batch_transform = self._config.make_batch_transform
+        self._batch_transform = make_batch_transform() if make_batch_transform else None
+        fetcher = self._fetcher or self._start_fetcher()
+        self._fetch = fetcher.fetch
         self._is_running = True
 
     def __iter__(self) -> Self:
         return self
 
     def __len__(self) -> int:
-        return len(self._pass.samplers.outer)
+        return len(self._config.samplers.outer)
 
     def __next__(self) -> Any:
         if is_compiling():
@@ -175,12 +185,12 @@ class LoaderIterator(Iterator[Any]):
             if self._batch_transform is not None:
                 batch = self._batch_transform(batch, task, number)
                 totals["batch_transform"] += perf_counter() - arrived
-            self._pass.cursor.advance(self._position, task.positions[number])
+            self._config.cursor.advance(self._position, task.positions[number])
             totals["samples"] += size
             return batch
         self._is_running = False
         self._is_finished = True
         self._forget_pass()  # An iterator that is kept must not keep the cache of an earlier transform.
         del self._fetch
-        self._pass.cursor.finish(self._position)
+        self._config.cursor.finish(self._position)
         raise StopIteration

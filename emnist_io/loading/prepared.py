@@ -1,4 +1,4 @@
-"""A loader's dataset and options at one moment, with the runner that makes batches of them."""
+"""What a loader derives from its dataset and options: the pipeline, the transfer, the backend and the runner."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -18,13 +18,13 @@ from .execution.runners import Backend, Recipe, Runner, batch_runner
 from .execution.worker_options import WorkerOptions
 from .sampling.fingerprint import identity_of
 
-# It is given the pipeline, or None if Python must run for each sample, the transfer, decode= and the threads.
+# The arguments are the pipeline (None if Python must run per sample), the transfer, decode= and the number of threads.
 MakeBackend = Callable[[Pipeline | None, Transfer, str, int], Backend | None]
 
 
 @dataclass(frozen=True)
 class Options:
-    """Those of a loader's options that say how indices become a batch."""
+    """The loader's options that determine how indices become a batch."""
 
     recipe: Recipe
     workers: WorkerOptions
@@ -37,32 +37,33 @@ class Options:
 
 
 class Prepared:
-    """All that a loader has worked out about its dataset. It is replaced when the dataset or an option changes."""
+    """Everything that a loader derives from its dataset. It is replaced when the dataset or an option changes."""
 
     def __init__(self, dataset: Any, options: Options) -> None:
         self.dataset = dataset
         self.options = options
         self.snapshot = DatasetSnapshot(dataset)
         self.pipeline = pipeline_of(dataset)
-        bare = pipeline_of(dataset, ignore_transforms=True)
-        self.table = bare.table if bare else None
+        untransformed = pipeline_of(dataset, ignore_transforms=True)
+        self.table = untransformed.table if untransformed else None
         self.threads = options.workers.num_workers or default_threads(self.pipeline)  # or processes
-        self.corrupt: dict[int, str] = {}  # what is wrong with each sample that errors="skip" has met
+        self.corrupt: dict[int, str] = {}  # the error message of each sample that errors="skip" has dropped
         self._cores = resources.cores()  # There are fewer once the other ranks have started.
 
     def refreshed(self, options: Options) -> "Prepared":
-        """Itself, unless anything has changed."""
+        """Return this object, or a new one if the dataset, the options or the number of cores has changed."""
         if options != self.options or resources.cores() != self._cores:
             return Prepared(self.dataset, options)
         if not self.snapshot.has_changed():
             return self
-        other = Prepared(self.dataset, options)
-        if "transfer" in vars(self):  # It keeps its pinned memory.
-            other.transfer = self.transfer
-        return other
+        replacement = Prepared(self.dataset, options)
+        if "transfer" in vars(self):  # Keep its pinned memory.
+            replacement.transfer = self.transfer
+        return replacement
 
     @cached_property
     def identity(self) -> dict[str, str]:
+        """The entries by which a saved state identifies the dataset."""
         return identity_of(self.dataset, self.table)
 
     @cached_property
@@ -77,14 +78,14 @@ class Prepared:
 
     @cached_property
     def runner(self) -> Runner:
-        keeps_user_code = self.options.workers.keep_user_code
+        keeps_user_code = self.options.workers.keeps_user_code
         if self.backend:
             return batch_runner(self.backend, self.transfer, keeps_user_code)
         return self.options.recipe.sample_runner(self.dataset, self.transfer, keeps_user_code)
 
     @property
     def table_in_use(self) -> Table | None:
-        """``table`` as the transforms read it, which is through their own cache."""
+        """The table that the transforms read, which is ``table`` behind their cache."""
         pipeline = self.runner.pipeline or self.pipeline
         return pipeline.table if pipeline else self.table
 
@@ -96,8 +97,11 @@ class Prepared:
     def lookahead(self) -> int:
         """How many batches torch would ask the sampler for before it delivers the first."""
         workers = self.options.workers
-        return (self.threads if self.in_processes else workers.num_workers) * workers.prefetch
+        if self.in_processes:
+            return self.threads * workers.prefetch
+        return workers.num_workers * workers.prefetch
 
-    def for_other_keys(self) -> "Prepared":
-        """For a sampler that gives lists or slices in the place of numbers."""
-        return Prepared(self.dataset, replace(self.options, recipe=replace(self.options.recipe, has_plain_keys=False)))
+    def for_non_integer_keys(self) -> "Prepared":
+        """Return a version for a sampler that yields lists or slices instead of integers."""
+        recipe = replace(self.options.recipe, has_plain_keys=False)
+        return Prepared(self.dataset, replace(self.options, recipe=recipe))

@@ -1,1 +1,1 @@
-"""What can take over a pipeline's decoding: DALI, and our own kernel for the GPU."""
+"""Backends that take over a pipeline's decoding: NVIDIA DALI, and our own GPU kernel."""

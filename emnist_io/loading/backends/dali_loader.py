@@ -1,4 +1,4 @@
-"""Our order and our reads, with DALI doing the decoding, normalizing and augmenting."""
+"""``DaliLoader``: ``Loader``'s sampling and reading, with DALI decoding, augmenting and normalizing."""
 
 import functools
 import logging
@@ -21,15 +21,18 @@ from .dali_planning import with_dali
 
 @functools.cache
 def _say_once(message: str) -> None:
-    logging.getLogger("emnist_io.dali").log(logging.INFO if torch.cuda.is_available() else logging.WARNING, message)
+    level = logging.INFO if torch.cuda.is_available() else logging.WARNING
+    logging.getLogger("emnist_io.dali").log(level, message)
 
 
 class DaliLoader(Loader[T_co]):
-    """A ``Loader`` whose batches pass through NVIDIA DALI: the same order, last batch, ranks and resume.
+    """A ``Loader`` that decodes and augments images with NVIDIA DALI.
 
-    DALI decodes the pictures, and runs the crops, resizes, flips, warps and ``Normalize`` of the dataset's
-    ``transform`` with our draws. ``explain()`` says where each step runs, and ``backend`` sums that up. It takes
-    ``Loader``'s arguments, except a ``collate_fn`` and ``processes=True``.
+    DALI decodes the images, and runs the crops, resizes, flips, warps and ``Normalize`` in the dataset's ``transform``,
+    with the random parameters that ``Loader`` would use. The order, the last batch, sharding over ranks and resuming
+    are also the same as ``Loader``'s. ``explain()`` shows where each transform runs, and ``backend`` summarizes that.
+
+    It accepts ``Loader``'s arguments, except ``collate_fn`` and ``processes=True``.
     """
 
     _can_fork = False
@@ -51,7 +54,7 @@ class DaliLoader(Loader[T_co]):
         window_mb: float = WINDOW_MB,
         **options: Any,
     ) -> None:
-        dali()
+        dali()  # Raises now if DALI is not installed.
         if options.keys() & {"rotate", "shift"}:
             raise TypeError("DaliLoader takes no rotate or shift. Give the dataset a RandomAffine as its transform.")
         if decode in ("device", "opencl"):
@@ -62,14 +65,26 @@ class DaliLoader(Loader[T_co]):
         if options.get("processes"):
             raise ValueError("DALI cannot run in worker processes. Use Loader for processes=True.")
         # Lightning rebuilds a loader from its signature, and takes **options to be those of DataLoader.
-        own: Any = {"seed": seed, "prefetch": prefetch, "device": device, "decode": decode, "distributed": distributed}
-        own |= {"errors": errors, "pad": pad, "window_mb": window_mb}
-        super().__init__(dataset, batch_size, shuffle, batch_transform=batch_transform, **options, **own)
+        super().__init__(
+            dataset,
+            batch_size,
+            shuffle,
+            batch_transform=batch_transform,
+            **options,
+            seed=seed,
+            prefetch=prefetch,
+            device=device,
+            decode=decode,
+            distributed=distributed,
+            errors=errors,
+            pad=pad,
+            window_mb=window_mb,
+        )
         _say_once(self.backend)
 
     @property
     def backend(self) -> str:
-        """What DALI does, and where."""
+        """A summary of what DALI does, and whether it does so on the CPU or the GPU."""
         backend = self._prepared().backend
         assert backend is not None
         return backend.summary
@@ -81,4 +96,5 @@ class DaliLoader(Loader[T_co]):
                 "DaliLoader needs a dataset that Loader reads at full speed, with no collate_fn or __getitem__ of its "
                 "own. Use Loader."
             )
-        return with_dali(pipeline, transfer.cuda if isinstance(transfer, CudaTransfer) else None, threads)
+        cuda = transfer.cuda if isinstance(transfer, CudaTransfer) else None
+        return with_dali(pipeline, cuda, threads)

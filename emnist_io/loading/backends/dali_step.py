@@ -1,7 +1,7 @@
-"""The step that hands images to DALI, with the geometry that our steps draw for them."""
+"""The step that passes images to DALI, along with the random geometry that the transforms choose for them."""
 
 from collections import defaultdict
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,24 +21,29 @@ from ..device.cuda import Cuda
 from .dali_graph import Graph, Pipelines, arguments_of
 
 
-def _for_dali(picture: EncodedImage, transposed: bool) -> np.ndarray:
-    """Its bytes, if DALI would decode them as we do. Any other picture is decoded here, and handed over as a PNG."""
-    header, channels = picture.header, picture.shape[0]
+def _for_dali(encoded: EncodedImage, transposed: bool) -> np.ndarray:
+    """Return the image's bytes if DALI would decode them as we do. Otherwise decode it here, and return it as a PNG."""
+    header = encoded.header
+    channels = encoded.shape[0]
     is_plain = header.mode in ("L", "RGB") and header.channels <= channels and header.dtype == np.uint8
-    if is_plain and header.encoding in ("jpeg", "png") and picture.turn == (transposed, False, False):
+    if is_plain and header.encoding in ("jpeg", "png") and encoded.turn == (transposed, False, False):
         try:
             if header.encoding == "jpeg":
-                image.check_jpeg_end(picture.data.data)
-            return picture.data
+                image.check_jpeg_end(encoded.data.data)
+            return encoded.data
         except CodecError:
-            pass  # Decoding it raises, with its name.
-    pixels = picture.pixels().swapaxes(0, 1) if transposed else picture.pixels()
-    return np.frombuffer(image.encode(pixels if channels > 1 else pixels[..., 0], "png"), np.uint8)
+            pass  # Decoding it below raises an error that names the sample.
+    pixels = encoded.pixels()
+    if transposed:
+        pixels = pixels.swapaxes(0, 1)
+    if channels <= 1:
+        pixels = pixels[..., 0]
+    return np.frombuffer(image.encode(pixels, "png"), np.uint8)
 
 
 @dataclass(frozen=True, eq=False)
 class DaliStep(Step):
-    """Does the work of ``steps`` on the field ``name``. Masks are moved on the host, with the same geometry."""
+    """A step that runs ``steps`` in DALI on the field ``name``. Masks get the same geometry, on the host."""
 
     name: str
     steps: tuple[Step, ...]
@@ -59,11 +64,14 @@ class DaliStep(Step):
         return output_of(self.steps, fields)
 
     def describe(self, name: str) -> list[Line]:
-        where = f"in DALI, on the {'GPU' if self.cuda else 'CPU'}" if name == self.name else ""
+        where = ""
+        if name == self.name:
+            processor = "GPU" if self.cuda else "CPU"
+            where = f"in DALI, on the {processor}"
         return [line._replace(where=where) for line in lines_of(self.steps, name)]
 
     def _draw(self, group: Batch, shape: tuple[int, ...]) -> tuple[list[np.ndarray], Field]:
-        """For images of one shape: moves their masks, and returns DALI's arguments and what the images become."""
+        """Transform the masks of images of one shape, and return DALI's arguments and the images' output field."""
         stored = self.fields[self.name]
         fields = self.fields | {self.name: Field(stored.name, stored.dtype, shape)}
         arguments = []
@@ -79,8 +87,9 @@ class DaliStep(Step):
         return arguments, fields[self.name]
 
     def _arguments(self, batch: Batch) -> tuple[list[np.ndarray], Field]:
-        """DALI's arguments, with a row for each image, and the field that it gives."""
-        images, masks = batch.values[self.name], [name for name in self.names if name == MASK != self.name]
+        """Return DALI's arguments, with a row for each image, and its output field."""
+        images = batch.values[self.name]
+        masks = [name for name in self.names if name == MASK and name != self.name]
         by_shape = defaultdict(list)
         if images.dtype.hasobject:
             for position, sample in enumerate(images):
@@ -88,13 +97,17 @@ class DaliStep(Step):
         else:
             by_shape[images.shape[1:]] = np.arange(len(images))  # type: ignore[assignment]
         arguments: dict[int, np.ndarray] = {}
-        groups, outputs = [], np.empty(len(images), object)
-        for shape, alike in by_shape.items():
-            positions = np.asarray(alike)
+        groups = []
+        outputs = np.empty(len(images), object)
+        for shape, members in by_shape.items():
+            positions = np.asarray(members)
             ((_, group),) = groups_of(batch.select(positions, masks), masks)
-            of_group, outputs[positions] = self._draw(group, shape)
-            for number, rows in enumerate(of_group):
-                arguments.setdefault(number, np.empty((len(images), *rows.shape[1:]), rows.dtype))[positions] = rows
+            group_arguments, group_output = self._draw(group, shape)
+            outputs[positions] = group_output
+            for number, rows in enumerate(group_arguments):
+                if number not in arguments:
+                    arguments[number] = np.empty((len(images), *rows.shape[1:]), rows.dtype)
+                arguments[number][positions] = rows
             groups.append((positions, group))
         if len(groups) > 1:
             refuse_unlike(batch, self.name, [output.shape for output in outputs])
@@ -102,16 +115,17 @@ class DaliStep(Step):
         return list(arguments.values()), outputs[0]
 
     def _run(self, images: np.ndarray, arguments: list[np.ndarray], out: torch.Tensor) -> None:
-        fed: Any = images
+        inputs: Any = images
         if self.graph.decodes:
-            fed = [_for_dali(picture, self.graph.transposed) for picture in images]
+            inputs = [_for_dali(encoded, self.graph.transposed) for encoded in images]
         elif images.dtype.hasobject:
-            fed = [sample if isinstance(sample, np.ndarray) else sample.image() for sample in images]
+            inputs = [sample if isinstance(sample, np.ndarray) else sample.image() for sample in images]
         try:
-            self.pipelines.run(fed, arguments, out)
+            self.pipelines.run(inputs, arguments, out)
         except (RuntimeError, ValueError):
-            for picture in images if self.graph.decodes else ():
-                picture.pixels()  # DALI cannot name a corrupt sample, but our decoder does.
+            if self.graph.decodes:
+                for encoded in images:
+                    encoded.pixels()  # DALI cannot name a corrupt sample, but our decoder does.
             raise
 
     def __call__(self, batch: Batch) -> Batch:
@@ -119,16 +133,20 @@ class DaliStep(Step):
             arguments, output = self._arguments(batch)
         images = batch.values[self.name]
         dtype = output.dtype if self.graph.mean is None else torch.float32
-        with (
-            self.cuda.beside_captures() if self.cuda else nullcontext(),
-            self.cuda.side() if self.cuda else nullcontext(),
-        ):
-            device = self.cuda.device if self.cuda else "cpu"
+        stage = "decode" if self.graph.decodes else "transform"
+        device: torch.device | str = "cpu"
+        beside_captures: AbstractContextManager[None] = nullcontext()
+        side_stream: AbstractContextManager[None] = nullcontext()
+        if self.cuda:
+            device = self.cuda.device
+            beside_captures = self.cuda.beside_captures()
+            side_stream = self.cuda.side()
+        with beside_captures, side_stream:
             out = torch.empty((len(batch), *output.shape), dtype=dtype, device=device)  # type: ignore[arg-type]
             start = 0
             for size in batch.sizes:
                 rows = slice(start, start + size)
-                with timing.stage("decode" if self.graph.decodes else "transform"):
+                with timing.stage(stage):
                     self._run(images[rows], [values[rows] for values in arguments], out[rows])
                 start += size
             out = out.to(output.dtype)

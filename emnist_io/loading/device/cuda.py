@@ -29,26 +29,29 @@ class Event(Protocol):
 
 @functools.cache
 def _exchange_capture_mode() -> Any:
-    """The driver's function, which torch does not expose."""
+    """Return the driver's function that sets a thread's capture mode, which torch does not expose."""
     return ctypes.CDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode
 
 
 def _recorded(stream: Any) -> Any:
-    """A thread that waits for this event sleeps. By default it would spin, on a core that others need."""
+    """Record a blocking event. A thread that waits for any other kind spins, on a core that other threads need."""
     return stream.record_event(torch.cuda.Event(blocking=True))
 
 
 class Cuda:
-    """One device and our streams on it. Tests put a stand-in here whose work completes late."""
+    """A CUDA device and the loader's streams on it. Tests substitute a fake whose work completes late."""
 
     def __init__(self, device: torch.device) -> None:
-        self.device = torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
+        index = device.index
+        if index is None:
+            index = torch.cuda.current_device()
+        self.device = torch.device("cuda", index)
         self._side = torch.cuda.Stream(self.device)
         self._decoding = itertools.cycle([torch.cuda.Stream(self.device) for _ in range(_DECODING_STREAMS)])
 
     @contextmanager
     def beside_captures(self) -> Iterator[None]:
-        """Within this, the thread may allocate and wait while another captures a CUDA graph.
+        """Let this thread allocate and wait while another thread captures a CUDA graph.
 
         ``torch.cuda.graph`` would otherwise forbid that to every thread, and fail.
         """
@@ -68,7 +71,7 @@ class Cuda:
 
     @contextmanager
     def side(self) -> Iterator[None]:
-        """Within this, torch allocates and runs on the side stream."""
+        """Make torch allocate and run on the side stream."""
         # A new thread starts on GPU 0, and restoring that one's stream on the way out would open a context there.
         with torch.cuda.device(self.device), torch.cuda.stream(self._side):
             yield
@@ -79,9 +82,9 @@ class Cuda:
 
     @contextmanager
     def decoding(self) -> Iterator[None]:
-        """Within this, torch allocates and runs on one of a few further streams, after what is on the side stream.
+        """Make torch allocate and run on one of the decoding streams, after what is queued on the side stream.
 
-        So one thread's upload and decoding overlap with another's. On the way out, the thread waits for its work.
+        One thread's upload and decoding then overlap with another's. On exit, the thread waits for its work.
         """
         stream = next(self._decoding)
         with torch.cuda.device(self.device), torch.cuda.stream(stream):
@@ -92,14 +95,15 @@ class Cuda:
                 _recorded(stream).synchronize()
 
     def decode(self, launch: gpu.Launch, arguments: Sequence[torch.Tensor]) -> None:
-        """Call this within ``decoding``."""
-        capability, pointers = torch.cuda.get_device_capability(self.device), [a.data_ptr() for a in arguments]
+        """Launch the decoding kernel. Call this inside ``decoding``."""
+        capability = torch.cuda.get_device_capability(self.device)
+        pointers = [tensor.data_ptr() for tensor in arguments]
         stream = torch.cuda.current_stream(self.device)
         stream.query()  # Any runtime call makes the context current, which the driver's calls need.
         gpu.launch_cuda(launch, self.device.index, capability, stream.cuda_stream, pointers)
 
     def record(self) -> Event:
-        """An event that fires when everything now on the side stream is done."""
+        """Return an event that fires when everything now on the side stream is done."""
         return _recorded(self._side)
 
     def hand_over(self, ready: Any, tensors: Sequence[torch.Tensor]) -> None:
@@ -113,7 +117,7 @@ class Cuda:
         return torch.cuda.current_stream(self.device)
 
     def record_on_callers(self) -> Event:
-        """An event that fires when everything now on the caller's stream is done."""
+        """Return an event that fires when everything now on the caller's stream is done."""
         return self.callers_stream().record_event()
 
     def catch_up(self) -> None:
@@ -122,6 +126,7 @@ class Cuda:
 
 
 def resolve(device: Device) -> torch.device:
+    """Return ``device`` as a ``torch.device``, where None is the CPU. Raise for CUDA if there is no GPU."""
     target = torch.device("cpu" if device is None else device)
     if target.type == "cuda" and not torch.cuda.is_available():
         raise RuntimeError(f"device={device!r} was asked for, but torch {torch.__version__} finds no CUDA GPU.")
@@ -133,8 +138,13 @@ def cuda_for(device: torch.device) -> Cuda | None:
 
 
 def as_current(device: torch.device) -> AbstractContextManager[Any]:
-    """NCCL sends Python objects through the current GPU, which is GPU 0 on every rank unless the user has set it."""
-    return torch.cuda.device(device) if device.type == "cuda" and device.index is not None else nullcontext()
+    """Return a context in which ``device`` is the current GPU.
+
+    NCCL sends Python objects through the current GPU, which is GPU 0 on every rank unless the user has set it.
+    """
+    if device.type == "cuda" and device.index is not None:
+        return torch.cuda.device(device)
+    return nullcontext()
 
 
 def can_pin() -> bool:
@@ -146,33 +156,40 @@ def pinned_copy(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def synchronize(device: torch.device) -> None:
-    if device.type != "cpu":
-        torch.get_device_module(device).synchronize(*([device] if device.type == "cuda" else []))
+    if device.type == "cuda":
+        torch.get_device_module(device).synchronize(device)
+    elif device.type != "cpu":
+        torch.get_device_module(device).synchronize()
 
 
 class Staging:
-    """Up to ``count`` pinned buffers, within the budget. One is lent again only after its copy has finished."""
+    """A pool of up to ``count`` pinned buffers, within the memory budget. Each is reused only after its copy ends."""
 
     def __init__(self, cuda: Cuda, count: int) -> None:
-        self.cuda, self._count = cuda, count
+        self.cuda = cuda
+        self._count = count
         self._idle: list[tuple[torch.Tensor | None, Event]] = []  # oldest first
         self._made = 0
         self._changed = threading.Condition()
         never_free_in_child(self)
 
     def _take(self, size: int) -> tuple[torch.Tensor | None, Event | None]:
-        """A buffer that is ready. Failing that, none if there is room for another, or else the one to wait for."""
-        most = min(self._count, max(2, resources.in_flight_budget() // size))
+        """Return a buffer and the event that says when it is free.
+
+        A free buffer is preferred. If there is none, return ``(None, None)`` if the pool may grow, or else the oldest.
+        """
+        limit = min(self._count, max(2, resources.in_flight_budget() // size))
         with self._changed:
-            self._changed.wait_for(lambda: self._idle or self._made < most)
-            ready = next((place for place, (_, in_use) in enumerate(self._idle) if in_use.query()), None)
-            if ready is None and self._made < most:
+            self._changed.wait_for(lambda: self._idle or self._made < limit)
+            ready = next((index for index, (_, in_use) in enumerate(self._idle) if in_use.query()), None)
+            if ready is None and self._made < limit:
                 self._made += 1
                 return None, None
             return self._idle.pop(ready or 0)
 
     @contextmanager
     def lend(self, size: int) -> Iterator[torch.Tensor]:
+        """Lend a pinned buffer of ``size`` bytes. Start the copy from it before the context ends."""
         rounded = 1 << max(0, size - 1).bit_length()  # torch would pin that much in any case.
         buffer, in_use = self._take(rounded)
         try:

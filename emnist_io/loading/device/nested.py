@@ -1,4 +1,4 @@
-"""Finds the tensors in a batch, whatever a dataset or a ``collate_fn`` has put around them."""
+"""Functions over the tensors of a batch, in whatever containers a dataset or a ``collate_fn`` has put them."""
 
 import copy
 import dataclasses
@@ -14,6 +14,7 @@ from . import cuda as cudas
 
 
 def _with_attributes(batch: Any, names: list[str], inner: Callable[[Any], Any]) -> Any:
+    """Return a shallow copy of ``batch`` with ``inner`` applied to the named attributes."""
     clone = copy.copy(batch)
     for name in names:
         object.__setattr__(clone, name, inner(getattr(batch, name)))  # It may be a frozen dataclass.
@@ -21,7 +22,7 @@ def _with_attributes(batch: Any, names: list[str], inner: Callable[[Any], Any]) 
 
 
 def _rebuilt(batch: Any, inner: Callable[[Any], Any]) -> Any:
-    """A container of the same class, with ``inner`` applied to what it holds. Anything else is given back."""
+    """Return a container of the same class with ``inner`` applied to its items, or ``batch`` if it is no container."""
     if isinstance(batch, Mapping):
         items = {key: inner(value) for key, value in batch.items()}
         try:
@@ -38,12 +39,13 @@ def _rebuilt(batch: Any, inner: Callable[[Any], Any]) -> Any:
         return list(map(inner, batch))
     if isinstance(batch, MutableSequence) and not isinstance(batch, bytearray):
         sequence = copy.copy(batch)
-        for place, item in enumerate(batch):
-            sequence[place] = inner(item)
+        for index, item in enumerate(batch):
+            sequence[index] = inner(item)
         return sequence
     if dataclasses.is_dataclass(batch) and not isinstance(batch, type):
-        names = [each.name for each in dataclasses.fields(batch) if hasattr(batch, each.name)]
-        return _with_attributes(batch, list(dict.fromkeys([*names, *getattr(batch, "__dict__", ())])), inner)
+        field_names = [field.name for field in dataclasses.fields(batch) if hasattr(batch, field.name)]
+        names = list(dict.fromkeys([*field_names, *getattr(batch, "__dict__", ())]))
+        return _with_attributes(batch, names, inner)
     return batch
 
 
@@ -51,42 +53,45 @@ def _is_tensor(batch: Any) -> bool:
     return isinstance(batch, torch.Tensor) or (isinstance(batch, np.ndarray) and batch.dtype.kind in "biufc")
 
 
-def map_tensors(function: Callable[[Any], Any], batch: Any, also: tuple[type, ...] = ()) -> Any:
-    """A batch with ``function`` applied to every tensor and array in it, and to every object that can move itself.
+def map_tensors(function: Callable[[Any], Any], batch: Any, leaf_types: tuple[type, ...] = ()) -> Any:
+    """Return ``batch`` with ``function`` applied to every tensor, every array and every object that can move itself.
 
-    The function is ``also`` given the objects of these classes.
+    Instances of ``leaf_types`` are passed to ``function`` too.
     """
-    if isinstance(batch, also):
+    if isinstance(batch, leaf_types):
         return function(batch)
     if _is_tensor(batch):
         return function(as_tensor(batch))
     # A closure that called itself would be a cycle, which keeps the device's memory until the collector runs.
-    inner = functools.partial(map_tensors, function, also=also)
+    inner = functools.partial(map_tensors, function, leaf_types=leaf_types)
     if not hasattr(batch, "pin_memory") or isinstance(batch, Mapping):
         return _rebuilt(batch, inner)
     if hasattr(batch, "to"):
         return function(batch)
-    if (rebuilt := _rebuilt(batch, inner)) is not batch:
+    rebuilt = _rebuilt(batch, inner)
+    if rebuilt is not batch:
         return rebuilt
     slots = [name for kind in type(batch).__mro__ for name in vars(kind).get("__slots__", ()) if name[:2] != "__"]
     names = [name for name in (*getattr(batch, "__dict__", ()), *slots) if hasattr(batch, name)]
     return _with_attributes(batch, names, inner)
 
 
-def leaves_of(batch: Any, also: tuple[type, ...] = ()) -> list[Any]:
-    """What ``map_tensors`` would give its function, in that order."""
-    found: list[Any] = []
+def leaves_of(batch: Any, leaf_types: tuple[type, ...] = ()) -> list[Any]:
+    """Return the values that ``map_tensors`` would pass to its function, in the same order."""
+    leaves: list[Any] = []
 
-    def note(leaf: Any) -> Any:
-        found.append(leaf)
+    def collect(leaf: Any) -> Any:
+        leaves.append(leaf)
         return leaf
 
-    map_tensors(note, batch, also)
-    return found
+    map_tensors(collect, batch, leaf_types)
+    return leaves
 
 
 def pinned(batch: Any) -> Any:
-    """As in torch, an object with a ``pin_memory`` method pins itself."""
+    """Return ``batch`` in pinned memory. As in torch, an object with a ``pin_memory`` method pins itself."""
     if _is_tensor(batch):
         return cudas.pinned_copy(as_tensor(batch))
-    return batch.pin_memory() if hasattr(batch, "pin_memory") else _rebuilt(batch, pinned)
+    if hasattr(batch, "pin_memory"):
+        return batch.pin_memory()
+    return _rebuilt(batch, pinned)

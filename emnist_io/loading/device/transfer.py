@@ -1,4 +1,4 @@
-"""How a task's values get from the thread that reads them to the device that the caller wants them on."""
+"""The stages that move a task's values from the thread that reads them to the target device."""
 
 import functools
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from . import cuda as cudas
 from .nested import leaves_of, map_tensors, pinned
 
 _ALIGNMENT = 256
-_OURS = (Load, Images)  # which cross as one array each
+_LEAF_TYPES = (Load, Images)  # Each of these is uploaded as one array.
 
 
 class Transfer:
@@ -35,17 +35,19 @@ class Transfer:
 
     @property
     def upload(self) -> list[Stage]:
-        """Those that stand before the steps that can run on the device."""
+        """The stages that come before the steps that can run on the device."""
         return []
 
     @property
     def closing(self) -> list[Stage]:
-        """Those that take the finished batches."""
-        return [self._pin, self._move] if self._pins else [self._move]
+        """The stages that receive the finished batches."""
+        if self._pins:
+            return [self._pin, self._move]
+        return [self._move]
 
     @property
     def first_on_caller(self) -> Stage:
-        """From this stage on, the work is for the caller's thread."""
+        """The first stage that must run on the caller's thread."""
         return self._move
 
     def _pin(self, batches: list[Any]) -> Any:
@@ -64,21 +66,26 @@ def _values_of(leaf: Any) -> Any:
 
 
 def _as_load(leaf: Any) -> Load | None:
-    """None for what cannot lie in a buffer of bytes, such as a sparse tensor, or is on the device already."""
+    """Return a ``Load`` that writes ``leaf`` into a byte buffer.
+
+    Return None for what such a buffer cannot hold, like a sparse tensor, and for what is on the device already.
+    """
     if isinstance(leaf, Load):
         return leaf
     values = _values_of(leaf)
     array = values if isinstance(values, np.ndarray) else as_array(values)
-    return None if array is None else Load(array.shape, array.dtype, functools.partial(np.copyto, src=array))
+    if array is None:
+        return None
+    return Load(array.shape, array.dtype, functools.partial(np.copyto, src=array))
 
 
 @dataclass
 class _Sent:
-    """An upload that is under way."""
+    """An upload that has been started."""
 
     payload: Any  # a Batch, or a list of finished batches
     tensors: list[torch.Tensor | None]  # for each of its leaves, or None if that was not in the buffer
-    size: int
+    size: int  # of the buffer, in bytes
     done: cudas.Event
 
 
@@ -87,7 +94,7 @@ def _nested(payload: Any) -> Any:
 
 
 class CudaTransfer(Transfer):
-    """Puts all of a task's arrays into one pinned buffer, which crosses in one copy on a side stream."""
+    """A transfer that packs a task's arrays into one pinned buffer, and uploads it in one copy on a side stream."""
 
     def __init__(self, cuda: cudas.Cuda, threads: int) -> None:
         super().__init__(cuda.device, False, threads)
@@ -111,26 +118,31 @@ class CudaTransfer(Transfer):
             return self._start_upload(payload)
 
     def _start_upload(self, payload: Any) -> _Sent:
-        loads = [_as_load(leaf) for leaf in leaves_of(_nested(payload), _OURS)]
-        places, size = {}, 0
+        loads = [_as_load(leaf) for leaf in leaves_of(_nested(payload), _LEAF_TYPES)]
+        layout = {}  # for each leaf in the buffer, its load and its byte range
+        size = 0
         for number, load in enumerate(loads):
             if load is not None:
-                places[number] = load, slice(size, size + int(np.prod(load.shape)) * load.dtype.itemsize)
-                size = -(-places[number][1].stop // _ALIGNMENT) * _ALIGNMENT
+                end = size + int(np.prod(load.shape)) * load.dtype.itemsize
+                layout[number] = (load, slice(size, end))
+                size = -(-end // _ALIGNMENT) * _ALIGNMENT
 
         def fill(buffer: np.ndarray) -> None:
-            for load, place in places.values():
-                load.fill(buffer[place].view(load.dtype).reshape(load.shape))
+            for load, byte_range in layout.values():
+                load.fill(buffer[byte_range].view(load.dtype).reshape(load.shape))
 
-        sent = self.staging.upload(size, fill)
+        uploaded = self.staging.upload(size, fill)
         tensors: list[torch.Tensor | None] = [None] * len(loads)
-        for number, (load, place) in places.items():
-            tensor = sent[place].view(torch_dtype(load.dtype)).view(load.shape)
-            tensors[number] = load.on_arrival(tensor) if load.on_arrival else tensor
+        for number, (load, byte_range) in layout.items():
+            tensor = uploaded[byte_range].view(torch_dtype(load.dtype)).view(load.shape)
+            if load.on_arrival:
+                tensor = load.on_arrival(tensor)
+            tensors[number] = tensor
         return _Sent(payload, tensors, size, self.cuda.record())
 
     def _receive(self, sent: _Sent) -> Any:
-        leaves = [_values_of(leaf) for leaf in leaves_of(_nested(sent.payload), _OURS)]
+        """Make the caller's stream wait for the upload, and return the payload with its leaves on the device."""
+        leaves = [_values_of(leaf) for leaf in leaves_of(_nested(sent.payload), _LEAF_TYPES)]
         made_on_device = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.is_cuda]  # as by DALI
         self.cuda.hand_over(sent.done, [*(tensor for tensor in sent.tensors if tensor is not None), *made_on_device])
         tensors = iter(sent.tensors)
@@ -146,9 +158,11 @@ class CudaTransfer(Transfer):
                 tensor = tensor.clone()
             else:
                 tensor = tensor.data  # Autograd refuses some changes in place to a view.
-            return leaf.holding(tensor) if isinstance(leaf, Images) else tensor
+            if isinstance(leaf, Images):
+                return leaf.holding(tensor)
+            return tensor
 
-        moved = map_tensors(arrived, _nested(sent.payload), _OURS)
+        moved = map_tensors(arrived, _nested(sent.payload), _LEAF_TYPES)
         if not isinstance(sent.payload, Batch):
             return moved
         sent.payload.values = moved
@@ -158,7 +172,7 @@ class CudaTransfer(Transfer):
         return self._one_by_one(batches, self.cuda.callers_stream(), self.cuda.record_on_callers())
 
     def _one_by_one(self, batches: list[Any], assembled_on: Any, done: cudas.Event) -> Iterator[Any]:
-        """The caller may have changed streams since the task's first batch. Each new stream must wait for the steps."""
+        """Yield the batches. If the caller changes streams between two, the new stream must wait for the steps too."""
         for batch in batches:
             if self.cuda.callers_stream() != assembled_on:
                 self.cuda.hand_over(done, [leaf for leaf in leaves_of(batch) if isinstance(leaf, torch.Tensor)])
@@ -167,4 +181,6 @@ class CudaTransfer(Transfer):
 
 def transfer_to(device: torch.device, pin: bool, threads: int) -> Transfer:
     cuda = cudas.cuda_for(device)
-    return Transfer(device, pin, threads) if cuda is None else CudaTransfer(cuda, threads)
+    if cuda is None:
+        return Transfer(device, pin, threads)
+    return CudaTransfer(cuda, threads)

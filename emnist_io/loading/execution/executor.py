@@ -1,4 +1,4 @@
-"""The one executor: it runs tasks on threads, delivers them in order, and keeps the time of each stage."""
+"""The executor, which runs tasks on threads, delivers them in order, and times each stage."""
 
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
@@ -30,9 +30,12 @@ def _finished(runner: Runner, started: Any, threads: int, totals: timing.Tally) 
 def execute(
     runner: Runner, tasks: Iterable[Task], flight: MemoryBudget, threads: int, totals: timing.Tally, timeout: float = 0
 ) -> Results:
-    """Starts each task on a thread, and finishes it on the caller's. Seconds per stage are added to ``totals``."""
-    # For the pictures that are decoded ahead of the user's code.
-    decoders = min(threads, max(1, resources.in_flight_budget() // max(1, runner.footprint.picture)))
+    """Start each task on a loader thread, and finish it on the caller's thread.
+
+    ``flight`` is the memory budget, which limits the tasks in progress. Seconds per stage are added to ``totals``.
+    """
+    # The threads that decode images ahead of custom code.
+    decoders = min(threads, max(1, resources.in_flight_budget() // max(1, runner.footprint.image)))
 
     def start(task: Task) -> tuple[Task, Any, Mapping[str, float]]:
         if not runner.ahead and not task.wait:

@@ -1,7 +1,7 @@
-"""Turns one pass's batches of indices into batches of data, on threads or in worker processes.
+"""``Fetcher``, which turns a pass's batches of indices into batches of data, on threads or in worker processes.
 
-It reads ahead, and takes that back wherever ``DataLoader``, which does not, would give something else: when the dataset
-or the sampler has changed, and when a sample raises an error.
+It prefetches, and discards what it has prefetched wherever ``DataLoader``, which does not, would give something else:
+when the dataset or the sampler has changed, and when a sample raises an error.
 """
 
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -21,8 +21,8 @@ from ..prepared import Prepared
 from ..sampling.index_batches import IndexBatches
 from .executor import Results, execute
 from .memory_budget import budget_for
-from .prefetch import Prefetcher, rows_of_a_task
-from .skipping import Skipping, Skips
+from .prefetch import Prefetcher, shuffled_task_rows
+from .skipping import SkippingRunner, SkipState
 from .tasks import Task
 from .workers import WorkerPool, runner_in_worker
 
@@ -33,25 +33,30 @@ def _never() -> bool:
     return False
 
 
-def _each_batch(results: Results, room: int, after_task: Callable[[], object]) -> _Due:
+def _each_batch(results: Results, chunk_room: int, after_task: Callable[[], object]) -> _Due:
+    """Yield one entry per batch. The receiver takes the batch itself from the entry's iterator."""
     with ExitStack() as stack:
         stack.enter_context(closing(results))
-        stack.enter_context(more_room(room))
+        stack.enter_context(more_room(chunk_room))
         for task, batches in results:
             after_task()
-            made = iter(batches)
+            iterator = iter(batches)
             for number in range(len(task.sizes)):
-                yield task, number, made
-            del batches, made  # so that their memory is free while the next task is waited for
+                yield task, number, iterator
+            del batches, iterator  # so that their memory is free while the next task is waited for
 
 
-def _report_slow(ahead: Prefetcher, on_slow_reads: Callable[[str], object]) -> None:
-    if ahead.stays_slow:
-        on_slow_reads(ahead.stays_slow)
+def _report_slow(prefetcher: Prefetcher, on_slow_reads: Callable[[str], object]) -> None:
+    if prefetcher.slow_path:
+        on_slow_reads(prefetcher.slow_path)
 
 
 class Fetcher:
-    """Gives the batches of one pass in order. After an error it goes on with the next batch."""
+    """The source of one pass's batches, in order. After an error it goes on with the next batch.
+
+    ``has_peers`` says that other ranks take a step whatever happens on this one, so that it must have a batch.
+    ``chunk_room`` is how many more bytes of decoded chunks must be kept.
+    """
 
     def __init__(
         self,
@@ -66,10 +71,6 @@ class Fetcher:
         chunk_room: int,
         on_slow_reads: Callable[[str], object],
     ) -> None:
-        """``has_peers`` says that other ranks take a step whatever this one meets, so that it must have a batch.
-
-        ``chunk_room`` is how many more bytes of decoded chunks must be kept.
-        """
         self._prepared = prepared
         self._batches = batches
         self._pool = pool
@@ -88,20 +89,20 @@ class Fetcher:
         self._row_checks: list[RowCheck] = []
 
     def fetch(self) -> tuple[Task, int, Any] | None:
-        """The next batch, with its task and its number in that. None after the last."""
-        while self._batches.ask(self._lookahead + 1):
+        """Return the next batch's task, its number in that task and the batch itself, or None after the last."""
+        while self._batches.fill(self._lookahead + 1):
             if self._batches.is_outdated or self._has_changed():
                 self._follow_change()
             if self._due is None:
                 self.start()
             has_arrived = False
             try:
-                task, number, made = next(self._due)  # type: ignore[arg-type]
+                task, number, task_batches = next(self._due)  # type: ignore[arg-type]
                 if self._row_checks and self._have_rows_changed(task, number):
                     self._follow_change()
                     continue
                 has_arrived = True
-                batch = next(made)
+                batch = next(task_batches)
             except BaseException as error:
                 if self._recover(error, has_arrived):
                     continue
@@ -112,7 +113,7 @@ class Fetcher:
         return None
 
     def stop(self) -> None:
-        """Drops what has been read ahead. The next ``fetch`` starts again with the batch that is due."""
+        """Discard what has been prefetched. The next ``fetch`` starts again with the batch that is due."""
         due = self._due
         self._due = None
         if due is not None:
@@ -131,7 +132,7 @@ class Fetcher:
         return False
 
     def _follow_change(self) -> None:
-        """What has changed once may change for every batch, so the rest of the pass is not read ahead."""
+        """Plan again after a change. It may recur at every batch, so the rest of the pass is not prefetched."""
         self.stop()
         self._batches.is_outdated = False
         self._groups_batches = False
@@ -143,7 +144,7 @@ class Fetcher:
             self._prepared = self._prepared.refreshed(self._prepared.options)
 
     def _recover(self, error: BaseException, has_arrived: bool) -> bool:
-        """Returns whether to fetch again, because the error may belong to a later batch than the one that is due."""
+        """Handle an error. Return whether to fetch again, since it may belong to a later batch than the one due."""
         prepared = self._prepared
         if prepared.in_processes and has_arrived and isinstance(error, Exception):
             self._batches.pop()  # The workers go on, as torch's do.
@@ -160,26 +161,36 @@ class Fetcher:
         return False
 
     def start(self) -> None:
-        """Starts any worker processes. Threads start when the first batch is fetched."""
+        """Start any worker processes. Threads start when the first batch is fetched."""
         prepared = self._prepared
         table = prepared.table_in_use
-        if self._follows_changes and prepared.pipeline:
-            self._has_changed = prepared.snapshot.watch()
-            self._row_checks = prepared.snapshot.row_checks if prepared.options.recipe.takes_rows else []
+        self._watch_for_changes()
         rest = self._batches.rest()
         is_known = rest is not None and table is not None and self._batches.are_rows_of(table.count)
-        rows = prepared.runner.task_rows if is_known and self._can_group() else 1
+        rows = 1
+        if is_known and self._can_group():
+            rows = prepared.runner.task_rows
         if rest is None or table is None or not is_known or not self._reads_ahead:
-            self._due = _each_batch(self._execute(rows, self._batches.tasks(rows)), 0, _never)
+            results = self._execute(rows, self._batches.tasks(rows))
+            self._due = _each_batch(results, 0, _never)
             return
         if self._is_shuffled:
-            rows = rows_of_a_task(table, rest.samples, rest.windows, rows)
-        ahead = Prefetcher(table, prepared.options.window_mb, rest.windows)
+            rows = shuffled_task_rows(table, rest.samples, rest.windows, rows)
+        prefetcher = Prefetcher(table, prepared.options.window_mb, rest.windows)
         tasks = self._batches.tasks(rows, starts_small=not self._totals["samples"])
-        results = ahead.run(partial(self._execute, rows), tasks, prepared.in_processes)
-        self._due = _each_batch(results, self._chunk_room, partial(_report_slow, ahead, self._on_slow_reads))
+        results = prefetcher.run(partial(self._execute, rows), tasks, prepared.in_processes)
+        self._due = _each_batch(results, self._chunk_room, partial(_report_slow, prefetcher, self._on_slow_reads))
+
+    def _watch_for_changes(self) -> None:
+        prepared = self._prepared
+        if self._follows_changes and prepared.pipeline:
+            self._has_changed = prepared.snapshot.watch()
+            self._row_checks = []
+            if prepared.options.recipe.takes_rows:
+                self._row_checks = prepared.snapshot.row_checks
 
     def _can_group(self) -> bool:
+        """Return whether a task may have several batches."""
         prepared = self._prepared
         is_run_by_batch = prepared.in_processes or (prepared.runner.waits_for_caller and prepared.options.skips_errors)
         return self._groups_batches and not is_run_by_batch
@@ -190,24 +201,24 @@ class Fetcher:
         runner = prepared.runner
         skips = None
         if options.skips_errors:
-            skips = Skips(len(prepared.dataset) if self._has_peers else None, prepared.corrupt)
+            count = len(prepared.dataset) if self._has_peers else None
+            skips = SkipState(count, prepared.corrupt)
         if prepared.in_processes:
             runner.warm_up()
             workers = self._pool.workers_for(prepared, partial(runner_in_worker, options.recipe, skips))
             return workers.execute(tasks, self._generator_for_workers(), runner.transfer, self._totals)
         batch_size = self._batches.due_size()
-        flight = budget_for(
-            runner.footprint,
-            max(1, rows // batch_size) * batch_size,
-            prepared.threads if runner.ahead else 0,
-            options.workers.prefetch,
-            self._most_ahead(),
-        )
-        runner = Skipping(runner, prepared.dataset, skips) if skips else runner
-        return execute(runner, tasks, flight, prepared.threads, self._totals, options.workers.timeout)
+        task_rows = max(1, rows // batch_size) * batch_size
+        threads = prepared.threads if runner.ahead else 0
+        budget = budget_for(runner.footprint, task_rows, threads, options.workers.prefetch, self._max_tasks_ahead())
+        if skips:
+            runner = SkippingRunner(runner, prepared.dataset, skips)
+        return execute(runner, tasks, budget, prepared.threads, self._totals, options.workers.timeout)
 
-    def _most_ahead(self) -> int | None:
-        """How many tasks may be begun before their batch is due. None if only memory limits that."""
+    def _max_tasks_ahead(self) -> int | None:
+        """Return how many tasks may start before their batch is due, or None if only memory limits that."""
         if not self._reads_ahead:
             return 0
-        return self._lookahead if self._batches.rest() is None else None
+        if self._batches.rest() is None:
+            return self._lookahead
+        return None

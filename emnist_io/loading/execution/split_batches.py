@@ -1,4 +1,4 @@
-"""Lets several threads share the steps of one large batch, when there is no room for a batch on each."""
+"""Splitting one large batch among several threads, when the memory budget has no room for a batch on each."""
 
 import itertools
 from dataclasses import dataclass, replace
@@ -19,19 +19,21 @@ _PART_BYTES = 6 << 20  # of pixels, at least. Each part costs as much Python as 
 
 
 @dataclass(frozen=True)
-class Shared(Compound):
-    """Runs its steps on parts of the batch, side by side, if the batch has threads for that."""
+class SplitBatch(Compound):
+    """A step that runs its steps on parts of the batch in parallel, if the batch has been given threads for that."""
 
     steps: tuple[Step, ...]
 
     def _parts_and_threads(self, batch: Batch) -> tuple[int, int]:
-        """There are only as many threads as have room for the batch's largest picture."""
-        images, threads = batch.values[IMAGE], batch.threads
+        """Return the numbers of parts and of threads. Each thread must have room for the batch's largest image."""
+        images = batch.values[IMAGE]
+        threads = batch.threads
         if isinstance(images, list):  # A custom dataset has given these.
             return 1, 1
         if images.dtype == object:
             sizes = [image.size for image in images]
-            size, threads = sum(sizes), min(threads, batch.room // max(1, 2 * max(sizes)))
+            size = sum(sizes)
+            threads = min(threads, batch.room // max(1, 2 * max(sizes)))
         else:
             size = images.nbytes
         parts = min(len(batch), _PARTS * threads, size // _PART_BYTES)
@@ -43,15 +45,18 @@ class Shared(Compound):
         return part, tally
 
     def __call__(self, batch: Batch) -> Batch:
-        count, threads = self._parts_and_threads(batch) if batch.threads > 1 else (1, 1)
+        if batch.threads < 2:
+            return run(self.steps, batch)
+        count, threads = self._parts_and_threads(batch)
         if threads < 2:
             return run(self.steps, batch)
-        given = [name for name in self.names if name in batch.values]
-        bare = replace(batch, memory=FRESH, threads=0, values={name: batch.values.pop(name) for name in given})
+        names = [name for name in self.names if name in batch.values]
+        source = replace(batch, memory=FRESH, threads=0, values={name: batch.values.pop(name) for name in names})
         positions = np.array_split(np.arange(len(batch)), count)
         slices = (slice(rows[0], rows[-1] + 1) for rows in positions)
+        inputs = (source.select(rows, names) for rows in slices)
         parts = []
-        for part, tally in ordered_map(self._on_part, (bare.select(rows, given) for rows in slices), threads):
+        for part, tally in ordered_map(self._on_part, inputs, threads):
             timing.add(tally, threads)
             parts.append(part)
         for name in parts[0].values:
@@ -60,14 +65,16 @@ class Shared(Compound):
         return batch
 
 
-def with_sharing(pipeline: Pipeline) -> Pipeline:
-    """The same pipeline, with its first steps in a ``Shared``. The closing conversions are too quick to gain by it."""
-    start = int(bool(pipeline.steps) and isinstance(pipeline.steps[0], GetItems) and not pipeline.steps[0].steps)
+def with_batch_splitting(pipeline: Pipeline) -> Pipeline:
+    """Return the pipeline with its first steps in a ``SplitBatch``. The final conversions are too quick to gain."""
+    start = 0
+    if pipeline.steps and isinstance(pipeline.steps[0], GetItems) and not pipeline.steps[0].steps:
+        start = 1
     steps = list(itertools.takewhile(lambda step: step.takes_parts, pipeline.steps[start:]))
     while steps and steps[-1].on_any_device:
         steps.pop()
     if not steps or IMAGE not in pipeline.table.columns:
         return pipeline
-    return replace(
-        pipeline, steps=(*pipeline.steps[:start], Shared(tuple(steps)), *pipeline.steps[start + len(steps) :])
-    )
+    before = pipeline.steps[:start]
+    after = pipeline.steps[start + len(steps) :]
+    return replace(pipeline, steps=(*before, SplitBatch(tuple(steps)), *after))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...base.rng import seeds_at
-from ..sampling.block_shuffle import Stream
+from ..sampling.block_shuffle import LazyIndices
 from ..sampling.order import Schedule, derive_seed
 
 
@@ -22,9 +22,9 @@ class Task:
     seed: tuple[int, ...] = ()  # the loader's seed, the epoch and the rank, or else torch's base seed and the rank
     positions: Sequence[int] = ()  # how many samples of the epoch are consumed after each batch
     starts: Sequence[int] = ()  # where each batch begins in the epoch's order
-    draws: tuple[int, ...] = ()  # all that its samples' draws depend on, besides their places in that order
+    rng_key: tuple[int, ...] = ()  # what the random parameters depend on, besides the positions in that order
 
-    places: np.ndarray | None = None  # what stands for those places, if they do not follow from ``starts``
+    rng_positions: np.ndarray | None = None  # what replaces those positions, if they do not follow from ``starts``
     wait: Callable[[], None] | None = None  # returns once its samples have been fetched
 
     @property
@@ -38,47 +38,53 @@ class Task:
         return [0, *itertools.accumulate(self.sizes[:-1])]
 
     def seeds(self) -> np.ndarray | None:
-        """Each sample's seed. None for a task that belongs to no epoch."""
-        if not self.draws:
+        """Return each sample's seed, or None for a task that belongs to no epoch."""
+        if not self.rng_key:
             return None
-        return seeds_at(_seed_of_draws(self.draws), self.places_in_order())
+        return seeds_at(_seed_of_key(self.rng_key), self.sample_positions())
 
-    def places_in_order(self) -> np.ndarray:
-        if self.places is not None:
-            return self.places
-        places = [np.arange(start, start + size) for start, size in zip(self.starts, self.sizes, strict=True)]
-        return np.concatenate(places) if len(places) > 1 else places[0]
+    def sample_positions(self) -> np.ndarray:
+        """Return each sample's position in the epoch, from which its seed is derived."""
+        if self.rng_positions is not None:
+            return self.rng_positions
+        per_batch = [np.arange(start, start + size) for start, size in zip(self.starts, self.sizes, strict=True)]
+        if len(per_batch) > 1:
+            return np.concatenate(per_batch)
+        return per_batch[0]
 
 
 @functools.lru_cache(16)
-def _seed_of_draws(parts: tuple[int, ...]) -> int:
-    return derive_seed(*parts, "draws")
+def _seed_of_key(rng_key: tuple[int, ...]) -> int:
+    return derive_seed(*rng_key, "draws")
 
 
 def tasks_of(
-    samples: np.ndarray | Stream,
+    samples: np.ndarray | LazyIndices,
     steps: Schedule,
     rows: int,
     seed: tuple[int, ...],
-    draws: tuple[int, ...],
-    dealt: bool = False,
+    rng_key: tuple[int, ...],
+    is_block_shuffled: bool = False,
     starts_small: bool = False,
 ) -> Iterator[Task]:
-    """The batches of ``steps``, grouped into tasks of about ``rows`` rows. With ``starts_small`` they grow to that.
+    """Yield the batches of ``steps`` in tasks of about ``rows`` rows. With ``starts_small``, tasks grow to that size.
 
-    Samples that were ``dealt`` have other places with another number of ranks, so their draws go by their numbers.
+    A block shuffle puts samples at other positions with another number of ranks, so their seeds go by their indices.
     """
-    group = max(1, rows // int(steps.sizes.max(initial=1)))
+    batches_per_task = max(1, rows // int(steps.sizes.max(initial=1)))
+    first_batches = [0]
+    if starts_small and batches_per_task >= 16:
+        for size in (batches_per_task // 16, batches_per_task // 4):
+            first_batches.append(first_batches[-1] + size)
+    bounds = itertools.chain(first_batches[:-1], itertools.count(first_batches[-1], batches_per_task))
     start = 0
-    columns = steps.sizes, steps.consumed, steps.starts
-    firsts = [0]
-    for size in (group // 16, group // 4) if starts_small and group >= 16 else ():
-        firsts.append(firsts[-1] + size)
-    bounds = itertools.chain(firsts[:-1], itertools.count(firsts[-1], group))
     for first, last in itertools.pairwise(bounds):
-        sizes, positions, starts = (each[first:last].tolist() for each in columns)
+        sizes = steps.sizes[first:last].tolist()
         if not sizes:
             return
-        chosen = samples[start : start + sum(sizes)]
-        yield Task(chosen, sizes, seed, positions, starts, draws, chosen if dealt else None)
+        positions = steps.consumed[first:last].tolist()
+        starts = steps.starts[first:last].tolist()
+        indices = samples[start : start + sum(sizes)]
+        rng_positions = indices if is_block_shuffled else None
+        yield Task(indices, sizes, seed, positions, starts, rng_key, rng_positions)
         start += sum(sizes)

@@ -12,7 +12,7 @@ class WorkerOptions:
     num_workers: int
     processes: bool | None
     can_fork: bool  # DALI and our GPU kernel cannot work in another process.
-    has_own_init: bool  # whether the user passed a worker_init_fn. Lightning adds one, which starts no processes.
+    has_custom_init: bool  # whether the user passed a worker_init_fn. Lightning adds one, which starts no processes.
     worker_init_fn: Callable[[int], None] | None
     prefetch: int  # tasks for each worker
     timeout: float
@@ -20,13 +20,14 @@ class WorkerOptions:
     persistent_workers: bool
 
     def use_processes(self, runs_custom_code: bool) -> bool:
+        """Return whether the work runs in worker processes instead of threads."""
         if not self.can_fork or self.processes is False:
             return False
         if self.num_workers:
-            return runs_custom_code or self.has_own_init
+            return runs_custom_code or self.has_custom_init
         return runs_custom_code and bool(self.processes)
 
     @property
-    def keep_user_code(self) -> bool:
+    def keeps_user_code(self) -> bool:
         """Whether custom code runs on the caller's thread."""
         return self.processes is not False and not self.use_processes(True)

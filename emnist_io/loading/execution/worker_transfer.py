@@ -1,10 +1,9 @@
-"""How a batch gets from a worker process to the loader: with its pixels still bytes, as they cross to a GPU.
+"""Sending a batch from a worker process to the loader. Its pixels stay uint8, as they do on the way to a GPU.
 
-The closing conversions, such as ``ToTensor`` and ``Normalize``, then run in the main process or on its device.
+The final conversions, such as ``ToTensor`` and ``Normalize``, then run in the main process or on its device.
 """
 
 import functools
-import itertools
 import os
 import pickle
 from dataclasses import dataclass, replace
@@ -26,44 +25,50 @@ from ..device.transfer import Transfer
 from .runners import Runner
 
 _SMALL = 1 << 16  # bytes that go through torch's pipe at once. Sending any tensor takes a millisecond.
-_MOST_ARRAYS = 16  # of one batch that the dock has places for
+_MAX_ARRAYS = 16  # of one batch that the shared memory has room for
 
 
-class _Docked(NamedTuple):
+class _SharedArray(NamedTuple):
+    """A reference to an array in a ``SharedBuffer``."""
+
     row: int
     stamp: int
     shape: tuple[int, ...]
     dtype: np.dtype
 
 
-class Dock:
-    """Shared memory for the batches that are under way. Unlike torch's for each tensor, it is used again."""
+class SharedBuffer:
+    """Shared memory for the batches on their way from the workers. Unlike torch's per-tensor memory, it is reused."""
 
     def __init__(self, workers: int, prefetch: int) -> None:
         self._slots = prefetch + 2  # A worker gets its next task just before the loader takes its oldest batch.
-        self._memory = SampleCache(workers * self._slots * _MOST_ARRAYS, is_charged=False)
+        self._memory = SampleCache(workers * self._slots * _MAX_ARRAYS, is_charged=False)
         self._sent = 0
 
-    def put(self, arrays: list[np.ndarray]) -> list[_Docked | None]:
-        """In a worker, for one batch. None stands for an array that has found no place."""
+    def put(self, arrays: list[np.ndarray]) -> list[_SharedArray | None]:
+        """Store one batch's arrays, in a worker. Return a reference to each, or None for one that found no room."""
         worker: Any = get_worker_info()
         self._sent += 1
-        first = (worker.id * self._slots + self._sent % self._slots) * _MOST_ARRAYS
+        slot = worker.id * self._slots + self._sent % self._slots
+        first_row = slot * _MAX_ARRAYS
         stamp = os.getpid() << 40 | self._sent
-        docked: list[_Docked | None] = [None] * len(arrays)
-        for number, array in enumerate(arrays[:_MOST_ARRAYS]):
-            if self._memory.put_one(first + number, stamp, (), array):
-                docked[number] = _Docked(first + number, stamp, array.shape, array.dtype)
-        return docked
+        references: list[_SharedArray | None] = [None] * len(arrays)
+        for number, array in enumerate(arrays[:_MAX_ARRAYS]):
+            if self._memory.put_one(first_row + number, stamp, (), array):
+                references[number] = _SharedArray(first_row + number, stamp, array.shape, array.dtype)
+        return references
 
-    def take(self, docked: _Docked, memory: Buffers) -> np.ndarray:
-        out = memory.empty(docked.shape, docked.dtype)
-        if not self._memory.read(np.array([docked.row]), np.array([docked.stamp]), out[None])[0]:
+    def take(self, reference: _SharedArray, memory: Buffers) -> np.ndarray:
+        """Copy an array out into ``memory``, in the main process."""
+        out = memory.empty(reference.shape, reference.dtype)
+        if not self._memory.read(np.array([reference.row]), np.array([reference.stamp]), out[None])[0]:
             raise RuntimeError("A worker's batch has left the shared memory before it was read.")
         return out
 
 
 class _SmallTensor(NamedTuple):
+    """A small tensor as an array, which is quicker to send."""
+
     array: np.ndarray
 
 
@@ -73,51 +78,61 @@ def _packed(values: Any) -> Any:
         values.memory = FRESH
     elif type(values) is torch.Tensor and values.nbytes <= _SMALL and (array := as_array(values)) is not None:
         return _SmallTensor(array)
-    return type(values)(map(_packed, values)) if type(values) in (list, Collated) else values
+    if type(values) in (list, Collated):
+        return type(values)(map(_packed, values))
+    return values
 
 
 def _unpacked(values: Any) -> Any:
     if type(values) is _SmallTensor:
         return torch.from_numpy(values.array)
-    return type(values)(map(_unpacked, values)) if type(values) in (list, Collated) else values
+    if type(values) in (list, Collated):
+        return type(values)(map(_unpacked, values))
+    return values
 
 
 @dataclass(frozen=True)
-class Shipped:
+class WorkerBatch:
+    """An unfinished batch, as a worker sends it."""
+
     batch: Batch
-    docked: dict[str, _Docked]  # the pixels of those of its fields that are in the dock
-    stages: bytes  # those that are left, pickled. worker_init_fn may have changed the transform.
+    shared: dict[str, _SharedArray]  # the pixels of those of its fields that are in shared memory
+    stages: bytes  # the remaining stages, pickled. worker_init_fn may have changed the transform.
 
 
-def _ship(dock: Dock, of_one_size: list[str], stages: bytes, batch: Batch) -> list[Shipped]:
+def _send(buffer: SharedBuffer, fixed_size_names: list[str], stages: bytes, batch: Batch) -> list[WorkerBatch]:
+    """Move the batch's large images into shared memory, and wrap the rest for torch's pipe."""
     values = {name: _packed(value) for name, value in batch.values.items()}
-    pixels = {name: values[name].pixels for name in of_one_size if isinstance(values[name], Images)}
+    pixels = {name: values[name].pixels for name in fixed_size_names if isinstance(values[name], Images)}
     large = {name: array for name, array in pixels.items() if isinstance(array, np.ndarray) and array.nbytes > _SMALL}
-    places = dock.put(list(large.values()))
-    docked = dict(itertools.compress(zip(large, places, strict=True), places))
-    for name in docked:
-        values[name] = values[name].holding(large[name][:0])
-    return [Shipped(Batch(None, batch.indices, None, batch.sizes, values=values), docked, stages)]  # type: ignore[arg-type]
+    references = buffer.put(list(large.values()))
+    shared = {}
+    for name, reference in zip(large, references, strict=True):
+        if reference is not None:
+            shared[name] = reference
+            values[name] = values[name].holding(large[name][:0])
+    return [WorkerBatch(Batch(None, batch.indices, None, batch.sizes, values=values), shared, stages)]
 
 
-def with_shipping(runner: Runner, pipeline: Pipeline, dock: Dock) -> Runner:
-    """A worker's runner, whose tasks are one batch each."""
-    of_one_size = [name for name in pipeline.packer.names if pipeline.fields[name].stacks]
-    left = pickle.dumps([*pipeline.device_steps, pipeline.packer.batches])
-    ship = functools.partial(_ship, dock, of_one_size, left)
-    stages = pipeline.stages([ship])
-    return replace(runner, stages=[*stages[: stages.index(ship) + 1], *runner.transfer.closing])
+def with_sending(runner: Runner, pipeline: Pipeline, buffer: SharedBuffer) -> Runner:
+    """Return a worker's runner, which stops before the device steps and sends the batch. Its tasks are one batch."""
+    fixed_size_names = [name for name in pipeline.packer.names if pipeline.fields[name].stacks]
+    remaining_stages = pickle.dumps([*pipeline.device_steps, pipeline.packer.batches])
+    send = functools.partial(_send, buffer, fixed_size_names, remaining_stages)
+    stages = pipeline.stages([send])
+    worker_stages = stages[: stages.index(send) + 1]
+    return replace(runner, stages=[*worker_stages, *runner.transfer.closing])
 
 
 _loaded = functools.lru_cache(4)(pickle.loads)
 
 
-def received(shipped: Shipped, dock: Dock, table: Table | None, transfer: Transfer) -> Any:
-    """The finished batch."""
-    values = {name: _unpacked(value) for name, value in shipped.batch.values.items()}
-    for name, docked in shipped.docked.items():
-        values[name].pixels = dock.take(docked, transfer.memory)
+def receive(sent: WorkerBatch, buffer: SharedBuffer, table: Table | None, transfer: Transfer) -> Any:
+    """Run the remaining stages on a worker's batch, and return the finished batch."""
+    values = {name: _unpacked(value) for name, value in sent.batch.values.items()}
+    for name, reference in sent.shared.items():
+        values[name].pixels = buffer.take(reference, transfer.memory)
         values[name].memory = transfer.memory
-    batch = replace(shipped.batch, table=table, memory=transfer.memory, values=values)
-    (finished,) = run([*transfer.upload, *_loaded(shipped.stages), *transfer.closing], batch)
+    batch = replace(sent.batch, table=table, memory=transfer.memory, values=values)
+    (finished,) = run([*transfer.upload, *_loaded(sent.stages), *transfer.closing], batch)
     return finished

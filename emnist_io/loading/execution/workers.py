@@ -1,4 +1,4 @@
-"""Runs tasks in torch's worker processes, where ``DataLoader`` would run custom code."""
+"""Execution of tasks in torch's worker processes, where ``DataLoader`` would run custom code."""
 
 import functools
 import os
@@ -21,38 +21,40 @@ from ..prepared import Prepared
 from ..sampling.order import derive_seed
 from .executor import Results, add_to
 from .runners import Recipe, Runner
-from .skipping import Skipping, Skips, WithoutSkipped
+from .skipping import SkippingRunner, SkipState, WithoutSkipped
 from .tasks import Task
-from .worker_transfer import Dock, Shipped, received, with_shipping
+from .worker_transfer import SharedBuffer, WorkerBatch, receive, with_sending
 
-MakeRunner = Callable[[Any, Dock], Runner]  # for a dataset
+MakeRunner = Callable[[Any, SharedBuffer], Runner]  # for a dataset
 
 
-def runner_in_worker(recipe: Recipe, skips: Skips | None, dataset: Any, dock: Dock) -> Runner:
-    """The loader's runner again, for the worker's own copy of the dataset."""
+def runner_in_worker(recipe: Recipe, skips: SkipState | None, dataset: Any, buffer: SharedBuffer) -> Runner:
+    """Rebuild the loader's runner for the worker's own copy of the dataset."""
     runner = recipe.runner(dataset, Transfer(torch.device("cpu"), False, 0), keeps_user_code=False)
     if runner.pipeline and recipe.whole_batches(dataset):
-        runner = with_shipping(runner, runner.pipeline, dock)
-    return Skipping(runner, dataset, skips) if skips else runner
+        runner = with_sending(runner, runner.pipeline, buffer)
+    if skips:
+        return SkippingRunner(runner, dataset, skips)
+    return runner
 
 
 @dataclass
-class _Server:
-    """What a worker is given as its dataset. Its items are tasks, and their values are batches."""
+class _TaskDataset:
+    """The dataset that a worker is given. Its keys are tasks, and its items are their batches."""
 
     dataset: Any
     make_runner: MakeRunner
     user_init: Callable[[int], None] | None
     folders: SharedFolders
-    dock: Dock
+    buffer: SharedBuffer
 
     @functools.cached_property
     def _runner(self) -> Runner:
-        """Made in the worker, after ``worker_init_fn``, which may change the dataset."""
-        return self.make_runner(self.dataset, self.dock)
+        """The runner, which is made in the worker after ``worker_init_fn``, since that may change the dataset."""
+        return self.make_runner(self.dataset, self.buffer)
 
     def __getitem__(self, task: Task) -> tuple[list[Any], dict[str, float]]:
-        # With seed=, what custom code draws does not depend on its worker. A worker_init_fn's seeding must stand.
+        # With seed=, custom code's random numbers are the same in any worker. A worker_init_fn's seeding must stand.
         if task.has_fixed_seed and self.user_init is None:
             # All three are the same algorithm, and with one seed two of them would give the same numbers.
             seeds = {name: derive_seed(*task.seed, task.positions[0], name) for name in ("random", "numpy", "torch")}
@@ -67,19 +69,20 @@ class _Server:
 
 def _start_worker(number: int) -> None:
     info: Any = get_worker_info()
-    server = info.dataset
-    # A worker_init_fn finds its copy of the dataset here, and so does code in the dataset.
-    object.__setattr__(info, "dataset", server.dataset)
-    if server.user_init is not None:
-        server.user_init(number)
+    task_dataset = info.dataset
+    # worker_init_fn and the dataset's own code expect get_worker_info().dataset to be the user's dataset, and not our
+    # wrapper. This reaches into torch, and tests pin it.
+    object.__setattr__(info, "dataset", task_dataset.dataset)
+    if task_dataset.user_init is not None:
+        task_dataset.user_init(number)
 
 
-def _as_it_is(result: Any) -> Any:
+def _identity(result: Any) -> Any:
     return result
 
 
-class _Feed(Iterator[Task]):
-    """torch's sampler: it gives the tasks of the current pass, and notes each one that a worker is given."""
+class _TaskSampler(Iterator[Task]):
+    """The sampler of the inner ``DataLoader``. It yields the current pass's tasks, and records each one given out."""
 
     def __init__(self) -> None:
         self.tasks: Iterator[Task] = iter(())
@@ -96,6 +99,7 @@ class _Feed(Iterator[Task]):
 
 
 def _raising(error: Exception) -> Iterator[Any]:
+    """Return an iterator that raises ``error`` when its first batch is asked for."""
     try:
         raise error
     finally:
@@ -108,18 +112,18 @@ class Workers:
 
     def __init__(self, prepared: Prepared, make_runner: MakeRunner) -> None:
         options = prepared.options.workers
-        self._feed = _Feed()
+        self._sampler = _TaskSampler()
         self._table = prepared.table_in_use
         self.owner = os.getpid()
         folders = SharedFolders(leaves_of(prepared.dataset))
-        self._dock = Dock(prepared.threads, options.prefetch)
-        server = _Server(prepared.dataset, make_runner, options.worker_init_fn, folders, self._dock)
+        self._buffer = SharedBuffer(prepared.threads, options.prefetch)
+        task_dataset = _TaskDataset(prepared.dataset, make_runner, options.worker_init_fn, folders, self._buffer)
         self._loader: DataLoader[Any] = DataLoader(
-            server,  # type: ignore[arg-type]
+            task_dataset,  # type: ignore[arg-type]
             batch_size=None,
-            sampler=self._feed,
+            sampler=self._sampler,
             num_workers=prepared.threads,
-            collate_fn=_as_it_is,
+            collate_fn=_identity,
             timeout=options.timeout,
             worker_init_fn=_start_worker,
             multiprocessing_context=options.multiprocessing_context,
@@ -130,48 +134,50 @@ class Workers:
     def execute(
         self, tasks: Iterable[Task], generator: torch.Generator, transfer: Transfer, totals: timing.Tally
     ) -> Results:
-        """As ``executor.execute``, but the workers begin at once. New ones have their seeds from ``generator``."""
-        self._feed.tasks = iter(tasks)
-        self._feed.given.clear()
+        """Run tasks like ``executor.execute``, but start at once. New workers get their seeds from ``generator``."""
+        self._sampler.tasks = iter(tasks)
+        self._sampler.given.clear()
         self._loader.generator = generator
         return self._results(iter(self._loader), transfer, totals)
 
     def _finished(self, batch: Any, transfer: Transfer) -> Any:
         if type(batch) is WithoutSkipped:
-            return batch._replace(batch=self._finished(batch.batch, transfer)) if batch.size else batch
-        if type(batch) is Shipped:
-            return received(batch, self._dock, self._table, transfer)
+            if not batch.size:
+                return batch
+            return batch._replace(batch=self._finished(batch.batch, transfer))
+        if type(batch) is WorkerBatch:
+            return receive(batch, self._buffer, self._table, transfer)
         (moved,) = run([*transfer.upload, *transfer.closing], [batch])
         return moved
 
     def _results(self, answers: Iterator[Any], transfer: Transfer, totals: timing.Tally) -> Results:
-        feed = self._feed
-        while feed.given:
+        sampler = self._sampler
+        while sampler.given:
             if os.getpid() != self.owner:
                 raise RuntimeError("A forked process cannot go on with its parent's workers. Begin a new pass.")
-            requests = feed.requests
+            requests = sampler.requests
             try:
                 batches, tally = next(answers)
             except Exception as error:
-                if feed.requests == requests:  # torch asks for a task after each answer, even after an error.
+                if sampler.requests == requests:  # torch asks for a task after each answer, even after an error.
                     raise
                 batches = _raising(error.with_traceback(None))  # torch's frames would keep the workers alive.
             else:
                 add_to(totals, tally)
                 with timing.own_tally(totals):
                     batches = [self._finished(batch, transfer) for batch in batches]
-            yield feed.given.popleft(), batches
+            yield sampler.given.popleft(), batches
 
 
 class WorkerPool:
-    """Keeps an iterator's persistent workers, for as long as the dataset and the options stay as they are."""
+    """The holder of an iterator's persistent workers, which last until the dataset or the options change."""
 
     def __init__(self) -> None:
         self._workers: Workers | None = None
         self._made_for: tuple[Any, ...] = ()
 
     def workers_for(self, prepared: Prepared, make_runner: MakeRunner) -> Workers:
-        needed = prepared, os.getpid()
+        needed = (prepared, os.getpid())
         if self._workers is not None and needed == self._made_for:
             return self._workers
         workers = Workers(prepared, make_runner)

@@ -1,12 +1,13 @@
-"""The order of ``shuffle="blocks"``: runs of neighboring samples, dealt to ranks and mixed within windows.
+"""The order of ``shuffle="blocks"``: runs of adjacent samples, divided among the ranks and mixed within windows.
 
 Like ``order``, these are pure functions on which saved states rely, so their results must never change.
 
-Each of W ranks has a stream of samples, and place p of the epoch is sample p // W of stream p % W. After any step the
-ranks together have had a prefix of those places, so one number says where a run stands.
+With W ranks there are W shards, and position p of the epoch is sample p // W of shard p % W. After any step the ranks
+together have consumed a prefix of those positions, so one number is enough to resume from.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -17,60 +18,74 @@ from .order import derive_seed, shuffle_between
 
 
 @dataclass(frozen=True)
-class Runs:
-    """Samples in the order in which they are stored, cut into runs."""
+class SampleRuns:
+    """Samples in storage order, cut into runs of adjacent ones."""
 
     edges: np.ndarray  # from 0 to the number of samples
-    samples: np.ndarray | None = None  # None if each lies at the place of its own number
+    samples: np.ndarray | None = None  # None if sample i is at position i
 
-    def only(self, is_left: np.ndarray) -> "Runs":
+    def only(self, is_left: np.ndarray) -> "SampleRuns":
+        """Return the runs with only the samples that the mask ``is_left`` selects."""
         samples = np.arange(self.edges[-1]) if self.samples is None else self.samples
-        places = np.flatnonzero(is_left[samples])
-        return Runs(np.unique(np.searchsorted(places, self.edges)), samples[places])
+        positions = np.flatnonzero(is_left[samples])
+        edges = np.unique(np.searchsorted(positions, self.edges))
+        return SampleRuns(edges, samples[positions])
 
 
 @kernel
-def _mix(firsts: np.ndarray, sizes: np.ndarray, seed: int, out: np.ndarray, ends: np.ndarray, own: np.ndarray) -> None:
-    """Fill ``out`` with one window's places, in rounds that each take about one from every run.
+def _mix(
+    run_starts: np.ndarray, sizes: np.ndarray, seed: int, out: np.ndarray, ends: np.ndarray, scratch: np.ndarray
+) -> None:
+    """Fill ``out`` with one window's positions, in rounds that each take about one from every run.
 
-    A batch so draws on as many runs as it can. ``ends`` is zeros, one more than the longest run, and ``own`` is room
-    for that run.
+    A batch then has samples from as many runs as it can. ``ends`` is zeros, one more than the longest run, and
+    ``scratch`` has room for that run.
     """
     rounds = len(ends) - 1
     for filling in range(2):  # The first time only counts each round.
         for run in range(len(sizes)):
             size = sizes[run]
             if filling:
-                for at in range(size):
-                    own[at] = firsts[run] + at
-                shuffle_between(own, (0, size), seed + 1 + run)
-            turn, rest = divmod(run * 7919 % rounds, size)  # Short runs must not all fall into the same rounds.
-            whole, part = divmod(rounds, size)
-            for at in range(size):
+                for offset in range(size):
+                    scratch[offset] = run_starts[run] + offset
+                shuffle_between(scratch, (0, size), seed + 1 + run)
+            # The run's samples lie rounds / size apart, which is kept as a quotient and a remainder.
+            turn, remainder = divmod(run * 7919 % rounds, size)  # Short runs must not all fall into the same rounds.
+            stride, stride_remainder = divmod(rounds, size)
+            for offset in range(size):
                 if filling:
-                    out[ends[turn + 1]] = own[at]
+                    out[ends[turn + 1]] = scratch[offset]
                 ends[turn + 1] += 1
-                turn, rest = turn + whole, rest + part
-                if rest >= size:
-                    turn, rest = turn + 1, rest - size
+                turn += stride
+                remainder += stride_remainder
+                if remainder >= size:
+                    turn += 1
+                    remainder -= size
         total = 0
-        for turn in range(0 if filling else rounds):
-            ends[turn + 1], total = total, total + ends[turn + 1]
+        for turn in range(0 if filling else rounds):  # Replace each round's count with its start.
+            count = ends[turn + 1]
+            ends[turn + 1] = total
+            total += count
     shuffle_between(out, ends, seed)
 
 
-def _dealt(count: int, groups: int, seed: int) -> np.ndarray:
-    """The numbers of ``count`` runs, group after group. Each group gets one from every stretch of ``groups`` runs."""
-    group = np.arange(-(-count // groups) * groups) % groups
-    shuffle_between(group, np.arange(0, len(group) + 1, groups), derive_seed(seed, "groups"))
-    order = np.argsort(group[:count], kind="stable")
-    shuffle_between(order, np.cumsum([0, *np.bincount(group[:count])]), derive_seed(seed, "runs"))
+def _ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def _shuffled_runs(count: int, groups: int, seed: int) -> np.ndarray:
+    """Return ``count`` run numbers, group after group. Each group gets one of every ``groups`` adjacent runs."""
+    group_of = np.arange(_ceil_div(count, groups) * groups) % groups
+    shuffle_between(group_of, np.arange(0, len(group_of) + 1, groups), derive_seed(seed, "groups"))
+    group_of = group_of[:count]
+    order = np.argsort(group_of, kind="stable")
+    shuffle_between(order, np.cumsum([0, *np.bincount(group_of)]), derive_seed(seed, "runs"))
     return order
 
 
 @dataclass(frozen=True)
-class Stream:
-    """Some samples in order. Slicing gives an array, and mixes only the windows that it needs."""
+class LazyIndices:
+    """A sequence of sample indices that is computed on demand. Slicing gives an array, and mixes only its windows."""
 
     window: Callable[[int], np.ndarray]  # the samples of the window with this number
     bounds: np.ndarray  # where each window begins, and where the last ends
@@ -80,65 +95,95 @@ class Stream:
     def __len__(self) -> int:
         return self.stop - self.start
 
-    def part(self, places: slice) -> "Stream":
-        chosen = range(self.start, self.stop)[places]
+    def part(self, positions: slice) -> "LazyIndices":
+        """Return a slice that is still lazy."""
+        chosen = range(self.start, self.stop)[positions]
         return replace(self, start=chosen.start, stop=max(chosen.start, chosen.stop))
 
-    def __getitem__(self, places: slice) -> np.ndarray:
-        part, pieces = self.part(places), [np.empty(0, np.int64)]
-        for number in range(
-            np.searchsorted(self.bounds, part.start, "right") - 1, np.searchsorted(self.bounds, part.stop)
-        ):
-            first = self.bounds[number]
-            pieces.append(self.window(number)[max(0, part.start - first) : part.stop - first])
+    def __getitem__(self, positions: slice) -> np.ndarray:
+        part = self.part(positions)
+        pieces = [np.empty(0, np.int64)]
+        first_window = np.searchsorted(self.bounds, part.start, "right") - 1
+        end_window = np.searchsorted(self.bounds, part.stop)
+        for number in range(first_window, end_window):
+            offset = self.bounds[number]
+            pieces.append(self.window(number)[max(0, part.start - offset) : part.stop - offset])
         return np.concatenate(pieces)
 
 
-def _stream(runs: Runs, window: int, ranks: int, number: int, seed: int) -> tuple[Stream, np.ndarray]:
-    """One of the ranks' streams, and where each of its windows ends. ``window`` counts runs."""
-    count, sizes = int(runs.edges[-1]), np.diff(runs.edges)
-    low, high = (count // ranks * each + min(each, count % ranks) for each in (number, number + 1))
+def _shard_start(count: int, ranks: int, shard: int) -> int:
+    """Return where a shard begins when ``count`` samples are split as evenly as possible."""
+    return count // ranks * shard + min(shard, count % ranks)
+
+
+def _shard_indices(
+    runs: SampleRuns, window_runs: int, ranks: int, shard: int, seed: int
+) -> tuple[LazyIndices, np.ndarray]:
+    """Return the samples of one of the ``ranks`` shards, and where each of its windows ends."""
+    count = int(runs.edges[-1])
+    all_sizes = np.diff(runs.edges)
+    low = _shard_start(count, ranks, shard)
+    high = _shard_start(count, ranks, shard + 1)
     if low == high:
-        return Stream(np.arange, np.zeros(1, np.int64), 0, 0), np.empty(0, np.int64)
-    order = _dealt(len(sizes), ranks * -(-len(sizes) // (ranks * window)), seed)
-    ends = np.cumsum(sizes[order])
-    starts = ends - sizes[order]
-    mine = (ends > low) & (starts < high)  # The first and the last may be shared with the neighboring streams.
-    firsts = (runs.edges[order] + np.maximum(low - starts, 0))[mine]
-    sizes = (np.minimum(ends, high) - np.maximum(starts, low))[mine]
-    windows = max(1, -(-(len(sizes) - 2 * (ranks > 1)) // window))
+        return LazyIndices(np.arange, np.zeros(1, np.int64), 0, 0), np.empty(0, np.int64)
+
+    # Line up the shuffled runs, and take the samples from low to high.
+    groups = ranks * _ceil_div(len(all_sizes), ranks * window_runs)
+    order = _shuffled_runs(len(all_sizes), groups, seed)
+    ends = np.cumsum(all_sizes[order])
+    starts = ends - all_sizes[order]
+    in_shard = (ends > low) & (starts < high)
+    run_starts = (runs.edges[order] + np.maximum(low - starts, 0))[in_shard]
+    sizes = (np.minimum(ends, high) - np.maximum(starts, low))[in_shard]
+
+    whole_runs = len(sizes)
+    if ranks > 1:
+        whole_runs -= 2  # The first and the last may be shared with the neighboring shards.
+    windows = max(1, _ceil_div(whole_runs, window_runs))
     cuts = (np.arange(windows + 1) * len(sizes) // windows).tolist()
     bounds = np.cumsum([0, *sizes])[cuts]
 
     @functools.lru_cache(1)
-    def mixed(at: int) -> np.ndarray:
-        its_runs, places = slice(cuts[at], cuts[at + 1]), np.empty(bounds[at + 1] - bounds[at], np.int64)
-        rounds = np.zeros(sizes[its_runs].max() + 1, np.int64)
-        _mix(
-            firsts[its_runs], sizes[its_runs], derive_seed(seed, number, at) >> 1, places, rounds, np.empty_like(rounds)
-        )
-        return places if runs.samples is None else runs.samples[places]
+    def mixed(window: int) -> np.ndarray:
+        in_window = slice(cuts[window], cuts[window + 1])
+        positions = np.empty(bounds[window + 1] - bounds[window], np.int64)
+        round_ends = np.zeros(sizes[in_window].max() + 1, np.int64)
+        window_seed = derive_seed(seed, shard, window) >> 1
+        _mix(run_starts[in_window], sizes[in_window], window_seed, positions, round_ends, np.empty_like(round_ends))
+        if runs.samples is None:
+            return positions
+        return runs.samples[positions]
 
-    return Stream(mixed, bounds, 0, high - low), bounds[1:]
+    return LazyIndices(mixed, bounds, 0, high - low), bounds[1:]
 
 
-def rest_of_stream(
-    runs: Runs, window: int, history: Sequence[Sequence[int]], consumed: int, rank: int, seed: int, epoch: int
-) -> tuple[Stream, np.ndarray]:
-    """What a rank has yet to read, and where each window ends in that.
+def remaining_indices(
+    runs: SampleRuns,
+    window_runs: int,
+    history: Sequence[Sequence[int]],
+    consumed: int,
+    rank: int,
+    seed: int,
+    epoch: int,
+) -> tuple[LazyIndices, np.ndarray]:
+    """Return the samples that a rank has yet to read, and where each window ends among them.
 
-    ``history`` has each number of ranks that the epoch has had, with how many samples had been consumed when it
-    began. At each change the samples that are left are dealt anew.
+    ``history`` has each world size that the epoch has had, with how many samples had been consumed when it began. At
+    each change the remaining samples are shuffled and sharded again.
     """
-    is_left = np.ones(runs.edges[-1] if len(history) > 1 else 0, np.bool_)
-    for (ranks, start), (_, end) in zip(history, history[1:], strict=False):
-        for number in range(ranks):
-            samples, _ = _stream(runs, window, ranks, number, derive_seed(seed, epoch, start))
-            is_left[samples[: len(range(number, end - start, ranks))]] = False
-        runs = runs.only(is_left)
+    if len(history) > 1:
+        is_left = np.ones(runs.edges[-1], np.bool_)
+        for (ranks, start), (_, end) in itertools.pairwise(history):
+            for shard in range(ranks):
+                samples, _ = _shard_indices(runs, window_runs, ranks, shard, derive_seed(seed, epoch, start))
+                done = len(range(shard, end - start, ranks))
+                is_left[samples[:done]] = False
+            runs = runs.only(is_left)
     ranks, start = history[-1]
-    done, number = divmod(consumed - start + rank, ranks)
-    if (runs.edges[-1] + start - consumed) % ranks == 0:  # The streams have equal rests, so each rank keeps its own.
-        done, number = len(range(rank, consumed - start, ranks)), rank
-    samples, ends = _stream(runs, window, ranks, number, derive_seed(seed, epoch, start))
+    if (runs.edges[-1] + start - consumed) % ranks == 0:  # All shards have as much left, so each rank keeps its own.
+        done = len(range(rank, consumed - start, ranks))
+        shard = rank
+    else:
+        done, shard = divmod(consumed - start + rank, ranks)
+    samples, ends = _shard_indices(runs, window_runs, ranks, shard, derive_seed(seed, epoch, start))
     return samples.part(slice(done, None)), ends[ends > done] - done

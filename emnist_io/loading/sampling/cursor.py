@@ -1,4 +1,4 @@
-"""Where a loader stands: its epoch, and how much of that epoch it has delivered."""
+"""A loader's position: its epoch, and how much of that epoch it has delivered."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,14 +10,14 @@ _STALLED = 100  # passes from one restored position: a loop that would otherwise
 
 @dataclass
 class Position:
-    """Where one pass stands."""
+    """The progress of one pass."""
 
     epoch: int = 0
-    consumed: int = 0  # samples of the epoch. With our sampler they are those of all ranks together.
+    consumed: int = 0  # samples of the epoch. With an Order, those of all ranks together.
     batches: int = 0  # how many this pass has delivered
     restored: "Position | None" = None  # the saved position that this pass began from, if any
 
-    # With our sampler:
+    # With an Order:
     end: int = 0  # what ``consumed`` is after the last batch
     order: dict[str, Any] | None = None  # with shuffle="blocks": the entries of a state that fix this epoch's order
 
@@ -33,11 +33,12 @@ class Cursor:
     Each pass is the next epoch, except that a restored position holds until a pass takes a second batch from it. So
     ``next(iter(loader))`` costs no sample. Of several passes that are alive, the one that delivered last counts.
 
+    A seed that the user did not give yields to that of a saved state. With no seed at all, torch's base seeds are used.
+
     A signal handler may ask for the state between any two lines here, so their order matters.
     """
 
     def __init__(self, seed: int | None, is_seed_given: bool) -> None:
-        """A seed that is not given gives way to that of a saved state. Without any, torch's base seeds are used."""
         self.seed = seed
         self.is_seed_given = is_seed_given
         self.next_epoch = 0
@@ -50,7 +51,7 @@ class Cursor:
 
     @property
     def is_unfinished(self) -> bool:
-        """Whether the last pass of our sampler was left early, and the next epoch has not been named since."""
+        """Whether the last pass of an ``Order`` was left early, and the next epoch has not been named since."""
         return not self._is_told and self.position.consumed < self.position.end
 
     def set_epoch(self, epoch: int) -> None:
@@ -62,6 +63,7 @@ class Cursor:
         self._is_told = True
 
     def start_pass(self) -> Position:
+        """Return the position of a new pass: the restored one if there is any, or else the start of the next epoch."""
         if restored := self.restored:
             self._refuse_stall(restored)
             self.position = replace(restored, restored=restored, record=restored.record.copy())
@@ -80,7 +82,7 @@ class Cursor:
             )
 
     def advance(self, position: Position, consumed: int) -> None:
-        """Notes that the pass at ``position`` is about to deliver a batch."""
+        """Record that the pass at ``position`` is about to deliver a batch."""
         position.consumed = consumed
         position.batches += 1
         self.position = position
@@ -90,20 +92,21 @@ class Cursor:
             self.next_epoch = position.epoch + 1
 
     def _leave_restored(self, position: Position) -> None:
-        """The pass at ``position`` is more than a peek, so the pass after it is the next epoch."""
+        """Forget the restored position if this pass began there. It is more than a peek, so the next epoch follows."""
         if self.restored and position.restored is self.restored:
             self.restored = None
             self.next_epoch = position.epoch + 1
             self._is_told = False
 
     def finish(self, position: Position) -> None:
+        """Record that the pass at ``position`` has reached its end."""
         self._leave_restored(position)
         if not self._is_told:
             self.next_epoch = position.epoch + 1
         self.position = self.restored or Position(self.next_epoch)
 
     def drop_restored(self) -> None:
-        """The restored epoch is over, however few batches were taken from it."""
+        """End the restored epoch, however few batches were taken from it."""
         if self.restored:
             self.set_epoch(self.restored.epoch + 1)
 

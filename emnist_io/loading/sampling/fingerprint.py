@@ -1,4 +1,4 @@
-"""What a saved state says about its dataset, so that it is refused by a loader of other samples."""
+"""The dataset's identity in a saved state, by which a loader of other samples refuses that state."""
 
 from typing import Any
 
@@ -12,24 +12,37 @@ from .order import derive_seed
 
 
 def fingerprint(table: Table) -> str:
-    """Text that identifies the samples, wherever and in whichever format they are stored."""
+    """Return text that identifies the samples, wherever and in whichever format they are stored."""
     lead = table.lead
-    subset = "" if table.rows is None else f", subset {derive_seed(table.rows.astype('<i8').tobytes().hex()):x}"
-    return f"{lead.count} x {lead.shape}, {digest_of(table)}{subset}"
+    text = f"{lead.count} x {lead.shape}, {digest_of(table)}"
+    if table.rows is not None:
+        rows_hash = derive_seed(table.rows.astype("<i8").tobytes().hex())
+        text += f", subset {rows_hash:x}"
+    return text
+
+
+def _sample_count(dataset: Any) -> str:
+    if hasattr(dataset, "__len__"):
+        return f"{len(dataset)} samples"
+    return "some samples"
 
 
 def _structure(dataset: Any) -> str:
-    """The parts of a dataset, and the rows that are chosen from them. No code of the user's is asked for a sample."""
-    if (parts := parts_of(dataset)) is None:
-        bare = pipeline_of(dataset, ignore_transforms=True)
-        return fingerprint(bare.table) if bare else f"{len(dataset) if hasattr(dataset, '__len__') else 'some'} samples"
-    rows = np.asarray(dataset.indices, object).tolist() if type(dataset) is Subset else ()
+    """Describe the parts of a dataset and the rows chosen from them, without asking custom code for a sample."""
+    parts = parts_of(dataset)
+    if parts is None:
+        pipeline = pipeline_of(dataset, ignore_transforms=True)
+        if pipeline:
+            return fingerprint(pipeline.table)
+        return _sample_count(dataset)
+    rows = []
+    if type(dataset) is Subset:
+        rows = np.asarray(dataset.indices, object).tolist()
     return f"{[_structure(part) for part in parts.values()]} {[str(row) for row in rows]}"
 
 
 def identity_of(dataset: Any, table: Table | None) -> dict[str, str]:
-    """The entries of a state. ``table`` is the dataset's, if it has one."""
+    """Return the entries of a state that identify the dataset. ``table`` is the dataset's, if it has one."""
     if table and ours_under(dataset):
         return {"dataset": fingerprint(table)}
-    count = len(dataset) if hasattr(dataset, "__len__") else "some"
-    return {"dataset": f"{count} samples", "rows": f"{derive_seed(_structure(dataset)):x}"}
+    return {"dataset": _sample_count(dataset), "rows": f"{derive_seed(_structure(dataset)):x}"}

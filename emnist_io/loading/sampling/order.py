@@ -13,13 +13,15 @@ from ...base.compiling import kernel
 
 
 def derive_seed(*parts: object) -> int:
-    """A 63-bit seed that depends on all of ``parts``."""
-    return int.from_bytes(hashlib.sha256(" ".join(map(str, parts)).encode()).digest()[:8], "little") >> 1
+    """Return a 63-bit seed that depends on all of ``parts``."""
+    text = " ".join(map(str, parts))
+    digest = hashlib.sha256(text.encode()).digest()
+    return int.from_bytes(digest[:8], "little") >> 1
 
 
 @kernel
 def shuffle_between(values: np.ndarray, bounds: np.ndarray | tuple[int, int], seed: int) -> None:
-    """Fisher-Yates within each window, driven by SplitMix64."""
+    """Shuffle ``values`` in place between each two neighboring ``bounds``, by Fisher-Yates with SplitMix64."""
     state = np.uint64(seed)
     for window in range(len(bounds) - 1):
         part = values[bounds[window] : bounds[window + 1]]
@@ -29,7 +31,8 @@ def shuffle_between(values: np.ndarray, bounds: np.ndarray | tuple[int, int], se
             bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
             bits ^= bits >> np.uint64(31)
             # The top 64 bits of bits * (last + 1), for last < 2**32. A remainder would be several times slower.
-            size, half = np.uint64(last + 1), np.uint64(32)
+            size = np.uint64(last + 1)
+            half = np.uint64(32)
             other = ((bits >> half) * size + ((bits & np.uint64(0xFFFFFFFF)) * size >> half)) >> half
             part[last], part[other] = part[other], part[last]
 
@@ -41,13 +44,14 @@ def permutation(count: int, seed: int, epoch: int) -> np.ndarray:
 
 
 def block_permutation(blocks: np.ndarray, window: int, seed: int, epoch: int) -> np.ndarray:
-    """What ``shuffle="blocks"`` means in a state of version 1. Sample i lies in ``blocks[i]``.
+    """Return the order of ``shuffle="blocks"`` in a state of version 1. Sample i lies in ``blocks[i]``.
 
     The blocks are shuffled, and then the samples within each ``window`` blocks.
     """
     _, block_of = np.unique(blocks, return_inverse=True)
-    turn = permutation(int(block_of.max()) + 1 if len(blocks) else 0, seed, epoch)
-    window_of = turn[block_of] // window
+    block_count = int(block_of.max()) + 1 if len(blocks) else 0
+    position_of_block = permutation(block_count, seed, epoch)
+    window_of = position_of_block[block_of] // window
     order = np.argsort(window_of, kind="stable")
     bounds = np.concatenate([[0], np.cumsum(np.bincount(window_of))])
     shuffle_between(order, bounds, derive_seed(seed, epoch, "windows"))
@@ -58,8 +62,8 @@ def block_permutation(blocks: np.ndarray, window: int, seed: int, epoch: int) ->
 class Schedule:
     """One rank's batches, as positions in what is left of the epoch's order.
 
-    A step takes the next run of the order and deals it to the ranks in slices, so that after any step the
-    ranks together have had a prefix of the order. One number then says where a run stands.
+    Each training step takes the next samples of the order and gives every rank a slice of them. After any step the
+    ranks together have consumed a prefix of the order, so one number is enough to resume from.
     """
 
     starts: np.ndarray
@@ -68,28 +72,39 @@ class Schedule:
     padding: int  # samples that all ranks together repeat
 
     def take(self, order: np.ndarray, consumed: int = 0) -> np.ndarray:
-        """This rank's samples, batch after batch. Padding repeats the start of the epoch's whole ``order``."""
+        """Return this rank's samples, batch after batch. Padding repeats the start of the epoch's whole ``order``."""
         total = int(self.sizes.sum())
         if total == len(order) - consumed and not self.padding:
             return order[consumed:]
-        within = consumed + np.arange(total) - np.repeat(np.cumsum(self.sizes) - self.sizes, self.sizes)
-        return order[(np.repeat(self.starts, self.sizes) + within) % len(order)]
+        batch_offsets = np.cumsum(self.sizes) - self.sizes
+        within_batch = np.arange(total) - np.repeat(batch_offsets, self.sizes)
+        return order[(consumed + np.repeat(self.starts, self.sizes) + within_batch) % len(order)]
 
 
 def steps(count: int, batch_size: int, drop_last: bool, rank: int, world_size: int) -> Schedule:
-    """Every rank gets the same number of steps and no empty batch; samples repeat only if there are too few."""
-    full, rest = divmod(count, batch_size * world_size)
-    last_steps = padding = 0
-    if rest and not drop_last:
-        last_steps = 1
-        if rest < world_size and full and batch_size > 1:
-            full, rest, last_steps = full - 1, rest + batch_size * world_size, 2
-        padding = max(0, world_size - rest)
-    sizes = np.full((full + last_steps) * world_size, batch_size, np.int64)
-    if last_steps:
-        slots = last_steps * world_size
-        even, larger = divmod(rest + padding, slots)
-        sizes[-slots:] = even + (np.arange(slots) < larger)
+    """Return one rank's batches for ``count`` samples.
+
+    Every rank gets the same number of steps and no empty batch. Samples repeat only if there are too few for that.
+    """
+    full_steps, remainder = divmod(count, batch_size * world_size)
+    short_steps = 0
+    padding = 0
+    if remainder and not drop_last:
+        short_steps = 1
+        if remainder < world_size and full_steps and batch_size > 1:
+            # Some ranks would get nothing, so spread the last full step and the remainder over two steps.
+            full_steps -= 1
+            remainder += batch_size * world_size
+            short_steps = 2
+        padding = max(0, world_size - remainder)
+    sizes = np.full((full_steps + short_steps) * world_size, batch_size, np.int64)
+    if short_steps:
+        short_batches = short_steps * world_size
+        size, larger_batches = divmod(remainder + padding, short_batches)
+        last_sizes = sizes[-short_batches:]
+        last_sizes[:] = size
+        last_sizes[:larger_batches] += 1
     ends = np.cumsum(sizes)
+    starts = ends - sizes
     consumed = np.minimum(ends[world_size - 1 :: world_size], count)
-    return Schedule((ends - sizes)[rank::world_size], sizes[rank::world_size], consumed, padding)
+    return Schedule(starts[rank::world_size], sizes[rank::world_size], consumed, padding)

@@ -1,4 +1,4 @@
-"""Starts a loader's sampler for one pass as ``DataLoader`` does, or resumes it."""
+"""Starting a loader's sampler for one pass, as ``DataLoader`` does, or resuming it."""
 
 import warnings
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from ...base.errors import DataWarning
 from ...base.resources import process_group
 from ...datasets.indices import is_one_index
 from .cursor import Cursor
-from .index_batches import AskedBatches, IndexBatches, OwnBatches, Seed, TorchBatches
+from .index_batches import IndexBatches, IteratedBatches, Seed, ShardBatches, TorchBatches
 from .order import derive_seed
 from .replay import CHECKED_KEYS, Recorder, States, as_checked, as_plain, generators_of, sampler_states, set_states
 from .sampler import Order, OrderBatches
@@ -42,10 +42,12 @@ class Samplers:
 
     @property
     def own_order(self) -> Order | None:
-        """Our sampler, if nothing stands between it and the loader."""
+        """The loader's ``Order``, unless it has none or another sampler wraps it."""
         inner = self.inner
         is_direct = not self.is_batched or type(self.outer) is OrderBatches
-        return inner if is_direct and isinstance(inner, Order) and inner.dataset is self.dataset else None
+        if is_direct and isinstance(inner, Order) and inner.dataset is self.dataset:
+            return inner
+        return None
 
     @property
     def is_custom(self) -> bool:
@@ -53,23 +55,28 @@ class Samplers:
 
     @cached_property
     def nested(self) -> list[Any]:
-        """The outer one and all that it wraps."""
-        found = [self.outer]
-        for sampler in found:
+        """The outer sampler and all the samplers that it wraps."""
+        samplers = [self.outer]
+        for sampler in samplers:  # The list grows meanwhile.
             # The third is where Lightning keeps a sampler that it splits over the ranks.
-            wrapped = (
+            candidates = (
                 getattr(sampler, "batch_sampler", None),
                 getattr(sampler, "sampler", None),
                 getattr(getattr(sampler, "dataset", None), "_sampler", None),
             )
-            found += [each for each in wrapped if each is not None and not any(each is known for known in found)]
-        return found
+            wrapped = [inner for inner in candidates if inner is not None]
+            samplers += [inner for inner in wrapped if not any(inner is known for known in samplers)]
+        return samplers
 
     @property
     def epoch(self) -> int | None:
-        """That of a sampler which keeps one, as ``DistributedSampler`` does."""
-        found = (getattr(sampler, "epoch", None) for sampler in self.nested if hasattr(sampler, "set_epoch"))
-        return next((int(epoch) for epoch in found if is_one_index(epoch)), None)  # type: ignore[arg-type]
+        """The epoch of the first sampler that keeps one, as ``DistributedSampler`` does."""
+        for sampler in self.nested:
+            if hasattr(sampler, "set_epoch"):
+                epoch: Any = getattr(sampler, "epoch", None)
+                if is_one_index(epoch):
+                    return int(epoch)
+        return None
 
     def set_epoch(self, epoch: int) -> None:
         for sampler in self.nested:
@@ -87,11 +94,15 @@ class Samplers:
             return True
         if kind == "DistributedSampler":
             return bool(sampler.shuffle)
-        return False if kind == "SequentialSampler" else "sampler"
+        if kind == "SequentialSampler":
+            return False
+        return "sampler"
 
     def iterate(self) -> Iterator[Any]:
-        """The batches. With batch_size=None, each key is a batch of one."""
-        return iter(self.outer) if self.is_batched else ([key] for key in self.outer)
+        """Return an iterator over the batches of keys. With batch_size=None, each key is a batch of one."""
+        if self.is_batched:
+            return iter(self.outer)
+        return ([key] for key in self.outer)
 
 
 def copy_of_generator(generator: torch.Generator | None) -> torch.Generator:
@@ -100,7 +111,10 @@ def copy_of_generator(generator: torch.Generator | None) -> torch.Generator:
 
 
 class Sampling:
-    """One pass of a sampler. Making it does what ``iter(DataLoader(...))`` does, and draws the same random numbers."""
+    """One pass of a sampler. Creating it does what ``iter(DataLoader(...))`` does, and draws the same random numbers.
+
+    With persistent workers, ``earlier_seed`` is the base seed of the last pass, and torch draws no new one.
+    """
 
     def __init__(
         self,
@@ -110,7 +124,6 @@ class Sampling:
         has_workers: bool,
         earlier_seed: int | None,
     ) -> None:
-        """``earlier_seed`` is the base seed of the last pass, with persistent workers. torch draws no other then."""
         self._samplers = samplers
         self._cursor = cursor
         self._for_workers: torch.Generator | None = None
@@ -134,14 +147,14 @@ class Sampling:
             self._draw_base_seed(generator, earlier_seed)
 
     def _follow_sampler_epoch(self) -> None:
-        """After ``load_state_dict``, the sampler may have been told another epoch."""
+        """Reconcile a restored position with an epoch that was set on the sampler after ``load_state_dict``."""
         restored = self._cursor.restored
-        told = self._samplers.epoch
-        if restored is None or not restored.consumed or restored.sampler_epoch is None or told is None:
+        epoch = self._samplers.epoch
+        if restored is None or not restored.consumed or restored.sampler_epoch is None or epoch is None:
             return
-        if told > restored.sampler_epoch:
+        if epoch > restored.sampler_epoch:
             self._cursor.drop_restored()
-        elif told < restored.sampler_epoch:  # Fabric counts from 0 in every run.
+        elif epoch < restored.sampler_epoch:  # Fabric counts from 0 in every run.
             self._samplers.set_epoch(restored.sampler_epoch)
 
     def _draw_base_seed(self, generator: torch.Generator | None, earlier_seed: int | None) -> None:
@@ -155,7 +168,7 @@ class Sampling:
 
     @property
     def seed(self) -> Seed:
-        """What the transforms' random numbers depend on, besides a sample's place in the order."""
+        """What the transforms' random parameters depend on, besides a sample's position in the order."""
         order = self._samplers.own_order
         rank = order.rank if order else process_group()[0]
         if self._cursor.seed is None:
@@ -163,7 +176,7 @@ class Sampling:
         return self._cursor.seed, self.position.epoch, rank
 
     def generator_for_workers(self) -> torch.Generator:
-        """From which torch draws the base seed of new workers. A pass's first workers get ``DataLoader``'s seeds."""
+        """Return the RNG for new workers' base seed. The first workers of a pass get ``DataLoader``'s seeds."""
         generator = self._for_workers
         self._for_workers = None
         if generator is not None:
@@ -173,38 +186,48 @@ class Sampling:
         return torch.Generator().manual_seed(derive_seed(seed, position.epoch, process_group()[0], position.consumed))
 
     def index_batches(self, can_read_ahead: bool, lookahead: int) -> IndexBatches:
-        """Asks for the first batch, or for the ``lookahead`` batches that torch's workers begin with."""
+        """Return the queue of index batches, holding the first batch or the ``lookahead`` that workers begin with."""
         samplers = self._samplers
         position = self.position
         if order := samplers.own_order:
-            batch_size = samplers.outer.batch_size if samplers.is_batched else 1
-            share = order.share(position, batch_size, samplers.is_batched and samplers.outer.drop_last)
-            return OwnBatches(share, order.count, self.seed)
+            if samplers.is_batched:
+                shard = order.shard(position, samplers.outer.batch_size, samplers.outer.drop_last)
+            else:
+                shard = order.shard(position, batch_size=1, drop_last=False)
+            return ShardBatches(shard, order.count, self.seed)
         position.sampler_epoch = samplers.epoch
-        saved_states = position.record.pending[0] if position.record.pending else {}
+        saved_states = position.record.due_states()
         with self._recorder.stage():
             batches = self._started(can_read_ahead)
-            batches.ask(lookahead if position.consumed else max(1, lookahead))
+            if position.consumed:
+                batches.fill(lookahead)
+            else:
+                batches.fill(max(1, lookahead))
         if saved_states:
             return self._with_saved_states(batches, saved_states, lookahead)
         self._check_keys(batches)
         return batches
 
-    def _asked(self, iterator: Iterator[Any], consumed: int = 0) -> AskedBatches:
-        get_states = partial(sampler_states, self._generators) if sampler_states(self._generators) else None
-        return AskedBatches(iterator, self.seed, self.position.record, get_states, consumed)
+    def _iterated(self, iterator: Iterator[Any], consumed: int = 0) -> IteratedBatches:
+        get_states = None
+        if sampler_states(self._generators):
+            get_states = partial(sampler_states, self._generators)
+        return IteratedBatches(iterator, self.seed, self.position.record, get_states, consumed)
 
     def _started(self, can_read_ahead: bool) -> IndexBatches:
+        """Return the batches from the current position on, computed up front if the sampler is one of torch's."""
         samplers = self._samplers
         is_stateless = not sampler_states(self._generators)
-        if can_read_ahead and is_stateless and samplers.is_batched and (indices := indices_of(samplers.inner)):
-            return TorchBatches(indices, samplers.outer, self.position.consumed, self.seed)
-        batches = self._asked(self._batches)
+        if can_read_ahead and is_stateless and samplers.is_batched:
+            indices = indices_of(samplers.inner)
+            if indices:
+                return TorchBatches(indices, samplers.outer, self.position.consumed, self.seed)
+        batches = self._iterated(self._batches)
         batches.skip(self.position.consumed)
         return batches
 
     def _with_saved_states(self, replayed: IndexBatches, saved: States, lookahead: int) -> IndexBatches:
-        """For a resumed sampler with a ``state_dict``, which may describe the start of its epoch or its place in it.
+        """Resume a sampler with a ``state_dict``, which may describe the start of its epoch or its position in it.
 
         In the first case the replay has led to the saved state. In the second the sampler goes on by itself.
         """
@@ -216,20 +239,20 @@ class Sampling:
             return replayed
         if position.consumed:
             set_states(self._generators, saved)
-        elif replayed.ask(1):
+        elif replayed.fill(1):
             return replayed
-        batches = self._asked(self._samplers.iterate(), position.consumed)
-        batches.ask(max(1, lookahead))
+        batches = self._iterated(self._samplers.iterate(), position.consumed)
+        batches.fill(max(1, lookahead))
         return batches
 
     def _check_keys(self, batches: IndexBatches) -> None:
-        """Notes how the order begins. A resumed epoch should be as it was before, from there to where it stopped."""
+        """Record the first keys, and warn if a resumed epoch's first or last delivered keys differ from the saved."""
         record = self.position.record
         keys = as_checked(batches.first_batch[:CHECKED_KEYS])
         if record.first_keys:
             is_new = any(key != saved for key, saved in zip(keys, record.first_keys, strict=False))
         else:
-            is_new = self._recorder.drew_anew
+            is_new = self._recorder.used_unrecorded
         record.first_keys = keys
         last_keys = as_checked(record.latest.keys[-CHECKED_KEYS:])
         is_new |= any(key != saved for key, saved in zip(last_keys[::-1], self._last_keys[::-1], strict=False))

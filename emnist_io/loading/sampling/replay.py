@@ -1,4 +1,4 @@
-"""Resumes a sampler that is not ours, by running it again from the random state that it began its epoch with.
+"""Resuming any sampler but an ``Order``, by running it again from the RNG states that it began its epoch with.
 
 A sampler may draw from torch's, Python's or NumPy's global generator or from a ``generator`` of its own, and it may
 have a ``state_dict``. All of these are called generators here.
@@ -26,6 +26,8 @@ States = dict[str, Any]  # the state of each generator, by its name
 
 
 class Generator(NamedTuple):
+    """Access to the state of an RNG, or of a sampler that has a ``state_dict``."""
+
     get_state: Callable[[], Any]
     set_state: Callable[[Any], object]
     origin: Callable[[], Any]  # It is equal on ranks that were seeded alike, which can then share a state.
@@ -36,12 +38,14 @@ Generators = dict[str, Generator]
 
 
 def as_plain(value: Any) -> Any:
-    """The value with lists in the place of tuples, arrays and tensors, so that it can be compared and saved."""
+    """Return ``value`` with lists instead of tuples, arrays and tensors, so that it can be compared and saved."""
     if isinstance(value, dict):
         return {key: as_plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [as_plain(item) for item in value]
-    return value.tolist() if isinstance(value, np.ndarray | np.generic | torch.Tensor) else value
+    if isinstance(value, np.ndarray | np.generic | torch.Tensor):
+        return value.tolist()
+    return value
 
 
 def _get_torch(generator: torch.Generator) -> str:
@@ -84,21 +88,23 @@ def _of_sampler(sampler: Any) -> Generator:
 
 
 def generators_of(samplers: Sequence[Any]) -> Generators:
-    """All that these samplers could draw from."""
-    found = {"torch": _of_torch(torch.default_generator)}
+    """Return all the generators that these samplers could use, by the names that a state saves them under."""
+    generators = {"torch": _of_torch(torch.default_generator)}
     if not all(map(torch_class_of, samplers)):
         # Python and NumPy do not keep their seeds, and scripts seed them together with torch.
-        found["random"] = Generator(_get_python, _set_python, torch.initial_seed)
-        found["numpy"] = Generator(_get_numpy, np.random.set_state, torch.initial_seed)
-    own = [sampler.generator for sampler in samplers if isinstance(getattr(sampler, "generator", 0), torch.Generator)]
-    for number, generator in enumerate(own):
-        found[f"generator {number}"] = _of_torch(generator)
+        generators["random"] = Generator(_get_python, _set_python, torch.initial_seed)
+        generators["numpy"] = Generator(_get_numpy, np.random.set_state, torch.initial_seed)
+    attributes = [getattr(sampler, "generator", None) for sampler in samplers]
+    torch_generators = [generator for generator in attributes if isinstance(generator, torch.Generator)]
+    for number, generator in enumerate(torch_generators):
+        generators[f"generator {number}"] = _of_torch(generator)
     for number, sampler in enumerate(filter(_is_stateful, samplers)):
-        found[f"sampler {number}"] = _of_sampler(sampler)
-    return found
+        generators[f"sampler {number}"] = _of_sampler(sampler)
+    return generators
 
 
 def sampler_states(generators: Generators) -> States:
+    """Return the states of the samplers that have a ``state_dict``."""
     return {name: generator.get_state() for name, generator in generators.items() if generator.is_sampler}
 
 
@@ -108,7 +114,7 @@ def set_states(generators: Generators, states: States) -> None:
 
 
 def as_checked(keys: Any) -> list[int]:
-    """Those of a batch's keys that can be saved and compared."""
+    """Return those of a batch's keys that can be saved and compared."""
     return [int(key) for key in keys if is_one_index(key)]
 
 
@@ -122,50 +128,62 @@ class Latest(NamedTuple):
 
 @dataclass
 class Record:
-    """What it takes to run a pass's sampler again.
+    """The information needed to replay a pass's sampler.
 
     A sampler starts in two stages, between which other code may draw: when ``iter`` is called on it, and when it is
     first asked for indices.
     """
 
-    starts: list[States] = field(default_factory=list)  # for each stage, the generators that it used, as it found them
+    starts: list[States] = field(
+        default_factory=list
+    )  # for each stage, the generators that it used, as they were before
     first_keys: list[int] | None = None  # how the order began
     pending: deque[States] = field(default_factory=deque)  # the samplers' states before each undelivered batch
     latest: Latest = Latest()
+
+    def due_states(self) -> States:
+        """Return the samplers' states from before the next undelivered batch, which are empty if there is none."""
+        if not self.pending:
+            return {}
+        return self.pending[0]
 
     def copy(self) -> "Record":
         return Record(list(self.starts), self.first_keys, deque(self.pending), self.latest)
 
 
 class Recorder:
-    """Notes in a record which generators each stage uses. A stage that the record has already is replayed."""
+    """A writer of a ``Record``: it notes which generators each stage uses, and replays a stage that is recorded."""
 
     def __init__(self, generators: Generators, record: Record, origins: dict[str, Any]) -> None:
         self._generators = generators
         self._record = record
         self._origins = origins
         self._stage = 0
-        self.drew_anew = False  # whether a stage has used a generator that the record lacked
+        self.used_unrecorded = False  # whether a stage has used a generator that the record lacked
 
     @contextmanager
     def stage(self) -> Iterator[None]:
-        """A replay leaves the random generators as it found them."""
+        """Record or replay the next stage of the sampler's start. A replay leaves the RNGs as they were."""
         starts = self._record.starts
         saved = starts[self._stage] if self._stage < len(starts) else {}
-        randoms = {name: generator for name, generator in self._generators.items() if not generator.is_sampler}
-        interrupted = {name: randoms[name].get_state() for name in saved if name in randoms}
+        rngs = {name: generator for name, generator in self._generators.items() if not generator.is_sampler}
+        interrupted = {name: rngs[name].get_state() for name in saved if name in rngs}
         try:
             set_states(self._generators, saved)
-            before = {name: generator.get_state() for name, generator in randoms.items()}
-            of_samplers = {} if self._stage else sampler_states(self._generators)
+            before = {name: generator.get_state() for name, generator in rngs.items()}
+            of_samplers: States = {}
+            if self._stage == 0:
+                of_samplers = sampler_states(self._generators)
             self._note_origins(of_samplers)
             yield
-            used = {name: state for name, state in before.items() if randoms[name].get_state() != state}
+            used = {name: state for name, state in before.items() if rngs[name].get_state() != state}
         finally:
             set_states(self._generators, interrupted)
         self._note_origins(used)
-        self.drew_anew |= bool((used | of_samplers).keys() - saved.keys())
-        starts[self._stage : self._stage + 1] = [used | of_samplers]
+        start = used | of_samplers
+        if start.keys() - saved.keys():
+            self.used_unrecorded = True
+        starts[self._stage : self._stage + 1] = [start]  # Replaces the stage's entry, or appends it.
         self._stage += 1
 
     def _note_origins(self, states: States) -> None:

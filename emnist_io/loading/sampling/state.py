@@ -1,11 +1,10 @@
 """A loader's saved state.
 
-Our own order is saved as version 1, or as version 2 with ``shuffle="blocks"``. Any other sampler's is version 3, which
-adds what ``replay`` needs. Version 1 has such states too, with "sampler" for their ``shuffle``.
+An ``Order`` is saved as version 1, or as version 2 with ``shuffle="blocks"``. Any other sampler is saved as version 3,
+which adds what ``replay`` needs. Other samplers have states of version 1 too, with "sampler" for their ``shuffle``.
 """
 
 import copy
-from collections import deque
 from collections.abc import Sized
 from typing import Any
 
@@ -24,6 +23,7 @@ _OF_PASS = ("base_seed", "starts", "first_keys", "last_keys", "empty_batches")
 
 
 def state_of(samplers: Samplers, cursor: Cursor, identity: dict[str, str]) -> State:
+    """Return the state to save. ``identity`` holds the entries that identify the dataset."""
     position = cursor.position
     state: State = {"version": VERSION, **identity, "shuffle": samplers.shuffle}
     if order := samplers.own_order:
@@ -31,27 +31,41 @@ def state_of(samplers: Samplers, cursor: Cursor, identity: dict[str, str]) -> St
         if position.consumed and position.order:
             state |= position.order
     else:
-        state |= _of_sampler(samplers, cursor, position)
+        state |= _sampler_entries(samplers, cursor, position)
     state |= {"seed": cursor.seed, "epoch": position.epoch, "consumed": position.consumed}
     return copy.deepcopy({name: value for name, value in state.items() if value is not None})
 
 
-def _of_sampler(samplers: Samplers, cursor: Cursor, position: Position) -> State:
-    record = position.record
+def _generator_entries(samplers: Samplers, cursor: Cursor, record: Record) -> State:
+    """Return the origin and the state of each generator that the sampler has used."""
     available = generators_of(samplers.nested)
-    pending = record.pending[0] if record.pending else {}
-    generators = {
-        name: {"origin": origin, "state": pending[name] if name in pending else available[name].get_state()}
-        for name, origin in sorted(cursor.origins.items())
-        if name in available
-    }
+    pending = record.due_states()
+    entries = {}
+    for name, origin in sorted(cursor.origins.items()):
+        if name not in available:
+            continue
+        if name in pending:
+            entries[name] = {"origin": origin, "state": pending[name]}
+        else:
+            entries[name] = {"origin": origin, "state": available[name].get_state()}
+    return entries
+
+
+def _sampler_entries(samplers: Samplers, cursor: Cursor, position: Position) -> State:
+    """Return the entries that version 3 adds. The caller drops those that are None."""
+    record = position.record
+    generators = _generator_entries(samplers, cursor, record)
+    sampler_epoch = position.sampler_epoch
+    if sampler_epoch is None:
+        sampler_epoch = samplers.epoch
     state: State = {
-        "sampler_epoch": samplers.epoch if position.sampler_epoch is None else position.sampler_epoch,
+        "sampler_epoch": sampler_epoch,
         "base_seed": position.base_seed,
         "workers_seed": cursor.workers_seed,
-        "generators": generators or None,
-        "starts": record.starts if generators and record.starts else None,
     }
+    if generators:
+        state["generators"] = generators
+        state["starts"] = record.starts or None
     rank, ranks = process_group()
     fits_any_rank = not generators and (position.sampler_epoch is not None or samplers.shuffle is False)
     if ranks == 1 or not fits_any_rank:
@@ -63,19 +77,24 @@ def _of_sampler(samplers: Samplers, cursor: Cursor, position: Position) -> State
 
 
 def is_of_own_order(state: State) -> bool:
+    """Return whether the state was saved with an ``Order``."""
     return state["version"] < VERSION and state["shuffle"] != "sampler"
 
 
 def at_next_epoch(state: State) -> State:
-    """The state that a loader would have if the pass in this state had ended."""
+    """Return the state that a loader would have if the pass in ``state`` had ended."""
     kept = {name: value for name, value in state.items() if name not in _OF_PASS}
     return kept | {"epoch": state["epoch"] + 1, "consumed": 0}
 
 
 def check_layout(state: State) -> None:
-    if not isinstance(version := state.get("version"), int) or not 1 <= version <= VERSION:
+    """Raise if ``state`` has an unknown version, lacks an entry or has a negative position."""
+    version = state.get("version")
+    if not isinstance(version, int) or not 1 <= version <= VERSION:
         raise ValueError(f"The state has version {version!r}, but this release reads 1..{VERSION}.")
-    needed = {"dataset", "shuffle", "epoch", "consumed"} | ({"seed"} if version < VERSION else set())
+    needed = {"dataset", "shuffle", "epoch", "consumed"}
+    if version < VERSION:
+        needed.add("seed")
     if absent := needed - state.keys():
         raise ValueError(f"The state lacks {', '.join(sorted(absent))}. It must come from Loader.state_dict().")
     if state["consumed"] < 0:
@@ -83,7 +102,7 @@ def check_layout(state: State) -> None:
 
 
 def check_settings(state: State, cursor: Cursor, settings: dict[str, Any]) -> None:
-    """A state may lack some of the ``settings``, but must have the seed if one was given."""
+    """Raise if ``state`` contradicts ``settings``. It may lack some, but must have the seed if the user gave one."""
     saved = {"seed": None} | state
     if cursor.is_seed_given:
         settings = settings | {"seed": cursor.seed}
@@ -93,8 +112,12 @@ def check_settings(state: State, cursor: Cursor, settings: dict[str, Any]) -> No
 
 
 def restore_order(state: State, order: Order, identity: dict[str, str]) -> None:
-    entries = order.order_in(state)
-    check_settings(state, order.cursor, identity | {"shuffle": (entries or {}).get("shuffle", order.mode)})
+    """Check ``state``, and move ``order`` to its position."""
+    entries = order.order_entries(state)
+    shuffle = order.mode
+    if entries:
+        shuffle = entries.get("shuffle", shuffle)
+    check_settings(state, order.cursor, identity | {"shuffle": shuffle})
     if state["consumed"] > order.count:
         raise ValueError(f"The state has consumed {state['consumed']} of {order.count} samples.")
     if state["consumed"] and not is_of_own_order(state):
@@ -104,25 +127,35 @@ def restore_order(state: State, order: Order, identity: dict[str, str]) -> None:
 
 
 def _restore_generators(state: State, samplers: Samplers, cursor: Cursor) -> Record:
-    """Lightning gives every rank the state of rank 0, whose generators suit only ranks that were seeded alike."""
+    """Set the generators to their saved states, and return the record for replaying the epoch.
+
+    Lightning gives every rank the state of rank 0, whose generators suit only ranks that were seeded alike.
+    """
     available = generators_of(samplers.nested)
-    is_own = state.get("rank", 0) == process_group()[0] or "rank" not in state
+    is_this_ranks = state.get("rank", 0) == process_group()[0] or "rank" not in state
     states = {}
     for name, saved in state.get("generators", {}).items():
-        if name in available and (is_own or saved["origin"] == cursor.origins.get(name, available[name].origin())):
+        if name not in available:
+            continue
+        if is_this_ranks or saved["origin"] == cursor.origins.get(name, available[name].origin()):
             cursor.origins[name] = saved["origin"]
             states[name] = saved["state"]
     set_states(available, states)
-    starts = [{name: start[name] for name in start if name in states} for start in state.get("starts", ())]
-    of_samplers = {name: states[name] for name in states if available[name].is_sampler}
-    record = Record(starts, pending=deque([of_samplers] if of_samplers else []))
-    if is_own:
+
+    record = Record()
+    for start in state.get("starts", ()):
+        record.starts.append({name: start[name] for name in start if name in states})
+    sampler_states = {name: states[name] for name in states if available[name].is_sampler}
+    if sampler_states:
+        record.pending.append(sampler_states)
+    if is_this_ranks:
         record.first_keys = state.get("first_keys")
         record.latest = Latest(state.get("last_keys", []), state["consumed"], state.get("empty_batches", 0))
     return record
 
 
 def restore_sampler(state: State, samplers: Samplers, cursor: Cursor, identity: dict[str, str]) -> None:
+    """Check ``state``, and prepare a sampler that is not an ``Order`` to replay its epoch up to that position."""
     state = copy.deepcopy(state)
     shuffle = "sampler" if state["version"] < VERSION else samplers.shuffle
     check_settings(state, cursor, identity | {"shuffle": shuffle})

@@ -16,11 +16,11 @@ from ...base.snapshot import Entries, entries_of
 
 
 class Indices(NamedTuple):
-    """One epoch of a sampler."""
+    """The indices of one epoch of a sampler."""
 
     values: np.ndarray
     at_end: Callable[[], object] | None = None  # what the sampler does when it is asked past its end
-    lookup: "Lookup | None" = None  # in which each value is looked up when it is asked for
+    lookup: "Lookup | None" = None  # If set, ``values`` are positions in this, looked up batch by batch.
 
 
 class Lookup(NamedTuple):
@@ -36,8 +36,10 @@ class Lookup(NamedTuple):
         indices = sampler.indices
         return cls(sampler, indices, entries_of(indices), np.array(_on_host(indices)))
 
-    def has_changed(self, places: np.ndarray) -> bool:
-        return self.sampler.indices is not self.indices or any(each.have_changed_at(places) for each in self.entries)
+    def has_changed(self, positions: np.ndarray) -> bool:
+        if self.sampler.indices is not self.indices:
+            return True
+        return any(entries.have_changed_at(positions) for entries in self.entries)
 
 
 def _on_host(values: Any) -> Any:
@@ -45,7 +47,7 @@ def _on_host(values: Any) -> Any:
 
 
 def draw_seed(generator: torch.Generator | None) -> int:
-    """As torch draws a base seed, or a sampler's seed."""
+    """Draw a seed in the way that torch draws a base seed or a sampler's seed."""
     device = "cpu" if generator is None else generator.device
     return int(torch.empty((), dtype=torch.int64, device=device).random_(generator=generator))
 
@@ -69,9 +71,11 @@ def _random(sampler: RandomSampler) -> Indices | None:
         return Indices(torch.randint(count, (wanted,), generator=generator, device="cpu").numpy())
     rounds = [_permutation(count, generator) for _ in range(0, wanted, count)]
     values = rounds[0] if len(rounds) == 1 else np.concatenate(rounds)
-    # After a whole permutation it draws a further one, and takes nothing from that.
-    draws_again = sampler.generator is not None and wanted == count
-    return Indices(values[:wanted], partial(_permutation, count, generator) if draws_again else None)
+    at_end = None
+    if sampler.generator is not None and wanted == count:
+        # After a whole permutation the sampler generates another, and takes nothing from it.
+        at_end = partial(_permutation, count, generator)
+    return Indices(values[:wanted], at_end)
 
 
 def _subset(sampler: Any) -> Indices | None:
@@ -101,7 +105,7 @@ def _distributed(sampler: DistributedSampler[Any]) -> Indices | None:
     return Indices(np.resize(order, sampler.total_size)[sampler.rank :: sampler.num_replicas].copy())
 
 
-_SHORT_CUTS: dict[str | None, Callable[[Any], Indices | None]] = {
+_SHORTCUTS: dict[str | None, Callable[[Any], Indices | None]] = {
     "SequentialSampler": _sequential,
     "RandomSampler": _random,
     "SubsetRandomSampler": _subset,
@@ -111,16 +115,21 @@ _SHORT_CUTS: dict[str | None, Callable[[Any], Indices | None]] = {
 
 
 def torch_class_of(sampler: Any) -> str | None:
-    """The name of torch's class whose ``__iter__`` the sampler runs. None for a custom or a patched one."""
+    """Return the name of torch's class whose ``__iter__`` the sampler runs, or None for a custom or patched one."""
     method = getattr(type(sampler), "__iter__", None)
     module = getattr(method, "__globals__", {}).get("__name__", "")
-    return method.__code__.co_qualname.partition(".")[0] if method and module.startswith("torch.utils.data.") else None
+    if not method or not module.startswith("torch.utils.data."):
+        return None
+    class_name: str = method.__code__.co_qualname.partition(".")[0]
+    return class_name
 
 
 def indices_of(sampler: Any) -> Indices | None:
-    """None if the sampler has to be iterated. Nothing has been drawn then."""
+    """Return the sampler's indices for one epoch. If it must be iterated, return None and leave the RNGs untouched."""
     if type(sampler) is range:
         return Indices(np.arange(sampler.start, sampler.stop, sampler.step))
-    short_cut = _SHORT_CUTS.get(torch_class_of(sampler))
+    shortcut = _SHORTCUTS.get(torch_class_of(sampler))
+    if shortcut is None:
+        return None
     with without_openmp():
-        return short_cut(sampler) if short_cut else None
+        return shortcut(sampler)
