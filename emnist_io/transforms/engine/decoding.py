@@ -1,6 +1,6 @@
 """The step that decodes pictures, a few at a time, so that a batch of them is never held at full size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from ...table.column import is_lazy
 from ...table.encoded_images import EncodedImage, decoded_together
 from ...table.field import IMAGE, MASK, Field
 from ..kernels import resizing
+from ..ops.geometry import Nearest, Resample
 from ..ops.images import PIL_MODES, Images, to_pil
 from ..ops.parameters import InterpolationMode
 from ..ops.resizing import Resizing
@@ -24,21 +25,20 @@ from .stacking import as_images, groups_of, one_by_one, rejoin
 from .step import Batch, Step
 
 
-def _resize(picture: EncodedImage, box: np.ndarray, filters: np.ndarray, out: np.ndarray) -> None:
-    """Decodes a picture, and resizes its box. ``box``, ``filters`` and ``out`` each have one row."""
-
-    def resample(pixels: np.ndarray) -> np.ndarray:
-        resizing.resample(pixels[None, None], box, filters, True, resizing.AS_PILLOW, out)
-        return out
-
-    picture.with_pixels(resample)
-
-
-def shrunk(picture: EncodedImage, size: tuple[int, int]) -> np.ndarray:
-    """The whole picture, as (C, H, W)."""
-    channels, height, width = picture.shape
+def shrunk(image: EncodedImage, size: tuple[int, int]) -> np.ndarray:
+    """Decode an image and return all of it resized to ``size``, as (C, H, W)."""
+    channels, height, width = image.shape
+    geometry = Resample(
+        boxes=np.array([[0, 0, height, width]]),
+        size=size,
+        filters=np.array([resizing.BILINEAR]),
+        antialias=True,
+        rounding=resizing.AS_PILLOW,
+        nearest=Nearest.PILLOW,
+        mask_nearest=Nearest.PILLOW,
+    )
     out = np.empty((1, channels, *size), np.uint8)
-    _resize(picture, np.array([[0, 0, height, width]]), np.array([resizing.BILINEAR]), out)
+    image.with_pixels(partial(geometry.apply_to_decoded, out=out))
     return np.asarray(out[0])
 
 
@@ -68,6 +68,42 @@ def as_decoded(pixels: np.ndarray, memory: Buffers = FRESH) -> Images:
     images = Images(pixels, IMAGE, memory)
     images.is_pil = pixels.shape[1] in PIL_MODES
     return images
+
+
+def _resize_geometries(step: BatchedTransform, images: list[EncodedImage], batch: Batch) -> list[Resample]:
+    """Return the geometry of a resize for each of the batch's encoded images, whose sizes may differ."""
+    transform = step.transform
+    assert isinstance(transform, Resizing)
+    uniform = step.uniform(batch.seeds)
+    sizes = np.array([image.shape[1:] for image in images])
+    boxes = transform._boxes(uniform, sizes)
+    if boxes is None:
+        boxes = np.column_stack([np.zeros_like(sizes), sizes])
+    new_sizes = transform._new_sizes(uniform, sizes)
+    largest = int(new_sizes.prod(axis=1, dtype=float).argmax())
+    field = _field_of(images[largest])
+    step.check_size(new_sizes[largest].tolist(), field, batch, largest)
+    filters = np.resize(transform._filters(uniform), len(images))
+    geometries = [
+        transform._resample(box, size, image_filter, field)
+        for box, size, image_filter in zip(boxes[:, None], new_sizes.tolist(), filters[:, None], strict=True)
+    ]
+    if field.is_pil:
+        return geometries
+    # A resize while decoding gives Pillow's result, even with channels that a transform would get as a tensor.
+    return [replace(geometry, rounding=resizing.AS_PILLOW) for geometry in geometries]
+
+
+def _allocate_images(batch: Batch, sizes: list[tuple[int, int]]) -> list[np.ndarray]:
+    """Replace the batch's encoded images with uninitialized ones of these sizes, and return the memory of each."""
+    channels = batch.values[IMAGE][0].shape[0]
+    if len(set(sizes)) == 1:
+        stack = batch.memory.empty((len(batch), channels, *sizes[0]), np.dtype(np.uint8))
+        batch.values[IMAGE] = as_decoded(stack, batch.memory)
+        return list(stack[:, None])
+    arrays = [np.empty((1, channels, *size), np.uint8) for size in sizes]
+    batch.values[IMAGE] = [as_decoded(array) for array in arrays]
+    return arrays
 
 
 @dataclass(frozen=True)
@@ -100,39 +136,19 @@ class Decode(LoadLargeImages):
             return picture.with_pixels(partial(to_pil, info=picture.info()))  # Both have the channels last.
         return as_decoded(picture.image()[None])
 
-    def _room_for(self, batch: Batch, sizes: np.ndarray) -> list[np.ndarray]:
-        """Gives the batch new images of these sizes, and returns the memory of each."""
-        channels = batch.values[IMAGE][0].shape[0]
-        if (sizes == sizes[0]).all():
-            stack = batch.memory.empty((len(batch), channels, *sizes[0].tolist()), np.dtype(np.uint8))
-            batch.values[IMAGE] = as_decoded(stack, batch.memory)
-            return list(stack[:, None])
-        arrays = [np.empty((1, channels, *size), np.uint8) for size in sizes.tolist()]
-        batch.values[IMAGE] = [as_decoded(array) for array in arrays]
-        return arrays
-
     def _resize_each(self, batch: Batch) -> Batch:
+        """Run the first step, a resize, on each image as it is decoded. The result goes straight into the batch."""
         step: Any = self.steps[0]
-        transform, uniform, encoded_images = (
-            step.transform,
-            step.uniform(batch.seeds),
-            decoded_together(batch.values[IMAGE]),
-        )
+        encoded_images = decoded_together(batch.values[IMAGE])
         with timing.stage("transform"):
-            sizes = np.array([picture.shape[1:] for picture in encoded_images])
-            boxes, new_sizes = transform._boxes(uniform, sizes), transform._new_sizes(uniform, sizes)
-            largest = int(new_sizes.prod(axis=1, dtype=float).argmax())
-            step.check_size(new_sizes[largest].tolist(), _field_of(encoded_images[largest]), batch, largest)
-            boxes = np.column_stack([np.zeros_like(sizes), sizes]) if boxes is None else boxes
-            filters = np.resize(transform._filters(uniform), len(batch))
-            outs = self._room_for(batch, new_sizes)
-            for picture, box, its_filter, out in zip(
-                encoded_images, boxes[:, None], filters[:, None], outs, strict=True
-            ):
-                _resize(picture, box, its_filter, out)
+            geometries = _resize_geometries(step, encoded_images, batch)
+            outputs = _allocate_images(batch, [geometry.size for geometry in geometries])
+            for image, geometry, out in zip(encoded_images, geometries, outputs, strict=True):
+                image.with_pixels(partial(geometry.apply_to_decoded, out=out))
             if MASK not in step.names:
                 return batch
-            masks = batch.values[MASK] = one_by_one(as_images(batch.values[MASK], MASK, FRESH))
-            for mask, picture, box, size in zip(masks, encoded_images, boxes[:, None], new_sizes.tolist(), strict=True):
-                transform._resample(box, size, None, _field_of(picture)).apply(mask)
+            masks = one_by_one(as_images(batch.values[MASK], MASK, FRESH))
+            batch.values[MASK] = masks
+            for mask, geometry in zip(masks, geometries, strict=True):
+                geometry.apply(mask)
             return rejoin(batch, groups_of(batch, [MASK]), [MASK])

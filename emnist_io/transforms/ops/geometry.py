@@ -122,10 +122,23 @@ class Resample(Geometry):
         with premultiplied(images):
             planes = as_numbers(images.values)[..., None]
             out = images.empty(self.size)
-            resizing.resample(planes, boxes, filters, self.antialias, self.rounding, as_numbers(out))
+            self._resample(planes, boxes, filters, as_numbers(out))
             images.values = out
         for row, crop in kept.items():
             images.values[row] = crop
+
+    def apply_to_decoded(self, pixels: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """Resize one decoded (H, W, C) image into ``out``, which is (1, C, *size), and return ``out``.
+
+        The pixels are read where they are, whereas ``apply`` needs a full-size copy with the channels first.
+        An alpha channel is treated like any other.
+        """
+        assert self.boxes is not None and self.filters is not None
+        self._resample(pixels[None, None], self.boxes, self.filters, out)
+        return out
+
+    def _resample(self, planes: np.ndarray, boxes: np.ndarray, filters: np.ndarray, out: np.ndarray) -> None:
+        resizing.resample(planes, boxes, filters, self.antialias, self.rounding, out)
 
     def _crops_to_keep(self, images: Images, boxes: np.ndarray) -> dict[int, np.ndarray]:
         """Return, by row, the crops that have the output size already.
