@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..base import rng
 from ..base.tensors import as_array
 from ..table.column import Chosen, Column, InMemory, Wrapper
 from ..table.field import ANYTHING, Field, torch_dtype
 from ..table.joined import joined
 from ..table.table import FieldColumn, Table, typed
 from ..transforms.engine.per_sample import with_custom_code_together
+from ..transforms.engine.prefixed import Prefixed
 from ..transforms.engine.stacking import rejoin
-from ..transforms.engine.step import Batch, Fields, Line, Scaling, Step, lines_of, run
+from ..transforms.engine.step import Batch, Fields, Line, Step, lines_of, run
 from ..transforms.ops.images import Images
 from .packing import Packing, names_in, renamed
 from .pipeline import Pipeline
@@ -146,59 +146,13 @@ def end_to_end(parts: Sequence[Pipeline]) -> Pipeline | None:
     return Pipeline(table, (_ByPart(tuple(parts), fields),), first.packing)
 
 
-@dataclass(frozen=True)
-class InPart(Step):
-    """A step of one part of a ``StackDataset``, whose fields have ``prefix`` before their names."""
-
-    prefix: str
-    step: Step
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(self.prefix + name for name in self.step.names)
-
-    @property
-    def on_any_device(self) -> bool:  # type: ignore[override]
-        return self.step.on_any_device
-
-    @property
-    def is_random(self) -> bool:  # type: ignore[override]
-        return self.step.is_random
-
-    @property
-    def runs_custom_code(self) -> bool:  # type: ignore[override]
-        return self.step.runs_custom_code
-
-    @property
-    def custom_parts(self) -> int:  # type: ignore[override]
-        return self.step.custom_parts
-
-    def inside(self, by_name: dict[str, Any]) -> dict[str, Any]:
-        """The part's own entries, without the prefix."""
-        return {name.removeprefix(self.prefix): by_name[name] for name in by_name if name.startswith(self.prefix)}
-
-    def _with(self, by_name: dict[str, Any], inside: dict[str, Any]) -> dict[str, Any]:
-        others = {name: by_name[name] for name in by_name if not name.startswith(self.prefix)}
-        return others | {self.prefix + name: value for name, value in inside.items()}
-
-    def output(self, fields: Fields) -> Fields:
-        return self._with(fields, self.step.output(self.inside(fields)))
-
-    def scaling(self, image: Field) -> Scaling | None:
-        return self.step.scaling(image)
-
-    def describe(self, name: str) -> list[Line]:
-        return self.step.describe(name.removeprefix(self.prefix))
-
-    def __call__(self, batch: Batch) -> Batch:
-        assert batch.table is not None
-        seeds = batch.seeds
-        if seeds is not None:  # Each part has draws of its own.
-            seeds = rng.varied(seeds, zlib.crc32(self.prefix.rstrip("/").encode()) << 31)
-        table = replace(batch.table, columns=self.inside(batch.table.columns))
-        part = self.step(replace(batch, table=table, seeds=seeds, values=self.inside(batch.values)))
-        batch.values = self._with(batch.values, part.values)
-        return batch
+def in_part(prefix: str, step: Step) -> Prefixed:
+    """Return a step that runs ``step`` on the part of a ``StackDataset`` whose field names begin with ``prefix``."""
+    if isinstance(step, Prefixed) and step.has_columns:  # The part is a StackDataset itself.
+        prefix += step.prefix
+        step = step.step
+    rng_stream = zlib.crc32(prefix.rstrip("/").encode()) << 31
+    return Prefixed(prefix, step, rng_stream, has_columns=True)
 
 
 def side_by_side(parts: dict[str, Pipeline], as_dict: bool) -> Pipeline | None:
@@ -206,13 +160,13 @@ def side_by_side(parts: dict[str, Pipeline], as_dict: bool) -> Pipeline | None:
     if len({part.table.count for part in parts.values()}) > 1:
         return None
     columns: dict[str, FieldColumn] = {}
-    steps, packings = [], {}
+    steps: list[Step] = []
+    packings = {}
     for number, (key, part) in enumerate(parts.items()):
         prefix = f"{number}/"
         for name, column in part.table.columns.items():
             columns[prefix + name] = part.table.fields[name], _of_samples(part.table, column)
-        for step in part.steps:
-            steps.append(InPart(prefix + step.prefix, step.step) if isinstance(step, InPart) else InPart(prefix, step))
+        steps.extend(in_part(prefix, step) for step in part.steps)
         packings[key] = renamed(part.packing, {name: prefix + name for name in part.packer.names})
     packing = packings if as_dict else tuple(packings.values())
     return Pipeline(Table.of(columns), tuple(with_custom_code_together(steps)), packing)

@@ -9,7 +9,7 @@ import torch
 
 from ...base.errors import DataError
 from ...datasets.adapters.queries import name_of_images
-from ...datasets.combining import InPart
+from ...datasets.combining import in_part
 from ...datasets.custom.encoded import Encoded
 from ...datasets.custom.forms import Form
 from ...datasets.custom.get_items import GetItems
@@ -21,6 +21,7 @@ from ...table.table import Table
 from ...transforms.engine.batched import BatchedTransform
 from ...transforms.engine.casting import Cast, ToPIL
 from ...transforms.engine.large_images import without_deferring
+from ...transforms.engine.prefixed import Prefixed
 from ...transforms.engine.step import Fields, Step, output_of
 from ...transforms.ops.alpha import has_alpha
 from ...transforms.ops.geometry import Crop, Geometry
@@ -158,9 +159,9 @@ def with_dali(pipeline: Pipeline, cuda: Cuda | None, threads: int) -> Backend:
 
 
 def _steps_of_field(pipeline: Pipeline, name: str) -> list[Step]:
-    """Return the steps that touch the field ``name``, without any ``InPart`` around them."""
+    """Return the steps that touch the field ``name``, without any ``Prefixed`` around them."""
     steps = [step for step in pipeline.steps if name in step.names]
-    return without_deferring([step.step if isinstance(step, InPart) else step for step in steps])
+    return without_deferring([step.step if isinstance(step, Prefixed) else step for step in steps])
 
 
 def _undeferred(table: Table, names: set[str]) -> Table:
@@ -199,7 +200,7 @@ def _input_for(table: Table, name: str, channels: int | None, custom_form: Form 
 def _with_replaced_steps(pipeline: Pipeline, table: Table, name: str, prefix: str, steps: list[Step]) -> Pipeline:
     """Return a pipeline over ``table`` in which ``steps`` replace those that touch the field ``name``."""
     if prefix:
-        steps = [InPart(prefix, step) for step in steps]
+        steps = [in_part(prefix, step) for step in steps]
     other_steps = [step for step in pipeline.steps if name not in step.names]
     return Pipeline(table, (*steps, *other_steps), pipeline.packing)
 

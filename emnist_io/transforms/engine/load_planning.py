@@ -15,9 +15,10 @@ from .caching import CachedDecode, settings_of, steps_before_cache
 from .casting import ToPIL, as_given
 from .decoding import Decode, resizes_while_decoding
 from .large_images import LoadLargeImages
+from .prefixed import Prefixed
 from .stacking import InGroups
 from .step import Compound, Fields, Step
-from .views import Fork, InView
+from .views import Fork
 
 # Bytes of one image.
 _LARGE_ARRAY = 1 << 19  # From here on, a Python call of its own adds no noticeable time to its copying.
@@ -68,7 +69,7 @@ def grouped_by_size(steps: list[Step], fields: Fields) -> list[Step]:
 
 
 def _sets_size(step: Step) -> bool:
-    if isinstance(step, InView):
+    if isinstance(step, Prefixed):
         return _sets_size(step.step)
     if isinstance(step, Compound):
         return any(map(_sets_size, step.steps))

@@ -36,7 +36,7 @@ from .custom_code import PerSampleCalls, call_of
 from .load_planning import decodes_one_by_one, decoding, encoded, grouped_by_size, with_loading
 from .per_sample import with_custom_code_together
 from .step import Fields, Line, Step
-from .views import Fork, InView
+from .views import Fork, in_view
 
 
 def _stock_class(written: Any) -> Any:
@@ -155,7 +155,7 @@ class _Planner:
 
 
 def _in_views(of_views: Iterable[list[Step]]) -> list[Step]:
-    return [InView(view, step) for view, steps in enumerate(of_views) for step in steps]
+    return [in_view(view, step) for view, steps in enumerate(of_views) for step in steps]
 
 
 def _with_views(table: Table, planner: _Planner, shared: list[Step], views: Views) -> tuple[Table, list[Step]]:

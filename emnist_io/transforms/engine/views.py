@@ -1,75 +1,30 @@
 """The steps of a ``Views``. Each view's image and mask are fields of their own, with its number before their names."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from ...base import rng, timing
+from ...base import timing
 from ...table.column import objects
 from ...table.encoded_images import decoded_together
-from ...table.field import IMAGE, Field
+from ...table.field import IMAGE
 from ..ops.images import Images
 from .decoding import Decode
 from .large_images import pieces_of, read_deferred
+from .prefixed import Prefixed
 from .stacking import as_images, joined
-from .step import Batch, Fields, Line, Scaling, Step, lines_of, output_of, run
+from .step import Batch, Fields, Line, Step, lines_of, output_of, run
 
-_APART = 1 << 20  # Seeds are varied by a view's number times this. Small numbers are for the samples of one item.
+# Seeds are varied by a view's number times this. Small numbers are for the samples of one ``dataset[indices]``.
+_VIEW_STREAM_SPACING = 1 << 20
 
 
 def name_in(view: int, name: str) -> str:
     return f"{view}/{name}"
 
 
-@dataclass(frozen=True)
-class InView(Step):
-    """Runs a step on the fields of one view."""
-
-    view: int
-    step: Step
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(name_in(self.view, name) for name in self.step.names)
-
-    @property
-    def on_any_device(self) -> bool:  # type: ignore[override]
-        return self.step.on_any_device
-
-    @property
-    def is_random(self) -> bool:  # type: ignore[override]
-        return self.step.is_random
-
-    @property
-    def runs_custom_code(self) -> bool:  # type: ignore[override]
-        return self.step.runs_custom_code
-
-    @property
-    def custom_parts(self) -> int:  # type: ignore[override]
-        return self.step.custom_parts
-
-    @property
-    def takes_parts(self) -> bool:  # type: ignore[override]
-        return self.step.takes_parts
-
-    def _inside(self, by_name: dict[str, Any]) -> dict[str, Any]:
-        return {name: by_name[name_in(self.view, name)] for name in self.step.names}
-
-    def _outside(self, by_name: dict[str, Any]) -> dict[str, Any]:
-        return {name_in(self.view, name): by_name[name] for name in self.step.names}
-
-    def output(self, fields: Fields) -> Fields:
-        return fields | self._outside(self.step.output(self._inside(fields)))
-
-    def scaling(self, image: Field) -> Scaling | None:
-        return self.step.scaling(image)
-
-    def describe(self, name: str) -> list[Line]:
-        return self.step.describe(name.removeprefix(name_in(self.view, "")))
-
-    def __call__(self, batch: Batch) -> Batch:
-        seeds = None if batch.seeds is None else rng.varied(batch.seeds, (self.view + 1) * _APART)
-        batch.values |= self._outside(self.step(replace(batch, seeds=seeds, values=self._inside(batch.values))).values)
-        return batch
+def in_view(view: int, step: Step) -> Prefixed:
+    """Return a step that runs ``step`` on the fields of one view."""
+    return Prefixed(name_in(view, ""), step, rng_stream=(view + 1) * _VIEW_STREAM_SPACING, has_columns=False)
 
 
 def _copied(values: Any) -> Any:
@@ -92,8 +47,8 @@ class Fork(Step):
     decodes: tuple[Decode, ...] = ()
 
     @property
-    def _steps(self) -> list[InView]:
-        return [InView(view, decode) for view, decode in enumerate(self.decodes)]
+    def _steps(self) -> list[Prefixed]:
+        return [in_view(view, decode) for view, decode in enumerate(self.decodes)]
 
     @property
     def _of_views(self) -> dict[str, str]:
