@@ -7,11 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+import torch
 from torch.utils.data import default_collate
 
-from ..table.field import IMAGE, MASK, role_of
-from ..transforms.engine.padding import PadToLargest, padded
+from ..table.field import IMAGE, MASK, Field, role_of
+from ..transforms.engine.custom_code import describe_value
+from ..transforms.engine.padding import PadToLargest, stack_padded
 from ..transforms.engine.step import Step, all_steps, output_of
+from ..transforms.ops.base import check_color
 from .collate import with_listed
 from .pipeline import Pipeline
 from .whole_sample import WholeSample
@@ -71,6 +75,17 @@ def _leads_to_value(sample: Any, path: Path) -> bool:
     return not isinstance(sample, tuple | list | dict)
 
 
+def _padded(tensors: Sequence[torch.Tensor], value: float) -> list[torch.Tensor]:
+    """Return each tensor padded on the right and below to the largest height and width."""
+    for tensor in tensors:
+        if not isinstance(tensor, torch.Tensor) or tensor.ndim < 2:
+            raise TypeError(f"pad= needs a (C, H, W) tensor, not {describe_value(tensor)}.")
+    size = np.max([tensor.shape[-2:] for tensor in tensors], axis=0).tolist()
+    check_color("pad", (value,), Field(IMAGE, tensors[0].dtype, (None, *size)))
+    # One at a time, so that it is default_collate that promotes mixed dtypes and refuses mixed channels.
+    return [stack_padded([tensor], size, value)[0] for tensor in tensors]
+
+
 @dataclass(frozen=True)
 class PaddingCollate:
     """``default_collate``, after each sample's images and masks are padded. In any other layout the image is first."""
@@ -89,6 +104,6 @@ class PaddingCollate:
     def __call__(self, samples: Any) -> Any:
         samples = list(samples)
         for path, value in self._fills(samples[0]).items():
-            tensors = padded([_value_at(sample, path) for sample in samples], value)
+            tensors = _padded([_value_at(sample, path) for sample in samples], value)
             samples = [_with_value(sample, path, tensor) for sample, tensor in zip(samples, tensors, strict=True)]
         return default_collate(samples)

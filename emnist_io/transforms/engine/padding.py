@@ -10,7 +10,7 @@ from PIL import Image
 
 from ...base import timing
 from ...base.errors import DataError
-from ...table.field import ANYTHING, IMAGE, SIZE, Field, role_of
+from ...table.field import ANYTHING, IMAGE, SIZE, role_of
 from ..kernels import color
 from ..ops.base import check_color
 from ..ops.images import Images, bits
@@ -53,15 +53,18 @@ def with_sizes(steps: Sequence[Step]) -> list[Step]:
     return [*steps[:place], NoteSize(), *steps[place:]]
 
 
-def padded(tensors: Sequence[torch.Tensor], value: float) -> list[torch.Tensor]:
-    """Each tensor, filled on the right and below up to the largest."""
-    for tensor in tensors:
-        if not isinstance(tensor, torch.Tensor) or tensor.ndim < 2:
-            raise TypeError(f"pad= needs a (C, H, W) tensor, not {describe_value(tensor)}.")
-    height, width = np.max([tensor.shape[-2:] for tensor in tensors], axis=0).tolist()
-    check_color("pad", (value,), Field(IMAGE, tensors[0].dtype, (None, height, width)))
-    pad = torch.nn.functional.pad
-    return [pad(x, (0, width - x.shape[-1], 0, height - x.shape[-2]), value=value) for x in tensors]
+def stack_padded(images: Sequence[Any], size: Sequence[int], value: float) -> Any:
+    """Stack arrays or tensors that differ only in height and width, padded on the right and below to ``size``."""
+    first = images[0]
+    shape = len(images), *first.shape[:-2], *size
+    if isinstance(first, np.ndarray):
+        stack = np.full(shape, value, first.dtype)
+    else:
+        stack = first.new_full(shape, value)
+    for position, image in enumerate(images):
+        height, width = image.shape[-2:]
+        stack[position, ..., :height, :width] = image
+    return stack
 
 
 @dataclass(frozen=True)
@@ -117,11 +120,7 @@ class PadToLargest(Step):
     def _padded(self, batch: Batch) -> Images:
         singles = self._singles(batch)
         sizes = np.array([single.size for single in singles])
-        first = singles[0].pixels
-        shape = len(singles), first.shape[1], *sizes.max(axis=0).tolist()
-        stack = np.zeros(shape, first.dtype) if isinstance(first, np.ndarray) else first.new_zeros(shape)
-        for position, (single, (height, width)) in enumerate(zip(singles, sizes.tolist(), strict=True)):
-            stack[position, :, :height, :width] = single.pixels[0]
+        stack = stack_padded([single.pixels[0] for single in singles], sizes.max(axis=0).tolist(), 0)
         images = singles[0].holding(stack)
         images.memory = batch.memory
         images = run(self.steps, replace(batch, values={self.name: images})).values[self.name]
