@@ -1,9 +1,9 @@
-"""torchvision's common transforms, under the same names and arguments, for whole batches and without torchvision.
+"""Batched versions of torchvision's common transforms, with the same names and arguments. They need no torchvision.
 
-Pass them to a dataset as ``transform=``. torchvision's own objects are recognized there, and become these steps.
+Pass them to a dataset as ``transform=``. torchvision's own objects are recognized there, and replaced by these.
 
-A step can also be called directly, on a PIL image, a ``(C, H, W)`` tensor, or a batch of such tensors. Each image of a
-batch gets its own random draws, which then come from torch's global generator.
+A transform can also be called directly, on a PIL image, a ``(C, H, W)`` tensor, or a batch of such tensors. Each image
+of a batch gets its own random parameters, which then come from torch's global generator.
 """
 
 from .ops.color import RGB, ColorJitter, Grayscale

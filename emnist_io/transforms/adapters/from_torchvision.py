@@ -1,4 +1,7 @@
-"""Reads one object of a pipeline as one of our transforms, or says why it must run as written."""
+"""Converts one object of a pipeline to a built-in transform, or says why it must run per sample.
+
+It reads the attributes of torchvision's transforms, not all of which are public. There is no fallback: tests pin them.
+"""
 
 import re
 import sys
@@ -32,23 +35,40 @@ _FIRST_VERSIONS = {
 
 
 def by_role(given: dict[Any, Any]) -> tuple[Any, Any]:
-    """v2 keys some arguments by the input's class. Gives the values for the image and for the mask."""
-    named = {getattr(key, "__name__", key): value for key, value in given.items()}
-    for_images = [named[key] for key in ("Image", "Tensor") if key in named] or [named.get("others")]
-    if len(given) > len(named) or any(value != for_images[0] for value in for_images):
+    """Return the values for the image and for the mask, from an argument that v2 keys by the input's class."""
+    by_name = {getattr(key, "__name__", key): value for key, value in given.items()}
+    default = by_name.get("others")
+    for_images = [by_name[key] for key in ("Image", "Tensor") if key in by_name]
+    if not for_images:
+        for_images = [default]
+    has_repeated_name = len(given) > len(by_name)  # Pillow and tv_tensors each have a class called Image.
+    if has_repeated_name or any(value != for_images[0] for value in for_images):
         raise ValueError("an argument differs between kinds of image.")
-    return for_images[0], named.get("Mask", named.get("others"))
+    return for_images[0], by_name.get("Mask", default)
 
 
 def _v2_fill(fill: Any, interpolation: Any) -> Any:
-    """In v2 a plain number fills the mask too."""
-    of_image, of_mask = by_role(fill) if isinstance(fill, dict) else (fill, fill)
-    if of_image is None and "bilinear" not in str(interpolation).lower():
-        of_image = 0  # With bilinear, None also changes how the outline fades.
-    return {"image": of_image, "mask": of_mask if isinstance(of_mask, int | float) else 0}
+    """Return v2's ``fill`` for the image and for the mask. In v2 a plain number fills the mask too."""
+    if isinstance(fill, dict):
+        image_fill, mask_fill = by_role(fill)
+    else:
+        image_fill = mask_fill = fill
+    if image_fill is None and "bilinear" not in str(interpolation).lower():
+        image_fill = 0  # With bilinear, None also changes how the outline fades.
+    if not isinstance(mask_fill, int | float):
+        mask_fill = 0
+    return {"image": image_fill, "mask": mask_fill}
+
+
+def _v2_mask_nearest(transform: Resizing) -> Nearest:
+    """Return how v2 resizes a mask: by "nearest", unless a plain resize is told otherwise."""
+    if transform.interpolation == InterpolationMode.NEAREST_EXACT and not isinstance(transform, RandomResizedCrop):
+        return Nearest.CENTRE
+    return Nearest.CORNER
 
 
 def _from_v2(name: str, arguments: dict[str, Any]) -> Transform:
+    """Return the built-in transform for a v2 object's attributes, some of which differ from its arguments."""
     if name == "RandomCrop" and arguments["padding"]:
         left, right, top, bottom = arguments["padding"]
         arguments["padding"] = left, top, right, bottom
@@ -61,66 +81,76 @@ def _from_v2(name: str, arguments: dict[str, Any]) -> Transform:
     if name == "ToDtype" and isinstance(arguments["dtype"], dict):
         arguments["dtype"] = by_role(arguments["dtype"])[0]
     transform: Transform = OURS[name](**arguments)
-    if isinstance(transform, Resizing):  # v2 resizes a mask by "nearest", unless Resize is told otherwise.
-        is_exact = transform.interpolation == InterpolationMode.NEAREST_EXACT and not isinstance(
-            transform, RandomResizedCrop
-        )
-        transform._mask_nearest = Nearest.CENTRE if is_exact else Nearest.CORNER
+    if isinstance(transform, Resizing):
+        transform._mask_nearest = _v2_mask_nearest(transform)
     return transform
 
 
-def _check_policies(written: Any, ours: AutoAugment) -> None:
-    """Users put policies of their own into torchvision's object."""
-    policies = written._policies if is_v2(written) else written.policies
-    theirs = [[[BY_NAME.get(name), p, strength or 0] for name, p, strength in choice] for choice in policies]
-    if theirs != learned(ours.policy).tolist():
+def _check_policies(original: Any, ours: AutoAugment) -> None:
+    """Raise if the user has put custom policies into torchvision's ``AutoAugment``."""
+    policies = original._policies if is_v2(original) else original.policies
+    numbered = [[[BY_NAME.get(name), p, strength or 0] for name, p, strength in choice] for choice in policies]
+    if numbered != learned(ours.policy).tolist():
         raise ValueError("its policies have been changed.")
 
 
-def _from_torchvision(name: str, written: Any) -> Transform:
-    arguments = {argument.name: getattr(written, argument.name) for argument in fields(OURS[name])}
-    transform: Transform = _from_v2(name, arguments) if is_v2(written) else OURS[name](**arguments)
-    transform._is_v1 = not is_v2(written)
+def _from_torchvision(name: str, original: Any) -> Transform:
+    arguments = {argument.name: getattr(original, argument.name) for argument in fields(OURS[name])}
+    if is_v2(original):
+        transform = _from_v2(name, arguments)
+    else:
+        transform = OURS[name](**arguments)
+    transform._is_v1 = not is_v2(original)
     if isinstance(transform, AutoAugment):
-        _check_policies(written, transform)
+        _check_policies(original, transform)
     return transform
 
 
-def _too_old(written: Any) -> str:
-    """The library and its version, if that is older than the transform that we match."""
-    library = type(written).__module__.partition(".")[0]
-    if (first := _FIRST_VERSIONS.get((library, type(written).__name__))) is None:
+def _too_old(original: Any) -> str:
+    """Return the object's library and version, if that is older than the transform that we match. Else nothing."""
+    library = type(original).__module__.partition(".")[0]
+    first_version = _FIRST_VERSIONS.get((library, type(original).__name__))
+    if first_version is None:
         return ""
     version = sys.modules[library].__version__
-    return f"{library} {version}" if tuple(map(int, re.findall(r"\d+", version)[:2])) < first else ""
+    major_and_minor = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    if major_and_minor < first_version:
+        return f"{library} {version}"
+    return ""
 
 
-def read(written: Any) -> Transform | str:
-    """A copy of the object as our transform, which a later change to it does not reach. Or else the reason why not."""
-    name, in_timm = torchvision_name(written), timm_name(written)
-    if is_patched(written) and (name or in_timm or isinstance(written, Transform)):
+def read(original: Any) -> Transform | str:
+    """Return the object as a built-in transform, or else the reason that it must run per sample.
+
+    The transform is a copy, which a later change to the object does not reach.
+    """
+    name = torchvision_name(original)
+    name_in_timm = timm_name(original)
+    if is_patched(original) and (name or name_in_timm or isinstance(original, Transform)):
         return "it has a hook, or it or its library has been patched"
-    if old := _too_old(written):
-        return f"it gives other results in {old}"
-    if type(written) is Views:
+    if old_version := _too_old(original):
+        return f"it gives other results in {old_version}"
+    if type(original) is Views:
         return "it is not the last step of the whole transform"
-    if is_ours(written):
-        return replace(written)
+    if is_ours(original):
+        return replace(original)
     if name == "ToPureTensor":
         return ToPureTensor()
     try:
         if name in OURS:
-            return _from_torchvision(name, written)
-        if in_timm in READERS:
-            return READERS[in_timm](written)
+            return _from_torchvision(name, original)
+        if name_in_timm in READERS:
+            return READERS[name_in_timm](original)
     except (ValueError, TypeError, AttributeError) as refusal:
         return str(refusal).rstrip(".")
-    if base := next((ancestor for ancestor in ancestors(written) if ancestor in OURS), None):
-        return f"it is a subclass of {base}"
+    for base in ancestors(original):
+        if base in OURS:
+            return f"it is a subclass of {base}"
     return "it is not one of the steps in emnist_io.transforms"
 
 
 def _add_settings(value: Any, settings: Snapshot, namespaces: set[Any]) -> None:
+    """Add a value and all within it to ``settings``, and collect the classes and modules that have its code."""
     parts: Iterable[Any] = ()
     if type(value) is tuple:
         parts = value
@@ -143,7 +173,7 @@ def _add_settings(value: Any, settings: Snapshot, namespaces: set[Any]) -> None:
 
 
 def add_to_snapshots(transform: Any, settings: Snapshot, code: Snapshot) -> None:
-    """Adds all that ``read`` depends on: the transform's settings, and the code that the user could patch."""
+    """Add all that ``read`` depends on: the transform's settings, and the code that the user could patch."""
     namespaces: set[Any] = set()
     _add_settings(transform, settings, namespaces)
     for namespace in namespaces:

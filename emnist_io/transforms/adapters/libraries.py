@@ -12,17 +12,19 @@ from ...base.patches import has_patches, is_library_code
 from ..ops.base import Geometric
 from ..ops.containers import Compose
 
-OURS: dict[str, Any] = {name: kind for name in ours.__all__ if not issubclass(kind := getattr(ours, name), enum.Enum)}
+_EXPORTED = {name: getattr(ours, name) for name in ours.__all__}
+# The classes of the built-in transforms, by name.
+OURS: dict[str, Any] = {name: kind for name, kind in _EXPORTED.items() if not issubclass(kind, enum.Enum)}
 
 # Of torchvision's other transforms, those that move pixels, and those that are known not to.
 _MOVING = {"AugMix", "FiveCrop", "RandomIoUCrop", "RandomZoomOut", "TenCrop"}
-_STILL = {"Identity", "JPEG", "RandomChannelPermutation", "RandomPhotometricDistort", "ToPILImage", "ToPureTensor"}
-_STILL_IN_TIMM = {"MaybePILToTensor", "MaybeToTensor", "RandomErasing"}
+_NOT_MOVING = {"Identity", "JPEG", "RandomChannelPermutation", "RandomPhotometricDistort", "ToPILImage", "ToPureTensor"}
+_NOT_MOVING_IN_TIMM = {"MaybePILToTensor", "MaybeToTensor", "RandomErasing"}
 PRESET = "ImageClassification"  # the class of ``weights.transforms()``
 CONTAINERS = {"Compose", "RandomApply", "RandomChoice", "RandomOrder", "Views"}
-# torchvision's random transforms whose names do not start with "Rand", and those that draw from a range argument.
-_DRAWING = {"AugMix", "AutoAugment", "ColorJitter", "ElasticTransform", "ScaleJitter", "TrivialAugmentWide"}
-_DRAWING_FROM = {"GaussianBlur": "sigma", "JPEG": "quality"}
+# torchvision's random transforms whose names do not start with "Rand", and those that sample from a range argument.
+_OTHER_RANDOM = {"AugMix", "AutoAugment", "ColorJitter", "ElasticTransform", "ScaleJitter", "TrivialAugmentWide"}
+_RANGE_ARGUMENTS = {"GaussianBlur": "sigma", "JPEG": "quality"}
 # An object that has any of these set on itself no longer does just what its class does.
 _PATCHES = (
     "forward",
@@ -39,13 +41,16 @@ _FUNCTIONAL = [f"torchvision.transforms.{name}" for name in ("functional", "_fun
 
 
 def name_of(function: Any) -> str:
+    """Return the name of a function, or of an object's class."""
     return getattr(function, "__name__", type(function).__name__)
 
 
 def _is_from(package: str, kind: type) -> bool:
-    return (
-        kind.__module__.startswith(package) and getattr(sys.modules.get(kind.__module__), kind.__name__, None) is kind
-    )
+    """Return whether a class is defined in the package, and does not only claim one of its modules."""
+    if not kind.__module__.startswith(package):
+        return False
+    module = sys.modules.get(kind.__module__)
+    return getattr(module, kind.__name__, None) is kind
 
 
 def _is_torchvisions(kind: type) -> bool:
@@ -53,20 +58,24 @@ def _is_torchvisions(kind: type) -> bool:
 
 
 def timm_name(transform: Any) -> str | None:
-    """The name of its class, if that is exactly one of timm's."""
-    return type(transform).__name__ if _is_from("timm.data.", type(transform)) else None
+    """Return the name of the transform's class, if that is exactly one of timm's."""
+    kind = type(transform)
+    return kind.__name__ if _is_from("timm.data.", kind) else None
 
 
 def torchvision_name(transform: Any) -> str | None:
-    """The name of its class, if that is exactly one of torchvision's. A subclass may do anything."""
-    return type(transform).__name__ if _is_torchvisions(type(transform)) else None
+    """Return the name of the transform's class, if that is exactly one of torchvision's. A subclass may do anything."""
+    kind = type(transform)
+    return kind.__name__ if _is_torchvisions(kind) else None
 
 
 def is_ours(transform: Any) -> bool:
+    """Return whether the transform's class is exactly one of ``emnist_io.transforms``."""
     return OURS.get(type(transform).__name__) is type(transform)
 
 
 def is_v2(transform: Any) -> bool:
+    """Return whether the transform's class is in ``torchvision.transforms.v2``, or derives from one that is."""
     return any(kind.__module__.startswith("torchvision.transforms.v2.") for kind in type(transform).__mro__)
 
 
@@ -79,12 +88,12 @@ def is_albumentations(transform: Any) -> bool:
 
 
 def tv_tensors() -> Any:
-    """The module, which torchvision has imported if there is any object of v2's."""
+    """Return ``torchvision.tv_tensors``, which torchvision has imported if there is any object of v2's."""
     return sys.modules["torchvision.tv_tensors"]
 
 
 def code_of(transform: Any) -> list[Any]:
-    """The classes and modules that have the code of one of our transforms, torchvision's or timm's."""
+    """Return the classes and modules that have the code of a built-in transform, or of torchvision's or timm's."""
     kind = type(transform)
     if is_ours(transform):
         return [base for base in kind.__mro__ if base.__module__.startswith("emnist_io.")]
@@ -98,16 +107,18 @@ def code_of(transform: Any) -> list[Any]:
 
 
 def is_patched(transform: Any) -> bool:
-    if any(map(getattr(transform, "__dict__", {}).get, _PATCHES)):
+    """Return whether the transform has a hook, or it or its library's code has been monkey-patched."""
+    attributes = getattr(transform, "__dict__", {})
+    if any(map(attributes.get, _PATCHES)):
         return True
     if is_ours(transform):  # A batch goes through all of its other methods.
-        methods = getattr(type(transform), "forward", len), type(transform).__call__
-        return not all(map(is_library_code, methods))
+        forward = getattr(type(transform), "forward", len)  # `len` stands in for a method that is not there.
+        return not (is_library_code(forward) and is_library_code(type(transform).__call__))
     return any(map(has_patches, code_of(transform)))
 
 
 def ancestors(transform: Any) -> list[str]:
-    """The names of the transform's class and base classes, as far as they are our steps or torchvision's."""
+    """Return the names of the transform's class and base classes, as far as they are ours or torchvision's."""
     kinds = type(transform).__mro__
     return [kind.__name__ for kind in kinds if _is_torchvisions(kind) or OURS.get(kind.__name__) is kind]
 
@@ -124,20 +135,23 @@ def _parts_of_preset(preset: Any) -> list[Any]:
 
 
 def parts_of(transform: Any) -> list[Any]:
-    """The transforms within a container such as ``Compose``. For anything else, the list is empty."""
+    """Return the transforms within a container such as ``Compose``. For anything else, the list is empty."""
     if isinstance(transform, torch.nn.Sequential):
         return list(transform)
     if torchvision_name(transform) == PRESET:
         return _parts_of_preset(transform)
-    is_container = CONTAINERS & set(ancestors(transform)) or "BaseCompose" in _albumentations_classes(transform)
-    return list(transform.transforms) if is_container else []
+    if CONTAINERS.intersection(ancestors(transform)) or "BaseCompose" in _albumentations_classes(transform):
+        return list(transform.transforms)
+    return []
 
 
 def in_order(transform: Any) -> Iterator[Any]:
-    """The transforms that a pipeline calls one after another, with every ``Compose`` taken apart."""
-    kind, name = type(transform), torchvision_name(transform)
+    """Yield the transforms that a pipeline calls one after another, with every ``Compose`` taken apart."""
     if not callable(transform):
-        raise TypeError(f"A transform must be callable, not {transform!r:.80}. Put a list of steps in Compose([...]).")
+        remedy = "Put a list of transforms in Compose([...])."
+        raise TypeError(f"A transform must be callable, not {transform!r:.80}. {remedy}")
+    kind = type(transform)
+    name = torchvision_name(transform)
     if is_patched(transform):
         yield transform
     elif kind in (Compose, torch.nn.Sequential) or name in ("Compose", PRESET):
@@ -148,14 +162,15 @@ def in_order(transform: Any) -> Iterator[Any]:
 
 
 def is_stock(transform: Any) -> bool:
-    """Whether it is made of our classes and the libraries' alone, with no code of the user's inside."""
-    name = type(transform).__name__
-    is_exact = is_ours(transform) or _is_torchvisions(type(transform)) or timm_name(transform) in _STILL_IN_TIMM
-    return is_exact and name != "Lambda" and not is_patched(transform) and all(map(is_stock, parts_of(transform)))
+    """Return whether a transform is made of our classes and the libraries' alone, with no custom code inside."""
+    is_exact = is_ours(transform) or _is_torchvisions(type(transform)) or timm_name(transform) in _NOT_MOVING_IN_TIMM
+    if not is_exact or type(transform).__name__ == "Lambda" or is_patched(transform):
+        return False
+    return all(map(is_stock, parts_of(transform)))
 
 
 def takes_mask(transform: Any) -> bool:
-    """Whether it can be given a mask beside the image, and has not declared that it has no use for one."""
+    """Return whether a transform takes a mask beside the image, and has not declared that it has no use for one."""
     if is_albumentations(transform):
         return True
     if getattr(transform, "moves_pixels", True) is False:
@@ -163,30 +178,55 @@ def takes_mask(transform: Any) -> bool:
     return is_v2(transform) and all(map(takes_mask, parts_of(transform)))
 
 
+def _is_geometric(transform: Any) -> bool:
+    """Return whether the transform's class is, or derives from, one that is known to move pixels."""
+    for name in ancestors(transform):
+        if name in _MOVING or issubclass(OURS.get(name, object), Geometric):
+            return True
+    classes = _albumentations_classes(transform)
+    return "DualTransform" in classes and "NoOp" not in classes
+
+
+def _has_known_class(transform: Any) -> bool:
+    """Return whether the transform's class is exactly one whose behavior we know."""
+    kind = type(transform)
+    name = kind.__name__
+    if name in _albumentations_classes(transform) or kind in (torch.nn.Sequential, torch.nn.Identity):
+        return True
+    return ancestors(transform)[:1] == [name] and name in (*OURS, *_NOT_MOVING, *CONTAINERS)
+
+
 def moves_pixels(transform: Any) -> bool | None:
-    """Whether a transform can move pixels, and so must not leave a mask behind. None if that cannot be told."""
-    if (declared := getattr(transform, "moves_pixels", None)) is not None:
+    """Return whether a transform can move pixels, and so must not leave a mask behind. None if that cannot be told."""
+    declared = getattr(transform, "moves_pixels", None)
+    if declared is not None:
         return bool(declared)
     if torchvision_name(transform) == "Lambda":
         return moves_pixels(transform.lambd)
-    if timm_name(transform) in _STILL_IN_TIMM:
+    if timm_name(transform) in _NOT_MOVING_IN_TIMM:
         return False
-    names, classes = ancestors(transform), _albumentations_classes(transform)
-    of_parts = [moves_pixels(part) for part in parts_of(transform)]
-    is_geometric = any(name in _MOVING or issubclass(OURS.get(name, object), Geometric) for name in names)
-    if is_geometric or any(of_parts) or ("DualTransform" in classes and "NoOp" not in classes):
+    parts_move = [moves_pixels(part) for part in parts_of(transform)]
+    if _is_geometric(transform) or any(parts_move):
         return True
-    name = type(transform).__name__
-    is_known = name in classes or type(transform) in (torch.nn.Sequential, torch.nn.Identity)
-    is_known |= names[:1] == [name] and name in (*OURS, *_STILL, *CONTAINERS)
-    return False if is_known and None not in of_parts else None
+    if _has_known_class(transform) and None not in parts_move:
+        return False
+    return None
 
 
 def random_per_call(transform: Any) -> str | None:
-    """The name of a random step of torchvision's in this transform. Given a batch, such a step makes one draw."""
-    for name in (kind.__name__ for kind in type(transform).__mro__ if _is_torchvisions(kind)):
-        has_range = name in _DRAWING_FROM and len(set(getattr(transform, _DRAWING_FROM[name]))) > 1
-        if name.startswith("Rand") or name in _DRAWING or has_range:
+    """Return the name of a random torchvision transform within this one, if there is any.
+
+    Given a batch, such a transform uses the same random parameters for all of its images.
+    """
+    for kind in filter(_is_torchvisions, type(transform).__mro__):
+        name = kind.__name__
+        has_range = name in _RANGE_ARGUMENTS and len(set(getattr(transform, _RANGE_ARGUMENTS[name]))) > 1
+        if name.startswith("Rand") or name in _OTHER_RANDOM or has_range:
             return name
-    parts = parts_of(transform) or (transform.children() if isinstance(transform, torch.nn.Module) else ())
-    return next(filter(None, map(random_per_call, parts)), None)
+    parts = parts_of(transform)
+    if not parts and isinstance(transform, torch.nn.Module):
+        parts = list(transform.children())
+    for part in parts:
+        if random_name := random_per_call(part):
+            return random_name
+    return None

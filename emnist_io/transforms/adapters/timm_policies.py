@@ -15,7 +15,8 @@ from ..ops.geometry import Geometry
 from ..ops.parameters import Fills, InterpolationMode
 from ..ops.policies import moves
 
-_DRAWS = 5  # for each operation: whether it is done, two for its level, its sign, and its interpolation
+# The random numbers of one operation: whether it is applied, two for its level, its sign, and its interpolation.
+_NUMBERS_PER_OPERATION = 5
 
 
 class Level(NamedTuple):
@@ -87,7 +88,7 @@ class Settings(NamedTuple):
 
 @dataclass(repr=False)
 class TimmPolicy(Geometric):
-    """A subclass draws which of the operations each image gets."""
+    """Base of timm's policies. A subclass chooses which of the operations each image gets."""
 
     names: tuple[str, ...]  # of the operations
     probabilities: tuple[float, ...]
@@ -110,53 +111,71 @@ class TimmPolicy(Geometric):
         return field
 
     def _choose(self, uniform: Uniform) -> np.ndarray:
-        """For each image and layer, a place in ``names``."""
+        """Return an index into ``names`` for each image and layer."""
         raise NotImplementedError
 
     def _levels(self, means: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Return random levels around ``means``, from two arrays of uniform numbers."""
         spread = self.settings.level_std
-        levels = means * first if spread == np.inf else means + spread * rng.normal(first, second)
+        if spread == np.inf:
+            levels = means * first
+        else:
+            levels = means + spread * rng.normal(first, second)
         return np.asarray(levels.clip(0, self.settings.most_level))
 
     def _draw(self, uniform: Uniform, height: int, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each image and layer: the operation, its amount, and the place of its interpolation in the settings."""
+        """Return for each image and layer the operation, its amount, and an index into the settings' interpolations.
+
+        Operation 0 leaves the image as it is.
+        """
         seeds = rng.as_seeds(uniform(1)[:, 0])
         chosen = self._choose(lambda count: rng.uniform(seeds, 0, count))
-        drawn = rng.uniform(seeds, 1, _DRAWS * self.layers).reshape(len(seeds), self.layers, _DRAWS)
-        luck, first, second, signs, modes = drawn.transpose(2, 0, 1)
-        shares = self._levels(np.array(self.levels)[chosen], first, second) / 10
-        signed = np.where(signs < 0.5, -shares, shares)
+        numbers = rng.uniform(seeds, 1, _NUMBERS_PER_OPERATION * self.layers)
+        numbers = numbers.reshape(len(seeds), self.layers, _NUMBERS_PER_OPERATION)
+        for_applying, first_for_level, second_for_level, for_sign, for_mode = numbers.transpose(2, 0, 1)
+
+        shares = self._levels(np.array(self.levels)[chosen], first_for_level, second_for_level) / 10
+        signed = np.where(for_sign < 0.5, -shares, shares)
         level = Level(shares, signed, height, width, self.settings.shift, self.settings.relative_shift)
-        distinct = {name: OPERATIONS[name][1](level) for name in set(self.names)}
-        amounts = np.take_along_axis(np.array([distinct[name] for name in self.names]), chosen[None], axis=0)[0]
+        amounts_by_name = {name: OPERATIONS[name][1](level) for name in set(self.names)}
+        all_amounts = np.array([amounts_by_name[name] for name in self.names])
+        amounts = np.take_along_axis(all_amounts, chosen[None], axis=0)[0]
+
         operations = np.array([OPERATIONS[name][0] for name in self.names])[chosen]
-        is_done = luck < np.array(self.probabilities)[chosen]
-        return operations * is_done, amounts, (modes * len(self.settings.interpolations)).astype(np.int64)
+        is_applied = for_applying < np.array(self.probabilities)[chosen]
+        modes = (for_mode * len(self.settings.interpolations)).astype(np.int64)
+        return np.where(is_applied, operations, 0), amounts, modes
 
     def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
-        size, fill = size_of(images), self.settings.fill
+        size = size_of(images)
+        all_operations, all_amounts, all_modes = self._draw(uniform, *size)
         geometries: list[Geometry] = []
-        for operations, amounts, modes in zip(*(drawn.T for drawn in self._draw(uniform, *size)), strict=True):
+        for operations, amounts, modes in zip(all_operations.T, all_amounts.T, all_modes.T, strict=True):  # by layer
             geometries.append(ColorTransform(operations, amounts))
             for number, mode in enumerate(self.settings.interpolations):
-                geometries.append(moves(operations * (modes == number), amounts, size, mode, fill, warping.SHARP))
+                with_this_mode = np.where(modes == number, operations, 0)
+                geometries.append(moves(with_this_mode, amounts, size, mode, self.settings.fill, warping.SHARP))
         return geometries
 
 
 @dataclass(repr=False)
 class RandAugment(TimmPolicy):
-    weights: tuple[float, ...] | None  # With weights, no operation is drawn twice for an image.
+    """Gives each image ``layers`` random operations."""
+
+    weights: tuple[float, ...] | None  # With weights, no operation is chosen twice for an image.
 
     def _choose(self, uniform: Uniform) -> np.ndarray:
         if self.weights is None:
             return (uniform(self.layers) * len(self.names)).astype(np.int64)
-        with np.errstate(divide="ignore"):  # The order of exponential waiting times is that of successive draws.
-            return np.argsort(-np.log(uniform(len(self.names))) / self.weights)[:, : self.layers]
+        # Sorting exponential waiting times is the same as weighted sampling without replacement.
+        with np.errstate(divide="ignore"):
+            waiting_times = -np.log(uniform(len(self.names))) / self.weights
+        return np.argsort(waiting_times)[:, : self.layers]
 
 
 @dataclass(repr=False)
 class AutoAugment(TimmPolicy):
-    """Each run of ``layers`` operations is one choice."""
+    """Gives each image one random sub-policy, which is a run of ``layers`` operations."""
 
     def _choose(self, uniform: Uniform) -> np.ndarray:
         choices = (uniform(1) * (len(self.names) // self.layers)).astype(np.int64)

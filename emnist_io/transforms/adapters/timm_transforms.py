@@ -1,4 +1,4 @@
-"""The steps that timm's ``create_transform`` makes, for whole batches. ``timm_reading`` makes them of timm's."""
+"""Batched versions of the transforms in timm's ``create_transform``. ``from_timm`` makes them from timm's objects."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,10 +15,12 @@ from ..ops.images import Images, bits
 from ..ops.parameters import InterpolationMode
 from ..ops.resizing import FILTERS, RandomResizedCrop, Resizing
 
+_NUMBERS_PER_BOX = 22  # the random numbers that ``cropping.try_boxes`` takes for one image
+
 
 @dataclass(repr=False)
 class RandomResizedCropAndInterpolation(RandomResizedCrop):
-    """With several ``interpolations``, each image gets one of them at random."""
+    """A ``RandomResizedCrop`` that gives each image one of several ``interpolations`` at random."""
 
     interpolations: tuple[InterpolationMode, ...] = ()
 
@@ -26,7 +28,9 @@ class RandomResizedCropAndInterpolation(RandomResizedCrop):
         if not self.interpolations:
             return super()._filters(uniform)
         filters = np.array([FILTERS[mode] for mode in self.interpolations])
-        return np.asarray(filters[(uniform(23)[:, 22] * len(filters)).astype(np.int64)])  # The boxes take 22 draws.
+        numbers = uniform(_NUMBERS_PER_BOX + 1)[:, _NUMBERS_PER_BOX]
+        choices = (numbers * len(filters)).astype(np.int64)
+        return np.asarray(filters[choices])
 
 
 @dataclass(repr=False)
@@ -51,6 +55,8 @@ class ResizeKeepRatio(Resizing):
 
 @dataclass(repr=False)
 class CenterCropOrPad(CenterCrop):
+    """A ``CenterCrop`` that pads with ``fill``."""
+
     fill: Any = 0
 
     def _output(self, field: Field) -> Field:
@@ -73,7 +79,8 @@ class RandomErasing(Transform):
     counts: tuple[int, int]  # the least and the most boxes
     mode: str
 
-    _random = _needs_tensor = True
+    _random = True
+    _needs_tensor = True
 
     def _output(self, field: Field) -> Field:
         if self.mode != "const" and field.dtype and not field.dtype.is_floating_point:
@@ -81,21 +88,27 @@ class RandomErasing(Transform):
         return field
 
     def _draw(self, uniform: Uniform, height: int, width: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each turn, each image's box and a seed for noise. An image that has had all its boxes gets empty ones."""
+        """Return for each round a box and a noise seed for each image.
+
+        An image that has had all its boxes gets empty ones.
+        """
         least, most = self.counts
-        drawn = uniform(2 + most)
-        counts = (least + (drawn[:, 0] * (most + 1 - least)).astype(np.int64)) * (drawn[:, 1] < self.probability)
-        turns = []
-        for turn in range(most):
-            of_turn = rng.uniform(rng.as_seeds(drawn[:, 2 + turn]), 0, 23)
-            boxes = np.zeros((len(drawn), 4), np.int64)
-            for count in range(max(least, turn + 1), most + 1):
+        numbers = uniform(2 + most)  # for the count of boxes, for whether to erase, and a seed for each round
+        counts = least + (numbers[:, 0] * (most + 1 - least)).astype(np.int64)
+        counts = np.where(numbers[:, 1] < self.probability, counts, 0)
+        rounds = []
+        for index in range(most):
+            round_numbers = rng.uniform(rng.as_seeds(numbers[:, 2 + index]), 0, _NUMBERS_PER_BOX + 1)
+            boxes = np.zeros((len(numbers), 4), np.int64)
+            for count in range(max(least, index + 1), most + 1):
                 rows = np.flatnonzero(counts == count)
-                found, limits = boxes[rows], box_limits(np.divide(self.scale, count).tolist(), self.ratio)
-                cropping.try_boxes(of_turn[rows], np.array([[height, width]]), limits, True, found)
-                boxes[rows] = found
-            turns.append((boxes, (of_turn[:, 22] * 2**32).astype(np.uint32)))
-        return turns
+                new_boxes = boxes[rows]
+                limits = box_limits(np.divide(self.scale, count).tolist(), self.ratio)
+                cropping.try_boxes(round_numbers[rows], np.array([[height, width]]), limits, True, new_boxes)
+                boxes[rows] = new_boxes
+            noise_seeds = (round_numbers[:, _NUMBERS_PER_BOX] * 2**32).astype(np.uint32)
+            rounds.append((boxes, noise_seeds))
+        return rounds
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
         with images.widened():

@@ -1,4 +1,4 @@
-"""For ``explain()``: the stock step that would do on whole batches what a piece of the user's code seems to do.
+"""Suggestions for ``explain()``: the built-in transform that could replace a custom one.
 
 This goes by names alone, and never changes a result.
 """
@@ -9,7 +9,7 @@ from typing import Any
 from ..adapters.from_torchvision import read
 from ..adapters.libraries import CONTAINERS, OURS, ancestors, in_order, is_stock, name_of, parts_of, torchvision_name
 
-# Each stock step, with the names that Pillow, torch, torchvision's functions, timm and Albumentations have for it.
+# Each built-in transform, with the names that Pillow, torch, torchvision, timm and Albumentations have for it.
 _OTHER_NAMES = {
     "RandomHorizontalFlip": "hflip horizontal_flip mirror fliplr FLIP_LEFT_RIGHT HorizontalFlip",
     "RandomVerticalFlip": "vflip vertical_flip flipud FLIP_TOP_BOTTOM VerticalFlip",
@@ -37,42 +37,54 @@ _OTHER_NAMES = {
     "PILToTensor": "pil_to_tensor",
     "Normalize": "normalize",
 }
-_STOCK_STEP = {name: name for name in OURS if name not in CONTAINERS}
-_STOCK_STEP |= {name: step for step, names in _OTHER_NAMES.items() for name in names.split()}
+_BUILT_IN_BY_NAME = {name: name for name in OURS if name not in CONTAINERS}
+_BUILT_IN_BY_NAME |= {name: built_in for built_in, names in _OTHER_NAMES.items() for name in names.split()}
 
 
-def _names_in(code: Any) -> list[str]:
-    """The code's own name, and the names that it uses."""
-    if isinstance(code, functools.partial):
-        return _names_in(code.func)
-    if torchvision_name(code) == "Lambda":
-        return _names_in(code.lambd)
-    if parts := parts_of(code):
+def _names_in(custom: Any) -> list[str]:
+    """Return the name of a custom transform, or the names that its code uses."""
+    if isinstance(custom, functools.partial):
+        return _names_in(custom.func)
+    if torchvision_name(custom) == "Lambda":
+        return _names_in(custom.lambd)
+    if parts := parts_of(custom):
         return [name_of(part) for part in parts]
-    if (name := name_of(code)) in _STOCK_STEP or str(getattr(code, "__module__", "")).startswith("PIL."):
-        return [name]  # What Pillow's own functions use says little: exif_transpose has flips, but is no flip.
-    function = code if hasattr(code, "__code__") else getattr(code, "forward", code.__call__)
-    return list(getattr(getattr(function, "__code__", None), "co_names", ()))
+    name = name_of(custom)
+    # What Pillow's own functions use says little: exif_transpose has flips, but is no flip.
+    is_from_pillow = str(getattr(custom, "__module__", "")).startswith("PIL.")
+    if name in _BUILT_IN_BY_NAME or is_from_pillow:
+        return [name]
+    function = custom
+    if not hasattr(custom, "__code__"):
+        function = getattr(custom, "forward", custom.__call__)
+    code = getattr(function, "__code__", None)
+    return list(getattr(code, "co_names", ()))
 
 
-def _wraps_known_steps(code: Any) -> bool:
-    attributes = [*getattr(code, "__dict__", {}).values(), *getattr(code, "_modules", {}).values()]
-    inner = [step for value in attributes if is_stock(value) for step in in_order(value)]
-    return bool(inner) and not any(isinstance(read(step), str) for step in inner)
+def _wraps_built_ins(custom: Any) -> bool:
+    """Return whether a custom object holds library transforms, all of which could run batched."""
+    attributes = [*getattr(custom, "__dict__", {}).values(), *getattr(custom, "_modules", {}).values()]
+    wrapped = [transform for value in attributes if is_stock(value) for transform in in_order(value)]
+    return bool(wrapped) and not any(isinstance(read(transform), str) for transform in wrapped)
 
 
-def stock_advice(code: Any) -> str:
-    """A sentence, or nothing if no stock step comes to mind."""
-    if (name := torchvision_name(code)) in _STOCK_STEP:
+def _replacements(custom: Any) -> list[str]:
+    """Return the names of the built-in transforms that a custom one derives from, or else seems to imitate."""
+    for base in ancestors(custom):
+        if base in _BUILT_IN_BY_NAME:
+            return [base]
+    return list(dict.fromkeys(_BUILT_IN_BY_NAME[name] for name in _names_in(custom) if name in _BUILT_IN_BY_NAME))
+
+
+def batching_advice(transform: Any) -> str:
+    """Return a sentence on how to make a per-sample transform run batched, or "" if there is no suggestion."""
+    name = torchvision_name(transform)
+    if name in _BUILT_IN_BY_NAME:
         return f"With other arguments, {name} runs on whole batches."
-    if is_stock(code):
+    if is_stock(transform):
         return ""
-    bases = [base for base in ancestors(code) if base in _STOCK_STEP]
-    steps = bases[:1] or list(dict.fromkeys(_STOCK_STEP[name] for name in _names_in(code) if name in _STOCK_STEP))
-    if steps:
-        return f"If {' and '.join(steps)} can take its place, that runs on whole batches."
-    return (
-        "Pass the Compose or the transforms that it holds in its place, and they run on whole batches."
-        if _wraps_known_steps(code)
-        else ""
-    )
+    if replacements := _replacements(transform):
+        return f"If {' and '.join(replacements)} can take its place, that runs on whole batches."
+    if _wraps_built_ins(transform):
+        return "Pass the Compose or the transforms that it holds in its place, and they run on whole batches."
+    return ""

@@ -1,4 +1,4 @@
-"""The steps that run our transforms on whole batches."""
+"""The step that runs a built-in transform on whole batches."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -37,20 +37,21 @@ from .step import Batch, Fields, Line, Scaling
 
 @dataclass(frozen=True)
 class BatchedTransform(InGroups):
-    """Runs one of our transforms in the place of the user's object. A geometric one moves the mask too.
+    """Runs a built-in transform in place of the object that the user passed. A geometric one moves the mask too.
 
-    Images that reach it from the user's code may be of a kind that it cannot take. The object is called on those.
+    Custom code before it may return images of a kind that it cannot take. The user's object is called on each of those.
     """
 
     transform: Transform
-    number: int  # its place in the pipeline, which makes its draws independent of the other steps' draws
-    written: Any = field(compare=False)
+    number: int  # its position in the pipeline, which makes its random parameters independent of the other steps'
+    written: Any = field(compare=False)  # the object that the user passed
     origin: type  # the class of ``written``, as v1's, v2's and ours differ in details
     has_mask: bool = False
     follows_user_code: bool = False
 
     @property
     def draws_size(self) -> bool:
+        """Whether the output size is random, so that images of one size get several."""
         return self.transform._draws_size
 
     @property
@@ -59,7 +60,9 @@ class BatchedTransform(InGroups):
 
     @property
     def names(self) -> tuple[str, ...]:
-        return (IMAGE, MASK) if self.has_mask and self.is_geometric else (IMAGE,)
+        if self.has_mask and self.is_geometric:
+            return IMAGE, MASK
+        return (IMAGE,)
 
     @property
     def on_any_device(self) -> bool:  # type: ignore[override]
@@ -75,44 +78,54 @@ class BatchedTransform(InGroups):
 
     @property
     def is_ours(self) -> bool:
+        """Whether the user's object is from ``emnist_io.transforms``."""
         return issubclass(self.origin, Transform)
 
     @property
-    def can_run_as_written(self) -> bool:
+    def can_run_per_sample(self) -> bool:
         """Whether the user's object is another library's, and does by itself what this step does."""
         has_own_dtype = isinstance(self.transform, ToTensorOf) and self.transform.dtype != torch.get_default_dtype()
         return not (self.is_ours or self.has_mask or has_own_dtype)
 
-    def _passes_over(self, image: Field) -> bool:
-        """v2's conversions of the dtype leave a PIL image as it is, and nothing has to be done for ToPureTensor."""
+    def _is_no_op(self, image: Field) -> bool:
+        """Return whether the transform leaves such an image as it is.
+
+        v2's dtype conversions ignore a PIL image, and so does ToPureTensor.
+        """
         changes_dtype = isinstance(self.transform, ToDtype | ConvertImageDtype)
-        is_idle = isinstance(self.transform, ToPureTensor) or (changes_dtype and is_v2(self.written))
-        return is_idle and image.is_pil is not False
+        ignores_pil = isinstance(self.transform, ToPureTensor) or (changes_dtype and is_v2(self.written))
+        return ignores_pil and image.is_pil is not False
 
     def _output(self, role: str, before: Field) -> Field:
-        if role == IMAGE and self._passes_over(before):
+        if role == IMAGE and self._is_no_op(before):
             return before
         if before.kind == ANYTHING:
-            return replace(before, is_pil=False) if isinstance(self.transform, Conversion) else before
-        is_flat = len(before.shape) == 2
-        after = self.transform._output(replace(before, name=role, shape=(1,) * is_flat + before.shape))
-        return replace(after, name=before.name, shape=after.shape[is_flat:])
+            if isinstance(self.transform, Conversion):
+                return replace(before, is_pil=False)
+            return before
+        if len(before.shape) == 2:  # Transforms expect a channel axis, which a mask may lack.
+            after = self.transform._output(replace(before, name=role, shape=(1, *before.shape)))
+            return replace(after, name=before.name, shape=after.shape[1:])
+        after = self.transform._output(replace(before, name=role))
+        return replace(after, name=before.name)
 
     def output(self, fields: Fields) -> Fields:
         return fields | {name: self._output(name, fields[name]) for name in self.names}
 
     def refusal(self, fields: Fields) -> str:
-        """Why this step cannot take such a batch, or would not give what the user's object gives. Empty if it can."""
+        """Return why this step cannot take such a batch, or would differ from the user's object. Empty if it can."""
         image = fields[IMAGE]
         if image.kind != ANYTHING and len(image.shape) != 3:
             return "the samples are not images of shape (C, H, W)"
-        if not self.is_ours and image.is_pil is False and isinstance(self.transform, ToTensor | PILToTensor):
-            return "it is given a tensor"
-        if not self.is_ours and has_alpha(image) and self.transform._blends() and not self.on_any_device:
-            return "Pillow takes the last channel for transparency, unless the step stands after ToTensor"
-        is_bicubic = getattr(self.transform, "interpolation", None) == InterpolationMode.BICUBIC
-        if not self.is_ours and image.is_pil is False and is_bicubic and not isinstance(self.transform, Resizing):
-            return "torchvision's bicubic warps are for PIL images"
+        if not self.is_ours:
+            is_tensor = image.is_pil is False
+            if is_tensor and isinstance(self.transform, ToTensor | PILToTensor):
+                return "it is given a tensor"
+            if has_alpha(image) and self.transform._blends() and not self.on_any_device:
+                return "Pillow takes the last channel for transparency, unless the transform stands after ToTensor"
+            is_bicubic = getattr(self.transform, "interpolation", None) == InterpolationMode.BICUBIC
+            if is_tensor and is_bicubic and not isinstance(self.transform, Resizing):
+                return "torchvision's bicubic warps are for PIL images"
         try:
             self.output(fields)
         except ValueError as error:
@@ -125,55 +138,66 @@ class BatchedTransform(InGroups):
         if not isinstance(self.transform, Conversion) or image.dtype is None:
             return None
         dtype, scales = self.transform.conversion_of(image.dtype)
-        if self._passes_over(image) or dtype == image.dtype:
+        if self._is_no_op(image) or dtype == image.dtype:
             return Scaling()
         if not dtype.is_floating_point:
             return None
-        return Scaling(divisor=(WHITE if scales and image.dtype == torch.uint8 else 1,))
+        if scales and image.dtype == torch.uint8:
+            return Scaling(divisor=(WHITE,))
+        return Scaling(divisor=(1,))
 
     def describe(self, name: str) -> list[Line]:
+        if not self.follows_user_code:
+            return [Line(repr(self.transform))]
         unless = "the code before it returns neither a gray or color PIL image nor a (C, H, W) tensor"
-        return [Line(repr(self.transform), unless=unless if self.follows_user_code else "")]
+        return [Line(repr(self.transform), unless=unless)]
 
     def uniform(self, seeds: Any) -> Uniform:
+        """Return this step's RNG for samples with these seeds."""
         return lambda count: rng.uniform(seeds, self.number, count)
 
     def draw(self, seeds: np.ndarray | None, images: Field) -> list[Geometry]:
-        """The geometry of a geometric step, for samples with these seeds and such images."""
+        """Return the geometry of a geometric transform, for samples with these seeds and such images."""
         assert isinstance(self.transform, Geometric)
         return self.transform._geometry(self.uniform(seeds), images)
 
     def check_size(self, size: Sequence[int], image: Field, batch: Batch, position: int) -> None:
         """Refuse to resize the image at ``position`` past the limits, as a strip of 60,000 x 1 pixels would be."""
         pixels = math.prod(size)
-        pixel_bytes = (image.shape[0] or 1) * (image.dtype.itemsize if image.dtype else 1)
-        if pixels > limits.IMAGE_PIXELS or pixels * pixel_bytes > limits.IMAGE_BYTES:
-            before, after = (" x ".join(f"{side:,}" for side in sides) for sides in (image.shape[1:], size))
-            problem = f"{type(self.transform).__name__} would make {after} pixels of its {before}, over the limit."
-            error = TooLarge(printable(f"{batch.name_of(position)}: {problem} Remove it, or give the step a max_size."))
-            error.sample = int(batch.indices[position])
-            raise error
+        channels = image.shape[0] or 1
+        itemsize = image.dtype.itemsize if image.dtype else 1
+        if pixels <= limits.IMAGE_PIXELS and pixels * channels * itemsize <= limits.IMAGE_BYTES:
+            return
+        before = " x ".join(f"{side:,}" for side in image.shape[1:])
+        after = " x ".join(f"{side:,}" for side in size)
+        problem = f"{type(self.transform).__name__} would make {after} pixels of its {before}, over the limit."
+        remedy = "Remove it, or give the transform a max_size."
+        error = TooLarge(printable(f"{batch.name_of(position)}: {problem} {remedy}"))
+        error.sample = int(batch.indices[position])
+        raise error
 
     def groups(self, batch: Batch) -> Iterator[Group]:
         for positions, group in groups_of(batch, self.names):
-            for rows, alike in self._by_drawn_size(group):
-                yield positions[rows], self._on_group(alike)
+            for rows, subgroup in self._split_by_output_size(group):
+                yield positions[rows], self._on_group(subgroup)
 
-    def _why_as_written(self, group: Batch) -> str:
+    def _why_per_sample(self, group: Batch) -> str:
+        """Return why this group has to be transformed per sample, or "" if it can run batched."""
         stacks = [group.values[name] for name in self.names]
         if not all(isinstance(stack, Images) for stack in stacks):
             return f"it is given {describe_value(samples_of(group, IMAGE)[0])}"
         return self.refusal({stack.role: stack.field for stack in stacks})
 
-    def _by_drawn_size(self, group: Batch) -> Iterable[Group]:
-        if not self.transform._draws_size or self._why_as_written(group):
+    def _split_by_output_size(self, group: Batch) -> Iterable[Group]:
+        if not self.transform._draws_size or self._why_per_sample(group):
             return [(np.arange(len(group)), group)]
         heights, widths = self.transform._drawn_sizes(self.uniform(group.seeds), group.values[IMAGE].field).T
-        return split_by(heights * (widths.max() + 1) + widths, group, self.names)
+        size_keys = heights * (widths.max() + 1) + widths
+        return split_by(size_keys, group, self.names)
 
     def _on_group(self, group: Batch) -> Batch:
-        if why := self._why_as_written(group):
-            return self._as_written(group, why)
+        if why := self._why_per_sample(group):
+            return self._run_per_sample(group, why)
         stacks = [group.values[name] for name in self.names]
         images = stacks[0]
         if self.is_geometric:
@@ -182,14 +206,16 @@ class BatchedTransform(InGroups):
                     self.check_size(geometry.size, images.field, group, 0)
                 for stack in stacks:
                     geometry.apply(stack)
-        elif not self._passes_over(images.field):
+        elif not self._is_no_op(images.field):
             self.transform._apply(images, self.uniform(group.seeds))
-        if isinstance(self.transform, ToImage | ToPureTensor):  # v2's other steps look at their input's class.
-            is_marked = isinstance(self.transform, ToImage) and not self.is_ours
-            images.tensor_class = tv_tensors().Image if is_marked else None
+        if isinstance(self.transform, ToImage | ToPureTensor):  # v2's other transforms look at their input's class.
+            if isinstance(self.transform, ToImage) and not self.is_ours:
+                images.tensor_class = tv_tensors().Image
+            else:
+                images.tensor_class = None
         return group
 
-    def _as_written(self, group: Batch, why: str) -> Batch:
+    def _run_per_sample(self, group: Batch, why: str) -> Batch:
         moves_mask = MASK in self.names
         if moves_mask and not takes_mask(self.written):
             raise ValueError(

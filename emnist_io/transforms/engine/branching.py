@@ -1,4 +1,4 @@
-"""The steps that send the samples of one batch different ways."""
+"""The steps that send the samples of one batch through different branches."""
 
 import functools
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from .step import Batch, Compound, Fields, Line, Step, lines_of, output_of, run
 
 
 def either(*fields: Field) -> Field:
-    """The field of a batch in which each sample is like one of these."""
+    """Return the field of a batch in which each sample is like one of these fields."""
     first = fields[0]
     if len({(field.dtype, field.is_pil, len(field.shape)) for field in fields}) > 1:
         return first.unknown()
@@ -24,9 +24,9 @@ def either(*fields: Field) -> Field:
 
 @dataclass(frozen=True)
 class Routed(Compound, InGroups):
-    """A ``RandomApply``, ``RandomChoice`` or ``RandomOrder``: each branch runs on the samples that have drawn it."""
+    """A ``RandomApply``, ``RandomChoice`` or ``RandomOrder``. Each branch runs on the samples that are routed to it."""
 
-    routing: Routing  # which draws the routes. Its own transforms are not used.
+    routing: Routing  # chooses each sample's branches. Its own transforms are not used.
     branches: tuple[tuple[Step, ...], ...]
     number: int
 
@@ -44,23 +44,28 @@ class Routed(Compound, InGroups):
 
     def describe(self, name: str) -> list[Line]:
         inner = [line._replace(name=f"  {line.name}") for line in lines_of(self.steps, name)]
-        return [Line(type(self.routing).__name__), *inner] if inner else []
+        if not inner:
+            return []
+        return [Line(type(self.routing).__name__), *inner]
 
-    def _turn(self, branches: np.ndarray, batch: Batch) -> Iterator[Group]:
-        for positions, group in split_by(branches, batch, self.names):
-            yield positions, run(self.branches[branches[positions[0]]], group)
+    def _run_branches(self, choices: np.ndarray, batch: Batch) -> Iterator[Group]:
+        """Run each sample through one branch. ``choices`` has the branch's number for each sample."""
+        for positions, group in split_by(choices, batch, self.names):
+            branch = self.branches[choices[positions[0]]]
+            yield positions, run(branch, group)
 
     def groups(self, batch: Batch) -> Iterator[Group]:
         assert batch.seeds is not None
-        *earlier, last = self.routing._routes(functools.partial(rng.uniform, batch.seeds, self.number)).T
-        for branches in earlier:
-            rejoin(batch, list(self._turn(branches, batch)), self.names)
-        return self._turn(last, batch)
+        uniform = functools.partial(rng.uniform, batch.seeds, self.number)
+        *earlier_rounds, last_round = self.routing._routes(uniform).T  # Only RandomOrder has several rounds.
+        for choices in earlier_rounds:
+            rejoin(batch, list(self._run_branches(choices, batch)), self.names)
+        return self._run_branches(last_round, batch)
 
 
 @dataclass(frozen=True)
 class BySize(Compound, InGroups):
-    """The first step gives the images several sizes, and the last gives them one again.
+    """A run of steps of which the first gives the images several sizes, and the last gives them one again.
 
     In between, the images of each size stay together, which spares taking the batch apart into single images.
     """

@@ -25,18 +25,19 @@ from .step import Batch, Fields, Line, Step, lines_of, run
 
 
 def _typical(image: Field, size: int) -> Field:
-    """An image of so many bytes, with the commonest proportions unless its shape is known."""
+    """Return the field of a 4:3 image of ``size`` bytes, unless the image's shape is known."""
     if image.stacks:
         return image
     channels = image.shape[0] or 1
     height = max(1, round(math.sqrt(size / channels * 3 / 4)))
-    return replace(image, shape=(channels, height, max(1, size // channels // height)))
+    width = max(1, size // channels // height)
+    return replace(image, shape=(channels, height, width))
 
 
 def steps_before_cache(steps: Sequence[Step], fields: Fields, size: int) -> int:
-    """After how many deterministic steps an image of about ``size`` bytes is smallest, with 8-bit pixels."""
+    """Return after how many deterministic steps an image of about ``size`` bytes is smallest, with 8-bit pixels."""
     fields = fields | {IMAGE: _typical(fields[IMAGE], size)}
-    least = math.prod(fields[IMAGE].shape)  # type: ignore[arg-type]
+    smallest = math.prod(fields[IMAGE].shape)  # type: ignore[arg-type]
     count = 0
     for number, step in enumerate(steps, 1):
         if not isinstance(step, BatchedTransform) or step.is_random or step.refusal(fields):
@@ -45,14 +46,14 @@ def steps_before_cache(steps: Sequence[Step], fields: Fields, size: int) -> int:
         if fields[IMAGE].dtype != torch.uint8 or not fields[IMAGE].stacks:
             break
         size = math.prod(fields[IMAGE].shape)  # type: ignore[arg-type]
-        if size <= least and not isinstance(step.transform, Conversion):
-            least = size
+        if size <= smallest and not isinstance(step.transform, Conversion):
+            smallest = size
             count = number
     return count
 
 
 def settings_of(steps: Sequence[Any]) -> tuple[Any, ...]:
-    """All that the pixels depend on, after these built-in steps."""
+    """Return the cache key of these built-in steps: all that the pixels after them depend on."""
     return tuple((step.origin, type(step.transform), repr(sorted(vars(step.transform).items()))) for step in steps)
 
 
@@ -68,10 +69,12 @@ class CachedDecode(Decode):
 
     @functools.cached_property
     def before_cache(self) -> Decode:
+        """The step that computes what the cache holds."""
         return Decode(self.steps[: self.cached], self.resizes)
 
     @property
     def until_cache(self) -> "CachedDecode":
+        """This step without what follows the cache, which is enough to fill it."""
         return replace(self, steps=self.steps[: self.cached])
 
     def describe(self, name: str) -> list[Line]:
@@ -85,36 +88,45 @@ class CachedDecode(Decode):
 
     def _load(self, piece: Batch) -> Batch:
         names = self.before_cache.names
-        by_shape = defaultdict(list)
-        for position, picture in enumerate(piece.values[IMAGE]):
-            by_shape[picture.cached_shape if type(picture) is CachedImage else None].append(position)
+        by_shape = defaultdict(list)  # The key is None for the images that are not in the cache.
+        for position, image in enumerate(piece.values[IMAGE]):
+            shape = image.cached_shape if type(image) is CachedImage else None
+            by_shape[shape].append(position)
         if is_lazy(piece.values.get(MASK)) and MASK not in names:
             names = *names, MASK
         groups = []
-        for shape, alike in by_shape.items():
-            group = piece.select(np.array(alike), names)
-            groups.append(
-                (np.array(alike), self._from_files(group) if shape is None else self._from_cache(group, shape))
-            )
+        for shape, members in by_shape.items():
+            positions = np.array(members)
+            group = piece.select(positions, names)
+            if shape is None:
+                group = self._from_files(group)
+            else:
+                group = self._from_cache(group, shape)
+            groups.append((positions, group))
         return rejoin(piece, groups, names)
 
     def _from_files(self, group: Batch) -> Batch:
-        pictures = group.values[IMAGE]
-        group = self.before_cache(read_deferred(group) if MASK not in self.before_cache.names else group)
-        images = group.values[IMAGE]
-        for picture, image in zip(pictures, images.pixels if isinstance(images, Images) else images, strict=True):
-            pixels = image.pixels[0] if isinstance(image, Images) else image
-            if picture.slot and isinstance(
-                pixels, np.ndarray
-            ):  # A transform that could not take the image has run as it is written.
-                picture.keep(pixels, pixels.shape)
+        """Decode the images, run the steps before the cache, and store the results in it."""
+        encoded_images = group.values[IMAGE]
+        if MASK not in self.before_cache.names:
+            read_deferred(group)
+        group = self.before_cache(group)
+        results = group.values[IMAGE]
+        if isinstance(results, Images):
+            results = results.pixels
+        for image, result in zip(encoded_images, results, strict=True):
+            pixels = result.pixels[0] if isinstance(result, Images) else result
+            # The result is no array if a transform could not take the image, and ran per sample.
+            if image.slot and isinstance(pixels, np.ndarray):
+                image.keep(pixels, pixels.shape)
         return group
 
     def _from_cache(self, group: Batch, shape: tuple[int, ...]) -> Batch:
-        pictures = group.values[IMAGE]
+        """Read images of one shape from the cache, or from their files if any is no longer there."""
+        cached_images = group.values[IMAGE]
         pixels = group.memory.empty((len(group), *shape), np.dtype(np.uint8))
-        if not read_cached(pictures, pixels).all():
-            pictures[:] = [picture.from_file() for picture in pictures]
+        if not read_cached(cached_images, pixels).all():
+            cached_images[:] = [image.from_file() for image in cached_images]
             return self._from_files(group)
         if MASK in self.before_cache.names:
             with timing.stage("transform"):
@@ -127,21 +139,22 @@ class CachedDecode(Decode):
         return run([step for step in steps if isinstance(step.transform, Conversion)], group)
 
     def _move_masks(self, group: Batch) -> None:
-        """Does to the masks what the steps before the cache do."""
+        """Do to the masks what the steps before the cache do."""
         pieces = pieces_of(group, (IMAGE, MASK), self.before_cache.steps)
         for _, piece in pieces:
-            shapes = [picture.shape for picture in read_deferred(piece).values[IMAGE]]
+            shapes = [image.shape for image in read_deferred(piece).values[IMAGE]]
             del piece.values[IMAGE]
-            alike = groups_of(piece, [MASK])
-            for positions, masks in alike:
-                image = as_given(Field(IMAGE, torch.uint8, shapes[positions[0]]))
-                self._move(masks.values[MASK], image)
-            rejoin(piece, alike, [MASK]).settle()
+            mask_groups = groups_of(piece, [MASK])
+            for positions, masks in mask_groups:
+                field = as_given(Field(IMAGE, torch.uint8, shapes[positions[0]]))
+                self._move(masks.values[MASK], field)
+            rejoin(piece, mask_groups, [MASK]).settle()
         joined_again(group, pieces, [MASK])
 
     def _move(self, masks: Images, image: Field) -> None:
         steps: Any = self.before_cache.steps
         for step in steps:
-            for geometry in step.draw(None, image) if step.is_geometric else ():
-                geometry.apply(masks)
+            if step.is_geometric:
+                for geometry in step.draw(None, image):
+                    geometry.apply(masks)
             image = step.output({IMAGE: image, MASK: masks.field})[IMAGE]

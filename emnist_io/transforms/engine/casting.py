@@ -16,7 +16,7 @@ from .step import Batch, Fields, Line, Scaling, Step
 
 
 def as_given(image: Field) -> Field:
-    """The one rule: a transform is given PIL images if the pixels fit one, and else tensors of the stored values."""
+    """Return the field as a transform receives it: PIL images if the pixels fit one, else tensors of stored values."""
     if image.kind == ANYTHING:
         return image
     if image.dtype == torch.uint8 and image.shape[:1] == (None,):
@@ -26,9 +26,10 @@ def as_given(image: Field) -> Field:
 
 @dataclass(frozen=True)
 class ToPIL(Step):
-    """Notes that torchvision would have PIL images here. None is made until the user's code needs it."""
+    """Notes that torchvision would have PIL images here. None is made until custom code needs it."""
 
-    on_any_device = takes_parts = True
+    on_any_device = True
+    takes_parts = True
 
     def output(self, fields: Fields) -> Fields:
         return fields | {IMAGE: as_given(fields[IMAGE])}
@@ -40,8 +41,10 @@ class ToPIL(Step):
         return []
 
     def __call__(self, batch: Batch) -> Batch:
-        values = batch.values[IMAGE] = as_images(batch.values[IMAGE], IMAGE, batch.memory)
-        for images in values if isinstance(values, list) else [values]:
+        values = as_images(batch.values[IMAGE], IMAGE, batch.memory)
+        batch.values[IMAGE] = values
+        stacks = values if isinstance(values, list) else [values]
+        for images in stacks:
             if isinstance(images, Images):
                 images.is_pil = fits_pil(images.field)
         return batch
@@ -55,11 +58,12 @@ class Cast(Step):
     """
 
     dtype: torch.dtype
-    stored: torch.dtype | None  # the dtype of the stored values, unless a step or the user's code has converted them
+    stored: torch.dtype | None  # the dtype of the stored values, unless a step or custom code has converted them
 
-    on_any_device = takes_parts = True
+    on_any_device = True
+    takes_parts = True
 
-    def _takes(self, image: Field) -> bool:
+    def _converts(self, image: Field) -> bool:
         return bool(image.is_pil) or (self.stored is not None and image.dtype == self.stored)
 
     def _scales(self, dtype: torch.dtype | None) -> bool:
@@ -67,17 +71,22 @@ class Cast(Step):
 
     def output(self, fields: Fields) -> Fields:
         image = fields[IMAGE]
-        return fields | {IMAGE: replace(image, dtype=self.dtype if self._takes(image) else image.dtype, is_pil=False)}
+        dtype = self.dtype if self._converts(image) else image.dtype
+        return fields | {IMAGE: replace(image, dtype=dtype, is_pil=False)}
 
     def scaling(self, image: Field) -> Scaling | None:
-        if not self._takes(image) or image.dtype == self.dtype:
+        if not self._converts(image) or image.dtype == self.dtype:
             return Scaling()
-        return Scaling(divisor=(WHITE,)) if self._scales(image.dtype) else None
+        if self._scales(image.dtype):
+            return Scaling(divisor=(WHITE,))
+        return None
 
     def describe(self, name: str) -> list[Line]:
         if self.stored is None:
             return [Line(f"convert to {self.dtype}, only if it is still a PIL image")]
-        return [Line(f"convert to {self.dtype}{', and divide by 255' if self._scales(self.stored) else ''}")]
+        if self._scales(self.stored):
+            return [Line(f"convert to {self.dtype}, and divide by 255")]
+        return [Line(f"convert to {self.dtype}")]
 
     def __call__(self, batch: Batch) -> Batch:
         values = batch.values[IMAGE]
@@ -87,31 +96,34 @@ class Cast(Step):
         for _, group in groups:
             images = group.values[IMAGE]
             if not isinstance(images, Images):
-                group.values[IMAGE] = [self._one(value) for value in images]
-            elif self._takes(images.field):
+                group.values[IMAGE] = [self._cast_sample(value) for value in images]
+            elif self._converts(images.field):
                 images.convert(self.dtype, self._scales(images.dtype))
         return rejoin(batch, groups, [IMAGE])
 
-    def _one(self, value: Any) -> Any:
+    def _cast_sample(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor) and value.dtype == self.stored:
             return as_tensor(cast(value, self.dtype, self._scales(value.dtype)))
         return without_pil(value, self.dtype)
 
 
 def without_pil(value: Any, dtype: torch.dtype) -> Any:
-    """The value with each PIL image in it as a tensor, as a dataset of that ``dtype`` would give the picture."""
+    """Return the value with each PIL image in it as a tensor, as a dataset of that ``dtype`` would give the image."""
     if type(value) in (tuple, list):
         return type(value)(without_pil(item, dtype) for item in value)
     if type(value) is dict:
         return {key: without_pil(item, dtype) for key, item in value.items()}
     if not isinstance(value, Image.Image):
         return value
-    plain = value if value.mode == pillow_mode(value) else value.convert(pillow_mode(value))
-    pixels = np.atleast_3d(np.asarray(plain)).transpose(2, 0, 1)
+    mode = pillow_mode(value)
+    if value.mode != mode:
+        value = value.convert(mode)
+    pixels = np.atleast_3d(np.asarray(value)).transpose(2, 0, 1)
     pixels = pixels.astype(pixels.dtype.newbyteorder("="), order="C")
     if pixels.dtype != np.uint8 and not dtype.is_floating_point:
         return torch.from_numpy(pixels)
-    return as_tensor(cast(pixels, dtype, pixels.dtype == np.uint8 and dtype.is_floating_point))
+    scales = pixels.dtype == np.uint8 and dtype.is_floating_point
+    return as_tensor(cast(pixels, dtype, scales))
 
 
 @dataclass(frozen=True)
@@ -126,7 +138,9 @@ class CastMask(Step):
 
     def output(self, fields: Fields) -> Fields:
         mask = fields[MASK]
-        return fields if mask.kind == ANYTHING else fields | {MASK: replace(mask, dtype=self.dtype)}
+        if mask.kind == ANYTHING:
+            return fields
+        return fields | {MASK: replace(mask, dtype=self.dtype)}
 
     def describe(self, name: str) -> list[Line]:
         return [Line(f"convert to {self.dtype}")]
@@ -136,7 +150,7 @@ class CastMask(Step):
         for _, group in groups:
             masks = group.values[MASK]
             if isinstance(masks, Images):
-                masks.convert(self.dtype, False)
+                masks.convert(self.dtype, scales=False)
             else:
                 group.values[MASK] = [mask.to(self.dtype) for mask in masks]
         return rejoin(batch, groups, [MASK])

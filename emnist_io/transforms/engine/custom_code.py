@@ -1,4 +1,7 @@
-"""The steps that call the user's code, as it is written, on one sample at a time."""
+"""The steps that call custom code, one sample at a time.
+
+Such code is as slow here as under torch's ``DataLoader``, and each PIL image costs a copy out of the batch too.
+"""
 
 import functools
 import random
@@ -20,10 +23,11 @@ from ..ops.images import PIL_MODES, Images
 from .stacking import samples_of
 from .step import Batch, Fields, Line, Step
 
-TAKING_ARRAYS = ("ToTensor", "ToImage", "ToPILImage")
+TAKING_ARRAYS = ("ToTensor", "ToImage", "ToPILImage")  # torchvision's transforms that take a NumPy array
 
 
 def describe_value(value: Any) -> str:
+    """Return a value's type and shape in words, for an error message."""
     if isinstance(value, Image.Image):
         return f"a PIL image of mode {value.mode}, {value.width} wide and {value.height} high"
     if isinstance(value, torch.Tensor | np.ndarray):
@@ -33,7 +37,7 @@ def describe_value(value: Any) -> str:
 
 
 def add_note(error: BaseException, code: str, batch: Batch, position: int, given: Any) -> None:
-    """Tells which sample the user's code failed on, and what it was given."""
+    """Add a note to the error that says which sample the custom code failed on, and what it was given."""
     sample = f"sample {batch.indices[position]}"
     if batch.name_of(position) != sample:
         sample += f" ({batch.name_of(position)})"
@@ -46,21 +50,21 @@ def add_note(error: BaseException, code: str, batch: Batch, position: int, given
 
 
 def images_with_metadata(batch: Batch) -> list[Any]:
-    """Each sample's image for custom code. A PIL image has the ``info`` of its file, such as its EXIF tags."""
+    """Return each sample's image for custom code. A PIL image has the ``info`` of its file, such as its EXIF tags."""
     images = samples_of(batch, IMAGE)
     if batch.table is None or batch.table.encoded_images is None:
         return images
     values = batch.values[IMAGE]
     sources = values if isinstance(values, list) else [values] * len(images)
-    lacking = [
+    without_info = [
         position
         for position, (image, source) in enumerate(zip(images, sources, strict=True))
         if isinstance(image, Image.Image) and isinstance(source, Images) and source.info is None
     ]
-    if lacking:
-        pictures = batch.table.encoded_images.take(batch.table.rows_of(batch.indices[lacking]))
-        for position, picture in zip(lacking, pictures, strict=True):
-            images[position].info = picture.info()
+    if without_info:
+        rows = batch.table.rows_of(batch.indices[without_info])
+        for position, encoded in zip(without_info, batch.table.encoded_images.take(rows), strict=True):
+            images[position].info = encoded.info()
     return images
 
 
@@ -74,28 +78,41 @@ class Call:
         return self.function(image), mask
 
     def start_batch(self, batch: Batch) -> None:
-        pass
+        """Prepare for the calls on one batch's samples."""
 
 
 class _V2Call(Call):
+    """A transform of torchvision's v2, which moves the mask too."""
+
     def __call__(self, image: Any, mask: torch.Tensor | None) -> tuple[Any, Any]:
         if mask is None:
             return self.function(image), None
-        image, moved = self.function(image, tv_tensors().Mask(mask))
-        return image, moved.as_subclass(torch.Tensor) if isinstance(moved, torch.Tensor) else moved
+        image, new_mask = self.function(image, tv_tensors().Mask(mask))
+        if isinstance(new_mask, torch.Tensor):
+            new_mask = new_mask.as_subclass(torch.Tensor)
+        return image, new_mask
 
 
 def _for_albumentations(value: Any) -> Any:
-    """An array with its channels last."""
+    """Return a tensor or a PIL image as an array with its channels last."""
     if isinstance(value, torch.Tensor):
-        return np.ascontiguousarray((value.permute(1, 2, 0) if value.ndim == 3 else value).numpy())
-    return np.array(value) if isinstance(value, Image.Image) else value
+        if value.ndim == 3:
+            value = value.permute(1, 2, 0)
+        return np.ascontiguousarray(value.numpy())
+    if isinstance(value, Image.Image):
+        return np.array(value)
+    return value
 
 
 @dataclass(frozen=True)
 class _AlbumentationsCall(Call):
-    is_last: bool = False
-    keeps_array: bool = False  # If neither, its result is made what torchvision's transforms expect.
+    """An Albumentations transform, which takes arrays by keyword.
+
+    Unless one of the two flags is set, its result is converted to what torchvision's transforms expect.
+    """
+
+    is_last: bool = False  # Its image and mask are delivered as they are.
+    keeps_array: bool = False  # The next transform gets its image as it is.
 
     def start_batch(self, batch: Batch) -> None:
         # A pipeline has generators of its own, which no global seed reaches, and which each worker would repeat.
@@ -108,37 +125,48 @@ class _AlbumentationsCall(Call):
         result = self.function(image=_for_albumentations(image), **masks)
         if self.is_last:
             return result[IMAGE], result.get(MASK)
-        image = result[IMAGE] if self.keeps_array else self._image(result[IMAGE], image)
-        return image, None if mask is None else self._mask(result[MASK])
+        if self.keeps_array:
+            image = result[IMAGE]
+        else:
+            image = self._restored_image(result[IMAGE], image)
+        if mask is None:
+            return image, None
+        return image, self._restored_mask(result[MASK])
 
-    def _image(self, result: Any, given: Any) -> Any:
-        """Bytes that were a PIL image are one again. Any other array becomes (C, H, W)."""
+    def _restored_image(self, result: Any, given: Any) -> Any:
+        """Return bytes that were a PIL image as one again, and any other array as a (C, H, W) tensor."""
         if not isinstance(result, np.ndarray) or isinstance(given, np.ndarray):
             return result
         pixels = np.atleast_3d(result)
         if isinstance(given, Image.Image) and pixels.dtype == np.uint8 and pixels.shape[2] in PIL_MODES:
-            return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+            if pixels.shape[2] == 1:
+                pixels = pixels[..., 0]
+            return Image.fromarray(pixels)
         return torch.from_numpy(pixels.transpose(2, 0, 1).copy())
 
-    def _mask(self, result: Any) -> torch.Tensor:
+    def _restored_mask(self, result: Any) -> torch.Tensor:
         if isinstance(result, torch.Tensor):  # ToTensorV2 has laid it out as it was told to.
             return result
-        return torch.from_numpy((result.transpose(2, 0, 1) if result.ndim == 3 else result).copy())
+        if result.ndim == 3:
+            result = result.transpose(2, 0, 1)
+        return torch.from_numpy(result.copy())
 
 
 def call_of(function: Any) -> Call:
-    """The way to call a transform, which depends on the library that it comes from."""
+    """Wrap a transform in the ``Call`` for the library that it comes from."""
     if is_albumentations(function):
         return _AlbumentationsCall(function)
-    return _V2Call(function) if takes_mask(function) else Call(function)
+    if takes_mask(function):
+        return _V2Call(function)
+    return Call(function)
 
 
 def _check_size(call: Call, image: Any, mask: torch.Tensor) -> None:
-    """Raises if a transform that has not seen the mask has changed the image's size."""
+    """Raise if a transform that has not seen the mask has changed the image's size."""
     if isinstance(image, Image.Image):
         sizes: list[tuple[int, ...]] = [(image.height, image.width)]
     elif isinstance(image, torch.Tensor | np.ndarray) and image.ndim >= 2:
-        sizes = [tuple(image.shape[-2:]), tuple(image.shape[:2])]
+        sizes = [tuple(image.shape[-2:]), tuple(image.shape[:2])]  # channels first, or last
     else:
         return
     if tuple(mask.shape[-2:]) not in sizes:
@@ -180,24 +208,33 @@ class PerSampleCalls(Step):
 
     @property
     def is_last(self) -> bool:
-        return isinstance(last := self.calls[-1], _AlbumentationsCall) and last.is_last
+        """Whether it ends the pipeline with Albumentations. See ``as_last``."""
+        last = self.calls[-1]
+        return isinstance(last, _AlbumentationsCall) and last.is_last
 
     def as_last(self) -> "PerSampleCalls | None":
-        """For the end of a pipeline, if it ends with Albumentations. Its result is then delivered as it is."""
+        """Return this step for the end of a pipeline, where Albumentations' result is delivered as it is.
+
+        Returns None if the last call is not to Albumentations.
+        """
         *earlier, last = self.calls
         if not isinstance(last, _AlbumentationsCall):
             return None
         return replace(self, calls=(*earlier, replace(last, is_last=True)))
 
-    def before(self, written: Any) -> "PerSampleCalls":
-        """Custom code, and a transform that takes arrays, get exactly what Albumentations returns."""
+    def before(self, following: Any) -> "PerSampleCalls":
+        """Return this step for the place before the transform ``following``.
+
+        Custom code, and a transform that takes arrays, get exactly what Albumentations returns.
+        """
         *earlier, last = self.calls
-        takes_arrays = name_of(written) in TAKING_ARRAYS or not (is_stock(written) or is_albumentations(written))
+        takes_arrays = name_of(following) in TAKING_ARRAYS or not (is_stock(following) or is_albumentations(following))
         if not isinstance(last, _AlbumentationsCall) or not takes_arrays:
             return self
         return replace(self, calls=(*earlier, replace(last, keeps_array=True)))
 
     def then(self, other: "PerSampleCalls") -> "PerSampleCalls":
+        """Return one step that makes these calls and then the other's."""
         return PerSampleCalls(self.calls + other.calls, self.has_mask, self.lines + other.lines)
 
     def output(self, fields: Fields) -> Fields:
@@ -212,19 +249,24 @@ class PerSampleCalls(Step):
 
     def __call__(self, batch: Batch) -> Batch:
         with timing.stage("transform"):
-            needs_info = self.custom_parts and not self.is_albumentations
-            images = images_with_metadata(batch) if needs_info else samples_of(batch, IMAGE)
-            masks = samples_of(batch, MASK) if self.has_mask else [None] * len(images)
+            if self.custom_parts and not self.is_albumentations:
+                images = images_with_metadata(batch)
+            else:
+                images = samples_of(batch, IMAGE)
+            if self.has_mask:
+                masks = samples_of(batch, MASK)
+            else:
+                masks = [None] * len(images)
             for call in self.calls:
                 call.start_batch(batch)
             for position in range(len(images)):
-                images[position], masks[position] = self._sample(batch, position, images[position], masks[position])
+                images[position], masks[position] = self._call_on(batch, position, images[position], masks[position])
         batch.values[IMAGE] = images
         if self._moves_mask:
             batch.values[MASK] = masks
         return batch
 
-    def _sample(self, batch: Batch, position: int, image: Any, mask: Any) -> tuple[Any, Any]:
+    def _call_on(self, batch: Batch, position: int, image: Any, mask: Any) -> tuple[Any, Any]:
         for call in self.calls:
             try:
                 image, mask = call(image, mask)
@@ -257,9 +299,10 @@ class TargetTransform(Step):
 
     def __call__(self, batch: Batch) -> Batch:
         stored = batch.values[LABEL]
-        labels = (
-            stored.tolist() if stored.ndim == 1 and stored.dtype in (np.int64, object) else as_tensor(stored).unbind()
-        )
+        if stored.ndim == 1 and stored.dtype in (np.int64, object):
+            labels = stored.tolist()
+        else:
+            labels = as_tensor(stored).unbind()
         targets: list[Any] = []
         with timing.stage("transform"):
             try:
@@ -267,7 +310,9 @@ class TargetTransform(Step):
             except Exception as error:
                 add_note(error, "target_transform", batch, len(targets), labels[len(targets)])
                 raise
-        # Collating whole numbers one by one would take longer than reading the images does.
-        are_whole = len(targets) > 1 and set(map(type, targets)) == {int}
-        batch.values[LABEL] = np.fromiter(targets, np.int64, len(targets)) if are_whole else targets
+        if len(targets) > 1 and set(map(type, targets)) == {int}:
+            # Collating integers one by one would take longer than reading the images does.
+            batch.values[LABEL] = np.fromiter(targets, np.int64, len(targets))
+        else:
+            batch.values[LABEL] = targets
         return batch

@@ -1,4 +1,4 @@
-"""The step that decodes pictures, a few at a time, so that a batch of them is never held at full size."""
+"""The step that decodes images, a few at a time, so that a batch of them is never held at full size."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -43,10 +43,10 @@ def shrunk(image: EncodedImage, size: tuple[int, int]) -> np.ndarray:
 
 
 def resizes_while_decoding(step: Step, images: Field) -> bool:
-    """Whether a step's work on such images can be done as each one is decoded, which gives Pillow's result.
+    """Return whether a step is a resize that can run on each image as it is decoded, which gives Pillow's result.
 
-    Of tensors, only a bilinear resize is within a level of that. The other filters overshoot, and Pillow clips them.
-    An alpha channel needs the step's own treatment.
+    For tensors, only a bilinear resize is within one 8-bit level of that. The other filters overshoot, and Pillow clips
+    them. An alpha channel needs the step's own treatment.
     """
     if not isinstance(step, BatchedTransform) or not isinstance(step.transform, Resizing) or images.shape[0] == 4:
         return False
@@ -56,15 +56,18 @@ def resizes_while_decoding(step: Step, images: Field) -> bool:
 
 
 def _as_array(pixels: np.ndarray) -> np.ndarray:
-    """What NumPy makes of the PIL image."""
-    return (pixels[..., 0] if pixels.shape[2] == 1 else pixels).copy()
+    """Return a copy of (H, W, C) pixels in the shape that ``np.array`` gives a PIL image."""
+    if pixels.shape[2] == 1:
+        pixels = pixels[..., 0]
+    return pixels.copy()
 
 
-def _field_of(picture: EncodedImage) -> Field:
-    return as_given(Field(IMAGE, torch.uint8, picture.shape))
+def _field_of(image: EncodedImage) -> Field:
+    return as_given(Field(IMAGE, torch.uint8, image.shape))
 
 
 def as_decoded(pixels: np.ndarray, memory: Buffers = FRESH) -> Images:
+    """Wrap decoded (N, C, H, W) bytes as ``Images``, which count as PIL images if their channels fit a mode."""
     images = Images(pixels, IMAGE, memory)
     images.is_pil = pixels.shape[1] in PIL_MODES
     return images
@@ -114,7 +117,9 @@ class Decode(LoadLargeImages):
 
     @property
     def _later_steps(self) -> tuple[Step, ...]:
-        return self.steps[self.resizes :]
+        if self.resizes:
+            return self.steps[1:]
+        return self.steps
 
     def __call__(self, batch: Batch) -> Batch:
         if self.steps and not self._later_steps and not is_lazy(batch.values.get(MASK)):
@@ -125,16 +130,17 @@ class Decode(LoadLargeImages):
         read_deferred(piece)
         if self.resizes:
             return self._resize_each(piece)
-        piece.values[IMAGE] = [self._decoded(picture) for picture in decoded_together(piece.values[IMAGE])]
+        piece.values[IMAGE] = [self._decoded(image) for image in decoded_together(piece.values[IMAGE])]
         return piece
 
-    def _decoded(self, picture: EncodedImage) -> Any:
+    def _decoded(self, image: EncodedImage) -> Any:
+        """Decode an image straight into the form that the first step takes."""
         first = self.steps[0] if self.steps else None
         if isinstance(first, PerSampleCalls) and first.is_albumentations and first.is_last:
-            return picture.with_pixels(_as_array)
-        if first and first.runs_custom_code and picture.shape[0] in PIL_MODES:
-            return picture.with_pixels(partial(to_pil, info=picture.info()))  # Both have the channels last.
-        return as_decoded(picture.image()[None])
+            return image.with_pixels(_as_array)
+        if first and first.runs_custom_code and image.shape[0] in PIL_MODES:
+            return image.with_pixels(partial(to_pil, info=image.info()))  # Both have the channels last.
+        return as_decoded(image.image()[None])
 
     def _resize_each(self, batch: Batch) -> Batch:
         """Run the first step, a resize, on each image as it is decoded. The result goes straight into the batch."""

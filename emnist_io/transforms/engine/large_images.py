@@ -27,19 +27,19 @@ def _sizes(values: Any) -> list[tuple[int, ...]]:
 
 
 def check_masks(batch: Batch, image: str, mask: str) -> None:
-    """Images of one size were compared with their masks at opening. Images of several sizes are compared here."""
+    """Raise if a mask's size differs from its image's. Images of one size were checked when the dataset was opened."""
     images = batch.values[image]
     masks = batch.values[mask]
     if not (images.dtype.hasobject or masks.dtype.hasobject):
         return
-    for position, (of_image, of_mask) in enumerate(zip(_sizes(images), _sizes(masks), strict=True)):
-        if of_image != of_mask:
-            problem = f"the mask of sample {batch.indices[position]} is {of_mask}, but its image is {of_image}."
+    for position, (image_size, mask_size) in enumerate(zip(_sizes(images), _sizes(masks), strict=True)):
+        if image_size != mask_size:
+            problem = f"the mask of sample {batch.indices[position]} is {mask_size}, but its image is {image_size}."
             raise DataError(f"{batch.name_of(position, mask)}: {problem}")
 
 
 def read_deferred(piece: Batch) -> Batch:
-    """Reads the deferred images and masks. Those whose shape is known are still left until their pixels are needed."""
+    """Read the deferred images and masks, in place. Those whose shape is known wait until their pixels are needed."""
     deferred = [role for role in (IMAGE, MASK) if is_lazy(piece.values.get(role))]
     for role in deferred:
         rows = piece.values[role]
@@ -55,32 +55,37 @@ def read_deferred(piece: Batch) -> Batch:
 
 
 def pieces_of(batch: Batch, names: Iterable[str], steps: Sequence[Step] = ()) -> list[Group]:
-    """A batch of deferred images, cut into runs that take a few megabytes at any point of ``steps``."""
+    """Cut a batch of deferred images into pieces that take a few megabytes at any point of ``steps``."""
     sizes = _largest_sizes(batch, steps)
     if is_lazy(batch.values.get(MASK)):
         sizes = sizes + [mask.size for mask in batch.values[MASK]]
-    runs = np.split(np.arange(len(batch)), np.flatnonzero(np.diff(np.cumsum(sizes) // SLAB_BYTES)) + 1)
-    bare = replace(batch, memory=FRESH)
-    given = [name for name in names if name in batch.values]
-    return [(positions, bare.select(positions, given)) for positions in runs]
+    slab_numbers = np.cumsum(sizes) // SLAB_BYTES
+    starts = np.flatnonzero(np.diff(slab_numbers)) + 1
+    unpooled = replace(batch, memory=FRESH)
+    present = [name for name in names if name in batch.values]
+    return [(positions, unpooled.select(positions, present)) for positions in np.split(np.arange(len(batch)), starts)]
 
 
 def _largest_sizes(batch: Batch, steps: Sequence[Step]) -> np.ndarray:
-    """Each image's bytes. A resize to a shorter side may make many times as much of a narrow strip."""
+    """Return each image's bytes before or after its first resize, whichever is more.
+
+    A resize to a given shorter side may make a narrow strip many times larger.
+    """
     images = batch.values[IMAGE]
     sizes = np.array([image.size for image in images])
-    first: Any = next(
-        (step for step in steps if isinstance(step, BatchedTransform) and step.transform._sets_size), None
-    )
-    shapes = [image.shape or image.column.shape for image in images]  # Any that has yet to be read may be as expected.
-    if first is None or not isinstance(first.transform, Resizing) or {3} != set(map(len, shapes)):
+    sizing_steps = (step for step in steps if isinstance(step, BatchedTransform) and step.transform._sets_size)
+    first = next(sizing_steps, None)
+    # An image that has yet to be read is taken to have its column's shape.
+    shapes = [image.shape or image.column.shape for image in images]
+    if first is None or not isinstance(first.transform, Resizing) or set(map(len, shapes)) != {3}:
         return sizes
-    sides = first.transform._new_sizes(first.uniform(batch.seeds), np.array(shapes)[:, 1:])
-    return np.asarray(np.maximum(sizes, shapes[0][0] * sides.prod(axis=1)))
+    channels = shapes[0][0]
+    new_sizes = first.transform._new_sizes(first.uniform(batch.seeds), np.array(shapes)[:, 1:])
+    return np.asarray(np.maximum(sizes, channels * new_sizes.prod(axis=1)))
 
 
 def joined_again(batch: Batch, pieces: Sequence[Group], names: Iterable[str]) -> Batch:
-    """The batch with its pieces' fields in the place of those ``names``."""
+    """Replace the batch's fields ``names`` with the fields of its pieces, and return it."""
     for name in names:
         batch.values.pop(name, None)
     return rejoin(batch, pieces, list(pieces[0][1].values))
@@ -94,7 +99,7 @@ class LoadLargeImages(Compound):
 
     @property
     def _later_steps(self) -> tuple[Step, ...]:
-        """Those that ``_load`` leaves to be done."""
+        """The steps that are left to run after ``_load``."""
         return self.steps
 
     def output(self, fields: Fields) -> Fields:
@@ -120,6 +125,7 @@ class LoadLargeImages(Compound):
         return joined_again(batch, pieces, self.names)
 
     def _loaded(self, pieces: list[Batch], threads: int) -> Iterator[Batch]:
+        """Yield each piece once it is loaded. With ``threads``, the next ones are loaded in the background."""
         if not threads:
             yield from map(self._load, pieces)
             return
@@ -134,7 +140,7 @@ class LoadLargeImages(Compound):
 
 
 def without_deferring(steps: Sequence[Step]) -> list[Step]:
-    """The same steps, for images that something else has read or decoded."""
+    """Return the same steps, for images that something else has read or decoded."""
     if steps and isinstance(steps[0], LoadLargeImages):
         return [ToPIL(), *steps[0].steps, *steps[1:]]
     return list(steps)

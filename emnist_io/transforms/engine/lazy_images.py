@@ -12,9 +12,11 @@ from ..ops.images import Images, Values, bits
 
 
 def _span(picked: np.ndarray) -> slice:
-    """From the first to the last of some rows or columns. It has at least one."""
-    inside = picked[picked >= 0]
-    return slice(int(inside.min()), int(inside.max()) + 1) if len(inside) else slice(0, 1)
+    """Return the slice from the first to the last of the picked rows or columns. It is never empty."""
+    inside = picked[picked >= 0]  # -1 stands for the fill.
+    if not len(inside):
+        return slice(0, 1)
+    return slice(int(inside.min()), int(inside.max()) + 1)
 
 
 class LazyImages(Images):
@@ -22,7 +24,8 @@ class LazyImages(Images):
 
     def __init__(self, rows: Sequence[LazyRow], role: str) -> None:
         column = rows[0].column
-        super().__init__(np.broadcast_to(np.zeros((), column.dtype), (len(rows), *column.shape)), role, FRESH)
+        placeholder = np.broadcast_to(np.zeros((), column.dtype), (len(rows), *column.shape))  # takes no memory
+        super().__init__(placeholder, role, FRESH)
         self._unread = rows
 
     def _replace(self, pixels: Values) -> None:
@@ -38,11 +41,13 @@ class LazyImages(Images):
                 with timing.stage("read"):
                     source.column.read(np.array([source.row]), out[number].reshape(1, *source.shape))
             else:
+                # Each axis has indices for each image, or one list for all.
                 rows, columns = (axis[min(number, len(axis) - 1)] for axis in self._picked)
                 self._read_picked(source, rows, columns, out[number : number + 1])
         self._replace(out)
 
     def _read_picked(self, source: LazyRow, rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+        """Read the box around the picked rows and columns of one image, and gather them into ``out``."""
         box = slice(0, self.channels), _span(rows), _span(columns)
         with timing.stage("read"):
             pixels = np.ascontiguousarray(source.column.read_box(source.row, self._pixels.shape[1:], box))

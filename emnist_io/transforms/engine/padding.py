@@ -20,7 +20,7 @@ from .step import Batch, Fields, Line, Step, lines_of, output_of, run
 
 
 def size_of(image: Any) -> tuple[int, ...]:
-    """The height and the width of what a step or the user's code has made."""
+    """Return the height and the width of what a step or custom code has made."""
     if isinstance(image, Images):
         return image.size
     if isinstance(image, Image.Image):
@@ -39,18 +39,27 @@ class NoteSize(Step):
         return IMAGE, SIZE
 
     def describe(self, name: str) -> list[Line]:
-        return [Line("note each image's height and width")] if name == SIZE else []
+        if name != SIZE:
+            return []
+        return [Line("note each image's height and width")]
 
     def __call__(self, batch: Batch) -> Batch:
-        images = batch.values[IMAGE] = as_images(batch.values[IMAGE], IMAGE, batch.memory)
-        batch.values[SIZE][:] = [size_of(image) for image in images] if isinstance(images, list) else images.size
+        images = as_images(batch.values[IMAGE], IMAGE, batch.memory)
+        batch.values[IMAGE] = images
+        if isinstance(images, list):
+            batch.values[SIZE][:] = [size_of(image) for image in images]
+        else:
+            batch.values[SIZE][:] = images.size
         return batch
 
 
 def with_sizes(steps: Sequence[Step]) -> list[Step]:
-    """The steps, with a ``NoteSize`` after the last one that can change a size."""
-    place = max((n for n, step in enumerate(steps, 1) if IMAGE in step.names and not step.on_any_device), default=0)
-    return [*steps[:place], NoteSize(), *steps[place:]]
+    """Return the steps with a ``NoteSize`` after the last one that can change a size."""
+    position = 0
+    for number, step in enumerate(steps, 1):
+        if IMAGE in step.names and not step.on_any_device:
+            position = number
+    return [*steps[:position], NoteSize(), *steps[position:]]
 
 
 def stack_padded(images: Sequence[Any], size: Sequence[int], value: float) -> Any:
@@ -69,7 +78,7 @@ def stack_padded(images: Sequence[Any], size: Sequence[int], value: float) -> An
 
 @dataclass(frozen=True)
 class PadToLargest(Step):
-    """Stacks the images or the masks of each of the user's batches, and fills them on the right and below.
+    """Stacks the images or the masks of each of the user's batches, padded on the right and below.
 
     ``steps`` change each value by itself, and come before the padding. They run on the whole stack, and the fill is
     written afterwards, which gives the same and needs no call for each image.
@@ -94,33 +103,37 @@ class PadToLargest(Step):
         return [*lines_of(self.steps, name), Line(f"pad with {self.value:g} to the largest of the batch")]
 
     def _singles(self, batch: Batch) -> list[Images]:
-        """Each sample as ``Images`` of one, all alike but for their size."""
+        """Return each sample as ``Images`` of one, all alike but for their size."""
         role = role_of(self.name)
         singles = one_by_one(as_images(batch.values[self.name], role, batch.memory))
         for position, single in enumerate(singles):
             if not isinstance(single, Images):
-                ((_, group),) = groups_of(replace(batch, indices=[0], values={role: [single]}), [role])
+                one_sample = replace(batch, indices=[0], values={role: [single]})
+                _, group = groups_of(one_sample, [role])[0]
                 singles[position] = group.values[role]
-        for position, single in enumerate(singles):
-            if not isinstance(single, Images):
-                raise TypeError(f"pad= needs a (C, H, W) tensor, not {describe_value(single[0])}.")
-            if (single.dtype, single.channels, single.is_flat) != (
-                singles[0].dtype,
-                singles[0].channels,
-                singles[0].is_flat,
-            ):
-                others = f"{batch.name_of(0, self.name)} is {singles[0].field}"
-                problem = f"the {role} is {single.field}, but {others}. pad= evens out only heights and widths."
-                raise DataError(f"{batch.name_of(position, self.name)}: {problem}")
+        self._check_alike(singles, batch)
         if len({single.is_unscaled for single in singles}) > 1:
             for single in singles:
                 single.finish()
         return singles
 
+    def _check_alike(self, singles: list[Any], batch: Batch) -> None:
+        """Raise unless the samples are images that differ only in height and width."""
+        first = singles[0]
+        for position, single in enumerate(singles):
+            if not isinstance(single, Images):
+                raise TypeError(f"pad= needs a (C, H, W) tensor, not {describe_value(single[0])}.")
+            if single.dtype != first.dtype or single.channels != first.channels or single.is_flat != first.is_flat:
+                role = role_of(self.name)
+                others = f"{batch.name_of(0, self.name)} is {first.field}"
+                problem = f"the {role} is {single.field}, but {others}. pad= evens out only heights and widths."
+                raise DataError(f"{batch.name_of(position, self.name)}: {problem}")
+
     def _padded(self, batch: Batch) -> Images:
         singles = self._singles(batch)
         sizes = np.array([single.size for single in singles])
-        stack = stack_padded([single.pixels[0] for single in singles], sizes.max(axis=0).tolist(), 0)
+        largest = sizes.max(axis=0).tolist()
+        stack = stack_padded([single.pixels[0] for single in singles], largest, value=0)
         images = singles[0].holding(stack)
         images.memory = batch.memory
         images = run(self.steps, replace(batch, values={self.name: images})).values[self.name]
@@ -139,9 +152,14 @@ class PadToLargest(Step):
 
 
 def _fill_outside(images: Images, sizes: np.ndarray, value: float) -> None:
-    (height, width), zeros = images.size, np.zeros(len(sizes), np.int64)
+    """Write ``value`` to the right of and below each image, whose own height and width are in ``sizes``."""
+    height, width = images.size
     heights, widths = sizes.T
+    zeros = np.zeros(len(sizes), np.int64)
+    boxes_right = np.column_stack([zeros, widths, heights, width - widths])
+    boxes_below = np.column_stack([heights, zeros, height - heights, zeros + width])
     with images.widened():
-        values, fill = bits(images.values), bits(images.color((value,)))
-        color.erase(values, np.column_stack([zeros, widths, heights, width - widths]), fill)
-        color.erase(values, np.column_stack([heights, zeros, height - heights, zeros + width]), fill)
+        values = bits(images.values)
+        fill = bits(images.color((value,)))
+        color.erase(values, boxes_right, fill)
+        color.erase(values, boxes_below, fill)

@@ -34,28 +34,30 @@ class PerSample(Compound):
         return [line if line.why else Line(line.name, _BETWEEN) for line in lines_of(self.steps, name)]
 
     @functools.cached_property
-    def _as_written(self) -> list[Step]:
+    def _with_original_objects(self) -> list[Step]:
         """The same steps with torchvision's own objects, which are quicker than ours for a single image."""
         steps: list[Step] = []
         for step in self.steps:
-            if isinstance(step, BatchedTransform) and step.can_run_as_written:
+            if isinstance(step, BatchedTransform) and step.can_run_per_sample:
                 step = PerSampleCalls((call_of(step.written),), step.has_mask)
-            if steps and isinstance(last := steps[-1], PerSampleCalls) and isinstance(step, PerSampleCalls):
+            last = steps[-1] if steps else None
+            if isinstance(last, PerSampleCalls) and isinstance(step, PerSampleCalls):
                 steps[-1] = last.then(step)
             else:
                 steps.append(step)
         return steps
 
     def __call__(self, batch: Batch) -> Batch:
-        given = [name for name in self.names if name in batch.values]
-        steps = self.steps if batch.has_fixed_seed else self._as_written  # Those draw from torch's generator.
+        present = [name for name in self.names if name in batch.values]
+        # torchvision's objects use torch's global generator, so they would ignore the loader's seed.
+        steps = self.steps if batch.has_fixed_seed else self._with_original_objects
         if len(steps) == 1 and isinstance(steps[0], PerSampleCalls):
             return steps[0](batch)
         with timing.stage("transform"):
-            samples = [batch.select(slice(position, position + 1), given) for position in range(len(batch))]
+            samples = [batch.select(slice(position, position + 1), present) for position in range(len(batch))]
             samples = [run(steps, sample) for sample in samples]
             positions = list(np.arange(len(batch))[:, None])
-            for name in given:
+            for name in present:
                 del batch.values[name]
             for name in samples[0].values:
                 batch.values[name] = joined(positions, [sample.values[name] for sample in samples], batch.memory)
@@ -63,21 +65,21 @@ class PerSample(Compound):
 
 
 def _split_off(steps: Iterable[Step]) -> tuple[list[Step], list[Step]]:
-    """The steps that do not depend on any custom code before them, and the others."""
-    free: list[Step] = []
-    bound: list[Step] = []
+    """Return the steps that do not depend on any custom code before them, and the others."""
+    independent: list[Step] = []
+    dependent: list[Step] = []
     touched: set[str] = set()
     for step in steps:
         if step.custom_parts or not touched.isdisjoint(step.names):
-            bound.append(step)
+            dependent.append(step)
             touched.update(step.names)
         else:
-            free.append(step)
-    return free, bound
+            independent.append(step)
+    return independent, dependent
 
 
 def with_custom_code_together(steps: Sequence[Step]) -> list[Step]:
-    """The same steps, with all custom code and whatever must run between its parts in one ``PerSample``."""
+    """Return the steps with all custom code and whatever must run between its parts in one ``PerSample``."""
     if sum(step.custom_parts for step in steps) < 2:
         return list(steps)
     before, rest = _split_off(steps)

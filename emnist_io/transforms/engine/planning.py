@@ -1,4 +1,4 @@
-"""From a dataset's ``transform`` to its steps."""
+"""Turns a dataset's ``transform`` into steps."""
 
 import copy
 import itertools
@@ -28,7 +28,7 @@ from ..ops.conversions import Conversion, Normalize, PILToTensor, ToDtype, ToTen
 from ..ops.erasing import RandomErasing
 from ..ops.filters import GaussianNoise
 from . import extra_fields
-from .advice import stock_advice
+from .advice import batching_advice
 from .batched import BatchedTransform
 from .branching import Routed, either
 from .casting import Cast, CastMask, as_given
@@ -39,150 +39,196 @@ from .step import Fields, Line, Step
 from .views import Fork, in_view
 
 
-def _stock_class(written: Any) -> Any:
-    """Our class for the step that this object is, or is derived from. ``Transform`` if there is none."""
-    if timm_name(written) and isinstance(transform := read(written), Transform):
-        return type(transform)
-    kinds = (OURS[name] for name in ancestors(written) if name in OURS)
-    return next((kind for kind in kinds if issubclass(kind, Transform)), Transform)
+def _built_in_class(original: Any) -> Any:
+    """Return the built-in transform class that an object matches or derives from, or ``Transform`` if there is none."""
+    if timm_name(original):
+        transform = read(original)
+        if isinstance(transform, Transform):
+            return type(transform)
+    for name in ancestors(original):
+        if name in OURS and issubclass(OURS[name], Transform):
+            return OURS[name]
+    return Transform
 
 
-def _given_in_words(written: Any, image: Field) -> str:
-    if is_albumentations(written):
+def _describe_input(original: Any, image: Field) -> str:
+    if is_albumentations(original):
         return "a NumPy array"
     if image.is_pil is None:
         return "what the step before it returns"
-    return "a PIL image" if image.is_pil else "a tensor"
+    if image.is_pil:
+        return "a PIL image"
+    return "a tensor"
 
 
 class _Planner:
-    """Goes through a pipeline, and keeps track of what the batch is like at each step."""
+    """Goes through the user's transforms, and keeps track of the batch's fields after each.
+
+    Here ``original`` is an object that the user passed, and ``transform`` is the built-in transform that matches it.
+    """
 
     def __init__(self, fields: Fields, dtype: torch.dtype) -> None:
         self.fields = fields | {IMAGE: as_given(fields[IMAGE])}
         self._dtype = dtype
-        is_chosen = dtype.is_floating_point and dtype != torch.float32
-        self._floats = dtype if is_chosen else torch.get_default_dtype()  # what ToTensor gives
-        self._stored = fields[IMAGE].dtype  # None once a conversion or the user's code has had the values
+        if dtype.is_floating_point and dtype != torch.float32:
+            self._to_tensor_dtype = dtype
+        else:
+            self._to_tensor_dtype = torch.get_default_dtype()
+        self._stored = fields[IMAGE].dtype  # None once a conversion or custom code has had the values
         self._has_mask = MASK in fields
-        self._numbers = itertools.count()
+        self._numbers = itertools.count()  # Copies of the planner share it, so no two steps get the same number.
 
     def steps(self, transforms: list[Any]) -> list[Step]:
+        """Return the steps for these transforms. Neighboring per-sample calls become one step."""
         steps: list[Step] = []
-        for written in (written for transform in transforms for written in in_order(transform)):
+        for original in itertools.chain.from_iterable(map(in_order, transforms)):
             if steps and isinstance(steps[-1], PerSampleCalls):
-                steps[-1] = steps[-1].before(written)
-            for step in self._steps_of(written):
+                steps[-1] = steps[-1].before(original)
+            for step in self._steps_of(original):
                 self.fields = step.output(self.fields)
                 if steps and isinstance(steps[-1], PerSampleCalls) and isinstance(step, PerSampleCalls):
-                    step = steps.pop().then(step)  # type: ignore[attr-defined]
-                steps.append(step)
+                    steps[-1] = steps[-1].then(step)
+                else:
+                    steps.append(step)
         return steps
 
     def closed(self, steps: list[Step]) -> list[Step]:
-        """The steps with their end. A PIL image that is left becomes a tensor, as if there were no transform."""
-        if steps and isinstance(steps[-1], PerSampleCalls) and (last := steps[-1].as_last()):
-            return [*steps[:-1], last]
-        is_left = self.fields[IMAGE].is_pil is not False or self._stored not in (None, self._dtype)
-        return [*steps, Cast(self._dtype, self._stored)] if is_left else steps
+        """Return the steps with their final conversion. A PIL image becomes a tensor, as if there were no transform."""
+        if steps and isinstance(steps[-1], PerSampleCalls):
+            last = steps[-1].as_last()
+            if last is not None:
+                return [*steps[:-1], last]
+        may_be_pil = self.fields[IMAGE].is_pil is not False
+        if may_be_pil or self._stored not in (None, self._dtype):
+            return [*steps, Cast(self._dtype, self._stored)]
+        return steps
 
-    def _steps_of(self, written: Any) -> Iterator[Step]:
-        is_pil = self.fields[IMAGE].is_pil
-        if torchvision_name(written) == "ToPILImage" and is_pil and written.mode is None:
+    def _steps_of(self, original: Any) -> Iterator[Step]:
+        """Yield the steps for one object. The caller updates ``self.fields`` after each, and this relies on that."""
+        if torchvision_name(original) == "ToPILImage" and self.fields[IMAGE].is_pil and original.mode is None:
             next(self._numbers)
             return
-        if self._implies_to_tensor(written):
-            yield Cast(self._floats, self._stored)
+        if self._implies_to_tensor(original):
+            yield Cast(self._to_tensor_dtype, self._stored)
             self._stored = None
-        transform, number = read(written), next(self._numbers)
-        step = (
-            self._routed(transform, number)
-            if isinstance(transform, Routing)
-            else self._known(written, transform, number)
-        )
-        yield self._as_written(written, step) if isinstance(step, str) else step
-        if issubclass(_stock_class(written), Conversion) and not self.fields[IMAGE].is_pil:
+        step = self._main_step(original)
+        yield step
+        if issubclass(_built_in_class(original), Conversion) and not self.fields[IMAGE].is_pil:
             self._stored = None
-        if isinstance(step, BatchedTransform) and self._has_mask and isinstance(getattr(written, "dtype", None), dict):
-            if dtype := by_role(written.dtype)[1]:
-                yield CastMask(dtype)
+        if isinstance(step, BatchedTransform) and self._has_mask and isinstance(getattr(original, "dtype", None), dict):
+            _, mask_dtype = by_role(original.dtype)
+            if mask_dtype:
+                yield CastMask(mask_dtype)
 
-    def _implies_to_tensor(self, written: Any) -> bool:
-        kind = _stock_class(written)
+    def _main_step(self, original: Any) -> Step:
+        """Return the step that runs an object: batched if possible, and otherwise per sample."""
+        transform = read(original)
+        number = next(self._numbers)
+        step_or_reason: Step | str
+        if isinstance(transform, str):
+            step_or_reason = transform
+        elif isinstance(transform, Routing):
+            step_or_reason = self._routed(transform, number)
+        else:
+            step_or_reason = self._batched(original, transform, number)
+        if isinstance(step_or_reason, str):
+            return self._per_sample(original, step_or_reason)
+        return step_or_reason
+
+    def _implies_to_tensor(self, original: Any) -> bool:
+        """Return whether an object needs tensors, or floats, which the images may not be yet."""
+        kind = _built_in_class(original)
         if not kind._needs_tensor:
             return False
-        takes_integers = kind is RandomErasing and written.value not in (None, "random")
-        needs_floats = not takes_integers and not (kind is GaussianNoise and self._stored == torch.uint8)
-        return self.fields[IMAGE].is_pil is not False or (needs_floats and self._stored not in (None, self._floats))
+        erases_with_constant = kind is RandomErasing and original.value not in (None, "random")
+        adds_noise_to_bytes = kind is GaussianNoise and self._stored == torch.uint8
+        if self.fields[IMAGE].is_pil is not False:
+            return True
+        if erases_with_constant or adds_noise_to_bytes:
+            return False
+        return self._stored not in (None, self._to_tensor_dtype)
 
     def _routed(self, routing: Routing, number: int) -> Routed | str:
-        before, branches, outputs, stored = self.fields, [], [], set()
+        """Return the step for a ``RandomApply``, ``RandomChoice`` or ``RandomOrder``, or the reason there is none."""
+        image = self.fields[IMAGE]
+        branches = []
+        outputs = []
+        stored_dtypes = set()
         for transforms in routing._branches():
-            branch = copy.copy(self)
-            branches.append(tuple(branch.steps(list(transforms))))
-            outputs.append(branch.fields[IMAGE])
-            stored.add(branch._stored)
-        expects_a_kind = before[IMAGE].is_pil is not None  # Steps after the user's code take whatever comes.
-        if isinstance(routing, RandomOrder) and expects_a_kind and either(before[IMAGE], *outputs).kind == ANYTHING:
-            return "what its steps are given depends on their order"
-        self._stored = self._stored if stored == {self._stored} else None
+            planner = copy.copy(self)
+            branches.append(tuple(planner.steps(list(transforms))))
+            outputs.append(planner.fields[IMAGE])
+            stored_dtypes.add(planner._stored)
+        expects_a_kind = image.is_pil is not None  # Steps after custom code take whatever comes.
+        if isinstance(routing, RandomOrder) and expects_a_kind and either(image, *outputs).kind == ANYTHING:
+            return "what its transforms are given depends on their order"
+        if stored_dtypes != {self._stored}:
+            self._stored = None
         return Routed(routing, tuple(branches), number)
 
-    def _known(self, written: Any, transform: Transform | str, number: int) -> BatchedTransform | str:
-        """The step that runs an object on whole batches, or the reason that there is none."""
+    def _batched(self, original: Any, transform: Transform, number: int) -> BatchedTransform | str:
+        """Return the step that runs an object on whole batches, or the reason that there is none."""
         image = self.fields[IMAGE]
-        if isinstance(transform, str):
-            return transform
         if type(transform) is ToTensor:
-            transform = ToTensorOf(self._floats)
+            transform = ToTensorOf(self._to_tensor_dtype)
         if isinstance(transform, ToTensor | PILToTensor) and self._stored and not image.is_pil:
-            written = transform  # torchvision's would refuse the stored values, which no PIL image can hold.
-        step = BatchedTransform(transform, number, written, type(written), self._has_mask, image.kind == ANYTHING)
+            original = transform  # torchvision's would refuse the stored values, which no PIL image can hold.
+        follows_custom_code = image.kind == ANYTHING
+        step = BatchedTransform(transform, number, original, type(original), self._has_mask, follows_custom_code)
         why = step.refusal(self.fields)
         if image.is_pil and step.is_ours and isinstance(transform, ToDtype) and not transform.scale:
             why = "it is given a PIL image. Put ToTensor() before it for values in 0..1, or ToImage() for 0..255"
-        if why and step.is_ours and len(image.shape) == 3:
+        if not why:
+            return step
+        if step.is_ours and len(image.shape) == 3:
             raise ValueError(f"transform, {transform}: {why}.")
-        return why or step
+        return why
 
-    def _as_written(self, written: Any, why: str) -> PerSampleCalls:
-        if self._has_mask and not takes_mask(written):
-            extra_fields.refuse_without_mask(written, why)
-        if not is_stock(written):
+    def _per_sample(self, original: Any, why: str) -> PerSampleCalls:
+        """Return the step that calls an object on each sample. ``why`` is the reason that it cannot run batched."""
+        if self._has_mask and not takes_mask(original):
+            extra_fields.refuse_without_mask(original, why)
+        if not is_stock(original):
             self._stored = None
-        reason = f"on {_given_in_words(written, self.fields[IMAGE])}, because {why}. {stock_advice(written)}"
-        return PerSampleCalls((call_of(written),), self._has_mask, (Line(name_of(written), reason.rstrip()),))
+        reason = f"on {_describe_input(original, self.fields[IMAGE])}, because {why}. {batching_advice(original)}"
+        line = Line(name_of(original), reason.rstrip())
+        return PerSampleCalls((call_of(original),), self._has_mask, (line,))
 
 
-def _in_views(of_views: Iterable[list[Step]]) -> list[Step]:
-    return [in_view(view, step) for view, steps in enumerate(of_views) for step in steps]
+def _in_views(steps_by_view: Iterable[list[Step]]) -> list[Step]:
+    return [in_view(view, step) for view, steps in enumerate(steps_by_view) for step in steps]
 
 
 def _with_views(table: Table, planner: _Planner, shared: list[Step], views: Views) -> tuple[Table, list[Step]]:
-    """``shared`` are the steps before the views, which ``planner`` has been through."""
-    of_views = []
+    """Plan a transform that ends in ``Views``. ``shared`` are the steps before it, which ``planner`` has made."""
+    steps_by_view = []
     for transform in views.transforms:
-        branch = copy.copy(planner)
-        of_views.append(with_custom_code_together(branch.closed(branch.steps([transform]))))
+        view_planner = copy.copy(planner)
+        steps = view_planner.closed(view_planner.steps([transform]))
+        steps_by_view.append(with_custom_code_together(steps))
     roles = tuple(role for role in (IMAGE, MASK) if role in table.fields)
-    if not shared and any(decodes_one_by_one(table, steps) for steps in of_views):
-        decodes, others = zip(*(decoding(table, steps) for steps in of_views), strict=True)
-        fork = Fork(len(of_views), roles, decodes)
+    if not shared and any(decodes_one_by_one(table, steps) for steps in steps_by_view):
+        decodes, others = zip(*(decoding(table, steps) for steps in steps_by_view), strict=True)
+        fork = Fork(len(steps_by_view), roles, decodes)
         return encoded(table, fork), [fork, *_in_views(others)]
-    grouped = [grouped_by_size(steps, planner.fields) for steps in of_views]
-    return with_loading(table, [*shared, Fork(len(of_views), roles), *_in_views(grouped)])
+    grouped = [grouped_by_size(steps, planner.fields) for steps in steps_by_view]
+    return with_loading(table, [*shared, Fork(len(steps_by_view), roles), *_in_views(grouped)])
 
 
 def plan_transform(
     table: Table, transform: Any, dtype: torch.dtype, aliases: Mapping[str, Any], of_labels: Sequence[Step]
 ) -> tuple[Table, list[Step]]:
-    """The steps for a ``transform`` and then ``of_labels``, and the table to read. ``dtype`` is the dataset's."""
-    if moves_pixels(transform) is not False and (left := extra_fields.field_on_image(table, aliases)):
-        for written in in_order(transform):
-            extra_fields.refuse_without_field(written, left)
-    planner, parts = _Planner(table.fields, dtype), list(in_order(transform))
+    """Return the table to read, and the steps for ``transform`` and then ``of_labels``. ``dtype`` is the dataset's."""
+    if moves_pixels(transform) is not False:
+        spatial_field = extra_fields.field_on_image(table, aliases)
+        if spatial_field:
+            for original in in_order(transform):
+                extra_fields.refuse_without_field(original, spatial_field)
+    planner = _Planner(table.fields, dtype)
+    parts = list(in_order(transform))
     if parts and type(parts[-1]) is Views:
-        table, steps = _with_views(table, planner, with_custom_code_together(planner.steps(parts[:-1])), parts[-1])
+        shared = with_custom_code_together(planner.steps(parts[:-1]))
+        table, steps = _with_views(table, planner, shared, parts[-1])
         return table, with_custom_code_together([*steps, *of_labels])
     steps = planner.closed(planner.steps(parts))
     if any(step.custom_parts for step in steps):
@@ -192,40 +238,46 @@ def plan_transform(
 
 
 def plan_whole_sample(table: Table, step: Step) -> tuple[Table, list[Step]]:
-    """For a step that is given each whole sample, with its image as a ``transform`` would get it."""
-    return with_loading(table, [step]) if IMAGE in table.fields else (table, [step])
+    """Return the table and the steps for a step that takes each whole sample, with its image as a transform gets it."""
+    if IMAGE not in table.fields:
+        return table, [step]
+    return with_loading(table, [step])
 
 
 def takes_image_and_mask(transforms: Any) -> bool:
-    """Whether an object that is passed as ``transforms=`` is a library's pipeline, which ``transform=`` takes too."""
-    return all(is_albumentations(each) or is_stock(each) for each in in_order(transforms))
+    """Return whether an object passed as ``transforms=`` is a library's pipeline, which ``transform=`` takes too."""
+    return all(is_albumentations(part) or is_stock(part) for part in in_order(transforms))
 
 
 def _leaves(transform: Any) -> Iterator[Transform | str]:
-    """What ``read`` makes of each object in a pipeline, also of those within a ``RandomApply`` and its kin."""
-    for written in () if transform is None else in_order(transform):
-        if isinstance(found := read(written), Routing):
-            for part in found.transforms:
+    """Yield what ``read`` makes of each object, also within a ``RandomApply``, ``RandomChoice`` or ``RandomOrder``."""
+    if transform is None:
+        return
+    for original in in_order(transform):
+        built_in = read(original)
+        if isinstance(built_in, Routing):
+            for part in built_in.transforms:
                 yield from _leaves(part)
         else:
-            yield found
+            yield built_in
 
 
 def only_augments(transform: Any) -> bool:
-    """Whether a model that is trained with this transform can be evaluated on a dataset's images without it."""
+    """Return whether a model that is trained with this transform can be evaluated on a dataset's images without it."""
 
-    def is_optional(step: Transform | str) -> bool:
+    def is_optional(leaf: Transform | str) -> bool:
         # The random crops set a size, which the images for evaluation need not have.
-        is_augmentation = isinstance(step, Transform) and step._random and not step._sets_size
-        return is_augmentation or type(step) is ToTensor
+        is_augmentation = isinstance(leaf, Transform) and leaf._random and not leaf._sets_size
+        return is_augmentation or type(leaf) is ToTensor
 
     return all(map(is_optional, _leaves(transform)))
 
 
 def may_normalize(transform: Any) -> bool:
-    """Whether the transform has a ``Normalize``, or code of the user's that could do the same."""
-    return any(isinstance(step, str | Normalize) for step in _leaves(transform))
+    """Return whether the transform has a ``Normalize``, or custom code that could do the same."""
+    return any(isinstance(leaf, str | Normalize) for leaf in _leaves(transform))
 
 
 def normalizes(transform: Any) -> bool:
-    return any(isinstance(step, Normalize) for step in _leaves(transform))
+    """Return whether the transform has a ``Normalize``."""
+    return any(isinstance(leaf, Normalize) for leaf in _leaves(transform))

@@ -24,16 +24,16 @@ class Batch:
 
     - an array with a row for each sample, as it was read. Rows that do not stack, such as text, are objects.
     - ``Images``, once a step has had images or masks of one shape.
-    - a list with an item for each sample: ``Images`` of one if the shapes differ, or what the user's code returned.
+    - a list with an item for each sample: ``Images`` of one if the shapes differ, or what custom code returned.
     """
 
     table: Table | None  # None for a dataset that only Python can read
     indices: Any  # the samples' numbers as an array, or else the list of keys that a sampler gave
-    seeds: np.ndarray | None  # one for each sample, if any step draws
+    seeds: np.ndarray | None  # one for each sample, if any step is random
     sizes: list[int]  # of the user's batches
     memory: Buffers = FRESH
-    threads: int = 0  # how many further threads may share a large piece of the work
-    room: int = 0  # bytes for the pictures that those threads decode at once
+    threads: int = 0  # how many extra threads may share a large piece of the work
+    room: int = 0  # the memory budget in bytes for the images that those threads decode at once
     values: dict[str, Any] = field(default_factory=dict)
     has_fixed_seed: bool = False  # whether the loader has a seed, on which all built-in transforms must then depend
 
@@ -41,7 +41,7 @@ class Batch:
         return len(self.indices)
 
     def select(self, positions: np.ndarray | slice, names: Iterable[str]) -> "Batch":
-        """Some of the samples, with some of their fields."""
+        """Return some of the samples, with some of their fields."""
         indices = _selected(self.indices, positions)
         seeds = None if self.seeds is None else self.seeds[positions]
         values = {name: _selected(self.values[name], positions) for name in names}
@@ -51,21 +51,22 @@ class Batch:
         )
 
     def settle(self) -> None:
-        """Carries out any crop that has only been noted, so that the memory of the full size is free."""
+        """Carry out any pending crop, which frees the memory of the full-size images."""
         for values in self.values.values():
-            for images in values if isinstance(values, list) else [values]:
+            stacks = values if isinstance(values, list) else [values]
+            for images in stacks:
                 if isinstance(images, Images):
                     images.gather()
 
     def split(self) -> Iterator["Batch"]:
-        """Each of the user's batches by itself."""
+        """Yield each of the user's batches by itself."""
         start = 0
         for size in self.sizes:
             yield self.select(slice(start, start + size), self.values)
             start += size
 
     def name_of(self, position: int, name: str = IMAGE) -> str:
-        """Where one sample's value is stored, for an error."""
+        """Return where one sample's value is stored, for an error."""
         assert self.table is not None
         return self.table.name_of(name, self.indices[position])
 
@@ -109,20 +110,23 @@ class Step(ABC):
         return (IMAGE,)
 
     def output(self, fields: Fields) -> Fields:
-        """The fields of the step's result, for a batch with these."""
+        """Return the fields of the step's result, for a batch with these."""
         return fields
 
     def scaling(self, image: Field) -> Scaling | None:
-        """For a step that only changes the dtype and the scale of such images: how. Another library can then do it."""
+        """Return the step's scaling, if it only changes the dtype and the scale of such images.
+
+        Another library can then do its work.
+        """
         return None
 
     def for_warm_up(self) -> "Step | None":
-        """A step that runs the same compiled loops on sample 0 and calls no custom code, if there is one."""
+        """Return a step that runs the same compiled loops on sample 0 and calls no custom code, if there is one."""
         return None if self.runs_custom_code else self
 
     @abstractmethod
     def describe(self, name: str) -> list[Line]:
-        """What the step does to one of its ``names``."""
+        """Return what the step does to one of its ``names``."""
 
     @abstractmethod
     def __call__(self, batch: Batch) -> Batch: ...
@@ -161,14 +165,14 @@ class Compound(Step):
 
 
 def run(stages: Iterable[Stage], batch: Any) -> Any:
-    """The one loop of the data path. ``Pipeline.stages`` lists what a sample goes through."""
+    """Run a batch through the stages. This is the data path's one loop, and ``Pipeline.stages`` lists its stages."""
     for stage in stages:
         batch = stage(batch)
     return batch
 
 
 def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
-    """The steps, each followed by those within it."""
+    """Yield the steps, each followed by those within it."""
     for step in steps:
         yield step
         if isinstance(step, Compound):
@@ -176,10 +180,12 @@ def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
 
 
 def output_of(steps: Iterable[Step], fields: Fields) -> Fields:
+    """Return the fields after all of the steps."""
     for step in steps:
         fields = step.output(fields)
     return fields
 
 
 def lines_of(steps: Iterable[Step], name: str) -> list[Line]:
+    """Return what the steps do to one field, for ``explain()``."""
     return [line for step in steps if name in step.names for line in step.describe(name)]

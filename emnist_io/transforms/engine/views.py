@@ -19,6 +19,7 @@ _VIEW_STREAM_SPACING = 1 << 20
 
 
 def name_in(view: int, name: str) -> str:
+    """Return the name that a field has in one view."""
     return f"{view}/{name}"
 
 
@@ -28,7 +29,7 @@ def in_view(view: int, step: Step) -> Prefixed:
 
 
 def _copied(values: Any) -> Any:
-    """Our steps write to ``Images``. What the user's code has returned is shared, as it would be in torchvision."""
+    """Copy the values that steps may write to. What custom code has returned is shared, as in torchvision."""
     if isinstance(values, list):
         return [value.copy() if isinstance(value, Images) else value for value in values]
     return values.copy()
@@ -51,13 +52,13 @@ class Fork(Step):
         return [in_view(view, decode) for view, decode in enumerate(self.decodes)]
 
     @property
-    def _of_views(self) -> dict[str, str]:
+    def _view_fields(self) -> dict[str, str]:
         """The role of each new field."""
         return {name_in(view, role): role for view in range(self.count) for role in self.roles}
 
     @property
     def names(self) -> tuple[str, ...]:
-        return *self.roles, *self._of_views
+        return *self.roles, *self._view_fields
 
     @property
     def is_random(self) -> bool:  # type: ignore[override]
@@ -77,22 +78,29 @@ class Fork(Step):
 
     def output(self, fields: Fields) -> Fields:
         others = {name: field for name, field in fields.items() if name not in self.roles}
-        return output_of(self._steps, others | {name: fields[role] for name, role in self._of_views.items()})
+        forked = {name: fields[role] for name, role in self._view_fields.items()}
+        return output_of(self._steps, others | forked)
 
     def describe(self, name: str) -> list[Line]:
-        return [Line(f"Views, {self.count} of them")] if name in self.roles else lines_of(self._steps, name)
+        if name in self.roles:
+            return [Line(f"Views, {self.count} of them")]
+        return lines_of(self._steps, name)
 
     def _forked(self, batch: Batch) -> Batch:
+        """Replace the image and the mask with a copy for each view. The first view takes the original."""
         for role in self.roles:
-            is_encoded = role == IMAGE and self.decodes
-            values = batch.values.pop(role) if is_encoded else as_images(batch.values.pop(role), role, batch.memory)
+            values = batch.values.pop(role)
+            is_encoded = role == IMAGE and bool(self.decodes)
+            if not is_encoded:
+                values = as_images(values, role, batch.memory)
             for view in range(self.count):
-                batch.values[name_in(view, role)] = _copied(values) if view else values
+                batch.values[name_in(view, role)] = values if view == 0 else _copied(values)
         return batch
 
     def _decoded(self, piece: Batch) -> Batch:
-        pictures = decoded_together(read_deferred(piece).values[IMAGE])
-        piece.values[IMAGE] = objects([picture.decoded() for picture in pictures])
+        """Decode each image once, and run every view's first steps on it."""
+        images = decoded_together(read_deferred(piece).values[IMAGE])
+        piece.values[IMAGE] = objects([image.decoded() for image in images])
         return run(self._steps, self._forked(piece))
 
     def __call__(self, batch: Batch) -> Batch:
@@ -103,7 +111,7 @@ class Fork(Step):
             decoded = [self._decoded(piece) for piece in pieces]
             for role in self.roles:
                 del batch.values[role]
-            for name, role in self._of_views.items():
+            for name, role in self._view_fields.items():
                 parts = [as_images(piece.values[name], role, batch.memory) for piece in decoded]
                 batch.values[name] = joined(positions, parts, batch.memory)
             return batch
