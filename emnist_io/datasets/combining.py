@@ -24,20 +24,25 @@ from ..transforms.ops.images import Images
 from .packing import Packing, names_in, renamed
 from .pipeline import Pipeline
 
-_PARTS = "parts"
+_PARTS = "parts"  # the name of the column of sample numbers that ``_ByPart`` reads
+_NUMERIC_TYPE_CODES = "?bBhHiIlLqQefdFD"  # NumPy's, for the dtypes that torch has too
 
 
 def _of_samples(table: Table, column: Column) -> Column:
-    """One of a table's columns, with a row for each of its samples."""
-    return column if table.rows is None else Chosen(column, table.rows)
+    """Return one of a table's columns with a row for each of the table's samples."""
+    if table.rows is None:
+        return column
+    return Chosen(column, table.rows)
 
 
 class _SampleNumbers(Wrapper):
-    """Stands for the tables of several parts: it says where their bytes are, but its rows are only their numbers."""
+    """A column that stands for several parts' tables. It says where their bytes are, but reads only sample numbers."""
 
     def __init__(self, parts: Sequence[Pipeline]) -> None:
         super().__init__(joined([_of_samples(part.table, part.table.lead) for part in parts]))
-        self.shape, self.dtype, self.kernel_decodable = (), np.dtype(np.int64), False
+        self.shape = ()
+        self.dtype = np.dtype(np.int64)
+        self.kernel_decodable = False
         self._row_bytes = max(part.row_bytes for part in parts)
 
     @property
@@ -49,7 +54,7 @@ class _SampleNumbers(Wrapper):
 
 
 def _values_of(part: Pipeline, batch: Batch, name: str, joined_field: Field) -> Any:
-    """A part's values. If another part's may be anything, they are what ``data[i]`` gives."""
+    """Return one field of a part's batch. If another part's may be anything, the values are what ``data[i]`` gives."""
     if joined_field.kind == ANYTHING:
         return part.packer.of_each_sample(batch, name)
     values = batch.values[name]
@@ -58,7 +63,7 @@ def _values_of(part: Pipeline, batch: Batch, name: str, joined_field: Field) -> 
 
 @dataclass(frozen=True, eq=False)
 class _ByPart(Step):
-    """For parts whose steps differ: each part reads and transforms its own samples of the batch."""
+    """Has each part of a ``ConcatDataset`` read and transform its own samples, for parts whose steps differ."""
 
     parts: tuple[Pipeline, ...]
     fields: Fields
@@ -77,7 +82,9 @@ class _ByPart(Step):
 
     @property
     def custom_parts(self) -> int:  # type: ignore[override]
-        return max(step.custom_parts for part in self.parts for step in part.steps) if self.runs_custom_code else 0
+        if not self.runs_custom_code:
+            return 0
+        return max(step.custom_parts for part in self.parts for step in part.steps)
 
     def output(self, fields: Fields) -> Fields:
         return self.fields
@@ -96,28 +103,33 @@ class _ByPart(Step):
         part_of = np.searchsorted(starts, samples, "right") - 1
         groups = []
         for number in np.unique(part_of).tolist():
-            part, positions = self.parts[number], np.flatnonzero(part_of == number)
-            group = replace(batch.select(positions, ()), table=part.table, indices=samples[positions] - starts[number])
-            group = run(part.stages()[:-1], group)
-            names = zip(part.packer.names, self.fields.values(), strict=True)
-            values = [_values_of(part, group, name, field) for name, field in names]
-            groups.append((positions, replace(group, values=dict(zip(self.fields, values, strict=True)))))
+            part = self.parts[number]
+            positions = np.flatnonzero(part_of == number)
+            indices = samples[positions] - starts[number]
+            group = replace(batch.select(positions, ()), table=part.table, indices=indices)
+            group = run(part.stages()[:-1], group)  # all but the packing
+            values = {
+                name: _values_of(part, group, name_in_part, field)
+                for name_in_part, (name, field) in zip(part.packer.names, self.fields.items(), strict=True)
+            }
+            groups.append((positions, replace(group, values=values)))
         return rejoin(batch, groups, list(self.fields))
 
 
 def _numbered(packing: Packing) -> Packing:
-    """The packing with numbers for names, so that two packings of one structure are equal."""
+    """Return the packing with numbers for names, so that two packings of one structure are equal."""
     return renamed(packing, {name: str(number) for number, name in enumerate(names_in(packing))})
 
 
-def _forms(fields: Fields) -> dict[str, tuple[Any, ...]]:
+def _dtypes_and_shapes(fields: Fields) -> dict[str, tuple[Any, ...]]:
     return {name: (field.dtype, field.shape) for name, field in fields.items()}
 
 
 def _joined_table(tables: Sequence[Table]) -> Table:
     columns = {name: joined([table.columns[name] for table in tables]) for name in tables[0].columns}
-    pictures = [table.encoded_images for table in tables if table.encoded_images]
-    whole = Table(columns, tables[0].fields, None, joined(pictures) if len(pictures) == len(tables) else None)
+    encoded = [table.encoded_images for table in tables if table.encoded_images]
+    encoded_images = joined(encoded) if len(encoded) == len(tables) else None
+    whole = Table(columns, tables[0].fields, rows=None, encoded_images=encoded_images)
     if all(table.rows is None for table in tables):
         return whole
     starts = np.cumsum([0, *(table.lead.count for table in tables[:-1])])
@@ -125,23 +137,31 @@ def _joined_table(tables: Sequence[Table]) -> Table:
     return whole.choose(np.concatenate(rows))
 
 
+def _common_fields(parts: Sequence[Pipeline]) -> Fields | None:
+    """Return fields that cover all the parts, under the first one's names. None if a dtype or a shape differs."""
+    fields = {}
+    for names in zip(*(part.packer.names for part in parts), strict=True):
+        part_fields = [part.fields[name] for part, name in zip(parts, names, strict=True)]
+        if any(field.kind == ANYTHING for field in part_fields):
+            fields[names[0]] = part_fields[0].unknown()
+        elif len({(field.dtype, field.shape) for field in part_fields}) == 1:
+            fields[names[0]] = part_fields[0]
+        else:
+            return None
+    return fields
+
+
 def end_to_end(parts: Sequence[Pipeline]) -> Pipeline | None:
-    """The samples of one pipeline after those of another. They must be packed alike, with one dtype and shape."""
+    """Concatenate pipelines, as ``ConcatDataset`` does. They must be packed alike, with one dtype and shape."""
     first = parts[0]
     if any(_numbered(part.packing) != _numbered(first.packing) for part in parts):
         return None
-    recipes = [(part.packing, part.steps, _forms(part.table.fields)) for part in parts]
+    recipes = [(part.packing, part.steps, _dtypes_and_shapes(part.table.fields)) for part in parts]
     if recipes.count(recipes[0]) == len(recipes):
         return Pipeline(_joined_table([part.table for part in parts]), first.steps, first.packing)
-    fields = {}
-    for names in zip(*(part.packer.names for part in parts), strict=True):
-        of_parts = [part.fields[name] for part, name in zip(parts, names, strict=True)]
-        if any(field.kind == ANYTHING for field in of_parts):
-            fields[names[0]] = of_parts[0].unknown()
-        elif len({(field.dtype, field.shape) for field in of_parts}) == 1:
-            fields[names[0]] = of_parts[0]
-        else:
-            return None
+    fields = _common_fields(parts)
+    if fields is None:
+        return None
     table = Table.of({_PARTS: typed(_SampleNumbers(parts))})
     return Pipeline(table, (_ByPart(tuple(parts), fields),), first.packing)
 
@@ -156,7 +176,7 @@ def in_part(prefix: str, step: Step) -> Prefixed:
 
 
 def side_by_side(parts: dict[str, Pipeline], as_dict: bool) -> Pipeline | None:
-    """Samples that hold one sample of each pipeline: in a tuple, or in a dict with these keys."""
+    """Stack pipelines, as ``StackDataset`` does. A sample holds one of each: in a tuple, or a dict with these keys."""
     if len({part.table.count for part in parts.values()}) > 1:
         return None
     columns: dict[str, FieldColumn] = {}
@@ -172,14 +192,22 @@ def side_by_side(parts: dict[str, Pipeline], as_dict: bool) -> Pipeline | None:
     return Pipeline(Table.of(columns), tuple(with_custom_code_together(steps)), packing)
 
 
-def of_array(values: Any) -> Pipeline | None:
-    """The rows of an array of numbers or of an ordinary tensor on the host, which is not copied."""
-    is_tensor = type(values) is torch.Tensor and values.is_cpu and not values.requires_grad
-    if is_tensor and values.dtype == torch.bfloat16 and values.layout == torch.strided:
-        rows = as_array(values.view(torch.int16))
-    else:
-        rows = as_array(values) if is_tensor else values if type(values) in (np.ndarray, np.memmap) else None
-    if rows is None or not rows.ndim or rows.dtype.char not in "?bBhHiIlLqQefdFD" or not rows.dtype.isnative:
+def _host_array(values: Any) -> np.ndarray | None:
+    """Return a plain array or CPU tensor as an array that shares its memory, and None for anything else."""
+    if type(values) in (np.ndarray, np.memmap):
+        return np.asarray(values)
+    if type(values) is not torch.Tensor or not values.is_cpu or values.requires_grad:
         return None
-    field = Field("", values.dtype if is_tensor else torch_dtype(rows.dtype), rows.shape[1:])
-    return Pipeline(Table.of({"rows": (field, InMemory(np.asarray(rows)))}), (), "rows")
+    if values.dtype == torch.bfloat16 and values.layout == torch.strided:
+        values = values.view(torch.int16)  # NumPy has no bfloat16.
+    return as_array(values)
+
+
+def of_array(values: Any) -> Pipeline | None:
+    """Return a pipeline of the rows of a numeric array or of a plain CPU tensor, which is not copied."""
+    rows = _host_array(values)
+    if rows is None or not rows.ndim or rows.dtype.char not in _NUMERIC_TYPE_CODES or not rows.dtype.isnative:
+        return None
+    dtype = values.dtype if isinstance(values, torch.Tensor) else torch_dtype(rows.dtype)
+    field = Field("", dtype, rows.shape[1:])
+    return Pipeline(Table.of({"rows": (field, InMemory(rows))}), (), "rows")

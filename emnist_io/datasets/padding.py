@@ -22,13 +22,14 @@ from .whole_sample import WholeSample
 
 
 def can_pad(pipeline: Pipeline) -> bool:
-    """Whether it delivers its images as a field, and not within what the user's ``transforms=`` returns."""
+    """Return whether a pipeline delivers its images as a field, and not within what ``transforms=`` returns."""
     return not any(isinstance(step, WholeSample) for step in all_steps(pipeline.steps))
 
 
-def _with_step(pipeline: Pipeline, name: str, value: float) -> Pipeline:
-    """The closing steps that only scale the field move into the step that pads it."""
-    steps, closing = list(pipeline.steps), list[Step]()
+def _with_padded_field(pipeline: Pipeline, name: str, value: float) -> Pipeline:
+    """Return the pipeline with a step that pads one field. The last steps that only scale it move into that step."""
+    steps = list(pipeline.steps)
+    closing: list[Step] = []
     for place in reversed(range(len(steps))):
         if name not in steps[place].names:
             continue
@@ -40,9 +41,12 @@ def _with_step(pipeline: Pipeline, name: str, value: float) -> Pipeline:
 
 
 def with_padding(pipeline: Pipeline, value: float) -> Pipeline:
+    """Return the pipeline with each batch's images padded with ``value``, and its masks with 0."""
     for name in pipeline.packer.names:
-        if role_of(name) in (IMAGE, MASK):
-            pipeline = _with_step(pipeline, name, value if role_of(name) == IMAGE else 0.0)
+        if role_of(name) == IMAGE:
+            pipeline = _with_padded_field(pipeline, name, value)
+        elif role_of(name) == MASK:
+            pipeline = _with_padded_field(pipeline, name, 0.0)
     return pipeline
 
 
@@ -54,6 +58,7 @@ def _value_at(sample: Any, path: Path) -> Any:
 
 
 def _with_value(sample: Any, path: Path, value: Any) -> Any:
+    """Return a copy of the sample with ``value`` at ``path``."""
     if not path:
         return value
     place = path[0]
@@ -63,10 +68,13 @@ def _with_value(sample: Any, path: Path, value: Any) -> Any:
         sample[place] = value
         return sample
     values = [*sample[:place], value, *sample[place + 1 :]]
-    return with_listed(values, sample.listed) if hasattr(sample, "listed") else values
+    if hasattr(sample, "listed"):
+        return with_listed(values, sample.listed)
+    return values
 
 
 def _leads_to_value(sample: Any, path: Path) -> bool:
+    """Return whether the sample has something at ``path`` that is not a container."""
     for place in path:
         is_position = isinstance(sample, tuple | list) and place in range(len(sample))
         if not is_position and not (isinstance(sample, dict) and place in sample):
@@ -88,18 +96,25 @@ def _padded(tensors: Sequence[torch.Tensor], value: float) -> list[torch.Tensor]
 
 @dataclass(frozen=True)
 class PaddingCollate:
-    """``default_collate``, after each sample's images and masks are padded. In any other layout the image is first."""
+    """A ``collate_fn`` that pads each sample's images and masks, and then calls ``default_collate``.
+
+    If the paths do not fit the samples, the first value of each is taken for its image.
+    """
 
     fill: float
     images: Sequence[Path]
     masks: Sequence[Path]
 
     def _fills(self, sample: Any) -> dict[Path, float]:
+        """Return the path of each value to pad, with its fill."""
         if self.images and all(_leads_to_value(sample, path) for path in (*self.images, *self.masks)):
             return dict.fromkeys(self.images, self.fill) | dict.fromkeys(self.masks, 0.0)
         if isinstance(sample, dict):
-            return {(next(iter(sample)),): self.fill}
-        return {(0,) if isinstance(sample, tuple | list) else (): self.fill}
+            first_key = next(iter(sample))
+            return {(first_key,): self.fill}
+        if isinstance(sample, tuple | list):
+            return {(0,): self.fill}
+        return {(): self.fill}
 
     def __call__(self, samples: Any) -> Any:
         samples = list(samples)
