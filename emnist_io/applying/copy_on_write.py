@@ -12,12 +12,15 @@ from ..transforms.engine.step import Batch, Stage
 
 
 def lazy_copy(block: torch.Tensor) -> torch.Tensor | None:
-    """A copy-on-write clone of the block, or None if torch cannot make one.
+    """Return a copy-on-write clone of the block, or None if torch cannot make one.
 
-    torch's function for this is not public, and works only on host memory that torch allocated.
+    torch's function for this is not public, and works only on host memory that torch allocated. So callers fall back to
+    an ordinary copy.
     """
+    if not block.is_cpu:
+        return None
     try:
-        return torch._lazy_clone(block) if block.is_cpu else None
+        return torch._lazy_clone(block)
     except (AttributeError, RuntimeError):
         return None
 
@@ -38,8 +41,10 @@ class SharingTransfer(Transfer):
         return [self._read]
 
     def _read(self, batch: Any) -> Any:
-        for name, values in batch.values.items() if isinstance(batch, Batch) else ():
-            batch.values[name] = self._filled(values) if isinstance(values, Load) else values
+        if isinstance(batch, Batch):
+            for name, values in batch.values.items():
+                if isinstance(values, Load):
+                    batch.values[name] = self._filled(values)
         return batch
 
     def _filled(self, load: Load) -> torch.Tensor:
@@ -47,7 +52,8 @@ class SharingTransfer(Transfer):
         if buffer is None or buffer.shape != load.shape:
             buffer = torch.empty(load.shape, dtype=torch_dtype(load.dtype), device="cpu")
         load.fill(buffer.numpy())
-        if (lent := lazy_copy(buffer)) is None:
+        clone = lazy_copy(buffer)
+        if clone is None:
             return buffer
-        self._loans.lend(buffer, lent.untyped_storage())
-        return lent
+        self._loans.lend(buffer, clone.untyped_storage())
+        return clone

@@ -1,4 +1,4 @@
-"""Reads the frames in blocks, on threads that also run the thread-safe functions."""
+"""Read the frames in blocks, on threads that also run the thread-safe functions."""
 
 import functools
 from collections import defaultdict
@@ -15,8 +15,8 @@ from ..base.tensors import as_tensor
 from ..datasets.adapters.queries import name_of_images, pipeline_of, place_of_images
 from ..datasets.pipeline import Pipeline
 from ..loading.backends.kernel_decoding import with_kernel
-from ..loading.device.transfer import transfer_to
-from ..loading.execution.executor import execute
+from ..loading.device.transfer import Transfer, transfer_to
+from ..loading.execution.executor import Results, execute
 from ..loading.execution.memory_budget import ALONE, MemoryBudget, budget_for, default_threads
 from ..loading.execution.prefetch import Prefetcher
 from ..loading.execution.runners import Recipe, Runner, batch_runner
@@ -29,18 +29,23 @@ from .caller import Caller, Computed
 from .copy_on_write import SharingTransfer
 
 _BLOCK_BYTES = 4 << 20
+_MAX_BLOCK_FRAMES = 1 << 14
 
 
 def _frames_of(dataset: Any, batch: Any) -> torch.Tensor:
-    return as_tensor(batch[place_of_images(dataset)] if isinstance(batch, list | tuple | dict) else batch)  # type: ignore[index]
+    if isinstance(batch, list | tuple | dict):
+        batch = batch[place_of_images(dataset)]  # type: ignore[index]
+    return as_tensor(batch)
 
 
 def _pipeline_of_frames(dataset: Any) -> Pipeline | None:
-    """The pipeline that reads the frames. Unless a transform may need the other fields, it reads none of those."""
-    if (pipeline := pipeline_of(dataset)) is None:
+    """Return the pipeline that reads the frames. It reads other fields only if a transform may need them."""
+    pipeline = pipeline_of(dataset)
+    if pipeline is None:
         return None
     name = name_of_images(pipeline)
-    if (field := pipeline.fields[name]).kind == ANYTHING:
+    field = pipeline.fields[name]
+    if field.kind == ANYTHING:
         return pipeline
     if not field.stacks:
         raise ValueError(f"apply needs arrays of one shape, but {name!r} is {field}.")
@@ -50,20 +55,24 @@ def _pipeline_of_frames(dataset: Any) -> Pipeline | None:
 
 
 def example_of(dataset: Any, index: int) -> torch.Tensor:
-    """A tensor with the shape and dtype of a frame."""
+    """Return a tensor with the shape and dtype of a frame. Frame ``index`` is read only if those are not declared."""
     pipeline = _pipeline_of_frames(dataset)
-    if pipeline is None or (field := pipeline.fields[name_of_images(pipeline)]).kind == ANYTHING:
-        return _frames_of(dataset, dataset[index])
-    return torch.empty(field.shape, dtype=field.dtype, device="meta")  # type: ignore[arg-type]
+    if pipeline is not None:
+        field = pipeline.fields[name_of_images(pipeline)]
+        if field.kind != ANYTHING:
+            return torch.empty(field.shape, dtype=field.dtype, device="meta")  # type: ignore[arg-type]
+    return _frames_of(dataset, dataset[index])
 
 
-def block_frames(frame_bytes: int, step: int, most: int) -> int:
-    """How many frames to read at a time, given that the size of every stack divides ``step``.
+def block_frames(frame_bytes: int, period: int, max_frames: int) -> int:
+    """Return how many frames to read at a time, given that the size of every stack divides ``period``.
 
-    It is a power of two times ``step``, so that the stacks are views of one block. If it can, it stays within ``most``.
+    It is a power of two times ``period``, so that the stacks are views of one block. If it can, it stays within
+    ``max_frames``.
     """
-    fitting = min(_BLOCK_BYTES // max(1, frame_bytes), 1 << 14, most) // step
-    return step << max(0, fitting.bit_length() - 1)
+    fitting = min(_BLOCK_BYTES // max(1, frame_bytes), _MAX_BLOCK_FRAMES, max_frames) // period
+    doublings = max(0, fitting.bit_length() - 1)
+    return period << doublings
 
 
 class _WithFunctions(Runner):
@@ -71,7 +80,9 @@ class _WithFunctions(Runner):
 
     def __init__(self, inner: Runner, dataset: Any, callers: Sequence[Caller], shared: bool) -> None:
         vars(self).update(vars(inner))
-        self._dataset, self._callers, self._shared = dataset, callers, shared
+        self._dataset = dataset
+        self._callers = callers
+        self._shared = shared
         self.task_rows = 1
         self.footprint = inner.footprint._replace(row=4 * inner.footprint.row)  # A function's floats need room too.
 
@@ -84,32 +95,57 @@ class _WithFunctions(Runner):
         return [piece]
 
 
-def read_blocks(
-    dataset: Any, frames: np.ndarray, size: int, device: torch.device, callers: Sequence[Caller]
-) -> Generator[tuple[torch.Tensor, dict[Caller, Computed]], None, None]:
-    """Blocks of ``size`` frames, each with the results of those callers that have run on it already."""
-    pipeline, on_host = _pipeline_of_frames(dataset), device.type == "cpu"
-    # The user's own reading code runs on the caller's thread, and so must all that follows it.
-    is_read_ahead = on_host and pipeline is not None and not pipeline.runs_custom_code
-    ahead = [caller for caller in callers if is_read_ahead and caller.can_run_ahead(size)]
-    threads = resources.cores() if ahead else default_threads(pipeline)
-    shared = on_host and len(callers) > 1
-    transfer = SharingTransfer(threads) if shared else transfer_to(device, False, threads)
+def _runner_for(dataset: Any, pipeline: Pipeline | None, transfer: Transfer) -> Runner:
     if pipeline is None:
-        runner = Recipe(default_collate, is_batched=True).runner(dataset, transfer, keeps_user_code=True)
-    else:
-        runner = batch_runner(with_kernel(pipeline, transfer, "auto"), transfer, keeps_user_code=True)
-    runner = _WithFunctions(runner, dataset, ahead, shared) if ahead else runner
-    seed = (int(rng.new_seeds(1)[0]),) if runner.is_random else ()
-    rows = 1 if shared else runner.task_rows
-    tasks = tasks_of(frames, order.steps(len(frames), size, False, 0, 1), rows, seed, seed)
-    flight = budget_for(runner.footprint, max(1, rows // size) * size, threads if runner.ahead else 0, prefetch=2)
-    run = functools.partial(execute, runner, flight=flight, threads=threads, totals=defaultdict(float))
+        return Recipe(default_collate, is_batched=True).runner(dataset, transfer, keeps_user_code=True)
+    return batch_runner(with_kernel(pipeline, transfer, "auto"), transfer, keeps_user_code=True)
+
+
+def _run_tasks(
+    runner: Runner, pipeline: Pipeline | None, frames: np.ndarray, block_size: int, task_rows: int, threads: int
+) -> Results:
+    """Read ``frames`` in order with the loader's executor, within its memory budget. Each batch is a block."""
+    seed: tuple[int, ...] = ()
+    if runner.is_random:
+        seed = (int(rng.new_seeds(1)[0]),)
+    tasks = tasks_of(frames, order.steps(len(frames), block_size, False, 0, 1), task_rows, seed, seed)
+    frames_per_task = max(1, task_rows // block_size) * block_size
+    budget = budget_for(runner.footprint, frames_per_task, threads if runner.ahead else 0, prefetch=2)
+    run = functools.partial(execute, runner, flight=budget, threads=threads, totals=defaultdict(float))
+    if pipeline:
+        return Prefetcher(pipeline.table, WINDOW_MB).run(run, tasks, False)
+    return run(tasks)
+
+
+def read_blocks(
+    dataset: Any, frames: np.ndarray, block_size: int, device: torch.device, callers: Sequence[Caller]
+) -> Generator[tuple[torch.Tensor, dict[Caller, Computed]], None, None]:
+    """Yield blocks of ``block_size`` frames, each with the results of those callers that have run on it already."""
+    pipeline = _pipeline_of_frames(dataset)
+    on_host = device.type == "cpu"
+    shared = on_host and len(callers) > 1
+
+    # Custom reading code runs on the calling thread, and so must all that follows it.
+    threaded_callers = []
+    if on_host and pipeline is not None and not pipeline.runs_custom_code:
+        threaded_callers = [caller for caller in callers if caller.can_run_ahead(block_size)]
+    threads = resources.cores() if threaded_callers else default_threads(pipeline)
+
+    transfer = SharingTransfer(threads) if shared else transfer_to(device, False, threads)
+    runner = _runner_for(dataset, pipeline, transfer)
+    if threaded_callers:
+        runner = _WithFunctions(runner, dataset, threaded_callers, shared)
+    task_rows = 1 if shared else runner.task_rows  # SharingTransfer needs one block for each task.
+
     # The chunks of a scan may each span many of its lines, and must stay decoded until those have all been read.
-    room = min(2 * pipeline.table.lead.chunk_bytes, resources.cache_budget()) if pipeline else 0
-    with (
-        closing(Prefetcher(pipeline.table, WINDOW_MB).run(run, tasks, False) if pipeline else run(tasks)) as results,
-        more_room(room),
-    ):
+    chunk_cache_bytes = 0
+    if pipeline:
+        chunk_cache_bytes = min(2 * pipeline.table.lead.chunk_bytes, resources.cache_budget())
+
+    results = _run_tasks(runner, pipeline, frames, block_size, task_rows, threads)
+    with closing(results), more_room(chunk_cache_bytes):
         for _, batches in results:
-            yield from batches if ahead else ((_frames_of(dataset, batch), {}) for batch in batches)
+            if threaded_callers:
+                yield from batches
+            else:
+                yield from ((_frames_of(dataset, batch), {}) for batch in batches)

@@ -18,7 +18,7 @@ _AUTO_FRAMES = 1024
 
 @dataclass(frozen=True)
 class Function:
-    """A user's function with its settings, as ``per_frame`` and its siblings make it. It holds no results."""
+    """A user's function with its settings, as the ``per_*`` functions make it. It holds no results."""
 
     call: Callable[..., Any]
     unit: str  # "frame", "stack", "tile" or "partition"
@@ -36,8 +36,8 @@ class Function:
         if self.reduce not in (None, "sum", "mean", "min", "max") and not callable(self.reduce):
             raise ValueError(f'reduce={self.reduce!r} is not "sum", "mean", "min", "max" or a function of two results.')
 
-    def frames(self, shape: tuple[int, ...], frame_bytes: int, device: torch.device) -> int:
-        """How many frames of this shape one call is given."""
+    def stack_size(self, shape: tuple[int, ...], frame_bytes: int, device: torch.device) -> int:
+        """Return how many frames of this shape one call is given."""
         if self.unit == "partition":
             if frame_bytes > self.memory:
                 raise ValueError(
@@ -46,13 +46,21 @@ class Function:
             return self.memory // max(1, frame_bytes)
         if self.unit == "tile" and len(self.tile) > len(shape) + 1:
             raise ValueError(f"The tile shape {self.tile} has too many axes for frames of shape {shape}.")
-        if self.size is not None:
-            return self.tile[0] if len(self.tile) > len(shape) else self.size
-        where = "one core" if (self.numpy or self.thread_safe) and self.makes_floats else "cores"
+        if self.size is None:
+            return self._auto_size(frame_bytes, device)
+        if len(self.tile) > len(shape):
+            return self.tile[0]
+        return self.size
+
+    def _auto_size(self, frame_bytes: int, device: torch.device) -> int:
         if device.type != "cpu":
-            where = "gpu"
-        fitting = min(_AUTO_FRAMES, max(1, _AUTO_BYTES[where] // max(1, frame_bytes)))
-        return 1 << fitting.bit_length() - 1  # Stacks of a power of two are views of the blocks that are read.
+            stack_bytes = _AUTO_BYTES["gpu"]
+        elif (self.numpy or self.thread_safe) and self.makes_floats:
+            stack_bytes = _AUTO_BYTES["one core"]
+        else:
+            stack_bytes = _AUTO_BYTES["cores"]
+        fitting = min(_AUTO_FRAMES, max(1, stack_bytes // max(1, frame_bytes)))
+        return 1 << (fitting.bit_length() - 1)  # Stacks of a power of two are views of the blocks that are read.
 
 
 def _positive(name: str, value: Any) -> int:
@@ -64,7 +72,7 @@ def _positive(name: str, value: Any) -> int:
 def per_frame(
     fn: Callable[..., Any], *, reduce: Reduce = None, numpy: bool = False, thread_safe: bool = False
 ) -> Function:
-    """Tells ``apply`` to call ``fn(frame)`` on each frame.
+    """Tell ``apply`` to call ``fn(frame)`` on each frame.
 
     What ``fn`` returns is that frame's row of the result: a tensor, an array or a number. It may also return a dict or
     a tuple of such values, and the result is then a dict or a tuple too. A row's first axis may differ from frame to
@@ -96,7 +104,7 @@ def per_stack(
     numpy: bool = False,
     thread_safe: bool = False,
 ) -> Function:
-    """Tells ``apply`` to call ``fn(stack)`` on several frames at a time, stacked along a new first axis.
+    """Tell ``apply`` to call ``fn(stack)`` on several frames at a time, stacked along a new first axis.
 
     ``fn`` returns a row for each frame of the stack, or a dict or a tuple of such values. Rows that differ in length
     are returned as a list.
@@ -126,7 +134,7 @@ def per_tile(
     numpy: bool = False,
     thread_safe: bool = False,
 ) -> Function:
-    """Tells ``apply`` to cut each frame into tiles, and to call ``fn(tile)`` on each tile.
+    """Tell ``apply`` to cut each frame into tiles, and to call ``fn(tile)`` on each tile.
 
     If ``fn`` returns values of the tile's own shape, they are stitched together, so that a frame's row has the frame's
     shape. Any other values are laid out on the grid of tiles. For example, one number for each 32 x 32 tile of a 64 x
@@ -154,7 +162,7 @@ def per_tile(
 def per_partition(
     fn: Callable[..., Any], *, memory: int = PARTITION_BYTES, reduce: Reduce = None, numpy: bool = False
 ) -> Function:
-    """Tells ``apply`` to call ``fn(partition)`` on the largest stacks of frames that fit a given amount of memory.
+    """Tell ``apply`` to call ``fn(partition)`` on the largest stacks of frames that fit a given amount of memory.
 
     ``fn`` returns a row for each frame, as in ``per_stack``. In a process group, a partition also ends where a rank's
     share of the frames does.

@@ -9,25 +9,25 @@ from ..base.compiling import kernel, summing_kernel
 from ..base.tensors import as_array, as_tensor
 from .functions import Function, Reduce
 
-_RUN = 2048  # values that are summed in float32, and that stay in the core's cache for all masks
-_MOST_MASKS = 16  # for the kernel. With more, a matrix product makes up for the conversion.
+_RUN_LENGTH = 2048  # values that are summed in float32, and that stay in the core's cache for all masks
+_MAX_KERNEL_MASKS = 16  # With more, a matrix product makes up for the conversion.
 
 
 @summing_kernel
 def _dot(values: np.ndarray, weights: np.ndarray) -> np.float32:
     total = np.float32(0)
-    for place in range(len(values)):
-        total += np.float32(values[place]) * weights[place]
+    for index in range(len(values)):
+        total += np.float32(values[index]) * weights[index]
     return total
 
 
 @kernel
 def _add_products(planes: np.ndarray, masks: np.ndarray, out: np.ndarray) -> None:
     for plane in range(len(planes)):
-        for start in range(0, planes.shape[1], _RUN):
-            values = planes[plane, start : start + _RUN]
+        for start in range(0, planes.shape[1], _RUN_LENGTH):
+            values = planes[plane, start : start + _RUN_LENGTH]
             for mask in range(len(masks)):
-                out[plane, mask] += _dot(values, masks[mask, start : start + _RUN])
+                out[plane, mask] += _dot(values, masks[mask, start : start + _RUN_LENGTH])
 
 
 class _Products:
@@ -45,7 +45,7 @@ class _Products:
         if stack.is_complex():
             raise ValueError(f"the frames are {stack.dtype}, but per_mask takes real numbers")
         values = as_array(stack)
-        if values is None or values.dtype == np.float16 or len(self._masks) > _MOST_MASKS:
+        if values is None or values.dtype == np.float16 or len(self._masks) > _MAX_KERNEL_MASKS:
             return self._with_torch(stack)
         planes = np.ascontiguousarray(values).reshape(-1, self._masks.shape[1])
         sums = np.zeros((len(planes), len(self._masks)))
@@ -62,13 +62,13 @@ class _Products:
 
 
 def per_mask(masks: Any, *, reduce: Reduce = None) -> Function:
-    """Tells ``apply`` to compute ``sum(frame * mask)`` for each frame and each mask, as a virtual detector does.
+    """Tell ``apply`` to compute ``sum(frame * mask)`` for each frame and each mask, as a virtual detector does.
 
     On the CPU it works on the stored values, on the threads that decode them. The result is float32.
 
     Args:
         masks: An array or a tensor of booleans or real numbers. One mask of the shape ``(H, W)`` gives a number for
-            each frame, and ``(K, H, W)`` gives K numbers. If a frame has further axes before its last two, the sum
+            each frame, and ``(K, H, W)`` gives K numbers. If a frame has more axes before its last two, the sum
             includes those.
         reduce: Folds all rows into one, as in ``per_frame``.
 
@@ -80,7 +80,7 @@ def per_mask(masks: Any, *, reduce: Reduce = None) -> Function:
         masks = as_tensor(array.astype(array.dtype.newbyteorder("="), order="C"))
     weights = masks.detach()
     if weights.ndim not in (2, 3) or not weights.numel() or weights.is_complex():
-        found = f"{weights.dtype} of shape {tuple(weights.shape)}"
-        raise ValueError(f"masks must be real numbers of the shape (H, W) or (K, H, W), not {found}.")
+        actual = f"{weights.dtype} of shape {tuple(weights.shape)}"
+        raise ValueError(f"masks must be real numbers of the shape (H, W) or (K, H, W), not {actual}.")
     weights = weights.to("cpu", torch.float32, copy=True).contiguous()
     return Function(_Products(weights), "stack", reduce, numpy=False, thread_safe=True, makes_floats=False)

@@ -1,7 +1,7 @@
-"""Puts the ranks' shares of a result together, and lays it out on the scan."""
+"""Put the ranks' shares of a result together, and lay it out on the scan."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from ..loading.device import cuda as cudas
 from ..schema.frames import open_stack
 from ..schema.scans import Shape
 from .functions import Reduce
-from .results import Reduced, alike
+from .results import Reduced, checked_rows
 from .returned import Key
 from .stored import ResultsFile, Stored, write_rows
 
@@ -32,72 +32,87 @@ class Share:
 
 
 def array_name(name: str, key: Key) -> str:
+    """Return the name in the results file of the value ``key`` of the function ``name``."""
     return name if key is None else f"{name}/{key}"
 
 
-def moved(value: Any, device: torch.device | str) -> Any:
+def to_device(value: Any, device: torch.device | str) -> Any:
+    """Move a tensor or a list of rows to ``device``. Anything else is returned as it is."""
     if isinstance(value, list):
-        return [moved(each, device) for each in value]
-    return value.to(device) if isinstance(value, torch.Tensor) else value
+        return [to_device(row, device) for row in value]
+    if isinstance(value, torch.Tensor):
+        return value.to(device)
+    return value
 
 
 @contextmanager
-def together(world_size: int, device: torch.device) -> Iterator[list[Any]]:
-    """Yields a list for this rank to add to. After the ``with`` block, the list holds what all ranks have added.
+def all_gathered(world_size: int, device: torch.device) -> Iterator[list[Any]]:
+    """Yield a list for this rank to add to. After the ``with`` block, the list holds what all ranks have added.
 
     If the block fails on one rank it fails on all, so that no rank is left waiting.
     """
-    mine: list[Any] = []
+    items: list[Any] = []
     if world_size == 1:
-        yield mine
+        yield items
         return
-    everyone: list[Any] = [None] * world_size
+    items_by_rank: list[Any] = [None] * world_size
     try:
-        yield mine
+        yield items
     except Exception as error:
         with cudas.as_current(device):
-            distributed.all_gather_object(everyone, f"{type(error).__name__}: {error}")
+            distributed.all_gather_object(items_by_rank, f"{type(error).__name__}: {error}")
         raise
     with cudas.as_current(device):
-        distributed.all_gather_object(everyone, mine)
-    for rank, found in enumerate(everyone):
-        if isinstance(found, str):
-            raise RuntimeError(f"apply failed on rank {rank}: {found}")
-    mine[:] = [item for found in everyone for item in found]
+        distributed.all_gather_object(items_by_rank, items)
+    for rank, rank_items in enumerate(items_by_rank):
+        if isinstance(rank_items, str):
+            raise RuntimeError(f"apply failed on rank {rank}: {rank_items}")
+    items[:] = [item for rank_items in items_by_rank for item in rank_items]
 
 
 def _rows(share: Share, name: str, key: Key) -> list[torch.Tensor]:
-    if not isinstance(value := share.values[name][key], Stored):
+    value = share.values[name][key]
+    if not isinstance(value, Stored):
         return list(value)
     column = open_stack(share.path, array_name(name, key))
     return list(torch.from_numpy(column.take(np.arange(column.count))))
+
+
+def _row_types(values: list[Any], reduce: Reduce) -> set[Any]:
+    """Return the distinct dtypes and row shapes among the ranks' values. Lists of rows that vary are left out."""
+    row_types: set[Any] = set()
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            row_shape = value.shape[1:] if reduce is None else value.shape
+            row_types.add((value.dtype, row_shape))
+        elif not isinstance(value, list):
+            row_types.add(value)
+    return row_types
 
 
 def _merged(name: str, key: Key, reduce: Reduce, shares: list[Share]) -> Any:
     values = [share.values[name][key] for share in shares]
     if len(values) == 1:
         return values[0]
-    kinds = {
-        (x.dtype, x.shape[reduce is None :]) if isinstance(x, torch.Tensor) else x
-        for x in values
-        if not isinstance(x, list)
-    }
-    if len(kinds) == 1 and not any(isinstance(value, list) for value in values):
-        if reduce is None:
-            return values[0] if isinstance(values[0], Stored) else torch.cat(values)
+    row_types = _row_types(values, reduce)
+    is_uniform = len(row_types) == 1 and not any(isinstance(value, list) for value in values)
+    if is_uniform and reduce is None:
+        if isinstance(values[0], Stored):
+            return values[0]  # The rows stay in the ranks' files, for join_files.
+        return torch.cat(values)
+    if is_uniform:
         total = Reduced(reduce)
         for share, value in zip(shares, values, strict=True):
             total.add(value[None], share.frames)
         return total.value()
-    try:
-        if reduce is None:
-            return alike([row for share in shares for row in _rows(share, name, key)])
-    except ValueError:
-        pass
-    raise ValueError(f"{name!r} returned rows of different shapes or dtypes on different ranks: {kinds}.")
+    if reduce is None:
+        with suppress(ValueError):
+            return checked_rows([row for share in shares for row in _rows(share, name, key)])
+    raise ValueError(f"{name!r} returned rows of different shapes or dtypes on different ranks: {row_types}.")
 
 
 def merged(name: str, reduce: Reduce, shares: list[Share]) -> dict[Key, Any]:
+    """Return the values of the function ``name`` over all ranks' shares."""
     keys = shares[0].values[name].keys()
     if any(share.values[name].keys() != keys for share in shares):
         raise ValueError(f"{name!r} returned other keys on some ranks than {list(keys)}.")
@@ -105,8 +120,9 @@ def merged(name: str, reduce: Reduce, shares: list[Share]) -> dict[Key, Any]:
 
 
 def join_files(file: ResultsFile, shares: list[Share], name: str, scan: Shape, row: Stored) -> None:
-    """Copies the array ``name`` from each rank's file into ``file``, end to end."""
-    array, done = file.create(name, scan, row), 0
+    """Copy the array ``name`` from each rank's file into ``file``, end to end."""
+    array = file.create(name, scan, row)
+    done = 0
     for share in shares:
         column = open_stack(share.path, name)
         for slab in column.slabs():
@@ -115,9 +131,9 @@ def join_files(file: ResultsFile, shares: list[Share], name: str, scan: Shape, r
 
 
 def on_the_scan(rows: Any, scan: Shape) -> Any:
-    """Gives the rows the scan's axes. A list of rows becomes nested lists, so that ``rows[y][x]`` always works."""
+    """Give the rows the scan's axes. A list of rows becomes nested lists, so that ``rows[y][x]`` always works."""
     if isinstance(rows, torch.Tensor):
         return rows.reshape(scan + rows.shape[1:])
-    for side in scan[:0:-1]:
-        rows = [rows[at : at + side] for at in range(0, len(rows), side)]
+    for side in reversed(scan[1:]):
+        rows = [rows[start : start + side] for start in range(0, len(rows), side)]
     return rows

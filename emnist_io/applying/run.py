@@ -26,7 +26,7 @@ from ..storage.paths import PathLike
 from .caller import Caller
 from .frame_blocks import block_frames, example_of, read_blocks
 from .functions import Function
-from .merging import Share, array_name, join_files, merged, moved, on_the_scan, together
+from .merging import Share, all_gathered, array_name, join_files, merged, on_the_scan, to_device
 from .results import Reduced, Result, Rows
 from .returned import Key, as_returned
 from .stored import ResultsFile, RowsInFile, Stored, results_file
@@ -34,10 +34,34 @@ from .stored import ResultsFile, RowsInFile, Stored, results_file
 _LARGEST_STEP = 32 << 20  # bytes. A larger stack is put together from blocks, so that several threads read it.
 
 
-def _share(frames: np.ndarray, step: int, rank: int, world_size: int) -> np.ndarray:
-    """This rank's frames. Shares are cut at multiples of ``step``, so that the stacks are those of a single process."""
-    stacks = -(-len(frames) // step)
-    return frames[stacks * rank // world_size * step : stacks * (rank + 1) // world_size * step]
+def _common_period(functions: Mapping[str, Function], example: torch.Tensor, device: torch.device) -> int:
+    """Return the fewest frames that make whole stacks for every function. Partitions may end anywhere."""
+    stack_sizes = [
+        function.stack_size(tuple(example.shape), example.nbytes, device)
+        for function in functions.values()
+        if function.unit != "partition"
+    ]
+    return math.lcm(*stack_sizes)
+
+
+def _frames_of_rank(frames: np.ndarray, period: int, rank: int, world_size: int) -> np.ndarray:
+    """Return this rank's frames. Cutting at multiples of ``period`` keeps the stacks those of a single process."""
+    periods = -(-len(frames) // period)
+    first = periods * rank // world_size
+    end = periods * (rank + 1) // world_size
+    return frames[first * period : end * period]
+
+
+def _block_size(functions: Mapping[str, Function], frame_count: int, frame_bytes: int, period: int) -> int:
+    """Return how many frames to read at a time."""
+    max_frames = frame_count
+    max_bytes = _LARGEST_STEP
+    if any(function.thread_safe for function in functions.values()):
+        max_frames //= 4 * resources.cores()  # Each core needs several blocks.
+        max_bytes = resources.in_flight_budget() // 8
+    if period * frame_bytes > max_bytes:
+        period = 1
+    return block_frames(frame_bytes, period, max_frames)
 
 
 def _compute(
@@ -45,23 +69,27 @@ def _compute(
     functions: Mapping[str, Function],
     frames: np.ndarray,
     example: torch.Tensor,
-    step: int,
+    period: int,
     new_rows: Callable[[str], Result],
     device: torch.device,
     progress: bool | None,
 ) -> dict[str, dict[Key, Any]]:
+    """Run the functions over ``frames`` in this process, and return each one's results by its name."""
+
     def new_result(name: str, key: Key) -> Result:
-        return new_rows(array_name(name, key)) if (reduce := functions[name].reduce) is None else Reduced(reduce)
+        reduce = functions[name].reduce
+        if reduce is None:
+            return new_rows(array_name(name, key))
+        return Reduced(reduce)
 
     let_malloc_keep_large_blocks()
+    scan = _scan_of(dataset)
     callers = [
-        Caller(name, each, functools.partial(new_result, name), frames, example, _scan_of(dataset), device)
-        for name, each in functions.items()
+        Caller(name, function, functools.partial(new_result, name), frames, example, scan, device)
+        for name, function in functions.items()
     ]
-    is_spread = any(each.thread_safe for each in functions.values())  # Then each core needs several blocks.
-    unit = 1 if step * example.nbytes > (resources.in_flight_budget() // 8 if is_spread else _LARGEST_STEP) else step
-    size = block_frames(example.nbytes, unit, len(frames) // (4 * resources.cores() if is_spread else 1))
-    blocks = read_blocks(dataset, frames, size, device, callers)
+    block_size = _block_size(functions, len(frames), example.nbytes, period)
+    blocks = read_blocks(dataset, frames, block_size, device, callers)
     with closing(blocks), progress_bar(len(frames), "frames", progress) as bar, torch.no_grad():
         for block, computed in blocks:
             for caller in callers:
@@ -74,31 +102,66 @@ def _compute(
 
 
 def _scan_of(dataset: Any) -> Shape:
-    is_whole = isinstance(dataset, FrameDataset) and math.prod(dataset.scan_shape) == len(dataset)
-    return dataset.scan_shape if is_whole else (len(dataset),)
+    if isinstance(dataset, FrameDataset) and math.prod(dataset.scan_shape) == len(dataset):
+        return dataset.scan_shape
+    return (len(dataset),)
 
 
-def _chosen(frames: Any, scan: Shape) -> np.ndarray:
-    if frames is not None and not isinstance(frames, slice | range):
+def _frame_indices(frames: Any, scan: Shape) -> np.ndarray:
+    """Return the indices that ``apply``'s argument ``frames`` selects."""
+    if frames is None:
+        frames = slice(None)
+    if not isinstance(frames, slice | range):
         mask = np.asarray(frames.cpu() if isinstance(frames, torch.Tensor) else frames)
         if mask.dtype == np.bool_ and mask.shape == scan:
             return np.flatnonzero(mask)
         if mask.ndim > 1:
             raise TypeError(f"frames= is {mask.dtype} of shape {mask.shape}, but a mask is bool of shape {scan}.")
-    return as_indices(slice(None) if frames is None else frames, math.prod(scan))
+    return as_indices(frames, math.prod(scan))
 
 
-def _write(file: ResultsFile, results: dict[str, dict[Key, Any]], scan: Shape, apart: list[Share]) -> None:
-    """Writes the results that are not in the file yet. ``apart`` has the ranks' shares, if each has its own file."""
+def _write(file: ResultsFile, results: dict[str, dict[Key, Any]], scan: Shape, file_shares: list[Share]) -> None:
+    """Write the results that are not in the file yet. ``file_shares`` has the shares, if each rank has a file."""
     for name, values in results.items():
         for key, value in values.items():
             if not isinstance(value, Stored):
                 file.put(array_name(name, key), value, scan)
-            elif apart:
-                join_files(file, apart, array_name(name, key), scan, value)
+            elif file_shares:
+                join_files(file, file_shares, array_name(name, key), scan, value)
 
 
-def _check_arguments(dataset: Any, functions: Mapping[str, Function], out: PathLike | None, overwrite: bool) -> None:
+def _move_to_host(results: dict[str, dict[Key, Any]]) -> None:
+    for values in results.values():
+        for key, value in values.items():
+            values[key] = to_device(value, "cpu")
+
+
+def _final_results(
+    results: dict[str, dict[Key, Any]],
+    functions: Mapping[str, Function],
+    scan: Shape,
+    device: torch.device,
+    out: PathLike | None,
+) -> dict[str, Any]:
+    """Return the merged results in the form that ``apply`` documents."""
+
+    def final_value(name: str, key: Key, value: Any) -> Any:
+        if isinstance(value, Stored):
+            return FrameDataset(str(out), array_name(name, key), frame_dims=len(value.shape))
+        value = to_device(value, device)
+        if functions[name].reduce:
+            return value
+        return on_the_scan(value, scan)
+
+    return {
+        name: as_returned({key: final_value(name, key, value) for key, value in values.items()})
+        for name, values in results.items()
+    }
+
+
+def _check_arguments(
+    dataset: Any, functions: Mapping[str, Function], out: PathLike | None, overwrite: bool, compression: str | None
+) -> None:
     refuse_path(dataset)
     if not isinstance(functions, Mapping) or not functions:
         raise TypeError('functions must be a dict such as {"name": per_frame(fn)}.')
@@ -106,9 +169,14 @@ def _check_arguments(dataset: Any, functions: Mapping[str, Function], out: PathL
         if not isinstance(function, Function):
             raise TypeError(f"Wrap the function {name!r} in per_frame, per_stack, per_tile or per_partition.")
     if out is not None:
-        if any(resolved(out) in map(resolved, each.paths) for each in opened_in(dataset)):
+        if any(resolved(out) in map(resolved, schema.paths) for schema in opened_in(dataset)):
             raise ValueError(f"out={str(out)!r} is the dataset's own file, which the results would replace.")
         refuse_existing(out, overwrite)
+    check_choice("compression", compression, (None, *COMPRESSIONS))
+    if compression and out is None:
+        raise ValueError("compression= is for the file that out= names.")
+    if hint := scan_hint(dataset):
+        raise DataError(hint)
 
 
 def apply(
@@ -122,14 +190,14 @@ def apply(
     compression: str | None = None,
     progress: bool | None = None,
 ) -> dict[str, Any]:
-    """Runs several functions over the frames of a dataset, which is read and decoded only once.
+    """Run several functions over the frames of a dataset, which is read and decoded only once.
 
     The functions run without gradients. If one fails, ``apply`` raises a ``RuntimeError`` that names the function and
     the frames. In a process group every rank must call ``apply``. Each rank then takes a share of the frames, and all
     ranks get the whole result.
 
     Args:
-        dataset: A ``FrameDataset``, or any other dataset of this package. Of labelled images, the functions get only
+        dataset: A ``FrameDataset``, or any other dataset of this package. Of labeled images, the functions get only
             the images.
         functions: A dict from a name of your choice to a function that is wrapped in ``per_frame``, ``per_stack``,
             ``per_tile`` or ``per_partition``, or that ``per_mask`` has made.
@@ -150,54 +218,47 @@ def apply(
         unless ``frames`` is given. Rows that vary in length come as a list. A function that returns a dict or a tuple
         gives a dict or a tuple of such results.
     """
-    _check_arguments(dataset, functions, out, overwrite)
-    check_choice("compression", compression, (None, *COMPRESSIONS))
-    if compression and out is None:
-        raise ValueError("compression= is for the file that out= names.")
-    if hint := scan_hint(dataset):
-        raise DataError(hint)
-    chosen = _chosen(frames, _scan_of(dataset))
-    scan = _scan_of(dataset) if frames is None else chosen.shape
-    if not len(chosen):
+    _check_arguments(dataset, functions, out, overwrite, compression)
+    indices = _frame_indices(frames, _scan_of(dataset))
+    if not len(indices):
         raise ValueError("There are no frames to apply the functions to.")
-    (rank, world_size), target = process_group(), cudas.resolve(device)
-    example = example_of(dataset, int(chosen[0]))
-    sizes = [
-        each.frames(tuple(example.shape), example.nbytes, target)
-        for each in functions.values()
-        if each.unit != "partition"
-    ]
-    step = math.lcm(*sizes)
+    scan = _scan_of(dataset) if frames is None else indices.shape
+    rank, world_size = process_group()
+    if rank:
+        progress = False
+    target = cudas.resolve(device)
+    example = example_of(dataset, int(indices[0]))
+    period = _common_period(functions, example, target)
+    rank_frames = _frames_of_rank(indices, period, rank, world_size)
+
     # With several ranks each writes its rows to a file of its own, and rank 0 joins those.
-    parts = [] if out is None or world_size == 1 else [f"{resolved(out)}.rank{n}.partial" for n in range(world_size)]
-    mine = _share(chosen, step, rank, world_size)
-    with ExitStack() as stack:
-        with together(world_size, target) as shares, ExitStack() as own:
-            new_rows: Callable[[str], Result] = lambda name: Rows(len(mine))  # noqa: E731
-            if parts:
-                stack.callback(Path(parts[rank]).unlink, missing_ok=True)
-                file = own.enter_context(results_file(parts[rank], True, None))
-                new_rows = functools.partial(RowsInFile, file, scan=mine.shape)
+    rank_path = ""
+    if out is not None and world_size > 1:
+        rank_path = f"{resolved(out)}.rank{rank}.partial"
+
+    with ExitStack() as until_merged:
+        # Compute this rank's share. Its file is closed before the other ranks hear of it.
+        with all_gathered(world_size, target) as shares, ExitStack() as until_computed:
+            new_rows: Callable[[str], Result] = lambda name: Rows(len(rank_frames))  # noqa: E731
+            if rank_path:
+                until_merged.callback(Path(rank_path).unlink, missing_ok=True)
+                file = until_computed.enter_context(results_file(rank_path, overwrite=True, compression=None))
+                new_rows = functools.partial(RowsInFile, file, scan=rank_frames.shape)
             elif out is not None:
-                file = stack.enter_context(results_file(out, overwrite, compression))
+                file = until_merged.enter_context(results_file(out, overwrite, compression))
                 new_rows = functools.partial(RowsInFile, file, scan=scan)
-            if len(mine):
-                found = _compute(dataset, functions, mine, example, step, new_rows, target, False if rank else progress)
-                for values in found.values() if world_size > 1 else ():
-                    values |= {key: moved(value, "cpu") for key, value in values.items()}
-                shares.append(Share(len(mine), found, parts[rank] if parts else ""))
-        with together(world_size, target), ExitStack() as own:
+            if len(rank_frames):
+                values = _compute(dataset, functions, rank_frames, example, period, new_rows, target, progress)
+                if world_size > 1:
+                    _move_to_host(values)
+                shares.append(Share(len(rank_frames), values, rank_path))
+
+        # Merge the shares. Nothing is gathered here, but all ranks wait for rank 0's file, and fail if it fails.
+        with all_gathered(world_size, target):
             results = {name: merged(name, function.reduce, shares) for name, function in functions.items()}
-            if out is not None and rank == 0:
-                file = own.enter_context(results_file(out, overwrite, compression)) if parts else file
-                _write(file, results, scan, shares if parts else [])
-
-    def delivered(name: str, key: Key, value: Any) -> Any:
-        if isinstance(value, Stored):
-            return FrameDataset(str(out), array_name(name, key), frame_dims=len(value.shape))
-        return moved(value, target) if functions[name].reduce else on_the_scan(moved(value, target), scan)
-
-    return {
-        name: as_returned({key: delivered(name, key, value) for key, value in values.items()})
-        for name, values in results.items()
-    }
+            if out is not None and world_size == 1:
+                _write(file, results, scan, [])
+            elif out is not None and rank == 0:
+                with results_file(out, overwrite, compression) as file:
+                    _write(file, results, scan, shares)
+    return _final_results(results, functions, scan, target, out)
