@@ -16,21 +16,44 @@ from ..formats.saved.header import Entry, Header
 from ..loading.device import cuda as cudas
 from ..storage.checked import check_block
 from ..storage.checksum import crc32
-from .streams import Input, PathOrStream, path_of, reading, write_all, writing
+from .streams import Input, PathOrStream, flush, path_of, reading, write_all, writing
 from .structure import Description, Flattened, build, layout_name
 from .tensor_blocks import Block, Mover, blocks_of
 
-_MOST_THREADS = 4  # which keeps the blocks in flight under 64 MB
+_MAX_THREADS = 4  # which keeps the blocks in memory under 64 MB
+
+_Leaves = dict[str, tuple[str, list[int]]]  # for each tensor's name, its tag and the order of its axes
 
 
 def _threads(blocks: list[Block]) -> int:
     if any(block.tensor.device.type not in ("cpu", "cuda") for block in blocks):
         return 0  # MPS, for one, allows no copies from other threads.
-    return min(resources.cores(), _MOST_THREADS) if any(block.number for block in blocks) else 0
+    if not any(block.number for block in blocks):
+        return 0  # No tensor is larger than one block.
+    return min(resources.cores(), _MAX_THREADS)
+
+
+def _checksums(blocks: list[Block], mover: Mover, threads: int) -> dict[str, list[int]]:
+    """Return the checksums of each tensor's blocks, by the tensor's name."""
+    checksums = defaultdict(list)
+    computed = ordered_map(lambda block: crc32(mover.get(block)), blocks, threads)
+    for block, checksum in zip(blocks, computed, strict=True):
+        checksums[block.name].append(checksum)
+    return checksums
+
+
+def _entries(tensors: dict[str, torch.Tensor], checksums: dict[str, list[int]]) -> list[Entry]:
+    """Return the header's entries for tensors that are written end to end."""
+    entries = []
+    start = 0
+    for name, tensor in tensors.items():
+        entries.append(Entry(name, tensor.dtype, tuple(tensor.shape), start, tuple(checksums.get(name, ()))))
+        start += tensor.nbytes
+    return entries
 
 
 def save(obj: Any, target: PathOrStream, *, descriptor: PathOrStream | None = None) -> None:
-    """Writes tensors, and the containers that hold them, in the safetensors layout and with checksums.
+    """Write tensors, and the containers that hold them, in the safetensors layout and with checksums.
 
     Nothing is pickled. Tensors may be on any device and have any strides. A tensor that changes while it is being saved
     raises ``RuntimeError``.
@@ -51,17 +74,12 @@ def save(obj: Any, target: PathOrStream, *, descriptor: PathOrStream | None = No
     tensors = dict(sorted(flat.tensors.items(), key=lambda item: -item[1].element_size()))
     blocks = blocks_of(tensors)
     threads = _threads(blocks)
-    mover, checksums = Mover(tensors, threads), defaultdict(list)
-    # The header comes first and holds the checksums, and a pipe cannot go back. Hence a pass of their own.
-    for block, checksum in zip(blocks, ordered_map(lambda b: crc32(mover.get(b)), blocks, threads), strict=True):
-        checksums[block.name].append(checksum)
-    entries, start = [], 0
-    for name, tensor in tensors.items():
-        entries.append(Entry(name, tensor.dtype, tuple(tensor.shape), start, tuple(checksums[name])))
-        start += tensor.nbytes
-    header = headers.encode(entries, [flat.structure])
+    mover = Mover(tensors, threads)
+    # The header comes first and holds the checksums, and a pipe cannot go back. So the tensors are read twice.
+    checksums = _checksums(blocks, mover, threads)
+    header = headers.encode(_entries(tensors, checksums), [flat.structure])
 
-    def unchanged(block: Block) -> np.ndarray:
+    def verified_bytes(block: Block) -> np.ndarray:
         data = mover.get(block, copy=True)  # What is checked must be what is written.
         if crc32(data) != checksums[block.name][block.number]:
             problem = "changed while it was being saved, so no file was replaced"
@@ -71,12 +89,15 @@ def save(obj: Any, target: PathOrStream, *, descriptor: PathOrStream | None = No
         return data
 
     with ExitStack() as stack:
-        described = None if descriptor is None else stack.enter_context(writing(descriptor))
-        contents = stack.enter_context(writing(target))
-        write_all(contents if described is None else described, header)
-        if described is not None:
-            getattr(described, "flush", lambda: None)()  # so that a full disk shows before anything is replaced
-        for data in stack.enter_context(closing(ordered_map(unchanged, blocks, threads))):
+        if descriptor is None:
+            contents = stack.enter_context(writing(target))
+            write_all(contents, header)
+        else:
+            header_stream = stack.enter_context(writing(descriptor))
+            contents = stack.enter_context(writing(target))
+            write_all(header_stream, header)
+            flush(header_stream)  # so that a full disk shows before anything is replaced
+        for data in stack.enter_context(closing(ordered_map(verified_bytes, blocks, threads))):
             write_all(contents, data)
 
 
@@ -90,7 +111,7 @@ def _description(tag: str, entry: Entry, order: list[int]) -> Description:
 
 
 def describe(source: PathOrStream) -> Any:
-    """Tells what a saved file holds, without reading the contents of its tensors.
+    """Tell what a saved file holds, without reading the contents of its tensors.
 
     Args:
         source: A path or a binary stream, with a saved object or with only its descriptor. A stream that can seek is
@@ -103,7 +124,9 @@ def describe(source: PathOrStream) -> Any:
         is the key of a dict.
     """
     with reading(source) as opened:
-        start = opened.stream.tell() if getattr(opened.stream, "seekable", bool)() else None
+        start = None
+        if hasattr(opened.stream, "seekable") and opened.stream.seekable():
+            start = opened.stream.tell()
         header = _read_header(opened)
         if start is not None:
             opened.stream.seek(start)
@@ -111,6 +134,7 @@ def describe(source: PathOrStream) -> Any:
 
 
 def _allocate(entry: Entry, order: list[int], device: torch.device, zeros: bool) -> torch.Tensor:
+    """Return a tensor for ``entry`` whose axes lie in memory in ``order``, the slowest first."""
     shape = [entry.shape[axis] for axis in order]
     if device.type == "cpu" and entry.size >= headers.BLOCK_BYTES:
         # NumPy asks for huge pages, which makes the first touch several times cheaper.
@@ -119,48 +143,78 @@ def _allocate(entry: Entry, order: list[int], device: torch.device, zeros: bool)
         tensor = torch.zeros(entry.size, dtype=torch.uint8, device=device).view(entry.dtype).view(shape)
     else:
         tensor = torch.empty(shape, dtype=entry.dtype, device=device)
-    return tensor.permute(np.argsort(order).tolist()) if order != sorted(order) else tensor
+    if order == sorted(order):
+        return tensor
+    return tensor.permute(np.argsort(order).tolist())
+
+
+def _allocate_all(
+    name: str, header: Header, leaves: _Leaves, device: torch.device, zeros: bool
+) -> dict[str, torch.Tensor]:
+    """Return a new tensor for each one in the file ``name``. Those that stand for NumPy values are on the CPU."""
+    if device.type == "cpu" and header.contents_size > resources.memory():
+        problem = f"holds {header.contents_size:,} bytes, more than this machine's memory. FrameDataset reads in parts."
+        raise data_error(name, None, problem)
+    tensors = {}
+    for key, (tag, order) in leaves.items():
+        leaf_device = device if tag == "tensor" else torch.device("cpu")
+        tensors[key] = _allocate(header.entries[key], order, leaf_device, zeros)
+    return tensors
+
+
+def _checked_leaves(name: str, header: Header) -> _Leaves:
+    """Validate the structure in the header of the file ``name``, and return its leaves."""
+    leaves: _Leaves = {}
+    build(name, header, lambda tag, entry, order: leaves.setdefault(entry.name, (tag, order)), rebuild=False)
+    if leaves.keys() != header.entries.keys():
+        raise headers.corrupt(name, "its structure and its tensors differ")
+    return leaves
 
 
 def _match(name: str, header: Header, out: Any) -> Flattened:
-    """Flattens ``out``, and raises unless its tensors can be filled with those of the file ``name``."""
+    """Flatten ``out``, and raise unless its tensors can be filled with those of the file ``name``."""
     flat = Flattened(out, writable=True)
     if flat.tensors.keys() != header.entries.keys():
-        lacking, extra = (
-            sorted(a.keys() - b.keys())[:5] for a, b in ((header.entries, flat.tensors), (flat.tensors, header.entries))
-        )
+        lacking = sorted(header.entries.keys() - flat.tensors.keys())[:5]
+        extra = sorted(flat.tensors.keys() - header.entries.keys())[:5]
         raise ValueError(f"out= does not match {name}: it lacks {lacking or 'nothing'} and adds {extra or 'nothing'}.")
     for key, entry in header.entries.items():
         tensor = flat.tensors[key]
         if (tuple(tensor.shape), tensor.dtype) != (entry.shape, entry.dtype):
-            found = f"{tensor.dtype} of shape {tuple(tensor.shape)}"
-            raise ValueError(f"out= has {found} for {key!r}, but {name} has {entry.dtype} of shape {entry.shape}.")
-        if (
-            any(step == 0 and side > 1 for step, side in zip(tensor.stride(), tensor.shape, strict=True))
-            and tensor.numel()
-        ):
+            actual = f"{tensor.dtype} of shape {tuple(tensor.shape)}"
+            raise ValueError(f"out= has {actual} for {key!r}, but {name} has {entry.dtype} of shape {entry.shape}.")
+        is_expanded = any(stride == 0 and side > 1 for stride, side in zip(tensor.stride(), tensor.shape, strict=True))
+        if is_expanded and tensor.numel():
             raise ValueError(f"out= has an expanded tensor for {key!r}, whose elements share memory.")
     return flat
 
 
 def _fill(source: Input, header: Header, tensors: dict[str, torch.Tensor]) -> None:
+    """Read the contents of ``source`` into ``tensors``, and verify their checksums."""
     blocks = blocks_of({name: tensors[name] for name in header.entries})
-    threads, base = (_threads(blocks), source.stream.tell()) if source.alone else (0, None)
+    threads = 0
+    contents_start = None
+    if source.is_regular_file:
+        threads = _threads(blocks)
+        contents_start = source.stream.tell()
     mover = Mover(tensors, threads)
 
-    def work(block: Block) -> None:
+    def read_block(block: Block) -> None:
         entry = header.entries[block.name]
         place = f"{block.name!r}, bytes {block.offset:,}..{block.offset + block.size - 1:,}"
+        offset = None
+        if contents_start is not None:
+            offset = contents_start + entry.start + block.offset
 
         def fill(buffer: np.ndarray) -> None:
-            source.fill(buffer, place, None if base is None else base + entry.start + block.offset)
+            source.fill(buffer, place, offset)
             if entry.checksums is not None:
                 check_block(source.name, place, buffer, entry.checksums[block.number])
 
         mover.put(block, fill)
 
     try:
-        for _ in ordered_map(work, blocks, threads):
+        for _ in ordered_map(read_block, blocks, threads):
             pass
     finally:
         mover.finish()
@@ -173,7 +227,7 @@ def load(
     out: Any = None,
     descriptor: PathOrStream | None = None,
 ) -> Any:
-    """Reads an object that ``save`` or the safetensors library wrote.
+    """Read an object that ``save`` or the safetensors library wrote.
 
     A corrupt file raises ``DataError``. Past the last object of a stream, that error is also an ``EOFError``.
 
@@ -182,8 +236,8 @@ def load(
             the result has zeros for its tensors, which a later ``load(..., out=result)`` can fill.
         device: The device for the tensors. By default it is the CPU. NumPy arrays stay NumPy arrays.
         out: An object with the same structure as the saved one, whose tensors are filled in place. It cannot be
-            combined with ``device``. Other names, shapes or dtypes are refused before anything is written, but damage
-            to the file can leave ``out`` partly overwritten.
+            combined with ``device``. Other names, shapes or dtypes are refused before anything is written, but a
+            corrupt file can leave ``out`` partly overwritten.
         descriptor: The path or stream that ``save`` was given as its ``descriptor``, if there was one.
 
     Returns:
@@ -196,32 +250,28 @@ def load(
         raise ValueError("Pass device= or out=, not both: the tensors of out= stay where they are.")
     target = cudas.resolve(device)
     with ExitStack() as stack:
-        contents = None if source is None else stack.enter_context(reading(source))
-        described = contents if descriptor is None else stack.enter_context(reading(descriptor))
-        assert described is not None
-        header, name = _read_header(described), described.name
-        leaves: dict[str, tuple[str, list[int]]] = {}
-        build(name, header, lambda tag, entry, order: leaves.setdefault(entry.name, (tag, order)), rebuild=False)
-        if leaves.keys() != header.entries.keys():
-            raise headers.corrupt(name, "its structure and its tensors differ")
-        if contents is not None and (available := contents.remaining()) is not None:
-            headers.check_contents(contents.name, header, available, contents.alone)
-        originals: dict[str, Any] = {}
-        if out is not None:
-            matched = _match(name, header, out)
-            tensors, originals = matched.tensors, matched.originals
-        elif target.type == "cpu" and header.contents_size > resources.memory():
-            problem = (
-                f"holds {header.contents_size:,} bytes, more than this machine's memory. FrameDataset reads in parts."
-            )
-            raise data_error(name, None, problem)
+        contents = None
+        if source is not None:
+            contents = stack.enter_context(reading(source))
+        header_source = contents
+        if descriptor is not None:
+            header_source = stack.enter_context(reading(descriptor))
+        assert header_source is not None
+        name = header_source.name
+        header = _read_header(header_source)
+        leaves = _checked_leaves(name, header)
+        if contents is not None:
+            available = contents.remaining()
+            if available is not None:
+                headers.check_contents(contents.name, header, available, contents.is_regular_file)
+
+        if out is None:
+            tensors = _allocate_all(name, header, leaves, target, zeros=contents is None)
+            originals = {}
         else:
-            tensors = {
-                key: _allocate(
-                    header.entries[key], order, target if tag == "tensor" else torch.device("cpu"), contents is None
-                )
-                for key, (tag, order) in leaves.items()
-            }
+            matched = _match(name, header, out)
+            tensors = matched.tensors
+            originals = matched.originals
         if contents is not None:
             _fill(contents, header, tensors)
 
@@ -229,6 +279,10 @@ def load(
         tensor = tensors[entry.name]
         if tag == "numpy-scalar":
             return tensor.numpy()[()]
-        return originals[entry.name] if originals else tensor.numpy() if tag == "numpy" else tensor
+        if originals:
+            return originals[entry.name]
+        if tag == "numpy":
+            return tensor.numpy()
+        return tensor
 
     return build(name, header, leaf, rebuild=True)

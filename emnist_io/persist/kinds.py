@@ -1,4 +1,4 @@
-"""Classes that users teach ``save`` and ``load``."""
+"""The registry of custom classes that ``save`` and ``load`` know."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ BY_CLASS: dict[type, Kind] = {}
 
 
 def register_kind(name: str, cls: type[T], describe: Callable[[T], Any], rebuild: Callable[[Any], T]) -> None:
-    """Teaches ``save`` and ``load`` a class of your own. Call it before saving, and in any program that loads the file.
+    """Register a custom class for ``save`` and ``load``. Call it before saving, and in any program that loads the file.
 
     A file holds only ``name`` and what ``describe`` returned, so loading it never runs code from the file.
 
@@ -34,8 +34,10 @@ def register_kind(name: str, cls: type[T], describe: Callable[[T], Any], rebuild
             ``load(out=...)`` to fill an instance in place, it must return the instance's own tensors and not copies.
         rebuild: A function that turns what ``describe`` returned back into an instance.
     """
-    known = BY_NAME.get(name)
+    existing = BY_NAME.get(name)
     # The same class again is allowed, as happens when a notebook cell is run twice.
-    if known and (known.cls.__module__, known.cls.__qualname__) != (cls.__module__, cls.__qualname__):
-        raise ValueError(f"The kind {name!r} is registered already, for {known.cls.__qualname__}.")
-    BY_NAME[name] = BY_CLASS[cls] = Kind(name, cls, describe, rebuild)
+    if existing and (existing.cls.__module__, existing.cls.__qualname__) != (cls.__module__, cls.__qualname__):
+        raise ValueError(f"The kind {name!r} is registered already, for {existing.cls.__qualname__}.")
+    kind = Kind(name, cls, describe, rebuild)
+    BY_NAME[name] = kind
+    BY_CLASS[cls] = kind

@@ -9,6 +9,7 @@ from .kinds import register_kind
 
 
 def _side(packed: torch.Tensor) -> int:
+    """Return the side of the matrix whose triangle is ``packed``. Raises if it is no triangle."""
     side = (math.isqrt(8 * packed.numel() + 1) - 1) // 2
     if packed.ndim != 1 or side * (side + 1) // 2 != len(packed):
         raise ValueError(
@@ -53,18 +54,19 @@ class Triangular:
 
     @classmethod
     def from_dense(cls, matrix: torch.Tensor, upper: bool = False) -> "Triangular":
-        """Packs a square ``matrix`` that is lower triangular, or upper triangular if ``upper`` is true.
+        """Pack a square ``matrix`` that is lower triangular, or upper triangular if ``upper`` is true.
 
         A value other than 0 outside the triangle raises ``ValueError``, because it would be lost.
         """
         lower = matrix.t() if upper else matrix
         packed = _pack_lower(lower)
         if any(row[number + 1 :].any() for number, row in enumerate(lower)):
-            raise ValueError(f"The matrix is not {'upper' if upper else 'lower'} triangular, so values would be lost.")
+            triangle = "upper" if upper else "lower"
+            raise ValueError(f"The matrix is not {triangle} triangular, so values would be lost.")
         return cls(packed, upper)
 
     def dense(self) -> torch.Tensor:
-        """Returns the whole matrix as a new tensor, with zeros outside the triangle."""
+        """Return the whole matrix as a new tensor, with zeros outside the triangle."""
         matrix = _unpack(self.packed, mirror=False)
         return matrix.T if self.upper else matrix
 
@@ -87,14 +89,14 @@ class Symmetric:
 
     @classmethod
     def from_dense(cls, matrix: torch.Tensor) -> "Symmetric":
-        """Packs a square ``matrix``. Raises ``ValueError`` unless the matrix is exactly equal to its transpose."""
+        """Pack a square ``matrix``. Raises ``ValueError`` unless the matrix is exactly equal to its transpose."""
         packed = _pack_lower(matrix)
         if not torch.allclose(packed, _pack_lower(matrix.T), rtol=0, atol=0, equal_nan=True):
             raise ValueError("The matrix is not exactly symmetric, so values would be lost. Try (m + m.T) / 2.")
         return cls(packed)
 
     def dense(self) -> torch.Tensor:
-        """Returns the whole matrix as a new tensor."""
+        """Return the whole matrix as a new tensor."""
         return _unpack(self.packed, mirror=True)
 
 

@@ -11,7 +11,7 @@ from ..formats.saved.header import BLOCK_BYTES
 from ..loading.device import cuda as cudas
 from ..storage.buffers import Buffers
 
-_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_INTEGER_OF_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Block:
         return min(BLOCK_BYTES, self.tensor.nbytes - self.offset)
 
     def in_place(self) -> np.ndarray | None:
-        """The tensor's own bytes, if they are on the host and in order."""
+        """Return the block as a view of the tensor's memory, or None unless that is on the host and in order."""
         tensor = self.tensor
         if not (tensor.is_cpu and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg():
             return None
@@ -39,35 +39,43 @@ class Block:
         return flat.view(torch.uint8)[self.offset : self.offset + self.size].numpy()
 
     def pairs(self, buffer: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        """Views of the tensor that cover the block, each with its place in the flat bytes ``buffer``."""
-        tensor, width = self.tensor, self.tensor.element_size()
-        if width in _BITS and not tensor.is_conj() and not tensor.is_neg():
-            tensor = tensor.view(_BITS[width])  # torch cannot copy every dtype with strides, and NaNs keep their bits.
-        flat, at = buffer.view(tensor.dtype), 0
+        """Yield views of the tensor that cover the block, each with its place in the flat bytes ``buffer``."""
+        tensor = self.tensor
+        width = tensor.element_size()
+        if width in _INTEGER_OF_WIDTH and not tensor.is_conj() and not tensor.is_neg():
+            # torch cannot copy every dtype with strides, and NaNs keep their bits.
+            tensor = tensor.view(_INTEGER_OF_WIDTH[width])
+        flat = buffer.view(tensor.dtype)
+        start = 0
         for view in _cover(tensor, self.offset // width, (self.offset + self.size) // width):
-            yield view, flat[at : at + view.numel()].view(view.shape)
-            at += view.numel()
+            yield view, flat[start : start + view.numel()].view(view.shape)
+            start += view.numel()
 
 
 def _cover(tensor: torch.Tensor, start: int, stop: int) -> Iterator[torch.Tensor]:
-    """Views that hold the elements start..stop, counted in row-major order."""
+    """Yield views that hold the elements start..stop, counted in row-major order."""
     if stop - start == tensor.numel():
         yield tensor
         return
-    row = math.prod(tensor.shape[1:])
+    row_size = math.prod(tensor.shape[1:])
     while start < stop:
-        first, within = divmod(start, row)
-        if within or stop - start < row:
-            end = min(stop, (first + 1) * row)
-            yield from _cover(tensor[first], within, end - first * row)
+        first, within = divmod(start, row_size)
+        if within or stop - start < row_size:
+            end = min(stop, (first + 1) * row_size)
+            yield from _cover(tensor[first], within, end - first * row_size)
         else:
-            end = stop - stop % row
-            yield tensor[first : end // row]
+            end = stop - stop % row_size
+            yield tensor[first : end // row_size]
         start = end
 
 
 def blocks_of(tensors: dict[str, torch.Tensor]) -> list[Block]:
-    return [Block(t, name, number) for name, t in tensors.items() for number in range(-(-t.nbytes // BLOCK_BYTES))]
+    """Return the blocks of all tensors, in order. An empty tensor has none."""
+    blocks = []
+    for name, tensor in tensors.items():
+        count = -(-tensor.nbytes // BLOCK_BYTES)
+        blocks += [Block(tensor, name, number) for number in range(count)]
+    return blocks
 
 
 class Mover:
@@ -88,7 +96,7 @@ class Mover:
         return self._buffers.empty((block.size,), np.dtype(np.uint8))
 
     def get(self, block: Block, copy: bool = False) -> np.ndarray:
-        """The block's bytes on the host. Without ``copy``, they may be the tensor's own memory."""
+        """Return the block's bytes on the host. Without ``copy``, they may be the tensor's own memory."""
         if staging := self._staging.get(block.tensor.device):
             with staging.lend(block.size) as pinned, staging.cuda.side():
                 for view, flat in block.pairs(pinned):
@@ -98,26 +106,28 @@ class Mover:
                 data = self._buffer(block)
                 data[:] = pinned.numpy()
                 return data
-        own = block.in_place()
-        if own is not None and not copy:
-            return own
+        in_place = block.in_place()
+        if in_place is not None and not copy:
+            return in_place
         data = self._buffer(block)
-        if own is not None:
-            data[:] = own
+        if in_place is not None:
+            data[:] = in_place
             return data
         for view, flat in block.pairs(torch.from_numpy(data)):
             flat.copy_(view)
         return data
 
     def put(self, block: Block, fill: Callable[[np.ndarray], None]) -> None:
-        """Has ``fill`` write the block's bytes into an array, and brings them into the tensor."""
+        """Have ``fill`` write the block's bytes into an array, and bring them into the tensor."""
         if staging := self._staging.get(block.tensor.device):
             with staging.lend(block.size) as pinned, torch.inference_mode(block.tensor.is_inference()):
                 fill(pinned.numpy())
                 for view, flat in block.pairs(pinned):
                     staging.cuda.copy(view, flat)
-        elif (own := block.in_place()) is not None:
-            fill(own)
+            return
+        in_place = block.in_place()
+        if in_place is not None:
+            fill(in_place)
         else:
             data = self._buffer(block)
             fill(data)
@@ -126,6 +136,6 @@ class Mover:
                     view.copy_(flat)
 
     def finish(self) -> None:
-        """Waits until the copies that ``put`` has started have reached the GPUs."""
+        """Wait until the copies that ``put`` has started have reached the GPUs."""
         for staging in self._staging.values():
             staging.cuda.record().synchronize()
