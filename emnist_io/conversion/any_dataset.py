@@ -16,25 +16,29 @@ from ..table.column import objects, spread
 from ..table.field import IMAGE, LABEL, MASK, Field, common_shape, field_name, numpy_dtype, storable, torch_dtype
 
 _IMAGE_KEYS = ("image", "images", "img", "pixel_values")
-_WHOLE = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint16, torch.uint32)
+_LABEL_KEYS = (LABEL, "labels", "target", "1")
+_INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint16, torch.uint32)
 
 
 class Widened(Exception):
-    """A sample did not fit the fields that earlier ones showed. They now fit it, and writing must start again."""
+    """Raised when a sample does not fit the fields that earlier ones showed. Writing restarts with wider fields."""
 
 
 def _holds_arrays(value: Any) -> bool:
-    if isinstance(value, Mapping | tuple | list):
-        return any(map(_holds_arrays, value.values() if isinstance(value, Mapping) else value))
+    if isinstance(value, Mapping):
+        return any(map(_holds_arrays, value.values()))
+    if isinstance(value, tuple | list):
+        return any(map(_holds_arrays, value))
     return isinstance(value, torch.Tensor | np.ndarray | Image.Image)
 
 
 def _values(sample: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A sample's values by their keys or places. A dict or a tuple within it is taken apart if it holds arrays."""
+    """Yield a sample's values with their keys or positions. A nested dict or tuple that holds arrays is flattened."""
     if not isinstance(sample, Mapping | tuple | list):
         yield "0", sample
         return
-    for key, value in sample.items() if isinstance(sample, Mapping) else enumerate(sample):
+    items = sample.items() if isinstance(sample, Mapping) else enumerate(sample)
+    for key, value in items:
         if isinstance(value, Mapping | tuple) and _holds_arrays(value):
             yield from _values(value, f"{prefix}{key}/")
         else:
@@ -42,114 +46,163 @@ def _values(sample: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _plain(value: Any) -> Any:
-    """Numbers as an array. Text, bytes and whatever else there is stay as they are."""
+    """Return numbers as an array. Text, bytes and all other values stay as they are."""
     if isinstance(value, torch.Tensor):
         value = storable(value)
     if isinstance(value, np.ndarray) and value.dtype.kind not in "biufc":
         value = value.tolist()
-    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
     if isinstance(value, str | bytes | Mapping):
         return value
+    if isinstance(value, list) and not value:
+        return np.empty(0, np.bool_)  # An empty list must not turn a field of integers into floats.
     try:
-        # An empty list must not turn a field of whole numbers into floats.
-        numbers = np.empty(0, np.bool_) if isinstance(value, list) and not value else np.asarray(value)
+        array = np.asarray(value)
     except ValueError:  # lists of different lengths
         return value
-    return numbers.astype(numbers.dtype.newbyteorder("="), copy=False) if numbers.dtype.kind in "biufc" else value
+    if array.dtype.kind not in "biufc":
+        return value
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-def _upright(value: Any) -> np.ndarray:
-    """An image as (C, H, W)."""
-    picture = isinstance(value, Image.Image)
-    if picture and value.mode not in ("L", "LA", "RGB", "RGBA", "I", "I;16", "F"):
+def _channels_first(value: Any) -> np.ndarray:
+    """Return an image as (C, H, W)."""
+    is_pil = isinstance(value, Image.Image)
+    if is_pil and value.mode not in ("L", "LA", "RGB", "RGBA", "I", "I;16", "F"):
         value = value.convert("L" if value.mode == "1" else "RGB")
     array = np.asarray(_plain(value))
-    array = array.astype(np.float32) if array.dtype == np.bool_ else array
-    if array.ndim == 3 and (picture or (array.shape[2] <= 4 and array.shape[2] < array.shape[0])):
+    if array.dtype == np.bool_:
+        array = array.astype(np.float32)
+    if array.ndim == 2:
+        return array[None]
+    if array.ndim == 3 and (is_pil or (array.shape[2] <= 4 and array.shape[2] < array.shape[0])):
         return array.transpose(2, 0, 1)
-    return array[None] if array.ndim == 2 else array
+    return array
 
 
 def _field(name: str, value: Any) -> Field:
     if isinstance(value, np.ndarray):
         return Field(name, torch_dtype(value.dtype), value.shape)
-    return Field(name, None, kind="text" if isinstance(value, str) else "bytes" if isinstance(value, bytes) else "json")
+    if isinstance(value, str):
+        return Field(name, None, kind="text")
+    if isinstance(value, bytes):
+        return Field(name, None, kind="bytes")
+    return Field(name, None, kind="json")
 
 
 def _covering(one: Field, other: Field) -> Field:
+    """Return a field that can hold the values of both."""
     if one.dtype is None or other.dtype is None:
-        return one if one.kind == other.kind else Field(one.name, None, kind="json")
+        if one.kind == other.kind:
+            return one
+        return Field(one.name, None, kind="json")
     dtype = torch_dtype(np.result_type(numpy_dtype(one.dtype), numpy_dtype(other.dtype)))
     return Field(one.name, dtype, common_shape([one.shape, other.shape]))
 
 
+def _image_key(sample: dict[str, Any]) -> str | None:
+    """Return the key of the image: a usual name for one, or else that of the only PIL image."""
+    candidates = [key for key, value in sample.items() if getattr(_plain(value), "ndim", 0) in (2, 3)]
+    for key in (*_IMAGE_KEYS, "0"):
+        if key in candidates:
+            return key
+    pil_keys = [key for key in candidates if isinstance(sample[key], Image.Image) and key != MASK]
+    return pil_keys[0] if len(pil_keys) == 1 else None
+
+
+def _mask_key(sample: dict[str, Any], image_key: str | None) -> str | None:
+    """Return the key of the mask, which has the image's size. It is named so, or is a second value of integers."""
+    if not image_key:
+        return None
+    mask = sample.get(MASK, sample.get("1"))
+    if not isinstance(mask, np.ndarray) or mask.ndim not in (2, 3) or mask.shape[-2:] != sample[image_key].shape[1:]:
+        return None
+    if MASK in sample:
+        return MASK
+    return "1" if mask.dtype.kind in "biu" else None
+
+
 class SampleReader:
-    """Learns the fields from a few samples. Reads on the calling thread, as the dataset may not be thread-safe."""
+    """A reader of any map-style dataset, which learns the fields from a few samples.
+
+    It reads on the calling thread, as the dataset may not be thread-safe.
+    """
 
     def __init__(self, dataset: Any) -> None:
         self._adapter = adapter_for(dataset)
-        self._dataset = dataset = self._adapter.as_stored()
+        self._dataset = self._adapter.as_stored()
         self._fields: dict[str, Field] = {}
-        first = dict(_values(dataset[0]))
-        fitting = [key for key, value in first.items() if getattr(_plain(value), "ndim", 0) in (2, 3)]
-        pictures = [key for key in fitting if isinstance(first[key], Image.Image) and key != MASK]
-        named = [key for key in (*_IMAGE_KEYS, "0") if key in fitting]
-        self._image = next(iter(named or (pictures if len(pictures) == 1 else ())), None)
-        rows = [self._sample(index, learning=True) for index in spread(len(dataset)).tolist()]
-        self._row_bytes = max(sum(getattr(value, "nbytes", 256) for value in row.values()) for row in rows) or 1
-        size, mask = rows[0][self._image].shape[1:] if self._image else None, rows[0].get(MASK, rows[0].get("1"))
-        lies_on_image = isinstance(mask, np.ndarray) and mask.ndim in (2, 3) and mask.shape[-2:] == size
-        self._mask = None if not lies_on_image else MASK if MASK in first else "1" if mask.dtype.kind in "biu" else None  # type: ignore[union-attr]
+        self._image_key = _image_key(dict(_values(self._dataset[0])))
+        samples = [self._sample(index, learning=True) for index in spread(len(self._dataset)).tolist()]
+        sizes = [sum(getattr(value, "nbytes", 256) for value in sample.values()) for sample in samples]
+        self._row_bytes = max(sizes) or 1
+        self._mask_key = _mask_key(samples[0], self._image_key)
 
     def _sample(self, index: int, learning: bool = False) -> dict[str, Any]:
-        values = {key: _upright(x) if key == self._image else _plain(x) for key, x in _values(self._dataset[index])}
+        """Return a sample's values. If the fields must be widened for them, raises ``Widened`` unless ``learning``."""
+        values = {}
+        for key, value in _values(self._dataset[index]):
+            if key == self._image_key:
+                values[key] = _channels_first(value)
+            else:
+                values[key] = _plain(value)
         if self._fields and values.keys() != self._fields.keys():
             raise ValueError(f"Sample {index} has the fields {list(values)}, but sample 0 has {list(self._fields)}.")
         for key, value in values.items():
-            found = _field(key, value)
-            known = self._fields.setdefault(key, found)
-            if key == self._image and (found.dtype != known.dtype or len(found.shape) != 3):
-                raise ValueError(f"The image of sample {index} is {found}, but that of sample 0 is {known}.")
-            if found != known and (wider := _covering(known, found)) != known:
+            field = _field(key, value)
+            known = self._fields.setdefault(key, field)
+            if key == self._image_key and (field.dtype != known.dtype or len(field.shape) != 3):
+                raise ValueError(f"The image of sample {index} is {field}, but that of sample 0 is {known}.")
+            if field == known:
+                continue
+            wider = _covering(known, field)
+            if wider != known:
                 self._fields[key] = wider
                 if not learning:
                     raise Widened
         return values
 
     def _names(self) -> dict[str, str]:
-        """The name that each of a sample's values is written under."""
-        whole = [key for key, field in self._fields.items() if field.dtype in _WHOLE and not field.shape]
-        label = next((key for key in (LABEL, "labels", "target", "1") if key in whole), None)
-        mask = self._mask if self._mask and self._fields[self._mask].dtype else None
-        roles = {self._image: IMAGE, label: LABEL, mask: MASK}
+        """Return the name that each of a sample's values is written under."""
+        integer_keys = [key for key, field in self._fields.items() if field.dtype in _INTEGERS and not field.shape]
+        label_key = next((key for key in _LABEL_KEYS if key in integer_keys), None)
+        roles = {self._image_key: IMAGE, label_key: LABEL}
+        if self._mask_key and self._fields[self._mask_key].dtype:
+            roles[self._mask_key] = MASK
         return {key: roles.get(key) or field_name(key) for key in self._fields}
 
     def _column(self, field: Field, values: list[Any], start: int) -> np.ndarray:
+        """Return one field's values as an array, for the samples from ``start`` on."""
         if field.dtype is not None:
             arrays = [value.astype(numpy_dtype(field.dtype), copy=False) for value in values]
             return np.stack(arrays) if field.stacks else objects(arrays)
-        for position, value in enumerate(values) if field.kind == "json" else ():
+        if field.kind != "json":
+            return objects(values)
+        for position, value in enumerate(values):
             try:
                 values[position] = json.loads(json.dumps(value, default=lambda numbers: numbers.tolist()))
             except (TypeError, ValueError, AttributeError):
-                found = f"Field {field.name!r} of sample {start + position} is {type(value).__name__}"
-                raise ValueError(f"{found}, but only numbers, images, text, bytes and JSON can be written.") from None
+                problem = f"Field {field.name!r} of sample {start + position} is {type(value).__name__}"
+                raise ValueError(f"{problem}, but only numbers, images, text, bytes and JSON can be written.") from None
         return objects(values)
 
     def content(self) -> Content:
-        count, names = len(self._dataset), self._names()
+        """Return the dataset for a writer, with the fields as they are known so far."""
+        count = len(self._dataset)
+        names = self._names()
         fields = {name: replace(self._fields[key], name=name) for key, name in names.items()}
-        fields |= {LABEL: Field(LABEL, torch.int64)} if LABEL in fields else {}
-        step = block_rows(self._row_bytes)
+        if LABEL in fields:
+            fields[LABEL] = Field(LABEL, torch.int64)
+        block_size = block_rows(self._row_bytes)
 
         def blocks() -> Iterator[dict[str, np.ndarray]]:
-            for start in range(0, count, step):
-                rows = [self._sample(index) for index in range(start, min(start + step, count))]
+            for start in range(0, count, block_size):
+                rows = [self._sample(index) for index in range(start, min(start + block_size, count))]
                 yield {
                     name: self._column(fields[name], [row[key] for row in rows], start) for key, name in names.items()
                 }
 
-        label = next((key for key, name in names.items() if name == LABEL), None)
-        return Content(
-            count, fields, blocks(), self._row_bytes, classes=self._adapter.class_names(label) if label else None
-        )
+        label_key = next((key for key, name in names.items() if name == LABEL), None)
+        classes = self._adapter.class_names(label_key) if label_key else None
+        return Content(count, fields, blocks(), self._row_bytes, classes=classes)

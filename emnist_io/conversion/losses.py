@@ -15,7 +15,7 @@ from ..schema.schema import are_numbers
 from ..transforms.engine.extra_fields import field_on_image
 from .content import is_any_rotated
 
-WITHOUT = 'pass fields=("image", "label") (--fields image,label)'
+FIELDS_HINT = 'pass fields=("image", "label") (--fields image,label)'
 
 
 @dataclass(frozen=True)
@@ -25,23 +25,24 @@ class Whole:
     dataset: ImageDataset
 
 
-def check_whole(content: Content, pipeline: Pipeline, format: str, may_be_turned: bool) -> None:
-    """Refuse a format that has no place for the classes' names, or for the pictures' orientation.
+def check_whole(content: Content, pipeline: Pipeline, format: str, may_be_rotated: bool) -> None:
+    """Refuse a format that has no place for the classes' names, or for the images' orientation.
 
-    ``may_be_turned`` says that pictures are written as arrays, and that their tags have not been looked at yet.
+    ``may_be_rotated`` says that encoded images are written as arrays, and that their EXIF tags are not checked yet.
     """
     # EMNIST's classes need no place, as split= gives them back.
     if format == "csv" and content.labelled and not content.split and not are_numbers(content.classes):
-        remedy = f'Write "hdf5" or "tar". For the labels as numbers alone, {WITHOUT}.'
+        remedy = f'Write "hdf5" or "tar". For the labels as numbers alone, {FIELDS_HINT}.'
         raise ValueError(f"CSV cannot hold the names of the classes. {remedy}")
-    if may_be_turned and pipeline.table.encoded_images and is_any_rotated(pipeline.table.encoded_images):
-        remedy = f"Drop encoding=, or open them with exif=True (--exif). For the pixels as they lie, {WITHOUT}."
+    if may_be_rotated and pipeline.table.encoded_images and is_any_rotated(pipeline.table.encoded_images):
+        remedy = f"Drop encoding=, or open them with exif=True (--exif). For the pixels as they lie, {FIELDS_HINT}."
         raise ValueError(f"Arrays cannot hold the EXIF orientation that some of the images have. {remedy}")
 
 
 def check_resize(pipeline: Pipeline) -> None:
-    if left := field_on_image(pipeline.table, {}):
-        raise ValueError(f"resize= would not fit {left}. Drop resize=, or leave that field out of fields=.")
+    """Refuse to resize images if a field such as boxes would no longer fit them."""
+    if field := field_on_image(pipeline.table, {}):
+        raise ValueError(f"resize= would not fit {field}. Drop resize=, or leave that field out of fields=.")
 
 
 def _is_within(path: str, dest: str) -> bool:
@@ -49,7 +50,7 @@ def _is_within(path: str, dest: str) -> bool:
 
 
 def _loss_in(dataset: Any, dest: str) -> str:
-    """In words: what ``dest`` holds and ``dataset`` does not give. It is empty if ``dataset`` gives all of it."""
+    """Return in words what ``dest`` holds and ``dataset`` does not give, or "" if ``dataset`` gives all of it."""
     if type(dataset) is ConcatDataset:
         return min((_loss_in(part, dest) for part in dataset.datasets), key=len)
     if not isinstance(dataset, ImageDataset) or not any(_is_within(dest, path) for path in schema_of(dataset).paths):
@@ -57,9 +58,14 @@ def _loss_in(dataset: Any, dest: str) -> str:
     return first_omission(dataset)
 
 
-def check_in_place(dataset: Any, dest: str, changes_pictures: bool) -> None:
+def check_in_place(dataset: Any, dest: str, changes_images: bool) -> None:
     """Refuse to replace data that the source reads with less than that data."""
-    read = [path for schema in opened_in(dataset) for path in (*schema.paths, *schema.external_paths)]
-    if os.path.exists(dest) and any(_is_within(path, dest) for path in read):
-        if loss := "pictures that this conversion changes" if changes_pictures else _loss_in(dataset, dest):
-            raise FileExistsError(f"{dest} holds {loss}, so it is not replaced. Write to another name.")
+    source_paths = [path for schema in opened_in(dataset) for path in (*schema.paths, *schema.external_paths)]
+    if not os.path.exists(dest) or not any(_is_within(path, dest) for path in source_paths):
+        return
+    if changes_images:
+        loss = "pictures that this conversion changes"
+    else:
+        loss = _loss_in(dataset, dest)
+    if loss:
+        raise FileExistsError(f"{dest} holds {loss}, so it is not replaced. Write to another name.")
