@@ -7,6 +7,7 @@ from .parser import make_parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run ``emnist-io`` with these arguments, and return its exit code."""
     with printing_safely():
         args = make_parser().parse_args(argv)
 

@@ -48,6 +48,7 @@ _COMMANDS: dict[str, Callable[[argparse.Namespace], int | None]] = {
 
 
 def run(args: argparse.Namespace) -> int | None:
+    """Run the command that ``args`` names. It may return an exit code."""
     with accessing(getattr(args, "storage_options", None)):
         for name in {"images", "labels", "masks"} & vars(args).keys():
             setattr(args, name, without_secrets(getattr(args, name)))

@@ -26,24 +26,32 @@ from ..transforms.engine.step import Batch, Stage, run
 
 
 def our_shards(path: str) -> list[str] | None:
-    """The paths of the shards, if ``path`` is a local folder of shards that ``convert`` wrote. Otherwise None."""
-    found = manifest.read(path) if isdir(path) and not is_url(path) else None
-    return [os.path.join(path, shard["name"]) for shard in found["shards"]] if found and "shards" in found else None
+    """Return the shards' paths, if ``path`` is a local folder of shards that ``convert`` wrote. Otherwise None."""
+    if not isdir(path) or is_url(path):
+        return None
+    listing = manifest.read(path)
+    if not listing or "shards" not in listing:
+        return None
+    return [os.path.join(path, shard["name"]) for shard in listing["shards"]]
 
 
 class _WebDataset:
-    """Our shards through the webdataset library, which shuffles shards and then within a buffer."""
+    """A loader of our shards that uses the webdataset library, which shuffles shards and then within a buffer."""
 
     def __init__(self, dataset: Any, batch_size: int, shuffle: bool, seed: int) -> None:
         try:
             import webdataset
         except ImportError as error:
             raise ImportError("The webdataset library is not installed. Run: pip install webdataset") from error
-        pipeline, whole = pipeline_of(dataset), ours_under(dataset)
-        shards = our_shards(schema_of(whole).paths[0]) if whole is not None else None
+        pipeline = pipeline_of(dataset)
+        underlying = ours_under(dataset)
+        shards = None
+        if underlying is not None:
+            shards = our_shards(schema_of(underlying).paths[0])
         if pipeline is None or shards is None:
             raise ValueError("The webdataset loader needs a folder of shards that emnist-io wrote.")
-        self._pipeline, self._steps = pipeline, -(-len(dataset) // batch_size)
+        self._pipeline = pipeline
+        self._batch_count = -(-len(dataset) // batch_size)
         self._stacks = pipeline.table.fields[IMAGE].stacks
         # webdataset takes the place of the read and of the decoding.
         self._stages: list[Stage] = [*without_deferring(pipeline.steps), pipeline.packer.batches]
@@ -61,29 +69,35 @@ class _WebDataset:
             pixels = np.load(io.BytesIO(sample["npy"]))
         else:
             decoder = ImageDecoder(field.shape[0] or 3, numpy_dtype(field.dtype), is_asked_for=True)
-            pixels = np.atleast_3d(decoder(next(sample[x] for x in image_suffixes() if x in sample))).transpose(2, 0, 1)
+            encoded = next(sample[suffix] for suffix in image_suffixes() if suffix in sample)
+            pixels = np.atleast_3d(decoder(encoded)).transpose(2, 0, 1)
         return pixels.reshape(-1, *pixels.shape[-2:]), int(sample.get("cls", -1))
 
     def __iter__(self) -> Iterator[list[torch.Tensor]]:
-        for batch in self._batches:
-            images, labels = zip(*batch, strict=True)
-            values = {IMAGE: np.stack(images) if self._stacks else objects(list(images)), LABEL: np.array(labels)}
-            seeds = rng.new_seeds(len(batch)) if self._pipeline.is_random else None
-            read = Batch(self._pipeline.table, np.arange(len(batch)), seeds, [len(batch)], values=values)
-            yield from run(self._stages, read)
+        for samples in self._batches:
+            images, labels = zip(*samples, strict=True)
+            image_column = np.stack(images) if self._stacks else objects(list(images))
+            values = {IMAGE: image_column, LABEL: np.array(labels)}
+            seeds = rng.new_seeds(len(samples)) if self._pipeline.is_random else None
+            batch = Batch(self._pipeline.table, np.arange(len(samples)), seeds, [len(samples)], values=values)
+            yield from run(self._stages, batch)
 
     def __len__(self) -> int:
-        return self._steps
+        return self._batch_count
 
 
 def make_loader(kind: str, dataset: Any, batch_size: int, shuffle: bool | str, seed: int, **options: Any) -> Any:
-    """``options`` are ``Loader``'s; the stock DataLoader and webdataset get only what they know."""
+    """Return a loader of this kind. ``options`` are ``Loader``'s; DataLoader and webdataset get those they know."""
     if kind == "webdataset":
         return _WebDataset(dataset, batch_size, bool(shuffle), seed)
     if kind == "torch":
-        batches = OrderBatches(order_for(dataset, batch_size, shuffle, Cursor(seed, True), True), batch_size, False)
-        workers, pin = options.get("num_workers") or 0, options.get("device") is not None
-        return DataLoader(dataset, batch_sampler=batches, num_workers=workers, pin_memory=pin)
+        order = order_for(dataset, batch_size, shuffle, Cursor(seed, True), True)
+        return DataLoader(
+            dataset,
+            batch_sampler=OrderBatches(order, batch_size, False),
+            num_workers=options.get("num_workers") or 0,
+            pin_memory=options.get("device") is not None,
+        )
     if kind == "dali":
         from ..dali import DaliLoader
 

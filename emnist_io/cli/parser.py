@@ -12,12 +12,14 @@ from ..emnist import splits
 
 def _json_object(text: str) -> dict[str, Any]:
     with suppress(ValueError):
-        if isinstance(found := json.loads(text), dict):
-            return found
+        value = json.loads(text)
+        if isinstance(value, dict):
+            return value
     raise argparse.ArgumentTypeError("it must be a JSON object, such as '{\"anon\": true}'")
 
 
 def _add_source(parser: argparse.ArgumentParser, frames: bool = True) -> None:
+    """Add the path of the data, and the flags that say how to read it. ``frames`` adds those for frames and scans."""
     parser.add_argument("path", help="a file, a folder, a URL, or a quoted glob or brace pattern")
     parser.add_argument(
         "--storage-options", type=_json_object, metavar="JSON", help="for URLs, as in fsspec: '{\"anon\": true}'"
@@ -59,48 +61,62 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("emnist-io", description="Fetch, convert, look at, check and time image datasets.")
-    parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+def _add_command(commands: Any, name: str, about: str) -> argparse.ArgumentParser:
+    parser = commands.add_parser(name, help=about, description=f"{about[0].upper()}{about[1:]}.")
+    parser.set_defaults(command=name)
+    return parser
 
-    def command(name: str, about: str) -> argparse.ArgumentParser:
-        each = commands.add_parser(name, help=about, description=f"{about[0].upper()}{about[1:]}.")
-        each.set_defaults(command=name)
-        return each
 
-    each = command("download", "fetch one split from Kaggle, and print where its files are")
-    each.add_argument("split", choices=splits.SPLITS)
+def _add_download(commands: Any) -> None:
+    parser = _add_command(commands, "download", "fetch one split from Kaggle, and print where its files are")
+    parser.add_argument("split", choices=splits.SPLITS)
 
-    each = command("convert", "write a dataset in another format")
-    _add_source(each, frames=False)
-    each.add_argument("dest", help="a .h5, .csv or .csv.gz file, or a folder with --format")
-    each.add_argument("--format", choices=WRITABLE)
-    each.add_argument("--resize", type=int, metavar="N", help="shrink images to a shorter side of at most N pixels")
-    each.add_argument("--compression", choices=COMPRESSIONS, help="for hdf5")
+
+def _add_convert(commands: Any) -> None:
+    parser = _add_command(commands, "convert", "write a dataset in another format")
+    _add_source(parser, frames=False)
+    parser.add_argument("dest", help="a .h5, .csv or .csv.gz file, or a folder with --format")
+    parser.add_argument("--format", choices=WRITABLE)
+    parser.add_argument("--resize", type=int, metavar="N", help="shrink images to a shorter side of at most N pixels")
+    parser.add_argument("--compression", choices=COMPRESSIONS, help="for hdf5")
     encodings = sorted({encoding for known in ENCODINGS.values() for encoding in known})
-    each.add_argument("--encoding", choices=encodings, help="for tar (default npy) and files (png)")
-    each.add_argument("--overwrite", action="store_true", help="replace dest if it exists")
-    each.add_argument("--quiet", action="store_true", help="no progress bar")
+    parser.add_argument("--encoding", choices=encodings, help="for tar (default npy) and files (png)")
+    parser.add_argument("--overwrite", action="store_true", help="replace dest if it exists")
+    parser.add_argument("--quiet", action="store_true", help="no progress bar")
 
-    each = command("inspect", "say what was detected and why, with the fields, class counts and advice")
-    _add_source(each)
-    each.add_argument("--json", action="store_true")
 
-    each = command("show", "draw a labelled contact sheet, with the masks over the images")
-    _add_source(each)
-    each.add_argument("-o", "--out", default="samples.png", help="default: %(default)s")
-    each.add_argument("--count", type=_positive, default=48, help="samples, evenly spread (default: %(default)s)")
-    each.add_argument("--overwrite", action="store_true", help="replace the image if it exists")
+def _add_inspect(commands: Any) -> None:
+    parser = _add_command(
+        commands, "inspect", "say what was detected and why, with the fields, class counts and advice"
+    )
+    _add_source(parser)
+    parser.add_argument("--json", action="store_true")
 
-    _add_source(command("verify", "read everything and list each corrupt place; exit code 1 if any"))
 
-    each = command("index", "write an index beside each of another program's shards, to upload with them")
-    each.add_argument("path", help="a shard, a folder of shards, or a quoted glob or brace pattern")
+def _add_show(commands: Any) -> None:
+    parser = _add_command(commands, "show", "draw a labeled contact sheet, with the masks over the images")
+    _add_source(parser)
+    parser.add_argument("-o", "--out", default="samples.png", help="default: %(default)s")
+    parser.add_argument("--count", type=_positive, default=48, help="samples, evenly spread (default: %(default)s)")
+    parser.add_argument("--overwrite", action="store_true", help="replace the image if it exists")
 
-    each = command("bench", "time formats, loaders and batch sizes on your own data and disk")
-    _add_source(each, frames=False)
-    each.add_argument(
+
+def _add_verify(commands: Any) -> None:
+    parser = _add_command(commands, "verify", "read everything and list each corrupt place; exit code 1 if any")
+    _add_source(parser)
+
+
+def _add_index(commands: Any) -> None:
+    parser = _add_command(
+        commands, "index", "write an index beside each of another program's shards, to upload with them"
+    )
+    parser.add_argument("path", help="a shard, a folder of shards, or a quoted glob or brace pattern")
+
+
+def _add_bench(commands: Any) -> None:
+    parser = _add_command(commands, "bench", "time formats, loaders and batch sizes on your own data and disk")
+    _add_source(parser, frames=False)
+    parser.add_argument(
         "--formats",
         nargs="+",
         choices=BENCH_FORMATS,
@@ -108,15 +124,32 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="F",
         help=", ".join(BENCH_FORMATS),
     )
-    each.add_argument(
+    parser.add_argument(
         "--loaders", nargs="+", choices=LOADERS, default=list(LOADERS), metavar="L", help=", ".join(LOADERS)
     )
-    each.add_argument(
+    parser.add_argument(
         "--batch-sizes", nargs="+", type=_positive, default=[32, 256], metavar="N", help="default: 32 256"
     )
-    each.add_argument("--task", choices=("read", "eigen"), default="read", help="loading alone, or with the eigen job")
-    each.add_argument("--samples", type=_positive, default=20_000, help="use at most this many (default: %(default)s)")
-    each.add_argument("--cache", choices=("auto", "none"), default="auto", help='"none" shows data too large for RAM')
-    each.add_argument("--scratch", help="folder for the converted copies (default: beside the data, if writable)")
-    each.add_argument("--out", default="results", help="folder for bench.json and bench.png (default: %(default)s)")
+    parser.add_argument(
+        "--task", choices=("read", "eigen"), default="read", help="loading alone, or with the eigen job"
+    )
+    parser.add_argument(
+        "--samples", type=_positive, default=20_000, help="use at most this many (default: %(default)s)"
+    )
+    parser.add_argument("--cache", choices=("auto", "none"), default="auto", help='"none" shows data too large for RAM')
+    parser.add_argument("--scratch", help="folder for the converted copies (default: beside the data, if writable)")
+    parser.add_argument("--out", default="results", help="folder for bench.json and bench.png (default: %(default)s)")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("emnist-io", description="Fetch, convert, look at, check and time image datasets.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    _add_download(commands)
+    _add_convert(commands)
+    _add_inspect(commands)
+    _add_show(commands)
+    _add_verify(commands)
+    _add_index(commands)
+    _add_bench(commands)
     return parser

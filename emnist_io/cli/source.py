@@ -1,4 +1,4 @@
-"""Opens the dataset that a command's arguments name."""
+"""Open the dataset that a command's arguments name."""
 
 import argparse
 from typing import Any
@@ -20,18 +20,22 @@ _OPTIONS = ("split", "transpose", "shape", "pixels", "label", "images", "labels"
 
 
 def options_of(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the options of ``open_dataset`` that the flags set."""
     options = {name: getattr(args, name) for name in _OPTIONS}
     options["encoding"] = args.text_encoding
     return {name: value for name, value in options.items() if value is not None}
 
 
-def open_images(args: argparse.Namespace, **more: Any) -> ImageDataset:
-    """It does without labels where there are none. A command that writes or times the data also checks the schema."""
-    options, name = options_of(args), common_format(expand(args.path))
-    if "label" in options and "label" not in FORMATS[name].arguments and not args.labels:
-        raise ValueError(f"--label does not apply to {shown(args.path)}, which is {name}.")
-    fields = args.fields or [IMAGE, LABEL, *[MASK] * bool(args.masks)]
-    return open_as_found(args.path, **{"fields": fields, **options, **more})
+def open_images(args: argparse.Namespace, **overrides: Any) -> ImageDataset:
+    """Open the data as images, even with no labels. A command that writes or times the data also checks the schema."""
+    options = options_of(args)
+    format = common_format(expand(args.path))
+    if "label" in options and "label" not in FORMATS[format].arguments and not args.labels:
+        raise ValueError(f"--label does not apply to {shown(args.path)}, which is {format}.")
+    fields = args.fields
+    if not fields:
+        fields = [IMAGE, LABEL, MASK] if args.masks else [IMAGE, LABEL]
+    return open_as_found(args.path, **{"fields": fields, **options, **overrides})
 
 
 def _is_one_stack(path: str) -> bool:
@@ -39,20 +43,23 @@ def _is_one_stack(path: str) -> bool:
 
 
 def open_any(args: argparse.Namespace) -> ImageDataset | FrameDataset:
-    """Opens the data as labelled images if it has any, and otherwise as frames."""
+    """Open the data as labeled images if it has any, and otherwise as frames."""
     paths = expand(args.path)
     is_file = isfile(paths[0])
     is_bare_array = len(paths) == 1 and is_file and not options_of(args) and _is_one_stack(paths[0])
-    scan = {"frame_dims": args.frame_dims, "scan_shape": args.scan_shape}
-    if (
-        args.key
-        or args.frame_dims is not None
-        or args.scan_shape
-        or (is_file and (common_format(paths) == "saved" or is_bare_array))
-    ):
-        return FrameDataset(paths, args.key, fields=args.fields or IMAGE, cache="none", **scan)
+    asks_for_frames = args.key or args.frame_dims is not None or args.scan_shape
+    if asks_for_frames or (is_file and (common_format(paths) == "saved" or is_bare_array)):
+        fields = args.fields or IMAGE
+        return FrameDataset(
+            paths, args.key, fields=fields, cache="none", frame_dims=args.frame_dims, scan_shape=args.scan_shape
+        )
     if options_of(args) or args.fields or not is_file or common_format(paths) != "hdf5":
         return open_images(args)
+    return _open_hdf5(args, paths)
+
+
+def _open_hdf5(args: argparse.Namespace, paths: list[str]) -> ImageDataset | FrameDataset:
+    """Open HDF5 files that no flag describes: as images if something marks them so, and otherwise as frames."""
     images: ImageDataset | None = None
     try:
         images = open_images(args, cache="none")
@@ -70,7 +77,7 @@ def open_any(args: argparse.Namespace) -> ImageDataset | FrameDataset:
 
 
 def open_with_masks(args: argparse.Namespace) -> ImageDataset | FrameDataset:
-    """As ``open_any``, but also with the masks, if the data has any and no flag chooses the fields."""
+    """Open the data as ``open_any`` does, but with its masks, if it has any and no flag chooses the fields."""
     dataset = open_any(args)
     if args.fields or args.masks or isinstance(dataset, FrameDataset) or MASK not in dataset.fields:
         return dataset
@@ -78,5 +85,5 @@ def open_with_masks(args: argparse.Namespace) -> ImageDataset | FrameDataset:
 
 
 def _is_flat(images: Column) -> bool:
-    """Whether the images are stored as flat rows or in color, and so are better shown as images than as frames."""
+    """Return whether the images are stored as flat rows or in color, and so are better not shown as frames."""
     return isinstance(images, Arranged) and len(images.inner.shape) != 2

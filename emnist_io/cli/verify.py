@@ -10,6 +10,7 @@ import numpy as np
 from ..base.errors import DataError, NotImages
 from ..datasets.adapters.queries import pipeline_of, schema_of
 from ..datasets.files.frames import FrameDataset
+from ..datasets.files.images import ImageDataset
 from ..datasets.pipeline import Pipeline
 from ..formats import hdf5, manifest
 from ..formats.registry import format_of, has_arrays, open_arrays
@@ -25,15 +26,15 @@ from ..table.field import IMAGE, LABEL, MASK, field_name
 from .console import say
 from .source import open_with_masks, options_of
 
-_MOST = 1000  # faults, after which the command stops
-_WEAK = (
+_MAX_FAULTS = 1000  # faults, after which the command stops
+_WEAK_CHECKSUMS = (
     "But {} has only the checksums of version 1. Its Fletcher-32 cannot see bytes that turned from 0x00 to 0xFF or "
     "back, as when a block of a white page is zeroed, or chunks that changed places. Converting it writes version 2."
 )
 
 
 def _attempt(read: Callable[[], object]) -> str | None:
-    """The message of the ``DataError`` that ``read`` raises, or None if it succeeds."""
+    """Return the message of the ``DataError`` that ``read`` raises, or None if it succeeds."""
     try:
         read()
     except DataError as error:
@@ -42,11 +43,12 @@ def _attempt(read: Callable[[], object]) -> str | None:
 
 
 def _faults_among(column: Column, indices: np.ndarray) -> Iterator[str]:
-    """The faults in these rows, found by halving the rows until each fault stands alone.
+    """Yield the faults in these rows, found by halving the rows until each fault stands alone.
 
     If the first and the last row fail with the same message, the rows between them are taken to share that fault.
     """
-    if (fault := _attempt(lambda: column.take(indices))) is None:
+    fault = _attempt(lambda: column.take(indices))
+    if fault is None:
         return
     if _attempt(lambda: column.take(indices[:1])) == fault == _attempt(lambda: column.take(indices[-1:])):
         yield fault
@@ -56,16 +58,18 @@ def _faults_among(column: Column, indices: np.ndarray) -> Iterator[str]:
 
 
 def _pieces(paths: list[str]) -> list[str]:
-    """The files of a dataset that can be checked one by one."""
+    """Return the files of a dataset that can be checked one by one."""
     if len(paths) > 1 or not isdir(paths[0]):
         return paths
-    listed = {shard["name"] for shard in (manifest.read(paths[0]) or {}).get("shards", [])}
-    return [
-        os.path.join(paths[0], name) for name in sorted(listed or filter(is_shard_name, listdir(paths[0])))
-    ] or paths
+    folder = paths[0]
+    listing = manifest.read(folder) or {}
+    names = sorted({shard["name"] for shard in listing.get("shards", [])})
+    if not names:
+        names = sorted(filter(is_shard_name, listdir(folder)))
+    return [os.path.join(folder, name) for name in names] or paths
 
 
-class _Pairs(Wrapper):
+class _WholeSamples(Wrapper):
     """A column whose read only checks: it reads all fields of its rows through the pipeline, and keeps nothing.
 
     That allows images of several sizes, and compares each image with its mask.
@@ -80,24 +84,39 @@ class _Pairs(Wrapper):
 
 
 def _written_fields(path: str) -> list[str] | None:
-    """The names of all fields, if these are shards that we wrote with more than images and labels. Otherwise None."""
-    ours = manifest.read(path if isdir(path) else os.path.dirname(path))
-    if not ours or not ours.get("fields") or not (isdir(path) or is_shard_name(path)):
+    """Return all fields' names, if these are shards that we wrote with more than images and labels. Otherwise None."""
+    folder = path if isdir(path) else os.path.dirname(path)
+    listing = manifest.read(folder)
+    if not listing or not listing.get("fields") or not (isdir(path) or is_shard_name(path)):
         return None
-    return [
-        *[IMAGE] * bool(ours["shape"]),
-        LABEL,
-        *(MASK if name == "/masks" else field_name(name) for name in ours["fields"]),
-    ]
+    names = [IMAGE, LABEL] if listing["shape"] else [LABEL]
+    for name in listing["fields"]:
+        names.append(MASK if name == "/masks" else field_name(name))
+    return names
+
+
+def _all_arrays(path: str) -> list[Column]:
+    with open_arrays(path) as file:
+        return file.every_column() if file.has_names else []
+
+
+def _dataset_columns(dataset: ImageDataset | FrameDataset, arrays: list[Column]) -> list[Column]:
+    """Return the columns that check an opened dataset, given that its file's ``arrays`` are read too."""
+    pipeline = pipeline_of(dataset)
+    if pipeline and not all(column.has_one_shape for column in pipeline.table.columns.values()):
+        return [_WholeSamples(pipeline)]
+    if arrays and isinstance(dataset, FrameDataset):
+        return []
+    table = schema_of(dataset).table
+    return [column for column in table.columns.values() if not column.in_memory] or [table.lead]
 
 
 def _columns(args: argparse.Namespace, paths: list[str]) -> list[Column]:
-    """The columns to read: the dataset's, and for one file with no flag that picks from it, all its other arrays."""
-    whole = len(paths) == 1 and isfile(paths[0]) and not (args.key or args.images or args.labels or args.fields)
+    """Return the columns to read: the dataset's, and for one file with no flag that picks from it, all its arrays."""
+    is_picked = args.key or args.images or args.labels or args.fields
     arrays: list[Column] = []
-    if whole and has_arrays(paths[0]):
-        with open_arrays(paths[0]) as file:
-            arrays = file.every_column() if file.has_names else []
+    if len(paths) == 1 and isfile(paths[0]) and not is_picked and has_arrays(paths[0]):
+        arrays = _all_arrays(paths[0])
         if format_of(paths[0]) == "saved":
             return arrays
     try:
@@ -107,69 +126,76 @@ def _columns(args: argparse.Namespace, paths: list[str]) -> list[Column]:
         if not arrays:
             raise
         return arrays
-    pipeline = pipeline_of(dataset)
-    if pipeline and not all(column.has_one_shape for column in pipeline.table.columns.values()):
-        return [_Pairs(pipeline), *arrays]
-    columns = [column for column in schema_of(dataset).table.columns.values() if not column.in_memory]
-    return (
-        arrays
-        if arrays and isinstance(dataset, FrameDataset)
-        else (columns or [schema_of(dataset).table.lead]) + arrays
-    )
+    return _dataset_columns(dataset, arrays) + arrays
 
 
-def _faults(args: argparse.Namespace, paths: list[str], read: list[int]) -> Iterator[str]:
-    """Each fault's message. The length of each column that opens is appended to ``read``.
-
-    If the dataset does not open, its files, shards or lines are checked one by one, to find the faults past the first.
-    """
+def _faults(args: argparse.Namespace, paths: list[str], row_counts: list[int]) -> Iterator[str]:
+    """Yield each fault's message. The length of each column that opens is appended to ``row_counts``."""
     try:
         columns = _columns(args, paths)
     except DataError as error:
-        options = Options(**options_of(args))
-        of_files = len(paths) == 1 and isdir(paths[0]) and format_of(paths[0]) == "files"
-        if of_files and (rows := list(itertools.islice(row_faults(paths[0], options), _MOST))):
-            yield from rows  # If the first file is the odd one, the error blames the second.
-            return
-        yield str(error)
-        if (pieces := _pieces(paths)) != paths or len(paths) > 1:
-            for piece in pieces:
-                gone = f"{piece}: the shard is missing, but the manifest lists it. Copy it again."
-                yield from _faults(args, [piece], read) if exists(piece) else [gone]
-        elif format_of(paths[0]) == "csv":
-            yield from csv_faults(paths[0], options)
+        yield from _faults_of_unopened(args, paths, row_counts, error)
         return
-    read += [column.count for column in columns]
+    row_counts += [column.count for column in columns]
     for column in columns:
         for indices in column.slabs():
             yield from _faults_among(column, indices)
 
 
+def _faults_of_unopened(
+    args: argparse.Namespace, paths: list[str], row_counts: list[int], error: DataError
+) -> Iterator[str]:
+    """Yield the faults of a dataset that does not open. Its files, shards or lines are checked one by one."""
+    options = Options(**options_of(args))
+    if len(paths) == 1 and isdir(paths[0]) and format_of(paths[0]) == "files":
+        file_faults = list(itertools.islice(row_faults(paths[0], options), _MAX_FAULTS))
+        if file_faults:
+            yield from file_faults  # If the first file is the odd one, the error blames the second.
+            return
+    yield str(error)
+    pieces = _pieces(paths)
+    if pieces != paths or len(paths) > 1:
+        for piece in pieces:
+            if exists(piece):
+                yield from _faults(args, [piece], row_counts)
+            else:
+                yield f"{piece}: the shard is missing, but the manifest lists it. Copy it again."
+    elif format_of(paths[0]) == "csv":
+        yield from csv_faults(paths[0], options)
+
+
+def _print_success(path: str, row_counts: list[int]) -> None:
+    arrays = " in them or in any other array" if len(row_counts) > 1 else ""
+    print(f"OK: {max(row_counts, default=0):,} samples read, no fault found{arrays}.")
+    weak = [file for file in expand(path) if isfile(file) and hdf5.recognizes(file) and hdf5.has_weak_checksums(file)]
+    if weak:
+        say(_WEAK_CHECKSUMS.format(os.path.basename(weak[0])))
+
+
 def run(args: argparse.Namespace) -> int:
-    found: set[str] = set()
-    read: list[int] = []
+    """Print the first fault of each corrupt place, and return the exit code."""
+    corrupt_places: set[str] = set()
+    row_counts: list[int] = []
 
     def report(fault: str) -> None:
         place = fault.partition(": ")[0]
-        if place not in found:
-            found.add(place)
+        if place not in corrupt_places:
+            corrupt_places.add(place)
             say(fault)
 
     current().fetched_anew = set()  # It is the server's bytes that are in question, and not the disk cache's.
     try:
         with in_whole_blocks():
-            for fault in _faults(args, expand(args.path), read):
+            for fault in _faults(args, expand(args.path), row_counts):
                 report(fault)
-                if len(found) == _MOST:
-                    print(f"Stopped after {_MOST} faults.")
+                if len(corrupt_places) == _MAX_FAULTS:
+                    print(f"Stopped after {_MAX_FAULTS} faults.")
                     break
     except DataError as error:  # a fault past which nothing can be read
         report(str(error))
-    if found:
-        print(f"{len(found)} corrupt place{'s' * (len(found) > 1)}.")
-    else:
-        arrays = " in them or in any other array" if len(read) > 1 else ""
-        print(f"OK: {max(read, default=0):,} samples read, no fault found{arrays}.")
-        if weak := [x for x in expand(args.path) if isfile(x) and hdf5.recognizes(x) and hdf5.has_weak_checksums(x)]:
-            say(_WEAK.format(os.path.basename(weak[0])))
-    return 1 if found else 0
+    if not corrupt_places:
+        _print_success(args.path, row_counts)
+        return 0
+    noun = "place" if len(corrupt_places) == 1 else "places"
+    print(f"{len(corrupt_places)} corrupt {noun}.")
+    return 1
