@@ -26,10 +26,16 @@ def _open_for_evaluation(path: Any) -> Any:
 
 
 def _opened(data: Any, transform: Transform, is_evaluated: bool = False) -> Any:
-    dataset = data
-    if isinstance(data, str | os.PathLike | list):
-        dataset = _open_for_evaluation(data) if is_evaluated else open_dataset(data)
-    return dataset if dataset is None or transform is None else with_transform(dataset, transform)
+    """Return ``data`` as a dataset with this transform, or None if it is None."""
+    if not isinstance(data, str | os.PathLike | list):
+        dataset = data
+    elif is_evaluated:
+        dataset = _open_for_evaluation(data)
+    else:
+        dataset = open_dataset(data)
+    if dataset is None or transform is None:
+        return dataset
+    return with_transform(dataset, transform)
 
 
 class EmnistDataModule(LightningDataModule):
@@ -75,51 +81,75 @@ class EmnistDataModule(LightningDataModule):
     ) -> None:
         super().__init__()
         self.batch_size = batch_size
-        self._data, self._val_data, self._test_data, self._options = data, val_data, test_data, options
-        self._transform, self._eval_transform = transform, eval_transform
+        self._data = data
+        self._val_data = val_data
+        self._test_data = test_data
+        self._options = options
+        self._transform = transform
+        self._eval_transform = eval_transform
         self.train_data: Any = None
         self.val_data: Any = None
         self.test_data: Any = None
         self._make_loader: Callable[..., Any] = Loader
         if test_data is not None or val_data is not None or splits.names_a_split(data):
-            self._refuse_unlike_evaluation()
+            self._check_transforms()
 
-    def _refuse_unlike_evaluation(self) -> None:
-        """A model that is trained on normalized images and evaluated on plain ones fails, and nothing says why."""
-        others = [transform_of(each) for each in (self._val_data, self._test_data) if each is not None] or [None]
-        others = others if self._eval_transform is None else [self._eval_transform]
-        own = transform_of(self._data) if self._transform is None and normalizes(transform_of(self._data)) else None
-        for name, given in (
-            ("batch_transform", self._options.get("batch_transform")),
-            ("transform", self._transform or own),
-        ):
-            if normalizes(given) and not all(map(may_normalize, others)):
-                raise ValueError(
-                    f"{name} applies to training alone, and normalizes. Put that step in eval_transform too."
-                )
-            if self._eval_transform is not None:
-                continue
-            matched = all(map(may_normalize, others)) if may_normalize(given) else None not in others
-            if given is not None and not matched and not only_augments(given):
-                raise ValueError(
-                    f"{name} applies to training alone, so validation and testing would get other images. If it "
-                    "normalizes or resizes, pass that part as eval_transform too. "
-                    "If not, pass eval_transform=Compose([])."
-                )
+    def _check_transforms(self) -> None:
+        """Refuse transforms that would give evaluation other images than training.
+
+        A model that is trained on normalized images and evaluated on plain ones fails, and nothing says why.
+        """
+        transform = self._transform
+        if transform is None and normalizes(transform_of(self._data)):
+            transform = transform_of(self._data)
+        self._check_training_transform("batch_transform", self._options.get("batch_transform"))
+        self._check_training_transform("transform", transform or None)  # An empty one counts as none.
+
+    def _evaluation_transforms(self) -> list[Any]:
+        """Return the transform of each evaluation dataset, with None for one that has no transform."""
+        if self._eval_transform is not None:
+            return [self._eval_transform]
+        return [transform_of(data) for data in (self._val_data, self._test_data) if data is not None] or [None]
+
+    def _check_training_transform(self, name: str, transform: Any) -> None:
+        evaluation_transforms = self._evaluation_transforms()
+        evaluation_may_normalize = all(map(may_normalize, evaluation_transforms))
+        if normalizes(transform) and not evaluation_may_normalize:
+            raise ValueError(
+                f"{name} applies to training alone, and normalizes. Put the Normalize in eval_transform too."
+            )
+        if transform is None or self._eval_transform is not None:
+            return
+        if may_normalize(transform):
+            is_matched = evaluation_may_normalize
+        else:
+            is_matched = None not in evaluation_transforms
+        if not is_matched and not only_augments(transform):
+            raise ValueError(
+                f"{name} applies to training alone, so validation and testing would get other images. If it "
+                "normalizes or resizes, pass that part as eval_transform too. "
+                "If not, pass eval_transform=Compose([])."
+            )
 
     def setup(self, stage: str) -> None:
         if self.train_data is not None:
             return
-        data, test_data = self._data, self._test_data
+        data = self._data
+        test_data = self._test_data
         if splits.names_a_split(data):
-            data, downloaded = download(data)
-            test_data = downloaded if test_data is None else test_data
+            data, downloaded_test_data = download(data)
+            if test_data is None:
+                test_data = downloaded_test_data
         training = _opened(data, self._transform)
-        evaluated = [_opened(each, self._eval_transform, is_evaluated=True) for each in (self._val_data, test_data)]
-        for each in evaluated:
-            check_scales(training, each)
-        self.val_data, self.test_data = (with_classes_of(training, each) for each in evaluated)
+        validation = _opened(self._val_data, self._eval_transform, is_evaluated=True)
+        testing = _opened(test_data, self._eval_transform, is_evaluated=True)
+        check_scales(training, validation)
+        check_scales(training, testing)
+        validation = with_classes_of(training, validation)
+        testing = with_classes_of(training, testing)
         self.train_data = training
+        self.val_data = validation
+        self.test_data = testing
 
     def _loader(self, dataset: Any, **options: Any) -> Any:
         # A batch_sampler makes the batches itself, and torch allows no batch_size but 1 beside it.
@@ -128,8 +158,10 @@ class EmnistDataModule(LightningDataModule):
         return self._make_loader(dataset, batch_size=size, **options)
 
     def _options_on_device(self) -> dict[str, Any]:
-        device = self.trainer.strategy.root_device if self.trainer else None
-        return {"device": device if device is not None and device.type == "cuda" else None, **self._options}
+        device = None
+        if self.trainer and self.trainer.strategy.root_device.type == "cuda":
+            device = self.trainer.strategy.root_device
+        return {"device": device, **self._options}
 
     def train_dataloader(self) -> Any:
         shuffle = self._options.get("sampler") is None and self._options.get("batch_sampler") is None
@@ -142,9 +174,11 @@ class EmnistDataModule(LightningDataModule):
         return loader
 
     def _common_seed(self) -> int:
-        """Rank 0 draws it from torch's generator, so that runs differ unless they are seeded alike."""
+        """Return one seed for all ranks. Rank 0 takes it from torch's RNG, so runs differ unless seeded alike."""
         seed = draw_seed(self._options.get("generator"))
-        return self.trainer.strategy.broadcast(seed) if self.trainer else seed
+        if self.trainer:
+            return self.trainer.strategy.broadcast(seed)
+        return seed
 
     def _evaluation_loader(self, dataset: Any) -> Any:
         training_only = {
@@ -157,7 +191,9 @@ class EmnistDataModule(LightningDataModule):
         return self._loader(dataset, **{"distributed": True, **self._options_on_device(), **training_only})
 
     def val_dataloader(self) -> Any:
-        return [] if self.val_data is None else self._evaluation_loader(self.val_data)
+        if self.val_data is None:
+            return []
+        return self._evaluation_loader(self.val_data)
 
     def test_dataloader(self) -> Any:
         if self.test_data is None:

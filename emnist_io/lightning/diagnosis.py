@@ -1,10 +1,11 @@
-"""From a profile and the loader's pipeline to the cause of the wait, and to the remedies that would work here."""
+"""Find why training waits for data, and which remedies would work, from a profile and the loader's pipeline."""
 
 from dataclasses import dataclass
 
 from ..loading.traits import Traits
 
-_MUCH = 0.2  # If this share of the samples' bytes came from a disk or a server, that is what reading waited for.
+# If this share of the samples' bytes came from a disk or a server, that is what reading waited for.
+_IO_BOUND_SHARE = 0.2
 
 # Each remedy's name, and its words for a user of the library. train/advice.py words the same names as flags.
 REMEDIES = {
@@ -21,7 +22,7 @@ REMEDIES = {
     "local copy": "a copy on the local disk, from emnist-io convert",
     "compression": "a smaller copy from emnist-io convert --compression lz4",
     "smaller images": "a copy with smaller images, from emnist-io convert --resize",
-    "cheaper steps": "fewer steps, or smaller images",
+    "cheaper steps": "fewer transforms, or smaller images",
     "larger batch": "a larger batch",
     "device": 'Loader(device="cuda"), which copies ahead of the step',
     "device cache": 'cache="device" for the dataset',
@@ -46,74 +47,95 @@ class Observed:
     is_map_style: bool  # whether Loader could take the place of another loader
 
 
-def _named(steps: tuple[str, ...]) -> str:
-    return ", ".join(steps[:4]) + " and more" * (len(steps) > 4)
+def _first_few(names: tuple[str, ...]) -> str:
+    text = ", ".join(names[:4])
+    if len(names) > 4:
+        text += " and more"
+    return text
 
 
-def _of_python(traits: Traits) -> dict[str, bool]:
+def _python_remedies(traits: Traits) -> dict[str, bool]:
     return {"processes": not traits.in_processes, "workers": traits.has_idle_cores}
 
 
-def _of_reading_by_sample(traits: Traits) -> Finding:
+def _diagnose_per_sample(traits: Traits) -> Finding:
     remedy = "no collate_fn" if traits.why_by_sample.startswith("collate_fn") else "our dataset"
-    return f"the samples are handled one at a time, because {traits.why_by_sample}", {remedy: True} | _of_python(traits)
+    cause = f"the samples are handled one at a time, because {traits.why_by_sample}"
+    return cause, {remedy: True} | _python_remedies(traits)
 
 
-def _of_transforms(seen: Observed, traits: Traits) -> Finding:
-    assert seen.stages
-    if 2 * seen.batch_transform > seen.stages["transform"]:
+def _diagnose_transforms(observed: Observed, traits: Traits) -> Finding:
+    assert observed.stages
+    if 2 * observed.batch_transform > observed.stages["transform"]:
         return "batch_transform is slow, and it runs on the training thread", {"dataset transform": True}
     if traits.python_steps:
-        cause = f"{_named(traits.python_steps)} left the fast path, and runs in Python for each sample"
-        return cause, {"our steps": True} | _of_python(traits)
+        cause = f"{_first_few(traits.python_steps)} left the fast path, and runs in Python for each sample"
+        return cause, {"our steps": True} | _python_remedies(traits)
     if traits.why_by_sample:
-        return _of_reading_by_sample(traits)
-    cause = f"the steps take that long, though they run on whole batches ({_named(traits.batch_steps)})"
+        return _diagnose_per_sample(traits)
+    cause = f"the transforms take that long, though they are batched ({_first_few(traits.batch_steps)})"
     return cause, {"workers": traits.has_idle_cores, "cheaper steps": not traits.has_idle_cores}
 
 
-def _of_copying(seen: Observed, traits: Traits) -> Finding:
-    if not seen.on_gpu:
-        cause = "pinning each batch" if seen.pins else "Lightning's handling of each batch"
-        return f"{cause} takes that long", {"no pinning": seen.pins, "larger batch": not seen.pins}
+def _diagnose_copying(observed: Observed, traits: Traits) -> Finding:
+    if not observed.on_gpu:
+        cause = "pinning each batch" if observed.pins else "Lightning's handling of each batch"
+        return f"{cause} takes that long", {"no pinning": observed.pins, "larger batch": not observed.pins}
     if not traits.delivers_to_gpu:
         return "each step waits for Lightning to copy its batch to the GPU", {"device": True}
     return "the upload takes that long", {"device cache": traits.fits_memory, "larger batch": not traits.fits_memory}
 
 
-def _of_reading(seen: Observed, traits: Traits, stage: str) -> Finding:
-    much = max(1.0, _MUCH * seen.samples * traits.stored_bytes) if traits.stored_bytes else float("inf")
-    in_pieces = ", in a small read for each sample" * traits.is_scattered
-    if stage == "read" and seen.traffic["network"] >= much:
+def _diagnose_io(observed: Observed, traits: Traits) -> Finding | None:
+    """Return the finding if reading waited for the network or a cold disk, and otherwise None."""
+    if not traits.stored_bytes:
+        return None
+    threshold = max(1.0, _IO_BOUND_SHARE * observed.samples * traits.stored_bytes)
+    in_pieces = ", in a small read for each sample" if traits.is_scattered else ""
+    if observed.traffic["network"] >= threshold:
         remedies = {"blocks": traits.is_scattered, "local copy": not traits.is_scattered}
         return f"the samples come over the network{in_pieces}", remedies
-    if stage == "read" and seen.traffic["disk"] >= much:
+    if observed.traffic["disk"] >= threshold:
         remedies = {"blocks": traits.is_scattered, "cache": traits.fits_memory, "hdf5": traits.is_costly}
-        return f"the samples come from a cold disk{in_pieces}", remedies | {"compression": not any(remedies.values())}
+        remedies["compression"] = not any(remedies.values())
+        return f"the samples come from a cold disk{in_pieces}", remedies
+    return None
+
+
+def _diagnose_reading(traits: Traits) -> Finding:
     if traits.why_by_sample:
-        return _of_reading_by_sample(traits)
+        return _diagnose_per_sample(traits)
     if traits.has_pictures and not traits.is_cached:
         return "the images are decoded", {"workers": traits.has_idle_cores, "smaller images": True}
     if traits.is_cached:
         decodes = traits.is_costly or traits.has_pictures
         cause = "the first epoch fills the cache" if decodes else "the samples are copied from memory"
         return cause, {"workers": traits.has_idle_cores}
-    return f"each epoch reads the files again ({traits.method})", {
+    remedies = {
         "cache": traits.fits_memory,
         "blocks": traits.is_scattered and traits.is_chunked and not traits.fits_memory,
         "hdf5": traits.is_costly,
         "workers": traits.has_idle_cores,
     }
+    return f"each epoch reads the files again ({traits.method})", remedies
 
 
-def diagnose(seen: Observed, traits: Traits | None, is_input_bound: bool) -> tuple[str, list[str]]:
-    """The cause, and the names of the remedies, the best first. ``traits`` is None for a loader other than ours."""
+def _finding(observed: Observed, traits: Traits | None, is_input_bound: bool) -> Finding:
     if not is_input_bound:
-        cause, remedies = "", {"precision": seen.on_gpu and not seen.is_mixed_precision}
-    elif traits is None or not seen.stages:
-        cause, remedies = "", {"loader": seen.is_map_style, "workers": not seen.is_map_style}
-    elif (stage := max(seen.stages, key=seen.stages.__getitem__)) in ("transform", "copy"):
-        cause, remedies = (_of_transforms if stage == "transform" else _of_copying)(seen, traits)
-    else:
-        cause, remedies = _of_reading(seen, traits, stage)
+        return "", {"precision": observed.on_gpu and not observed.is_mixed_precision}
+    if traits is None or not observed.stages:
+        return "", {"loader": observed.is_map_style, "workers": not observed.is_map_style}
+    slowest_stage = max(observed.stages, key=observed.stages.__getitem__)
+    if slowest_stage == "transform":
+        return _diagnose_transforms(observed, traits)
+    if slowest_stage == "copy":
+        return _diagnose_copying(observed, traits)
+    if slowest_stage == "read":
+        return _diagnose_io(observed, traits) or _diagnose_reading(traits)
+    return _diagnose_reading(traits)
+
+
+def diagnose(observed: Observed, traits: Traits | None, is_input_bound: bool) -> tuple[str, list[str]]:
+    """Return the cause, and the remedies' names, the best first. ``traits`` is None for a loader other than ours."""
+    cause, remedies = _finding(observed, traits, is_input_bound)
     return cause, [name for name, works in remedies.items() if works]

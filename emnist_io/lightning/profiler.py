@@ -18,13 +18,21 @@ from ..storage.paths import PathLike
 from . import verdict
 from .diagnosis import Observed
 
-_FETCH, _COPY = "train_dataloader_next", "batch_to_device"  # how the names of Lightning's actions end
+# How the names of Lightning's profiled actions end.
+_FETCH = "train_dataloader_next"
+_COPY = "batch_to_device"
 
 
 def _leaves(nested: Any) -> list[Any]:
-    if isinstance(nested, dict | list | tuple):
-        return [leaf for item in (nested.values() if isinstance(nested, dict) else nested) for leaf in _leaves(item)]
+    if isinstance(nested, dict):
+        return [leaf for item in nested.values() for leaf in _leaves(item)]
+    if isinstance(nested, list | tuple):
+        return [leaf for item in nested for leaf in _leaves(item)]
     return [nested]
+
+
+def _is_map_style(dataset: Any) -> bool:
+    return hasattr(dataset, "__getitem__") and not isinstance(dataset, IterableDataset)
 
 
 @dataclass
@@ -62,6 +70,7 @@ class _GpuClock:
         self.collect(block=False)
 
     def collect(self, block: bool) -> None:
+        """Add the waits whose events the GPU has reached. With ``block``, wait for all of them."""
         while self._pending and (block or self._pending[0][1].query()):
             ended, started, span, host_wait = self._pending.popleft()
             started.synchronize()
@@ -100,32 +109,42 @@ class ThroughputProfiler(Callback):
         warmup_steps: int = 5,
         verbose: bool = True,
     ) -> None:
-        self._path, self._picture, self._warmup_steps, self._verbose = path, picture, warmup_steps, verbose
+        self._path = path
+        self._chart_path = picture
+        self._warmup_steps = warmup_steps
+        self._verbose = verbose
         self.report: dict[str, Any] = {}
         self._profiler: Any = None
         self._epoch_began: float | None = None
 
     def _listen(self, profiler: Any) -> None:
-        """Wraps the methods of Lightning's profiler, which is told exactly when a fetch or a copy starts and ends.
+        """Wrap the methods of Lightning's profiler, which is told exactly when a fetch or a copy starts and ends.
 
         The gap between two steps would not do as the wait, because it also holds callbacks, logging and checkpoints.
         """
-        start, stop, began = profiler.start, profiler.stop, 0.0
+        start = profiler.start
+        stop = profiler.stop
+        began = 0.0
 
         def started(action: str) -> None:
             nonlocal began
             start(action)
             if action.endswith((_FETCH, _COPY)):
                 # An epoch's first fetch includes iter(), where a DataLoader starts its workers.
-                began, self._epoch_began = self._epoch_began or perf_counter(), None
+                began = self._epoch_began or perf_counter()
+                self._epoch_began = None
 
         def stopped(action: str) -> None:
             if action.endswith((_FETCH, _COPY)) and not self._paused:
-                self._waited += perf_counter() - began
-                self._span.copy += (perf_counter() - began) * action.endswith(_COPY)
+                seconds = perf_counter() - began
+                self._waited += seconds
+                if action.endswith(_COPY):
+                    self._span.copy += seconds
             stop(action)
 
-        self._profiler, profiler.start, profiler.stop = profiler, started, stopped
+        self._profiler = profiler
+        profiler.start = started
+        profiler.stop = stopped
 
     def _stop_listening(self) -> None:
         if self._profiler is not None:
@@ -133,29 +152,41 @@ class ThroughputProfiler(Callback):
             self._profiler = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._warmup, self._steady = _Span(), _Span()
+        self._warmup = _Span()
+        self._steady = _Span()
         self._span = self._warmup if self._warmup_steps else self._steady
-        self._waited, self._paused, self._traffic = 0.0, False, Counter[str]()
+        self._waited = 0.0  # seconds spent waiting for the coming batch
+        self._paused = False
+        self._traffic = Counter[str]()
         self._gpu = _GpuClock() if pl_module.device.type == "cuda" else None
-        self._loaders = [each for each in _leaves(trainer.train_dataloader) if isinstance(each, Loader)]
-        self._at_start = self._at_steady = self._loader_seconds()
+        self._loaders = [loader for loader in _leaves(trainer.train_dataloader) if isinstance(loader, Loader)]
+        self._at_start = self._loader_seconds()
+        self._at_steady = self._at_start  # until the warm-up ends
         self._resume_clock()  # A run that resumes in mid-epoch has no on_train_epoch_start.
         self._listen(trainer.profiler)  # type: ignore[attr-defined]
 
     def _loader_seconds(self) -> dict[str, float]:
-        stats = [loader.stats() for loader in self._loaders]
-        return {name: sum(each[f"{name}_seconds"] for each in stats) for name in (*STAGES, "batch_transform")}
+        """Return the seconds that our loaders have spent in each stage so far."""
+        all_stats = [loader.stats() for loader in self._loaders]
+        return {name: sum(stats[f"{name}_seconds"] for stats in all_stats) for name in (*STAGES, "batch_transform")}
+
+    def _loader_seconds_before(self, span: _Span) -> dict[str, float]:
+        return self._at_steady if span is self._steady else self._at_start
 
     def _resume_clock(self) -> None:
-        self._paused, self._since, self._traffic_since = False, perf_counter(), store.so_far()
+        self._paused = False
+        self._since = perf_counter()
+        self._traffic_since = store.so_far()
         if self._gpu:
             self._gpu.step_ends()
 
     def _pause_clock(self) -> None:
         if self._gpu:
             torch.cuda.synchronize()
-        self._span.seconds += (perf_counter() - self._since) * (not self._paused)
-        if not self._paused and self._span is self._steady:  # The first steps read code from the disk too.
+        if self._paused:
+            return
+        self._span.seconds += perf_counter() - self._since
+        if self._span is self._steady:  # The first steps read code from the disk too.
             self._traffic += Counter(store.so_far()) - Counter(self._traffic_since)
         self._paused = True
 
@@ -164,8 +195,14 @@ class ThroughputProfiler(Callback):
         self._epoch_began = self._since
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        span, tensors = self._span, [leaf for leaf in _leaves(batch) if getattr(leaf, "ndim", 0)]
-        span.samples += len(tensors[0]) if tensors else len(batch) if isinstance(batch, list | tuple) else 1
+        span = self._span
+        tensors = [leaf for leaf in _leaves(batch) if getattr(leaf, "ndim", 0)]
+        if tensors:
+            span.samples += len(tensors[0])
+        elif isinstance(batch, list | tuple):
+            span.samples += len(batch)
+        else:
+            span.samples += 1
         span.bytes += sum(tensor.numel() * tensor.element_size() for tensor in tensors if torch.is_tensor(tensor))
         if self._gpu:
             self._gpu.step_starts(span, self._waited)
@@ -180,7 +217,8 @@ class ThroughputProfiler(Callback):
         span.steps += 1
         if span is self._warmup and span.steps == self._warmup_steps:
             self._pause_clock()
-            self._span, self._at_steady = self._steady, self._loader_seconds()
+            self._span = self._steady
+            self._at_steady = self._loader_seconds()
             self._resume_clock()
         elif self._gpu:
             self._gpu.step_ends()
@@ -213,24 +251,29 @@ class ThroughputProfiler(Callback):
             logger.log_metrics({f"throughput/{name}": value for name, value in rates.items()}, step=trainer.global_step)
 
     def _stages(self, span: _Span) -> dict[str, float] | None:
-        """Each stage's share of the wait, or None if the loader is not ours.
+        """Return each stage's share of the wait, or None if the loader is not ours.
 
         ``batch_transform`` and Lightning's copy are timed where they stall the step. The rest of the wait is shared out
         as the loader's threads spent their time.
         """
         if not self._loaders:
             return None
-        now, before = self._loader_seconds(), self._at_steady if span is self._steady else self._at_start
-        direct = {"transform": now["batch_transform"] - before["batch_transform"], "copy": span.copy}
-        threads = {stage: now[stage] - self._at_start[stage] for stage in STAGES}
-        threads["transform"] -= now["batch_transform"] - self._at_start["batch_transform"]
-        rest, busy = max(0.0, span.wait - sum(direct.values())), max(sum(threads.values()), 1e-9)
-        seconds = {stage: max(0.0, direct.get(stage, 0.0) + rest * threads[stage] / busy) for stage in STAGES}
-        return {stage: each / max(sum(seconds.values()), 1e-9) for stage, each in seconds.items()}
+        now = self._loader_seconds()
+        before = self._loader_seconds_before(span)
+        stalls = {"transform": now["batch_transform"] - before["batch_transform"], "copy": span.copy}
+        other_wait = max(0.0, span.wait - sum(stalls.values()))
+
+        on_threads = {stage: now[stage] - self._at_start[stage] for stage in STAGES}
+        on_threads["transform"] -= now["batch_transform"] - self._at_start["batch_transform"]
+        busy = max(sum(on_threads.values()), 1e-9)
+
+        waits = {stage: max(0.0, stalls.get(stage, 0.0) + other_wait * on_threads[stage] / busy) for stage in STAGES}
+        total = max(sum(waits.values()), 1e-9)
+        return {stage: seconds / total for stage, seconds in waits.items()}
 
     def _observed(self, trainer: Trainer, span: _Span, stages: dict[str, float] | None) -> Observed:
-        before, loaders = self._at_steady if span is self._steady else self._at_start, trainer.train_dataloader
-        datasets = [getattr(each, "dataset", None) for each in _leaves(loaders)]
+        before = self._loader_seconds_before(span)
+        datasets = [getattr(loader, "dataset", None) for loader in _leaves(trainer.train_dataloader)]
         return Observed(
             stages,
             batch_transform=(self._loader_seconds()["batch_transform"] - before["batch_transform"]) / span.seconds,
@@ -238,9 +281,42 @@ class ThroughputProfiler(Callback):
             traffic={source: self._traffic[source] for source in ("disk", "network")},
             on_gpu=self._gpu is not None,
             is_mixed_precision=not str(trainer.precision).startswith(("32", "64")),
-            pins=any(each.pin_memory for each in self._loaders) and span.copy < span.wait / 2,
-            is_map_style=all(hasattr(x, "__getitem__") and not isinstance(x, IterableDataset) for x in datasets),
+            pins=any(loader.pin_memory for loader in self._loaders) and span.copy < span.wait / 2,
+            is_map_style=all(map(_is_map_style, datasets)),
         )
+
+    @staticmethod
+    def _over_all_ranks(trainer: Trainer, rates: dict[str, float], device: torch.device) -> dict[str, float]:
+        """Return the sum of the ranks' rates, and the mean of their shares of waiting."""
+        sums = trainer.strategy.reduce(torch.tensor(list(rates.values()), device=device), reduce_op="sum")
+        totals = dict(zip(rates, sums.tolist(), strict=True))
+        totals["data_wait_fraction"] /= trainer.world_size
+        return totals
+
+    def _make_report(self, trainer: Trainer, span: _Span, rates: dict[str, float]) -> dict[str, Any]:
+        stages = self._stages(span)
+        if stages:
+            stages = {stage: share * rates["data_wait_fraction"] for stage, share in stages.items()}
+        report = {
+            **rates,
+            "steps": span.steps,
+            "seconds": span.seconds,
+            "warmup_seconds": self._warmup.seconds if span is self._steady else 0.0,
+            "stages": stages,
+        }
+        traits = None
+        if self._loaders:
+            slowest = max(self._loaders, key=lambda loader: loader.stats()["wait_seconds"])
+            traits = traits_of(slowest)
+        return verdict.judge(report, self._observed(trainer, span, stages), traits)
+
+    def _write_report(self) -> None:
+        if self._chart_path is not None:
+            verdict.draw(self.report, self._chart_path)
+        if self._path is not None:
+            write_json(self.report, self._path)
+        if self._verbose:
+            print(f"\n{verdict.table(self.report)}\n{textwrap.fill(self.report['verdict'], 100)}")
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._stop_listening()
@@ -251,28 +327,9 @@ class ThroughputProfiler(Callback):
             return
         rates = self._rates(span, span.seconds)
         self._log(trainer, rates)
-        summed = trainer.strategy.reduce(torch.tensor(list(rates.values()), device=pl_module.device), reduce_op="sum")
-        rates = dict(zip(rates, summed.tolist(), strict=True))
-        wait = rates["data_wait_fraction"] = rates["data_wait_fraction"] / trainer.world_size
-        shares = self._stages(span)
-        stages = shares and {stage: share * wait for stage, share in shares.items()}
-        warmup = self._warmup.seconds if span is self._steady else 0.0
-        self.report = {
-            **rates,
-            "steps": span.steps,
-            "seconds": span.seconds,
-            "warmup_seconds": warmup,
-            "stages": stages,
-        }
-        slowest = max(self._loaders, key=lambda loader: loader.stats()["wait_seconds"], default=None)
-        traits = None if slowest is None else traits_of(slowest)
-        self.report = verdict.judge(self.report, self._observed(trainer, span, stages), traits)
-        if trainer.is_global_zero and self._picture is not None:
-            verdict.draw(self.report, self._picture)
-        if trainer.is_global_zero and self._path is not None:
-            write_json(self.report, self._path)
-        if trainer.is_global_zero and self._verbose:
-            print(f"\n{verdict.table(self.report)}\n{textwrap.fill(self.report['verdict'], 100)}")
+        self.report = self._make_report(trainer, span, self._over_all_ranks(trainer, rates, pl_module.device))
+        if trainer.is_global_zero:
+            self._write_report()
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self._stop_listening()

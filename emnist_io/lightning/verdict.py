@@ -1,4 +1,4 @@
-"""What a profile means, in words and in a picture."""
+"""Turn a profile into a verdict, a table and a chart."""
 
 from typing import Any
 
@@ -11,40 +11,52 @@ INPUT_BOUND = 0.10  # share of the time spent waiting, from which the loader is 
 
 
 def with_remedies(report: dict[str, Any], remedies: dict[str, str]) -> dict[str, Any]:
-    """The report with its ``verdict``, the sentences that sum it up, and with ``setting``, the advice among them.
+    """Return the report with ``verdict``, the sentences that sum it up, and ``setting``, the advice among them.
 
     ``remedies`` has the words for each remedy's name. The advice is the report's first two remedies that have words.
     """
-    bound, slowest = report["bound"], report["slowest_stage"]
-    setting = ", or ".join([remedies[name] for name in report["remedies"] if remedies.get(name)][:2])
-    words = f"{bound.capitalize()}-bound: {report['data_wait_fraction']:.1%} of the time goes on waiting for data"
-    words += f", mostly in {slowest}: {report['cause']}." if report["cause"] else "."
-    words += f" A faster loader could make training at most {report['max_speedup']:.2f}x as fast."
-    return report | {"setting": setting, "verdict": words + f" Try {setting}." * bool(setting)}
+    advice = [remedies[name] for name in report["remedies"] if remedies.get(name)]
+    setting = ", or ".join(advice[:2])
+    wait = report["data_wait_fraction"]
+    verdict = f"{report['bound'].capitalize()}-bound: {wait:.1%} of the time goes on waiting for data"
+    if report["cause"]:
+        verdict += f", mostly in {report['slowest_stage']}: {report['cause']}"
+    verdict += f". A faster loader could make training at most {report['max_speedup']:.2f}x as fast."
+    if setting:
+        verdict += f" Try {setting}."
+    return report | {"setting": setting, "verdict": verdict}
 
 
-def judge(report: dict[str, Any], seen: Observed, traits: Traits | None) -> dict[str, Any]:
-    """The report, with what limits the run, why, and what would help."""
-    wait, stages = report["data_wait_fraction"], seen.stages
-    cause, remedies = diagnose(seen, traits, wait >= INPUT_BOUND)
-    found = {
-        "bound": "input" if wait >= INPUT_BOUND else "model",
-        "slowest_stage": max(stages, key=stages.__getitem__) if stages else None,
+def judge(report: dict[str, Any], observed: Observed, traits: Traits | None) -> dict[str, Any]:
+    """Return the report with what limits the run, why, and what would help."""
+    wait = report["data_wait_fraction"]
+    is_input_bound = wait >= INPUT_BOUND
+    cause, remedies = diagnose(observed, traits, is_input_bound)
+    slowest_stage = None
+    if observed.stages:
+        slowest_stage = max(observed.stages, key=observed.stages.__getitem__)
+    findings = {
+        "bound": "input" if is_input_bound else "model",
+        "slowest_stage": slowest_stage,
         "max_speedup": 1 / max(1 - wait, 1e-3),
         "cause": cause,
         "remedies": remedies,
     }
-    return with_remedies(report | found, REMEDIES)
+    return with_remedies(report | findings, REMEDIES)
 
 
 def draw(report: dict[str, Any], path: PathLike) -> None:
+    """Write a PNG chart of where the time went."""
     wait = report["data_wait_fraction"]
-    waits = {f"waiting: {stage}": share for stage, share in (report["stages"] or {"data": wait}).items()}
+    stages = report["stages"] or {"data": wait}
+    waits = {f"waiting: {stage}": share for stage, share in stages.items()}
+    shares = {"the model and Lightning": 1 - wait} | waits
     title = f"Where the time went, at {report['samples_per_second']:,.0f} samples/s"
-    write_png(shares_chart({"the model and Lightning": 1 - wait} | waits, list(waits), title, report["verdict"]), path)
+    write_png(shares_chart(shares, list(waits), title, report["verdict"]), path)
 
 
 def table(report: dict[str, Any]) -> str:
+    """Return the report's figures as aligned text."""
     rows = [
         ("samples/s", f"{report['samples_per_second']:,.0f}"),
         ("MB/s", f"{report['megabytes_per_second']:,.1f}"),
