@@ -23,12 +23,13 @@ _FONTS = (
     *(f"STIXGeneral{style}" for style in ("", "Bol", "Italic")),
     *("cmss10", "cmtt10", "cmr10"),
 )
-_CANVAS, _GLYPH = 56, 42
+_CANVAS = 56  # the side of a drawn image, which is halved after the distortion
+_GLYPH = 42  # the side of the character's box in it
 _CLASSES = splits.SPLITS["balanced"].classes
 
 
 def _glyphs() -> torch.Tensor:
-    """Every class in every font and stroke width, as (class, variant, 1, H, W). Each fills its box, as in EMNIST."""
+    """Return each class in each font and stroke width, as (class, variant, 1, H, W), filling its box as in EMNIST."""
     import matplotlib
     from PIL import Image, ImageDraw, ImageFont, ImageOps
 
@@ -45,6 +46,7 @@ def _glyphs() -> torch.Tensor:
 
 
 def _distorted(glyphs: torch.Tensor, labels: torch.Tensor, generator: torch.Generator) -> np.ndarray:
+    """Return a 28 x 28 image for each label: a random variant of its glyph, randomly warped."""
     count = len(labels)
     chosen = glyphs[labels, torch.randint(glyphs.shape[1], (count,), generator=generator)].float()
     spread = torch.tensor([[0.12, 0.18, 0.05], [0.10, 0.06, 0.05]])
@@ -56,17 +58,25 @@ def _distorted(glyphs: torch.Tensor, labels: torch.Tensor, generator: torch.Gene
     return images.round().clamp(0, 255).to(torch.uint8).numpy()
 
 
+def _write_subset(path: Path, glyphs: torch.Tensor, per_class: int, seed: int) -> None:
+    generator = torch.Generator().manual_seed(seed)
+    labels = torch.randperm(per_class * len(_CLASSES), generator=generator) % len(_CLASSES)
+    blocks = ({IMAGE: _distorted(glyphs, block, generator), LABEL: block.numpy()} for block in labels.split(1024))
+    fields = {IMAGE: Field(IMAGE, torch.uint8, splits.SHAPE), LABEL: Field(LABEL, torch.int64)}
+    content = Content(len(labels), fields, blocks, math.prod(splits.SHAPE), classes=list(_CLASSES))
+    write_content(content, str(path), FORMATS["hdf5"], None, overwrite=True)
+
+
 def demo_files() -> tuple[Path, Path]:
-    """The training and the test file, drawn on first use."""
-    train, test = (resources.cache_folder(f"demo-{_RECIPE}", f"demo-{subset}.h5") for subset in _PER_CLASS)
+    """Return the training and the test file, which are drawn on first use."""
+    train = resources.cache_folder(f"demo-{_RECIPE}", "demo-train.h5")
+    test = resources.cache_folder(f"demo-{_RECIPE}", "demo-test.h5")
     with one_at_a_time(train):
-        glyphs = None if train.exists() and test.exists() else _glyphs()
-        for seed, (path, per_class) in enumerate(zip((train, test), _PER_CLASS.values(), strict=True)):
-            if glyphs is not None and not path.exists():
-                generator = torch.Generator().manual_seed(seed)
-                labels = torch.randperm(per_class * len(_CLASSES), generator=generator) % len(_CLASSES)
-                blocks = ({IMAGE: _distorted(glyphs, x, generator), LABEL: x.numpy()} for x in labels.split(1024))
-                fields = {IMAGE: Field(IMAGE, torch.uint8, splits.SHAPE), LABEL: Field(LABEL, torch.int64)}
-                content = Content(len(labels), fields, blocks, math.prod(splits.SHAPE), classes=list(_CLASSES))
-                write_content(content, str(path), FORMATS["hdf5"], None, overwrite=True)
+        if train.exists() and test.exists():
+            return train, test
+        glyphs = _glyphs()
+        if not train.exists():
+            _write_subset(train, glyphs, _PER_CLASS["train"], seed=0)
+        if not test.exists():
+            _write_subset(test, glyphs, _PER_CLASS["test"], seed=1)
     return train, test

@@ -31,8 +31,8 @@ def _bytes_in(folder: Path) -> int:
         return -1
 
 
-def _fetch(name: str, again: bool) -> str:
-    """Downloads one file, and returns its path in kagglehub's cache. Raises if nothing arrives for ``STALL_SECONDS``.
+def _fetch(name: str, force: bool) -> str:
+    """Download one file, and return its path in kagglehub's cache. Raises if nothing arrives for ``STALL_SECONDS``.
 
     kagglehub's first request has no timeout, so it runs on a thread that can be left behind.
     """
@@ -46,58 +46,67 @@ def _fetch(name: str, again: bool) -> str:
 
     def work() -> None:
         try:
-            done.set_result(
-                kagglehub.dataset_download(f"{_DATASET}/versions/{_VERSION}", path=name, force_download=again)
-            )
+            path = kagglehub.dataset_download(f"{_DATASET}/versions/{_VERSION}", path=name, force_download=force)
+            done.set_result(path)
         except Exception as error:
             done.set_exception(error)
 
     threading.Thread(target=work, daemon=True).start()
-    folder, size, moved = Path(get_cache_folder(), "datasets", _DATASET), None, time.monotonic()
+    folder = Path(get_cache_folder(), "datasets", _DATASET)
+    last_size = None
+    last_progress = time.monotonic()
     while not wait([done], 0.2).done:
-        if (now := _bytes_in(folder)) != size:
-            size, moved = now, time.monotonic()
-        elif time.monotonic() - moved > STALL_SECONDS and not is_mounted:
+        size = _bytes_in(folder)
+        if size != last_size:
+            last_size = size
+            last_progress = time.monotonic()
+        elif time.monotonic() - last_progress > STALL_SECONDS and not is_mounted:
             raise TimeoutError(f"nothing arrived for {STALL_SECONDS:g} s")
     return done.result()
 
 
-def _keep(fetched: str, name: str, split: str, dest: Path) -> None:
-    """Converts a downloaded CSV file to HDF5 at ``dest``, which also checks every line of it."""
+def _unzip(zip_path: str, name: str, dest: str) -> None:
+    try:
+        with zipfile.ZipFile(zip_path) as archive:
+            (member,) = (info for info in archive.infolist() if os.path.basename(info.filename) == name)
+            max_size = max(limits.INFLATED_BYTES, limits.INFLATION * member.compress_size)
+            limits.require(zip_path, name, "the decompressed size", member.file_size, max_size)
+            with archive.open(member) as packed, open(dest, "wb") as out:
+                shutil.copyfileobj(packed, out)
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+        raise data_error(zip_path, None, f"is a zip that is corrupt or lacks {name} ({error}).") from None
+
+
+def _convert_to_hdf5(fetched: str, name: str, split: str, dest: Path) -> None:
+    """Convert a downloaded CSV file to HDF5 at ``dest``, which also checks every line of it."""
     with tempfile.TemporaryDirectory(dir=dest.parent) as scratch:
+        csv_path = fetched
         if head(fetched, 4) == b"PK\x03\x04":  # kagglehub can leave the zip under the .csv name.
-            unzipped = os.path.join(scratch, name)
-            try:
-                with zipfile.ZipFile(fetched) as archive:
-                    (member,) = (each for each in archive.infolist() if os.path.basename(each.filename) == name)
-                    most = max(limits.INFLATED_BYTES, limits.INFLATION * member.compress_size)
-                    limits.require(fetched, name, "the decompressed size", member.file_size, most)
-                    with archive.open(member) as packed, open(unzipped, "wb") as out:
-                        shutil.copyfileobj(packed, out)
-            except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
-                raise data_error(fetched, None, f"is a zip that is corrupt or lacks {name} ({error}).") from None
-            fetched = unzipped
+            csv_path = os.path.join(scratch, name)
+            _unzip(fetched, name, csv_path)
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # `download` warns, on every use.
-            convert(EmnistCSVDataset(fetched, split=split, label="first"), dest, overwrite=True)
+            convert(EmnistCSVDataset(csv_path, split=split, label="first"), dest, overwrite=True)
 
 
-def _one(split: str, subset: str) -> Path:
+def _subset_file(split: str, subset: str) -> Path:
+    """Return the cached HDF5 file of a split's "train" or "test" subset, which is downloaded if it is missing."""
     name = f"emnist-{split}-{subset}.csv"
     dest = resources.cache_folder("emnist", name).with_suffix(".h5")
     if dest.exists():
         return dest
     with one_at_a_time(dest):
-        for again in (False, True):  # kagglehub never checks a file that it has, so a bad one is fetched anew.
+        for is_retry in (False, True):  # kagglehub never checks a file that it has, so a bad one is fetched anew.
             if dest.exists():
                 break
             try:
-                fetched = _fetch(name, again)
+                fetched = _fetch(name, force=is_retry)
             except Exception as error:  # kagglehub's errors have no common base.
-                raise _failure(name, f"{type(error).__name__}: {' '.join(str(error).split())[:200]}") from error
+                one_line = " ".join(str(error).split())
+                raise _failure(name, f"{type(error).__name__}: {one_line[:200]}") from error
             try:
-                _keep(fetched, name, split, dest)
+                _convert_to_hdf5(fetched, name, split, dest)
             except DataError as error:
-                if again:
+                if is_retry:
                     raise _failure(name, str(error)) from None
     return dest
 
@@ -110,12 +119,17 @@ def _failure(name: str, cause: str) -> DataError:
 
 
 def download(split: str) -> tuple[Path, Path]:
-    """The training and the test file. After the first time this needs no network."""
-    known = splits.check_split(split)
-    paths = _one(split, "train"), _one(split, "test")
-    for path, rows in zip(paths, (known.train_rows, known.test_rows), strict=True):
-        if (found := len(EmnistHDF5Dataset(path))) != rows:
+    """Return the training and the test file of a split. After the first time this needs no network."""
+    published = splits.check_split(split)
+    train = _subset_file(split, "train")
+    test = _subset_file(split, "test")
+    for path, expected in ((train, published.train_rows), (test, published.test_rows)):
+        rows = len(EmnistHDF5Dataset(path))
+        if rows == expected:
+            continue
+        if split == "letters":
             why = "Kaggle's letters files are cut short; NIST's IDX files are whole."
-            why = why if split == "letters" else "The file on Kaggle was short. Delete this copy to fetch it again."
-            warnings.warn(f"{path} has {found:,} of EMNIST's {rows:,} rows. {why}", DataWarning, stacklevel=2)
-    return paths
+        else:
+            why = "The file on Kaggle was short. Delete this copy to fetch it again."
+        warnings.warn(f"{path} has {rows:,} of EMNIST's {expected:,} rows. {why}", DataWarning, stacklevel=2)
+    return train, test

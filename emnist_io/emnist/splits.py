@@ -35,23 +35,24 @@ _PUBLISHED = re.compile(rf"{_NAME.pattern}-(train|test)(\.csv|-images[-.]idx3-ub
 
 
 def split_of(path: str | os.PathLike[str]) -> str | None:
-    """The split of a file that has a name under which NIST or Kaggle publish it: ``emnist-balanced-train.csv``."""
+    """Return the split of a file that is named as NIST or Kaggle publish it: ``emnist-balanced-train.csv``."""
     match = _PUBLISHED.fullmatch(os.path.basename(path))
     return match[1].lower() if match else None
 
 
 def split_in_name(path: str) -> str | None:
-    """The split that any name starts with, as ``emnist-balanced-small.csv`` does."""
+    """Return the split that any name starts with, as ``emnist-balanced-small.csv`` does."""
     match = _NAME.match(os.path.basename(path))
     return match[1].lower() if match else None
 
 
 def names_a_split(data: object) -> bool:
-    """Whether ``data`` is the name of a split to download. A file or a folder of that name comes first."""
+    """Return whether ``data`` is the name of a split to download. A file or a folder of that name comes first."""
     return isinstance(data, str) and data in SPLITS and not os.path.exists(data)
 
 
 def check_split(split: str) -> Split:
+    """Return the split of this name, or raise ``ValueError``."""
     if split not in SPLITS:
         raise ValueError(f"Unknown split {split!r}. EMNIST has {', '.join(SPLITS)}.")
     return SPLITS[split]
