@@ -31,8 +31,6 @@ from .results import Reduced, Result, Rows
 from .returned import Key, as_returned
 from .stored import ResultsFile, RowsInFile, Stored, results_file
 
-_LARGEST_STEP = 32 << 20  # bytes. A larger stack is put together from blocks, so that several threads read it.
-
 
 def _common_period(functions: Mapping[str, Function], example: torch.Tensor, device: torch.device) -> int:
     """Return the fewest frames that make whole stacks for every function. Partitions may end anywhere."""
@@ -55,11 +53,10 @@ def _frames_of_rank(frames: np.ndarray, period: int, rank: int, world_size: int)
 def _block_size(functions: Mapping[str, Function], frame_count: int, frame_bytes: int, period: int) -> int:
     """Return how many frames to read at a time."""
     max_frames = frame_count
-    max_bytes = _LARGEST_STEP
     if any(function.thread_safe for function in functions.values()):
         max_frames //= 4 * resources.cores()  # Each core needs several blocks.
-        max_bytes = resources.in_flight_budget() // 8
-    if period * frame_bytes > max_bytes:
+    # The memory budget must hold several blocks, so that several threads read. Larger stacks are assembled from blocks.
+    if period * frame_bytes > resources.in_flight_budget() // 8:
         period = 1
     return block_frames(frame_bytes, period, max_frames)
 
