@@ -72,7 +72,7 @@ def _measure(
         start = perf_counter()
         if epoch != "later":
             dataset = open_as_found(path, dtype=dtype, cache=args.cache)
-            loader = make_loader(kind, dataset, batch_size, shuffle=True, seed=0)
+            loader = make_loader(kind, dataset, batch_size, True, 0)
         checksum = _epoch(loader, args.task)
         rates[epoch] = len(dataset) / (perf_counter() - start)
         if checksum != expected:
@@ -87,7 +87,7 @@ def _measure(
 
 def _warm_up(path: Path, kind: str, dtype: torch.dtype, args: argparse.Namespace) -> None:
     dataset = open_as_found(path, dtype=dtype, cache=args.cache)
-    _epoch(make_loader(kind, dataset, 4, shuffle=True, seed=0), args.task)
+    _epoch(make_loader(kind, dataset, 4, True, 0), args.task)
 
 
 def _convert_timed(source: Any, dest: Path, name: str) -> tuple[Path, dict[str, Any]]:
@@ -101,7 +101,7 @@ def _convert_timed(source: Any, dest: Path, name: str) -> tuple[Path, dict[str, 
 
 def _rows(source: Any, dtype: torch.dtype, folder: Path, args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     """Yield a row of the report for each format, loader and batch size that go together."""
-    expected = _epoch(make_loader("native", source, 1024, shuffle=False, seed=0), "read")
+    expected = _epoch(make_loader("native", source, 1024, False, 0), "read")
     loaders = list(args.loaders)
     for name in args.formats:
         try:
