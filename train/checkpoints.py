@@ -31,13 +31,17 @@ _NEEDED_TO_RESUME: list[tuple[tuple[str, ...], tuple[str, ...]]] = [
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: PathLike) -> None:
+    """Write a checkpoint atomically, with our version."""
     with atomic_file(path, overwrite=True) as partial, open(partial, "wb") as file:
         torch.save(checkpoint | {"emnist_io_version": VERSION}, file)
 
 
 def _absent(checkpoint: dict[str, Any], resumes: bool) -> list[str]:
-    """The keys that are needed and are missing."""
-    for route, keys in _NEEDED + _NEEDED_TO_RESUME * resumes:
+    """Return the keys that are needed and are missing."""
+    needed = _NEEDED
+    if resumes:
+        needed = _NEEDED + _NEEDED_TO_RESUME
+    for route, keys in needed:
         part: Any = checkpoint
         for key in route:
             part = part[key]
@@ -50,11 +54,12 @@ def _absent(checkpoint: dict[str, Any], resumes: bool) -> list[str]:
 
 
 def read_checkpoint(path: PathLike, resumes: bool = True) -> dict[str, Any]:
-    """Reads a checkpoint, or raises ``DataError``. Unless the caller ``resumes``, only the model must be there."""
+    """Read a checkpoint, or raise ``DataError``. Unless the caller ``resumes``, only the model must be there."""
     inputs.check_file(path)
     try:
         with zipfile.ZipFile(path) as archive:  # torch.save writes checksums, and torch.load ignores them.
-            if (member := archive.testzip()) is not None:
+            member = archive.testzip()
+            if member is not None:
                 raise data_error(path, member, "the checksum does not match. The checkpoint is corrupt.")
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, NotImplementedError):
@@ -63,9 +68,8 @@ def read_checkpoint(path: PathLike, resumes: bool = True) -> dict[str, Any]:
         raise data_error(path, None, "is corrupt, or not a checkpoint of python -m train.")
     check_version(os.fspath(path), checkpoint["emnist_io_version"], VERSION)
     if absent := _absent(checkpoint, resumes):
-        raise data_error(
-            path, None, f"the checkpoint lacks {', '.join(map(repr, absent[:5]))}. It is corrupt, or was edited."
-        )
+        problem = f"the checkpoint lacks {', '.join(map(repr, absent[:5]))}. It is corrupt, or was edited."
+        raise data_error(path, None, problem)
     return checkpoint
 
 
@@ -80,7 +84,7 @@ class Model:
 
 
 def model_of(hyper_parameters: Mapping[str, Any], weights: dict[str, torch.Tensor]) -> Model:
-    """Builds the model on the CPU, ready to predict. ``weights`` are named as in a checkpoint."""
+    """Build the model on the CPU, ready to predict. ``weights`` are named as in a checkpoint."""
     shape, classes, settings = (hyper_parameters[key] for key in ("shape", "classes", "settings"))
     layers = network(settings, shape, len(classes)).eval().requires_grad_(False)
     layers.load_state_dict({key.removeprefix("network."): value for key, value in weights.items()})
@@ -88,9 +92,9 @@ def model_of(hyper_parameters: Mapping[str, Any], weights: dict[str, torch.Tenso
 
 
 def read_model(path: str) -> Model:
-    """Reads the model from a checkpoint, or from a run's folder: its best.ckpt, or else its last.ckpt."""
+    """Read the model from a checkpoint, or from a run's folder: its best.ckpt, or else its last.ckpt."""
     if os.path.isdir(path):
-        found = [os.path.join(path, name) for name in ("best.ckpt", "last.ckpt")]
-        path = next(filter(os.path.exists, found), found[0])
+        candidates = [os.path.join(path, name) for name in ("best.ckpt", "last.ckpt")]
+        path = next(filter(os.path.exists, candidates), candidates[0])
     checkpoint = read_checkpoint(path, resumes=False)
     return model_of(checkpoint["hyper_parameters"], checkpoint["state_dict"])

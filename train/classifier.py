@@ -26,37 +26,45 @@ class Classifier(LightningModule):
         self.history: list[dict[str, Any]] = []
         self.register_buffer("offsets", torch.zeros(len(classes)), persistent=False)
         # Looking for NaN would make the host wait for a GPU in each step.
-        self._loss, self._evaluated = MeanMetric("disable"), CatMetric("disable")
+        self._loss = MeanMetric("disable")
+        self._evaluated = CatMetric("disable")
         self._validated: dict[str, float] = {}
 
     @property
     def monitored(self) -> str:
         """The figure by which the best epoch is chosen."""
-        return "val_class_mean_accuracy" if self.hparams["settings"]["balance"] else "val_accuracy"
+        if self.hparams["settings"]["balance"]:
+            return "val_class_mean_accuracy"
+        return "val_accuracy"
 
     def balance(self, labels: torch.Tensor) -> None:
-        """Makes the network learn as if all classes among these training labels were equally common.
+        """Make the network learn as if all classes among these training labels were equally common.
 
         Each class's log frequency is added to its score in the loss, so the network need not learn the frequencies.
         """
         offsets = self.get_buffer("offsets")
-        offsets.copy_((labels.bincount(minlength=len(offsets)).clamp(min=1) / len(labels)).log())
-        offsets[labels.bincount(minlength=len(offsets)) == 0] = 0  # A class with no sample must never win.
+        counts = labels.bincount(minlength=len(offsets))
+        offsets.copy_((counts.clamp(min=1) / len(labels)).log())
+        offsets[counts == 0] = 0  # A class with no sample must never win.
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.network(images)
 
     def training_step(self, batch: list[torch.Tensor], batch_idx: int) -> torch.Tensor:
-        loss = functional.cross_entropy(self(batch[0]) + self.offsets, batch[1])
-        self._loss.update(loss.detach(), torch.full_like(loss, len(batch[1])))
+        images = batch[0]
+        labels = batch[1]
+        loss = functional.cross_entropy(self(images) + self.offsets, labels)
+        self._loss.update(loss.detach(), torch.full_like(loss, len(labels)))
         if self.trainer.loggers:
             self.log("train_loss", loss)
         return loss
 
     def validation_step(self, batch: list[torch.Tensor], batch_idx: int) -> None:
-        scores = self(batch[0]).float()
-        losses = functional.cross_entropy(scores + self.offsets, batch[1], reduction="none")
-        self._evaluated.update(torch.stack([batch[1], scores.argmax(1), losses], 1))
+        images = batch[0]
+        labels = batch[1]
+        scores = self(images).float()
+        losses = functional.cross_entropy(scores + self.offsets, labels, reduction="none")
+        self._evaluated.update(torch.stack([labels, scores.argmax(1), losses], 1))
 
     test_step = validation_step
 
@@ -72,7 +80,7 @@ class Classifier(LightningModule):
         self.log_dict(self._validated)
 
     def end_epoch(self) -> dict[str, Any]:
-        """Adds the epoch's row to the history."""
+        """Add the epoch's row to the history, and return it."""
         loss = float(self._loss.compute()) if self._loss.update_called else None
         self.history.append({"epoch": self.current_epoch + 1, "train_loss": loss} | self._validated)
         self._loss.reset()

@@ -53,20 +53,26 @@ class Data:
 
     @property
     def training_labels(self) -> torch.Tensor:
-        return self.whole.targets if self.train is self.whole else self.whole.targets[self.train.indices]
+        if self.train is self.whole:
+            return self.whole.targets
+        return self.whole.targets[self.train.indices]
 
 
 _WORDS = {"test": ("test", "t10k"), "val": ("val", "valid", "validation")}  # for "train" in a file's name
 
 
 def _beside(path: str, part: str = "test") -> str | None:
-    """The existing file or folder that is named like ``path``, but with a word for ``part`` in the place of "train"."""
+    """Return the existing file or folder that is named like ``path``, but with a word for ``part`` for "train"."""
     folder, name = os.path.split(absolute(path))
-    found = (os.path.join(folder, word.join(name.rsplit("train", 1))) for word in _WORDS[part])
-    return next(filter(exists, found), None) if "train" in name else None
+    before, train, after = name.rpartition("train")
+    if not train:
+        return None
+    candidates = (os.path.join(folder, before + word + after) for word in _WORDS[part])
+    return next(filter(exists, candidates), None)
 
 
 def _locate(settings: Settings, say: Say) -> tuple[str, str | None]:
+    """Return the paths of the training and the test data, after making or downloading them if need be."""
     if settings.data is None:
         say("No --data, so this runs on a SYNTHETIC demo set drawn from fonts. It is not EMNIST.")
         say("For real EMNIST: python -m train --data balanced (from Kaggle), or --data YOUR_FILE.")
@@ -79,8 +85,10 @@ def _locate(settings: Settings, say: Say) -> tuple[str, str | None]:
 
 
 def _of_part(name: str | None, part: str) -> str | None:
-    """What the name of an array in the training data would be for the "test" or the "val" data."""
-    return name and name.replace("train", part).replace("Train", part.capitalize())
+    """Return what the name of an array in the training data would be for the "test" or the "val" data."""
+    if not name:
+        return name
+    return name.replace("train", part).replace("Train", part.capitalize())
 
 
 def _names_in(path: str) -> set[str]:
@@ -88,19 +96,24 @@ def _names_in(path: str) -> set[str]:
 
 
 def _labels_of(settings: Settings, path: str, test_path: str, part: str) -> str | None:
-    """The ``labels=`` for the "test" or the "val" data: its own flag, or else what follows from ``--labels``.
+    """Return the ``labels=`` for the "test" or the "val" data: its own flag, or else what follows from ``--labels``.
 
     The training data's table of labels serves only if it names its samples, and the two datasets share no name.
     """
-    if (given := getattr(settings, f"{part}_labels")) or not settings.labels or not isfile(settings.labels):
-        return given or _of_part(settings.labels, part)
+    if given := getattr(settings, f"{part}_labels"):
+        return given
+    if not settings.labels or not isfile(settings.labels):
+        return _of_part(settings.labels, part)
     folder, name = os.path.split(absolute(settings.labels))
     if beside := _beside(settings.labels, part):
         return beside
-    if (other := _beside(folder, part)) and isfile(os.path.join(other, name)):
-        return os.path.join(other, name)
+    other_folder = _beside(folder, part)
+    if other_folder and isfile(os.path.join(other_folder, name)):
+        return os.path.join(other_folder, name)
     has_names = inputs.may_name_samples(settings.labels) and isdir(path) and isdir(test_path)
-    return settings.labels if has_names and _names_in(path).isdisjoint(_names_in(test_path)) else None
+    if has_names and _names_in(path).isdisjoint(_names_in(test_path)):
+        return settings.labels
+    return None
 
 
 def _options(paths: list[str], settings: Settings, images: str | None, labels: str | None) -> dict[str, Any]:
@@ -117,7 +130,10 @@ def _options(paths: list[str], settings: Settings, images: str | None, labels: s
 
 
 def _checked(path: Any, **options: Any) -> ImageDataset:
-    """Labels are checked later, as only some tasks need them, and the classes are matched later too."""
+    """Open a dataset, and raise if its scale is unknown.
+
+    Labels are checked later, as only some tasks need them, and the classes are matched later too.
+    """
     dataset = open_as_found(path, **options)
     raise_questions(dataset, lambda question: isinstance(question, UnknownScale))
     return dataset
@@ -134,7 +150,7 @@ def _is_readable_as(paths: list[str], format: str, loader: str) -> bool:
 
 
 def _open(paths: list[str], settings: Settings, options: dict[str, Any], column: str | None, say: Say) -> _Opened:
-    """``column`` is as ``--split-column``."""
+    """Open the data, or a cached copy in the format that the flags ask for. ``column`` is as ``--split-column``."""
     wanted = "tar" if settings.loader == "webdataset" else settings.format
     if wanted is None or _is_readable_as(paths, wanted, settings.loader):
         dataset = _checked(paths, cache=settings.cache, **options)
@@ -145,12 +161,15 @@ def _open(paths: list[str], settings: Settings, options: dict[str, Any], column:
     with one_at_a_time(folder):
         dest = next(folder.glob("[!.]*"), None)
         if dest is None:
-            start, source = perf_counter(), _checked(paths, **options)
+            start = perf_counter()
+            source = _checked(paths, **options)
             with atomic_file(folder / _PARTS, overwrite=True) as partial, open(partial, "wb") as file:
                 np.save(file, parts_of(source, paths, options, column))
             # CSV can say that it is EMNIST only through its name.
             schema = schema_of(source)
-            name = f"emnist-{schema.split}-train" if schema.split and schema.images.dtype == "uint8" else "data"
+            name = "data"
+            if schema.split and schema.images.dtype == "uint8":
+                name = f"emnist-{schema.split}-train"
             dest = convert(source, folder / (name + _SUFFIXES[wanted]), format=wanted)
             seconds = perf_counter() - start
             say(f"Converted {paths[0]} to {wanted} in {seconds:.1f} s. Later runs reuse {dest}")
@@ -158,7 +177,7 @@ def _open(paths: list[str], settings: Settings, options: dict[str, Any], column:
 
 
 def _sized(dataset: ImageDataset, path: str, settings: Settings) -> ImageDataset:
-    """With ``--image-size``, gives the dataset the transform for testing. The data module replaces it for training."""
+    """With ``--image-size``, give the dataset the transform for testing. The data module replaces it for training."""
     if settings.image_size:
         return dataset.with_transform(for_testing(settings.image_size))
     if not schema_of(dataset).images.shape:
@@ -177,19 +196,21 @@ def _check_labels(dataset: ImageDataset, path: str, flag: str) -> None:
 def _open_part(
     path: str, test_path: str, part: str, settings: Settings, options: dict[str, Any], say: Say
 ) -> tuple[ImageDataset | None, float]:
-    """Opens the "test" or the "val" data, and returns it with the seconds that converting it took.
+    """Open the "test" or the "val" data, and return it with the seconds that converting it took.
 
     ``options`` are those of the training data. The dataset is None if no flag named it, and the labels that were
     guessed for it do not fit.
     """
-    labels, paths = _labels_of(settings, path, test_path, part), expand(test_path)
-    own = _options(paths, settings, _of_part(settings.images, part), labels)
+    labels = _labels_of(settings, path, test_path, part)
+    paths = expand(test_path)
+    part_options = _options(paths, settings, _of_part(settings.images, part), labels)
     if settings.format == "csv" and not inputs.is_stored_as(expand(path), "csv"):
         # CSV keeps no names, so the classes must be matched before it is written.
         classes = open_dataset(path, cache="none", **options).classes
-        own |= {} if are_numbers(classes) else {"classes": classes}
+        if not are_numbers(classes):
+            part_options["classes"] = classes
     try:
-        dataset, _, seconds = _open(paths, settings, own, "none", say)
+        dataset, _, seconds = _open(paths, settings, part_options, "none", say)
         return dataset, seconds
     except DataError as error:
         if not labels or getattr(settings, f"{part}_labels"):
@@ -203,15 +224,16 @@ def _open_part(
 def _matched(
     tested: ImageDataset, test_path: str, part: str, whole: ImageDataset, path: str, settings: Settings
 ) -> Any:
-    """The "test" or the "val" data, with the size, the scale and the classes of the training data."""
+    """Return the "test" or the "val" data, with the size, the scale and the classes of the training data."""
     _check_labels(tested, test_path, f"--{part}-labels")
     tested = _sized(tested, test_path, settings)
-    if (found := tested[0][0].shape) != whole[0][0].shape:
-        raise ValueError(f"{test_path} has images of {tuple(found)}, unlike {path}.")
+    shape = tested[0][0].shape
+    if shape != whole[0][0].shape:
+        raise ValueError(f"{test_path} has images of {tuple(shape)}, unlike {path}.")
     check_scales(whole, tested)
     matched = with_classes_of(whole, tested)
     assert matched is not None
-    if any(ours != theirs for ours, theirs in zip(whole.classes, matched.classes, strict=False)):
+    if any(trained != name for trained, name in zip(whole.classes, matched.classes, strict=False)):
         hint = "Only one of them has names for its classes."
         if "csv" in (schema_of(whole).format, schema_of(matched).format):
             hint += " CSV keeps EMNIST's classes only under a name such as emnist-balanced-test.csv."
@@ -223,36 +245,51 @@ class _Dividing:
     """Finds the test and the validation data: in other files, by a column, or else among the training data."""
 
     def __init__(self, data: Data, parts: np.ndarray, path: str, settings: Settings, options: Any, say: Say) -> None:
-        self._data, self._parts, self._path = data, parts, path
-        self._settings, self._options, self._say = settings, options, say
+        self._data = data
+        self._parts = parts
+        self._path = path
+        self._settings = settings
+        self._options = options
+        self._say = say
         self.division = Division(data.whole, path, settings.copies)
         self.division.set_aside(np.flatnonzero(parts != "train"))
         # These come first, so that test data in other files is compared with them.
-        self._marked_for_validation = None if settings.val_data else self._by_column("val")
+        self._marked_for_validation = None
+        if not settings.val_data:
+            self._marked_for_validation = self._by_column("val")
 
     def _from_files(self, path: str, part: str) -> Any:
-        """None for test data that no flag named, and that has no labels, as a Kaggle competition's test.csv."""
-        data, settings = self._data, self._settings
-        found, seconds = _open_part(self._path, path, part, settings, self._options, self._say)
+        """Open a part that lies in other files.
+
+        Return None for test data that no flag named, and that has no labels, as a Kaggle competition's test.csv.
+        """
+        data = self._data
+        dataset, seconds = _open_part(self._path, path, part, self._settings, self._options, self._say)
         data.conversion_seconds += seconds
-        if found is None or not (getattr(settings, f"{part}_data") or schema_of(found).labelled):
+        if dataset is None or not (getattr(self._settings, f"{part}_data") or schema_of(dataset).labelled):
             return None
-        matched = _matched(found, path, part, data.whole, self._path, settings)
+        matched = _matched(dataset, path, part, data.whole, self._path, self._settings)
         data.classes = max(data.classes, matched.classes, key=len)
         apart = self.division.keep_apart(matched, path, _NAMES[part].lower())
         self._say(f"{_NAMES[part]}: {len(apart):,} images from {path}")
         return apart
 
     def _by_column(self, part: str) -> Any:
-        if not len(rows := np.flatnonzero(self._parts == part)):
+        rows = np.flatnonzero(self._parts == part)
+        if not len(rows):
             return None
         held = self.division.hold_out(rows, _NAMES[part].lower())
         self._say(f"{_NAMES[part]}: {len(held):,} of those, as their column says")
         return held
 
     def test_data(self, path: str | None) -> Any:
-        if found := (path and self._from_files(path, "test")) or self._by_column("test"):
-            return found
+        dataset = None
+        if path:
+            dataset = self._from_files(path, "test")
+        if not dataset:
+            dataset = self._by_column("test")
+        if dataset:
+            return dataset
         if len(self.division.rows) < 2:
             raise ValueError(f"{self._path} has one sample, which cannot be both trained and tested on.")
         held = self.division.hold_out_some(max(1, len(self.division.rows) // 10), 0, "test")
@@ -261,8 +298,11 @@ class _Dividing:
 
     def val_data(self) -> Any:
         settings = self._settings
-        if found := self._from_files(settings.val_data, "val") if settings.val_data else self._marked_for_validation:
-            return found
+        dataset = self._marked_for_validation
+        if settings.val_data:
+            dataset = self._from_files(settings.val_data, "val")
+        if dataset:
+            return dataset
         if count := int(len(self.division.rows) * settings.val_fraction):
             held = self.division.hold_out_some(count, order.derive_seed(settings.seed, "validation"), "validation")
             self._say(f"Validation: {len(held):,} training images, held out, as there is no --val-data")
@@ -274,8 +314,10 @@ class _Dividing:
 
 
 def prepare(settings: Settings, say: Say) -> Data:
+    """Open the data that the settings name, and for --task ocr divide it into training, validation and test data."""
     path, test_path = _locate(settings, say)
-    options = _options(paths := expand(path), settings, settings.images, settings.labels)
+    paths = expand(path)
+    options = _options(paths, settings, settings.images, settings.labels)
     column = settings.split_column if settings.task == "ocr" else "none"
     whole, parts, seconds = _open(paths, settings, options, column, say)
     shape = " x ".join(map(str, schema_of(whole).images.shape)) or "several sizes"

@@ -17,17 +17,21 @@ class Division:
     """The rows of ``whole`` that are left for training. ``copies`` is the setting of that name."""
 
     def __init__(self, whole: ImageDataset, path: str, copies: str | None) -> None:
-        self._whole, self._path, self._copies = whole, path, copies
+        self._whole = whole
+        self._path = path
+        self._copies = copies
         self._fingerprints = fingerprints(whole)
         self._held: dict[str, np.ndarray] = {}  # the fingerprints of each part that is held out
         self.rows = np.arange(len(whole))
 
     @property
     def training(self) -> Any:
-        return self._whole if len(self.rows) == len(self._whole) else Subset(self._whole, self.rows.tolist())
+        if len(self.rows) == len(self._whole):
+            return self._whole
+        return Subset(self._whole, self.rows.tolist())
 
     def _without_copies(self, held: np.ndarray, part: str) -> np.ndarray:
-        """Part the training data from images with the fingerprints ``held``. Returns the places of those that stay."""
+        """Part the training data from images with the fingerprints ``held``. Return the places of those that stay."""
         trained = self._fingerprints[self.rows]
         if self._copies == "train":
             places = np.flatnonzero(~np.isin(held, trained))
@@ -35,37 +39,46 @@ class Division:
                 logging.getLogger("emnist_io").warning(f"Each {part} image is trained on, so that score means nothing.")
                 places = np.arange(len(held))
         else:
-            places, self.rows = np.arange(len(held)), self.rows[~np.isin(trained, held)]
+            places = np.arange(len(held))
+            self.rows = self.rows[~np.isin(trained, held)]
         if not len(self.rows):
             raise ValueError(f"{self._path} has too few different images to keep the {part} data apart.")
         self._held[part] = held[places]
         return places
 
     def set_aside(self, rows: np.ndarray) -> None:
+        """Take these rows out of the training data."""
         self.rows = np.setdiff1d(self.rows, rows)
 
     def hold_out(self, rows: np.ndarray, part: str) -> Subset[Any]:
+        """Take these rows out of the training data, and return them as the part of this name."""
         self.set_aside(rows)
-        return Subset(self._whole, rows[self._without_copies(self._fingerprints[rows], part)].tolist())
+        places = self._without_copies(self._fingerprints[rows], part)
+        return Subset(self._whole, rows[places].tolist())
 
     def hold_out_some(self, count: int, seed: int, part: str) -> Subset[Any]:
-        """``count`` samples that the seed picks, and their copies."""
+        """Hold out ``count`` samples that the seed picks, and their copies."""
         rows = np.sort(self.rows[order.permutation(len(self.rows), seed, 0)[:count]])
         if self._copies != "train":
             rows = self.rows[np.isin(self._fingerprints[self.rows], self._fingerprints[rows])]
         return self.hold_out(rows, part)
 
     def keep_apart(self, dataset: ImageDataset, path: str, part: str) -> Any:
-        """For data in other files. It is refused if it overlaps the training data or a part that is held out."""
+        """Hold out data from other files. Raise if it overlaps the training data or another part that is held out."""
         held = fingerprints(dataset)
-        for other, theirs in {"training": self._fingerprints[self.rows], **self._held}.items():
-            shared = int(np.isin(held, theirs).sum())
+        other_parts = {"training": self._fingerprints[self.rows], **self._held}
+        for other, other_fingerprints in other_parts.items():
+            shared = int(np.isin(held, other_fingerprints).sum())
             is_settled = other == "training" and self._copies is not None
             if shared > _BY_CHANCE * len(held) and not is_settled:
-                remedy = " To train without those images, pass --copies hold-out." * (other == "training")
-                raise ValueError(
+                message = (
                     f"{path} overlaps the {other} data: {shared:,} of its {len(held):,} images are in both, so a "
-                    f"{part} score would mean nothing.{remedy}"
+                    f"{part} score would mean nothing."
                 )
+                if other == "training":
+                    message += " To train without those images, pass --copies hold-out."
+                raise ValueError(message)
         places = self._without_copies(held, part)
-        return dataset if len(places) == len(held) else Subset(dataset, places.tolist())
+        if len(places) == len(held):
+            return dataset
+        return Subset(dataset, places.tolist())

@@ -25,7 +25,7 @@ class CheckedIO(TorchCheckpointIO):
 
 
 def write_metrics(history: list[dict[str, Any]], path: Path) -> None:
-    """Writes the whole history as CSV. Lightning's CSVLogger would delete the earlier epochs when a run is resumed."""
+    """Write the whole history as CSV. Lightning's CSVLogger would delete the earlier epochs when a run is resumed."""
     names = list(dict.fromkeys(["epoch", "train_loss", *(name for row in history for name in row)]))
     with atomic_file(path, overwrite=True) as partial, open(partial, "w", newline="") as file:
         writer = csv.DictWriter(file, names)
@@ -34,7 +34,7 @@ def write_metrics(history: list[dict[str, Any]], path: Path) -> None:
 
 
 def _outline(history: list[dict[str, Any]]) -> list[tuple[int, float | None]]:
-    """Enough of a history to tell whether two checkpoints come from the same run."""
+    """Return enough of a history to tell whether two checkpoints come from the same run."""
     return [(row["epoch"], row.get("val_accuracy")) for row in history]
 
 
@@ -47,31 +47,40 @@ class Keeping(Callback):
     """
 
     def __init__(self, folder: Path, every: int, resumed: str | None) -> None:
-        self.last, self.best, self._every, self._resumed = folder / "last.ckpt", folder / "best.ckpt", every, resumed
+        self.last = folder / "last.ckpt"
+        self.best = folder / "best.ckpt"
+        self._every = every
+        self._resumed = resumed
         self._to_beat = -math.inf
 
     def _take_over(self, resumed: Path, model: Any) -> float:
-        """Gives a resumed run its best.ckpt, and returns the score to beat.
+        """Give a resumed run its best.ckpt, and return the score to beat.
 
         That is the best.ckpt beside the resumed checkpoint if both come from one run, and otherwise the resumed one.
         """
-        checkpoint, beside = read_checkpoint(resumed), resumed.with_name("best.ckpt")
+        checkpoint = read_checkpoint(resumed)
+        beside = resumed.with_name("best.ckpt")
         if beside.exists():
-            found = read_checkpoint(beside)
-            ours, theirs = _outline(model.history), _outline(found.get("history", []))
+            best = read_checkpoint(beside)
+            epochs = _outline(model.history)
+            best_epochs = _outline(best.get("history", []))
+            is_in_place = self.best.exists() and self.best.samefile(beside)
+            epochs_agree = best_epochs[: len(epochs)] == epochs[: len(best_epochs)]
             # best.ckpt is written first, so a kill can leave it one epoch ahead.
-            if theirs and len(theirs) <= len(ours) + 1 and theirs[: len(ours)] == ours[: len(theirs)]:
-                if not (self.best.exists() and self.best.samefile(beside)):
-                    write_checkpoint(found, self.best)
-                return float(found["history"][-1].get(model.monitored, -math.inf))
-            if theirs and self.best.exists() and self.best.samefile(beside):
+            if best_epochs and len(best_epochs) <= len(epochs) + 1 and epochs_agree:
+                if not is_in_place:
+                    write_checkpoint(best, self.best)
+                return float(best["history"][-1].get(model.monitored, -math.inf))
+            if best_epochs and is_in_place:
                 raise FileExistsError(f"{beside} is from another run than {resumed}. Move it, or pass a new --run-dir.")
         write_checkpoint(checkpoint, self.best)
         return -math.inf
 
     def on_fit_start(self, trainer: Trainer, model: Any) -> None:
         if self._resumed:
-            score = self._take_over(Path(self._resumed), model) if trainer.is_global_zero else None
+            score = None
+            if trainer.is_global_zero:
+                score = self._take_over(Path(self._resumed), model)
             self._to_beat = trainer.strategy.broadcast(score)  # type: ignore[assignment]
 
     def on_train_batch_end(self, trainer: Trainer, model: Any, *args: Any) -> None:
@@ -80,14 +89,19 @@ class Keeping(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, model: Any) -> None:
         row = model.end_epoch()
-        if (score := row.get(model.monitored, -math.inf)) >= self._to_beat or model.monitored not in row:
+        score = row.get(model.monitored, -math.inf)
+        if score >= self._to_beat or model.monitored not in row:
             self._to_beat = score
             trainer.save_checkpoint(self.best)
         trainer.save_checkpoint(self.last)
-        words = [f"loss {row['train_loss']:.3f}"] if row["train_loss"] is not None else []
-        words += [f"validation accuracy {row['val_accuracy']:.2%}"] if "val_accuracy" in row else []
-        words += [f"mean over the classes {score:.2%}"] if "mean" in model.monitored and math.isfinite(score) else []
-        model.print(f"Epoch {row['epoch']} of {trainer.max_epochs}: {', '.join(words)}")
+        figures = []
+        if row["train_loss"] is not None:
+            figures.append(f"loss {row['train_loss']:.3f}")
+        if "val_accuracy" in row:
+            figures.append(f"validation accuracy {row['val_accuracy']:.2%}")
+        if "mean" in model.monitored and math.isfinite(score):
+            figures.append(f"mean over the classes {score:.2%}")
+        model.print(f"Epoch {row['epoch']} of {trainer.max_epochs}: {', '.join(figures)}")
         if trainer.is_global_zero:
             write_metrics(model.history, self.last.with_name("metrics.csv"))
 

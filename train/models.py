@@ -1,4 +1,4 @@
-"""The networks. None draws random numbers, so a resumed run is exact."""
+"""The networks. None uses an RNG in its forward pass, so a resumed run is exact."""
 
 import math
 from typing import Any
@@ -58,10 +58,10 @@ def _layers(model: str, shape: list[int], classes: int) -> list[nn.Module]:
 
 
 def network(settings: dict[str, Any], shape: list[int], classes: int) -> nn.Sequential:
-    """Builds the network that the settings name, for images of this shape.
+    """Build the network that the settings name, for images of this shape.
 
     A ``Normalize`` in the setting ``augment`` becomes the first layer, so that no user of the model can leave it out.
     """
-    first = [_Normalized(*each) for each in normalizations(settings.get("augment"))]
+    first = [_Normalized(mean, std) for mean, std in normalizations(settings.get("augment"))]
     layers = nn.Sequential(*first, *_layers(settings["model"], shape, classes))
     return layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -35,9 +35,13 @@ class _DataModule(EmnistDataModule):
 
     def __init__(self, data: Data, settings: Settings, shape: list[int]) -> None:
         options: Any = {"batch_size": settings.batch_size, "seed": settings.seed, "num_workers": settings.workers}
-        options["shuffle"], transform = settings.order, for_training(settings, shape)
+        options["shuffle"] = settings.order
+        transform = for_training(settings, shape)
         if settings.augment:  # It has been checked, so the module need not refuse an evaluation without it.
-            options["eval_transform"] = for_testing(settings.image_size) if settings.image_size else Compose([])
+            if settings.image_size:
+                options["eval_transform"] = for_testing(settings.image_size)
+            else:
+                options["eval_transform"] = Compose([])
         super().__init__(data.train, data.test, val_data=data.val, transform=transform, **options)
         self._kind = settings.loader
         use_loader(self, self._chosen_loader)
@@ -58,28 +62,39 @@ def _accelerator(settings: Settings) -> str:
     return name
 
 
+def _has_compiler() -> bool:
+    if "CXX" in os.environ:
+        return bool(shutil.which(os.environ["CXX"]))
+    return bool(shutil.which("g++") or shutil.which("clang++"))
+
+
 def check_machine(settings: Settings) -> None:
-    """Raises if this machine lacks a device, a library or a compiler that the flags need."""
+    """Raise if this machine lacks a device, a library or a compiler that the flags need."""
     if _accelerator(settings) == "cpu" and str(settings.precision).startswith("16"):
         raise ValueError(f"--precision {settings.precision} needs a GPU. On a CPU, pass bf16-mixed.")
     if settings.logger == "tensorboard" and not importlib.util.find_spec("tensorboard"):
         raise ImportError("--logger tensorboard needs that library. Run: pip install tensorboard")
-    if settings.compile and not any(
-        map(shutil.which, [os.environ["CXX"]] if "CXX" in os.environ else ["g++", "clang++"])
-    ):
+    if settings.compile and not _has_compiler():
         raise ValueError("--compile needs a C++ compiler, and none was found. Install g++, or name one in $CXX.")
 
 
 def _is_a_path(name: str, value: str) -> bool:
-    """A flag for labels may also be a name in the data, such as "labels", which a folder may share."""
-    return os.path.isfile(value) if name.endswith("labels") else os.path.exists(value)
+    """Whether a flag's value is a path. That of labels may be a name in the data, which a folder may share."""
+    if name.endswith("labels"):
+        return os.path.isfile(value)
+    return os.path.exists(value)
 
 
 def _classifier(data: Data, settings: Settings) -> Classifier:
-    paths = {name: getattr(settings, name) for name in PATHS}
-    kept = settings.to_keep() | {name: os.path.abspath(p) for name, p in paths.items() if p and _is_a_path(name, p)}
-    if settings.resume and (before := read_checkpoint(settings.resume)["hyper_parameters"]["classes"]) != data.classes:
-        raise ValueError(f"{settings.resume} was trained on other classes, such as {before[:3]}. Start a new run.")
+    kept = settings.to_keep()
+    for name in PATHS:
+        value = getattr(settings, name)
+        if value and _is_a_path(name, value):
+            kept[name] = os.path.abspath(value)
+    if settings.resume:
+        before = read_checkpoint(settings.resume)["hyper_parameters"]["classes"]
+        if before != data.classes:
+            raise ValueError(f"{settings.resume} was trained on other classes, such as {before[:3]}. Start a new run.")
     model = Classifier(list(data.whole[0][0].shape), data.classes, kept)
     if settings.balance:
         model.balance(data.training_labels)
@@ -91,7 +106,12 @@ def _classifier(data: Data, settings: Settings) -> Classifier:
 
 
 def _trainer(settings: Settings, folder: Path, callbacks: list[Callback]) -> Trainer:
-    bar = sys.stdout.isatty()
+    shows_progress = sys.stdout.isatty()
+    if shows_progress:
+        callbacks = [*callbacks, TQDMProgressBar(10)]
+    logger: TensorBoardLogger | bool = False
+    if settings.logger == "tensorboard":
+        logger = TensorBoardLogger(folder, "tensorboard", "", default_hp_metric=False)
     precision: Any = {"16": "16-mixed", "bf16": "bf16-mixed"}.get(str(settings.precision), settings.precision)
     return Trainer(
         max_epochs=settings.passes,
@@ -99,48 +119,53 @@ def _trainer(settings: Settings, folder: Path, callbacks: list[Callback]) -> Tra
         devices=settings.devices,
         num_nodes=settings.nodes,
         precision=precision,
-        callbacks=callbacks + [TQDMProgressBar(10)] * bar,
+        callbacks=callbacks,
         plugins=[CheckedIO()],
-        logger=settings.logger == "tensorboard"
-        and TensorBoardLogger(folder, "tensorboard", "", default_hp_metric=False),
+        logger=logger,
         enable_checkpointing=False,
         enable_model_summary=False,
-        enable_progress_bar=bar,
+        enable_progress_bar=shows_progress,
         num_sanity_val_steps=0,
         use_distributed_sampler=False,  # Every loader here splits the samples itself.
     )
 
 
 def _load_the_best(trainer: Trainer, model: Classifier, path: Path) -> int | None:
-    """Loads the best checkpoint's weights into the model, and returns its epoch if that is known.
+    """Load the best checkpoint's weights into the model, and return its epoch if that is known.
 
     Only rank 0 reads the file, as the nodes may share no disk.
     """
-    found = read_checkpoint(path) if trainer.is_global_zero else {}
-    weights, history = trainer.strategy.broadcast((found.get("state_dict"), found.get("history")))
+    checkpoint = read_checkpoint(path) if trainer.is_global_zero else {}
+    weights, history = trainer.strategy.broadcast((checkpoint.get("state_dict"), checkpoint.get("history")))
     model.load_state_dict(weights)  # type: ignore[arg-type]
     return history[-1]["epoch"] if history else None
 
 
 def train_ocr(data: Data, settings: Settings, folder: Path, say: Say) -> dict[str, Any]:
+    """Train a classifier, test its best epoch, write the charts to ``folder``, and return the report."""
     seed_everything(settings.seed, verbose=False)
-    model, profiler = _classifier(data, settings), ThroughputProfiler(verbose=False)
-    keeping, module = (
-        Keeping(folder, settings.checkpoint_every, settings.resume),
-        _DataModule(data, settings, model.hparams["shape"]),
-    )
+    model = _classifier(data, settings)
+    profiler = ThroughputProfiler(verbose=False)
+    keeping = Keeping(folder, settings.checkpoint_every, settings.resume)
+    module = _DataModule(data, settings, model.hparams["shape"])
     callbacks: list[Callback] = [profiler, keeping]
     if settings.patience:
         callbacks.append(Patience(model.monitored, 0, settings.patience, mode="max", check_on_train_epoch_end=False))
-    trainer, last = _trainer(settings, folder, callbacks), keeping.last
+    trainer = _trainer(settings, folder, callbacks)
+    last = keeping.last
     say(f"If this is interrupted, go on with: {program()} --resume {shlex.quote(str(last))}")
     trainer.fit(model, module, ckpt_path=settings.resume)
-    report = profiler.report and with_remedies(profiler.report, remedies(settings))
-    if not report:
+
+    if profiler.report:
+        report = with_remedies(profiler.report, remedies(settings))
+        if trainer.current_epoch < settings.passes:
+            epochs = "epoch" if settings.patience == 1 else "epochs"
+            say(f"Stopped, as validation has not improved for {settings.patience} {epochs}.")
+    else:
         say(f"{settings.resume} has no steps left, so it is only tested. Raise --epochs or --patience to train on.")
-        report, last = {"samples_per_second": 0.0, "data_wait_fraction": 0.0}, Path(str(settings.resume))
-    elif trainer.current_epoch < settings.passes:
-        say(f"Stopped, as validation has not improved for {settings.patience} epoch{'s' * (settings.patience != 1)}.")
+        report = {"samples_per_second": 0.0, "data_wait_fraction": 0.0}
+        last = Path(str(settings.resume))
+
     best_epoch = _load_the_best(trainer, model, keeping.best)
     trainer.test(model, module, verbose=False)
     if trainer.is_global_zero:

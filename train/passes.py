@@ -20,30 +20,32 @@ class _Job:
     """Runs the task on each batch, and keeps its own time so that the rest is the wait for data."""
 
     def __init__(self, task: str) -> None:
-        self._task, self.seconds = task, 0.0
+        self._task = task
+        self.seconds = 0.0
 
     def __call__(self, images: torch.Tensor, labels: torch.Tensor | None = None) -> Any:
         start = perf_counter()
-        found = (
-            workloads.checksum(images, labels)
-            if labels is not None and self._task == "read"
-            else workloads.eigen_magnitudes(images)
-        )
+        if labels is not None and self._task == "read":
+            result: Any = workloads.checksum(images, labels)
+        else:
+            result = workloads.eigen_magnitudes(images)
         self.seconds += perf_counter() - start
-        return found
+        return result
 
 
 def _from_all_ranks(values: list[Any]) -> list[Any]:
     if not distributed.is_initialized():
         return values
-    everyone: list[Any] = [None] * distributed.get_world_size()
-    distributed.all_gather_object(everyone, values)
-    return [value for each in everyone for value in each]
+    by_rank: list[Any] = [None] * distributed.get_world_size()
+    distributed.all_gather_object(by_rank, values)
+    return [value for rank_values in by_rank for value in rank_values]
 
 
-def _one_pass(data: Data, settings: Settings, loader: Any, job: _Job) -> int | float:
+def _one_epoch(data: Data, settings: Settings, loader: Any, job: _Job) -> int | float:
+    """Run the job over all samples, and return a checksum of its results."""
     if settings.task == "read":
-        return sum(_from_all_ranks([sum(job(*batch) for batch in loader)])) % workloads.CHECKSUM_MODULUS
+        checksum = sum(job(*batch) for batch in loader)
+        return sum(_from_all_ranks([checksum])) % workloads.CHECKSUM_MODULUS
     if settings.loader == "native":
         values = apply(data.train, {"eigen": per_stack(job, size=settings.batch_size)})["eigen"].tolist()
     else:
@@ -52,6 +54,7 @@ def _one_pass(data: Data, settings: Settings, loader: Any, job: _Job) -> int | f
 
 
 def run_passes(data: Data, settings: Settings, say: Say) -> dict[str, Any]:
+    """Time the task over the epochs, and return the report."""
     if settings.devices * settings.nodes > 1:
         Fabric(accelerator="cpu", devices=settings.devices, num_nodes=settings.nodes, strategy="ddp").launch()
     loader = make_loader(
@@ -60,8 +63,9 @@ def run_passes(data: Data, settings: Settings, say: Say) -> dict[str, Any]:
     if settings.loader == "dali":
         say(loader.backend)
     _Job(settings.task)(*data.whole[:2])  # Loading compiled code is no part of the rate.
-    job, start = _Job(settings.task), perf_counter()
-    checksums = {_one_pass(data, settings, loader, job) for _ in range(settings.passes)}
+    job = _Job(settings.task)
+    start = perf_counter()
+    checksums = {_one_epoch(data, settings, loader, job) for _ in range(settings.passes)}
     seconds = perf_counter() - start
     if len(checksums) > 1:
         raise ValueError(f"The epochs gave different checksums: {sorted(checksums)}.")

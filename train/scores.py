@@ -21,27 +21,35 @@ class Answers:
     classes: list[str]
 
     def counts(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each class, its samples and how many of them were right."""
+        """Return for each class the number of its samples, and how many of them were right."""
         right = self.labels[self.labels == self.guesses]
         return np.bincount(self.labels, minlength=len(self.classes)), np.bincount(right, minlength=len(self.classes))
 
     def summary(self) -> dict[str, float]:
-        seen, right = self.counts()
+        """Return the mean loss, the accuracy, and the mean accuracy of the classes that have samples."""
+        totals, right = self.counts()
+        has_samples = totals > 0
         return {
             "loss": float(self.losses.mean()),
-            "accuracy": int(right.sum()) / int(seen.sum()),
-            "class_mean_accuracy": float(np.mean(right[seen > 0] / seen[seen > 0])),
+            "accuracy": int(right.sum()) / int(totals.sum()),
+            "class_mean_accuracy": float(np.mean(right[has_samples] / totals[has_samples])),
         }
 
     def by_class(self) -> list[dict[str, Any]]:
-        """Each class's name, number of samples and accuracy. The accuracy is None for a class with no sample."""
-        rows = zip(self.classes, *(each.tolist() for each in self.counts()), strict=True)
-        return [{"class": name, "samples": n, "accuracy": right / n if n else None} for name, n, right in rows]
+        """Return each class's name, number of samples and accuracy. The accuracy is None for a class with no sample."""
+        totals, rights = self.counts()
+        rows = []
+        for name, total, right in zip(self.classes, totals.tolist(), rights.tolist(), strict=True):
+            accuracy = right / total if total else None
+            rows.append({"class": name, "samples": total, "accuracy": accuracy})
+        return rows
 
     def most_confused(self) -> list[dict[str, Any]]:
+        """Return the commonest mistakes: each a class, what it was taken for, and how often."""
         wrong = np.stack([self.labels, self.guesses], 1)[self.labels != self.guesses]
         pairs, counts = np.unique(wrong, axis=0, return_counts=True)
-        return [
-            {"class": self.classes[pairs[at, 0]], "taken_for": self.classes[pairs[at, 1]], "count": int(counts[at])}
-            for at in np.argsort(-counts, kind="stable")[:_PAIRS]
-        ]
+        rows = []
+        for index in np.argsort(-counts, kind="stable")[:_PAIRS]:
+            label, guess = pairs[index]
+            rows.append({"class": self.classes[label], "taken_for": self.classes[guess], "count": int(counts[index])})
+        return rows

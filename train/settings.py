@@ -45,10 +45,10 @@ _HELP = {
     "precision": "as in Lightning; on a CPU, bf16-mixed pays only if the processor has instructions for it",
     "compile": "run the model through torch.compile",
     "logger": "also log to the folder tensorboard/ of the run",
-    "augment": "steps of emnist_io.transforms, best given in the config: [RandomRotation: {degrees: 10}]",
+    "augment": "transforms from emnist_io.transforms, best given in the config: [RandomRotation: {degrees: 10}]",
     "batch_size": "on each device",
     "learning_rate": "the peak of the one-cycle schedule",
-    "image_size": "for photographs: train on random crops of this many pixels a side, and test on the middle",
+    "image_size": "for large images: train on random crops of this many pixels a side, and test on the middle",
     "rotate": "turn each training image by up to this many degrees",
     "shift": "move each training image by up to this many pixels, rounded to whole ones",
     "seed": "for the weights, the order and the augmentation",
@@ -64,8 +64,8 @@ _HELP = {
     "shape": "H W, C H W or H W C of one stored image, where that cannot be detected",
     "pixels": "true to divide the values by 255, false to keep them; by default the values decide",
     "text_encoding": "of a table that is not UTF-8, such as cp1252",
-    "mode": "convert every picture to these channels, as Pillow does",
-    "run_dir": "for the checkpoints, pictures and report; by default a new folder under runs/",
+    "mode": "convert every image to these channels, as Pillow does",
+    "run_dir": "for the checkpoints, charts and report; by default a new folder under runs/",
     "checkpoint_every": "steps between checkpoints; one is also written after each epoch",
     "resume": "continue from this checkpoint, with its settings unless you give others",
     "report": "also write the figures to this JSON file",
@@ -81,6 +81,18 @@ _METAVARS = {
 }
 
 PATHS = ("data", "test_data", "val_data", "labels", "test_labels", "val_labels")  # which may be a path or a URL
+
+_MINIMUMS = {
+    "epochs": 1,
+    "batch_size": 1,
+    "devices": 1,
+    "nodes": 1,
+    "checkpoint_every": 1,
+    "workers": 0,
+    "seed": 0,
+    "image_size": 1,
+    "patience": 1,
+}
 
 
 @dataclass
@@ -133,26 +145,50 @@ class Settings:
 
     @property
     def passes(self) -> int:
-        return self.epochs or (3 if self.task == "ocr" else 1)
+        """The number of epochs to run."""
+        if self.epochs:
+            return self.epochs
+        return 3 if self.task == "ocr" else 1
 
     @property
     def order(self) -> bool | str:
         """The setting ``shuffle`` as ``Loader`` takes it: True or "blocks"."""
-        return self.shuffle == "all" or "blocks"
+        if self.shuffle == "all":
+            return True
+        return "blocks"
 
     def to_keep(self) -> dict[str, Any]:
-        """The settings for checkpoints and reports: all but this call's own paths and the options that hold secrets."""
+        """Return the settings for checkpoints and reports: all but this call's own paths and what holds secrets."""
         unkept = ("resume", "report", "run_dir", "storage_options")
         return {name: value for name, value in asdict(self).items() if name not in unkept}
 
 
 def program() -> str:
-    """The command by which the user has started this program, for messages."""
-    return "emnist-train" if os.path.basename(sys.argv[0]) == "emnist-train" else "python -m train"
+    """Return the command by which the user has started this program, for messages."""
+    if os.path.basename(sys.argv[0]) == "emnist-train":
+        return "emnist-train"
+    return "python -m train"
+
+
+def _help_arguments(name: str, annotation: Any, default: Any) -> dict[str, Any]:
+    """Return the arguments of argparse's ``add_argument`` that show one setting in --help."""
+    text = _HELP[name]
+    if annotation is bool:
+        return {"action": "store_true", "help": text}
+    if default is not None:
+        text += f" (default: {default})"
+    if name == "pixels":
+        return {"choices": ("true", "false"), "help": text}
+    # Of `Literal[...] | None`, take the Literal.
+    kind = next(filter(typing.get_args, typing.get_args(annotation)), annotation)
+    if typing.get_origin(kind) is Literal:
+        return {"choices": typing.get_args(kind), "help": text}
+    metavar = "PATH" if "str" in str(kind) else "N"
+    return {"metavar": _METAVARS.get(name, metavar), "help": text}
 
 
 def _help() -> str:
-    """The text of --help. jsonargparse's own would show a type such as Optional[Literal[...]] beside every flag."""
+    """Return the text of --help. jsonargparse's would show a type such as Optional[Literal[...]] beside every flag."""
     shown = argparse.ArgumentParser(
         program(),
         "%(prog)s [flags] | predict IMAGE... --checkpoint C | export --checkpoint C",
@@ -165,15 +201,7 @@ def _help() -> str:
     )
     shown.add_argument("--print_config", action="store_true", help="print the settings as YAML")
     for field in fields(Settings):
-        kind = next((each for each in typing.get_args(field.type) if typing.get_args(each)), field.type)
-        choices = typing.get_args(kind) if typing.get_origin(kind) is Literal else None
-        choices = ("true", "false") if field.name == "pixels" else choices
-        text = _HELP[field.name] + ("" if field.default is None else f" (default: {field.default})")
-        metavar = _METAVARS.get(field.name, "PATH" if "str" in str(kind) else "N")
-        if field.type is bool:
-            shown.add_argument(_flag(field.name), action="store_true", help=_HELP[field.name])
-        else:
-            shown.add_argument(_flag(field.name), choices=choices, metavar=None if choices else metavar, help=text)
+        shown.add_argument(_flag(field.name), **_help_arguments(field.name, field.type, field.default))
     return shown.format_help()
 
 
@@ -191,18 +219,13 @@ class _Parser(ArgumentParser):
         raise ValueError(printable(" ".join(message.split()))[:300] + " (see --help)")
 
 
-def _check_values(settings: Settings) -> None:
-    """Each setting by itself."""
-    for field in fields(Settings):
-        if field.default is not None and getattr(settings, field.name) is None:
-            raise ValueError(f"{_flag(field.name)} needs a value, not null.")
+def _check_numbers(settings: Settings) -> None:
     if settings.seed >= 2**32:
         raise ValueError(f"--seed must be below {2**32}, not {settings.seed}.")
-    least = {"epochs": 1, "batch_size": 1, "devices": 1, "nodes": 1, "checkpoint_every": 1, "workers": 0, "seed": 0}
-    least |= {"image_size": 1, "patience": 1}
-    for name, bound in least.items():
-        if getattr(settings, name) is not None and getattr(settings, name) < bound:
-            raise ValueError(f"{_flag(name)} must be at least {bound}, not {getattr(settings, name)}.")
+    for name, minimum in _MINIMUMS.items():
+        value = getattr(settings, name)
+        if value is not None and value < minimum:
+            raise ValueError(f"{_flag(name)} must be at least {minimum}, not {value}.")
     if not 0 <= settings.val_fraction < 1:
         raise ValueError(f"--val-fraction must be at least 0 and below 1, not {settings.val_fraction}.")
     if not 0 < settings.learning_rate < math.inf:
@@ -210,34 +233,45 @@ def _check_values(settings: Settings) -> None:
     for name in ("rotate", "shift"):
         if not math.isfinite(getattr(settings, name)):
             raise ValueError(f"{_flag(name)} must be a number, not {getattr(settings, name)}.")
+
+
+def _check_values(settings: Settings) -> None:
+    """Check each setting by itself."""
+    for field in fields(Settings):
+        if field.default is not None and getattr(settings, field.name) is None:
+            raise ValueError(f"{_flag(field.name)} needs a value, not null.")
+    _check_numbers(settings)
     if settings.shape is not None and (len(settings.shape) not in (2, 3) or min(settings.shape) < 1):
         raise ValueError(f"--shape must be two or three sizes, not {settings.shape}.")
     if settings.augment:
-        from .augmenting import normalizations, steps_of  # These import torch, which --help should not wait for.
+        from .augmenting import normalizations, transforms_of  # These import torch, which --help should not wait for.
 
-        steps_of(settings.augment)
+        transforms_of(settings.augment)
         normalizations(settings.augment)
 
 
 def _refuse_repeated_keys(node: yaml.Node | None) -> None:
-    """YAML's loaders keep only the last value. batch_size and batch-size are one key."""
-    seen: dict[str, int] = {}
-    for item in node.value if isinstance(node, yaml.CollectionNode) else ():
-        if isinstance(node, yaml.MappingNode):
-            key, item = item
-            name, line = str(key.value).replace("-", "_"), key.start_mark.line + 1
-            if name in seen:
-                raise ValueError(f"{key.value!r} is set in line {seen[name]} and again in line {line}. Keep one.")
-            seen[name] = line
-        _refuse_repeated_keys(item)
+    """Raise if a key is set twice, as YAML's loaders keep only its last value. batch_size and batch-size are one."""
+    if isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            _refuse_repeated_keys(item)
+    elif isinstance(node, yaml.MappingNode):
+        lines: dict[str, int] = {}
+        for key, value in node.value:
+            name = str(key.value).replace("-", "_")
+            line = key.start_mark.line + 1
+            if name in lines:
+                raise ValueError(f"{key.value!r} is set in line {lines[name]} and again in line {line}. Keep one.")
+            lines[name] = line
+            _refuse_repeated_keys(value)
 
 
-def _settings_of(found: Any) -> Settings:
-    return Settings(**{field.name: found[field.name] for field in fields(Settings)})
+def _settings_of(args: Any) -> Settings:
+    return Settings(**{field.name: args[field.name] for field in fields(Settings)})
 
 
 def _check_configs(parser: ArgumentParser, argv: list[str]) -> None:
-    """Each file by itself, so that an error can name it."""
+    """Check each config file by itself, so that an error can name it."""
     finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     finder.add_argument("--config", action="append", nargs="?", default=[])
     for path in filter(os.path.isfile, filter(None, finder.parse_known_args(argv)[0].config)):
@@ -266,33 +300,53 @@ def _check(settings: Settings) -> None:
         raise ValueError("--resume is for --task ocr.")
 
 
-def parse(argv: list[str]) -> Settings:
+def _make_parser() -> _Parser:
     parser = _Parser(prog="python -m train")
     parser.add_argument("--config", action="config")
     for field in fields(Settings):
         flags = dict.fromkeys([f"--{field.name}", _flag(field.name)])
-        kind: Any = {"type": int, "nargs": "+"} if field.name == "shape" else {"type": field.type}
-        kind |= {"nargs": "?", "const": True} if field.type is bool else {}
+        kind: dict[str, Any] = {"type": field.type}
+        if field.name == "shape":
+            kind = {"type": int, "nargs": "+"}
+        elif field.type is bool:
+            kind |= {"nargs": "?", "const": True}
         parser.add_argument(*flags, default=field.default, **kind)
-    _check_configs(parser, argv)
-    found = parser.parse_args(argv)
-    if found.resume:
-        from .augmenting import normalizations  # These import torch, which --help should not wait for.
-        from .checkpoints import read_checkpoint
+    return parser
 
-        kept = read_checkpoint(found.resume)["hyper_parameters"]["settings"]
-        # A run keeps the training data that it had, even if its checkpoint is older than these settings.
-        parser.set_defaults({"val_fraction": 0.0, "split_column": "none", "copies": "train"} | kept)
-        found = parser.parse_args(argv)
-        # The schedule and Lightning's count of steps are tied to the samples in a step.
-        before, now = (each["batch_size"] * each["devices"] * each["nodes"] for each in (kept, found))
-        if before != now or kept["model"] != found.model:
-            raise ValueError(
-                f"The checkpoint has the {kept['model']} with {before} samples a step (batch size x devices), "
-                f"but this run has the {found.model} with {now}."
-            )
-        if normalizations(kept.get("augment")) != normalizations(found.augment):
-            raise ValueError("Normalize is part of the model, so it must stay as the checkpoint has it.")
-    settings = _settings_of(found)
+
+def _samples_per_step(settings: Any) -> int:
+    return settings["batch_size"] * settings["devices"] * settings["nodes"]
+
+
+def _parse_resumed(parser: ArgumentParser, argv: list[str], checkpoint: str) -> Any:
+    """Parse the flags with the checkpoint's settings as defaults. Raise if they change what must stay."""
+    from .augmenting import normalizations  # These import torch, which --help should not wait for.
+    from .checkpoints import read_checkpoint
+
+    kept = read_checkpoint(checkpoint)["hyper_parameters"]["settings"]
+    # A run keeps the training data that it had, even if its checkpoint is older than these settings.
+    parser.set_defaults({"val_fraction": 0.0, "split_column": "none", "copies": "train"} | kept)
+    args = parser.parse_args(argv)
+    # The schedule and Lightning's count of steps are tied to the samples in a step.
+    before = _samples_per_step(kept)
+    now = _samples_per_step(args)
+    if before != now or kept["model"] != args.model:
+        raise ValueError(
+            f"The checkpoint has the {kept['model']} with {before} samples a step (batch size x devices), "
+            f"but this run has the {args.model} with {now}."
+        )
+    if normalizations(kept.get("augment")) != normalizations(args.augment):
+        raise ValueError("Normalize is part of the model, so it must stay as the checkpoint has it.")
+    return args
+
+
+def parse(argv: list[str]) -> Settings:
+    """Return the checked settings from the flags, the configs, and the checkpoint that is resumed."""
+    parser = _make_parser()
+    _check_configs(parser, argv)
+    args = parser.parse_args(argv)
+    if args.resume:
+        args = _parse_resumed(parser, argv, args.resume)
+    settings = _settings_of(args)
     _check(settings)
     return settings

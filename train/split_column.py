@@ -15,16 +15,18 @@ _FLAGS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false
 
 
 def _is_a_flag(name: str) -> bool:
-    """As is_train and is_valid are."""
+    """Whether a column is named as is_train and is_valid are."""
     return len(names.words(name)) == 2 and "is" in names.words(name) and bool(names.subsets(name))
 
 
 def _part(column: str, value: Any) -> str:
-    """Which of "train", "val" and "test" a value stands for."""
+    """Return which of "train", "val" and "test" a value stands for."""
     parts = names.subsets(str(value))
     if _is_a_flag(column) and str(value).lower() in _FLAGS:
         (flagged,) = names.subsets(column)
-        return flagged if _FLAGS[str(value).lower()] else "test" if flagged == "train" else "train"
+        if _FLAGS[str(value).lower()]:
+            return flagged
+        return "test" if flagged == "train" else "train"
     if names.words(str(value)) in ({"public", "test"}, {"dev"}):  # Competitions tune on their public test data.
         return "val"
     if len(parts) != 1:
@@ -35,30 +37,35 @@ def _part(column: str, value: Any) -> str:
     return parts.pop()
 
 
+def _is_split_name(name: str) -> bool:
+    return bool(names.words(names.last_step(name)) & _WORDS) or name.lower() == "set" or _is_a_flag(name)
+
+
 def _find(dataset: ImageDataset) -> str | None:
-    found = [
-        name
-        for name, field in dataset.fields.items()
-        if not field.shape
-        and (names.words(names.last_step(name)) & _WORDS or name.lower() == "set" or _is_a_flag(name))
-    ]
-    if len(found) > 1:
-        raise ValueError(
-            f"Each of {', '.join(map(repr, found))} may divide the data. Pass --split-column NAME or none."
-        )
-    is_a_folder = schema_of(dataset).format == "files"
-    for name in beside_the_fields(dataset) if is_a_folder and not found else ():
-        if names.words(name) & _WORDS and "." in name:
-            raise ValueError(
-                f"{name} seems to divide the data. To follow it, call it metadata.csv, with a column called split. "
-                "To ignore it, pass --split-column none."
-            )
-    return next(iter(found), None)
+    """Return the column whose name says that it divides the data, if there is one."""
+    columns = [name for name, field in dataset.fields.items() if not field.shape and _is_split_name(name)]
+    if len(columns) > 1:
+        listed = ", ".join(map(repr, columns))
+        raise ValueError(f"Each of {listed} may divide the data. Pass --split-column NAME or none.")
+    if columns:
+        return columns[0]
+    if schema_of(dataset).format == "files":
+        for name in beside_the_fields(dataset):
+            if names.words(name) & _WORDS and "." in name:
+                raise ValueError(
+                    f"{name} seems to divide the data. To follow it, call it metadata.csv, with a column called split. "
+                    "To ignore it, pass --split-column none."
+                )
+    return None
 
 
 def parts_of(dataset: ImageDataset, paths: list[str], options: dict[str, Any], column: str | None) -> np.ndarray:
-    """Each sample's "train", "val" or "test". ``dataset`` was opened from ``paths`` with ``options``."""
-    if column == "none" or (column := column or _find(dataset)) is None:
+    """Return each sample's "train", "val" or "test". ``dataset`` was opened from ``paths`` with ``options``."""
+    if column == "none":
+        column = None
+    elif not column:
+        column = _find(dataset)
+    if column is None:
         return np.full(len(dataset), "train")
     values = open_dataset(paths, fields=column, cache="none", **options)[:]
     distinct, places = np.unique(np.asarray(values).astype(str), return_inverse=True)

@@ -93,7 +93,7 @@ class Pool(Generic[T, R]):
 
     def close(self, patience: float | None) -> None:
         """Wait up to ``patience`` seconds for the tasks that have begun. Their threads end with them."""
-        if self._process != os.getpid():
+        if os is None or self._process != os.getpid():  # At exit, the interpreter may have cleared the module.
             return
         self._closing.set()
         running = [future for _, future in self.pending if not future.cancel()]

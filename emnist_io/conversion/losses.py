@@ -64,7 +64,7 @@ def check_in_place(dataset: Any, dest: str, changes_images: bool) -> None:
     if not os.path.exists(dest) or not any(_is_within(path, dest) for path in source_paths):
         return
     if changes_images:
-        loss = "pictures that this conversion changes"
+        loss = "images that this conversion changes"
     else:
         loss = _loss_in(dataset, dest)
     if loss:

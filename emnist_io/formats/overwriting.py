@@ -17,6 +17,7 @@ _SAMPLE = re.compile(r"(?:bof_|-?[0-9]+/)?([0-9]{7,})\.(?:png|npy|jpg|webp|bmp|t
 
 
 def _receipt(dest: str) -> Path:
+    """Return the file in the cache folder that holds the digest of what we wrote to ``dest``."""
     key = hashlib.sha256(os.fsencode(os.path.realpath(dest))).hexdigest()[:24]
     return resources.cache_folder("written", key)
 
@@ -27,7 +28,7 @@ def _digest(path: str) -> str:
 
 
 def note_as_ours(dest: str) -> None:
-    """For a CSV file, which has no place to say who wrote it. Kaggle's MNIST has the very header that we write."""
+    """Record that we wrote this CSV file, which has no place to say so. Kaggle's MNIST has the very same header."""
     with suppress(OSError):  # With no cache folder to write to, the file is never replaced.
         _receipt(dest).parent.mkdir(parents=True, exist_ok=True)
         _receipt(dest).write_text(_digest(dest))
@@ -56,18 +57,24 @@ def _is_listed(folder: str, name: str, written: dict[str, Any] | None) -> bool:
 
 
 def _first_edit(folder: str) -> str | None:
-    """Samples have no checksums, but we write the manifest last. Moving a file to another class dates its folder."""
+    """Describe the first change to the folder since we wrote it, or return None.
+
+    Samples have no checksums, but we write the manifest last. Moving a file to another class dates its folder.
+    """
     finished = os.stat(os.path.join(folder, manifest.NAME)).st_mtime_ns
     for parent, _, files in os.walk(folder):
-        samples = [os.path.join(parent, name) for name in files if not _LEFT_BY_SYSTEMS.fullmatch(name)]
-        is_class_folder = parent != folder and len(samples) == len(files)
-        for path in [*samples, parent] if is_class_folder else samples:
+        paths = [os.path.join(parent, name) for name in files if not _LEFT_BY_SYSTEMS.fullmatch(name)]
+        is_class_folder = parent != folder and len(paths) == len(files)
+        if is_class_folder:
+            paths.append(parent)
+        for path in paths:
             if os.stat(path).st_mtime_ns > finished:
                 return f"a later change to {os.path.relpath(path, folder)!r}"
     return None
 
 
 def _first_addition(folder: str) -> str | None:
+    """Describe the first thing in our folder that we did not write, or return None."""
     try:
         written = manifest.read(folder)
     except DataError:
@@ -89,16 +96,19 @@ def _first_addition(folder: str) -> str | None:
 
 def refuse_foreign(dest: str) -> None:
     """Raise if replacing ``dest`` would destroy something that we did not write."""
+    added = None
     if os.path.isdir(dest):
         if not os.listdir(dest):
             return
         what = "folder"
         is_ours = manifest.is_in(dest)
-        added = _first_addition(dest) if is_ours else None
+        if is_ours:
+            added = _first_addition(dest)
     elif os.path.exists(dest) and os.path.getsize(dest):
         what = "file"
         is_ours = _is_our_file(dest)
-        added = hdf5.first_addition(dest) if is_ours and hdf5.recognizes(dest) else None
+        if is_ours and hdf5.recognizes(dest):
+            added = hdf5.first_addition(dest)
     else:
         return
     if not is_ours:

@@ -12,7 +12,7 @@ REMEDIES = {
     "loader": "emnist_io.Loader, which reads whole batches and times each stage",
     "workers": "a larger num_workers",
     "processes": "processes=True",
-    "our steps": "a step of emnist_io.transforms in its place",
+    "our steps": "a transform from emnist_io.transforms in its place",
     "our dataset": "open_dataset() around that dataset",
     "no collate_fn": "leaving out collate_fn",
     "dataset transform": "moving its work into the dataset's transform, and passing num_workers",
@@ -21,7 +21,7 @@ REMEDIES = {
     "hdf5": "an uncompressed copy from emnist-io convert FILE copy.h5",
     "local copy": "a copy on the local disk, from emnist-io convert",
     "compression": "a smaller copy from emnist-io convert --compression lz4",
-    "smaller images": "a copy with smaller images, from emnist-io convert --resize",
+    "smaller pictures": "a copy with smaller images, from emnist-io convert --resize",
     "cheaper steps": "fewer transforms, or smaller images",
     "larger batch": "a larger batch",
     "device": 'Loader(device="cuda"), which copies ahead of the step',
@@ -106,7 +106,7 @@ def _diagnose_reading(traits: Traits) -> Finding:
     if traits.why_by_sample:
         return _diagnose_per_sample(traits)
     if traits.has_pictures and not traits.is_cached:
-        return "the images are decoded", {"workers": traits.has_idle_cores, "smaller images": True}
+        return "the images are decoded", {"workers": traits.has_idle_cores, "smaller pictures": True}
     if traits.is_cached:
         decodes = traits.is_costly or traits.has_pictures
         cause = "the first epoch fills the cache" if decodes else "the samples are copied from memory"

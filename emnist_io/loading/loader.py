@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import torch
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, default_collate, default_convert
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDataset, default_collate, default_convert
 
 from ..base.errors import DataWarning, check_choice
 from ..base.interrupts import keep_interrupts
@@ -104,7 +104,7 @@ class Loader(DataLoader[T_co]):
 
     def __init__(
         self,
-        dataset: Any,
+        dataset: Dataset[T_co] | Any,
         batch_size: int | None = 1,
         shuffle: bool | str | None = None,
         sampler: Iterable[Any] | None = None,

@@ -81,7 +81,7 @@ class Input:
             if not count and not done and first:
                 raise EndOfStream(f"{self.name}: there is nothing (more) to load.")
             if not count:
-                raise data_error(self.name, place, "the data ends here. It is cut.")
+                raise data_error(self.name, place, "the data ends here. It is truncated.")
             done += count
 
     def read(self, size: int, place: str, first: bool = False) -> bytes:

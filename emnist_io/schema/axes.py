@@ -122,7 +122,7 @@ def layout_of(
     elif len(stored) == 1:
         shape = _flat_as_image(path, size)
     if len(shape) not in (2, 3) or not size:
-        problem = f"a sample has shape {stored}, which is no image. Pass shape=(height, width)."
+        problem = f"a sample has shape {stored}, which is not an image. Pass shape=(height, width)."
         raise data_error(path, None, problem, NotImages)
     if channels_last is None:
         channels_last = _has_channels_last(path, shape)

@@ -38,25 +38,37 @@ def look_like_ids(tops: Collection[str]) -> bool:
 
 def _only_count(stems: set[str]) -> bool:
     """Whether they are named as 0, 1, 2 or img_001, img_002, which is how the files of each class often are."""
-    matches = [re.fullmatch(r"(\D*)([0-9]{1,9})", names.last_step(stem)) for stem in stems]
-    if not all(matches) or len(prefixes := {match[1] for match in matches if match}) > 1:
+    prefixes = set()
+    largest = 0
+    for stem in stems:
+        match = re.fullmatch(r"(\D*)([0-9]{1,9})", names.last_step(stem))
+        if not match:
+            return False
+        prefixes.add(match[1])
+        largest = max(largest, int(match[2]))
+    if len(prefixes) > 1:
         return False
     prefix = prefixes.pop()
     is_plain = len(prefix.strip("_- ")) <= 2 or names.says_images(prefix) or names.words(prefix) <= _PLAIN_FILES
-    return is_plain and max(int(match[2]) for match in matches if match) <= 2 * len(stems)
+    return is_plain and largest <= 2 * len(stems)
 
 
 def _pair_up(tops: dict[str, set[str]], one: str, other: str) -> bool:
-    mine, theirs = tops[one], tops[other]
+    """Whether the files of two folders are fields of the same samples. ``tops`` has the stems in each folder."""
+    stems = tops[one]
+    other_stems = tops[other]
     is_input = names.says_inputs(one) and not names.says_inputs(other)
     is_output = names.says_outputs(other) and not names.says_outputs(one)
     if is_input or is_output:
-        return 2 * len(mine & theirs) > min(len(mine), len(theirs))
-    return len(tops) <= 3 and len(mine) > 1 and mine == theirs and not _only_count(mine)
+        return 2 * len(stems & other_stems) > min(len(stems), len(other_stems))
+    return len(tops) <= 3 and len(stems) > 1 and stems == other_stems and not _only_count(stems)
 
 
 def paired_folders(stems: Iterable[str]) -> tuple[str, str] | None:
-    """Two top folders whose files pair up by name, the likelier images first. ``stems`` are paths with no suffix."""
+    """Return two top folders whose files pair up by name, the likelier images first.
+
+    ``stems`` are paths with no suffix.
+    """
     tops = defaultdict(set)
     for stem in stems:
         top, _, rest = stem.partition("/")
@@ -72,24 +84,33 @@ def paired_folders(stems: Iterable[str]) -> tuple[str, str] | None:
 
 
 def not_classes(folder: str, tops: Sequence[str], tables: dict[str, str]) -> Exception:
-    """The error for subfolders that are no classes. ``tables`` has the table of labels for some of ``tops``."""
-    choices = [
-        choice(path=os.path.join(folder, top), **({"labels": tables[top]} if top in tables else {})) for top in tops
-    ]
-    what = f"its only folder, {tops[0]!r}, holds" if len(tops) == 1 else f"{', '.join(map(repr, tops[:5]))} are"
-    problem = f"{what} {'further folders' if len(tops) == 1 else 'parts of a dataset, and not its classes'}."
+    """Return the error for subfolders that are no classes. ``tables`` has the table of labels for some of ``tops``."""
+    choices = []
+    for top in tops:
+        path = os.path.join(folder, top)
+        if top in tables:
+            choices.append(choice(path=path, labels=tables[top]))
+        else:
+            choices.append(choice(path=path))
+    if len(tops) == 1:
+        problem = f"its only folder, {tops[0]!r}, holds further folders."
+    else:
+        problem = f"{', '.join(map(repr, tops[:5]))} are parts of a dataset, and not its classes."
     return undecided(folder, problem, [*choices, BY_PARENT, NO_LABELS])
 
 
 def _divide_one_dataset(roots: Sequence[str]) -> bool:
-    """Whether these paths differ only as train and test do, or as part1 and part2."""
-    steps = [root.split("/") for root in roots]
-    differing = [found for found in map(set, zip(*map(reversed, steps), strict=False)) if len(found) > 1]
-    return not differing or names.are_subsets(differing[0]) or names.are_pieces(differing[0])
+    """Whether these paths differ only as train and test do, or as part1 and part2. The last difference decides."""
+    from_the_end = [reversed(root.split("/")) for root in roots]
+    for components in zip(*from_the_end, strict=False):
+        distinct = set(components)
+        if len(distinct) > 1:
+            return names.are_subsets(distinct) or names.are_pieces(distinct)
+    return True
 
 
 def innermost_classes(folders: Collection[str], wanted: Collection[str]) -> dict[str, str]:
-    """The class of each folder, given as a path. ``wanted`` is what classes= lists.
+    """Return the class of each folder, which is given as a path. ``wanted`` is what classes= lists.
 
     A class has its folder's name. Folders of one name are one class if they lie in parts of one dataset, or if
     ``wanted`` has that name. Otherwise all classes are named by their paths, as "Greek/character01" is.
@@ -97,23 +118,32 @@ def innermost_classes(folders: Collection[str], wanted: Collection[str]) -> dict
     same_name = defaultdict(list)
     for folder in folders:
         same_name[names.last_step(folder)].append(folder)
-    if all(name in wanted or _divide_one_dataset(each) for name, each in same_name.items()):
+    if all(name in wanted or _divide_one_dataset(paths) for name, paths in same_name.items()):
         return {folder: names.last_step(folder) for folder in folders}
-    steps = {folder: folder.split("/") for folder in folders}
-    shared = len(os.path.commonprefix([each[:-1] for each in steps.values()]))
-    tops = {each[shared] for each in steps.values()}
-    shared += names.are_subsets(tops) and all(len(each) > shared + 1 for each in steps.values())
-    return {folder: "/".join(each[shared:]) for folder, each in steps.items()}
+
+    split_paths = {folder: folder.split("/") for folder in folders}
+    start = len(os.path.commonprefix([components[:-1] for components in split_paths.values()]))
+    tops = {components[start] for components in split_paths.values()}
+    if names.are_subsets(tops) and all(len(components) > start + 1 for components in split_paths.values()):
+        start += 1  # "train" and "test" are no part of a class's name.
+    return {folder: "/".join(components[start:]) for folder, components in split_paths.items()}
 
 
 def refuse_false_friends(roots: Sequence[str], classes: Sequence[Sequence[str]]) -> None:
     """Refuse to merge classes that only share a name, as Greek/character01 and Latin/character01 do."""
-    every = sorted({name for each in classes for name in each})
-    if len(every) == sum(map(len, classes)) or _divide_one_dataset(roots):
+    all_classes = sorted({name for root_classes in classes for name in root_classes})
+    if len(all_classes) == sum(map(len, classes)) or _divide_one_dataset(roots):
         return
-    stems = {re.sub(r"[0-9]+$", "", name) for name in every}
-    counts_up = len(stems) == 1 and re.search(r"[^0-9]0*[01]$", every[0])
-    if counts_up and len(stem := stems.pop()) > 2 and not names.words(stem) & names.LABEL_NAMES:
-        merged = choice("if they are", classes=every) if len(every) <= 12 else "classes= with their names if they are"
-        problem = f"has folders such as {every[0]!r}, and so has {roots[0]}, but they need not be the same classes."
-        raise undecided(roots[1], problem, [choice("to keep them apart", labels=PARENT), merged])
+    stems = {re.sub(r"[0-9]+$", "", name) for name in all_classes}
+    counts_up = len(stems) == 1 and re.search(r"[^0-9]0*[01]$", all_classes[0])
+    if not counts_up:
+        return
+    (stem,) = stems
+    if len(stem) <= 2 or names.words(stem) & names.LABEL_NAMES:
+        return
+    if len(all_classes) <= 12:
+        merged = choice("if they are", classes=all_classes)
+    else:
+        merged = "classes= with their names if they are"
+    problem = f"has folders such as {all_classes[0]!r}, and so has {roots[0]}, but they need not be the same classes."
+    raise undecided(roots[1], problem, [choice("to keep them apart", labels=PARENT), merged])

@@ -12,7 +12,7 @@ _CLASSES = {"class", "classes", "cls", "category", "categories", "digit", "chara
 _IMAGES = {"x", "image", "images", "img", "imgs", "picture", "pictures", "photo", "photos", "pixel", "pixels"}
 _IMAGES |= {"jpeg", "jpegs", "jpg", "png", "pngs"}
 _MASKS = {"mask", "masks", "seg", "segmentation", "annotation", "annotations"}
-# Further words for the folders of a dataset whose samples have several pictures.
+# More words for the folders of a dataset whose samples have several images.
 _INPUTS = {"rgb", "input", "inputs", "raw", "original", "originals", "noisy", "lr"}
 _OUTPUTS = {"gt", "groundtruth", "truth", "ann", "anno", "manual", "depth", "clean", "hr"}
 _BESIDE_LABELS = {"set", "data", "id", "ids", "idx", "index", "fine", "coarse", "true", "all", "int", "one", "hot"}
@@ -26,7 +26,7 @@ _BOOKKEEPING = {
 _SUBSETS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SUBSETS |= dict.fromkeys(("val", "valid", "validation"), "val")
 # These name a part of a dataset only beside "train" or each other, as a class may be called "background" too.
-_FURTHER_SUBSETS = {"dev", "eval", "evaluation", "extra", "holdout", "pred", "unlabeled", "unlabelled", "background"}
+_OTHER_SUBSETS = {"dev", "eval", "evaluation", "extra", "holdout", "pred", "unlabeled", "unlabelled", "background"}
 
 
 @functools.lru_cache(4096)
@@ -35,11 +35,12 @@ def _words_in_order(name: str) -> tuple[str, ...]:
 
 
 def words(name: str) -> set[str]:
-    """In lower case and without numbers. "XTrain_2" has "x" and "train"."""
+    """Return the words of a name, in lower case and without numbers. "XTrain_2" has "x" and "train"."""
     return set(_words_in_order(name))
 
 
 def last_step(name: str) -> str:
+    """Return the last component of a path."""
     return name.rpartition("/")[2]
 
 
@@ -49,11 +50,14 @@ def mentions_labels(name: str) -> bool:
 
 
 def _subject(name: str) -> str:
-    """The word that says what an array holds: "labels" in digit_labels_train, but "quality" in label_quality."""
-    found = [word for word in _words_in_order(last_step(name)) if word not in _BESIDE_LABELS and word not in _SUBSETS]
-    if not found or found[0] in ("n", "num", "has", "is") or (found[-1] == "y" and len(found) > 1):
+    """Return the word that says what an array holds: "labels" in digit_labels_train, but "quality" in label_quality."""
+    all_words = _words_in_order(last_step(name))
+    meaningful = [word for word in all_words if word not in _BESIDE_LABELS and word not in _SUBSETS]
+    if not meaningful or meaningful[0] in ("n", "num", "has", "is"):
         return ""
-    return found[-1]
+    if meaningful[-1] == "y" and len(meaningful) > 1:  # a coordinate, such as pos_y
+        return ""
+    return meaningful[-1]
 
 
 def says_labels(name: str) -> bool:
@@ -75,43 +79,66 @@ def says_masks(name: str) -> bool:
 
 
 def says_inputs(name: str) -> bool:
+    """Whether a folder of this name would hold a model's inputs."""
     return bool(words(name) & (_IMAGES - {"x"} | _INPUTS))
 
 
 def says_outputs(name: str) -> bool:
-    """Whether a folder of this name would hold what a model is to make of the pictures in another."""
-    return says_masks(name) or bool(words(name) & (_OUTPUTS | _LABELS - {"y"} | {"label", "labels"}))
+    """Whether a folder of this name would hold what a model is to make of the images in another."""
+    output_words = _OUTPUTS | (_LABELS - {"y"}) | {"label", "labels"}
+    return says_masks(name) or bool(words(name) & output_words)
 
 
 def mirrored(names: Collection[str]) -> dict[str, str]:
-    """Each "x" or "y" among ``names`` that has the other beside it, such as pos_x and pos_y, with that other."""
-    by_words = {frozenset(found): name for name in names if len((found := words(name)) & {"x", "y"}) == 1}
-    return {name: by_words[found ^ {"x", "y"}] for found, name in by_words.items() if found ^ {"x", "y"} in by_words}
+    """Return the partner of each "x" or "y" among ``names`` that has one, as pos_x has pos_y."""
+    axes = {"x", "y"}
+    by_words = {}
+    for name in names:
+        name_words = frozenset(words(name))
+        if len(name_words & axes) == 1:
+            by_words[name_words] = name
+    partners = {}
+    for name_words, name in by_words.items():
+        partner_words = name_words ^ axes
+        if partner_words in by_words:
+            partners[name] = by_words[partner_words]
+    return partners
 
 
 def is_bookkeeping(name: str) -> bool:
     """Whether it is named as an id, an index, an axis or a split. "class_id" is not."""
-    found = words(last_step(name))
-    by_word = found & _BOOKKEEPING or ("is" in found and subsets(name))
-    return not suggests_labels(name) and (name.lower() in ROW_NUMBER_NAMES or bool(by_word))
+    if suggests_labels(name):
+        return False
+    name_words = words(last_step(name))
+    if name.lower() in ROW_NUMBER_NAMES or name_words & _BOOKKEEPING:
+        return True
+    return "is" in name_words and bool(subsets(name))  # such as is_train
 
 
 def may_number_classes(name: str) -> bool:
     """Whether it is the id of something that could be a class, as species_id is and image_id is not."""
-    found = words(last_step(name))
-    return "id" in found and len(found) > 1 and not (found - {"id"}) & (_BOOKKEEPING | _IMAGES | {"scan", "study"})
+    name_words = words(last_step(name))
+    if "id" not in name_words or len(name_words) == 1:
+        return False
+    return (name_words - {"id"}).isdisjoint(_BOOKKEEPING | _IMAGES | {"scan", "study"})
 
 
 def subsets(name: str) -> set[str]:
-    """Which of "train", "val" and "test" it mentions."""
+    """Return which of "train", "val" and "test" the name mentions."""
     return {_SUBSETS[word] for word in words(name) if word in _SUBSETS}
 
 
 def are_subsets(names: Collection[str]) -> bool:
     """Whether these files or folders divide one dataset. A "train" among many classes is a vehicle."""
-    named = [found for name in names if (found := subsets(name) or words(name) & _FURTHER_SUBSETS)]
-    every = set[str]().union(*named)
-    return len(every) > 1 and 2 * len(named) >= len(names) and bool(every & {"train", "test", "evaluation"})
+    all_subsets: set[str] = set()
+    subset_names = 0
+    for name in names:
+        mentioned = subsets(name) or (words(name) & _OTHER_SUBSETS)
+        if mentioned:
+            all_subsets |= mentioned
+            subset_names += 1
+    has_main_subset = bool(all_subsets & {"train", "test", "evaluation"})
+    return len(all_subsets) > 1 and 2 * subset_names >= len(names) and has_main_subset
 
 
 def are_pieces(names: Collection[str]) -> bool:
@@ -120,11 +147,12 @@ def are_pieces(names: Collection[str]) -> bool:
 
 
 def is_plain_folder(name: str) -> bool:
-    """Whether a folder's name says only that it holds pictures, as "images" and "train_img" do."""
-    found = words(name)
-    return bool(found) and found <= {*_IMAGES - {"x"}, *_SUBSETS, "data", "dataset", "set"}
+    """Whether a folder's name says only that it holds images, as "images" and "train_img" do."""
+    name_words = words(name)
+    plain_words = (_IMAGES - {"x"}) | {*_SUBSETS, "data", "dataset", "set"}
+    return bool(name_words) and name_words <= plain_words
 
 
 def by_number(name: str) -> list[str | int]:
-    """Sorts 2.png before 10.png."""
-    return [int(each) if each.isdecimal() else each for each in re.split(r"([0-9]{1,18})", name)]
+    """Return a key that sorts 2.png before 10.png."""
+    return [int(piece) if piece.isdecimal() else piece for piece in re.split(r"([0-9]{1,18})", name)]

@@ -75,7 +75,7 @@ class Store(ABC):
             index = outside[0]
             file = self.files[which[index]]
             end = int(offsets[index]) + int(sizes[index])
-            problem = f"data is expected here, but the file has {file.size:,} bytes. It is cut."
+            problem = f"data is expected here, but the file has {file.size:,} bytes. It is truncated."
             raise data_error(file.path, f"byte {end:,}", problem)
         if starts is None:
             if sizes.sum() != out.nbytes:

@@ -231,7 +231,9 @@ def contiguous(
     end = offset + rows.count * rows.row_bytes
     if end > file.size:
         raise data_error(
-            file.path, f"byte {file.size:,}", f"the file ends here, but its header needs {end:,} bytes. It is cut."
+            file.path,
+            f"byte {file.size:,}",
+            f"the file ends here, but its header needs {end:,} bytes. It is truncated.",
         )
     return rows
 

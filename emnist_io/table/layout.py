@@ -195,7 +195,7 @@ class ArrangedEach(Wrapper):
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         for position, row in enumerate(self.inner.take(indices)):
             if row.ndim not in (2, 3):
-                raise DataError(f"{self.name_of(indices[position])}: has shape {row.shape}, which is no image.")
+                raise DataError(f"{self.name_of(indices[position])}: has shape {row.shape}, which is not an image.")
             if self._dtype == np.uint8 and narrow(row)[1]:
                 _, value = first_non_pixel(row[None])
                 raise DataError(f"{self.name_of(indices[position])}: {not_a_pixel(value)}")

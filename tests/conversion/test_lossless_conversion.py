@@ -214,7 +214,7 @@ def test_captions_without_labels_are_kept_and_a_path_takes_the_arguments_of_open
 
 def test_pictures_are_not_replaced_by_arrays_which_have_no_tags():
     path = convert(made.folder(pictures()), "shards", format="tar", encoding="png")
-    with pytest.raises(FileExistsError, match="pictures that this conversion changes"):
+    with pytest.raises(FileExistsError, match="images that this conversion changes"):
         convert(path, path, format="tar", encoding="npy", overwrite=True)
     with pytest.raises(FileExistsError, match="exif= would encode anew"):
         convert(path, path, format="tar", exif=True, overwrite=True)

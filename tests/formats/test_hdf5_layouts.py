@@ -93,7 +93,7 @@ def test_a_short_external_raw_file_is_named():
     assert np.array_equal(frames[:], VALUES)
     os.truncate("two.raw", VALUES.nbytes - 101)
     for read in (lambda: frames[7], lambda: FrameDataset("a.h5")):
-        with pytest.raises(DataError, match="two.raw.*cut"):
+        with pytest.raises(DataError, match="two.raw.*truncated"):
             read()
 
 

@@ -18,7 +18,7 @@ IMAGES, LABELS = made.glyphs(6)
 @pytest.mark.parametrize(
     ("images", "labels", "words"),
     [
-        (made.idx_bytes(IMAGES)[:-1], made.idx_bytes(LABELS), "cut"),
+        (made.idx_bytes(IMAGES)[:-1], made.idx_bytes(LABELS), "truncated"),
         (made.idx_bytes(IMAGES) + b"x", made.idx_bytes(LABELS), "more data"),
         (made.idx_bytes(IMAGES), made.idx_bytes(LABELS[:5]), "has 6 images"),
         (made.idx_bytes(IMAGES), None, "no labels were found"),

@@ -125,7 +125,7 @@ def test_colors_or_depth_are_not_dropped_unasked():
     deep = made.folder({"0.png": ODD["1.png"], "1.png": made.png(np.full((8, 8), 300, np.uint16))}, "deep")
     with pytest.raises(DataError, match="different scales"):
         open_dataset(deep)
-    with pytest.raises(ValueError, match="mode= is for images"):
+    with pytest.raises(ValueError, match="mode= is for image files"):
         open_dataset(np.zeros((2, 8, 8), np.uint8), mode="RGB")
 
 

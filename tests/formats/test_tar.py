@@ -59,7 +59,7 @@ def test_a_foreign_tar_cut_at_any_block_is_noticed():
     whole = Path(made.tar("a.tar", made.pairs(IMAGES, LABELS))).read_bytes()
     for size in [*range(512, 12 * 4 * 512 + 1024, 512), 700, 5000]:
         Path("cut.tar").write_bytes(whole[:size])
-        with pytest.raises(DataError, match="cut"):
+        with pytest.raises(DataError, match="truncated"):
             open_dataset("cut.tar")
 
 

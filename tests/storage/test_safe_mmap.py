@@ -11,7 +11,7 @@ SETUP = """
 import faulthandler, os, signal, threading
 import numpy as np, torch
 from emnist_io import DataError, FrameDataset, Loader
-from emnist_io.storage import guarded
+from emnist_io.storage import safe_mmap
 
 def opened(name="a.npy"):
     np.save(name, np.ones((4000, 4096), np.uint8))
@@ -20,8 +20,8 @@ def opened(name="a.npy"):
     return frames
 
 def cut_as_the_copy_begins():
-    copy = guarded._copy
-    guarded._copy = lambda *arguments: os.truncate("a.npy", 10) or copy(*arguments)
+    copy = safe_mmap._copy
+    safe_mmap._copy = lambda *arguments: os.truncate("a.npy", 10) or copy(*arguments)
 
 def failure(read):
     try:
@@ -77,7 +77,7 @@ def test_a_sigbus_that_is_not_ours_reaches_the_earlier_handler(during_a_copy):
         theirs = np.load("a.npy", mmap_mode="r")
         os.truncate("a.npy", 10)
         if {during_a_copy}:
-            guarded.guard().__enter__()
+            safe_mmap.guard().__enter__()
         theirs.sum()
     """)
     assert done.returncode == -signal.SIGBUS and "Fatal Python error: Bus error" in done.stderr
@@ -86,7 +86,7 @@ def test_a_sigbus_that_is_not_ours_reaches_the_earlier_handler(during_a_copy):
 def test_a_handler_that_is_set_during_a_copy_stays():
     done = run("""
         frames = opened()
-        with guarded.guard():
+        with safe_mmap.guard():
             signal.signal(signal.SIGBUS, lambda *_: print("theirs"))
         frames[:]
         for _ in range(2):
@@ -107,11 +107,11 @@ def test_a_fault_that_is_passed_on_keeps_its_address():
             print(info[2] == theirs[9].ctypes.data, flush=True)  # si_addr
             os._exit(0)
 
-        action = guarded._Struct(ctypes.cast(handler, ctypes.c_void_p).value)
-        place, flag = guarded._SIGINFO[__import__("sys").platform]
+        action = safe_mmap._Struct(ctypes.cast(handler, ctypes.c_void_p).value)
+        place, flag = safe_mmap._SIGINFO[__import__("sys").platform]
         ctypes.cast(action, ctypes.POINTER(ctypes.c_int))[place] = flag
-        guarded._libc.sigaction(signal.SIGBUS, action, None)
-        guarded.guard().__enter__()
+        safe_mmap._libc.sigaction(signal.SIGBUS, action, None)
+        safe_mmap.guard().__enter__()
         theirs[9, 0]
     """)
     assert (done.returncode, done.stdout) == (0, "True\n"), done.stderr

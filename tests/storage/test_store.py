@@ -59,7 +59,9 @@ def test_a_range_outside_its_file_is_named(kind, offset, size):
 
 
 @both
-@pytest.mark.parametrize(("change", "words"), [(lambda path: os.truncate(path, 5), "cut"), (os.remove, "removed")])
+@pytest.mark.parametrize(
+    ("change", "words"), [(lambda path: os.truncate(path, 5), "truncated"), (os.remove, "removed")]
+)
 def test_a_file_that_changes_between_reads_is_named(kind, change, words):
     store = opened(kind)
     store.read(1, 4500, 10)
@@ -80,9 +82,9 @@ from llvmlite import binding
 parse, parsed = binding.parse_assembly, []
 binding.parse_assembly = lambda text, *more: parsed.append(text) or parse(text, *more)
 from emnist_io import FrameDataset, Loader
-from emnist_io.storage import guarded
+from emnist_io.storage import safe_mmap
 print(sum("define" in text for text in parsed))
-guarded._HANDLER = "no such code"
+safe_mmap._HANDLER = "no such code"
 data = FrameDataset("a.npy")
 data[0]  # A first small read needs no mapping.
 print(data[[5, 1]].tolist())

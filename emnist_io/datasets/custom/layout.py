@@ -68,7 +68,7 @@ def _checked_place(sample: Any, place: Place, argument: str) -> Place:
 
     if place in places:
         subject = "it" if place is None else f"its value at {place!r}"
-        problem = f"{subject} is {describe_value(_value_at(sample, place))}, which is no image."
+        problem = f"{subject} is {describe_value(_value_at(sample, place))}, which is not an image."
     else:
         problem = f"it has {_in_words(places)}, and nothing at {place!r}."
     choices = [f"{argument}={candidate!r}" for candidate in image_places if candidate is not None]

@@ -24,31 +24,32 @@ class UnlikeTraining(DataError):
     """The classes are numbered unlike those of the training data."""
 
 
-def _last_steps(path: str) -> list[str]:
-    return path.split("/")[-2:]
-
-
 def _subsets_in(schema: Schema) -> set[str]:
-    """Which of "train", "val" and "test" the nearest name mentions: that of the labels, the data, or its folder."""
-    steps = [os.path.basename(path) for path in schema.external_paths]
-    steps += reversed(_last_steps(schema.paths[0]))
-    return next(filter(None, map(names.subsets, steps)), set())
+    """Return which of "train", "val" and "test" the nearest name mentions: the labels', the data's or its folder's."""
+    nearest_first = [os.path.basename(path) for path in schema.external_paths]
+    nearest_first += reversed(schema.paths[0].split("/")[-2:])
+    for name in nearest_first:
+        if subsets := names.subsets(name):
+            return subsets
+    return set()
 
 
 def _training_folders_beside(path: str) -> Iterator[str]:
-    """For data/val: data/train. For data/val/images: data/train/images."""
+    """Yield the training folders that exist: data/train for data/val, and data/train/images for data/val/images."""
     above, name = os.path.split(path)
     top, parent = os.path.split(above)
-    for folder, step, below in ((above, name, ""), (top, parent, name)):
-        siblings = [*(_EVALUATION.sub(word, step) for word in _SPELLINGS), *_SPELLINGS]
+    for folder, subset, below in ((above, name, ""), (top, parent, name)):
+        siblings = [*(_EVALUATION.sub(word, subset) for word in _SPELLINGS), *_SPELLINGS]
         for sibling in dict.fromkeys(siblings):
-            if sibling != step and isdir(candidate := os.path.join(folder, sibling, below).rstrip("/")):
+            candidate = os.path.join(folder, sibling, below).rstrip("/")
+            if sibling != subset and isdir(candidate):
                 yield candidate
 
 
 def _difference(schema: Schema, where: str, trained: list[str]) -> DataError | None:
+    """Return the error for classes that are numbered unlike ``trained``, those of the training data at ``where``."""
     classes = schema.class_names
-    if all(ours == theirs for ours, theirs in zip(classes, trained, strict=False)):
+    if all(name == trained_name for name, trained_name in zip(classes, trained, strict=False)):
         return None
     lacking = [name for name in trained if name not in classes]
     added = sorted(set(classes) - set(trained))
@@ -61,10 +62,13 @@ def _difference(schema: Schema, where: str, trained: list[str]) -> DataError | N
         problem = f"has the class {added[-1]!r}, unlike {where}"
     else:
         problem = f"has its classes in another order than {where}"
-    every = [*trained, *added]
-    listed = choice(classes=every) if len(every) <= 12 else "classes= with the training data's classes"
+    all_classes = [*trained, *added]
+    if len(all_classes) <= 12:
+        remedy = choice(classes=all_classes)
+    else:
+        remedy = "classes= with the training data's classes"
     problem += ", so the two would be numbered differently."
-    return undecided(schema.paths[0], problem, [listed], kind=UnlikeTraining)
+    return undecided(schema.paths[0], problem, [remedy], kind=UnlikeTraining)
 
 
 def _unlike_a_folder(schema: Schema) -> DataError | None:
@@ -78,19 +82,21 @@ def _unlike_a_folder(schema: Schema) -> DataError | None:
 
 def _unlike_an_open_dataset(schema: Schema) -> DataError | None:
     for other in [dataset._schema for dataset in _open_training_data.values()]:
-        is_subset = set(schema.class_names) < set(other.class_names)
-        if is_subset and (error := _difference(schema, other.paths[0], other.class_names)):
-            return error
+        if set(schema.class_names) < set(other.class_names):
+            error = _difference(schema, other.paths[0], other.class_names)
+            if error:
+                return error
     return None
 
 
 def remember_if_training(dataset: Any) -> None:
+    """Keep a weak reference to training data, to compare the classes of datasets that are opened later."""
     if dataset._schema.class_names and "train" in _subsets_in(dataset._schema):
         _open_training_data[id(dataset)] = dataset
 
 
 def unlike_training(schema: Schema) -> DataError | None:
-    """The error for classes that differ from those of a training folder beside the data, or of one that is open."""
+    """Return the error for classes that differ from those of a training folder nearby, or of open training data."""
     if not schema.class_names or "train" in _subsets_in(schema):
         return None
     if error := _unlike_a_folder(schema):

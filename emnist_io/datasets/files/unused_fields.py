@@ -12,35 +12,40 @@ from .images import ImageDataset
 
 
 def unused_fields(dataset: PipelineDataset) -> list[str]:
-    """The data's own fields that are neither delivered nor bound to a role that is."""
+    """Return the data's own fields that are neither delivered nor bound to a role that is."""
     schema = schema_of(dataset)
-    used = {
-        *schema.table.fields,
-        *(field_name(own) for role, own in schema.bound.items() if role in schema.table.fields),
-    }
-    used |= {
-        name.partition("/")[0] for name in used if "/" in name.strip("/") and name.partition("/")[0].endswith("json")
-    }
+    used = set(schema.table.fields)
+    used |= {field_name(name) for role, name in schema.bound.items() if role in schema.table.fields}
+    for name in list(used):  # A JSON document counts as used if one of its keys is.
+        document = name.partition("/")[0]
+        if "/" in name.strip("/") and document.endswith("json"):
+            used.add(document)
     return [name for name in dataset.fields if name not in (*used, *ROLES, INDEX, KEY, SIZE)]
 
 
 def _with_mask(dataset: ImageDataset) -> ImageDataset:
     chosen = dataset._bare.fields
-    return dataset._reopened([*chosen, MASK]) if MASK in dataset.fields and MASK not in chosen else dataset
+    if MASK in dataset.fields and MASK not in chosen:
+        return dataset._reopened([*chosen, MASK])
+    return dataset
 
 
 def _left_out(dataset: ImageDataset) -> list[str]:
-    """A document's keys are not listed beside the document."""
-    schema, unused = schema_of(dataset), unused_fields(dataset)
+    """Return the fields that the dataset leaves out. A JSON document's keys are not listed beside the document."""
+    schema = schema_of(dataset)
+    unused = unused_fields(dataset)
     documents = {name for name, field in dataset.fields.items() if field.kind == "json" and "/" not in name}
-    label = schema.bound.get(LABEL, "").partition("/")[0]
     names = [name for name in unused if name in documents or name.partition("/")[0] not in documents]
-    names += [label] if label in documents - {*names, *schema.table.fields} else []
-    return names + [KEY] * (schema.has_names and KEY not in schema.table.fields)
+    label_document = schema.bound.get(LABEL, "").partition("/")[0]
+    if label_document in documents and label_document not in (*names, *schema.table.fields):
+        names.append(label_document)
+    if schema.has_names and KEY not in schema.table.fields:
+        names.append(KEY)
+    return names
 
 
 def beside_the_fields(dataset: ImageDataset) -> list[str]:
-    """What the files hold that is no field, such as masks that some images lack, a dark frame or an attribute."""
+    """Return what the files hold that is no field: masks that some images lack, a dark frame, an attribute."""
     schema = schema_of(dataset)
     known = {
         *dataset.fields,
@@ -52,12 +57,14 @@ def beside_the_fields(dataset: ImageDataset) -> list[str]:
 
 
 def with_every_field(dataset: ImageDataset) -> ImageDataset:
+    """Reopen the dataset with all of its fields. Raise if its files hold something that is no field."""
     if names := beside_the_fields(dataset):
         problem = f"holds {names[0]!r}, which is no field that every sample has, so converting would lose it."
         remedy = "To convert without it, name the others in fields= (--fields)."
         raise data_error(schema_of(dataset).paths[0], None, f"{problem} {remedy}")
     dataset = _with_mask(dataset)
-    if not (names := _left_out(dataset)):
+    names = _left_out(dataset)
+    if not names:
         return dataset
     try:
         return dataset._reopened([*schema_of(dataset).table.fields, *names])
@@ -66,11 +73,13 @@ def with_every_field(dataset: ImageDataset) -> ImageDataset:
 
 
 def first_omission(dataset: ImageDataset) -> str:
-    """In words: something that the dataset's files hold, and that it does not deliver. Empty if there is nothing."""
+    """Describe something that the dataset's files hold and that it does not deliver, or return an empty string."""
     if dataset._options.mode:
         return "colors that mode= would change"
     if dataset._options.exif:
-        return "pictures that exif= would encode anew"
+        return "images that exif= would encode anew"
     lacking = [name for name in schema_of(dataset).table.fields if name not in dataset._bare.fields]
     lacking += _left_out(dataset)
-    return f"the field {lacking[0]!r}, which the source leaves out" if lacking else ""
+    if lacking:
+        return f"the field {lacking[0]!r}, which the source leaves out"
+    return ""

@@ -22,6 +22,7 @@ class Top:
     words: tuple[int, ...] = ()  # the columns that have no number in most of the first rows
 
     def note(self) -> str:
+        """Return the file's layout in words, for ``inspect``."""
         header = "a header" if self.names or self.is_packed else "no header"
         if cut := self.dialect.cut:
             return f"{len(cut.keep)} columns separated by {DELIMITERS[cut.delimiter]}, {header}"
@@ -29,6 +30,7 @@ class Top:
 
 
 def has_decimals(cells: list[str]) -> bool:
+    """Whether most cells are numbers that are spelled as floats."""
     decimals = sum(is_number(cell) and not cell.lstrip("+-").isdigit() for cell in cells)
     return 2 * decimals > len(cells)
 
@@ -41,7 +43,7 @@ def _word_columns(rows: list[list[str]], count: int) -> tuple[int, ...]:
 
 
 def read_top(path: str, top: list[Line], header: Header) -> Top:
-    """``top`` has the file's first lines."""
+    """Find the dialect of the rows from ``top``, the file's first lines."""
     examples = [line for line in top if line.number >= header.skip][:_EXAMPLE_ROWS]
     rows = [cells_of(line.text, header.delimiter) for line in examples]
     if not any(is_number(cell) for cells in rows for cell in cells):

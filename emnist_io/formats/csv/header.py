@@ -50,11 +50,13 @@ class Header:
 
 
 def numbered_columns(count: int, delimiter: str, skip: int) -> Header:
+    """Return the header of a table that has none, whose columns are called "1", "2", ..."""
     names = [str(number) for number in range(1, count + 1)]
     return Header(names, delimiter, skip, is_named=False)
 
 
 def first_lines_in(blocks: Iterable[bytes]) -> list[Line]:
+    """Return the first lines that are not blank. Each block ends with a newline."""
     every_line = (line.decode(errors="replace") for block in blocks for line in block[:-1].split(b"\n"))
     top: list[Line] = []
     size = 0
@@ -68,12 +70,13 @@ def first_lines_in(blocks: Iterable[bytes]) -> list[Line]:
 
 
 def first_lines(text: TextFile) -> list[Line]:
+    """Return the file's first lines that are not blank."""
     with closing(lines.blocks(text)) as blocks:
         return first_lines_in(blocks)
 
 
 def cells_of(line: str, delimiter: str) -> list[str]:
-    """The cells of a line. One that holds a whole image is cut short, as the csv module refuses long cells."""
+    """Return the cells of a line. One that holds a whole image is cut short, as the csv module refuses long cells."""
     if delimiter == "\t":  # A quotation mark may be part of the text here.
         return [cell.strip().strip("\"'") for cell in line.split("\t")]
     if delimiter != " " and " " in line:
@@ -90,7 +93,7 @@ def _filled(cells: list[str]) -> list[str]:
 
 
 def _usual_width(rows: list[list[str]]) -> int:
-    """The commonest number of cells. A later row counts for more, as titles come first."""
+    """Return the commonest number of cells. A later row counts for more, as titles come first."""
     votes: Counter[int] = Counter()
     for weight, cells in enumerate(rows, 1):
         votes[len(cells)] += weight
@@ -98,12 +101,20 @@ def _usual_width(rows: list[list[str]]) -> int:
 
 
 def _is_wanted(cells: list[str], wanted: Collection[str]) -> bool:
-    """A name such as "2" may also be the number of a column, and so says nothing."""
+    """Whether a cell has a wanted name. A name such as "2" may also be the number of a column, and so says nothing."""
     return any(name in cells and not (name.isdecimal() and int(name) <= len(cells)) for name in wanted)
 
 
+def _spaces_divide_all_rows(top: list[Line], rows: list[list[str]], width: int) -> bool:
+    """Whether spaces divide the first row, and give all later ones ``width`` cells."""
+    starts_with_count = len(rows) > 1 and is_number(top[0].text.strip())  # CelebA's lists begin with their length.
+    if starts_with_count:
+        return all(len(cells) == width for cells in rows[2:])
+    return len(rows[0]) > 1 and all(len(cells) == width for cells in rows[1:])
+
+
 def _fit(delimiter: str, top: list[Line], wanted: Collection[str]) -> tuple[bool, bool, int, bool]:
-    """How well a delimiter divides the lines. A larger result is better."""
+    """Return how well a delimiter divides the lines. A larger result is better."""
     rows = [cells_of(line.text, delimiter) for line in top]
     width = _usual_width(rows)
     agreeing = sum(len(cells) == width for cells in rows)
@@ -111,18 +122,17 @@ def _fit(delimiter: str, top: list[Line], wanted: Collection[str]) -> tuple[bool
     are_numbers = all(is_number(cell) and not cell.endswith(",") for cell in rows[-1])
     is_divided = width > 1
     if delimiter == " " and not are_numbers:  # Text has spaces too, so they must divide all rows alike.
-        has_count = len(rows) > 1 and is_number(top[0].text.strip())  # CelebA's lists begin with their length.
-        first, *others = rows[1:] if has_count else rows
-        is_divided = is_divided and (len(first) > 1 or has_count) and all(len(cells) == width for cells in others)
+        is_divided = is_divided and _spaces_divide_all_rows(top, rows, width)
         agreeing = 0
     named = [cells for cells in rows if _is_wanted([cells[0].lstrip("# "), *cells[1:]], wanted)]
-    has_wanted = bool(named) and (len(named[0]) > 1 or width == 1)
+    # CelebA's header has no name for the first column, so one word may name two columns.
+    has_wanted = bool(named) and (len(named[0]) > 1 or width == 1 or (delimiter == " " and is_divided))
     names_a_file = any(is_image_name(os.fsencode(cell)) for cell in rows[-1][:2])
     return has_wanted, is_divided, agreeing, are_numbers or names_a_file
 
 
 def _delimiter(top: list[Line], wanted: Collection[str]) -> str:
-    """The delimiter that gives the most lines the same number of cells. For a single column it is a tab."""
+    """Return the delimiter that gives the most lines the same number of cells. For a single column it is a tab."""
     present = [mark for mark in DELIMITERS if mark == "\t" or any(mark in line.text for line in top)]
     return max(present, key=lambda mark: _fit(mark, top, wanted))
 
@@ -144,14 +154,17 @@ def is_header(cells: list[str]) -> bool:
 
 def _is_renamed_row(cells: list[str], below: list[str]) -> bool:
     """Whether pandas took a first row for the header, and made its repeats distinct: 0, 0.1, 0.2, ... 0.10."""
-    seen: Counter[str] = Counter()
+    uses: Counter[str] = Counter()
     for cell in _filled(cells):
         value, _, repeat = cell.rpartition(".")
-        is_repeat = repeat == str(seen[value])
-        if seen[cell] or not (is_number(cell) or is_repeat):
+        is_repeat = repeat == str(uses[value])
+        if uses[cell] or not (is_number(cell) or is_repeat):
             return False
-        seen[value if seen[value] and is_repeat else cell] += 1
-    most = max(seen.values(), default=0)
+        if uses[value] and is_repeat:
+            uses[value] += 1
+        else:
+            uses[cell] += 1
+    most = max(uses.values(), default=0)
     has_fractions = any("." in cell for cell in below)
     return most > 10 or (most > 2 and not has_fractions)  # No number is written as 0.10.
 
@@ -160,8 +173,11 @@ def _is_above_the_table(cells: list[str], following: list[str], last: list[str],
     """Whether a line is a title, or an upper line of names. ``last`` is a row from further down."""
     filled = _filled(cells)
     numbers = _count_numbers(filled)
-    if 2 * (len(filled) + (not cells[0])) <= width:
-        # Among rows of numbers, a short one is damage.
+    used_columns = len(filled)
+    if not cells[0]:  # An index column has no name.
+        used_columns += 1
+    if 2 * used_columns <= width:
+        # Among rows of numbers, a short one is corrupt.
         return 2 * numbers <= len(filled) or cells[0].startswith("#") or not is_number(last[0] or "0")
     if len(cells) < width and is_header(cells):
         return not _count_numbers(following) and _count_numbers(last) > 0
@@ -173,30 +189,38 @@ def _is_above_the_table(cells: list[str], following: list[str], last: list[str],
     return 2 * words >= len(_filled(following)) or (words > 0 and not has_distinct_names)
 
 
+def _is_title_above_names(cells: list[str], following: list[str], wanted: Collection[str]) -> bool:
+    """Whether the next line has a wanted name, and this one has only words, with no number or file name."""
+    if not _is_wanted(following, wanted) or any("." in cell for cell in cells):
+        return False
+    return not _count_numbers(cells + following)
+
+
 def _without_titles(rows: list[Row], wanted: Collection[str]) -> list[Row]:
+    """Return the rows from the header on, or from the first row of data if there is no header."""
     if len(rows) > 1 and _is_renamed_row(rows[0].cells, rows[1].cells):
         rows = rows[1:]
     last = max((row.cells for row in rows[-2:]), key=len)
     width = _column_count([row.cells for row in rows])
-    for place, (row, following) in enumerate(itertools.pairwise(rows)):
-        is_asked_for = _is_wanted(row.cells, wanted) and (len(_filled(row.cells)) > 1 or width <= 2)
-        has_names_below = _is_wanted(following.cells, wanted) and not any("." in cell for cell in row.cells)
-        if has_names_below and not is_asked_for and not _count_numbers(row.cells + following.cells):
+    for index, (row, following) in enumerate(itertools.pairwise(rows)):
+        if _is_wanted(row.cells, wanted) and (len(_filled(row.cells)) > 1 or width <= 2):
+            return rows[index:]
+        if _is_title_above_names(row.cells, following.cells, wanted):
             continue
-        if is_asked_for or not _is_above_the_table(row.cells, following.cells, last, width):
-            return rows[place:]
+        if not _is_above_the_table(row.cells, following.cells, last, width):
+            return rows[index:]
     return rows[-1:]
 
 
 def _column_count(rows: list[list[str]]) -> int:
-    """The usual width, without the columns at the end that are empty in every row."""
+    """Return the usual width, without the columns at the end that are empty in every row."""
     count = _usual_width(rows)
     while count > 1 and not any(len(cells) >= count and cells[count - 1] for cells in rows):
         count -= 1
     return count
 
 
-def _named(row: Row, below: list[list[str]], delimiter: str) -> Header:
+def _as_header(row: Row, below: list[list[str]], delimiter: str) -> Header:
     names = [row.cells[0].lstrip("# "), *row.cells[1:]]
     count = _column_count(below) if below else len(names)
     while len(names) > count and not names[-1]:
@@ -207,7 +231,7 @@ def _named(row: Row, below: list[list[str]], delimiter: str) -> Header:
 
 
 def _header_in_comment(comment: Line, header: Header, rows: list[list[str]], wanted: Collection[str]) -> Header:
-    """numpy.savetxt writes the names as a comment. Any other comment leaves ``header`` as it is."""
+    """Take the names from a comment, where numpy.savetxt writes them. Any other comment leaves ``header`` as it is."""
     cells = cells_of(comment.text.lstrip("# "), header.delimiter)
     if len(cells) != len(header.names):
         return header
@@ -219,7 +243,10 @@ def _header_in_comment(comment: Line, header: Header, rows: list[list[str]], wan
 
 
 def _plain_list(top: list[Line], are_samples: Callable[[list[str]], bool]) -> Header | None:
-    """For lines that have a sample's name, a space, and either further columns or one text with spaces in it."""
+    """Return the header of a plain list, or None if this is not one.
+
+    Each line of such a list has a sample's name, a space, and either more columns or one text with spaces in it.
+    """
     rows = [line.text.split() for line in top]
     if any("\t" in line.text for line in top) or any(len(row) < 2 or re.search("[,;|]", row[0]) for row in rows):
         return None
@@ -239,6 +266,7 @@ def _is_row_by_its_cells(header: Header, below: list[list[str]]) -> bool:
 
 
 def refuse_non_text(path: str, start: str) -> None:
+    """Raise if a file that begins with ``start`` is a web page or binary data."""
     if re.match(r"\s*<(!doctype|html|head|\?xml)", start, re.IGNORECASE):
         raise data_error(path, None, "is a web page, not data. The download probably failed; fetch the file again.")
     if "\0" in start[:200]:
@@ -270,13 +298,12 @@ def read_header(
         rows = [Row(line.number, cells_of(line.text, delimiter)) for line in uncommented]
         rows = _without_titles(rows, wanted)
         cells = [row.cells for row in rows]
-        header = _named(rows[0], cells[1:], delimiter)
-        as_row = numbered_columns(_column_count(cells), delimiter, rows[0].number)
+        header = _as_header(rows[0], cells[1:], delimiter)
         if _is_wanted(header.names, wanted) or not is_row(replace(header, names=cells[0]), cells[1:]):
             if len(rows) == 1:
                 raise data_error(path, f"line {header.skip}", "the file has no rows below this header.")
             return header
-        header = as_row
+        header = numbered_columns(_column_count(cells), delimiter, rows[0].number)
     comments = [line for line in top if line.number < header.skip and _COMMENT.match(line.text)]
     if not comments:
         return header

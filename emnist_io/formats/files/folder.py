@@ -31,7 +31,7 @@ class Folders:
 
 
 def _walk_remote(root: str) -> Iterator[bytes]:
-    """Level by level, so that many folders are listed at once."""
+    """Walk a remote folder level by level, so that many folders are listed at once."""
     prefixes = [""]
     while prefixes:
         folders = [f"{root}/{prefix}".rstrip("/") for prefix in prefixes]
@@ -47,7 +47,7 @@ def _walk_remote(root: str) -> Iterator[bytes]:
 
 
 def walk(root: bytes, prefix: bytes = b"", above: tuple[bytes, ...] = ()) -> Iterator[bytes]:
-    """The relative names of all files below ``root``, without hidden files and READMEs."""
+    """Yield the relative names of all files below ``root``, without hidden files and READMEs."""
     if not prefix and is_url(os.fsdecode(root)):
         yield from _walk_remote(os.fsdecode(root))
         return
@@ -65,11 +65,15 @@ def walk(root: bytes, prefix: bytes = b"", above: tuple[bytes, ...] = ()) -> Ite
 
 
 def _manifest_of_files(folder: str) -> dict[str, Any] | None:
-    found = manifest.read(folder)
-    return found if found and manifest.kind_of(found) == "files" else None
+    """Return the folder's manifest, if we wrote the folder with a file for each sample."""
+    written = manifest.read(folder)
+    if written and manifest.kind_of(written) == "files":
+        return written
+    return None
 
 
 def _listed(paths: list[str]) -> Folder:
+    """Return these files as part of the folder that holds them all."""
     folder = commonpath([os.path.dirname(path) for path in paths])
     if not folder:
         raise ValueError("Files that are each a sample must all be local, or all lie on one server.")
@@ -84,12 +88,13 @@ def _listed(paths: list[str]) -> Folder:
 
 
 def whole_folder(path: str) -> Folder:
+    """List all files below ``path``."""
     ours = manifest.read(path)
     return Folder(path, list(walk(os.fsencode(path))), ours, is_whole=True)
 
 
 def open_folders(paths: list[str]) -> Folders:
-    """``paths`` are either folders, or files that are each a sample."""
+    """List a dataset's files. ``paths`` are either folders, or files that are each a sample."""
     if all(map(isdir, paths)):
         return Folders([whole_folder(path) for path in paths])
     return Folders([_listed(paths)])

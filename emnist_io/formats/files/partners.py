@@ -23,7 +23,7 @@ IMAGE_ENDING = re.compile(rb"[._-](?:image|img|rgb|sat|input)$", re.IGNORECASE) 
 
 
 def stem(name: bytes) -> bytes:
-    """The name of an image or a CSV file without its suffix."""
+    """Return the name of an image or a CSV file without its suffix."""
     lower = name.lower()
     if lower.endswith(image_endings()) or lower.endswith(b".csv"):
         return name.rpartition(b".")[0]
@@ -31,18 +31,20 @@ def stem(name: bytes) -> bytes:
 
 
 def ending_of(suffix: str) -> bytes:
-    """How the names of a field's files end: ".mask.png" for "mask.png", and "_mask.png" for "_mask.png"."""
-    return os.fsencode(suffix if suffix.startswith(("_", "-")) else f".{suffix}")
+    """Return how the names of a field's files end: ".mask.png" for "mask.png", and "_mask.png" for "_mask.png"."""
+    if suffix.startswith(("_", "-")):
+        return os.fsencode(suffix)
+    return os.fsencode(f".{suffix}")
 
 
 def _first_word(name: bytes) -> bytes:
-    """Without anything from the first dot of the file's name on."""
+    """Return the path up to the first dot in the file's name."""
     dot = name.find(b".", name.rfind(b"/") + 1)
     return name if dot < 0 else name[:dot]
 
 
 def _keys_to_match(images: list[bytes], masks: list[bytes]) -> tuple[list[bytes], list[bytes]]:
-    """The parts of the names that must agree: without suffixes, and without folders if that leaves them different."""
+    """Return the parts of the names that must agree: no suffixes, and no folders if that leaves them all different."""
     image_keys = list(map(stem, images))
     mask_keys = list(map(stem, masks))
     if all(map(MASK_ENDING.search, mask_keys)) and not any(map(MASK_ENDING.search, image_keys)):
@@ -61,7 +63,7 @@ def _commonest(keys: list[bytes]) -> str:
 
 
 def _without_the_samples(folder: str, names: list[bytes], sample_paths: Iterable[str]) -> list[bytes]:
-    """A mask is never its own image, even if both lie in one folder."""
+    """Drop the samples from ``names``. A mask is never its own image, even if both lie in one folder."""
     start = os.path.join(os.path.realpath(folder), "")
     real_folder = functools.cache(os.path.realpath)
     samples = set()
@@ -74,7 +76,7 @@ def _without_the_samples(folder: str, names: list[bytes], sample_paths: Iterable
 
 
 def partners_in(folder: str, samples: list[bytes], whole: bool, sample_paths: Iterable[str] = ()) -> SmallFiles:
-    """The image in ``folder`` that has each sample's name. With ``whole``, none may be left over.
+    """Return the image in ``folder`` that has each sample's name. With ``whole``, none may be left over.
 
     Subfolders must match too, unless the file names alone are all different.
     """
@@ -90,8 +92,10 @@ def partners_in(folder: str, samples: list[bytes], whole: bool, sample_paths: It
         raise data_error(path, None, "is there with two suffixes. Remove one of them.")
     missing = [sample for sample, key in zip(samples, wanted, strict=True) if key not in by_key]
     if missing:
-        more = f" Nor have {len(missing) - 1:,} others." if len(missing) > 1 else ""
-        raise data_error(folder, None, f"{os.fsdecode(missing[0])} has no image or .npy of its name here.{more}")
+        problem = f"{os.fsdecode(missing[0])} has no image or .npy of its name here."
+        if len(missing) > 1:
+            problem += f" Nor have {len(missing) - 1:,} others."
+        raise data_error(folder, None, problem)
     left_over = by_key.keys() - set(wanted)
     if whole and left_over:
         problem = "has no image of its name. To use only some of this folder, open the images as a list or a glob."
@@ -100,14 +104,20 @@ def partners_in(folder: str, samples: list[bytes], whole: bool, sample_paths: It
 
 
 class Partners(MemberFields):
-    """The fields of a folder's samples: one for each suffix of the files beside them, and each of ``folders``."""
+    """The fields of a folder's samples: one for each suffix of the files beside them, and each of ``folders``.
+
+    ``listed`` has every file of the folder, if the samples are all that it has. No partner may then be left over.
+    """
 
     def __init__(self, folder: str, samples: list[bytes], folders: dict[str, str], listed: list[bytes] | None) -> None:
-        """``listed`` has every file of the folder if the samples are all of its own. No partner may be left over."""
-        self.folder, self.samples, self._folders, self._listed = folder, samples, folders, listed
+        self.folder = folder
+        self.samples = samples
+        self._folders = folders
+        self._listed = listed
         self.whole = listed is not None
 
     def paths(self) -> list[str]:
+        # One join and one split, so that no Python runs for each sample.
         start = b"\0" + os.fsencode(self.folder) + b"/"
         return os.fsdecode(start + start.join(self.samples)).split("\0")[1:]
 
@@ -125,37 +135,52 @@ class Partners(MemberFields):
         return {name for name in others if not is_clutter(os.fsdecode(name))}
 
     def suffixes(self) -> list[str]:
-        found = set()
+        suffixes = set()
         for key in (stem(self.samples[0]), _first_word(self.samples[0])):
-            found = {os.fsdecode(name[len(key) + 1 :]) for name in self._beside if name.startswith(key + b".")}
-            if found:
+            suffixes = {os.fsdecode(name[len(key) + 1 :]) for name in self._beside if name.startswith(key + b".")}
+            if suffixes:
                 break
-        return [*sorted(found), *self._folders]
+        return [*sorted(suffixes), *self._folders]
 
     def members(self, suffix: str, few: bool) -> Members | None:
         if folder := self._folders.get(suffix):
-            some = [self.samples[row] for row in spread(len(self.samples))] if few else self.samples
-            return partners_in(folder, some, self.whole and not few)
+            samples = self.samples
+            if few:
+                samples = [samples[row] for row in spread(len(samples))]
+            return partners_in(folder, samples, self.whole and not few)
+
         ending = ending_of(suffix)
         if not any(name.endswith(ending) for name in self._beside):
             return None
-        wanted = [stem(name) + ending for name in self.samples]
-        if self._beside.isdisjoint(wanted):  # As in a shard, 0.gt.txt also goes with 0.bin.png.
-            wanted = [_first_word(name) + ending for name in self.samples]
-        if self._beside.isdisjoint(wanted):  # 0_mask.png also goes with 0_image.png.
-            wanted = [IMAGE_ENDING.sub(b"", stem(name)) + ending for name in self.samples]
-        if not (present := [name for name in wanted if name in self._beside]):
+        wanted = self._partner_names(ending)
+        present = [name for name in wanted if name in self._beside]
+        if not present:
             return None
         if few:
             return SmallFiles(self.folder, [present[row] for row in spread(len(present))])
+        self._check_paired(wanted, ending)
+        return SmallFiles(self.folder, wanted)
+
+    def _partner_names(self, ending: bytes) -> list[bytes]:
+        """Return the name that each sample's file with this ending should have."""
+        names = [stem(name) + ending for name in self.samples]
+        if self._beside.isdisjoint(names):  # As in a shard, 0.gt.txt also goes with 0.bin.png.
+            names = [_first_word(name) + ending for name in self.samples]
+        if self._beside.isdisjoint(names):  # 0_mask.png also goes with 0_image.png.
+            names = [IMAGE_ENDING.sub(b"", stem(name)) + ending for name in self.samples]
+        return names
+
+    def _check_paired(self, wanted: list[bytes], ending: bytes) -> None:
+        """Raise if a sample lacks its file, or if a whole folder has an image with this ending left over."""
         for sample, name in zip(self.samples, wanted, strict=True):
             if name not in self._beside:
                 path = os.path.join(self.folder, os.fsdecode(sample))
                 raise data_error(path, None, f"has no {os.fsdecode(ending)} file of its own, unlike others.")
-        extra = {name for name in self._beside if name.endswith(ending)} - set(wanted)
-        if self.whole and extra and is_image_name(ending):
-            raise data_error(os.path.join(self.folder, os.fsdecode(min(extra))), None, "has no image beside it.")
-        return SmallFiles(self.folder, wanted)
+        left_over = {name for name in self._beside if name.endswith(ending)} - set(wanted)
+        if self.whole and left_over and is_image_name(ending):
+            raise data_error(os.path.join(self.folder, os.fsdecode(min(left_over))), None, "has no image beside it.")
 
     def column(self, members: Members, suffix: str, colors: bool = False) -> FieldColumn:
-        return super().column(members, "png" if suffix in self._folders else suffix, colors)
+        if suffix in self._folders:
+            suffix = "png"
+        return super().column(members, suffix, colors)

@@ -1,4 +1,4 @@
-"""The checksums of the HDF5 files that we write. docs/formats.md describes them.
+"""The checksums of the HDF5 files that we write. docs/reference/stored-formats.md describes them.
 
 Version 2 has a CRC-32 for each chunk, for our attributes, and perhaps for each row. Version 1 has only HDF5's
 Fletcher-32, which cannot tell the word 0x0000 from 0xFFFF, and a note of which chunks were all zeros.

@@ -22,7 +22,7 @@ _ARRAYS_OF_VERSION_1 = ("images", "labels", "masks", "classes")
 
 
 def _objects(file: h5py.File) -> Iterator[tuple[str, h5py.HLObject]]:
-    """The root, and every group and array that lies in this file."""
+    """Yield the root, and every group and array that lies in this file."""
     yield "", file["/"]
     names: list[str] = []
     file.visit(names.append)
@@ -44,7 +44,7 @@ def _name_in_its_sample(key: str, groups: Collection[str]) -> str:
 
 
 def contents(path: str, sample_groups: Collection[str] = ()) -> list[str]:
-    """The names of the arrays and attributes. Of a file that we wrote, only those that were added since.
+    """Return the names of the arrays and attributes. Of a file that we wrote, only those that were added since.
 
     What lies in one of ``sample_groups`` has its name within that group.
     """
@@ -61,22 +61,29 @@ def contents(path: str, sample_groups: Collection[str] = ()) -> list[str]:
     return list(dict.fromkeys(_name_in_its_sample(key, groups) for key in keys))
 
 
-def _additions(file: h5py.File) -> Iterator[str]:
-    sealed = sealed_arrays(file)
-    if sealed is None and file.attrs.get("format_version") != 1:
-        yield "changes that were made after its checksums were removed"
-        return
-    ours = {f"/{name}" for name in _ARRAYS_OF_VERSION_1} if sealed is None else sealed
+def _added_objects(file: h5py.File, ours: Collection[str]) -> Iterator[str]:
+    """Yield the names of the arrays that are not among ``ours``, the groups with none of those, and all links."""
     for key, item in _objects(file):
         if isinstance(item, h5py.Dataset):
             if f"/{key}" not in ours:
-                yield repr(key)
+                yield key
             continue
         if key and not any(name.startswith(f"/{key}/") for name in ours):
-            yield repr(key)
+            yield key
         for name in item:
             if not isinstance(item.get(name, getlink=True), h5py.HardLink):
-                yield repr(posixpath.join(key, name))
+                yield posixpath.join(key, name)
+
+
+def _additions(file: h5py.File) -> Iterator[str]:
+    sealed = sealed_arrays(file)
+    if sealed is not None:
+        yield from map(repr, _added_objects(file, sealed))
+    elif file.attrs.get("format_version") == 1:
+        yield from map(repr, _added_objects(file, {f"/{name}" for name in _ARRAYS_OF_VERSION_1}))
+    else:
+        yield "changes that were made after its checksums were removed"
+        return
     yield from map(repr, _users_attributes(file, ours=True))
     for key in sealed or ():
         try:
@@ -86,6 +93,6 @@ def _additions(file: h5py.File) -> Iterator[str]:
 
 
 def first_addition(path: str) -> str | None:
-    """For a file that we wrote: the first thing in it that may be the user's, in words."""
+    """Describe the first thing that may be the user's in a file that we wrote, or return None."""
     with opened(path) as file:
         return next(_additions(file), None)

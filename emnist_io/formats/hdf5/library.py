@@ -87,7 +87,7 @@ def _refusal(path: str, error: Exception) -> Exception:
     if "already open for write" in str(error):
         remedy = "Wait until it has closed the file. If it has ended without closing it, run: h5clear -s FILE"
         return data_error(path, None, f"a writer has the file open, or had it open. {remedy}")
-    advice = "It is cut short; copy it again." if "truncated" in str(error) else "It is corrupt, or not HDF5."
+    advice = "It is truncated; copy it again." if "truncated" in str(error) else "It is corrupt, or not HDF5."
     return data_error(path, None, f"HDF5 cannot read the file ({error}). {advice}")
 
 

@@ -47,7 +47,9 @@ def _raw_files(dataset: h5py.Dataset) -> list[File]:
             raise data_error(path, dataset.name, f"{where}, which is missing.")
         raw_size = os.path.getsize(raw_path)
         if raw_size < needed:
-            raise data_error(path, dataset.name, f"{where}, which has {raw_size:,} of {needed:,} bytes. It is cut.")
+            raise data_error(
+                path, dataset.name, f"{where}, which has {raw_size:,} of {needed:,} bytes. It is truncated."
+            )
         if raw_path != sought:
             remedy = "Run in that folder, or set HDF5_EXTFILE_PREFIX='${ORIGIN}' before Python starts."
             raise data_error(path, dataset.name, f"HDF5 does not look for its raw file {name} beside it. {remedy}")

@@ -199,7 +199,7 @@ def check_contents(path: str, header: Header, available: int, alone: bool) -> No
         if not available:
             hint = "If it is a descriptor, pass it as descriptor=."
         elif available < header.contents_size:
-            hint = "It is cut."
+            hint = "It is truncated."
         else:
             hint = "Read several objects from an open file."
         problem = f"has {available:,} bytes of contents, but the header declares {header.contents_size:,}. {hint}"

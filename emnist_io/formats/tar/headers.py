@@ -78,7 +78,7 @@ class _Window:
         while offset + size > self._start + len(self._data):
             more = self._stream.read(_SLAB)
             if not more:
-                problem = "the archive ends here, before its end marker. It is cut; copy it again."
+                problem = "the archive ends here, before its end marker. It is truncated; copy it again."
                 raise data_error(self._path, f"byte {self._start + len(self._data):,}", problem)
             drop = min(offset - self._start, len(self._data))
             self._data = self._data[drop:] + more

@@ -1,4 +1,4 @@
-"""Every faulty line of a CSV file, where opening it stops at the first."""
+"""Find every faulty line of a CSV file. Opening the file stops at the first."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,10 +18,12 @@ from .parts import must_be_pixels
 
 
 def faults(path: str, options: Options) -> Iterator[str]:
+    """Yield an error message for each faulty line."""
     file = lines.TextFile(file_at(path), options.encoding)
     convention = Convention.of(path, options)
     top, extra = survey(file, options, convention)
-    options = replace(options, label="none") if extra else options
+    if extra:
+        options = replace(options, label="none")
     chosen: columns.Columns | None = None
 
     def check(block: bytes, line: int) -> None:
@@ -36,7 +38,9 @@ def faults(path: str, options: Options) -> Iterator[str]:
         if chosen is None:
             chosen = columns.choose(path, top, options, convention, "first", [exact(rows)])
         convention.labels(single_values(rows, chosen), lambda row: (path, f"line {line + rows.lines[row]}"))
-        if narrow(images := run_values(rows, chosen))[1]:
+        images = run_values(rows, chosen)
+        _, non_pixels = narrow(images)
+        if non_pixels:
             row, value = first_non_pixel(images)
             raise data_error(path, f"line {line + rows.lines[row]}", not_a_pixel(value))
 
@@ -45,9 +49,9 @@ def faults(path: str, options: Options) -> Iterator[str]:
         try:
             check(block, line)
         except DataError:
-            for number, one in enumerate(block.split(b"\n")[:-1], line):
+            for number, content in enumerate(block.split(b"\n")[:-1], line):
                 try:
-                    check(one + b"\n", number)
+                    check(content + b"\n", number)
                 except DataError as error:
                     yield str(error)
         line += block.count(b"\n")

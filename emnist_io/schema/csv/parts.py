@@ -32,19 +32,30 @@ NON_PIXEL_REMEDY = "If these values are not pixels, pass pixels=False."
 
 
 def must_be_pixels(options: Options, convention: Convention) -> bool:
-    return convention.split is not None if options.pixels is None else options.pixels
+    """Whether a value that is not a whole number in 0..255 is an error."""
+    if options.pixels is None:
+        return convention.split is not None
+    return options.pixels
 
 
-def look_like_damage(non_pixels: int, nonzero: int) -> bool:
-    """A few other values among pixels are more often damage than data, and would change every image's scale."""
+def look_corrupt(non_pixels: int, nonzero: int) -> bool:
+    """Whether the non-pixel values are so few that they are more likely corrupt than data.
+
+    Taking them for data would change every image's scale.
+    """
     return 100 * non_pixels < nonzero
 
 
 def values_of(top: Top, chosen: columns.Columns, convention: Convention, brightest: float | None) -> Values:
-    """``brightest`` is None if some value is no pixel. Text has no dtype, so dim values are pixels all the same."""
+    """Return which kind of values the images hold.
+
+    ``brightest`` is None if some value is no pixel. Text has no dtype, so dim values are pixels all the same.
+    """
     if brightest is None or (brightest == 1 and top.has_decimals):
         return Values.OTHER
-    return Values.PIXELS if brightest > 1 or convention.split or chosen.named_shape else Values.BINARY
+    if brightest > 1 or convention.split or chosen.named_shape:
+        return Values.PIXELS
+    return Values.BINARY
 
 
 def _without_images(part: Part, table: Delimited, options: Options) -> Part | None:
@@ -72,10 +83,13 @@ def _plain_table_hint(table: Delimited) -> str:
 
 
 def parts_of(file: TextFile, options: Options) -> list[Part]:
+    """Open a CSV file as a dataset's only part."""
     table = Delimited(file, asked=options.claimed)
     part = Part.of(file.path, options, table)
-    if not options.needs_images and (plain := _without_images(part, table, options)):
-        return [plain]
+    if not options.needs_images:
+        plain_table = _without_images(part, table, options)
+        if plain_table:
+            return [plain_table]
     try:
         return [_with_images(part, file, options)]
     except DataError as error:
@@ -85,16 +99,19 @@ def parts_of(file: TextFile, options: Options) -> list[Part]:
 
 
 def _convention(path: str, top: Top, options: Options, by_name: Convention) -> Convention:
-    """Kaggle's files have no header. The upright ones that we write have names such as 1x1 ... 28x28."""
+    """Correct the convention that the file's name gave, by its header.
+
+    Kaggle's files have no header. The upright ones that we write have names such as 1x1 ... 28x28.
+    """
     if by_name.split and columns.shape_in_names(top.names) and options.transpose is None:
         if not options.split:
             return Convention(None, False, 0, "has a header, unlike EMNIST's files, so read as stored")
         choices = [choice("if it is upright", transpose=False), choice("if it is not", transpose=True)]
-        raise undecided(
-            path, "has the header of the upright CSV that emnist-io writes, but split= says EMNIST.", choices
-        )
-    is_bare = not top.names and top.dialect.columns in (splits.PIXELS, splits.PIXELS + 1)
-    return by_name.for_bare_rows(path, options) if is_bare else by_name
+        problem = "has the header of the upright CSV that emnist-io writes, but split= says EMNIST."
+        raise undecided(path, problem, choices)
+    if not top.names and top.dialect.columns in (splits.PIXELS, splits.PIXELS + 1):
+        return by_name.for_bare_rows(path, options)
+    return by_name
 
 
 def _with_images(part: Part, file: TextFile, options: Options) -> Part:
@@ -113,29 +130,33 @@ def _with_images(part: Part, file: TextFile, options: Options) -> Part:
 
 
 def _images(file: TextFile, reading: Pass, options: Options, convention: Convention) -> tuple[Spooled, Pass]:
-    """The images, and the pass that read them: ``reading``, or else a second one that keeps the values as floats."""
+    """Return the images and the pass that read them: ``reading``, or a second one that keeps the values as floats."""
     top = reading.top
-    expected = file.file.size * (8 if is_gzip(file.path) else 1) // (2 * top.dialect.columns)
+    text_bytes = file.file.size
+    if is_gzip(file.path):
+        text_bytes *= 8
+    expected_rows = text_bytes // (2 * top.dialect.columns)
     try:
-        return Spooled(file.file, reading, options.cache, expected), reading
+        return Spooled(file.file, reading, options.cache, expected_rows), reading
     except NotPixels as error:
-        non_pixel = error.args
+        place, problem = error.args
         if must_be_pixels(options, convention):
-            raise data_error(file.path, non_pixel[0], f"{non_pixel[1]} {NON_PIXEL_REMEDY}") from None
+            raise data_error(file.path, place, f"{problem} {NON_PIXEL_REMEDY}") from None
     reading = Pass(file, top, reading.chosen, reading.layout, pixels=False)
-    raw = Spooled(file.file, reading, options.cache, expected)
-    if look_like_damage(reading.non_pixels, reading.nonzero):
-        raise data_error(file.path, non_pixel[0], f"{non_pixel[1]} Nearly all others are. {NON_PIXEL_REMEDY}")
-    return raw, reading
+    floats = Spooled(file.file, reading, options.cache, expected_rows)
+    if look_corrupt(reading.non_pixels, reading.nonzero):
+        raise data_error(file.path, place, f"{problem} Nearly all others are. {NON_PIXEL_REMEDY}")
+    return floats, reading
 
 
 def _read(part: Part, file: TextFile, top: Top, extra: ExtraColumns | None, options: Options) -> Part:
     convention = part.convention
+    default_label_end = "first" if convention.split else None
+    pixel_options = replace(options, label="none") if extra else options
     with closing(parsed(file, top, exact, 0)) as results:
         first_block, _ = next(results)
         blocks = itertools.chain([first_block], (values for values, _ in results))
-        of_pixels = replace(options, label="none") if extra else options
-        chosen = columns.choose(file.path, top, of_pixels, convention, "first" if convention.split else None, blocks)
+        chosen = columns.choose(file.path, top, pixel_options, convention, default_label_end, blocks)
     shape = options.shape
     if shape is None and not chosen.named_shape:
         shape = color_shape(chosen.run_of(first_block[:64]))
@@ -146,12 +167,16 @@ def _read(part: Part, file: TextFile, top: Top, extra: ExtraColumns | None, opti
     label_values = np.concatenate(reading.singles)
     reading.lines.clear()  # The column keeps the pass.
     reading.singles.clear()
-    values = values_of(top, chosen, convention, reading.brightest if reading.pixels else None)
-    part = replace(part, images=Images(*typed(column), Layout(*layout.shape), values=values)).with_note(top.note())
+    brightest = reading.brightest if reading.pixels else None
+    values = values_of(top, chosen, convention, brightest)
+    images = Images(*typed(column), Layout(*layout.shape), values=values)
+    part = replace(part, images=images).with_note(top.note())
 
     if extra:
         part = replace(part, fields=extra.columns)
-        return replace(part, labels=find_labels(part, extra, options)) if options.looks_for_labels else part
+        if options.looks_for_labels:
+            part = replace(part, labels=find_labels(part, extra, options))
+        return part
     part = part.with_note(chosen.why)
     if chosen.single is None or not options.needs_labels:
         return replace(part, labels=MissingLabels(chosen.label_choices))

@@ -23,12 +23,14 @@ from ...table.layout import first_non_pixel, not_a_pixel
 from ..convention import Convention
 from ..options import Options
 from . import columns
-from .parts import NON_PIXEL_REMEDY, look_like_damage, must_be_pixels, values_of
+from .parts import NON_PIXEL_REMEDY, look_corrupt, must_be_pixels, values_of
 
-_SLAB_FILES = 1024
+_SLAB_FILES = 1024  # the most files that are parsed at once
+_NEWLINE = ord("\n")
 
 
 def _utf8(data: bytes) -> bytes:
+    """Return the text as UTF-8 with no BOM, and with a plain newline after each line."""
     data = data.decode(wide_encoding(data) or "utf-8", "replace").encode().removeprefix(codecs.BOM_UTF8)
     return b"\n".join(data.splitlines()) + b"\n"
 
@@ -58,34 +60,54 @@ class RowFiles(Column):
     method = "one-row CSV files, parsed many at a time"
 
     def __init__(self, files: SmallFiles, options: Options, convention: Convention, is_ours: bool) -> None:
-        self._files, self.count = files, len(files)
-        self._top: Top = _top_of(files.path(0), _utf8(files.fetch(np.zeros(1, np.int64))[0].tobytes()))
-        self._step = max(1, min(_SLAB_FILES, (1 << 20) // self._top.dialect.columns))
+        self._files = files
+        self.count = len(files)
+        first_file = files.fetch(np.zeros(1, np.int64))[0].tobytes()
+        self._top: Top = _top_of(files.path(0), _utf8(first_file))
+        self._slab_size = max(1, min(_SLAB_FILES, (1 << 20) // self._top.dialect.columns))
         if not (self._top.names or is_ours) and self._top.dialect.columns == splits.PIXELS + 1:
             convention = convention.for_bare_rows(files.folder, options)
-        self._options, self.convention, self._chosen_yet = options, convention, False
+        self._options = options
+        self.convention = convention
+
+        self._chosen_yet = False
         slabs = (exact(self._parse(indices)) for indices in self._slabs())
         self.chosen = columns.choose(files.path(0), self._top, options, convention, "first", slabs)
         self._chosen_yet = True
         self.shape = (self.chosen.size,)
+
+        self.labels, non_pixels = self._survey_all()
+        brightest = None if non_pixels else self._brightest()
+        self.values = values_of(self._top, self.chosen, convention, brightest)
+        if non_pixels or options.pixels is False:
+            self.dtype = np.dtype(np.float64)
+        else:
+            self.dtype = np.dtype(np.uint8)
+
+    def _survey_all(self) -> tuple[np.ndarray | None, int]:
+        """Read every file. Return the labels, if there are any, and the number of values that are no pixels."""
         surveys = list(ordered_map(self._survey, self._slabs(), resources.cores()))
-        self.labels = None if self.chosen.single is None else np.concatenate([each.labels for each in surveys])
-        non_pixels, nonzero = sum(each.non_pixels for each in surveys), sum(each.nonzero for each in surveys)
-        if non_pixels and options.pixels is None and look_like_damage(non_pixels, nonzero):
-            raise next(each.error for each in surveys if each.error)
-        self.values = values_of(self._top, self.chosen, convention, None if non_pixels else self._brightest())
-        self.dtype = np.dtype(np.float64 if non_pixels or options.pixels is False else np.uint8)
+        non_pixels = sum(survey.non_pixels for survey in surveys)
+        nonzero = sum(survey.nonzero for survey in surveys)
+        if non_pixels and self._options.pixels is None and look_corrupt(non_pixels, nonzero):
+            raise next(survey.error for survey in surveys if survey.error)
+        if self.chosen.single is None:
+            return None, non_pixels
+        return np.concatenate([survey.labels for survey in surveys]), non_pixels
 
     def _brightest(self) -> float:
-        """The largest value, or the first that is seen to be above 1."""
+        """Return the largest value, looking no further than the first slab that has one above 1."""
         largest = 0.0
         for indices in self._slabs():
-            if (largest := max(largest, run_values(self._parse(indices), self.chosen).max())) > 1:
+            largest = max(largest, run_values(self._parse(indices), self.chosen).max())
+            if largest > 1:
                 break
         return largest
 
     def _slabs(self) -> Iterator[np.ndarray]:
-        return (np.arange(at, min(at + self._step, self.count)) for at in range(0, self.count, self._step))
+        """Yield the indices of each group of files that are parsed at once."""
+        for start in range(0, self.count, self._slab_size):
+            yield np.arange(start, min(start + self._slab_size, self.count))
 
     def _non_pixel_error(self, indices: np.ndarray, values: np.ndarray) -> Exception:
         row, value = first_non_pixel(values)
@@ -101,7 +123,8 @@ class RowFiles(Column):
         return _Survey(single_values(rows, self.chosen).copy(), non_pixels, int(np.count_nonzero(values)), error)
 
     def _parse_one(self, index: int, data: bytes) -> np.ndarray:
-        path, data = self._files.path(index), _utf8(data)
+        path = self._files.path(index)
+        data = _utf8(data)
         top = _top_of(path, data)
         try:
             rows = text.parse(data.split(b"\n", top.skip)[-1], replace(top.dialect, columns=self._top.dialect.columns))
@@ -117,27 +140,30 @@ class RowFiles(Column):
         return values
 
     def _fits_the_first(self, path: str, top: Top, values: np.ndarray) -> bool:
-        """Another header will do only where the first file has none, and if it leads to the same columns."""
-        if self._top.names or not self._chosen_yet:
-            return not self._top.names
-        own = columns.choose(path, top, self._options, self.convention, "first", [values])
-        return replace(own, why="") == replace(self.chosen, why="")
+        """Whether another header will do: only if the first file has none, and this one leads to the same columns."""
+        if self._top.names:
+            return False
+        if not self._chosen_yet:
+            return True
+        chosen = columns.choose(path, top, self._options, self.convention, "first", [values])
+        return replace(chosen, why="") == replace(self.chosen, why="")
 
     def _parse(self, indices: np.ndarray) -> text.Rows:
         data, bounds = self._files.fetch(indices)
         with timing.stage("decode"):
             # All files as one table. That is right only if each gave exactly one line, and each line a row.
             if not self._top.skip and (np.diff(bounds) > 0).all():
-                open_ended = bounds[1:][data[bounds[1:] - 1] != 10]
-                table = np.insert(data, open_ended, 10) if len(open_ended) else data
+                ends = bounds[1:]
+                unterminated = ends[data[ends - 1] != _NEWLINE]
+                table = np.insert(data, unterminated, _NEWLINE) if len(unterminated) else data
                 try:
                     rows = text.parse(table.data, self._top.dialect)
                     if len(rows.lines) == rows.line_count == len(indices):
                         return rows
                 except text.RowError:
                     pass
-            each = zip(indices.tolist(), np.split(data, bounds[1:-1]), strict=True)
-            values = np.concatenate([self._parse_one(index, content.tobytes()) for index, content in each])
+            files = zip(indices.tolist(), np.split(data, bounds[1:-1]), strict=True)
+            values = np.concatenate([self._parse_one(index, content.tobytes()) for index, content in files])
         return text.Rows(values, values[:, [0, 1, -1]], np.arange(len(values)), len(values))
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:

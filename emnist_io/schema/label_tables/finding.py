@@ -1,4 +1,4 @@
-"""The table in a folder that names its pictures."""
+"""Find the label table among the files of an image folder."""
 
 import functools
 import os
@@ -26,27 +26,43 @@ _NOT_THE_TRUTH = {"submission", "solution", "prediction", "predictions", "partit
 _CELLS = re.compile(r'[^,;|\t"]+')
 
 
+def _words_of(line: str) -> list[str]:
+    """Return each cell of a line, and each cell's first word, whatever the delimiter is."""
+    words = []
+    for cell in _CELLS.findall(line):
+        words.append(cell.strip())
+        words += cell.split()[:1]
+    return words
+
+
 def _names_samples(path: str, encoding: str | None, samples: Samples) -> bool:
-    """Whether half of the file's first lines may name a sample. Only then is it read."""
+    """Whether the file's first lines seem to name samples. Only then is the rest of it read."""
     if not getsize(path):
         return False
-    top = [line.text for line in first_lines(TextFile(file_at(path), encoding)) if not line.text.startswith("#")]
-    rows = [[word for cell in _CELLS.findall(line) for word in (cell.strip(), *cell.split()[:1])] for line in top]
-    if 2 * sum(any(map(has_suffix, row)) for row in rows) >= len(rows):
-        return bool(rows)
+    lines = [line.text for line in first_lines(TextFile(file_at(path), encoding)) if not line.text.startswith("#")]
+    if not lines:
+        return False
+    rows = [_words_of(line) for line in lines]
+    rows_with_file_names = sum(any(map(has_suffix, row)) for row in rows)
+    if 2 * rows_with_file_names >= len(rows):
+        return True
+
     name = os.path.basename(path)
-    has_ids = is_named_for_labels(path) or names.subsets(name) or "metadata" in name or "id" in names.words(top[0])
-    rows = [[word for word in row[:8] if has_ids or not is_number(word)] for row in rows]
-    return any(loosely(word) in samples.known for row in rows for word in row)
+    has_ids = is_named_for_labels(path) or names.subsets(name) or "metadata" in name or "id" in names.words(lines[0])
+    words = [word for row in rows for word in row[:8]]
+    if not has_ids:
+        words = [word for word in words if not is_number(word)]
+    return any(loosely(word) in samples.known for word in words)
 
 
 class TableInside(NamedFields):
-    """The label table of a folder, found on first use."""
+    """The label table of a folder, found on first use. ``paths`` are the files that may be such a table."""
 
     def __init__(self, paths: list[str], samples: Callable[[], list[str]], options: Options) -> None:
-        """``paths`` are the files that may be such a table."""
         self.paths = [path for path in paths if not names.words(os.path.basename(path)) & _NOT_THE_TRUTH]
-        self._all_paths, self._list_samples, self._options = paths, samples, options
+        self._all_paths = paths
+        self._list_samples = samples
+        self._options = options
 
     @functools.cached_property
     def _samples(self) -> Samples:
@@ -64,26 +80,31 @@ class TableInside(NamedFields):
         return _names_samples(path, self._options.encoding, self._samples)
 
     def _rank(self, table: LabelTable) -> tuple[bool, bool, int]:
-        asked = self._options.label_columns
-        has_labels = all(map(table.has, asked)) if asked else bool(table.label_columns(self._options))
+        """Return how likely it is that the table has the labels. A larger result is better."""
+        if self._options.label_columns:
+            has_labels = all(map(table.has, self._options.label_columns))
+        else:
+            has_labels = bool(table.label_columns(self._options))
         return has_labels, has_labels and table.says_labels(self._options), -len(table.without_row)
 
     @functools.cached_property
     def table(self) -> LabelTable | None:
-        """The one that has the samples' labels, or else the one that names the most."""
+        """The table that has the samples' labels, or else the one that names the most samples."""
         joined = (by_names(table, self._samples, whole=True) for table in self._opened)
         tables = [table for table in joined if table and len(table.without_row) < len(self._samples.paths)]
         if len(tables) < 2:
             return next(iter(tables), None)
         ranks = list(map(self._rank, tables))
-        best = [table for table, rank in zip(tables, ranks, strict=True) if rank == max(ranks)]
-        if len(best) > 1 and max(ranks)[0] and self._options.looks_for_labels:
+        best_rank = max(ranks)
+        best = [table for table, rank in zip(tables, ranks, strict=True) if rank == best_rank]
+        has_labels = best_rank[0]
+        if len(best) > 1 and has_labels and self._options.looks_for_labels:
             choices = [*(choice(labels=table.path) for table in best), NO_LABELS]
             raise undecided(os.path.dirname(best[0].path), "has several tables with labels for its images.", choices)
         return max(best, key=lambda table: (all(map(table.has, self._options.claimed)), table.has_header))
 
     def passed_over(self) -> list[str]:
-        """The names of the other tables that name the samples."""
+        """Return the file names of the other tables that name the samples."""
         others = [path for path in self._all_paths if self.table is None or path != self.table.path]
         others = [path for path in others if "submission" not in names.words(os.path.basename(path))]
         return [os.path.basename(path) for path in others if self._names_samples(path)]
@@ -92,7 +113,9 @@ class TableInside(NamedFields):
         return any(table.has(name) for table in self._opened) and self.table is not None and self.table.has(name)
 
     def open(self, name: str) -> FieldColumn | None:
-        return self.table.open(name) if self.has(name) and self.table else None
+        if self.has(name) and self.table:
+            return self.table.open(name)
+        return None
 
     def describe(self, count: int | None) -> dict[str, Field]:
         return self.table.describe(count) if self.table else {}

@@ -26,13 +26,18 @@ from .opening import Samples, open_table
 
 _KEY_WORDS = {"id", "uid", "key", "index", "idx", "name", "file", "filename", "path", "sample", "unnamed"}
 _PROBED = 1000  # samples that are looked for in a column, to learn whether it names them
+_CORNER_COLUMNS = ({"xmin", "ymin"}, {"x1", "y1"}, {"x", "y"}, {"left", "top"})  # of a table of bounding boxes
 
 
-def _some(found: Sequence[str]) -> str:
-    return ", ".join(map(repr, found[:3])) + (f" and {len(found) - 3:,} more" if len(found) > 3 else "")
+def _first_few(items: Sequence[str]) -> str:
+    text = ", ".join(map(repr, items[:3]))
+    if len(items) > 3:
+        text += f" and {len(items) - 3:,} more"
+    return text
 
 
 def is_named_for_labels(path: str) -> bool:
+    """Whether the file's name says that it holds labels."""
     name = os.path.basename(path)
     return names.mentions_labels(name) or bool(names.words(name) & {"annotations", "truth", "gt"})
 
@@ -57,12 +62,15 @@ class LabelTable(NamedFields):
 
     @property
     def others(self) -> list[str]:
+        """The columns other than the key."""
         return [name for name in self.table.offered() if name != self.key]
 
     def share(self, start: int, stop: int) -> "LabelTable":
+        """Return the table for a range of the samples."""
         return replace(self, rows=self.rows[start:stop])
 
     def check(self) -> None:
+        """Raise if the rows and the samples do not pair up."""
         if self.fault:
             raise self.fault
 
@@ -79,35 +87,39 @@ class LabelTable(NamedFields):
         return {} if self.fault else self.table.describe(None)
 
     def label_columns(self, options: Options) -> list[str]:
-        """The column that is named as the labels, or the only one beside the file names, or one-hot columns.
+        """Return the column that is named as the labels, or the only one beside the file names, or one-hot columns.
 
         The list is empty if there is no such column.
         """
-        if called := label_columns.named(self.table, self.others, options):
-            return called
-        free = label_columns.unclaimed(self.others, options)
-        if not self.has_header and (len(free) > 1 or not (options.has_given_labels or self.says_labels(options))):
-            free = [name for name in free if not _numbers_the_rows(self.table.cells(name))]
-        if len(free) == 1:
-            return free if options.has_given_labels or self._could_be_classes(free[0]) else []
+        if named := label_columns.named(self.table, self.others, options):
+            return named
+        candidates = label_columns.unclaimed(self.others, options)
+        if not self.has_header:
+            must_be_labels = len(candidates) <= 1 and (options.has_given_labels or self.says_labels(options))
+            if not must_be_labels:
+                candidates = [name for name in candidates if not _numbers_the_rows(self.table.cells(name))]
+        if len(candidates) == 1:
+            if options.has_given_labels or self._could_be_classes(candidates[0]):
+                return candidates
+            return []
         if options.has_given_labels and self.key is not None and len(self.others) == 1:
             return [name for name in self.others if name not in options.claimed]
-        flags = label_columns.flags(self.table, free)
+        flags = label_columns.flags(self.table, candidates)
         return flags if label_columns.are_one_hot(self.table, flags) else []
 
     def _could_be_classes(self, name: str) -> bool:
-        """For a table that nobody has pointed to. It may as well list captions, checksums or splits."""
+        """Whether a column could be classes. A table that labels= did not name may list captions, hashes or splits."""
         are_splits = all(map(names.subsets, set(self.table.cells(name))))
         return label_columns.repeats(self.table, name) and not is_called_text(name) and not are_splits
 
     def says_labels(self, options: Options) -> bool:
         """Whether the name of the file, or of a column, says that the labels are here."""
-        is_a_subset = bool(names.subsets(os.path.basename(self.path)))
-        return (
-            is_named_for_labels(self.path) or is_a_subset or bool(label_columns.named(self.table, self.others, options))
-        )
+        if is_named_for_labels(self.path) or names.subsets(os.path.basename(self.path)):
+            return True
+        return bool(label_columns.named(self.table, self.others, options))
 
     def choices(self, options: Options) -> list[str]:
+        """Return the arguments that would take labels from this table, for an error message."""
         possible = list(label_columns.possible(self.table, self.others, options))
         choices = [choice(labels=self.path, label=columns) for columns in possible]
         if not self.has_header:  # No name tells the user what the other columns are.
@@ -117,10 +129,11 @@ class LabelTable(NamedFields):
         return choices
 
     def labels(self, part: Part, columns: list[str], options: Options) -> Labels:
+        """Read the samples' labels from ``columns``."""
         self.check()
         labels = label_columns.labels_from(part, self.table, columns, options, self.rows)
         matched = "row by row" if self.key is None else f"matched by {self.key!r}"
-        return replace(labels, note=f"labels in {_some(columns)} of {os.path.basename(self.path)}, {matched}")
+        return replace(labels, note=f"labels in {_first_few(columns)} of {os.path.basename(self.path)}, {matched}")
 
 
 def _numbers_the_rows(cells: list[str]) -> bool:
@@ -129,55 +142,67 @@ def _numbers_the_rows(cells: list[str]) -> bool:
     return cells == [str(int(cells[0]) + row) for row in range(len(cells))]
 
 
-def _may_name_samples(table: TextTable, name: str, has_header: bool) -> tuple[bool, bool]:
-    """Whether a column may do so, and whether it has the names of files. Numbers need a name that says so."""
-    cells = list(filter(None, table.cells(name, np.arange(min(len(table), _PROBED)))))
-    if any(map(has_suffix, cells[:20])):
-        return True, True
-    is_named = names.says_images(name) or bool(names.words(name) & _KEY_WORDS)
-    is_first = not has_header and name == "1" and len(table.offered()) > 1
-    may_be = is_named or is_first or not all(map(is_number, cells[:20]))
-    return may_be and 2 * len(set(cells)) > len(cells) and not names.says_labels(name), False
+def _key_candidates(table: TextTable) -> dict[str, bool]:
+    """Return the columns that may name the samples, and for each whether it holds file names.
+
+    A column of numbers counts only if its name says so, or it is the first in a table with no header.
+    """
+    has_header = not isinstance(table, Delimited) or table.header.is_named
+    candidates = {}
+    for name in table.offered():
+        cells = list(filter(None, table.cells(name, np.arange(min(len(table), _PROBED)))))
+        if any(map(has_suffix, cells[:20])):
+            candidates[name] = True
+            continue
+        is_named_as_key = names.says_images(name) or bool(names.words(name) & _KEY_WORDS)
+        is_first = not has_header and name == "1" and len(table.offered()) > 1
+        may_be_key = is_named_as_key or is_first or not all(map(is_number, cells[:20]))
+        is_mostly_distinct = 2 * len(set(cells)) > len(cells)
+        if may_be_key and is_mostly_distinct and not names.says_labels(name):
+            candidates[name] = False
+    return candidates
 
 
 def _key_column(table: TextTable, samples: Samples) -> str | None:
-    """The column that names the samples: one with the names of files, or else one that names most of them."""
-    has_header = not isinstance(table, Delimited) or table.header.is_named
-    fitting = {name: found[1] for name in table.offered() if (found := _may_name_samples(table, name, has_header))[0]}
-    if list(fitting.values()) == [True]:
-        return next(iter(fitting))
-    probed, ranks = {loosely(path) for path in samples.paths[:: 1 + len(samples.paths) // _PROBED]}, {}
-    for name, is_file in fitting.items():
+    """Return the column that names the samples: one with file names, or else one that names most of them."""
+    candidates = _key_candidates(table)
+    if list(candidates.values()) == [True]:
+        return next(iter(candidates))
+
+    stride = 1 + len(samples.paths) // _PROBED
+    probed = {loosely(path) for path in samples.paths[::stride]}
+    ranks = {}
+    for name, has_file_names in candidates.items():
         share = len(probed.intersection(map(loosely, table.cells(name)))) / len(probed)
-        if is_file or share >= 0.5:
+        if has_file_names or share >= 0.5:
             is_index = name.lower() in ("", "unnamed: 0", "index")
-            ranks[name] = share > 0, is_file, not is_index, share, not names.says_masks(name), names.says_images(name)
+            is_mask = names.says_masks(name)
+            ranks[name] = (share > 0, has_file_names, not is_index, share, not is_mask, names.says_images(name))
     best = [name for name in ranks if ranks[name] == max(ranks.values())]
     if "file_name" in best:
         return "file_name"
     if len(best) > 1 and len({tuple(map(loosely, table.cells(name))) for name in best}) > 1:
-        raise data_error(table.path, None, f"the columns {_some(best)} all name samples. Call the right one file_name.")
+        problem = f"the columns {_first_few(best)} all name samples. Call the right one file_name."
+        raise data_error(table.path, None, problem)
     return next(iter(best), None)
 
 
-def _left_over(table: TextTable, unused: list[str], samples: list[str], above: str) -> DataError:
-    problem = f"has rows for {_some(unused)}, which are not among the {len(samples):,} samples."
+def _unused_rows_error(table: TextTable, unused: list[str], samples: list[str], root: str) -> DataError:
+    problem = f"has rows for {_first_few(unused)}, which are not among the {len(samples):,} samples."
     suffixes = {os.path.splitext(path)[1] for path in samples}
     meaning = "if only the others are meant"
     if len(suffixes) > 1 or not has_suffix(samples[0]):
         return data_error(table.path, None, f"{problem} Open the files as a list or a glob {meaning}.")
-    return undecided(table.path, problem, [choice(meaning, f"{above}/**/*{suffixes.pop()}", labels=table.path)])
+    return undecided(table.path, problem, [choice(meaning, f"{root}/**/*{suffixes.pop()}", labels=table.path)])
 
 
 def _has_boxes(table: TextTable) -> bool:
-    names_in_lower = {re.sub(r"[^a-z0-9]", "", name.lower()) for name in table.offered()}
-    has_corner = any(
-        {*pair} <= names_in_lower for pair in (("xmin", "ymin"), ("x1", "y1"), ("x", "y"), ("left", "top"))
-    )
-    return has_corner or any("box" in name for name in names_in_lower)
+    columns = {re.sub(r"[^a-z0-9]", "", name.lower()) for name in table.offered()}
+    return any(corner <= columns for corner in _CORNER_COLUMNS) or any("box" in name for name in columns)
 
 
-def _by_name(table: TextTable, key: str, samples: list[str], whole: bool) -> LabelTable:
+def _join_on(table: TextTable, key: str, samples: list[str], whole: bool) -> LabelTable:
+    """Match the samples with the column ``key``. A mismatch is not raised, but kept as the table's ``fault``."""
     cells = table.cells(key)
     try:
         rows = match(samples, cells)
@@ -186,69 +211,99 @@ def _by_name(table: TextTable, key: str, samples: list[str], whole: bool) -> Lab
         if _has_boxes(table):
             problem = f"{problem.partition('. ')[0]}, so this seems to be a table of boxes. {BOXES_ARE_NOT_READ}"
         return LabelTable(table, key, np.full(len(samples), NO_ROW), fault=data_error(*table.place(row), problem))
-    joined, above = LabelTable(table, key, rows), os.path.dirname(os.path.commonprefix(samples))
-    joined.without_row = [samples[at][len(above) :].lstrip("/") for at in np.flatnonzero(rows == NO_ROW).tolist()]
-    if joined.without_row:
-        problem = f"has no row for {_some(joined.without_row)}. Add rows, or open the others as a list or a glob."
-        joined.fault = data_error(table.path, None, f'{problem} To go without this table, pass labels="none".')
+
+    root = os.path.dirname(os.path.commonprefix(samples))
+    without_row = [samples[index][len(root) :].lstrip("/") for index in np.flatnonzero(rows == NO_ROW).tolist()]
+    fault = None
+    if without_row:
+        problem = f"has no row for {_first_few(without_row)}. Add rows, or open the others as a list or a glob."
+        fault = data_error(table.path, None, f'{problem} To go without this table, pass labels="none".')
     elif whole and len(rows) < len(cells):
         unused = (cells[row] for row in np.setdiff1d(np.arange(len(cells)), rows).tolist())
-        if missing := [name for name in unused if name and not in_other_subsets(name, samples[0])]:
-            joined.fault = _left_over(table, missing, samples, above)
-    return joined
+        missing = [name for name in unused if name and not in_other_subsets(name, samples[0])]
+        if missing:
+            fault = _unused_rows_error(table, missing, samples, root)
+    return LabelTable(table, key, rows, without_row, fault)
 
 
 def _refuse_shuffled(table: TextTable) -> None:
-    for name in filter(names.is_bookkeeping, table.names if isinstance(table, Delimited) else table.offered()):
-        ends = (re.search(r"[0-9]{1,18}$", cell) for cell in table.cells(name))
-        numbers = np.fromiter((int(end[0]) for end in ends if end), np.int64)
-        steps = np.diff(numbers)
-        if len(numbers) == len(table) and (steps < 0).any() and (np.diff(np.sort(numbers)) == 1).all():
-            problem = f"{repr(name) if name else 'the first column'} numbers the rows, but out of order."
+    """Raise if a column numbers the rows, but out of order."""
+    columns = table.names if isinstance(table, Delimited) else table.offered()
+    for name in filter(names.is_bookkeeping, columns):
+        endings = (re.search(r"[0-9]{1,18}$", cell) for cell in table.cells(name))
+        numbers = np.fromiter((int(ending[0]) for ending in endings if ending), np.int64)
+        is_unsorted = (np.diff(numbers) < 0).any()
+        if len(numbers) == len(table) and is_unsorted and (np.diff(np.sort(numbers)) == 1).all():
+            column = repr(name) if name else "the first column"
             remedy = "Sort the table as the samples are. If those were shuffled alike, drop that column."
-            raise data_error(table.path, None, f"{problem} {remedy}")
+            raise data_error(table.path, None, f"{column} numbers the rows, but out of order. {remedy}")
 
 
 def _in_order(table: TextTable, samples: list[str] | None, count: int | None) -> LabelTable:
+    """Match the rows with the samples by their position."""
     if samples and len(table.offered()) > 1:
         why = f"no column names them, as {os.path.basename(samples[0])!r} would"
         raise data_error(table.path, None, f"cannot be matched with the samples: {why}. Add a column of file names.")
     if count not in (None, len(table)) or not len(table):
-        header = " If its first line is a header, call the column label." * (len(table) - 1 == count)
-        raise data_error(table.path, None, f"has {len(table):,} rows, but there are {count or 0:,} samples.{header}")
+        problem = f"has {len(table):,} rows, but there are {count or 0:,} samples."
+        if len(table) - 1 == count:
+            problem += " If its first line is a header, call the column label."
+        raise data_error(table.path, None, problem)
     _refuse_shuffled(table)
     return LabelTable(table, None, np.arange(len(table)))
 
 
 def wanted_columns(options: Options) -> tuple[str, ...]:
+    """Return the names of the columns that the user has asked for."""
     return (*options.claimed, *options.label_columns)
 
 
 def by_names(table: TextTable, samples: Samples, whole: bool) -> LabelTable | None:
-    """None if no column names the samples. ``whole`` says that no row may be left over."""
+    """Match the rows with the samples by name, if a column names them. With ``whole``, no row may be left over."""
     key = _key_column(table, samples)
-    return None if key is None else _by_name(table, key, samples.paths, whole)
+    if key is None:
+        return None
+    return _join_on(table, key, samples.paths, whole)
+
+
+def _sample_ids(parts: list[Part], name: str) -> list[str]:
+    """Return each sample's value of the field ``name``, as text."""
+    ids = []
+    for part in parts:
+        if opened := part.fields.open(name):
+            _, column = opened
+            ids += [str(value) for value in column.take(np.arange(column.count)).tolist()]
+    return ids
 
 
 def _by_ids(table: TextTable, parts: list[Part]) -> LabelTable | None:
-    """For samples that have no names, but a column of ids like the table's."""
-    ids = [name for name in table.offered() if names.words(name) & {"id", "filename", "key"}]
-    for name in (name for name in ids if names.is_bookkeeping(name) and all(part.fields.has(name) for part in parts)):
-        columns = [opened[1] for part in parts if (opened := part.fields.open(name))]
-        own = [str(value) for column in columns for value in column.take(np.arange(column.count)).tolist()]
-        if len(set(own)) == len(own):
-            return _by_name(table, name, own, whole=False)
+    """Match the rows with samples that have no names, but have a column of ids like the table's."""
+    id_columns = [name for name in table.offered() if names.words(name) & {"id", "filename", "key"}]
+    for name in id_columns:
+        if names.is_bookkeeping(name) and all(part.fields.has(name) for part in parts):
+            ids = _sample_ids(parts, name)
+            if len(set(ids)) == len(ids):
+                return _join_on(table, name, ids, whole=False)
     return None
 
 
 def line_up(path: str, paths: list[str] | None, parts: list[Part], options: Options, whole: bool) -> LabelTable:
-    """The table that labels= names. ``paths`` are the samples' paths or keys, if they have any.
+    """Open the table that labels= names, and match its rows with the samples.
 
-    ``whole`` says that they are all the samples of their folder, so that a row that is left over is a missing file.
+    ``paths`` are the samples' paths or keys, if they have any. ``whole`` says that they are all the samples of their
+    folder, so that a row that is left over is a missing file.
     """
     counts = [part.count for part in parts]
-    count, samples = None if None in counts else sum(filter(None, counts)), Samples(paths) if paths else None
+    count = None
+    if None not in counts:
+        count = sum(filter(None, counts))
+    samples = Samples(paths) if paths else None
     table = open_table(TextFile(file_at(path), options.encoding), wanted_columns(options), samples, count)
-    joined = (by_names(table, samples, whole) if samples else _by_ids(table, parts)) or _in_order(table, paths, count)
+    if samples:
+        joined = by_names(table, samples, whole)
+    else:
+        joined = _by_ids(table, parts)
+    if joined is None:
+        joined = _in_order(table, paths, count)
     joined.check()
     return joined

@@ -13,7 +13,7 @@ from ...codecs.suffixes import image_suffixes
 from ..names import subsets
 
 NO_ROW = -1
-_DEEPEST = 6  # steps of a path that are compared
+_DEEPEST = 6  # the most components of a path that are compared
 
 
 class Ambiguous(Exception):
@@ -22,111 +22,169 @@ class Ambiguous(Exception):
 
 def _stem(name: str) -> str:
     stem, _, suffix = name.rpartition(".")
-    return stem if stem and suffix.lower() in image_suffixes() else name
+    if stem and suffix.lower() in image_suffixes():
+        return stem
+    return name
 
 
 def has_suffix(name: str) -> bool:
+    """Whether the name ends in the suffix of an image file."""
     return _stem(name) != name
 
 
 def _as_path(name: str) -> str:
-    return (name if name.isascii() else unicodedata.normalize("NFC", name)).replace("\\", "/").removeprefix("./")
+    if not name.isascii():
+        name = unicodedata.normalize("NFC", name)
+    return name.replace("\\", "/").removeprefix("./")
 
 
 def _loose(path: str) -> str:
-    """Without the suffix, or the case and leading zeros that a spreadsheet may change in the last step."""
+    """Drop the suffix, and the case and leading zeros of the file name, which a spreadsheet may change."""
     folder, slash, name = _stem(path).rpartition("/")
     number = name.removesuffix(".0")
-    return folder + slash + ((number.lstrip("0") or "0") if number.isdecimal() else name.lower())
+    if number.isdecimal():
+        return folder + slash + (number.lstrip("0") or "0")
+    return folder + slash + name.lower()
 
 
 def loosely(name: str) -> str:
-    """A file's name as it is compared at the least, without its folder."""
+    """Return the loosest form in which file names are compared, which has no folder."""
     return _loose(_as_path(name).rpartition("/")[2])
 
 
 def _tails(paths: Iterable[str], depth: int) -> Iterator[str]:
-    """The last ``depth`` steps of each path, or "" if it has fewer."""
+    """Yield the last ``depth`` components of each path, or "" if it has fewer."""
     if depth == 1:
-        return (path[path.rfind("/") + 1 :] for path in paths)
-    return ("/".join(steps[-depth:]) if len(steps := path.rsplit("/", depth)) >= depth else "" for path in paths)
+        for path in paths:
+            yield path[path.rfind("/") + 1 :]
+        return
+    for path in paths:
+        components = path.rsplit("/", depth)
+        yield "/".join(components[-depth:]) if len(components) >= depth else ""
 
 
 @functools.lru_cache(4096)
 def _subset_of_folder(folder: str) -> frozenset[str]:
-    return frozenset(next(filter(None, map(subsets, folder.split("/")[:-3:-1])), ()))
+    """Return which of "train", "val" and "test" the folder's name mentions, or else its parent's."""
+    for name in reversed(folder.split("/")[-2:]):
+        if mentioned := subsets(name):
+            return frozenset(mentioned)
+    return frozenset()
 
 
 def in_other_subsets(one: str, other: str) -> bool:
     """Whether the folders of two paths are those of different parts of a dataset, as train and test are."""
-    mine, theirs = (_subset_of_folder(path.replace("\\", "/").rpartition("/")[0]) for path in (one, other))
-    return bool(mine and theirs and mine != theirs)
+    subset = _subset_of_folder(one.replace("\\", "/").rpartition("/")[0])
+    other_subset = _subset_of_folder(other.replace("\\", "/").rpartition("/")[0])
+    return bool(subset and other_subset and subset != other_subset)
 
 
-def _steps(paths: list[str], names: list[str]) -> Iterator[tuple[int, Callable[[str], str]]]:
-    """How many steps to compare, and in which form, the strictest first. Those that can match nothing are left out."""
-    ours, theirs = ({path[: path.rfind("/") + 1] for path in each} for each in (paths, names))
-    for depth in range(min(_DEEPEST, 1 + max((folder.count("/") for folder in theirs), default=0)), 0, -1):
-        if depth == 1 or (set(_tails(ours, depth)) - {""}) & set(_tails(theirs, depth)):
-            is_alike = any(map(has_suffix, names[:100])) == has_suffix(paths[0])
-            yield from ((depth, form) for form in (str, _stem, _loose)[not is_alike :])
+def _folders_of(paths: list[str]) -> set[str]:
+    return {path[: path.rfind("/") + 1] for path in paths}
+
+
+def _comparisons(paths: list[str], names: list[str]) -> Iterator[tuple[int, Callable[[str], str]]]:
+    """Yield how many components to compare and in which form, strictest first. Leave out what can match nothing."""
+    path_folders = _folders_of(paths)
+    name_folders = _folders_of(names)
+    deepest = 1 + max((folder.count("/") for folder in name_folders), default=0)
+    for depth in range(min(_DEEPEST, deepest), 0, -1):
+        if depth > 1:
+            shared_folders = set(_tails(path_folders, depth)) & set(_tails(name_folders, depth))
+            if shared_folders <= {""}:
+                continue
+        if any(map(has_suffix, names[:100])) == has_suffix(paths[0]):
+            yield depth, str
+        yield depth, _stem
+        yield depth, _loose
+
+
+def _look_up(row_of: dict[str, int], keys: Iterable[str], count: int) -> np.ndarray:
+    """Return the row of each of ``count`` keys, or ``NO_ROW``."""
+    return np.fromiter(map(row_of.get, keys, itertools.repeat(NO_ROW)), np.int64, count)
 
 
 def _spelled_alike(paths: list[str], names: list[str]) -> np.ndarray | None:
-    """The rows, if the names are just the paths without one folder, and perhaps without one suffix.
+    """Return the rows, if the names are just the paths without one folder, and perhaps without one suffix.
 
     Most large tables are so, and this runs no Python for each name.
     """
     if len(names) != len(paths):
         return None
-    row_of, first = dict(zip(names, itertools.count())), paths[0]
-    starts = [0, *(place + 1 for place, letter in enumerate(os.path.commonprefix(paths)) if letter == "/")]
-    for start, suffix in itertools.product(starts, ("", first[len(_stem(first)) :])):
-        cut = operator.itemgetter(slice(start, -len(suffix) or None))
-        if cut(first) in row_of and all(map(str.endswith, paths, itertools.repeat(suffix))):
-            rows = np.fromiter(map(row_of.get, map(cut, paths), itertools.repeat(NO_ROW)), np.int64, len(paths))
-            return rows if rows.min() != NO_ROW and np.bincount(rows).max() == 1 else None
+    row_of = dict(zip(names, itertools.count()))
+    first_path = paths[0]
+    first_suffix = first_path[len(_stem(first_path)) :]
+    starts = [0, *(index + 1 for index, letter in enumerate(os.path.commonprefix(paths)) if letter == "/")]
+    for start, suffix in itertools.product(starts, ("", first_suffix)):
+        stop = -len(suffix) if suffix else None
+        trim = operator.itemgetter(slice(start, stop))
+        if trim(first_path) in row_of and all(map(str.endswith, paths, itertools.repeat(suffix))):
+            rows = _look_up(row_of, map(trim, paths), len(paths))
+            is_one_to_one = rows.min() != NO_ROW and np.bincount(rows).max() == 1
+            return rows if is_one_to_one else None
     return None
 
 
-def match(samples: list[str], names: list[str]) -> np.ndarray:
-    """The row among ``names`` for each sample's path, or ``NO_ROW``. The more of a path agrees, the better the match.
+def _compare(
+    paths: list[str], names: list[str], depth: int, form: Callable[[str], str]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Compare the last ``depth`` components in one form.
 
-    A name whose folders differ from the sample's counts only if nothing else has that file name, and the folders are
-    not those of another part of the dataset.
+    Return each path's row, and for each row the number of paths and the number of names that lead to it.
     """
-    if (alike := _spelled_alike(samples, names)) is not None:
-        return alike
-    paths, names = list(map(_as_path, samples)), list(map(_as_path, names))
+    row_of = dict(zip(map(form, _tails(names, depth)), itertools.count()))
+    row_of.pop("", None)
+    path_rows = _look_up(row_of, map(form, _tails(paths, depth)), len(paths))
+    if len(row_of) < len(names):
+        name_rows = _look_up(row_of, map(form, _tails(names, depth)), len(names))
+    else:
+        name_rows = np.arange(len(names))
+    row_of.clear()
+    path_counts = np.bincount(path_rows[path_rows != NO_ROW], minlength=len(names))
+    name_counts = np.bincount(name_rows[name_rows != NO_ROW], minlength=len(names))
+    return path_rows, path_counts, name_counts
+
+
+def _refuse_ambiguous(rows: np.ndarray, names: list[str], path_counts: np.ndarray, name_counts: np.ndarray) -> None:
+    """Raise if one of ``rows`` repeats another's name, or fits several samples."""
+    repeated = rows[name_counts[rows] > 1]
+    if len(repeated):
+        row = repeated[0]
+        raise Ambiguous(row, f"{names[row]!r} has a row further up too. Keep one of them.")
+    shared = rows[path_counts[rows] > 1]
+    if len(shared):
+        row = shared[0]
+        problem = f"{names[row]!r} fits {path_counts[row]} samples. Give the names their folders and suffixes."
+        raise Ambiguous(row, problem)
+
+
+def match(samples: list[str], names: list[str]) -> np.ndarray:
+    """Return the row among ``names`` for each sample's path, or ``NO_ROW``.
+
+    The more of a path agrees, the better the match. A name whose folders differ from the sample's counts only if
+    nothing else has that file name, and the folders are not those of another part of the dataset.
+    """
+    exact_rows = _spelled_alike(samples, names)
+    if exact_rows is not None:
+        return exact_rows
+
+    paths = list(map(_as_path, samples))
+    names = list(map(_as_path, names))
     depths = np.fromiter((name.count("/") + 1 for name in names), np.int16, len(names)).clip(max=_DEEPEST)
-    found, is_used = np.full(len(paths), NO_ROW), np.zeros(len(names), np.bool_)
-    for depth, form in _steps(paths, names):
-        row_of = dict(zip(map(form, _tails(names, depth)), itertools.count()))
-        row_of.pop("", None)
-
-        def rows_of(some: list[str]) -> np.ndarray:
-            keys = map(form, _tails(some, depth))  # noqa: B023
-            return np.fromiter(map(row_of.get, keys, itertools.repeat(NO_ROW)), np.int64, len(some))  # noqa: B023
-
-        rows = rows_of(paths)
-        same = rows_of(names) if len(row_of) < len(names) else np.arange(len(names))
-        row_of.clear()
-        sample_uses, row_uses = (np.bincount(each[each != NO_ROW], minlength=len(names)) for each in (rows, same))
-        waiting = np.flatnonzero((found == NO_ROW) & (rows != NO_ROW))
-        waiting = waiting[~is_used[rows[waiting]]]
-        hits = rows[waiting]
-        is_whole_name = (depths[hits] == depth) & (form is not _loose)
-        for row in hits[is_whole_name & (row_uses[hits] > 1)][:1]:
-            raise Ambiguous(row, f"{names[row]!r} has a row further up too. Keep one of them.")
-        for row in hits[is_whole_name & (sample_uses[hits] > 1)][:1]:
-            raise Ambiguous(
-                row, f"{names[row]!r} fits {sample_uses[row]} samples. Give the names their folders and suffixes."
-            )
-        fits = (sample_uses[hits] == 1) & (row_uses[hits] == 1)
-        for place in np.flatnonzero(fits & (depths[hits] > depth)).tolist():
-            fits[place] = not in_other_subsets(names[hits[place]], paths[waiting[place]])
-        found[waiting[fits]] = hits[fits]
+    matched_rows = np.full(len(paths), NO_ROW)
+    is_used = np.zeros(len(names), np.bool_)
+    for depth, form in _comparisons(paths, names):
+        rows, path_counts, name_counts = _compare(paths, names, depth, form)
+        pending = np.flatnonzero((matched_rows == NO_ROW) & (rows != NO_ROW))
+        pending = pending[~is_used[rows[pending]]]
+        hits = rows[pending]
+        if form is not _loose:  # Only a name that is compared whole, and strictly, can be called ambiguous.
+            _refuse_ambiguous(hits[depths[hits] == depth], names, path_counts, name_counts)
+        fits = (path_counts[hits] == 1) & (name_counts[hits] == 1)
+        for index in np.flatnonzero(fits & (depths[hits] > depth)).tolist():
+            fits[index] = not in_other_subsets(names[hits[index]], paths[pending[index]])
+        matched_rows[pending[fits]] = hits[fits]
         is_used[hits[fits]] = True
-        if (found != NO_ROW).all():
+        if (matched_rows != NO_ROW).all():
             break
-    return found
+    return matched_rows

@@ -31,10 +31,11 @@ class Samples:
 
     @functools.cached_property
     def known(self) -> set[str]:
-        """How a table may spell them. That takes a second for a million, so cheaper evidence comes first."""
+        """The names in their loosest form. This takes a second for a million, so cheaper evidence comes first."""
         return set(map(loosely, self.paths))
 
     def may_include(self, name: str) -> bool:
+        """Whether ``name`` may be the name of a sample."""
         return has_suffix(name) or (not is_number(name) and loosely(name) in self.known)
 
     def are_named_by(self, words: list[str]) -> bool:
@@ -51,22 +52,28 @@ def _has_word_above_numbers(cells: list[str], below: list[list[str]]) -> bool:
     return False
 
 
+def _has_header_word(cells: list[str]) -> bool:
+    """Whether a cell is a usual name for labels or row numbers. An empty one is, if the first cell is empty."""
+    if cells[0]:
+        cells = [cell for cell in cells if cell]
+    return any(len(cell) != 1 and cell.lower() in LABEL_NAMES | ROW_NUMBER_NAMES for cell in cells)
+
+
 def _is_a_row(
     text: TextFile, samples: Samples | None, count: int | None, first: Header, below: list[list[str]]
 ) -> bool:
     """Whether the first line is a row too. ``count`` is the number of samples."""
     cells = first.names
-    if samples and any(map(has_suffix, cells)):
-        return True
-    if samples and LABEL_NAMES.isdisjoint(map(str.lower, cells)) and any(map(samples.may_include, cells)):
-        return True
-    if samples and below and any(map(has_suffix, below[0])):
-        return False
+    if samples:
+        if any(map(has_suffix, cells)):
+            return True
+        if LABEL_NAMES.isdisjoint(map(str.lower, cells)) and any(map(samples.may_include, cells)):
+            return True
+        if below and any(map(has_suffix, below[0])):
+            return False
     if all(map(is_number, filter(None, cells))) and cells[0]:
         return True
-    if any(len(cell) != 1 and cell.lower() in LABEL_NAMES | ROW_NUMBER_NAMES for cell in cells if cell or not cells[0]):
-        return False
-    if _has_word_above_numbers(cells, below):
+    if _has_header_word(cells) or _has_word_above_numbers(cells, below):
         return False
     rest = Delimited(text, numbered_columns(len(cells), first.delimiter, first.skip))
     columns = zip(cells, rest.names, strict=True)
@@ -79,7 +86,7 @@ def _starts_with_file_names(top: list[Line], header: Header) -> bool:
 
 
 def open_table(text: TextFile, wanted: tuple[str, ...], samples: Samples | None, count: int | None) -> TextTable:
-    """``wanted`` are the names of the columns that the user has asked for."""
+    """Open a JSON or a delimited table. ``wanted`` are the names of the columns that the user has asked for."""
     start = peek(text.file, 64).removeprefix(codecs.BOM_UTF8).lstrip()
     if start.startswith((b"{", b"[")) or text.path.endswith(".jsonl"):
         return Records(text)
