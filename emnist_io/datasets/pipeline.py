@@ -69,7 +69,7 @@ class Pipeline:
 
     @functools.cached_property
     def _follows_upload(self) -> list[bool]:
-        """For each step: whether it works on any device, on stacked values that no later step needs on the host."""
+        """Return for each step whether it works on any device, on stacked values that the host needs no more."""
         inputs = [self.table.fields]
         for step in self.steps:
             inputs.append(step.output(inputs[-1]))

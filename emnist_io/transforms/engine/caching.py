@@ -74,7 +74,7 @@ class CachedDecode(Decode):
 
     @property
     def until_cache(self) -> "CachedDecode":
-        """This step without what follows the cache, which is enough to fill it."""
+        """Return this step without what follows the cache, which is enough to fill it."""
         return replace(self, steps=self.steps[: self.cached])
 
     def describe(self, name: str) -> list[Line]:

@@ -61,7 +61,7 @@ def _longest_run(columns: np.ndarray) -> tuple[int, int, int]:
 
 @kernel
 def gather(images: np.ndarray, rows: np.ndarray, columns: np.ndarray, fill: np.ndarray, out: np.ndarray) -> None:
-    """``out[i, c] = images[i, c][rows[i]][:, columns[i]]``, with ``fill[c]`` wherever a row or a column is -1."""
+    """Set ``out[i, c] = images[i, c][rows[i]][:, columns[i]]``, with ``fill[c]`` wherever a row or a column is -1."""
     count, channels, height, width = out.shape
     source = images.reshape(-1)
     target = out.reshape(-1)
