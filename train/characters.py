@@ -73,8 +73,8 @@ def _has_dark_ink(gray: np.ndarray) -> bool:
     stroke = max(3, min(gray.shape) // 4)
     gray = ndimage.gaussian_filter(gray, 1).astype(np.float64)
     # Only what is thin counts, so that the edge of a sheet on a dark table does not.
-    darker = np.minimum(paper, ndimage.gray_closing(gray, stroke, mode="nearest")) - gray
-    lighter = gray - np.maximum(paper, ndimage.gray_opening(gray, stroke, mode="nearest"))
+    darker = np.minimum(paper, ndimage.grey_closing(gray, stroke, mode="nearest")) - gray
+    lighter = gray - np.maximum(paper, ndimage.grey_opening(gray, stroke, mode="nearest"))
     return bool(np.sum(darker.clip(0) ** 3) > np.sum(lighter.clip(0) ** 3))
 
 
@@ -85,7 +85,7 @@ def _flattened(gray: np.ndarray) -> np.ndarray:
     is_dark = _has_dark_ink(gray)
     # A closing fills every stroke with the paper around it, and keeps slopes and the edges of large shadows.
     padded = np.pad(gray if is_dark else -gray, size, mode="edge")
-    paper = np.abs(ndimage.gray_closing(padded, size)[size:-size, size:-size])
+    paper = np.abs(ndimage.grey_closing(padded, size)[size:-size, size:-size])
     if is_dark:
         ink = (paper - gray) / np.maximum(paper, 0.2)
     else:
@@ -130,7 +130,7 @@ def _without_ruling(ink: np.ndarray) -> np.ndarray:
         if ruling.any():  # Mend the strokes that cross a line.
             runs = ndimage.label(np.take(ruling > 0, ruling.shape[1 - axis] // 2, 1 - axis))[0]
             size = 3 + int(np.bincount(runs, minlength=2)[1:].max())
-            bridged = ndimage.gray_closing(kept, (size, 1) if axis == 0 else (1, size))
+            bridged = ndimage.grey_closing(kept, (size, 1) if axis == 0 else (1, size))
             kept = np.where(ruling > 0, np.minimum(bridged, ink), kept)
     return kept
 

@@ -19,13 +19,18 @@ _EVIDENCE_ROWS = 200_000
 
 
 def square_side(size: int) -> int | None:
+    """Return the side of a square image with this many values, if there is one."""
     side = math.isqrt(max(size, 0))
-    return side if side and side * side == size else None
+    if side and side * side == size:
+        return side
+    return None
 
 
 def color_side(size: int) -> int | None:
-    """The side of a square image with three channels and this many values."""
-    return None if size % 3 or size < 12 else square_side(size // 3)
+    """Return the side of a square image with three channels and this many values, if there is one."""
+    if size % 3 or size < 12:
+        return None
+    return square_side(size // 3)
 
 
 def colors_undecided(path: str, side: int) -> DataError:
@@ -42,7 +47,7 @@ def _roughness(images: np.ndarray) -> float:
 
 
 def color_shape(rows: np.ndarray) -> Shape | None:
-    """For flat rows of square color images: the shape under which neighboring pixels are far more alike."""
+    """Return the shape of flat color images under which neighboring pixels are far more alike, if there is one."""
     side = color_side(rows.shape[1])
     if side is None or side < 4:
         return None
@@ -57,12 +62,17 @@ def color_shape(rows: np.ndarray) -> Shape | None:
 
 
 def image_size(options: Options, convention: Convention) -> int | None:
-    """Values per image, where the arguments settle that."""
-    return math.prod(options.shape) if options.shape else math.prod(splits.SHAPE) if convention.split else None
+    """Return the number of values in an image, where the arguments settle that."""
+    if options.shape:
+        return math.prod(options.shape)
+    if convention.split:
+        return math.prod(splits.SHAPE)
+    return None
 
 
 def _flat_as_image(path: str, size: int) -> Shape:
-    if size > 1 and (side := square_side(size)):
+    side = square_side(size)
+    if side and size > 1:
         return side, side
     if side := color_side(size):
         raise colors_undecided(path, side)
@@ -79,21 +89,23 @@ def _ends_in_channels(shape: Shape) -> bool:
 
 
 def _given_axes(path: str, stored: Shape, given: Shape, channels_last: bool | None) -> tuple[Shape, bool]:
-    """The stored image's shape by shape=, and whether its channels are last."""
+    """Return the stored image's shape by shape=, and whether its channels are last."""
     if math.prod(given) != math.prod(stored):
         raise data_error(path, None, f"a sample has {math.prod(stored)} values, which does not fit shape={given}.")
     if len(stored) == 1:
         return given, _ends_in_channels(given)
-    is_rotated = len(stored) == 3 and given == (stored[2], *stored[:2]) != stored
+    is_rotated = len(stored) == 3 and given == (stored[2], *stored[:2]) and given != stored
     if is_rotated and channels_last is not False:
         return stored, True
     if _long_sides(given) != _long_sides(stored):
         raise data_error(path, None, f"a sample has shape {stored}, which shape={given} would scramble.")
-    return stored, _ends_in_channels(stored) if channels_last is None else channels_last
+    if channels_last is None:
+        channels_last = _ends_in_channels(stored)
+    return stored, channels_last
 
 
 def _has_channels_last(path: str, shape: Shape) -> bool:
-    """For an image whose axes nobody has stated."""
+    """Whether the channels are last in an image whose axes nobody has stated."""
     if len(shape) != 3:
         return False
     if shape[2] < shape[0] == 3 and shape[1] > MOST_COLORS:
@@ -132,37 +144,44 @@ def layout_of(
 def image_layout(
     path: str, images: FieldColumn, given: Shape | None, convention: Convention, is_ours: bool = False
 ) -> Layout | None:
-    """None for encoded images, whose headers give their layout later."""
+    """Return the images' layout, or None for encoded images, whose headers give it later."""
     field, column = images
     if field.kind == "picture":
         return None
-    shape = column.shape if field.stacks else column.take(np.zeros(1, np.int64))[0].shape
+    shape = column.shape
+    if not field.stacks:
+        shape = column.take(np.zeros(1, np.int64))[0].shape
     return layout_of(path, shape, given, convention, channels_last=False if is_ours else None)
 
 
-def _unlike(one: np.ndarray, other: np.ndarray) -> float:
-    """The largest gap between two columns' distributions (the Kolmogorov-Smirnov distance)."""
+def _distance(one: np.ndarray, other: np.ndarray) -> float:
+    """Return the largest gap between two columns' distributions (the Kolmogorov-Smirnov distance)."""
     points = np.concatenate([one, other])
     below = [np.searchsorted(np.sort(column), points, "right") for column in (one, other)]
     return float(np.abs(below[0] - below[1]).max() / len(one))
 
 
-def label_end(corners: Iterable[np.ndarray]) -> str | None:
-    """ "first" or "last", from blocks of the first two and last two columns; None if the values do not say.
+def _is_mostly_whole(values: np.ndarray) -> bool:
+    # Most rows, not all: one corrupt label must not move the label to the other end.
+    return bool((values == np.floor(values)).mean() >= 0.5)
 
-    A corner pixel takes the same values as the pixel next to it, and a label does not. The rows may be
-    sorted by label, so this reads on until the two ends differ.
+
+def label_end(corners: Iterable[np.ndarray]) -> str | None:
+    """Return whether the label is "first" or "last", or None if the values do not say.
+
+    ``corners`` are blocks of the first two and the last two columns. A corner pixel takes the same values as the pixel
+    next to it, and a label does not. The rows may be sorted by label, so this reads on until the two ends differ.
     """
-    seen = np.empty((0, 4))
+    rows = np.empty((0, 4))
     for block in corners:
-        seen = np.concatenate([seen[-_EVIDENCE_ROWS:], block])
-        if not len(seen):
+        rows = np.concatenate([rows[-_EVIDENCE_ROWS:], block])
+        if not len(rows):
             continue
-        # Most rows, not all: one corrupt label must not move the label to the other end.
-        whole = [(seen[:, end] == np.floor(seen[:, end])).mean() >= 0.5 for end in (0, 3)]
-        if whole[0] != whole[1]:
-            return "first" if whole[0] else "last"
-        first, last = _unlike(seen[:, 0], seen[:, 1]), _unlike(seen[:, 3], seen[:, 2])
+        first_is_whole = _is_mostly_whole(rows[:, 0])
+        if first_is_whole != _is_mostly_whole(rows[:, 3]):
+            return "first" if first_is_whole else "last"
+        first = _distance(rows[:, 0], rows[:, 1])
+        last = _distance(rows[:, 3], rows[:, 2])
         if max(first, last) >= max(0.2, 2.5 * min(first, last)):
             return "first" if first > last else "last"
     return None

@@ -24,13 +24,18 @@ class UnnamedLabels(NoLabels):
 def _literal(value: object) -> str:
     if isinstance(value, tuple):
         return f"({', '.join(map(_literal, value))})"
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str | list) else repr(value)
+    if isinstance(value, str | list):
+        return json.dumps(value, ensure_ascii=False)
+    return repr(value)
 
 
 def choice(meaning: str = "", path: str | None = None, **arguments: object) -> str:
-    """The arguments that give one reading, and what it means. With ``path``, that reading opens another path."""
+    """Spell the arguments that give one reading, and what it means. With ``path``, that reading opens another path."""
     given = [f"{name}={_literal(value)}" for name, value in arguments.items()]
-    call = ", ".join(given) if path is None else f"open_dataset({', '.join([_literal(path), *given])})"
+    if path is None:
+        call = ", ".join(given)
+    else:
+        call = f"open_dataset({', '.join([_literal(path), *given])})"
     return f"{call} {meaning}".rstrip()
 
 
@@ -38,29 +43,34 @@ NO_LABELS = choice("to give every sample the label -1", labels="none")
 IMAGES_ALONE = choice("for the images alone", fields="image")
 
 
-def as_a_field(own: str) -> str:
-    """The remedy for values that are not labels."""
-    if not own:
+def as_a_field(name: str) -> str:
+    """Return the remedy for values that are not labels. ``name`` is their field's, if they have one."""
+    if not name:
         return "For other targets, load them, and pass the array as labels=."
-    return f'Ask for other targets with fields=("image", "{field_name(own)}").'
+    return f'Ask for other targets with fields=("image", "{field_name(name)}").'
 
 
 def undecided(
     path: str, problem: str, choices: Iterable[str], place: str | None = None, kind: type[DataError] = DataError
 ) -> DataError:
+    """Return the error for a question that the data leaves open, with the ``choices`` that answer it."""
     *others, last = choices
     if len(others) > _MOST + 1:
         others[_MOST:] = [f"one of {len(others) - _MOST:,} more like these"]
     if len(others) == 1 and " " not in others[0]:
         listed = f"{others[0]} or {last}"
+    elif others:
+        listed = f"{'; '.join(others)}; or {last}"
     else:
-        listed = f"{'; '.join(others)}; or {last}" if others else last
+        listed = last
     return data_error(path, place, f"{problem} Use {listed}.", kind)
 
 
 def no_labels(path: str, choices: list[str], hint: str) -> DataError:
-    """``choices`` would take labels from something whose name does not say that it holds them."""
+    """Return the error for missing labels. ``choices`` would take them from something that is not named as such."""
     problem = f"no labels were found. {hint}".rstrip()
-    kind = UnnamedLabels if any("label" in each for each in choices) else NoLabels
+    kind: type[NoLabels] = NoLabels
+    if any("label" in text for text in choices):
+        kind = UnnamedLabels
     choices = [*choices[: _MOST - 2], "labels= to say where they are", NO_LABELS, IMAGES_ALONE]
     return undecided(path, problem, choices, kind=kind)

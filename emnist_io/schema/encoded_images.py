@@ -1,5 +1,6 @@
 """Which channels, dtype and size the encoded images of all parts get."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -29,8 +30,10 @@ class _Encoded(NamedTuple):
     column: EncodedImages
 
     def in_its_runs(self, column: Column) -> Column:
-        """Another column of these images, which is read in the same runs."""
-        return self.images.column.around(column) if isinstance(self.images.column, InRuns) else column
+        """Return another column of these images so that it is read in the same runs."""
+        if isinstance(self.images.column, InRuns):
+            return self.images.column.around(column)
+        return column
 
 
 def _encoded_parts(parts: list[Part]) -> list[_Encoded]:
@@ -55,7 +58,7 @@ def _written_shape(part: Part) -> tuple[int | None, ...]:
     return part.described.shape if part.described else ()
 
 
-def _look(part: Part, headers: list[Header], options: Options, exif: bool) -> ImageDecoder:
+def _decoder_for(part: Part, headers: list[Header], options: Options, exif: bool) -> ImageDecoder:
     if options.mode:
         return ImageDecoder(MODES[options.mode], np.dtype(np.uint8), True, exif)
     dtypes = {header.dtype for header in headers}
@@ -76,7 +79,7 @@ def _sizes_may_agree(parts: list[Part], options: Options) -> bool:
 
 
 def with_decoders(parts: list[Part], options: Options) -> tuple[list[Part], Column | None]:
-    """The parts with columns that decode their images, and all images undecoded unless some are arrays."""
+    """Return the parts with columns that decode their images, and all images undecoded unless some are arrays."""
     encoded = _encoded_parts(parts)
     if not encoded:
         if options.mode or options.exif:
@@ -84,21 +87,25 @@ def with_decoders(parts: list[Part], options: Options) -> tuple[list[Part], Colu
             raise ValueError(f"{argument}= is for image files, but {parts[0].path} holds arrays.")
         return parts, None
 
-    looked_at = encoded[:: -(-len(encoded) // _MOST_PARTS)]
+    stride = math.ceil(len(encoded) / _MOST_PARTS)
+    probed = encoded[::stride]
     exif = options.exif
     if exif is None:  # Looking for the tag costs a small PNG its speed, and few have one.
-        exif = any(each.images.follows_exif and _may_be_rotated(each.column) for each in looked_at)
-    examples = [example for each in looked_at for example in examples_of(each.column, exif)]
-    decoder = _look(encoded[0].part, [example.header for example in examples], options, exif)
+        exif = any(source.images.follows_exif and _may_be_rotated(source.column) for source in probed)
+    examples = [example for source in probed for example in examples_of(source.column, exif)]
+    decoder = _decoder_for(encoded[0].part, [example.header for example in examples], options, exif)
     decoding = Decoding(decoder, examples, _sizes_may_agree(parts, options))
     given_shape = options.shape if decoding.has_one_size else None
 
     parts = list(parts)
     undecoded = []
-    for each in encoded:
-        (field, decoded), column = decoding.columns(each.column, each.part.convention.transposed)
-        layout = layout_of(each.part.path, decoding.shape, given_shape, each.part.convention, channels_last=True)
-        images = replace(each.images, field=field, column=each.in_its_runs(decoded), layout=layout)
-        parts[each.place] = replace(each.part, images=images)
-        undecoded.append(each.in_its_runs(column))
-    return parts, joined(undecoded) if len(encoded) == len(parts) else None
+    for source in encoded:
+        part = source.part
+        (field, decoded), column = decoding.columns(source.column, part.convention.transposed)
+        layout = layout_of(part.path, decoding.shape, given_shape, part.convention, channels_last=True)
+        images = replace(source.images, field=field, column=source.in_its_runs(decoded), layout=layout)
+        parts[source.place] = replace(part, images=images)
+        undecoded.append(source.in_its_runs(column))
+    if len(encoded) < len(parts):
+        return parts, None
+    return parts, joined(undecoded)

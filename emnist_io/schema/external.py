@@ -18,7 +18,7 @@ from ..formats.registry import has_arrays, open_arrays
 from ..storage.paths import Expanded, absolute, exists, getsize, isdir, isfile, relpath
 from ..storage.small_files import SmallFiles
 from ..storage.urls.names import is_url
-from ..table.column import Chosen, InMemory, objects, spread
+from ..table.column import Chosen, Column, InMemory, objects, spread
 from ..table.field import Field, storable
 from ..table.field import listing as field_listing
 from ..table.joined import joined
@@ -32,33 +32,45 @@ from .part import Part, counts_of, have_counts
 
 
 def array_in(value: Any) -> np.ndarray | None:
-    """The memory of an argument that is an array or a tensor on the host."""
-    if isinstance(value, torch.Tensor):
-        return storable(value) if value.is_cpu else None
-    return value if isinstance(value, np.ndarray) else None
+    """Return the memory of an argument that is an array or a tensor on the host."""
+    if isinstance(value, torch.Tensor) and value.is_cpu:
+        return storable(value)
+    if isinstance(value, np.ndarray):
+        return value
+    return None
 
 
 def _in_memory(values: Any, argument: str) -> FieldColumn:
     if argument == "labels" and not user_arrays.is_array(values) and np.ndim(values) == 1:
-        listed = list(values) if isinstance(values, list | tuple) else np.asarray(values, object).tolist()
-        if any(isinstance(value, str) for value in listed):  # A gap in a DataFrame's text is None or NaN.
-            names = ["" if value is None else str(value) for value in listed]
+        if isinstance(values, list | tuple):
+            values = list(values)
+        else:
+            values = np.asarray(values, object).tolist()
+        if any(isinstance(value, str) for value in values):  # A gap in a DataFrame's text is None or NaN.
+            names = ["" if value is None else str(value) for value in values]
             return Field("", None, kind="text"), InMemory(objects(names))
-        values = listed
     return typed(user_arrays.column_of(values, f"{argument}="))
 
 
+def _is_one_long_row(column: Column, count: int) -> bool:
+    """Whether the column has the shape (1, count), and so holds the labels of several samples in one row."""
+    return column.count == 1 and column.shape == (count,) and count != 1
+
+
 def targets_in(labels: Any, count: int) -> FieldColumn | None:
-    """``labels=`` as it is, if that has floats or rows in memory. Whole numbers and names are classes."""
-    is_text = isinstance(labels, list | tuple) and any(isinstance(each, str | os.PathLike) for each in labels)
+    """Return ``labels=`` as it is, if that has floats or rows in memory. Whole numbers and names are classes."""
+    is_text = isinstance(labels, list | tuple) and any(isinstance(label, str | os.PathLike) for label in labels)
     if labels is None or isinstance(labels, str | os.PathLike) or is_text:
         return None
     field, column = _in_memory(labels, "labels")
-    is_one_long_row = (column.count, *column.shape) == (1, count) != (1, 1)
-    has_classes = is_one_long_row or (not column.shape and column.dtype.kind != "f")
-    if field.kind == "text" or has_classes:
+    if field.kind == "text" or _is_one_long_row(column, count):
         return None
-    if not column.shape and (gaps := np.isnan(column.take(np.arange(column.count)))).any():
+    if column.shape:
+        return field, column
+    if column.dtype.kind != "f":
+        return None
+    gaps = np.isnan(column.take(np.arange(column.count)))
+    if gaps.any():
         raise data_error("labels=", f"row {gaps.argmax()}", "the label is missing (nan).")
     return field, column
 
@@ -67,17 +79,18 @@ def _are_paths(value: Any, argument: str) -> bool:
     """Whether an argument is a list of files, and not of values. Labels may also be the names of classes."""
     if isinstance(value, str | os.PathLike) or user_arrays.is_array(value) or not hasattr(value, "__len__"):
         return False
-    if not len(value) or not all(isinstance(each, str | os.PathLike) for each in value):
+    if not len(value) or not all(isinstance(item, str | os.PathLike) for item in value):
         return False
     if argument != "labels":
         return True
-    return len(set(value)) == len(value) and all(isfile(absolute(each)) for each in value)
+    return len(set(value)) == len(value) and all(isfile(absolute(path)) for path in value)
 
 
 def normalized(value: Any, paths: list[str], format: str) -> Any:
-    """What images=, labels= or masks= was given. A folder inside the dataset's folder becomes a name in the data.
+    """Resolve what images=, labels= or masks= was given against the dataset's folder.
 
-    A file that is not found from the working directory is looked for in the dataset's folder.
+    A folder inside it becomes a name in the data. A file that is not found from the working directory is looked for
+    there.
     """
     if format == "files" and isinstance(value, str | os.PathLike) and len(paths) == 1:
         path = absolute(value)
@@ -86,12 +99,29 @@ def normalized(value: Any, paths: list[str], format: str) -> Any:
     is_relative = isinstance(value, str) and "." in value and not is_url(value)
     if is_relative and len(paths) == 1 and not exists(absolute(value)):
         inside = os.path.join(paths[0], value)
-        return inside if isdir(paths[0]) and isfile(inside) else value
+        if isdir(paths[0]) and isfile(inside):
+            return inside
     return value
 
 
 def is_text_table(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike) and isfile(path := absolute(value)) and not has_arrays(path)
+    """Whether an argument names a file that holds no arrays."""
+    if not isinstance(value, str | os.PathLike):
+        return False
+    path = absolute(value)
+    return isfile(path) and not has_arrays(path)
+
+
+def _candidates(arrays: Arrays, argument: str) -> tuple[list[str], bool]:
+    """Return the arrays that ``argument`` can mean, and whether their names say so."""
+    usable = [name for name in arrays if not names.is_bookkeeping(name) or not name]
+    named = [name for name in usable if name in (argument, argument.removesuffix("s"))]
+    if not named:
+        says = {"labels": names.suggests_labels, "masks": names.says_masks, "images": names.says_images}[argument]
+        named = list(filter(says, usable))
+    if named:
+        return named, True
+    return usable, False
 
 
 def _pick(path: str, arrays: Arrays, argument: str, label: str | None) -> Array:
@@ -99,38 +129,37 @@ def _pick(path: str, arrays: Arrays, argument: str, label: str | None) -> Array:
     if argument == "labels" and label in arrays:
         return arrays[label]
     if argument == "labels" and label not in (None, "first", "last", "none"):
-        raise undecided(
-            path, f"has no array {label!r} for label=.", [choice(label=name) for name in arrays] or [NO_LABELS]
-        )
-    says = {"labels": names.suggests_labels, "masks": names.says_masks, "images": names.says_images}[argument]
-    free = [name for name in arrays if not names.is_bookkeeping(name) or not name]
-    called = [name for name in free if name in (argument, argument.removesuffix("s"))]
-    found = called or list(filter(says, free))
-    if len(found or free) == 1 and (found or len(arrays) == 1 or argument != "labels"):
-        return arrays[(found or free)[0]]
-    found = found or free
-    problem = f"has {'several arrays that could be' if found[1:] else 'no array that is called'} the {argument}: "
-    problem += f"{listing(arrays)}."
+        choices = [choice(label=name) for name in arrays] or [NO_LABELS]
+        raise undecided(path, f"has no array {label!r} for label=.", choices)
+    candidates, are_named = _candidates(arrays, argument)
+    if len(candidates) == 1 and (are_named or len(arrays) == 1 or argument != "labels"):
+        return arrays[candidates[0]]
+    if len(candidates) > 1:
+        problem = f"has several arrays that could be the {argument}: {listing(arrays)}."
+    else:
+        problem = f"has no array that is called the {argument}: {listing(arrays)}."
     if argument == "labels" and arrays:
-        raise undecided(path, problem, [choice(label=name) for name in found or arrays])
+        raise undecided(path, problem, [choice(label=name) for name in candidates or arrays])
     raise data_error(path, None, f"{problem} Pass {argument}=FrameDataset(path, key)[:] for one of them.")
 
 
 def open_file(path: str, argument: str, label: str | None = None) -> FieldColumn:
-    """The one array in a file that ``argument`` can mean. ``label`` picks among several, for labels=."""
+    """Open the one array in a file that ``argument`` can mean. ``label`` picks among several, for labels=."""
     with open_arrays(path) as file:
-        arrays = matlab.with_samples_first(path, file.arrays)[0] if file.is_column_major else file.arrays
+        arrays = file.arrays
+        if file.is_column_major:
+            arrays, _ = matlab.with_samples_first(path, arrays)
         for name, error in (file.missing | file.unreadable).items():
             if name == label or names.mentions_labels(name) or not arrays:
                 raise error
-        found = _pick(path, arrays, argument, label).open()
+        field, column = _pick(path, arrays, argument, label).open()
     if argument == "labels" and isinstance(file, IdxFile):
-        return typed(labels_among(found[1]))
-    return found
+        return typed(labels_among(column))
+    return field, column
 
 
 def name_in_the_data(part: Part, argument: str, value: Any) -> str | None:
-    """The name that an argument gives. None if it is another file, a folder or an array."""
+    """Return the name in the data that an argument gives, or None if it is another file, a folder or an array."""
     if not isinstance(value, str):
         return None
     if part.fields.has(value.removeprefix("/")):
@@ -144,7 +173,7 @@ def name_in_the_data(part: Part, argument: str, value: Any) -> str | None:
 
 
 def sample_paths(parts: list[Part]) -> list[str]:
-    """Where each sample lies: its file, its name in a shard, or else the file that has its row."""
+    """Return where each sample lies: its file, its name in a shard, or else the file that has its row."""
     paths: list[str] = []
     for part, count in zip(parts, counts_of(parts), strict=True):
         if part.sample_paths:
@@ -167,11 +196,17 @@ def require_order(paths: list[str], parts: list[Part], argument: str) -> None:
     is_in_doubt = is_glob and (are_samples or paths != sorted(paths, key=names.by_number))
     if not isdir(paths[0]) and not is_in_doubt:
         return
-    problem = f"the files of a {'glob' if is_glob else 'folder'} have no order for {argument}= to follow."
+    if is_glob:
+        where = os.path.dirname(paths[0])
+        kind = "glob"
+    else:
+        where = paths[0]
+        kind = "folder"
+    problem = f"the files of a {kind} have no order for {argument}= to follow."
     remedy = f"Pass a list of paths in that order: open_dataset(paths, {argument}=...)."
     if argument == "labels":
         remedy += " Or add a column of file names to a table of labels."
-    raise data_error(os.path.dirname(paths[0]) if is_glob else paths[0], None, f"{problem} {remedy}")
+    raise data_error(where, None, f"{problem} {remedy}")
 
 
 def _a_file_for_each_sample(files: list[str], parts: list[Part], argument: str) -> FieldColumn:
@@ -190,7 +225,7 @@ def _a_file_for_each_sample(files: list[str], parts: list[Part], argument: str) 
 
 
 def _open_files(files: list[str], parts: list[Part], argument: str, label: str | None) -> FieldColumn:
-    """A list of files, which have either one sample each or many."""
+    """Open a list of files, which have either one sample each or many."""
     are_images = all(is_image_name(os.fsencode(file)) for file in files)
     may_be_stacks = all(file.lower().endswith((".npy", ".tif", ".tiff")) for file in files)
     are_samples = parts[0].sample_paths is not None or len(files) == sum(counts_of(parts))
@@ -202,7 +237,9 @@ def _open_files(files: list[str], parts: list[Part], argument: str, label: str |
         if (field.stacks, field.shape) != (first.stacks, first.shape):
             raise data_error(file, None, f"holds {field}, but {files[0]} holds {first}.")
     column = joined([column for _, column in pieces])
-    return typed(column) if first.stacks else (first, column)
+    if first.stacks:
+        return typed(column)
+    return first, column
 
 
 def _open_mask_folder(folder: str, paths: list[str], parts: list[Part], argument: str) -> FieldColumn:
@@ -232,11 +269,10 @@ def _open(paths: list[str], parts: list[Part], argument: str, options: Options) 
 
 
 def share_out(paths: list[str], parts: list[Part], argument: str, options: Options) -> tuple[str, list[FieldColumn]]:
-    """Open what images=, labels= or masks= was given. Returns where that is, in words, and each part's share."""
+    """Open what images=, labels= or masks= was given. Return where that is, in words, and each part's share."""
     where, (field, column) = _open(paths, parts, argument, options)
     counts = counts_of(parts)
-    is_one_long_row = column.count == 1 and column.shape == (sum(counts),) != (1,)
-    if argument == "labels" and is_one_long_row:
+    if argument == "labels" and _is_one_long_row(column, sum(counts)):
         field, column = typed(InMemory(column.take(np.zeros(1, np.int64))[0]))
     if not have_counts(parts) and len(parts) > 1:
         raise ValueError(f"To share {argument}= out among several files, also ask for a field of theirs.")
@@ -252,7 +288,7 @@ def share_out(paths: list[str], parts: list[Part], argument: str, options: Optio
 
 
 def without_secrets(value: Any) -> Any:
-    """What images=, labels= or masks= was given, with each URL replaced by its name."""
+    """Return what images=, labels= or masks= was given, with each URL replaced by its name."""
     if isinstance(value, list | tuple) and len(value) and is_url(value[0]):
-        return [without_secrets(each) for each in value]
+        return [without_secrets(item) for item in value]
     return absolute(value) if is_url(value) else value

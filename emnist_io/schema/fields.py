@@ -16,17 +16,18 @@ from .part import Part
 
 
 def on_offer(part: Part, count: int | None) -> dict[str, Field]:
-    """A part's own fields and the three that every dataset has, by the names that ``fields=`` takes."""
+    """Return a part's own fields and the three that every dataset has, by the names that ``fields=`` takes."""
     return part.fields.on_offer(count) | SPECIAL
 
 
 def not_there(part: Part, problem: str) -> DataError:
+    """Return the error for a name that the part lacks, with the fields that it has."""
     others = listing(on_offer(part, None))
     return data_error(part.path, None, f'{problem} Besides the roles "image", "label" and "mask", it has {others}.')
 
 
 def own_column(part: Part, name: str, count: int | None) -> FieldColumn:
-    """One of a part's own fields, which must have ``count`` rows if that is given."""
+    """Open one of a part's own fields, which must have ``count`` rows if that is given."""
     opened = part.fields.open(name)
     if opened is None:
         raise not_there(part, f"has no field {name!r}.")
@@ -38,12 +39,12 @@ def own_column(part: Part, name: str, count: int | None) -> FieldColumn:
 
 
 def with_counts(parts: list[Part], pieces: list[FieldColumn]) -> list[Part]:
-    """The first field that is opened says how many rows each part has, and every later one must agree."""
+    """Set the parts' counts from the first field that is opened. Every later field must agree."""
     return [replace(part, rows=column.count) for part, (_, column) in zip(parts, pieces, strict=True)]
 
 
 def own_columns(parts: list[Part], name: str) -> tuple[list[Part], list[FieldColumn]]:
-    """The parts with their counts, and one field of each."""
+    """Return the parts with their counts, and the field ``name`` of each."""
     pieces = [own_column(part, name, part.count) for part in parts]
     return with_counts(parts, pieces), pieces
 
@@ -55,7 +56,7 @@ def _can_join(one: Field, other: Field) -> bool:
 
 
 def join(name: str, pieces: list[FieldColumn], parts: list[Part]) -> FieldColumn:
-    """One field of all parts, end to end."""
+    """Join one field of all parts, end to end."""
     fields = [field for field, _ in pieces]
     for field, part in zip(fields, parts, strict=True):
         if not _can_join(field, fields[0]):
@@ -68,7 +69,7 @@ def join(name: str, pieces: list[FieldColumn], parts: list[Part]) -> FieldColumn
 
 
 def keys_of(parts: list[Part]) -> FieldColumn:
-    """Names are relative to the folder that holds all parts. A row with no name of its own is "FILE:ROW"."""
+    """Return the samples' names, relative to the folder that holds all parts. A row with no name is "FILE:ROW"."""
     above = commonpath([os.path.dirname(part.path) for part in parts])
     columns: list[Column] = []
     for part in parts:

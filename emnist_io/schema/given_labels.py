@@ -27,7 +27,7 @@ def _shares(table: LabelTable, parts: list[Part]) -> list[LabelTable]:
 
 
 def join_table(paths: list[str], parts: list[Part], options: Options) -> tuple[list[Part], LabelTable | None]:
-    """If labels= names a table of text: the parts with its columns among their fields, and the table."""
+    """If labels= names a table of text, return the parts with its columns among their fields, and the table."""
     if not options.has_given_labels or parts[0].fields.has(options.labels_name or "/"):
         return parts, None
     if not external.is_text_table(options.labels):
@@ -75,14 +75,17 @@ def _with_labels(parts: list[Part], labels: list[Labels]) -> list[Part]:
 
 
 def _field_called_label(part: Part, options: Options) -> str | None:
-    """In a file that we wrote with no labels. Taking it for the labels gives an error that says what it holds."""
+    """Return the field called "label" in a file that we wrote with no labels.
+
+    Taking it for the labels gives an error that says what it holds.
+    """
     if not options.looks_for_labels or not part.is_ours or isinstance(part.labels, Labels):
         return None
     return next((name for name in ("label", "labels") if name not in options.claimed and part.fields.has(name)), None)
 
 
 def with_given_labels(paths: list[str], parts: list[Part], options: Options, table: LabelTable | None) -> list[Part]:
-    """``table`` is what ``join_table`` gave."""
+    """Return the parts with the labels that labels= names. ``table`` is what ``join_table`` gave."""
     if table:
         return _with_labels(parts, _from_table(parts, options, table))
     if options.labels_name == PARENT and not parts[0].fields.has(PARENT):

@@ -50,7 +50,7 @@ def _check_alike(parts: list[Part]) -> None:
 
 
 def _upright(parts: list[Part], are_bytes: bool) -> FieldColumn:
-    """The result is uint8 if and only if the values are pixels."""
+    """Join the parts' images, upright. The result is uint8 if and only if the values are pixels."""
     laid_out = _laid_out(parts)
     dtype: np.dtype = np.dtype(np.uint8)
     if not are_bytes:
@@ -72,7 +72,7 @@ def _with_external_images(paths: list[str], parts: list[Part], options: Options)
 def find_images(
     paths: list[str], parts: list[Part], options: Options, on_question: Callable[[DataError], None]
 ) -> tuple[list[Part], FieldColumn, Column | None]:
-    """The parts, the images of them all, and the same images undecoded if they are all encoded."""
+    """Return the parts, the images of them all, and the same images undecoded if they are all encoded."""
     if not options.needs_images:
         parts = _with_external_images(paths, parts, options)
     parts, encoded = with_decoders(parts, options)

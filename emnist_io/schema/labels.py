@@ -12,6 +12,7 @@ from ..base.errors import DataError, data_error
 from ..codecs.text import is_number
 from ..emnist import splits
 from ..formats.text_tables.cells import MISSING
+from ..table.column import Column
 from ..table.table import FieldColumn
 from .arrays.roles import is_one_hot
 from .choices import as_a_field, choice, undecided
@@ -21,6 +22,7 @@ from .part import Labels, Part, counts_of
 
 _NUMERAL = re.compile(r"-?[0-9]{1,16}")
 _LARGEST_NUMBERED_CLASS = 9999  # unless the numbers leave few gaps
+_AT_ONCE = 1 << 19  # labels. Reading and checking one takes many times its own size.
 
 Place = Callable[[int], tuple[str, str | None]]  # where a sample's label is, for an error
 
@@ -31,26 +33,31 @@ def _leave_few_gaps(numbers: Collection[int]) -> bool:
 
 
 def _look_alikes(classes: Collection[str]) -> tuple[str, str] | None:
-    """Two names that are probably one, typed in two ways. Single letters, such as a and A, are classes of their own."""
-    seen: dict[str, str] = {}
+    """Return two names that are probably one, typed in two ways. Single letters, such as a and A, stay apart."""
+    first_spelling: dict[str, str] = {}
     for name in classes:
         plain = unicodedata.normalize("NFC", name).strip() or name
-        plain = plain if len(plain) == 1 else unicodedata.normalize("NFKC", plain).casefold().rstrip(".") or plain
-        if seen.setdefault(plain, name) != name:
-            return seen[plain], name
+        if len(plain) != 1:
+            plain = unicodedata.normalize("NFKC", plain).casefold().rstrip(".") or plain
+        if first_spelling.setdefault(plain, name) != name:
+            return first_spelling[plain], name
     return None
 
 
 def _listed(meaning: str, classes: list[str]) -> str:
-    return choice(meaning, classes=classes) if len(classes) <= 12 else f"classes= with all their names {meaning}"
+    if len(classes) <= 12:
+        return choice(meaning, classes=classes)
+    return f"classes= with all their names {meaning}"
 
 
 def _numbers_as_labels(classes: list[str], part: Part) -> list[int] | None:
-    """The numbers that the names spell, if they all do and those can be the labels."""
+    """Return the numbers that the names spell, if they all do and those can be the labels."""
     numbers = [int(name) for name in classes if _NUMERAL.fullmatch(name)]
     if len(set(numbers)) < len(classes):
         return None
-    return numbers if part.is_ours or 0 <= min(numbers) <= max(numbers) <= _largest_label(len(numbers)) else None
+    if part.is_ours or (min(numbers) >= 0 and max(numbers) <= _largest_label(len(numbers))):
+        return numbers
+    return None
 
 
 def _largest_label(class_count: int) -> int:
@@ -58,7 +65,7 @@ def _largest_label(class_count: int) -> int:
 
 
 def _numbered_classes(classes: list[str], absent: Collection[str]) -> list[str]:
-    """A name for each label up to the largest, spelled as the data spells it."""
+    """Return a name for each label up to the largest, spelled as the data spells it."""
     spelled = {int(name): name for name in (*absent, *classes) if name.isdecimal() and _NUMERAL.fullmatch(name)}
     count = max(number for number in spelled if number <= _largest_label(len(classes))) + 1
     return [spelled.get(number, str(number)) for number in range(count)]
@@ -67,8 +74,11 @@ def _numbered_classes(classes: list[str], absent: Collection[str]) -> list[str]:
 def _emnist_label(name: str, convention: Convention) -> int | None:
     assert convention.split is not None
     known = list(splits.SPLITS[convention.split].classes)
-    spelling = name.upper() if convention.split == "letters" else name
-    return known.index(spelling) + convention.first_label if spelling in known else None
+    if convention.split == "letters":
+        name = name.upper()
+    if name not in known:
+        return None
+    return known.index(name) + convention.first_label
 
 
 def _refuse_look_alikes(path: str, classes: list[str]) -> None:
@@ -78,7 +88,7 @@ def _refuse_look_alikes(path: str, classes: list[str]) -> None:
 
 
 def _from_names(part: Part, names: Sequence[str], place: Place, options: Options, absent: Collection[str]) -> Labels:
-    """The labels for each sample's class name. Their note says how they were numbered.
+    """Return the labels for each sample's class name. Their note says how they were numbered.
 
     ``absent`` are classes that have no sample, and keep their place all the same.
     """
@@ -113,7 +123,7 @@ def _from_names(part: Part, names: Sequence[str], place: Place, options: Options
 
 
 def _refuse_sparse_numbers(part: Part, names: set[str], absent: Collection[str]) -> None:
-    """Folders such as 10, 20 and 100 may be the labels, or only the names of three classes."""
+    """Raise for folders such as 10, 20 and 100, which may be the labels, or only the names of three classes."""
     if part.is_ours or part.convention.split or not all(name.isascii() and name.isdecimal() for name in names):
         return
     numbered = sorted({*names, *filter(_NUMERAL.fullmatch, absent)}, key=int)
@@ -126,7 +136,7 @@ def _refuse_sparse_numbers(part: Part, names: set[str], absent: Collection[str])
 def from_folders(
     parts: list[Part], names: list[str], source: str, options: Options, absent: Collection[str] = ()
 ) -> list[Labels]:
-    """Each part's labels, by the folders or the files that the samples lie in.
+    """Return each part's labels, by the folders or the files that the samples lie in.
 
     Args:
         names: The class of each sample of all parts.
@@ -146,7 +156,7 @@ def from_folders(
 
 
 def _check_names(names: list[str], place: Place, options: Options) -> None:
-    """A gap, or a stray word among numbers, would otherwise become a class and renumber the others."""
+    """Raise for a gap, or a stray word among numbers, which would otherwise become a class and renumber the others."""
     distinct = set(names) - set(options.classes or ())
 
     def doubt(row: int, problem: str) -> DataError:
@@ -155,12 +165,14 @@ def _check_names(names: list[str], place: Place, options: Options) -> None:
 
     for name in sorted(distinct):
         if name.strip() in MISSING:
-            remedy = " If that is a class, list all of them in classes=." if name.strip() else ""
-            raise data_error(*place(names.index(name)), f"the label is missing ({name!r}).{remedy}")
+            problem = f"the label is missing ({name!r})."
+            if name.strip():
+                problem += " If that is a class, list all of them in classes=."
+            raise data_error(*place(names.index(name)), problem)
     words = {name for name in distinct if not is_number(name)}
     if 0 < len(words) < len(distinct):
         rows = [row for row, name in enumerate(names) if name in words]
-        are_few = 100 * len(rows) <= len(names) or len(rows) == 1 < len(names) // 2
+        are_few = 100 * len(rows) <= len(names) or (len(rows) == 1 and len(names) >= 4)
         if are_few or words <= {"?", "-"}:
             raise doubt(rows[0], f"found the label {names[rows[0]][:40]!r}, but nearly all are numbers.")
     last = names[-1]
@@ -178,13 +190,15 @@ def labels_in(
     place: Place | None = None,
     absent: Collection[str] = (),
 ) -> Labels:
-    """The labels for ``part`` in a column of the file ``path``. ``name`` is the column's own, or empty."""
+    """Return the labels for ``part`` in a column of the file ``path``. ``name`` is the column's own, or empty."""
     field, column = stored
     shape = (column.count, *column.shape)
     place = place or (lambda row: (path, f"{name}, row {row}".removeprefix(", ")))
     if shape != (1, part.count) and part.count not in (None, column.count):
         raise data_error(path, name or None, f"has shape {shape}, but there are {part.count:,} images.")
-    values = column.take(np.arange(column.count)).tolist() if field.kind in ("text", "json") else []
+    values = []
+    if field.kind in ("text", "json"):
+        values = column.take(np.arange(column.count)).tolist()
     if any(isinstance(value, str | int) for value in values):
         names = ["" if value is None else str(value) for value in values]
         _check_names(names, place, options)
@@ -192,32 +206,45 @@ def labels_in(
     return Labels(_from_numbers(stored, path, name, part.count, part.convention, place), part.listed_classes)
 
 
-_AT_ONCE = 1 << 19  # labels. Reading and checking one takes many times its own size.
-
-
 def _from_numbers(
-    found: FieldColumn, path: str, name: str, count: int | None, convention: Convention, place: Place
+    stored: FieldColumn, path: str, name: str, count: int | None, convention: Convention, place: Place
 ) -> np.ndarray:
-    field, column = found
-    shape, where = (column.count, *column.shape), name or None
+    field, column = stored
+    shape = (column.count, *column.shape)
+    where = name or None
     if not field.stacks or column.dtype.kind == "c":
         raise data_error(path, where, f"holds {field}, but labels are whole numbers. {as_a_field(name)}")
     if shape == (1, count) or math.prod(column.shape) == 1:
-        each = math.prod(column.shape)
-        labels = np.empty(column.count * each, np.int64)
-        for start in range(0, column.count, _AT_ONCE):
-            values = column.take(np.arange(start, min(start + _AT_ONCE, column.count))).reshape(-1)
-            labels[start:][: len(values)] = convention.labels(values, lambda row, at=start: place(at + row), name)  # type: ignore[misc]
-        return labels
+        return _from_whole_numbers(column, name, convention, place)
     if len(column.shape) > 1:
         masks = 'If these are masks, pass them as masks=, with fields=("image", "mask").'
         raise data_error(path, where, f"has shape {shape}, but a label is one number. {masks} {as_a_field(name)}")
+    return _from_one_hot(column, name, convention, place)
+
+
+def _from_whole_numbers(column: Column, name: str, convention: Convention, place: Place) -> np.ndarray:
+    """Read a column with a label in each row, or with all labels in its only row."""
+    labels = np.empty(column.count * math.prod(column.shape), np.int64)
+    for start in range(0, column.count, _AT_ONCE):
+
+        def place_in_block(row: int, start: int = start) -> tuple[str, str | None]:
+            return place(start + row)
+
+        values = column.take(np.arange(start, min(start + _AT_ONCE, column.count))).reshape(-1)
+        labels[start : start + len(values)] = convention.labels(values, place_in_block, name)
+    return labels
+
+
+def _from_one_hot(column: Column, name: str, convention: Convention, place: Place) -> np.ndarray:
     labels = np.empty(column.count, np.int64)
     for rows in column.slabs():
         values = column.take(rows)
-        if not (fitting := is_one_hot(values)).all():
+        is_valid = is_one_hot(values)
+        if not is_valid.all():
             problem = f"is not one-hot: one 1 among zeros was expected. {as_a_field(name)}"
-            raise data_error(*place(rows[np.argmin(fitting)]), problem)
+            raise data_error(*place(rows[np.argmin(is_valid)]), problem)
         labels[rows] = values.argmax(axis=1)
-    from_zero = convention.split and column.shape[0] == len(splits.SPLITS[convention.split].classes)
-    return (replace(convention, first_label=0) if from_zero else convention).labels(labels, place)
+    # With exactly a column for each class, even EMNIST's letters count from 0.
+    if convention.split and column.shape[0] == len(splits.SPLITS[convention.split].classes):
+        convention = replace(convention, first_label=0)
+    return convention.labels(labels, place)

@@ -12,7 +12,8 @@ from ..base import resources
 from .part import Part
 
 _LEAST_FILES = 128  # for each process. Opening fewer takes less time than starting the process.
-_MOST_PROCESSES, _SHARE = 16, 32
+_MOST_PROCESSES = 16
+_SHARE = 32  # files in one task
 
 _open_one: Callable[[str], Part | None]  # Only the forked processes set it.
 
@@ -24,25 +25,25 @@ def _start(open_one: Callable[[str], Part | None]) -> None:
 
 
 def _opened(paths: list[str]) -> bytes | None:
-    """The files' parts, pickled. None at any error or warning, which the parent meets by opening them itself."""
+    """Return the files' parts, pickled. None at any error or warning, which the parent meets by opening them itself."""
     with suppress(Exception):
         return pickle.dumps(list(map(_open_one, paths)))
     return None
 
 
 def open_many(open_one: Callable[[str], Part | None], paths: list[str]) -> list[Part | None]:
-    """``list(map(open_one, paths))``, for local files."""
+    """Return ``list(map(open_one, paths))``, for local files."""
     processes = min(resources.cores(), len(paths) // _LEAST_FILES, _MOST_PROCESSES)
     parts = list(map(open_one, paths[:1]))  # This loads the compiled code, which the processes inherit.
     if processes > 1 and sys.platform == "linux" and not multiprocessing.current_process().daemon:
         pool = ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _start, (open_one,))
-        shares = [paths[at : at + _SHARE] for at in range(1, len(paths), _SHARE)]
+        shares = [paths[start : start + _SHARE] for start in range(1, len(paths), _SHARE)]
         try:
             with suppress(BrokenExecutor, OSError):
-                for found in pool.map(_opened, shares):
-                    if found is None:
+                for pickled in pool.map(_opened, shares):
+                    if pickled is None:
                         break
-                    parts += pickle.loads(found)
+                    parts += pickle.loads(pickled)
         finally:
             pool.shutdown(cancel_futures=True)
     return parts + list(map(open_one, paths[len(parts) :]))

@@ -24,7 +24,7 @@ AS_LISTS = "a list of paths for the images, and another for masks="
 
 
 def unsuffixed(name: bytes) -> bytes:
-    """What an image's name and its mask's have in common: 0 for 0.jpg, 0_image.jpg and 0_mask.png."""
+    """Return what an image's name and its mask's have in common: 0 for 0.jpg, 0_image.jpg and 0_mask.png."""
     return IMAGE_ENDING.sub(b"", MASK_ENDING.sub(b"", stem(name)))
 
 
@@ -33,7 +33,9 @@ def _likeness_to_a_mask(name: bytes) -> int:
         return 0
     if name.lower().endswith(b".npy"):
         return 3
-    return 2 if name.lower().endswith((b".png", b".gif")) else 1
+    if name.lower().endswith((b".png", b".gif")):
+        return 2
+    return 1
 
 
 def _sharing_a_stem(names: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
@@ -57,7 +59,7 @@ def _differing_by_a_suffix(names: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
 
 
 def masks_among(names: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
-    """Each pair of an image and what may be its mask, in one folder."""
+    """Yield each pair of an image and what may be its mask, in one folder."""
     yield from _differing_by_a_suffix(names)
     yield from _sharing_a_stem(names)
 
@@ -67,7 +69,9 @@ def refuse_masks_beside_images(folder: str, names: list[bytes]) -> None:
     if pair is None:
         return
     image, mask = pair
-    shared = stem(image) if stem(image) == stem(mask) else unsuffixed(mask)
+    shared = stem(image)
+    if shared != stem(mask):
+        shared = unsuffixed(mask)
     suffix = os.fsdecode(mask[len(shared) :]).removeprefix(".")
     problem = f"{os.fsdecode(mask)!r} may be the mask of {os.fsdecode(image)!r}, and so no sample."
     choices = [
@@ -78,7 +82,7 @@ def refuse_masks_beside_images(folder: str, names: list[bytes]) -> None:
 
 
 def _paired_siblings(names: list[bytes]) -> str | None:
-    """A folder such as ground_truth, whose files pair up with those of a folder such as images beside it."""
+    """Return a folder such as ground_truth, whose files pair up with those of a folder such as images beside it."""
     folders = {os.fsdecode(name.rpartition(b"/")[0]) for name in names}
 
     def keys_in(folder: str) -> set[bytes]:
@@ -86,24 +90,30 @@ def _paired_siblings(names: list[bytes]) -> str | None:
         return {unsuffixed(name[len(start) :]) for name in names if name.startswith(start)}
 
     inputs = [folder for folder in folders if naming.says_inputs(naming.last_step(folder))]
-    for folder in sorted(folders) if inputs else ():
+    if not inputs:
+        return None
+    for folder in sorted(folders):
         if not naming.says_outputs(naming.last_step(folder)):
             continue
         siblings = [other for other in inputs if other != folder and os.path.dirname(other) == os.path.dirname(folder)]
         if siblings:  # One pair shows the layout.
             masks = keys_in(folder)
-            return folder if 2 * len(masks & keys_in(siblings[0])) > len(masks) else None
+            paired = masks & keys_in(siblings[0])
+            return folder if 2 * len(paired) > len(masks) else None
     return None
 
 
 def mask_folder_among(names: list[bytes], options: Options) -> str | None:
-    """A folder of masks at any depth, unless all images lie in it or the user has called it a class."""
+    """Return a folder of masks at any depth, unless all images lie in it or the user has called it a class."""
     if options.has_given_labels and options.labels_name != "parent":
         return None
     folders = {os.fsdecode(name) for name in MASK_FOLDER.findall(b"\0".join(names))}
     if folders and all(map(MASK_FOLDER.search, names)):
         return None
-    folders = folders or set(filter(None, [_paired_siblings(names)]))
+    if not folders:
+        sibling = _paired_siblings(names)
+        if sibling:
+            folders = {sibling}
     classes = set(options.classes or ())
     if options.labels_name == "parent":
         classes |= {os.fsdecode(name.partition(b"/")[0]) for name in names}

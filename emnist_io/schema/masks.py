@@ -23,17 +23,19 @@ Shape = tuple[int, ...]
 
 
 def _name_in_the_data(part: Part, options: Options) -> str | None:
-    """None if masks= names another file, a folder or an array."""
+    """Return the masks' name in the data, or None if masks= names another file, a folder or an array."""
     if options.masks is not None:
         return external.name_in_the_data(part, "masks", options.masks)
-    names = [part.mask_name] if part.mask_name else [name for name in MASK_NAMES if part.fields.has(name)]
+    if part.mask_name:
+        return part.mask_name
+    names = [name for name in MASK_NAMES if part.fields.has(name)]
     if len(names) != 1:
         raise not_there(part, 'the field "mask" needs masks=: a name in the data, a file, a folder or an array.')
     return names[0]
 
 
 def _stored_image_size(part: Part, masks_are_encoded: bool) -> Shape | None:
-    """The images' height and width before they are turned. None if each is compared with its mask when it is read."""
+    """Return the images' height and width as stored, or None if each is compared with its mask when it is read."""
     if part.images is None or part.images.layout is None:
         return None
     if masks_are_encoded and not part.images.field.stacks:
@@ -42,7 +44,7 @@ def _stored_image_size(part: Part, masks_are_encoded: bool) -> Shape | None:
 
 
 def _has_channels_last(shape: Shape, size: Shape | None) -> bool | None:
-    """None if the images' size does not settle it."""
+    """Whether a mask's channels are last, or None if the images' size does not settle it."""
     if (shape[:2] == size) != (shape[1:] == size):
         return shape[:2] == size
     if not size and len(shape) == 3:
@@ -51,7 +53,7 @@ def _has_channels_last(shape: Shape, size: Shape | None) -> bool | None:
 
 
 def _upright(part: Part, masks: FieldColumn, name: str, options: Options) -> FieldColumn:
-    """Masks keep their values and dtype, and are turned as their images are. They are (H, W) or (C, H, W)."""
+    """Turn the masks as their images are, to (H, W) or (C, H, W). They keep their values and dtype."""
     field, column = masks
     shape = column.shape
     if field.dtype is not None and not field.stacks:
@@ -68,7 +70,9 @@ def _upright(part: Part, masks: FieldColumn, name: str, options: Options) -> Fie
         channels_last = False
     else:
         channels_last = _has_channels_last(shape, size)
-    flat_shape = options.shape[-2:] if options.shape and len(shape) == 1 else None
+    flat_shape = None
+    if options.shape and len(shape) == 1:
+        flat_shape = options.shape[-2:]
     layout = layout_of(part.path, shape, flat_shape, part.convention, channels_last)
     if size not in (None, (layout.height, layout.width)):
         problem = f"has masks of shape {shape}, but the images are {size}."
@@ -81,7 +85,7 @@ def _upright(part: Part, masks: FieldColumn, name: str, options: Options) -> Fie
 def find_masks(
     paths: list[str], parts: list[Part], options: Options, encoded_images: Column | None
 ) -> tuple[list[Part], FieldColumn]:
-    """The parts, and the masks of them all."""
+    """Return the parts, and the masks of them all."""
     name = _name_in_the_data(parts[0], options)
     if name is None:
         where, pieces = external.share_out(paths, parts, "masks", options)

@@ -10,6 +10,7 @@ import torch
 
 from ..base.errors import DataError
 from ..storage.paths import absolute
+from ..table.column import Column
 from ..table.field import IMAGE, KEY, LABEL, MASK, ROLES, Field, field_name, own_name
 from ..table.labels import CompactLabels, ListOfLabels, TargetsInList, UnprovenLabels, labels_sharing
 from ..table.table import SPECIAL, FieldColumn, Table, numbered, typed
@@ -45,26 +46,36 @@ def _normalized(paths: list[str], format: str, options: Options) -> Options:
 
 
 def _is_shared_list(options: Options) -> bool:
-    """A list of labels is shared with the user if the images are."""
+    """Whether labels= is a list that is shared with the user, as it is if the images are."""
     return type(options.labels) is list and options.array is not None
 
 
 def _targets(paths: list[str], parts: list[Part], options: Options) -> FieldColumn | None:
-    """labels= as it is, if that has floats or rows in memory."""
+    """Return labels= as it is, if that has floats or rows in memory."""
     targets = external.targets_in(options.labels, sum(counts_of(parts)))
     if targets is None:
         return None
     external.share_out(paths, parts, "labels", options)  # That checks their number and their order.
     field, column = targets
-    return field, TargetsInList(options.labels, column.dtype) if _is_shared_list(options) else column
+    if _is_shared_list(options):
+        return field, TargetsInList(options.labels, column.dtype)
+    return field, column
 
 
 def _label_column(parts: list[Part], options: Options) -> FieldColumn:
     labels = []
+    checks = []
     for part, count in zip(parts, counts_of(parts), strict=True):
-        labels.append(part.labels.values if isinstance(part.labels, Labels) else np.full(count, NO_LABEL))
-    source: Any = ListOfLabels(options.labels) if _is_shared_list(options) else external.array_in(options.labels)
-    checks = [part.labels.check if isinstance(part.labels, Labels) else None for part in parts]
+        if isinstance(part.labels, Labels):
+            labels.append(part.labels.values)
+            checks.append(part.labels.check)
+        else:
+            labels.append(np.full(count, NO_LABEL))
+            checks.append(None)
+    if _is_shared_list(options):
+        source: Any = ListOfLabels(options.labels)
+    else:
+        source = external.array_in(options.labels)
     if any(checks):
         return typed(UnprovenLabels(labels, checks))
     if source is None:
@@ -90,11 +101,12 @@ def _has_names(parts: list[Part]) -> bool:
 
 
 def _names_of_roles(part: Part) -> dict[str, str]:
-    names = {
-        IMAGE: part.images.name if part.images else None,
-        LABEL: part.labels.name if isinstance(part.labels, Labels) else None,
-        MASK: part.mask_name,
-    }
+    names = {}
+    if part.images:
+        names[IMAGE] = part.images.name
+    if isinstance(part.labels, Labels):
+        names[LABEL] = part.labels.name
+    names[MASK] = part.mask_name
     return {role: name for role, name in names.items() if name is not None}
 
 
@@ -128,8 +140,19 @@ def _schema(paths: list[str], format: str, options: Options, parts: list[Part], 
     )
 
 
-def _damaged_classes(parts: list[Part]) -> DataError | None:
+def _corrupt_classes(parts: list[Part]) -> DataError | None:
     return next((part.class_names for part in parts if isinstance(part.class_names, DataError)), None)
+
+
+def _table(columns: dict[str, FieldColumn], encoded: Column | None, first: Part, options: Options) -> Table:
+    """Return the table of the wanted fields. It has the ``encoded`` images only if they are uint8 throughout."""
+    are_stored_as_bytes = first.images is not None and first.images.field.dtype == torch.uint8
+    if IMAGE not in columns or columns[IMAGE][0].dtype != torch.uint8 or not are_stored_as_bytes:
+        encoded = None
+    wanted = list(dict.fromkeys(options.fields))
+    if options.has_masks and MASK not in wanted:
+        wanted.append(MASK)
+    return replace(Table.of(columns), encoded_images=encoded).only(wanted)
 
 
 def open_schema(paths: list[str], format: str, options: Options, on_question: OnQuestion = refuse) -> Schema:
@@ -168,38 +191,37 @@ def open_schema(paths: list[str], format: str, options: Options, on_question: On
         columns[KEY] = keys_of(parts)
     columns |= numbered(sum(counts_of(parts)))
 
-    are_bytes = parts[0].images is not None and parts[0].images.field.dtype == torch.uint8
-    if IMAGE not in columns or columns[IMAGE][0].dtype != torch.uint8 or not are_bytes:
-        encoded = None
-    wanted = list(dict.fromkeys([*options.fields, *([MASK] if options.has_masks else [])]))
-    table = replace(Table.of(columns), encoded_images=encoded).only(wanted)
+    table = _table(columns, encoded, parts[0], options)
     schema = _schema(paths, format, options, parts, table)
     if targets:
         return replace(schema, labelled=True, has_targets=True)
-    return replace(schema, classes=classes, corrupt_classes=None if classes else _damaged_classes(parts))
+    if classes:
+        return replace(schema, classes=classes)
+    return replace(schema, classes=classes, corrupt_classes=_corrupt_classes(parts))
 
 
 def _parts_without_roles(paths: list[str], options: Options, schema: Schema) -> tuple[list[Part], Options]:
-    """The parts again, with the images and the masks where ``schema`` has found them."""
+    """Read the parts again, with the images and the masks where ``schema`` has found them."""
     options = _normalized(schema.paths, schema.format, options)
-    own = tuple(name for name in schema.table.fields if own_name(name))
+    own_fields = tuple(name for name in schema.table.fields if own_name(name))
     masks = schema.bound.get(MASK, options.masks)
-    options = replace(options, fields=own, images=schema.bound.get(IMAGE), masks=masks)
+    options = replace(options, fields=own_fields, images=schema.bound.get(IMAGE), masks=masks)
     return read_parts(paths, schema.format, replace(options, label=None)), options
 
 
 def offered(options: Options, schema: Schema) -> dict[str, Field]:
-    """The data's own fields, and those of its table of labels. It opens the first file again."""
+    """Return the data's own fields, and those of its table of labels. This opens the first file again."""
     has_table = external.is_text_table(external.normalized(options.labels, schema.paths, schema.format))
     needs_all = has_table or schema.format in ("files", "tar")  # Their paths may share a part.
-    parts, options = _parts_without_roles(schema.paths if needs_all else schema.paths[:1], options, schema)
+    paths = schema.paths if needs_all else schema.paths[:1]
+    parts, options = _parts_without_roles(paths, options, schema)
     parts = [replace(part, rows=count) for part, count in zip(parts, schema.counts, strict=False)]
     parts, _ = given_labels.join_table(schema.paths, parts, options)
     return parts[0].fields.on_offer(schema.counts[0]) | SPECIAL
 
 
 def contents(options: Options, schema: Schema) -> list[str]:
-    """The names of all that any part holds, whether it is on offer as a field or not."""
+    """Return the names of all that any part holds, whether it is on offer as a field or not."""
     parts, _ = _parts_without_roles(schema.paths, options, schema)
     names: list[str] = []
     for part, count in zip(parts, schema.counts, strict=False):

@@ -22,7 +22,7 @@ def is_external(value: Any) -> bool:
 
 
 def length_of(value: Any) -> int | None:
-    """The length of an argument that is a list or an array."""
+    """Return the length of an argument that is a list or an array."""
     if isinstance(value, list | tuple):
         return len(value)
     shape = getattr(value, "shape", None)
@@ -59,7 +59,9 @@ class Options:
     @property
     def labels_name(self) -> str | None:
         """What labels= says, if that is text."""
-        return self.labels.removeprefix("/") if isinstance(self.labels, str) else None
+        if isinstance(self.labels, str):
+            return self.labels.removeprefix("/")
+        return None
 
     @property
     def has_given_labels(self) -> bool:
@@ -70,7 +72,9 @@ class Options:
         """The column that label= names, or the one-hot columns that it lists."""
         if self.label is None or self.label in _POSITIONS:
             return ()
-        return (self.label,) if isinstance(self.label, str) else self.label
+        if isinstance(self.label, str):
+            return (self.label,)
+        return self.label
 
     @property
     def label_column(self) -> str | None:
@@ -85,7 +89,9 @@ class Options:
         """Whether the images are to be found in the data. Numbers and keys alone need them too, for their count."""
         if IMAGE in self.fields:
             return not is_external(self.images)
-        unread = {INDEX, KEY, LABEL} if self.labels_name == "none" else {INDEX, KEY}
+        unread = {INDEX, KEY}
+        if self.labels_name == "none":
+            unread.add(LABEL)
         return bool(self.fields) and unread.issuperset(self.fields)
 
     @property
@@ -115,5 +121,7 @@ class Options:
         return (*filter(None, map(own_name, self.fields)), *self.taken)
 
     def for_the_data(self) -> "Options":
-        """Without a label= that names a column of the file that labels= names."""
-        return replace(self, label=None) if self.label_columns and is_external(self.labels) else self
+        """Return the options without a label= that names a column of the file that labels= names."""
+        if self.label_columns and is_external(self.labels):
+            return replace(self, label=None)
+        return self

@@ -20,7 +20,7 @@ def looks_like_a_scan(frame: Sequence[int | None]) -> bool:
 
 
 def as_frames(path: str, key: str | None, stack: FieldColumn, frame_dims: int | None) -> tuple[FieldColumn, Shape]:
-    """An array's frames, and the shape of its other axes."""
+    """Return an array's frames, and the shape of its other axes."""
     field, column = stack
     shape = (column.count, *column.shape)
     if frame_dims is None:
@@ -28,20 +28,24 @@ def as_frames(path: str, key: str | None, stack: FieldColumn, frame_dims: int | 
     if frame_dims > len(shape):
         raise data_error(path, key, f"has shape {shape}, which has fewer axes than frame_dims={frame_dims}.")
     scan = shape[: len(shape) - frame_dims]
-    column = column.unfolded(len(scan) - 1) if len(scan) > 1 else column if scan else OneRow(column)
-    return (replace(field, shape=column.shape), column), scan or (1,)
+    if len(scan) > 1:
+        column = column.unfolded(len(scan) - 1)
+    elif not scan:  # The whole array is one frame.
+        column = OneRow(column)
+        scan = (1,)
+    return (replace(field, shape=column.shape), column), scan
 
 
-def on_the_scan(found: FieldColumn, scan: Shape) -> FieldColumn:
-    """Another array of the file. If its first axes are those of the scan, it gets a row for each frame."""
-    field, column = found
+def on_the_scan(array: FieldColumn, scan: Shape) -> FieldColumn:
+    """Give another array of the file a row for each frame, if its first axes are those of the scan."""
+    field, column = array
     if len(scan) < 2 or not field.stacks or (column.count, *column.shape)[: len(scan)] != scan:
-        return found
+        return array
     return replace(field, shape=field.shape[len(scan) - 1 :]), column.unfolded(len(scan) - 1)
 
 
 def whole_scan(paths: list[str], scans: list[Shape], given: Sequence[int] | None) -> Shape:
-    """The files' scans follow each other along their first axis, unless the shape is ``given``."""
+    """Return the shape of the files' scans, joined along their first axis, unless a shape is ``given``."""
     count = sum(map(math.prod, scans))
     if given is None:
         for path, scan in zip(paths, scans, strict=True):

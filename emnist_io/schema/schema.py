@@ -42,8 +42,9 @@ class Schema:
 
     @property
     def where(self) -> str:
-        more = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
-        return repr(self.paths[0]) + more
+        if len(self.paths) > 1:
+            return f"{self.paths[0]!r} and {len(self.paths) - 1} more"
+        return repr(self.paths[0])
 
     @property
     def labels(self) -> np.ndarray:
@@ -51,7 +52,7 @@ class Schema:
 
     @property
     def class_names(self) -> list[str]:
-        """Empty unless the labels are delivered, and the classes have other names than their numbers."""
+        """The classes' names. Empty unless the labels are delivered, and the names are more than their numbers."""
         if LABEL not in self.table.fields or not self.labelled or are_numbers(self.classes):
             return []
         return self.classes or []

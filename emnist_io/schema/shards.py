@@ -25,14 +25,16 @@ _UNPACK = "For images and masks, unpack it and pass masks=."
 
 
 def _image_suffixes(shards: Shards, options: Options) -> list[str]:
-    """Each sample's only image, or else the one with a plain suffix."""
+    """Return the suffixes of the images: each sample's only image, or else the one with a plain suffix."""
     catalog = shards.catalog
     if options.images_name:
         return [
             suffix for suffix in catalog.suffixes_of_images if suffix == catalog.resolve(options.images_name).lower()
         ]
     if shards.manifest:
-        return [suffix_of(shards.manifest["encoding"])] if shards.manifest["shape"] else []
+        if not shards.manifest["shape"]:
+            return []
+        return [suffix_of(shards.manifest["encoding"])]
     assert isinstance(catalog, ScannedCatalog)
     suffixes = [suffix for suffix in catalog.suffixes_of_images if suffix not in options.taken]
     if not catalog.share_a_sample(suffixes):
@@ -50,7 +52,9 @@ def _find_images(part: Part, shards: Shards, options: Options) -> Images:
     catalog = shards.catalog
     suffixes = _image_suffixes(shards, options)
     if not suffixes:
-        problem = f"has no images or arrays under {options.images_name!r}" if options.images_name else _NO_IMAGES
+        problem = _NO_IMAGES
+        if options.images_name:
+            problem = f"has no images or arrays under {options.images_name!r}"
         remedy = f"There is {listing(catalog.on_offer(None))}, for images= or fields=."
         raise data_error(part.path, None, f"{problem}. {remedy}", NotImages)
     members = catalog.pick(suffixes, "image", f"Pass images= with one of {_one_of(suffixes)}, or masks=.")
@@ -64,7 +68,9 @@ def _find_labels(part: Part, shards: Shards, options: Options) -> Labels | Missi
     suffixes = [suffix for suffix in catalog.number_suffixes if suffix not in options.claimed]
     suffixes = suffixes or catalog.number_suffixes
     if not suffixes:
-        return MissingLabels() if part.is_ours else json_labels.find_labels(part, catalog, options)
+        if part.is_ours:
+            return MissingLabels()
+        return json_labels.find_labels(part, catalog, options)
     members = catalog.pick(suffixes, "label (.cls)", f"Pass labels= with one of {_one_of(suffixes)}.")
     values = part.convention.labels(catalog.numbers(members), members.place)
     return Labels(values, part.listed_classes, suffixes[0] if len(suffixes) == 1 else None)
@@ -77,28 +83,34 @@ def _refuse_masks_as_samples(path: str, catalog: ScannedCatalog, options: Option
     if folder := mask_files.mask_folder_among(samples, options):
         problem = f"the images in {folder!r} may be masks, and so no samples."
         raise data_error(path, None, f"{problem} {_UNPACK} If that is a class, list them all in classes=.")
-    for image, mask in mask_files.masks_among(samples):
+    pair = next(mask_files.masks_among(samples), None)
+    if pair:
+        image, mask = pair
         problem = f"{os.fsdecode(mask[:-4])!r} may be the mask of {os.fsdecode(image[:-4])!r}, and so no sample."
         raise data_error(path, None, f"{problem} {_UNPACK}")
 
 
 def _part_of(shards: Shards, options: Options) -> Part:
     count = len(shards.paths)
+    path = shards.paths[0]
+    note = "1 shard"
+    if count > 1:
+        path = os.path.dirname(path)
+        note = f"{count} shards"
     written = (shards.manifest or {}).get("fields", ())
     part = replace(
         Part.of(shards.paths[0], options, shards.catalog, shards.described),
-        path=os.path.dirname(shards.paths[0]) if count > 1 else shards.paths[0],
+        path=path,
         rows=shards.catalog.count,
         keys=shards.catalog.keys,
         mask_name=next((name for name in ("/masks", "masks") if name in written), None),
     )
-    note = "1 shard" if count == 1 else f"{count} shards"
     if options.needs_images:
         if isinstance(shards.catalog, ScannedCatalog) and not part.is_ours:
             _refuse_masks_as_samples(part.path, shards.catalog, options)
         images = _find_images(part, shards, options)
         part = replace(part, images=images)
-        note += f" of {images.name or 'picture'} members"
+        note += f" of {images.name or 'image'} members"
     if options.needs_labels:
         part = replace(part, labels=_find_labels(part, shards, options))
     return part.with_note(note).with_note(shards.checks)
@@ -109,42 +121,64 @@ def _keys(catalog: ScannedCatalog) -> list[str]:
 
 
 def _only_group_samples(folders: set[str], catalogs: list[ScannedCatalog]) -> bool:
-    """In shards with further members, or with a folder each, the folders are seldom classes."""
+    """Whether the folders are probably no classes, as in shards with extra members, or with a folder each."""
     has_other_members = any(catalog.suffixes_of_images != catalog.all_suffixes() for catalog in catalogs)
     is_one_for_each_shard = len(folders) == sum(len(catalog.store.files) for catalog in catalogs)
     are_long_numbers = all(folder.isdecimal() and len(folder) > 2 for folder in folders)
     return has_other_members or is_one_for_each_shard or are_long_numbers
 
 
-def _labelled_by_folder(parts: list[Part], missing: MissingLabels, options: Options) -> list[Part]:
-    """For a packed tree of class folders."""
-    catalogs = [part.fields for part in parts if isinstance(part.fields, ScannedCatalog)]
-    for suffix in catalogs[0].strays():
+def _with_table_hint(missing: MissingLabels, catalog: ScannedCatalog) -> MissingLabels:
+    for suffix in catalog.strays():
         if f".{suffix}" in text_tables.SUFFIXES and suffix != "txt":
             missing = replace(missing, hint=f"It holds a .{suffix} file, which labels= can name once it is unpacked.")
-    unlabelled = [replace(parts[0], labels=missing), *parts[1:]]
+    return missing
+
+
+def _top_folders(keys: list[str]) -> tuple[list[str], int]:
+    """Return each key's first folder below those that all share, or "", and the number of the shared ones."""
+    depth = len(os.path.commonprefix([folder.split("/") for folder in set(map(os.path.dirname, keys))]))
+    tops = []
+    for key in keys:
+        folders = key.split("/")[:-1]
+        tops.append(folders[depth] if len(folders) > depth else "")
+    return tops, depth
+
+
+def _refuse_paired_folders(path: str, keys: list[str], depth: int) -> None:
+    if pair := paired_folders(key.split("/", depth)[-1] for key in keys):
+        problem = f"the files in {pair[0]!r} and {pair[1]!r} pair up by name, so those folders are not classes."
+        raise data_error(path, None, f"{problem} {_UNPACK} If they are classes, list them in classes=.")
+
+
+def _unlabeled(parts: list[Part], missing: MissingLabels) -> list[Part]:
+    return [replace(parts[0], labels=missing), *parts[1:]]
+
+
+def _labeled_by_folder(parts: list[Part], missing: MissingLabels, options: Options) -> list[Part]:
+    """Take the labels from the members' folders, if the shards are a packed tree of class folders."""
+    catalogs = [part.fields for part in parts if isinstance(part.fields, ScannedCatalog)]
+    missing = _with_table_hint(missing, catalogs[0])
     if not all(catalog.has_folders for catalog in catalogs):
-        return unlabelled
+        return _unlabeled(parts, missing)
 
     keys = [key for catalog in catalogs for key in _keys(catalog)]
-    shared = len(os.path.commonprefix([folder.split("/") for folder in set(map(os.path.dirname, keys))]))
-    tops = ["".join(key.split("/")[:-1][shared : shared + 1]) for key in keys]
+    tops, depth = _top_folders(keys)
     distinct = set(tops)
     are_listed = distinct <= set(options.classes or ())
-    if not are_listed and not 1 < len(distinct) < len(tops):
-        return unlabelled
-    if not are_listed and (pair := paired_folders(key.split("/", shared)[-1] for key in keys)):
-        problem = f"the files in {pair[0]!r} and {pair[1]!r} pair up by name, so those folders are not classes."
-        raise data_error(parts[0].path, None, f"{problem} {_UNPACK} If they are classes, list them in classes=.")
-    if "" not in distinct and (are_listed or (are_classes(distinct) and not _only_group_samples(distinct, catalogs))):
-        labels = from_folders(parts, tops, "the folders in the shards", options)
-        return [replace(part, labels=of_part) for part, of_part in zip(parts, labels, strict=True)]
+    if not are_listed:
+        if not 1 < len(distinct) < len(tops):
+            return _unlabeled(parts, missing)
+        _refuse_paired_folders(parts[0].path, keys, depth)
     if "" in distinct:
         hint = f"{keys[tops.index('')]!r} lies outside the class folders. Pack them without it, or open the folder."
-        return [replace(parts[0], labels=replace(missing, hint=hint)), *parts[1:]]
+        return _unlabeled(parts, replace(missing, hint=hint))
+    if are_listed or (are_classes(distinct) and not _only_group_samples(distinct, catalogs)):
+        labels = from_folders(parts, tops, "the folders in the shards", options)
+        return [replace(part, labels=of_part) for part, of_part in zip(parts, labels, strict=True)]
     if names.are_pieces(distinct):
-        return unlabelled
-    return [replace(parts[0], labels=missing.with_choices(BY_PARENT)), *parts[1:]]
+        return _unlabeled(parts, missing)
+    return _unlabeled(parts, missing.with_choices(BY_PARENT))
 
 
 def parts_of(source: ShardSet, options: Options) -> list[Part]:
@@ -153,18 +187,17 @@ def parts_of(source: ShardSet, options: Options) -> list[Part]:
         raise data_error(source.path, None, f"{_NO_IMAGES}, or any other sample.")
     lack_labels = all(isinstance(part.labels, MissingLabels) and not part.is_ours for part in parts)
     if options.needs_labels and lack_labels and isinstance(parts[0].labels, MissingLabels):
-        return _labelled_by_folder(parts, parts[0].labels, options)
+        return _labeled_by_folder(parts, parts[0].labels, options)
     return parts
 
 
 def with_label_check(part: Part) -> Part:
-    """Labels that come from a published index, as numbers or through the members' names, may be stale."""
+    """Add a check to labels from a published index (as numbers or through the members' names), which may be stale."""
     catalog = part.fields
     if not isinstance(catalog, ScannedCatalog) or not catalog.is_published or not isinstance(part.labels, Labels):
         return part
     suffixes = catalog.number_suffixes
     if part.labels.name in suffixes:
         suffixes = [part.labels.name]
-    return replace(
-        part, labels=replace(part.labels, check=catalog.header_check(suffixes or catalog.suffixes_of_images))
-    )
+    check = catalog.header_check(suffixes or catalog.suffixes_of_images)
+    return replace(part, labels=replace(part.labels, check=check))

@@ -47,7 +47,7 @@ def _patterns_for_subsets(file_names: list[str]) -> list[str]:
 
 
 def files_of(path: str) -> list[str]:
-    """A file, or the files of a folder unless they mix training and test data."""
+    """Return a file, or the files of a folder. Raise if those mix training and test data."""
     file_names = containers_in(path) if isdir(path) else []
     if not file_names:
         return [path]
@@ -58,7 +58,7 @@ def files_of(path: str) -> list[str]:
 
 
 def _without_linked(parts: list[Part]) -> list[Part]:
-    """Without the files whose data another one includes, as an Eiger master file does."""
+    """Drop the files whose data another one includes, as an Eiger master file does."""
     linked: set[str] = set()
     for part in parts:
         if part.linked_files:
@@ -69,7 +69,7 @@ def _without_linked(parts: list[Part]) -> list[Part]:
 
 
 def each_file(paths: list[str], read: Callable[[str], Part], forks: bool = False) -> list[Part]:
-    """A part for each file that is not empty.
+    """Return a part for each file that is not empty.
 
     ``forks`` says that reading a file only reads its index, so that it may be done in another process.
     """
@@ -93,6 +93,7 @@ def each_file(paths: list[str], read: Callable[[str], Part], forks: bool = False
 
 
 def read_parts(paths: list[str], format: str, options: Options) -> list[Part]:
+    """Open the paths in this format, and find the wanted images and labels in each file or folder."""
     options = options.for_the_data()
     asked = (*options.claimed, options.images_name or "")
 

@@ -37,9 +37,20 @@ def _as_row(array: Array) -> FieldColumn:
 
 
 def _with_one_row(array: Array) -> Array:
+    """Return the whole array as one sample's value."""
     if array.count is None or (array.count == 1 and not array.field.stacks):
         return replace(array, count=1)
     return Array(replace(array.field, shape=array.shape), 1, functools.partial(_as_row, array), array.declared)
+
+
+def _is_named_as_one(path: str, arrays: Arrays, key: str, has_single_label: bool) -> bool:
+    """Whether a single label or a number in the file's name, together with the shape, suggests one image."""
+    shape = arrays[key].shape
+    is_square = shape == shape[:1] * 2
+    if has_single_label:
+        return is_square or len(shape) == 3
+    file_stem = os.path.basename(path).partition(".")[0]
+    return is_square and bool(re.search("[0-9]", file_stem))
 
 
 def _evidence(path: str, arrays: Arrays, key: str, options: Options) -> Evidence:
@@ -52,9 +63,7 @@ def _evidence(path: str, arrays: Arrays, key: str, options: Options) -> Evidence
         return Evidence.FILE
     if any(label.field.stacks for label in labels):
         return Evidence.LABEL
-    is_numbered = re.search("[0-9]", os.path.basename(path).partition(".")[0])
-    is_square = arrays[key].shape == arrays[key].shape[:1] * 2
-    if is_singular or ((labels or is_numbered) and is_square) or (labels and len(arrays[key].shape) == 3):
+    if is_singular or _is_named_as_one(path, arrays, key, bool(labels)):
         return Evidence.NAME
     if length_of(options.labels) == arrays[key].count:
         return Evidence.ROWS
@@ -88,7 +97,7 @@ def _lists_classes(key: str, array: Array) -> bool:
 
 
 def class_list_key(arrays: Arrays, labels_key: str | None) -> str | None:
-    """The only array of text that is named like a list of classes or labels."""
+    """Return the only array of text that is named like a list of classes or labels."""
     keys = [key for key, array in arrays.items() if key != labels_key and _lists_classes(key, array)]
     return keys[0] if len(keys) == 1 else None
 
@@ -113,24 +122,32 @@ def _has_label_column(column: Column, part: Part, options: Options) -> bool:
     if len(column.shape) != 1 or column.shape[0] <= 2:
         return False
     size = image_size(options, part.convention)
-    return column.shape[0] - 1 == size if size else square_side(column.shape[0] - 1) is not None
+    pixels = column.shape[0] - 1
+    if size:
+        return pixels == size
+    return square_side(pixels) is not None
 
 
 def _split_label_column(part: Part, images: Images, options: Options) -> Part:
     column = images.column
-    end = options.label if options.label != "none" else None
-    if end is None:
+    end = options.label
+    if end in (None, "none"):
         end = label_end(column.take(rows)[:, [0, 1, -2, -1]].astype(np.float64) for rows in column.slabs())
     if end is None and part.convention.split:
         end = "first"
     if end not in ("first", "last"):
         raise label_end_undecided(part.path)
-    layout = layout_of(part.path, (column.shape[0] - 1,), options.shape, part.convention, skip=int(end == "first"))
+    if end == "first":
+        label_index = 0
+        skip = 1
+    else:
+        label_index = -1
+        skip = 0
+    layout = layout_of(part.path, (column.shape[0] - 1,), options.shape, part.convention, skip=skip)
     part = replace(part, images=replace(images, layout=layout)).with_note(f"label in the {end} column")
     if not options.looks_for_labels:
         return part
-    place = 0 if end == "first" else -1
-    values = np.concatenate([column.take(rows)[:, place].copy() for rows in column.slabs()])
+    values = np.concatenate([column.take(rows)[:, label_index].copy() for rows in column.slabs()])
     values = part.convention.labels(values, lambda row: (part.path, f"row {row}"))
     return replace(part, labels=Labels(values, part.listed_classes))
 
@@ -153,23 +170,31 @@ def _holds_encoded_images(column: Column) -> bool:
 
 
 def _with_images(part: Part, array: Array, key: str, options: Options) -> Part:
-    """The images have no layout yet, as that depends on where the labels are."""
+    """Open the part's images. They have no layout yet, as that depends on where the labels are."""
     if not array.count:
         raise data_error(part.path, key or None, "has no rows.")
     limits.require(part.path, key or None, "the number of samples", array.count, limits.SAMPLES)
     if array.field.dtype is None and not array.encoded:
         raise data_error(part.path, key or None, "is not an array of numbers with rows, nor of encoded images.")
-    field, column = (array.encoded or array.open)()
+    open_images = array.encoded or array.open
+    field, column = open_images()
     if _holds_encoded_images(column):
         field, column = arrays_in(RowMembers(column, part.path, key), spread(column.count), colors=True)
-    what = "pictures" if field.kind == "picture" else f"{column.dtype} of shape {array.shape}"
-    part = part.with_note(f"images in {key!r}: {what}" if key else f"a stack of {what}")
+    if field.kind == "picture":
+        what = "encoded images"
+    else:
+        what = f"{column.dtype} of shape {array.shape}"
+    if key:
+        part = part.with_note(f"images in {key!r}: {what}")
+    else:
+        part = part.with_note(f"a stack of {what}")
     if column.shape == (splits.PIXELS + 1,):
         part = replace(part, convention=part.convention.for_bare_rows(part.path, options))
     return replace(part, images=Images(field, column, None, key or None, follows_exif=array.follows_exif))
 
 
 def images_key(part: Part, arrays: Arrays, options: Options) -> str:
+    """Return the name of the images: the one that images= gives, or else the one that is detected."""
     if not options.images_name:
         return find_images(part.path, arrays, image_size(options, part.convention), options)
     key = options.images_name.strip("/")
@@ -199,8 +224,25 @@ def _with_labels(part: Part, arrays: Arrays, key: str | None, options: Options) 
     return replace(part, labels=replace(labels, name=key, note=f"labels in {key!r}"))
 
 
+def _with_all_roles(part: Part, arrays: Arrays, key: str, options: Options, has_rows: bool) -> Part:
+    """Open the images ``key``, find the labels that go with them, and settle their layout."""
+    part = _with_images(part, arrays[key], key, options)
+    assert part.images is not None
+    images = part.images
+    if not has_rows:
+        _refuse_scan(part.path, images.column.shape, arrays, key, options)
+    labels = None
+    if options.looks_for_labels:
+        labels = _labels_key(part.path, arrays, key, options)
+        if labels is None:
+            choices = [choice(labels=name) for name in possible_labels(arrays, key, options)]
+            part = replace(part, labels=MissingLabels(tuple(choices)))
+    part = _with_labels(part, arrays, labels, options)
+    return _with_layout(part, images, options)
+
+
 def with_roles(part: Part, arrays: Arrays, options: Options, has_rows: bool = False) -> Part:
-    """``part`` with the images and labels that are wanted. With ``has_rows``, the first axis counts the samples."""
+    """Return ``part`` with the wanted images and labels. With ``has_rows``, the first axis counts the samples."""
     labels = None
     is_plain_table = options.claimed and not options.needs_images and not options.images_name
     if options.looks_for_labels and is_plain_table:
@@ -213,20 +255,13 @@ def with_roles(part: Part, arrays: Arrays, options: Options, has_rows: bool = Fa
     elif options.images_name or single_labels(arrays):
         with suppress(DataError):  # Only other fields are wanted, but the images show whether this is one sample.
             key = images_key(part, arrays, options)
-    if key is not None and not has_rows and is_one_sample(part.path, arrays, key, options):
+    if key is None:
+        return _with_labels(part, arrays, labels, options)
+
+    if not has_rows and is_one_sample(part.path, arrays, key, options):
         arrays = {name: _with_one_row(array) for name, array in arrays.items()}
         part = replace(part, fields=Listed(arrays)).with_note("one sample in a file")
         has_rows = True
-    if key is None or not opens_images:
-        return _with_labels(part, arrays, labels, options)
-
-    part = _with_images(part, arrays[key], key, options)
-    assert part.images is not None
-    images = part.images
-    if not has_rows:
-        _refuse_scan(part.path, images.column.shape, arrays, key, options)
-    labels = _labels_key(part.path, arrays, key, options) if options.looks_for_labels else None
-    if options.looks_for_labels and labels is None:
-        choices = [choice(labels=name) for name in possible_labels(arrays, key, options)]
-        part = replace(part, labels=MissingLabels(tuple(choices)))
-    return _with_layout(_with_labels(part, arrays, labels, options), images, options)
+    if opens_images:
+        return _with_all_roles(part, arrays, key, options, has_rows)
+    return _with_labels(part, arrays, labels, options)

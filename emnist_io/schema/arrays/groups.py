@@ -32,7 +32,7 @@ def _are_samples(file: ArrayFile, groups: list[str], key: str, options: Options)
 
 
 def sample_groups(file: ArrayFile, options: Options) -> tuple[list[str], str] | None:
-    """The groups that are each a sample, and the name of the image within them. None if there are none.
+    """Return the groups that are each a sample, and the name of the image within them. None if there are none.
 
     images= may be a name within a group, or a pattern such as "train/*/image" that also picks the groups.
     """
@@ -43,7 +43,10 @@ def sample_groups(file: ArrayFile, options: Options) -> tuple[list[str], str] | 
     groups_with: dict[str, list[str]] = {}
     for key in filter(grouped.get, grouped):
         group, name = posixpath.split(key)
-        fits = (name == given or fnmatch.fnmatchcase(key, given)) if given else name not in options.taken
+        if given:
+            fits = name == given or fnmatch.fnmatchcase(key, given)
+        else:
+            fits = name not in options.taken
         if fits:
             groups_with.setdefault(name, []).append(group)
 
@@ -61,7 +64,7 @@ def sample_groups(file: ArrayFile, options: Options) -> tuple[list[str], str] | 
 
 
 def with_groups(part: Part, file: ArrayFile, groups: list[str], key: str, options: Options) -> Part:
-    """``part`` with a sample for each of ``groups``, whose image is called ``key``."""
+    """Return ``part`` with a sample for each of ``groups``, whose image is called ``key``."""
     arrays = file.gathered(groups, key)
     part = replace(
         part,

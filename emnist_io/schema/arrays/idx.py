@@ -19,7 +19,7 @@ _NAME_OF_IMAGES = re.compile(r"images.idx\d")
 
 
 def refuse_folder(folder: str, names: Iterable[str]) -> None:
-    """For a folder in which no samples were found. If it has IDX files of images, the error offers each of them."""
+    """Raise if a folder in which no samples were found has IDX files of images. The error offers each of them."""
     files = {name for name in names if _NAME_OF_IMAGES.search(os.path.basename(name))}
     files -= {f"{name}.gz" for name in files}  # torchvision keeps each download beside the file that it unpacked.
     if files:

@@ -23,7 +23,7 @@ class Evidence(enum.Enum):
 
 
 def _row_as_image(shape: Shape) -> Shape | None:
-    """The shape of each image, if the array can be a stack."""
+    """Return the shape of each image, if the array can be a stack."""
     if len(shape) == 3:
         return shape[1:]
     side = square_side(shape[1])
@@ -62,33 +62,54 @@ def _undecided(path: str, name: str | None, shape: Shape, row: Shape) -> DataErr
     return undecided(path, problem, choices, name or None)
 
 
+def _fits_one_image(shape: Shape, evidence: Evidence) -> bool:
+    """Whether an array that can be a stack can also be one image."""
+    if len(shape) == 3:
+        return _may_be_channels(shape, evidence)
+    if shape[1] == splits.PIXELS:
+        return False
+    return evidence is Evidence.FILE or _starts_square(shape)
+
+
+def _starts_square(shape: Shape) -> bool:
+    """Whether the first two axes are alike, and too long for channels."""
+    return shape[0] == shape[1] and shape[0] > MOST_COLORS
+
+
+def _is_doubtful_stack(shape: Shape, evidence: Evidence) -> bool:
+    """Whether something speaks against reading the array as a stack."""
+    if evidence in (Evidence.LABEL, Evidence.FILE):
+        return True
+    if len(shape) == 3:
+        return _starts_square(shape) and shape[2] != shape[1]
+    if shape[1] == splits.PIXELS:
+        return False
+    is_plainly_flat = shape[0] >= 4 * shape[1]
+    return _starts_square(shape) or (evidence is Evidence.NAME and not is_plainly_flat)
+
+
 def is_one_image(path: str, name: str | None, shape: Shape, given: Shape | None, evidence: Evidence) -> bool:
-    """Raises where both readings fit. ``name`` is the array's in its file, and ``given`` is shape=."""
+    """Whether the array is one image. Raise if it may as well be a stack.
+
+    ``name`` is the array's in its file, and ``given`` is shape=.
+    """
     if len(shape) not in (2, 3):
         return False
-    if given and math.prod(given) in (math.prod(shape), math.prod(shape[1:])):
-        return math.prod(given) != math.prod(shape[1:]) or evidence is Evidence.FILE and shape[0] == 1
+    if given and math.prod(given) == math.prod(shape[1:]):
+        return evidence is Evidence.FILE and shape[0] == 1
+    if given and math.prod(given) == math.prod(shape):
+        return True
     if evidence is Evidence.ROWS:
         return False
     if _is_color_image(shape, is_plural=(name or "").lower().endswith("images")):
         return True
 
+    has_evidence = evidence is not Evidence.NONE
     row = _row_as_image(shape)
-    is_square = len(shape) == 2 and MOST_COLORS < shape[0] == shape[1]
     if row is None:
-        return is_square or (evidence is not Evidence.NONE and shape[0] > 1)
-    if len(shape) == 3:
-        fits_one = _may_be_channels(shape, evidence)
-    elif evidence is Evidence.FILE:
-        fits_one = shape[1] != splits.PIXELS
-    else:
-        fits_one = is_square and shape[1] != splits.PIXELS
-
-    if fits_one and evidence is not Evidence.NONE:
+        return _starts_square(shape) or (has_evidence and shape[0] > 1)
+    if has_evidence and _fits_one_image(shape, evidence):
         return True
-    starts_square = MOST_COLORS < shape[0] == shape[1] != shape[-1] or is_square and fits_one
-    is_plainly_flat = len(shape) == 3 or shape[1] == splits.PIXELS or shape[0] >= 4 * shape[1]
-    is_doubted = evidence in (Evidence.LABEL, Evidence.FILE) or (evidence is Evidence.NAME and not is_plainly_flat)
-    if is_doubted or starts_square:
+    if _is_doubtful_stack(shape, evidence):
         raise _undecided(path, name, shape, row)
     return False

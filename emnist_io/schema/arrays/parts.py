@@ -24,9 +24,14 @@ from .groups import sample_groups, with_groups
 def _with_our_images(part: Part, file: ArrayFile, options: Options) -> Part:
     key = (options.images_name or "images").strip("/")
     array = file.find(key if options.images_name else "/images")
-    opened = array and (array.encoded or array.open)()
+    opened = None
+    if array:
+        open_images = array.encoded or array.open
+        opened = open_images()
     if not opened or not (opened[0].dtype or opened[0].kind == "picture"):
-        what = f"has no images under {key!r}" if options.images_name else "was written with no images"
+        what = "was written with no images"
+        if options.images_name:
+            what = f"has no images under {key!r}"
         problem = f"{what}. Pass fields= with some of {listing(part.fields.on_offer(None))}."
         raise data_error(part.path, None, problem, NotImages)
     field, column = opened
@@ -71,7 +76,7 @@ def _of_matlab_file(part: Part, arrays: Arrays, options: Options) -> Part:
 
 
 def _refuse_unreadable(file: ArrayFile, options: Options) -> None:
-    """An array that cannot be read may be the images or the labels, so that no other may be taken for them."""
+    """Raise if an unreadable array may be the images or the labels, so that no other is taken for them."""
     finds_images = options.needs_images and not options.images_name and file.signal() is None
     finds_labels = options.looks_for_labels and options.label is None
     if file.missing and (finds_images or finds_labels):
@@ -84,31 +89,41 @@ def _refuse_unreadable(file: ArrayFile, options: Options) -> None:
 
 
 def _masks_beside(part: Part, arrays: Arrays) -> str | None:
-    """The masks in the images' own group."""
-    group = posixpath.dirname(part.images.name or "") if part.images else ""
+    """Return the name of the masks in the images' own group."""
+    if not part.images:
+        return None
+    group = posixpath.dirname(part.images.name or "")
     keys = [key for key in (f"{group}/masks", f"{group}/mask") if group and key in arrays]
     return keys[0] if len(keys) == 1 else None
 
 
 def _without(contents: Callable[[], Iterable[str]], name: str | None) -> list[str]:
-    return [each for each in contents() if each != name]
+    return [other for other in contents() if other != name]
 
 
 def _of_foreign_file(part: Part, file: ArrayFile, options: Options) -> Part:
-    if not file.is_column_major and (groups := sample_groups(file, options)):
-        _refuse_unreadable(file, options)
-        return with_groups(part, file, *groups, options)
+    if not file.is_column_major:
+        groups = sample_groups(file, options)
+        if groups:
+            _refuse_unreadable(file, options)
+            return with_groups(part, file, *groups, options)
     arrays = dict(file.arrays)
     _refuse_unreadable(file, options)
     for name in filter(None, (options.images_name, options.label_column)):
-        if name.strip("/") not in arrays and (array := file.find(name.strip("/"))):
-            arrays[name.strip("/")] = array
+        key = name.strip("/")
+        if key not in arrays:
+            array = file.find(key)
+            if array:
+                arrays[key] = array
     if file.is_column_major:
         part = _of_matlab_file(part, arrays, options)
     else:
         part = with_roles(part, arrays, options, file.has_rows)
     # The classes' names are converted with the labels.
-    class_list = class_list_key(arrays, part.labels.name if isinstance(part.labels, Labels) else options.labels_name)
+    labels_key = options.labels_name
+    if isinstance(part.labels, Labels):
+        labels_key = part.labels.name
+    class_list = class_list_key(arrays, labels_key)
     contents = functools.partial(_without, part.contents, class_list)
     return replace(part, mask_name=_masks_beside(part, arrays), contents=contents)
 

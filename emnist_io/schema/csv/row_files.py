@@ -64,7 +64,7 @@ class RowFiles(Column):
         self.count = len(files)
         first_file = files.fetch(np.zeros(1, np.int64))[0].tobytes()
         self._top: Top = _top_of(files.path(0), _utf8(first_file))
-        self._slab_size = max(1, min(_SLAB_FILES, (1 << 20) // self._top.dialect.columns))
+        self._step = max(1, min(_SLAB_FILES, (1 << 20) // self._top.dialect.columns))
         if not (self._top.names or is_ours) and self._top.dialect.columns == splits.PIXELS + 1:
             convention = convention.for_bare_rows(files.folder, options)
         self._options = options
@@ -106,8 +106,8 @@ class RowFiles(Column):
 
     def _slabs(self) -> Iterator[np.ndarray]:
         """Yield the indices of each group of files that are parsed at once."""
-        for start in range(0, self.count, self._slab_size):
-            yield np.arange(start, min(start + self._slab_size, self.count))
+        for start in range(0, self.count, self._step):
+            yield np.arange(start, min(start + self._step, self.count))
 
     def _non_pixel_error(self, indices: np.ndarray, values: np.ndarray) -> Exception:
         row, value = first_non_pixel(values)

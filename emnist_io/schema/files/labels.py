@@ -26,6 +26,7 @@ _LEFT_BY_WINDOWS = (b"thumbs.db", b"desktop.ini")
 
 
 def cls_labels(part: Part, files: SmallFiles, samples: list[bytes], cls_files: set[bytes]) -> Labels:
+    """Read each sample's label from the .cls file beside it."""
     wanted = [name.rpartition(b".")[0] + b".cls" for name in samples]
     unused = set(cls_files)
     for index, name in enumerate(wanted):
@@ -50,7 +51,7 @@ def _is_a_copy_of_a_sample(name: bytes, partners: Partners) -> bool:
 
 
 def _empty_folders(partners: Partners, with_samples: set[str], options: Options) -> list[str]:
-    """The subfolders that have no files, and so are classes with no samples.
+    """Return the subfolders that have no files, and so are classes with no samples.
 
     Raises for one whose images cannot be read, as its class would vanish.
     """
@@ -66,7 +67,10 @@ def _empty_folders(partners: Partners, with_samples: set[str], options: Options)
             empty.append(name)
             continue
         file = os.path.join(path, os.fsdecode(first))
-        is_meant = name in options.classes if options.classes else not _is_a_copy_of_a_sample(first, partners)
+        if options.classes:
+            is_meant = name in options.classes
+        else:
+            is_meant = not _is_a_copy_of_a_sample(first, partners)
         if is_meant and _is_unread_image(file):
             problem = f"is an image, but Pillow opens no such suffix, so the class {name!r} would have no samples."
             remedy = "Rename or convert its files. If it is no class, list the others in classes=."
@@ -91,7 +95,7 @@ def _check_json_agrees(part: Part, partners: Partners, tops: list[str], options:
 
 
 def _check_table_agrees(part: Part, table: LabelTable, tops: list[str], options: Options) -> None:
-    """Class folders must group the samples as the labels in a table do."""
+    """Raise unless the class folders group the samples as the labels in a table do."""
     if (table.rows < 0).any():  # A table of boxes has several rows for an image.
         return
     columns = table.label_columns(options) if table.says_labels(options) else []
@@ -121,48 +125,68 @@ def _from_table(part: Part, inside: TableInside, options: Options) -> Labels | M
 
 
 def _tables_of_subfolders(tops: list[str], inside: TableInside) -> dict[str, str]:
-    """For a hint: the subfolders that have a table of their name, as train has train.csv."""
+    """Return the table of each subfolder that has one of its name, as train has train.csv. This is for a hint."""
     by_stem = {os.path.basename(path).partition(".")[0]: path for path in inside.paths}
     return {top: by_stem[top] for top in tops if top in by_stem}
 
 
 def _why_none(part: Part, partners: Partners, inside: TableInside, options: Options) -> MissingLabels:
-    """A table that is called the labels, but does not name the images, has an error of its own."""
-    for path in inside.paths if inside.table is None else ():
-        is_called_labels = os.path.basename(path).lower().partition(".")[0] in ("labels", "label")
-        if is_called_labels and not path.endswith(".txt"):
-            line_up(path, partners.paths(), [part], options, whole=True)
-            raise data_error(path, None, "has no column that names the images, which have no order. Add one.")
+    """Say why there are no labels. Raise for a table that is called the labels, but does not name the images."""
+    if inside.table is None:
+        for path in inside.paths:
+            is_called_labels = os.path.basename(path).lower().partition(".")[0] in ("labels", "label")
+            if is_called_labels and not path.endswith(".txt"):
+                line_up(path, partners.paths(), [part], options, whole=True)
+                raise data_error(path, None, "has no column that names the images, which have no order. Add one.")
     return MissingLabels(hint="There are no class folders or .cls files, and no table has a label column.")
 
 
 def _from_class_folders(part: Part, partners: Partners, tops: list[str], is_nested: bool, options: Options) -> Labels:
-    absent = _empty_folders(partners, set(tops), options) if partners.whole else []
-    (labels,) = from_folders([part], tops, "the top folders" if is_nested else "the folders", options, absent)
+    absent = []
+    if partners.whole:
+        absent = _empty_folders(partners, set(tops), options)
+    source = "the top folders" if is_nested else "the folders"
+    (labels,) = from_folders([part], tops, source, options, absent)
     return labels
+
+
+def _top_folders(samples: list[bytes]) -> tuple[list[str], list[str], bool]:
+    """Return each sample's top folder or "", the distinct ones in order, and whether one holds several folders."""
+    folders = [name.rpartition(b"/")[0] for name in samples]
+    top_of = {folder: os.fsdecode(folder.partition(b"/")[0]) for folder in set(folders)}
+    tops = list(map(top_of.__getitem__, folders))
+    distinct = sorted(set(top_of.values()))
+    return tops, distinct, len(top_of) > len(distinct)
+
+
+def _are_class_folders(part: Part, distinct: list[str], is_nested: bool, options: Options) -> bool:
+    if part.is_ours or set(distinct) <= set(options.classes or ()):
+        return True
+    return are_classes(distinct) and (len(distinct) > 1 or not is_nested)
+
+
+def _check_others_agree(part: Part, partners: Partners, inside: TableInside, tops: list[str], options: Options) -> None:
+    """Raise if JSON files or a table give other classes than the class folders."""
+    if _has_json(partners):
+        _check_json_agrees(part, partners, tops, options)
+    if inside.table:
+        _check_table_agrees(part, inside.table, tops, options)
 
 
 def find_labels(
     part: Part, partners: Partners, files: SmallFiles, inside: TableInside, options: Options
 ) -> Labels | MissingLabels:
-    folders = [name.rpartition(b"/")[0] for name in partners.samples]
-    top_of = {folder: os.fsdecode(folder.partition(b"/")[0]) for folder in set(folders)}
-    tops = list(map(top_of.__getitem__, folders))
-    distinct = sorted(set(top_of.values()))
+    """Return the labels from class folders, a table, or the JSON beside each image."""
+    tops, distinct, is_nested = _top_folders(partners.samples)
+    has_several_tops = len(distinct) > 1
     all_in_folders = distinct[0] != ""
-    is_nested = len(top_of) > len(distinct)
-    are_listed = part.is_ours or set(distinct) <= set(options.classes or ())
-    are_named_as_classes = are_classes(distinct) and (len(distinct) > 1 or not is_nested)
-    by_folder = all_in_folders and (are_listed or are_named_as_classes)
-    if all_in_folders and not by_folder and len(distinct) > 1 and names.are_subsets(distinct):
+    by_folder = all_in_folders and _are_class_folders(part, distinct, is_nested, options)
+    if all_in_folders and not by_folder and has_several_tops and names.are_subsets(distinct):
         raise not_classes(partners.folder, distinct, _tables_of_subfolders(distinct, inside))
 
     looks_further = options.looks_for_labels and not part.is_ours
-    if looks_further and by_folder and len(distinct) > 1 and not options.label_columns:
-        if _has_json(partners):
-            _check_json_agrees(part, partners, tops, options)
-        if inside.table:
-            _check_table_agrees(part, inside.table, tops, options)
+    if looks_further and by_folder and has_several_tops and not options.label_columns:
+        _check_others_agree(part, partners, inside, tops, options)
     elif looks_further:
         labels = _from_table(part, inside, options)
         if isinstance(labels, Labels):
@@ -172,11 +196,10 @@ def find_labels(
 
     if by_folder:
         return _from_class_folders(part, partners, tops, is_nested, options)
-    if len(distinct) > 1 and not all_in_folders:
-        raise data_error(
-            files.path(tops.index("")), None, "lies outside the class folders, so it has no label. Move it."
-        )
-    if len(distinct) > 1 or is_nested:
+    if has_several_tops and not all_in_folders:
+        problem = "lies outside the class folders, so it has no label. Move it."
+        raise data_error(files.path(tops.index("")), None, problem)
+    if has_several_tops or is_nested:
         raise not_classes(partners.folder, distinct, {})
     if not looks_further:
         return MissingLabels()
@@ -186,7 +209,7 @@ def find_labels(
 
 
 def with_annotation_hint(missing: MissingLabels, every_name: list[bytes], samples: list[bytes]) -> MissingLabels:
-    """Says so if the folder has the annotations of a detection dataset."""
+    """Return ``missing``, with a hint if the folder has the annotations of a detection dataset."""
     at_top = [os.fsdecode(name) for name in every_name if b"/" not in name and name.endswith(b".json")]
     for document in at_top:
         if names.words(document) & {"coco", "instances"}:

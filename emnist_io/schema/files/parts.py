@@ -36,12 +36,12 @@ Manifest = dict[str, Any] | None
 
 
 def _with_rows(part: Part, files: SmallFiles, ours: Manifest, options: Options) -> Part:
-    """One-row CSV files, which may hold their labels too."""
+    """Open one-row CSV files, which may hold their labels too."""
     if ours:
         shape = tuple(ours["shape"])
         label = "first" if ours["labelled"] else "none"
-        as_written = replace(options, shape=shape, label=label, pixels=ours["dtype"] == "uint8")
-        rows = RowFiles(files, as_written, part.convention, is_ours=True)
+        manifest_options = replace(options, shape=shape, label=label, pixels=ours["dtype"] == "uint8")
+        rows = RowFiles(files, manifest_options, part.convention, is_ours=True)
         layout = layout_of(part.path, shape, options.shape, part.convention, channels_last=False)
     else:
         rows = RowFiles(files, options, part.convention, is_ours=False)
@@ -63,11 +63,14 @@ def _with_images(part: Part, files: SmallFiles, options: Options) -> Part:
 def _part_of(
     partners: Partners, cls_files: set[bytes], ours: Manifest, options: Options, table_paths: Sequence[str] = ()
 ) -> Part:
-    """``table_paths`` are the files that may be a table of labels."""
+    """Open the samples of ``partners`` as a part. ``table_paths`` are the files that may be a table of labels."""
     samples = partners.samples
     are_rows = samples[0].lower().endswith(b".csv")
-    files = SmallFiles(partners.folder, samples, limits.LINE_BYTES if are_rows else limits.IMAGE_BYTES)
-    inside = TableInside([] if are_rows or ours else list(table_paths), partners.paths, options)
+    size_limit = limits.LINE_BYTES if are_rows else limits.IMAGE_BYTES
+    files = SmallFiles(partners.folder, samples, size_limit)
+    if are_rows or ours:
+        table_paths = ()
+    inside = TableInside(list(table_paths), partners.paths, options)
     part = replace(
         Part.of(partners.folder, options, Layered(partners, inside), manifest.description_of(ours)),
         rows=len(samples),
@@ -97,13 +100,15 @@ def _no_samples(root: str, folder: str, listed: list[bytes]) -> DataError:
 def _tables_at_top(folder: Folder, samples: list[bytes]) -> list[str]:
     at_top = sorted(os.fsdecode(name) for name in folder.names if b"/" not in name and not is_image_name(name))
     candidates = [name for name in at_top if name.lower().endswith(text_tables.SUFFIXES)]
+    if not candidates:
+        return []
     # 0.txt or 0.gt.txt beside 0.png is its text.
-    stems = {name.partition(b".")[0] for name in samples if b"/" not in name} if candidates else set()
+    stems = {name.partition(b".")[0] for name in samples if b"/" not in name}
     return [os.path.join(folder.path, name) for name in candidates if os.fsencode(name.partition(".")[0]) not in stems]
 
 
 def _samples_among(folder: Folder, path: str, listed: list[bytes], by_suffix: bool, options: Options) -> list[bytes]:
-    """The files of ``listed`` that are samples, in their order. They lie below ``path``."""
+    """Return the files of ``listed`` that are samples, in their order. They lie below ``path``."""
     samples = choosing.images_among(listed)
     if options.images_name and by_suffix:
         samples = choosing.with_suffix(folder.path, samples, options.images_name)
@@ -122,12 +127,21 @@ def _samples_among(folder: Folder, path: str, listed: list[bytes], by_suffix: bo
 
 
 def _refuse_detection_data(folder: Folder, samples: list[bytes], options: Options) -> None:
-    """The subfolders of a detection dataset would give an error about classes that misleads."""
+    """Raise for a detection dataset, whose subfolders would otherwise give a misleading error about classes."""
     if not options.looks_for_labels or samples[0].count(b"/") < 2:
         return
     if not are_classes({os.fsdecode(name.partition(b"/")[0]) for name in samples}):
         if hint := with_annotation_hint(MissingLabels(), folder.names, samples).hint:
             raise no_labels(folder.path, [], hint)
+
+
+def _with_remedies(missing: MissingLabels, folder: Folder, samples: list[bytes], fields: list[str]) -> MissingLabels:
+    """Add what else the folder holds in the place of labels: boxes, or masks."""
+    missing = with_annotation_hint(missing, folder.names, samples)
+    if fields:
+        as_masks = choice("for images and masks", masks=fields[0], fields=(IMAGE, MASK))
+        missing = replace(missing, choices=(as_masks, *missing.choices))
+    return missing
 
 
 def _of_whole_folder(folder: Folder, options: Options) -> list[Part]:
@@ -143,7 +157,8 @@ def _of_whole_folder(folder: Folder, options: Options) -> list[Part]:
     cls_files = {name for name in listed if name.endswith(b".cls")}
 
     if not folder.manifest:
-        if stacks := open_stacks(path, samples, bool(cls_files or fields), True, options):
+        stacks = open_stacks(path, samples, has_cls=bool(cls_files or fields), is_whole=True, options=options)
+        if stacks:
             return stacks
         if not inner:
             mask_files.refuse_paired_folders(path, samples, options)
@@ -156,13 +171,11 @@ def _of_whole_folder(folder: Folder, options: Options) -> list[Part]:
     part = replace(part, contents=functools.partial(_contents, folder, inner, fields, samples, part))
     if inner:
         keys = functools.partial(_keys_under, part, inner)
-        part = replace(part, path=folder.path, keys=keys, images=part.images and replace(part.images, name=inner))
+        part = replace(part, path=folder.path, keys=keys)
+        if part.images:
+            part = replace(part, images=replace(part.images, name=inner))
     if options.looks_for_labels and isinstance(part.labels, MissingLabels):
-        missing = with_annotation_hint(part.labels, folder.names, samples)
-        if fields:
-            as_masks = choice("for images and masks", masks=fields[0], fields=(IMAGE, MASK))
-            missing = replace(missing, choices=(as_masks, *missing.choices))
-        part = replace(part, labels=missing)
+        part = replace(part, labels=_with_remedies(part.labels, folder, samples, fields))
     return [part]
 
 
@@ -190,7 +203,7 @@ def _cls_files_beside(folder: str, samples: list[bytes]) -> set[bytes]:
 
 
 def _of_listed_files(folder: Folder, options: Options) -> list[Part]:
-    """Files named one by one, or by a glob. If there is a label for each, each is a sample, whatever its name."""
+    """Open files that are named one by one, or by a glob. If each has a label, each is a sample, whatever its name."""
     samples = folder.names
     are_all_samples = not options.images_name and len(samples) in (length_of(options.labels), length_of(options.masks))
     if not are_all_samples:
@@ -206,7 +219,8 @@ def _of_listed_files(folder: Folder, options: Options) -> list[Part]:
     if not folder.manifest:
         if not are_all_samples:
             samples = without_labels(folder.path, samples)
-        if stacks := open_stacks(folder.path, samples, bool(cls_files), False, options):
+        stacks = open_stacks(folder.path, samples, has_cls=bool(cls_files), is_whole=False, options=options)
+        if stacks:
             return stacks
         if not are_all_samples and not (folder.is_users_list and options.labels is not None):
             mask_files.refuse_mask_folders(folder.path, samples, options)
@@ -226,7 +240,7 @@ def parts_of(source: Folders, options: Options) -> list[Part]:
 
 
 def row_faults(path: str, options: Options) -> Iterator[str]:
-    """Each faulty one-row CSV file, where opening the folder stops at the first."""
+    """Yield an error message for each faulty one-row CSV file. Opening the folder stops at the first."""
     folder = whole_folder(path)
     rows = sorted(name for name in folder.names if name.lower().endswith(b".csv"))
     if not rows or any(map(is_image_name, folder.names)):

@@ -34,10 +34,12 @@ def _without_endings(names: list[bytes], endings: set[bytes]) -> list[bytes]:
 
 
 def _partner_endings(names: list[bytes]) -> set[bytes]:
-    """Endings such as .mask.png, which are never those of samples if the rest of the name is a sample's."""
+    """Return endings such as .mask.png, which are never those of samples if the rest of the name is a sample's."""
     tags = tuple(b"." + tag for tag in PARTNER_TAGS)
     suspects = [name for name in names if name.rpartition(b".")[0].lower().endswith(tags)]
-    stems = set(map(stem, names)) if suspects else set()
+    if not suspects:
+        return set()
+    stems = set(map(stem, names))
     endings = set()
     for name in suspects:
         sample = stem(name).rpartition(b".")[0]
@@ -47,7 +49,7 @@ def _partner_endings(names: list[bytes]) -> set[bytes]:
 
 
 def without_partners(folder: str, names: list[bytes], options: Options) -> list[bytes]:
-    """The images that are samples. The others have a suffix that is asked for as a field, or one such as mask.png."""
+    """Return the images that are samples. The others have a suffix such as mask.png, or one that fields= asks for."""
     if isinstance(options.masks, str | os.PathLike) and absolute(options.masks) == folder:
         masks = {mask for _, mask in masks_among(names) if unsuffixed(mask) != stem(mask)}
         names = [name for name in names if name not in masks]
@@ -58,7 +60,7 @@ def without_partners(folder: str, names: list[bytes], options: Options) -> list[
 
 
 def with_suffix(folder: str, names: list[bytes], suffix: str) -> list[bytes]:
-    """The images that images= picks by their suffix."""
+    """Return the images that images= picks by their suffix."""
     ending = ending_of(suffix.lower())
     chosen = [name for name in names if name.lower().endswith(ending)]
     if not chosen:
@@ -67,7 +69,7 @@ def with_suffix(folder: str, names: list[bytes], suffix: str) -> list[bytes]:
 
 
 def without_previews(folder: Folder, names: list[bytes], options: Options) -> list[bytes]:
-    """Without the images that lie beside the class folders, as in ``ImageFolder``, if they are only a few."""
+    """Drop the images that lie beside the class folders, as ``ImageFolder`` does, if they are only a few."""
     loose = [name for name in names if b"/" not in name]
     if not loose or len(loose) == len(names) or (options.has_given_labels and options.labels_name != "parent"):
         return names
@@ -82,6 +84,7 @@ def without_previews(folder: Folder, names: list[bytes], options: Options) -> li
 
 
 def under(names: list[bytes], subfolder: str) -> list[bytes]:
+    """Return the names that lie below ``subfolder``, relative to it."""
     start = os.fsencode(subfolder) + b"/"
     return [name[len(start) :] for name in names if name.startswith(start)]
 
@@ -92,26 +95,36 @@ def _only_other_subfolder(names: list[bytes], fields: list[str]) -> str:
     return os.fsdecode(others.pop()) if len(others) == 1 else ""
 
 
+def _named_like_images(folder: Folder, images: str, subfolders: list[str]) -> list[str]:
+    """Return those of ``subfolders`` that share a file name with the subfolder ``images``."""
+    if not subfolders:
+        return []
+
+    def stems_in(subfolder: str) -> set[bytes]:
+        return {unsuffixed(name) for name in under(folder.names, subfolder) if is_image_name(name)}
+
+    image_stems = stems_in(images)
+    return [name for name in subfolders if stems_in(name) & image_stems]
+
+
 def side_by_side(folder: Folder, options: Options) -> Subfolders:
-    """The subfolder that holds the images, and those that hold other fields."""
+    """Return the subfolder that holds the images, and those that hold other fields."""
     fields = [name for name in options.claimed if not os.path.isabs(name) and isdir(os.path.join(folder.path, name))]
     if options.images_name and isdir(os.path.join(folder.path, options.images_name)):
         images = options.images_name.strip("/")
     elif isdir(os.path.join(folder.path, "images")):
         images = "images"
+    elif fields:
+        return Subfolders(_only_other_subfolder(folder.names, fields), fields)
     else:
-        return Subfolders(_only_other_subfolder(folder.names, fields) if fields else "", fields)
-
-    def stems_in(subfolder: str) -> set[bytes]:
-        return {unsuffixed(name) for name in under(folder.names, subfolder) if is_image_name(name)}
+        return Subfolders("", fields)
 
     # A folder with the same names as the images is another field of theirs. Class folders may be numbered alike too,
     # so that takes a name that says so, or an argument.
     tops = {os.fsdecode(name.partition(b"/")[0]) for name in folder.names if b"/" in name and is_image_name(name)}
     above_chosen = {name.partition("/")[0] for name in (images, *fields)}
     others = sorted(tops - above_chosen)
-    image_stems = stems_in(images) if others else set()
-    alike = [name for name in others if stems_in(name) & image_stems]
+    alike = _named_like_images(folder, images, others)
     is_evident = (fields or set(alike) & set(MASK_FOLDERS)) and alike == others
     if options.images_name or is_evident:
         return Subfolders(images, fields + alike)
@@ -119,7 +132,7 @@ def side_by_side(folder: Folder, options: Options) -> Subfolders:
 
 
 def named_alike(listed: list[bytes], samples: list[bytes]) -> Iterator[str]:
-    """For each other file that has a sample's name: its suffix if it lies beside that sample, or else its folder."""
+    """Yield for each other file with a sample's name its suffix if it lies beside that sample, or else its folder."""
     stems = set(map(stem, samples))
     short_stems = set(map(os.path.basename, stems))
     for name in sorted(set(listed).difference(samples)):

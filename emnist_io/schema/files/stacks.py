@@ -30,7 +30,7 @@ def _holds_labels(path: str) -> bool:
 
 
 def without_labels(folder: str, files: list[bytes]) -> list[bytes]:
-    """Without files such as y.npy that lie among the images."""
+    """Drop files such as y.npy that lie among the images."""
     suspects = [name for name in files if b"/" not in name and name.lower().endswith(b".npy")]
     suspects = [name for name in suspects if not name[:1].isdigit() and names.mentions_labels(os.fsdecode(name))]
     others = {name for name in suspects[:16] if _holds_labels(os.path.join(folder, os.fsdecode(name)))}
@@ -55,7 +55,7 @@ def _stems_are_classes(stems: list[str], options: Options) -> bool:
     return are_words and not names.are_subsets(stems) and not all(map(names.says_images, stems))
 
 
-def _labelled_by_name(parts: list[Part], stems: list[str], tops: list[str], options: Options) -> list[Part]:
+def _labeled_by_name(parts: list[Part], stems: list[str], tops: list[str], options: Options) -> list[Part]:
     if len(set(tops)) > 1 and "" not in tops and are_classes(set(tops)):
         classes = tops
         source = "the names of the folders"
@@ -79,8 +79,9 @@ def _read_stack(path: str, options: Options) -> Part:
 
 
 def _evidence(shapes: list[Shape], stems: list[str], has_classes: bool, options: Options) -> Evidence:
-    """``shapes`` are those of the first and the last file."""
-    first, last = shapes[0], shapes[-1]
+    """Return what says whether each file is one image. ``shapes`` are those of the first and the last file."""
+    first = shapes[0]
+    last = shapes[-1]
     if len(first) == 3 and first[0] != last[0] and first[1:] == last[1:] and first[2] > MOST_COLORS:
         return Evidence.ROWS  # Images do not differ in their number of channels.
     if has_classes:
@@ -95,13 +96,13 @@ def _evidence(shapes: list[Shape], stems: list[str], has_classes: bool, options:
 
 def _are_stacks(paths: list[str], stems: list[str], has_classes: bool, options: Options) -> bool:
     if not paths[0].lower().endswith(".npy"):
-        with suppress(DataError):  # If it is a sample, its damage is reported when it is read.
+        with suppress(DataError):  # A corrupt sample is reported when it is read.
             return not has_classes and tiff.is_stack(paths[0])
         return False
     shapes = [npy.header_of(paths[0], npy.NUMBERS).shape]
     if len(shapes[0]) not in (2, 3):
         return len(shapes[0]) == 4
-    with suppress(DataError):  # If it is a sample, its damage is reported when it is read.
+    with suppress(DataError):  # A corrupt sample is reported when it is read.
         shapes.append(npy.header_of(paths[-1]).shape or (1,))
     evidence = _evidence(shapes, stems, has_classes, options)
     return not is_one_image(paths[0], None, shapes[0], options.shape, evidence)
@@ -111,12 +112,24 @@ def _is_table(labels: object) -> bool:
     return isinstance(labels, str | os.PathLike) and os.fspath(labels).lower().endswith(text_tables.SUFFIXES)
 
 
+def _label_file_beside(folder: str, paths: list[str]) -> str | None:
+    for name in ("labels.npy", "y.npy"):
+        path = os.path.join(folder, name)
+        if isfile(path) and path not in paths:
+            return path
+    return None
+
+
+def _all_end_with(files: list[bytes], *endings: bytes) -> bool:
+    return all(name.lower().endswith(endings) for name in files)
+
+
 def open_stacks(folder: str, files: list[bytes], has_cls: bool, is_whole: bool, options: Options) -> list[Part] | None:
-    """A part for each file, or None unless the files are stacks of images.
+    """Return a part for each file, or None unless the files are stacks of images.
 
     ``is_whole`` says that the folder itself was opened, and not a list of its files.
     """
-    if not any(all(name.lower().endswith(kind) for name in files) for kind in (b".npy", (b".tif", b".tiff"))):
+    if not (_all_end_with(files, b".npy") or _all_end_with(files, b".tif", b".tiff")):
         return None
     relative = [os.fsdecode(name) for name in files]
     paths = [os.path.join(folder, name) for name in relative]
@@ -129,14 +142,13 @@ def open_stacks(folder: str, files: list[bytes], has_cls: bool, is_whole: bool, 
 
     if is_whole and names.are_subsets(relative):
         raise undecided(folder, "holds several parts of a dataset.", [choice(path=path) for path in paths])
-    label_files = (os.path.join(folder, name) for name in ("labels.npy", "y.npy"))
-    label_file = next((path for path in label_files if isfile(path) and path not in paths), None)
+    label_file = _label_file_beside(folder, paths)
     if is_whole and label_file and len(paths) > 1 and options.needs_labels:
         problem = f"has {os.path.basename(label_file)} beside several stacks, which are then not its classes."
         raise undecided(folder, problem, [*(choice(path=path, labels=label_file) for path in paths), NO_LABELS])
     parts = [_read_stack(path, options) for path in paths]
     if options.looks_for_labels and all(isinstance(part.labels, MissingLabels) for part in parts):
-        parts = _labelled_by_name(parts, stems, tops, options)
+        parts = _labeled_by_name(parts, stems, tops, options)
     if label_file and len(paths) == 1:
         return _with_label_choice(parts, choice(labels=label_file))
     return parts
