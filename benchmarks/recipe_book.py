@@ -25,7 +25,7 @@ LINES = ("image", "txt", "__size__")
 
 
 @dataclass(frozen=True)
-class Recipe:
+class CollateOptions:
     data: str  # a key of BATCHES
     steps: Callable[[Any], Any]  # of a module with torchvision's names
     stock_samples: int  # in an epoch of the stock loader, for two cores
@@ -67,20 +67,20 @@ IMAGENET, BICUBIC = "JPEG: RandomResizedCrop(224), flip", "JPEG: bicubic RandomR
 VALIDATION, TIMM = "JPEG: Resize(256), CenterCrop(224)", "JPEG: timm with RandAugment and erasing"
 VIEWS, TEXT = "JPEG: SimCLR's two views at 224, with blur", "PNG: padded lines of text"
 RECIPES = {
-    AFFINE: Recipe("digits", lambda t: _finished(t, _affine(t), is_gray=True), 3072),
-    ELASTIC: Recipe(
+    AFFINE: CollateOptions("digits", lambda t: _finished(t, _affine(t), is_gray=True), 3072),
+    ELASTIC: CollateOptions(
         "digits", lambda t: _finished(t, t.ElasticTransform(34.0, 4.0), _affine(t), is_gray=True), 1536, 50
     ),
-    CIFAR: Recipe("small", _cifar, 3072),
-    TRIVIAL: Recipe("small", lambda t: _cifar(t, t.TrivialAugmentWide()), 3072, 25),
-    LEARNED: Recipe("small", lambda t: _cifar(t, t.AutoAugment(t.AutoAugmentPolicy.CIFAR10)), 3072, 25),
-    SMALL_VIEWS: Recipe("small", lambda t: _simclr(t, 32), 1536, 25),
-    IMAGENET: Recipe("photographs", _imagenet, 384),
-    BICUBIC: Recipe("photographs", lambda t: _imagenet(t, "bicubic"), 384, 2),
-    VALIDATION: Recipe("photographs", lambda t: _finished(t, t.Resize(256), t.CenterCrop(224)), 384),
-    TIMM: Recipe("photographs", _timm, 384, 2.5),
-    VIEWS: Recipe("photographs", lambda t: _simclr(t, 224, t.RandomApply([t.GaussianBlur(23)], 0.5)), 192, 6),
-    TEXT: Recipe("lines", lambda t: _finished(t, t.Resize(32), is_gray=True), 1536, 3),
+    CIFAR: CollateOptions("small", _cifar, 3072),
+    TRIVIAL: CollateOptions("small", lambda t: _cifar(t, t.TrivialAugmentWide()), 3072, 25),
+    LEARNED: CollateOptions("small", lambda t: _cifar(t, t.AutoAugment(t.AutoAugmentPolicy.CIFAR10)), 3072, 25),
+    SMALL_VIEWS: CollateOptions("small", lambda t: _simclr(t, 32), 1536, 25),
+    IMAGENET: CollateOptions("photographs", _imagenet, 384),
+    BICUBIC: CollateOptions("photographs", lambda t: _imagenet(t, "bicubic"), 384, 2),
+    VALIDATION: CollateOptions("photographs", lambda t: _finished(t, t.Resize(256), t.CenterCrop(224)), 384),
+    TIMM: CollateOptions("photographs", _timm, 384, 2.5),
+    VIEWS: CollateOptions("photographs", lambda t: _simclr(t, 224, t.RandomApply([t.GaussianBlur(23)], 0.5)), 192, 6),
+    TEXT: CollateOptions("lines", lambda t: _finished(t, t.Resize(32), is_gray=True), 1536, 3),
 }
 
 

@@ -27,10 +27,10 @@ from emnist_io.schema.schema import are_numbers
 from emnist_io.storage.atomic import atomic_file, one_at_a_time
 from emnist_io.storage.paths import absolute, exists, expand, isdir, isfile
 
-from .holding_out import Division
+from .held_out import Division
 from .settings import Settings
 from .split_column import parts_of
-from .steps import check_augmentation, for_testing
+from .transforms import check_augmentation, for_testing
 
 _NAMES = {"test": "Test", "val": "Validation"}
 _SUFFIXES = {"csv": ".csv", "hdf5": ".h5", "files": "", "tar": ""}
@@ -266,7 +266,7 @@ class _Dividing:
         data = self._data
         dataset, seconds = _open_part(self._path, path, part, self._settings, self._options, self._say)
         data.conversion_seconds += seconds
-        if dataset is None or not (getattr(self._settings, f"{part}_data") or schema_of(dataset).labelled):
+        if dataset is None or not (getattr(self._settings, f"{part}_data") or schema_of(dataset).labeled):
             return None
         matched = _matched(dataset, path, part, data.whole, self._path, self._settings)
         data.classes = max(data.classes, matched.classes, key=len)

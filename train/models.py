@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .augmenting import normalizations
+from .augment_setting import normalizations
 
 
 def _block(inputs: int, outputs: int, size: int, stride: int) -> list[nn.Module]:

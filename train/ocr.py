@@ -21,13 +21,13 @@ from emnist_io.lightning.verdict import draw, with_remedies
 from emnist_io.transforms import Compose
 
 from .advice import remedies
+from .callbacks import CheckedIO, Keeping, Patience, write_metrics
+from .charts import draw_confusion, draw_curves, draw_predictions
 from .checkpoints import model_of, read_checkpoint
 from .classifier import Classifier
 from .data import Data, Say
-from .drawing import draw_confusion, draw_curves, draw_predictions
-from .keeping import CheckedIO, Keeping, Patience, write_metrics
 from .settings import PATHS, Settings, program
-from .steps import for_testing, for_training
+from .transforms import for_testing, for_training
 
 
 class _DataModule(EmnistDataModule):
@@ -114,7 +114,7 @@ def _trainer(settings: Settings, folder: Path, callbacks: list[Callback]) -> Tra
         logger = TensorBoardLogger(folder, "tensorboard", "", default_hp_metric=False)
     precision: Any = {"16": "16-mixed", "bf16": "bf16-mixed"}.get(str(settings.precision), settings.precision)
     return Trainer(
-        max_epochs=settings.passes,
+        max_epochs=settings.num_epochs,
         accelerator=_accelerator(settings),
         devices=settings.devices,
         num_nodes=settings.nodes,
@@ -158,7 +158,7 @@ def train_ocr(data: Data, settings: Settings, folder: Path, say: Say) -> dict[st
 
     if profiler.report:
         report = with_remedies(profiler.report, remedies(settings))
-        if trainer.current_epoch < settings.passes:
+        if trainer.current_epoch < settings.num_epochs:
             epochs = "epoch" if settings.patience == 1 else "epochs"
             say(f"Stopped, as validation has not improved for {settings.patience} {epochs}.")
     else:

@@ -17,7 +17,7 @@ from emnist_io.cli.console import printing_safely
 from .characters import find_characters
 from .checkpoints import Model, read_model
 from .settings import program
-from .steps import for_testing
+from .transforms import for_testing
 
 _MODES = {1: "L", 2: "LA", 3: "RGB"}  # by their channels
 

@@ -20,8 +20,8 @@ from emnist_io.storage.atomic import write_json
 from emnist_io.storage.urls.access import accessing
 
 from .data import prepare
+from .data_tasks import run_passes
 from .ocr import check_machine, train_ocr
-from .passes import run_passes
 from .settings import PATHS, Settings
 
 

@@ -144,7 +144,7 @@ class Settings:
     logger: Literal["none", "tensorboard"] = "none"
 
     @property
-    def passes(self) -> int:
+    def num_epochs(self) -> int:
         """The number of epochs to run."""
         if self.epochs:
             return self.epochs
@@ -244,7 +244,10 @@ def _check_values(settings: Settings) -> None:
     if settings.shape is not None and (len(settings.shape) not in (2, 3) or min(settings.shape) < 1):
         raise ValueError(f"--shape must be two or three sizes, not {settings.shape}.")
     if settings.augment:
-        from .augmenting import normalizations, transforms_of  # These import torch, which --help should not wait for.
+        from .augment_setting import (  # These import torch, which --help should not wait for.
+            normalizations,
+            transforms_of,
+        )
 
         transforms_of(settings.augment)
         normalizations(settings.augment)
@@ -320,7 +323,7 @@ def _samples_per_step(settings: Any) -> int:
 
 def _parse_resumed(parser: ArgumentParser, argv: list[str], checkpoint: str) -> Any:
     """Parse the flags with the checkpoint's settings as defaults. Raise if they change what must stay."""
-    from .augmenting import normalizations  # These import torch, which --help should not wait for.
+    from .augment_setting import normalizations  # These import torch, which --help should not wait for.
     from .checkpoints import read_checkpoint
 
     kept = read_checkpoint(checkpoint)["hyper_parameters"]["settings"]

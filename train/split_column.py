@@ -38,7 +38,7 @@ def _part(column: str, value: Any) -> str:
 
 
 def _is_split_name(name: str) -> bool:
-    return bool(names.words(names.last_step(name)) & _WORDS) or name.lower() == "set" or _is_a_flag(name)
+    return bool(names.words(names.basename(name)) & _WORDS) or name.lower() == "set" or _is_a_flag(name)
 
 
 def _find(dataset: ImageDataset) -> str | None:

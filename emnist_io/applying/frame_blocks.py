@@ -19,7 +19,7 @@ from ..loading.device.transfer import Transfer, transfer_to
 from ..loading.execution.executor import Results, execute
 from ..loading.execution.memory_budget import ALONE, MemoryBudget, budget_for, default_threads
 from ..loading.execution.prefetch import Prefetcher
-from ..loading.execution.runners import Recipe, Runner, batch_runner
+from ..loading.execution.runners import CollateOptions, Runner, batch_runner
 from ..loading.execution.tasks import Task, tasks_of
 from ..loading.sampling import order
 from ..loading.sampling.block_sizes import WINDOW_MB
@@ -86,8 +86,8 @@ class _WithFunctions(Runner):
         self.task_rows = 1
         self.footprint = inner.footprint._replace(row=4 * inner.footprint.row)  # A function's floats need room too.
 
-    def start(self, task: Task, flight: MemoryBudget = ALONE) -> Any:
-        (batch,) = super().finish(super().start(task, flight))
+    def start(self, task: Task, budget: MemoryBudget = ALONE) -> Any:
+        (batch,) = super().finish(super().start(task, budget))
         block = _frames_of(self._dataset, batch)
         return block, {caller: caller.run_ahead(task.starts[0], block, self._shared) for caller in self._callers}
 
@@ -97,8 +97,8 @@ class _WithFunctions(Runner):
 
 def _runner_for(dataset: Any, pipeline: Pipeline | None, transfer: Transfer) -> Runner:
     if pipeline is None:
-        return Recipe(default_collate, is_batched=True).runner(dataset, transfer, keeps_user_code=True)
-    return batch_runner(with_kernel(pipeline, transfer, "auto"), transfer, keeps_user_code=True)
+        return CollateOptions(default_collate, is_batched=True).runner(dataset, transfer, keeps_custom_code=True)
+    return batch_runner(with_kernel(pipeline, transfer, "auto"), transfer, keeps_custom_code=True)
 
 
 def _run_tasks(
@@ -111,7 +111,7 @@ def _run_tasks(
     tasks = tasks_of(frames, order.steps(len(frames), block_size, False, 0, 1), task_rows, seed, seed)
     frames_per_task = max(1, task_rows // block_size) * block_size
     budget = budget_for(runner.footprint, frames_per_task, threads if runner.ahead else 0, prefetch=2)
-    run = functools.partial(execute, runner, flight=budget, threads=threads, totals=defaultdict(float))
+    run = functools.partial(execute, runner, budget=budget, threads=threads, totals=defaultdict(float))
     if pipeline:
         return Prefetcher(pipeline.table, WINDOW_MB).run(run, tasks, False)
     return run(tasks)

@@ -61,7 +61,7 @@ def _label_advice(schema: Schema) -> list[str]:
     advice = []
     if len(np.unique(schema.labels)) > 1 and (np.diff(schema.labels) >= 0).all():
         advice.append("The samples are sorted by label, so train with shuffle=True.")
-    if schema.labelled:
+    if schema.labeled:
         class_count = len(schema.classes or ())
         absent = set(range(class_count)) - set(schema.labels.tolist())
         if absent:
@@ -145,7 +145,7 @@ def _image_findings(dataset: PipelineDataset, images: Field) -> dict[str, Any]:
 
 
 def _class_counts(schema: Schema) -> dict[str, int]:
-    if not schema.labelled:
+    if not schema.labeled:
         return {}
     labels, counts = np.unique(schema.labels, return_counts=True)
     return {class_name(schema, int(label)): int(count) for label, count in zip(labels, counts, strict=True)}
@@ -188,7 +188,7 @@ def _field_lines(dataset: PipelineDataset, unused: list[str]) -> list[str]:
     unread_roles = set(ROLES) - schema.table.fields.keys()
     for name in (*unused, *unread_roles):
         remarks[name] = "unused"
-    if LABEL in schema.table.fields and not schema.labelled:
+    if LABEL in schema.table.fields and not schema.labeled:
         remarks[LABEL] = "none found"
     lines = []
     for name, field in dataset.fields.items():

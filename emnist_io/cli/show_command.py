@@ -124,7 +124,7 @@ def _draw(dataset: Any, pipeline: Pipeline, max_count: int) -> Any:
 
     if is_scan:
         captions = [", ".join(map(str, np.unravel_index(index, dataset.scan_shape))) for index in indices]
-    elif schema.labelled:
+    elif schema.labeled:
         captions = [class_name(schema, label) for label in values[LABEL].tolist()]
     else:
         captions = [f"#{index}" for index in indices]

@@ -64,7 +64,7 @@ def _open_hdf5(args: argparse.Namespace, paths: list[str]) -> ImageDataset | Fra
     try:
         images = open_images(args, cache="none")
         schema = schema_of(images)
-        if schema.labelled or schema.split or MASK in images.fields or _is_flat(schema.images):
+        if schema.labeled or schema.split or MASK in images.fields or _is_flat(schema.images):
             return images
     except NotImages as error:
         failure = error

@@ -240,7 +240,7 @@ class PillowDecoder(ImageDecoder):
     Our own decoders give the same for a valid JPEG or PNG. Whatever they do not take is for Pillow to read or refuse.
     """
 
-    fills_cut_files: bool = False  # Pillow's LOAD_TRUNCATED_IMAGES
+    fills_truncated_files: bool = False  # Pillow's LOAD_TRUNCATED_IMAGES
 
     def header(self, data: image.Bytes) -> Header:
         if image.is_jpeg_or_png(data):
@@ -249,7 +249,7 @@ class PillowDecoder(ImageDecoder):
         return _pillow_header(data)
 
     def unturned(self, data: image.Bytes) -> np.ndarray:
-        if image.is_jpeg_or_png(data) and not self.fills_cut_files:
+        if image.is_jpeg_or_png(data) and not self.fills_truncated_files:
             with suppress(CodecError):
                 values = image.decode(data)
                 if values.dtype == np.uint8:

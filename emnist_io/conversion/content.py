@@ -99,7 +99,7 @@ def _written_names(pipeline: Pipeline, schemas: list[Schema]) -> dict[str, str]:
         if index_key != INDEX and index_key not in names.values():
             names[INDEX] = field_name(index_key)
     names.pop(SIZE, None)
-    if schemas[0].format != "frames" and not any(schema.labelled for schema in schemas):
+    if schemas[0].format != "frames" and not any(schema.labeled for schema in schemas):
         names.pop(LABEL, None)
     if not names:
         raise ValueError("None of the chosen fields has anything to write.")

@@ -31,7 +31,7 @@ def check_whole(content: Content, pipeline: Pipeline, format: str, may_be_rotate
     ``may_be_rotated`` says that encoded images are written as arrays, and that their EXIF tags are not checked yet.
     """
     # EMNIST's classes need no place, as split= gives them back.
-    if format == "csv" and content.labelled and not content.split and not are_numbers(content.classes):
+    if format == "csv" and content.labeled and not content.split and not are_numbers(content.classes):
         remedy = f'Write "hdf5" or "tar". For the labels as numbers alone, {FIELDS_HINT}.'
         raise ValueError(f"CSV cannot hold the names of the classes. {remedy}")
     if may_be_rotated and pipeline.table.encoded_images and is_any_rotated(pipeline.table.encoded_images):

@@ -17,7 +17,7 @@ from ..table.encoded_images import EncodedImage
 from ..table.field import IMAGE, MASK
 from ..table.members import fault
 from ..transforms import Resize
-from ..transforms.engine.decoding import shrunk
+from ..transforms.engine.decoding import decode_resized
 
 
 def _size_for(side: int | None, height: Any, width: Any) -> tuple[Any, Any]:
@@ -62,7 +62,7 @@ def _rewritten(original: EncodedImage, side: int | None, encoding: str | None) -
     if not encoding:
         lossy = header.encoding in ("jpeg", "webp") and image.can_encode(original.shape[0], np.dtype(np.uint8), "jpeg")
         encoding = "jpeg" if lossy else "png"
-    return _encode(original, shrunk(original, size), encoding)
+    return _encode(original, decode_resized(original, size), encoding)
 
 
 def _resized(values: np.ndarray, side: int | None, is_mask: bool) -> np.ndarray:

@@ -84,7 +84,7 @@ class DatasetSnapshot:
         """Add a dataset and its parts to the snapshot, and return the checks of their rows."""
         if isinstance(dataset, PipelineDataset):
             return self._add_ours(dataset)
-        if torchvision_datasets.is_torchvisions(dataset):
+        if torchvision_datasets.is_from_torchvision(dataset):
             return self._add_torchvisions(dataset)
         parts = parts_of(dataset)
         if parts is None:

@@ -151,7 +151,7 @@ def _common_fields(parts: Sequence[Pipeline]) -> Fields | None:
     return fields
 
 
-def end_to_end(parts: Sequence[Pipeline]) -> Pipeline | None:
+def concatenated(parts: Sequence[Pipeline]) -> Pipeline | None:
     """Concatenate pipelines, as ``ConcatDataset`` does. They must be packed alike, with one dtype and shape."""
     first = parts[0]
     if any(_numbered(part.packing) != _numbered(first.packing) for part in parts):
@@ -175,7 +175,7 @@ def in_part(prefix: str, step: Step) -> Prefixed:
     return Prefixed(prefix, step, rng_stream, has_columns=True)
 
 
-def side_by_side(parts: dict[str, Pipeline], as_dict: bool) -> Pipeline | None:
+def stacked_pipelines(parts: dict[str, Pipeline], as_dict: bool) -> Pipeline | None:
     """Stack pipelines, as ``StackDataset`` does. A sample holds one of each: in a tuple, or a dict with these keys."""
     if len({part.table.count for part in parts.values()}) > 1:
         return None
@@ -203,7 +203,7 @@ def _host_array(values: Any) -> np.ndarray | None:
     return as_array(values)
 
 
-def of_array(values: Any) -> Pipeline | None:
+def from_array(values: Any) -> Pipeline | None:
     """Return a pipeline of the rows of a numeric array or of a plain CPU tensor, which is not copied."""
     rows = _host_array(values)
     if rows is None or not rows.ndim or rows.dtype.char not in _NUMERIC_TYPE_CODES or not rows.dtype.isnative:

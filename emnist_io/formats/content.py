@@ -43,7 +43,7 @@ class Content:
         return Description(self.split, self.classes, shape)
 
     @property
-    def labelled(self) -> bool:
+    def labeled(self) -> bool:
         return LABEL in self.fields
 
     def dtype(self, name: str = IMAGE) -> np.dtype:

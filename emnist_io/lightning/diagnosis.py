@@ -105,10 +105,10 @@ def _diagnose_io(observed: Observed, traits: Traits) -> Finding | None:
 def _diagnose_reading(traits: Traits) -> Finding:
     if traits.why_by_sample:
         return _diagnose_per_sample(traits)
-    if traits.has_pictures and not traits.is_cached:
+    if traits.has_large_images and not traits.is_cached:
         return "the images are decoded", {"workers": traits.has_idle_cores, "smaller pictures": True}
     if traits.is_cached:
-        decodes = traits.is_costly or traits.has_pictures
+        decodes = traits.is_costly or traits.has_large_images
         cause = "the first epoch fills the cache" if decodes else "the samples are copied from memory"
         return cause, {"workers": traits.has_idle_cores}
     remedies = {

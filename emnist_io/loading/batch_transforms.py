@@ -11,7 +11,7 @@ from ..base import rng
 from ..datasets.adapters.queries import bare_pipeline_in, gives_views, place_of_images
 from ..datasets.transforming import aliases_of
 from ..table.field import IMAGE
-from ..transforms.adapters.libraries import in_order, is_ours
+from ..transforms.adapters.libraries import flattened, is_ours
 from ..transforms.engine.extra_fields import check_batch_transform
 from ..transforms.ops.containers import call_in_order
 from .execution.tasks import Task
@@ -49,7 +49,7 @@ class BatchTransform:
         self._place = place_of_images(dataset)
         self._device = device
         self._takes_generator = _takes_generator(function)
-        self._parts = list(in_order(function))
+        self._parts = list(flattened(function))
         self._has_views = has_default_collate and gives_views(dataset)
         self.takes_seed = self._takes_generator or any(map(is_ours, self._parts))
 

@@ -13,7 +13,7 @@ from ..table.column import Column
 from ..table.field import role_of
 from ..transforms.engine.step import Line, Step
 from .device.transfer import CudaTransfer
-from .execution.runners import Recipe, Runner
+from .execution.runners import CollateOptions, Runner
 from .prepared import Prepared
 
 
@@ -69,18 +69,18 @@ def _describe_pipeline(pipeline: Pipeline, decoders: Any, device: str | None) ->
     return lines
 
 
-def _describe_dataset(dataset: Any, recipe: Recipe, runner: Runner, device: str | None) -> list[str]:
+def _describe_dataset(dataset: Any, collate_options: CollateOptions, runner: Runner, device: str | None) -> list[str]:
     """Return the lines about a dataset's samples. ``device`` is set if steps can run after the upload."""
     pipeline = pipeline_of(dataset)
     if pipeline is None:
         return [f"Samples are read one at a time, because {why_no_pipeline(dataset)}."]
-    if runner.pipeline and recipe.whole_batches(dataset):
+    if runner.pipeline and collate_options.whole_batches(dataset):
         return _describe_pipeline(runner.pipeline, runner.decoders, device)
-    if not recipe.takes_rows:
-        reason = "the sampler gives lists" if recipe.is_batched else "batch_size=None"
+    if not collate_options.takes_rows:
+        reason = "the sampler gives lists" if collate_options.is_batched else "batch_size=None"
         return [f"The dataset is asked for one item at a time, because {reason}."]
     lines = []
-    if recipe.of_samples(dataset):
+    if collate_options.of_samples(dataset):
         lines = _describe_pipeline(pipeline, {}, None)
     lines.append("Python runs for each sample, because collate_fn is given the samples one by one.")
     return lines
@@ -115,7 +115,7 @@ def explanation(prepared: Prepared, has_custom_sampler: bool, has_batch_transfor
     else:
         has_upload = isinstance(prepared.transfer, CudaTransfer)
         device = str(options.device) if has_upload else None
-        lines = _describe_dataset(prepared.dataset, options.recipe, prepared.runner, device)
+        lines = _describe_dataset(prepared.dataset, options.collate_options, prepared.runner, device)
     if has_custom_sampler and prepared.runner.pipeline and not prepared.lookahead:
         lines.append("Nothing is read ahead of a custom sampler, as in DataLoader. Pass num_workers to allow that.")
     if has_batch_transform:

@@ -37,7 +37,7 @@ class IterableIterator(Iterator[Any]):
     def _as_stock(self, loader: Any) -> Any:
         """Return a copy of ``loader`` whose ``collate_fn`` leaves the batch transform to this iterator."""
         stock = copy.copy(loader)
-        stock.collate_fn = self._config.options.recipe.collate_for(loader.dataset)
+        stock.collate_fn = self._config.options.collate_options.collate_for(loader.dataset)
         return stock
 
     def _reset(self, loader: Any) -> None:

@@ -28,7 +28,7 @@ from .device import cuda as cudas
 from .device.transfer import Transfer
 from .execution.executor import STAGES
 from .execution.prefetch import LARGE_ROW
-from .execution.runners import Backend, Recipe
+from .execution.runners import Backend, CollateOptions
 from .execution.worker_options import WorkerOptions
 from .explain import explanation
 from .frameworks import patch_lightning, refuse_second_split
@@ -218,7 +218,7 @@ class Loader(DataLoader[T_co]):
     def _stock_collate(self) -> StockCollate:
         """Return a ``collate_fn`` with which a stock ``DataLoader`` applies ``pad`` and ``batch_transform`` too."""
         make_batch_transform = self._batch_transform_on(torch.device("cpu"))
-        padding = self._options().recipe.collate_for(self.dataset)
+        padding = self._options().collate_options.collate_for(self.dataset)
         batch_transform = make_batch_transform() if make_batch_transform else None
         return StockCollate(self.collate_fn, padding, batch_transform)
 
@@ -265,7 +265,9 @@ class Loader(DataLoader[T_co]):
     def _options(self) -> Options:
         """Return the current options. Users and frameworks may change the attributes between epochs."""
         pad = None if self.pad is None else float(self.pad)
-        recipe = Recipe(given_collate(self.collate_fn), is_batched=self.batch_sampler is not None, pad=pad)
+        collate_options = CollateOptions(
+            given_collate(self.collate_fn), is_batched=self.batch_sampler is not None, pad=pad
+        )
         workers = WorkerOptions(
             num_workers=operator.index(self.num_workers),
             processes=self.processes,
@@ -278,7 +280,7 @@ class Loader(DataLoader[T_co]):
             persistent_workers=self.persistent_workers,
         )
         return Options(
-            recipe=recipe,
+            collate_options=collate_options,
             workers=workers,
             device=self._target,
             pin_memory=self.pin_memory,

@@ -14,7 +14,7 @@ from ..datasets.pipeline import Pipeline
 from ..table.table import Table
 from .device.transfer import Transfer, transfer_to
 from .execution.memory_budget import default_threads
-from .execution.runners import Backend, Recipe, Runner, batch_runner
+from .execution.runners import Backend, CollateOptions, Runner, batch_runner
 from .execution.worker_options import WorkerOptions
 from .sampling.fingerprint import identity_of
 
@@ -26,7 +26,7 @@ MakeBackend = Callable[[Pipeline | None, Transfer, str, int], Backend | None]
 class Options:
     """The loader's options that determine how indices become a batch."""
 
-    recipe: Recipe
+    collate_options: CollateOptions
     workers: WorkerOptions
     device: torch.device
     pin_memory: bool
@@ -73,15 +73,15 @@ class Prepared:
     @cached_property
     def backend(self) -> Backend | None:
         options = self.options
-        pipeline = options.recipe.whole_batches(self.dataset)
+        pipeline = options.collate_options.whole_batches(self.dataset)
         return options.make_backend(pipeline, self.transfer, options.decode, self.threads)
 
     @cached_property
     def runner(self) -> Runner:
-        keeps_user_code = self.options.workers.keeps_user_code
+        keeps_custom_code = self.options.workers.keeps_custom_code
         if self.backend:
-            return batch_runner(self.backend, self.transfer, keeps_user_code)
-        return self.options.recipe.sample_runner(self.dataset, self.transfer, keeps_user_code)
+            return batch_runner(self.backend, self.transfer, keeps_custom_code)
+        return self.options.collate_options.sample_runner(self.dataset, self.transfer, keeps_custom_code)
 
     @property
     def table_in_use(self) -> Table | None:
@@ -103,5 +103,5 @@ class Prepared:
 
     def for_non_integer_keys(self) -> "Prepared":
         """Return a version for a sampler that yields lists or slices instead of integers."""
-        recipe = replace(self.options.recipe, has_plain_keys=False)
-        return Prepared(self.dataset, replace(self.options, recipe=recipe))
+        collate_options = replace(self.options.collate_options, has_plain_keys=False)
+        return Prepared(self.dataset, replace(self.options, collate_options=collate_options))

@@ -27,7 +27,7 @@ class Traits:
     is_cached: bool = False
     is_costly: bool = False  # slower to read than plain rows are
     is_chunked: bool = False
-    has_pictures: bool = False  # whether the images are encoded, and vary in size
+    has_large_images: bool = False  # whether the images are encoded, and vary in size
     fits_memory: bool = False
     in_processes: bool = False
     has_idle_cores: bool = False
@@ -45,7 +45,7 @@ def _storage_traits(prepared: Prepared, table: Table, shuffle: bool | str) -> di
         "is_cached": is_cached(prepared.table_in_use or table),
         "is_costly": lead.costly,
         "is_chunked": lead.chunk_starts() is not None,
-        "has_pictures": sizes_vary,
+        "has_large_images": sizes_vary,
         "fits_memory": not sizes_vary and lead.count * lead.row_bytes <= resources.cache_budget(),
     }
 
@@ -59,7 +59,7 @@ def traits_from(prepared: Prepared, shuffle: bool | str) -> Traits:
         why_by_sample = why_no_pipeline(prepared.dataset)
     else:
         lines = [line for name in pipeline.table.columns for line in lines_of(pipeline.steps, name)]
-        if options.recipe.collate_fn is not default_collate:
+        if options.collate_options.collate_fn is not default_collate:
             why_by_sample = "collate_fn is given them one by one"
     storage_traits: dict[str, Any] = {}
     if prepared.table is not None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..base.errors import data_error
 from ..emnist import splits
-from .folders import refuse_false_friends
+from .folders import refuse_unrelated_classes
 from .options import Options
 from .part import NO_LABEL, Labels, Part
 from .schema import are_numbers
@@ -86,7 +86,7 @@ def _merged_names(parts: list[Part]) -> list[str] | None:
         return None
     lists = [labels.classes or [] for labels in all_labels]
     if all(part.sample_paths for part in parts) and all(labels.are_folders for labels in all_labels):
-        refuse_false_friends([part.path for part in parts], lists)
+        refuse_unrelated_classes([part.path for part in parts], lists)
     if not all(labels.are_sorted_names for labels in all_labels):
         return None
     return sorted({name for names in lists for name in names})

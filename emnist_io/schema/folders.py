@@ -41,7 +41,7 @@ def _only_count(stems: set[str]) -> bool:
     prefixes = set()
     largest = 0
     for stem in stems:
-        match = re.fullmatch(r"(\D*)([0-9]{1,9})", names.last_step(stem))
+        match = re.fullmatch(r"(\D*)([0-9]{1,9})", names.basename(stem))
         if not match:
             return False
         prefixes.add(match[1])
@@ -117,9 +117,9 @@ def innermost_classes(folders: Collection[str], wanted: Collection[str]) -> dict
     """
     same_name = defaultdict(list)
     for folder in folders:
-        same_name[names.last_step(folder)].append(folder)
+        same_name[names.basename(folder)].append(folder)
     if all(name in wanted or _divide_one_dataset(paths) for name, paths in same_name.items()):
-        return {folder: names.last_step(folder) for folder in folders}
+        return {folder: names.basename(folder) for folder in folders}
 
     split_paths = {folder: folder.split("/") for folder in folders}
     start = len(os.path.commonprefix([components[:-1] for components in split_paths.values()]))
@@ -129,7 +129,7 @@ def innermost_classes(folders: Collection[str], wanted: Collection[str]) -> dict
     return {folder: "/".join(components[start:]) for folder, components in split_paths.items()}
 
 
-def refuse_false_friends(roots: Sequence[str], classes: Sequence[Sequence[str]]) -> None:
+def refuse_unrelated_classes(roots: Sequence[str], classes: Sequence[Sequence[str]]) -> None:
     """Refuse to merge classes that only share a name, as Greek/character01 and Latin/character01 do."""
     all_classes = sorted({name for root_classes in classes for name in root_classes})
     if len(all_classes) == sum(map(len, classes)) or _divide_one_dataset(roots):

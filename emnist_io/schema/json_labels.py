@@ -44,7 +44,7 @@ def find_labels(part: Part, members: MemberFields, options: Options) -> Labels |
     except DataError as error:  # Nobody has asked for these members, but they may be why there are no labels.
         return MissingLabels(hint=f"They may be in the JSON beside each image, but: {error}")
     keys = ["json"] if isinstance(document, int) else _keys(document)
-    named = [key for key in keys if names.last_step(key).lower() in names.LABEL_NAMES]
+    named = [key for key in keys if names.basename(key).lower() in names.LABEL_NAMES]
     if not named:
         named = list(filter(names.suggests_labels, keys))
     if len(named) == 1:

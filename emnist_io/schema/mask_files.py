@@ -89,11 +89,11 @@ def _paired_siblings(names: list[bytes]) -> str | None:
         start = os.fsencode(folder) + b"/"
         return {unsuffixed(name[len(start) :]) for name in names if name.startswith(start)}
 
-    inputs = [folder for folder in folders if naming.says_inputs(naming.last_step(folder))]
+    inputs = [folder for folder in folders if naming.says_inputs(naming.basename(folder))]
     if not inputs:
         return None
     for folder in sorted(folders):
-        if not naming.says_outputs(naming.last_step(folder)):
+        if not naming.says_outputs(naming.basename(folder)):
             continue
         siblings = [other for other in inputs if other != folder and os.path.dirname(other) == os.path.dirname(folder)]
         if siblings:  # One pair shows the layout.
@@ -117,7 +117,7 @@ def mask_folder_among(names: list[bytes], options: Options) -> str | None:
     classes = set(options.classes or ())
     if options.labels_name == "parent":
         classes |= {os.fsdecode(name.partition(b"/")[0]) for name in names}
-    return min((folder for folder in folders if naming.last_step(folder) not in classes), default=None)
+    return min((folder for folder in folders if naming.basename(folder) not in classes), default=None)
 
 
 def refuse_mask_folders(folder: str, names: list[bytes], options: Options) -> None:

@@ -26,7 +26,7 @@ _BOOKKEEPING = {
 _SUBSETS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SUBSETS |= dict.fromkeys(("val", "valid", "validation"), "val")
 # These name a part of a dataset only beside "train" or each other, as a class may be called "background" too.
-_OTHER_SUBSETS = {"dev", "eval", "evaluation", "extra", "holdout", "pred", "unlabeled", "unlabelled", "background"}
+_OTHER_SUBSETS = {"dev", "eval", "evaluation", "extra", "holdout", "pred", "unlabeled", "background"}
 
 
 @functools.lru_cache(4096)
@@ -39,19 +39,19 @@ def words(name: str) -> set[str]:
     return set(_words_in_order(name))
 
 
-def last_step(name: str) -> str:
+def basename(name: str) -> str:
     """Return the last component of a path."""
     return name.rpartition("/")[2]
 
 
 def mentions_labels(name: str) -> bool:
     """Whether any word speaks of labels. This suits file names such as y_digits_test-idx1-ubyte."""
-    return any(word in _LABELS | _CLASSES or word.endswith(("label", "labels")) for word in words(last_step(name)))
+    return any(word in _LABELS | _CLASSES or word.endswith(("label", "labels")) for word in words(basename(name)))
 
 
 def _subject(name: str) -> str:
     """Return the word that says what an array holds: "labels" in digit_labels_train, but "quality" in label_quality."""
-    all_words = _words_in_order(last_step(name))
+    all_words = _words_in_order(basename(name))
     meaningful = [word for word in all_words if word not in _BESIDE_LABELS and word not in _SUBSETS]
     if not meaningful or meaningful[0] in ("n", "num", "has", "is"):
         return ""
@@ -71,11 +71,11 @@ def suggests_labels(name: str) -> bool:
 
 
 def says_images(name: str) -> bool:
-    return bool(words(last_step(name)) & _IMAGES)
+    return bool(words(basename(name)) & _IMAGES)
 
 
 def says_masks(name: str) -> bool:
-    return bool(words(last_step(name)) & _MASKS)
+    return bool(words(basename(name)) & _MASKS)
 
 
 def says_inputs(name: str) -> bool:
@@ -109,7 +109,7 @@ def is_bookkeeping(name: str) -> bool:
     """Whether it is named as an id, an index, an axis or a split. "class_id" is not."""
     if suggests_labels(name):
         return False
-    name_words = words(last_step(name))
+    name_words = words(basename(name))
     if name.lower() in ROW_NUMBER_NAMES or name_words & _BOOKKEEPING:
         return True
     return "is" in name_words and bool(subsets(name))  # such as is_train
@@ -117,7 +117,7 @@ def is_bookkeeping(name: str) -> bool:
 
 def may_number_classes(name: str) -> bool:
     """Whether it is the id of something that could be a class, as species_id is and image_id is not."""
-    name_words = words(last_step(name))
+    name_words = words(basename(name))
     if "id" not in name_words or len(name_words) == 1:
         return False
     return (name_words - {"id"}).isdisjoint(_BOOKKEEPING | _IMAGES | {"scan", "study"})

@@ -12,7 +12,7 @@ from ..base.errors import DataError
 from ..storage.paths import absolute
 from ..table.column import Column
 from ..table.field import IMAGE, KEY, LABEL, MASK, ROLES, Field, field_name, own_name
-from ..table.labels import CompactLabels, ListOfLabels, TargetsInList, UnprovenLabels, labels_sharing
+from ..table.labels import CompactLabels, ListOfLabels, TargetsInList, UnverifiedLabels, labels_sharing
 from ..table.table import SPECIAL, FieldColumn, Table, numbered, typed
 from . import external, given_labels
 from .choices import no_labels
@@ -77,7 +77,7 @@ def _label_column(parts: list[Part], options: Options) -> FieldColumn:
     else:
         source = external.array_in(options.labels)
     if any(checks):
-        return typed(UnprovenLabels(labels, checks))
+        return typed(UnverifiedLabels(labels, checks))
     if source is None:
         return typed(CompactLabels(labels))
     return typed(labels_sharing(np.concatenate(labels), source))
@@ -129,7 +129,7 @@ def _schema(paths: list[str], format: str, options: Options, parts: list[Part], 
         format,
         table,
         counts=tuple(part.count for part in parts),
-        labelled=isinstance(first.labels, Labels),
+        labeled=isinstance(first.labels, Labels),
         split=first.convention.split,
         transposed=first.convention.transposed,
         stored=dtypes.pop() if len(dtypes) == 1 else None,
@@ -194,7 +194,7 @@ def open_schema(paths: list[str], format: str, options: Options, on_question: On
     table = _table(columns, encoded, parts[0], options)
     schema = _schema(paths, format, options, parts, table)
     if targets:
-        return replace(schema, labelled=True, has_targets=True)
+        return replace(schema, labeled=True, has_targets=True)
     if classes:
         return replace(schema, classes=classes)
     return replace(schema, classes=classes, corrupt_classes=_corrupt_classes(parts))

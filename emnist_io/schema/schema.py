@@ -24,7 +24,7 @@ class Schema:
     format: str
     table: Table  # the wanted fields, and the masks if masks= was given
     counts: tuple[int | None, ...] = (None,)  # of each part's samples
-    labelled: bool = False
+    labeled: bool = False
     has_targets: bool = False  # whether the labels are floats or rows, which stand for no classes
     classes: list[str] | None = None
     corrupt_classes: DataError | None = None  # The samples can be used without their classes' names.
@@ -53,6 +53,6 @@ class Schema:
     @property
     def class_names(self) -> list[str]:
         """The classes' names. Empty unless the labels are delivered, and the names are more than their numbers."""
-        if LABEL not in self.table.fields or not self.labelled or are_numbers(self.classes):
+        if LABEL not in self.table.fields or not self.labeled or are_numbers(self.classes):
             return []
         return self.classes or []

@@ -77,7 +77,7 @@ class RowSums:
     seed: int = 0
 
     @functools.cached_property
-    def _are_sound(self) -> np.ndarray:
+    def _are_valid(self) -> np.ndarray:
         """A mask of the remote rows that have been verified. Verifying blocks would fetch bytes no sample needs."""
         return np.zeros(len(self.values), np.bool_)
 
@@ -89,12 +89,12 @@ class RowSums:
         if not (is_slow or store.is_remote) or _whole_blocks.get():
             return False
         store.gather(which, offsets, sizes, out, starts)
-        if is_slow or not self._are_sound[rows].all():
+        if is_slow or not self._are_valid[rows].all():
             if starts is None:
                 starts = np.cumsum(sizes) - sizes
             _check_ranges(Ranges(store, which, offsets, sizes), out, starts, self.values[rows], self.seed)
         if store.is_remote:
-            self._are_sound[rows] = True
+            self._are_valid[rows] = True
         return True
 
 

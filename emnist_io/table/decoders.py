@@ -90,9 +90,9 @@ class Decoding:
         return (field, listed), encoded
 
 
-def as_pillow_reads(files: Files, fills_cut_files: bool) -> Table:
+def as_pillow_reads(files: Files, fills_truncated_files: bool) -> Table:
     """Return a table of the files' images in RGB, as Pillow reads them. File names and nearby files are ignored."""
-    decoder = PillowDecoder(3, np.dtype(np.uint8), True, False, fills_cut_files)
+    decoder = PillowDecoder(3, np.dtype(np.uint8), True, False, fills_truncated_files)
     stored = EncodedImages(files, spread(len(files)))
     decoding = Decoding(decoder, examples_of(stored, False, decoder))
     decoded, encoded = decoding.columns(stored, transposed=False)

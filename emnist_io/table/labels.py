@@ -29,7 +29,7 @@ class CompactLabels(InMemory):
         out[places] = self.rows.take(indices)
 
 
-class UnprovenLabels(CompactLabels):
+class UnverifiedLabels(CompactLabels):
     """Labels from an index that may be stale. Each is compared with its file before it is handed out.
 
     ``checks`` has a function for each part that needs one, which raises for rows of that part that have changed.
@@ -146,7 +146,7 @@ def _caught_up(column: InMemory) -> np.ndarray:
 
 def current_labels(column: InMemory) -> np.ndarray:
     """Return all labels in the column's own memory, so that the user can change them in place."""
-    if isinstance(column, UnprovenLabels):
+    if isinstance(column, UnverifiedLabels):
         column.prove(np.arange(column.count))
     if isinstance(column, CompactLabels):
         column.rows = column.rows.astype(np.int64, copy=False)

@@ -119,7 +119,7 @@ def test_a_damaged_palette_mask_is_named():
         read(made.tar("a.tar", [("0.png", made.png(IMAGES[0])), ("0.mask.png", bytes(mask))]))
 
 
-def side_by_side(images=IMAGES, masks=MASKS, names=("images", "masks")):
+def field_folders(images=IMAGES, masks=MASKS, names=("images", "masks")):
     files = {f"{names[0]}/{n}.npy": made.npy(image) for n, image in enumerate(images)}
     return made.folder(files | {f"{names[1]}/{n}.png": made.palette_png(mask) for n, mask in enumerate(masks)})
 
@@ -135,7 +135,7 @@ def side_by_side(images=IMAGES, masks=MASKS, names=("images", "masks")):
     ],
 )
 def test_a_folder_of_images_takes_a_folder_of_masks(path, options):
-    side_by_side()
+    field_folders()
     np.testing.assert_array_equal(read(path, **options), [IMAGES, MASKS])
     made.assert_reads(path, IMAGES, [-1] * 6, labels="none", **options)
 
@@ -160,7 +160,7 @@ def test_masks_may_mirror_class_folders_or_lie_flat():
     ],
 )
 def test_folders_that_do_not_match_are_refused(change, words):
-    side_by_side(names=("scans", "outlines"))
+    field_folders(names=("scans", "outlines"))
     assert open_dataset("data", masks="outlines", fields=("mask", "__key__"))[1][1] == "scans/1.npy"
     change()
     for path, masks in (("data/scans", "data/outlines"), ("data", "outlines")):
@@ -171,7 +171,7 @@ def test_folders_that_do_not_match_are_refused(change, words):
 @pytest.mark.parametrize("shards", [False, True])
 def test_images_of_several_sizes_come_one_by_one_with_their_masks(shards):
     images, masks = ([each[n, : 3 + n] for n in range(6)] for each in (IMAGES, MASKS))
-    data = open_dataset(side_by_side(images, masks), fields=BOTH, transpose=True)
+    data = open_dataset(field_folders(images, masks), fields=BOTH, transpose=True)
     data = open_dataset(convert(data, "out", format="tar", encoding="png"), fields=BOTH) if shards else data
     assert data.fields["image"].shape == (1, None, None)
     for n, (image, mask) in enumerate(Loader(data, 1)):
@@ -185,7 +185,7 @@ def test_images_of_several_sizes_come_one_by_one_with_their_masks(shards):
 
 def test_a_mask_of_another_size_than_its_image_is_named():
     images = [IMAGES[n, : 3 + n] for n in range(6)]
-    data = open_dataset(side_by_side(images, [*images[:4], images[0], images[5]]), fields=BOTH)
+    data = open_dataset(field_folders(images, [*images[:4], images[0], images[5]]), fields=BOTH)
     for read_it in (lambda: data[4], lambda: list(Loader(data, 1))):
         with pytest.raises(DataError, match=r"masks/4.png.*is \(3, 8\), but its image is \(7, 8\)"):
             read_it()

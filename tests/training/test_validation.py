@@ -191,7 +191,7 @@ def test_augmentation_reaches_training_alone(monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["--augment", "[Blur]"], "'Blur' is not a step.*RandomAffine"),
+        (["--augment", "[Blur]"], "'Blur' is not a transform.*RandomAffine"),
         (["--augment", "[RandomRotation: {degree: 3}]"], "RandomRotation.*degree"),
         (["--augment", "[RandomRotation: 3]"], "need names"),
         (["--augment", "[Pad: {padding: 2}]"], r"\(1, 16, 16\), but the model is tested on float32 of \(1, 12, 12\)"),

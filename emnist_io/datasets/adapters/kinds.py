@@ -11,7 +11,7 @@ from ...base.patches import has_patches
 from ...table.field import IMAGE
 from ...transforms.engine.casting import Cast
 from ..base import PipelineDataset, Transform
-from ..combining import end_to_end, of_array, side_by_side
+from ..combining import concatenated, from_array, stacked_pipelines
 from ..custom.dataset import CustomDataset
 from ..custom.own_transform import transform_attribute
 from ..indices import rows_of_subset
@@ -37,7 +37,7 @@ class Adapter:
 
     def pipeline(self, ignore_transforms: bool = False) -> Pipeline | None:
         """Return the pipeline that gives the samples, or None if custom code decides what they are."""
-        return of_array(self.dataset)
+        return from_array(self.dataset)
 
     def why_no_pipeline(self) -> str:
         """Explain to the user why there is no pipeline. Any remedy follows a semicolon."""
@@ -63,7 +63,7 @@ class Adapter:
         """
         return []
 
-    def labelled_schemas(self, ignore_transforms: bool) -> list["Schema"]:
+    def labeled_schemas(self, ignore_transforms: bool) -> list["Schema"]:
         """Return the schemas whose labels are still the numbers of their classes."""
         return []
 
@@ -148,7 +148,7 @@ class _OpenedFiles(_Ours):
             return []
         return [self.dataset._schema]
 
-    def labelled_schemas(self, ignore_transforms: bool) -> list["Schema"]:
+    def labeled_schemas(self, ignore_transforms: bool) -> list["Schema"]:
         dataset = self.dataset
         if not dataset._has_stored_labels or dataset._overrides("__getitems__"):
             return []
@@ -216,7 +216,7 @@ class _Stack(_Composite):
         return [(key, *path) for key, part in self.parts().items() for path in adapter_for(part).paths_to(role)]
 
     def _combined(self, pipelines: dict[Any, Pipeline]) -> Pipeline | None:
-        return side_by_side(pipelines, as_dict=isinstance(self.dataset.datasets, dict))
+        return stacked_pipelines(pipelines, as_dict=isinstance(self.dataset.datasets, dict))
 
 
 class _Tensors(_Composite):
@@ -224,7 +224,7 @@ class _Tensors(_Composite):
         return dict(enumerate(self.dataset.tensors))
 
     def _combined(self, pipelines: dict[Any, Pipeline]) -> Pipeline | None:
-        return side_by_side(pipelines, as_dict=False)
+        return stacked_pipelines(pipelines, as_dict=False)
 
 
 class _OfWholeSamples(_Composite):
@@ -246,8 +246,8 @@ class _OfWholeSamples(_Composite):
             return []
         return [schema for schemas in schemas_of_parts for schema in schemas]
 
-    def labelled_schemas(self, ignore_transforms: bool) -> list["Schema"]:
-        return [schema for part in self._adapters() for schema in part.labelled_schemas(ignore_transforms)]
+    def labeled_schemas(self, ignore_transforms: bool) -> list["Schema"]:
+        return [schema for part in self._adapters() for schema in part.labeled_schemas(ignore_transforms)]
 
     def with_transform(self, transform: Transform) -> Any:
         return self._like([part.with_transform(transform) for part in self._adapters()])
@@ -281,10 +281,10 @@ class _Concatenation(_OfWholeSamples):
         return ConcatDataset(parts)
 
     def _combined(self, pipelines: dict[Any, Pipeline]) -> Pipeline | None:
-        return end_to_end(list(pipelines.values()))
+        return concatenated(list(pipelines.values()))
 
     def pipeline(self, ignore_transforms: bool = False) -> Pipeline | None:
-        _refuse_unlike_classes(self.labelled_schemas(ignore_transforms))
+        _refuse_unlike_classes(self.labeled_schemas(ignore_transforms))
         return super().pipeline(ignore_transforms)
 
 
@@ -315,6 +315,6 @@ def adapter_for(dataset: Any) -> Adapter:
         return _OpenedCustom(dataset)
     if isinstance(dataset, PipelineDataset):
         return _OpenedFiles(dataset)
-    if torchvision_datasets.is_torchvisions(dataset):
+    if torchvision_datasets.is_from_torchvision(dataset):
         return _Torchvision(dataset)
     return _TORCH_ADAPTERS.get(type(dataset), Adapter)(dataset)

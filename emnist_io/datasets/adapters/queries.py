@@ -7,7 +7,7 @@ from torch.utils.data import Subset
 
 from ...base.errors import printable
 from ...table.field import IMAGE, role_of
-from ...transforms.adapters.libraries import in_order
+from ...transforms.adapters.libraries import flattened
 from ...transforms.ops.containers import Views
 from ..base import PipelineDataset, Transform
 from ..padding import Path
@@ -103,7 +103,7 @@ def gives_views(dataset: Any) -> bool:
     transform = getattr(_first_part(dataset), "transform", None)
     if not callable(transform):
         return False
-    transforms = list(in_order(transform))
+    transforms = list(flattened(transform))
     return bool(transforms) and type(transforms[-1]) is Views
 
 

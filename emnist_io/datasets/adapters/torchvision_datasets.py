@@ -76,7 +76,7 @@ def _stock_class(dataset: Any) -> str | None:
     return next((name for name in names if name in (*_ARRAYS, "DatasetFolder")), None)
 
 
-def is_torchvisions(dataset: Any) -> bool:
+def is_from_torchvision(dataset: Any) -> bool:
     """Return whether a dataset derives from one of the supported torchvision classes."""
     return _stock_class(dataset) is not None
 
@@ -155,7 +155,7 @@ class Folder:
     """An ``ImageFolder``'s images. All loaders of the dataset share this, and so its cache."""
 
     files: ListedFiles
-    fills_cut_files: bool
+    fills_truncated_files: bool
     table: Table
     # Keeps two caches alive: the one that the latest transform reads, and the latest one that has whole images.
     # Scripts swap one for the other.
@@ -168,7 +168,7 @@ _folders: Any = WeakIdKeyDictionary()  # for each ImageFolder
 def _folder_of(dataset: Any, samples: Sequence[Any]) -> Folder:
     """Return the dataset's ``Folder``. It is the same one as before, with its cache, unless the paths have changed."""
     known: Folder | None = _folders.get(dataset)
-    if known and len(known.files) == len(samples) and known.fills_cut_files == ImageFile.LOAD_TRUNCATED_IMAGES:
+    if known and len(known.files) == len(samples) and known.fills_truncated_files == ImageFile.LOAD_TRUNCATED_IMAGES:
         old_samples = known.files.samples
         if old_samples is samples or all(old[0] == new[0] for old, new in zip(old_samples, samples, strict=True)):
             known.files.samples = samples
@@ -183,7 +183,7 @@ class SharedFolders:
     """The ``Folder``s of some datasets. Pickled along with those, it lets a spawned worker use the same caches."""
 
     def __init__(self, datasets: Iterable[Any]) -> None:
-        self._datasets = [dataset for dataset in datasets if is_torchvisions(dataset) and dataset in _folders]
+        self._datasets = [dataset for dataset in datasets if is_from_torchvision(dataset) and dataset in _folders]
 
     def __getstate__(self) -> list[tuple[Any, Folder]]:
         return [(dataset, _folders[dataset]) for dataset in self._datasets]

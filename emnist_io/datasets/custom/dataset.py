@@ -21,7 +21,7 @@ from ...table.field import ANYTHING, IMAGE, MASK, Field, listing
 from ...table.table import FieldColumn, Table, numbered
 from ...transforms import Compose
 from ...transforms.adapters.from_torchvision import read
-from ...transforms.adapters.libraries import in_order, is_albumentations, is_stock, moves_pixels, name_of
+from ...transforms.adapters.libraries import flattened, is_albumentations, is_library_transform, moves_pixels, name_of
 from ...transforms.engine import extra_fields
 from ...transforms.engine.casting import Cast
 from ...transforms.engine.custom_code import TAKING_ARRAYS
@@ -227,8 +227,8 @@ class CustomDataset(PipelineDataset):
         """Return the form in which the images are handed to this transform."""
         if self._encoded:
             return self._encoded
-        first = None if is_whole_sample else next(in_order(transform), None)
-        is_custom = first is not None and not is_stock(first) and isinstance(read(first), str)
+        first = None if is_whole_sample else next(flattened(transform), None)
+        is_custom = first is not None and not is_library_transform(first) and isinstance(read(first), str)
         takes_arrays = first is not None and name_of(first) in TAKING_ARRAYS
         image = self._first[IMAGE]
         if is_albumentations(first) and not isinstance(image, np.ndarray):
@@ -254,7 +254,7 @@ class CustomDataset(PipelineDataset):
         if transform is None and transforms is None:
             transform = Compose([])
         given = transform if transforms is None else transforms
-        if not is_whole_sample and next(in_order(given), None) is not None:
+        if not is_whole_sample and next(flattened(given), None) is not None:
             refuse_second_transform(self.dataset, self._first[IMAGE], given)
         form = self._form_for(given, is_whole_sample)
         masks = None

@@ -10,7 +10,7 @@ from ...base import timing
 from ...table.column import LazyRow, objects
 from ...table.field import IMAGE, MASK
 from ...transforms.engine import extra_fields
-from ...transforms.engine.large_images import joined_again
+from ...transforms.engine.large_images import join_pieces
 from ...transforms.engine.step import Batch, Compound, Line, Step, lines_of, run
 from .encoded import Encoded
 from .forms import Form, bytes_of, check_kinds, size_of
@@ -53,7 +53,7 @@ class GetItems(Compound):
     steps: tuple[Step, ...] = ()
 
     runs_custom_code = True
-    takes_parts = False
+    is_splittable = False
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -93,9 +93,9 @@ class GetItems(Compound):
             run(self.steps, piece)
             if piece is batch:
                 return batch
-            piece.settle()
+            piece.apply_pending_crops()
             pieces.append((positions, piece))
-        return joined_again(batch, pieces, self.names)
+        return join_pieces(batch, pieces, self.names)
 
     def _given(self, batch: Batch) -> list[str]:
         return [name for name in self.names if name in batch.values]

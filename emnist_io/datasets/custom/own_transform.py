@@ -7,7 +7,7 @@ import torch
 from torch.utils.data import ConcatDataset, Subset
 
 from ...transforms.adapters.from_torchvision import read
-from ...transforms.adapters.libraries import in_order, is_albumentations, is_stock, name_of, parts_of
+from ...transforms.adapters.libraries import flattened, is_albumentations, is_library_transform, name_of, parts_of
 from ...transforms.ops.conversions import Conversion
 from .layout import misfit
 
@@ -15,7 +15,7 @@ from .layout import misfit
 def _is_transform(name: str, value: Any) -> bool:
     if not callable(value) or "target" in name or "label" in name:
         return False
-    return is_stock(value) or is_albumentations(value) or bool(parts_of(value)) or "transform" in name
+    return is_library_transform(value) or is_albumentations(value) or bool(parts_of(value)) or "transform" in name
 
 
 def transform_attribute(dataset: Any) -> str | None:
@@ -52,10 +52,10 @@ def refuse_second_transform(dataset: Any, image: Any, transform: Any) -> None:
         raise misfit(0, f"{problem} {remedy}")
     if not is_tensor:
         return
-    if is_albumentations(next(in_order(transform))):
+    if is_albumentations(next(flattened(transform))):
         problem = "its image is a tensor of floats, so the dataset seems to apply Albumentations itself still."
         raise misfit(0, f"{problem} Return the image from before that.")
-    scaling = next(filter(_scales_bytes, in_order(transform)), None)
+    scaling = next(filter(_scales_bytes, flattened(transform)), None)
     if scaling:
         problem = f"its image is a tensor of floats, but {name_of(scaling)} is for one that has yet to be scaled."
         remedy = "Return the image from before the dataset's own transform, or pass only what is left to do."

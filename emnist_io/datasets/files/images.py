@@ -243,7 +243,7 @@ class ImageDataset(PipelineDataset):
                 schema = self._with(role)
                 if role == IMAGE:
                     fields[role] = replace(schema.table.fields[role], dtype=self._dtype)
-                elif role == MASK or schema.labelled:
+                elif role == MASK or schema.labeled:
                     fields[role] = schema.table.fields[role]
         return fields
 
@@ -318,7 +318,7 @@ class ImageDataset(PipelineDataset):
         if LABEL not in self._schema.table.fields:
             self._unasked_labels = replace(self._with(LABEL), table=Table.of({LABEL: typed(labels)}))
             return
-        self._schema = replace(self._schema, table=self._schema.table.with_column(LABEL, labels), labelled=True)
+        self._schema = replace(self._schema, table=self._schema.table.with_column(LABEL, labels), labeled=True)
         self._bare = replace(self._bare, table=self._bare.table.with_column(LABEL, labels))
 
     def _with_classes(self, classes: list[str], whose: str) -> Self:

@@ -19,7 +19,7 @@ def _header(content: Content) -> bytes:
     shape: Any = content.description.shape
     if shape[0] == 1:
         shape = shape[1:]
-    names = ["label"] if content.labelled else []
+    names = ["label"] if content.labeled else []
     for coordinates in itertools.product(*(range(1, side + 1) for side in shape)):
         names.append("x".join(map(str, coordinates)))
     return ",".join(names).encode() + b"\n"

@@ -12,7 +12,7 @@ def write(content: Content, folder: Path, encoding: str) -> None:
     """Write each sample's image to a file in ``folder``, and then the manifest."""
     digits = max(7, len(str(content.count)))
     encodings = {IMAGE: encoding}
-    if content.labelled:
+    if content.labeled:
         encodings[LABEL] = "cls"
     class_folders = set()
     for index, (data, *label) in enumerate(encoded_samples(content, encodings)):
@@ -28,4 +28,4 @@ def write(content: Content, folder: Path, encoding: str) -> None:
             prefix = ""
         with open(f"{folder}/{prefix}{index:0{digits}d}.{suffix_of(encoding)}", "wb") as file:
             file.write(data)
-    manifest.write(folder, "files", content, encoding=encoding, labelled=content.labelled, dtype=content.dtype().name)
+    manifest.write(folder, "files", content, encoding=encoding, labelled=content.labeled, dtype=content.dtype().name)

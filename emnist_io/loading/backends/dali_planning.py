@@ -54,7 +54,7 @@ class _Work:
         """Return this work followed by ``step``, whose input is ``fields``, or None if DALI cannot run that step."""
         image = fields[IMAGE]
         if isinstance(step, BatchedTransform) and step.is_geometric:
-            if step.draws_size or has_alpha(image):
+            if step.has_random_size or has_alpha(image):
                 return None
             shape = tuple(side or _ANY_SIDE for side in image.shape)
             geometries = step.draw(_NO_SEEDS, replace(image, shape=shape))

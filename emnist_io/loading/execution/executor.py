@@ -28,24 +28,24 @@ def _finished(runner: Runner, started: Any, threads: int, totals: timing.Tally) 
 
 
 def execute(
-    runner: Runner, tasks: Iterable[Task], flight: MemoryBudget, threads: int, totals: timing.Tally, timeout: float = 0
+    runner: Runner, tasks: Iterable[Task], budget: MemoryBudget, threads: int, totals: timing.Tally, timeout: float = 0
 ) -> Results:
     """Start each task on a loader thread, and finish it on the caller's thread.
 
-    ``flight`` is the memory budget, which limits the tasks in progress. Seconds per stage are added to ``totals``.
+    ``budget`` limits the tasks in progress. Seconds per stage are added to ``totals``.
     """
     # The threads that decode images ahead of custom code.
     decoders = min(threads, max(1, resources.in_flight_budget() // max(1, runner.footprint.image)))
 
     def start(task: Task) -> tuple[Task, Any, Mapping[str, float]]:
         if not runner.ahead and not task.wait:
-            return task, runner.start(task, flight), {}
+            return task, runner.start(task, budget), {}
         with timing.own_tally() as tally, timing.stage("read"):
             if task.wait:
                 task.wait()
-            return task, runner.start(task, flight), tally
+            return task, runner.start(task, budget), tally
 
-    with closing(ordered_map(start, tasks, flight.threads, flight.ahead, timeout)) as results:
+    with closing(ordered_map(start, tasks, budget.threads, budget.ahead, timeout)) as results:
         for task, started, tally in results:
             add_to(totals, tally)
             batches = _finished(runner, started, decoders, totals)

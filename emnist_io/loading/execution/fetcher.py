@@ -186,7 +186,7 @@ class Fetcher:
         if self._follows_changes and prepared.pipeline:
             self._has_changed = prepared.snapshot.watch()
             self._row_checks = []
-            if prepared.options.recipe.takes_rows:
+            if prepared.options.collate_options.takes_rows:
                 self._row_checks = prepared.snapshot.row_checks
 
     def _can_group(self) -> bool:
@@ -205,7 +205,7 @@ class Fetcher:
             skips = SkipState(count, prepared.corrupt)
         if prepared.in_processes:
             runner.warm_up()
-            workers = self._pool.workers_for(prepared, partial(runner_in_worker, options.recipe, skips))
+            workers = self._pool.workers_for(prepared, partial(runner_in_worker, options.collate_options, skips))
             return workers.execute(tasks, self._generator_for_workers(), runner.transfer, self._totals)
         batch_size = self._batches.due_size()
         task_rows = max(1, rows // batch_size) * batch_size

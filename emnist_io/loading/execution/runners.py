@@ -52,7 +52,7 @@ class Runner:
 
     stages: list[Stage]
     transfer: Transfer
-    keeps_user_code: bool  # whether custom code runs on the caller's thread
+    keeps_custom_code: bool  # whether custom code runs on the caller's thread
     pipeline: Pipeline | None = None  # if the stages are a pipeline's, and so take only sample numbers
     is_random: bool = False
     task_rows: int = 1  # how many samples a task should have
@@ -62,7 +62,7 @@ class Runner:
     def __post_init__(self) -> None:
         custom_stages = [index for index, stage in enumerate(self.stages) if _runs_custom_code(stage)]
         self.runs_custom_code = bool(custom_stages)
-        self.waits_for_caller = self.runs_custom_code and self.keeps_user_code
+        self.waits_for_caller = self.runs_custom_code and self.keeps_custom_code
         if self.waits_for_caller:
             cut = custom_stages[0]
         else:
@@ -73,14 +73,14 @@ class Runner:
             needed = {name for stage in self._on_caller if isinstance(stage, Step) for name in stage.names}
             self.ahead.append(functools.partial(_finish_images, needed))
 
-    def start(self, task: Task, flight: MemoryBudget = ALONE) -> Any:
-        """Run all the stages that a loader thread can run, within the memory budget ``flight``."""
+    def start(self, task: Task, budget: MemoryBudget = ALONE) -> Any:
+        """Run all the stages that a loader thread can run, within ``budget``."""
         table = self.pipeline.table if self.pipeline else None
         samples = task.samples
         if table is not None:
             samples = as_indices(samples, table.count)  # Kernels check no bounds.
         seeds = task.seeds() if self.is_random else None
-        batch = Batch(table, samples, seeds, task.sizes, self.transfer.memory, flight.sharing, flight.room)
+        batch = Batch(table, samples, seeds, task.sizes, self.transfer.memory, budget.sharing, budget.room)
         batch.has_fixed_seed = task.has_fixed_seed
         return run(self.ahead, batch)
 
@@ -200,10 +200,10 @@ def _before_custom_code(pipeline: Pipeline) -> list[Step]:
     return list(pipeline.steps[:first])
 
 
-def batch_runner(backend: Backend, transfer: Transfer, keeps_user_code: bool) -> Runner:
+def batch_runner(backend: Backend, transfer: Transfer, keeps_custom_code: bool) -> Runner:
     """Return the runner for a dataset that is read a whole batch at a time."""
     pipeline = backend.pipeline
-    waits_for_caller = keeps_user_code and pipeline.runs_custom_code
+    waits_for_caller = keeps_custom_code and pipeline.runs_custom_code
     loads = _loads(pipeline, transfer, waits_for_caller) | dict(backend.loads)
     if waits_for_caller:
         steps = _before_custom_code(pipeline)
@@ -216,7 +216,7 @@ def batch_runner(backend: Backend, transfer: Transfer, keeps_user_code: bool) ->
     return Runner(
         [*stages, *transfer.closing],
         transfer,
-        keeps_user_code,
+        keeps_custom_code,
         pipeline,
         is_random=pipeline.is_random,
         task_rows=rows,
@@ -261,7 +261,7 @@ def _read_items(pipeline: Pipeline, is_batched: bool, batch: Batch) -> Any:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class CollateOptions:
     """The options for collating batches, which select a runner. A worker process makes its own runner from them."""
 
     collate_fn: Callable[[Any], Any]
@@ -298,28 +298,28 @@ class Recipe:
             return pipeline_of(dataset)
         return None
 
-    def sample_runner(self, dataset: Any, transfer: Transfer, keeps_user_code: bool) -> Runner:
+    def sample_runner(self, dataset: Any, transfer: Transfer, keeps_custom_code: bool) -> Runner:
         """Return the runner for a custom ``collate_fn``, or for a dataset that only Python can read."""
         closing = [*transfer.upload, *transfer.closing]
         if self.pad is not None:
             padding = replace(self, collate_fn=self.collate_for(dataset), pad=None)
-            return padding.sample_runner(dataset, transfer, keeps_user_code)
+            return padding.sample_runner(dataset, transfer, keeps_custom_code)
         pipeline = self.of_samples(dataset)
         if pipeline is None:
             collate = _Collate(functools.partial(_read_as_torch, dataset, self.is_batched), self.collate_fn)
-            return Runner([collate, *closing], transfer, keeps_user_code)
+            return Runner([collate, *closing], transfer, keeps_custom_code)
         if self.takes_rows:
             before_packing = pipeline.stages()[:-1]
             collate = _Collate(pipeline.packer.samples, self.collate_fn)
             stages: list[Stage] = [*before_packing, collate, *closing]
             footprint = Footprint.of(pipeline)
-            return Runner(stages, transfer, keeps_user_code, pipeline, pipeline.is_random, footprint=footprint)
+            return Runner(stages, transfer, keeps_custom_code, pipeline, pipeline.is_random, footprint=footprint)
         is_custom = pipeline.runs_custom_code or self.collate_fn not in (default_collate, default_convert)
         collate = _Collate(functools.partial(_read_items, pipeline, self.is_batched), self.collate_fn, is_custom)
-        return Runner([collate, *closing], transfer, keeps_user_code, None, pipeline.is_random)
+        return Runner([collate, *closing], transfer, keeps_custom_code, None, pipeline.is_random)
 
-    def runner(self, dataset: Any, transfer: Transfer, keeps_user_code: bool) -> Runner:
+    def runner(self, dataset: Any, transfer: Transfer, keeps_custom_code: bool) -> Runner:
         """Return a batched runner if the dataset allows one, and otherwise one that works per sample."""
         if pipeline := self.whole_batches(dataset):
-            return batch_runner(Backend(pipeline), transfer, keeps_user_code)
-        return self.sample_runner(dataset, transfer, keeps_user_code)
+            return batch_runner(Backend(pipeline), transfer, keeps_custom_code)
+        return self.sample_runner(dataset, transfer, keeps_custom_code)

@@ -142,14 +142,14 @@ class SkippingRunner(Runner):
         except TooLarge as next_error:
             return self._start_again(task, next_error, budget)
 
-    def start(self, task: Task, flight: MemoryBudget = ALONE) -> _Started:
+    def start(self, task: Task, budget: MemoryBudget = ALONE) -> _Started:
         faults = []
         if self._skips.known:
             faults = [self._known_fault(sample) for sample in _samples_of(task)]
         try:
-            return self._start_without(task, faults, flight)
+            return self._start_without(task, faults, budget)
         except Undecodable as error:
-            return self._start_again(task, error, flight)
+            return self._start_again(task, error, budget)
 
     def pieces(self, started: _Started, threads: int) -> Iterable[Any]:
         return [(started, threads)]

@@ -41,7 +41,7 @@ class SplitBatch(Compound):
 
     def _on_part(self, part: Batch) -> tuple[Batch, timing.Tally]:
         with timing.own_tally() as tally, timing.stage("transform"):
-            run(self.steps, part).settle()
+            run(self.steps, part).apply_pending_crops()
         return part, tally
 
     def __call__(self, batch: Batch) -> Batch:
@@ -70,7 +70,7 @@ def with_batch_splitting(pipeline: Pipeline) -> Pipeline:
     start = 0
     if pipeline.steps and isinstance(pipeline.steps[0], GetItems) and not pipeline.steps[0].steps:
         start = 1
-    steps = list(itertools.takewhile(lambda step: step.takes_parts, pipeline.steps[start:]))
+    steps = list(itertools.takewhile(lambda step: step.is_splittable, pipeline.steps[start:]))
     while steps and steps[-1].on_any_device:
         steps.pop()
     if not steps or IMAGE not in pipeline.table.columns:

@@ -28,6 +28,6 @@ class WorkerOptions:
         return runs_custom_code and bool(self.processes)
 
     @property
-    def keeps_user_code(self) -> bool:
+    def keeps_custom_code(self) -> bool:
         """Whether custom code runs on the caller's thread."""
         return self.processes is not False and not self.use_processes(True)

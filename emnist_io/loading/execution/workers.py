@@ -20,7 +20,7 @@ from ..device.transfer import Transfer
 from ..prepared import Prepared
 from ..sampling.order import derive_seed
 from .executor import Results, add_to
-from .runners import Recipe, Runner
+from .runners import CollateOptions, Runner
 from .skipping import SkippingRunner, SkipState, WithoutSkipped
 from .tasks import Task
 from .worker_transfer import SharedBuffer, WorkerBatch, receive, with_sending
@@ -28,10 +28,12 @@ from .worker_transfer import SharedBuffer, WorkerBatch, receive, with_sending
 MakeRunner = Callable[[Any, SharedBuffer], Runner]  # for a dataset
 
 
-def runner_in_worker(recipe: Recipe, skips: SkipState | None, dataset: Any, buffer: SharedBuffer) -> Runner:
+def runner_in_worker(
+    collate_options: CollateOptions, skips: SkipState | None, dataset: Any, buffer: SharedBuffer
+) -> Runner:
     """Rebuild the loader's runner for the worker's own copy of the dataset."""
-    runner = recipe.runner(dataset, Transfer(torch.device("cpu"), False, 0), keeps_user_code=False)
-    if runner.pipeline and recipe.whole_batches(dataset):
+    runner = collate_options.runner(dataset, Transfer(torch.device("cpu"), False, 0), keeps_custom_code=False)
+    if runner.pipeline and collate_options.whole_batches(dataset):
         runner = with_sending(runner, runner.pipeline, buffer)
     if skips:
         return SkippingRunner(runner, dataset, skips)

@@ -37,8 +37,8 @@ class Samplers:
         """The sampler whose indices make the batches, unless a custom batch sampler decides those."""
         if not self.is_batched:
             return self.outer
-        is_stock = type(self.outer) is OrderBatches or torch_class_of(self.outer) == "BatchSampler"
-        return self.outer.sampler if is_stock else None
+        is_library_transform = type(self.outer) is OrderBatches or torch_class_of(self.outer) == "BatchSampler"
+        return self.outer.sampler if is_library_transform else None
 
     @property
     def own_order(self) -> Order | None:

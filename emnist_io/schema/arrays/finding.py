@@ -57,7 +57,7 @@ def _evidence(path: str, arrays: Arrays, key: str, options: Options) -> Evidence
     has_given_rows = not key and (options.has_given_labels or options.masks is not None)
     if has_given_rows or has_values_for_each_row(arrays, key):
         return Evidence.ROWS
-    is_singular = names.last_step(key).lower() in ("image", "img")
+    is_singular = names.basename(key).lower() in ("image", "img")
     labels = single_labels(arrays).values()
     if labels and is_singular:
         return Evidence.FILE

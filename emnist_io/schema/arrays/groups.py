@@ -21,7 +21,7 @@ def _are_samples(file: ArrayFile, groups: list[str], key: str, options: Options)
     if key not in arrays or arrays[key].encoded:
         return key in arrays
     shape = arrays[key].field.shape
-    are_numbered = len({without_numbers(names.last_step(group)) for group in groups}) == 1
+    are_numbered = len({without_numbers(names.basename(group)) for group in groups}) == 1
     if are_numbered and shape == shape[:1] * 2:
         return True
     of_first_group = {}
@@ -51,7 +51,7 @@ def sample_groups(file: ArrayFile, options: Options) -> tuple[list[str], str] | 
             groups_with.setdefault(name, []).append(group)
 
     for name, groups in sorted(groups_with.items(), key=lambda item: -len(item[1])):
-        if len(groups) < 2 or names.are_subsets({*map(names.last_step, groups)}):
+        if len(groups) < 2 or names.are_subsets({*map(names.basename, groups)}):
             continue
         if not _are_samples(file, groups, name, options):
             continue

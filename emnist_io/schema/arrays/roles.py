@@ -82,7 +82,7 @@ def _likeliest_images(candidates: Arrays, options: Options) -> Arrays:
         best = {"images": best["images"]}  # The others are single images, such as a dark frame.
     # Arrays of one length in one group are fields of the same samples, so their names tell them apart.
     if len({(posixpath.dirname(key), array.count) for key, array in best.items()}) == 1:
-        best = _narrowed(best, lambda key: names.last_step(key) in ("images", "image"))
+        best = _narrowed(best, lambda key: names.basename(key) in ("images", "image"))
         best = _narrowed(best, lambda key: not (names.says_labels(key) or names.says_masks(key)))
     return _narrowed(best, lambda key: key not in options.claimed)
 
@@ -140,7 +140,7 @@ def single_labels(arrays: Arrays) -> Arrays:
     return {
         key: array
         for key, array in arrays.items()
-        if names.last_step(key).lower() in names.LABEL_NAMES | {"cls"} and array.shape in ((), (1,), (1, 1))
+        if names.basename(key).lower() in names.LABEL_NAMES | {"cls"} and array.shape in ((), (1,), (1, 1))
     }
 
 
@@ -186,7 +186,7 @@ def _misfit_error(path: str, named: Arrays, count: int, options: Options) -> Exc
 
 def _plainly_named_labels(named: Arrays, images: str) -> list[str]:
     """Return the arrays beside the images that are called just "labels" or "label"."""
-    if names.subsets(names.last_step(images)):
+    if names.subsets(names.basename(images)):
         return []
     keys = [posixpath.join(posixpath.dirname(images), name) for name in ("labels", "label")]
     return [key for key in keys if key in named]

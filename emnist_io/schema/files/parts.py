@@ -145,7 +145,7 @@ def _with_remedies(missing: MissingLabels, folder: Folder, samples: list[bytes],
 
 
 def _of_whole_folder(folder: Folder, options: Options) -> list[Part]:
-    inner, fields = choosing.side_by_side(folder, options)
+    inner, fields = choosing.field_folders(folder, options)
     path = os.path.join(folder.path, inner).rstrip("/")
     listed = folder.names
     if fields:

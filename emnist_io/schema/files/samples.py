@@ -107,7 +107,7 @@ def _named_like_images(folder: Folder, images: str, subfolders: list[str]) -> li
     return [name for name in subfolders if stems_in(name) & image_stems]
 
 
-def side_by_side(folder: Folder, options: Options) -> Subfolders:
+def field_folders(folder: Folder, options: Options) -> Subfolders:
     """Return the subfolder that holds the images, and those that hold other fields."""
     fields = [name for name in options.claimed if not os.path.isabs(name) and isdir(os.path.join(folder.path, name))]
     if options.images_name and isdir(os.path.join(folder.path, options.images_name)):

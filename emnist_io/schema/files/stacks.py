@@ -133,7 +133,7 @@ def open_stacks(folder: str, files: list[bytes], has_cls: bool, is_whole: bool, 
         return None
     relative = [os.fsdecode(name) for name in files]
     paths = [os.path.join(folder, name) for name in relative]
-    stems = [names.last_step(name).rpartition(".")[0] for name in relative]
+    stems = [names.basename(name).rpartition(".")[0] for name in relative]
     tops = [name.partition("/")[0] if "/" in name else "" for name in relative]
     has_table = len(files) > 1 and _is_table(options.labels)
     has_class_folders = len(set(tops)) > 1 and are_classes(set(tops))

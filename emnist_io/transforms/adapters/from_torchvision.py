@@ -23,7 +23,7 @@ from ..ops.parameters import InterpolationMode
 from ..ops.policies import BY_NAME, AutoAugment, Policy, learned
 from ..ops.resizing import RandomResizedCrop, Resizing
 from .from_timm import READERS
-from .libraries import OURS, PRESET, ancestors, code_of, is_ours, is_patched, is_v2, timm_name, torchvision_name
+from .libraries import BUILT_INS, PRESET, ancestors, code_of, is_ours, is_patched, is_v2, timm_name, torchvision_name
 
 _READ_THOUGH_PRIVATE = ("_modules", "_policies", "_forward_hooks", "_forward_pre_hooks")
 # The first version whose transform we match. Earlier ones swap width and height, or have another SolarizeAdd.
@@ -63,7 +63,7 @@ def _v2_fill(fill: Any, interpolation: Any) -> Any:
 def _v2_mask_nearest(transform: Resizing) -> Nearest:
     """Return how v2 resizes a mask: by "nearest", unless a plain resize is told otherwise."""
     if transform.interpolation == InterpolationMode.NEAREST_EXACT and not isinstance(transform, RandomResizedCrop):
-        return Nearest.CENTRE
+        return Nearest.CENTER
     return Nearest.CORNER
 
 
@@ -76,11 +76,11 @@ def _from_v2(name: str, arguments: dict[str, Any]) -> Transform:
             raise ValueError("v2 mirrors once for padding and pad_if_needed together, where we mirror twice.")
     if name == "RandomErasing" and arguments["value"] is None:
         arguments["value"] = "random"
-    if "fill" in arguments and not (arguments["fill"] is None and issubclass(OURS[name], Policy)):
+    if "fill" in arguments and not (arguments["fill"] is None and issubclass(BUILT_INS[name], Policy)):
         arguments["fill"] = _v2_fill(arguments["fill"], arguments.get("interpolation"))
     if name == "ToDtype" and isinstance(arguments["dtype"], dict):
         arguments["dtype"] = by_role(arguments["dtype"])[0]
-    transform: Transform = OURS[name](**arguments)
+    transform: Transform = BUILT_INS[name](**arguments)
     if isinstance(transform, Resizing):
         transform._mask_nearest = _v2_mask_nearest(transform)
     return transform
@@ -95,11 +95,11 @@ def _check_policies(original: Any, ours: AutoAugment) -> None:
 
 
 def _from_torchvision(name: str, original: Any) -> Transform:
-    arguments = {argument.name: getattr(original, argument.name) for argument in fields(OURS[name])}
+    arguments = {argument.name: getattr(original, argument.name) for argument in fields(BUILT_INS[name])}
     if is_v2(original):
         transform = _from_v2(name, arguments)
     else:
-        transform = OURS[name](**arguments)
+        transform = BUILT_INS[name](**arguments)
     transform._is_v1 = not is_v2(original)
     if isinstance(transform, AutoAugment):
         _check_policies(original, transform)
@@ -131,22 +131,22 @@ def read(original: Any) -> Transform | str:
     if old_version := _too_old(original):
         return f"it gives other results in {old_version}"
     if type(original) is Views:
-        return "it is not the last step of the whole transform"
+        return "it is not the last of all the transforms"
     if is_ours(original):
         return replace(original)
     if name == "ToPureTensor":
         return ToPureTensor()
     try:
-        if name in OURS:
+        if name in BUILT_INS:
             return _from_torchvision(name, original)
         if name_in_timm in READERS:
             return READERS[name_in_timm](original)
     except (ValueError, TypeError, AttributeError) as refusal:
         return str(refusal).rstrip(".")
     for base in ancestors(original):
-        if base in OURS:
+        if base in BUILT_INS:
             return f"it is a subclass of {base}"
-    return "it is not one of the steps in emnist_io.transforms"
+    return "it is not one of the classes in emnist_io.transforms"
 
 
 def _add_settings(value: Any, settings: Snapshot, namespaces: set[Any]) -> None:
@@ -164,7 +164,9 @@ def _add_settings(value: Any, settings: Snapshot, namespaces: set[Any]) -> None:
         settings.add_value(value.tobytes)
     elif type(value) is torch.Tensor:
         settings.add_value(lambda: storable(value).tobytes())
-    elif is_ours(value) or torchvision_name(value) in (*OURS, PRESET) or timm_name(value) in (*READERS, "AugmentOp"):
+    elif (
+        is_ours(value) or torchvision_name(value) in (*BUILT_INS, PRESET) or timm_name(value) in (*READERS, "AugmentOp")
+    ):
         settings.add_objects(vars(value).values)
         namespaces.update(code_of(value))
         parts = [item for name, item in vars(value).items() if name[0] != "_" or name in _READ_THOUGH_PRIVATE]

@@ -14,7 +14,7 @@ from ..ops.containers import Compose
 
 _EXPORTED = {name: getattr(ours, name) for name in ours.__all__}
 # The classes of the built-in transforms, by name.
-OURS: dict[str, Any] = {name: kind for name, kind in _EXPORTED.items() if not issubclass(kind, enum.Enum)}
+BUILT_INS: dict[str, Any] = {name: kind for name, kind in _EXPORTED.items() if not issubclass(kind, enum.Enum)}
 
 # Of torchvision's other transforms, those that move pixels, and those that are known not to.
 _MOVING = {"AugMix", "FiveCrop", "RandomIoUCrop", "RandomZoomOut", "TenCrop"}
@@ -71,7 +71,7 @@ def torchvision_name(transform: Any) -> str | None:
 
 def is_ours(transform: Any) -> bool:
     """Return whether the transform's class is exactly one of ``emnist_io.transforms``."""
-    return OURS.get(type(transform).__name__) is type(transform)
+    return BUILT_INS.get(type(transform).__name__) is type(transform)
 
 
 def is_v2(transform: Any) -> bool:
@@ -120,7 +120,7 @@ def is_patched(transform: Any) -> bool:
 def ancestors(transform: Any) -> list[str]:
     """Return the names of the transform's class and base classes, as far as they are ours or torchvision's."""
     kinds = type(transform).__mro__
-    return [kind.__name__ for kind in kinds if _is_torchvisions(kind) or OURS.get(kind.__name__) is kind]
+    return [kind.__name__ for kind in kinds if _is_torchvisions(kind) or BUILT_INS.get(kind.__name__) is kind]
 
 
 def _parts_of_preset(preset: Any) -> list[Any]:
@@ -145,7 +145,7 @@ def parts_of(transform: Any) -> list[Any]:
     return []
 
 
-def in_order(transform: Any) -> Iterator[Any]:
+def flattened(transform: Any) -> Iterator[Any]:
     """Yield the transforms that a pipeline calls one after another, with every ``Compose`` taken apart."""
     if not callable(transform):
         remedy = "Put a list of transforms in Compose([...])."
@@ -156,17 +156,17 @@ def in_order(transform: Any) -> Iterator[Any]:
         yield transform
     elif kind in (Compose, torch.nn.Sequential) or name in ("Compose", PRESET):
         for part in parts_of(transform):
-            yield from in_order(part)
+            yield from flattened(part)
     elif kind is not torch.nn.Identity and name != "Identity":
         yield transform
 
 
-def is_stock(transform: Any) -> bool:
+def is_library_transform(transform: Any) -> bool:
     """Return whether a transform is made of our classes and the libraries' alone, with no custom code inside."""
     is_exact = is_ours(transform) or _is_torchvisions(type(transform)) or timm_name(transform) in _NOT_MOVING_IN_TIMM
     if not is_exact or type(transform).__name__ == "Lambda" or is_patched(transform):
         return False
-    return all(map(is_stock, parts_of(transform)))
+    return all(map(is_library_transform, parts_of(transform)))
 
 
 def takes_mask(transform: Any) -> bool:
@@ -181,7 +181,7 @@ def takes_mask(transform: Any) -> bool:
 def _is_geometric(transform: Any) -> bool:
     """Return whether the transform's class is, or derives from, one that is known to move pixels."""
     for name in ancestors(transform):
-        if name in _MOVING or issubclass(OURS.get(name, object), Geometric):
+        if name in _MOVING or issubclass(BUILT_INS.get(name, object), Geometric):
             return True
     classes = _albumentations_classes(transform)
     return "DualTransform" in classes and "NoOp" not in classes
@@ -193,7 +193,7 @@ def _has_known_class(transform: Any) -> bool:
     name = kind.__name__
     if name in _albumentations_classes(transform) or kind in (torch.nn.Sequential, torch.nn.Identity):
         return True
-    return ancestors(transform)[:1] == [name] and name in (*OURS, *_NOT_MOVING, *CONTAINERS)
+    return ancestors(transform)[:1] == [name] and name in (*BUILT_INS, *_NOT_MOVING, *CONTAINERS)
 
 
 def moves_pixels(transform: Any) -> bool | None:

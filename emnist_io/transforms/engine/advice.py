@@ -7,7 +7,16 @@ import functools
 from typing import Any
 
 from ..adapters.from_torchvision import read
-from ..adapters.libraries import CONTAINERS, OURS, ancestors, in_order, is_stock, name_of, parts_of, torchvision_name
+from ..adapters.libraries import (
+    BUILT_INS,
+    CONTAINERS,
+    ancestors,
+    flattened,
+    is_library_transform,
+    name_of,
+    parts_of,
+    torchvision_name,
+)
 
 # Each built-in transform, with the names that Pillow, torch, torchvision, timm and Albumentations have for it.
 _OTHER_NAMES = {
@@ -37,7 +46,7 @@ _OTHER_NAMES = {
     "PILToTensor": "pil_to_tensor",
     "Normalize": "normalize",
 }
-_BUILT_IN_BY_NAME = {name: name for name in OURS if name not in CONTAINERS}
+_BUILT_IN_BY_NAME = {name: name for name in BUILT_INS if name not in CONTAINERS}
 _BUILT_IN_BY_NAME |= {name: built_in for built_in, names in _OTHER_NAMES.items() for name in names.split()}
 
 
@@ -64,7 +73,7 @@ def _names_in(custom: Any) -> list[str]:
 def _wraps_built_ins(custom: Any) -> bool:
     """Return whether a custom object holds library transforms, all of which could run batched."""
     attributes = [*getattr(custom, "__dict__", {}).values(), *getattr(custom, "_modules", {}).values()]
-    wrapped = [transform for value in attributes if is_stock(value) for transform in in_order(value)]
+    wrapped = [transform for value in attributes if is_library_transform(value) for transform in flattened(value)]
     return bool(wrapped) and not any(isinstance(read(transform), str) for transform in wrapped)
 
 
@@ -81,7 +90,7 @@ def batching_advice(transform: Any) -> str:
     name = torchvision_name(transform)
     if name in _BUILT_IN_BY_NAME:
         return f"With other arguments, {name} runs on whole batches."
-    if is_stock(transform):
+    if is_library_transform(transform):
         return ""
     if replacements := _replacements(transform):
         return f"If {' and '.join(replacements)} can take its place, that runs on whole batches."

@@ -47,12 +47,12 @@ class BatchedTransform(InGroups):
     written: Any = field(compare=False)  # the object that the user passed
     origin: type  # the class of ``written``, as v1's, v2's and ours differ in details
     has_mask: bool = False
-    follows_user_code: bool = False
+    follows_custom_code: bool = False
 
     @property
-    def draws_size(self) -> bool:
+    def has_random_size(self) -> bool:
         """Whether the output size is random, so that images of one size get several."""
-        return self.transform._draws_size
+        return self.transform._has_random_size
 
     @property
     def is_geometric(self) -> bool:
@@ -73,8 +73,8 @@ class BatchedTransform(InGroups):
         return self.transform._random
 
     @property
-    def takes_parts(self) -> bool:  # type: ignore[override]
-        return not self.follows_user_code
+    def is_splittable(self) -> bool:  # type: ignore[override]
+        return not self.follows_custom_code
 
     @property
     def is_ours(self) -> bool:
@@ -147,7 +147,7 @@ class BatchedTransform(InGroups):
         return Scaling(divisor=(1,))
 
     def describe(self, name: str) -> list[Line]:
-        if not self.follows_user_code:
+        if not self.follows_custom_code:
             return [Line(repr(self.transform))]
         unless = "the code before it returns neither a gray or color PIL image nor a (C, H, W) tensor"
         return [Line(repr(self.transform), unless=unless)]
@@ -189,9 +189,9 @@ class BatchedTransform(InGroups):
         return self.refusal({stack.role: stack.field for stack in stacks})
 
     def _split_by_output_size(self, group: Batch) -> Iterable[Group]:
-        if not self.transform._draws_size or self._why_per_sample(group):
+        if not self.transform._has_random_size or self._why_per_sample(group):
             return [(np.arange(len(group)), group)]
-        heights, widths = self.transform._drawn_sizes(self.uniform(group.seeds), group.values[IMAGE].field).T
+        heights, widths = self.transform._random_sizes(self.uniform(group.seeds), group.values[IMAGE].field).T
         size_keys = heights * (widths.max() + 1) + widths
         return split_by(size_keys, group, self.names)
 

@@ -76,5 +76,5 @@ class BySize(Compound, InGroups):
         first, *others = self.steps
         assert isinstance(first, InGroups)
         for positions, group in first.groups(batch):
-            run(others, group).settle()
+            run(others, group).apply_pending_crops()
             yield positions, group

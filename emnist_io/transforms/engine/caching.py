@@ -19,7 +19,7 @@ from ..ops.images import Images
 from .batched import BatchedTransform
 from .casting import as_given
 from .decoding import Decode, as_decoded
-from .large_images import joined_again, pieces_of, read_deferred
+from .large_images import join_pieces, pieces_of, read_deferred
 from .stacking import Group, groups_of, rejoin
 from .step import Batch, Fields, Line, Step, lines_of, run
 
@@ -148,8 +148,8 @@ class CachedDecode(Decode):
             for positions, masks in mask_groups:
                 field = as_given(Field(IMAGE, torch.uint8, shapes[positions[0]]))
                 self._move(masks.values[MASK], field)
-            rejoin(piece, mask_groups, [MASK]).settle()
-        joined_again(group, pieces, [MASK])
+            rejoin(piece, mask_groups, [MASK]).apply_pending_crops()
+        join_pieces(group, pieces, [MASK])
 
     def _move(self, masks: Images, image: Field) -> None:
         steps: Any = self.before_cache.steps

@@ -29,7 +29,7 @@ class ToPIL(Step):
     """Notes that torchvision would have PIL images here. None is made until custom code needs it."""
 
     on_any_device = True
-    takes_parts = True
+    is_splittable = True
 
     def output(self, fields: Fields) -> Fields:
         return fields | {IMAGE: as_given(fields[IMAGE])}
@@ -61,7 +61,7 @@ class Cast(Step):
     stored: torch.dtype | None  # the dtype of the stored values, unless a step or custom code has converted them
 
     on_any_device = True
-    takes_parts = True
+    is_splittable = True
 
     def _converts(self, image: Field) -> bool:
         return bool(image.is_pil) or (self.stored is not None and image.dtype == self.stored)

@@ -18,7 +18,7 @@ from ...base import timing
 from ...base.errors import printable
 from ...base.tensors import as_tensor
 from ...table.field import IMAGE, LABEL, MASK
-from ..adapters.libraries import is_albumentations, is_stock, name_of, takes_mask, tv_tensors
+from ..adapters.libraries import is_albumentations, is_library_transform, name_of, takes_mask, tv_tensors
 from ..ops.images import PIL_MODES, Images
 from .stacking import samples_of
 from .step import Batch, Fields, Line, Step
@@ -196,7 +196,7 @@ class PerSampleCalls(Step):
 
     @functools.cached_property
     def custom_parts(self) -> int:  # type: ignore[override]
-        return int(not all(is_stock(call.function) for call in self.calls))
+        return int(not all(is_library_transform(call.function) for call in self.calls))
 
     @property
     def _moves_mask(self) -> bool:
@@ -228,7 +228,9 @@ class PerSampleCalls(Step):
         Custom code, and a transform that takes arrays, get exactly what Albumentations returns.
         """
         *earlier, last = self.calls
-        takes_arrays = name_of(following) in TAKING_ARRAYS or not (is_stock(following) or is_albumentations(following))
+        takes_arrays = name_of(following) in TAKING_ARRAYS or not (
+            is_library_transform(following) or is_albumentations(following)
+        )
         if not isinstance(last, _AlbumentationsCall) or not takes_arrays:
             return self
         return replace(self, calls=(*earlier, replace(last, keeps_array=True)))

@@ -25,7 +25,7 @@ from .stacking import as_images, groups_of, one_by_one, rejoin
 from .step import Batch, Step
 
 
-def shrunk(image: EncodedImage, size: tuple[int, int]) -> np.ndarray:
+def decode_resized(image: EncodedImage, size: tuple[int, int]) -> np.ndarray:
     """Decode an image and return all of it resized to ``size``, as (C, H, W)."""
     channels, height, width = image.shape
     geometry = Resample(

@@ -127,7 +127,9 @@ def check_batch_transform(function: Any, table: Table | None, aliases: Mapping[s
     """Raise if a ``batch_transform`` would leave a field behind, or give a whole batch the same random parameters."""
     if name := random_per_call(function):
         remedy = "Pass it to the dataset as transform=, where it is just as fast."
-        raise ValueError(f"As batch_transform, torchvision's {name} would make one draw for a whole batch. {remedy}")
+        raise ValueError(
+            f"As batch_transform, torchvision's {name} would use the same random parameters for a whole batch. {remedy}"
+        )
     if table is None or moves_pixels(function) is False:
         return
     if MASK in table.fields:

@@ -84,7 +84,7 @@ def _largest_sizes(batch: Batch, steps: Sequence[Step]) -> np.ndarray:
     return np.asarray(np.maximum(sizes, channels * new_sizes.prod(axis=1)))
 
 
-def joined_again(batch: Batch, pieces: Sequence[Group], names: Iterable[str]) -> Batch:
+def join_pieces(batch: Batch, pieces: Sequence[Group], names: Iterable[str]) -> Batch:
     """Replace the batch's fields ``names`` with the fields of its pieces, and return it."""
     for name in names:
         batch.values.pop(name, None)
@@ -108,7 +108,7 @@ class LoadLargeImages(Compound):
     def _load(self, piece: Batch) -> Batch:
         piece = ToPIL()(read_deferred(piece))
         if self.steps[0].runs_custom_code:  # It would otherwise be read on the caller's thread.
-            piece.settle()
+            piece.apply_pending_crops()
         return piece
 
     def _pieces(self, batch: Batch) -> list[Group]:
@@ -121,8 +121,8 @@ class LoadLargeImages(Compound):
         # Custom code stays on this thread, but the next images can be loaded meanwhile.
         threads = batch.threads if self.runs_custom_code else 0
         for piece in self._loaded([piece for _, piece in pieces], threads):
-            run(self._later_steps, piece).settle()
-        return joined_again(batch, pieces, self.names)
+            run(self._later_steps, piece).apply_pending_crops()
+        return join_pieces(batch, pieces, self.names)
 
     def _loaded(self, pieces: list[Batch], threads: int) -> Iterator[Batch]:
         """Yield each piece once it is loaded. With ``threads``, the next ones are loaded in the background."""

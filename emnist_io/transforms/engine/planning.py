@@ -11,11 +11,11 @@ from ...table.field import ANYTHING, IMAGE, MASK, Field
 from ...table.table import Table
 from ..adapters.from_torchvision import by_role, read
 from ..adapters.libraries import (
-    OURS,
+    BUILT_INS,
     ancestors,
-    in_order,
+    flattened,
     is_albumentations,
-    is_stock,
+    is_library_transform,
     moves_pixels,
     name_of,
     takes_mask,
@@ -46,8 +46,8 @@ def _built_in_class(original: Any) -> Any:
         if isinstance(transform, Transform):
             return type(transform)
     for name in ancestors(original):
-        if name in OURS and issubclass(OURS[name], Transform):
-            return OURS[name]
+        if name in BUILT_INS and issubclass(BUILT_INS[name], Transform):
+            return BUILT_INS[name]
     return Transform
 
 
@@ -55,7 +55,7 @@ def _describe_input(original: Any, image: Field) -> str:
     if is_albumentations(original):
         return "a NumPy array"
     if image.is_pil is None:
-        return "what the step before it returns"
+        return "what the transform before it returns"
     if image.is_pil:
         return "a PIL image"
     return "a tensor"
@@ -81,7 +81,7 @@ class _Planner:
     def steps(self, transforms: list[Any]) -> list[Step]:
         """Return the steps for these transforms. Neighboring per-sample calls become one step."""
         steps: list[Step] = []
-        for original in itertools.chain.from_iterable(map(in_order, transforms)):
+        for original in itertools.chain.from_iterable(map(flattened, transforms)):
             if steps and isinstance(steps[-1], PerSampleCalls):
                 steps[-1] = steps[-1].before(original)
             for step in self._steps_of(original):
@@ -188,7 +188,7 @@ class _Planner:
         """Return the step that calls an object on each sample. ``why`` is the reason that it cannot run batched."""
         if self._has_mask and not takes_mask(original):
             extra_fields.refuse_without_mask(original, why)
-        if not is_stock(original):
+        if not is_library_transform(original):
             self._stored = None
         reason = f"on {_describe_input(original, self.fields[IMAGE])}, because {why}. {batching_advice(original)}"
         line = Line(name_of(original), reason.rstrip())
@@ -222,10 +222,10 @@ def plan_transform(
     if moves_pixels(transform) is not False:
         spatial_field = extra_fields.field_on_image(table, aliases)
         if spatial_field:
-            for original in in_order(transform):
+            for original in flattened(transform):
                 extra_fields.refuse_without_field(original, spatial_field)
     planner = _Planner(table.fields, dtype)
-    parts = list(in_order(transform))
+    parts = list(flattened(transform))
     if parts and type(parts[-1]) is Views:
         shared = with_custom_code_together(planner.steps(parts[:-1]))
         table, steps = _with_views(table, planner, shared, parts[-1])
@@ -246,14 +246,14 @@ def plan_whole_sample(table: Table, step: Step) -> tuple[Table, list[Step]]:
 
 def takes_image_and_mask(transforms: Any) -> bool:
     """Return whether an object passed as ``transforms=`` is a library's pipeline, which ``transform=`` takes too."""
-    return all(is_albumentations(part) or is_stock(part) for part in in_order(transforms))
+    return all(is_albumentations(part) or is_library_transform(part) for part in flattened(transforms))
 
 
 def _leaves(transform: Any) -> Iterator[Transform | str]:
     """Yield what ``read`` makes of each object, also within a ``RandomApply``, ``RandomChoice`` or ``RandomOrder``."""
     if transform is None:
         return
-    for original in in_order(transform):
+    for original in flattened(transform):
         built_in = read(original)
         if isinstance(built_in, Routing):
             for part in built_in.transforms:

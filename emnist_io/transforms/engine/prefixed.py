@@ -38,8 +38,8 @@ class Prefixed(Step):
         return self.step.custom_parts
 
     @property
-    def takes_parts(self) -> bool:  # type: ignore[override]
-        return self.step.takes_parts
+    def is_splittable(self) -> bool:  # type: ignore[override]
+        return self.step.is_splittable
 
     def _inner(self, outer: dict[str, Any]) -> dict[str, Any]:
         """Return the entries that have the prefix, without it."""

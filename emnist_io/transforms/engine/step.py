@@ -50,7 +50,7 @@ class Batch:
             self.table, indices, seeds, sizes, self.memory, self.threads, self.room, values, self.has_fixed_seed
         )
 
-    def settle(self) -> None:
+    def apply_pending_crops(self) -> None:
         """Carry out any pending crop, which frees the memory of the full-size images."""
         for values in self.values.values():
             stacks = values if isinstance(values, list) else [values]
@@ -102,7 +102,7 @@ class Step(ABC):
     is_random = False  # It needs the samples' seeds.
     runs_custom_code = False
     custom_parts = 0  # at how many places it calls code that is not a library's
-    takes_parts = False  # It gives the same if each part of a batch is given to it alone, and it is worth threads.
+    is_splittable = False  # It gives the same if each part of a batch is given to it alone, and it is worth threads.
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -154,7 +154,7 @@ class Compound(Step):
         return sum(step.custom_parts for step in self.steps)
 
     @property
-    def takes_parts(self) -> bool:  # type: ignore[override]
+    def is_splittable(self) -> bool:  # type: ignore[override]
         return not self.runs_custom_code
 
     def output(self, fields: Fields) -> Fields:

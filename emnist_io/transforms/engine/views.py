@@ -73,7 +73,7 @@ class Fork(Step):
         return sum(decode.custom_parts for decode in self.decodes)
 
     @property
-    def takes_parts(self) -> bool:  # type: ignore[override]
+    def is_splittable(self) -> bool:  # type: ignore[override]
         return not self.runs_custom_code
 
     def output(self, fields: Fields) -> Fields:

@@ -54,14 +54,14 @@ class Transform:
     @property
     def _sets_size(self) -> bool:
         """Whether the transform chooses the output size, which need not be the input's."""
-        return hasattr(self, "size") or self._draws_size
+        return hasattr(self, "size") or self._has_random_size
 
     @property
-    def _draws_size(self) -> bool:
-        """Whether the output size is random. ``_apply`` then takes only images whose ``_drawn_sizes`` are equal."""
+    def _has_random_size(self) -> bool:
+        """Whether the output size is random. ``_apply`` then takes only images whose ``_random_sizes`` are equal."""
         return False
 
-    def _drawn_sizes(self, uniform: Uniform, images: Field) -> np.ndarray:
+    def _random_sizes(self, uniform: Uniform, images: Field) -> np.ndarray:
         """Return each image's output height and width."""
         raise NotImplementedError
 
@@ -82,7 +82,7 @@ class Transform:
         if seeds is None:
             seeds = rng.new_seeds(len(images) if self._random else 0)
         uniform = functools.partial(rng.uniform, seeds, 0)
-        if self._draws_size and np.ptp(self._drawn_sizes(uniform, images.field), axis=0).any():
+        if self._has_random_size and np.ptp(self._random_sizes(uniform, images.field), axis=0).any():
             raise ValueError(f"{self} gives each image a size of its own, so it cannot be called on a batch.")
         self._apply(images, uniform)
 

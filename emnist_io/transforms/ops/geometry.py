@@ -84,8 +84,8 @@ class Nearest(enum.Enum):
     """The rule by which nearest-neighbor resizing picks the source of an output pixel."""
 
     CORNER = enum.auto()  # the one under its upper left corner, as torch's "nearest" does
-    CENTRE = enum.auto()  # the one under its center, as torch's "nearest-exact" does
-    PILLOW = enum.auto()  # as CENTRE, but with Pillow's rounding
+    CENTER = enum.auto()  # the one under its center, as torch's "nearest-exact" does
+    PILLOW = enum.auto()  # as CENTER, but with Pillow's rounding
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,7 @@ def _nearest(lengths: np.ndarray, side: int, rule: Nearest) -> np.ndarray:
     if rule is Nearest.PILLOW:
         positions = np.cumsum((lengths / side) * np.r_[0.5, np.ones(side - 1)], axis=1)
     else:
-        offset = 0.5 if rule is Nearest.CENTRE else 0
+        offset = 0.5 if rule is Nearest.CENTER else 0
         pixels = np.arange(side, dtype=np.float32) + offset
         positions = pixels * (lengths.astype(np.float32) / np.float32(side))
     return np.minimum(positions.astype(np.int64), lengths - 1)

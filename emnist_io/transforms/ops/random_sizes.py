@@ -21,7 +21,7 @@ class RandomSize(Resizing):
         self.interpolation = parameters.interpolation(self.interpolation)
 
     @property
-    def _draws_size(self) -> bool:
+    def _has_random_size(self) -> bool:
         return True
 
     def _scaled(self, random: np.ndarray, sizes: np.ndarray) -> np.ndarray:

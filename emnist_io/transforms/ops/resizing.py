@@ -55,7 +55,7 @@ class Resizing(Geometric):
         """Return the interpolation filter of each image, or one for all."""
         return np.array([FILTERS[self.interpolation]])
 
-    def _drawn_sizes(self, uniform: Uniform, images: Field) -> np.ndarray:
+    def _random_sizes(self, uniform: Uniform, images: Field) -> np.ndarray:
         return self._new_sizes(uniform, np.array([size_of(images)]))
 
     def _resample(self, boxes: np.ndarray | None, size: Any, filters: np.ndarray | None, images: Field) -> Resample:
@@ -65,7 +65,7 @@ class Resizing(Geometric):
         elif self.interpolation == InterpolationMode.NEAREST:
             nearest = Nearest.CORNER
         else:
-            nearest = Nearest.CENTRE
+            nearest = Nearest.CENTER
 
         if images.is_pil:
             rounding = resizing.AS_PILLOW

@@ -138,7 +138,7 @@ class RandomRotation(RandomMotion):
         self.degrees = parameters.angles("degrees", self.degrees)
 
     @property
-    def _draws_size(self) -> bool:
+    def _has_random_size(self) -> bool:
         return bool(self.expand)
 
     def _output(self, field: Field) -> Field:
@@ -147,7 +147,7 @@ class RandomRotation(RandomMotion):
             return replace(field, shape=(field.shape[0], None, None))
         return field
 
-    def _drawn_sizes(self, uniform: Uniform, images: Field) -> np.ndarray:
+    def _random_sizes(self, uniform: Uniform, images: Field) -> np.ndarray:
         """Return each image's expanded size. As in Pillow, it is the whole pixels that the corners' sources span."""
         height, width = size_of(images)
         maps = self._maps(uniform, height, width).reshape(-1, 2, 3, 1)[:, ::-1]  # y first, as in a size
@@ -178,7 +178,7 @@ class RandomRotation(RandomMotion):
         if not self.expand:
             return super()._geometry(uniform, images)
         height, width = size_of(images)
-        new_height, new_width = self._drawn_sizes(uniform, images)[0].tolist()
+        new_height, new_width = self._random_sizes(uniform, images)[0].tolist()
         maps = self._maps(uniform, height, width)
         # Shift each map so that the image lies in the center of the larger output.
         maps[:, 2::3] -= maps[:, 0::3] * (new_width - width) / 2 + maps[:, 1::3] * (new_height - height) / 2

@@ -218,7 +218,7 @@ def test_explain_says_what_each_step_is_given(tv):
     lines = dict(line.strip().split(": ", 1) for line in Loader(data).explain().splitlines()[1:-1])
     data[0]
     assert all(f"on {given[name]}," in lines[name] for name in ("first", "third"))
-    assert "on what the step before it returns" in lines["second"] and len(slow_steps(data)) == 5
+    assert "on what the transform before it returns" in lines["second"] and len(slow_steps(data)) == 5
 
 
 def test_explain_names_the_stock_step_that_would_keep_the_fast_path(v1):

@@ -105,6 +105,6 @@ def test_a_random_step_of_torchvisions_as_batch_transform_is_refused(tv):
         tv.Compose([tv.Normalize([0], [1]), tv.ColorJitter(1)]),
         torch.nn.Sequential(tv.RandomCrop(3)),
     ):
-        with pytest.raises(ValueError, match="one draw for a whole batch.*transform="):
+        with pytest.raises(ValueError, match="same random parameters for a whole batch.*transform="):
             Loader(opened(None), batch_transform=step)
     Loader(opened(None), batch_transform=tv.Compose([tv.Resize(4), tv.GaussianBlur(3, 1), T.RandomCrop(3)]))

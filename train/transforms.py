@@ -4,7 +4,7 @@ from typing import Any
 
 from emnist_io.transforms import CenterCrop, Compose, RandomAffine, RandomResizedCrop, Resize, ToTensor
 
-from .augmenting import normalizations, transforms_of
+from .augment_setting import normalizations, transforms_of
 from .settings import Settings
 
 

@@ -17,7 +17,7 @@ def _name_of(entry: Any) -> str:
         (name,) = entry
     if not isinstance(name, str) or name not in _TRANSFORMS:
         example = "An entry looks like RandomRotation: {degrees: 10}"
-        raise ValueError(f"augment: {name!r} is not a step. {example}. The steps are {', '.join(_TRANSFORMS)}.")
+        raise ValueError(f"augment: {name!r} is not a transform. {example}. The choices are {', '.join(_TRANSFORMS)}.")
     return name
 
 

@@ -65,12 +65,12 @@ def run_passes(data: Data, settings: Settings, say: Say) -> dict[str, Any]:
     _Job(settings.task)(*data.whole[:2])  # Loading compiled code is no part of the rate.
     job = _Job(settings.task)
     start = perf_counter()
-    checksums = {_one_epoch(data, settings, loader, job) for _ in range(settings.passes)}
+    checksums = {_one_epoch(data, settings, loader, job) for _ in range(settings.num_epochs)}
     seconds = perf_counter() - start
     if len(checksums) > 1:
         raise ValueError(f"The epochs gave different checksums: {sorted(checksums)}.")
     return {
-        "samples_per_second": settings.passes * len(data.train) / seconds,
+        "samples_per_second": settings.num_epochs * len(data.train) / seconds,
         "data_wait_fraction": 1 - job.seconds / seconds,
         "seconds": seconds,
         "checksum": checksums.pop(),
