@@ -23,7 +23,7 @@ def main() -> int:
     is_valid = tables.FAILED not in outcomes.values()
     if is_valid and args.publish:
         page.publish(args.out, Path(__file__).resolve().parent.parent)
-    return int(not is_valid)
+    return 0 if is_valid else 1
 
 
 if __name__ == "__main__":

@@ -22,7 +22,8 @@ SAMPLES = 112_800  # as in EMNIST's balanced split
 
 def _noise(folder: Path) -> Path:
     random = np.random.default_rng(0)
-    images, labels = random.integers(0, 256, (SAMPLES, 28, 28), np.uint8), random.integers(0, 47, SAMPLES)
+    images = random.integers(0, 256, (SAMPLES, 28, 28), np.uint8)
+    labels = random.integers(0, 47, SAMPLES)
     return convert(open_dataset(images, labels=labels), folder / "noise.h5", progress=False)
 
 
@@ -36,9 +37,10 @@ def _outcome_of(tests: "subprocess.CompletedProcess[str]") -> str:
 
 
 def check(cases: Mapping[str, tables.Case], data: Path | None, out: Path) -> int:
-    """It needs no installation, and only torch, NumPy, Numba, h5py, Pillow, Lightning and pytest.
+    """Run the GPU tests and ``cases``, and return the exit status, which is 0 only if everything has run.
 
-    It returns 0 only if everything has run. A test or a case that lacks a library is reported as not run.
+    It needs no installation, and only torch, NumPy, Numba, h5py, Pillow, Lightning and pytest.
+    A test or a case that lacks a library is reported as not run.
     """
     root = Path(__file__).resolve().parent.parent
     out.mkdir(parents=True, exist_ok=True)
@@ -51,7 +53,7 @@ def check(cases: Mapping[str, tables.Case], data: Path | None, out: Path) -> int
         os.environ.setdefault("EMNIST_IO_CACHE_DIR", cache)
         outcomes = {"tests": _outcome_of(tests), **tables.run(cases, data or _noise(Path(cache)), out)}
     print(format_table([["", "outcome"], *map(list, outcomes.items())]))
-    return int(set(outcomes.values()) != {tables.DONE})
+    return 0 if set(outcomes.values()) == {tables.DONE} else 1
 
 
 def main() -> int:

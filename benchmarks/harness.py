@@ -1,4 +1,4 @@
-"""The one way to measure. Each contender has a fresh process, contenders take turns, and medians count.
+"""The timing harness of all cases. Each contender has a fresh process, contenders take turns, and medians count.
 
 A process of its own matters: the state of the allocator alone can move h5py's rate by a factor of two.
 """
@@ -34,8 +34,9 @@ _CONTEXT.set_forkserver_preload(["benchmarks.preloaded"])
 
 
 def _timed(run: Run) -> float:
-    """Units a second."""
-    start, units = time.perf_counter(), run()
+    """Run once, and return the rate in units per second."""
+    start = time.perf_counter()
+    units = run()
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return units / (time.perf_counter() - start)
@@ -43,7 +44,8 @@ def _timed(run: Run) -> float:
 
 def _rates(run: Run, seconds: float) -> list[float]:
     gc.collect()
-    end, rates = time.perf_counter() + seconds, [_timed(run)]
+    end = time.perf_counter() + seconds
+    rates = [_timed(run)]
     while time.perf_counter() < end:
         rates.append(_timed(run))
     return rates
@@ -53,35 +55,38 @@ def _serve(pipe: Connection, start: Callable[[], Any]) -> None:
     os.dup2(2, 1)  # Peers print notices.
     multiprocessing.set_start_method("fork", force=True)  # for the peers' workers, as on Linux by default
     try:
-        made = start()
+        prepared = start()
         pipe.send(None)
         while request := pipe.recv():
-            pipe.send(request(made))
+            pipe.send(request(prepared))
     except Exception as error:
-        is_missing = isinstance(error, ImportError)
-        pipe.send(ImportError(str(error)) if is_missing else RuntimeError(traceback.format_exc()))
+        if isinstance(error, ImportError):
+            pipe.send(ImportError(str(error)))
+        else:
+            pipe.send(RuntimeError(traceback.format_exc()))
 
 
 class _Process:
-    """It calls ``start``, and then calls each request on what that has returned."""
+    """A child process that calls ``start``, and then calls each request on its result."""
 
     def __init__(self, start: Callable[[], Any]) -> None:
-        self._pipe, theirs = _CONTEXT.Pipe()
-        self._process = _CONTEXT.Process(target=_serve, args=(theirs, start))
+        self._pipe, child_pipe = _CONTEXT.Pipe()
+        self._process = _CONTEXT.Process(target=_serve, args=(child_pipe, start))
         self._process.start()
-        theirs.close()
+        child_pipe.close()
         self.peak = 0  # of its private memory, while it was watched
         self._answer()
 
     def private_bytes(self) -> int:
-        """Without the page cache that it maps. It needs Linux."""
+        """Return the process's memory, without the page cache that it maps. It needs Linux."""
         lines = Path(f"/proc/{self._process.pid}/status").read_text().splitlines()
         return sum(int(line.split()[1]) << 10 for line in lines if line.startswith(("RssAnon", "RssShmem")))
 
     def _answer(self, watch: bool = False) -> Any:
         while watch and not self._pipe.poll(0.005):
             self.peak = max(self.peak, self.private_bytes())
-        if isinstance(answer := self._pipe.recv(), Exception):
+        answer = self._pipe.recv()
+        if isinstance(answer, Exception):
             raise answer
         return answer
 
@@ -96,12 +101,14 @@ class _Process:
         self._process.kill()
 
 
-def _at_best(starts: Sequence[Start]) -> _Process:
-    """The fastest of a contender's settings, warmed up."""
+def _fastest_process(starts: Sequence[Start]) -> _Process:
+    """Return the process with the fastest of a contender's settings, warmed up."""
+    seconds = _TRIAL if len(starts) > 1 else 0.0
     tried = []
     for start in starts:
         process = _Process(start)
-        tried.append((max(process.ask(partial(_rates, seconds=_TRIAL * (len(starts) > 1)))), process))
+        rates = process.ask(partial(_rates, seconds=seconds))
+        tried.append((max(rates), process))
     *slower, (_, best) = sorted(tried, key=lambda pair: pair[0])
     for _, process in slower:
         process.close()
@@ -109,12 +116,14 @@ def _at_best(starts: Sequence[Start]) -> _Process:
 
 
 def race(contenders: Mapping[str, Start | Sequence[Start]], rounds: int = 5) -> dict[str, float]:
-    """Each contender's rate, at the best of its settings. One that lacks a library is left out."""
-    processes, rates = {}, {name: list[float]() for name in contenders}
+    """Return each contender's rate, at the best of its settings. One that lacks a library is left out."""
+    processes = {}
+    rates = {name: list[float]() for name in contenders}
     with ExitStack() as stack:
         for name, starts in contenders.items():
+            settings = [starts] if callable(starts) else starts
             try:
-                processes[name] = stack.enter_context(closing(_at_best([starts] if callable(starts) else starts)))
+                processes[name] = stack.enter_context(closing(_fastest_process(settings)))
             except ImportError as error:
                 print(f"Not run: {name} ({error})", file=sys.stderr)
         for _ in range(rounds):
@@ -124,18 +133,18 @@ def race(contenders: Mapping[str, Start | Sequence[Start]], rounds: int = 5) -> 
     return {name: statistics.median(rates[name]) for name in processes}
 
 
-def _as_it_is(value: Any) -> Any:
+def _identity(value: Any) -> Any:
     return value
 
 
 def alone(function: Callable[[], Any]) -> Any:
-    """What the function returns in a fresh process."""
+    """Call ``function`` in a fresh process, and return its result."""
     with closing(_Process(function)) as process:
-        return process.ask(_as_it_is)
+        return process.ask(_identity)
 
 
 def megabytes_and_rate(start: Start) -> tuple[float, float]:
-    """For one run: the peak of the private memory that it adds, and its rate."""
+    """Return the peak private memory that one run adds, and its rate."""
     with closing(_Process(start)) as process:
         before = process.private_bytes()
         rate = process.ask(_timed, watch=True)
@@ -143,7 +152,7 @@ def megabytes_and_rate(start: Start) -> tuple[float, float]:
 
 
 def epoch_of(batches: Iterable[Any], count: float) -> Run:
-    """A run that goes through all batches, which have ``count`` samples together."""
+    """Return a run that goes through all batches, which have ``count`` samples together."""
 
     def run() -> float:
         drain(batches)
@@ -158,11 +167,12 @@ def drain(batches: Iterable[Any]) -> None:
 
 
 def with_each(start: Callable[..., Run], settings: Iterable[Any], *arguments: Any) -> list[Start]:
-    """``start(*arguments, setting)`` for each setting, such as each number of workers."""
+    """Return a partial of ``start(*arguments, setting)`` for each setting, such as each number of workers."""
     return [partial(start, *arguments, setting) for setting in dict.fromkeys(settings)]
 
 
 def machine() -> str:
+    """Return a description of the hardware, with the versions of Python and torch."""
     info = Path("/proc/cpuinfo").read_text() if os.path.exists("/proc/cpuinfo") else ""
     cpu = next((line.partition(": ")[2] for line in info.splitlines() if "model name" in line), platform.machine())
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"

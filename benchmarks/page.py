@@ -9,7 +9,9 @@ from emnist_io.charts import new_figure, write_png
 from .rows import Row, rounded, times
 from .tables import CASES, as_text, results_in
 
-_OURS, _PEER, _YARDSTICK = "#1f6fb2", "#a9b0b8", "#e4e7ea"
+_OURS = "#1f6fb2"
+_PEER = "#a9b0b8"
+_YARDSTICK = "#e4e7ea"
 _YARDSTICKS = ("index_select", "decoding alone")  # These are no loaders, and only show what the machine can do.
 _PANELS = {
     "recipes": ("Transforms, with no cache", "times the rate of DataLoader at its best; the axis is logarithmic"),
@@ -19,17 +21,20 @@ _PANELS = {
 }
 
 
+def _bar_color(name: str, label: str) -> str:
+    if name == "recipes" or label.startswith("emnist-io"):
+        return _OURS
+    if label.startswith(_YARDSTICKS):
+        return _YARDSTICK
+    return _PEER
+
+
 def _draw(axes: Any, name: str, rows: list[Row]) -> None:
-    names, values = [row.cells[""].replace("`", "") for row in rows], [row.value or 0 for row in rows]
-    is_ours = [name == "recipes" or label.startswith("emnist-io") for label in names]
-    colors = [
-        _OURS if ours else _YARDSTICK if x.startswith(_YARDSTICKS) else _PEER
-        for x, ours in zip(names, is_ours, strict=True)
-    ]
-    bars = axes.barh(names, values, color=colors)
-    axes.bar_label(
-        bars, list(map(times if name in ("recipes", "photographs") else rounded, values)), padding=3, fontsize=9
-    )
+    names = [row.cells[""].replace("`", "") for row in rows]
+    values = [row.value or 0 for row in rows]
+    bars = axes.barh(names, values, color=[_bar_color(name, label) for label in names])
+    format_value = times if name in ("recipes", "photographs") else rounded
+    axes.bar_label(bars, [format_value(value) for value in values], padding=3, fontsize=9)
     if name == "recipes":
         axes.set(xscale="log", xlim=(1, 3 * max(values)))
         axes.minorticks_off()
@@ -56,7 +61,7 @@ def _chart(tables: dict[str, list[Row]], machine: str) -> Any:
 
 
 def fill(path: Path, parts: dict[str, str]) -> None:
-    """Replaces what stands between each ``<!-- NAME -->`` and the next ``<!-- end -->``."""
+    """Replace the text between each ``<!-- NAME -->`` and the next ``<!-- end -->``."""
     text = path.read_text()
     for name, part in parts.items():
         before, after = re.split(rf"(?s)<!-- {name} -->.*?<!-- end -->", text)
@@ -65,7 +70,7 @@ def fill(path: Path, parts: dict[str, str]) -> None:
 
 
 def publish(out: Path, root: Path) -> None:
-    """It needs the results of all cases, from one machine."""
+    """Write the tables and the chart into the docs. It needs the results of all cases, from one machine."""
     results = {name: results_in(out, name) for name in CASES}
     machine, *others = {machine for machine, _ in results.values()}
     if others:

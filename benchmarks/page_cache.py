@@ -14,7 +14,7 @@ LIMIT = 256 << 20
 
 
 def disk_bytes() -> int:
-    """What this process, and the worker processes that its main thread started, have had read from the disk so far."""
+    """Return the bytes read from disk so far by this process and by the workers that its main thread started."""
     total = 0
     for pid in (os.getpid(), *Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()):
         with suppress(OSError):  # A worker that has ended is counted with its parent.
@@ -23,11 +23,11 @@ def disk_bytes() -> int:
 
 
 def drop(paths: Sequence[Path]) -> None:
-    """The kernel keeps pages that are mapped, so those are given up first."""
+    """Evict the files from the page cache. The kernel keeps mapped pages, so those are released first."""
     names = set(map(str, paths))
     for line in Path("/proc/self/maps").read_text().splitlines():
         if line.split(maxsplit=5)[-1] in names:
-            start, end = (int(each, 16) for each in line.split()[0].split("-"))
+            start, end = (int(address, 16) for address in line.split()[0].split("-"))
             libc.madvise(c_void_p(start), c_size_t(end - start), mmap.MADV_DONTNEED)
     for path in paths:
         with path.open("rb") as file:
@@ -36,18 +36,20 @@ def drop(paths: Sequence[Path]) -> None:
 
 @contextmanager
 def small_page_cache(paths: Sequence[Path]) -> Iterator[None]:
-    """The files start cold, and leave the page cache again each time that ``LIMIT`` bytes have been read."""
+    """Evict the files from the page cache at the start, and again each time that ``LIMIT`` bytes have been read."""
     done = threading.Event()
 
     def watch() -> None:
         since = disk_bytes()
         while not done.wait(0.01):
-            if (now := disk_bytes()) - since >= LIMIT:
+            now = disk_bytes()
+            if now - since >= LIMIT:
                 since = now
                 drop(paths)
 
     drop(paths)
-    (watcher := threading.Thread(target=watch)).start()
+    watcher = threading.Thread(target=watch)
+    watcher.start()
     try:
         yield
     finally:

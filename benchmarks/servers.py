@@ -34,7 +34,7 @@ def free_port() -> int:
 
 @contextmanager
 def running(command: list[str], port: int) -> Iterator[int]:
-    """A server's process, from when it listens on ``port``."""
+    """Run a server's process, and enter the block once it listens on ``port``."""
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
             for _ in range(1200):
@@ -50,22 +50,25 @@ def running(command: list[str], port: int) -> Iterator[int]:
 
 @contextmanager
 def nginx(root: Path) -> Iterator[int]:
-    """Serves a folder, and gives the port."""
+    """Serve a folder, and yield the port."""
     if NGINX is None:
         raise FileNotFoundError("nginx is not installed.")
     with tempfile.TemporaryDirectory() as work:
-        Path(work, "conf").write_text(_SETTINGS.format(work=work, port=(port := free_port()), root=root.absolute()))
+        port = free_port()
+        Path(work, "conf").write_text(_SETTINGS.format(work=work, port=port, root=root.absolute()))
         with running([NGINX, "-e", f"{work}/errors", "-c", f"{work}/conf"], port):
             yield port
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
-    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
     server: "Proxy"
 
     def setup(self) -> None:
         super().setup()
-        self._upstream, self._buffer = http.client.HTTPConnection("127.0.0.1", self.server.upstream), bytearray(1 << 18)
+        self._upstream = http.client.HTTPConnection("127.0.0.1", self.server.upstream)
+        self._buffer = bytearray(1 << 18)
 
     def finish(self) -> None:
         self._upstream.close()
@@ -83,31 +86,44 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         self.server.requests.append(f"{self.command} {self.path}")
         time.sleep(self.server.delay)
-        fault, headers = self.server.fault(self), dict(self.headers)
+        fault = self.server.fault(self)
         if isinstance(fault, int):
-            self._send_head(fault, {"Content-Length": str(len(self.server.fault_body))} | self.server.fault_headers)
-            self.wfile.write(self.server.fault_body if self.command == "GET" else b"")
-            return None
-        if fault in ("reset", "stall"):
-            self.close_connection = True
-            if fault == "stall":
-                self.connection.recv(1)  # until the client gives up
-            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            return self.connection.close()
-        self._upstream.request(
-            self.command, self.path, headers={k: v for k, v in headers.items() if (k, fault) != ("Range", "whole")}
-        )
+            self._send_error_status(fault)
+        elif fault in ("reset", "stall"):
+            self._reset_connection(fault)
+        else:
+            self._forward(fault)
+
+    def _send_error_status(self, status: int) -> None:
+        self._send_head(status, {"Content-Length": str(len(self.server.fault_body))} | self.server.fault_headers)
+        self.wfile.write(self.server.fault_body if self.command == "GET" else b"")
+
+    def _reset_connection(self, fault: str | None) -> None:
+        self.close_connection = True
+        if fault == "stall":
+            self.connection.recv(1)  # until the client gives up
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.connection.close()
+
+    def _forward(self, fault: str | None) -> None:
+        request_headers = dict(self.headers)
+        if fault == "whole":
+            request_headers.pop("Range", None)
+        self._upstream.request(self.command, self.path, headers=request_headers)
         answer = self._upstream.getresponse()
-        left_out = {"connection", "transfer-encoding", *(("etag", "last-modified") if fault == "undated" else ())}
+        left_out = {"connection", "transfer-encoding"}
+        if fault == "undated":
+            left_out |= {"etag", "last-modified"}
         headers = {name: value for name, value in answer.getheaders() if name.lower() not in left_out}
         if answer.chunked or fault in ("short", "flipped"):
             body = bytearray(answer.read())
             self._send_head(answer.status, {"Content-Length": str(len(body))} | headers)
+            middle = len(body) // 2
             if fault == "flipped":
-                body[len(body) // 2 :: 64] = bytes(255 - value for value in body[len(body) // 2 :: 64])
+                body[middle::64] = bytes(255 - value for value in body[middle::64])
             self.close_connection = fault == "short"
-            self.wfile.write(body[: len(body) // 2] if fault == "short" else body)
-            return None
+            self.wfile.write(body[:middle] if fault == "short" else body)
+            return
         self._send_head(answer.status, headers)
         while size := answer.readinto(self._buffer):
             self.server.sizes.append(size)
@@ -117,7 +133,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 
 class Proxy(http.server.ThreadingHTTPServer):
-    """Passes GET and HEAD on to another port of the loopback address.
+    """A proxy that passes GET and HEAD on to another port of the loopback address.
 
     ``fault`` is given each request. It returns None, a status to answer with, or one of these: "reset", "stall",
     "short" (half the body), "flipped" (a corrupt body), "whole" (Range is ignored) or "undated" (no ETag or date).
@@ -127,11 +143,14 @@ class Proxy(http.server.ThreadingHTTPServer):
 
     def __init__(self, upstream: int, delay: float = 0.0) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.upstream, self.delay, self.url = upstream, delay, f"http://127.0.0.1:{self.server_port}"
+        self.upstream = upstream
+        self.delay = delay
+        self.url = f"http://127.0.0.1:{self.server_port}"
         self.fault: Callable[[Any], int | str | None] = lambda request: None
         self.fault_headers: dict[str, str] = {}  # that go with a status
         self.fault_body = b""
-        self.requests, self.sizes = list[str](), list[int]()  # sizes are those of the pieces of bodies that were sent
+        self.requests = list[str]()
+        self.sizes = list[int]()  # of the pieces of bodies that were sent
 
     def handle_error(self, *arguments: Any) -> None:
         pass  # Clients hang up when they no longer need an answer.

@@ -40,12 +40,12 @@ PARTLY_RUN = "partly run"
 FAILED = "failed"
 
 CASES: dict[str, Case] = {
-    "headline": headline.against_the_stock_loader,
-    "recipes": recipes.against_the_stock_loader,
+    "headline": headline.against_dataloader,
+    "recipes": recipes.against_dataloader,
     "compiling": recipes.first_batches,
     "custom": custom.against_the_unedited_class,
-    "own-code": own_code.against_the_stock_loader,
-    "cache": cache.against_the_stock_loader,
+    "own-code": own_code.against_dataloader,
+    "cache": cache.against_dataloader,
     "cache-memory": cache.peak_memory,
     "starting": cache.starting,
     "photographs": photographs.against_peers,
@@ -54,7 +54,7 @@ CASES: dict[str, Case] = {
     "opening": reading.first_epochs,
     "beyond-memory": large.against_peers,
     "disk-and-network": large.against_the_hardware,
-    "in-flight": cores.in_flight,
+    "in-flight": cores.prefetch_memory,
     "gil": cores.gil_shares,
     "memory": large.memory,
     "frames": frames.against_h5py,
@@ -76,7 +76,7 @@ ON_A_GPU: dict[str, Case] = {
 
 
 def as_text(rows: list[Row], with_targets: bool = True) -> str:
-    """Our targets are for whoever changes the code. The manual leaves them out."""
+    """Format the rows as a table. The targets are for whoever changes the code, so the manual leaves them out."""
     headings = list(dict.fromkeys(heading for row in rows for heading in row.cells))
     if not with_targets:
         headings = [heading for heading in headings if heading != "target"]
@@ -84,7 +84,7 @@ def as_text(rows: list[Row], with_targets: bool = True) -> str:
 
 
 def results_in(out: Path, name: str) -> tuple[str, list[Row]]:
-    """The machine that a case last ran on, and its rows."""
+    """Return the machine that a case last ran on, and its rows."""
     saved = json.loads((out / f"{name}.json").read_text())
     if saved["failure"]:
         raise ValueError(f"The case {name} did not run to its end: {saved['failure']}")
@@ -114,7 +114,10 @@ def _run_case(name: str, case: Case, stores: Stores, out: Path) -> str:
 
 
 def run(cases: Mapping[str, Case], source: Path, out: Path) -> dict[str, str]:
-    """Each row is written to ``out`` as it comes. Returns how each case ended: one that lacks a library is not run."""
+    """Run the cases, and return how each ended. One that lacks a library is not run.
+
+    Each row is written to ``out`` as it comes.
+    """
     out.mkdir(parents=True, exist_ok=True)
     print(machine(), flush=True)
     outcomes = {}

@@ -26,7 +26,7 @@ from ..rows import Row, against, figure
 from ..stores import Stores
 
 _BUDGET = 200  # MB, in the cases of memory
-_SPARE = 200  # MB, beyond the budgets of the cache and of the batches in flight
+_SPARE = 200  # MB, beyond the budgets of the cache and of the prefetched batches
 
 
 def _resized(t: Any) -> Any:
@@ -37,29 +37,29 @@ def _cropped(t: Any) -> Any:
     return t.Compose([t.RandomResizedCrop(224), ImageOps.autocontrast, t.ToTensor(), t.Normalize(MEAN, STD)])
 
 
-def _epoch(kind: Any, folder: Path, steps: Callable[[Any], Any], persistent: bool, workers: int) -> Run:
-    data = torchvision().datasets.ImageFolder(folder, steps(torchvision().transforms))
+def _epoch(kind: Any, folder: Path, make_transform: Callable[[Any], Any], persistent: bool, workers: int) -> Run:
+    data = torchvision().datasets.ImageFolder(folder, make_transform(torchvision().transforms))
     loader = kind(data, 32, True, num_workers=workers, persistent_workers=persistent and workers > 0)
     return epoch_of(loader, len(data))
 
 
-def against_the_stock_loader(stores: Stores) -> Iterator[Row]:
-    folders = {"JPEGs": (stores.photographs(), 30), "JPEGs of 12 megapixels": (stores.large_photographs(), 200)}
+def against_dataloader(stores: Stores) -> Iterator[Row]:
+    folders = {"JPEGs": (stores.jpeg_folder(), 30), "JPEGs of 12 megapixels": (stores.large_jpeg_folder(), 200)}
     for what, (folder, target) in folders.items():
-        stock = with_each(_epoch, (CORES, CORES + 1), DataLoader, folder, _resized, True)
-        rates = race({"ours": partial(_epoch, Loader, folder, _resized, False, 0), "DataLoader": stock}, 3)
+        baseline = with_each(_epoch, (CORES, CORES + 1), DataLoader, folder, _resized, True)
+        rates = race({"ours": partial(_epoch, Loader, folder, _resized, False, 0), "DataLoader": baseline}, 3)
         yield against(f"{what}: Resize((224, 224)), flip", rates, "ours", "DataLoader", target)
-    folder = stores.photographs()
-    stock = with_each(_epoch, (CORES, CORES + 1), DataLoader, folder, _cropped, False)
-    rates = race({"ours": partial(_epoch, Loader, folder, _cropped, False, 2), "DataLoader": stock}, 3)
+    folder = stores.jpeg_folder()
+    baseline = with_each(_epoch, (CORES, CORES + 1), DataLoader, folder, _cropped, False)
+    rates = race({"ours": partial(_epoch, Loader, folder, _cropped, False, 2), "DataLoader": baseline}, 3)
     yield against("JPEGs: RandomResizedCrop(224), a custom transform, `num_workers=2`", rates, "ours", "DataLoader", 3)
 
 
 def _memory_in_use() -> int:
-    """Of this process, its workers and the cache. A page that several processes share counts once."""
+    """Return the bytes in use by this process, its workers and the cache. A shared page counts once."""
     total = 0
-    own = os.getpid()
-    for process in (own, *Path(f"/proc/{own}/task/{own}/children").read_text().split()):
+    pid = os.getpid()
+    for process in (pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()):
         try:
             lines = Path(f"/proc/{process}/smaps_rollup").read_text().splitlines()
         except OSError:  # A worker has ended.
@@ -69,7 +69,7 @@ def _memory_in_use() -> int:
 
 
 def _peak_megabytes(work: Callable[[], object]) -> float:
-    """What ``work`` adds at most."""
+    """Return the peak memory that ``work`` adds."""
     before = _memory_in_use()
     samples = [before]
     done = threading.Event()
@@ -85,16 +85,17 @@ def _peak_megabytes(work: Callable[[], object]) -> float:
     return (max(samples) - before) / 2**20
 
 
-def _two_epochs(source: Any, steps: list[Any], loaders: int = 1, workers: int = 0) -> float:
+def _two_epochs(source: Any, transforms: list[Any], loaders: int = 1, workers: int = 0) -> float:
     os.environ["EMNIST_IO_CACHE_MB"] = str(_BUDGET)
-    source = np.ones(source, np.uint8) if isinstance(source, tuple) else source
-    datasets = [open_dataset(source, fields="image", transform=ours.Compose(steps)) for _ in range(loaders)]
+    if isinstance(source, tuple):
+        source = np.ones(source, np.uint8)
+    datasets = [open_dataset(source, fields="image", transform=ours.Compose(transforms)) for _ in range(loaders)]
     epochs: Iterator[Loader[Any]] = (Loader(data, 32, True, num_workers=workers) for data in datasets * 2)
     return _peak_megabytes(partial(drain, itertools.chain.from_iterable(epochs)))
 
 
 def _linked(folder: Path, sizes: list[tuple[int, int]]) -> Path:
-    """A PNG of each of these sizes."""
+    """Fill ``folder`` with a link to a PNG of each of these sizes."""
     folder.mkdir()
     for width, height in set(sizes):
         Image.new("RGB", (width, height)).save(folder.with_name(f"{width}x{height}.png"))
@@ -108,14 +109,14 @@ def peak_memory(stores: Stores) -> Iterator[Row]:
     small = ours.Resize((32, 32))
     missed = [(1000, 1000) if number % 100 in range(1, 40) else (64, 64) for number in range(1501)]
     cases: dict[str, tuple[Any, ...]] = {
-        "JPEGs of 12 megapixels, with a flip first": (stores.large_photographs(), [flip, small]),
+        "JPEGs of 12 megapixels, with a flip first": (stores.large_jpeg_folder(), [flip, small]),
         "large images among small ones": (_linked(stores.folder / "missed", missed), [flip, small]),
         "200,000 images of a few pixels": (
             _linked(stores.folder / "tiny", [(4, 4), (5, 4), (4, 5), (4, 4)] * 50_000),
             [small],
         ),
         "four loaders with two workers each": (
-            stores.photographs(),
+            stores.jpeg_folder(),
             [ours.RandomResizedCrop(224), ImageOps.mirror],
             4,
             2,
@@ -138,7 +139,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def _first_epoch_by_later(path: Path) -> float:
-    """For new loaders, in a process that has run one before."""
+    """Return the time of a new loader's first epoch over that of a later one, in a process that has run a loader."""
     data = open_dataset(path)
     drain(Loader(data, 256, True))
     ratios = []
@@ -149,15 +150,15 @@ def _first_epoch_by_later(path: Path) -> float:
 
 
 def _first_batch(kind: Any, folder: Path, count: int) -> tuple[float, float]:
-    """The seconds from making the loader, and the megabytes with the dataset's list of samples."""
+    """Return the seconds from making the loader to its first batch, and the megabytes, with the list of samples."""
     data = torchvision().datasets.ImageFolder(folder, _resized(torchvision().transforms))
     next(iter(kind(data, 32, True)))  # This loads the compiled code.
-    found = data.samples
+    samples = data.samples
     seconds = []
 
     def work() -> None:
         data.samples = [
-            (f"{folder}/./{path[len(str(folder)) :]}", label) for path, label in found * (count // len(found))
+            (f"{folder}/./{path[len(str(folder)) :]}", label) for path, label in samples * (count // len(samples))
         ]
         seconds.append(_seconds(lambda: next(iter(kind(data, 32, True)))))
 
@@ -169,7 +170,8 @@ def starting(stores: Stores) -> Iterator[Row]:
     ratio = alone(partial(_first_epoch_by_later, stores.path("hdf5")))
     yield figure("a new loader's first epoch of small images, against a later one", ratio, "x", most=1.5)
     for count in (1_300_000, 13_000_000):
-        own, stock = (alone(partial(_first_batch, kind, stores.photographs(), count)) for kind in (Loader, DataLoader))
+        seconds, megabytes = alone(partial(_first_batch, Loader, stores.jpeg_folder(), count))
+        baseline_seconds, baseline_megabytes = alone(partial(_first_batch, DataLoader, stores.jpeg_folder(), count))
         what = f"the first batch of an ImageFolder of {count:,}"
-        yield figure(f"{what}: time against DataLoader's", own[0] / stock[0], "x", most=3)
-        yield figure(f"{what}: memory against DataLoader's", own[1] / stock[1], "x", most=2)
+        yield figure(f"{what}: time against DataLoader's", seconds / baseline_seconds, "x", most=3)
+        yield figure(f"{what}: memory against DataLoader's", megabytes / baseline_megabytes, "x", most=2)

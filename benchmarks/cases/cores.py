@@ -1,4 +1,4 @@
-"""What decides how far we scale to many cores, as far as two can show it: memory in flight, and the GIL."""
+"""What decides how far we scale to many cores, as far as two can show it: prefetch memory, and the GIL."""
 
 import threading
 import time
@@ -23,7 +23,8 @@ from ..stores import Stores
 
 _WORKERS = (2, 17, 64)
 _STEP = 0.05  # seconds that the training loop takes for a batch, so that the loader gets as far ahead as it may
-_INTERVAL, _FREE = 250_000, 6_000  # nanoseconds between two probes, and within which a free GIL is taken
+_INTERVAL = 250_000  # nanoseconds between two probes
+_FREE = 6_000  # nanoseconds within which a free GIL is taken
 _PROBING = 3  # seconds
 
 _clock_gettime = c_function("clock_gettime", "int32", "int32", "uintp")
@@ -31,9 +32,9 @@ _clock_gettime = c_function("clock_gettime", "int32", "int32", "uintp")
 
 def _slow_loop(path: Path, workers: int) -> Run:
     if path.is_dir():
-        steps = T.Compose([T.Resize(256), T.CenterCrop(224)])
+        transform = T.Compose([T.Resize(256), T.CenterCrop(224)])
         loader: Loader[Any] = Loader(
-            open_dataset(path, fields="image", transform=steps, cache="none"), 4, num_workers=workers
+            open_dataset(path, fields="image", transform=transform, cache="none"), 4, num_workers=workers
         )
     else:
         loader = Loader(FrameDataset(path), 16, num_workers=workers)
@@ -48,8 +49,9 @@ def _slow_loop(path: Path, workers: int) -> Run:
 
 
 def _large_jpegs(stores: Stores) -> Path:
-    (folder := stores.folder / "large-jpegs").mkdir()
-    Image.open(stores.photograph_paths()[0]).convert("RGB").resize((6000, 4000)).save(folder / "00.jpg", quality=90)
+    folder = stores.folder / "large-jpegs"
+    folder.mkdir()
+    Image.open(stores.jpeg_paths()[0]).convert("RGB").resize((6000, 4000)).save(folder / "00.jpg", quality=90)
     for number in range(1, 48):
         (folder / f"{number:02}.jpg").hardlink_to(folder / "00.jpg")
     return folder
@@ -59,7 +61,7 @@ def _with_workers(stores: Stores, workers: int) -> Run:
     return epoch_of(our_loader(stores, TRIVIAL, num_workers=workers), len(stores.patches()[1]))
 
 
-def in_flight(stores: Stores) -> Iterator[Row]:
+def prefetch_memory(stores: Stores) -> Iterator[Row]:
     counts = np.random.default_rng(0).poisson(0.3, (1, 2048, 1024)).astype(np.int32)
     paths = {
         "frames of 8 MB, in batches of 16": stores.frames("8-mb", counts, 384),
@@ -82,26 +84,32 @@ def _spin_until(nanoseconds: int, now: np.ndarray) -> int:
 
 
 def gil_share(work: Callable[[], object]) -> float:
-    """The share of its time in which ``work`` holds the GIL.
+    """Return the share of its time in which ``work`` holds the GIL.
 
     Another thread asks for the GIL at regular times. A probe that has to wait counts, as do those that it waits past.
     """
-    now, held, done = np.zeros(2, np.int64), 0, threading.Event()
+    now = np.zeros(2, np.int64)
+    held = 0
+    done = threading.Event()
     _spin_until(0, now)
 
     def keep_working() -> None:
         while not done.is_set():
             work()
 
-    (worker := threading.Thread(target=keep_working)).start()
-    probes, probe, first = _PROBING * 10**9 // _INTERVAL, 0, time.monotonic_ns() + 10**8
+    worker = threading.Thread(target=keep_working)
+    worker.start()
+    probes = _PROBING * 10**9 // _INTERVAL
+    probe = 0
+    first = time.monotonic_ns() + 10**8
     while probe < probes:
         asked = _spin_until(first + probe * _INTERVAL, now)
         waited = time.monotonic_ns() - asked
         probe = (asked - first) // _INTERVAL + 1
         if waited > _FREE:
             passed = (asked + waited - first) // _INTERVAL + 1 - probe
-            held, probe = held + 1 + passed, probe + passed
+            held += 1 + passed
+            probe += passed
     done.set()
     worker.join()
     return held / probe
@@ -119,10 +127,14 @@ def _of_controls() -> tuple[float, float]:
 
 
 def gil_shares(stores: Stores) -> Iterator[Row]:
-    stores.path("hdf5"), stores.patches(), stores.photographs(), stores.lines(), stores.pilatus()
+    stores.path("hdf5")
+    stores.patches()
+    stores.jpeg_folder()
+    stores.lines()
+    stores.pilatus()
     always, never = alone(_of_controls)
     if always < 0.9 or never > 0.02:
         raise ValueError(f"The probe found {always:.0%} for a Python loop and {never:.0%} for a sleep.")
     for name in (*RECIPES, "Pilatus-sized frames"):
-        is_large = name not in RECIPES or RECIPES[name].data == "photographs"
+        is_large = name not in RECIPES or RECIPES[name].data == "jpegs"
         yield figure(name, 100 * alone(partial(_of_recipe, stores, name)), "%", most=5 if is_large else 10)

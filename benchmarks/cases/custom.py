@@ -51,7 +51,7 @@ def with_cv2(path: Path) -> np.ndarray:
 
 
 def for_arrays(t: Any) -> Any:
-    return t.Compose([t.ToPILImage(), *RECIPES[CIFAR].steps(t).transforms])
+    return t.Compose([t.ToPILImage(), *RECIPES[CIFAR].make_transform(t).transforms])
 
 
 def resized(t: Any) -> Any:
@@ -73,7 +73,7 @@ def image_of(pipeline: Any, image: np.ndarray) -> Any:
 
 @dataclass(frozen=True)
 class _Case:
-    steps: Callable[[Any], Any]  # of torchvision's module
+    make_transform: Callable[[Any], Any]  # takes torchvision's module
     read: Callable[[Any], Any] | None  # in the unedited class
     target: float
     is_small: bool = False
@@ -83,8 +83,10 @@ class _Case:
 
 _CASES = {
     "32 x 32 arrays: padded crop, flip": _Case(for_arrays, None, 10, is_small=True),
-    "32 x 32 PIL images: padded crop, flip": _Case(RECIPES[CIFAR].steps, Image.fromarray, 5, is_small=True),
-    "32 x 32 PIL images: with TrivialAugmentWide": _Case(RECIPES[TRIVIAL].steps, Image.fromarray, 10, is_small=True),
+    "32 x 32 PIL images: padded crop, flip": _Case(RECIPES[CIFAR].make_transform, Image.fromarray, 5, is_small=True),
+    "32 x 32 PIL images: with TrivialAugmentWide": _Case(
+        RECIPES[TRIVIAL].make_transform, Image.fromarray, 10, is_small=True
+    ),
     "JPEG paths: Resize, flip, first epoch": _Case(resized, with_pillow, 1.7, returns_paths=True, is_first_epoch=True),
     "JPEG paths: Resize, flip, later epochs": _Case(resized, with_pillow, 10, returns_paths=True),
     "JPEGs as PIL images: Resize, flip": _Case(resized, with_pillow, 1.3),
@@ -93,6 +95,7 @@ _CASES = {
 
 
 def epochs(make_loader: Callable[[], Any], is_new_each_time: bool) -> Run:
+    """Return a run of one epoch: of a new loader each time, or of the same one."""
     kept = make_loader()
 
     def run() -> float:
@@ -105,28 +108,40 @@ def epochs(make_loader: Callable[[], Any], is_new_each_time: bool) -> Run:
 
 def _start(stores: Stores, name: str, workers: int, is_ours: bool) -> Run:
     case = _CASES[name]
-    steps = case.steps(torchvision().transforms)
-    sources: Any = stores.patches()[0][: None if is_ours else 6400] if case.is_small else stores.photograph_paths()
+    transform = case.make_transform(torchvision().transforms)
+    sources: Any
+    if case.is_small:
+        count = None if is_ours else 6400
+        sources = stores.patches()[0][:count]
+    else:
+        sources = stores.jpeg_paths()
     options: dict[str, Any] = {"batch_size": 128 if case.is_small else 32, "shuffle": True, "num_workers": workers}
 
     def ours() -> Loader[Any]:
-        edited = Samples(sources, None if case.returns_paths else case.read, None)
-        return Loader(open_dataset(edited, transform=steps, mode="RGB" if case.returns_paths else None), **options)
+        if case.returns_paths:
+            dataset = open_dataset(Samples(sources, None, None), transform=transform, mode="RGB")
+        else:
+            dataset = open_dataset(Samples(sources, case.read, None), transform=transform, mode=None)
+        return Loader(dataset, **options)
 
     if is_ours:
         return epochs(ours, case.is_first_epoch)
-    unedited = Samples(sources, case.read, partial(image_of, steps) if case.steps is kaggle_pipeline else steps)
+    if case.make_transform is kaggle_pipeline:
+        unedited = Samples(sources, case.read, partial(image_of, transform))
+    else:
+        unedited = Samples(sources, case.read, transform)
     return epochs(partial(DataLoader, unedited, **options), False)
 
 
 def _with_preset(stores: Stores, workers: int, kind: Any) -> Run:
     os.environ["EMNIST_IO_CACHE_MB"] = "0"
-    data = torchvision().datasets.ImageFolder(stores.photographs(), _preset(None))
+    data = torchvision().datasets.ImageFolder(stores.jpeg_folder(), _preset(None))
     return epochs(partial(kind, data, 32, True, num_workers=workers), False)
 
 
 def against_the_unedited_class(stores: Stores) -> Iterator[Row]:
-    stores.patches(), stores.photographs()
+    stores.patches()
+    stores.jpeg_folder()
     for workers in (0, 2):
         for name, case in _CASES.items():
             starts = {kind: partial(_start, stores, name, workers, kind == "ours") for kind in ("ours", "DataLoader")}

@@ -22,7 +22,7 @@ _COUNTS = {28: 30_000, 128: 4096, 512: 256, 1024: 64}  # frames, by their side
 _ROWS = 15_000
 _CHEAP: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "peak": torch.max,
-    "centre": lambda frame: frame[800:900, 700:800].sum(),
+    "center": lambda frame: frame[800:900, 700:800].sum(),
     "binned": lambda frame: frame[::16, ::16],
 }
 
@@ -49,7 +49,7 @@ def _through_opencl(path: Path) -> Run:
 
 
 def _silx(path: Path) -> Run:
-    """It can get the tail wrong where the elements are no multiple of 8, as here, so only its time is taken."""
+    """Time silx, unchecked: it can get the tail wrong if the number of elements is no multiple of 8, as here."""
     from silx.opencl.codec.bitshuffle_lz4 import BitshuffleLz4
 
     with h5py.File(path) as file:
@@ -68,14 +68,15 @@ def against_h5py(stores: Stores) -> Iterator[Row]:
 
 
 def _corner_of_fft(frames: torch.Tensor) -> torch.Tensor:
-    """The whole FFT is computed. A corner of it is kept, so that the results fit in memory."""
+    """Compute the whole FFT, and keep only a corner of it, so that the results fit in memory."""
     return torch.fft.fft2(frames)[..., :2, :2]
 
 
 def _applying(path: Path, passes: list[dict[str, Any]]) -> Run:
     def run() -> float:
         for functions in passes:
-            apply(frames := FrameDataset(path, cache="none"), functions, progress=False)
+            frames = FrameDataset(path, cache="none")
+            apply(frames, functions, progress=False)
         return len(frames)
 
     return run
@@ -91,7 +92,9 @@ def _sum(path: Path) -> Run:
 
 def _cheap(path: Path, together: bool) -> Run:
     functions = {name: per_frame(function) for name, function in _CHEAP.items()}
-    return _applying(path, [functions] if together else [{name: function} for name, function in functions.items()])
+    if together:
+        return _applying(path, [functions])
+    return _applying(path, [{name: function} for name, function in functions.items()])
 
 
 def _sum_in_libertem(path: Path, executor: str) -> Run:
@@ -99,7 +102,12 @@ def _sum_in_libertem(path: Path, executor: str) -> Run:
 
     context = libertem_context(executor)
     data = context.load("hdf5", path=str(path), ds_path="data")
-    return lambda: context.run_udf(data, SumUDF()) and data.shape[0]
+
+    def run() -> float:
+        context.run_udf(data, SumUDF())
+        return int(data.shape[0])
+
+    return run
 
 
 def _noise(stores: Stores, side: int) -> Path:
@@ -109,20 +117,17 @@ def _noise(stores: Stores, side: int) -> Path:
 
 def functions(stores: Stores) -> Iterator[Row]:
     for side in _COUNTS:
-        path, sizes = (
-            _noise(stores, side),
-            {max(1, (megabytes << 20) // (4 * side**2) // 2) for megabytes in (1, 2, 4, 8, 16, 32)},
-        )
+        path = _noise(stores, side)
+        sizes = {max(1, (megabytes << 20) // (4 * side**2) // 2) for megabytes in (1, 2, 4, 8, 16, 32)}
         rates = race({"auto": partial(_fft, path, "auto"), "the best fixed size": with_each(_fft, sizes, path)})
         yield against(f'fft2 of {side} x {side}, `size="auto"`', rates, "auto", "the best fixed size", 0.85)
     path = _noise(stores, 512)
     rates = race({"ours": partial(_sum, path), "LiberTEM": with_each(_sum_in_libertem, EXECUTORS, path)})
     yield against("the sum of frames of 512 x 512", rates, "ours", "LiberTEM", 1)
-    rates = race(
-        {"ours": partial(_cheap, stores.pilatus(), True), "a pass for each": partial(_cheap, stores.pilatus(), False)},
-        3,
-    )
-    yield against("three cheap functions, Pilatus-sized frames", rates, "ours", "a pass for each", 2)
+    together = partial(_cheap, stores.pilatus(), True)
+    separately = partial(_cheap, stores.pilatus(), False)
+    rates = race({"ours": together, "one pass per function": separately}, 3)
+    yield against("three cheap functions, Pilatus-sized frames", rates, "ours", "one pass per function", 2)
 
 
 def _rows_of(folder: Path, way: str) -> Iterable[Any]:
@@ -138,9 +143,8 @@ def _eigenvalues(folder: Path, way: str, expected: float) -> Run:
     def run() -> float:
         if way.startswith("emnist-io"):
             data = open_dataset(folder / ("rows.csv" if "CSV" in way else "rows.h5"), label="first")
-            sums = (
-                255 * apply(data, {"sums": per_stack(workloads.eigen_magnitudes, 1024)}, progress=False)["sums"].numpy()
-            )
+            results = apply(data, {"sums": per_stack(workloads.eigen_magnitudes, 1024)}, progress=False)
+            sums = 255 * results["sums"].numpy()
         else:
             images = (np.asarray(row, np.float64)[1:].reshape(28, 28) for row in _rows_of(folder, way))
             sums = np.array([np.abs(np.linalg.eig(image)[0]).sum() for image in images])
@@ -152,7 +156,8 @@ def _eigenvalues(folder: Path, way: str, expected: float) -> Run:
 
 def eigenvalues(stores: Stores) -> Iterator[Row]:
     images, labels = (tensor[:_ROWS].numpy() for tensor in stores.tensors)
-    table, folder = np.column_stack([labels, images.reshape(_ROWS, -1)]), stores.folder / "eigenvalues"
+    table = np.column_stack([labels, images.reshape(_ROWS, -1)])
+    folder = stores.folder / "eigenvalues"
     (folder / "rows").mkdir(parents=True)
     lines = [",".join(map(str, row)) + "\n" for row in table.tolist()]
     (folder / "rows.csv").write_text("".join(lines))

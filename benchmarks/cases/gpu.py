@@ -23,7 +23,7 @@ from ..rows import NOT_RUN, Row, against, figure, rounded
 from ..stores import PILATUS, Stores
 from .frames import read_with_h5py
 
-_STOCK = "DataLoader with pin_memory"
+_BASELINE = "DataLoader with pin_memory"
 
 
 def _device() -> str:
@@ -46,47 +46,55 @@ def _moving(loader: DataLoader[Any]) -> Run:
 
 
 def _plain(stores: Stores, way: str) -> Run:
-    if way == _STOCK:
+    if way == _BASELINE:
         data = TensorDataset(stores.tensors[0] / 255, stores.tensors[1])
         return _moving(DataLoader(data, 256, True, num_workers=2, pin_memory=True, persistent_workers=True))
-    options: Any = {"pageable": {}, "pinned": {"pin_memory": True}}.get(way, {"device": _device()})
-    return _moving(
-        Loader(open_dataset(stores.path("hdf5"), cache="device" if way == "resident" else "auto"), 256, True, **options)
-    )
+    options: dict[str, Any] = {}
+    if way == "pinned":
+        options["pin_memory"] = True
+    elif way != "pageable":
+        options["device"] = _device()
+    dataset = open_dataset(stores.path("hdf5"), cache="device" if way == "resident" else "auto")
+    return _moving(Loader(dataset, 256, True, **options))
 
 
 def loading(stores: Stores) -> Iterator[Row]:
     stores.path("hdf5")
     ways = ("pageable", "pinned", "overlapped", "resident")
-    rates = race({way: partial(_plain, stores, way) for way in (*ways, _STOCK)}, 3)
-    return (against(way, rates, way, _STOCK) for way in ways)
+    rates = race({way: partial(_plain, stores, way) for way in (*ways, _BASELINE)}, 3)
+    return (against(way, rates, way, _BASELINE) for way in ways)
 
 
 def _our_loader(stores: Stores, name: str, workers: int = 0) -> Loader:
-    """timm's recipe alone needs torchvision."""
-    return book.our_own_loader(stores, name, device=_device(), num_workers=workers)
+    """Return our loader for a recipe. Only timm's recipe needs torchvision."""
+    return book.native_loader(stores, name, device=_device(), num_workers=workers)
 
 
-def _stock_loader(stores: Stores, name: str, workers: int) -> DataLoader[Any]:
+def _baseline_loader(stores: Stores, name: str, workers: int) -> DataLoader[Any]:
     recipe = book.RECIPES[name]
-    dataset = book.stock_dataset(stores, recipe.data, recipe.steps(torchvision().transforms))
-    return book.stock_loader(dataset, name, workers, pin_memory=True)
+    dataset = book.torchvision_dataset(stores, recipe.data, recipe.make_transform(torchvision().transforms))
+    return book.baseline_loader(dataset, name, workers, pin_memory=True)
 
 
 def _ours(stores: Stores, name: str, workers: int = 0) -> Run:
     return _moving(_our_loader(stores, name, workers))
 
 
-def _stock(stores: Stores, name: str, workers: int) -> Run:
-    return _moving(_stock_loader(stores, name, workers))
+def _baseline(stores: Stores, name: str, workers: int) -> Run:
+    return _moving(_baseline_loader(stores, name, workers))
 
 
 def recipes(stores: Stores) -> Iterator[Row]:
-    stores.path("hdf5"), stores.patches(), stores.photographs(), stores.lines()
+    stores.path("hdf5")
+    stores.patches()
+    stores.jpeg_folder()
+    stores.lines()
     for name in book.RECIPES:
-        rates = race({"ours": partial(_ours, stores, name), _STOCK: partial(_stock, stores, name, CORES)}, 1)
-        row = against(name, rates, "ours", _STOCK)
-        yield Row(row.cells | {"emnist-io": f"{rounded(rates['ours'])}/s"}, row.value) if "ours" in rates else row
+        rates = race({"ours": partial(_ours, stores, name), _BASELINE: partial(_baseline, stores, name, CORES)}, 1)
+        row = against(name, rates, "ours", _BASELINE)
+        if "ours" in rates:
+            row = Row(row.cells | {"emnist-io": f"{rounded(rates['ours'])}/s"}, row.value)
+        yield row
 
 
 def _frames(path: Path, decode: str, workers: int = 0, size: int = 4) -> Run:
@@ -94,7 +102,8 @@ def _frames(path: Path, decode: str, workers: int = 0, size: int = 4) -> Run:
 
 
 def threads(stores: Stores) -> Iterator[Row]:
-    stores.patches(), stores.photographs()
+    stores.patches()
+    stores.jpeg_folder()
     starts = {name: partial(_ours, stores, name) for name in (book.TRIVIAL, book.IMAGENET, book.VIEWS)}
     counts = sorted({*(1 << power for power in range(CORES.bit_length())), CORES})
     for name, start in starts.items():
@@ -103,7 +112,7 @@ def threads(stores: Stores) -> Iterator[Row]:
         yield Row({"": name} | {key: f"{rounded(rates[key])}/s" if key in rates else NOT_RUN for key in contenders})
 
 
-class _Pictures(Dataset[Any]):
+class _PillowImages(Dataset[Any]):
     """The ImageNet recipe as ``ImageFolder`` runs it, written with Pillow alone, since torchvision may be absent."""
 
     def __init__(self, paths: list[Path]) -> None:
@@ -113,19 +122,20 @@ class _Pictures(Dataset[Any]):
         return len(self._paths)
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        picture = Image.open(self._paths[index]).convert("RGB")
-        side = int(min(picture.size) * random.uniform(0.08, 1) ** 0.5)
-        left, top = (random.randint(0, length - side) for length in picture.size)
-        crop = picture.crop((left, top, left + side, top + side)).resize((224, 224), Image.Resampling.BILINEAR)
-        pixels = torch.from_numpy(np.array(ImageOps.mirror(crop) if random.random() < 0.5 else crop)).permute(2, 0, 1)
+        image = Image.open(self._paths[index]).convert("RGB")
+        side = int(min(image.size) * random.uniform(0.08, 1) ** 0.5)
+        left, top = (random.randint(0, length - side) for length in image.size)
+        crop = image.crop((left, top, left + side, top + side)).resize((224, 224), Image.Resampling.BILINEAR)
+        flipped = ImageOps.mirror(crop) if random.random() < 0.5 else crop
+        pixels = torch.from_numpy(np.array(flipped)).permute(2, 0, 1)
         return (pixels.contiguous() / 255 - book.MEAN[0]) / book.STD[0], index % 10
 
 
 def _idle_share(stores: Stores, is_ours: bool) -> float:
-    """Of a training loop's time, the share that is not needed by the same steps on a batch that is there already."""
+    """Return the share of a training loop's time that is saved if its batch is on the device already."""
     loader: DataLoader[Any] = _our_loader(stores, book.IMAGENET)
     if not is_ours:
-        loader = book.stock_loader(_Pictures(stores.photograph_paths()), book.IMAGENET, CORES, pin_memory=True)
+        loader = book.baseline_loader(_PillowImages(stores.jpeg_paths()), book.IMAGENET, CORES, pin_memory=True)
     layers = [torch.nn.Conv2d(channels, 64, 3, 2) for channels in (3, 64, 64, 64)]
     net = torch.nn.Sequential(*layers, torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()).to(_device())
     optimizer = torch.optim.SGD(net.parameters(), 1e-3)
@@ -134,30 +144,34 @@ def _idle_share(stores: Stores, is_ours: bool) -> float:
         start = time.perf_counter()
         for images, labels in map(_on_device, batches):
             optimizer.zero_grad()
-            (loss := torch.nn.functional.cross_entropy(net(images), labels)).backward()
+            loss = torch.nn.functional.cross_entropy(net(images), labels)
+            loss.backward()
             optimizer.step()
         loss.item()  # which waits for the GPU
         return time.perf_counter() - start
 
     seconds(loader)
-    return max(0.0, 1 - seconds([_on_device(next(iter(loader)))] * len(loader)) / seconds(loader))
+    without_loading = seconds([_on_device(next(iter(loader)))] * len(loader))
+    with_loading = seconds(loader)
+    return max(0.0, 1 - without_loading / with_loading)
 
 
 def idle_shares(stores: Stores) -> Iterator[Row]:
-    stores.photographs()
-    for name, is_ours in ((_STOCK, False), ("Loader", True)):
+    stores.jpeg_folder()
+    for name, is_ours in ((_BASELINE, False), ("Loader", True)):
         yield figure(f"the GPU's idle share under {name}", 100 * alone(partial(_idle_share, stores, is_ours)), "%")
 
 
 def _resnet_epoch(stores: Stores, workers: int | None) -> Run:
-    """With our loader and its default cache, or with ``DataLoader`` and so many workers."""
-    batch_size = book.BATCHES["photographs"]
+    """Return a training epoch under ``DataLoader``, or, if ``workers`` is None, under ours with its default cache."""
+    batch_size = book.BATCHES["jpegs"]
     if workers is None:
-        data = open_dataset(stores.photographs(), transform=book.RECIPES[book.IMAGENET].steps(ours), mode="RGB")
+        transform = book.RECIPES[book.IMAGENET].make_transform(ours)
+        data = open_dataset(stores.jpeg_folder(), transform=transform, mode="RGB")
         loader: DataLoader[Any] = Loader(data, batch_size, True, device=_device())
     else:
         options: dict[str, Any] = {"num_workers": workers, "pin_memory": True, "persistent_workers": True}
-        loader = DataLoader(_Pictures(stores.photograph_paths()), batch_size, True, **options)
+        loader = DataLoader(_PillowImages(stores.jpeg_paths()), batch_size, True, **options)
     net = resnet18(10).to(_device())
     optimizer = torch.optim.SGD(net.parameters(), 1e-3, momentum=0.9)
 
@@ -174,22 +188,22 @@ def _resnet_epoch(stores: Stores, workers: int | None) -> Run:
 
 
 def epochs(stores: Stores) -> Iterator[Row]:
-    stores.photographs()
-    stock = with_each(_resnet_epoch, (max(1, CORES // 2), CORES), stores)
-    rates = race({"ours": partial(_resnet_epoch, stores, None), _STOCK: stock}, 3)
-    yield against("epochs of a ResNet-18 on JPEGs, from the second", rates, "ours", _STOCK)
+    stores.jpeg_folder()
+    baseline = with_each(_resnet_epoch, (max(1, CORES // 2), CORES), stores)
+    rates = race({"ours": partial(_resnet_epoch, stores, None), _BASELINE: baseline}, 3)
+    yield against("epochs of a ResNet-18 on JPEGs, from the second", rates, "ours", _BASELINE)
 
 
 def _through_dali(stores: Stores) -> Run:
     from emnist_io.dali import DaliLoader
 
-    return _moving(book.our_own_loader(stores, book.IMAGENET, DaliLoader, device=_device()))
+    return _moving(book.native_loader(stores, book.IMAGENET, DaliLoader, device=_device()))
 
 
 def dali(stores: Stores) -> Iterator[Row]:
-    stores.photographs()
+    stores.jpeg_folder()
     rates = race({"dali": partial(_through_dali, stores), "Loader": partial(_ours, stores, book.IMAGENET)}, 3)
-    yield against("photographs through DaliLoader", rates, "dali", "Loader")
+    yield against("JPEGs through DaliLoader", rates, "dali", "Loader")
 
 
 def _pinned_copy() -> Run:

@@ -10,34 +10,34 @@ from torch.utils.data import DataLoader, Subset
 from emnist_io import Loader, open_dataset
 
 from ..harness import CORES, Run, race, with_each
-from ..recipe_book import AFFINE, CIFAR, IMAGENET, RECIPES, VALIDATION, stock_dataset
+from ..recipe_book import AFFINE, CIFAR, IMAGENET, RECIPES, VALIDATION, torchvision_dataset
 from ..reference import torchvision
 from ..rows import Row, times
 from ..stores import Stores
 from . import custom
 
-_STOCK_SAMPLES = 6400  # in an epoch of small images under DataLoader, whose rate does not depend on that
+_BASELINE_SAMPLES = 6400  # in an epoch of small images under DataLoader, whose rate does not depend on that
 
-# Gives the dataset from the stores. The flag says whether the script has been edited.
+# Makes the dataset from the stores. The flag says whether the script has been edited.
 MakeDataset = Callable[[Stores, bool], Any]
 
 
 def _of_torchvision(recipe: str, stores: Stores, is_edited: bool) -> Any:
-    return stock_dataset(stores, RECIPES[recipe].data, RECIPES[recipe].steps(torchvision().transforms))
+    return torchvision_dataset(stores, RECIPES[recipe].data, RECIPES[recipe].make_transform(torchvision().transforms))
 
 
 def _of_jpegs(stores: Stores, is_edited: bool) -> Any:
     transform = custom.resized(torchvision().transforms)
     if is_edited:
-        return open_dataset(custom.Samples(stores.photograph_paths(), None, None), transform=transform, mode="RGB")
-    return custom.Samples(stores.photograph_paths(), custom.with_pillow, transform)
+        return open_dataset(custom.Samples(stores.jpeg_paths(), None, None), transform=transform, mode="RGB")
+    return custom.Samples(stores.jpeg_paths(), custom.with_pillow, transform)
 
 
 def _with_albumentations(stores: Stores, is_edited: bool) -> Any:
     transform = custom.kaggle_pipeline(None)
     if is_edited:
-        return open_dataset(custom.Samples(stores.photograph_paths(), None, None), transform=transform, mode="RGB")
-    return custom.Samples(stores.photograph_paths(), custom.with_cv2, partial(custom.image_of, transform))
+        return open_dataset(custom.Samples(stores.jpeg_paths(), None, None), transform=transform, mode="RGB")
+    return custom.Samples(stores.jpeg_paths(), custom.with_cv2, partial(custom.image_of, transform))
 
 
 def _of_arrays(stores: Stores, is_edited: bool) -> Any:
@@ -80,23 +80,23 @@ def _ours(stores: Stores, name: str, is_first_epoch: bool) -> Run:
     return custom.epochs(make_loader, is_first_epoch)
 
 
-def _stock(stores: Stores, name: str, workers: int) -> Run:
+def _baseline(stores: Stores, name: str, workers: int) -> Run:
     script = _SCRIPTS[name]
     dataset = script.make_dataset(stores, False)
-    dataset = Subset(dataset, range(min(len(dataset), _STOCK_SAMPLES)))
+    dataset = Subset(dataset, range(min(len(dataset), _BASELINE_SAMPLES)))
     options: dict[str, Any] = {"num_workers": workers, "persistent_workers": True}
     return custom.epochs(partial(DataLoader, dataset, script.batch_size, True, **options), False)
 
 
-def against_the_stock_loader(stores: Stores) -> Iterator[Row]:
+def against_dataloader(stores: Stores) -> Iterator[Row]:
     stores.path("hdf5")
     stores.patches()
-    stores.photographs()
+    stores.jpeg_folder()
     for name, script in _SCRIPTS.items():
         contenders: dict[str, Any] = {
             "first": partial(_ours, stores, name, True),
             "later": partial(_ours, stores, name, False),
-            "DataLoader": with_each(_stock, (CORES, CORES + 1), stores, name),
+            "DataLoader": with_each(_baseline, (CORES, CORES + 1), stores, name),
         }
         rates = race(contenders, 3)
         first = rates["first"] / rates["DataLoader"]

@@ -20,7 +20,7 @@ import torch
 from emnist_io import DataWarning, Loader, open_dataset
 from emnist_io.loading.sampling.block_sizes import WINDOW_MB
 
-from ..harness import CORES, Run, drain, megabytes_and_rate, race, with_each
+from ..harness import CORES, Run, Start, drain, megabytes_and_rate, race, with_each
 from ..page_cache import small_page_cache
 from ..peers import readers
 from ..rows import Row, against, figure, ranking
@@ -28,16 +28,19 @@ from ..servers import Proxy, nginx
 from ..stores import Stores
 from . import reading
 
-_SIZE, _SHAPE, _ROW = 2 << 30, (3, 64, 64), 3 * 64 * 64
+_SIZE = 2 << 30
+_SHAPE = (3, 64, 64)
+_ROW = 3 * 64 * 64
 _SECONDS = 3.0  # for which a slow epoch is timed. It must read more than the page cache holds.
 _DELAY = 0.03  # seconds that the proxy adds to each request
 _CACHE_MB = 32
-_MANY, _LABELS = 27_000_000, 1_000_000
+_MANY = 27_000_000
+_LABELS = 1_000_000
 
 
 @contextmanager
 def _noise(stores: Stores, shape: tuple[int, ...] = _SHAPE, size: int = _SIZE) -> Iterator[Stores]:
-    """Stores of their own, which are deleted afterwards."""
+    """Yield separate ``Stores`` of noise, which are deleted afterwards."""
     path = stores.noise("noise", shape, size)
     try:
         yield Stores(path, path.parent)
@@ -78,8 +81,9 @@ def _sequential(stores: Stores) -> Run:
 
 
 def _pread(stores: Stores, threads: int) -> Run:
-    """It only reads: it makes no batches and checks nothing."""
-    descriptor, pool = os.open(stores.path("hdf5"), os.O_RDONLY), ThreadPoolExecutor(threads)
+    """Return a run of random reads. It makes no batches and checks nothing."""
+    descriptor = os.open(stores.path("hdf5"), os.O_RDONLY)
+    pool = ThreadPoolExecutor(threads)
 
     def read(end: float) -> int:
         count = 0
@@ -102,13 +106,13 @@ def _proxy(upstream: int, pipe: Any) -> None:
 
 @contextmanager
 def _served(folder: Path) -> Iterator[str]:
-    """Gives the folder's URL. The proxy has a process of its own."""
+    """Serve the folder, and yield its URL. The proxy has a process of its own."""
     with nginx(folder) as port:
-        ours, theirs = multiprocessing.Pipe()
-        process = multiprocessing.get_context("forkserver").Process(target=_proxy, args=(port, theirs))
+        pipe, child_pipe = multiprocessing.Pipe()
+        process = multiprocessing.get_context("forkserver").Process(target=_proxy, args=(port, child_pipe))
         process.start()
         try:
-            yield ours.recv()
+            yield pipe.recv()
         finally:
             process.kill()
 
@@ -130,24 +134,20 @@ def _over_http(url: str, cache: Path, how: str) -> Run:
 
 
 def against_the_hardware(stores: Stores) -> Iterator[Row]:
-    """Our own rates on the disk are in the table against the peers, so these rows give only ratios."""
+    """Yield ratios only, since our own rates on the disk are in the table against the peers."""
     with _noise(stores) as large:
-        ours = {
-            shuffle: partial(
-                reading.later_epoch,
-                partial(reading.ours, "hdf5", shuffle=shuffle),
-                large,
-                _SECONDS,
-                partial(_cold, large),
-                0,
-            )
-            for shuffle in ("blocks", True)
-        }
-        disk = {
+
+        def ours(shuffle: bool | str) -> Start:
+            reader = partial(reading.ours, "hdf5", shuffle=shuffle)
+            return partial(reading.later_epoch, reader, large, _SECONDS, partial(_cold, large), 0)
+
+        contenders: dict[str, Start | list[Start]] = {
+            "blocks": ours("blocks"),
+            "full": ours(True),
             "one sequential read": partial(_sequential, large),
             "threads that call `pread`": with_each(_pread, (8, 32), large),
         }
-        rates = race({"blocks": ours["blocks"], "full": ours[True], **disk}, 3)  # type: ignore[dict-item]
+        rates = race(contenders, 3)
         with _served(large.folder) as url:
             ways = {"http": "loader", "a plain download": "download"}
             rates |= race(
@@ -176,9 +176,10 @@ def _opening(folder: Path, labels: Any) -> Run:
     return lambda: len(open_dataset(folder, labels=labels, fields=("label", "__key__"))) // _LABELS
 
 
-def _labelled_folder(stores: Stores) -> tuple[Path, Path]:
-    """Empty files, since no picture is read, and a table that names them in a shuffled order."""
-    folder, table = stores.folder / "million", stores.folder / "million.csv"
+def _labeled_folder(stores: Stores) -> tuple[Path, Path]:
+    """Return a folder of empty files, since no image is read, and a table that names them in a shuffled order."""
+    folder = stores.folder / "million"
+    table = stores.folder / "million.csv"
     names = [f"{number // 1000:03}/{number:07}.png" for number in range(_LABELS)]
     for name in names[::1000]:
         (folder / name).parent.mkdir(parents=True)
@@ -194,10 +195,9 @@ def memory(stores: Stores) -> Iterator[Row]:
         with _noise(stores, (1, 28, 28), 784 * count) as large:
             megabytes, _ = megabytes_and_rate(partial(_cold_epoch, large))
         yield figure(f"an epoch of {count:,} rows of 28 x 28", megabytes, " MB", most=_CACHE_MB + WINDOW_MB + 300)
-    folder, table = _labelled_folder(stores)
-    (bare_megabytes, bare_rate), (megabytes, rate) = (
-        megabytes_and_rate(partial(_opening, folder, x)) for x in ("none", table)
-    )
+    folder, table = _labeled_folder(stores)
+    bare_megabytes, bare_rate = megabytes_and_rate(partial(_opening, folder, "none"))
+    megabytes, rate = megabytes_and_rate(partial(_opening, folder, table))
     yield figure(
         f"what a table of {_LABELS:,} labels adds to opening: memory", megabytes - bare_megabytes, " MB", most=400
     )

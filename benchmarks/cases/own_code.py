@@ -1,4 +1,4 @@
-"""Pipelines with the user's own Python code in them, against the stock DataLoader with the same arguments."""
+"""Pipelines with custom Python code in them, against DataLoader with the same arguments."""
 
 import os
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset, Subset
 from emnist_io import Loader
 
 from ..harness import Run, epoch_of, race
-from ..recipe_book import BATCHES, CIFAR, RECIPES, stock_dataset
+from ..recipe_book import BATCHES, CIFAR, RECIPES, torchvision_dataset
 from ..reference import torchvision
 from ..rows import Row, against
 from ..stores import Stores
@@ -35,29 +35,33 @@ class _Digits(Dataset[Any]):
         return self._images[index] / 255, int(self._labels[index])
 
 
-def _mirrored_tensor(picture: Image.Image) -> torch.Tensor:
-    return torch.from_numpy(np.array(ImageOps.mirror(picture))).permute(2, 0, 1).float().div_(255)
+def _mirrored_tensor(image: Image.Image) -> torch.Tensor:
+    return torch.from_numpy(np.array(ImageOps.mirror(image))).permute(2, 0, 1).float().div_(255)
 
 
-def _square_tensor(picture: Image.Image) -> torch.Tensor:
-    return _mirrored_tensor(picture.resize((224, 224), Image.Resampling.BILINEAR))
+def _square_tensor(image: Image.Image) -> torch.Tensor:
+    return _mirrored_tensor(image.resize((224, 224), Image.Resampling.BILINEAR))
 
 
 def _epoch(stores: Stores, what: str, kind: Any, workers: int) -> Run:
-    """Each epoch starts its workers anew, as they do by default."""
+    """Return an epoch that starts its workers anew, as loaders do by default."""
     if what == _DATASET:
-        return epoch_of(kind(digits := _Digits(stores), 64, True, num_workers=workers), len(digits))
+        digits = _Digits(stores)
+        return epoch_of(kind(digits, 64, True, num_workers=workers), len(digits))
     os.environ["EMNIST_IO_CACHE_MB"] = "0"
-    between = RECIPES[CIFAR].steps(torchvision().transforms)
+    between = RECIPES[CIFAR].make_transform(torchvision().transforms)
     between.transforms.insert(2, ImageOps.solarize)
-    data, count = ("photographs", 320) if what == _LARGE else ("small", 5120 if what == _BETWEEN else 25_600)
-    steps = {_BETWEEN: between, _ALONE: _mirrored_tensor, _LARGE: _square_tensor}[what]
-    dataset = Subset(stock_dataset(stores, data, steps), range(count))
+    data = "jpegs" if what == _LARGE else "small"
+    count = {_BETWEEN: 5120, _ALONE: 25_600, _LARGE: 320}[what]
+    transform = {_BETWEEN: between, _ALONE: _mirrored_tensor, _LARGE: _square_tensor}[what]
+    dataset = Subset(torchvision_dataset(stores, data, transform), range(count))
     return epoch_of(kind(dataset, BATCHES[data], True, num_workers=workers), count)
 
 
-def against_the_stock_loader(stores: Stores) -> Iterator[Row]:
-    stores.path("hdf5"), stores.patches(), stores.photographs()
+def against_dataloader(stores: Stores) -> Iterator[Row]:
+    stores.path("hdf5")
+    stores.patches()
+    stores.jpeg_folder()
     for what, target in ((_BETWEEN, 1.5), (_ALONE, 0.95), (_LARGE, 0.95), (_DATASET, 0.95)):
         for workers in (0, 2):
             rates = race({kind.__name__: partial(_epoch, stores, what, kind, workers) for kind in (Loader, DataLoader)})

@@ -1,4 +1,4 @@
-"""One recipe on photographs, in every loader that has it."""
+"""One recipe on JPEGs, in every loader that has it."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,7 +8,7 @@ from emnist_io import Loader, open_dataset, transforms
 from ..harness import CORES, Run, Start, epoch_of, race
 from ..peers import dali
 from ..peers import photographs as peers
-from ..recipe_book import IMAGENET, RECIPES, our_own_loader
+from ..recipe_book import IMAGENET, RECIPES, native_loader
 from ..rows import Row, times
 from ..stores import Stores
 from . import recipes
@@ -17,23 +17,23 @@ _YARDSTICK = "emnist-io, ImageFolder"
 
 
 def _opened(stores: Stores, from_shards: bool, cache: str) -> Run:
-    path = stores.photograph_shards() if from_shards else stores.photographs()
-    data = open_dataset(path, transform=RECIPES[IMAGENET].steps(transforms), cache=cache)
+    path = stores.jpeg_shards() if from_shards else stores.jpeg_folder()
+    data = open_dataset(path, transform=RECIPES[IMAGENET].make_transform(transforms), cache=cache)
     return epoch_of(Loader(data, peers.BATCH, True), len(data))
 
 
 def _through_dali(stores: Stores) -> Run:
     from emnist_io.dali import DaliLoader
 
-    return epoch_of(our_own_loader(stores, IMAGENET, DaliLoader), len(stores.photograph_paths()))
+    return epoch_of(native_loader(stores, IMAGENET, DaliLoader), len(stores.jpeg_paths()))
 
 
 def against_peers(stores: Stores) -> Iterator[Row]:
-    stores.photograph_shards()
+    stores.jpeg_shards()
     contenders: dict[str, Start] = {
         _YARDSTICK: partial(recipes.ours, stores, IMAGENET),
         "emnist-io, shards": partial(_opened, stores, True, "none"),
-        "emnist-io, decoded ones kept in RAM": partial(_opened, stores, False, "auto"),
+        "emnist-io, decoded images cached in RAM": partial(_opened, stores, False, "auto"),
         "emnist-io's DaliLoader": partial(_through_dali, stores),
         "decoding alone, with no transform": partial(peers.decoding_alone, stores, CORES),
         "DALI": partial(dali.on_recipe, stores, IMAGENET, CORES),

@@ -26,7 +26,8 @@ from ..rows import Row, against, ranking
 from ..stores import WAYS, Stores
 
 BATCH = 256
-PROCESSES, THREADS = (0, CORES), (1, CORES)
+PROCESSES = (0, CORES)
+THREADS = (1, CORES)
 
 Reader = Callable[[Stores, int, int], readers.Epoch]
 
@@ -40,17 +41,17 @@ def ours(
 
 
 def _unmapped(stores: Stores, batch_size: int, workers: int) -> readers.Epoch:
-    """As on a system where the guard of a mapping cannot be set up."""
+    """Read as on a system where the guard of a mapping cannot be set up."""
     mock.patch.object(safe_mmap, "guard", lambda: None).start()
     return ours("hdf5", stores, batch_size, workers)
 
 
-def _in_the_stock_loader(stores: Stores, batch_size: int, workers: int) -> readers.Epoch:
+def _in_dataloader(stores: Stores, batch_size: int, workers: int) -> readers.Epoch:
     return DataLoader(open_dataset(stores.path("hdf5"), dtype=torch.uint8), batch_size, True).__iter__
 
 
 def _check(epoch: readers.Epoch, stores: Stores) -> None:
-    """Its first batch must hold samples of the data, with their own labels."""
+    """Check that the first batch holds samples of the data, with their own labels."""
     images, labels = next(iter(epoch()))
     all_images, all_labels = stores.tensors
     for image, label in itertools.islice(zip(torch.as_tensor(images), torch.as_tensor(labels), strict=True), 3):
@@ -61,13 +62,14 @@ def _check(epoch: readers.Epoch, stores: Stores) -> None:
 def later_epoch(
     reader: Reader, stores: Stores, seconds: float, around: Callable[[], AbstractContextManager[Any]], workers: int
 ) -> Run:
-    """An epoch that takes longer than ``seconds`` is cut off there."""
+    """Return a run of one epoch, which is cut off after ``seconds``."""
     epoch = reader(stores, BATCH, workers)
     _check(epoch, stores)
     vars(stores).pop("tensors")
 
     def run() -> float:
-        count, end = 0, time.perf_counter() + seconds
+        count = 0
+        end = time.perf_counter() + seconds
         with around():
             while not count:  # After an epoch that was cut off, DALI delivers only the rest of it.
                 for _, labels in epoch():
@@ -91,7 +93,7 @@ _READERS: dict[str, tuple[Reader, tuple[int, ...]]] = {
     "emnist-io, HDF5": (partial(ours, "hdf5"), (0,)),
     "emnist-io, HDF5, with a target_transform": (partial(ours, "hdf5", target_transform=abs), (0,)),
     "emnist-io, HDF5, by positional reads": (_unmapped, (0,)),
-    "emnist-io's dataset in DataLoader": (_in_the_stock_loader, (0,)),
+    "emnist-io's dataset in DataLoader": (_in_dataloader, (0,)),
     "emnist-io, tar of npy": (partial(ours, "tar-npy"), (0,)),
     "emnist-io, tar of PNG": (partial(ours, "tar-png"), (0,)),
     "emnist-io, a PNG file per sample": (partial(ours, "files-png"), (0,)),
@@ -120,7 +122,8 @@ def _first_epoch(reader: Reader, stores: Stores, most_batches: int | None = None
 def _polars(stores: Stores) -> Run:
     import polars
 
-    path, types = stores.path("csv"), [polars.UInt8] * (1 + stores.tensors[0][0].numel())
+    path = stores.path("csv")
+    types = [polars.UInt8] * (1 + stores.tensors[0][0].numel())
     has_header = not path.read_bytes()[:1].isdigit()
     return lambda: len(polars.read_csv(path, has_header=has_header, schema_overrides=types).to_numpy())
 
@@ -132,17 +135,21 @@ def _h5py_in_lz4(stores: Stores, batch_size: int, workers: int) -> readers.Epoch
 
 
 def _as_floats(batch: dict[str, Any]) -> dict[str, Any]:
-    return batch | {"image": [torch.from_numpy(np.array(picture))[None] / 255 for picture in batch["image"]]}
+    return batch | {"image": [torch.from_numpy(np.array(image))[None] / 255 for image in batch["image"]]}
 
 
 def _parquet(stores: Stores, workers: int | None) -> Run:
-    """The file is written by Hugging Face's ``datasets``. It reads with so many ``workers``, and with None we do."""
+    """Return an epoch of a Parquet file that Hugging Face's ``datasets`` wrote.
+
+    ``datasets`` reads it with so many ``workers``. If that is None, emnist-io reads it.
+    """
     os.environ |= {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
     import datasets
 
     datasets.disable_progress_bars()
     images, labels = (tensor[:20_480] for tensor in stores.tensors)
-    if not (path := stores.folder / "train.parquet").exists():
+    path = stores.folder / "train.parquet"
+    if not path.exists():
         features = datasets.Features(
             image=datasets.Image(), label=datasets.ClassLabel(num_classes=int(labels.max()) + 1)
         )
@@ -162,12 +169,15 @@ def _parquet(stores: Stores, workers: int | None) -> Run:
 
 
 def _python(code: str, stores: Stores) -> Run:
-    # An installed package has its bytecode, as torch does. A checkout needs leave to keep it.
-    command, environment = (
-        [sys.executable, "-c", code, str(stores.path("hdf5"))],
-        os.environ | {"PYTHONDONTWRITEBYTECODE": ""},
-    )
-    return lambda: 60 + subprocess.run(command, env=environment, check=True).returncode
+    # An installed package has its bytecode, as torch does. A checkout must be allowed to keep it.
+    command = [sys.executable, "-c", code, str(stores.path("hdf5"))]
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+
+    def run() -> float:
+        subprocess.run(command, env=environment, check=True)
+        return 60  # so that the rate is per minute
+
+    return run
 
 
 def first_epochs(stores: Stores) -> Iterator[Row]:
@@ -178,7 +188,7 @@ def first_epochs(stores: Stores) -> Iterator[Row]:
     contenders: dict[str, Start] = {
         **ways,
         "TensorDict memmap": partial(_first_epoch, readers.tensordict, stores),
-        "polars, told uint8": partial(_polars, stores),
+        "polars with a uint8 schema": partial(_polars, stores),
         "h5py in DataLoader": partial(_first_epoch, _h5py_in_lz4, stores, 10),
         "parquet": partial(_parquet, stores, None),
         "datasets": partial(_parquet, stores, CORES),
@@ -188,6 +198,6 @@ def first_epochs(stores: Stores) -> Iterator[Row]:
     rates = race(contenders, 3)
     yield against("HDF5", rates, "hdf5", "TensorDict memmap")
     yield against("HDF5 in LZ4", rates, "hdf5-lz4", "h5py in DataLoader", 50)
-    yield against("CSV", rates, "csv", "polars, told uint8", 3)
+    yield against("CSV", rates, "csv", "polars with a uint8 schema", 3)
     yield against("Parquet of PNGs", rates, "parquet", "datasets", 10)
     yield against("a whole process, to its first batch", rates, "start", "`import torch` alone", unit=" a minute")

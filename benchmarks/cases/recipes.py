@@ -1,4 +1,4 @@
-"""Today's recipes, with the one word changed."""
+"""Common training recipes, with ``DataLoader`` replaced by ``Loader``."""
 
 import os
 import subprocess
@@ -17,9 +17,9 @@ from ..recipe_book import (
     TIMM,
     TRIVIAL,
     VIEWS,
+    baseline_loader,
     our_loader,
-    stock_dataset,
-    stock_loader,
+    torchvision_dataset,
 )
 from ..reference import torchvision
 from ..rows import NOT_RUN, Row, figure, rounded, times, verdict
@@ -40,23 +40,27 @@ def ours(stores: Stores, name: str) -> Run:
     return epoch_of(loader, len(loader.dataset))  # type: ignore[arg-type]
 
 
-def stock(stores: Stores, name: str, workers: int) -> Run:
+def baseline(stores: Stores, name: str, workers: int) -> Run:
     recipe = RECIPES[name]
-    loader = stock_loader(stock_dataset(stores, recipe.data, recipe.steps(torchvision().transforms)), name, workers)
+    dataset = torchvision_dataset(stores, recipe.data, recipe.make_transform(torchvision().transforms))
+    loader = baseline_loader(dataset, name, workers)
     return epoch_of(loader, len(loader.dataset))  # type: ignore[arg-type]
 
 
 def _prepare(stores: Stores) -> None:
     torchvision()
-    stores.path("hdf5"), stores.patches(), stores.photographs(), stores.lines()
+    stores.path("hdf5")
+    stores.patches()
+    stores.jpeg_folder()
+    stores.lines()
 
 
-def against_the_stock_loader(stores: Stores) -> Iterator[Row]:
+def against_dataloader(stores: Stores) -> Iterator[Row]:
     _prepare(stores)
     for name, recipe in RECIPES.items():
         contenders: dict[str, Start | list[Start]] = {"Loader": partial(ours, stores, name)}
-        workers = (CORES, CORES + 1) if recipe.data == "photographs" else (0, CORES, CORES + 1)
-        contenders["DataLoader"] = with_each(stock, workers, stores, name)
+        workers = (CORES, CORES + 1) if recipe.data == "jpegs" else (0, CORES, CORES + 1)
+        contenders["DataLoader"] = with_each(baseline, workers, stores, name)
         if name in dali.GRAPHS:
             contenders["DALI"] = partial(dali.on_recipe, stores, name, CORES)
         if name in albumentations.PIPELINES:
@@ -66,12 +70,17 @@ def against_the_stock_loader(stores: Stores) -> Iterator[Row]:
         cells = {"": name, "`Loader`": rounded(rates["Loader"]), "`DataLoader`": rounded(rates["DataLoader"])}
         cells |= {"ratio": times(ratio), "target": verdict(ratio, recipe.target)}
         for peer in ("DALI", "Albumentations"):
-            cells[peer] = rounded(rates[peer]) if peer in rates else NOT_RUN if peer in contenders else ""
+            if peer in rates:
+                cells[peer] = rounded(rates[peer])
+            elif peer in contenders:
+                cells[peer] = NOT_RUN
+            else:
+                cells[peer] = ""
         yield Row(cells, ratio)
 
 
 def first_batches(stores: Stores) -> Iterator[Row]:
-    """Numba reads the name of its cache when it is imported, so each of these needs a new interpreter."""
+    """Time each recipe's first batch in a new interpreter, since Numba reads its cache's path when it is imported."""
     _prepare(stores)
     for number, name in enumerate((ELASTIC, TRIVIAL, SMALL_VIEWS, BICUBIC, TIMM, VIEWS, TEXT)):
         environment = os.environ | {"NUMBA_CACHE_DIR": str(stores.folder / f"compiled-{number}")}

@@ -25,11 +25,14 @@ def _functions(library: str) -> tuple[Any, Any]:
 
         # load_file only maps the file. The copy puts every byte in the process's memory, as the others do.
         return lambda matrix, path: save_file({"m": matrix}, path), lambda path: load_file(path)["m"].clone()
-    return (torch.save, torch.load) if library == "torch" else (emnist_io.save, emnist_io.load)
+    if library == "torch":
+        return torch.save, torch.load
+    return emnist_io.save, emnist_io.load
 
 
 def _saving(library: str, folder: Path) -> Run:
-    matrix, (save, _) = torch.rand(_SIDE, _SIDE, dtype=torch.float64), _functions(library)
+    matrix = torch.rand(_SIDE, _SIDE, dtype=torch.float64)
+    save, _ = _functions(library)
 
     def run() -> float:
         save(matrix, folder / library)

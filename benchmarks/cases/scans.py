@@ -46,11 +46,12 @@ def _loop(path: Path, function: Function, by_rows: bool) -> np.ndarray:
 
     with h5py.File(path) as file:
         array = file["data"]
-        return np.ravel([function(array[place]) for place in np.ndindex(array.shape[: 1 if by_rows else 2])])
+        scan_dims = 1 if by_rows else 2
+        return np.ravel([function(array[index]) for index in np.ndindex(array.shape[:scan_dims])])
 
 
 def _checked(compute: Callable[[], Any], path: Path, function: Function) -> Run:
-    """Only two frames are compared, as a whole loop would leave the allocator in another state."""
+    """Check ``compute`` on two frames, and return its run. A whole loop would leave the allocator in another state."""
     import hdf5plugin  # noqa: F401
 
     with h5py.File(path) as file:
@@ -81,7 +82,8 @@ def libertem_context(executor: str) -> Any:
     from libertem.api import Context
 
     multiprocessing.set_start_method("spawn", force=True)  # as Dask starts its workers
-    context = Context.make_with(executor, **({"cpus": CORES, "gpus": 0} if executor == "dask" else {}))
+    options = {"cpus": CORES, "gpus": 0} if executor == "dask" else {}
+    context = Context.make_with(executor, **options)
     Finalize(None, context.close, exitpriority=100)  # A process of multiprocessing runs no atexit handlers.
     return context
 
@@ -92,9 +94,9 @@ def _libertem(path: Path, executor: str) -> Run:
     return _checked(lambda: context.run(analysis).mask_0.raw_data, path, _detect)
 
 
-def _race(path: Path, function: Function, **further: list[Start]) -> dict[str, float]:
+def _race(path: Path, function: Function, **extra: list[Start]) -> dict[str, float]:
     ours = {"default": partial(_ours, path, function, False), "thread-safe": partial(_ours, path, function, True)}
-    return race({**ours, "a plain h5py loop": with_each(_plain, (True, False), path, function), **further})
+    return race({**ours, "a plain h5py loop": with_each(_plain, (True, False), path, function), **extra})
 
 
 def against_loops(stores: Stores) -> Iterator[Row]:
@@ -102,8 +104,8 @@ def against_loops(stores: Stores) -> Iterator[Row]:
     rates = _race(path, _detect, LiberTEM=with_each(_libertem, EXECUTORS, path), per_mask=[partial(_masked, path)])
     yield against("ring detector, `per_mask`", rates, "per_mask", "a plain h5py loop", 1.8)
     yield against("ring detector, `per_mask`", rates, "per_mask", "LiberTEM", 1.5)
-    yield against("ring detector, your function", rates, "default", "a plain h5py loop")
-    yield against("ring detector, your function, `thread_safe=True`", rates, "thread-safe", "a plain h5py loop")
+    yield against("ring detector, custom function", rates, "default", "a plain h5py loop")
+    yield against("ring detector, custom function, `thread_safe=True`", rates, "thread-safe", "a plain h5py loop")
     rates = _race(stores.scan((8, 16), 1024), _correct)
     yield against("dark and gain", rates, "default", "a plain h5py loop", 1.5)
     yield against("dark and gain, `thread_safe=True`", rates, "thread-safe", "a plain h5py loop", 1.5)

@@ -1,4 +1,4 @@
-"""The recipes in Albumentations, under the stock DataLoader. OpenCV decodes, and resizes without antialiasing."""
+"""The recipes in Albumentations, under DataLoader. OpenCV decodes, and resizes without antialiasing."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +12,11 @@ from ..harness import Run, epoch_of
 from ..reference import albumentations
 from ..stores import Stores
 
-_NEAREST, _CUBIC, _GRAY, _RGB = 0, 2, 0, 256  # OpenCV's constants
+# OpenCV's constants
+_NEAREST = 0
+_CUBIC = 2
+_GRAY = 0
+_RGB = 256
 
 
 def _affine(A: Any) -> Any:
@@ -43,7 +47,10 @@ PIPELINES: dict[str, Callable[[Any], list[Any]]] = {
 
 class _Samples(Dataset[Any]):
     def __init__(self, items: Sequence[Any], read: Callable[[Any], Any], pipeline: Any, views: int) -> None:
-        self._items, self._read, self._pipeline, self._views = items, read, pipeline, views
+        self._items = items
+        self._read = read
+        self._pipeline = pipeline
+        self._views = views
 
     def __len__(self) -> int:
         return len(self._items)
@@ -55,19 +62,35 @@ class _Samples(Dataset[Any]):
 
 
 def on_recipe(stores: Stores, name: str, workers: int) -> Run:
-    A, data = albumentations(), book.RECIPES[name].data
+    A = albumentations()
+    data = book.RECIPES[name].data
     import cv2
 
     cv2.setNumThreads(0)
-    scaled = A.Normalize(*((book.GRAY_MEAN, book.GRAY_STD) if data in ("digits", "lines") else (book.MEAN, book.STD)))
+    if data in ("digits", "lines"):
+        normalize = A.Normalize(book.GRAY_MEAN, book.GRAY_STD)
+    else:
+        normalize = A.Normalize(book.MEAN, book.STD)
     items: Any
-    if data == "photographs":
-        items, read = stores.photograph_paths(), lambda path: (cv2.imread(path, _RGB), 0)
+    if data == "jpegs":
+        items = stores.jpeg_paths()
+
+        def read(item: Any) -> tuple[Any, Any]:
+            return cv2.imread(item, _RGB), 0
+
     elif data == "lines":
         items = sorted(stores.lines().glob("*.png"))
-        read = lambda path: (np.atleast_3d(np.asarray(cv2.imread(path, _GRAY))), path.with_suffix(".txt").read_text())  # noqa: E731
+
+        def read(item: Any) -> tuple[Any, Any]:
+            return np.atleast_3d(np.asarray(cv2.imread(item, _GRAY))), item.with_suffix(".txt").read_text()
+
     else:
-        items, read = book.small_images(stores, data)[0].copy(), lambda image: (image, 0)
+        items = book.small_images(stores, data)[0].copy()
+
+        def read(item: Any) -> tuple[Any, Any]:
+            return item, 0
+
     views = 2 if name in (book.SMALL_VIEWS, book.VIEWS) else 1
-    loader = book.stock_loader(_Samples(items, read, A.Compose([*PIPELINES[name](A), scaled]), views), name, workers)
+    pipeline = A.Compose([*PIPELINES[name](A), normalize])
+    loader = book.baseline_loader(_Samples(items, read, pipeline, views), name, workers)
     return epoch_of(loader, len(loader.dataset))  # type: ignore[arg-type]

@@ -19,12 +19,13 @@ def _scaled(dali: Any, images: Any, mirror: bool = True, is_gray: bool = False, 
     mean, std = (book.GRAY_MEAN, book.GRAY_STD) if is_gray else (book.MEAN, book.STD)
     flipped = dali.fn.random.coin_flip() if mirror else 0
     return dali.fn.crop_mirror_normalize(
-        images, mean=[255 * x for x in mean], std=[255 * x for x in std], mirror=flipped, **crop
+        images, mean=[255 * value for value in mean], std=[255 * value for value in std], mirror=flipped, **crop
     )
 
 
 def _affine(dali: Any, images: Any) -> list[Any]:
-    fn, center = dali.fn, (14, 14)
+    fn = dali.fn
+    center = (14, 14)
     scale = fn.random.uniform(range=(0.9, 1.1))
     motion = fn.transforms.rotation(angle=fn.random.uniform(range=(-10, 10)), center=center)
     motion = fn.transforms.scale(motion, scale=fn.stack(scale, scale), center=center)
@@ -51,9 +52,10 @@ def _learned(dali: Any, images: Any) -> list[Any]:
 
 
 def _view(dali: Any, images: Any, side: int) -> Any:
-    """A step that an image does not get has neutral amounts, which is quicker here than DALI's branches."""
+    """Return one SimCLR view. A skipped transform gets neutral amounts, which is quicker than DALI's branches."""
     fn = dali.fn
-    is_changed, is_colored = fn.random.coin_flip(probability=0.8), fn.random.coin_flip(probability=0.8)
+    is_changed = fn.random.coin_flip(probability=0.8)
+    is_colored = fn.random.coin_flip(probability=0.8)
     brightness, contrast, saturation = (1 + is_changed * fn.random.uniform(range=(-0.4, 0.4)) for _ in range(3))
     amounts = {"brightness": brightness, "contrast": contrast, "saturation": saturation * is_colored}
     view = fn.random_resized_crop(images, size=side)
@@ -92,17 +94,21 @@ GRAPHS: dict[str, Callable[[Any, Any], list[Any]]] = {
 
 
 def on_recipe(stores: Stores, name: str, threads: int) -> Run:
-    """Small images are handed over from RAM in whole batches, so that its readers do not hold it back."""
+    """Return an epoch of a recipe. Small images are fed from RAM in batches, so that DALI's readers do not slow it."""
     from nvidia import dali
 
     data = book.RECIPES[name].data
     size = book.BATCHES[data]
-    count = len(stores.photograph_paths()) if data == "photographs" else _SMALL_SAMPLES
-    pixels = None if data == "photographs" else book.small_images(stores, data)[0].copy()
+    if data == "jpegs":
+        count = len(stores.jpeg_paths())
+        pixels = None
+    else:
+        count = _SMALL_SAMPLES
+        pixels = book.small_images(stores, data)[0].copy()
 
     def graph() -> Any:
         if pixels is None:
-            images, _ = dali.fn.readers.file(file_root=str(stores.photographs()), shuffle_after_epoch=True)
+            images, _ = dali.fn.readers.file(file_root=str(stores.jpeg_folder()), shuffle_after_epoch=True)
         else:
             images = dali.fn.external_source(lambda: pixels[torch.randint(len(pixels), (size,)).numpy()], layout="HWC")
         return tuple(GRAPHS[name](dali, images))
@@ -117,7 +123,7 @@ def on_recipe(stores: Stores, name: str, threads: int) -> Run:
         exec_async=False,
     )
 
-    def run() -> float:  # It does not read ahead, as it would then work during the others' turns.
+    def run() -> float:  # It does not prefetch, as it would then work during the others' turns.
         for _ in range(count // size):
             for output in pipeline.run():
                 torch.from_dlpack(output.as_tensor())
@@ -127,13 +133,18 @@ def on_recipe(stores: Stores, name: str, threads: int) -> Run:
 
 
 def indexed_shards(stores: Stores, encoding: str) -> tuple[list[str], list[str]]:
-    """DALI cannot batch text labels, so its copy has binary ones, and the index that its docs ask for."""
-    folder, shards = stores.folder / f"dali-{encoding}", stores.shards(encoding)
+    """Return copies of the shards and the indexes that DALI's docs ask for.
+
+    DALI cannot batch text labels, so the copies have binary ones.
+    """
+    folder = stores.folder / f"dali-{encoding}"
+    shards = stores.shards(encoding)
     names = [str(folder / Path(shard).name) for shard in shards]
     if not folder.exists():
         folder.mkdir()
         for shard, name in zip(shards, names, strict=True):
-            data, lines = bytearray(Path(shard).read_bytes()), []
+            data = bytearray(Path(shard).read_bytes())
+            lines = []
             with tarfile.open(fileobj=io.BytesIO(data)) as archive:
                 members = archive.getmembers()
             for image, label in zip(members[::2], members[1::2], strict=True):
@@ -153,7 +164,8 @@ def from_shards(encoding: str, stores: Stores, size: int, threads: int) -> Calla
     from nvidia.dali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
 
     paths, indexes = indexed_shards(stores, encoding)
-    with (pipeline := Pipeline(size, threads, None)):
+    pipeline = Pipeline(size, threads, None)
+    with pipeline:
         data, label = fn.readers.webdataset(
             paths=paths,
             index_paths=indexes,

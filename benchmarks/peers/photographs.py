@@ -1,4 +1,4 @@
-"""Further ways to RandomResizedCrop(224), a flip and Normalize."""
+"""RandomResizedCrop(224), a flip and Normalize in other loaders."""
 
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -15,13 +15,15 @@ from ..recipe_book import BATCHES, IMAGENET, MEAN, RECIPES, STD
 from ..reference import torchvision
 from ..stores import Stores
 
-BATCH, SIDE = BATCHES["photographs"], 224
+BATCH = BATCHES["jpegs"]
+SIDE = 224
 
 
 def decoding_alone(stores: Stores, threads: int) -> Run:
     import simplejpeg
 
-    paths, pool = stores.photograph_paths(), ThreadPoolExecutor(threads)
+    paths = stores.jpeg_paths()
+    pool = ThreadPoolExecutor(threads)
 
     def decode(first: int) -> int:
         return sum(simplejpeg.decode_jpeg(path.read_bytes()).ndim > 0 for path in paths[first::threads])
@@ -32,24 +34,24 @@ def decoding_alone(stores: Stores, threads: int) -> Run:
 def web_dataset(stores: Stores, workers: int) -> Run:
     import webdataset
 
-    shards, steps = stores.photograph_shards(), RECIPES[IMAGENET].steps(torchvision().transforms)
+    shards = stores.jpeg_shards()
+    transform = RECIPES[IMAGENET].make_transform(torchvision().transforms)
     samples = webdataset.WebDataset(list(map(str, shards)), shardshuffle=len(shards)).shuffle(100).decode("pil")
-    batches = samples.to_tuple("jpg", "cls").map_tuple(steps, int).batched(BATCH)
-    return epoch_of(
-        DataLoader(batches, None, num_workers=workers, persistent_workers=True), len(stores.photograph_paths())
-    )
+    batches = samples.to_tuple("jpg", "cls").map_tuple(transform, int).batched(BATCH)
+    return epoch_of(DataLoader(batches, None, num_workers=workers, persistent_workers=True), len(stores.jpeg_paths()))
 
 
 def ffcv(stores: Stores, threads: int) -> Run:
-    """From its own format, into which it encodes each picture again, at its default quality of 90."""
+    """Return an epoch of FFCV's own format, into which it encodes each image again, at its default quality of 90."""
     from ffcv import fields, transforms
     from ffcv.fields.decoders import IntDecoder, RandomResizedCropRGBImageDecoder
     from ffcv.loader import Loader, OrderOption
     from ffcv.writer import DatasetWriter
 
-    paths, file = stores.photograph_paths(), stores.folder / "photographs.beton"
+    paths = stores.jpeg_paths()
+    file = stores.folder / "photographs.beton"
 
-    class EncodedImageRows:
+    class Images:
         def __len__(self) -> int:
             return len(paths)
 
@@ -58,7 +60,7 @@ def ffcv(stores: Stores, threads: int) -> Run:
 
     if not file.exists():
         columns = {"x": fields.RGBImageField(write_mode="jpg"), "y": fields.IntField()}
-        DatasetWriter(str(file), columns, num_workers=2).from_indexed_dataset(EncodedImageRows())
+        DatasetWriter(str(file), columns, num_workers=2).from_indexed_dataset(Images())
     images = [RandomResizedCropRGBImageDecoder((SIDE, SIDE)), transforms.RandomHorizontalFlip()]
     images += [transforms.NormalizeImage(255 * np.array(MEAN), 255 * np.array(STD), np.float32)]
     images += [transforms.ToTensor(), transforms.ToTorchImage()]
@@ -68,20 +70,23 @@ def ffcv(stores: Stores, threads: int) -> Run:
 
 
 def spdl(stores: Stores, threads: int) -> Run:
-    """FFmpeg decodes, and crops, scales and flips in one filter graph."""
+    """Return an epoch in which FFmpeg decodes, and crops, scales and flips in one filter graph."""
     import spdl.io
     from spdl.pipeline import PipelineBuilder
 
-    paths = stores.photograph_paths()
-    mean, std = (255 * torch.tensor(each).view(3, 1, 1) for each in (MEAN, STD))
+    paths = stores.jpeg_paths()
+    mean, std = (255 * torch.tensor(values).view(3, 1, 1) for values in (MEAN, STD))
 
     def decode(path: Path) -> Any:
-        area, ratio = random.uniform(0.08, 1), (4 / 3) ** random.uniform(-1, 1)
+        area = random.uniform(0.08, 1)
+        ratio = (4 / 3) ** random.uniform(-1, 1)
         box = f"w='min(iw,sqrt(iw*ih*{area * ratio}))':h='min(ih,sqrt(iw*ih*{area / ratio}))'"
         filters = (
             f"crop={box}:x=(iw-ow)*{random.random()}:y=(ih-oh)*{random.random()},scale={SIDE}:{SIDE}:flags=bilinear"
         )
-        filters += ",hflip" * (random.random() < 0.5) + ",format=pix_fmts=rgb24"
+        if random.random() < 0.5:
+            filters += ",hflip"
+        filters += ",format=pix_fmts=rgb24"
         return spdl.io.decode_packets(spdl.io.demux_image(str(path)), filter_desc=filters)
 
     def collate(frames: list[Any]) -> torch.Tensor:

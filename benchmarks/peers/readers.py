@@ -1,4 +1,4 @@
-"""Ways to shuffled uint8 batches with their labels.
+"""Readers of shuffled uint8 batches with their labels.
 
 Each is a function of (stores, batch size, workers). It opens its data, and returns a function that starts an epoch.
 """
@@ -22,24 +22,25 @@ Epoch = Callable[[], Iterable[Any]]
 def index_select(stores: Stores, batch_size: int, workers: int) -> Epoch:
     images, labels = stores.tensors
     return lambda: (
-        (images.index_select(0, some), labels.index_select(0, some))
-        for some in torch.randperm(len(labels)).split(batch_size)
+        (images.index_select(0, rows), labels.index_select(0, rows))
+        for rows in torch.randperm(len(labels)).split(batch_size)
     )
 
 
-def _stock(dataset: Any, batch_size: int, workers: int) -> Epoch:
+def _baseline(dataset: Any, batch_size: int, workers: int) -> Epoch:
     return DataLoader(dataset, batch_size, True, num_workers=workers, persistent_workers=workers > 0).__iter__
 
 
 def tensor_dataset(stores: Stores, batch_size: int, workers: int) -> Epoch:
-    return _stock(TensorDataset(*stores.tensors), batch_size, workers)
+    return _baseline(TensorDataset(*stores.tensors), batch_size, workers)
 
 
 class H5pySamples(torch.utils.data.Dataset[Any]):
     """The usual recipe: open once in each worker, then read one sample at a time."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._arrays = path, list[Any]()
+        self._path = path
+        self._arrays = list[Any]()
         with h5py.File(path) as file:
             self._count = len(file["labels"])
 
@@ -54,7 +55,7 @@ class H5pySamples(torch.utils.data.Dataset[Any]):
 
 
 def h5py_samples(stores: Stores, batch_size: int, workers: int) -> Epoch:
-    return _stock(H5pySamples(stores.plain_hdf5()), batch_size, workers)
+    return _baseline(H5pySamples(stores.plain_hdf5()), batch_size, workers)
 
 
 def webdataset(stores: Stores, batch_size: int, workers: int) -> Epoch:
@@ -74,8 +75,8 @@ def tensordict(stores: Stores, batch_size: int, workers: int) -> Epoch:
     mapped = TensorDict.load_memmap(folder)
 
     def epoch() -> Iterator[Any]:
-        for some in torch.randperm(len(mapped)).split(batch_size):
-            batch = mapped[some]
+        for rows in torch.randperm(len(mapped)).split(batch_size):
+            batch = mapped[rows]
             yield batch["x"], batch["y"]
 
     return epoch
@@ -105,7 +106,7 @@ def litdata(stores: Stores, batch_size: int, workers: int) -> Epoch:
 
 
 def ffcv(stores: Stores, batch_size: int, workers: int, fits: bool = True) -> Epoch:
-    """Unless the data ``fits`` in memory, FFCV uses a cache of its own, which the least page size keeps small."""
+    """Read with FFCV. Unless the data ``fits`` in memory, it uses its own cache, kept small by the least page size."""
     from ffcv.fields import IntField, NDArrayField
     from ffcv.fields.decoders import IntDecoder, NDArrayDecoder
     from ffcv.loader import Loader as FfcvLoader
@@ -117,7 +118,8 @@ def ffcv(stores: Stores, batch_size: int, workers: int, fits: bool = True) -> Ep
     if not path.exists():
         images, labels = (tensor.numpy() for tensor in stores.tensors)
         fields = {"x": NDArrayField(np.dtype("uint8"), images.shape[1:]), "y": IntField()}
-        writer = DatasetWriter(str(path), fields, num_workers=1, **({} if fits else {"page_size": 2 << 20}))
+        options = {} if fits else {"page_size": 2 << 20}
+        writer = DatasetWriter(str(path), fields, num_workers=1, **options)
         writer.from_indexed_dataset(list(zip(images, labels, strict=True)))
     pipelines = {"x": [NDArrayDecoder(), ToTensor()], "y": [IntDecoder(), ToTensor(), Squeeze()]}
     order = OrderOption.RANDOM if fits else OrderOption.QUASI_RANDOM
