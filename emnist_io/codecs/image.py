@@ -167,7 +167,7 @@ def check_jpeg_end(data: Bytes) -> None:
     if data[-2:] != b"\xff\xd9":
         scan = next((offset for marker, offset in _segments(data) if marker == _JPEG_SCAN), len(data))
         if b"\xff\xd9" not in bytes(data[scan:]):
-            raise CodecError("is a JPEG that is cut short")
+            raise CodecError("is a truncated JPEG")
 
 
 @contextmanager

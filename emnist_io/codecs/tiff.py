@@ -56,7 +56,7 @@ def full_pages(file: Any) -> list[Any]:
     # Where the chain of pages is broken, tifffile ends it without raising.
     file.filehandle.seek(file.pages.next_page_offset)
     if not pages or struct.unpack(file.tiff.offsetformat, file.filehandle.read(file.tiff.offsetsize))[0]:
-        raise CodecError(f"is a TIFF that is cut or corrupt after {len(pages):,} of its pages")
+        raise CodecError(f"is a TIFF that is truncated or corrupt after {len(pages):,} of its pages")
     return [page for page in pages if not (page.is_reduced or page.is_mask)] or pages[:1]
 
 
@@ -85,7 +85,7 @@ def check_segments(page: Any, file_size: int) -> None:
     """Raise if a page lacks strips or tiles. tifffile would fill those that are not listed with zeros."""
     ends = [offset + size for offset, size in zip(page.dataoffsets, page.databytecounts, strict=True)]
     if len(ends) < math.prod(page.chunked) or max(ends) > file_size:
-        raise CodecError("is a TIFF that is cut short")
+        raise CodecError("is a truncated TIFF")
 
 
 class TiffImage:

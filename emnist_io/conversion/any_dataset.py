@@ -132,7 +132,7 @@ class SampleReader:
     def __init__(self, dataset: Any) -> None:
         self._adapter = adapter_for(dataset)
         self._dataset = self._adapter.as_stored()
-        self._fields: dict[str, Field] = {}
+        self._fields_by_key: dict[str, Field] = {}
         self._image_key = _image_key(dict(_values(self._dataset[0])))
         samples = [self._sample(index, learning=True) for index in spread(len(self._dataset)).tolist()]
         sizes = [sum(getattr(value, "nbytes", 256) for value in sample.values()) for sample in samples]
@@ -147,30 +147,34 @@ class SampleReader:
                 values[key] = _channels_first(value)
             else:
                 values[key] = _plain(value)
-        if self._fields and values.keys() != self._fields.keys():
-            raise ValueError(f"Sample {index} has the fields {list(values)}, but sample 0 has {list(self._fields)}.")
+        if self._fields_by_key and values.keys() != self._fields_by_key.keys():
+            raise ValueError(
+                f"Sample {index} has the fields {list(values)}, but sample 0 has {list(self._fields_by_key)}."
+            )
         for key, value in values.items():
             field = _field(key, value)
-            known = self._fields.setdefault(key, field)
+            known = self._fields_by_key.setdefault(key, field)
             if key == self._image_key and (field.dtype != known.dtype or len(field.shape) != 3):
                 raise ValueError(f"The image of sample {index} is {field}, but that of sample 0 is {known}.")
             if field == known:
                 continue
             wider = _covering(known, field)
             if wider != known:
-                self._fields[key] = wider
+                self._fields_by_key[key] = wider
                 if not learning:
                     raise Widened
         return values
 
     def _names(self) -> dict[str, str]:
         """Return the name that each of a sample's values is written under."""
-        integer_keys = [key for key, field in self._fields.items() if field.dtype in _INTEGERS and not field.shape]
+        integer_keys = [
+            key for key, field in self._fields_by_key.items() if field.dtype in _INTEGERS and not field.shape
+        ]
         label_key = next((key for key in _LABEL_KEYS if key in integer_keys), None)
         roles = {self._image_key: IMAGE, label_key: LABEL}
-        if self._mask_key and self._fields[self._mask_key].dtype:
+        if self._mask_key and self._fields_by_key[self._mask_key].dtype:
             roles[self._mask_key] = MASK
-        return {key: roles.get(key) or field_name(key) for key in self._fields}
+        return {key: roles.get(key) or field_name(key) for key in self._fields_by_key}
 
     def _column(self, field: Field, values: list[Any], start: int) -> np.ndarray:
         """Return one field's values as an array, for the samples from ``start`` on."""
@@ -191,7 +195,7 @@ class SampleReader:
         """Return the dataset for a writer, with the fields as they are known so far."""
         count = len(self._dataset)
         names = self._names()
-        fields = {name: replace(self._fields[key], name=name) for key, name in names.items()}
+        fields = {name: replace(self._fields_by_key[key], name=name) for key, name in names.items()}
         if LABEL in fields:
             fields[LABEL] = Field(LABEL, torch.int64)
         block_size = block_rows(self._row_bytes)

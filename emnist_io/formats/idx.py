@@ -39,7 +39,7 @@ def _inflate(file: File, offset: int, shape: tuple[int, ...], dtype: np.dtype) -
             size = min(slab_rows, shape[0] - start) * row_bytes
             data = stream.read(size)
             if len(data) < size:
-                problem = f"the data ends here, but the header declares {shape[0]:,} rows. The file is cut."
+                problem = f"the data ends here, but the header declares {shape[0]:,} rows. The file is truncated."
                 raise data_error(file.path, f"row {start + len(data) // row_bytes}", problem)
             yield np.frombuffer(data, dtype).astype(dtype.newbyteorder("=")).reshape(-1, *shape[1:])
         if stream.read(1):  # Reading to the end is also what checks gzip's checksum.

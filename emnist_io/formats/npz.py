@@ -46,7 +46,9 @@ def _archive(file: File) -> Iterator[zipfile.ZipFile]:
             with zipfile.ZipFile(raw) as archive:
                 yield archive
         except _FAULTS as error:
-            raise data_error(file.path, None, f"the archive is cut or corrupt ({error}). Copy it again.") from None
+            raise data_error(
+                file.path, None, f"the archive is truncated or corrupt ({error}). Copy it again."
+            ) from None
     file.check()
 
 

@@ -19,7 +19,9 @@ def is_gzip(path: str) -> bool:
 
 def corrupt_gzip(file: File, position: int, error: object) -> DataError:
     return data_error(
-        file.path, f"byte {position:,}", f"the gzip stream is cut or corrupt ({error}). Copy or download it again."
+        file.path,
+        f"byte {position:,}",
+        f"the gzip stream is truncated or corrupt ({error}). Copy or download it again.",
     )
 
 

@@ -297,9 +297,9 @@ def test_a_sample_that_does_not_fit_is_named(usual, odd, words):
     ("sample", "options", "words"),
     [
         ({"x": PIXELS, "y": 1}, {}, "nothing at 'image'. Pass images='x'"),
-        ((1, PIXELS), {}, "at 0 is .* no image. Pass images=1"),
+        ((1, PIXELS), {}, "at 0 is .* not an image. Pass images=1"),
         ((1, 2), {}, "Return a PIL image"),
-        ((PIXELS, 1), {"masks": 1}, "no image"),
+        ((PIXELS, 1), {"masks": 1}, "not an image"),
         ((PIXELS, PIXELS[:3, :, 0]), {"masks": 1}, r"its mask is \(3, 6\)"),
         ((np.zeros((3, 9, 9), np.uint8), 1), {}, "torch.from_numpy"),
     ],

@@ -144,7 +144,7 @@ def test_a_label_outside_the_split_is_refused(split, label):
     ("content", "words"),
     [
         (written()[:-30].encode(), "line 30: .*cut short"),
-        (gzip.compress(written().encode())[:-20], "gzip stream is cut"),
+        (gzip.compress(written().encode())[:-20], "gzip stream is truncated"),
         (",".join(NAMES).encode(), "no rows"),
         (b"\n\n", "no rows"),
         (b"<!DOCTYPE html><html>404</html>", "web page"),

@@ -46,7 +46,7 @@ def test_images_beside_cls_files():
 def test_jpeg_matches_pillow_and_a_cut_one_is_refused():
     encoded = made.png(IMAGES[0], "JPEG")
     made.assert_reads(folder({"a/0.jpg": encoded}), np.array(Image.open(io.BytesIO(encoded)))[None], [0])
-    with pytest.raises(DataError, match="1.jpg.*cut short"):
+    with pytest.raises(DataError, match="1.jpg.*truncated"):
         made.read_all(folder({"a/1.jpg": encoded[:-40]}))
 
 

@@ -84,7 +84,7 @@ def test_damage_is_an_error_that_names_the_file():
     Path("cut.parquet").write_bytes(Path(path).read_bytes()[:-20])
     made.flip(path, pq.ParquetFile(path).metadata.row_group(3).column(0).data_page_offset + 200)
     for name in (path, "cut.parquet"):
-        with pytest.raises(DataError, match=f"{name}: the Parquet file is cut or corrupt"):
+        with pytest.raises(DataError, match=f"{name}: the Parquet file is truncated or corrupt"):
             open_dataset(name, dtype=torch.uint8)[:]
 
 

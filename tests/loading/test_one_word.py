@@ -177,7 +177,7 @@ def test_cut_pictures_are_filled_if_pillow_is_told_to(v1, monkeypatch):
     Image.fromarray(made.photograph(200, 200)).save(stream := io.BytesIO(), "JPEG")
     Path(dataset.samples[3][0]).write_bytes(stream.getvalue()[:-900])
     for cls in (DataLoader, Loader):
-        with pytest.raises(Exception, match=r"truncated|cut short"):
+        with pytest.raises(Exception, match="truncated"):
             list(cls(dataset, 5))
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     same_under_both(lambda cls: list(cls(dataset, 5)))

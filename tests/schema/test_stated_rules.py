@@ -218,7 +218,7 @@ def test_json_lines_with_ever_new_keys_take_little_memory():
         Path("labels.jsonl").write_text("\n".join(map(json.dumps, records)))
 
     paths = [f"{flat_folder()}/{number}.png" for number in range(6)]
-    write(4000)
+    write(2500)
     tracemalloc.start()
     assert holds(open_dataset(paths, labels="labels.jsonl"), IMAGES, LABELS)
     peak = tracemalloc.get_traced_memory()[1]

@@ -50,7 +50,7 @@ def test_a_cut_in_the_middle_of_a_copy_is_an_error_every_time_and_everywhere():
         print(failure(lambda: list(workers)).splitlines()[-1])
         assert other[:].all()
     """)
-    assert (done.returncode, done.stdout.count("the file was cut from")) == (0, 6), done.stderr
+    assert (done.returncode, done.stdout.count("the file was truncated from")) == (0, 6), done.stderr
     assert "Bus error" not in done.stderr
 
 

@@ -101,7 +101,7 @@ class RowGroups:
             if isinstance(error, MemoryError | PermissionError):
                 raise
             raise data_error(
-                self.file.path, None, f"the Parquet file is cut or corrupt ({error}). Copy it again."
+                self.file.path, None, f"the Parquet file is truncated or corrupt ({error}). Copy it again."
             ) from None
         self.file.check()
 

@@ -173,7 +173,7 @@ def _key_column(table: TextTable, samples: Samples) -> str | None:
     probed = {loosely(path) for path in samples.paths[::stride]}
     ranks = {}
     for name, has_file_names in candidates.items():
-        share = len(probed.intersection(map(loosely, table.cells(name)))) / len(probed)
+        share = len(probed.intersection(map(loosely, set(table.cells(name))))) / len(probed)
         if has_file_names or share >= 0.5:
             is_index = name.lower() in ("", "unnamed: 0", "index")
             is_mask = names.says_masks(name)

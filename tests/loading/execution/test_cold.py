@@ -162,7 +162,7 @@ def test_a_file_that_changes_while_it_is_fetched_ahead_raises(cold):
     batches = iter(Loader(opened(written("hdf5")), 16, "blocks", window_mb=0.5, num_workers=0))
     next(batches)
     Path("a.h5").write_bytes(bytes(99))
-    with pytest.raises(DataError, match="was cut"):
+    with pytest.raises(DataError, match="was truncated"):
         list(itertools.islice(batches, 999))
 
 
