@@ -9,7 +9,7 @@ import made
 FOREIGN = {"_lazy_clone", "_cache", "_load_overload", "_cache_file", "_metadata", "_C", "_policies"}
 FOREIGN |= {"_get_iterator", "_sampler"}
 FOREIGN |= {"_combined_loader", "_combined_loader_states_to_load", "_load_combined_loader_states"}
-NAMEDTUPLE = {"_replace"}  # public in spite of its name
+NAMEDTUPLE = {"_replace", "_fields"}  # public in spite of their names
 
 
 def is_private(name):

@@ -75,7 +75,7 @@ class File:
         stamp = stamp_of(status)
         if stamp != self.stamp:
             if status.st_size < self.size:
-                raise self._changed(f"cut from {self.size:,} to {status.st_size:,} bytes")
+                raise self._changed(f"truncated from {self.size:,} to {status.st_size:,} bytes")
             raise self._changed("changed")
         if status.st_ctime_ns != self.ctime:
             if _spot_check(self.path, stamp, status.st_ctime_ns) != self.contents:

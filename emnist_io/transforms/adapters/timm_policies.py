@@ -123,7 +123,7 @@ class TimmPolicy(Geometric):
             levels = means + spread * rng.normal(first, second)
         return np.asarray(levels.clip(0, self.settings.most_level))
 
-    def _draw(self, uniform: Uniform, height: int, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _make_params(self, uniform: Uniform, height: int, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return for each image and layer the operation, its amount, and an index into the settings' interpolations.
 
         Operation 0 leaves the image as it is.
@@ -148,7 +148,7 @@ class TimmPolicy(Geometric):
 
     def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
         size = size_of(images)
-        all_operations, all_amounts, all_modes = self._draw(uniform, *size)
+        all_operations, all_amounts, all_modes = self._make_params(uniform, *size)
         geometries: list[Geometry] = []
         for operations, amounts, modes in zip(all_operations.T, all_amounts.T, all_modes.T, strict=True):  # by layer
             geometries.append(ColorTransform(operations, amounts))

@@ -87,7 +87,7 @@ class RandomErasing(Transform):
             raise ValueError(f"Erasing with noise needs floats, but the images are {field}.")
         return field
 
-    def _draw(self, uniform: Uniform, height: int, width: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _make_params(self, uniform: Uniform, height: int, width: int) -> list[tuple[np.ndarray, np.ndarray]]:
         """Return for each round a box and a noise seed for each image.
 
         An image that has had all its boxes gets empty ones.
@@ -112,7 +112,7 @@ class RandomErasing(Transform):
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
         with images.widened():
-            for boxes, seeds in self._draw(uniform, *images.size):
+            for boxes, seeds in self._make_params(uniform, *images.size):
                 if self.mode == "const":
                     color.erase(bits(images.values), boxes, bits(images.color((0,))))
                 else:

@@ -70,7 +70,7 @@ class ColorJitter(Transform):
             raise ValueError("ColorJitter needs numbers, but the images are bool.")
         return field
 
-    def _draw(self, uniform: Uniform) -> tuple[np.ndarray, np.ndarray]:
+    def _make_params(self, uniform: Uniform) -> tuple[np.ndarray, np.ndarray]:
         """Return each image's order of the four changes, and its four factors."""
         random = uniform(8)  # four numbers for the factors, and four for the order
         limits = np.array([getattr(self, name) or (np.nan, np.nan) for name in _CHANGES])
@@ -78,7 +78,7 @@ class ColorJitter(Transform):
         return np.argsort(random[:, 4:]), random[:, :4].copy()
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
-        order, factors = self._draw(uniform)
+        order, factors = self._make_params(uniform)
         operations = np.array([Operation[name.upper()] if getattr(self, name) else Operation.NONE for name in _CHANGES])
         ordered_factors = np.take_along_axis(factors, order, axis=1)
         with images.widened():

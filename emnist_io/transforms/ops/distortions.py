@@ -56,7 +56,7 @@ class RandomPerspective(Warp):
         self.distortion_scale = parameters.number("distortion_scale", self.distortion_scale, 0, 1)
         self.p = parameters.probability(self.p)
 
-    def _draw(self, uniform: Uniform, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    def _make_params(self, uniform: Uniform, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
         """Return whether each image is distorted, and the points that its corners move to."""
         random = uniform(9)
         is_distorted = random[:, 0] < self.p
@@ -68,7 +68,7 @@ class RandomPerspective(Warp):
     def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
         size = size_of(images)
         height, width = size
-        is_distorted, corners = self._draw(uniform, height, width)
+        is_distorted, corners = self._make_params(uniform, height, width)
         rows = np.flatnonzero(is_distorted)
         source_corners = _CORNERS[None] * (width - 1, height - 1)
         homographies = _from_basis(source_corners) @ _adjugate(_from_basis(corners[rows]))

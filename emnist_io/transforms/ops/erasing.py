@@ -60,7 +60,7 @@ class RandomErasing(Transform):
             raise ValueError(f'value="random" needs floats, but the images are {field}. Put ToTensor() before it.')
         return field
 
-    def _draw(self, uniform: Uniform, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    def _make_params(self, uniform: Uniform, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
         """Return each image's box (top, left, height, width), empty if nothing is erased, and a seed for its noise."""
         random = uniform(24)  # 22 numbers for try_boxes, one for p, and one for the seed
         boxes = np.zeros((len(random), 4), np.int64)
@@ -70,7 +70,7 @@ class RandomErasing(Transform):
         return boxes * erased, seeds
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
-        boxes, seeds = self._draw(uniform, *images.size)
+        boxes, seeds = self._make_params(uniform, *images.size)
         if self.value == "random":
             with images.widened():
                 color.erase_with_noise(images.values, boxes, seeds, True)

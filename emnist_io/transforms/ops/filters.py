@@ -54,14 +54,14 @@ class GaussianBlur(Transform):
         check_window("GaussianBlur", parameters.size(self.kernel_size), field)
         return field
 
-    def _draw(self, uniform: Uniform) -> np.ndarray:
+    def _make_params(self, uniform: Uniform) -> np.ndarray:
         """Return each image's sigma, as a column."""
         low, high = parameters.numbers("sigma", self.sigma)
         return low + (high - low) * uniform(1)
 
     def _apply(self, images: Images, uniform: Uniform) -> None:
         with images.widened():
-            sigmas = self._draw(uniform).repeat(2, axis=1)  # the same for x and for y
+            sigmas = self._make_params(uniform).repeat(2, axis=1)  # the same for x and for y
             blurring.blur(as_numbers(images.values), parameters.size(self.kernel_size), sigmas)
 
 

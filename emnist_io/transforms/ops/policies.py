@@ -140,14 +140,14 @@ class Policy(Geometric):
             shear=0.3, shift_x=150 / 331 * width, shift_y=150 / 331 * height, degrees=30, factor=0.9, dropped_bits=4
         )
 
-    def _draw(self, uniform: Uniform) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _make_params(self, uniform: Uniform) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return each image's operations in order, their magnitudes, and a random number for each (< 0.5 negates)."""
         raise NotImplementedError
 
     def _geometry(self, uniform: Uniform, images: Field) -> list[Geometry]:
         size = size_of(images)
         table = _amounts(self._strongest(*size), self.num_magnitude_bins, white_of(images.dtype), self._is_v1)
-        operations, magnitudes, signs = self._draw(uniform)
+        operations, magnitudes, signs = self._make_params(uniform)
         amounts = table[operations, magnitudes, (signs < 0.5).astype(np.int64)]
         if self.fill or images.is_pil:
             outline = outline_of(images)
@@ -188,7 +188,7 @@ class RandAugment(Policy):
         parameters.number("magnitude", self.magnitude, 0, self.num_magnitude_bins - 1)
         (self.magnitude,) = parameters.whole("magnitude", self.magnitude, (1,))
 
-    def _draw(self, uniform: Uniform) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _make_params(self, uniform: Uniform) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         choices, signs = np.hsplit(uniform(2 * self.num_ops), 2)
         operations = _RANDOM_CHOICES[(choices * len(_RANDOM_CHOICES)).astype(np.int64)]
         return operations, np.array(self.magnitude), signs
@@ -211,7 +211,7 @@ class TrivialAugmentWide(Policy):
     def _strongest(self, height: int, width: int) -> _Strongest:
         return _Strongest(shear=0.99, shift_x=32, shift_y=32, degrees=135, factor=0.99, dropped_bits=6)
 
-    def _draw(self, uniform: Uniform) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _make_params(self, uniform: Uniform) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         choices, magnitudes, signs = np.hsplit(uniform(3), 3)
         operations = _RANDOM_CHOICES[(choices * len(_RANDOM_CHOICES)).astype(np.int64)]
         return operations, (magnitudes * self.num_magnitude_bins).astype(np.int64), signs
@@ -268,7 +268,7 @@ class AutoAugment(Policy):
         check_choice("policy", name, tuple(POLICIES))
         self.policy = AutoAugmentPolicy(name)
 
-    def _draw(self, uniform: Uniform) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _make_params(self, uniform: Uniform) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         random = uniform(5)
         sub_policies = learned(self.policy)
         chosen = sub_policies[(random[:, 0] * len(sub_policies)).astype(np.int64)]

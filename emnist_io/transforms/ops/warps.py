@@ -22,7 +22,7 @@ from .warp_geometry import Affine
 def _invert_motions(motions: np.ndarray, center_x: float, center_y: float, maps: np.ndarray) -> bool:
     """Write each motion's inverse to ``maps``, as the six numbers that ``Affine`` takes.
 
-    A motion is a row of ``RandomMotion._draw``, about the center. Returns whether all the numbers are small enough for
+    A motion is a row of ``RandomMotion._make_params``, about the center. Returns whether all the numbers are small enough for
     the warp's sums to stay finite.
     """
     finite = True
@@ -84,10 +84,10 @@ class RandomMotion(Warp):
             self.center = parameters.numbers("center", self.center, (2,))
 
     def _limits(self, height: int, width: int) -> list[Any]:
-        """Return the range (min, max) of each of the six numbers that ``_draw`` gives."""
+        """Return the range (min, max) of each of the six numbers that ``_make_params`` gives."""
         raise NotImplementedError
 
-    def _draw(self, uniform: Uniform, height: int, width: int) -> np.ndarray:
+    def _make_params(self, uniform: Uniform, height: int, width: int) -> np.ndarray:
         """Return each image's motion: degrees clockwise, whole pixels right and down, scale, and shear in x and y."""
         limits = np.array(self._limits(height, width), np.float64)
         motions = uniform(6)
@@ -98,7 +98,7 @@ class RandomMotion(Warp):
 
     def _maps(self, uniform: Uniform, height: int, width: int) -> np.ndarray:
         """Return the ``maps`` of an ``Affine`` for each image's motion."""
-        motions = self._draw(uniform, height, width)
+        motions = self._make_params(uniform, height, width)
         maps = np.empty((len(motions), 6))
         center_x, center_y = self.center or (width / 2, height / 2)
         if not _invert_motions(motions, center_x, center_y, maps):
@@ -157,7 +157,7 @@ class RandomRotation(RandomMotion):
             sources = np.trunc(sources * 1e4) / 1e4
         sizes = np.ceil(sources.max(axis=2)) - np.floor(sources.min(axis=2))
         if self.center is None and (images.is_pil or not self._is_v1):
-            angles = self._draw(uniform, height, width)[:, 0]
+            angles = self._make_params(uniform, height, width)[:, 0]
             sizes[angles % 180 == 90] = (width, height)  # A quarter turn just swaps the sides.
         return np.asarray(sizes, np.int64)
 

@@ -140,7 +140,7 @@ def test_timms_policies_draw_as_timm_does(data_of, monkeypatch, config):
     module = data_of.auto_augment
     make = module.rand_augment_transform if config.startswith("rand") else module.auto_augment_transform
     policy = make(config, {"translate_const": 100, "img_mean": (1, 2, 3)})
-    operations, amounts, _ = read(policy)._draw(uniform, 50, 200)
+    operations, amounts, _ = read(policy)._make_params(uniform, 50, 200)
     theirs = copy.deepcopy(policy)
     for part in theirs.ops if config.startswith("rand") else [part for choice in theirs.policy for part in choice]:
         side = {"TranslateXRel": 200, "TranslateYRel": 50}.get(part.name, 1)

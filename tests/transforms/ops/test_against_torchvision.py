@@ -11,7 +11,7 @@ from emnist_io import Loader, open_dataset
 from emnist_io import transforms as T
 from emnist_io.base import rng
 from emnist_io.transforms.adapters.from_torchvision import read
-from emnist_io.transforms.adapters.libraries import OURS, in_order
+from emnist_io.transforms.adapters.libraries import BUILT_INS, flattened
 from emnist_io.transforms.ops.random_color import RandomOperation
 from oracle import assert_close, assert_same_distribution, delivered, far_apart, many, picture, pixels, uniform
 
@@ -21,12 +21,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:The transform `ToTensor")
 def replayed(tv, image, transform, drawn, sample):
     """torchvision's own functions on one image, with the parameters that our steps drew for it."""
     F = tv.functional
-    for number, theirs in enumerate(in_order(transform)):
+    for number, theirs in enumerate(flattened(transform)):
         step, name = read(theirs), type(theirs).__name__
         own = drawn[number][sample : sample + 1] if number in drawn else None
         size = F.get_dimensions(image)[1:]
         if name in ("RandomAffine", "RandomRotation"):
-            angle, right, down, scale, *shear = step._draw(lambda _, x=own: x.copy(), *size)[0].tolist()
+            angle, right, down, scale, *shear = step._make_params(lambda _, x=own: x.copy(), *size)[0].tolist()
             fill = (
                 theirs.fill
                 if isinstance(theirs.fill, list | tuple)
@@ -43,10 +43,10 @@ def replayed(tv, image, transform, drawn, sample):
             box = step._boxes(lambda _, x=own: x.copy(), np.array([size]))[0].tolist()
             image = F.resized_crop(image, *box, list(theirs.size), theirs.interpolation, theirs.antialias)
         elif name == "RandomErasing":
-            box = step._draw(lambda _, x=own: x.copy(), *size)[0][0].tolist()
+            box = step._make_params(lambda _, x=own: x.copy(), *size)[0][0].tolist()
             image = F.erase(image, *box, torch.tensor(step.value)[:, None, None])
         elif name == "ColorJitter":
-            (order,), (factors,) = step._draw(lambda _, x=own: x.copy())
+            (order,), (factors,) = step._make_params(lambda _, x=own: x.copy())
             changes = F.adjust_brightness, F.adjust_contrast, F.adjust_saturation, F.adjust_hue
             for change in order:
                 image = image if np.isnan(factors[change]) else changes[change](image, float(factors[change]))
@@ -58,7 +58,7 @@ def replayed(tv, image, transform, drawn, sample):
                 patch.setattr(torch, "randint", lambda low, high, size, x=shares: torch.tensor(int(next(x) * high)))
                 image = theirs(image)
         elif name == "RandomPerspective":
-            (is_changed,), (corners,) = step._draw(lambda _, x=own: x.copy(), *size)
+            (is_changed,), (corners,) = step._make_params(lambda _, x=own: x.copy(), *size)
             start = [[0, 0], [size[1] - 1, 0], [size[1] - 1, size[0] - 1], [0, size[0] - 1]]
             fill = [float(np.ravel(theirs.fill)[0])] * F.get_dimensions(image)[0]
             image = F.perspective(image, start, corners.tolist(), theirs.interpolation, fill) if is_changed else image
@@ -68,7 +68,7 @@ def replayed(tv, image, transform, drawn, sample):
                 patch.setattr(torch, "rand", lambda *_, x=noise, size=size: next(x).view(1, 1, *size))
                 image = theirs(image)
         elif name == "GaussianBlur":
-            image = F.gaussian_blur(image, list(theirs.kernel_size), [step._draw(lambda _, x=own: x).item()] * 2)
+            image = F.gaussian_blur(image, list(theirs.kernel_size), [step._make_params(lambda _, x=own: x).item()] * 2)
         elif isinstance(step, RandomOperation):
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(torch, "rand", lambda *_, x=own: torch.tensor(x[0]))
@@ -235,7 +235,7 @@ def test_a_scaling_to_dtype_uses_the_range_of_16_bits(v2):
     torch.testing.assert_close(delivered(images, steps)[0], torch.tensor(images / 65535).float())
 
 
-@pytest.mark.parametrize("name", [name for name in OURS if name not in ("Compose", "Views")])
+@pytest.mark.parametrize("name", [name for name in BUILT_INS if name not in ("Compose", "Views")])
 def test_arguments_and_defaults_are_torchvisions(v1, v2, name):
     def arguments(kind):
         found = inspect.signature(kind.__init__).parameters.values()
@@ -257,8 +257,8 @@ def test_the_check_of_distributions_sees_a_wrong_range_and_a_shared_draw():
 def test_affine_parameters_have_torchvisions_distribution(v1):
     ranges = [-5.0, 20.0], (0.1, 0.3), (0.8, 1.5), [-3.0, 9.0, 0.0, 4.0]
     theirs = many(lambda: np.hstack(v1.RandomAffine.get_params(*ranges, [30, 21])))
-    assert_same_distribution(T.RandomAffine(*ranges)._draw(uniform, 21, 30), theirs)
-    turns = -T.RandomRotation((-5, 20))._draw(uniform, 21, 30)[:, 0]
+    assert_same_distribution(T.RandomAffine(*ranges)._make_params(uniform, 21, 30), theirs)
+    turns = -T.RandomRotation((-5, 20))._make_params(uniform, 21, 30)[:, 0]
     assert_same_distribution(turns[:, None], many(lambda: [v1.RandomRotation.get_params([-5, 20])]))
 
 
@@ -286,7 +286,7 @@ def test_erasing_with_noise_is_standard_normal(tv):
 def test_jitter_has_torchvisions_distribution(v1):
     step = v1.ColorJitter(0.3, 1.5, (0.5, 0.6), 0.1)
     theirs = many(lambda: np.hstack(step.get_params(step.brightness, step.contrast, step.saturation, step.hue)))
-    assert_same_distribution(np.hstack(T.ColorJitter(0.3, 1.5, (0.5, 0.6), 0.1)._draw(uniform)), theirs)
+    assert_same_distribution(np.hstack(T.ColorJitter(0.3, 1.5, (0.5, 0.6), 0.1)._make_params(uniform)), theirs)
 
 
 def test_crops_flips_and_random_apply_have_torchvisions_distribution(tv):
@@ -300,12 +300,14 @@ def test_crops_flips_and_random_apply_have_torchvisions_distribution(tv):
 
 
 def test_perspectives_and_blurs_have_torchvisions_distribution(v1):
-    is_changed, corners = T.RandomPerspective(0.7, 0.3)._draw(uniform, 21, 30)
+    is_changed, corners = T.RandomPerspective(0.7, 0.3)._make_params(uniform, 21, 30)
     assert_same_distribution(
         corners.reshape(-1, 8), many(lambda: np.ravel(v1.RandomPerspective.get_params(30, 21, 0.7)[1]))
     )
     assert is_changed.mean() == pytest.approx(0.3, abs=0.01)
-    assert_same_distribution(T.GaussianBlur(3)._draw(uniform), many(lambda: [v1.GaussianBlur.get_params(0.1, 2)]))
+    assert_same_distribution(
+        T.GaussianBlur(3)._make_params(uniform), many(lambda: [v1.GaussianBlur.get_params(0.1, 2)])
+    )
 
 
 def test_the_noise_for_pixels_is_uniform_and_independent():
