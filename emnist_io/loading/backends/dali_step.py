@@ -70,7 +70,7 @@ class DaliStep(Step):
             where = f"in DALI, on the {processor}"
         return [line._replace(where=where) for line in lines_of(self.steps, name)]
 
-    def _draw(self, group: Batch, shape: tuple[int, ...]) -> tuple[list[np.ndarray], Field]:
+    def _make_params(self, group: Batch, shape: tuple[int, ...]) -> tuple[list[np.ndarray], Field]:
         """Transform the masks of images of one shape, and return DALI's arguments and the images' output field."""
         stored = self.fields[self.name]
         fields = self.fields | {self.name: Field(stored.name, stored.dtype, shape)}
@@ -102,7 +102,7 @@ class DaliStep(Step):
         for shape, members in by_shape.items():
             positions = np.asarray(members)
             ((_, group),) = groups_of(batch.select(positions, masks), masks)
-            group_arguments, group_output = self._draw(group, shape)
+            group_arguments, group_output = self._make_params(group, shape)
             outputs[positions] = group_output
             for number, rows in enumerate(group_arguments):
                 if number not in arguments:

@@ -22,8 +22,8 @@ from .warp_geometry import Affine
 def _invert_motions(motions: np.ndarray, center_x: float, center_y: float, maps: np.ndarray) -> bool:
     """Write each motion's inverse to ``maps``, as the six numbers that ``Affine`` takes.
 
-    A motion is a row of ``RandomMotion._make_params``, about the center. Returns whether all the numbers are small enough for
-    the warp's sums to stay finite.
+    A motion is a row of ``RandomMotion._make_params``, about the center. Returns whether all the numbers are small
+    enough for the warp's sums to stay finite.
     """
     finite = True
     for image in range(len(motions)):
