@@ -8,6 +8,7 @@ theme:
   name: material
   font: false
   features: [navigation.sections, content.code.copy, search.highlight]
+extra_css: [docs/site.css]
 markdown_extensions:
   - tables
   - toc: {permalink: true}

@@ -7,7 +7,7 @@ from typing import Any
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).resolve().parent.parent
-_PUBLISHED = ("*.md", "LICENSE", "docs/**/*.md", "docs/images/*.png", "examples/*.md", "examples/*.py")
+_PUBLISHED = ("*.md", "LICENSE", "docs/**/*.md", "docs/images/*.png", "docs/*.css", "examples/*.md", "examples/*.py")
 
 
 def on_files(files: Files, config: Any) -> Files:
