@@ -69,7 +69,7 @@ class PassConfig(NamedTuple):
     generator: torch.Generator | None
     options: Options
     make_batch_transform: Callable[[], BatchTransform] | None
-    needs_distributed: bool  # whether a process group makes the loader's arguments ambiguous
+    ddp_problem: str | None  # what is wrong with the loader's arguments if there are several ranks
 
 
 class LoaderIterator(Iterator[Any]):
@@ -141,11 +141,8 @@ class LoaderIterator(Iterator[Any]):
         return self._fetcher
 
     def _before_first_batch(self) -> None:
-        if self._config.needs_distributed and process_group()[1] > 1:
-            raise ValueError(
-                "In a process group, shuffling needs distributed=. Pass distributed=True to give each rank its share "
-                "of the dataset, or distributed=False if this rank is to get all of it, as from DataLoader."
-            )
+        if self._config.ddp_problem and process_group()[1] > 1:
+            raise ValueError(self._config.ddp_problem)
         if self._config.cursor.restored is not None:  # It may have been loaded after iter(), as Lightning does.
             self._forget_pass()
             samplers = self._context.restored_order

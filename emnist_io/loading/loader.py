@@ -90,7 +90,7 @@ class Loader(DataLoader[T_co]):
             ``torch.Generator`` that depends on the seed, the epoch and the position in the epoch.
         distributed: How to divide the data in a process group (DDP). True gives each rank its own shard, in an order
             fixed by ``seed``, which then defaults to 0. False gives every rank the whole dataset. In a process group, a
-            loader that shuffles must choose one. It has no effect if you pass a ``sampler`` or a ``batch_sampler``.
+            loader that shuffles must choose one. True cannot split a ``sampler`` or a ``batch_sampler``.
         errors: "raise" raises an error for an image that cannot be decoded. "skip" drops that sample, so its batch is
             smaller. The loader then warns once per corrupt image, and counts the skipped samples in ``stats()``.
         pad: Pad each image with this value, on the right and at the bottom, to the largest size in its batch. Padding
@@ -311,12 +311,25 @@ class Loader(DataLoader[T_co]):
         has_default_collate = given_collate(self.collate_fn) in (default_collate, default_convert)
         return partial(BatchTransform, self.batch_transform, self.dataset, device, has_default_collate)
 
+    def _ddp_problem(self, samplers: Samplers) -> str | None:
+        """Return why these arguments would not split the data as the script expects, if there were several ranks."""
+        if self._needs_distributed and any(sampler is self.sampler for sampler in samplers.nested):
+            return (
+                "In a process group, shuffling needs distributed=. Pass distributed=True to give each rank its share "
+                "of the dataset, or distributed=False if this rank is to get all of it, as from DataLoader."
+            )
+        if self.distributed and samplers.ignores_ranks:
+            return (
+                f"distributed=True cannot split a {type(samplers.inner).__name__}. Put its indices in a Subset and "
+                "pass shuffle=True, or leave out distributed= if each rank's sampler has its own share."
+            )
+        return None
+
     def _pass_config(self) -> PassConfig:
         samplers = self._samplers()
-        needs_distributed = self._needs_distributed and any(sampler is self.sampler for sampler in samplers.nested)
         make_batch_transform = self._batch_transform_on(self._target)
         return PassConfig(
-            samplers, self._cursor(), self.generator, self._options(), make_batch_transform, needs_distributed
+            samplers, self._cursor(), self.generator, self._options(), make_batch_transform, self._ddp_problem(samplers)
         )
 
     def _get_iterator(self) -> Any:

@@ -255,3 +255,18 @@ def test_named_arrays_whose_rows_could_be_images_ask_for_shape():
 def test_the_advice_for_one_image_of_many_channels_gives_those_channels():
     ways = after_error(np.zeros((32, 32, 8), np.uint8), "shape=", fields="image")
     assert [data[:].shape for data in ways.values()] == [(32, 1, 32, 8), (1, 8, 32, 32)]
+
+
+def test_rows_of_a_dataframe_are_compared_with_the_dataset_that_is_open():
+    folder = made.folder({f"{n}.png": made.png(image) for n, image in enumerate(IMAGES)}, "train_images")
+    frame = pd.DataFrame({"path": [f"{folder}/{n}.png" for n in range(6)], "label": ["oak", "pine", "yew"] * 2})
+    training = open_dataset(frame.path[:3], labels=frame.label[:3])
+    held_out = frame.loc[[3, 5]]
+    with pytest.raises(DataError, match="lacks the class 'pine'.*classes="):
+        open_dataset(held_out.path, labels=held_out.label)
+    assert open_dataset(held_out.path, labels=held_out.label, classes=training.classes).targets.tolist() == [0, 2]
+
+
+def test_folders_called_images_and_masks_are_classes_if_the_user_lists_them():
+    files = {f"{name}/{n}.png": made.png(IMAGES[n]) for name in ("images", "masks") for n in range(2)}
+    assert open_dataset(made.folder(files), classes=["images", "masks"]).targets.tolist() == [0, 0, 1, 1]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch.utils.data import ConcatDataset, StackDataset, Subset, TensorDataset
 
 from ...base.errors import data_error
@@ -41,6 +42,8 @@ class Adapter:
 
     def why_no_pipeline(self) -> str:
         """Explain to the user why there is no pipeline. Any remedy follows a semicolon."""
+        if isinstance(self.dataset, torch.Tensor):
+            return "the tensor needs a gradient, or is not a dense one on the CPU"
         if attribute := transform_attribute(self.dataset):
             before = f"self.{attribute}"
             transform = f"dataset.{attribute}"

@@ -35,7 +35,7 @@ from ...table.table import Table, typed
 from ...transforms.engine.casting import Cast
 from ..base import CACHES, Fields, PipelineDataset, Transform, as_packing
 from ..packing import names_in
-from .training_classes import remember_if_training, unlike_training
+from .training_classes import remember_classes, unlike_training
 
 IMAGE_AND_LABEL = (IMAGE, LABEL)
 # A name or a position in the data, a path, a list of paths or values, or an array.
@@ -163,7 +163,7 @@ class ImageDataset(PipelineDataset):
         self.target_transform = target_transform
         self._of_whole_sample = transforms
         self._prepare()
-        remember_if_training(self)
+        remember_classes(self)
 
     @classmethod
     def _recognized(cls, path: Any, questions: list[DataError] | None, options: dict[str, Any]) -> Self:
@@ -188,7 +188,7 @@ class ImageDataset(PipelineDataset):
         on_question = refuse if self._questions is None else self._questions.append
         schema = open_schema(paths, self._format, self._options, on_question)
         if not self._options.classes:
-            mismatch = unlike_training(schema)
+            mismatch = unlike_training(schema, self._options.labels)
             if mismatch:
                 on_question(mismatch)
         return schema

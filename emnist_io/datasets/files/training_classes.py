@@ -17,7 +17,7 @@ from ...storage.paths import isdir, subfolders
 _EVALUATION = re.compile(r"validation|valid|val|testing|test", re.IGNORECASE)
 _SPELLINGS = ("train", "training", "Train", "Training", "TRAIN")
 
-_open_training_data: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+_open_datasets: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
 class UnlikeTraining(DataError):
@@ -81,7 +81,7 @@ def _unlike_a_folder(schema: Schema) -> DataError | None:
 
 
 def _unlike_an_open_dataset(schema: Schema) -> DataError | None:
-    for other in [dataset._schema for dataset in _open_training_data.values()]:
+    for other in [dataset._schema for dataset in _open_datasets.values()]:
         if set(schema.class_names) < set(other.class_names):
             error = _difference(schema, other.paths[0], other.class_names)
             if error:
@@ -89,17 +89,23 @@ def _unlike_an_open_dataset(schema: Schema) -> DataError | None:
     return None
 
 
-def remember_if_training(dataset: Any) -> None:
-    """Keep a weak reference to training data, to compare the classes of datasets that are opened later."""
-    if dataset._schema.class_names and "train" in _subsets_in(dataset._schema):
-        _open_training_data[id(dataset)] = dataset
+def remember_classes(dataset: Any) -> None:
+    """Keep a weak reference to a dataset with named classes, to compare the datasets that are opened later."""
+    if dataset._schema.class_names:
+        _open_datasets[id(dataset)] = dataset
 
 
-def unlike_training(schema: Schema) -> DataError | None:
-    """Return the error for classes that differ from those of a training folder nearby, or of open training data."""
-    if not schema.class_names or "train" in _subsets_in(schema):
+def unlike_training(schema: Schema, labels: Any) -> DataError | None:
+    """Return the error for classes that differ from those of a training folder nearby, or of an open dataset.
+
+    ``labels`` is the user's labels=. With labels in memory, the images' folder says nothing of their split.
+    """
+    if not schema.class_names:
         return None
-    if error := _unlike_a_folder(schema):
+    are_in_memory = labels is not None and not isinstance(labels, str | os.PathLike)
+    if "train" in _subsets_in(schema) and not are_in_memory:
+        return None
+    if not are_in_memory and (error := _unlike_a_folder(schema)):
         return error
     if _unlike_an_open_dataset(schema):
         gc.collect()  # That dataset may be garbage already.

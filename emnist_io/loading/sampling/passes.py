@@ -37,8 +37,8 @@ class Samplers:
         """The sampler whose indices make the batches, unless a custom batch sampler decides those."""
         if not self.is_batched:
             return self.outer
-        is_library_transform = type(self.outer) is OrderBatches or torch_class_of(self.outer) == "BatchSampler"
-        return self.outer.sampler if is_library_transform else None
+        is_plain_batching = type(self.outer) is OrderBatches or torch_class_of(self.outer) == "BatchSampler"
+        return self.outer.sampler if is_plain_batching else None
 
     @property
     def own_order(self) -> Order | None:
@@ -52,6 +52,13 @@ class Samplers:
     @property
     def is_custom(self) -> bool:
         return not (self.own_order or torch_class_of(self.inner) or type(self.inner) is range)
+
+    @property
+    def ignores_ranks(self) -> bool:
+        """Whether the indices come from a list, or from one of torch's samplers that knows nothing of ranks."""
+        if isinstance(self.inner, list | tuple | range):
+            return True
+        return torch_class_of(self.inner) not in (None, "DistributedSampler", "BatchSampler")
 
     @cached_property
     def nested(self) -> list[Any]:

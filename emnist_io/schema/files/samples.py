@@ -112,7 +112,7 @@ def field_folders(folder: Folder, options: Options) -> Subfolders:
     fields = [name for name in options.claimed if not os.path.isabs(name) and isdir(os.path.join(folder.path, name))]
     if options.images_name and isdir(os.path.join(folder.path, options.images_name)):
         images = options.images_name.strip("/")
-    elif isdir(os.path.join(folder.path, "images")):
+    elif isdir(os.path.join(folder.path, "images")) and "images" not in (options.classes or ()):
         images = "images"
     elif fields:
         return Subfolders(_only_other_subfolder(folder.names, fields), fields)

@@ -38,6 +38,16 @@ from .per_sample import with_custom_code_together
 from .step import Fields, Line, Step
 from .views import Fork, in_view
 
+_NEEDS_TENSOR = "it is given a PIL image. Put ToTensor() before it for values in 0..1, or ToImage() for 0..255"
+
+
+def _refuse_fill_by_name(original: Any) -> None:
+    """Raise for a transform of torchvision's with our form of ``fill``, which it would ignore."""
+    fill = getattr(original, "fill", None)
+    if torchvision_name(original) and isinstance(fill, Mapping) and fill.keys() & {IMAGE, MASK}:
+        remedy = 'Pass fill={tv_tensors.Mask: 255, "others": 0}'
+        raise ValueError(f'torchvision\'s {name_of(original)} ignores the keys "image" and "mask" of fill=. {remedy}.')
+
 
 def _built_in_class(original: Any) -> Any:
     """Return the built-in transform class that an object matches or derives from, or ``Transform`` if there is none."""
@@ -76,6 +86,7 @@ class _Planner:
             self._to_tensor_dtype = torch.get_default_dtype()
         self._stored = fields[IMAGE].dtype  # None once a conversion or custom code has had the values
         self._has_mask = MASK in fields
+        self._skipped_dtype: Any = None  # v2's ToDtype without scale, if it has passed a PIL image on unchanged
         self._numbers = itertools.count()  # Copies of the planner share it, so no two steps get the same number.
 
     def steps(self, transforms: list[Any]) -> list[Step]:
@@ -98,6 +109,7 @@ class _Planner:
             last = steps[-1].as_last()
             if last is not None:
                 return [*steps[:-1], last]
+        self._refuse_implied_scaling()
         may_be_pil = self.fields[IMAGE].is_pil is not False
         if may_be_pil or self._stored not in (None, self._dtype):
             return [*steps, Cast(self._dtype, self._stored)]
@@ -108,7 +120,12 @@ class _Planner:
         if torchvision_name(original) == "ToPILImage" and self.fields[IMAGE].is_pil and original.mode is None:
             next(self._numbers)
             return
+        if self._has_mask:
+            _refuse_fill_by_name(original)
+        if torchvision_name(original) == "ToDtype" and self.fields[IMAGE].is_pil and not original.scale:
+            self._skipped_dtype = original
         if self._implies_to_tensor(original):
+            self._refuse_implied_scaling()
             yield Cast(self._to_tensor_dtype, self._stored)
             self._stored = None
         step = self._main_step(original)
@@ -119,6 +136,11 @@ class _Planner:
             _, mask_dtype = by_role(original.dtype)
             if mask_dtype:
                 yield CastMask(mask_dtype)
+
+    def _refuse_implied_scaling(self) -> None:
+        """Raise instead of dividing a PIL image by 255, if the user has asked for its values without scaling."""
+        if self._skipped_dtype is not None and self.fields[IMAGE].is_pil:
+            raise ValueError(f"transform, {self._skipped_dtype}: {_NEEDS_TENSOR}.")
 
     def _main_step(self, original: Any) -> Step:
         """Return the step that runs an object: batched if possible, and otherwise per sample."""
@@ -177,7 +199,7 @@ class _Planner:
         step = BatchedTransform(transform, number, original, type(original), self._has_mask, follows_custom_code)
         why = step.refusal(self.fields)
         if image.is_pil and step.is_ours and isinstance(transform, ToDtype) and not transform.scale:
-            why = "it is given a PIL image. Put ToTensor() before it for values in 0..1, or ToImage() for 0..255"
+            why = _NEEDS_TENSOR
         if not why:
             return step
         if step.is_ours and len(image.shape) == 3:

@@ -261,3 +261,15 @@ def test_a_batch_that_is_a_tensor_reaches_getitems_as_one():
 
     loader = Loader(Doubles(), batch_sampler=torch.arange(4).split(2), collate_fn=torch.Tensor.tolist)
     assert list(loader) == [[0, 2], [4, 6]]
+
+
+@pytest.mark.parametrize(
+    "make_sampler",
+    [list, torch.utils.data.SubsetRandomSampler, lambda rows: torch.utils.data.WeightedRandomSampler([1.0] * 8, 8)],
+)
+def test_distributed_refuses_a_sampler_that_would_give_each_rank_the_same(make_sampler, monkeypatch):
+    monkeypatch.setattr("emnist_io.loading.iterator.process_group", lambda: (1, 2))
+    with pytest.raises(ValueError, match="distributed=True cannot split.*Subset"):
+        next(iter(Loader(torch.arange(8), 4, sampler=make_sampler(range(8)), distributed=True)))
+    shard = torch.utils.data.DistributedSampler(range(8), 2, 1, shuffle=False)
+    assert next(iter(Loader(torch.arange(8), 4, sampler=shard, distributed=True))).tolist() == [1, 3, 5, 7]

@@ -237,3 +237,13 @@ def test_explain_names_the_stock_step_that_would_keep_the_fast_path(v1):
     ]:
         assert words in Loader(opened(code)).explain()
     assert "can take its place" not in Loader(Subset(opened(ImageOps.exif_transpose), [0])).explain()
+
+
+@pytest.mark.parametrize("normalizes", [False, True])
+def test_values_that_were_asked_for_unscaled_are_never_scaled(v2, normalizes):
+    images = np.full((2, 8, 8), 192, np.uint8)
+    transforms = [v2.ToDtype(torch.float32), v2.Normalize([128], [64])][: 1 + normalizes]
+    with pytest.raises(ValueError, match="given a PIL image.*ToImage"):
+        open_dataset(images, fields="image", transform=v2.Compose(transforms))
+    data = open_dataset(images, fields="image", transform=v2.Compose([v2.ToImage(), *transforms]))
+    assert data[0].unique().tolist() == [1 if normalizes else 192]

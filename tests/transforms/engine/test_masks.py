@@ -209,3 +209,15 @@ def test_other_fields_and_a_mask_of_many_channels_may_stand_beside_a_geometric_s
     path = made.h5("a.h5", images=IMAGES[:, 0], many=IMAGES.repeat(4, 1), **others)
     data = open_dataset(path, images="images", masks="many", fields=("image", "mask", *others), transform=T.Resize(6))
     assert data[0][1].shape == (4, 6, 9)
+
+
+def test_a_fill_that_torchvision_would_ignore_is_refused(v2):
+    from torchvision import tv_tensors
+
+    def padded(fill):
+        images = np.zeros((2, 8, 8), np.uint8)
+        return open_dataset(images, masks=images, fields=("image", "mask"), transform=v2.Pad(1, fill))
+
+    with pytest.raises(ValueError, match="ignores the keys.*tv_tensors.Mask"):
+        padded({"image": 0, "mask": 255})
+    assert padded({tv_tensors.Mask: 255, "others": 0})[0][1].unique().tolist() == [0, 255]
