@@ -107,7 +107,8 @@ def test_a_folder_that_lacks_a_class_of_the_training_folder_is_an_error(name):
 
 
 def test_parts_of_a_concat_dataset_must_agree_on_the_classes():
-    one, other = open_dataset(tree("a", "ant", "bee", "cat")), open_dataset(tree("b", "ant", "cat"))
+    other = open_dataset(tree("b", "ant", "cat"))
+    one = open_dataset(tree("a", "ant", "bee", "cat"))
     for use in (lambda data: list(Loader(data, 9)), lambda data: convert(data, "a.h5")):
         with pytest.raises(DataError, match="classes="):
             use(ConcatDataset([one, other]))

@@ -121,7 +121,7 @@ def test_albumentations_draws_anew_for_each_view(A):
 def test_views_before_another_step_run_as_written():
     steps = T.Compose([T.ToTensor(), T.Views([T.RandomCrop(5), T.RandomCrop(5)]), torch.stack])
     loader = Loader(open_dataset(pixels(), fields="image", transform=steps), 12)
-    assert "not the last step" in loader.explain() and next(iter(loader)).shape == (12, 2, 3, 5, 5)
+    assert "not the last of all" in loader.explain() and next(iter(loader)).shape == (12, 2, 3, 5, 5)
 
 
 @pytest.mark.parametrize(
