@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
-from ...base.tensors import as_array
+from ...base.tensors import as_array, as_tensor
 from ...datasets.packing import Collated
 from ...datasets.pipeline import Pipeline
 from ...storage.buffers import FRESH, Buffers
@@ -72,10 +72,23 @@ class _SmallTensor(NamedTuple):
     array: np.ndarray
 
 
+class _LargeArray(NamedTuple):
+    """A large array as a tensor, which torch sends in shared memory of its own instead of through the pipe."""
+
+    tensor: torch.Tensor
+
+
+def _is_large_array(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.nbytes > _SMALL and not values.dtype.hasobject
+
+
 def _packed(values: Any) -> Any:
+    """Wrap each array and tensor so that it goes the quicker way: a small one through the pipe, a large one past it."""
     if isinstance(values, Images):
-        values.gather()
+        values.pixels = _packed(values.pixels)
         values.memory = FRESH
+    elif _is_large_array(values):
+        return _LargeArray(as_tensor(np.ascontiguousarray(values)))
     elif type(values) is torch.Tensor and values.nbytes <= _SMALL and (array := as_array(values)) is not None:
         return _SmallTensor(array)
     if type(values) in (list, Collated):
@@ -83,11 +96,18 @@ def _packed(values: Any) -> Any:
     return values
 
 
-def _unpacked(values: Any) -> Any:
+def _unpacked(values: Any, buffer: SharedBuffer, memory: Buffers) -> Any:
+    if isinstance(values, Images):
+        values.pixels = _unpacked(values.pixels, buffer, memory)
+        values.memory = memory
+    if type(values) is _SharedArray:
+        return buffer.take(values, memory)
+    if type(values) is _LargeArray:
+        return values.tensor.numpy()
     if type(values) is _SmallTensor:
         return torch.from_numpy(values.array)
     if type(values) in (list, Collated):
-        return type(values)(map(_unpacked, values))
+        return type(values)(_unpacked(value, buffer, memory) for value in values)
     return values
 
 
@@ -96,22 +116,27 @@ class WorkerBatch:
     """An unfinished batch, as a worker sends it."""
 
     batch: Batch
-    shared: dict[str, _SharedArray]  # the pixels of those of its fields that are in shared memory
     stages: bytes  # the remaining stages, pickled. worker_init_fn may have changed the transform.
 
 
 def _send(buffer: SharedBuffer, fixed_size_names: list[str], stages: bytes, batch: Batch) -> list[WorkerBatch]:
-    """Move the batch's large images into shared memory, and wrap the rest for torch's pipe."""
-    values = {name: _packed(value) for name, value in batch.values.items()}
-    pixels = {name: values[name].pixels for name in fixed_size_names if isinstance(values[name], Images)}
-    large = {name: array for name, array in pixels.items() if isinstance(array, np.ndarray) and array.nbytes > _SMALL}
+    """Move the batch's large arrays into shared memory. ``buffer`` can reuse its own only for those of a fixed size."""
+    values: dict[str, Any] = dict(batch.values)
+    large = {}
+    for name in fixed_size_names:
+        array = values[name].pixels if isinstance(values[name], Images) else values[name]
+        if _is_large_array(array):
+            large[name] = array
     references = buffer.put(list(large.values()))
-    shared = {}
     for name, reference in zip(large, references, strict=True):
-        if reference is not None:
-            shared[name] = reference
-            values[name] = values[name].holding(large[name][:0])
-    return [WorkerBatch(Batch(None, batch.indices, None, batch.sizes, values=values), shared, stages)]
+        if reference is None:
+            continue
+        if isinstance(values[name], Images):
+            values[name].pixels = reference
+        else:
+            values[name] = reference
+    packed = {name: _packed(value) for name, value in values.items()}
+    return [WorkerBatch(Batch(None, batch.indices, None, batch.sizes, values=packed), stages)]
 
 
 def with_sending(runner: Runner, pipeline: Pipeline, buffer: SharedBuffer) -> Runner:
@@ -129,10 +154,7 @@ _loaded = functools.lru_cache(4)(pickle.loads)
 
 def receive(sent: WorkerBatch, buffer: SharedBuffer, table: Table | None, transfer: Transfer) -> Any:
     """Run the remaining stages on a worker's batch, and return the finished batch."""
-    values = {name: _unpacked(value) for name, value in sent.batch.values.items()}
-    for name, reference in sent.shared.items():
-        values[name].pixels = buffer.take(reference, transfer.memory)
-        values[name].memory = transfer.memory
+    values = {name: _unpacked(value, buffer, transfer.memory) for name, value in sent.batch.values.items()}
     batch = replace(sent.batch, table=table, memory=transfer.memory, values=values)
     (finished,) = run([*transfer.upload, *_loaded(sent.stages), *transfer.closing], batch)
     return finished
