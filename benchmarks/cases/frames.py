@@ -142,7 +142,7 @@ def _rows_of(folder: Path, way: str) -> Iterable[Any]:
 def _eigenvalues(folder: Path, way: str, expected: float) -> Run:
     def run() -> float:
         if way.startswith("emnist-io"):
-            data = open_dataset(folder / ("rows.csv" if "CSV" in way else "rows.h5"), label="first")
+            data = open_dataset(folder / ("rows.csv" if "CSV" in way else "rows.h5"), label="first", pixels=True)
             results = apply(data, {"sums": per_stack(workloads.eigen_magnitudes, 1024)}, progress=False)
             sums = 255 * results["sums"].numpy()
         else:
