@@ -1,5 +1,7 @@
 """The library's exceptions, and the functions that word their messages."""
 
+import functools
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -104,3 +106,9 @@ def check_version(path: str, found: object, newest: int) -> None:
         raise data_error(
             path, None, f"the format version is {found}, but this release reads up to {newest}. Upgrade emnist-io."
         )
+
+
+@functools.cache
+def log_once(message: str) -> None:
+    """Log a warning, unless this process has logged the same one."""
+    logging.getLogger("emnist_io").warning(message)

@@ -222,10 +222,6 @@ class Once(ProcessLocal):
                     return claimed, other_claim
             return claimed, None
 
-    def are_left(self, pieces: np.ndarray) -> np.ndarray:
-        """Return for each piece whether it is not done yet."""
-        return np.asarray(self._state[pieces] != _DONE)
-
     def ensure(self, pieces: np.ndarray, work: Callable[[np.ndarray], None], step: int) -> None:
         """Return when all ``pieces`` are done. Taking ``step`` at a time lets other threads share the rest."""
         pieces = np.unique(pieces[self._state[pieces] != _DONE])

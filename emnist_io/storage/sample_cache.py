@@ -5,8 +5,6 @@ its size, its file's stamp and its bytes. It is in the index only while it is wh
 half-written entry. Readers take no lock: they check after a copy that the entry is still the same one.
 """
 
-import functools
-import logging
 import mmap
 import os
 import weakref
@@ -18,6 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..base.compiling import copy_bytes, kernel, prefetch
+from ..base.errors import log_once
 from .arena import Arena, own_arena
 
 T = TypeVar("T")
@@ -64,11 +63,6 @@ def _rows_of_bytes(values: np.ndarray) -> np.ndarray:
     return values.reshape(len(values), -1).view(np.uint8)
 
 
-@functools.cache
-def _say_once(message: str) -> None:
-    logging.getLogger("emnist_io").warning(message)
-
-
 def _close(arena: Arena, start: int, is_charged: bool) -> None:
     """Mark a cache's region as closed and free its memory, if this process owns it."""
     if os.getpid() != arena.owner:
@@ -99,7 +93,7 @@ class SampleCache:
             self._start = arena.new_region()
             os.pwrite(arena.descriptor, np.int64(1).tobytes(), self._start)
         except OSError as error:
-            _say_once(f"Samples are not cached, as there is no shared memory ({error.strerror}). Is `ulimit -f` set?")
+            log_once(f"Samples are not cached, as there is no shared memory ({error.strerror}). Is `ulimit -f` set?")
             return
         weakref.finalize(self, _close, arena, self._start, is_charged).atexit = False
         self._arena = arena

@@ -6,8 +6,6 @@ a kill, a power cut or a full disk at any moment costs nothing but that block.
 """
 
 import fcntl
-import functools
-import logging
 import os
 import shutil
 from collections.abc import Iterator
@@ -17,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from ...base import resources
+from ...base.errors import log_once
 from ..checksum import crc32, crc32_of_each
 
 BLOCK = 4096
@@ -25,13 +24,8 @@ _MOST_BY_DEFAULT = 100 << 30
 _LEDGER = "ledger"  # holds the size of all segments, and is locked while that changes
 
 
-@functools.cache
-def _say_once(message: str) -> None:
-    logging.getLogger("emnist_io").warning(message)
-
-
 def _not_kept(folder: Path, error: OSError) -> None:
-    _say_once(f"The disk cache in {folder} cannot be written ({error.strerror}), so remote data is fetched each time.")
+    log_once(f"The disk cache in {folder} cannot be written ({error.strerror}), so remote data is fetched each time.")
 
 
 def runs_of(mask: np.ndarray) -> list[tuple[int, int]]:
