@@ -18,7 +18,8 @@ from ..base.progress import progress_bar
 from ..codecs.image import can_encode
 from ..datasets.adapters.queries import opened_in, pipeline_of, schema_of
 from ..datasets.base import Fields
-from ..datasets.files.images import ImageDataset, Location
+from ..datasets.files.arguments import Location
+from ..datasets.files.images import ImageDataset
 from ..datasets.files.open_dataset import open_as_found, raise_questions
 from ..datasets.files.unused_fields import with_every_field
 from ..datasets.pipeline import Pipeline

@@ -15,8 +15,9 @@ from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
 from ..base.patches import has_patches
 from ..base.snapshot import Entries, Snapshot, entries_of
-from ..table.column import Column, InMemory, Wrapper
+from ..table.column import Column, Wrapper
 from ..table.field import LABEL
+from ..table.in_memory import InMemory
 from ..table.labels import changeable_arrays
 from ..transforms.adapters.from_torchvision import add_to_snapshots
 from .adapters import torchvision_datasets

@@ -12,8 +12,9 @@ import numpy as np
 import torch
 
 from ..base.tensors import as_array
-from ..table.column import Chosen, Column, InMemory, Wrapper
+from ..table.column import Chosen, Column, Wrapper
 from ..table.field import ANYTHING, Field, torch_dtype
+from ..table.in_memory import InMemory
 from ..table.joined import joined
 from ..table.table import FieldColumn, Table, typed
 from ..transforms.engine.per_sample import with_custom_code_together

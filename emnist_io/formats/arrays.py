@@ -10,8 +10,9 @@ from ..base import timing
 from ..base.errors import data_error
 from ..storage.chunk_cache import ChunkCache
 from ..storage.store import groups
-from ..table.column import Column, UsersArray
+from ..table.column import Column
 from ..table.field import storable
+from ..table.in_memory import UsersArray
 from ..table.table import typed
 from .listing import ArrayFile, array_of
 

@@ -15,8 +15,9 @@ from ..storage.files import File
 from ..storage.inflate import check_inflation, is_gzip, peek, sequential
 from ..storage.lookup import file_at
 from ..storage.paths import isfile
-from ..table.column import SLAB_BYTES, Column, InMemory
+from ..table.column import SLAB_BYTES, Column
 from ..table.file_rows import contiguous
+from ..table.in_memory import InMemory
 from ..table.spooled import Spooled
 from ..table.table import typed
 from .listing import ArrayFile, array_of

@@ -12,9 +12,10 @@ from ..base import limits
 from ..base.errors import DataError, data_error
 from ..codecs import CodecError, image, image_decoder, values
 from ..codecs.suffixes import image_suffixes
-from ..table.column import Column, InMemory, spread
+from ..table.column import Column, spread
 from ..table.encoded_images import EncodedImages
 from ..table.field import Field, common_shape, torch_dtype
+from ..table.in_memory import InMemory
 from ..table.members import DecodedMembers, ListedMembers, Members, fault
 from ..table.table import FieldColumn, typed
 from .listing import Array, NamedFields

@@ -10,9 +10,10 @@ from ..base import limits
 from ..base.errors import data_error
 from ..codecs import CodecError, image
 from ..storage.lookup import file_at, head
-from ..table.column import Column, InMemory, objects
+from ..table.column import Column, objects
 from ..table.field import Field, torch_dtype
 from ..table.file_rows import column_major, contiguous
+from ..table.in_memory import InMemory
 from ..table.table import FieldColumn, typed
 from .listing import Array, ArrayFile
 

@@ -18,9 +18,10 @@ from ..formats.registry import has_arrays, open_arrays
 from ..storage.paths import Expanded, absolute, exists, getsize, isdir, isfile, relpath
 from ..storage.small_files import SmallFiles
 from ..storage.urls.names import is_url
-from ..table.column import Chosen, Column, InMemory, objects, spread
+from ..table.column import Chosen, Column, objects, spread
 from ..table.field import Field, storable
 from ..table.field import listing as field_listing
+from ..table.in_memory import InMemory
 from ..table.joined import joined
 from ..table.table import FieldColumn, typed
 from . import names

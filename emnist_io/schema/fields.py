@@ -8,8 +8,9 @@ import torch
 from ..base.errors import DataError, data_error
 from ..storage.paths import commonpath, relpath
 from ..storage.urls.names import is_url
-from ..table.column import Column, Names
+from ..table.column import Column
 from ..table.field import KEY, Field, common_shape, listing, torch_dtype
+from ..table.in_memory import Names
 from ..table.joined import joined
 from ..table.table import SPECIAL, FieldColumn
 from .part import Part

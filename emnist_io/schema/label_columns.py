@@ -10,7 +10,8 @@ from ..base.errors import data_error
 from ..formats.csv.lines import OTHER_ENCODING
 from ..formats.text_tables import Delimited, TextTable
 from ..formats.text_tables import cells as spelling
-from ..table.column import InMemory, objects
+from ..table.column import objects
+from ..table.in_memory import InMemory
 from ..table.table import FieldColumn, typed
 from . import names
 from .choices import NO_LABELS, choice, undecided

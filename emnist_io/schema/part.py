@@ -9,8 +9,9 @@ import numpy as np
 from ..base.errors import DataError
 from ..formats.content import Description
 from ..formats.listing import NamedFields
-from ..table.column import Column, Names
+from ..table.column import Column
 from ..table.field import Field
+from ..table.in_memory import Names
 from ..table.layout import Layout
 from ..table.table import FieldColumn
 from .convention import Convention

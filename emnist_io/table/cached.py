@@ -12,9 +12,10 @@ from ..storage.buffers import FRESH, Buffers
 from ..storage.sample_cache import NO_STAMPS, SampleCache
 from ..storage.store import Ranges
 from .cached_images import ImageCaches
-from .column import SLAB_BYTES, Column, InMemory, Wrapper, objects
+from .column import SLAB_BYTES, Column, Wrapper, objects
 from .encoded_images import LARGE_IMAGE, DecodedImages
 from .field import IMAGE, LABEL, Field
+from .in_memory import InMemory
 from .table import Table
 
 _ENTRY_BYTES = 32  # the most that the cache needs for a row besides its values

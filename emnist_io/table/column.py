@@ -1,9 +1,8 @@
-"""The ``Column`` interface, and the simplest columns that implement it."""
+"""The ``Column`` interface, and the columns that rearrange or wrap another one."""
 
-import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +10,7 @@ import numpy as np
 
 from ..base import timing
 from ..base.threads import ordered_map
-from ..codecs.pixels import take_rows
-from ..storage.buffers import FRESH, Buffers, as_bytes
+from ..storage.buffers import FRESH, Buffers
 from ..storage.chunk_cache import ChunkCache
 from ..storage.sample_cache import NO_STAMPS, SampleCache
 from ..storage.store import Ranges, groups
@@ -309,95 +307,6 @@ class OneRow(Column):
 
     def locate(self, indices: np.ndarray) -> list[Ranges]:
         return self._inner.locate(np.arange(self._inner.count))
-
-
-class InMemory(Column):
-    """The rows of an array, which is not copied."""
-
-    method = "held in memory"
-    in_memory = True
-
-    def __init__(self, rows: np.ndarray) -> None:
-        self.rows = rows
-        self.count = len(rows)
-        self.shape = rows.shape[1:]
-        self.dtype = rows.dtype
-
-    def unfolded(self, axes: int) -> Column:
-        return InMemory(self.rows.reshape(math.prod(self.rows.shape[: axes + 1]), *self.shape[axes:]))
-
-    def read_box(self, row: int, shape: tuple[int, ...], box: Box) -> np.ndarray:
-        return np.asarray(self.rows[row].reshape(shape)[box])
-
-    def read_to(self, indices: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
-        if self.dtype.hasobject or not self.rows.flags.c_contiguous:
-            return super().read_to(indices, out, places)
-        take_rows(as_bytes(self.rows).reshape(self.count, -1), indices, as_bytes(out), places)
-
-    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        if self.dtype.hasobject:  # The caller may modify a list or an array, so it gets a copy.
-            for position, value in enumerate(self.rows[indices]):
-                out[position] = value if type(value) is str else copy.deepcopy(value)
-        elif self.rows.flags.c_contiguous:
-            take_rows(as_bytes(self.rows).reshape(self.count, -1), indices, as_bytes(out), None)
-        else:
-            out[:] = self.rows[indices]
-
-
-class UsersArray(InMemory):
-    """The rows of an array that the user owns, and may change at any time."""
-
-    is_users = True
-
-
-class RowNumbers(Column):
-    """A column in which each row holds its index."""
-
-    shape = ()
-    dtype = np.dtype(np.int64)
-    method = "counted"
-    in_memory = True
-
-    def __init__(self, count: int) -> None:
-        self.count = count
-
-    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        out[:] = indices
-
-
-class Blank(Column):
-    """Rows of zeros, which a step fills in."""
-
-    dtype = np.dtype(np.int64)
-    method = "nothing is stored"
-    in_memory = True
-
-    def __init__(self, count: int, shape: tuple[int, ...]) -> None:
-        self.count = count
-        self.shape = shape
-
-    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        out[:] = 0
-
-
-class Names(Column):
-    """Text that a picklable function gives for each row's number."""
-
-    shape = ()
-    dtype = np.dtype(object)
-    method = "listed at open"
-    in_memory = True
-
-    def __init__(self, count: int, name: Callable[[int], str], prefix: str = "") -> None:
-        self.count = count
-        self._name = name
-        self._prefix = prefix
-
-    def under(self, folder: str) -> "Names":
-        return Names(self.count, self._name, f"{folder}/{self._prefix}")
-
-    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        out[:] = [self._prefix + self._name(index) for index in indices.tolist()]
 
 
 class Chosen(Column):

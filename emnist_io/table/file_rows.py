@@ -15,7 +15,8 @@ from ..storage.prefetch_buffer import GAP, PrefetchingStore
 from ..storage.searching import last_at_most
 from ..storage.store import Ranges, Store, groups
 from ..storage.store_choice import open_store
-from .column import Box, Column, InMemory
+from .column import Box, Column
+from .in_memory import InMemory
 
 Check = Callable[[np.ndarray], None]
 

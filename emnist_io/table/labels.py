@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..base.errors import DataError
-from .column import Column, InMemory, objects
+from .column import Column, objects
+from .in_memory import InMemory
 
 
 def _plain(label: Any) -> Any:

@@ -11,8 +11,9 @@ from ..base import timing
 from ..base.errors import DataError, data_error
 from ..codecs.pixels import narrow, permute
 from ..storage.buffers import FRESH, Buffers
-from .column import Box, Column, InMemory, LazyRow, Wrapper, merged, objects
+from .column import Box, Column, LazyRow, Wrapper, merged, objects
 from .field import Field, torch_dtype
+from .in_memory import InMemory
 from .table import FieldColumn, typed
 
 

@@ -16,8 +16,9 @@ from ..storage.buffers import as_bytes
 from ..storage.files import File
 from ..storage.mapped import MappedStore
 from ..storage.store import Ranges
-from .column import Column, InMemory
+from .column import Column
 from .file_rows import contiguous
+from .in_memory import InMemory
 
 _MAY_GO_COLD = 64 << 20  # bytes, from which a scratch file keeps its descriptor for positional reads
 

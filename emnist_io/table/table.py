@@ -7,8 +7,9 @@ import torch
 
 from ..storage.sample_cache import SampleCache
 from .cached_images import ImageCaches
-from .column import Blank, Column, RowNumbers
+from .column import Column
 from .field import IMAGE, INDEX, KEY, SIZE, Field, torch_dtype
+from .in_memory import Blank, RowNumbers
 
 FieldColumn = tuple[Field, Column]  # a column, with the field that describes its values
 

@@ -19,10 +19,11 @@ from ...base.patches import is_library_code
 from ...base.snapshot import Entries, Snapshot, entries_of
 from ...storage.small_files import ListedFiles
 from ...table.cached import cached
-from ...table.column import Column, InMemory, objects
+from ...table.column import Column, objects
 from ...table.decoders import as_pillow_reads
 from ...table.digest import with_digest
 from ...table.field import ANYTHING, IMAGE, LABEL, Field
+from ...table.in_memory import InMemory
 from ...table.layout import in_memory_images
 from ...table.table import FieldColumn, Table, typed
 from ...transforms.engine.casting import Cast

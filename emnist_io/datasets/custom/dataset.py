@@ -15,9 +15,10 @@ from ...base.choices import MODES
 from ...base.errors import check_choice
 from ...storage.sample_cache import SampleCache
 from ...table.cached_images import CachedImages, ImageCaches
-from ...table.column import RowNumbers, spread
+from ...table.column import spread
 from ...table.encoded_images import LARGE_IMAGE
 from ...table.field import ANYTHING, IMAGE, MASK, Field, listing
+from ...table.in_memory import RowNumbers
 from ...table.table import FieldColumn, Table, numbered
 from ...transforms import Compose
 from ...transforms.adapters.from_torchvision import read

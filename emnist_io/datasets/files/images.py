@@ -1,9 +1,7 @@
 """Datasets of labeled images, one class for each format."""
 
-import codecs
 import copy
 import functools
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,13 +9,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 
 from ...base import limits
-from ...base.choices import MODES
-from ...base.errors import DataError, check_choice, data_error
+from ...base.errors import DataError, data_error
 from ...base.keywords import explains_unknown_arguments
-from ...emnist import splits
 from ...formats import arrays
 from ...formats.registry import FORMATS, IN_MEMORY, format_of
 from ...schema import external
@@ -28,65 +23,17 @@ from ...schema.scale import refuse_rounding
 from ...schema.schema import Schema
 from ...storage.paths import Paths, expand, isfile
 from ...storage.urls.access import accessing
-from ...table.column import InMemory
 from ...table.field import IMAGE, LABEL, MASK, Field, field_name, in_words, numpy_dtype, storable
+from ...table.in_memory import InMemory
 from ...table.labels import current_labels, labels_sharing, largest_label
 from ...table.table import Table, typed
 from ...transforms.engine.casting import Cast
-from ..base import CACHES, Fields, PipelineDataset, Transform, as_packing
+from ..base import Fields, PipelineDataset, Transform, as_packing
 from ..packing import names_in
+from .arguments import Location, check_values, checked_classes, checked_label, checked_shape
 from .training_classes import remember_classes, unlike_training
 
 IMAGE_AND_LABEL = (IMAGE, LABEL)
-# A name or a position in the data, a path, a list of paths or values, or an array.
-Location = str | int | os.PathLike[str] | Sequence[Any] | ArrayLike | None
-
-
-def _checked_classes(classes: Any) -> tuple[str, ...] | None:
-    if classes is None:
-        return None
-    names: tuple[str, ...] = ()
-    if isinstance(classes, Iterable) and not isinstance(classes, str | Mapping | set):
-        names = tuple(map(str, classes))
-    if not names or len(set(names)) < len(names):
-        raise ValueError(
-            f"classes must be a list of different names, in the order of their labels, not {classes!r:.80}."
-        )
-    return names
-
-
-def _checked_label(label: Any) -> str | tuple[str, ...] | None:
-    if label is None or isinstance(label, str):
-        return label
-    if not isinstance(label, list | tuple) or len(label) < 2 or not all(isinstance(name, str) for name in label):
-        raise ValueError(f"label must be a column's name, or a list of one-hot columns, not {label!r:.80}.")
-    return tuple(label)
-
-
-def _check_values(options: Options) -> None:
-    check_choice("cache", options.cache, CACHES)
-    if options.split is not None:
-        splits.check_split(options.split)
-    if not isinstance(options.dtype, torch.dtype | None):
-        raise TypeError(f"dtype must be a torch dtype such as torch.float32, not {options.dtype!r}.")
-    check_choice("transpose", options.transpose, (None, True, False))
-    check_choice("mode", options.mode, (None, *MODES))
-    check_choice("exif", options.exif, (None, True, False))
-    check_choice("pixels", options.pixels, (None, True, False))
-    if options.encoding is not None:
-        try:
-            codecs.getincrementaldecoder(options.encoding)
-            "".encode(options.encoding)
-        except (LookupError, TypeError):
-            raise ValueError(f'encoding must be that of a text, such as "cp1252", not {options.encoding!r}.') from None
-
-
-def _checked_shape(shape: Any) -> tuple[int, ...] | None:
-    if shape is None:
-        return None
-    if np.shape(shape) not in ((2,), (3,)) or min(shape) < 1:
-        raise ValueError(f"shape must be (height, width) or (channels, height, width), not {shape!r}.")
-    return tuple(shape)
 
 
 def _ignore(question: DataError) -> None:
@@ -137,11 +84,11 @@ class ImageDataset(PipelineDataset):
                 images=external.without_secrets(images),
                 labels=external.without_secrets(labels),
                 masks=external.without_secrets(masks),
-                label=_checked_label(label),
-                classes=_checked_classes(classes),
+                label=checked_label(label),
+                classes=checked_classes(classes),
                 split=split,
                 transpose=transpose,
-                shape=_checked_shape(shape),
+                shape=checked_shape(shape),
                 mode=mode,
                 exif=exif,
                 dtype=dtype,
@@ -151,7 +98,7 @@ class ImageDataset(PipelineDataset):
                 array=arrays.column_of(path, "A dataset") if self._format == IN_MEMORY else None,
                 by_emnist_class=not self._is_recognized,
             )
-            _check_values(self._options)
+            check_values(self._options)
             self._refuse_names_for_other_formats()
             paths = [arrays.NAME] if self._format == IN_MEMORY else expand(path)
             schema = self._open(paths)

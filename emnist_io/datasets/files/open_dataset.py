@@ -15,7 +15,8 @@ from ...storage.paths import expand
 from ...storage.urls.access import accessing
 from ..base import Fields, PipelineDataset, Transform
 from ..custom.dataset import CustomDataset, is_custom_dataset
-from .images import IMAGE_AND_LABEL, ImageDataset, Location
+from .arguments import Location
+from .images import IMAGE_AND_LABEL, ImageDataset
 
 _CLASSES = {cls._format: cls for cls in ImageDataset.__subclasses__()}
 

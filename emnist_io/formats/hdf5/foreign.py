@@ -13,8 +13,9 @@ from ...base import limits
 from ...base.errors import DataError, data_error
 from ...codecs import image
 from ...storage.store_choice import open_store
-from ...table.column import InMemory, OneRow, objects
+from ...table.column import OneRow, objects
 from ...table.field import Field
+from ...table.in_memory import InMemory
 from ...table.members import Members, RowMembers, StoredMembers
 from ...table.table import FieldColumn, typed
 from ..listing import AXIS, SIGNAL, Array, Arrays

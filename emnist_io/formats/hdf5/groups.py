@@ -6,8 +6,9 @@ import h5py
 import numpy as np
 
 from ...base.errors import data_error
-from ...table.column import InMemory, OneRow, objects
+from ...table.column import OneRow, objects
 from ...table.field import Field, common_shape
+from ...table.in_memory import InMemory
 from ...table.joined import joined
 from ...table.members import Members, RowMembers
 from ...table.table import FieldColumn, typed

@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from ...base.errors import NoRows, data_error
 from ...codecs import image
-from ...table.column import InMemory, InRuns, objects
+from ...table.column import InRuns, objects
 from ...table.field import Field, torch_dtype
+from ...table.in_memory import InMemory
 from ...table.table import FieldColumn, typed
 from ..listing import CLASSES, Array, ArrayFile
 from ..member_fields import of_encoded_images

@@ -10,8 +10,9 @@ from ...storage.checked import RowSums
 from ...storage.checksum import crc32
 from ...storage.gzip_ranges import SPAN_BYTES, GzipStore
 from ...storage.store import Store
-from ...table.column import EXAMPLES, Column, InMemory, InRuns, Names, spread
+from ...table.column import EXAMPLES, Column, InRuns, spread
 from ...table.file_rows import FileRows
+from ...table.in_memory import InMemory, Names
 from ...table.members import Members, StoredMembers
 from ...table.table import FieldColumn, typed
 from ..member_fields import NUMBER_SUFFIXES, MemberFields, arrays_in, extension, numbers_in

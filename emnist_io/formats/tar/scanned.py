@@ -11,7 +11,8 @@ from ...base import limits
 from ...base.errors import DataError, data_error
 from ...codecs.suffixes import image_suffixes
 from ...storage.store import Store
-from ...table.column import Names, spread
+from ...table.column import spread
+from ...table.in_memory import Names
 from ..member_fields import extension
 from .catalog import Catalog, Picked, unlike
 from .grouping import each_name, split_name

@@ -13,7 +13,7 @@ from ...storage.checksum import crc32
 from ...storage.lookup import head
 from ...storage.paths import getsize, isfile
 from ...storage.store import Store
-from ...table.column import Names
+from ...table.in_memory import Names
 from ..encoding import suffix_of
 from .catalog import Catalog, Picked
 from .headers import BLOCK

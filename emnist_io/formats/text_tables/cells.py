@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ...codecs.text import is_number
-from ...table.column import InMemory, objects
+from ...table.column import objects
 from ...table.field import Field
+from ...table.in_memory import InMemory
 from ...table.table import FieldColumn, typed
 from ..listing import NamedFields
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from ...base import limits
 from ...base.errors import data_error
-from ...table.column import InMemory, objects
+from ...table.column import objects
 from ...table.field import Field
+from ...table.in_memory import InMemory
 from ...table.table import FieldColumn, typed
 from .. import unsupported
 from ..csv import lines

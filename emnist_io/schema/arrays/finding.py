@@ -14,8 +14,9 @@ from ...codecs import image
 from ...emnist import splits
 from ...formats.listing import Array, Arrays, Listed, listing
 from ...formats.member_fields import arrays_in
-from ...table.column import Column, InMemory, OneRow, objects, spread
+from ...table.column import Column, OneRow, objects, spread
 from ...table.field import Field
+from ...table.in_memory import InMemory
 from ...table.members import RowMembers
 from ...table.table import FieldColumn
 from .. import names

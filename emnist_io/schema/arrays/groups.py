@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ...formats.listing import ArrayFile, Listed
 from ...formats.series import without_numbers
-from ...table.column import Names
+from ...table.in_memory import Names
 from .. import names
 from ..choices import choice, undecided
 from ..folders import BY_PARENT

@@ -16,8 +16,9 @@ from ...formats.listing import Layered, is_clutter
 from ...formats.member_fields import arrays_in, extension
 from ...storage.paths import exists, expect
 from ...storage.small_files import SmallFiles
-from ...table.column import Names, spread
+from ...table.column import spread
 from ...table.field import IMAGE, MASK
+from ...table.in_memory import Names
 from ...table.table import typed
 from .. import mask_files
 from ..arrays import idx
