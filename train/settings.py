@@ -62,7 +62,7 @@ _HELP = {
     "test_labels": 'likewise for the test data; by default --labels, with "test" in the place of "train"',
     "val_labels": "likewise for --val-data",
     "shape": "H W, C H W or H W C of one stored image, where that cannot be detected",
-    "pixels": "true to divide the values by 255, false to keep them; by default the values decide",
+    "pixels": "true to divide the values by 255, false to keep them; by default the stored type decides",
     "text_encoding": "of a table that is not UTF-8, such as cp1252",
     "mode": "convert every image to these channels, as Pillow does",
     "run_dir": "for the checkpoints, charts and report; by default a new folder under runs/",
